@@ -1,0 +1,1 @@
+"""The stand-in world: recorded exchanges, wire codecs and matching."""

@@ -1,0 +1,157 @@
+"""One HTTP request and what came back. Times are seconds since the run began."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable
+from typing import Any, Literal, Protocol
+
+from pydantic import BaseModel, ConfigDict
+from pydantic_core import core_schema
+
+type Headers = tuple[tuple[str, str], ...]
+
+
+class Body:
+    """Bytes that may stay on disk until they are needed. Equal content means equal bodies."""
+
+    __slots__ = ("_digest", "_source", "size")
+
+    def __init__(self, data: bytes = b"") -> None:
+        self._source: bytes | Callable[[], bytes] = data
+        self._digest: bytes | None = None
+        self.size = len(data)
+
+    @classmethod
+    def lazy(cls, load: Callable[[], bytes], size: int, digest: bytes) -> Body:
+        body = cls()
+        body._source, body.size, body._digest = load, size, digest
+        return body
+
+    def read(self) -> bytes:
+        return self._source if isinstance(self._source, bytes) else self._source()
+
+    @property
+    def digest(self) -> bytes:
+        if self._digest is None:
+            self._digest = hashlib.sha256(self.read()).digest()
+        return self._digest
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Body) and self.digest == other.digest
+
+    def __hash__(self) -> int:
+        return hash(self.digest)
+
+    def __repr__(self) -> str:
+        return f"Body({self.size} bytes)"
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, _source: Any, _handler: Any) -> core_schema.CoreSchema:
+        def load(value: Any, info: core_schema.ValidationInfo) -> Body:
+            if isinstance(value, Body):
+                return value
+            if not isinstance(value, str) or info.context is None:
+                raise ValueError("expected a body or the id of a stored one")
+            source: BodySource = info.context
+            return source.body(value) if value else Body()
+
+        def save(body: Body, info: core_schema.SerializationInfo) -> str:
+            sink: BodySink = info.context  # type: ignore[assignment]
+            return sink.save_body(body) if body.size else ""
+
+        return core_schema.with_info_plain_validator_function(
+            load,
+            serialization=core_schema.plain_serializer_function_ser_schema(
+                save, info_arg=True, when_used="json"
+            ),
+        )
+
+
+class BodySource(Protocol):
+    """The context for reading a model that holds bodies from JSON."""
+
+    def body(self, blob_id: str) -> Body: ...
+
+
+class BodySink(Protocol):
+    """The context for writing a model that holds bodies as JSON."""
+
+    def save_body(self, body: Body) -> str: ...
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+def header(headers: Headers, name: str) -> str:
+    """The first value of a header, or "". `name` is lower case."""
+    return next((value for key, value in headers if key.lower() == name), "")
+
+
+def without_headers(headers: Headers, *names: str) -> Headers:
+    return tuple(pair for pair in headers if pair[0].lower() not in names)
+
+
+class Request(Model):
+    method: str
+    url: str
+    headers: Headers = ()
+    body: Body = Body()
+    """With its Content-Encoding undone."""
+
+
+class Response(Model):
+    status: int
+    reason: str = ""
+    headers: Headers = ()
+    body: Body = Body()
+    encoding: str = ""
+    """The Content-Encoding that was undone to get `body`, and is applied again in a replay."""
+    at: float = 0
+    chunks: tuple[tuple[int, int], ...] = ()
+    """Each piece of `body` as it arrived: its size, and milliseconds since the one before."""
+    trailers: Headers = ()
+
+
+class SocketMessage(Model):
+    """One WebSocket message. The body of a close is its two-byte code and its reason."""
+
+    sender: Literal["agent", "server"]
+    type: Literal["text", "binary", "close"]
+    body: Body
+    at: float = 0
+
+
+class Origin(Model):
+    """Where in the sandbox a request came from. It tells equal concurrent requests apart."""
+
+    process: int = 0
+    program: str = ""
+    thread: int = 0
+    """The thread that opened the connection, counted from its process."""
+    connection: int = 0
+    position: int = 0
+    """How many requests went before it on its connection."""
+
+
+type Ending = Literal["complete", "cancelled", "dropped", "open"]
+"""`cancelled`: the agent hung up. `dropped`: the server did. `open`: the run ended first."""
+
+
+class Exchange(Model):
+    step: int = 0
+    request: Request
+    response: Response | None = None
+    messages: tuple[SocketMessage, ...] = ()
+    ending: Ending = "complete"
+    error: str = ""
+    address: str = ""
+    """The `host:port` that the agent dialled."""
+    origin: Origin = Origin()
+    at: float = 0
+    ended_at: float = 0
+    began: int = 0
+    answered: int = 0
+    ended: int = 0
+    """`began`, `answered` and `ended` are readings of the run's logical clock."""

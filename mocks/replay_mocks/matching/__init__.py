@@ -1,0 +1,1 @@
+"""Decides which recorded exchange answers a request, and how the two differ."""

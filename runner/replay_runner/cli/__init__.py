@@ -1,0 +1,1 @@
+"""The command line. Each command parses its flags and calls the library."""

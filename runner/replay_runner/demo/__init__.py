@@ -1,0 +1,1 @@
+"""A support agent that refunds twice, with a scripted model and shop."""

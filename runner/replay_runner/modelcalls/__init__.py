@@ -1,0 +1,1 @@
+"""Decodes model API traffic into one shape."""

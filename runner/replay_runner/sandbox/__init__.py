@@ -1,0 +1,1 @@
+"""Where agents run: one interface, with a Docker and a local backend."""

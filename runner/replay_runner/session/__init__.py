@@ -1,0 +1,1 @@
+"""One run of an agent, recorded or replayed."""

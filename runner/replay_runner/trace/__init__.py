@@ -1,0 +1,1 @@
+"""The trace format and the store that holds traces."""
