@@ -69,6 +69,8 @@ class ModelCall(Model):
     text: str = ""
     reasoning: str = ""
     tool_calls: tuple[ToolCall, ...] = ()
+    hosted_results: tuple[ToolResult, ...] = ()
+    """What the provider's own tools returned, where the answer shows it."""
     usage: Usage | None = None
     stop_reason: str = ""
     """In the provider's own words."""

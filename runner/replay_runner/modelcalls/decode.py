@@ -1,0 +1,135 @@
+"""Recognises model calls by path and shape, and decodes them.
+
+The request alone decides whether an exchange is a model call. Whatever came back, or did not,
+is then read as far as it goes.
+"""
+
+from typing import NamedTuple
+from urllib.parse import unquote, urlsplit
+
+from replay_mocks.exchange import Exchange, Request, Response
+from replay_runner.modelcalls import (
+    anthropic_messages,
+    bedrock_converse,
+    gemini,
+    openai_chat,
+    openai_responses,
+    parts,
+)
+from replay_runner.modelcalls.framing import Unframed, unframe
+from replay_runner.modelcalls.loose import Object, mapping, parse, string
+from replay_runner.modelcalls.parts import Answer, Api
+from replay_runner.modelcalls.shape import ModelCall
+
+_APIS = (
+    openai_chat.API,
+    openai_responses.API,
+    anthropic_messages.API,
+    anthropic_messages.ON_VERTEX,
+    anthropic_messages.ON_BEDROCK,
+    gemini.API,
+    bedrock_converse.API,
+)
+_EXCERPT_SIZE = 200
+
+
+class _Recognised(NamedTuple):
+    api: Api
+    body: Object
+    model: str
+    streamed: bool
+
+
+def is_model_call(request: Request) -> bool:
+    return _recognise(request) is not None
+
+
+def decode(exchange: Exchange) -> ModelCall | None:
+    """The model call that an exchange holds, or None for any other traffic."""
+    request = _recognise(exchange.request)
+    if request is None:
+        return None
+    prompt = request.api.read_prompt(request.body)
+    answer = _read_response(request.api, exchange)
+    return ModelCall(
+        provider=request.api.provider,
+        api=request.api.name,
+        model=request.model or answer.model,
+        streamed=request.streamed,
+        parameters=prompt.parameters,
+        messages=tuple(prompt.messages),
+        tools=tuple(prompt.tools),
+        text="".join(answer.texts),
+        reasoning="".join(answer.reasoning),
+        tool_calls=tuple(answer.tool_calls),
+        hosted_results=tuple(answer.tool_results),
+        usage=answer.usage,
+        stop_reason=answer.stop_reason,
+        refused=answer.refused,
+        filtered=answer.filtered,
+        cut_off=answer.hit_limit or not answer.closed,
+        error=answer.error,
+    )
+
+
+def _recognise(request: Request) -> _Recognised | None:
+    if request.method != "POST":
+        return None
+    try:
+        path = unquote(urlsplit(request.url).path).rstrip("/")
+    except ValueError:
+        return None
+    for api in _APIS:
+        if route := api.path.search(path):
+            body = mapping(parse(request.body.read()))
+            if not api.accepts(body):
+                return None
+            captured = route.groupdict()
+            model = captured.get("model") or string(body.get("model"))
+            streamed = bool(captured.get("stream")) or body.get("stream") is True
+            return _Recognised(api, body, model, streamed)
+    return None
+
+
+def _read_response(api: Api, exchange: Exchange) -> Answer:
+    response = exchange.response
+    if response is None:
+        return Answer(closed=True, error=exchange.error or "no answer came")
+    data = response.body.read()
+    body = unframe(data)
+    if not 200 <= response.status < 300:
+        return _http_failure(response, body, data)
+
+    if body.document is None:
+        answer = api.read_stream(body.events)
+    else:
+        answer = api.read_answer(body.document)
+    is_unreadable = answer.is_blank() and exchange.ending == "complete"
+    answer.closed |= body.done
+    if error := _reported_error(body):
+        answer.error = parts.error_text(error)
+        answer.filtered |= parts.is_filter_error(error)
+    elif is_unreadable:
+        answer.error = f"the answer is not in this API's format: {_excerpt(data) or 'it is empty'}"
+    elif not answer.closed:
+        answer.error = answer.error or exchange.error
+    return answer
+
+
+def _http_failure(response: Response, body: Unframed, data: bytes) -> Answer:
+    error = _reported_error(body) or body.document
+    cause = parts.error_text(error) if error else _excerpt(data) or response.reason
+    return Answer(
+        closed=True,
+        filtered=parts.is_filter_error(error),
+        error=f"HTTP {response.status}: {cause}".removesuffix(": "),
+    )
+
+
+def _reported_error(body: Unframed) -> object:
+    errors = (payload.get("error") for payload in (body.document or {}, *body.events))
+    return next(filter(None, errors), None)
+
+
+def _excerpt(data: bytes) -> str:
+    return " ".join(data[:_EXCERPT_SIZE].decode(errors="replace").split())
