@@ -1,0 +1,190 @@
+/* Starts the agent, carries its standard streams, and ends everything it leaves behind. */
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "init.h"
+
+pid_t agent_pid;
+int agent_input = -1, agent_output[2] = {-1, -1};
+struct shared_page *page;
+char *workspace;
+
+static long max_processes;
+static long long max_memory;
+static const char *limit_reached;
+static char *input;
+static size_t input_size, input_sent;
+static bool input_ended;
+
+static void make_page(const char *seed, int64_t wall_start) {
+    if (page) munmap(page, sizeof *page);
+    unlink(SHARED_PAGE_PATH);
+    int file = open(SHARED_PAGE_PATH, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    if (file < 0 || ftruncate(file, sizeof *page) < 0) die(SHARED_PAGE_PATH);
+    page = mmap(NULL, sizeof *page, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    if (page == MAP_FAILED) die(SHARED_PAGE_PATH);
+    close(file);
+    page->entropy_pinned = strlen(seed) == 64;
+    for (int word = 0; page->entropy_pinned && word < 8; word++)
+        sscanf(seed + 8 * word, "%8x", &page->seed[word]);
+    if (wall_start) {
+        struct timespec now;
+        clock_gettime(CLOCK_REALTIME, &now);
+        page->wall_offset = wall_start - (now.tv_sec * SECOND + now.tv_nsec);
+        page->clock_pinned = 1;
+    }
+}
+
+static char **take_strings(char **cursor, const char *end, size_t count) {
+    char **strings = count < 1 << 20 ? calloc(count + 1, sizeof *strings) : NULL;
+    if (!strings) errno = E2BIG, die("reading the command");
+    for (size_t index = 0; index < count; index++) {
+        if (*cursor >= end) errno = EPROTO, die("reading the command");
+        strings[index] = *cursor;
+        *cursor += strlen(*cursor) + 1;
+    }
+    return strings;
+}
+
+static _Noreturn void become_agent(char **command, char **environment, const char *folder,
+                                   int streams[3], int report) {
+    sigset_t none;
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+    for (int number = 1; number < NSIG; number++) signal(number, SIG_DFL);
+    setsid();
+    umask(022);
+    int listener = install_filter();
+    send_descriptor(report, listener, "", 1);
+    for (int index = 0; index < 3; index++) dup2(streams[index], index);
+    environ = environment;
+    if (chdir(folder) == 0) execvp(command[0], command);
+    int error = errno;
+    _exit(write(report, &error, sizeof error) > 0 ? 127 : 126);
+}
+
+void start_agent(const char *words, char *data, size_t size) {
+    size_t argument_count, variable_count;
+    long long wall_start;
+    if (agent_pid || sscanf(words, "%zu %zu %lld %ld %lld", &argument_count, &variable_count,
+                            &wall_start, &max_processes, &max_memory) != 5 || !argument_count)
+        errno = EPROTO, die("reading the command");
+    const char *end = data + size;
+    char **settings = take_strings(&data, end, 3); /* seed, workspace, working folder */
+    char **command = take_strings(&data, end, argument_count);
+    char **environment = take_strings(&data, end, variable_count);
+    free(workspace);
+    workspace = strdup(settings[1]);
+    limit_reached = NULL;
+    input_size = input_sent = 0, input_ended = false;
+    make_page(settings[0], wall_start);
+
+    int in[2], out[2], err[2], report[2];
+    if (pipe2(in, O_CLOEXEC) || pipe2(out, O_CLOEXEC) || pipe2(err, O_CLOEXEC) ||
+        socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, report))
+        die("making pipes");
+    agent_pid = fork();
+    if (agent_pid < 0) die("starting the agent");
+    if (!agent_pid)
+        become_agent(command, environment, settings[2], (int[]){in[0], out[1], err[1]}, report[1]);
+    close(in[0]), close(out[1]), close(err[1]), close(report[1]);
+    agent_input = in[1], agent_output[0] = out[0], agent_output[1] = err[0];
+    fcntl(in[1], F_SETFL, O_NONBLOCK);
+    fcntl(out[0], F_SETFL, O_NONBLOCK);
+    fcntl(err[0], F_SETFL, O_NONBLOCK);
+
+    notifications = receive_descriptor(report[0]);
+    if (notifications < 0) errno = ENOSYS, die("watching the agent (Linux 5.9 or later is needed)");
+    int error = 0;
+    if (read(report[0], &error, sizeof error) != sizeof error) error = 0;
+    tell(NULL, 0, "started %d", error);
+    close(report[0]);
+    free(settings), free(command), free(environment);
+}
+
+static void close_input(void) {
+    if (agent_input >= 0) close(agent_input);
+    agent_input = -1;
+    input_size = input_sent = 0;
+}
+
+void queue_input(const char *data, size_t size) {
+    if (agent_input < 0 || !size) return;
+    input = realloc(input, input_size + size);
+    if (!input) die("holding standard input");
+    memcpy(input + input_size, data, size);
+    input_size += size;
+}
+
+void end_input(void) {
+    input_ended = true;
+    if (!input_waiting()) close_input();
+}
+
+bool input_waiting(void) { return input_sent < input_size; }
+
+void pump_input(void) {
+    ssize_t sent = write(agent_input, input + input_sent, input_size - input_sent);
+    if (sent < 0 && errno != EAGAIN) close_input();
+    if (sent < 0) return;
+    input_sent += sent;
+    if (input_waiting()) return;
+    input_size = input_sent = 0;
+    tell(NULL, 0, "input-taken");
+    if (input_ended) close_input();
+}
+
+bool pump_output(int index) {
+    static char buffer[65536];
+    if (agent_output[index] < 0) return false;
+    ssize_t got = read(agent_output[index], buffer, sizeof buffer);
+    if (got > 0) tell(buffer, got, "output %d", index + 1);
+    if (got == 0) close(agent_output[index]), agent_output[index] = -1;
+    return got > 0;
+}
+
+static void finish_run(int status) {
+    do kill(-1, SIGKILL);
+    while (wait(NULL) > 0 || errno == EINTR);
+    for (int index = 0; index < 2; index++)
+        while (pump_output(index)) {}
+    close_input();
+    close(notifications);
+    notifications = -1;
+    forget_connects();
+    forget_names();
+    agent_pid = 0;
+    tell(NULL, 0, "exit %d %d %s", WIFEXITED(status) ? WEXITSTATUS(status) : 0,
+         WIFSIGNALED(status) ? WTERMSIG(status) : 0, limit_reached ? limit_reached : "-");
+}
+
+void reap_children(void) {
+    int status;
+    for (pid_t child; (child = waitpid(-1, &status, WNOHANG)) > 0;)
+        if (child == agent_pid) finish_run(status);
+}
+
+void stop_agent(const char *limit) {
+    if (!agent_pid) return;
+    if (!limit_reached) limit_reached = limit;
+    kill(-1, SIGKILL);
+}
+
+/* Without root there are no cgroups, and RLIMIT_NPROC does not bind root: so we count. */
+void enforce_limits(void) {
+    long processes;
+    long long memory;
+    measure_usage(&processes, &memory);
+    if (processes > max_processes) stop_agent("processes");
+    if (memory > max_memory) stop_agent("memory");
+}

@@ -1,0 +1,305 @@
+/* Catches connect(). The runner decides how each attempt ends; for one that succeeds, the agent's
+ * socket is replaced by one end of a loopback pair, and the gateway is given the other. */
+#include <arpa/inet.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <netinet/tcp.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <sys/un.h>
+#include <sys/xattr.h>
+#include <unistd.h>
+
+#include "init.h"
+
+#define REMEMBERED_SOCKETS 4096
+#define LISTENING 0x0A
+
+union address {
+    struct sockaddr any;
+    struct sockaddr_in v4;
+    struct sockaddr_in6 v6;
+    struct sockaddr_un local;
+    char terminated[sizeof(struct sockaddr_un) + 1];
+};
+
+struct destination {
+    char host[NAME_SIZE];
+    unsigned port;
+    bool loopback;
+};
+
+static struct attempt {
+    enum { FREE, UNDECIDED, STALLED, RELEASED } state;
+    unsigned id;
+    uint64_t call;
+    pid_t thread;
+    int descriptor, family, flags, listener;
+    ino_t inode;
+    struct destination destination;
+} attempts[MAX_PENDING];
+
+#define EACH_ATTEMPT(attempt) \
+    for (struct attempt *attempt = attempts; attempt < attempts + MAX_PENDING; attempt++)
+
+static unsigned last_id, swap_count;
+static ino_t swapped[REMEMBERED_SOCKETS];
+
+static bool read_address(const struct seccomp_notif *call, int argument, union address *address) {
+    size_t size = (uint32_t)call->data.args[argument + 1];
+    if (size > sizeof address->local) size = sizeof address->local;
+    memset(address, 0, sizeof *address);
+    return read_memory(call->pid, call->data.args[argument], address, size) == (ssize_t)size;
+}
+
+static bool describe(const union address *address, struct destination *to) {
+    struct in_addr v4 = address->v4.sin_addr;
+    const struct in6_addr *v6 = &address->v6.sin6_addr;
+    to->port = ntohs(address->v4.sin_port);
+    if (address->any.sa_family == AF_INET6 && !IN6_IS_ADDR_V4MAPPED(v6)) {
+        to->loopback = IN6_IS_ADDR_LOOPBACK(v6) || IN6_IS_ADDR_UNSPECIFIED(v6);
+        return inet_ntop(AF_INET6, v6, to->host, sizeof to->host);
+    }
+    if (address->any.sa_family == AF_INET6) memcpy(&v4, v6->s6_addr + 12, sizeof v4);
+    else if (address->any.sa_family != AF_INET) return false;
+    const char *name = name_of(v4);
+    to->loopback = !name && (ntohl(v4.s_addr) >> 24 == 127 || !v4.s_addr);
+    if (name) return strcpy(to->host, name);
+    return inet_ntop(AF_INET, &v4, to->host, sizeof to->host);
+}
+
+static bool listed_as_listening(const char *table, unsigned wanted) {
+    FILE *file = fopen(table, "re");
+    if (!file) return false;
+    bool found = false;
+    char line[256];
+    for (unsigned port, state; !found && fgets(line, sizeof line, file);) {
+        if (sscanf(line, "%*d: %*[0-9A-F]:%x %*s %x", &port, &state) != 2) continue;
+        if (state != LISTENING) break; /* listeners come first */
+        found = port == wanted;
+    }
+    fclose(file);
+    return found;
+}
+
+/* Reading the socket tables takes milliseconds, so a bind rules out the common case first. */
+static bool agent_listens_on(unsigned port) {
+    int yes = 1, no = 0, probe = socket(AF_INET6, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    struct sockaddr_in6 any = {.sin6_family = AF_INET6, .sin6_port = htons(port)};
+    setsockopt(probe, SOL_SOCKET, SO_REUSEADDR, &yes, sizeof yes);
+    setsockopt(probe, IPPROTO_IPV6, IPV6_V6ONLY, &no, sizeof no);
+    bool unused = bind(probe, (void *)&any, sizeof any) == 0;
+    close(probe);
+    return !unused && (listed_as_listening("/proc/net/tcp", port) ||
+                       listed_as_listening("/proc/net/tcp6", port));
+}
+
+static void report_blocked(pid_t thread, const char *protocol, const char *where, unsigned port) {
+    char program[PROGRAM_SIZE], data[PATH_MAX];
+    pid_t process = process_of(thread, program);
+    int size = snprintf(data, sizeof data, "%s%c%s", program, 0, where);
+    tell(data, size, "blocked %d %s %u", process, protocol, port);
+}
+
+/* Whatever comes from the host is mounted read-only, but a socket there could still be dialled. */
+static bool block_host_socket(const struct seccomp_notif *call, const union address *address) {
+    const char *name = address->terminated + offsetof(struct sockaddr_un, sun_path);
+    if (address->any.sa_family != AF_UNIX || !name[0]) return false;
+    char path[PATH_MAX];
+    struct stat status;
+    struct statvfs mount;
+    snprintf(path, sizeof path, "/proc/%d/%s/%s", call->pid, name[0] == '/' ? "root" : "cwd", name);
+    if (stat(path, &status) < 0 || !S_ISSOCK(status.st_mode)) return false;
+    if (statvfs(path, &mount) == 0 && !(mount.f_flag & ST_RDONLY)) return false;
+    report_blocked(call->pid, "unix", name, 0);
+    answer_syscall(call->id, EACCES);
+    return true;
+}
+
+static ino_t inode_of(pid_t thread, int descriptor) {
+    char target[64];
+    read_link(target, sizeof target, "/proc/%d/fd/%d", thread, descriptor);
+    return strncmp(target, "socket:[", 8) ? 0 : strtoull(target + 8, NULL, 10);
+}
+
+static bool is_fresh_tcp_socket(pid_t thread, int descriptor) {
+    char path[64], protocol[32] = "";
+    snprintf(path, sizeof path, "/proc/%d/fd/%d", thread, descriptor);
+    getxattr(path, "system.sockprotoname", protocol, sizeof protocol - 1);
+    if (!strstr(protocol, "TCP")) return false;
+    /* Some clients call connect() again to learn how the first call went. */
+    ino_t inode = inode_of(thread, descriptor);
+    for (int index = 0; index < REMEMBERED_SOCKETS; index++)
+        if (swapped[index] == inode) return false;
+    return true;
+}
+
+static void ask_runner(const struct seccomp_notif *call, int family, const struct destination *to) {
+    EACH_ATTEMPT(attempt) {
+        if (attempt->state != FREE) continue;
+        char info[256], program[PROGRAM_SIZE], data[PROGRAM_SIZE + NAME_SIZE];
+        int descriptor = call->data.args[0];
+        read_file(info, sizeof info, "/proc/%d/fdinfo/%d", call->pid, descriptor);
+        const char *flags = strstr(info, "flags:");
+        *attempt = (struct attempt){UNDECIDED, ++last_id, call->id, call->pid, descriptor, family,
+                                    flags ? strtol(flags + 6, NULL, 8) : 0, -1, 0, *to};
+        pid_t process = process_of(call->pid, program);
+        int size = snprintf(data, sizeof data, "%s%c%s", program, 0, to->host);
+        tell(data, size, "connect %u %d %d %u %d", attempt->id, process, call->pid, to->port,
+             !(attempt->flags & O_NONBLOCK));
+        return;
+    }
+    report_blocked(call->pid, "tcp", to->host, to->port);
+    answer_syscall(call->id, ENOBUFS);
+}
+
+void on_connect(const struct seccomp_notif *call) {
+    union address address;
+    struct destination to;
+    tend_stalled_connects();
+    if (!read_address(call, 1, &address)) {
+        report_blocked(call->pid, "tcp", "an address that the process keeps unreadable", 0);
+        answer_syscall(call->id, EACCES);
+    } else if (block_host_socket(call, &address)) {
+        return;
+    } else if (!describe(&address, &to) || !is_fresh_tcp_socket(call->pid, call->data.args[0])) {
+        let_through(call->id);
+    } else if (to.loopback && agent_listens_on(to.port)) {
+        tell(NULL, 0, "own-port %u", to.port);
+        let_through(call->id);
+    } else {
+        ask_runner(call, address.any.sa_family, &to);
+    }
+}
+
+void on_datagram(const struct seccomp_notif *call) {
+    union address address;
+    struct destination to;
+    if (read_address(call, 4, &address)) {
+        if (block_host_socket(call, &address)) return;
+        if (describe(&address, &to) && !to.loopback)
+            report_blocked(call->pid, "udp", to.host, to.port);
+    }
+    let_through(call->id);
+}
+
+static void send_at_once(int end) {
+    int yes = 1;
+    setsockopt(end, IPPROTO_TCP, TCP_NODELAY, &yes, sizeof yes);
+}
+
+/* With a backlog of 0 the listener holds one connection and ignores further attempts. */
+static void open_listener(struct attempt *attempt) {
+    struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    attempt->listener = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    if (bind(attempt->listener, (void *)&address, sizeof address) || listen(attempt->listener, 0))
+        die("opening a listener");
+}
+
+static int dial_listener(const struct attempt *attempt, int flags) {
+    union address address = {0};
+    socklen_t size = sizeof address.v4;
+    getsockname(attempt->listener, &address.any, &size);
+    if (attempt->family == AF_INET6) {
+        address.v6 = (struct sockaddr_in6){.sin6_family = AF_INET6, .sin6_port = address.v4.sin_port};
+        inet_pton(AF_INET6, "::ffff:127.0.0.1", &address.v6.sin6_addr);
+        size = sizeof address.v6;
+    }
+    int end = socket(attempt->family, SOCK_STREAM | SOCK_CLOEXEC | flags, 0);
+    send_at_once(end);
+    if (connect(end, &address.any, size) < 0 && errno != EINPROGRESS) die("making a socket pair");
+    return end;
+}
+
+static void give_to_agent(struct attempt *attempt, int end, int error) {
+    struct stat status;
+    fstat(end, &status);
+    attempt->inode = swapped[swap_count++ % REMEMBERED_SOCKETS] = status.st_ino;
+    fcntl(end, F_SETFL, attempt->flags & O_NONBLOCK);
+    struct seccomp_notif_addfd swap = {attempt->call, SECCOMP_ADDFD_FLAG_SETFD, end,
+                                       attempt->descriptor, attempt->flags & O_CLOEXEC};
+    if (ioctl(notifications, SECCOMP_IOCTL_NOTIF_ADDFD, &swap) < 0 && errno == EINVAL)
+        die("handing over a socket (Linux 5.9 or later is needed)");
+    close(end);
+    answer_syscall(attempt->call, error);
+}
+
+static void release(struct attempt *attempt) {
+    if (attempt->state != FREE && attempt->listener >= 0) close(attempt->listener);
+    attempt->state = FREE;
+}
+
+static bool give_to_gateway(struct attempt *attempt, int wait_ms) {
+    poll(&(struct pollfd){attempt->listener, POLLIN, 0}, 1, wait_ms);
+    int end = accept4(attempt->listener, NULL, NULL, SOCK_CLOEXEC);
+    if (end < 0) return false;
+    char label[NAME_SIZE + 16];
+    send_at_once(end);
+    send_descriptor(gateway_socket, end, label,
+                    snprintf(label, sizeof label, "%u %s", attempt->id, attempt->destination.host));
+    close(end);
+    release(attempt);
+    return true;
+}
+
+static struct attempt *find(unsigned id) {
+    EACH_ATTEMPT(attempt)
+        if (attempt->state != FREE && attempt->id == id) return attempt;
+    return NULL;
+}
+
+void decide_connect(unsigned id, int error) {
+    struct attempt *attempt = find(id);
+    if (!attempt) return;
+    if (error) {
+        if (attempt->state == UNDECIDED) answer_syscall(attempt->call, error);
+        release(attempt);
+    } else if (attempt->state == STALLED) {
+        close(accept(attempt->listener, NULL, NULL)); /* room for the agent's next SYN */
+        attempt->state = RELEASED;
+    } else if (attempt->state == UNDECIDED) {
+        open_listener(attempt);
+        int end = dial_listener(attempt, 0);
+        if (!give_to_gateway(attempt, 5000)) die("accepting a socket pair");
+        give_to_agent(attempt, end, 0);
+    }
+}
+
+/* Leaves a non-blocking connect() in progress, so that the agent's own timeout can fire. */
+void stall_connect(unsigned id) {
+    struct attempt *attempt = find(id);
+    if (!attempt || attempt->state != UNDECIDED) return;
+    open_listener(attempt);
+    close(dial_listener(attempt, 0));
+    poll(&(struct pollfd){attempt->listener, POLLIN, 0}, 1, 5000);
+    give_to_agent(attempt, dial_listener(attempt, SOCK_NONBLOCK), EINPROGRESS);
+    attempt->state = STALLED;
+}
+
+bool tend_stalled_connects(void) {
+    bool any = false;
+    EACH_ATTEMPT(attempt) {
+        if (attempt->state != STALLED && attempt->state != RELEASED) continue;
+        if (attempt->state == RELEASED && give_to_gateway(attempt, 0)) continue;
+        any = true;
+        if (inode_of(attempt->thread, attempt->descriptor) == attempt->inode) continue;
+        tell(NULL, 0, "abandoned %u", attempt->id);
+        release(attempt);
+    }
+    return any;
+}
+
+bool connects_undecided(void) {
+    EACH_ATTEMPT(attempt)
+        if (attempt->state == UNDECIDED || attempt->state == RELEASED) return true;
+    return false;
+}
+
+void forget_connects(void) {
+    EACH_ATTEMPT(attempt) release(attempt);
+}

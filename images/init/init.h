@@ -1,0 +1,94 @@
+/* Process 1 of a sandbox. It is single-threaded, and it alone talks to the runner and the gateway.
+ *
+ * Confinement does not rest on it: the sandbox has no network whatever the init does. Its job is
+ * to hand over the connections that would otherwise fail, and to report what it sees. */
+#pragma once
+#include <linux/seccomp.h>
+#include <netinet/in.h>
+#include <poll.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <sys/types.h>
+
+#include "shared_page.h"
+
+#define MAX_PENDING 1024
+#define NAME_SIZE 256
+#define PROGRAM_SIZE 32
+
+/* support.c */
+_Noreturn void die(const char *what);
+int64_t real_now(void);
+ssize_t read_file(char *buffer, size_t size, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+ssize_t read_link(char *buffer, size_t size, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+ssize_t read_memory(pid_t thread, uint64_t address, void *buffer, size_t size);
+pid_t process_of(pid_t thread, char program[PROGRAM_SIZE]);
+void send_descriptor(int channel, int descriptor, const void *data, size_t size);
+int receive_descriptor(int channel);
+
+/* control.c: a frame is a length, a line of words, then any bytes. */
+extern int control_socket, gateway_socket;
+void open_channels(void);
+void tell(const void *data, size_t size, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+char *next_command(char **data, size_t *size);
+
+/* setup.c */
+void make_own_network(void);
+void drop_privileges(void);
+void empty_folder(const char *path);
+
+/* agent.c */
+extern pid_t agent_pid;
+extern int agent_input, agent_output[2];
+extern struct shared_page *page;
+extern char *workspace;
+void start_agent(const char *words, char *data, size_t size);
+void queue_input(const char *data, size_t size);
+void end_input(void);
+bool input_waiting(void);
+void pump_input(void);
+bool pump_output(int index);
+void reap_children(void);
+void stop_agent(const char *limit);
+void enforce_limits(void);
+
+/* filter.c */
+extern int notifications;
+int install_filter(void);
+void handle_notification(void);
+void let_through(uint64_t id);
+void answer_syscall(uint64_t id, int error);
+
+/* connect.c */
+void on_connect(const struct seccomp_notif *call);
+void on_datagram(const struct seccomp_notif *call);
+void decide_connect(unsigned id, int error);
+void stall_connect(unsigned id);
+bool connects_undecided(void);
+bool tend_stalled_connects(void);
+void forget_connects(void);
+
+/* dns.c */
+extern int dns_socket;
+void open_dns(void);
+void handle_query(void);
+void decide_name(unsigned index, int response_code);
+const char *name_of(struct in_addr address);
+bool queries_undecided(void);
+void forget_names(void);
+
+/* touches.c */
+void on_file_call(const struct seccomp_notif *call);
+
+/* idle.c */
+struct activity {
+    bool idle, unknown_timer;
+    uint64_t signature;
+    int64_t next_deadline;
+};
+struct activity survey_threads(void);
+void measure_usage(long *processes, long long *memory);
+void skip_time(int64_t amount);

@@ -1,0 +1,59 @@
+/* What happens before the first run, and between runs. */
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/capability.h>
+#include <net/if.h>
+#include <sched.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "init.h"
+
+/* bubblewrap's network belongs to an outer user namespace, where port 53 cannot be bound. */
+void make_own_network(void) {
+    if (unshare(CLONE_NEWNET) < 0) die("making a network namespace");
+    int any = socket(AF_INET, SOCK_DGRAM, 0);
+    struct ifreq loopback = {.ifr_name = "lo", .ifr_flags = IFF_UP | IFF_LOOPBACK | IFF_RUNNING};
+    if (ioctl(any, SIOCSIFFLAGS, &loopback) < 0) die("starting loopback");
+    close(any);
+}
+
+void drop_privileges(void) {
+    for (int capability = 0; prctl(PR_CAPBSET_READ, capability) >= 0; capability++)
+        if (prctl(PR_CAPBSET_READ, capability) && prctl(PR_CAPBSET_DROP, capability) < 0)
+            die("dropping a capability");
+    struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, 0};
+    struct __user_cap_data_struct none[2] = {0};
+    if (syscall(SYS_capset, &header, none) < 0) die("dropping capabilities");
+    if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0) die("forbidding new privileges");
+    /* The agent has our user id. This keeps it out of our memory and descriptors. */
+    if (prctl(PR_SET_DUMPABLE, 0) < 0) die("closing the init to the agent");
+}
+
+static void empty_at(int descriptor, dev_t device) {
+    DIR *folder = fdopendir(descriptor);
+    if (!folder) return;
+    for (struct dirent *entry; (entry = readdir(folder));) {
+        const char *name = entry->d_name;
+        struct stat status;
+        if (!strcmp(name, ".") || !strcmp(name, "..")) continue;
+        if (fstatat(descriptor, name, &status, AT_SYMLINK_NOFOLLOW) < 0) continue;
+        if (status.st_dev != device) continue; /* a mount */
+        if (S_ISDIR(status.st_mode)) {
+            fchmodat(descriptor, name, status.st_mode | S_IRWXU, 0);
+            empty_at(openat(descriptor, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW), device);
+        }
+        unlinkat(descriptor, name, S_ISDIR(status.st_mode) ? AT_REMOVEDIR : 0);
+    }
+    closedir(folder);
+}
+
+void empty_folder(const char *path) {
+    struct stat status;
+    if (stat(path, &status) == 0) empty_at(open(path, O_RDONLY | O_DIRECTORY), status.st_dev);
+}

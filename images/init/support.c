@@ -1,0 +1,97 @@
+/* Small helpers for /proc and for passing descriptors. */
+#include <errno.h>
+#include <fcntl.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "init.h"
+
+_Noreturn void die(const char *what) {
+    char message[256];
+    snprintf(message, sizeof message, "%s: %s", what, strerror(errno));
+    fprintf(stderr, "sandbox init: %s\n", message);
+    if (control_socket >= 0 && getpid() == 1) tell(message, strlen(message), "fatal");
+    _exit(125);
+}
+
+int64_t real_now(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * SECOND + now.tv_nsec;
+}
+
+#define FORMAT_PATH(path, format)                        \
+    char path[128];                                      \
+    va_list arguments;                                   \
+    va_start(arguments, format);                         \
+    vsnprintf(path, sizeof path, format, arguments);     \
+    va_end(arguments)
+
+ssize_t read_file(char *buffer, size_t size, const char *format, ...) {
+    FORMAT_PATH(path, format);
+    int file = open(path, O_RDONLY | O_CLOEXEC);
+    ssize_t length = file < 0 ? -1 : read(file, buffer, size - 1);
+    if (file >= 0) close(file);
+    buffer[length < 0 ? 0 : length] = 0;
+    return length;
+}
+
+ssize_t read_link(char *buffer, size_t size, const char *format, ...) {
+    FORMAT_PATH(path, format);
+    ssize_t length = readlink(path, buffer, size - 1);
+    buffer[length < 0 ? 0 : length] = 0;
+    return length;
+}
+
+ssize_t read_memory(pid_t thread, uint64_t address, void *buffer, size_t size) {
+    char path[64];
+    snprintf(path, sizeof path, "/proc/%d/mem", thread);
+    int file = open(path, O_RDONLY | O_CLOEXEC);
+    if (file < 0) return -1;
+    ssize_t length = pread(file, buffer, size, (off_t)address);
+    close(file);
+    return length;
+}
+
+pid_t process_of(pid_t thread, char program[PROGRAM_SIZE]) {
+    char status[512];
+    read_file(status, sizeof status, "/proc/%d/status", thread);
+    const char *field = strstr(status, "\nTgid:");
+    pid_t process = field ? atoi(field + 6) : thread;
+    read_file(program, PROGRAM_SIZE, "/proc/%d/comm", process);
+    program[strcspn(program, "\n")] = 0;
+    return process;
+}
+
+union descriptor_space {
+    struct cmsghdr header;
+    char bytes[CMSG_SPACE(sizeof(int))];
+};
+
+void send_descriptor(int channel, int descriptor, const void *data, size_t size) {
+    union descriptor_space space = {0};
+    struct iovec part = {(void *)data, size};
+    struct msghdr message = {.msg_iov = &part, .msg_iovlen = 1,
+                             .msg_control = &space, .msg_controllen = sizeof space};
+    space.header = (struct cmsghdr){.cmsg_len = CMSG_LEN(sizeof(int)),
+                                    .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+    memcpy(CMSG_DATA(&space.header), &descriptor, sizeof descriptor);
+    if (sendmsg(channel, &message, MSG_NOSIGNAL) < 0) die("passing a descriptor");
+}
+
+int receive_descriptor(int channel) {
+    union descriptor_space space = {0};
+    char byte;
+    struct iovec part = {&byte, 1};
+    struct msghdr message = {.msg_iov = &part, .msg_iovlen = 1,
+                             .msg_control = &space, .msg_controllen = sizeof space};
+    int descriptor = -1;
+    if (recvmsg(channel, &message, MSG_CMSG_CLOEXEC) > 0 && space.header.cmsg_type == SCM_RIGHTS)
+        memcpy(&descriptor, CMSG_DATA(&space.header), sizeof descriptor);
+    return descriptor;
+}

@@ -1,0 +1,98 @@
+/* Start-up, and the hooks that belong to neither the clock nor entropy. */
+#include <fcntl.h>
+#include <linux/futex.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "preload.h"
+
+extern void *dlvsym(void *, const char *, const char *) __attribute__((weak));
+extern const char *gnu_get_libc_version(void) __attribute__((weak));
+
+void *find_real(const char *name) {
+    /* Before glibc 2.36, dlsym could return the condition variable of 2002. */
+    void *found = dlvsym && !strcmp(name, "pthread_cond_timedwait")
+                      ? dlvsym(RTLD_NEXT, name, "GLIBC_2.3.2") : NULL;
+    return found ? found : dlsym(RTLD_NEXT, name);
+}
+
+/* Allocators call syscall() while they start, when dlsym is not yet safe to call. */
+long raw_syscall(long number, long a, long b, long c, long d, long e, long f) {
+#if defined(__x86_64__)
+    long result;
+    register long r10 __asm__("r10") = d, r8 __asm__("r8") = e, r9 __asm__("r9") = f;
+    __asm__ volatile("syscall" : "=a"(result)
+                     : "a"(number), "D"(a), "S"(b), "d"(c), "r"(r10), "r"(r8), "r"(r9)
+                     : "rcx", "r11", "memory");
+#else
+    register long x8 __asm__("x8") = number, x0 __asm__("x0") = a, x1 __asm__("x1") = b,
+                  x2 __asm__("x2") = c, x3 __asm__("x3") = d, x4 __asm__("x4") = e,
+                  x5 __asm__("x5") = f;
+    __asm__ volatile("svc 0" : "+r"(x0) : "r"(x8), "r"(x1), "r"(x2), "r"(x3), "r"(x4), "r"(x5)
+                     : "memory");
+    long result = x0;
+#endif
+    if (result < 0 && result > -4096) errno = -result, result = -1;
+    return result;
+}
+
+struct shared_page *shared(void) {
+    static struct shared_page unpinned, *page;
+    if (page) return page;
+    int saved = errno;
+    long file = raw_syscall(SYS_openat, AT_FDCWD, (long)SHARED_PAGE_PATH, O_RDWR | O_CLOEXEC, 0, 0, 0);
+    long mapped = raw_syscall(SYS_mmap, 0, sizeof *page, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    raw_syscall(SYS_close, file, 0, 0, 0, 0, 0);
+    errno = saved;
+    return page = mapped == -1 ? &unpinned : (struct shared_page *)mapped;
+}
+
+__attribute__((constructor)) static void start(int count, char **arguments) {
+    /* musl passes a constructor no arguments. */
+    name_process(gnu_get_libc_version ? count : 0, arguments);
+    /* Parents strip the environment, and these have no other home. bash has its own setenv. */
+    REAL(setenv)("PYTHONHASHSEED", "0", 0);
+    REAL(setenv)("NODE_EXTRA_CA_CERTS", CA_BUNDLE_PATH, 0);
+    REAL(setenv)("SSL_CERT_FILE", CA_BUNDLE_PATH, 0);
+}
+
+EXPORT long syscall(long number, ...) {
+    long a[6];
+    va_list arguments;
+    va_start(arguments, number);
+    for (int index = 0; index < 6; index++) a[index] = va_arg(arguments, long);
+    va_end(arguments);
+    if (number == SYS_getrandom && shared()->entropy_pinned) {
+        draw_entropy((void *)a[0], a[1]);
+        return a[1];
+    }
+    if (number == SYS_clock_gettime && shared()->clock_pinned)
+        return clock_gettime(a[0], (void *)a[1]);
+    int command = a[1] & FUTEX_CMD_MASK;
+    if (number == SYS_futex && (command == FUTEX_WAIT || command == FUTEX_WAIT_BITSET) && a[3] &&
+        shared()->clock_pinned)
+        return wait_on_futex(a[0], a[1], a[2], (void *)a[3], a[5]);
+    return raw_syscall(number, a[0], a[1], a[2], a[3], a[4], a[5]);
+}
+
+/* Python packages carry their own CA bundles, wherever they are installed, images included. */
+static const char *trusted(const char *path) {
+    static const char *const BUNDLES[] = {"/certifi/cacert.pem", "/botocore/cacert.pem",
+                                          "/httplib2/cacerts.txt", "/data/ca-certificates.crt"};
+    size_t length = path ? strlen(path) : 0;
+    for (size_t index = 0; index < sizeof BUNDLES / sizeof *BUNDLES; index++) {
+        size_t suffix = strlen(BUNDLES[index]);
+        if (length >= suffix && !strcmp(path + length - suffix, BUNDLES[index]))
+            return CA_BUNDLE_PATH;
+    }
+    return path;
+}
+
+EXPORT FILE *fopen(const char *path, const char *mode) { return REAL(fopen)(trusted(path), mode); }
+
+EXPORT FILE *fopen64(const char *path, const char *mode) { return fopen(path, mode); }

@@ -1,0 +1,37 @@
+/* Loaded into every dynamically linked process of a sandbox. It pins the clock in a replay and
+ * entropy in every run. It is an aid to reproduction and no part of the confinement. */
+#pragma once
+#include <dlfcn.h>
+#include <errno.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <time.h>
+
+#include "shared_page.h"
+
+#define EXPORT __attribute__((visibility("default")))
+
+/* The C library's own function of this name. */
+#define REAL(name)                                             \
+    ({                                                         \
+        static __typeof__(&name) found;                        \
+        if (!found) found = find_real(#name);                  \
+        found;                                                 \
+    })
+
+void *find_real(const char *name);
+/* Never NULL: outside a sandbox it is a page on which nothing is pinned. */
+struct shared_page *shared(void);
+long raw_syscall(long number, long a, long b, long c, long d, long e, long f);
+
+int64_t nanoseconds(const struct timespec *time);
+struct timespec timespec_of(int64_t nanoseconds);
+int64_t real_time(clockid_t clock);
+int64_t clock_offset(clockid_t clock);
+/* Deadlines are on the agent's monotonic clock. */
+int64_t deadline_after(int64_t duration);
+int64_t deadline_at(clockid_t clock, const struct timespec *time);
+
+void name_process(int count, char **arguments);
+void draw_entropy(void *buffer, size_t size);
+long wait_on_futex(long address, long operation, long value, const struct timespec *timeout, long mask);

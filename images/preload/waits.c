@@ -1,0 +1,206 @@
+/* Timed waits that end when the agent's clock says so.
+ *
+ * A waiter publishes its deadline for the init, then waits in short real slices and looks at the
+ * clock between them. Plain sleeps need no slices: the init wakes them through a futex. */
+#include <linux/futex.h>
+#include <poll.h>
+#include <pthread.h>
+#include <semaphore.h>
+#include <signal.h>
+#include <sys/epoll.h>
+#include <sys/select.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "preload.h"
+
+#define SHORTEST_SLICE MILLISECOND
+#define LONGEST_SLICE (32 * MILLISECOND)
+#define YEAR_2001 1000000000
+
+#pragma weak pthread_testcancel
+
+static __thread int64_t slice, slice_deadline;
+
+static bool pinned(void) { return shared()->clock_pinned; }
+
+static int64_t remaining(int64_t deadline) {
+    int64_t left = deadline - deadline_after(0);
+    return left > 0 ? left : 0;
+}
+
+static void publish(int64_t deadline) {
+    shared()->deadlines[raw_syscall(SYS_gettid, 0, 0, 0, 0, 0, 0) % THREAD_SLOTS] = deadline;
+}
+
+/* Slices grow, so that a thread that waits long wakes seldom. */
+static int64_t next_slice(int64_t deadline) {
+    int64_t moved = deadline - slice_deadline, left = remaining(deadline);
+    if (!slice || moved > MILLISECOND || moved < -MILLISECOND) slice = SHORTEST_SLICE;
+    else if (slice < LONGEST_SLICE) slice *= 2;
+    slice_deadline = deadline;
+    return left < slice ? left : slice;
+}
+
+/* Repeats `attempt`, which waits `span` nanoseconds, while it times out before the deadline. */
+#define IN_SLICES(until, attempt, timed_out)                   \
+    ({                                                         \
+        int64_t deadline = (until), span;                      \
+        long result;                                           \
+        publish(deadline);                                     \
+        do span = next_slice(deadline), result = (attempt);    \
+        while ((timed_out) && (remaining(deadline) || span));  \
+        publish(0);                                            \
+        result;                                                \
+    })
+
+#define SPAN (struct timespec[]){timespec_of(span)}
+#define SPAN_MS ((span + MILLISECOND - 1) / MILLISECOND)
+#define SPAN_END(clock) (struct timespec[]){timespec_of(real_time(clock) + span)}
+#define TIMED_OUT (result < 0 && errno == ETIMEDOUT)
+
+static int sleep_until(int64_t deadline, struct timespec *left) {
+    int saved = errno, error = 0;
+    publish(deadline);
+    while (!error) {
+        uint32_t skips = __atomic_load_n(&shared()->skips, __ATOMIC_SEQ_CST);
+        int64_t span = remaining(deadline);
+        if (!span) break;
+        if (pthread_testcancel) pthread_testcancel();
+        if (span > SECOND) span = SECOND;
+        if (raw_syscall(SYS_futex, (long)&shared()->skips, FUTEX_WAIT, skips, (long)SPAN, 0, 0) < 0 &&
+            errno == EINTR)
+            error = EINTR;
+    }
+    publish(0);
+    if (error && left) *left = timespec_of(remaining(deadline));
+    errno = saved;
+    return error;
+}
+
+static bool is_valid(const struct timespec *time) {
+    return time && time->tv_sec >= 0 && time->tv_nsec >= 0 && time->tv_nsec < SECOND;
+}
+
+EXPORT int clock_nanosleep(clockid_t clock, int flags, const struct timespec *time,
+                           struct timespec *left) {
+    if (!pinned() || !is_valid(time) ||
+        (clock != CLOCK_REALTIME && clock != CLOCK_MONOTONIC && clock != CLOCK_BOOTTIME))
+        return REAL(clock_nanosleep)(clock, flags, time, left);
+    if (flags & TIMER_ABSTIME) return sleep_until(deadline_at(clock, time), NULL);
+    return sleep_until(deadline_after(nanoseconds(time)), left);
+}
+
+EXPORT int nanosleep(const struct timespec *time, struct timespec *left) {
+    int error = clock_nanosleep(CLOCK_MONOTONIC, 0, time, left);
+    return error ? (errno = error, -1) : 0;
+}
+
+EXPORT int usleep(useconds_t microseconds) {
+    return nanosleep((struct timespec[]){timespec_of(microseconds * 1000LL)}, NULL);
+}
+
+EXPORT unsigned sleep(unsigned seconds) {
+    struct timespec left = {seconds, 0};
+    return nanosleep(&left, &left) ? left.tv_sec : 0;
+}
+
+EXPORT int poll(struct pollfd *sources, nfds_t count, int ms) {
+    if (!pinned() || ms <= 0) return REAL(poll)(sources, count, ms);
+    return IN_SLICES(deadline_after(ms * MILLISECOND), REAL(poll)(sources, count, SPAN_MS), !result);
+}
+
+EXPORT int __poll_chk(struct pollfd *sources, nfds_t count, int ms, size_t size) {
+    (void)size;
+    return poll(sources, count, ms);
+}
+
+EXPORT int ppoll(struct pollfd *sources, nfds_t count, const struct timespec *time,
+                 const sigset_t *mask) {
+    if (!pinned() || !is_valid(time)) return REAL(ppoll)(sources, count, time, mask);
+    return IN_SLICES(deadline_after(nanoseconds(time)), REAL(ppoll)(sources, count, SPAN, mask),
+                     !result);
+}
+
+EXPORT int epoll_pwait(int epoll, struct epoll_event *events, int count, int ms,
+                       const sigset_t *mask) {
+    if (!pinned() || ms <= 0) return REAL(epoll_pwait)(epoll, events, count, ms, mask);
+    return IN_SLICES(deadline_after(ms * MILLISECOND),
+                     REAL(epoll_pwait)(epoll, events, count, SPAN_MS, mask), !result);
+}
+
+EXPORT int epoll_wait(int epoll, struct epoll_event *events, int count, int ms) {
+    return epoll_pwait(epoll, events, count, ms, NULL);
+}
+
+/* Callers may pass sets that are only as long as `count` needs. */
+static void copy_sets(fd_set *to[3], fd_set *from[3], int count) {
+    for (int set = 0; set < 3; set++)
+        for (int word = 0; to[set] && from[set] && word < (count + 63) / 64; word++)
+            ((volatile uint64_t *)to[set])[word] = ((uint64_t *)from[set])[word];
+}
+
+EXPORT int pselect(int count, fd_set *reads, fd_set *writes, fd_set *errors,
+                   const struct timespec *time, const sigset_t *mask) {
+    if (!pinned() || !is_valid(time) || count > FD_SETSIZE)
+        return REAL(pselect)(count, reads, writes, errors, time, mask);
+    fd_set space[3], *kept[] = {space, space + 1, space + 2}, *given[] = {reads, writes, errors};
+    copy_sets(kept, given, count);
+    return IN_SLICES(deadline_after(nanoseconds(time)),
+                     (copy_sets(given, kept, count),
+                      REAL(pselect)(count, reads, writes, errors, SPAN, mask)), !result);
+}
+
+EXPORT int select(int count, fd_set *reads, fd_set *writes, fd_set *errors, struct timeval *time) {
+    if (!pinned() || !time || time->tv_sec < 0 || time->tv_usec < 0)
+        return REAL(select)(count, reads, writes, errors, time);
+    struct timespec span = {time->tv_sec + time->tv_usec / 1000000, time->tv_usec % 1000000 * 1000};
+    int64_t deadline = deadline_after(nanoseconds(&span));
+    int result = pselect(count, reads, writes, errors, &span, NULL);
+    span = timespec_of(remaining(deadline));
+    *time = (struct timeval){span.tv_sec, span.tv_nsec / 1000};
+    return result;
+}
+
+EXPORT int sem_clockwait(sem_t *semaphore, clockid_t clock, const struct timespec *time) {
+    if (!pinned() || !is_valid(time)) return REAL(sem_clockwait)(semaphore, clock, time);
+    return IN_SLICES(deadline_at(clock, time), REAL(sem_clockwait)(semaphore, clock, SPAN_END(clock)),
+                     TIMED_OUT);
+}
+
+EXPORT int sem_timedwait(sem_t *semaphore, const struct timespec *time) {
+    if (!pinned() || !is_valid(time)) return REAL(sem_timedwait)(semaphore, time);
+    return IN_SLICES(deadline_at(CLOCK_REALTIME, time),
+                     REAL(sem_timedwait)(semaphore, SPAN_END(CLOCK_REALTIME)), TIMED_OUT);
+}
+
+/* Waiting again could lose a signal, so the end of a slice is passed on as a spurious wake-up. */
+static int woken_unless_due(int result, int64_t deadline) {
+    return result == ETIMEDOUT && remaining(deadline) ? 0 : result;
+}
+
+EXPORT int pthread_cond_clockwait(pthread_cond_t *condition, pthread_mutex_t *mutex, clockid_t clock,
+                                  const struct timespec *time) {
+    __auto_type real = REAL(pthread_cond_clockwait);
+    if (!pinned() || !is_valid(time)) return real(condition, mutex, clock, time);
+    int64_t due = deadline_at(clock, time);
+    return woken_unless_due(IN_SLICES(due, real(condition, mutex, clock, SPAN_END(clock)), false), due);
+}
+
+EXPORT int pthread_cond_timedwait(pthread_cond_t *condition, pthread_mutex_t *mutex,
+                                  const struct timespec *time) {
+    __auto_type real = REAL(pthread_cond_timedwait);
+    if (!pinned() || !is_valid(time) || nanoseconds(time) == NEVER) return real(condition, mutex, time);
+    /* A condition's clock is private to libc, but no machine has been up since 1970. */
+    clockid_t clock = time->tv_sec > YEAR_2001 ? CLOCK_REALTIME : CLOCK_MONOTONIC;
+    int64_t due = deadline_at(clock, time);
+    return woken_unless_due(IN_SLICES(due, real(condition, mutex, SPAN_END(clock)), false), due);
+}
+
+long wait_on_futex(long address, long operation, long value, const struct timespec *time, long mask) {
+    clockid_t clock = operation & FUTEX_CLOCK_REALTIME ? CLOCK_REALTIME : CLOCK_MONOTONIC;
+    bool relative = (operation & FUTEX_CMD_MASK) == FUTEX_WAIT;
+    return IN_SLICES(relative ? deadline_after(nanoseconds(time)) : deadline_at(clock, time),
+                     raw_syscall(SYS_futex, address, operation, value,
+                                 (long)(relative ? SPAN : SPAN_END(clock)), 0, mask), TIMED_OUT);
+}
