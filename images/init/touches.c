@@ -54,6 +54,7 @@ static void report_target(const struct seccomp_notif *call, int folder_argument,
     /* A call may change a link or what it points to, so both are reported. */
     char target[PATH_MAX] = "";
     if (realpath(path, target)) report(call->pid, target);
+    else target[0] = 0;
     char *last = strrchr(path, '/');
     *last = 0;
     if (!realpath(last == path ? "/" : path, folder)) return;

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Literal, Protocol
 
 from pydantic import BaseModel, ConfigDict
@@ -56,28 +56,13 @@ class Body:
             source: BodySource = info.context
             return source.body(value) if value else Body()
 
-        def save(body: Body, info: core_schema.SerializationInfo) -> str:
-            sink: BodySink = info.context  # type: ignore[assignment]
-            return sink.save_body(body) if body.size else ""
-
-        return core_schema.with_info_plain_validator_function(
-            load,
-            serialization=core_schema.plain_serializer_function_ser_schema(
-                save, info_arg=True, when_used="json"
-            ),
-        )
+        return core_schema.with_info_plain_validator_function(load)
 
 
 class BodySource(Protocol):
     """The context for reading a model that holds bodies from JSON."""
 
     def body(self, blob_id: str) -> Body: ...
-
-
-class BodySink(Protocol):
-    """The context for writing a model that holds bodies as JSON."""
-
-    def save_body(self, body: Body) -> str: ...
 
 
 class Model(BaseModel):
@@ -91,6 +76,15 @@ def header(headers: Headers, name: str) -> str:
 
 def without_headers(headers: Headers, *names: str) -> Headers:
     return tuple(pair for pair in headers if pair[0].lower() not in names)
+
+
+def chunk_table(start: float, pieces: Iterable[tuple[bytes, float]]) -> tuple[tuple[int, int], ...]:
+    table, elapsed = [], 0
+    for data, at in pieces:
+        gap = max(0, round((at - start) * 1e6) - elapsed)
+        elapsed += gap
+        table.append((len(data), gap))
+    return tuple(table)
 
 
 class Request(Model):
@@ -110,8 +104,21 @@ class Response(Model):
     """The Content-Encoding that was undone to get `body`, and is applied again in a replay."""
     at: float = 0
     chunks: tuple[tuple[int, int], ...] = ()
-    """Each piece of `body` as it arrived: its size, and milliseconds since the one before."""
+    """Each piece of `body` as it arrived: its size, and microseconds since the one before."""
     trailers: Headers = ()
+
+    def pieces(self) -> list[tuple[bytes, float]]:
+        """The body in its chunks, each with its time."""
+        data, start, elapsed = self.body.read(), 0, 0
+        chunks = self.chunks or (((len(data), 0),) if data else ())
+        pieces = []
+        for index, (size, gap) in enumerate(chunks, 1):
+            # An erasure can change the body's length, so the last chunk takes what is left.
+            end = len(data) if index == len(chunks) else start + size
+            elapsed += gap
+            pieces.append((data[start:end], self.at + elapsed / 1e6))
+            start = end
+        return pieces
 
 
 class SocketMessage(Model):
@@ -151,7 +158,12 @@ class Exchange(Model):
     origin: Origin = Origin()
     at: float = 0
     ended_at: float = 0
-    began: int = 0
-    answered: int = 0
-    ended: int = 0
-    """`began`, `answered` and `ended` are readings of the run's logical clock."""
+
+    @property
+    def finished_at(self) -> float:
+        """When the agent had all that it would get. It may go on before the exchange ends."""
+        if self.messages:
+            return self.messages[-1].at
+        if self.response is None or self.ending != "complete":
+            return self.ended_at
+        return self.response.at + sum(gap for _, gap in self.response.chunks) / 1e6

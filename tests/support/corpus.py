@@ -83,9 +83,6 @@ def _exchange(step, request, response):
         ),
         at=step,
         ended_at=step + 0.5,
-        began=3 * step - 2,
-        answered=3 * step - 1,
-        ended=3 * step,
     )
 
 

@@ -100,10 +100,9 @@ def _read_response(api: Api, exchange: Exchange) -> Answer:
     if not 200 <= response.status < 300:
         return _http_failure(response, body, data)
 
-    if body.document is None:
-        answer = api.read_stream(body.events)
-    else:
-        answer = api.read_answer(body.document)
+    answer = (
+        api.read_stream(body.events) if body.document is None else api.read_answer(body.document)
+    )
     is_unreadable = answer.is_blank() and exchange.ending == "complete"
     answer.closed |= body.done
     if error := _reported_error(body):

@@ -80,7 +80,7 @@ def join(calls: Sequence[tuple[Exchange, ModelCall]]) -> list[ToolUse]:
             return False
         # A new opening is a history that was trimmed, so it may belong to any conversation.
         is_same_conversation = turn.opening == asked.opening or turn.opening not in openings
-        came_later = turn.exchange.began >= asked.exchange.answered
+        came_later = turn.exchange.at >= (asked.exchange.response or asked.exchange).at
         return is_same_conversation and came_later and not asked.already_had(carried)
 
     for exchange, call in calls:

@@ -1,0 +1,106 @@
+"""Replaces values in a body, wherever its chunks, stream deltas or binary frames have cut them."""
+
+import re
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import accumulate, pairwise
+
+from replay_mocks.codecs import eventstream
+
+type Replacements = Mapping[bytes, bytes]
+type _Edit = tuple[int, int, bytes]
+
+_STRING_FIELD = re.compile(rb'"(\w+)": ?"([^"\\]*+(?:\\.[^"\\]*+)*+)"')
+_STREAM = re.compile(rb"\A(?:\xef\xbb\xbf)?\s*(?:data:|event:|id:|retry:|:|\[\s*\{|\{.*\}\r?\n\{)")
+
+
+def _occurrences(data: bytes, replacements: Replacements) -> Iterator[_Edit]:
+    for old, new in replacements.items():
+        start = data.find(old)
+        while start >= 0:
+            yield start, start + len(old), new
+            start = data.find(old, start + len(old))
+
+
+def _disjoint(edits: list[_Edit]) -> list[_Edit]:
+    """Of overlapping edits the earliest and longest wins, and swallows the rest."""
+    kept: list[_Edit] = []
+    for start, end, new in sorted(edits, key=lambda edit: (edit[0], -edit[1])):
+        if kept and start < kept[-1][1]:
+            kept[-1] = (kept[-1][0], max(end, kept[-1][1]), kept[-1][2])
+        else:
+            kept.append((start, end, new))
+    return kept
+
+
+def _deltas(data: bytes) -> list[list[tuple[int, int]]]:
+    """For each JSON key that a stream repeats, where its string values are."""
+    spans = defaultdict(list)
+    for field in _STRING_FIELD.finditer(data):
+        spans[field[1]].append(field.span(2))
+    return [group for group in spans.values() if len(group) > 1]
+
+
+def _across_deltas(data: bytes, replacements: Replacements) -> Iterator[_Edit]:
+    for spans in _deltas(data):
+        text = b"".join(data[start:end] for start, end in spans)
+        offsets = [0, *accumulate(end - start for start, end in spans)]
+        for first, last, new in _disjoint(list(_occurrences(text, replacements))):
+            for index in range(bisect_right(offsets, first) - 1, bisect_right(offsets, last - 1)):
+                shift = spans[index][0] - offsets[index]
+                yield max(first, offsets[index]) + shift, min(last, offsets[index + 1]) + shift, new
+                new = b""
+
+
+def _edit(chunks: Sequence[bytes], replacements: Replacements, *, stream: bool) -> list[bytes]:
+    data = b"".join(chunks)
+    found = list(_occurrences(data, replacements))
+    if stream:
+        found += _across_deltas(data, replacements)
+    if not found:
+        return list(chunks)
+    edits, edited, position = _disjoint(found)[::-1], [], 0
+    for boundary in accumulate(map(len, chunks)):
+        parts = []
+        while edits and edits[-1][0] < boundary:
+            start, end, new = edits.pop()
+            parts += [data[position:start], new]
+            position = end
+        edited.append(b"".join([*parts, data[position:boundary]]))
+        position = max(position, boundary)
+    return edited
+
+
+def replace_in_chunks(chunks: Sequence[bytes], replacements: Replacements) -> list[bytes]:
+    """As many chunks come back as went in."""
+    if not replacements:
+        return list(chunks)
+    data = b"".join(chunks)
+    frames, rest = eventstream.split(data)
+    if not frames:
+        return _edit(chunks, replacements, stream=bool(_STREAM.match(data)))
+    payloads = [frame.payload for frame in frames] + [rest]
+    edited = _edit(payloads, replacements, stream=True)
+    if edited == payloads:
+        return list(chunks)
+    rest = edited.pop()
+    encoded = [
+        eventstream.encode(eventstream.Frame(frame.raw_headers, payload))
+        for frame, payload in zip(frames, edited, strict=True)
+    ] + [rest]
+    # Each frame goes whole into the chunk in which it used to end.
+    ends = [*accumulate(len(eventstream.encode(frame)) for frame in frames), len(data)]
+    cuts = [0, *(bisect_right(ends, boundary) for boundary in accumulate(map(len, chunks)))]
+    return [b"".join(encoded[first:last]) for first, last in pairwise(cuts)]
+
+
+def replace(data: bytes, replacements: Replacements) -> bytes:
+    return replace_in_chunks([data], replacements)[0]
+
+
+def reassembled(data: bytes) -> list[bytes]:
+    """The texts that a stream's deltas add up to."""
+    if not (_STREAM.match(data) or eventstream.split(data)[0]):
+        return []
+    return [b"".join(data[start:end] for start, end in spans) for spans in _deltas(data)]

@@ -1,0 +1,89 @@
+"""Where two trees of values differ."""
+
+import enum
+from collections.abc import Iterator
+from dataclasses import dataclass
+from difflib import SequenceMatcher
+from operator import eq
+from typing import Any
+
+from replay_mocks.matching.fields import Path
+
+
+class _Absent(enum.Enum):
+    ABSENT = enum.auto()
+
+
+ABSENT = _Absent.ABSENT
+
+
+@dataclass(frozen=True)
+class Difference:
+    path: Path
+    recorded: Any
+    replayed: Any
+    reason: str = ""
+    """Why it is tolerated, or why it cannot be."""
+
+
+def _align(recorded: list[Any], replayed: list[Any]) -> Iterator[tuple[int, Any, Any]]:
+    """Pairs the items of two lists. A dropped item keeps its recorded index."""
+    in_place = sum(map(eq, recorded, replayed))
+    codes = [("equal", 0, len(recorded), 0, len(replayed))]
+    if len(recorded) != len(replayed) or len(recorded) - in_place > 2:
+        matcher = SequenceMatcher(None, list(map(repr, recorded)), list(map(repr, replayed)))
+        # Lists of one length are paired in place, unless one item was dropped and another added.
+        shared = sum(block.size for block in matcher.get_matching_blocks())
+        if len(recorded) != len(replayed) or shared > in_place + 1:
+            codes = list(matcher.get_opcodes())
+    for _, old_start, old_end, new_start, new_end in codes:
+        for offset in range(max(old_end - old_start, new_end - new_start)):
+            old, new = old_start + offset, new_start + offset
+            yield (
+                old if old < old_end else new,
+                recorded[old] if old < old_end else ABSENT,
+                replayed[new] if new < new_end else ABSENT,
+            )
+
+
+def _is_reordered_required_list(path: Path, recorded: list[Any], replayed: list[Any]) -> bool:
+    return (
+        path[-1:] == ("required",)
+        and all(isinstance(name, str) for name in recorded + replayed)
+        and sorted(recorded) == sorted(replayed)
+    )
+
+
+def leaves(
+    recorded: Any, replayed: Any, path: Path = (), *, equal_too: bool = False
+) -> Iterator[Difference]:
+    """Each pair of values that differ, in the order of the recorded tree."""
+    if not equal_too and recorded == replayed:
+        return
+    if isinstance(recorded, dict) and isinstance(replayed, dict):
+        for key in recorded | replayed:
+            old, new = recorded.get(key, ABSENT), replayed.get(key, ABSENT)
+            if (
+                "properties" in recorded
+                and isinstance(old, list)
+                and isinstance(new, list)
+                and old != new
+                and _is_reordered_required_list((*path, key), old, new)
+            ):
+                yield Difference((*path, key), old, new, "a schema's required names are a set")
+            else:
+                yield from leaves(old, new, (*path, key), equal_too=equal_too)
+    elif isinstance(recorded, list) and isinstance(replayed, list):
+        for index, old, new in _align(recorded, replayed):
+            yield from leaves(old, new, (*path, index), equal_too=equal_too)
+    else:
+        yield Difference(path, recorded, replayed)
+
+
+def distance(difference: Difference) -> int:
+    """Roughly how many characters changed."""
+    old, new = difference.recorded, difference.replayed
+    if not (isinstance(old, str) and isinstance(new, str)):
+        return sum(len(repr(side)) for side in (old, new) if side is not ABSENT)
+    changed = set(old.split()) ^ set(new.split())
+    return 1 + sum(map(len, changed)) + abs(len(old) - len(new))

@@ -1,0 +1,240 @@
+"""Sorts the differences between two values into tolerated and real ones.
+
+Invariants:
+- A value is tolerated only on evidence or by a rule; in doubt a difference is real.
+- An id stands for one id of the other run, for the whole run, also where the two are equal.
+- `weigh` changes nothing. Its bindings take effect when the caller passes the ruling to `accept`.
+"""
+
+import re
+from collections import ChainMap
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from itertools import zip_longest
+from typing import Any
+
+from replay_mocks.exchange import Exchange
+from replay_mocks.matching import timestamps
+from replay_mocks.matching.differences import Difference, leaves
+from replay_mocks.matching.fields import Number, Path, path_text
+from replay_mocks.matching.provenance import Provenance, RunFacts, request_text
+from replay_mocks.matching.rules import Rule, Rules
+from replay_mocks.matching.timestamps import Moment
+
+_HEX = "[0-9a-fA-F]"
+_MADE_UP = {
+    "uuid": rf"(?<!{_HEX})(?:{_HEX}{{8}}-{_HEX}{{4}}-[147]{_HEX}{{3}}-[89abAB]{_HEX}{{3}}-{_HEX}{{12}}"
+    rf"|{_HEX}{{12}}4{_HEX}{{3}}[89abAB]{_HEX}{{15}})(?!{_HEX})",
+    "temporary": r"(?<=/tmp/)(?:tmp[a-z0-9_]{8}|tmp\.[A-Za-z0-9]{10}"
+    r"|[\w.-]*-(?=[A-Za-z0-9]{0,5}[A-Z])[A-Za-z0-9]{6})(?![\w-])",
+    "port": r"(?:(?<=localhost:)|(?<=127\.0\.0\.1:))(?:3[3-9]|[4-6]\d|32(?=[789]))\d{3}(?!\d)",
+    "time": timestamps.PATTERN,
+}
+_REASONS = {
+    "uuid": "a random uuid",
+    "temporary": "a temporary path",
+    "port": "a temporary port",
+    "time": "a timestamp at the same offset from its run's clock",
+}
+# Two random draws share few characters; a value with a slip or a counter in it shares most.
+_LEAST_DIFFERING = {"uuid": 5, "temporary": 4, "port": 1}
+_SHORTEST_SUBSTITUTE = 8
+
+type _Token = tuple[str, str]
+
+
+@lru_cache(64)
+def _scanner(user_patterns: tuple[tuple[str, str], ...]) -> re.Pattern[str]:
+    patterns = (*user_patterns, *_MADE_UP.items())
+    return re.compile("|".join(f"(?P<{name}>{pattern})" for name, pattern in patterns))
+
+
+@lru_cache(16384)
+def _split(scanner: re.Pattern[str], text: str) -> tuple[tuple[str, ...], tuple[_Token, ...]]:
+    """The fixed text, and the values between its pieces that might be made up."""
+    fixed, tokens, position = [], [], 0
+    for found in scanner.finditer(text):
+        fixed.append(text[position : found.start()])
+        tokens.append((found.lastgroup or "", found[0]))
+        position = found.end()
+    return (*fixed, text[position:]), tuple(tokens)
+
+
+@dataclass
+class Ruling:
+    real: list[Difference] = field(default_factory=list)
+    tolerated: list[Difference] = field(default_factory=list)
+    moment: Moment | None = None
+    ids: dict[str, str] = field(default_factory=dict)
+    reverse_ids: dict[str, str] = field(default_factory=dict)
+    times: set[tuple[str, str]] = field(default_factory=set)
+
+
+class Judge:
+    def __init__(self, rules: Rules, recorded: RunFacts, replayed: RunFacts) -> None:
+        self.rules = rules
+        self._provenance = Provenance(recorded, replayed)
+        self._moments = [Moment(recorded.clock_start, replayed.clock_start)]
+        self._rules = {f"ignore{n}": rule for n, rule in enumerate(rules.ignore)}
+        self._rules |= {f"bind{n}": rule for n, rule in enumerate(rules.bind)}
+        self._ids: dict[str, str] = {}
+        self._reverse_ids: dict[str, str] = {}
+        self._times: set[tuple[str, str]] = set()
+        self._equal_so_far: list[Any] = []
+        self.tracking = False
+        """Whether some id has differed. Until then, equal values need no closer look."""
+        self.substitutions: dict[bytes, bytes] = {}
+        """For recorded answers: each bound value, and what this run has in its place."""
+
+    def moment(self, recorded_at: float, replayed_at: float) -> Moment:
+        start = self._moments[0]
+        return Moment(start.recorded + recorded_at, start.replayed + replayed_at)
+
+    def weigh(
+        self,
+        recorded: Any,
+        replayed: Any,
+        moment: Moment,
+        *,
+        path: Path = (),
+        url: str = "",
+        first_only: bool = False,
+    ) -> Ruling:
+        ruling, was_tracking = Ruling(moment=moment), self.tracking
+        for leaf in leaves(recorded, replayed, path, equal_too=was_tracking):
+            self._weigh_leaf(leaf, url, ruling)
+            if self.tracking != was_tracking:
+                return self.weigh(
+                    recorded, replayed, moment, path=path, url=url, first_only=first_only
+                )
+            if first_only and ruling.real:
+                break
+        return ruling
+
+    def accept(self, ruling: Ruling, recorded: Exchange | str | None = None) -> None:
+        """`recorded` is what was weighed: an exchange's request, or a text."""
+        self._ids |= ruling.ids
+        self._reverse_ids |= ruling.reverse_ids
+        self._times |= ruling.times
+        for old, new in (*ruling.ids.items(), *sorted(ruling.times)):
+            if old != new and len(old) >= _SHORTEST_SUBSTITUTE:
+                self.substitutions[old.encode()] = new.encode()
+            elif old != new and old.isdigit():
+                for host in ("localhost", "127.0.0.1"):
+                    self.substitutions[f"{host}:{old}".encode()] = f"{host}:{new}".encode()
+        if ruling.moment:
+            self._moments.append(ruling.moment)
+        if isinstance(recorded, Exchange):
+            self._provenance.exchanges.append(recorded)
+        if recorded is not None and not self.tracking:
+            self._equal_so_far.append(recorded)
+
+    def _start_tracking(self) -> None:
+        self.tracking = True
+        scanner = self._scanner_for([name for name in self._rules if name.startswith("bind")])
+        for seen in self._equal_so_far:
+            text = seen if isinstance(seen, str) else request_text(seen).decode("utf-8", "replace")
+            # Line by line and string by string, so that a growing history is scanned once.
+            for piece in set(re.split(r'[\n"]', text)):
+                for kind, value in _split(scanner, piece)[1]:
+                    if kind != "time":
+                        self._ids[value] = self._reverse_ids[value] = value
+        self._equal_so_far.clear()
+
+    def _scanner_for(self, rule_names: list[str]) -> re.Pattern[str]:
+        return _scanner(tuple((name, self._rules[name].pattern) for name in rule_names))
+
+    def _weigh_leaf(self, leaf: Difference, url: str, ruling: Ruling) -> None:
+        old, new = leaf.recorded, leaf.replayed
+        is_text = type(old) is type(new) and isinstance(old, str | Number)
+        if old == new and not isinstance(old, str):
+            return
+        if leaf.reason:
+            ruling.tolerated.append(leaf)
+            return
+        rules = self._rules_for(url, leaf.path)
+        if whole := next((rule for rule in rules.values() if not rule.pattern), None):
+            if old != new:
+                ruling.tolerated.append(replace(leaf, reason=f"ignored by the rule {whole}"))
+            return
+        if not is_text:
+            ruling.real.append(leaf)
+            return
+        scanner = self._scanner_for(list(rules))
+        (old_fixed, old_tokens), (new_fixed, new_tokens) = (
+            _split(scanner, str(side)) for side in (old, new)
+        )
+        refusals = []
+        if len(old_tokens) == len(new_tokens):
+            # Also in a text that has really changed, so that its ids still reach later answers.
+            for old_token, new_token in zip(old_tokens, new_tokens, strict=True):
+                refusals.append(self._bind(old_token, new_token, leaf.path, ruling))
+        refused = [reason for reason in refusals if reason is not None]
+        if old_fixed != new_fixed or refused:
+            ruling.real.append(replace(leaf, reason=next(filter(None, refused), "")))
+
+    def _rules_for(self, url: str, path: Path) -> dict[str, Rule]:
+        if not self._rules:
+            return {}
+        name = path_text(path)
+        return {
+            key: rule
+            for key, rule in self._rules.items()
+            if (rule.json_path or rule.pattern) and rule.covers(url, name)
+        }
+
+    def _bind(self, recorded: _Token, replayed: _Token, path: Path, ruling: Ruling) -> str | None:
+        """None if the two values may stand for each other; else why not, where that helps."""
+        (kind, old), (new_kind, new) = recorded, replayed
+        if kind != new_kind:
+            return ""
+        if kind.startswith("ignore"):
+            refusal, reason = None, f"ignored by the rule {self._rules[kind]}"
+        elif kind == "time":
+            refusal, reason = self._bind_time(old, new, ruling), _REASONS[kind]
+        else:
+            refusal = self._bind_id(kind, old, new, ruling)
+            reason = _REASONS.get(kind) or f"bound by the rule {self._rules[kind]}"
+        if refusal is None and old != new:
+            ruling.tolerated.append(Difference(path, old, new, reason))
+        return refusal
+
+    def _given(self, *values: str, is_time: bool = False) -> str | None:
+        for value in values:
+            if source := self._provenance.source(value, is_time=is_time):
+                return f"{value} came from {source}"
+        return None
+
+    def _bind_time(self, old: str, new: str, ruling: Ruling) -> str | None:
+        # Not one-to-one: two readings can fall in one second in one run and in two in the other.
+        if old == new or (old, new) in self._times:
+            return None
+        moments = [*self._moments, *filter(None, [ruling.moment])]
+        if not timestamps.same_offset(old, new, moments, self._provenance.recorded.utc_offset):
+            return ""
+        if refusal := self._given(old, new, is_time=True):
+            return refusal
+        ruling.times.add((old, new))
+        return None
+
+    def _bind_id(self, kind: str, old: str, new: str, ruling: Ruling) -> str | None:
+        if old != new and not self.tracking:
+            self._start_tracking()
+        partner = ChainMap(ruling.ids, self._ids).get(old)
+        if partner == new:
+            return None
+        if partner is not None:
+            return (
+                f"the recording used {old} again here, and the replay had {partner} for it before"
+            )
+        if new in ruling.reverse_ids or new in self._reverse_ids:
+            return f"the replay used {new} again here, where the recording has another value"
+        if old != new:
+            if sum(a != b for a, b in zip_longest(old, new)) < _LEAST_DIFFERING.get(kind, 1):
+                return ""
+            if kind == "temporary" and old[:-10] != new[:-10]:
+                return ""
+            if refusal := self._given(old, new):
+                return refusal
+        ruling.ids[old], ruling.reverse_ids[new] = new, old
+        return None

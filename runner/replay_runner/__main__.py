@@ -1,0 +1,3 @@
+from replay_runner.cli.main import replay
+
+replay()

@@ -1,0 +1,76 @@
+"""What the commands share: options, output, and finding the store."""
+
+import json
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+import click
+
+from replay_runner.errors import ReplayError
+from replay_runner.views.text import safe
+
+if TYPE_CHECKING:
+    from replay_runner.compare.report import Report
+    from replay_runner.trace.store import Store
+
+backend_option = click.option(
+    "--backend",
+    type=click.Choice(["auto", "docker", "local"]),
+    help="Where the agent runs. The default, auto, is Docker where an engine answers, else local.",
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+
+
+def say(text: str) -> None:
+    click.echo(f"replay: {safe(text)}", err=True)
+
+
+def pass_through(stream: int, data: bytes) -> None:
+    """The run goes on, and is recorded whole, also if nobody reads its output any more."""
+    import select
+
+    view = memoryview(data)
+    while view:
+        try:
+            view = view[os.write(stream, view) :]
+        except BlockingIOError:
+            select.select([], [stream], [])
+        except OSError:
+            return
+
+
+def print_json(document: object) -> None:
+    click.echo(json.dumps(document, indent=2))
+
+
+def open_store() -> "Store":
+    from replay_runner.config import find_root, store_path
+    from replay_runner.trace.store import Store
+
+    return Store(store_path(find_root()))
+
+
+def finish_with(report: "Report", as_json: bool) -> None:
+    from replay_runner.views.report import render
+
+    if as_json:
+        print_json(report.model_dump())
+    else:
+        click.echo(render(report))
+    sys.exit(1 if report.verdict == "diverged" else 0)
+
+
+@contextmanager
+def reporting_errors(trace_id: str, as_json: bool) -> Iterator[None]:
+    """A program that asked for a report gets one also when there is no verdict."""
+    try:
+        yield
+    except (ReplayError, OSError) as error:
+        if as_json:
+            from replay_runner.compare.report import Report
+
+            print_json(Report(verdict="error", trace_id=trace_id, error=str(error)).model_dump())
+        raise

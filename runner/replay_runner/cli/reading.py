@@ -1,0 +1,132 @@
+"""`replay list`, `show`, `diff` and `verify`"""
+
+import shlex
+import sys
+from datetime import UTC, datetime
+from typing import Any
+
+import click
+
+from replay_runner.cli.common import (
+    finish_with,
+    json_option,
+    open_store,
+    print_json,
+    reporting_errors,
+    say,
+)
+from replay_runner.errors import DamagedTrace, InputError
+from replay_runner.views.text import count, one_line, safe, table
+
+
+@click.command("list")
+@click.option("--tag", metavar="TAG", help="Only traces with this tag.")
+@json_option
+def list_traces(tag: str | None, as_json: bool) -> None:
+    """List the traces in the store, oldest first."""
+    store = open_store()
+    summaries = store.summaries()
+    superseded = {summary.parent for summary in summaries if summary.role == "accepted"}
+    found: list[dict[str, Any]] = [
+        vars(summary)
+        | {
+            "created": datetime.fromtimestamp(summary.created, UTC).isoformat(
+                timespec="milliseconds"
+            )
+        }
+        | {"baseline": summary.role in ("recording", "accepted") and summary.id not in superseded}
+        for summary in summaries
+        if tag is None or tag in summary.tags
+    ]
+    if as_json:
+        print_json({"traces": found})
+        return
+    if not found:
+        say(f"no traces in {store.root}. Record one with `replay record -- COMMAND`.")
+        return
+    rows: list[tuple[str, ...]] = [
+        ("ID", "CREATED (UTC)", "KIND", "STEPS", "EXIT", "TAGS", "COMMAND")
+    ]
+    for trace in found:
+        kind = {"replay": "replay of ", "accepted": "succeeds "}.get(trace["role"], "recording")
+        kind += trace["parent"] + (" (superseded)" if trace["id"] in superseded else "")
+        cells = (
+            trace["id"], trace["created"][:19].replace("T", " "),
+            "unreadable" if trace["problem"] else kind, trace["steps"],
+            trace["exit_status"] if trace["complete"] else "incomplete", ",".join(trace["tags"]),
+        )  # fmt: skip
+        command = one_line(trace["problem"] or shlex.join(trace["command"]), 60)
+        rows.append((*(one_line(str(cell), 130) for cell in cells), command))
+    click.echo("\n".join(table(rows)))
+
+
+@click.command()
+@click.argument("trace_id", metavar="ID")
+@click.option("--step", type=int, metavar="N", help="Show this step in full.")
+@json_option
+def show(trace_id: str, step: int | None, as_json: bool) -> None:
+    """Show a trace's steps."""
+    from replay_runner.views import trace as view
+    from replay_runner.views.documents import trace_document
+
+    trace = open_store().open(trace_id)
+    document = trace_document(trace, step)
+    if step is not None and not document["events"]:
+        raise InputError(
+            f"trace {trace.id} has no step {step}; it has {count(trace.step_count, 'step')}. "
+            f"`replay show {trace.id}` lists them."
+        )
+    if as_json:
+        print_json(document)
+    else:
+        click.echo(
+            view.overview(document) if step is None else view.one_step(document["events"][0])
+        )
+
+
+@click.command()
+@click.argument("first", metavar="A")
+@click.argument("second", metavar="B")
+@json_option
+def diff(first: str, second: str, as_json: bool) -> None:
+    """Compare any two traces, with A as the recorded one."""
+    from replay_runner.compare.verdict import compare
+
+    with reporting_errors(first, as_json):
+        store = open_store()
+        traces = store.open(first), store.open(second)
+        for trace in traces:
+            trace.verify()
+        report = compare(*traces)
+    finish_with(report, as_json)
+
+
+@click.command()
+@click.argument("trace_id", metavar="[ID]", required=False)
+@json_option
+def verify(trace_id: str | None, as_json: bool) -> None:
+    """Check a trace, or all, against its hash chain. Exits 1 if one is damaged."""
+    store = open_store()
+    results, lines = [], []
+    for name in store.ids() if trace_id is None else [store.resolve(trace_id)]:
+        try:
+            trace = store.open(name)
+            trace.verify()
+        except InputError as error:
+            if trace_id is not None and not isinstance(error, DamagedTrace):
+                raise
+            results.append({"id": name, "intact": False, "problem": str(error)})
+            lines.append(safe(str(error)))
+        else:
+            results.append(
+                {"id": name, "intact": True, "complete": trace.complete, "head": trace.head}
+            )
+            state = "intact" if trace.complete else "intact, but incomplete"
+            lines.append(
+                f"{name}: {state}; {count(trace.step_count, 'step')}, head {trace.head[:16]}"
+            )
+    if as_json:
+        print_json({"traces": results})
+    else:
+        click.echo("\n".join(lines) or f"no traces in {safe(str(store.root))}")
+    sys.exit(0 if all(result["intact"] for result in results) else 1)

@@ -1,0 +1,48 @@
+"""`replay run`, which is also `replay-run`"""
+
+from typing import Literal
+
+import click
+
+from replay_runner.cli.common import (
+    backend_option,
+    finish_with,
+    json_option,
+    open_store,
+    reporting_errors,
+    say,
+)
+
+
+@click.command()
+@click.argument("trace_id", metavar="ID")
+@click.option(
+    "--code",
+    type=click.Choice(["recorded", "current"]),
+    default="recorded",
+    help="Run the recorded snapshot (the default), or the working tree.",
+)
+@click.option("--pace", is_flag=True, help="Replay at the recorded speed, skipping no waits.")
+@backend_option
+@json_option
+def run(
+    trace_id: str,
+    code: Literal["recorded", "current"],
+    pace: bool,
+    backend: str | None,
+    as_json: bool,
+) -> None:
+    """Replay a trace in a sandbox, and compare the result with it."""
+    from replay_runner.compare.verdict import compare
+    from replay_runner.config import Project
+    from replay_runner.session.console import Console
+    from replay_runner.session.replay import replay
+
+    with reporting_errors(trace_id, as_json):
+        project, store = Project.find(), open_store()
+        recording = store.open(trace_id)
+        replayed = replay(
+            project, store, recording, Console(say), code=code, backend_name=backend, real_time=pace
+        )
+        report = compare(recording, replayed)
+    finish_with(report, as_json)

@@ -1,0 +1,85 @@
+"""Compares the connections that failed, were blocked, or spoke no HTTP."""
+
+from collections import defaultdict
+from itertools import zip_longest
+from typing import Any
+
+from replay_mocks.matching.differences import Difference
+from replay_mocks.matching.rules import Rules
+from replay_runner.compare import effects
+from replay_runner.compare.findings import Findings
+from replay_runner.compare.report import Divergence, Effect, Place, Tolerated
+from replay_runner.trace.events import Connection
+from replay_runner.trace.reader import Trace
+
+_CERTIFICATE_REMEDY = "have it load the CA in $SSL_CERT_FILE; docs/runtimes.md has the ways"
+
+
+def _by_address(trace: Trace) -> dict[str, list[Connection]]:
+    """Without the agent's knocks on its own servers, whose number depends on how fast they start."""
+    own = {
+        f"{host}:{fact.value}"
+        for fact in trace.facts("own port")
+        for host in ("127.0.0.1", "[::1]")
+    }
+    grouped = defaultdict(list)
+    for connection in trace.of_type(Connection):
+        if not (connection.address in own and connection.outcome == "refused"):
+            grouped[connection.address].append(connection)
+    return grouped
+
+
+def _blocked(new: Connection, was_opaque: bool) -> tuple[str, str]:
+    if not was_opaque:
+        return "connection not in the recording", new.detail
+    what = "gRPC" if new.protocol == "grpc" else "not HTTP"
+    remedy = "use the client's REST transport" if what == "gRPC" else "reach the service over HTTP"
+    host = new.address.rpartition(":")[0]
+    return "traffic that cannot be replayed", (
+        f"the traffic to {new.address} is {what}, so it was not recorded. To replay this agent, "
+        f'{remedy}; if it can do without, add [[match.ignore]] with host = "{host}" to replay.toml'
+    )
+
+
+def compare_connections(recorded: Trace, replayed: Trace, rules: Rules, findings: Findings) -> None:
+    olds, news = _by_address(recorded), _by_address(replayed)
+    last_step = max((event.step for event in recorded.events), default=1)
+    for address in olds | news:
+        was_opaque = any(old.outcome == "opaque" for old in olds.get(address, ()))
+        if was_opaque:
+            findings.not_compared.append(f"the traffic to {address}, which is not plain HTTP")
+        ignored = rules.reason_to_skip_host(address.rpartition(":")[0] or address)
+        for old, new in zip_longest(olds.get(address, ()), news.get(address, ())):
+            step = old.step if old else min(new.step, last_step)
+            place = Place(step=step, replay_step=new.step if new else None, subject=address)
+            values = {"recorded": old and old.outcome, "replayed": new and new.outcome}
+            is_same = values["recorded"] == values["replayed"]
+            if {"blocked", "opaque"} & set(values.values()):
+                status = effects.status(old, new, not is_same)
+                findings.effects.append(
+                    Effect(kind="connection", subject=address, status=status,
+                           step=old.step if old else None, replay_step=place.replay_step)
+                )  # fmt: skip
+            if is_same:
+                continue
+            found: dict[str, Any] = dict(place) | values
+            if ignored:
+                findings.tolerated.append(Tolerated(**found, reason=ignored))
+            elif new and new.outcome == "blocked":
+                cause, detail = _blocked(new, was_opaque)
+                findings.divergences.append(
+                    Divergence(**found, kind="blocked", cause=cause, detail=detail)
+                )
+            elif old and new:
+                difference = Difference(("connection",), old.outcome, new.outcome)
+                findings.changed(place, difference, "connection ended differently")
+            elif new:
+                detail = _CERTIFICATE_REMEDY if new.outcome == "certificate rejected" else ""
+                cause = "connection not in the recording"
+                findings.divergences.append(
+                    Divergence(**found, kind="extra", cause=cause, detail=detail)
+                )
+            else:
+                findings.divergences.append(
+                    Divergence(**found, kind="missing", cause="connection not made")
+                )

@@ -1,0 +1,40 @@
+"""What differs between two runs' circumstances. It explains a verdict, and is no part of it."""
+
+import shlex
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from replay_runner.compare.report import Contrast
+from replay_runner.trace.reader import Trace
+
+
+def _aspects(trace: Trace) -> dict[str, Mapping[str, str]]:
+    run = trace.run
+    return {
+        "source file": {
+            i.path: i.digest[:12] or "empty" for i in trace.snapshot if i.type != "folder"
+        },
+        "package": run.packages,
+        "image": {"": run.image_digest},
+        "environment": run.environment,
+        "command": {"": shlex.join(run.command)},
+        "commit": {"": run.git_commit},
+    }
+
+
+def contrasts(recorded: Trace, replayed: Trace) -> Iterator[Contrast]:
+    new_aspects = _aspects(replayed)
+    found: dict[str, Any]
+    for kind, old in _aspects(recorded).items():
+        new = new_aspects[kind]
+        for name in sorted({*old, *new}):
+            if old.get(name) != new.get(name):
+                found = {"kind": kind, "recorded": old.get(name), "replayed": new.get(name)}
+                yield Contrast(name=name, **found)
+    old_input, new_input = (trace.stream_bytes("stdin") for trace in (recorded, replayed))
+    if not old_input.startswith(new_input) or (
+        replayed.run.role != "replay" and old_input != new_input
+    ):
+        yield Contrast(
+            kind="stdin", recorded=f"{len(old_input)} bytes", replayed=f"{len(new_input)} bytes"
+        )

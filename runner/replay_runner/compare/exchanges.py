@@ -1,0 +1,203 @@
+"""Compares two traces' HTTP exchanges."""
+
+from bisect import bisect_left
+from itertools import accumulate, zip_longest
+
+from replay_mocks.exchange import Exchange, header
+from replay_mocks.matching.differences import ABSENT, Difference, leaves
+from replay_mocks.matching.fields import body_fields, path_text, request_fields
+from replay_mocks.matching.judge import Judge, Ruling
+from replay_mocks.matching.matcher import Match, Matcher
+from replay_mocks.matching.rules import download_remedy
+from replay_runner.compare import effects
+from replay_runner.compare.causes import Causes
+from replay_runner.compare.findings import Findings
+from replay_runner.compare.report import Divergence, Nearest, Place, Tolerated
+from replay_runner.trace.events import EXHAUSTED, Http
+from replay_runner.trace.reader import Trace
+
+_CLEARLY_LONGER = 0.25
+
+
+def subject(exchange: Exchange) -> str:
+    return f"{exchange.request.method} {exchange.request.url}"
+
+
+def _place(recorded: Exchange, replayed: Exchange) -> Place:
+    return Place(step=recorded.step, replay_step=replayed.step, subject=subject(recorded))
+
+
+class ExchangeComparer:
+    def __init__(self, recorded: Trace, replayed: Trace, judge: Judge, findings: Findings) -> None:
+        self._judge, self._findings = judge, findings
+        self._is_its_replay = (replayed.run.role, replayed.run.parent) == ("replay", recorded.id)
+        self._recorded = {e.step: e for e in self._counted(recorded, in_replay=False)}
+        self._replayed = self._counted(replayed, in_replay=True)
+        self._matcher = Matcher(list(self._recorded.values()), judge)
+        self._last_step = max((event.step for event in recorded.events), default=1)
+        self.pairs: list[tuple[Exchange, Http]] = []
+
+    def _counted(self, trace: Trace, *, in_replay: bool) -> list[Http]:
+        counted = []
+        for exchange in trace.of_type(Http):
+            if reason := self._judge.rules.reason_to_skip(exchange.request.url):
+                side = {"replayed" if in_replay else "recorded": subject(exchange)}
+                self._findings.tolerated.append(
+                    Tolerated(
+                        step=exchange.step, replay_step=exchange.step if in_replay else None,
+                        subject=subject(exchange), reason=reason, **side,
+                    )
+                )  # fmt: skip
+            else:
+                counted.append(exchange)
+        return counted
+
+    def compare(self) -> None:
+        for replayed in self._replayed:
+            match = self._match(replayed)
+            if match.recorded:
+                self._compare_pair(match.recorded, replayed, match.ruling)
+            else:
+                self._extra(replayed, match)
+        for recorded in self._matcher.unused():
+            self._missing(recorded)
+        self._compare_order()
+
+    def _match(self, replayed: Http) -> Match:
+        """A replay says whose answer it got. Whether it deserved it is worked out afresh."""
+        if self._is_its_replay and self._matcher.is_unused(replayed.answered_from):
+            return self._matcher.pair(self._recorded[replayed.answered_from], replayed)
+        if self._is_its_replay and replayed.response:
+            return self._matcher.explain_miss(replayed)
+        return self._matcher.match(replayed)
+
+    def _compare_pair(self, recorded: Exchange, replayed: Http, ruling: Ruling) -> None:
+        self.pairs.append((recorded, replayed))
+        place, findings = _place(recorded, replayed), self._findings
+        rulings = [ruling, *self._messages(recorded, replayed)]
+        real = [difference for each in rulings for difference in each.real]
+        causes = Causes(recorded, replayed) if real else None
+        for difference in real:
+            assert causes
+            findings.changed(place, difference, *causes.of(difference))
+        findings.tolerate(place, [difference for each in rulings for difference in each.tolerated])
+        findings.effects += effects.of_exchange(recorded, replayed, changed=bool(real))
+        if self._is_its_replay and replayed.answered_from:
+            self._compare_patience(recorded, replayed)
+        else:
+            self._compare_answers(recorded, replayed)
+
+    def _messages(self, recorded: Exchange, replayed: Exchange) -> list[Ruling]:
+        rulings = []
+        for sender in ("agent",) if self._is_its_replay else ("agent", "server"):
+            sides = ([m for m in e.messages if m.sender == sender] for e in (recorded, replayed))
+            for index, (old, new) in enumerate(zip_longest(*sides)):
+                if old and new:
+                    rulings.append(self._matcher.pair_messages(recorded, old, new))
+                elif (old or new).type != "close":  # who closes first is a race
+                    said, says = (body_fields(m.body.read()) if m else ABSENT for m in (old, new))
+                    position = (
+                        recorded.messages.index(old) if old else len(recorded.messages) + index
+                    )
+                    rulings.append(Ruling([Difference(("websocket", position), said, says)]))
+        return rulings
+
+    def _compare_patience(self, recorded: Exchange, replayed: Exchange) -> None:
+        """The answer is the recorded one. What is left to ask is whether the agent stayed for it."""
+        if replayed.error == EXHAUSTED:
+            cause = EXHAUSTED
+        elif replayed.ending in ("cancelled", "open") and recorded.ending in (
+            "complete",
+            "dropped",
+        ):
+            reached = recorded.at
+            if recorded.response and replayed.response:
+                times = [recorded.response.at, *(at for _, at in recorded.response.pieces())]
+                reached = times[min(len(replayed.response.chunks), len(times) - 1)]
+            if recorded.messages or recorded.finished_at - reached < _CLEARLY_LONGER:
+                return
+            cause = "the agent gave up before the answer had ended"
+        else:
+            return
+        difference = Difference(("ending",), recorded.ending, replayed.ending)
+        self._findings.changed(_place(recorded, replayed), difference, cause)
+
+    def _compare_answers(self, recorded: Exchange, replayed: Exchange) -> None:
+        def fields(exchange: Exchange) -> dict[str, object]:
+            response = exchange.response
+            if response is None:
+                return {"status": None, "ending": exchange.ending}
+            body = body_fields(response.body.read(), header(response.headers, "content-type"))
+            return {"status": response.status, "ending": exchange.ending, "body": body}
+
+        moment = self._judge.moment(recorded.ended_at, replayed.ended_at)
+        ruling = self._judge.weigh(
+            fields(recorded), fields(replayed), moment, path=("response",), url=recorded.request.url
+        )
+        for difference in ruling.real:
+            self._findings.changed(_place(recorded, replayed), difference, "answer changed")
+        self._findings.tolerate(_place(recorded, replayed), ruling.tolerated)
+
+    def _extra(self, replayed: Http, match: Match) -> None:
+        nearest, cause, detail = match.nearest, "request not in the recording", ""
+        if match.times_asked:
+            times = "1 time" if match.times_recorded == 1 else f"{match.times_recorded} times"
+            cause = f"request recorded {times}, asked {match.times_asked}"
+        elif remedy := download_remedy(replayed.request.url):
+            cause = "first-run download"
+            detail = f"a cache was warm in the recording and is cold here; {remedy}"
+        elif nearest:
+            first = next(leaves(request_fields(nearest), request_fields(replayed)), None)
+            detail = f"it differs from the nearest at {path_text(first.path)}" if first else ""
+        latest = max((recorded.step for recorded, _ in self.pairs), default=0)
+        self._findings.divergences.append(
+            Divergence(
+                step=min(latest + 1, self._last_step), replay_step=replayed.step, kind="extra",
+                subject=subject(replayed), replayed=subject(replayed), cause=cause, detail=detail,
+                nearest=Nearest(step=nearest.step, subject=subject(nearest)) if nearest else None,
+            )
+        )  # fmt: skip
+        self._findings.effects += effects.of_exchange(None, replayed)
+
+    def _missing(self, recorded: Exchange) -> None:
+        step, name = recorded.step, subject(recorded)
+        if download_remedy(recorded.request.url) and recorded.request.method in ("GET", "HEAD"):
+            reason = "a first-run download, which a warm cache spared"
+            self._findings.tolerated.append(
+                Tolerated(step=step, subject=name, recorded=name, reason=reason)
+            )
+            return
+        self._findings.divergences.append(
+            Divergence(
+                step=step, kind="missing", subject=name, recorded=name, cause="request not made"
+            )
+        )
+        self._findings.effects += effects.of_exchange(recorded, None)
+
+    def _compare_order(self) -> None:
+        """Exchanges that overlapped in the recording may come in any order."""
+        pairs = [pair for pair in self.pairs if not download_remedy(pair[0].request.url)]
+        by_finish = sorted(pairs, key=lambda pair: pair[0].finished_at)
+        finishes = [recorded.finished_at for recorded, _ in by_finish]
+        latest = list(accumulate((replayed.at for _, replayed in by_finish), max))
+        for recorded, replayed in pairs:
+            count = bisect_left(finishes, recorded.at)
+            if not count or latest[count - 1] <= replayed.at:
+                continue
+            answered = replayed.response.at if replayed.response else replayed.ended_at
+            overtaken = [old for old, new in by_finish[:count] if new.at > answered]
+            late = [old for old, new in by_finish[:count] if new.at > replayed.at]
+            first = (overtaken or late)[0]
+            found = {
+                "step": first.step, "replay_step": replayed.step, "subject": subject(first),
+                "recorded": subject(first), "replayed": subject(recorded),
+            }  # fmt: skip
+            if overtaken:
+                detail = f"step {recorded.step} came before step {first.step}"
+                more = {"kind": "order", "cause": "order changed", "detail": detail}
+                self._findings.divergences.append(Divergence.model_validate(found | more))
+            else:
+                reason = f"step {recorded.step} came early, and was held for the steps before it"
+                self._findings.tolerated.append(
+                    Tolerated.model_validate(found | {"reason": reason})
+                )

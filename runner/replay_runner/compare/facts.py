@@ -1,0 +1,22 @@
+"""What matching needs to know about a trace."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+
+from replay_mocks.matching.provenance import RunFacts
+from replay_runner.trace.reader import Trace
+from replay_runner.trace.snapshot import Content
+
+
+def facts_of(trace: Trace, files: Callable[[], Iterable[Content]] | None = None) -> RunFacts:
+    """`files` stands in for the trace's own snapshot."""
+    run = trace.run
+
+    def inputs() -> Iterator[bytes]:
+        yield from map(os.fsencode, (*run.command, *run.environment.values()))
+        yield trace.stream_bytes("stdin")
+        for item, data in (files or trace.files)():
+            yield os.fsencode(item.path)
+            yield data
+
+    return RunFacts(run.clock_start, run.utc_offset, inputs)

@@ -1,0 +1,69 @@
+"""Collects what the comparers find, and folds each echo under its first cause."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from replay_mocks.matching.differences import Difference
+from replay_mocks.matching.fields import path_text
+from replay_runner.compare import words
+from replay_runner.compare.report import Divergence, Effect, Place, Tolerated, plain
+
+
+@dataclass
+class Findings:
+    divergences: list[Divergence] = field(default_factory=list)
+    tolerated: list[Tolerated] = field(default_factory=list)
+    effects: list[Effect] = field(default_factory=list)
+    not_compared: list[str] = field(default_factory=list)
+    _listed: set[tuple[str, str, str]] = field(default_factory=set)
+
+    def changed(self, place: Place, difference: Difference, cause: str, detail: str = "") -> None:
+        self.divergences.append(
+            Divergence(
+                **_at(place, difference), kind="changed", cause=cause,
+                detail=detail or difference.reason,
+            )
+        )  # fmt: skip
+
+    def tolerate(self, place: Place, differences: list[Difference]) -> None:
+        """A value that a conversation repeats is listed where it first shows."""
+        for difference in differences:
+            key = repr(difference.recorded), repr(difference.replayed), difference.reason
+            if key not in self._listed:
+                self._listed.add(key)
+                self.tolerated.append(Tolerated(**_at(place, difference), reason=difference.reason))
+
+
+def _at(place: Place, difference: Difference) -> dict[str, Any]:
+    values = {"recorded": plain(difference.recorded), "replayed": plain(difference.replayed)}
+    return dict(place) | values | {"path": path_text(difference.path)}
+
+
+def folded(divergences: list[Divergence]) -> list[Divergence]:
+    """Also keeps the changed lines of one output or file together."""
+    firsts: list[tuple[Divergence, list[Place]]] = []
+    by_edit: dict[object, int] = {}
+    known_edits: dict[tuple[str, str], frozenset[tuple[str, str]]] = {}
+    for divergence in divergences:
+        keys: set[object] = set()
+        if divergence.kind == "changed":
+            texts = words.as_text(divergence.recorded), words.as_text(divergence.replayed)
+            if texts not in known_edits:
+                known_edits[texts] = words.edits(*texts)
+            keys |= known_edits[texts] or {texts}
+        elif divergence.kind == "order":
+            keys.add(divergence.step)
+        same_text = divergence.path, divergence.cause
+        is_line = divergence.cause in ("output changed", "file changed")
+        if keys and keys <= by_edit.keys():
+            index = min(by_edit[key] for key in keys)
+        elif is_line and same_text in by_edit:
+            index = by_edit[same_text]
+        else:
+            by_edit = dict.fromkeys([*keys, *[same_text] * is_line], len(firsts)) | by_edit
+            firsts.append((divergence, []))
+            continue
+        firsts[index][1].append(
+            Place(**{name: getattr(divergence, name) for name in Place.model_fields})
+        )
+    return [first.model_copy(update={"echoes": tuple(echoes)}) for first, echoes in firsts]

@@ -1,0 +1,166 @@
+"""Compares what the agent left behind: its output, its files and how it ended."""
+
+import os
+from bisect import bisect_right
+from collections.abc import Iterator
+from itertools import accumulate, zip_longest
+
+from replay_mocks.matching.differences import ABSENT, Difference
+from replay_mocks.matching.fields import Path, text_or_bytes
+from replay_mocks.matching.judge import Judge, Ruling
+from replay_runner.compare import effects, words
+from replay_runner.compare.findings import Findings
+from replay_runner.compare.report import Divergence, Effect, Place
+from replay_runner.trace.events import Exit, FileChange
+from replay_runner.trace.reader import Trace
+
+_MOST_LINES_REPORTED = 200
+_STOPPED = {
+    "time": "stopped at the time limit",
+    "memory": "stopped at the memory limit",
+    "processes": "stopped at the process limit",
+    "interrupt": "interrupted",
+    "deadlock": "stopped while waiting for something that could never come",
+}
+
+
+def outcome(event: Exit | None) -> str:
+    if event is None:
+        return "no exit was recorded"
+    if event.stopped_by:
+        return _STOPPED[event.stopped_by]
+    return f"exit status {event.status}" + (f", {event.exception}" if event.exception else "")
+
+
+def _step_of_line(trace: Trace, line: int) -> int | None:
+    events = trace.streams("stdout")
+    ends = list(accumulate(event.body.read().count(b"\n") for event in events))
+    return events[min(bisect_right(ends, line), len(events) - 1)].step if events else None
+
+
+class ResultComparer:
+    def __init__(self, recorded: Trace, replayed: Trace, judge: Judge, findings: Findings) -> None:
+        self._recorded, self._replayed = recorded, replayed
+        self._judge, self._findings = judge, findings
+        ends = (max((event.at for event in t.events), default=0) for t in (recorded, replayed))
+        self._end = judge.moment(*ends)
+        self._last_step = max((event.step for event in recorded.events), default=1)
+
+    def _weigh(self, old: object, new: object, path: Path) -> Ruling:
+        return self._judge.weigh(old, new, self._end, path=path)
+
+    def _accept(self, ruling: Ruling, text: str | None = None) -> Ruling:
+        ruling.moment = None
+        self._judge.accept(ruling, text)
+        return ruling
+
+    def _by_line(self, old: bytes, new: bytes, path: Path) -> Iterator[tuple[int, Ruling]]:
+        """Stops after the first place at which lines were added or dropped."""
+        whole = self._weigh(os.fsdecode(old), os.fsdecode(new), path)
+        if not whole.real:
+            yield 0, self._accept(whole, os.fsdecode(old))
+            return
+        olds, news = (os.fsdecode(data).splitlines(keepends=True) for data in (old, new))
+        reported = 0
+        for number, pair in enumerate(zip_longest(olds, news, fillvalue="")):
+            ruling = self._weigh(*pair, path)
+            if ruling.real and len(olds) != len(news):
+                tail = words.shared_start(olds[number:][::-1], news[number:][::-1])
+                blocks = ("".join(lines[number : len(lines) - tail]) for lines in (olds, news))
+                yield number, Ruling([Difference(path, *blocks)])
+                return
+            yield number, self._accept(ruling, pair[0])
+            reported += bool(ruling.real)
+            if reported == _MOST_LINES_REPORTED:
+                return
+        if not reported:
+            yield 0, whole
+
+    def compare_output(self) -> None:
+        old, new = (trace.stream_bytes("stdout") for trace in (self._recorded, self._replayed))
+        for line, ruling in self._by_line(old, new, ("stdout",)):
+            if not (ruling.real or ruling.tolerated):
+                continue
+            step = _step_of_line(self._recorded, line) or self._last_step
+            place = Place(step=step, replay_step=_step_of_line(self._replayed, line))
+            for difference in ruling.real:
+                detail = difference.reason or f"at line {line + 1}"
+                self._findings.changed(place, difference, "output changed", detail)
+            self._findings.tolerate(place, ruling.tolerated)
+
+    def compare_files(self) -> None:
+        olds = {change.path: change for change in self._recorded.of_type(FileChange)}
+        news = {change.path: change for change in self._replayed.of_type(FileChange)}
+        unpaired = [new for path, new in news.items() if path not in olds]
+        for path, old in olds.items():
+            self._compare_file(old, news.get(path) or self._renamed(old, unpaired))
+        for new in unpaired:
+            self._compare_file(None, new)
+
+    def _renamed(self, old: FileChange, unpaired: list[FileChange]) -> FileChange | None:
+        """A file's name may hold a timestamp or an id."""
+        for new in unpaired:
+            ruling = self._weigh(old.path, new.path, ("file_name",))
+            if not ruling.real:
+                place = Place(step=old.step, replay_step=new.step, subject=old.path)
+                self._findings.tolerate(place, self._accept(ruling).tolerated)
+                unpaired.remove(new)
+                return new
+        return None
+
+    def _compare_file(self, old: FileChange | None, new: FileChange | None) -> None:
+        either = old or new
+        assert either
+        path: Path = ("files", either.path)
+        step, replay_step = old.step if old else self._last_step, new.step if new else None
+        place = Place(step=step, replay_step=replay_step, subject=either.path)
+        states = (_state(change) if change else ABSENT for change in (old, new))
+        rulings = [self._weigh(next(states), next(states), path)]
+        if old and new and not rulings[0].real:
+            contents = old.body.read(), new.body.read()
+            if all(isinstance(text_or_bytes(data), str) for data in contents):
+                rulings += (ruling for _, ruling in self._by_line(*contents, path))
+            else:
+                rulings.append(self._weigh(*contents, path))
+        real = [difference for ruling in rulings for difference in ruling.real]
+        self._findings.tolerate(place, [d for ruling in rulings for d in ruling.tolerated])
+        for difference in real:
+            self._findings.changed(place, difference, "file changed")
+            if not (old and new):
+                cause = f"file {either.change}" if new else f"file not {either.change}"
+                update = {"kind": "extra" if new else "missing", "cause": cause}
+                self._findings.divergences[-1] = self._findings.divergences[-1].model_copy(
+                    update=update
+                )
+        self._findings.effects.append(
+            Effect(
+                kind="file", subject=f"{(new or either).change} {(new or either).path}",
+                status=effects.status(old, new, bool(real)),
+                step=old.step if old else None, replay_step=replay_step,
+            )
+        )  # fmt: skip
+
+    def compare_exit(self) -> None:
+        old, new = self._recorded.exit, self._replayed.exit
+        # A recording that hung until its time limit is reproduced by one that hangs too.
+        hung = {event.stopped_by if event else "" for event in (old, new)} <= {"time", "deadlock"}
+        are_whole = self._recorded.complete and self._replayed.complete
+        if are_whole and (hung or outcome(old) == outcome(new)):
+            return
+        path, values = "exit", (outcome(old), outcome(new))
+        cause, detail = "exit changed", ""
+        if not are_whole:
+            which = self._replayed if self._recorded.complete else self._recorded
+            cause = "trace incomplete"
+            detail = f"{which.id} was cut off, so nothing shows how its run would have ended"
+        self._findings.divergences.append(
+            Divergence(
+                step=self._last_step, replay_step=new.step if new else None, kind="changed",
+                path=path, recorded=values[0], replayed=values[1], cause=cause, detail=detail,
+            )
+        )  # fmt: skip
+
+
+def _state(change: FileChange) -> str:
+    kind = "executable file" if change.executable else change.type
+    return f"{kind} {change.change}"

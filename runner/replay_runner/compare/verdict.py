@@ -1,0 +1,84 @@
+"""Compares two traces. The result depends on nothing else."""
+
+from bisect import bisect_left
+
+from replay_mocks.matching.judge import Judge
+from replay_mocks.matching.rules import Rules
+from replay_runner.compare.connections import compare_connections
+from replay_runner.compare.contrasts import contrasts
+from replay_runner.compare.exchanges import ExchangeComparer
+from replay_runner.compare.facts import facts_of
+from replay_runner.compare.findings import Findings, folded
+from replay_runner.compare.report import Divergence, Report
+from replay_runner.compare.results import ResultComparer, outcome
+from replay_runner.trace.events import Http
+from replay_runner.trace.reader import Trace
+
+
+def _in_order_of_cause(
+    on_the_wire: list[Divergence], paired: list[tuple[int, int]]
+) -> list[Divergence]:
+    """As the replay met them. A missing step is met at the first request that came after it."""
+
+    def position(divergence: Divergence) -> tuple[float, int]:
+        if divergence.replay_step is not None:
+            return divergence.replay_step, divergence.step
+        later = bisect_left(paired, (divergence.step, 0))
+        return (paired[later][1] - 0.5 if later < len(paired) else float("inf")), divergence.step
+
+    return sorted(on_the_wire, key=position)
+
+
+def find(recorded: Trace, replayed: Trace, rules: Rules) -> Findings:
+    """Every divergence by itself, the first cause first."""
+    findings = Findings()
+    judge = Judge(rules, facts_of(recorded), facts_of(replayed))
+    exchanges = ExchangeComparer(recorded, replayed, judge, findings)
+    exchanges.compare()
+    compare_connections(recorded, replayed, rules, findings)
+    paired = sorted((old.step, new.step) for old, new in exchanges.pairs)
+    findings.divergences = _in_order_of_cause(findings.divergences, paired)
+    only_stopped_short = all(
+        d.kind == "missing" and d.step > (paired[-1][0] if paired else 0)
+        for d in findings.divergences
+    )
+    results = ResultComparer(recorded, replayed, judge, findings)
+    results.compare_files()
+    results.compare_output()
+    before_exit = len(findings.divergences)
+    results.compare_exit()
+    has_crashed = replayed.exit and (replayed.exit.exception or replayed.exit.stopped_by)
+    if only_stopped_short and has_crashed and len(findings.divergences) > before_exit:
+        findings.divergences.insert(0, findings.divergences.pop())  # the rest follows from it
+    return findings
+
+
+def compare(recorded: Trace, replayed: Trace) -> Report:
+    findings = find(recorded, replayed, replayed.run.rules)
+    divergences = folded(findings.divergences)
+    if borrowed := [str(e.step) for e in recorded.of_type(Http) if e.borrowed]:
+        findings.not_compared.append(
+            f"what the server would really answer at steps {', '.join(borrowed)}: "
+            "those answers were recorded for a different request"
+        )
+    next_command = ""
+    if divergences:
+        first = divergences[0]
+        trace, step = (replayed, first.replay_step) if first.replay_step else (recorded, first.step)
+        if first.path == "exit" and replayed.streams("stderr"):
+            trace, step = replayed, replayed.streams("stderr")[-1].step
+        next_command = f"replay show {trace.id} --step {step}"
+    return Report(
+        verdict="diverged" if divergences else "equivalent" if findings.tolerated else "identical",
+        trace_id=recorded.id,
+        replay_id=replayed.id,
+        backend=replayed.run.backend,
+        divergences=tuple(divergences),
+        tolerated=tuple(findings.tolerated),
+        effects=tuple(findings.effects),
+        contrasts=tuple(contrasts(recorded, replayed)),
+        not_compared=tuple(findings.not_compared),
+        exchanges=len(recorded.of_type(Http)),
+        outcome=outcome(replayed.exit),
+        next_command=next_command,
+    )

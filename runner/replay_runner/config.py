@@ -1,0 +1,131 @@
+"""replay.toml, and the project that it belongs to."""
+
+import codecs
+import difflib
+import os
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal, get_args
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from replay_mocks.exchange import Model
+from replay_mocks.matching.rules import Pattern, Rules
+from replay_runner.errors import InputError
+
+FILE_NAME = "replay.toml"
+STORE_NAME = ".replay"
+
+
+class _Table(Model):
+    model_config = ConfigDict(extra="forbid")
+
+
+class AgentSettings(_Table):
+    name: str = ""
+    command: tuple[str, ...] = ()
+    meta: dict[str, str] = {}
+
+
+class SandboxSettings(_Table):
+    backend: Literal["auto", "docker", "local"] = "auto"
+    image: str = ""
+    mounts: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    memory_mb: Annotated[int, Field(ge=16, le=1 << 30, strict=True)] = 4096
+    processes: Annotated[int, Field(ge=1, le=1 << 20, strict=True)] = 1024
+    timeout: Annotated[float, Field(gt=0, le=1e9, strict=True)] = 3600
+    pin_entropy: Annotated[bool, Field(strict=True)] = True
+
+
+class RedactSettings(_Table):
+    patterns: tuple[Pattern, ...] = ()
+    names: tuple[str, ...] = ()
+    keep: tuple[str, ...] = ()
+
+
+class Config(_Table):
+    agent: AgentSettings = AgentSettings()
+    sandbox: SandboxSettings = SandboxSettings()
+    match: Rules = Rules()
+    redact: RedactSettings = RedactSettings()
+
+
+@dataclass(frozen=True)
+class Project:
+    root: Path
+    config: Config
+
+    @classmethod
+    def find(cls) -> "Project":
+        root = find_root()
+        return cls(root, load(root / FILE_NAME) if (root / FILE_NAME).exists() else Config())
+
+
+def find_root() -> Path:
+    """The nearest folder with a replay.toml or a store, up to the top of a repository."""
+    try:
+        here = Path.cwd()
+    except FileNotFoundError:
+        raise InputError("the current folder no longer exists. Change to your project.") from None
+    for folder in (here, *here.parents):
+        if folder != here and str(folder) in (os.path.expanduser("~"), "/tmp", "/"):
+            break
+        if (folder / FILE_NAME).exists() or (folder / STORE_NAME).is_dir():
+            return folder
+        if (folder / ".git").exists():
+            break
+    return here
+
+
+def store_path(root: Path) -> Path:
+    return Path(os.environ.get("REPLAY_STORE") or root / STORE_NAME).expanduser().resolve()
+
+
+def load(path: Path) -> Config:
+    try:
+        data = path.read_bytes()
+        is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        return Config.model_validate(
+            tomllib.loads(data.decode("utf-16" if is_utf16 else "utf-8-sig"))
+        )
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}. Check its permissions.") from None
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}, line {line}, is not UTF-8. Save the file as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}. Correct that line.") from None
+    except ValidationError as error:
+        problems = "\n".join(f"  {_explain(dict(problem))}" for problem in error.errors())
+        raise InputError(f"correct these settings in {path}:\n{problems}") from None
+
+
+def _keys_at(location: tuple[str | int, ...]) -> list[str]:
+    table: type[BaseModel] = Config
+    for key in location:
+        if isinstance(key, str):
+            annotation: Any = table.model_fields[key].annotation
+            table = get_args(annotation)[0] if get_args(annotation) else annotation
+    return list(table.model_fields)
+
+
+def _explain(problem: dict[str, Any]) -> str:
+    location = problem["loc"]
+    name = "".join(f"[{k}]" if isinstance(k, int) else f".{k}" for k in location).lstrip(".")
+    if problem["type"] == "extra_forbidden":
+        known = _keys_at(location[:-1])
+        if close := difflib.get_close_matches(location[-1].lower(), known, 1):
+            return f"{name}: unknown setting. Did you mean `{close[0]}`?"
+        for table in Config.model_fields:
+            if location[-1] in _keys_at((table,)):
+                return f"{name}: this setting belongs under [{table}]."
+        return f"{name}: unknown setting. The known ones are {', '.join(known)}."
+    wanted = {
+        "tuple_type": "should be a list in square brackets",
+        "model_type": "should be a table",
+    }
+    message = wanted.get(problem["type"], problem["msg"])
+    message = message.removeprefix("Value error, ").removeprefix("Input ")
+    return f"{name}: {message}; found {problem['input']!r}."

@@ -1,0 +1,69 @@
+"""Tells the demo's story by running the commands that a user would type."""
+
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import click
+
+from replay_runner.demo.services import Services
+from replay_runner.errors import MachineError
+
+_BUG = """send(f"{os.environ['SHOP_URL']}/refunds", {"order": order})  # just try again"""
+_FIX = """{"order": order, "refunded": look_up(order)["refunded"]}  # it may have gone through"""
+
+
+def _heading(text: str) -> None:
+    click.secho(f"\n{text}", bold=True)
+
+
+def tell(backend: str | None) -> None:
+    folder = Path(tempfile.mkdtemp(prefix="replay-demo-"))
+    agent = folder / "agent.py"
+    shutil.copy(Path(__file__).with_name("agent.py"), agent)
+    (folder / "replay.toml").write_text(f'[sandbox]\nbackend = "{backend or "auto"}"\n')
+    services = Services()
+    environment = {
+        name: value
+        for name, value in os.environ.items()
+        if name != "REPLAY_STORE" and not name.lower().endswith("_proxy")
+    }
+    environment |= {"MODEL_URL": f"{services.url}/v1", "SHOP_URL": services.url}
+    environment["PATH"] = f"{Path(sys.executable).parent}:{environment.get('PATH', os.defpath)}"
+
+    def run(line: str, expected_status: int = 0) -> None:
+        click.secho(f"$ {line}", fg="cyan")
+        arguments = shlex.split(line.replace("replay-run", "replay run"))[1:]
+        command = [sys.executable, "-P", "-m", "replay_runner", *arguments]
+        done = subprocess.run(command, cwd=folder, env=environment, stdin=subprocess.DEVNULL)
+        if done.returncode != expected_status:
+            raise MachineError(f"the demo stopped, as `{line}` exited with {done.returncode}.")
+
+    try:
+        _heading("1. Record a support agent. Its model and its shop are scripted, and run locally.")
+        run(f"replay record --id refund -- {Path(sys.executable).name} agent.py")
+        run("replay show refund")
+    except MachineError:
+        shutil.rmtree(folder)
+        raise
+    finally:
+        services.stop()
+    click.echo(
+        f"\nThe shop paid {services.refunds} refunds for one order. Model and shop are now stopped."
+    )
+
+    _heading("2. Reproduce the failure, in a sandbox with no network.")
+    run("replay-run refund")
+
+    _heading("3. Fix the agent: after an error it asks the shop, and does not refund again.")
+    agent.write_text(agent.read_text().replace(_BUG, _FIX))
+    run("replay-run refund --code current", expected_status=1)
+
+    click.echo(
+        "\nThe replay shows where the fixed agent parts from the recording, and that the second "
+        f"refund is gone.\nThe agent and its traces are in {folder}."
+    )

@@ -1,0 +1,30 @@
+"""Starts the gateway and the forwarder. Each exits when its link to the runner closes."""
+
+import resource
+import socket
+import subprocess
+import sys
+from collections.abc import Mapping
+
+
+class Helper:
+    def __init__(self, module: str, *shared: socket.socket, environment: Mapping[str, str]) -> None:
+        self.channel, theirs = socket.socketpair()
+        descriptors = [theirs.fileno(), *(other.fileno() for other in shared)]
+        # -P, because the current folder is the agent's, and its modules must not run out here.
+        command = [sys.executable, "-P", "-m", f"replay_runner.gateway.{module}"]
+        with theirs:
+            self.process = subprocess.Popen(
+                [*command, *map(str, descriptors)],
+                pass_fds=descriptors,
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                start_new_session=True,
+            )
+        most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.prlimit(self.process.pid, resource.RLIMIT_NOFILE, (most_files, most_files))
+
+    def stop(self) -> None:
+        self.process.kill()
+        self.process.wait()

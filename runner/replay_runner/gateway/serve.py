@@ -1,0 +1,104 @@
+"""The gateway process. It holds the agent's connections, and the kernel denies it all others."""
+
+import asyncio
+import contextlib
+import os
+import socket
+import sys
+
+from replay_runner.gateway.certificates import Authority
+from replay_runner.gateway.confinement import deny_network
+from replay_runner.gateway.link import Link, Message, report_crashes
+from replay_runner.gateway.terminator import AgentConnection
+from replay_runner.tasks import spawn
+
+_QUIET_TURNS = 3
+
+
+class Gateway:
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._finished = self._loop.create_future()
+        self._link = Link(self._on_message, lambda: self._finished.set_result(None))
+        self._authority = Authority()
+        self._connections: dict[int, AgentConnection] = {}
+        self._written: set[AgentConnection] = set()
+        self._early: dict[int, list[Message]] = {}
+        self._gone: set[int] = set()
+        self._opening = 0
+
+    async def serve(self, runner: socket.socket, listener: socket.socket) -> None:
+        report_crashes(self._link)
+        await self._link.attach(runner)
+        self._link.send("ready", certificate=self._authority.pem)
+        self._loop.add_reader(listener, self._accept_init, listener)
+        await self._finished
+
+    def _accept_init(self, listener: socket.socket) -> None:
+        channel = listener.accept()[0]
+        channel.setblocking(False)
+        self._loop.remove_reader(listener)
+        listener.close()
+        self._loop.add_reader(channel, self._take_connections, channel)
+        self._link.sent += 1
+
+    def _take_connections(self, channel: socket.socket) -> None:
+        with contextlib.suppress(BlockingIOError):
+            while True:
+                label, descriptors, _, _ = socket.recv_fds(channel, 512, 1)
+                if not label:
+                    self._loop.remove_reader(channel)
+                    return
+                number, host = label.decode().split()
+                self._opening += 1
+                spawn(self._open(int(number), host, socket.socket(fileno=descriptors[0])))
+
+    async def _open(self, number: int, host: str, end: socket.socket) -> None:
+        def forget() -> None:
+            self._connections.pop(number, None)
+            self._gone.add(number)
+
+        connection = AgentConnection(number, host, self._link, self._authority, forget)
+        try:
+            await self._loop.connect_accepted_socket(lambda: connection, end)
+        finally:
+            self._opening -= 1
+            self._link.sent += 1
+        self._connections[number] = connection
+        for message in self._early.pop(number, ()):
+            self._on_message(message)
+
+    def _on_message(self, message: Message) -> None:
+        if message.verb == "sync":
+            spawn(self._sync())
+        elif connection := self._connections.get(message.connection):
+            connection.handle(message)
+            if not self._written:
+                self._loop.call_soon(self._flush)
+            self._written.add(connection)
+        elif message.connection not in self._gone:
+            # A server that speaks first can be quicker than the init's hand-over.
+            self._early.setdefault(message.connection, []).append(message)
+
+    def _flush(self) -> None:
+        while self._written:
+            self._written.pop().flush()
+
+    async def _sync(self) -> None:
+        """Replies once all that the agent has sent is reported, and all that we were sent is out."""
+        quiet = 0
+        while quiet < _QUIET_TURNS:
+            before = self._link.sent
+            await asyncio.sleep(0)
+            quiet = quiet + 1 if self._link.sent == before and not self._opening else 0
+        self._link.send("synced")
+
+
+async def _main(runner: socket.socket, listener: socket.socket) -> None:
+    deny_network()
+    await Gateway().serve(runner, listener)
+
+
+if __name__ == "__main__":
+    asyncio.run(_main(*(socket.socket(fileno=int(number)) for number in sys.argv[1:])))
+    os._exit(0)

@@ -1,0 +1,294 @@
+"""Ends the agent's TLS, HTTP/1 and HTTP/2 with mitmproxy's protocol layers.
+
+Only the layers that face a client are used. mitmproxy's master, addons and server side are never
+built, so no path through this code opens a connection.
+"""
+
+import asyncio
+import contextlib
+import re
+import time
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
+from typing import cast
+
+from mitmproxy import connection, http, options
+from mitmproxy.proxy import commands, context, events, layer
+from mitmproxy.proxy.layers import tls
+from mitmproxy.proxy.layers.http import _events as http_events
+from mitmproxy.proxy.layers.http._base import ReceiveHttp
+from mitmproxy.proxy.layers.http._http1 import Http1Server
+from mitmproxy.proxy.layers.http._http2 import Http2Server
+from OpenSSL import SSL
+
+from replay_runner.gateway.certificates import Authority
+from replay_runner.gateway.link import Link, Message, to_bytes, to_text
+
+_REQUEST_LINE = re.compile(rb"(?!CONNECT )[A-Z_-]{3,20} [/*h]\S* HTTP/(1\.[01]|2\.0)\r?\n")
+_REQUEST_LINE_SO_FAR = re.compile(
+    rb"[A-Z_-]{0,20}|(?!CONNECT )[A-Z_-]{3,20} ([/*h]\S*( [HTP/012.\r]{0,9})?)?"
+)
+_NO_BODY = (101, 204, 304)
+
+
+@lru_cache(1)
+def _options() -> options.Options:
+    settings = options.Options()
+    settings.add_option("validate_inbound_headers", bool, True, "")
+    settings.add_option("normalize_outbound_headers", bool, True, "")
+    return settings
+
+
+def _choose_protocol(_connection: SSL.Connection, offers: Sequence[bytes]) -> bytes:
+    return next((name for name in (b"h2", b"http/1.1") if name in offers), offers[0])
+
+
+@lru_cache(1024)
+def _tls_context(authority: Authority, host: str) -> SSL.Context:
+    settings = SSL.Context(SSL.TLS_SERVER_METHOD)
+    settings.use_certificate(authority.issue(host))
+    settings.use_privatekey(authority.server_key)
+    settings.set_alpn_select_callback(_choose_protocol)
+    return settings
+
+
+class _Outlet(layer.Layer):
+    """Sits above the TLS layer, and gives us what it has decrypted."""
+
+    def __init__(self, ctx: context.Context, deliver: Callable[[events.Event], None]) -> None:
+        super().__init__(ctx)
+        self._deliver = deliver
+
+    def _handle_event(self, event: events.Event) -> layer.CommandGenerator[None]:
+        self._deliver(event)
+        yield from ()
+
+
+class AgentConnection(asyncio.Protocol):
+    def __init__(
+        self,
+        number: int,
+        host: str,
+        link: Link,
+        authority: Authority,
+        on_gone: Callable[[], object],
+    ) -> None:
+        self._number, self._host, self._link = number, host, link
+        self._authority, self._on_gone = authority, on_gone
+        self._client = connection.Client(
+            peername=("sandbox", number),
+            sockname=(host, 0),
+            timestamp_start=time.time(),
+            state=connection.ConnectionState.OPEN,
+        )
+        self._context = context.Context(self._client, _options())
+        _Outlet(self._context, lambda _: None)  # the TLS layer expects one beneath it
+        self._tls: tls.ClientTLSLayer | None = None
+        self._http: Http1Server | Http2Server | None = None
+        self._decrypted: list[events.Event] = []
+        self._unsorted = b""
+        self._is_raw = self._is_upgraded = self._is_closed = False
+        self._open: dict[int, http.Request] = {}
+        self._outgoing: list[bytes] = []
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+
+    def data_received(self, data: bytes) -> None:
+        self._link.sent += 1  # progress, even where nothing is ready to be passed on
+        is_first = not (self._tls or self._http or self._is_raw or self._unsorted)
+        if is_first and data[0] == 0x16 and data[1:2] in (b"", b"\x03"):
+            self._tls = tls.ClientTLSLayer(self._context)
+            self._tls.child_layer = _Outlet(self._context, self._decrypted.append)
+            self._obey_tls(self._tls.handle_event(events.Start()))
+        if self._tls:
+            self._feed_tls(events.DataReceived(self._client, data))
+        else:
+            self._receive(data)
+        self.flush()
+
+    def eof_received(self) -> bool:
+        if self._is_raw and not self._tls:
+            self._link.send("raw", self._number)  # empty: the agent has no more to say
+            return True
+        return False
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._close()
+        self._on_gone()
+
+    def _feed_tls(self, event: events.Event) -> None:
+        assert self._tls
+        self._obey_tls(self._tls.handle_event(event))
+        while self._decrypted:
+            decrypted = self._decrypted.pop(0)
+            if isinstance(decrypted, events.DataReceived):
+                self._receive(decrypted.data)
+            elif isinstance(decrypted, events.ConnectionClosed):
+                self._close()
+
+    def _obey_tls(self, orders: Iterable[commands.Command]) -> None:
+        for order in list(orders):
+            if isinstance(order, commands.SendData):
+                self._outgoing.append(order.data)
+            elif isinstance(order, commands.CloseConnection):
+                self._close()
+            elif isinstance(order, commands.StartHook):
+                self._on_tls_hook(order)
+                assert self._tls
+                self._obey_tls(self._tls.handle_event(events.HookCompleted(order)))
+
+    def _on_tls_hook(self, hook: commands.StartHook) -> None:
+        client = self._client
+        if isinstance(hook, tls.TlsStartClientHook):
+            settings = _tls_context(self._authority, client.sni or self._host)
+            hook.data.ssl_conn = SSL.Connection(settings)
+            hook.data.ssl_conn.set_accept_state()
+        elif isinstance(hook, tls.TlsEstablishedClientHook):
+            offers = [offer.decode("latin-1") for offer in client.alpn_offers]
+            self._link.send("secured", self._number, sni=client.sni, alpn=offers)
+        elif isinstance(hook, tls.TlsFailedClientHook):
+            self._link.send("rejected", self._number, error=client.error)
+
+    def _receive(self, data: bytes) -> None:
+        if self._is_closed:
+            return
+        if not self._http and not self._is_raw:
+            data, self._unsorted = self._unsorted + data, b""
+            if line := _REQUEST_LINE.match(data):
+                self._http = (Http2Server if line[1] == b"2.0" else Http1Server)(self._context)
+                self._feed_http(events.Start())
+            elif _REQUEST_LINE_SO_FAR.fullmatch(data):
+                self._unsorted = data
+                return
+        if self._http:
+            self._feed_http(events.DataReceived(self._client, data))
+        else:
+            self._is_raw = True
+            self._link.send("raw", self._number, data=data)
+
+    def _feed_http(self, event: events.Event) -> None:
+        assert self._http
+        for order in list(self._http.handle_event(event)):
+            if isinstance(order, commands.SendData):
+                self._write(order.data)
+            elif isinstance(order, commands.CloseConnection):
+                self._close(politely=True)
+            elif isinstance(order, ReceiveHttp):
+                self._report(order.event)
+            elif isinstance(order, commands.Log) and isinstance(self._http, Http1Server):
+                self._link.send("malformed", self._number)
+
+    def _report(self, event: events.Event) -> None:
+        send, number = self._link.send, self._number
+        if isinstance(event, http_events.RequestHeaders):
+            self._report_request(event.stream_id, event.request, event.end_stream)
+        elif isinstance(event, http_events.RequestData):
+            send("data", number, event.stream_id, event.data)
+        elif isinstance(event, http_events.RequestEndOfMessage):
+            send("end", number, event.stream_id)
+        elif isinstance(event, http_events.RequestProtocolError):
+            self._open.pop(event.stream_id, None)
+            send("cancel", number, event.stream_id)
+
+    def _report_request(self, stream: int, request: http.Request, is_whole: bool) -> None:
+        self._open[stream] = request
+        headers = request.headers.copy()
+        if headers.pop("expect", "").lower() == "100-continue" and not request.is_http2:
+            self._write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        if headers.get("upgrade", "").lower() == "h2c":
+            for name in ("upgrade", "http2-settings", "connection"):
+                headers.pop(name, None)
+        headers.pop("sec-websocket-extensions", None)  # so that frames stay readable
+        self._link.send(
+            "request", self._number, stream,
+            method=request.data.method.decode("latin-1"),
+            scheme="https" if self._tls else "http",
+            authority=request.authority or headers.get("host", ""),
+            target=request.data.path.decode("latin-1"),
+            headers=to_text(headers.fields),
+            is_whole=is_whole,
+            is_http2=request.is_http2,
+        )  # fmt: skip
+
+    def handle(self, message: Message) -> None:
+        """A message from the runner."""
+        verb, _, stream, fields, data = message
+        if self._is_closed:
+            return
+        if verb == "close":
+            self._close(politely=True)
+        elif verb == "raw":
+            self._pass_raw(data)
+        elif stream not in self._open:
+            return
+        elif verb == "head":
+            self._send_head(stream, fields["status"], fields["reason"], fields["headers"])
+        elif verb == "data":
+            if data:
+                self._feed_http(http_events.ResponseData(stream, data))
+        elif self._is_upgraded or (verb == "drop" and isinstance(self._http, Http1Server)):
+            self._close()
+        elif verb == "drop":
+            del self._open[stream]
+            self._feed_http(
+                http_events.ResponseProtocolError(stream, "", http_events.ErrorCode.KILL)
+            )
+        elif self._open.pop(stream).is_http2 and fields.get("trailers"):
+            trailers = http.Headers(to_bytes(fields["trailers"]))
+            self._feed_http(http_events.ResponseTrailers(stream, trailers))
+        else:
+            self._feed_http(http_events.ResponseEndOfMessage(stream))
+
+    def _pass_raw(self, data: bytes) -> None:
+        if self._http:
+            return
+        self._is_raw = True
+        if self._unsorted:
+            self._link.send("raw", self._number, data=self._unsorted)
+            self._unsorted = b""
+        self._write(data)
+
+    def _send_head(self, stream: int, status: int, reason: str, fields: list[list[str]]) -> None:
+        request, headers = self._open[stream], http.Headers(to_bytes(fields))
+        has_body = request.method != "HEAD" and status not in _NO_BODY
+        if has_body or request.is_http10:
+            headers.pop("transfer-encoding", None)
+        if has_body and "content-length" not in headers and request.is_http11:
+            headers["Transfer-Encoding"] = "chunked"
+        elif status in _NO_BODY:
+            headers.pop("transfer-encoding", None)
+        response = http.Response(
+            b"HTTP/1.1", status, reason.encode("latin-1", "replace"), headers, None, None, 0, None
+        )
+        is_grpc_failure = request.is_http2 and "grpc-status" in headers
+        self._feed_http(http_events.ResponseHeaders(stream, response, end_stream=is_grpc_failure))
+        if status == 101:
+            self._is_upgraded = True
+            self._feed_http(http_events.ResponseEndOfMessage(stream))
+
+    def _write(self, data: bytes) -> None:
+        if self._tls:
+            self._obey_tls(self._tls.send_data(data))
+        else:
+            self._outgoing.append(data)
+
+    def flush(self) -> None:
+        data, self._outgoing = b"".join(self._outgoing), []
+        if data and not self._transport.is_closing():
+            self._transport.write(data)
+
+    def _close(self, *, politely: bool = False) -> None:
+        if self._is_closed:
+            return
+        self._is_closed = True
+        if politely and self._tls and self._client.tls_established:
+            with contextlib.suppress(SSL.Error):
+                self._tls.tls.shutdown()
+                self._obey_tls(self._tls.tls_interact())
+        if self._unsorted:
+            self._link.send("raw", self._number, data=self._unsorted)
+        self.flush()
+        self._transport.close()
+        # Later than whatever the layers still have to report about this connection.
+        asyncio.get_running_loop().call_soon(self._link.send, "close", self._number)

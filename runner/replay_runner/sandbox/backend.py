@@ -1,0 +1,55 @@
+"""What a backend must do: start the init in a sandbox that has no network, and end it."""
+
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from replay_runner.errors import InputError, MachineError
+from replay_runner.sandbox.layout import Layout
+
+
+@dataclass(frozen=True)
+class Image:
+    digest: str
+    environment: dict[str, str] = field(default_factory=dict)
+
+
+class Backend(Protocol):
+    """One backend object runs one sandbox. Its methods block."""
+
+    name: str
+
+    def find_image(self, reference: str) -> Image: ...
+
+    def start(self, layout: Layout) -> None: ...
+
+    def failure(self) -> str | None:
+        """Why the sandbox has ended, or None while it runs."""
+
+    def stop(self) -> None:
+        """Leaves no process or container. Safe to call at any time, and twice."""
+
+
+def choose(name: str, *, needs_image: bool) -> Backend:
+    from replay_runner.sandbox.local import LocalBackend
+
+    if name == "local":
+        if needs_image:
+            raise InputError(
+                "this agent runs in an image, which the local backend cannot do. "
+                "Use `--backend docker`, or remove `image` from [sandbox] and record again."
+            )
+        return LocalBackend()
+
+    from replay_runner.sandbox.docker import DockerBackend
+
+    try:
+        return DockerBackend(may_fall_back=not needs_image)
+    except MachineError as no_engine:
+        if name == "docker" or needs_image:
+            raise
+        try:
+            return LocalBackend()
+        except MachineError as no_local:
+            raise MachineError(
+                f"no sandbox is available.\n  docker: {no_engine}\n  local: {no_local}"
+            ) from None

@@ -1,0 +1,101 @@
+"""What a sandbox's file system holds. Both backends build the same one from this."""
+
+import os
+import pwd
+from dataclasses import dataclass
+from pathlib import Path
+
+from replay_runner.errors import MachineError
+
+INIT = "/.sandbox/init"
+PRELOAD = "/.sandbox/preload.so"
+RUN_FOLDER = "/.sandbox/run"
+CA_BUNDLE = f"{RUN_FOLDER}/ca.pem"
+HOSTNAME = "sandbox"
+SYSTEM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64")
+
+_BINARIES = Path(__file__).parent / "bin"
+_SYSTEM_BUNDLES = (
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/ssl/cert.pem",
+)
+# What programs need from /etc. The rest of it can hold credentials.
+_SYSTEM_SETTINGS = (
+    "ld.so.cache", "alternatives", "ssl/openssl.cnf", "crypto-policies", "fonts", "mime.types",
+    "protocols", "services", "os-release", "debian_version", "python3*", "java-*", "chromium*",
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Mount:
+    target: str
+    source: str = ""
+    """A host path; or none, for an empty folder in memory."""
+    writable: bool = False
+
+
+@dataclass(frozen=True)
+class Layout:
+    run_folder: Path
+    """A private host folder, which the sandbox sees read-only. It holds the sockets."""
+    home: str
+    mounts: tuple[Mount, ...]
+    memory_mb: int
+    processes: int
+    image: str = ""
+
+    @property
+    def scratch(self) -> tuple[str, ...]:
+        return ("/tmp", "/var/tmp", "/dev/shm", self.home)
+
+    def all_mounts(self) -> list[Mount]:
+        """Parents before their children."""
+        if not (_BINARIES / "init").exists():
+            raise MachineError(
+                f"the sandbox's init is missing from {_BINARIES}. Install replay-runner again; "
+                "in a checkout, run `python images/build_hook.py`."
+            )
+        mounts = [Mount(folder, writable=True) for folder in self.scratch]
+        mounts += [] if self.image else _system_mounts()
+        mounts += [
+            Mount(INIT, str(_BINARIES / "init")),
+            Mount(PRELOAD, str(_BINARIES / "preload.so")),
+            Mount(RUN_FOLDER, str(self.run_folder)),
+            *(Mount(bundle, str(self.run_folder / "ca.pem")) for bundle in _SYSTEM_BUNDLES),
+        ]
+        for name, text in self._settings().items():
+            (self.run_folder / name).write_text(text)
+            mounts.append(Mount(f"/etc/{name}", str(self.run_folder / name)))
+        by_target = {mount.target: mount for mount in (*mounts, *self.mounts)}
+        return sorted(by_target.values(), key=lambda mount: Path(mount.target).parts)
+
+    def _settings(self) -> dict[str, str]:
+        settings = {
+            "hosts": f"127.0.0.1 localhost {HOSTNAME}\n",
+            "resolv.conf": "nameserver 127.0.0.53\noptions timeout:30 attempts:1\n",
+            "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
+            "ld.so.preload": f"{PRELOAD}\n",
+        }
+        if not self.image:
+            user, uid, gid = _user_name(), os.getuid(), os.getgid()
+            settings["passwd"] = f"{user}:x:{uid}:{gid}::{self.home}:/bin/sh\n"
+            settings["group"] = f"{user}:x:{gid}:\n"
+        return settings
+
+
+def _user_name() -> str:
+    try:
+        return pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:
+        return "agent"
+
+
+def system_links() -> dict[str, str]:
+    return {path: os.readlink(path) for path in SYSTEM_FOLDERS if os.path.islink(path)}
+
+
+def _system_mounts() -> list[Mount]:
+    paths = [path for path in map(Path, SYSTEM_FOLDERS) if not path.is_symlink()]
+    paths += [path for pattern in _SYSTEM_SETTINGS for path in Path("/etc").glob(pattern)]
+    return [Mount(str(path), str(path.resolve())) for path in paths if path.exists()]

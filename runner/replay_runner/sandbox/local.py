@@ -1,0 +1,83 @@
+"""The backend for Linux with no engine: bubblewrap, with no daemon, root or image."""
+
+import shutil
+import subprocess
+import tempfile
+
+from replay_runner.errors import InputError, MachineError
+from replay_runner.sandbox.backend import Image
+from replay_runner.sandbox.layout import HOSTNAME, INIT, Layout, system_links
+
+_ISOLATION = (
+    *("--unshare-user", "--unshare-pid", "--unshare-net", "--unshare-ipc", "--unshare-uts"),
+    *("--unshare-cgroup-try", "--as-pid-1", "--new-session", "--hostname", HOSTNAME),
+    *("--proc", "/proc", "--dev", "/dev", "--chdir", "/", "--cap-drop", "ALL"),
+)
+# They hold only in the sandbox's user namespace, and the init drops them before any agent runs.
+_INIT_CAPABILITIES = ("CAP_SYS_ADMIN", "CAP_NET_ADMIN", "CAP_NET_BIND_SERVICE", "CAP_SETPCAP")
+
+
+class LocalBackend:
+    name = "local"
+
+    def __init__(self) -> None:
+        program = shutil.which("bwrap")
+        if program is None:
+            raise MachineError(
+                "the local backend needs bubblewrap, and `bwrap` is not on PATH. "
+                "Install it (Debian and Ubuntu: apt-get install bubblewrap)."
+            )
+        self._program = program
+        self._process: subprocess.Popen[bytes] | None = None
+        self._errors = tempfile.TemporaryFile()  # noqa: SIM115
+
+    def find_image(self, reference: str) -> Image:
+        raise InputError(f"the local backend cannot run {reference}. Use `--backend docker`.")
+
+    def start(self, layout: Layout) -> None:
+        command = [self._program, *_ISOLATION]
+        for capability in _INIT_CAPABILITIES:
+            command += ["--cap-add", capability]
+        for path, target in system_links().items():
+            command += ["--symlink", target, path]
+        sealed = ["/", "/dev"]
+        for mount in layout.all_mounts():
+            if mount.source:
+                command += ["--bind" if mount.writable else "--ro-bind", mount.source, mount.target]
+            else:
+                command += ["--size", str(layout.memory_mb << 20), "--tmpfs", mount.target]
+                sealed += [] if mount.writable else [mount.target]
+        # When root runs us, the agent owns these files even with no capabilities.
+        command += ["--ro-bind", "/proc/sys", "/proc/sys"]
+        for path in sealed:
+            command += ["--remount-ro", path]
+        self._process = subprocess.Popen(
+            [*command, INIT, "--own-network"],
+            env={},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=self._errors,
+            start_new_session=True,
+        )
+
+    def failure(self) -> str | None:
+        if self._process is None or self._process.poll() is None:
+            return None
+        self._errors.seek(0)
+        said = self._errors.read().decode(errors="replace").strip()
+        if "namespace" in said or "uid map" in said or "RTM_NEW" in said:
+            said += (
+                ". The local backend needs unprivileged user namespaces: allow them for bwrap, "
+                "or use `--backend docker`"
+            )
+        return said or f"bubblewrap ended with status {self._process.returncode}"
+
+    def stop(self) -> None:
+        """The init has exited by now, or does so as soon as it finds the runner gone."""
+        if self._process:
+            try:
+                self._process.wait(5)
+            except subprocess.TimeoutExpired:
+                self._process.kill()
+                self._process.wait()
+        self._errors.close()

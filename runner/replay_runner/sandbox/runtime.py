@@ -1,0 +1,165 @@
+"""Finds the interpreters and libraries on this machine that a command needs."""
+
+import contextlib
+import json
+import os
+import shutil
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from replay_runner.sandbox.layout import SYSTEM_FOLDERS
+
+_PREFIX_MARKS = ("pyvenv.cfg", "conda-meta", "lib/python3*/os.py", "lib/node_modules")
+_SHARED_FOLDERS = ("/tmp", "/var/tmp", "/var", "/run", "/etc", "/opt", "/mnt", "/srv", "/home")
+_MAX_LINKS = 16
+
+
+def is_runtime_folder(path: str) -> bool:
+    marks = ("pyvenv.cfg", "conda-meta")
+    return path.endswith("/node_modules") or any(os.path.exists(f"{path}/{m}") for m in marks)
+
+
+def is_too_wide(path: Path) -> bool:
+    """Whether mounting this would show the agent more than a runtime."""
+    home = Path.home()
+    is_personal = home.is_relative_to(path) or path in (home / ".local", home / ".config")
+    return is_personal or str(path) in _SHARED_FOLDERS or path.parts[1:2] in (("proc",), ("dev",))
+
+
+def _site_folders(prefix: Path) -> list[Path]:
+    return sorted(prefix.glob("lib/python3*/site-packages"))
+
+
+def _editable_sources(site: Path) -> Iterator[Path]:
+    for listing in site.glob("*.pth"):
+        with contextlib.suppress(OSError, ValueError):
+            yield from (Path(line) for line in listing.read_text().splitlines() if line[:1] == "/")
+    for finder in site.glob("__editable___*_finder.py"):
+        with contextlib.suppress(OSError, ValueError):
+            line = next((s for s in finder.read_text().splitlines() if s.startswith("MAPPING")), "")
+            yield from (Path(word) for word in line.split("'") if word[:1] == "/")
+
+
+def _prefix_needs(prefix: Path, depth: int) -> Iterator[Path]:
+    yield prefix
+    for site in _site_folders(prefix):
+        yield from _editable_sources(site)
+    if (prefix / "pyvenv.cfg").exists() and (prefix / "bin/python").is_symlink():
+        python = prefix / "bin/python"
+        while python.is_symlink() and python.parent == prefix / "bin" and depth < _MAX_LINKS:
+            python, depth = _link_target(python), depth + 1
+        yield from _program_needs(python, depth)
+
+
+def _link_target(link: Path) -> Path:
+    return Path(os.path.normpath(link.parent / link.readlink()))
+
+
+def _folder_needs(folder: Path, depth: int = 0) -> Iterator[Path]:
+    """For a folder of programs."""
+    prefix = folder.parent
+    if folder.name == "shims":  # pyenv, asdf and mise dispatch to versions kept beside them
+        yield prefix
+    elif folder.name == "bin" and any(any(prefix.glob(mark)) for mark in _PREFIX_MARKS):
+        yield from _prefix_needs(prefix, depth)
+
+
+def _program_needs(program: Path, depth: int = 0) -> Iterator[Path]:
+    if depth >= _MAX_LINKS or not program.is_file():
+        return
+    yield program
+    yield from _folder_needs(program.parent, depth + 1)
+    if program.is_symlink():
+        yield from _program_needs(_link_target(program), depth + 1)
+        return
+    if "node_modules" in program.parts:
+        yield Path(*program.parts[: program.parts.index("node_modules") + 1])
+    with contextlib.suppress(OSError), program.open("rb") as file:
+        if (line := file.readline(256)).startswith(b"#!") and line[2:].split():
+            yield from _program_needs(Path(os.fsdecode(line[2:].split()[0])), depth + 1)
+
+
+def _needs(command: Sequence[str], environment: Mapping[str, str]) -> Iterator[Path]:
+    search_path = environment.get("PATH", os.defpath)
+    if found := shutil.which(command[0], path=search_path):
+        yield from _program_needs(Path(os.path.abspath(found)))
+    for word in command[1:]:
+        if word[:1] == "/" and os.path.isfile(word) and os.access(word, os.X_OK):
+            yield from _program_needs(Path(os.path.normpath(word)))
+    if len(command) > 1 and os.path.isfile(command[1]):
+        yield Path(os.path.abspath(command[1]))  # a script that lives outside the project
+    for folder in map(Path, search_path.split(":")):
+        if folder.is_absolute() and not _is_system(folder) and folder.is_dir():
+            yield folder
+            yield from _folder_needs(folder)
+            if folder == Path.home() / ".local/bin":  # where pipx and uv put links to their tools
+                for program in folder.iterdir():
+                    yield from _program_needs(program)
+    for name in ("PYTHONPATH", "NODE_PATH", "LD_LIBRARY_PATH", "PLAYWRIGHT_BROWSERS_PATH"):
+        yield from (Path(p) for p in environment.get(name, "").split(":") if p[:1] == "/")
+    yield from _site_folders(Path.home() / ".local")
+
+
+def _is_system(path: Path) -> bool:
+    return any(path.is_relative_to(folder) for folder in SYSTEM_FOLDERS)
+
+
+def outermost(paths: Iterable[Path]) -> list[Path]:
+    kept: list[Path] = []
+    for path in sorted(set(paths), key=lambda path: path.parts):
+        if not kept or not path.is_relative_to(kept[-1]):
+            kept.append(path)
+    return kept
+
+
+def find(
+    command: Sequence[str], environment: Mapping[str, str], workspace: Path, inside: Iterable[Path]
+) -> list[Path]:
+    """Host paths to mount. `inside` are the workspace's own runtime folders."""
+    needs = [*_needs(command, environment), *(p for f in inside for p in _prefix_needs(f, 0))]
+    return _mountable(needs, workspace)
+
+
+def beneath(environment: Path, workspace: Path) -> list[Path]:
+    """The interpreter and the editable packages that a virtual environment stands on."""
+    return _mountable(_prefix_needs(environment, 0), workspace)
+
+
+def _mountable(needs: Iterable[Path], workspace: Path) -> list[Path]:
+    spelled = (Path(os.path.normpath(path)) for path in needs if path.exists())
+    return outermost(
+        place
+        for path in spelled
+        for place in (path, path.resolve())
+        if not (_is_system(place) or is_too_wide(place) or place.is_relative_to(workspace))
+        and not (workspace.is_relative_to(place) and not is_runtime_folder(str(place)))
+    )
+
+
+def python_sites(command: Sequence[str], environment: Mapping[str, str]) -> list[Path]:
+    """The site-packages of the Python that the command runs, or else of the one on its PATH."""
+    for name in (command[0], "python3"):
+        if found := shutil.which(name, path=environment.get("PATH", os.defpath)):
+            for prefix in _program_needs(Path(os.path.abspath(found))):
+                if prefix.is_dir() and (sites := _site_folders(prefix)):
+                    return sites
+    return []
+
+
+def lacks_bytecode(sites: Iterable[Path]) -> bool:
+    """uv installs without compiling, and the sandbox cannot write beside the sources."""
+    packages = [init.parent for site in sites for init in site.glob("*/__init__.py")]
+    return sum(not (package / "__pycache__").exists() for package in packages) > len(packages) / 10
+
+
+def packages(sites: Iterable[Path], workspace: Path) -> dict[str, str]:
+    versions = {}
+    for site in sites:
+        for info in site.glob("*.dist-info"):
+            name, _, version = info.stem.partition("-")
+            versions[name.lower().replace("_", "-")] = version
+    with contextlib.suppress(OSError, ValueError, KeyError, AttributeError):
+        lock = json.loads((workspace / "node_modules/.package-lock.json").read_bytes())
+        for path, package in lock["packages"].items():
+            versions[f"npm:{path.removeprefix('node_modules/')}"] = str(package.get("version", ""))
+    return dict(sorted(versions.items()))

@@ -1,0 +1,238 @@
+"""A sandbox as the runner sees it: started once, then run and reset any number of times."""
+
+import asyncio
+import os
+import socket
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from replay_runner.errors import InputError, MachineError
+from replay_runner.framing import FramedStream
+from replay_runner.sandbox.backend import Backend
+from replay_runner.sandbox.layout import Layout
+
+_START_TIMEOUT = 60
+_NANOSECONDS = 1_000_000_000
+
+
+@dataclass(frozen=True)
+class Launch:
+    command: Sequence[str]
+    environment: Mapping[str, str]
+    workspace: str
+    cwd: str
+    seed: bytes = b""
+    clock_start: float = 0
+    """The Unix time at which the agent's clock starts; 0 leaves it the real clock."""
+
+
+@dataclass(frozen=True)
+class Ended:
+    status: int
+    limit: str = ""
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """A connect() that waits for `Sandbox.decide`."""
+
+    id: int
+    host: str
+    port: int
+    process: int
+    thread: int
+    program: str
+    blocking: bool
+
+    @property
+    def address(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+@dataclass(frozen=True)
+class Idle:
+    """Every thread in the sandbox is waiting."""
+
+    next_timer: float | None
+    """Seconds until the first of them wakes by itself."""
+    unknown_timer: bool
+    """A timer runs that the sandbox cannot move, so time cannot be skipped."""
+
+
+class Observer(Protocol):
+    def on_output(self, stream: int, data: bytes) -> None: ...
+    def on_input_taken(self) -> None: ...
+    def on_lookup(self, lookup: int, name: str) -> None: ...
+    def on_connect(self, attempt: Attempt) -> None: ...
+    def on_abandoned(self, attempt_id: int) -> None: ...
+    def on_own_port(self, port: int) -> None: ...
+    def on_blocked(self, address: str, protocol: str, process: int, program: str) -> None: ...
+    def on_touch(self, path: str, process: int, program: str) -> None: ...
+
+
+def listen_at(path: Path, kind: socket.SocketKind) -> socket.socket:
+    listener = socket.socket(socket.AF_UNIX, kind)
+    folder = os.open(path.parent, os.O_PATH)
+    try:
+        listener.bind(
+            f"/proc/self/fd/{folder}/{path.name}"
+        )  # a socket's path has 107 bytes at most
+    finally:
+        os.close(folder)
+    listener.listen()
+    return listener
+
+
+class Sandbox:
+    def __init__(self, backend: Backend, layout: Layout) -> None:
+        self._backend = backend
+        self._layout = layout
+        self._stream = FramedStream(self._receive, self._lost)
+        self._replies: dict[str, asyncio.Future[list[str]]] = {}
+        self._observer: Observer | None = None
+        self._error: MachineError | None = None
+        self._starting: asyncio.Future[None] | None = None
+
+    async def start(self) -> None:
+        loop = asyncio.get_running_loop()
+        with listen_at(self._layout.run_folder / "control.sock", socket.SOCK_STREAM) as listener:
+            listener.setblocking(False)
+            self._starting = loop.run_in_executor(None, self._backend.start, self._layout)
+            await asyncio.shield(self._starting)
+            accepted = asyncio.ensure_future(loop.sock_accept(listener))
+            deadline = loop.time() + _START_TIMEOUT
+            try:
+                while not (await asyncio.wait([accepted], timeout=0.1))[0]:
+                    failure = await asyncio.to_thread(self._backend.failure)
+                    if failure or loop.time() > deadline:
+                        raise MachineError(f"the sandbox did not start: {failure or 'no answer'}.")
+            finally:
+                accepted.cancel()
+        ready = self._expect("ready")
+        await loop.create_unix_connection(lambda: self._stream, sock=accepted.result()[0])
+        await ready
+
+    async def run(self, launch: Launch, observer: Observer) -> Ended:
+        """Returns when the agent has ended, and everything that it started."""
+        self._observer = observer
+        variables = [f"{name}={value}" for name, value in launch.environment.items()]
+        strings = [launch.seed.hex(), launch.workspace, launch.cwd, *launch.command, *variables]
+        numbers = (len(launch.command), len(variables), int(launch.clock_start * _NANOSECONDS),
+                   self._layout.processes, self._layout.memory_mb << 20)  # fmt: skip
+        started, ended = self._expect("started"), self._expect("exit")
+        self._send("run", *numbers, data=b"".join(os.fsencode(s) + b"\0" for s in strings))
+        (error,), (status, signal, limit) = await asyncio.gather(started, ended)
+        if int(error):
+            raise InputError(
+                f"cannot start `{launch.command[0]}` in the sandbox: {os.strerror(int(error))}. "
+                + ("Check that the image has it." if self._layout.image else
+                   "Check the command; if it needs a folder outside the project, "
+                   "add that to `mounts` under [sandbox] in replay.toml.")
+            )  # fmt: skip
+        return Ended(128 + int(signal) if int(signal) else int(status), limit.strip("-"))
+
+    async def reset(self) -> None:
+        """Empties the scratch folders. The workspace is the caller's to restore."""
+        ready = self._expect("ready")
+        self._send("reset", data=b"".join(os.fsencode(p) + b"\0" for p in self._layout.scratch))
+        await ready
+
+    async def stop(self) -> None:
+        self._stream.close()
+        if self._starting:
+            await asyncio.wait([self._starting])
+        await asyncio.to_thread(self._backend.stop)
+
+    def write_input(self, data: bytes) -> None:
+        for start in range(0, len(data), 1 << 20):
+            self._send("input", data=data[start : start + (1 << 20)])
+
+    def end_input(self) -> None:
+        self._send("input-end")
+
+    def signal(self, number: int) -> None:
+        self._send("signal", number)
+
+    def kill(self) -> None:
+        self._send("stop")
+
+    def answer_lookup(self, lookup: int, response_code: int) -> None:
+        self._send("resolved", lookup, response_code)
+
+    def decide(self, attempt_id: int, error: int = 0) -> None:
+        """With no error the connection goes to the gateway."""
+        self._send("connected", attempt_id, error)
+
+    def stall(self, attempt_id: int) -> None:
+        """Lets a non-blocking connect() return and stay in progress."""
+        self._send("stall", attempt_id)
+
+    async def idle(self) -> Idle:
+        reply = self._expect("idle")
+        self._send("watch", 0)
+        timer, unknown = map(int, await reply)
+        return Idle(None if timer == -1 else timer / _NANOSECONDS, bool(unknown))
+
+    async def skip(self, seconds: float) -> float | None:
+        """Moves the clock, at most to the next timer. None if a thread has run since `idle`."""
+        reply = self._expect("skipped")
+        self._send("skip", int(seconds * _NANOSECONDS))
+        skipped = int((await reply)[0])
+        return None if skipped < 0 else skipped / _NANOSECONDS
+
+    def advance_wall_clock(self, seconds: float) -> None:
+        self._send("advance", int(seconds * _NANOSECONDS))
+        self._stream.flush()
+
+    def _send(self, verb: str, *numbers: int, data: bytes = b"") -> None:
+        self._stream.send(" ".join([verb, *map(str, numbers)]).encode(), data)
+
+    def _expect(self, verb: str) -> asyncio.Future[list[str]]:
+        if self._error:
+            raise self._error
+        self._replies[verb] = asyncio.get_running_loop().create_future()
+        return self._replies[verb]
+
+    def _lost(self, cause: str = "it was killed, or its engine went away") -> None:
+        self._error = self._error or MachineError(f"the sandbox ended unexpectedly: {cause}.")
+        while self._replies:
+            if not (reply := self._replies.popitem()[1]).done():
+                reply.set_exception(self._error)
+                reply.exception()  # nobody may be waiting any more
+
+    def _receive(self, line: bytes, data: bytes) -> None:
+        verb, *words = line.decode().split()
+        if verb == "fatal":
+            self._lost(data.decode(errors="replace"))
+        elif reply := self._replies.pop(verb, None):
+            if not reply.done():
+                reply.set_result(words)
+        elif self._observer:
+            _notify(self._observer, verb, words, data)
+
+
+def _notify(observer: Observer, verb: str, words: list[str], data: bytes) -> None:
+    if verb == "output":
+        observer.on_output(int(words[0]), data)
+        return
+    program, _, subject = os.fsdecode(data).rpartition("\0")
+    match verb:
+        case "input-taken":
+            observer.on_input_taken()
+        case "resolve":
+            observer.on_lookup(int(words[0]), subject)
+        case "connect":
+            attempt_id, process, thread, port, blocking = map(int, words)
+            attempt = Attempt(attempt_id, subject, port, process, thread, program, bool(blocking))
+            observer.on_connect(attempt)
+        case "abandoned":
+            observer.on_abandoned(int(words[0]))
+        case "own-port":
+            observer.on_own_port(int(words[0]))
+        case "blocked":
+            address = subject if words[2] == "0" else f"{subject}:{words[2]}"
+            observer.on_blocked(address, words[1], int(words[0]), program)
+        case "touch":
+            observer.on_touch(subject, int(words[0]), program)

@@ -1,0 +1,226 @@
+"""What recording and replaying share: following the agent's connections and logging them.
+
+An answerer decides how each lookup, connection and request ends. `Recorder` asks the real world,
+and `Replayer` asks a trace.
+"""
+
+import abc
+import errno
+import os
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from replay_mocks.codecs import compression, sse, websocket
+from replay_mocks.exchange import Body, Ending, Origin, Request, Response, SocketMessage, header
+from replay_runner.gateway.link import Link, Message
+from replay_runner.redaction.exchanges import redact_request, redact_response
+from replay_runner.sandbox.sandbox import Attempt, Sandbox
+from replay_runner.session.log import RunLog
+from replay_runner.trace.events import Connection, Http, Outcome
+
+CONNECT_ERRORS = {
+    "refused": errno.ECONNREFUSED,
+    "timed out": errno.ETIMEDOUT,
+    "unreachable": errno.EHOSTUNREACH,
+}
+LOOKUP_ERRORS = {"name not found": 3, "lookup failed": 2}
+_DEFAULT_PORTS = {"http": ":80", "https": ":443"}
+
+type Sender = Literal["agent", "server"]
+
+
+@dataclass(eq=False)
+class Flight:
+    """An exchange that has not ended yet."""
+
+    key: tuple[int, int]
+    step: int
+    at: float
+    address: str
+    origin: Origin
+    head: dict[str, Any]
+    request_data: list[bytes] = field(default_factory=list)
+    request: Request | None = None
+    """Redacted, once it is whole."""
+    response: Response | None = None
+    """Its head only."""
+    pieces: list[tuple[bytes, float]] = field(default_factory=list)
+    messages: list[SocketMessage] = field(default_factory=list)
+    readers: dict[Sender, websocket.Reader] = field(default_factory=dict)
+    answered_from: int = 0
+
+    @property
+    def is_upgraded(self) -> bool:
+        return self.response is not None and self.response.status == 101
+
+    @property
+    def is_grpc(self) -> bool:
+        kind = header(self.head["headers"], "content-type").partition("+")[0]
+        return kind == "application/grpc"
+
+
+class Answerer(abc.ABC):
+    def __init__(self, log: RunLog, on_output: Callable[[int, bytes], None]) -> None:
+        self.log = log
+        self._on_output = on_output
+        self.attempts: dict[int, Attempt] = {}
+        self.flights: dict[tuple[int, int], Flight] = {}
+        self.used: Counter[int] = Counter()
+        """For each connection, how many requests it has carried."""
+        self._noted: set[int] = set()
+        self._blocked: set[str] = set()
+        self.is_over = False
+
+    def attach(self, sandbox: Sandbox, gateway: Link) -> None:
+        self.sandbox, self.gateway = sandbox, gateway
+
+    @abc.abstractmethod
+    def on_lookup(self, lookup: int, name: str) -> None: ...
+
+    @abc.abstractmethod
+    def dial(self, attempt: Attempt) -> None: ...
+
+    @abc.abstractmethod
+    def respond(self, message: Message, flight: Flight | None) -> None:
+        """Called after each message from the gateway has been taken in."""
+
+    @abc.abstractmethod
+    def on_input_taken(self) -> None: ...
+
+    def on_output(self, stream: int, data: bytes) -> None:
+        self._on_output(stream, data)
+        self.log.stream("stdout" if stream == 1 else "stderr", data)
+
+    def on_connect(self, attempt: Attempt) -> None:
+        self.attempts[attempt.id] = attempt
+        self.dial(attempt)
+
+    def on_abandoned(self, attempt_id: int) -> None:
+        self.note_connection(attempt_id, "timed out")
+
+    def on_own_port(self, port: int) -> None:
+        self.log.fact("own port", str(port))
+
+    def on_blocked(self, address: str, protocol: str, process: int, program: str) -> None:
+        if address not in self._blocked:
+            self._blocked.add(address)
+            self.note(address, "blocked", protocol=protocol, process=process, program=program)
+
+    def on_touch(self, path: str, process: int, program: str) -> None:
+        self.log.touch(path, process, program)
+
+    def note(self, address: str, outcome: Outcome, **more: Any) -> None:
+        step, at = self.log.next_step(), self.log.now()
+        self.log.append(Connection(step=step, at=at, address=address, outcome=outcome, **more))
+
+    def note_connection(
+        self, number: int, outcome: Outcome, protocol: str = "tcp", detail: str = ""
+    ) -> bool:
+        """A connection is noted once. Returns whether this was the time."""
+        if number in self._noted:
+            return False
+        self._noted.add(number)
+        attempt = self.attempts[number]
+        self.note(attempt.address, outcome, protocol=protocol, detail=detail,
+                  process=attempt.process, program=attempt.program)  # fmt: skip
+        return True
+
+    def on_gateway(self, message: Message) -> None:
+        verb, number, stream, fields, data = message
+        flight = self.flights.get((number, stream))
+        if verb == "request":
+            flight = self.flights[number, stream] = self._take_off(number, stream, fields)
+        elif verb == "rejected" and "closed" not in fields["error"]:
+            self.note_connection(number, "certificate rejected", "tls", fields["error"])
+        elif verb == "malformed":
+            self.note_connection(number, "blocked", "http", "the request was not valid HTTP")
+        elif flight and verb == "data" and not flight.is_upgraded:
+            flight.request_data.append(data)
+        self.respond(message, flight)
+        if verb == "cancel" and flight:
+            self.land(flight, "cancelled")
+        elif verb == "close":
+            for key in [key for key in self.flights if key[0] == number]:
+                self.land(self.flights[key], "cancelled")
+
+    def _take_off(self, number: int, stream: int, head: dict[str, Any]) -> Flight:
+        attempt = self.attempts[number]
+        head["authority"] = head["authority"] or attempt.address
+        origin = Origin(
+            process=attempt.process, program=attempt.program, connection=number,
+            thread=attempt.thread - attempt.process, position=self.used[number],
+        )  # fmt: skip
+        self.used[number] += 1
+        step = self.log.next_step()
+        return Flight((number, stream), step, self.log.now(), attempt.address, origin, head)
+
+    def request_of(self, flight: Flight) -> Request:
+        if flight.request is None:
+            head, chunks = flight.head, flight.request_data
+            headers = tuple((name, value) for name, value in head["headers"])
+            chunks = compression.decode(header(headers, "content-encoding"), chunks) or chunks
+            authority = head["authority"].lower().removesuffix(_DEFAULT_PORTS[head["scheme"]])
+            url = f"{head['scheme']}://{authority}{os.fsdecode(head['target'].encode('latin-1'))}"
+            plain = Request(
+                method=head["method"], url=url, headers=headers, body=Body(b"".join(chunks))
+            )
+            flight.request, flight.request_data = redact_request(self.log.redactor, plain), []
+        return flight.request
+
+    def take_frames(self, flight: Flight, sender: Sender, data: bytes) -> list[bytes]:
+        """Logs the WebSocket messages in `data`, and returns the payloads of its pings."""
+        if sender not in flight.readers:
+            flight.readers[sender] = websocket.Reader(sent_by_client=sender == "agent")
+        pings = []
+        for kind, payload in flight.readers[sender].feed(data):
+            if kind == "ping":
+                pings.append(payload)
+            else:
+                body = Body(self.log.redactor.data(payload))
+                flight.messages.append(
+                    SocketMessage(sender=sender, type=kind, body=body, at=self.log.now())
+                )
+        return pings
+
+    def land(self, flight: Flight, ending: Ending, error: str = "") -> None:
+        if self.flights.pop(flight.key, None) is None:
+            return
+        ended_at, request, response = self.log.now(), self.request_of(flight), flight.response
+        if response:
+            response = redact_response(self.log.redactor, *self.decoded(response, flight.pieces))
+            if ending in ("cancelled", "open") and _has_ended(response, flight):
+                ending = "complete"
+        # The answer may have revealed a secret that the request holds too.
+        request = request.model_copy(update={"body": self._cleaned(request.body)})
+        self.log.append(
+            Http(
+                step=flight.step, request=request, response=response, ending=ending, error=error,
+                messages=tuple(m.model_copy(update={"body": self._cleaned(m.body)})
+                               for m in flight.messages),
+                address=flight.address, origin=flight.origin, at=flight.at, ended_at=ended_at,
+                answered_from=flight.answered_from,
+            )
+        )  # fmt: skip
+
+    def _cleaned(self, body: Body) -> Body:
+        data = body.read()
+        cleaned = self.log.redactor.clean(data)
+        return body if cleaned == data else Body(cleaned)
+
+    def decoded(
+        self, head: Response, pieces: list[tuple[bytes, float]]
+    ) -> tuple[Response, list[tuple[bytes, float]]]:
+        return head, pieces
+
+    def land_all(self) -> None:
+        self.is_over = True
+        for flight in list(self.flights.values()):
+            self.land(flight, "open")
+
+
+def _has_ended(response: Response, flight: Flight) -> bool:
+    """Clients hang up on `[DONE]` and after a closing handshake, without waiting for the end."""
+    closers = {message.sender for message in flight.messages if message.type == "close"}
+    return len(closers) == 2 or sse.is_finished(response.body.read())

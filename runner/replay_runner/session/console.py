@@ -1,0 +1,13 @@
+"""Where a run's output and our own remarks go."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Console:
+    say: Callable[[str], None] = lambda _: None
+    output: Callable[[int, bytes], None] = lambda _stream, _data: None
+    """Takes the agent's standard output (1) and standard error (2)."""
+    input: int | None = None
+    """The descriptor from which a recorded agent's standard input is read."""

@@ -1,0 +1,167 @@
+"""Everything that a run does passes through here, and is redacted before it is written."""
+
+import asyncio
+import os
+import re
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import PurePosixPath
+from typing import Literal
+
+from replay_mocks.codecs import rewrite
+from replay_mocks.exchange import Body
+from replay_runner.redaction import recognise
+from replay_runner.redaction.exchanges import clean_entry
+from replay_runner.redaction.redactor import Redactor
+from replay_runner.trace.events import Entry, Exit, Fact, FileChange, Stream
+from replay_runner.trace.writer import TraceWriter
+from replay_runner.workspace.tree import Change
+
+type StreamName = Literal["stdin", "stdout", "stderr"]
+
+_FLUSH_DELAY = 0.5
+_FLUSH_SIZE = 1 << 20
+_STDERR_KEPT = 1 << 16
+_SCRUB_SHARE = 20
+"""Looking back for late secrets may take one part in this many of the run's time."""
+_PYTHON_ERROR = re.compile(r"^ *(?:\+ )?(?:Exception Group )?Traceback .*\n(?:(?: .*)?\n)*?"
+                           r"(?:  \| )?([A-Za-z_][\w.]*)(?::|$)", re.MULTILINE)  # fmt: skip
+_NODE_ERROR = re.compile(
+    r"^\[?([A-Z]\w*(?:Error|Exception)|Error)\b.*\n(?:.*\n)*?    at ", re.MULTILINE
+)
+
+
+@dataclass
+class _Pending:
+    at: float
+    data: bytearray = field(default_factory=bytearray)
+
+
+class RunLog:
+    def __init__(self, writer: TraceWriter, redactor: Redactor) -> None:
+        self._writer = writer
+        self.redactor = redactor
+        self.now: Callable[[], float] = lambda: 0.0
+        self.stderr_tail = b""
+        self._step = 0
+        self._pending: dict[StreamName, _Pending] = {}
+        self._timer: asyncio.TimerHandle | None = None
+        self._touches: dict[str, tuple[int, int, str]] = {}
+        self._facts: set[tuple[str, str]] = set()
+        self._scrubbed = 0
+        self._next_scrub = 0.0
+
+    def next_step(self) -> int:
+        self._flush_streams()
+        self._step += 1
+        return self._step
+
+    def append(self, entry: Entry) -> None:
+        """Bodies must have been through the redactor. Texts are cleaned here."""
+        self._writer.append(clean_entry(entry, self.redactor.replacements))
+        if time.monotonic() >= self._next_scrub:
+            self.scrub()
+
+    def scrub(self) -> None:
+        """Takes secrets that were recognised late out of what is already written."""
+        known = self.redactor.replacements
+        if len(known) == self._scrubbed:
+            return
+        started = time.monotonic()
+        late, self._scrubbed = dict(islice(known.items(), self._scrubbed, None)), len(known)
+        self._writer.scrub(
+            lambda data: rewrite.replace(data, late),
+            lambda entry: clean_entry(entry, late),
+            "a secret was recognised after it had been written",
+        )
+        self._next_scrub = started + (time.monotonic() - started) * _SCRUB_SHARE
+
+    def assume_scrubbed(self) -> None:
+        """Nothing is written yet that could hold the secrets known so far."""
+        self._scrubbed = len(self.redactor.replacements)
+
+    def fact(self, name: Literal["own port", "reachable", "stdin closed"], value: str = "") -> None:
+        if (name, value) not in self._facts:
+            self._facts.add((name, value))
+            self.append(Fact(name=name, value=value, at=self.now()))
+
+    def stream(self, name: StreamName, data: bytes) -> None:
+        if name == "stderr":
+            self.stderr_tail = (self.stderr_tail + data)[-_STDERR_KEPT:]
+        pending = self._pending.setdefault(name, _Pending(self.now()))
+        pending.data += data
+        if len(pending.data) > _FLUSH_SIZE and b"\n" in data:
+            self._flush_streams()
+        elif name == "stdin":
+            self._flush_streams()  # each piece of input keeps its own time
+        elif not self._timer:
+            self._timer = asyncio.get_running_loop().call_later(_FLUSH_DELAY, self._flush_streams)
+
+    def _flush_streams(self, *, everything: bool = False) -> None:
+        """By whole lines, so that no secret is cut in two."""
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None
+        for name, pending in list(self._pending.items()):
+            end = len(pending.data) if everything else _whole_lines(pending.data)
+            if not end:
+                continue
+            self._step += 1
+            body = Body(self.redactor.data(bytes(pending.data[:end])))
+            self.append(Stream(kind=name, step=self._step, at=pending.at, body=body))
+            del self._pending[name]
+            if end < len(pending.data):
+                self._pending[name] = _Pending(self.now(), pending.data[end:])
+
+    def touch(self, path: str, process: int, program: str) -> None:
+        self._touches[path] = self._step, process, program
+
+    @property
+    def touched(self) -> set[str]:
+        return set(self._touches)
+
+    def file_changed(self, change: Change, *, only_if_touched: bool) -> None:
+        """In a recording, others may write to the workspace too: an editor, a redirected log."""
+        item = change.item
+        places = (item.path, *map(str, PurePosixPath(item.path).parents))
+        touch = next((self._touches[place] for place in places if place in self._touches), None)
+        if touch is None and only_if_touched:
+            return
+        if recognise.is_dotenv(item.path):
+            self.redactor.learn_variables(recognise.dotenv_entries(change.data), dotenv=True)
+        self._flush_streams(everything=True)
+        after_step, process, program = touch or (self._step, 0, "")
+        self.append(
+            FileChange(
+                step=self.next_step(), at=self.now(), path=item.path, change=change.change,
+                type=item.type, executable=item.type == "file" and bool(item.mode & 0o100),
+                body=Body(self.redactor.data(change.data)),
+                after_step=after_step, process=process, program=program,
+            )
+        )  # fmt: skip
+
+    def exit(self, event: Exit) -> None:
+        self._flush_streams(everything=True)
+        exception = _exception_type(os.fsdecode(self.stderr_tail)) if event.status else ""
+        self.append(event.model_copy(update={"step": self.next_step(), "exception": exception}))
+
+    def close(self) -> None:
+        self._flush_streams(everything=True)
+        self.scrub()
+        for fingerprint, placeholder in self.redactor.named.items():
+            self._writer.append(Fact(name="secret", value=f"{fingerprint} {placeholder}"))
+        self._writer.close()
+
+
+def _whole_lines(data: bytearray) -> int:
+    end = data.rfind(b"\n") + 1
+    opening = data.rfind(b"-----BEGIN", 0, end)
+    is_inside_key = opening > data.rfind(b"-----END", 0, end) and end - opening < 16384
+    return data.rfind(b"\n", 0, opening) + 1 if is_inside_key else end
+
+
+def _exception_type(stderr: str) -> str:
+    found: list[str] = _PYTHON_ERROR.findall(stderr) or _NODE_ERROR.findall(stderr)[:1]
+    return found[-1] if found else ""

@@ -1,0 +1,143 @@
+"""A real run, recorded."""
+
+import asyncio
+import os
+import shutil
+import time
+from collections.abc import Mapping, Sequence
+
+from replay_mocks.exchange import Body
+from replay_runner.config import Project
+from replay_runner.errors import InputError
+from replay_runner.redaction.redactor import Redactor
+from replay_runner.sandbox import backend as backends
+from replay_runner.sandbox import runtime
+from replay_runner.sandbox.layout import Layout, Mount
+from replay_runner.sandbox.sandbox import Launch
+from replay_runner.session import environment, mounts, snapshots
+from replay_runner.session.console import Console
+from replay_runner.session.recorder import Recorder
+from replay_runner.session.stage import Stage
+from replay_runner.session.tracing import runner_version, tracing
+from replay_runner.trace.events import Exit, Limits, Run
+from replay_runner.trace.reader import Trace
+from replay_runner.trace.store import Store
+
+ENTROPY_SCHEME = 1
+
+
+def _check_command(command: Sequence[str]) -> None:
+    if shutil.which(command[0]):
+        return
+    if os.path.isfile(command[0]):
+        problem, remedy = "is not executable", "Put its interpreter before it, or use chmod +x"
+    elif " " in command[0]:
+        problem, remedy = "was not found", "Give the command as separate words, without quotes"
+    else:
+        problem, remedy = "was not found", "Check its spelling, and that it is on PATH"
+    raise InputError(f"the command `{command[0]}` {problem}. {remedy}.")
+
+
+def record(
+    project: Project,
+    store: Store,
+    command: Sequence[str],
+    console: Console,
+    *,
+    trace_id: str | None = None,
+    tags: Sequence[str] = (),
+    meta: Mapping[str, str] | None = None,
+    backend_name: str | None = None,
+) -> Trace:
+    config, root = project.config, project.root
+    settings = config.sandbox
+    if not settings.image:
+        _check_command(command)
+    tree = mounts.workspace_tree(project, store.root)
+    with Stage(forwarding=True) as stage:
+        backend = backends.choose(
+            backend_name or settings.backend, needs_image=bool(settings.image)
+        )
+        image = backend.find_image(settings.image) if settings.image else None
+        variables = environment.to_record(os.environ, root, image)
+        salt = store.secret_salt()
+        redactor = Redactor(salt, config.redact)
+        redactor.learn_variables([*{**os.environ, **variables}.items(), *(meta or {}).items()])
+        redactor.learn_command(command)
+        for text in (*command, *variables.values(), *tags, *(meta or {}).values()):
+            redactor.scan(os.fsencode(text))
+        contents = snapshots.redacted_tree(tree, redactor)
+
+        inside = [(root / path).resolve() for path in tree.runtime]
+        visible = [*inside, *mounts.configured(project)]
+        sites = [] if image else runtime.python_sites(command, variables)
+        if not image:
+            visible += runtime.find(command, variables, root, inside)
+        needs_bytecode = runtime.lacks_bytecode(sites)
+        layout = Layout(
+            stage.run_folder,
+            variables["HOME"],
+            (
+                *mounts.read_only({path: path for path in visible}, store.root),
+                Mount(str(root), str(root), writable=True),
+                *([Mount(str(store.root))] if store.root.is_relative_to(root) else []),
+                *(mounts.bytecode(map(str, visible), writable=True) if needs_bytecode else []),
+            ),
+            settings.memory_mb,
+            settings.processes,
+            image.digest if image else "",
+        )
+        seed = os.urandom(32) if settings.pin_entropy else b""
+        launch = Launch(
+            command, environment.in_sandbox(variables, bytecode=needs_bytecode), str(root),
+            os.getcwd(), seed,
+        )  # fmt: skip
+        named = {"agent_name": config.agent.name} if config.agent.name else {}
+
+        writer = store.create(trace_id)
+        with tracing(store, writer, redactor, stage) as log:
+            run = Run(
+                created=0, clock_start=0, utc_offset=time.localtime().tm_gmtoff, tags=tuple(tags),
+                meta={**named, **config.agent.meta, **(meta or {})}, runner_version=runner_version(),
+                command=tuple(command), workspace=str(root), cwd=launch.cwd, environment=variables,
+                backend=backend.name, image=settings.image, image_digest=layout.image,
+                runtime=tuple(map(str, visible)), packages=runtime.packages(sites, root),
+                limits=Limits(memory_mb=settings.memory_mb, processes=settings.processes,
+                              timeout=settings.timeout),
+                git_commit=snapshots.git_commit(root), snapshot=Body(writer.objects.save(contents)),
+                rules=config.match, redaction=config.redact.model_dump(exclude_defaults=True),
+                entropy_scheme=ENTROPY_SCHEME if seed else 0, seed=Body(seed), secret_salt=Body(salt),
+            )  # fmt: skip
+            log.assume_scrubbed()
+            console.say(f"recording {writer.id} on the {backend.name} backend")
+            recorder = Recorder(log, console.output, console.say)
+            ended = asyncio.run(_run(stage, backend, layout, launch, run, recorder, console))
+            touched = log.touched
+            for change in tree.changes(touched) if touched else ():
+                log.file_changed(change, only_if_touched=True)
+            log.exit(ended)
+            if ended.status and not image and (hint := mounts.hint(log.stderr_tail, layout)):
+                console.say(redactor.text(hint))
+    return Trace(writer.folder)
+
+
+async def _run(
+    stage: Stage,
+    backend: backends.Backend,
+    layout: Layout,
+    launch: Launch,
+    run: Run,
+    recorder: Recorder,
+    console: Console,
+) -> Exit:
+    async with stage.open(backend, layout, recorder):
+        recorder.forwarder = stage.peers["forwarder"].link
+        stage.peers["forwarder"].on_message = recorder.on_forwarder
+        clock_start, started = time.time(), time.monotonic()
+        recorder.log.now = lambda: round(time.monotonic() - started, 6)
+        recorder.log.append(
+            run.model_copy(update={"created": clock_start, "clock_start": clock_start})
+        )
+        return await stage.run(
+            launch, run.limits.timeout, [lambda: recorder.pass_input(console.input)]
+        )

@@ -1,0 +1,205 @@
+"""The answerer of a recording: it relays between the gateway and the forwarder, and takes notes."""
+
+import asyncio
+import ipaddress
+import os
+import threading
+from collections.abc import Callable
+
+from replay_mocks.codecs import compression
+from replay_mocks.exchange import Response, header
+from replay_runner.gateway.link import Link, Message
+from replay_runner.sandbox.sandbox import Attempt
+from replay_runner.session.answerer import CONNECT_ERRORS, LOOKUP_ERRORS, Answerer, Flight
+from replay_runner.session.log import RunLog
+from replay_runner.trace.events import Outcome
+
+_LONGEST_BLOCK = 0.5
+"""Catching a connect() blocks its thread, even where the socket is non-blocking."""
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return False
+    return address.is_loopback or address.is_unspecified
+
+
+class Recorder(Answerer):
+    forwarder: Link
+
+    def __init__(
+        self, log: RunLog, on_output: Callable[[int, bytes], None], warn: Callable[[str], None]
+    ) -> None:
+        super().__init__(log, on_output)
+        self._warn = warn
+        self._warned: set[str] = set()
+        self._undecided: set[int] = set()
+        self._reachable: set[str] = set()
+        self._resolved: set[str] = set()
+        self._input_taken = threading.Event()
+
+    def _warn_once(self, text: str) -> None:
+        if text not in self._warned:
+            self._warned.add(text)
+            self._warn(self.log.redactor.text(text))
+
+    async def pass_input(self, descriptor: int | None) -> None:
+        """Reads no further ahead than the agent's pipe holds."""
+        loop = asyncio.get_running_loop()
+
+        def deliver(data: bytes) -> None:
+            if self.is_over:
+                return
+            if data:
+                self.log.stream("stdin", data)
+                self.sandbox.write_input(data)
+            else:
+                self.log.fact("stdin closed")
+                self.sandbox.end_input()
+
+        def read(descriptor: int) -> None:
+            data = b"-"
+            while data:
+                try:
+                    in_background = (
+                        os.isatty(descriptor) and os.tcgetpgrp(descriptor) != os.getpgrp()
+                    )
+                    data = b"" if in_background else os.read(descriptor, 1 << 16)
+                except OSError:
+                    data = b""
+                self._input_taken.clear()
+                try:
+                    loop.call_soon_threadsafe(deliver, data)
+                except RuntimeError:
+                    return
+                self._input_taken.wait()
+
+        if descriptor is None:
+            deliver(b"")
+        else:
+            threading.Thread(target=read, args=[descriptor], daemon=True).start()
+
+    def on_input_taken(self) -> None:
+        self._input_taken.set()
+
+    def on_lookup(self, lookup: int, name: str) -> None:
+        if name in self._resolved:
+            self.sandbox.answer_lookup(lookup, 0)
+        else:
+            self.forwarder.send("lookup", lookup, name=name)
+
+    def dial(self, attempt: Attempt) -> None:
+        self.forwarder.send("dial", attempt.id, host=attempt.host, port=attempt.port)
+        if attempt.address in self._reachable and not is_loopback(attempt.host):
+            # Waiting for each would make an event loop connect one round trip at a time.
+            self.sandbox.decide(attempt.id)
+            return
+        self._undecided.add(attempt.id)
+        if not attempt.blocking:
+            asyncio.get_running_loop().call_later(_LONGEST_BLOCK, self._stall, attempt.id)
+
+    def _stall(self, number: int) -> None:
+        if number in self._undecided:
+            self.sandbox.stall(number)
+
+    def on_abandoned(self, attempt_id: int) -> None:
+        self._undecided.discard(attempt_id)
+        self.forwarder.send("close", attempt_id)
+        super().on_abandoned(attempt_id)
+
+    def land_all(self) -> None:
+        for number in list(self._undecided):
+            self.on_abandoned(number)
+        super().land_all()
+
+    def respond(self, message: Message, flight: Flight | None) -> None:
+        self.forwarder.pass_on(message)
+        if message.verb == "raw":
+            self._opaque(message.connection, "tcp")
+        elif message.verb == "rejected" and "closed" not in message.fields["error"]:
+            attempt = self.attempts[message.connection]
+            self._warn_once(
+                f"`{attempt.program}` does not trust the gateway's certificate for {attempt.host}. "
+                "Have it load the CA in $SSL_CERT_FILE; docs/runtimes.md has the ways."
+            )
+        elif flight and message.verb == "request" and flight.is_grpc:
+            self._opaque(message.connection, "grpc")
+            del self.flights[flight.key]
+        elif flight and message.verb == "data" and flight.is_upgraded:
+            self.take_frames(flight, "agent", message.data)
+
+    def _opaque(self, number: int, protocol: str) -> None:
+        if self.note_connection(number, "opaque", protocol):
+            what = "gRPC" if protocol == "grpc" else "not HTTP"
+            self._warn_once(
+                f"the traffic to {self.attempts[number].address} is {what}. It is passed on, "
+                "but it is not recorded, and a replay will block it."
+            )
+
+    def on_forwarder(self, message: Message) -> None:
+        verb, number, stream, fields, _ = message
+        if verb == "looked-up":
+            self._looked_up(number, fields["name"], fields["outcome"])
+        elif verb == "dialed":
+            self._dialed(number, fields["outcome"])
+        else:
+            self.gateway.pass_on(message)
+            if verb == "raw":
+                self._opaque(number, "tcp")
+            elif flight := self.flights.get((number, stream)):
+                self._take_answer(flight, message)
+
+    def _looked_up(self, lookup: int, name: str, outcome: Outcome | None) -> None:
+        if outcome:
+            self.note(name, outcome, protocol="dns")
+        else:
+            self._resolved.add(name)
+        self.sandbox.answer_lookup(lookup, LOOKUP_ERRORS[outcome] if outcome else 0)
+
+    def _dialed(self, number: int, outcome: Outcome | None) -> None:
+        address = self.attempts[number].address
+        if outcome:
+            self._reachable.discard(address)
+        else:
+            self._reachable.add(address)
+            self.log.fact("reachable", address)
+        if number not in self._undecided:
+            return
+        self._undecided.remove(number)
+        if outcome:
+            self.note_connection(number, outcome)
+            self.forwarder.send("close", number)
+        self.sandbox.decide(number, CONNECT_ERRORS[outcome] if outcome else 0)
+
+    def _take_answer(self, flight: Flight, message: Message) -> None:
+        verb, number, _, fields, data = message
+        if verb == "head":
+            flight.response = Response(**fields, at=self.log.now())
+            upgrade = header(flight.response.headers, "upgrade").lower()
+            if flight.is_upgraded and upgrade != "websocket":
+                self._opaque(number, upgrade or "tcp")
+        elif verb == "data" and flight.is_upgraded:
+            self.take_frames(flight, "server", data)
+        elif verb == "data":
+            flight.pieces.append((data, self.log.now()))
+        elif verb == "end":
+            if flight.response and fields.get("trailers"):
+                trailers = tuple(map(tuple, fields["trailers"]))
+                flight.response = flight.response.model_copy(update={"trailers": trailers})
+            self.gateway.flush()  # the agent need not wait while we write
+            self.land(flight, "complete")
+        elif verb == "drop":
+            self._warn_once(f"a request to {flight.head['authority']} failed: {fields['error']}.")
+            self.land(flight, "dropped", fields["error"])
+
+    def decoded(
+        self, head: Response, pieces: list[tuple[bytes, float]]
+    ) -> tuple[Response, list[tuple[bytes, float]]]:
+        encoding = ",".join(v for name, v in head.headers if name.lower() == "content-encoding")
+        chunks = compression.decode(encoding, [data for data, _ in pieces]) if encoding else None
+        if not chunks:
+            return head, pieces
+        timed = [(chunk, at) for chunk, (_, at) in zip(chunks, pieces, strict=True)]
+        return head.model_copy(update={"encoding": encoding}), timed

@@ -1,0 +1,317 @@
+"""The answerer of a replay. It has a trace and a clock, and no way to reach anything."""
+
+import asyncio
+import errno
+from collections import defaultdict, deque
+from collections.abc import Callable
+from typing import Any
+
+from replay_mocks import answers
+from replay_mocks.codecs import rewrite, websocket
+from replay_mocks.exchange import Body, Ending, Exchange, Response, header
+from replay_mocks.matching.judge import Judge
+from replay_mocks.matching.matcher import Match, Matcher
+from replay_mocks.matching.order import Order
+from replay_mocks.matching.rules import download_remedy
+from replay_runner.gateway.link import Message
+from replay_runner.sandbox.sandbox import Attempt
+from replay_runner.session.answerer import CONNECT_ERRORS, LOOKUP_ERRORS, Answerer, Flight
+from replay_runner.session.log import RunLog
+from replay_runner.session.pacer import Pacer
+from replay_runner.session.recorder import is_loopback
+from replay_runner.tasks import spawn
+from replay_runner.trace.events import EXHAUSTED, Connection, Http
+from replay_runner.trace.reader import Trace
+
+
+class Replayer(Answerer):
+    def __init__(
+        self,
+        log: RunLog,
+        on_output: Callable[[int, bytes], None],
+        recording: Trace,
+        judge: Judge,
+        *,
+        real_time: bool,
+    ) -> None:
+        super().__init__(log, on_output)
+        self._recording, self._judge, self._real_time = recording, judge, real_time
+        exchanges = recording.of_type(Http)
+        counted = [e for e in exchanges if not judge.rules.reason_to_skip(e.request.url)]
+        self._matcher = Matcher(counted, judge)
+        self._uncounted = [e for e in exchanges if judge.rules.reason_to_skip(e.request.url)]
+        self._order = Order([e for e in counted if not download_remedy(e.request.url)])
+        duration = max((event.at for event in recording.events), default=0)
+        self.pacer = Pacer(self._order, duration, real_time=real_time)
+        self._reachable = {fact.value for fact in recording.facts("reachable")}
+        self._has_own_servers = bool(recording.facts("own port"))
+        self._failures: dict[str, deque[Connection]] = defaultdict(deque)
+        self._last_failure: dict[str, Connection] = {}
+        self._opaque: dict[str, Connection] = {}
+        for connection in recording.of_type(Connection):
+            if connection.outcome in CONNECT_ERRORS or connection.outcome in LOOKUP_ERRORS:
+                self._failures[connection.address].append(connection)
+            elif connection.outcome == "opaque":
+                self._opaque[connection.address] = connection
+        self._stalled: set[int] = set()
+        self._open: set[int] = set()
+        self._serving: dict[Flight, asyncio.Task[None]] = {}
+        self._heard: dict[Flight, asyncio.Event] = defaultdict(asyncio.Event)
+        self._last_answer: tuple[float, Flight | None] = (0, None)
+
+    async def give_input(self) -> None:
+        for event in self._recording.streams("stdin"):
+            await self._input_turn(event.at)
+            self.log.stream("stdin", event.body.read())
+            self.sandbox.write_input(event.body.read())
+        for closed in self._recording.facts("stdin closed"):
+            await self._input_turn(closed.at)
+            self.log.fact("stdin closed")
+            self.sandbox.end_input()
+
+    async def _input_turn(self, recorded_at: float) -> None:
+        while not await self.pacer.turn(recorded_at):
+            self.pacer.give_up_before(recorded_at, 0)
+        await self.pacer.until(recorded_at)
+
+    def on_input_taken(self) -> None:
+        self.pacer.stir()
+
+    def _next_failure(self, address: str, reaches: Callable[[str], bool]) -> Connection | None:
+        """The recorded failure that is due, unless a request that got through comes first."""
+        failures = self._failures[address]
+        if not failures:
+            never_worked = not any(map(reaches, self._reachable))
+            return self._last_failure.get(address) if never_worked else None
+        answered = (e for e in self._matcher.unused() if reaches(e.address))
+        if any(exchange.step < failures[0].step for exchange in answered):
+            return None
+        self._last_failure[address] = failures.popleft()
+        return self._last_failure[address]
+
+    def on_lookup(self, lookup: int, name: str) -> None:
+        self.pacer.stir()
+        failure = self._next_failure(name, lambda address: address.rpartition(":")[0] == name)
+        if failure:
+            self.note(name, failure.outcome, protocol="dns")
+        self.sandbox.answer_lookup(lookup, LOOKUP_ERRORS[failure.outcome] if failure else 0)
+
+    def dial(self, attempt: Attempt) -> None:
+        self.pacer.stir()
+        address = attempt.address
+        failure = self._next_failure(address, address.__eq__)
+        if failure and failure.outcome == "timed out" and not attempt.blocking:
+            self._stalled.add(attempt.id)
+            self.sandbox.stall(attempt.id)
+        elif failure:
+            self.note_connection(attempt.id, failure.outcome)
+            self.sandbox.decide(attempt.id, CONNECT_ERRORS[failure.outcome])
+        elif (opaque := self._opaque.get(address)) and opaque.protocol == "tcp":
+            self.note_connection(attempt.id, "blocked")
+            self.sandbox.decide(attempt.id, errno.ECONNREFUSED)
+        elif self._has_own_servers and is_loopback(attempt.host) and address not in self._reachable:
+            # Probably the agent's own server, which is not listening yet.
+            self.note_connection(attempt.id, "refused")
+            self.sandbox.decide(attempt.id, errno.ECONNREFUSED)
+        else:
+            self._open.add(attempt.id)
+            if address in self._reachable:
+                self.log.fact("reachable", address)
+            self.sandbox.decide(attempt.id)
+
+    def on_abandoned(self, attempt_id: int) -> None:
+        self._stalled.discard(attempt_id)
+        super().on_abandoned(attempt_id)
+
+    def respond(self, message: Message, flight: Flight | None) -> None:
+        self.pacer.stir()
+        verb, number = message.verb, message.connection
+        if verb == "raw":
+            self._block(number, "tcp")
+        elif verb == "close":
+            self._open.discard(number)
+            self._note_if_unused(number)
+        elif flight is None:
+            return
+        elif verb == "request" and flight.is_grpc:
+            del self.flights[flight.key]
+            self._block(number, "grpc")
+        elif verb == "end" and flight not in self._serving:
+            self._find_answer(flight)
+        elif verb == "data" and flight.is_upgraded:
+            for ping in self.take_frames(flight, "agent", message.data):
+                self._send(flight, "data", websocket.server_frame("pong", ping))
+            self._heard[flight].set()
+
+    def _block(self, number: int, protocol: str) -> None:
+        self.note_connection(number, "blocked", protocol)
+        self.gateway.send("close", number)
+
+    def _note_if_unused(self, number: int) -> None:
+        """A connection to somewhere new is an attempt on the world, also with no request on it."""
+        if not self.used[number] and self.attempts[number].address not in self._reachable:
+            self.note_connection(number, "blocked")
+
+    def land(self, flight: Flight, ending: Ending, error: str = "") -> None:
+        task = self._serving.pop(flight, None)
+        if task and task is not asyncio.current_task():
+            task.cancel()
+        self._heard.pop(flight, None)
+        if flight.answered_from:
+            self.pacer.passed(flight.answered_from)
+        super().land(flight, ending, error)
+
+    def land_all(self) -> None:
+        for number in list(self._stalled):
+            self.on_abandoned(number)
+        for number in sorted(self._open):
+            self._note_if_unused(number)
+        super().land_all()
+
+    def break_deadlock(self) -> bool:
+        """Ends what the agent may be waiting on. False if there was nothing."""
+        waiting = list(self.flights.values())
+        for flight in waiting:
+            self._send(flight, "drop")
+            self.land(flight, "dropped", EXHAUSTED)
+        for number in list(self._stalled):
+            self.on_abandoned(number)
+            self.sandbox.decide(number, errno.ETIMEDOUT)
+        silent = [number for number in self._open if not self.used[number]]
+        for number in silent:
+            self.gateway.send("close", number)
+        return bool(waiting or silent)
+
+    def _send(self, flight: Flight, verb: str, data: bytes = b"", **fields: Any) -> None:
+        self.pacer.stir()
+        self.gateway.send(verb, *flight.key, data, **fields)
+
+    def _find_answer(self, flight: Flight) -> None:
+        request = self.request_of(flight)
+        if self._judge.rules.reason_to_skip(request.url):
+            self._answer_uncounted(flight)
+            return
+        asked = Exchange(
+            request=request, address=flight.address, origin=flight.origin, at=flight.at
+        )
+        match = self._matcher.match(asked)
+        if match.recorded is None:
+            self._answer_at_once(flight, answers.miss(_miss_message(asked, match)))
+            return
+        flight.answered_from = match.recorded.step
+        self._serving[flight] = spawn(self._serve(flight, match.recorded))
+
+    async def _serve(self, flight: Flight, recorded: Exchange) -> None:
+        recorded = await self._hold(flight, recorded)
+        if recorded.response:
+            await self._play_response(flight, recorded, recorded.response)
+        if recorded.ending == "dropped":
+            await self._reach(flight, recorded, recorded.ended_at)
+            self._send(flight, "drop")
+            self.land(flight, "dropped", recorded.error)
+        elif recorded.ending == "complete":
+            self._send(
+                flight, "end", trailers=recorded.response.trailers if recorded.response else ()
+            )
+            self.gateway.flush()
+            self.land(flight, "complete")
+
+    async def _hold(self, flight: Flight, recorded: Exchange) -> Exchange:
+        """Keeps an early request until those before it have come."""
+        while True:
+            flight.answered_from = recorded.step
+            self.pacer.arrived(recorded.step, recorded.at)
+            if await self.pacer.turn(recorded.at, recorded.step):
+                return recorded
+            if earlier := self._matcher.swap_for_earlier(recorded):
+                self._order.expect(recorded)
+                recorded = earlier
+            else:
+                self.pacer.give_up_before(recorded.at, recorded.step)
+
+    async def _reach(self, flight: Flight, recorded: Exchange, at: float) -> None:
+        """Waits for the point of the recording at which the server did its next thing."""
+        while not await self.pacer.turn(at, recorded.step):
+            self.pacer.give_up_before(at, recorded.step)
+        same_delay = flight.at + at - recorded.at
+        await self.pacer.until(same_delay if self._real_time else min(same_delay, at))
+        if at >= recorded.finished_at:
+            # Threads that get two answers at once would race; the recording had one come first.
+            answered_at, other = self._last_answer
+            while other is not flight and answered_at > flight.at:
+                await self.pacer.settle()
+                if self._last_answer[1] is other:
+                    break
+                answered_at, other = self._last_answer
+            self._last_answer = self.log.now(), flight
+
+    async def _play_response(self, flight: Flight, recorded: Exchange, response: Response) -> None:
+        await self._reach(flight, recorded, response.at)
+        request = self.request_of(flight)
+        answer = answers.prepare(recorded, response, request, self._judge.substitutions)
+        self._send_head(flight, response.model_copy(update={"headers": answer.headers}))
+        self.pacer.passed(recorded.step, "answered")
+        for (data, at), wire in zip(answer.pieces, answer.wire, strict=True):
+            await self._reach(flight, recorded, at)
+            self._send(flight, "data", wire)
+            flight.pieces.append((data, self.log.now()))
+        if flight.is_upgraded and header(response.headers, "upgrade").lower() == "websocket":
+            await self._play_messages(flight, recorded)
+        elif flight.is_upgraded:
+            self._block(flight.key[0], header(response.headers, "upgrade").lower())
+
+    async def _play_messages(self, flight: Flight, recorded: Exchange) -> None:
+        heard = 0
+        for message in recorded.messages:
+            if message.sender == "server":
+                await self._reach(flight, recorded, message.at)
+                payload = rewrite.replace(message.body.read(), self._judge.substitutions)
+                self._send(flight, "data", websocket.server_frame(message.type, payload))
+                flight.messages.append(
+                    message.model_copy(update={"body": Body(payload), "at": self.log.now()})
+                )
+                continue
+            while len(said := [m for m in flight.messages if m.sender == "agent"]) <= heard:
+                self._heard[flight].clear()
+                await self._heard[flight].wait()
+            self._matcher.pair_messages(recorded, message, said[heard])
+            heard += 1
+            if said[heard - 1].type == "close" and message.type != "close":
+                self._send(
+                    flight, "data", websocket.server_frame("close", said[heard - 1].body.read())
+                )
+                return
+
+    def _send_head(self, flight: Flight, response: Response) -> None:
+        flight.response = response.model_copy(update={"at": self.log.now()})
+        self._send(flight, "head", status=response.status, reason=response.reason,
+                   headers=response.headers)  # fmt: skip
+
+    def _answer_uncounted(self, flight: Flight) -> None:
+        request = self.request_of(flight)
+        route = request.method, request.url.partition("?")[0]
+        alike = [
+            e for e in self._uncounted
+            if e.response and (e.request.method, e.request.url.partition("?")[0]) == route
+        ]  # fmt: skip
+        if len(alike) > 1:
+            self._uncounted.remove(alike[0])
+        recorded = alike[0].response if alike and alike[0].ending == "complete" else None
+        self._answer_at_once(flight, recorded or answers.made_up(200, {}))
+
+    def _answer_at_once(self, flight: Flight, response: Response) -> None:
+        request = self.request_of(flight)
+        answer = answers.prepare(Exchange(request=request), response, request, {})
+        self._send_head(flight, response.model_copy(update={"headers": answer.headers}))
+        if request.method != "HEAD":
+            self._send(flight, "data", b"".join(answer.wire))
+            flight.pieces.append((response.body.read(), self.log.now()))
+        self._send(flight, "end")
+        self.land(flight, "complete")
+
+
+def _miss_message(asked: Exchange, match: Match) -> str:
+    what = f"{asked.request.method} {asked.request.url}"
+    if match.times_asked:
+        return f"Replay Runner: the recorded answers to {what} are used up."
+    return f"Replay Runner: {what} is not in the recording, and a replay sends nothing out."

@@ -1,0 +1,52 @@
+"""The working tree, as it goes into a trace."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from replay_runner.redaction import recognise
+from replay_runner.redaction.redactor import Redactor
+from replay_runner.trace.snapshot import Content
+from replay_runner.workspace.tree import Tree
+
+
+def redacted_tree(tree: Tree, redactor: Redactor) -> Iterator[Content]:
+    """All files are searched for secrets before the first is given out."""
+    contents = list(tree.read(tree.survey()))
+    for item, data in sorted(contents, key=lambda content: content[0].path):
+        if recognise.is_dotenv(item.path):
+            with contextlib.suppress(OSError):
+                text = (tree.root / item.path).read_bytes() if item.type == "link" else data
+                redactor.learn_variables(recognise.dotenv_entries(text), dotenv=True)
+    for _, data in contents:
+        redactor.scan(data)
+    return _cleaned(contents, redactor)
+
+
+def _cleaned(contents: list[Content], redactor: Redactor) -> Iterator[Content]:
+    while contents:
+        item, data = contents.pop()
+        path = os.fsdecode(redactor.clean(os.fsencode(item.path)))
+        yield item.model_copy(update={"path": path}), redactor.clean(data)
+
+
+def git_commit(root: Path) -> str:
+    """Read from the files, because running git would also run what the repository configures."""
+    for folder in (root, *root.parents):
+        git = folder / ".git"
+        with contextlib.suppress(OSError, ValueError):
+            if git.is_file():
+                git = folder / git.read_text().removeprefix("gitdir:").strip()
+            head = (git / "HEAD").read_text().strip()
+            if (git / "commondir").exists():
+                git = git / (git / "commondir").read_text().strip()
+            name = head.removeprefix("ref: ")
+            if name == head:
+                return head
+            if (git / name).exists():
+                return (git / name).read_text().strip()
+            packed = git / "packed-refs"
+            lines = packed.read_text().splitlines() if packed.exists() else []
+            return next((line.split()[0] for line in lines if line.endswith(f" {name}")), "")
+    return ""

@@ -1,0 +1,210 @@
+"""A sandbox and its gateway, set up for one run and taken down after it."""
+
+import asyncio
+import contextlib
+import os
+import signal
+import socket
+import ssl
+import tempfile
+import threading
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+from replay_runner.errors import InputError, MachineError, ReplayError
+from replay_runner.gateway.helpers import Helper
+from replay_runner.gateway.link import Link, Message
+from replay_runner.sandbox.backend import Backend
+from replay_runner.sandbox.layout import Layout
+from replay_runner.sandbox.sandbox import Launch, Sandbox, listen_at
+from replay_runner.session import environment
+from replay_runner.session.answerer import Answerer
+from replay_runner.tasks import spawn
+from replay_runner.trace.events import Exit
+from replay_runner.workspace import restore
+
+_GRACE_AFTER_INTERRUPT = 3
+
+type StoppedBy = Literal["", "time", "memory", "processes", "interrupt", "deadlock"]
+
+
+class Peer:
+    """The runner's end of the gateway or the forwarder."""
+
+    def __init__(self, name: str, helper: Helper, fail: Callable[[BaseException], None]) -> None:
+        self._name, self._helper, self._fail = name, helper, fail
+        self.link = Link(self._receive, lambda: self._failed("it ended unexpectedly"))
+        self.on_message: Callable[[Message], None] = lambda _: None
+        self._replies: asyncio.Queue[Message] = asyncio.Queue()
+        self._syncs: list[asyncio.Future[None]] = []
+
+    async def greeting(self) -> Message:
+        await self.link.attach(self._helper.channel)
+        return await self._replies.get()
+
+    def _failed(self, cause: str) -> None:
+        self._fail(MachineError(f"the {self._name} failed: {cause}. Please report this."))
+
+    def _receive(self, message: Message) -> None:
+        if message.verb == "crashed":
+            self._failed(message.fields["error"])
+        elif message.verb == "ready":
+            self._replies.put_nowait(message)
+        elif message.verb == "synced":
+            if not (reply := self._syncs.pop(0)).done():
+                reply.set_result(None)
+        else:
+            self.on_message(message)
+
+    async def sync(self) -> None:
+        self._syncs.append(asyncio.get_running_loop().create_future())
+        self.link.send("sync")
+        await self._syncs[-1]
+
+
+class Stage:
+    """Made first, so that the gateway loads while the caller prepares the workspace."""
+
+    def __init__(self, *, forwarding: bool) -> None:
+        self._folder = Path(tempfile.mkdtemp(prefix="replay-"))
+        self.run_folder = self._folder / "run"
+        self.private_workspace = self._folder / "workspace"
+        self.run_folder.mkdir()
+        (self.run_folder / "ca.pem").touch()
+        variables = environment.for_helpers(os.environ)
+        with listen_at(self.run_folder / "gateway.sock", socket.SOCK_SEQPACKET) as listener:
+            self._helpers = {"gateway": Helper("serve", listener, environment=variables)}
+        if forwarding:
+            self._helpers["forwarder"] = Helper("forwarder", environment=variables)
+        self.peers: dict[str, Peer] = {}
+        self.has_started = False
+        self._stopped_by: StoppedBy = ""
+
+    def __enter__(self) -> "Stage":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for helper in self._helpers.values():
+            helper.stop()
+            helper.channel.close()
+        restore.remove(self._folder)
+
+    def fail(self, error: BaseException) -> None:
+        if not self._failure.done():
+            self._failure.set_result(error)
+
+    def _on_loop_error(self, _loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+        if error := context.get("exception"):
+            self.fail(error)
+
+    async def _unless_failed[T](self, work: Awaitable[T]) -> T:
+        task = asyncio.ensure_future(work)
+        try:
+            either: list[asyncio.Future[Any]] = [task, self._failure]
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+            if self._failure.done():
+                raise self._failure.result()
+            return task.result()
+        finally:
+            task.cancel()
+
+    @contextlib.asynccontextmanager
+    async def open(
+        self, backend: Backend, layout: Layout, answerer: Answerer
+    ) -> AsyncIterator[None]:
+        loop = asyncio.get_running_loop()
+        self._failure: asyncio.Future[BaseException] = loop.create_future()
+        loop.set_exception_handler(self._on_loop_error)
+        self.peers = {name: Peer(name, helper, self.fail) for name, helper in self._helpers.items()}
+        self.sandbox = Sandbox(backend, layout)
+        self._answerer = answerer
+        answerer.attach(self.sandbox, self.peers["gateway"].link)
+        self.peers["gateway"].on_message = answerer.on_gateway
+        try:
+            with self._catching_signals():
+                greetings = (peer.greeting() for peer in self.peers.values())
+                _, authority, *_ = await self._unless_failed(
+                    asyncio.gather(self.sandbox.start(), *greetings)
+                )
+                self._publish(authority.fields["certificate"])
+                yield
+        finally:
+            self.fail(ReplayError("the run is over"))
+            for peer in self.peers.values():
+                peer.link.close()
+            await self.sandbox.stop()
+
+    def _publish(self, certificate: str) -> None:
+        bundle = certificate.encode()
+        if "forwarder" in self.peers and (system := ssl.get_default_verify_paths().cafile):
+            # For TLS that begins inside another protocol, which passes through a recording as it is.
+            bundle += b"".join(_certificates(Path(system).read_bytes()))
+        with open(self.run_folder / "ca.pem", "r+b") as file:  # in place: it is mounted already
+            file.write(bundle)
+
+    @contextlib.contextmanager
+    def _catching_signals(self) -> Iterator[None]:
+        loop = asyncio.get_running_loop()
+        is_main = threading.current_thread() is threading.main_thread()
+        numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if is_main else ()
+        before = {number: signal.getsignal(number) for number in numbers}
+        for number in numbers:
+            if number != signal.SIGHUP or before[number] != signal.SIG_IGN:
+                loop.add_signal_handler(number, self._interrupt, number)
+        try:
+            yield
+        finally:
+            for number, handler in before.items():
+                loop.remove_signal_handler(number)
+                signal.signal(number, handler)
+
+    def _interrupt(self, number: int) -> None:
+        if not self.has_started:
+            self.fail(KeyboardInterrupt())
+        elif self._stopped_by:
+            self.sandbox.kill()
+        else:
+            self._stopped_by = "interrupt"
+            self.sandbox.signal(number)
+            asyncio.get_running_loop().call_later(_GRACE_AFTER_INTERRUPT, self.sandbox.kill)
+
+    def stop_agent(self, reason: StoppedBy) -> None:
+        self._stopped_by = self._stopped_by or reason
+        self.sandbox.kill()
+
+    async def run(
+        self,
+        launch: Launch,
+        timeout: float,
+        beside: Sequence[Callable[[], Coroutine[Any, Any, None]]],
+    ) -> Exit:
+        """Returns once every request that the agent sent has been taken in."""
+        self.has_started = True
+        timer = asyncio.get_running_loop().call_later(timeout, self.stop_agent, "time")
+        running = asyncio.ensure_future(self.sandbox.run(launch, self._answerer))
+        companions = [spawn(start()) for start in beside]
+        try:
+            try:
+                ended = await self._unless_failed(running)
+            finally:
+                timer.cancel()
+                for companion in companions:
+                    companion.cancel()
+            at = self._answerer.log.now()
+            for peer in self.peers.values() if self._answerer.attempts else ():
+                await self._unless_failed(peer.sync())
+        except InputError:
+            self.has_started = False  # the command could not be executed
+            raise
+        finally:
+            self._answerer.land_all()
+        stopped_by = self._stopped_by or ended.limit
+        return Exit.model_validate({"at": at, "status": ended.status, "stopped_by": stopped_by})
+
+
+def _certificates(bundle: bytes) -> Iterator[bytes]:
+    """Only these: a bundle file may hold a private key too."""
+    for block in bundle.split(b"-----BEGIN CERTIFICATE-----")[1:]:
+        body, end, _ = block.partition(b"-----END CERTIFICATE-----")
+        yield b"-----BEGIN CERTIFICATE-----" + body + end + b"\n"

@@ -1,0 +1,36 @@
+"""The life of the trace that a run writes."""
+
+import contextlib
+from collections.abc import Iterator
+from importlib import metadata
+
+from replay_runner.redaction.redactor import Redactor
+from replay_runner.session.log import RunLog
+from replay_runner.session.stage import Stage
+from replay_runner.trace.store import Store
+from replay_runner.trace.writer import TraceWriter
+
+
+def runner_version() -> str:
+    try:
+        return metadata.version("replay-runner")
+    except metadata.PackageNotFoundError:
+        return ""
+
+
+@contextlib.contextmanager
+def tracing(
+    store: Store, writer: TraceWriter, redactor: Redactor, stage: Stage
+) -> Iterator[RunLog]:
+    """Whatever goes wrong, a trace is kept if its agent ran."""
+    log = RunLog(writer, redactor)
+    try:
+        yield log
+    except BaseException:
+        if stage.has_started:
+            with contextlib.suppress(OSError):
+                log.close()
+        else:
+            store.discard(writer)
+        raise
+    log.close()

@@ -1,0 +1,57 @@
+"""The hash chain: one line for each entry, naming the blob that holds it."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+
+HEADER_FILE = "header.json"
+CHAIN_FILE = "events.jsonl"
+PACK_FILE = "blobs.pack"
+SEAL_FILE = "seal.json"
+
+
+@dataclass(frozen=True)
+class Link:
+    clock: int
+    kind: str
+    blob: str
+    hash: str
+
+    def line(self) -> bytes:
+        return json.dumps(vars(self), separators=(",", ":")).encode() + b"\n"
+
+    def followed_by(self, kind: str, blob: str) -> "Link":
+        clock = self.clock + 1
+        digest = hashlib.sha256(f"{self.hash} {clock} {kind} {blob}".encode()).hexdigest()
+        return Link(clock, kind, blob, digest)
+
+    def seal(self) -> bytes:
+        """Written when a trace is closed, so that losing its end is not mistaken for a crash."""
+        return json.dumps({"entries": self.clock, "hash": self.hash}).encode() + b"\n"
+
+
+class ChainError(Exception):
+    pass
+
+
+def anchor(header: bytes) -> Link:
+    return Link(0, "header", "", hashlib.sha256(header).hexdigest())
+
+
+def parse(header: bytes, text: bytes, seal: bytes | None) -> list[Link]:
+    links = [anchor(header)]
+    *lines, torn = text.split(b"\n")
+    for number, line in enumerate(lines, 1):
+        try:
+            fields = json.loads(line)
+            link = links[-1].followed_by(str(fields["kind"]), str(fields["blob"]))
+        except (ValueError, KeyError, TypeError, RecursionError):
+            raise ChainError(f"line {number} of {CHAIN_FILE} is not an entry") from None
+        if link.line() != line + b"\n":
+            raise ChainError(f"the chain breaks at entry {number}: it was edited, dropped or moved")
+        links.append(link)
+    if seal is not None and (torn or seal != links[-1].seal()):
+        raise ChainError(
+            f"{CHAIN_FILE} does not end where it was sealed: entries were cut or added"
+        )
+    return links[1:]

@@ -1,0 +1,154 @@
+"""What a trace holds. These models are format 1: see docs/trace-format.md before changing one."""
+
+from typing import Literal
+
+from replay_mocks.exchange import Body, Exchange, Model
+from replay_mocks.matching.rules import Rules
+
+FORMAT = 1
+EXHAUSTED = "the agent waited for more than the recording holds"
+"""The `error` of an exchange that a replay had to end by itself."""
+
+
+class Header(Model):
+    format: int = FORMAT
+    min_reader: int = FORMAT
+    id: str
+
+
+class Limits(Model):
+    memory_mb: int
+    processes: int
+    timeout: float
+
+
+class Run(Model):
+    """The first entry: how the agent was started."""
+
+    kind: Literal["run"] = "run"
+    role: Literal["recording", "replay", "accepted"] = "recording"
+    parent: str = ""
+    """For a replay, the trace replayed. For an accepted one, the baseline that it succeeds."""
+    accepted_from: str = ""
+    code: Literal["recorded", "current"] = "current"
+    created: float
+    clock_start: float
+    """The agent's clock at time 0, as Unix time. In a replay it is the recording's."""
+    utc_offset: float = 0
+    tags: tuple[str, ...] = ()
+    meta: dict[str, str] = {}
+    runner_version: str = ""
+    command: tuple[str, ...]
+    workspace: str
+    cwd: str
+    environment: dict[str, str] = {}
+    backend: str = ""
+    image: str = ""
+    image_digest: str = ""
+    runtime: tuple[str, ...] = ()
+    """The host paths that were mounted read-only."""
+    limits: Limits
+    packages: dict[str, str] = {}
+    git_commit: str = ""
+    snapshot: Body = Body()
+    rules: Rules = Rules()
+    redaction: dict[str, tuple[str, ...]] = {}
+    entropy_scheme: int = 0
+    """0 if entropy was not pinned."""
+    seed: Body = Body()
+    secret_salt: Body = Body()
+    """`seed` and `secret_salt` are sensitive. They are blobs so that they can be erased."""
+
+
+class Http(Exchange):
+    kind: Literal["http"] = "http"
+    answered_from: int = 0
+    """In a replay, the recorded step whose answer it got."""
+    borrowed: bool = False
+    """In an accepted trace: this answer was recorded for a different request."""
+
+
+class Step(Model):
+    step: int = 0
+    at: float = 0
+
+
+class Stream(Step):
+    kind: Literal["stdin", "stdout", "stderr"]
+    body: Body
+
+
+class FileChange(Step):
+    """A path's state after the run, where that is not its state before."""
+
+    kind: Literal["file"] = "file"
+    path: str
+    change: Literal["created", "changed", "deleted"]
+    type: Literal["file", "folder", "link"] = "file"
+    executable: bool = False
+    body: Body = Body()
+    after_step: int = 0
+    """The last step that had begun when the path was last written."""
+    process: int = 0
+    program: str = ""
+
+
+type Outcome = Literal[
+    "refused", "timed out", "unreachable", "name not found", "lookup failed",
+    "certificate rejected", "opaque", "blocked",
+]  # fmt: skip
+
+
+class Connection(Step):
+    """A connection that carried no HTTP. `opaque`: it worked, in a protocol we cannot replay."""
+
+    kind: Literal["connection"] = "connection"
+    address: str
+    protocol: str = "tcp"
+    outcome: Outcome
+    detail: str = ""
+    process: int = 0
+    program: str = ""
+
+
+class Exit(Step):
+    kind: Literal["exit"] = "exit"
+    status: int
+    """128 plus the signal, if one ended the agent."""
+    exception: str = ""
+    stopped_by: Literal["", "time", "memory", "processes", "interrupt", "deadlock"] = ""
+
+
+class Fact(Model):
+    """Something that a replay needs to know, and that is not a step."""
+
+    kind: Literal["fact"] = "fact"
+    name: Literal["own port", "reachable", "stdin closed", "secret"]
+    value: str = ""
+    at: float = 0
+
+
+class Erasure(Model):
+    """A tombstone. Each erased blob maps to its replacement, or to "" if it has none."""
+
+    kind: Literal["erasure"] = "erasure"
+    blobs: dict[str, str]
+    reason: str
+    actor: str = ""
+    created: float
+
+
+type Event = Http | Stream | FileChange | Connection | Exit
+type Entry = Run | Event | Fact
+
+ENTRY_MODELS: dict[str, type[Entry]] = {
+    "run": Run,
+    "http": Http,
+    "stdin": Stream,
+    "stdout": Stream,
+    "stderr": Stream,
+    "file": FileChange,
+    "connection": Connection,
+    "exit": Exit,
+    "fact": Fact,
+}

@@ -1,0 +1,172 @@
+"""Reads a trace, checking its chain on the way."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+
+from replay_mocks.exchange import Body
+from replay_runner.errors import DamagedTrace, InputError
+from replay_runner.trace import chain
+from replay_runner.trace.events import (
+    ENTRY_MODELS,
+    FORMAT,
+    Entry,
+    Erasure,
+    Event,
+    Exit,
+    Fact,
+    Header,
+    Run,
+    Stream,
+)
+from replay_runner.trace.pack import Pack, PackError
+from replay_runner.trace.snapshot import Content, Item, Objects, SnapshotError, parse_manifest
+
+
+class Blobs:
+    """A pack, seen through its erasures."""
+
+    def __init__(self, pack: Pack, trace_id: str = "") -> None:
+        self.pack = pack
+        self.erased: dict[str, str] = {}
+        self._trace_id = trace_id
+
+    def current(self, blob_id: str) -> str:
+        for _ in self.erased:
+            if blob_id not in self.erased:
+                break
+            blob_id = self.erased[blob_id]
+        return blob_id
+
+    def body(self, blob_id: str) -> Body:
+        blob_id = self.current(blob_id)
+        if not blob_id:
+            return Body()
+        if blob_id not in self.pack.records:
+            raise PackError(f"blob {blob_id[:12]} is missing from {chain.PACK_FILE}")
+        pack, record = self.pack, self.pack.records[blob_id]
+
+        def load() -> bytes:
+            with _as_damage(self._trace_id):
+                return pack.read(record)
+
+        return Body.lazy(load, record.size, record.digest)
+
+    def entry(self, link: chain.Link) -> Entry:
+        fields = json.loads(self.body(link.blob).read())
+        return ENTRY_MODELS[link.kind].model_validate(fields, context=self)
+
+
+@contextmanager
+def _as_damage(trace_id: str) -> Iterator[None]:
+    try:
+        yield
+    except (chain.ChainError, PackError, SnapshotError) as error:
+        raise DamagedTrace(trace_id, str(error)) from None
+    except FileNotFoundError as error:
+        raise DamagedTrace(trace_id, f"{Path(error.filename).name} is missing") from None
+    except (ValueError, KeyError, RecursionError):
+        raise DamagedTrace(trace_id, "its header or one of its entries cannot be read") from None
+
+
+class Trace:
+    def __init__(self, folder: Path) -> None:
+        self.id = folder.name
+        self.folder = folder
+        self.objects = Objects(folder)
+        with _as_damage(self.id):
+            header = (folder / chain.HEADER_FILE).read_bytes()
+            self._check_header(Header.model_validate_json(header))
+            # In the reverse of the order of writing, so that a trace can be read while it grows.
+            seal_file = folder / chain.SEAL_FILE
+            seal = seal_file.read_bytes() if seal_file.exists() else None
+            self._links = chain.parse(header, (folder / chain.CHAIN_FILE).read_bytes(), seal)
+            self._blobs = Blobs(Pack(folder / chain.PACK_FILE), self.id)
+            self.sealed = seal is not None
+            self.erasures = [
+                Erasure.model_validate_json(self._blobs.body(link.blob).read())
+                for link in self._links
+                if link.kind == "erasure"
+            ]
+            for erasure in self.erasures:
+                self._blobs.erased |= erasure.blobs
+            first = self._blobs.entry(self._links[0]) if self._links else None
+        if not isinstance(first, Run):
+            raise DamagedTrace(self.id, "it ends before its run began")
+        self.run = first
+
+    def _check_header(self, header: Header) -> None:
+        if header.min_reader > FORMAT:
+            raise InputError(
+                f"trace {self.id} was written by a newer Replay Runner: it needs format "
+                f"{header.min_reader}, and this version reads up to {FORMAT}. Upgrade replay-runner."
+            )
+        if header.id != self.id:
+            raise DamagedTrace(self.id, f"its header says {header.id}, so its folder was renamed")
+
+    @cached_property
+    def _entries(self) -> list[Entry]:
+        with _as_damage(self.id):
+            # A kind that this version does not know is safe to pass over, or min_reader would say.
+            return [
+                self._blobs.entry(link) for link in self._links[1:] if link.kind in ENTRY_MODELS
+            ]
+
+    @cached_property
+    def events(self) -> list[Event]:
+        """In the order in which they began."""
+        steps = (entry for entry in self._entries if not isinstance(entry, Run | Fact))
+        return sorted(steps, key=lambda event: event.step)
+
+    def of_type[T](self, kind: type[T]) -> list[T]:
+        return [event for event in self.events if isinstance(event, kind)]
+
+    def facts(self, *names: str) -> list[Fact]:
+        return [e for e in self._entries if isinstance(e, Fact) and (not names or e.name in names)]
+
+    def streams(self, kind: str) -> list[Stream]:
+        return [event for event in self.of_type(Stream) if event.kind == kind]
+
+    def stream_bytes(self, kind: str) -> bytes:
+        return b"".join(event.body.read() for event in self.streams(kind))
+
+    @cached_property
+    def exit(self) -> Exit | None:
+        with _as_damage(self.id):
+            entries = (self._blobs.entry(link) for link in self._links if link.kind == "exit")
+            return next((entry for entry in entries if isinstance(entry, Exit)), None)
+
+    @property
+    def complete(self) -> bool:
+        return self.exit is not None and self.exit.stopped_by != "interrupt"
+
+    @property
+    def step_count(self) -> int:
+        return sum(link.kind not in ("run", "fact", "erasure") for link in self._links)
+
+    @property
+    def head(self) -> str:
+        return self._links[-1].hash
+
+    @cached_property
+    def snapshot(self) -> list[Item]:
+        with _as_damage(self.id):
+            return parse_manifest(self.run.snapshot.read())
+
+    def files(self) -> Iterator[Content]:
+        with _as_damage(self.id):
+            yield from self.objects.contents(self.snapshot)
+
+    def verify(self) -> None:
+        """Checks every stored byte. Opening a trace checks only its chain."""
+        pack = self._blobs.pack
+        with _as_damage(self.id):
+            pack.check()
+            if self.sealed and pack.torn:
+                raise PackError(f"{chain.PACK_FILE} ends in bytes that are no blob")
+            if self.sealed and self._blobs.erased.keys() & pack.records.keys():
+                raise PackError("a blob that was erased is still there")
+        for _ in (*self.events, *(item for item, _ in self.files())):
+            pass

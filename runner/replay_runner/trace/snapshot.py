@@ -1,0 +1,140 @@
+"""A workspace as it was before a run.
+
+File contents are kept in a few compressed objects, named by their digest. Each trace holds a hard
+link to the objects it uses, so traces share them, and a trace's folder is still whole by itself.
+"""
+
+import contextlib
+import hashlib
+import json
+import os
+import re
+import zlib
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Literal
+
+import zstandard
+from pydantic import TypeAdapter
+
+from replay_mocks.exchange import Model
+
+FOLDER = "files"
+_LARGE_FILE = 256 * 1024
+_BUCKETS = 16
+
+
+class SnapshotError(Exception):
+    pass
+
+
+class Item(Model):
+    path: str
+    type: Literal["file", "folder", "link"]
+    mode: int = 0o644
+    modified_ns: int = 0
+    size: int = 0
+    digest: str = ""
+    object: str = ""
+    offset: int = 0
+
+
+type Content = tuple[Item, bytes]
+
+
+def parse_manifest(data: bytes) -> list[Item]:
+    return TypeAdapter(list[Item]).validate_python(json.loads(data)) if data else []
+
+
+class Objects:
+    """One trace's objects, and the store's pool through which they are shared."""
+
+    def __init__(self, trace_folder: Path) -> None:
+        self._own = trace_folder / FOLDER
+        self._pool = trace_folder.parent.parent / FOLDER
+
+    def _put(self, data: bytes) -> str:
+        name = hashlib.sha256(data).hexdigest()
+        own, pooled = self._own / name, self._pool / name
+        self._own.mkdir(exist_ok=True)
+        if own.exists():
+            return name
+        with contextlib.suppress(OSError, SnapshotError):
+            _read_object(pooled)  # a damaged copy must not spread
+            os.link(pooled, own)
+            return name
+        own.write_bytes(zstandard.compress(data))
+        with contextlib.suppress(OSError):  # sharing only saves space
+            self._pool.mkdir(exist_ok=True)
+            os.link(own, pooled)
+        return name
+
+    def save(self, contents: Iterable[Content]) -> bytes:
+        """Returns the manifest."""
+        items: list[Item] = []
+        small: list[Content] = []
+
+        def bundle(members: list[Content]) -> None:
+            name, offset = self._put(b"".join(data for _, data in members)), 0
+            for item, data in members:
+                digest = hashlib.sha256(data).hexdigest()
+                place = {"size": len(data), "digest": digest, "object": name, "offset": offset}
+                items.append(item.model_copy(update=place))
+                offset += len(data)
+
+        for item, data in contents:
+            if not data:
+                items.append(item.model_copy(update={"size": 0, "digest": "", "object": ""}))
+            elif len(data) >= _LARGE_FILE:
+                bundle([(item, data)])
+            else:
+                small.append((item, data))
+        # By a hash of the path, so that one changed file leaves the other objects shared.
+        count = _BUCKETS if sum(len(data) for _, data in small) >= _LARGE_FILE else 1
+        buckets = defaultdict(list)
+        for item, data in sorted(small, key=lambda content: content[0].path):
+            buckets[zlib.crc32(os.fsencode(item.path)) % count].append((item, data))
+        for members in buckets.values():
+            bundle(members)
+        items.sort(key=lambda item: item.path)
+        return json.dumps([item.model_dump(exclude_defaults=True) for item in items]).encode()
+
+    def share(self, source: "Objects", items: Iterable[Item]) -> None:
+        for name in {item.object for item in items} - {""}:
+            self._own.mkdir(exist_ok=True)
+            try:
+                os.link(source._own / name, self._own / name)
+            except OSError:
+                self._put(_read_object(source._own / name))
+
+    def contents(self, items: Iterable[Item]) -> Iterator[Content]:
+        by_object = defaultdict(list)
+        for item in items:
+            by_object[item.object].append(item)
+        for name, members in by_object.items():
+            if name and not re.fullmatch("[0-9a-f]{64}", name):
+                raise SnapshotError("the workspace snapshot names a file outside the trace")
+            data = _read_object(self._own / name) if name else b""
+            for item in members:
+                yield item, data[item.offset : item.offset + item.size]
+
+    def keep_only(self, items: Iterable[Item]) -> None:
+        wanted = {item.object for item in items}
+        for own in self._own.iterdir() if self._own.is_dir() else ():
+            if own.name not in wanted:
+                own.unlink()
+                with contextlib.suppress(OSError):
+                    if (self._pool / own.name).stat().st_nlink == 1:
+                        (self._pool / own.name).unlink()
+
+
+def _read_object(path: Path) -> bytes:
+    try:
+        decoder = zstandard.ZstdDecompressor().decompressobj()
+        data = decoder.decompress(path.read_bytes())
+    except (OSError, zstandard.ZstdError):
+        raise SnapshotError(f"{FOLDER}/{path.name[:12]}… is missing or unreadable") from None
+    if not decoder.eof or decoder.unused_data or hashlib.sha256(data).hexdigest() != path.name:
+        raise SnapshotError(f"{FOLDER}/{path.name[:12]}… does not match its digest")
+    return data

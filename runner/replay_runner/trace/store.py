@@ -1,0 +1,101 @@
+"""The folder that holds a project's traces."""
+
+import contextlib
+import difflib
+import os
+import re
+import shutil
+from pathlib import Path
+
+from replay_runner.errors import InputError
+from replay_runner.trace import index
+from replay_runner.trace.reader import Trace
+from replay_runner.trace.writer import TraceWriter
+
+_VALID_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}")
+
+
+class Store:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self._traces = root / "traces"
+
+    def ids(self) -> list[str]:
+        if not self._traces.is_dir():
+            return []
+        return sorted(entry.name for entry in os.scandir(self._traces) if entry.is_dir())
+
+    def summaries(self) -> list[index.Summary]:
+        folders = [f"{self._traces}/{name}" for name in self.ids()]
+        return index.summaries(self.root / "index.sqlite", folders) if folders else []
+
+    def resolve(self, name: str, *, replays: bool = False) -> str:
+        """`last` is the newest baseline, or with `replays` the newest replay."""
+        if _VALID_ID.fullmatch(name) and (self._traces / name).is_dir():
+            return name
+        ids = self.ids()
+        if not ids:
+            raise InputError(
+                f"no trace {name!r}: there are no traces in {self.root}. "
+                "Record one with `replay record -- COMMAND`."
+            )
+        if name == "last":
+            fitting = [s.id for s in self.summaries() if (s.role == "replay") == replays]
+            if not fitting:
+                wanted = "replays" if replays else "recordings"
+                raise InputError(f"there are no {wanted} in {self.root}. See `replay list`.")
+            return fitting[-1]
+        found = [trace_id for trace_id in ids if name and trace_id.startswith(name)]
+        if len(found) == 1:
+            return found[0]
+        if found:
+            raise InputError(
+                f"{name!r} fits {len(found)} traces ({', '.join(found[:5])}). Give more of the id."
+            )
+        close = difflib.get_close_matches(name, ids, 1)
+        guess = f"Did you mean {close[0]}? " if close else ""
+        raise InputError(f"no trace {name!r} in {self.root}. {guess}`replay list` shows them all.")
+
+    def open(self, name: str, *, replays: bool = False) -> Trace:
+        return Trace(self._traces / self.resolve(name, replays=replays))
+
+    def create(self, trace_id: str | None = None) -> TraceWriter:
+        if trace_id is not None and (trace_id == "last" or not _VALID_ID.fullmatch(trace_id)):
+            raise InputError(
+                f"{trace_id!r} cannot be a trace id. Use up to 128 letters, digits, dots, dashes "
+                "and underscores, starting with a letter or digit; `last` is taken."
+            )
+        self._prepare()
+        folder = self._traces / (trace_id or os.urandom(6).hex())
+        try:
+            folder.mkdir(mode=0o700)
+        except FileExistsError:
+            raise InputError(
+                f"trace {folder.name} exists, and a trace is never overwritten. Choose another --id."
+            ) from None
+        return TraceWriter(folder)
+
+    def discard(self, writer: TraceWriter) -> None:
+        """For a trace whose agent never started."""
+        writer.objects.keep_only([])
+        shutil.rmtree(writer.folder, ignore_errors=True)
+
+    def _prepare(self) -> None:
+        if not self._traces.is_dir():
+            self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if not os.listdir(self.root):
+                (self.root / ".gitignore").write_text("*\n")
+            self._traces.mkdir(mode=0o700, exist_ok=True)
+
+    def secret_salt(self) -> bytes:
+        """One for the store, so that a secret has the same placeholder in all its traces."""
+        self._prepare()
+        path = self.root / "salt"
+        if not path.exists():
+            partial = self.root / f"salt.{os.getpid()}"
+            partial.touch(mode=0o600)
+            partial.write_bytes(os.urandom(32))
+            with contextlib.suppress(FileExistsError):
+                os.link(partial, path)
+            partial.unlink()
+        return path.read_bytes()

@@ -1,0 +1,115 @@
+"""Writes a trace. A blob reaches the file before the chain names it, so a crash tears nothing."""
+
+import json
+import os
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from replay_mocks.exchange import Body
+from replay_runner.trace import chain, snapshot
+from replay_runner.trace.events import ENTRY_MODELS, Entry, Erasure, Header, Http, Run
+from replay_runner.trace.pack import Lane, Pack, write_all
+from replay_runner.trace.reader import Blobs
+
+
+class TraceWriter:
+    def __init__(self, folder: Path) -> None:
+        self.id = folder.name
+        self.folder = folder
+        self.objects = snapshot.Objects(folder)
+        header = Header(id=self.id).model_dump_json().encode() + b"\n"
+        self._blobs = Blobs(Pack(folder / chain.PACK_FILE, create=True))
+        self._chain = os.open(
+            folder / chain.CHAIN_FILE, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600
+        )
+        (folder / chain.HEADER_FILE).write_bytes(header)
+        self._links = [chain.anchor(header)]
+        self._manifest = ""
+        self._private: set[str] = set()
+
+    def _save_entry(self, entry: Entry | Erasure) -> str:
+        lanes: dict[int, Lane] = {}
+        if isinstance(entry, Http):
+            lanes[id(entry.request.body)] = Lane.REQUEST
+            lanes |= {id(message.body): Lane.RESPONSE for message in entry.messages}
+            if entry.response:
+                lanes[id(entry.response.body)] = Lane.RESPONSE
+
+        def stored(body: Body) -> str:
+            lane = lanes.get(id(body), Lane.OTHER)
+            return self._blobs.pack.add(body.read(), lane, body.digest) if body.size else ""
+
+        # The json module keeps names that are not UTF-8, which pydantic's own encoder refuses.
+        fields = {"kind": entry.kind} | entry.model_dump(exclude_defaults=True)
+        text = json.dumps(fields, default=stored, separators=(",", ":")).encode()
+        if isinstance(entry, Run):
+            self._manifest = stored(entry.snapshot)
+            self._private = {stored(entry.seed), stored(entry.secret_salt)}
+        return self._blobs.pack.add(text, Lane.ENTRY if isinstance(entry, Http) else Lane.OTHER)
+
+    def append(self, entry: Entry | Erasure) -> None:
+        link = self._links[-1].followed_by(entry.kind, self._save_entry(entry))
+        write_all(self._chain, link.line())
+        self._links.append(link)
+
+    def scrub(
+        self, clean: Callable[[bytes], bytes], clean_entry: Callable[[Entry], Entry], reason: str
+    ) -> None:
+        """Erases every blob that the two functions change, and puts what they return in its place."""
+        replaced = dict(self._cleaned_bodies(clean))
+        self._blobs.erased |= replaced
+        for link in self._links[1:]:
+            if link.kind in ENTRY_MODELS:
+                entry = self._blobs.entry(link)
+                if (cleaned := clean_entry(entry)) != entry:
+                    replaced[self._blobs.current(link.blob)] = self._save_entry(cleaned)
+        if not replaced:
+            return
+        self.append(Erasure(blobs=replaced, reason=reason, created=time.time()))
+        self._blobs.erased |= replaced
+        self._rewrite_pack()
+        self._manifest = self._blobs.current(self._manifest)
+        self.objects.keep_only(self._snapshot())
+
+    def _snapshot(self) -> list[snapshot.Item]:
+        return snapshot.parse_manifest(
+            self._blobs.body(self._manifest).read() if self._manifest else b""
+        )
+
+    def _cleaned_bodies(self, clean: Callable[[bytes], bytes]) -> Iterator[tuple[str, str]]:
+        pack = self._blobs.pack
+        spared = {self._blobs.current(link.blob) for link in self._links} | self._private
+        for blob_id, record in list(pack.records.items()):
+            if blob_id not in spared and blob_id != self._manifest:
+                data = pack.read(record)
+                if (cleaned := clean(data)) != data:
+                    yield blob_id, pack.add(cleaned, record.lane)
+
+        def clean_file(item: snapshot.Item, data: bytes) -> snapshot.Content:
+            path = os.fsdecode(clean(os.fsencode(item.path)))
+            return item.model_copy(update={"path": path}), clean(data)
+
+        items = self._snapshot()
+        if any(clean_file(*content) != content for content in self.objects.contents(items)):
+            manifest = self.objects.save(clean_file(*c) for c in self.objects.contents(items))
+            yield self._manifest, pack.add(manifest, Lane.OTHER)
+
+    def _rewrite_pack(self) -> None:
+        """Later records may borrow bytes from an erased one, so all are packed afresh."""
+        old, partial = self._blobs.pack, self.folder / f"{chain.PACK_FILE}.new"
+        new = Pack(partial, create=True)
+        for blob_id, record in old.records.items():
+            if blob_id not in self._blobs.erased:
+                new.add(old.read(record), record.lane, record.digest, record.salt)
+        new.sync()
+        partial.replace(self.folder / chain.PACK_FILE)
+        self._blobs.pack = new
+
+    def close(self) -> None:
+        self._blobs.pack.sync()
+        os.fsync(self._chain)
+        os.close(self._chain)
+        partial = self.folder / f"{chain.SEAL_FILE}.new"
+        partial.write_bytes(self._links[-1].seal())
+        partial.replace(self.folder / chain.SEAL_FILE)

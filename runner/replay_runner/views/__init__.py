@@ -1,0 +1,1 @@
+"""Traces and reports, rendered as JSON and as text."""

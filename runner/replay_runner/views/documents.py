@@ -1,0 +1,127 @@
+"""A trace as the JSON that `replay show` prints. It never holds the entropy seed."""
+
+import base64
+import hashlib
+import json
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from replay_mocks.exchange import Body, Exchange
+from replay_mocks.matching.fields import text_or_bytes
+from replay_runner.modelcalls import audit
+from replay_runner.modelcalls.decode import decode
+from replay_runner.modelcalls.shape import ModelCall
+from replay_runner.trace.events import Event, FileChange, Http, Stream
+from replay_runner.trace.reader import Trace
+
+# What only the user can tell us, through replay.toml or --meta.
+_SUPPLIED = (
+    "session_id", "user_request_id", "environment", "release_version", "agent_name",
+    "prompt_version", "retrieved_context_ids", "feature_flags", "tool_manifest_version",
+    "approval_required", "approval_decision", "approval_actor", "security_policy_event",
+    "retention_policy", "linked_test_case", "linked_requirement", "linked_incident",
+)  # fmt: skip
+_RETRIED_STATUSES = (408, 409, 429)
+
+
+def utc(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")
+
+
+def _content(body: Body) -> dict[str, Any]:
+    content = text_or_bytes(body.read())
+    if isinstance(content, str):
+        return {"text": content}
+    return {"base64": base64.b64encode(content).decode()}
+
+
+def attempts(exchanges: list[Http]) -> dict[int, tuple[int, int]]:
+    """For each step of a call that was retried: the call's first step, and the attempt's number."""
+    found: dict[int, tuple[int, int]] = {}
+    failed: dict[object, Http] = {}
+    for exchange in exchanges:
+        request, response = exchange.request, exchange.response
+        key = request.method, request.url, request.body.digest
+        earlier = failed.pop(key, None)
+        if earlier and earlier.finished_at <= exchange.at + 1:
+            first, number = found.setdefault(earlier.step, (earlier.step, 1))
+            found[exchange.step] = first, number + 1
+        if response is None or response.status >= 500 or response.status in _RETRIED_STATUSES:
+            failed[key] = exchange
+    return found
+
+
+def _exchange(event: Http, call: ModelCall | None, *, whole: bool) -> dict[str, Any]:
+    request, response = event.request, event.response
+    document: dict[str, Any] = {
+        "method": request.method,
+        "url": request.url,
+        "status": response.status if response else None,
+        "ending": event.ending,
+        "duration": round(event.ended_at - event.at, 6),
+        "process": event.origin.process,
+        "program": event.origin.program,
+    }
+    document |= {k: v for k in ("error", "answered_from", "borrowed") if (v := getattr(event, k))}
+    if call:
+        document["kind"] = "llm"
+        document["llm"] = call.model_dump(exclude=None if whole else {"messages", "tools"})
+    if whole:
+        document["request"] = {"headers": request.headers, **_content(request.body)}
+        document["response"] = response and {"headers": response.headers, **_content(response.body)}
+        document["messages"] = [
+            {"sender": m.sender, "type": m.type, "at": m.at, **_content(m.body)}
+            for m in event.messages
+        ]
+    return document
+
+
+def event_document(event: Event, call: ModelCall | None, *, whole: bool) -> dict[str, Any]:
+    head = {"step": event.step, "kind": event.kind, "at": event.at}
+    if isinstance(event, Http):
+        return head | _exchange(event, call, whole=whole)
+    fields = head | event.model_dump(exclude={"body"})
+    if isinstance(event, Stream) or (isinstance(event, FileChange) and whole):
+        return fields | _content(event.body)
+    return fields | ({"size": event.body.size} if isinstance(event, FileChange) else {})
+
+
+def _audit(trace: Trace, calls: Sequence[tuple[Exchange, ModelCall]]) -> dict[str, Any]:
+    run, first = trace.run, calls[0][1] if calls else None
+    errors = trace.stream_bytes("stderr").decode(errors="replace").strip().splitlines()
+    fields: dict[str, Any] = {name: run.meta.get(name) for name in _SUPPLIED}
+    if first and first.tools and not fields["tool_manifest_version"]:
+        manifest = json.dumps([tool.model_dump() for tool in first.tools], sort_keys=True)
+        fields["tool_manifest_version"] = hashlib.sha256(manifest.encode()).hexdigest()[:16]
+    return {
+        "run_id": trace.id,
+        "timestamp_utc": utc(run.created),
+        **fields,
+        **(audit.prompt_fields(first) if first else {}),
+        "tool_calls": audit.tool_fields(calls),
+        "final_agent_output": trace.stream_bytes("stdout").decode(errors="replace"),
+        "user_visible_error": errors[-1] if errors and trace.exit and trace.exit.status else None,
+        "redaction_policy": {"built_in": True, **run.redaction},
+    }
+
+
+def trace_document(trace: Trace, step: int | None = None) -> dict[str, Any]:
+    """With a step: that event alone, with its bodies."""
+    events, calls, retries = [], [], attempts(trace.of_type(Http))
+    for event in trace.events:
+        if step in (None, event.step):
+            call = decode(event) if isinstance(event, Http) else None
+            events.append(event_document(event, call, whole=step is not None))
+            if event.step in retries:
+                events[-1] |= dict(zip(("call", "attempt"), retries[event.step], strict=True))
+            if call and isinstance(event, Exchange):
+                calls.append((event, call))
+    hidden = {"kind", "seed", "secret_salt", "snapshot", "created", "clock_start"}
+    run = trace.run.model_dump(exclude=hidden) | {"created": utc(trace.run.created)}
+    document = {"id": trace.id, "complete": trace.complete, "run": run, "events": events}
+    document["erasures"] = [
+        {"reason": e.reason, "created": utc(e.created), "blobs": len(e.blobs)}
+        for e in trace.erasures
+    ]
+    return document if step is not None else document | {"audit": _audit(trace, calls)}

@@ -1,0 +1,25 @@
+"""Makes recorded text safe and short enough for a terminal."""
+
+import re
+from collections.abc import Sequence
+
+# Control characters could move the cursor or forge a line; these marks could reorder one.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def safe(text: str) -> str:
+    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def one_line(text: str, width: int = 100) -> str:
+    line = safe(text[: width + 1]).replace("\n", "\\n").replace("\t", "\\t")
+    return line if len(line) <= width else line[: width - 1] + "…"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}" + ("" if number == 1 else "s")
+
+
+def table(rows: Sequence[tuple[str, ...]], indent: str = "") -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [(indent + "  ".join(map(str.ljust, row, widths))).rstrip() for row in rows]

@@ -1,0 +1,113 @@
+"""A trace's document, for a terminal."""
+
+import contextlib
+import json
+import shlex
+from collections.abc import Iterator
+from textwrap import indent
+from typing import Any
+
+from click import style
+
+from replay_runner.compare.words import as_text
+from replay_runner.views.text import count, one_line, safe, table
+
+type Document = dict[str, Any]
+
+
+def _call(tool_call: Document) -> str:
+    return f"{tool_call['name']}({as_text(tool_call['arguments'])})"
+
+
+def _summary(event: Document) -> str:
+    if "method" in event:
+        marks = [event["ending"]] * (event["ending"] != "complete")
+        marks += (
+            [f"attempt {event['attempt']} of the call at step {event['call']}"]
+            if "call" in event
+            else []
+        )
+        marks += ["answer recorded for a different request"] * ("borrowed" in event)
+        text = f"{event['method']} {event['url']} → {event['status'] or 'no answer'}"
+        if llm := event.get("llm"):
+            marks += [m.replace("_", " ") for m in ("refused", "filtered", "cut_off") if llm[m]]
+            said = " ".join(filter(None, [llm["text"], *map(_call, llm["tool_calls"])]))
+            text = f"{llm['model']} → {llm['error'] or said or event['status'] or 'no answer'}"
+        return one_line(text) + "".join(f" [{mark}]" for mark in marks)
+    match event["kind"]:
+        case "file":
+            return one_line(f"{event['change']} {event['path']}")
+        case "connection":
+            outcome = "passed on, but cannot be replayed" if event["outcome"] == "opaque" else None
+            return one_line(
+                f"{event['protocol']} {event['address']}: {outcome or event['outcome']}"
+            )
+        case "exit":
+            stopped = event["stopped_by"] and f"(stopped: {event['stopped_by']})"
+            return one_line(
+                " ".join(filter(None, [f"status {event['status']}", event["exception"], stopped]))
+            )
+    return one_line(event.get("text", "(not text)").rstrip("\n"))
+
+
+def overview(document: Document) -> str:
+    run = document["run"]
+    kind = {"recording": "recording", "replay": "replay of", "accepted": "accepted in place of"}
+    about = [
+        f"{kind[run['role']]} {run['parent']}".strip(),
+        run["created"][:19] + "Z",
+        run["backend"],
+    ]
+    about += [f"#{tag}" for tag in run["tags"]] + ["INCOMPLETE"] * (not document["complete"])
+    lines = [f"{style(document['id'], bold=True)}  {one_line(', '.join(about), 200)}"]
+    lines += [f"$ {one_line(shlex.join(run['command']), 200)}", ""]
+    rows = [
+        (f"{e['step']:>4}", f"{e['at']:7.2f}s", e["kind"], _summary(e)) for e in document["events"]
+    ]
+    return "\n".join(lines + table(rows))
+
+
+def _body(part: Document) -> str:
+    if "base64" in part:
+        return f"({count(len(part['base64'].rstrip('=')) * 3 // 4, 'byte')}, not text; see --json)"
+    with contextlib.suppress(ValueError, RecursionError):
+        return json.dumps(json.loads(part["text"]), indent=2, ensure_ascii=False)
+    return str(part["text"])
+
+
+def _conversation(llm: Document) -> Iterator[tuple[str, str]]:
+    if llm["tools"]:
+        yield "tools on offer", ", ".join(tool["name"] for tool in llm["tools"])
+    messages: list[Document] = [*llm["messages"], llm | {"role": "answer"}]
+    for message in messages:
+        parts = [f"(reasoning) {message['reasoning']}"] if message["reasoning"] else []
+        parts += [message["text"], *map(_call, message["tool_calls"])]
+        parts += [result["content"] for result in message.get("tool_results", ())]
+        parts += [f"({item['kind']})" for item in message.get("attachments", ())]
+        yield f"{message['role']}  {message.get('path', '')}", "\n".join(filter(None, parts))
+    if llm["usage"]:
+        yield "usage", ", ".join(f"{v} {k.replace('_', ' ')}" for k, v in llm["usage"].items() if v)
+
+
+def _sections(event: Document) -> Iterator[tuple[str, str]]:
+    if "llm" in event:
+        yield "request", f"{event['method']} {event['url']}"
+        yield from _conversation(event["llm"])
+    elif "method" in event:
+        for name in ("request", "response"):
+            if part := event[name]:
+                headers = "".join(f"{key}: {value}\n" for key, value in part["headers"])
+                yield name, f"{headers}\n{_body(part)}"
+        for message in event["messages"]:
+            yield f"{message['sender']} sent {message['type']}", _body(message)
+    elif "text" in event or "base64" in event:
+        yield "content", event.get("text") or _body(event)
+    if problem := event.get("error") or event.get("detail"):
+        yield "error", problem
+
+
+def one_step(event: Document) -> str:
+    lines = [style(f"step {event['step']}: {event['kind']}", bold=True) + f"  {_summary(event)}"]
+    for title, text in _sections(event):
+        lines += ["", style(one_line(title).rstrip(), bold=True), indent(safe(text.rstrip()), "  ")]
+    return "\n".join(lines)

@@ -1,0 +1,1 @@
+"""The project's files: read for a snapshot, restored for a replay, watched for changes."""

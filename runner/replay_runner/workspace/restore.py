@@ -1,0 +1,75 @@
+"""Writes a snapshot into a private folder, and nowhere else."""
+
+import contextlib
+import os
+import shutil
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path, PurePosixPath
+
+from replay_runner.errors import InputError
+from replay_runner.trace.snapshot import Content, Item
+from replay_runner.workspace.tree import Tree
+
+
+def restore(contents: Iterable[Content], tree: Tree) -> None:
+    """Links are made last, so that no write can go through one."""
+    links, folders = [], []
+    for item, data in contents:
+        parts = PurePosixPath(item.path).parts
+        if not parts or parts[0].startswith("/") or ".." in parts or "\0" in item.path:
+            raise InputError(f"the snapshot names {item.path!r}, which is outside the workspace.")
+        path = tree.root / item.path
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if item.type == "link":
+            links.append((item, data))
+        elif item.type == "folder":
+            path.mkdir(exist_ok=True)
+            folders.append((item, data))
+        else:
+            path.write_bytes(data)
+            path.chmod(item.mode & 0o777)
+            os.utime(path, ns=(item.modified_ns, item.modified_ns))
+            tree.remember(item, data)
+    for item, data in links:
+        os.symlink(data, tree.root / item.path)
+        tree.remember(item, data)
+    for item, data in sorted(folders, key=lambda content: content[0].path, reverse=True):
+        (tree.root / item.path).chmod(item.mode & 0o777)
+        os.utime(tree.root / item.path, ns=(item.modified_ns, item.modified_ns))
+        tree.remember(item, data)
+
+
+def mount_point(tree: Tree, path: str, *, is_folder: bool) -> None:
+    """Made here, because an engine would make it as root, and would follow a link to do so."""
+    place = tree.root
+    for name in PurePosixPath(path).parts:
+        place /= name
+        if place.is_symlink():
+            place.unlink()
+        if not place.exists() and (is_folder or place != tree.root / path):
+            place.mkdir()
+            tree.remember(Item(path=str(place.relative_to(tree.root)), type="folder"), b"")
+    if not place.exists():
+        place.touch()
+
+
+def as_before_the_run(
+    current: Iterable[Content], recorded: Iterable[Content], changed: Collection[str]
+) -> Iterator[Content]:
+    """The working tree, with the paths that the recorded run changed put back."""
+    put_back = [(item, data) for item, data in recorded if item.path in changed]
+    not_folders = tuple(f"{item.path}/" for item, _ in put_back if item.type != "folder")
+    for item, data in current:
+        if item.path not in changed and not item.path.startswith(not_folders):
+            yield item, data
+    yield from put_back
+
+
+def remove(folder: Path) -> None:
+    """Also where the agent took its own permissions away."""
+    for parent, names, _ in os.walk(folder):
+        for path in (os.path.join(parent, name) for name in names):
+            if not os.path.islink(path):
+                with contextlib.suppress(OSError):
+                    os.chmod(path, 0o700)
+    shutil.rmtree(folder, ignore_errors=True)

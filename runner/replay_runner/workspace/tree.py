@@ -1,0 +1,137 @@
+"""Reads a workspace, and finds what changed in it."""
+
+import hashlib
+import os
+import stat
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Literal
+
+from replay_runner.errors import InputError
+from replay_runner.sandbox.runtime import is_runtime_folder
+from replay_runner.trace.snapshot import Content, Item
+
+MAX_BYTES = 1 << 30
+_LEFT_OUT = {".git", ".replay", "__pycache__", ".cache", ".pytest_cache", ".mypy_cache",
+             ".ruff_cache", ".hypothesis", ".tox", ".nox"}  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Change:
+    item: Item
+    change: Literal["created", "changed", "deleted"]
+    data: bytes = b""
+
+
+def _stamp(status: os.stat_result) -> tuple[int, ...]:
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _state(item: Item, data: bytes) -> tuple[str, bool, bytes]:
+    return item.type, item.type == "file" and bool(item.mode & 0o100), hashlib.sha256(data).digest()
+
+
+@dataclass
+class Tree:
+    root: Path
+    exclude: Collection[str] = ()
+    """Patterns of paths to leave out."""
+    opaque: Collection[str] = ()
+    """Paths that something else is mounted on."""
+    runtime: list[str] = field(default_factory=list)
+    """Filled by a walk: the virtual environments and node_modules folders."""
+    _before: dict[str, tuple[Item, tuple[str, bool, bytes], tuple[int, ...]]] = field(
+        default_factory=dict
+    )
+
+    def _is_excluded(self, path: str, name: str) -> bool:
+        patterns = (pattern.strip("/") for pattern in self.exclude)
+        return any(fnmatchcase(path, p) or fnmatchcase(name, p) for p in patterns)
+
+    def _walk(self, *, find_runtime: bool) -> Iterator[tuple[Item, os.stat_result]]:
+        """Links are never followed. A folder that is left out still appears, empty."""
+        folders = [""]
+        while folders:
+            folder = folders.pop()
+            try:
+                entries = [
+                    (e, e.stat(follow_symlinks=False)) for e in os.scandir(self.root / folder)
+                ]
+            except (PermissionError, FileNotFoundError):
+                continue  # the agent, which is this user with no capabilities, cannot read it either
+            for entry, status in entries:
+                path, kind = folder + entry.name, stat.S_IFMT(status.st_mode)
+                if self._is_excluded(path, entry.name) or (
+                    kind != stat.S_IFDIR and path in self.opaque
+                ):
+                    continue
+                if kind == stat.S_IFDIR and entry.name not in _LEFT_OUT and path not in self.opaque:
+                    if find_runtime and is_runtime_folder(entry.path):
+                        self.runtime.append(path)
+                    elif path not in self.runtime:
+                        folders.append(f"{path}/")
+                elif kind == stat.S_IFLNK and find_runtime and is_runtime_folder(entry.path):
+                    self.runtime.append(path)
+                if kind in _TYPES:
+                    mode, modified = stat.S_IMODE(status.st_mode) & 0o777, status.st_mtime_ns
+                    yield (
+                        Item(path=path, type=_TYPES[kind], mode=mode, modified_ns=modified),
+                        status,
+                    )
+
+    def _read(self, item: Item) -> bytes:
+        path = self.root / item.path
+        if item.type == "link":
+            return os.readlink(os.fsencode(path))
+        try:
+            return path.read_bytes() if item.type == "file" else b""
+        except (PermissionError, FileNotFoundError):
+            return b""
+
+    def survey(self) -> list[tuple[Item, os.stat_result]]:
+        self.runtime.clear()
+        found = list(self._walk(find_runtime=True))
+        if (total := sum(status.st_size for _, status in found)) > MAX_BYTES:
+            largest = max(found, key=lambda pair: pair[1].st_size)[0].path
+            raise InputError(
+                f"the workspace {self.root} holds {total >> 20} MB, and a snapshot may take "
+                f"{MAX_BYTES >> 20}. List large inputs (the largest is {largest}) in `mounts` under "
+                "[sandbox] in replay.toml, and what the agent does not need in `exclude`."
+            )
+        return found
+
+    def read(self, found: Iterable[tuple[Item, os.stat_result]]) -> Iterator[Content]:
+        """What is read here is the state against which `changes` looks."""
+        for item, status in found:
+            data = self._read(item)
+            self._before[item.path] = item, _state(item, data), _stamp(status)
+            yield item, data
+
+    def remember(self, item: Item, data: bytes) -> None:
+        self._before[item.path] = item, _state(item, data), _stamp(os.lstat(self.root / item.path))
+
+    def changes(self, touched: Collection[str]) -> Iterator[Change]:
+        remaining = dict(self._before)
+        for item, status in sorted(self._walk(find_runtime=False), key=lambda pair: pair[0].path):
+            before = remaining.pop(item.path, None)
+            if before and before[2] == _stamp(status) and item.path not in touched:
+                continue
+            data = self._read(item)
+            if (not before or before[1] != _state(item, data)) and not _is_left_out(item):
+                yield Change(item, "changed" if before else "created", data)
+        for item, _, _ in remaining.values():
+            if not _is_left_out(item):
+                yield Change(item, "deleted")
+
+
+_TYPES: dict[int, Literal["file", "folder", "link"]] = {
+    stat.S_IFREG: "file",
+    stat.S_IFDIR: "folder",
+    stat.S_IFLNK: "link",
+}
+
+
+def _is_left_out(item: Item) -> bool:
+    return item.type == "folder" and item.path.rpartition("/")[2] in _LEFT_OUT
