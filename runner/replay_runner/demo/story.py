@@ -14,7 +14,7 @@ from replay_runner.demo.services import Services
 from replay_runner.errors import MachineError
 
 _BUG = """send(f"{os.environ['SHOP_URL']}/refunds", {"order": order})  # just try again"""
-_FIX = """{"order": order, "refunded": look_up(order)["refunded"]}  # it may have gone through"""
+_FIX = """{"order": order, "refunded": "probably"}  # it may have gone through"""
 
 
 def _heading(text: str) -> None:
@@ -59,7 +59,7 @@ def tell(backend: str | None) -> None:
     _heading("2. Reproduce the failure, in a sandbox with no network.")
     run("replay-run refund")
 
-    _heading("3. Fix the agent: after an error it asks the shop, and does not refund again.")
+    _heading("3. Fix the agent: after an error it tells the model, and does not refund again.")
     agent.write_text(agent.read_text().replace(_BUG, _FIX))
     run("replay-run refund --code current", expected_status=1)
 

@@ -31,7 +31,8 @@ def word_diff(recorded: str, replayed: str) -> str:
 
 
 def _divergence(divergence: Divergence) -> Iterator[str]:
-    yield f"{style(f'step {divergence.step}: {divergence.cause}', bold=True)} ({divergence.kind})"
+    kind = "" if divergence.kind in divergence.cause else f" ({divergence.kind})"
+    yield style(f"step {divergence.step}: {one_line(divergence.cause)}", bold=True) + kind
     rows = [("at", one_line(divergence.subject, 160))] if divergence.subject else []
     rows += [("field", one_line(divergence.path, 160))] if divergence.path else []
     old, new = words.as_text(divergence.recorded), words.as_text(divergence.replayed)

@@ -1,0 +1,40 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from tests.support import machine
+from tests.support.project import Project
+from tests.support.server import Server
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def docker_engine():
+    """In CI, an engine that is installed but does not answer is a failure, not a skip."""
+    if problem := machine.docker_problem():
+        if os.environ.get("REPLAY_TESTS_NEED_DOCKER"):
+            pytest.fail(problem)
+        pytest.skip(problem)
+
+
+@pytest.fixture(params=["local", "docker"])
+def backend(request):
+    if request.param == "docker":
+        request.getfixturevalue("docker_engine")
+    return request.param
+
+
+@pytest.fixture
+def server(tmp_path):
+    with Server(tmp_path) as running:
+        yield running
+
+
+@pytest.fixture
+def project(request, tmp_path, server):
+    """On the local backend, or on both for a test that also asks for `backend`."""
+    name = request.getfixturevalue("backend") if "backend" in request.fixturenames else "local"
+    return Project(tmp_path / "project", name, server.environment)

@@ -1,0 +1,60 @@
+"""What this machine offers to the tests."""
+
+import contextlib
+import functools
+import io
+import shutil
+import tarfile
+from pathlib import Path
+
+import docker
+
+
+@functools.cache
+def docker_problem():
+    try:
+        with contextlib.closing(docker.from_env(timeout=10)) as client:
+            client.ping()
+    except (docker.errors.DockerException, OSError):
+        return "no Docker engine answers"
+    return None
+
+
+def containers_of(runner_pid):
+    if docker_problem():
+        return []
+    with contextlib.closing(docker.from_env()) as client:
+        return client.api.containers(all=True, filters={"label": f"replay-runner={runner_pid}"})
+
+
+def processes_with(marker):
+    """The ids of the processes whose command line or environment holds this text."""
+    found = []
+    for folder in Path("/proc").glob("[0-9]*"):
+        for name in ("cmdline", "environ"):
+            with contextlib.suppress(OSError):
+                if marker.encode() in (folder / name).read_bytes():
+                    found.append(int(folder.name))
+    return found
+
+
+@contextlib.contextmanager
+def busybox_image(tag, changes=()):
+    """An image with a static shell and no Python, made without pulling anything."""
+    archive = io.BytesIO()
+    with tarfile.open(fileobj=archive, mode="w", dereference=True) as tar:
+        tar.add(shutil.which("busybox"), "bin/busybox")
+        for name in ("sh", "wget", "cat", "sleep", "ls", "env"):
+            link = tarfile.TarInfo(f"bin/{name}")
+            link.type, link.linkname = tarfile.SYMTYPE, "busybox"
+            tar.addfile(link)
+    name = f"replay-runner-test:{tag}"
+    with contextlib.closing(docker.from_env()) as client:
+        client.api.import_image_from_data(
+            archive.getvalue(), repository="replay-runner-test", tag=tag, changes=list(changes)
+        )
+        digest = client.api.inspect_image(name)["Id"]
+        try:
+            yield name, digest
+        finally:
+            client.api.remove_image(digest, force=True)

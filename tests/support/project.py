@@ -1,0 +1,110 @@
+"""A project folder, driven through the real command line."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+AGENTS = Path(__file__).parent.parent / "agents"
+BIN = Path(sys.executable).parent
+NO_TELEMETRY = {
+    "LANGSMITH_TRACING": "false",
+    "LANGCHAIN_TRACING_V2": "false",
+    "OPENAI_AGENTS_DISABLE_TRACING": "1",
+    "OTEL_SDK_DISABLED": "true",
+    "DO_NOT_TRACK": "1",
+    "AWS_EC2_METADATA_DISABLED": "true",
+}
+
+
+class Project:
+    def __init__(self, root, backend, environment):
+        self.root, self.backend = root, backend
+        root.mkdir(parents=True)
+        home = root.parent / "home"
+        home.mkdir(exist_ok=True)
+        # Only what a test chooses reaches the agent, so none of the developer's keys can.
+        tools = {
+            str(Path(found).parent) for name in ("bwrap", "node") if (found := shutil.which(name))
+        }
+        self.env = {
+            "PATH": ":".join([str(BIN), "/usr/local/bin", "/usr/bin", "/bin", *sorted(tools)]),
+            "HOME": str(home),
+            "LANG": "C.UTF-8",
+            **{name: value for name, value in os.environ.items() if name.startswith("DOCKER_")},
+            **NO_TELEMETRY,
+            **environment,
+        }
+        self.write("replay.toml", "")
+
+    @property
+    def store(self):
+        return self.root / ".replay"
+
+    def write(self, name, text):
+        path = self.root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(text))
+        return path
+
+    def add_agent(self, name):
+        return Path(shutil.copy(AGENTS / name, self.root))
+
+    def edit(self, name, old, new):
+        path = self.root / name
+        assert old in path.read_text()
+        path.write_text(path.read_text().replace(old, new))
+
+    def start(self, *arguments, program="replay", **options):
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        return subprocess.Popen(
+            [BIN / program, *map(str, arguments)],
+            **{"cwd": self.root, "env": self.env, "text": True, **pipes, **options},
+        )
+
+    def cli(self, *arguments, status=0, stdin=None, **options):
+        """`status=None` accepts any."""
+        if stdin is not None:
+            options["stdin"] = subprocess.PIPE
+        with self.start(*arguments, **options) as process:
+            try:
+                out, err = process.communicate(stdin, timeout=200)
+            finally:
+                process.kill()
+        assert status in (None, process.returncode), f"exit {process.returncode}\n{out}\n{err}"
+        assert "bug in Replay Runner" not in err, err
+        return subprocess.CompletedProcess(arguments, process.returncode, out, err)
+
+    def record(self, *command, id="run", **options):
+        return self.cli("record", "--backend", self.backend, "--id", id, "--", *command, **options)
+
+    def record_python(self, source, **options):
+        """The script starts with `from web import *`, the tests' own tiny HTTP client."""
+        self.add_agent("web.py")
+        self.write("agent.py", "from web import *\n" + textwrap.dedent(source))
+        return self.record("python", "agent.py", **options)
+
+    def replay(self, *flags, id="run", status=0):
+        done = self.cli(
+            id, "--backend", self.backend, "--json", *flags, program="replay-run", status=status
+        )
+        return json.loads(done.stdout)
+
+    def diverges(self, *flags, id="run"):
+        """Replays the working tree, and returns the divergences."""
+        report = self.replay("--code", "current", *flags, id=id, status=1)
+        assert report["verdict"] == "diverged"
+        return report["divergences"]
+
+    def show(self, id="run", step=None):
+        flags = [] if step is None else ["--step", step]
+        return json.loads(self.cli("show", id, "--json", *flags).stdout)
+
+    def events(self, *kinds, id="run"):
+        return [event for event in self.show(id)["events"] if event["kind"] in kinds]
+
+    def stdout_of(self, id):
+        return "".join(event["text"] for event in self.events("stdout", id=id))
