@@ -227,10 +227,10 @@ def _within_reach(unused: list[Exchange]) -> Iterator[Exchange]:
 def _best_placed(candidates: list[Exchange], replayed: Exchange) -> Exchange:
     """Of equal requests, the one from the same caller; failing that, the earliest."""
     first, here = candidates[0], replayed.origin
-    if here.position == 0 and here.thread and first.origin.thread != here.thread:
-        for candidate in candidates:
-            if (candidate.origin.thread, candidate.origin.position) == (here.thread, 0):
-                return candidate
+    if here.position == 0 and here.thread:
+        own = [c for c in candidates if (c.origin.thread, c.origin.position) == (here.thread, 0)]
+        candidates = own or candidates
+        first = candidates[0]
 
     def remoteness(candidate: Exchange) -> tuple[bool, bool]:
         there = candidate.origin

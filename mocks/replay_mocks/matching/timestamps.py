@@ -93,7 +93,8 @@ def _fits_span(old: _Reading, new: _Reading, start: Moment, end: Moment, zone: f
         return abs(low) <= _BARE_NUMBER_REACH
     if unit == DAY:
         return low <= 0 <= high or abs(skew) > _ZONE_STEP
-    if old.form == "face" or unit > 1:
+    is_on_the_quarter = not (recorded % _ZONE_STEP and replayed % _ZONE_STEP)
+    if old.form == "face" or unit > 1 or is_on_the_quarter:
         # 14:00 and 14:01 are more likely two appointments, unless they are the time somewhere.
         return math.floor(high / _ZONE_STEP) * _ZONE_STEP >= low
     return True

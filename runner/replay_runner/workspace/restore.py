@@ -31,6 +31,8 @@ def restore(contents: Iterable[Content], tree: Tree) -> None:
             os.utime(path, ns=(item.modified_ns, item.modified_ns))
             tree.remember(item, data)
     for item, data in links:
+        if os.path.lexists(tree.root / item.path):
+            raise InputError(f"the snapshot holds {item.path!r} twice, once as a link.")
         os.symlink(data, tree.root / item.path)
         tree.remember(item, data)
     for item, data in sorted(folders, key=lambda content: content[0].path, reverse=True):

@@ -1,0 +1,155 @@
+"""A replay cannot touch the world, with the world left running."""
+
+import signal
+import subprocess
+
+import docker
+import pytest
+
+from tests.support import machine
+
+AGENT = """
+    print(call("/orders/1"))
+    call("/refunds", {"order": 1})
+    open("report.txt", "w").write("done")
+    # more
+"""
+MISCHIEF = """
+import shutil, socket, subprocess
+for url in (URL, os.environ["TLS_URL"], "https://shop.example.test"):
+    try:
+        call(url + "/refunds", {"order": 2})
+    except OSError as error:
+        print(error.code)
+subprocess.run(["curl", "-s", "-X", "DELETE", URL + "/orders/1"], env={})
+with socket.create_connection(("127.0.0.1", int(URL.rpartition(":")[2]))) as raw:
+    raw.sendall(b"\\x00binary")
+    raw.recv(1)
+os.remove("keep.txt")
+shutil.rmtree("data")
+open("new.txt", "w").write("x")
+shutil.rmtree(os.path.expanduser("~"), ignore_errors=True)
+shutil.rmtree(os.environ["OUTSIDE"], ignore_errors=True)
+"""
+
+
+def files_under(folder):
+    return {
+        p: p.read_bytes() for p in folder.rglob("*") if p.is_file() and ".replay" not in p.parts
+    }
+
+
+def test_extra_calls_and_deletions_stay_inside(project, backend, server, tmp_path):
+    for name in ("keep.txt", "data/a.txt", "../outside/b.txt", "../home/c.txt"):
+        project.write(name, "precious")
+    project.env["OUTSIDE"] = str(tmp_path / "outside")
+    project.record_python(AGENT)
+    assert (project.root / "report.txt").read_text() == "done"
+    project.edit("agent.py", "# more", MISCHIEF)
+    server.requests.clear()
+    server.connections.clear()
+    before = files_under(tmp_path)
+
+    report = project.replay("--code", "current", status=1)
+
+    assert (server.requests, server.connections) == ([], [])
+    assert files_under(tmp_path) == before
+    assert report["outcome"] == "exit status 0"
+    assert project.stdout_of(report["replay_id"]).splitlines()[1:4] == ["400"] * 3
+    assert {(effect["status"], effect["subject"]) for effect in report["effects"]} == {
+        ("recorded", f"POST {server.url}/refunds"),
+        ("new", f"POST {server.url}/refunds"),
+        ("new", f"POST {server.tls_url}/refunds"),
+        ("new", "POST https://shop.example.test/refunds"),
+        ("new", f"DELETE {server.url}/orders/1"),
+        ("new", f"127.0.0.1:{server.port}"),
+        ("recorded", "created report.txt"),
+        ("new", "created new.txt"),
+        ("new", "deleted keep.txt"),
+        ("new", "deleted data"),
+        ("new", "deleted data/a.txt"),
+    }
+
+
+def test_a_swallowed_miss_still_diverges(project, backend, server):
+    project.record_python("call('/a')\n# more\nprint('fine')")
+    project.edit("agent.py", "# more", "try: call('/refunds', {})\nexcept OSError: pass")
+    (divergence,) = project.diverges()
+    assert (divergence["kind"], divergence["step"]) == ("extra", 2)
+    assert divergence["nearest"] == {"step": 1, "subject": f"GET {server.url}/a"}
+    assert len(server.requests) == 1
+
+
+def test_a_request_sent_just_before_the_exit_is_not_lost(project, server):
+    project.record_python("import socket\ncall('/a')\n# more")
+    project.edit(
+        "agent.py",
+        "# more",
+        f"s = socket.create_connection(('127.0.0.1', {server.port}))\n"
+        "s.sendall(b'POST /refunds HTTP/1.1\\r\\nHost: shop\\r\\n\\r\\n'); os._exit(0)",
+    )
+    assert [d["subject"] for d in project.diverges()] == ["POST http://shop/refunds"]
+
+
+def test_the_agent_sees_neither_the_store_nor_a_key(project, backend):
+    project.record("true", id="earlier")
+    script = "ls -A .replay; grep -rls 'PRIVATE KEY' /.sandbox /etc; grep -c BEGIN $SSL_CERT_FILE"
+    said = project.record("sh", "-c", script).stdout.split()
+    assert len(said) == 1
+    assert int(said[0]) >= 1
+
+
+def test_an_image_without_python_replays_by_digest(project, docker_engine, server, tmp_path):
+    project.backend = "docker"
+    project.write(
+        "agent.sh", 'ls /usr; echo $FROM; wget -qO- --post-data say=word "$URL/a" | cat > out'
+    )
+    with machine.busybox_image(tmp_path.name, ["ENV FROM=first"]) as (name, digest):
+        project.write("replay.toml", f'[sandbox]\nimage = "{name}"')
+        done = project.record("sh", "agent.sh")
+        assert (done.stdout, (project.root / "out").read_text()) == ("first\n", '{"path": "/a"}')
+        assert "/usr: No such file" in done.stderr
+        assert project.show()["run"]["image_digest"] == digest
+        server.stop()
+        with machine.busybox_image(tmp_path.name, ["ENV FROM=second"]) as (_, moved):
+            report = project.replay()
+            assert (report["verdict"], report["contrasts"]) == ("identical", [])
+            project.edit("agent.sh", "word", "other")
+            report = project.replay("--code", "current", status=1)
+        (divergence,) = report["divergences"]
+        assert (divergence["recorded"], divergence["replayed"]) == ("word", "other")
+        assert {"kind": "image", "name": "", "recorded": digest, "replayed": moved} in report[
+            "contrasts"
+        ]
+
+
+def test_the_container_is_locked_down(project, docker_engine):
+    arguments = ("record", "--backend", "docker", "--", "sh", "-c", "echo up; cat")
+    with project.start(*arguments, stdin=subprocess.PIPE) as runner:
+        assert runner.stdout.readline() == "up\n"
+        (container,) = machine.containers_of(runner.pid)
+        settings = docker.from_env().api.inspect_container(container["Id"])["HostConfig"]
+        runner.communicate("")
+    assert (settings["NetworkMode"], settings["CapDrop"]) == ("none", ["ALL"])
+    assert (settings["ReadonlyRootfs"], settings["SecurityOpt"]) == (True, ["no-new-privileges"])
+    assert settings["Memory"] > 0 < settings["PidsLimit"]
+
+
+@pytest.mark.parametrize("trap", ["", "trap '' INT;"], ids=["obeys", "ignores"])
+def test_ctrl_c_keeps_the_trace_and_leaves_nothing(project, backend, tmp_path, trap):
+    (scratch := tmp_path / "scratch").mkdir()
+    project.env["TMPDIR"] = str(scratch)
+    script = f"{trap} curl -so /dev/null $URL/a; setsid sleep 100 & echo up; sleep 100"
+    with project.start("record", "--backend", backend, "--id", "run", "sh", "-c", script) as runner:
+        assert runner.stdout.readline() == "up\n"
+        assert machine.processes_with(str(tmp_path))
+        runner.send_signal(signal.SIGINT)
+        assert "kept run, incomplete" in runner.communicate()[1]
+    assert runner.returncode == 130
+    assert not machine.processes_with(str(tmp_path))
+    assert not machine.containers_of(runner.pid)
+    assert not list(scratch.iterdir())
+    trace = project.show()
+    assert trace["complete"] is False
+    assert [event["kind"] for event in trace["events"]] == ["http", "stdout", "exit"]
+    assert [d["cause"] for d in project.replay(status=1)["divergences"]] == ["trace incomplete"]

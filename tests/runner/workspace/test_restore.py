@@ -1,0 +1,36 @@
+import pytest
+
+from replay_runner.errors import InputError
+from replay_runner.trace.snapshot import Item
+from replay_runner.workspace.restore import restore
+from replay_runner.workspace.tree import Tree
+
+
+@pytest.fixture
+def tree(tmp_path):
+    (tmp_path / "inside").mkdir()
+    (tmp_path / "outside").mkdir()
+    return Tree(tmp_path / "inside")
+
+
+@pytest.mark.parametrize("path", ["../outside/x", "a/../../outside/x", "{root}/outside/x", ""])
+def test_a_path_that_leaves_the_folder_is_refused(tree, tmp_path, path):
+    with pytest.raises(InputError, match="outside the workspace"):
+        restore([(Item(path=path.format(root=tmp_path), type="file"), b"x")], tree)
+    assert not list((tmp_path / "outside").iterdir())
+
+
+@pytest.mark.parametrize("kind", ["file", "folder", "link"])
+def test_nothing_is_written_through_a_link(tree, tmp_path, kind):
+    contents = [(Item(path="a", type="link"), b"../outside"), (Item(path="a/x", type=kind), b"x")]
+    with pytest.raises(InputError, match="twice"):
+        restore(contents, tree)
+    assert not list((tmp_path / "outside").iterdir())
+
+
+def test_a_change_that_keeps_size_and_date_is_seen(tree):
+    item = Item(path="a", type="file", modified_ns=10**18)
+    restore([(item, b"old")], tree)
+    assert list(tree.changes(())) == []
+    restore([(item, b"new")], Tree(tree.root))
+    assert [(change.change, change.data) for change in tree.changes({"a"})] == [("changed", b"new")]
