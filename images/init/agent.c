@@ -103,8 +103,11 @@ void start_agent(const char *words, char *data, size_t size) {
     fcntl(out[0], F_SETFL, O_NONBLOCK);
     fcntl(err[0], F_SETFL, O_NONBLOCK);
 
-    notifications = receive_descriptor(report[0]);
-    if (notifications < 0) errno = ENOSYS, die("watching the agent (Linux 5.9 or later is needed)");
+    if (receive_descriptors(report[0], &notifications, 1, &(char){0}, 1) < 0)
+        errno = ENOSYS, die("watching the agent (Linux 5.9 or later is needed)");
+    /* The agent's own execve() waits for us too, once for each folder on its PATH. */
+    struct pollfd waiting[] = {{report[0], POLLIN, 0}, {notifications, POLLIN, 0}};
+    while (poll(waiting, 2, -1) > 0 && !waiting[0].revents) handle_notification();
     int error = 0;
     if (read(report[0], &error, sizeof error) != sizeof error) error = 0;
     tell(NULL, 0, "started %d", error);
@@ -163,6 +166,7 @@ static void finish_run(int status) {
     notifications = -1;
     forget_connects();
     forget_names();
+    forget_spawns();
     agent_pid = 0;
     tell(NULL, 0, "exit %d %d %s", WIFEXITED(status) ? WEXITSTATUS(status) : 0,
          WIFSIGNALED(status) ? WTERMSIG(status) : 0, limit_reached ? limit_reached : "-");

@@ -10,7 +10,7 @@
 
 #include "init.h"
 
-#define MAX_FRAME (16 << 20)
+#define MAX_FRAME (1u << 31)
 
 int control_socket = -1, gateway_socket = -1;
 

@@ -42,7 +42,7 @@ int install_filter(void) {
         LOAD(nr),
         BPF_JUMP(BPF_JMP | BPF_JSET | BPF_K, X32_BIT, 0, 1),
         RETURN(SECCOMP_RET_ERRNO | ENOSYS),
-        WATCH(connect),
+        WATCH(connect), WATCH(execve),
         WATCH_IF(sendto, 5, 0xffffffff),
         WATCH_IF(openat, 2, WRITING),
         WATCH(truncate), WATCH(unlinkat), WATCH(renameat), WATCH(renameat2), WATCH(mkdirat),
@@ -87,5 +87,6 @@ void handle_notification(void) {
     if (ioctl(notifications, SECCOMP_IOCTL_NOTIF_RECV, &call) < 0) return;
     if (call.data.nr == SYS_connect) on_connect(&call);
     else if (call.data.nr == SYS_sendto) on_datagram(&call);
+    else if (call.data.nr == SYS_execve) on_execute(&call);
     else on_file_call(&call);
 }

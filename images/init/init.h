@@ -13,6 +13,7 @@
 #include "shared_page.h"
 
 #define MAX_PENDING 1024
+#define MAX_DESCRIPTORS 4
 #define NAME_SIZE 256
 #define PROGRAM_SIZE 32
 
@@ -24,9 +25,11 @@ ssize_t read_file(char *buffer, size_t size, const char *format, ...)
 ssize_t read_link(char *buffer, size_t size, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 ssize_t read_memory(pid_t thread, uint64_t address, void *buffer, size_t size);
+/* Also tells the runner which tapped child, if any, the process descends from. */
 pid_t process_of(pid_t thread, char program[PROGRAM_SIZE]);
 void send_descriptor(int channel, int descriptor, const void *data, size_t size);
-int receive_descriptor(int channel);
+void send_descriptors(int channel, const int *descriptors, int count, const void *data, size_t size);
+ssize_t receive_descriptors(int channel, int *descriptors, int count, void *data, size_t size);
 
 /* control.c: a frame is a length, a line of words, then any bytes. */
 extern int control_socket, gateway_socket;
@@ -82,6 +85,21 @@ void forget_names(void);
 
 /* touches.c */
 void on_file_call(const struct seccomp_notif *call);
+
+/* spawn.c */
+extern int shim_socket;
+void open_shim_socket(void);
+void on_execute(const struct seccomp_notif *call);
+void decide_spawn(unsigned id, int mode);
+void serve_shim(void);
+void announce_owner(pid_t process);
+bool spawns_undecided(void);
+void forget_spawns(void);
+_Noreturn void run_as_shim(char **arguments);
+
+/* files.c */
+void send_file(const char *path);
+void put_file(int type, int mode, char *data, size_t size);
 
 /* idle.c */
 struct activity {

@@ -13,7 +13,7 @@
 #define FIRST_SURVEY_INTERVAL (MILLISECOND / 5)
 #define LAST_SURVEY_INTERVAL (8 * MILLISECOND)
 
-enum { CONTROL, CHILDREN, OUTPUT, ERRORS, INPUT, DNS, CALLS, SOURCES };
+enum { CONTROL, CHILDREN, OUTPUT, ERRORS, INPUT, DNS, CALLS, SHIMS, SOURCES };
 
 static int child_signals;
 static int64_t next_survey = NEVER, survey_interval, next_usage_check;
@@ -21,7 +21,7 @@ static struct activity reported;
 
 static int wait_for(struct pollfd sources[SOURCES], int64_t duration) {
     int descriptors[] = {control_socket, child_signals, agent_output[0], agent_output[1],
-                         input_waiting() ? agent_input : -1, dns_socket, notifications};
+                         input_waiting() ? agent_input : -1, dns_socket, notifications, shim_socket};
     for (int index = 0; index < SOURCES; index++)
         sources[index] = (struct pollfd){descriptors[index], index == INPUT ? POLLOUT : POLLIN, 0};
     if (duration < 0) duration = 0;
@@ -34,7 +34,7 @@ static struct activity survey(void) {
     wait_for(sources, 0);
     for (int index = CHILDREN; index < SOURCES; index++)
         if (sources[index].revents) activity.idle = false;
-    if (connects_undecided() || queries_undecided()) activity.idle = false;
+    if (connects_undecided() || queries_undecided() || spawns_undecided()) activity.idle = false;
     return activity;
 }
 
@@ -77,6 +77,9 @@ static void obey(void) {
     else if (IS("input-end")) end_input();
     else if (IS("resolved")) decide_name(first, second);
     else if (IS("connected")) decide_connect(first, second);
+    else if (IS("spawned")) decide_spawn(first, second);
+    else if (IS("get")) send_file(data);
+    else if (IS("put")) put_file(first, second, data, size), tell(NULL, 0, "put");
     else if (IS("stall")) stall_connect(first);
     else if (IS("watch")) survey_interval = FIRST_SURVEY_INTERVAL, next_survey = real_now() + first;
     else if (IS("skip")) skip_if_still_idle(first);
@@ -91,11 +94,11 @@ static void obey(void) {
 }
 
 int main(int count, char **arguments) {
-    /* kill(-1) and the survey of /proc are meant for a sandbox and nowhere else. */
-    if (getpid() != 1) errno = EPERM, die("this program runs only as process 1 of a sandbox");
+    if (getpid() != 1) run_as_shim(arguments);
     open_channels();
     if (count > 1 && !strcmp(arguments[1], "--own-network")) make_own_network();
     open_dns();
+    open_shim_socket();
     drop_privileges();
     sigset_t children;
     sigemptyset(&children);
@@ -115,6 +118,7 @@ int main(int count, char **arguments) {
         if (sources[INPUT].revents) pump_input();
         if (sources[DNS].revents) handle_query();
         if (sources[CALLS].revents & POLLIN) handle_notification();
+        if (sources[SHIMS].revents) serve_shim();
         if (sources[CONTROL].revents) obey();
         if (sources[CHILDREN].revents) {
             struct signalfd_siginfo ignored;

@@ -65,33 +65,39 @@ pid_t process_of(pid_t thread, char program[PROGRAM_SIZE]) {
     pid_t process = field ? atoi(field + 6) : thread;
     read_file(program, PROGRAM_SIZE, "/proc/%d/comm", process);
     program[strcspn(program, "\n")] = 0;
+    announce_owner(process);
     return process;
 }
 
 union descriptor_space {
     struct cmsghdr header;
-    char bytes[CMSG_SPACE(sizeof(int))];
+    char bytes[CMSG_SPACE(MAX_DESCRIPTORS * sizeof(int))];
 };
 
-void send_descriptor(int channel, int descriptor, const void *data, size_t size) {
+void send_descriptors(int channel, const int *descriptors, int count, const void *data, size_t size) {
     union descriptor_space space = {0};
     struct iovec part = {(void *)data, size};
-    struct msghdr message = {.msg_iov = &part, .msg_iovlen = 1,
-                             .msg_control = &space, .msg_controllen = sizeof space};
-    space.header = (struct cmsghdr){.cmsg_len = CMSG_LEN(sizeof(int)),
+    struct msghdr message = {.msg_iov = &part, .msg_iovlen = 1, .msg_control = &space,
+                             .msg_controllen = CMSG_SPACE(count * sizeof(int))};
+    space.header = (struct cmsghdr){.cmsg_len = CMSG_LEN(count * sizeof(int)),
                                     .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
-    memcpy(CMSG_DATA(&space.header), &descriptor, sizeof descriptor);
-    if (sendmsg(channel, &message, MSG_NOSIGNAL) < 0) die("passing a descriptor");
+    memcpy(CMSG_DATA(&space.header), descriptors, count * sizeof(int));
+    /* Only the gateway must be there; a shim may have been killed. */
+    if (sendmsg(channel, &message, MSG_NOSIGNAL) < 0 && channel == gateway_socket)
+        die("passing a descriptor to the gateway");
 }
 
-int receive_descriptor(int channel) {
+void send_descriptor(int channel, int descriptor, const void *data, size_t size) {
+    send_descriptors(channel, &descriptor, 1, data, size);
+}
+
+ssize_t receive_descriptors(int channel, int *descriptors, int count, void *data, size_t size) {
     union descriptor_space space = {0};
-    char byte;
-    struct iovec part = {&byte, 1};
-    struct msghdr message = {.msg_iov = &part, .msg_iovlen = 1,
-                             .msg_control = &space, .msg_controllen = sizeof space};
-    int descriptor = -1;
-    if (recvmsg(channel, &message, MSG_CMSG_CLOEXEC) > 0 && space.header.cmsg_type == SCM_RIGHTS)
-        memcpy(&descriptor, CMSG_DATA(&space.header), sizeof descriptor);
-    return descriptor;
+    struct iovec part = {data, size};
+    struct msghdr message = {.msg_iov = &part, .msg_iovlen = 1, .msg_control = &space,
+                             .msg_controllen = CMSG_SPACE(count * sizeof(int))};
+    ssize_t got = recvmsg(channel, &message, MSG_CMSG_CLOEXEC);
+    if (got <= 0 || space.header.cmsg_len != CMSG_LEN(count * sizeof(int))) return -1;
+    memcpy(descriptors, CMSG_DATA(&space.header), count * sizeof(int));
+    return got;
 }

@@ -3,8 +3,9 @@
 import json
 from dataclasses import dataclass
 
-from replay_mocks.codecs import compression, rewrite, websocket
+from replay_mocks.codecs import compression, jsonrpc, rewrite, websocket
 from replay_mocks.exchange import Body, Exchange, Headers, Request, Response, header
+from replay_mocks.mcp.calls import endpoint_of
 
 MISS_STATUS = 400
 _NO_BODY = (204, 304)
@@ -23,6 +24,10 @@ def prepare(
     recorded: Exchange, response: Response, request: Request, substitutions: rewrite.Replacements
 ) -> Answer:
     pieces = response.pieces()
+    if endpoint_of(recorded):
+        pieces = jsonrpc.whole_messages(pieces)
+    elif ids := jsonrpc.changed_ids(recorded.request.body.read(), request.body.read()):
+        pieces = [(jsonrpc.echo_ids(data, ids), at) for data, at in jsonrpc.whole_messages(pieces)]
     chunks = rewrite.replace_in_chunks([data for data, _ in pieces], substitutions)
     is_whole = recorded.ending == "complete"
     wire = compression.encode(response.encoding, chunks, finish=is_whole)

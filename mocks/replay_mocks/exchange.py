@@ -140,6 +140,8 @@ class Origin(Model):
     connection: int = 0
     position: int = 0
     """How many requests went before it on its connection."""
+    owner: int = 0
+    """The `connection` of the stdio session whose child the process descends from."""
 
 
 type Ending = Literal["complete", "cancelled", "dropped", "open"]

@@ -45,11 +45,22 @@ class RedactSettings(_Table):
     keep: tuple[str, ...] = ()
 
 
+class ServerSettings(_Table):
+    command: Annotated[str, Field(min_length=1)]
+    name: Annotated[str, Field(pattern=r"^[a-z0-9_.-]*$")] = ""
+    exclude: Annotated[bool, Field(strict=True)] = False
+
+
+class ToolSettings(_Table):
+    mcp: tuple[ServerSettings, ...] = ()
+
+
 class Config(_Table):
     agent: AgentSettings = AgentSettings()
     sandbox: SandboxSettings = SandboxSettings()
     match: Rules = Rules()
     redact: RedactSettings = RedactSettings()
+    tools: ToolSettings = ToolSettings()
 
 
 @dataclass(frozen=True)

@@ -74,7 +74,9 @@ class Project:
                 out, err = process.communicate(stdin, timeout=200)
             finally:
                 process.kill()
-        assert status in (None, process.returncode), f"exit {process.returncode}\n{out[:3000]}\n{err}"
+        assert status in (None, process.returncode), (
+            f"exit {process.returncode}\n{out[:3000]}\n{err}"
+        )
         assert "bug in Replay Runner" not in err, err
         return subprocess.CompletedProcess(arguments, process.returncode, out, err)
 

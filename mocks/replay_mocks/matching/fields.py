@@ -7,7 +7,7 @@ from decimal import Decimal
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
-from replay_mocks.codecs import multipart
+from replay_mocks.codecs import jsonrpc, multipart
 from replay_mocks.exchange import Exchange, Headers, header
 
 type Path = tuple[str | int, ...]
@@ -25,6 +25,7 @@ NOISE_HEADERS = {
                 "http2-settings", "priority", "sec-websocket-key", "sec-websocket-extensions"),
 }  # fmt: skip
 _NOISE = re.compile("|".join(n.replace("*", ".*") for ns in NOISE_HEADERS.values() for n in ns))
+_NOISE_META = {"traceparent", "tracestate", "baggage", "io.modelcontextprotocol/clientInfo"}
 _NOISE_PARAMETERS = {"X-Amz-Date", "X-Amz-Signature"}
 _SIGV4_NOISE = re.compile(
     r"/\d{8}(?=/[^/]*/[^/]*/aws4_request)|,\s*(?:SignedHeaders|Signature)=[^,]*"
@@ -124,6 +125,29 @@ def header_fields(headers: Headers) -> dict[str, Any]:
     return _by_name([*pairs, *(("cookie", cookie) for cookie in sorted(cookies))])
 
 
+def _without_correlation(body: Any) -> Any:
+    """A JSON-RPC client numbers its requests as it likes. Its replies must name the right one."""
+    if isinstance(body, list) and all(map(jsonrpc.is_message, body)):
+        return list(map(_without_correlation, body))
+    if not (jsonrpc.is_message(body) and "method" in body):
+        return body
+    params = dict(jsonrpc.params(body))
+    if isinstance(params.get("_meta"), dict):
+        meta = {k: v for k, v in params.pop("_meta").items() if k not in _NOISE_META}
+        if meta:
+            params["_meta"] = {k: "(any)" if k == "progressToken" else v for k, v in meta.items()}
+    if body["method"] == "notifications/cancelled":
+        params.pop("requestId", None)
+    if body["method"] == "initialize":
+        params.pop("clientInfo", None)
+    rest = {
+        k: "(any)" if k == "id" else v
+        for k, v in body.items()
+        if k != "params" or not isinstance(v, dict)
+    }
+    return rest | ({"params": params} if params else {})
+
+
 def request_fields(exchange: Exchange) -> dict[str, Any]:
     request = exchange.request
     origin, target = split_url(request.url)
@@ -134,7 +158,9 @@ def request_fields(exchange: Exchange) -> dict[str, Any]:
     return {
         "method": request.method,
         "url": {"origin": origin, "path": path, "query": query},
-        "body": body_fields(request.body.read(), header(request.headers, "content-type")),
+        "body": _without_correlation(
+            body_fields(request.body.read(), header(request.headers, "content-type"))
+        ),
         "headers": header_fields(request.headers),
     }
 

@@ -6,12 +6,14 @@ Invariants:
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
+from replay_mocks.codecs import jsonrpc
 from replay_mocks.exchange import Exchange, SocketMessage
+from replay_mocks.hooks import hook_of
 from replay_mocks.matching.differences import Difference, distance, leaves
 from replay_mocks.matching.fields import (
     body_fields,
@@ -55,7 +57,11 @@ def _differing_segments(first: Exchange, second: Exchange) -> int:
 
 
 class Matcher:
-    def __init__(self, recorded: Sequence[Exchange], judge: Judge) -> None:
+    def __init__(
+        self, recorded: Sequence[Exchange], judge: Judge, spare: Container[int] = ()
+    ) -> None:
+        """`spare` steps need not be asked for, and answer only what no other does."""
+        self._spare = spare
         self._judge = judge
         self._recorded = {exchange.step: exchange for exchange in recorded}
         self._unused: dict[tuple[str, str], dict[int, Exchange]] = defaultdict(dict)
@@ -68,18 +74,23 @@ class Matcher:
         self._fields = lru_cache(4 * _LOOKAHEAD)(lambda step: request_fields(self._recorded[step]))
 
     def unused(self) -> list[Exchange]:
-        return sorted((e for r in self._unused.values() for e in r.values()), key=lambda e: e.step)
+        left = (e for route in self._unused.values() for e in route.values())
+        return sorted((e for e in left if e.step not in self._spare), key=lambda e: e.step)
 
     def match(self, replayed: Exchange) -> Match:
         unused = self._unused[_route(replayed)]
         equal = [e for e in self._equal.get(_identity(replayed), ()) if e.step in unused]
-        if equal and not self._judge.tracking:
+        equal = [e for e in equal if e.step not in self._spare]
+        # JSON-RPC ids say nothing, so equal bytes are no better a match than equal content.
+        if equal and not self._judge.tracking and b'"jsonrpc"' not in replayed.request.body.read():
             return self.pair(_best_placed(equal, replayed), replayed)
         fields = request_fields(replayed)
-        if matching := self._matching(equal, replayed, fields) or self._matching(
-            list(_within_reach(list(unused.values()))), replayed, fields
-        ):
-            return self.pair(_best_placed(matching, replayed), replayed)
+        others = list(_within_reach([e for e in unused.values() if e.step not in self._spare]))
+        spare = [e for e in unused.values() if e.step in self._spare]
+        is_rpc = jsonrpc.is_message(fields["body"])
+        for pool in (others, equal, spare) if is_rpc else (equal, others, spare):
+            if matching := self._matching(pool, replayed, fields):
+                return self.pair(_best_placed(matching, replayed), replayed)
         miss = self._repeat_of(replayed, fields)
         counterpart = None if miss else self._counterpart(replayed, fields)
         if counterpart:
@@ -186,7 +197,9 @@ class Matcher:
         unused = self.unused()
         if not unused:
             return None
-        routed = list(self._unused[_route(replayed)].values())
+        routed = [e for e in unused if _route(e) == _route(replayed)]
+        if called := _called(replayed):
+            routed = [e for e in routed if _called(e) == called]
         due = [e for e in routed if e.at <= unused[0].finished_at]
         same_path = [e for e in routed if not _differing_segments(e, replayed)]
         pool = [
@@ -207,6 +220,14 @@ class Matcher:
         ranked = sorted(self._recorded.values(), key=remoteness)[:_LOOKAHEAD]
         alike = [e for e in ranked if remoteness(e)[:3] == remoteness(ranked[0])[:3]]
         return self._closest(alike, replayed, fields)
+
+
+def _called(exchange: Exchange) -> object:
+    """For JSON-RPC and the hooks, where one URL serves many functions."""
+    if hook := hook_of(exchange):
+        return hook.name
+    messages = jsonrpc.in_body(exchange.request.body.read()) if exchange.request.body.size else []
+    return [(message.get("method"), jsonrpc.params(message).get("name")) for message in messages]
 
 
 def _is_other_item(recorded: Exchange, replayed: Exchange) -> bool:

@@ -7,6 +7,7 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, ConfigDict, model_validator
 
+from replay_mocks import hooks
 from replay_mocks.exchange import Model
 from replay_mocks.matching.fields import host_and_path
 
@@ -97,6 +98,8 @@ class Rules(Model):
 
     def reason_to_skip(self, url: str) -> str:
         """Why exchanges with this URL are outside the verdict, or ""."""
+        if url == f"{hooks.PREFIX}metadata":
+            return "run metadata"
         host, path = host_and_path(url)
         if _OTLP_COLLECTOR.fullmatch(url) or any(_fits(host, path, *known) for known in TELEMETRY):
             return "telemetry"

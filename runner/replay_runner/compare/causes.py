@@ -4,8 +4,10 @@ import json
 from typing import Any
 
 from replay_mocks.exchange import Exchange
+from replay_mocks.hooks import hook_of
 from replay_mocks.matching.differences import ABSENT, Difference
 from replay_mocks.matching.fields import path_text
+from replay_mocks.mcp.stdio import is_launch
 from replay_runner.modelcalls.decode import is_model_call
 from replay_runner.modelcalls.fields import describe_field
 
@@ -31,6 +33,10 @@ class Causes:
     """For one pair of requests."""
 
     def __init__(self, recorded: Exchange, replayed: Exchange) -> None:
+        hook = hook_of(recorded)
+        self._other_cause = "server command changed" if is_launch(recorded) else ""
+        if hook and hook.kind != "tool":
+            self._other_cause = f"{hook.kind.replace('_', ' ')} changed"
         is_call = is_model_call(recorded.request) and is_model_call(replayed.request)
         self._bodies = [json.loads(e.request.body.read()) for e in (recorded, replayed) if is_call]
 
@@ -43,6 +49,8 @@ class Causes:
             return "WebSocket message changed", ""
         if path[0] == "method" or path[:2] in (("url", "origin"), ("url", "address")):
             return "destination changed", ""
+        if self._other_cause:
+            return self._other_cause, ""
         if not self._bodies:
             return "tool arguments changed", ""
         if path[0] != "body":

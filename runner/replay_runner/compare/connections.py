@@ -8,6 +8,7 @@ from replay_mocks.matching.differences import Difference
 from replay_mocks.matching.rules import Rules
 from replay_runner.compare import effects
 from replay_runner.compare.findings import Findings
+from replay_runner.compare.ownership import Ownership
 from replay_runner.compare.report import Divergence, Effect, Place, Tolerated
 from replay_runner.trace.events import Connection
 from replay_runner.trace.reader import Trace
@@ -23,7 +24,7 @@ def _by_address(trace: Trace) -> dict[str, list[Connection]]:
         for host in ("127.0.0.1", "[::1]")
     }
     grouped = defaultdict(list)
-    for connection in trace.of_type(Connection):
+    for connection in Ownership(trace).connections:
         if not (connection.address in own and connection.outcome == "refused"):
             grouped[connection.address].append(connection)
     return grouped

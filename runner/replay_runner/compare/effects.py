@@ -1,10 +1,18 @@
 """The ledger's rows for HTTP: the requests that would have changed something."""
 
+from collections.abc import Iterator
 from typing import Literal
 
 from replay_mocks.exchange import Exchange
+from replay_mocks.hooks import hook_of
+from replay_mocks.mcp import calls as mcp
+from replay_mocks.mcp.stdio import is_stdio
 from replay_runner.compare.report import Effect
 from replay_runner.modelcalls.decode import decode, is_model_call
+from replay_runner.trace.events import Http
+from replay_runner.trace.reader import Trace
+
+type _Kind = Literal["request", "tool", "hosted tool"]
 
 _READS = ("GET", "HEAD", "OPTIONS", "TRACE")
 
@@ -17,27 +25,46 @@ def status(
     return "missing" if replayed is None else "changed" if changed else "recorded"
 
 
-def of_exchange(
-    recorded: Exchange | None, replayed: Exchange | None, changed: bool = False
-) -> list[Effect]:
-    exchange = replayed or recorded
-    assert exchange
-    request = exchange.request
-    steps = {"step": recorded and recorded.step, "replay_step": replayed and replayed.step}
-    row = steps | {"status": status(recorded, replayed, changed)}
-    is_socket = any(message.sender == "agent" for message in exchange.messages)
-    if request.method in _READS and not is_socket:
-        return []
-    if not is_model_call(request):
-        return [
-            Effect.model_validate(
-                row | {"kind": "request", "subject": f"{request.method} {request.url}"}
-            )
+class Ledger:
+    def __init__(self, recorded: Trace, replayed: Trace) -> None:
+        self._calls = [
+            {call.exchange.step: call for call in mcp.calls_in(trace.of_type(Http))}
+            for trace in (recorded, replayed)
         ]
-    # A provider can act on the world too. Decoding is slow, so look for its signs first.
-    answer = exchange.response.body.read() if exchange.response else b""
-    call = decode(exchange) if b"mcp_" in answer else None
-    hosted = [tool.name for tool in call.tool_calls if tool.hosted] if call else []
-    return [
-        Effect.model_validate(row | {"kind": "hosted tool", "subject": name}) for name in hosted
-    ]
+        self._tools = mcp.tools_offered([call for side in self._calls for call in side.values()])
+
+    def rows(
+        self, recorded: Exchange | None, replayed: Exchange | None, changed: bool = False
+    ) -> list[Effect]:
+        exchange = replayed or recorded
+        assert exchange
+        return [
+            Effect(
+                kind=kind, subject=subject, status=status(recorded, replayed, changed),
+                step=recorded.step if recorded else None, replay_step=replayed.step if replayed else None,
+            )
+            for kind, subject in self._writes(exchange, self._calls[replayed is not None].get(exchange.step))
+        ]  # fmt: skip
+
+    def _writes(self, exchange: Exchange, call: mcp.Call | None) -> Iterator[tuple[_Kind, str]]:
+        request = exchange.request
+        is_socket = any(message.sender == "agent" for message in exchange.messages)
+        if hook := hook_of(exchange):
+            if hook.kind == "tool":
+                yield "tool", hook.name
+        elif call:
+            name = str(call.params.get("name"))
+            is_read = mcp.is_read_only(self._tools.get((call.server, name), {}))
+            if call.method == "tools/call" and not is_read:
+                yield "tool", f"{name} on {call.server}"
+        elif is_stdio(exchange) or mcp.has_mcp_headers(exchange):
+            return
+        elif not is_model_call(request):
+            if request.method not in _READS or is_socket:
+                yield "request", f"{request.method} {request.url}"
+        # A provider can act on the world too. Decoding is slow, so look for its signs first.
+        elif exchange.response and b"mcp_" in exchange.response.body.read():
+            decoded = decode(exchange)
+            yield from (
+                ("hosted tool", t.name) for t in (decoded.tool_calls if decoded else ()) if t.hosted
+            )

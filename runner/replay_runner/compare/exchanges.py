@@ -4,14 +4,17 @@ from bisect import bisect_left
 from itertools import accumulate, zip_longest
 
 from replay_mocks.exchange import Exchange, header
+from replay_mocks.hooks import hook_of
 from replay_mocks.matching.differences import ABSENT, Difference, leaves
 from replay_mocks.matching.fields import body_fields, path_text, request_fields
 from replay_mocks.matching.judge import Judge, Ruling
 from replay_mocks.matching.matcher import Match, Matcher
 from replay_mocks.matching.rules import download_remedy
+from replay_mocks.mcp.stdio import is_launch
 from replay_runner.compare import effects
 from replay_runner.compare.causes import Causes
 from replay_runner.compare.findings import Findings
+from replay_runner.compare.ownership import Ownership
 from replay_runner.compare.report import Divergence, Nearest, Place, Tolerated
 from replay_runner.trace.events import EXHAUSTED, Http
 from replay_runner.trace.reader import Trace
@@ -20,6 +23,8 @@ _CLEARLY_LONGER = 0.25
 
 
 def subject(exchange: Exchange) -> str:
+    if hook := hook_of(exchange):
+        return f"{hook.kind} {hook.name}".strip()
     return f"{exchange.request.method} {exchange.request.url}"
 
 
@@ -31,16 +36,21 @@ class ExchangeComparer:
     def __init__(self, recorded: Trace, replayed: Trace, judge: Judge, findings: Findings) -> None:
         self._judge, self._findings = judge, findings
         self._is_its_replay = (replayed.run.role, replayed.run.parent) == ("replay", recorded.id)
+        self._spare = Ownership(recorded).spare
+        self._replayed_spare = Ownership(replayed).spare
+        self._ledger = effects.Ledger(recorded, replayed)
         self._recorded = {e.step: e for e in self._counted(recorded, in_replay=False)}
         self._replayed = self._counted(replayed, in_replay=True)
-        self._matcher = Matcher(list(self._recorded.values()), judge)
+        self._matcher = Matcher(list(self._recorded.values()), judge, self._spare)
         self._last_step = max((event.step for event in recorded.events), default=1)
         self.pairs: list[tuple[Exchange, Http]] = []
 
     def _counted(self, trace: Trace, *, in_replay: bool) -> list[Http]:
         counted = []
-        for exchange in trace.of_type(Http):
+        for exchange in Ownership(trace).exchanges:
             if reason := self._judge.rules.reason_to_skip(exchange.request.url):
+                if hook_of(exchange):
+                    continue  # run metadata: no difference to list
                 side = {"replayed" if in_replay else "recorded": subject(exchange)}
                 self._findings.tolerated.append(
                     Tolerated(
@@ -57,7 +67,7 @@ class ExchangeComparer:
             match = self._match(replayed)
             if match.recorded:
                 self._compare_pair(match.recorded, replayed, match.ruling)
-            else:
+            elif replayed.step not in self._replayed_spare:
                 self._extra(replayed, match)
         for recorded in self._matcher.unused():
             self._missing(recorded)
@@ -81,7 +91,7 @@ class ExchangeComparer:
             assert causes
             findings.changed(place, difference, *causes.of(difference))
         findings.tolerate(place, [difference for each in rulings for difference in each.tolerated])
-        findings.effects += effects.of_exchange(recorded, replayed, changed=bool(real))
+        findings.effects += self._ledger.rows(recorded, replayed, changed=bool(real))
         if self._is_its_replay and replayed.answered_from:
             self._compare_patience(recorded, replayed)
         else:
@@ -114,7 +124,11 @@ class ExchangeComparer:
             if recorded.response and replayed.response:
                 times = [recorded.response.at, *(at for _, at in recorded.response.pieces())]
                 reached = times[min(len(replayed.response.chunks), len(times) - 1)]
-            if recorded.messages or recorded.finished_at - reached < _CLEARLY_LONGER:
+            if (
+                recorded.messages
+                or is_launch(recorded)
+                or recorded.finished_at - reached < _CLEARLY_LONGER
+            ):
                 return
             cause = "the agent gave up before the answer had ended"
         else:
@@ -157,7 +171,7 @@ class ExchangeComparer:
                 nearest=Nearest(step=nearest.step, subject=subject(nearest)) if nearest else None,
             )
         )  # fmt: skip
-        self._findings.effects += effects.of_exchange(None, replayed)
+        self._findings.effects += self._ledger.rows(None, replayed)
 
     def _missing(self, recorded: Exchange) -> None:
         step, name = recorded.step, subject(recorded)
@@ -172,11 +186,15 @@ class ExchangeComparer:
                 step=step, kind="missing", subject=name, recorded=name, cause="request not made"
             )
         )
-        self._findings.effects += effects.of_exchange(recorded, None)
+        self._findings.effects += self._ledger.rows(recorded, None)
 
     def _compare_order(self) -> None:
         """Exchanges that overlapped in the recording may come in any order."""
-        pairs = [pair for pair in self.pairs if not download_remedy(pair[0].request.url)]
+        pairs = [
+            pair
+            for pair in self.pairs
+            if not (download_remedy(pair[0].request.url) or pair[0].step in self._spare)
+        ]
         by_finish = sorted(pairs, key=lambda pair: pair[0].finished_at)
         finishes = [recorded.finished_at for recorded, _ in by_finish]
         latest = list(accumulate((replayed.at for _, replayed in by_finish), max))

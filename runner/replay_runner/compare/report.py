@@ -40,7 +40,7 @@ class Tolerated(Place):
 
 
 class Effect(Model):
-    kind: Literal["request", "file", "connection", "hosted tool"]
+    kind: Literal["request", "file", "connection", "tool", "hosted tool"]
     subject: str
     status: Literal["recorded", "changed", "new", "missing"]
     step: int | None = None

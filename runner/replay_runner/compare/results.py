@@ -89,8 +89,17 @@ class ResultComparer:
             self._findings.tolerate(place, ruling.tolerated)
 
     def compare_files(self) -> None:
-        olds = {change.path: change for change in self._recorded.of_type(FileChange)}
-        news = {change.path: change for change in self._replayed.of_type(FileChange)}
+        olds, news = (
+            {change.path: change for change in trace.of_type(FileChange) if not change.written_by}
+            for trace in (self._recorded, self._replayed)
+        )
+        # A write beside a hooked function is taken for that function's, and may be the agent's.
+        by_tools = {c.path: c.body for c in self._recorded.of_type(FileChange) if c.written_by}
+        news = {
+            path: new
+            for path, new in news.items()
+            if path in olds or new.change == "deleted" or by_tools.get(path) != new.body
+        }
         unpaired = [new for path, new in news.items() if path not in olds]
         for path, old in olds.items():
             self._compare_file(old, news.get(path) or self._renamed(old, unpaired))

@@ -4,6 +4,7 @@ from bisect import bisect_left
 
 from replay_mocks.matching.judge import Judge
 from replay_mocks.matching.rules import Rules
+from replay_runner.compare import tools
 from replay_runner.compare.connections import compare_connections
 from replay_runner.compare.contrasts import contrasts
 from replay_runner.compare.exchanges import ExchangeComparer
@@ -36,7 +37,9 @@ def find(recorded: Trace, replayed: Trace, rules: Rules) -> Findings:
     exchanges = ExchangeComparer(recorded, replayed, judge, findings)
     exchanges.compare()
     compare_connections(recorded, replayed, rules, findings)
+    tools.name_what_did_not_run(recorded, replayed, findings)
     paired = sorted((old.step, new.step) for old, new in exchanges.pairs)
+    tools.check_approvals(replayed, {new: old for old, new in paired}, findings)
     findings.divergences = _in_order_of_cause(findings.divergences, paired)
     only_stopped_short = all(
         d.kind == "missing" and d.step > (paired[-1][0] if paired else 0)

@@ -9,6 +9,7 @@ import sys
 from replay_runner.gateway.certificates import Authority
 from replay_runner.gateway.confinement import deny_network
 from replay_runner.gateway.link import Link, Message, report_crashes
+from replay_runner.gateway.tap import Tap
 from replay_runner.gateway.terminator import AgentConnection
 from replay_runner.tasks import spawn
 
@@ -21,8 +22,8 @@ class Gateway:
         self._finished = self._loop.create_future()
         self._link = Link(self._on_message, lambda: self._finished.set_result(None))
         self._authority = Authority()
-        self._connections: dict[int, AgentConnection] = {}
-        self._written: set[AgentConnection] = set()
+        self._connections: dict[int, AgentConnection | Tap] = {}
+        self._written: set[AgentConnection | Tap] = set()
         self._early: dict[int, list[Message]] = {}
         self._gone: set[int] = set()
         self._opening = 0
@@ -45,11 +46,14 @@ class Gateway:
     def _take_connections(self, channel: socket.socket) -> None:
         with contextlib.suppress(BlockingIOError):
             while True:
-                label, descriptors, _, _ = socket.recv_fds(channel, 512, 1)
+                label, descriptors, _, _ = socket.recv_fds(channel, 512, 4)
                 if not label:
                     self._loop.remove_reader(channel)
                     return
                 number, host = label.decode().split()
+                if len(descriptors) > 1:
+                    self._register(int(number), Tap(int(number), descriptors, self._link))
+                    continue
                 self._opening += 1
                 spawn(self._open(int(number), host, socket.socket(fileno=descriptors[0])))
 
@@ -63,7 +67,10 @@ class Gateway:
             await self._loop.connect_accepted_socket(lambda: connection, end)
         finally:
             self._opening -= 1
-            self._link.sent += 1
+        self._register(number, connection)
+
+    def _register(self, number: int, connection: AgentConnection | Tap) -> None:
+        self._link.sent += 1
         self._connections[number] = connection
         for message in self._early.pop(number, ()):
             self._on_message(message)

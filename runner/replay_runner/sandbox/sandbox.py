@@ -3,10 +3,12 @@
 import asyncio
 import os
 import socket
+import stat
+from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Literal, Protocol
 
 from replay_runner.errors import InputError, MachineError
 from replay_runner.framing import FramedStream
@@ -15,6 +17,8 @@ from replay_runner.sandbox.layout import Layout
 
 _START_TIMEOUT = 60
 _NANOSECONDS = 1_000_000_000
+
+type _Reply = tuple[list[str], bytes]
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,16 @@ class Attempt:
 
 
 @dataclass(frozen=True)
+class Spawn:
+    """A child whose parent will talk to it. Its execve() waits for `Sandbox.decide_spawn`."""
+
+    id: int
+    parent: int
+    command: tuple[str, ...]
+    exists: bool
+
+
+@dataclass(frozen=True)
 class Idle:
     """Every thread in the sandbox is waiting."""
 
@@ -70,6 +84,8 @@ class Observer(Protocol):
     def on_own_port(self, port: int) -> None: ...
     def on_blocked(self, address: str, protocol: str, process: int, program: str) -> None: ...
     def on_touch(self, path: str, process: int, program: str) -> None: ...
+    def on_spawn(self, child: Spawn) -> None: ...
+    def on_owner(self, process: int, tap: int) -> None: ...
 
 
 def listen_at(path: Path, kind: socket.SocketKind) -> socket.socket:
@@ -90,7 +106,7 @@ class Sandbox:
         self._backend = backend
         self._layout = layout
         self._stream = FramedStream(self._receive, self._lost)
-        self._replies: dict[str, asyncio.Future[list[str]]] = {}
+        self._replies: dict[str, deque[asyncio.Future[_Reply]]] = defaultdict(deque)
         self._observer: Observer | None = None
         self._error: MachineError | None = None
         self._starting: asyncio.Future[None] | None = None
@@ -123,7 +139,7 @@ class Sandbox:
                    self._layout.processes, self._layout.memory_mb << 20)  # fmt: skip
         started, ended = self._expect("started"), self._expect("exit")
         self._send("run", *numbers, data=b"".join(os.fsencode(s) + b"\0" for s in strings))
-        (error,), (status, signal, limit) = await asyncio.gather(started, ended)
+        ((error,), _), ((status, signal, limit), _) = await asyncio.gather(started, ended)
         if int(error):
             raise InputError(
                 f"cannot start `{launch.command[0]}` in the sandbox: {os.strerror(int(error))}. "
@@ -169,17 +185,38 @@ class Sandbox:
         """Lets a non-blocking connect() return and stay in progress."""
         self._send("stall", attempt_id)
 
+    def decide_spawn(self, spawn_id: int, mode: Literal["leave", "relay", "mock"]) -> None:
+        """Unless it is left alone, the child's input and output go through the gateway."""
+        self._send("spawned", spawn_id, ("leave", "relay", "mock").index(mode))
+
+    async def get_file(self, path: str) -> tuple[str, int, bytes]:
+        """Its type (file, folder, link, absent or unreadable), mode and content."""
+        reply = self._expect("file")
+        self._send("get", data=os.fsencode(path))
+        (kind, mode), data = await reply
+        return kind, int(mode), data
+
+    async def put_file(self, path: str, kind: str, mode: int, data: bytes) -> None:
+        types = {"absent": 0, "file": stat.S_IFREG, "folder": stat.S_IFDIR, "link": stat.S_IFLNK}
+        reply = self._expect("put")
+        self._send("put", types[kind], mode, data=os.fsencode(path) + b"\0" + data)
+        await reply
+
+    async def catch_up(self) -> None:
+        """Returns once the observer has been told all that has happened so far."""
+        await self.get_file("")
+
     async def idle(self) -> Idle:
         reply = self._expect("idle")
         self._send("watch", 0)
-        timer, unknown = map(int, await reply)
+        timer, unknown = map(int, (await reply)[0])
         return Idle(None if timer == -1 else timer / _NANOSECONDS, bool(unknown))
 
     async def skip(self, seconds: float) -> float | None:
         """Moves the clock, at most to the next timer. None if a thread has run since `idle`."""
         reply = self._expect("skipped")
         self._send("skip", int(seconds * _NANOSECONDS))
-        skipped = int((await reply)[0])
+        skipped = int((await reply)[0][0])
         return None if skipped < 0 else skipped / _NANOSECONDS
 
     def advance_wall_clock(self, seconds: float) -> None:
@@ -189,16 +226,18 @@ class Sandbox:
     def _send(self, verb: str, *numbers: int, data: bytes = b"") -> None:
         self._stream.send(" ".join([verb, *map(str, numbers)]).encode(), data)
 
-    def _expect(self, verb: str) -> asyncio.Future[list[str]]:
+    def _expect(self, verb: str) -> asyncio.Future[_Reply]:
         if self._error:
             raise self._error
-        self._replies[verb] = asyncio.get_running_loop().create_future()
-        return self._replies[verb]
+        if verb == "idle":  # a new watch takes the place of the one before
+            self._replies[verb].clear()
+        self._replies[verb].append(asyncio.get_running_loop().create_future())
+        return self._replies[verb][-1]
 
     def _lost(self, cause: str = "it was killed, or its engine went away") -> None:
         self._error = self._error or MachineError(f"the sandbox ended unexpectedly: {cause}.")
-        while self._replies:
-            if not (reply := self._replies.popitem()[1]).done():
+        for reply in (reply for waiting in self._replies.values() for reply in waiting):
+            if not reply.done():
                 reply.set_exception(self._error)
                 reply.exception()  # nobody may be waiting any more
 
@@ -206,9 +245,9 @@ class Sandbox:
         verb, *words = line.decode().split()
         if verb == "fatal":
             self._lost(data.decode(errors="replace"))
-        elif reply := self._replies.pop(verb, None):
-            if not reply.done():
-                reply.set_result(words)
+        elif self._replies[verb]:
+            if not (reply := self._replies[verb].popleft()).done():
+                reply.set_result((words, data))
         elif self._observer:
             _notify(self._observer, verb, words, data)
 
@@ -227,6 +266,11 @@ def _notify(observer: Observer, verb: str, words: list[str], data: bytes) -> Non
             attempt_id, process, thread, port, blocking = map(int, words)
             attempt = Attempt(attempt_id, subject, port, process, thread, program, bool(blocking))
             observer.on_connect(attempt)
+        case "spawn":
+            command = tuple(os.fsdecode(data).split("\0")[:-1])
+            observer.on_spawn(Spawn(int(words[0]), int(words[1]), command, words[2] == "1"))
+        case "owner":
+            observer.on_owner(int(words[0]), int(words[1]))
         case "abandoned":
             observer.on_abandoned(int(words[0]))
         case "own-port":

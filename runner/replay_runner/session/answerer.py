@@ -16,7 +16,7 @@ from replay_mocks.codecs import compression, sse, websocket
 from replay_mocks.exchange import Body, Ending, Origin, Request, Response, SocketMessage, header
 from replay_runner.gateway.link import Link, Message
 from replay_runner.redaction.exchanges import redact_request, redact_response
-from replay_runner.sandbox.sandbox import Attempt, Sandbox
+from replay_runner.sandbox.sandbox import Attempt, Sandbox, Spawn
 from replay_runner.session.log import RunLog
 from replay_runner.trace.events import Connection, Http, Outcome
 
@@ -26,7 +26,7 @@ CONNECT_ERRORS = {
     "unreachable": errno.EHOSTUNREACH,
 }
 LOOKUP_ERRORS = {"name not found": 3, "lookup failed": 2}
-_DEFAULT_PORTS = {"http": ":80", "https": ":443"}
+_DEFAULT_PORTS = {"http": ":80", "https": ":443", "mcp": ""}
 
 type Sender = Literal["agent", "server"]
 
@@ -88,6 +88,12 @@ class Answerer(abc.ABC):
 
     @abc.abstractmethod
     def on_input_taken(self) -> None: ...
+
+    @abc.abstractmethod
+    def on_spawn(self, child: Spawn) -> None: ...
+
+    @abc.abstractmethod
+    def on_owner(self, process: int, tap: int) -> None: ...
 
     def on_output(self, stream: int, data: bytes) -> None:
         self._on_output(stream, data)

@@ -45,6 +45,8 @@ class RunLog:
         self.redactor = redactor
         self.now: Callable[[], float] = lambda: 0.0
         self.stderr_tail = b""
+        self.foreign: set[str] = set()
+        """Paths that a tool has changed. They are the agent's too only if it touched them."""
         self._step = 0
         self._pending: dict[StreamName, _Pending] = {}
         self._timer: asyncio.TimerHandle | None = None
@@ -125,6 +127,8 @@ class RunLog:
     def file_changed(self, change: Change, *, only_if_touched: bool) -> None:
         """In a recording, others may write to the workspace too: an editor, a redirected log."""
         item = change.item
+        if item.path in self.foreign and item.path not in self._touches:
+            return
         places = (item.path, *map(str, PurePosixPath(item.path).parents))
         touch = next((self._touches[place] for place in places if place in self._touches), None)
         if touch is None and only_if_touched:

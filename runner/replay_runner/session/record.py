@@ -18,6 +18,7 @@ from replay_runner.session import environment, mounts, snapshots
 from replay_runner.session.console import Console
 from replay_runner.session.recorder import Recorder
 from replay_runner.session.stage import Stage
+from replay_runner.session.tool_recorder import ToolRecorder
 from replay_runner.session.tracing import runner_version, tracing
 from replay_runner.trace.events import Exit, Limits, Run
 from replay_runner.trace.reader import Trace
@@ -110,7 +111,7 @@ def record(
             )  # fmt: skip
             log.assume_scrubbed()
             console.say(f"recording {writer.id} on the {backend.name} backend")
-            recorder = Recorder(log, console.output, console.say)
+            recorder = ToolRecorder(log, console.output, console.say, str(root), config.tools.mcp)
             ended = asyncio.run(_run(stage, backend, layout, launch, run, recorder, console))
             touched = log.touched
             for change in tree.changes(touched) if touched else ():

@@ -21,6 +21,7 @@ from replay_runner.session import environment, mounts, snapshots
 from replay_runner.session.console import Console
 from replay_runner.session.replayer import Replayer
 from replay_runner.session.stage import Stage
+from replay_runner.session.tool_replayer import ToolReplayer
 from replay_runner.session.tracing import runner_version, tracing
 from replay_runner.trace.events import Exit, FileChange, Limits, Run
 from replay_runner.trace.reader import Trace
@@ -119,7 +120,9 @@ def replay(
             items = parse_manifest(manifest)
             replayed = facts_of(recording, lambda: writer.objects.contents(items))
             judge = Judge(run.rules, facts_of(recording), replayed)
-            replayer = Replayer(log, console.output, recording, judge, real_time=real_time)
+            replayer = ToolReplayer(
+                log, console.output, recording, judge, project.config.tools.mcp, real_time=real_time
+            )
             launch = Launch(
                 run.command, environment.in_sandbox(run.environment, bytecode=needs_bytecode),
                 run.workspace, run.cwd, run.seed.read(), run.clock_start,

@@ -13,6 +13,7 @@ from replay_mocks.matching.judge import Judge
 from replay_mocks.matching.matcher import Match, Matcher
 from replay_mocks.matching.order import Order
 from replay_mocks.matching.rules import download_remedy
+from replay_runner.compare.ownership import Ownership
 from replay_runner.gateway.link import Message
 from replay_runner.sandbox.sandbox import Attempt
 from replay_runner.session.answerer import CONNECT_ERRORS, LOOKUP_ERRORS, Answerer, Flight
@@ -20,7 +21,7 @@ from replay_runner.session.log import RunLog
 from replay_runner.session.pacer import Pacer
 from replay_runner.session.recorder import is_loopback
 from replay_runner.tasks import spawn
-from replay_runner.trace.events import EXHAUSTED, Connection, Http
+from replay_runner.trace.events import EXHAUSTED, Connection
 from replay_runner.trace.reader import Trace
 
 
@@ -36,11 +37,18 @@ class Replayer(Answerer):
     ) -> None:
         super().__init__(log, on_output)
         self._recording, self._judge, self._real_time = recording, judge, real_time
-        exchanges = recording.of_type(Http)
+        ownership = Ownership(recording)
+        exchanges = ownership.exchanges
         counted = [e for e in exchanges if not judge.rules.reason_to_skip(e.request.url)]
-        self._matcher = Matcher(counted, judge)
+        self._matcher = Matcher(counted, judge, ownership.spare)
         self._uncounted = [e for e in exchanges if judge.rules.reason_to_skip(e.request.url)]
-        self._order = Order([e for e in counted if not download_remedy(e.request.url)])
+        self._order = Order(
+            [
+                e
+                for e in counted
+                if not (download_remedy(e.request.url) or e.step in ownership.spare)
+            ]
+        )
         duration = max((event.at for event in recording.events), default=0)
         self.pacer = Pacer(self._order, duration, real_time=real_time)
         self._reachable = {fact.value for fact in recording.facts("reachable")}
@@ -48,7 +56,7 @@ class Replayer(Answerer):
         self._failures: dict[str, deque[Connection]] = defaultdict(deque)
         self._last_failure: dict[str, Connection] = {}
         self._opaque: dict[str, Connection] = {}
-        for connection in recording.of_type(Connection):
+        for connection in ownership.connections:
             if connection.outcome in CONNECT_ERRORS or connection.outcome in LOOKUP_ERRORS:
                 self._failures[connection.address].append(connection)
             elif connection.outcome == "opaque":
@@ -196,7 +204,7 @@ class Replayer(Answerer):
         )
         match = self._matcher.match(asked)
         if match.recorded is None:
-            self._answer_at_once(flight, answers.miss(_miss_message(asked, match)))
+            self._answer_at_once(flight, self._miss(asked, match))
             return
         flight.answered_from = match.recorded.step
         self._serving[flight] = spawn(self._serve(flight, match.recorded))
@@ -253,7 +261,7 @@ class Replayer(Answerer):
         self.pacer.passed(recorded.step, "answered")
         for (data, at), wire in zip(answer.pieces, answer.wire, strict=True):
             await self._reach(flight, recorded, at)
-            self._send(flight, "data", wire)
+            self._send(flight, "data", self._wire(recorded, wire))
             flight.pieces.append((data, self.log.now()))
         if flight.is_upgraded and header(response.headers, "upgrade").lower() == "websocket":
             await self._play_messages(flight, recorded)
@@ -281,6 +289,13 @@ class Replayer(Answerer):
                     flight, "data", websocket.server_frame("close", said[heard - 1].body.read())
                 )
                 return
+
+    def _wire(self, recorded: Exchange, data: bytes) -> bytes:
+        """A last chance to fit a chunk to this run, just before it is sent."""
+        return data
+
+    def _miss(self, asked: Exchange, match: Match) -> Response:
+        return answers.miss(_miss_message(asked, match))
 
     def _send_head(self, flight: Flight, response: Response) -> None:
         flight.response = response.model_copy(update={"at": self.log.now()})

@@ -91,6 +91,8 @@ class FileChange(Step):
     """The last step that had begun when the path was last written."""
     process: int = 0
     program: str = ""
+    written_by: str = ""
+    """An MCP server or hooked tool. This is then the state when it answered `after_step`."""
 
 
 type Outcome = Literal[
@@ -109,6 +111,7 @@ class Connection(Step):
     detail: str = ""
     process: int = 0
     program: str = ""
+    owner: int = 0
 
 
 class Exit(Step):

@@ -14,6 +14,7 @@ from replay_runner.modelcalls.decode import decode
 from replay_runner.modelcalls.shape import ModelCall
 from replay_runner.trace.events import Event, FileChange, Http, Stream
 from replay_runner.trace.reader import Trace
+from replay_runner.views import tools
 
 # What only the user can tell us, through replay.toml or --meta.
 _SUPPLIED = (
@@ -97,7 +98,7 @@ def _audit(trace: Trace, calls: Sequence[tuple[Exchange, ModelCall]]) -> dict[st
     return {
         "run_id": trace.id,
         "timestamp_utc": utc(run.created),
-        **fields,
+        **fields | tools.audit_fields(trace),
         **(audit.prompt_fields(first) if first else {}),
         "tool_calls": audit.tool_fields(calls),
         "final_agent_output": trace.stream_bytes("stdout").decode(errors="replace"),
@@ -109,10 +110,12 @@ def _audit(trace: Trace, calls: Sequence[tuple[Exchange, ModelCall]]) -> dict[st
 def trace_document(trace: Trace, step: int | None = None) -> dict[str, Any]:
     """With a step: that event alone, with its bodies."""
     events, calls, retries = [], [], attempts(trace.of_type(Http))
+    added = tools.annotations(trace)
     for event in trace.events:
         if step in (None, event.step):
             call = decode(event) if isinstance(event, Http) else None
             events.append(event_document(event, call, whole=step is not None))
+            events[-1] |= added.get(event.step, {})
             if event.step in retries:
                 events[-1] |= dict(zip(("call", "attempt"), retries[event.step], strict=True))
             if call and isinstance(event, Exchange):

@@ -10,6 +10,7 @@ from typing import Any
 from click import style
 
 from replay_runner.compare.words import as_text
+from replay_runner.views import tools
 from replay_runner.views.text import count, one_line, safe, table
 
 type Document = dict[str, Any]
@@ -20,6 +21,10 @@ def _call(tool_call: Document) -> str:
 
 
 def _summary(event: Document) -> str:
+    if "mcp" in event or "hook" in event:
+        return one_line(tools.summary(event))
+    if maker := event.get("made_by") or event.get("written_by"):
+        return f"{_summary(event | {'made_by': '', 'written_by': ''})} [by {one_line(maker)}]"
     if "method" in event:
         marks = [event["ending"]] * (event["ending"] != "complete")
         marks += (

@@ -133,5 +133,9 @@ _TYPES: dict[int, Literal["file", "folder", "link"]] = {
 }
 
 
+def is_in_left_out_folder(path: str) -> bool:
+    return not _LEFT_OUT.isdisjoint(path.split("/"))
+
+
 def _is_left_out(item: Item) -> bool:
     return item.type == "folder" and item.path.rpartition("/")[2] in _LEFT_OUT

@@ -79,6 +79,9 @@ class Box:
         self.seen.append(("connect", attempt.address, attempt.program))
         self.sandbox.decide(attempt.id, errno.ECONNREFUSED)
 
+    def on_spawn(self, child):
+        self.sandbox.decide_spawn(child.id, "leave")
+
     def __getattr__(self, name):
         return lambda *arguments: self.seen.append((name.removeprefix("on_"), *arguments))
 

@@ -1,0 +1,271 @@
+"""Optional hooks that tell Replay Runner what the wire cannot show.
+
+Outside a recording or a replay they do nothing but call your function. This module needs only the
+standard library, and may be copied into a project.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import builtins
+import contextlib
+import functools
+import http.client
+import inspect
+import json
+import os
+import sys
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
+from typing import Any, TypeVar, overload
+
+__all__ = [
+    "NotRecorded", "approval", "checkpoint", "escalation", "metadata", "parser_error",
+    "policy_block", "tool",
+]  # fmt: skip
+
+_HOST = "hooks.replay.invalid"
+_SIGN_OF_A_SANDBOX = "/.sandbox/run/control.sock"
+
+_reports: ContextVar[tuple[dict[str, Any], ...]] = ContextVar("reports", default=())
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+class NotRecorded(RuntimeError):
+    """A replay has no result for this call. The function was not run."""
+
+
+@functools.cache
+def _is_active() -> bool:
+    return os.path.exists(_SIGN_OF_A_SANDBOX)
+
+
+def _describe(value: Any) -> Any:
+    """Never a repr, which would hold an address that differs in each run."""
+    if hasattr(value, "model_dump"):
+        return value.model_dump(mode="json")
+    if hasattr(value, "__dataclass_fields__"):
+        return {name: getattr(value, name) for name in value.__dataclass_fields__}
+    if isinstance(value, (set, frozenset)):
+        return sorted(value, key=str)
+    has_own_text = any("__str__" in vars(kind) for kind in type(value).__mro__[:-1])
+    return str(value) if has_own_text else f"<{type(value).__qualname__}>"
+
+
+def _post(path: str, document: dict[str, Any]) -> dict[str, Any]:
+    connection = http.client.HTTPConnection(_HOST, timeout=None)
+    try:
+        body = json.dumps(document, default=_describe).encode()
+        connection.request("POST", f"/v1/{path}", body, {"Content-Type": "application/json"})
+        response = connection.getresponse()
+        answer: dict[str, Any] = json.load(response)
+    finally:
+        connection.close()
+    if response.status != 200:
+        raise NotRecorded(answer.get("message", response.reason))
+    return answer
+
+
+def _rebuilt(error: dict[str, Any]) -> BaseException:
+    """Of the recorded type, where that is loaded. Its constructor is not run."""
+    kind: Any = sys.modules.get(error.get("module", ""), builtins)
+    for name in error["type"].split("."):
+        kind = getattr(kind, name, None)
+    if not (isinstance(kind, type) and issubclass(kind, BaseException)):
+        kind = type(error["type"].rpartition(".")[2], (Exception,), {})
+    exception: BaseException = kind.__new__(kind)
+    exception.args = tuple(error.get("args", ()))
+    vars(exception).update(error.get("attributes", {}))
+    try:
+        if str(exception) == error["message"]:
+            return exception
+    except Exception:  # its __str__ needs state that JSON could not hold
+        pass
+    members = {"__str__": lambda _: error["message"], "__module__": kind.__module__}
+    twin: Any = type(kind.__name__, (kind,), members)
+    stand_in: BaseException = twin.__new__(twin)
+    stand_in.args = exception.args
+    vars(stand_in).update(vars(exception))
+    return stand_in
+
+
+class _Console:
+    """Notes what a hooked function prints and reads, since a replay must do the same for it."""
+
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def __iter__(self) -> Any:
+        return iter(self.readline, "")
+
+    def write(self, text: str) -> Any:
+        for report in _reports.get():
+            report["printed"] = report.get("printed", "") + text
+        return self._stream.write(text)
+
+    def readline(self, *size: int) -> Any:
+        for report in _reports.get():
+            report["lines_read"] = report.get("lines_read", 0) + 1
+        return self._stream.readline(*size)
+
+
+@contextlib.contextmanager
+def _reporting(call_id: int) -> Iterator[dict[str, Any]]:
+    for name in ("stdin", "stdout"):
+        if getattr(sys, name) and not isinstance(getattr(sys, name), _Console):
+            setattr(sys, name, _Console(getattr(sys, name)))
+    report: dict[str, Any] = {"id": call_id}
+    token = _reports.set((*_reports.get(), report))
+    try:
+        yield report
+    except Exception as error:
+        _post("result", {**report, "error": _failure(error)})
+        raise
+    else:
+        _post("result", report)
+    finally:
+        _reports.reset(token)
+
+
+def _recorded_value(answer: dict[str, Any]) -> Any:
+    print(answer.get("printed", ""), end="")
+    for _ in range(answer.get("lines_read", 0)):
+        sys.stdin.readline()
+    if "error" in answer:
+        raise _rebuilt(answer["error"])
+    return answer["result"]
+
+
+def _failure(error: BaseException) -> dict[str, Any]:
+    kind = type(error)
+    return {
+        "type": kind.__qualname__,
+        "module": kind.__module__,
+        "message": str(error),
+        "args": error.args,
+        "attributes": vars(error),
+    }
+
+
+def _as_json(value: Any) -> Any:
+    """The agent gets a value as a replay will give it, so that the two runs cannot part here."""
+    return json.loads(json.dumps(value, default=_describe))
+
+
+def _intercepted(function: _Function, path: str, describe: Callable[..., dict[str, Any]]) -> Any:
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if not _is_active():
+            return function(*args, **kwargs)
+        answer = _post(path, describe(*args, **kwargs))
+        if not answer["run"]:
+            return _recorded_value(answer)
+        with _reporting(answer["id"]) as report:
+            report["result"] = _as_json(function(*args, **kwargs))
+        return report["result"]
+
+    @functools.wraps(function)
+    async def call_async(*args: Any, **kwargs: Any) -> Any:
+        if not _is_active():
+            return await function(*args, **kwargs)
+        # On a thread, because a replay may hold this answer until other tasks have gone on.
+        answer = await _on_own_thread(_post, path, describe(*args, **kwargs))
+        if not answer["run"]:
+            return _recorded_value(answer)
+        with _reporting(answer["id"]) as report:
+            report["result"] = _as_json(await function(*args, **kwargs))
+        return report["result"]
+
+    return call_async if inspect.iscoroutinefunction(function) else call
+
+
+async def _on_own_thread(function: Callable[..., Any], *args: Any) -> Any:
+    """The loop's shared pool is small, and held calls could fill it."""
+    pool = ThreadPoolExecutor(1)
+    try:
+        return await asyncio.get_running_loop().run_in_executor(pool, function, *args)
+    finally:
+        pool.shutdown(wait=False)
+
+
+@overload
+def tool(function: _Function, /) -> _Function: ...
+@overload
+def tool(*, name: str | None = None, guarded: bool = False) -> Callable[[_Function], _Function]: ...
+def tool(function: Any = None, /, *, name: str | None = None, guarded: bool = False) -> Any:
+    """Records a function's calls. A replay returns the recorded result, and does not run it.
+
+    Its result must be JSON data. A `guarded` tool needs a granted `approval` of its name first.
+    """
+    if function is None:
+        return functools.partial(tool, name=name, guarded=guarded)
+    signature = inspect.signature(function)
+
+    def describe(*args: Any, **kwargs: Any) -> dict[str, Any]:
+        bound = signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        arguments = {k: v for k, v in bound.arguments.items() if k not in ("self", "cls")}
+        return {"name": name or function.__name__, "arguments": arguments, "guarded": guarded}
+
+    return _intercepted(function, "tool", describe)
+
+
+def approval(action: str, ask: Callable[[], Any], *, arguments: Any = None, actor: str = "") -> Any:
+    """Whether `action` may go ahead. A replay gives the recorded decision, and does not ask.
+
+    `ask` returns whether it is approved, or that and who decided. If `ask` is a coroutine function,
+    await the result.
+    """
+
+    def decision(answer: Any) -> dict[str, Any]:
+        approved, who = answer if isinstance(answer, tuple) else (answer, actor)
+        return {"approved": bool(approved), "actor": who}
+
+    def describe() -> dict[str, Any]:
+        return {"name": action, "arguments": arguments}
+
+    async def decide_async() -> dict[str, Any]:
+        return decision(await ask())
+
+    async def approved_async() -> Any:
+        return (await _intercepted(decide_async, "approval", describe)())["approved"]
+
+    if inspect.iscoroutinefunction(ask):
+        return approved_async()
+    return _intercepted(lambda: decision(ask()), "approval", describe)()["approved"]
+
+
+def _note(kind: str, name: str, details: Any) -> None:
+    if not _is_active():
+        return
+    try:
+        _post(kind, {"name": name, "details": details})
+    except NotRecorded:  # the verdict has it, and the agent has no need of an answer
+        return
+
+
+def checkpoint(name: str, state: Any = None) -> None:
+    """A replay must reach it with the same state."""
+    _note("checkpoint", name, state)
+
+
+def policy_block(policy: str, details: Any = None) -> None:
+    _note("policy_block", policy, details)
+
+
+def parser_error(message: str, details: Any = None) -> None:
+    _note("parser_error", message, details)
+
+
+def escalation(reason: str, details: Any = None) -> None:
+    """The agent hands the task to a person."""
+    _note("escalation", reason, details)
+
+
+def metadata(**fields: Any) -> None:
+    """Audit fields such as `session_id`. They are kept, and not compared."""
+    _note("metadata", "", fields)

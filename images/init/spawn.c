@@ -1,0 +1,239 @@
+/* Catches a child whose parent holds both ends of its conversation, as an MCP client does.
+ *
+ * If the runner wants the child tapped, its execve() is turned to this program, which then runs as
+ * the shim: it gives its standard input and output to the gateway, takes pipes in their place, and
+ * either executes the real program or, for a mock, only waits. The path is changed in a register
+ * and not in memory, which a vforked child shares with its parent. */
+#include <dirent.h>
+#include <elf.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ptrace.h>
+#include <sys/stat.h>
+#include <sys/uio.h>
+#include <sys/un.h>
+#include <sys/user.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "init.h"
+
+#define MAX_TAPS 256
+#define FIRST_TAP_ID (1u << 30) /* apart from the numbers of connections */
+#define MAX_COMMAND 65536
+#define SHIM_PATH SANDBOX_DIR "/init"
+#define RESTART_CALL 513 /* the kernel's ERESTARTNOINTR */
+#define RED_ZONE 128
+
+enum mode { LEAVE, RELAY, MOCK };
+
+static struct tap {
+    enum { FREE, UNDECIDED, DECLINED, REDIRECTED, TAPPED } state;
+    enum mode mode;
+    unsigned id;
+    pid_t process;
+    long long born;
+    uint64_t call;
+    bool exists;
+    char path[PATH_MAX];
+} taps[MAX_TAPS];
+
+#define EACH_TAP(tap) for (struct tap *tap = taps; tap < taps + MAX_TAPS; tap++)
+
+static const struct sockaddr_un SHIM_ADDRESS = {AF_UNIX, "\0replay-shim"};
+static unsigned tap_count;
+int shim_socket = -1;
+
+static bool lineage(pid_t process, pid_t *parent, long long *born) {
+    char stat[1024];
+    read_file(stat, sizeof stat, "/proc/%d/stat", process);
+    const char *fields = strrchr(stat, ')');
+    return fields && sscanf(fields, ") %*c %d %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s "
+                                    "%*s %*s %*s %*s %lld", parent, born) == 2;
+}
+
+static struct tap *tap_of(pid_t process, long long born) {
+    EACH_TAP(tap)
+        if (tap->state != FREE && tap->process == process && tap->born == born) return tap;
+    return NULL;
+}
+
+void announce_owner(pid_t process) {
+    if (!tap_count) return;
+    struct tap *owner = NULL;
+    long long born;
+    for (pid_t next = process, parent; !owner && next > 1 && lineage(next, &parent, &born); next = parent)
+        if ((owner = tap_of(next, born)) && owner->state != TAPPED) owner = NULL;
+    tell(NULL, 0, "owner %d %u", process, owner ? owner->id : 0);
+}
+
+static bool writes_to(pid_t process, const char *pipe) {
+    char path[64], target[64], info[256];
+    bool found = false;
+    snprintf(path, sizeof path, "/proc/%d/fd", process);
+    DIR *folder = opendir(path);
+    for (struct dirent *entry; folder && !found && (entry = readdir(folder));) {
+        read_link(target, sizeof target, "/proc/%d/fd/%.16s", process, entry->d_name);
+        if (strcmp(target, pipe)) continue;
+        read_file(info, sizeof info, "/proc/%d/fdinfo/%.16s", process, entry->d_name);
+        const char *flags = strstr(info, "flags:");
+        found = flags && (strtol(flags + 6, NULL, 8) & O_ACCMODE) == O_WRONLY;
+    }
+    if (folder) closedir(folder);
+    return found;
+}
+
+/* Not so in a shell's pipeline, where a tap would take input that is meant for a later command. */
+static bool converses_with(pid_t child, pid_t parent) {
+    char own[64], parents[64];
+    for (int stream = 1; stream >= 0; stream--) {
+        read_link(own, sizeof own, "/proc/%d/fd/%d", child, stream);
+        read_link(parents, sizeof parents, "/proc/%d/fd/%d", parent, stream);
+        if (!strcmp(own, parents) || (strncmp(own, "pipe:", 5) && strncmp(own, "socket:", 7)))
+            return false;
+    }
+    return own[0] == 's' || writes_to(parent, own);
+}
+
+static size_t read_command(const struct seccomp_notif *call, char *buffer) {
+    size_t size = 0;
+    for (uint64_t slot = call->data.args[1], address;; slot += sizeof address) {
+        if (read_memory(call->pid, slot, &address, sizeof address) != sizeof address) return 0;
+        if (!address) return size;
+        ssize_t got = read_memory(call->pid, address, buffer + size, MAX_COMMAND - size);
+        const char *end = got > 0 ? memchr(buffer + size, 0, got) : NULL;
+        if (!end) return 0;
+        size = end + 1 - buffer;
+    }
+}
+
+static struct tap *free_tap(void) {
+    EACH_TAP(tap)
+        if (tap->state == FREE || (tap->state != UNDECIDED && kill(tap->process, 0) < 0)) return tap;
+    return NULL;
+}
+
+void on_execute(const struct seccomp_notif *call) {
+    static char command[MAX_COMMAND];
+    char seen_from_here[PATH_MAX + 32], program[PROGRAM_SIZE];
+    pid_t parent;
+    long long born;
+    struct tap *tap;
+    size_t size;
+    if (!lineage(call->pid, &parent, &born) || parent <= 1 || tap_of(call->pid, born) ||
+        !converses_with(call->pid, parent) || !(size = read_command(call, command)) ||
+        !(tap = free_tap())) {
+        let_through(call->id);
+        return;
+    }
+    *tap = (struct tap){UNDECIDED, LEAVE, FIRST_TAP_ID + ++tap_count, call->pid, born, call->id, 0, ""};
+    read_memory(call->pid, call->data.args[0], tap->path, sizeof tap->path - 1);
+    snprintf(seen_from_here, sizeof seen_from_here, "/proc/%d/%s/%s", call->pid,
+             tap->path[0] == '/' ? "root" : "cwd", tap->path);
+    struct stat status;
+    tap->exists = !stat(seen_from_here, &status) && S_ISREG(status.st_mode) &&
+                  !access(seen_from_here, X_OK);
+    process_of(parent, program);
+    tell(command, size, "spawn %u %d %d", tap->id, parent, tap->exists);
+}
+
+/* Has the call start again, with the shim's path as its first argument. */
+static void turn_to_shim(struct tap *tap) {
+    struct user_regs_struct registers;
+    struct iovec view = {&registers, sizeof registers};
+    union { char text[16]; long words[2]; } path = {SHIM_PATH};
+    int status;
+    if (ptrace(PTRACE_SEIZE, tap->process, 0, 0) || ptrace(PTRACE_INTERRUPT, tap->process, 0, 0)) {
+        if (errno != ESRCH) die("attaching to a child that may be an MCP server");
+        return;
+    }
+    answer_syscall(tap->call, RESTART_CALL);
+    if (waitpid(tap->process, &status, __WALL) < 0 || !WIFSTOPPED(status)) return;
+    ptrace(PTRACE_GETREGSET, tap->process, NT_PRSTATUS, &view);
+#if defined(__x86_64__)
+    unsigned long spare = registers.rdi = registers.rsp - RED_ZONE - sizeof path;
+#else
+    unsigned long spare = registers.regs[0] = registers.sp - RED_ZONE - sizeof path;
+#endif
+    for (int word = 0; word < 2; word++)
+        ptrace(PTRACE_POKEDATA, tap->process, spare + word * sizeof(long), path.words[word]);
+    ptrace(PTRACE_SETREGSET, tap->process, NT_PRSTATUS, &view);
+    ptrace(PTRACE_DETACH, tap->process, 0, status >> 16 ? 0 : WSTOPSIG(status));
+}
+
+void decide_spawn(unsigned id, int mode) {
+    EACH_TAP(tap) {
+        if (tap->state != UNDECIDED || tap->id != id) continue;
+        tap->mode = mode;
+        /* A search of PATH tries again, and is asked about again. */
+        tap->state = mode != LEAVE ? REDIRECTED : tap->exists ? DECLINED : FREE;
+        if (mode == LEAVE) let_through(tap->call);
+        else turn_to_shim(tap);
+    }
+}
+
+void open_shim_socket(void) {
+    shim_socket = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    if (bind(shim_socket, (void *)&SHIM_ADDRESS, sizeof SHIM_ADDRESS) || listen(shim_socket, MAX_TAPS))
+        die("opening the shim's socket");
+}
+
+void serve_shim(void) {
+    struct ucred peer = {0};
+    int shim = accept4(shim_socket, NULL, NULL, SOCK_CLOEXEC);
+    getsockopt(shim, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer});
+    EACH_TAP(tap) {
+        if (tap->state != REDIRECTED || tap->process != peer.pid) continue;
+        tap->state = TAPPED;
+        /* The parent's two ends, then the child's: the gateway reads and writes, writes and reads. */
+        int ends[4], input[2], output[2];
+        char label[32];
+        if (receive_descriptors(shim, ends, 2, label, sizeof label) < 0) break;
+        if (pipe2(input, O_CLOEXEC) || pipe2(output, O_CLOEXEC)) die("making pipes");
+        ends[2] = input[1], ends[3] = output[0];
+        send_descriptors(gateway_socket, ends, 4, label,
+                         snprintf(label, sizeof label, "%u child", tap->id));
+        const char *path = tap->mode == MOCK ? "" : tap->path;
+        send_descriptors(shim, (int[]){input[0], output[1]}, 2, path, strlen(path) + 1);
+        close(input[0]), close(output[1]);
+        for (int end = 0; end < 4; end++) close(ends[end]);
+    }
+    close(shim);
+}
+
+bool spawns_undecided(void) {
+    EACH_TAP(tap)
+        if (tap->state == UNDECIDED) return true;
+    return false;
+}
+
+void forget_spawns(void) {
+    EACH_TAP(tap) tap->state = FREE;
+    tap_count = 0;
+}
+
+_Noreturn void run_as_shim(char **arguments) {
+    char path[PATH_MAX];
+    int pipes[2], init = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
+    struct stat output = {0}, errors = {0};
+    fstat(1, &output), fstat(2, &errors);
+    if (connect(init, (void *)&SHIM_ADDRESS, sizeof SHIM_ADDRESS) < 0)
+        die("this program runs only in a sandbox");
+    send_descriptors(init, (int[]){0, 1}, 2, "", 1);
+    if (receive_descriptors(init, pipes, 2, path, sizeof path) < 0) die("taking pipes from the init");
+    dup2(pipes[0], 0), dup2(pipes[1], 1);
+    if (output.st_ino == errors.st_ino) dup2(pipes[1], 2);
+    if (!path[0]) {
+        while (read(0, path, sizeof path) > 0) {}
+        _exit(0);
+    }
+    execv(path, arguments);
+    if (errno == ENOEXEC && strchr(path, '/')) execvp(path, arguments); /* a script with no #! */
+    perror(path);
+    _exit(127);
+}

@@ -1,0 +1,135 @@
+"""JSON-RPC messages in a line, a JSON body or an event stream."""
+
+import json
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+type Message = dict[str, Any]
+type Ids = Mapping[tuple[str, str], Any]
+"""From ("id" or "progressToken", the recorded value as JSON) to the live value."""
+
+METHOD_NOT_FOUND = -32601
+INVALID_PARAMS = -32602
+INTERNAL_ERROR = -32603
+
+_MOST_STARTS_TRIED = 32
+_LINE = re.compile(rb"[^\r\n]+")
+
+
+def is_message(value: Any) -> bool:
+    return isinstance(value, dict) and value.get("jsonrpc") == "2.0"
+
+
+def _parsed(data: bytes) -> Any:
+    try:
+        return json.loads(data)
+    except (ValueError, RecursionError):
+        return None
+
+
+def split_line(line: bytes) -> tuple[bytes, Any]:
+    """What stands before a line's message or batch, and that message or batch, or None."""
+    if b"jsonrpc" in line:
+        starts = (found.start() for found in re.finditer(rb'\[?\s*\{\s*"', line))
+        for _, start in zip(range(_MOST_STARTS_TRIED), starts, strict=False):
+            if (value := _parsed(line[start:])) and listed(value):
+                return line[: start + len(line[start:]) - len(line[start:].lstrip())], value
+    return line, None
+
+
+def listed(value: Any) -> list[Message]:
+    return [item for item in (value if isinstance(value, list) else [value]) if is_message(item)]
+
+
+def in_body(data: bytes) -> list[Message]:
+    """For a request, whose whole body is one message or one batch."""
+    return listed(_parsed(data)) if b'"jsonrpc"' in data else []
+
+
+def in_answer(data: bytes) -> list[Message]:
+    """For one JSON document, or for lines and events that each hold one."""
+    return in_body(data) or [m for line in _LINE.findall(data) for m in listed(split_line(line)[1])]
+
+
+def is_request(message: Message) -> bool:
+    return "method" in message and "id" in message
+
+
+def is_reply(message: Message) -> bool:
+    return "method" not in message and "id" in message
+
+
+def key(value: Any) -> str:
+    """Keeps 0 and "0" apart."""
+    return json.dumps(value)
+
+
+def params(message: Message) -> dict[str, Any]:
+    found = message.get("params")
+    return found if isinstance(found, dict) else {}
+
+
+def progress_token(request: Message) -> Any:
+    meta = params(request).get("_meta")
+    return meta.get("progressToken") if isinstance(meta, dict) else None
+
+
+def changed_ids(recorded: bytes, live: bytes) -> dict[tuple[str, str], Any]:
+    """What an answer must echo differently, for two bodies that ask the same."""
+    ids = {}
+    for old, new in zip(in_body(recorded), in_body(live), strict=False):
+        if is_request(old) and is_request(new):
+            ids["id", key(old["id"])] = new["id"]
+            if None not in (progress_token(old), progress_token(new)):
+                ids["progressToken", key(progress_token(old))] = progress_token(new)
+    return {old: new for old, new in ids.items() if old[1] != key(new)}
+
+
+def with_live_ids(message: Message, ids: Ids) -> Message:
+    """The server's own requests keep their ids: each direction numbers its own."""
+    if is_reply(message):
+        return message | {"id": ids.get(("id", key(message["id"])), message["id"])}
+    token = "progressToken", key(params(message).get("progressToken"))
+    if message.get("method") == "notifications/progress" and token in ids:
+        return message | {"params": params(message) | {"progressToken": ids[token]}}
+    return message
+
+
+def _edited(value: Any, change: Callable[[Message], Message]) -> bytes | None:
+    edited = [change(m) for m in value] if isinstance(value, list) else change(value)
+    text = json.dumps(edited, separators=(",", ":"))
+    return None if text == json.dumps(value, separators=(",", ":")) else text.encode()
+
+
+def echo_ids(data: bytes, ids: Ids) -> bytes:
+    """`data` holds whole messages. All else in it stays as it is."""
+
+    def change(message: Message) -> Message:
+        return with_live_ids(message, ids) if is_message(message) else message
+
+    def in_line(line: re.Match[bytes]) -> bytes:
+        before, value = split_line(line[0])
+        edited = value and _edited(value, change)
+        return before + edited if edited else line[0]
+
+    if not ids:
+        return data
+    if b"\n" in data.strip() and in_body(data):
+        return _edited(_parsed(data), change) or data
+    return _LINE.sub(in_line, data)
+
+
+def whole_messages(pieces: list[tuple[bytes, float]]) -> list[tuple[bytes, float]]:
+    """The same bytes, with each cut moved to the end of a line."""
+    if in_body(whole := b"".join(data for data, _ in pieces)):
+        return [(whole, pieces[-1][1])]
+    recut, rest = [], b""
+    for data, at in pieces:
+        lines, newline, rest = (rest + data).rpartition(b"\n")
+        recut += [(lines + newline, at)] if newline else []
+    return [*recut, (rest, pieces[-1][1])] if rest else recut
+
+
+def error(request_id: Any, code: int, text: str) -> Message:
+    return {"jsonrpc": "2.0", "id": request_id, "error": {"code": code, "message": text}}

@@ -1,0 +1,79 @@
+"""The events that an agent reports through the hooks, as they appear in recorded exchanges."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from replay_mocks.exchange import Exchange
+
+HOST = "hooks.replay.invalid"
+PREFIX = f"http://{HOST}/v1/"
+WITH_RESULT = ("tool", "approval")
+NOTES = ("checkpoint", "policy_block", "parser_error", "escalation", "metadata")
+
+
+@dataclass(frozen=True)
+class Hook:
+    exchange: Exchange
+    kind: str
+    name: str
+    fields: dict[str, Any]
+    outcome: dict[str, Any]
+    """`result` or `error`; empty if the call never ended."""
+
+    @property
+    def is_granted(self) -> bool:
+        result = self.outcome.get("result")
+        return isinstance(result, dict) and result.get("approved") is True
+
+
+def document(data: bytes) -> dict[str, Any]:
+    try:
+        value = json.loads(data)
+    except (ValueError, RecursionError):
+        return {}
+    return value if isinstance(value, dict) else {}
+
+
+def hook_of(exchange: Exchange) -> Hook | None:
+    kind = exchange.request.url.removeprefix(PREFIX)
+    if kind not in (*WITH_RESULT, *NOTES):
+        return None
+    fields, response = document(exchange.request.body.read()), exchange.response
+    answer = document(response.body.read()) if response and response.status == 200 else {}
+    outcome: dict[str, Any] = {key: answer[key] for key in ("result", "error") if key in answer}
+    return Hook(exchange, kind, str(fields.get("name", "")), fields, outcome)
+
+
+def hooks_in(exchanges: Sequence[Exchange]) -> list[Hook]:
+    return [hook for exchange in exchanges if (hook := hook_of(exchange))]
+
+
+def _covers(approval: Hook, arguments: Any) -> bool:
+    """The arguments that an approval names must be the ones that are used."""
+    approved = approval.fields.get("arguments")
+    if isinstance(approved, dict) and isinstance(arguments, dict):
+        return all(
+            name in arguments and arguments[name] == value for name, value in approved.items()
+        )
+    return approved is None or bool(approved == arguments)
+
+
+def approval_for(name: str, arguments: Any, at: float, unspent: list[Hook]) -> Hook | None:
+    """Spends the granted approval that lets this action go ahead, if there is one."""
+    for approval in unspent:
+        is_in_time = approval.is_granted and approval.exchange.finished_at <= at
+        if is_in_time and approval.name == name and _covers(approval, arguments):
+            unspent.remove(approval)
+            return approval
+    return None
+
+
+def unapproved(hooks: Sequence[Hook]) -> Iterator[Hook]:
+    unspent = [hook for hook in hooks if hook.kind == "approval"]
+    for hook in hooks:
+        arguments, at = hook.fields.get("arguments"), hook.exchange.at
+        is_guarded = hook.kind == "tool" and hook.fields.get("guarded")
+        if is_guarded and not approval_for(hook.name, arguments, at, unspent):
+            yield hook

@@ -1,0 +1,1 @@
+"""The Model Context Protocol, as it appears in recorded exchanges."""

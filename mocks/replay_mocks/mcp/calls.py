@@ -1,0 +1,166 @@
+"""Finds the MCP calls in a run's exchanges, whichever transport carried them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+from urllib.parse import urljoin
+
+from replay_mocks.codecs import jsonrpc, sse
+from replay_mocks.codecs.jsonrpc import Message
+from replay_mocks.exchange import Exchange, header
+from replay_mocks.mcp import stdio
+
+
+@dataclass
+class Call:
+    """One message from the client, with all that the server sent for it."""
+
+    exchange: Exchange
+    server: str
+    """A stdio server's name, or an HTTP server's `host:port/path`."""
+    session: str
+    transport: Literal["stdio", "http", "sse"]
+    message: Message
+    reply: Message | None = None
+    interim: list[Message] = field(default_factory=list)
+    """Notifications, and the server's own requests, that came before the reply."""
+    client_replies: list[Message] = field(default_factory=list)
+    """What the client answered to those requests."""
+
+    @property
+    def method(self) -> str:
+        """Empty for the client's reply to a request from the server."""
+        return str(self.message.get("method", ""))
+
+    @property
+    def params(self) -> dict[str, Any]:
+        return jsonrpc.params(self.message)
+
+    @property
+    def result(self) -> dict[str, Any]:
+        found = (self.reply or {}).get("result")
+        return found if isinstance(found, dict) else {}
+
+
+def endpoint_of(exchange: Exchange) -> str:
+    """For the stream of an HTTP+SSE session, the URL to which its client posts; else ""."""
+    response = exchange.response
+    if exchange.request.method != "GET" or not response:
+        return ""
+    if "event-stream" not in header(response.headers, "content-type"):
+        return ""
+    first = sse.parse(response.body.read()[:4096])[:1]
+    if not first or first[0].event != "endpoint":
+        return ""
+    origin = "/".join(exchange.request.url.split("/")[:3])
+    target = urljoin(exchange.request.url, first[0].data).split("/", 3)[3:]
+    return f"{origin}/{''.join(target)}"
+
+
+def has_mcp_headers(exchange: Exchange) -> bool:
+    return any(
+        header(exchange.request.headers, n) for n in ("mcp-session-id", "mcp-protocol-version")
+    )
+
+
+def stray_text(exchange: Exchange) -> list[str]:
+    """What a stdio server wrote to its standard output that is no message."""
+    if not (stdio.is_stdio(exchange) and exchange.response):
+        return []
+    parts = (jsonrpc.split_line(line) for line in exchange.response.body.read().splitlines())
+    return [text.decode(errors="replace") for text, value in parts if text or value is None]
+
+
+def _sent_by_server(exchange: Exchange) -> Iterator[tuple[float, Message]]:
+    for data, at in jsonrpc.whole_messages(exchange.response.pieces() if exchange.response else []):
+        yield from ((at, message) for message in jsonrpc.in_answer(data))
+
+
+def _server_at(url: str) -> str:
+    return url.partition("://")[2].partition("?")[0].rstrip("/")
+
+
+def _session_of(exchange: Exchange) -> str:
+    answered = exchange.response.headers if exchange.response else ()
+    session = header((*exchange.request.headers, *answered), "mcp-session-id")
+    return f"{_server_at(exchange.request.url)} {session}"
+
+
+def _take(call: Call, message: Message) -> None:
+    if not jsonrpc.is_reply(message):
+        call.interim.append(message)
+    elif jsonrpc.is_request(call.message) and (
+        message["id"] is None or jsonrpc.key(message["id"]) == jsonrpc.key(call.message["id"])
+    ):
+        call.reply = message
+
+
+def _share_out(stream: Exchange, calls: list[Call]) -> None:
+    """For a stream that carries the answers to other exchanges."""
+    waiting = [call for call in calls if jsonrpc.is_request(call.message)]
+    for at, message in _sent_by_server(stream):
+        started = [call for call in waiting if call.exchange.at <= at]
+        token = jsonrpc.params(message).get("progressToken")
+        if jsonrpc.is_reply(message):
+            started = [
+                c for c in started if jsonrpc.key(c.message["id"]) == jsonrpc.key(message["id"])
+            ]
+        elif token is not None:
+            started = [call for call in started if jsonrpc.progress_token(call.message) == token]
+        if started:
+            _take(started[-1], message)
+            waiting = [call for call in waiting if call.reply is None]
+
+
+def calls_in(exchanges: Sequence[Exchange]) -> list[Call]:
+    """In the order of the run. The exchanges are those of one run."""
+    streams = {url: exchange for exchange in exchanges if (url := endpoint_of(exchange))}
+    calls: list[Call] = []
+    for exchange in exchanges:
+        url, messages = exchange.request.url, jsonrpc.in_body(exchange.request.body.read())
+        if stdio.is_stdio(exchange):
+            found = [
+                Call(exchange, url.split("/")[2], exchange.address, "stdio", m) for m in messages
+            ]
+        elif url in streams:
+            server = _server_at(streams[url].request.url)
+            found = [Call(exchange, server, url, "sse", m) for m in messages]
+        elif has_mcp_headers(exchange) or any(map(stdio.is_mcp, messages)):
+            found = [
+                Call(exchange, _server_at(url), _session_of(exchange), "http", m) for m in messages
+            ]
+        else:
+            continue
+        for _, message in _sent_by_server(exchange) if found else ():
+            for call in found if jsonrpc.is_reply(message) else found[:1]:
+                _take(call, message)
+        calls += found
+    for url, stream in streams.items():
+        _share_out(stream, [call for call in calls if call.session == url])
+    asked: dict[tuple[str, str], Call] = {}
+    for call in calls:
+        key = call.session, jsonrpc.key(call.message.get("id"))
+        if jsonrpc.is_reply(call.message) and key in asked:
+            asked.pop(key).client_replies.append(call.message)
+        for request in filter(jsonrpc.is_request, call.interim):
+            asked[call.session, jsonrpc.key(request["id"])] = call
+    return calls
+
+
+def tools_offered(calls: Sequence[Call]) -> dict[tuple[str, str], dict[str, Any]]:
+    """Each tool's definition, by server and name."""
+    listings = (
+        (call.server, call.result.get("tools")) for call in calls if call.method == "tools/list"
+    )
+    return {
+        (server, tool["name"]): tool
+        for server, tools in listings
+        if isinstance(tools, list)
+        for tool in tools
+        if isinstance(tool, dict) and isinstance(tool.get("name"), str)
+    }
+
+
+def is_read_only(tool: dict[str, Any]) -> bool:
+    annotations = tool.get("annotations")
+    return isinstance(annotations, dict) and annotations.get("readOnlyHint") is True

@@ -1,0 +1,87 @@
+"""A conversation over standard input and output, as exchanges.
+
+Each line from the client is a request to `mcp://SERVER/METHOD`, and its answer is the lines that
+the server wrote for it. The launch is an exchange too: its request is the command, and its answer
+is whatever the server wrote that belongs to no call.
+"""
+
+import re
+from collections.abc import Sequence
+from pathlib import PurePosixPath
+from urllib.parse import quote
+
+from replay_mocks.codecs import jsonrpc
+from replay_mocks.exchange import Exchange
+
+SCHEME = "mcp"
+METHOD = "STDIO"
+LAUNCH = "/launch"
+
+_FAMILIES = ("tools/", "resources/", "prompts/", "completion/", "logging/", "subscriptions/")
+_METHODS = ("server/discover", "notifications/initialized")
+_LAUNCHERS = re.compile(r"(python|node|pypy)[\d.]*|npx|uvx?|pipx|bunx?|deno|run|tool|env|(ba)?sh")
+
+
+def is_mcp(message: jsonrpc.Message) -> bool:
+    """Whether only an MCP client would send this. Language servers are initialized too."""
+    method, params = message.get("method"), jsonrpc.params(message)
+    if method == "initialize":
+        return isinstance(params.get("protocolVersion"), str)
+    return isinstance(method, str) and (method in _METHODS or method.startswith(_FAMILIES))
+
+
+def is_stdio(exchange: Exchange) -> bool:
+    return exchange.request.method == METHOD
+
+
+def is_launch(exchange: Exchange) -> bool:
+    return is_stdio(exchange) and exchange.request.url.split("/", 3)[3:] == [LAUNCH[1:]]
+
+
+def target_of(line: bytes) -> str:
+    messages = jsonrpc.in_body(line)
+    if len(messages) != 1:
+        return "/(batch)" if messages else "/(text)"
+    name = jsonrpc.params(messages[0]).get("name")
+    parts = [str(messages[0].get("method", "(reply)")), *[name] * isinstance(name, str)]
+    return "/" + quote("/".join(map(str, parts)), safe="/()", errors="replace")
+
+
+def server_name(command: Sequence[str]) -> str:
+    """`mcp-server-git` for `uvx mcp-server-git`, and `shop` for `python tools/shop.py`."""
+    words = [PurePosixPath(word).name for word in command if not word.startswith("-")]
+    telling = (word for word in words if re.fullmatch(r"[\w.@-]+", word))
+    name = next((word for word in telling if not _LAUNCHERS.fullmatch(word)), "server")
+    return (
+        re.sub(r"\.(py|[cm]?js|ts|sh)$|@.*|[^\w.-]", "", name, flags=re.ASCII).lower() or "server"
+    )
+
+
+class Router:
+    """Tells which of the client's open calls each line from the server belongs to."""
+
+    def __init__(self) -> None:
+        self._calls: dict[str, int] = {}
+        self._tokens: dict[str, int] = {}
+
+    def asked(self, call: int, line: bytes) -> bool:
+        """Returns whether the line needs an answer."""
+        requests = [message for message in jsonrpc.in_body(line) if jsonrpc.is_request(message)]
+        for request in requests:
+            self._calls[jsonrpc.key(request["id"])] = call
+            self._tokens[jsonrpc.key(jsonrpc.progress_token(request))] = call
+        return bool(requests)
+
+    def route(self, line: bytes) -> tuple[int | None, bool]:
+        """The call, or None for the session; and whether the line ends that call."""
+        messages = jsonrpc.listed(jsonrpc.split_line(line)[1])
+        replies = [m for m in messages if jsonrpc.is_reply(m)]
+        if replies:
+            calls = [self._calls.pop(jsonrpc.key(reply["id"]), None) for reply in replies]
+            return calls[0], calls[0] is not None and calls[0] not in self._calls.values()
+        open_calls = list(self._calls.values())
+        if not (messages and open_calls):
+            return None, False
+        token = jsonrpc.params(messages[0]).get("progressToken")
+        call = None if token is None else self._tokens.get(jsonrpc.key(token))
+        return call if call in open_calls else open_calls[-1], False

@@ -1,0 +1,168 @@
+"""Adds to a recording what does not go to the forwarder: MCP over stdio, and the hooks."""
+
+import asyncio
+from collections import defaultdict, deque
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from replay_mocks import answers, hooks
+from replay_mocks.exchange import Response
+from replay_runner.config import ServerSettings
+from replay_runner.gateway.link import Message
+from replay_runner.sandbox.sandbox import Attempt, Spawn
+from replay_runner.session.answerer import Flight
+from replay_runner.session.children import Children
+from replay_runner.session.log import RunLog
+from replay_runner.session.recorder import Recorder
+from replay_runner.session.tool_files import ToolFiles
+from replay_runner.tasks import spawn
+from replay_runner.trace.events import Outcome
+
+
+class ToolRecorder(Recorder):
+    def __init__(
+        self,
+        log: RunLog,
+        on_output: Callable[[int, bytes], None],
+        warn: Callable[[str], None],
+        workspace: str,
+        servers: Sequence[ServerSettings],
+    ) -> None:
+        super().__init__(log, on_output, warn)
+        self._children = Children(self, servers)
+        self._files = ToolFiles(log, workspace)
+        self._held: dict[int, deque[Message]] = defaultdict(deque)
+        """For each server, what it has said while its files are being read."""
+        self._running: dict[int, Flight] = {}
+        """The hooked calls whose functions run now, by step."""
+        self._captures: set[asyncio.Task[None]] = set()
+
+    def on_spawn(self, child: Spawn) -> None:
+        self._children.tap(child, is_replay=False)
+
+    def on_owner(self, process: int, tap: int) -> None:
+        self._children.nearest_tap[process] = tap
+
+    def on_touch(self, path: str, process: int, program: str) -> None:
+        owner = self._children.owner_of(process)
+        if owner not in self._children.servers and self._running:
+            owner = next(reversed(self._running))
+        if owner:
+            self._files.touch(owner, path, process, program)
+        else:
+            self._files.touched_by_agent(path, process, program)
+
+    def note(self, address: str, outcome: Outcome, **more: Any) -> None:
+        super().note(
+            address, outcome, **more, owner=self._children.owner_of(more.get("process", 0))
+        )
+
+    def on_lookup(self, lookup: int, name: str) -> None:
+        if name == hooks.HOST:
+            self.sandbox.answer_lookup(lookup, 0)
+        else:
+            super().on_lookup(lookup, name)
+
+    def dial(self, attempt: Attempt) -> None:
+        if attempt.host == hooks.HOST:
+            self.log.fact("reachable", attempt.address)
+            self.sandbox.decide(attempt.id)
+        else:
+            super().dial(attempt)
+
+    def respond(self, message: Message, flight: Flight | None) -> None:
+        verb, number = message.verb, message.connection
+        if number in self._children.names:
+            self._on_tap(message)
+            return
+        if flight and verb == "request":
+            owner = self._children.owner_of(flight.origin.process)
+            flight.origin = flight.origin.model_copy(update={"owner": owner})
+        if self.attempts[number].host != hooks.HOST:
+            super().respond(message, flight)
+        elif flight and verb == "end":
+            self._on_hook(flight)
+
+    def land_all(self) -> None:
+        self._files.give_to_agent(self._children.names.keys() - self._children.servers)
+        self._files.give_to_agent(self._running)
+        self.flights |= {flight.key: flight for flight in self._running.values()}
+        for capture in self._captures:
+            capture.cancel()
+        super().land_all()
+
+    def _on_tap(self, message: Message) -> None:
+        verb, number, stream, fields, data = message
+        if verb == "request":
+            self._children.servers.add(number)
+        elif verb == "plain":
+            self._children.plain.add(number)
+            self._files.give_to_agent([number])
+        elif verb == "served":
+            self._held[number].append(
+                Message(fields["what"], number, stream, fields["fields"], data)
+            )
+            if len(self._held[number]) == 1:
+                self._keep(spawn(self._pass_on_served(number)))
+
+    def _keep(self, task: asyncio.Task[None]) -> None:
+        self._captures.add(task)
+        task.add_done_callback(self._captures.discard)
+
+    async def _pass_on_served(self, number: int) -> None:
+        """The agent gets a server's line only once the files that it has written are saved."""
+        held = self._held[number]
+        while held:
+            message = held[0]
+            flight = self.flights.get((number, message.stream))
+            if flight and message.verb == "data" and flight.origin.position:
+                await self.sandbox.catch_up()
+                due = self._files.due(number, message.data)
+                await self._files.capture(
+                    self.sandbox, due, self._children.names[number], flight.step
+                )
+            self.on_forwarder(message)
+            held.popleft()
+
+    def _on_hook(self, flight: Flight) -> None:
+        kind = flight.head["target"].removeprefix("/v1/")
+        body = b"".join(flight.request_data)
+        document = hooks.document(body)
+        if kind in hooks.WITH_RESULT and isinstance(document.get("name"), str):
+            # The step stays open: a replay answers this request with the result that follows.
+            self._running[flight.step] = self.flights.pop(flight.key)
+            self._reply(flight, answers.made_up(200, {"run": True, "id": flight.step}))
+        elif (
+            kind == "result"
+            and isinstance(document.get("id"), int)
+            and document["id"] in self._running
+        ):
+            del self.flights[flight.key]
+            self._keep(spawn(self._finish_call(flight, document, body)))
+        else:
+            problem = {"message": f"not a hook event: {kind}. See docs/hooks.md."}
+            is_note = kind in hooks.NOTES and document
+            response = answers.made_up(200, {}) if is_note else answers.made_up(400, problem)
+            self._reply(flight, response)
+            self._land_with(flight, response)
+
+    async def _finish_call(self, report: Flight, document: dict[str, Any], body: bytes) -> None:
+        call = self._running[document.pop("id")]
+        await self.sandbox.catch_up()
+        name = hooks.document(self.request_of(call).body.read())["name"]
+        await self._files.capture(self.sandbox, self._files.due(call.step, body), name, call.step)
+        del self._running[call.step]
+        self.flights[call.key] = call
+        self._land_with(call, answers.made_up(200, document | {"run": False}))
+        self._reply(report, answers.made_up(200, {}))
+
+    def _reply(self, flight: Flight, response: Response) -> None:
+        send, key = self.gateway.send, flight.key
+        send("head", *key, status=response.status, reason="", headers=response.headers)
+        send("data", *key, response.body.read())
+        send("end", *key)
+
+    def _land_with(self, flight: Flight, response: Response) -> None:
+        flight.response = response.model_copy(update={"at": self.log.now()})
+        flight.pieces = [(response.body.read(), self.log.now())]
+        self.land(flight, "complete")
