@@ -82,7 +82,7 @@ def test_http(project, server, tmp_path, major, style, transport):
     assert results["refund"]["content"][0]["text"] == "see receipt.txt"
 
     # With one call fewer every later id moves, and the later calls must still be answered.
-    project.edit("sdk_agent.py", 'print((await shop.call_tool("look_up"', 'print(49) # "look_up"')
+    project.edit("sdk_agent.py", "print(json.loads(", "print(49) # ")
     report = project.replay("--code", "current", status=1)
     assert report["outcome"] == "exit status 0"
     assert [d["kind"] for d in report["divergences"]] == ["missing"]

@@ -24,6 +24,8 @@ from replay_runner.tasks import spawn
 from replay_runner.trace.events import EXHAUSTED, Connection
 from replay_runner.trace.reader import Trace
 
+_PROMPT_END = 0.01
+
 
 class Replayer(Answerer):
     def __init__(
@@ -218,6 +220,8 @@ class Replayer(Answerer):
             self._send(flight, "drop")
             self.land(flight, "dropped", recorded.error)
         elif recorded.ending == "complete":
+            if _stayed_open(recorded):
+                await self._reach(flight, recorded, recorded.ended_at)
             self._send(
                 flight, "end", trailers=recorded.response.trailers if recorded.response else ()
             )
@@ -323,6 +327,13 @@ class Replayer(Answerer):
             flight.pieces.append((response.body.read(), self.log.now()))
         self._send(flight, "end")
         self.land(flight, "complete")
+
+
+def _stayed_open(recorded: Exchange) -> bool:
+    """A stream may fall silent long before it ends, and a client would reconnect at an early end."""
+    headers = recorded.response.headers if recorded.response else ()
+    has_length = any(name.lower() == "content-length" for name, _ in headers)
+    return not has_length and recorded.ended_at - recorded.finished_at > _PROMPT_END
 
 
 def _miss_message(asked: Exchange, match: Match) -> str:

@@ -40,6 +40,7 @@ class ToolReplayer(Replayer):
             call.method for call in calls.calls_in(exchanges) if "result" in (call.reply or ())
         }
         self._session_ids: dict[str, dict[tuple[str, str], object]] = defaultdict(dict)
+        self._asked: set[tuple[str, str]] = set()
         self._files: dict[int, list[FileChange]] = defaultdict(list)
         for change in recording.of_type(FileChange):
             if change.written_by:
@@ -70,6 +71,12 @@ class ToolReplayer(Replayer):
                 recorded.request.body.read(), self.request_of(flight).body.read()
             )
             self._session_ids[recorded.request.url] |= ids
+            self._asked |= {
+                (recorded.request.url, jsonrpc.key(message["id"]))
+                for message in filter(
+                    jsonrpc.is_request, jsonrpc.in_body(recorded.request.body.read())
+                )
+            }
         await super()._serve(flight, recorded)
 
     def _miss(self, asked: Exchange, match: Match) -> Response:
@@ -99,7 +106,16 @@ class ToolReplayer(Replayer):
     def _wire(self, recorded: Exchange, data: bytes) -> bytes:
         """An HTTP+SSE session answers on its stream what was asked in other exchanges."""
         endpoint = self._streams.get(recorded.step)
-        return jsonrpc.echo_ids(data, self._session_ids[endpoint]) if endpoint else data
+        if not endpoint:
+            return data
+
+        def is_wanted(line: bytes) -> bool:
+            """The reply to a call that was not made would be taken for another's."""
+            replies = filter(jsonrpc.is_reply, jsonrpc.in_answer(line))
+            return all((endpoint, jsonrpc.key(reply["id"])) in self._asked for reply in replies)
+
+        wanted = b"".join(filter(is_wanted, data.splitlines(keepends=True)))
+        return jsonrpc.echo_ids(wanted, self._session_ids[endpoint])
 
     async def _reach(self, flight: Flight, recorded: Exchange, at: float) -> None:
         await super()._reach(flight, recorded, at)

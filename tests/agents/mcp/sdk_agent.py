@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import sys
 from pathlib import Path
 
@@ -46,7 +47,7 @@ async def connect():
 async def main():
     async with connect() as shop:
         print(sorted(tool.name for tool in (await shop.list_tools()).tools))
-        print((await shop.call_tool("look_up", {"order": 42})).content[0].text.split()[-2])
+        print(json.loads((await shop.call_tool("look_up", {"order": 42})).content[0].text)["total"])
         print(Path("receipt.txt").exists())
         await shop.call_tool("refund", {"order": 42}, progress_callback=progress)
         if "://" not in target:
