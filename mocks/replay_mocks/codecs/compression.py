@@ -15,37 +15,51 @@ def _layers(encoding: str) -> list[str]:
     return [name for name in names if name not in ("", "identity")]
 
 
-def _members(start: Callable[[], Any], chunks: Sequence[bytes]) -> list[bytes]:
-    """gzip and zstd allow several whole streams, one after another."""
+def _members(start: Callable[[], Any], chunks: Sequence[bytes]) -> tuple[list[bytes], bool]:
+    """gzip and zstd allow several whole streams, one after another, and zeros after them."""
     decoder, decoded = start(), []
     for chunk in chunks:
         parts = []
-        while chunk:
+        while chunk := chunk.lstrip(b"\0") if decoder.eof else chunk:
             if decoder.eof:
                 decoder = start()
             parts.append(decoder.decompress(chunk))
             chunk = decoder.unused_data if decoder.eof else b""
         decoded.append(b"".join(parts))
-    return decoded
+    return decoded, decoder.eof
 
 
-def _undo(name: str, chunks: Sequence[bytes]) -> list[bytes]:
+def _undo(name: str, chunks: Sequence[bytes]) -> tuple[list[bytes], bool]:
+    """The decoded chunks, and whether the stream reached its end."""
     if name == "br":
         decoder = brotli.Decompressor()
-        return [decoder.process(chunk) for chunk in chunks]
+        return [_unbrotli(decoder, chunk) for chunk in chunks], decoder.is_finished()
     if name == "zstd":
         return _members(zstandard.ZstdDecompressor().decompressobj, chunks)
     bits = _WINDOW_BITS[name]
-    if name == "deflate" and chunks and chunks[0] and chunks[0][0] & 0x0F != 8:
+    if name == "deflate" and next((chunk[0] for chunk in chunks if chunk), 8) & 0x0F != 8:
         bits = -15  # some servers leave out the zlib wrapper
     return _members(lambda: zlib.decompressobj(bits), chunks)
 
 
-def decode(encoding: str, chunks: Sequence[bytes]) -> list[bytes] | None:
-    """One decoded chunk for each given, or None if they are not in a known encoding."""
+def _unbrotli(decoder: Any, chunk: bytes) -> bytes:
+    """The decoder keeps output back until it is asked again."""
+    parts = [decoder.process(chunk)] if chunk else []
+    while not decoder.is_finished() and (more := decoder.process(b"")):
+        parts.append(more)
+    return b"".join(parts)
+
+
+def decode(encoding: str, chunks: Sequence[bytes], *, whole: bool = False) -> list[bytes] | None:
+    """One decoded chunk for each given, or None if they are not in a known encoding.
+
+    With `whole`, a stream that is cut off is None too, so that it cannot pass for the intact one.
+    """
     try:
         for name in reversed(_layers(encoding)):
-            chunks = _undo(name, chunks)
+            chunks, has_ended = _undo(name, chunks)
+            if whole and not has_ended:
+                return None
     except (KeyError, zlib.error, brotli.error, zstandard.ZstdError):
         return None
     return list(chunks)
@@ -59,10 +73,10 @@ def _apply(name: str, chunks: Sequence[bytes], finish: bool) -> list[bytes]:
         close = coder.finish
     else:
         if name == "zstd":
-            coder, mode = (
-                zstandard.ZstdCompressor().compressobj(),
-                zstandard.COMPRESSOBJ_FLUSH_BLOCK,
-            )
+            # Decoders that work in one step need the size to be stated.
+            size = sum(map(len, chunks)) if finish else -1
+            coder = zstandard.ZstdCompressor().compressobj(size)
+            mode = zstandard.COMPRESSOBJ_FLUSH_BLOCK
         else:
             coder, mode = zlib.compressobj(1, wbits=_WINDOW_BITS[name]), zlib.Z_SYNC_FLUSH
         encoded = [coder.compress(chunk) + coder.flush(mode) for chunk in chunks]
