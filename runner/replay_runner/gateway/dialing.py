@@ -9,12 +9,14 @@ import ssl
 import urllib.request
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import cast
 from urllib.parse import SplitResult, unquote, urlsplit
 
-type Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
+from replay_runner.gateway.wire import Wire
 
 # The sandbox has one loopback name, so its localhost stands for both of the host's.
 _LOOPBACK = {"127.0.0.1": ("127.0.0.1", "::1"), "::1": ("::1", "127.0.0.1")}
+_LONGEST_HEAD = 1 << 16
 
 
 class ProxyError(OSError):
@@ -29,11 +31,22 @@ def proxy_for(scheme: str, host: str, port: int) -> SplitResult | None:
     bypass = urllib.request.proxy_bypass_environment  # type: ignore[attr-defined]
     if not address or any(bypass(f"{name}:{port}", proxies) for name in names):
         return None
-    return urlsplit(address if "://" in address else f"http://{address}")
+    try:
+        proxy = urlsplit(address if "://" in address else f"http://{address}")
+        _ = proxy.port
+    except ValueError:  # its text would quote the password
+        raise ProxyError(
+            f"{scheme.upper()}_PROXY is not a valid URL. Write it as http://USER:PASSWORD@HOST:PORT, "
+            "with special characters percent-encoded"
+        ) from None
+    return proxy
 
 
 def may_use_proxy(host: str, port: int) -> bool:
-    return any(proxy_for(scheme, host, port) for scheme in ("http", "https"))
+    try:
+        return any(proxy_for(scheme, host, port) for scheme in ("http", "https"))
+    except ProxyError:
+        return True  # the request reports it
 
 
 def proxy_credentials(proxy: SplitResult) -> list[tuple[str, str]]:
@@ -56,16 +69,18 @@ def tls_context(offers: tuple[str, ...]) -> ssl.SSLContext:
     return context
 
 
-async def connect(host: str, port: int) -> Streams:
+async def connect(host: str, port: int) -> Wire:
     first, *others = _LOOPBACK.get(host, (host,))
+    # The abstract loop's signature lacks `all_errors`.
+    create = cast(asyncio.BaseEventLoop, asyncio.get_running_loop()).create_connection
     try:
-        return await asyncio.open_connection(
-            first, port, happy_eyeballs_delay=0.25, all_errors=True
-        )
+        return (await create(Wire, first, port, happy_eyeballs_delay=0.25, all_errors=True))[1]
+    except UnicodeError:
+        raise OSError(f"{host} is not a valid host name") from None
     except ExceptionGroup as failures:
         for other in others:
             try:
-                return await asyncio.open_connection(other, port)
+                return (await create(Wire, other, port))[1]
             except OSError:
                 continue
         raise failures.exceptions[0] from None
@@ -76,32 +91,36 @@ class Destination:
     host: str
     port: int
 
-    async def connect_to_proxy(self, proxy: SplitResult) -> Streams:
+    async def connect_to_proxy(self, proxy: SplitResult) -> Wire:
         if proxy.scheme not in ("http", "https") or not proxy.hostname:
             raise ProxyError(f"the proxy variables name a {proxy.scheme} proxy; use an HTTP one")
         try:
-            streams = await connect(
+            wire = await connect(
                 proxy.hostname, proxy.port or (443 if proxy.scheme == "https" else 80)
             )
         except OSError as error:
             raise ProxyError(f"the proxy {proxy.hostname} cannot be reached: {error}") from None
         if proxy.scheme == "https":
-            await streams[1].start_tls(tls_context(()), server_hostname=proxy.hostname)
-        return streams
+            await wire.secure(tls_context(()), proxy.hostname)
+        return wire
 
-    async def tunnel(self, proxy: SplitResult) -> Streams:
-        reader, writer = await self.connect_to_proxy(proxy)
+    async def tunnel(self, proxy: SplitResult) -> Wire:
+        wire = await self.connect_to_proxy(proxy)
         target = f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
         fields = "".join(f"{k}: {v}\r\n" for k, v in [("Host", target), *proxy_credentials(proxy)])
-        writer.write(f"CONNECT {target} HTTP/1.1\r\n{fields}\r\n".encode())
-        try:
-            status = (await reader.readuntil(b"\r\n\r\n")).partition(b"\r\n")[0].decode("latin-1")
-        except (asyncio.IncompleteReadError, asyncio.LimitOverrunError):
-            status = "no answer"
+        wire.write(f"CONNECT {target} HTTP/1.1\r\n{fields}\r\n".encode())
+        answer = b""
+        while b"\r\n\r\n" not in answer and len(answer) < _LONGEST_HEAD:
+            if not (data := await wire.read()):
+                break
+            answer += data
+        head, is_whole, rest = answer.partition(b"\r\n\r\n")
+        status = head.partition(b"\r\n")[0].decode("latin-1") if is_whole else "no answer"
         if status.split()[1:2] != ["200"]:
-            writer.close()
+            wire.close()
             raise ProxyError(f"the proxy refused the tunnel: {status}")
-        return reader, writer
+        wire.unread[:0] = rest
+        return wire
 
 
 def lookup_outcome(error: OSError | UnicodeError) -> str:

@@ -5,8 +5,11 @@ Towards the server                        Towards the agent
   data      body bytes                      data      body bytes
   end       trailers                        end       trailers
   cancel    the agent hung up               drop      the server failed: error
-  secured   TLS is set up: sni, alpn        raw       bytes of another protocol
-  raw       bytes of another protocol       close     end the connection
+  hello     the agent began TLS             raw       bytes of another protocol
+  secured   TLS is set up: sni, alpn        close     end the connection: error
+  rejected  the agent refused TLS: error
+  malformed a request we cannot take: error
+  raw       bytes of another protocol
   close     the connection has ended
 
 After a 101 answer, `data` carries the upgraded protocol in both directions.

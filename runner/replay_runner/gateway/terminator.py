@@ -6,6 +6,7 @@ built, so no path through this code opens a connection.
 
 import asyncio
 import contextlib
+import os
 import re
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -29,6 +30,8 @@ _REQUEST_LINE_SO_FAR = re.compile(
     rb"[A-Z_-]{0,20}|(?!CONNECT )[A-Z_-]{3,20} ([/*h]\S*( [HTP/012.\r]{0,9})?)?"
 )
 _NO_BODY = (101, 204, 304)
+_TIME_TO_FINISH_LINE = 2
+_NO_TRAILERS = "the request has trailers, which cannot be recorded; send them as headers"
 
 
 @lru_cache(1)
@@ -89,6 +92,8 @@ class AgentConnection(asyncio.Protocol):
         self._unsorted = b""
         self._is_raw = self._is_upgraded = self._is_closed = False
         self._open: dict[int, http.Request] = {}
+        self._dropped: set[int] = set()
+        """HTTP/2 streams to reset, once the agent has taken what came before the failure."""
         self._outgoing: list[bytes] = []
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -108,12 +113,18 @@ class AgentConnection(asyncio.Protocol):
         self.flush()
 
     def eof_received(self) -> bool:
+        self._stop_sorting()
         if self._is_raw and not self._tls:
             self._link.send("raw", self._number)  # empty: the agent has no more to say
             return True
         return False
 
     def connection_lost(self, exc: Exception | None) -> None:
+        if exc:  # a write failed, but what the agent sent before it hung up is still there to read
+            descriptor = self._transport.get_extra_info("socket").fileno()
+            with contextlib.suppress(OSError):
+                while not self._is_closed and (data := os.read(descriptor, 1 << 18)):
+                    self.data_received(data)
         self._close()
         self._on_gone()
 
@@ -144,6 +155,7 @@ class AgentConnection(asyncio.Protocol):
             settings = _tls_context(self._authority, client.sni or self._host)
             hook.data.ssl_conn = SSL.Connection(settings)
             hook.data.ssl_conn.set_accept_state()
+            self._link.send("hello", self._number)
         elif isinstance(hook, tls.TlsEstablishedClientHook):
             offers = [offer.decode("latin-1") for offer in client.alpn_offers]
             self._link.send("secured", self._number, sni=client.sni, alpn=offers)
@@ -160,16 +172,36 @@ class AgentConnection(asyncio.Protocol):
                 self._feed_http(events.Start())
             elif _REQUEST_LINE_SO_FAR.fullmatch(data):
                 self._unsorted = data
+                # A bare `PING` looks like the start of a request, and its sender waits for us.
+                asyncio.get_running_loop().call_later(
+                    _TIME_TO_FINISH_LINE, self._stop_sorting, data
+                )
                 return
         if self._http:
             self._feed_http(events.DataReceived(self._client, data))
+            self._reset_dropped()
         else:
             self._is_raw = True
             self._link.send("raw", self._number, data=data)
 
+    def _stop_sorting(self, only_if: bytes | None = None) -> None:
+        if self._unsorted and only_if in (None, self._unsorted):
+            self._is_raw = True
+            self._link.send("raw", self._number, data=self._unsorted)
+            self._unsorted = b""
+
+    def _refuse(self, error: str) -> None:
+        self._link.send("malformed", self._number, error=error)
+        self._close(politely=True)
+
     def _feed_http(self, event: events.Event) -> None:
         assert self._http
-        for order in list(self._http.handle_event(event)):
+        try:
+            orders = list(self._http.handle_event(event))
+        except NotImplementedError:
+            self._refuse(_NO_TRAILERS)
+            return
+        for order in orders:
             if isinstance(order, commands.SendData):
                 self._write(order.data)
             elif isinstance(order, commands.CloseConnection):
@@ -177,11 +209,16 @@ class AgentConnection(asyncio.Protocol):
             elif isinstance(order, ReceiveHttp):
                 self._report(order.event)
             elif isinstance(order, commands.Log) and isinstance(self._http, Http1Server):
-                self._link.send("malformed", self._number)
+                self._refuse("the request was not valid HTTP")
 
     def _report(self, event: events.Event) -> None:
         send, number = self._link.send, self._number
-        if isinstance(event, http_events.RequestHeaders):
+        if self._is_closed:
+            if isinstance(event, http_events.RequestHeaders):
+                self._refuse("the request was not valid HTTP")
+        elif isinstance(event, http_events.RequestTrailers):
+            self._refuse(_NO_TRAILERS)
+        elif isinstance(event, http_events.RequestHeaders):
             self._report_request(event.stream_id, event.request, event.end_stream)
         elif isinstance(event, http_events.RequestData):
             send("data", number, event.stream_id, event.data)
@@ -194,8 +231,12 @@ class AgentConnection(asyncio.Protocol):
     def _report_request(self, stream: int, request: http.Request, is_whole: bool) -> None:
         self._open[stream] = request
         headers = request.headers.copy()
-        if headers.pop("expect", "").lower() == "100-continue" and not request.is_http2:
-            self._write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        if headers.pop("expect", "").lower() == "100-continue" and not is_whole:
+            if request.is_http2:
+                go_on = http.Response(b"HTTP/2.0", 100, b"", http.Headers(), None, None, 0, None)
+                self._feed_http(http_events.ResponseHeaders(stream, go_on))
+            elif request.is_http11:
+                self._write(b"HTTP/1.1 100 Continue\r\n\r\n")
         if headers.get("upgrade", "").lower() == "h2c":
             for name in ("upgrade", "http2-settings", "connection"):
                 headers.pop(name, None)
@@ -209,6 +250,7 @@ class AgentConnection(asyncio.Protocol):
             headers=to_text(headers.fields),
             is_whole=is_whole,
             is_http2=request.is_http2,
+            is_for_proxy=bool(request.authority) and not request.is_http2,
         )  # fmt: skip
 
     def handle(self, message: Message) -> None:
@@ -231,27 +273,35 @@ class AgentConnection(asyncio.Protocol):
             self._close()
         elif verb == "drop":
             del self._open[stream]
-            self._feed_http(
-                http_events.ResponseProtocolError(stream, "", http_events.ErrorCode.KILL)
-            )
+            self._dropped.add(stream)
+            self._reset_dropped()
         elif self._open.pop(stream).is_http2 and fields.get("trailers"):
             trailers = http.Headers(to_bytes(fields["trailers"]))
             self._feed_http(http_events.ResponseTrailers(stream, trailers))
         else:
             self._feed_http(http_events.ResponseEndOfMessage(stream))
 
+    def _reset_dropped(self) -> None:
+        for stream in list(self._dropped):
+            assert isinstance(self._http, Http2Server)
+            if not self._http.h2_conn.stream_buffers.get(stream):
+                self._dropped.remove(stream)
+                self._feed_http(
+                    http_events.ResponseProtocolError(stream, "", http_events.ErrorCode.KILL)
+                )
+
     def _pass_raw(self, data: bytes) -> None:
         if self._http:
             return
+        self._stop_sorting()
         self._is_raw = True
-        if self._unsorted:
-            self._link.send("raw", self._number, data=self._unsorted)
-            self._unsorted = b""
         self._write(data)
 
     def _send_head(self, stream: int, status: int, reason: str, fields: list[list[str]]) -> None:
         request, headers = self._open[stream], http.Headers(to_bytes(fields))
         has_body = request.method != "HEAD" and status not in _NO_BODY
+        if has_body and "transfer-encoding" in headers:
+            headers.pop("content-length", None)
         if has_body or request.is_http10:
             headers.pop("transfer-encoding", None)
         if has_body and "content-length" not in headers and request.is_http11:
@@ -286,8 +336,7 @@ class AgentConnection(asyncio.Protocol):
             with contextlib.suppress(SSL.Error):
                 self._tls.tls.shutdown()
                 self._obey_tls(self._tls.tls_interact())
-        if self._unsorted:
-            self._link.send("raw", self._number, data=self._unsorted)
+        self._stop_sorting()
         self.flush()
         self._transport.close()
         # Later than whatever the layers still have to report about this connection.

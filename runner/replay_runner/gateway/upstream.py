@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 import h2.config
 import h2.connection
@@ -13,10 +13,11 @@ import h2.events
 import h2.exceptions
 import h11
 
-from replay_runner.gateway.dialing import Streams, explain
+from replay_runner.gateway.dialing import explain
 from replay_runner.gateway.link import to_bytes, to_text
+from replay_runner.gateway.wire import Wire
+from replay_runner.tasks import spawn
 
-_READ_SIZE = 1 << 18
 _WINDOW = 1 << 24
 _HOP_BY_HOP = (b"host", b"connection", b"keep-alive", b"proxy-connection", b"transfer-encoding")
 
@@ -30,24 +31,22 @@ class Call:
     body: asyncio.Queue[bytes | None] = field(default_factory=asyncio.Queue)
     """None ends the request."""
     sent: asyncio.Event = field(default_factory=asyncio.Event)
+    answered: asyncio.Event = field(default_factory=asyncio.Event)
     is_whole: bool = False
 
 
 class Http1Client:
     """Carries one request at a time."""
 
-    def __init__(self, streams: Streams, proxy_headers: list[tuple[str, str]] | None) -> None:
-        self._reader, self._writer = streams
+    def __init__(self, wire: Wire, proxy_headers: list[tuple[str, str]] | None) -> None:
+        self.wire = wire
         self._proxy_headers = proxy_headers
         self._parser = h11.Connection(h11.CLIENT, max_incomplete_event_size=1 << 20)
         self._is_busy = False
 
     @property
     def is_available(self) -> bool:
-        return not (self._is_busy or self._reader.at_eof() or self._writer.is_closing())
-
-    def close(self) -> None:
-        self._writer.close()
+        return self.wire.is_quiet and not self._is_busy
 
     def _request(self, head: dict[str, Any]) -> h11.Request:
         headers, target = list(head["headers"]), head["target"]
@@ -58,8 +57,9 @@ class Http1Client:
             headers += [("cookie", "; ".join(cookies))] if cookies else []
         if not head["is_whole"] and not names & {"content-length", "transfer-encoding"}:
             headers.append(("Transfer-Encoding", "chunked"))
-        if self._proxy_headers is not None:
-            headers, target = headers + self._proxy_headers, f"http://{head['authority']}{target}"
+        if self._proxy_headers is not None or head["is_for_proxy"]:
+            headers += self._proxy_headers or []
+            target = f"{head['scheme']}://{head['authority']}{target}"
         # h11 accepts only ASCII here; clients such as curl send what they were given.
         spelled = "".join(c if c.isascii() else f"%{ord(c):02X}" for c in target)
         return h11.Request(method=head["method"], target=spelled, headers=to_bytes(headers))
@@ -67,32 +67,35 @@ class Http1Client:
     async def _send_body(self, call: Call) -> None:
         with contextlib.suppress(OSError, h11.ProtocolError):  # the reading side reports it
             while (data := await call.body.get()) is not None:
-                self._writer.write(self._parser.send(h11.Data(data)) or b"")
-            self._writer.write(self._parser.send(h11.EndOfMessage()) or b"")
-            await self._writer.drain()
+                self.wire.write(self._parser.send(h11.Data(data)) or b"")
+            self.wire.write(self._parser.send(h11.EndOfMessage()) or b"")
+            await self.wire.flush()
         call.sent.set()
 
     async def carry(self, call: Call) -> None:
         self._is_busy = True
         sending = None
         try:
-            self._writer.write(self._parser.send(self._request(call.head)) or b"")
+            self.wire.write(self._parser.send(self._request(call.head)) or b"")
             sending = asyncio.create_task(self._send_body(call))
             await self._receive(call)
         finally:
             if sending:
                 sending.cancel()
-            if self._parser.states == {h11.CLIENT: h11.DONE, h11.SERVER: h11.DONE}:
+            if (
+                self._parser.states == {h11.CLIENT: h11.DONE, h11.SERVER: h11.DONE}
+                and not self._parser.trailing_data[0]
+            ):
                 self._parser.start_next_cycle()
                 self._is_busy = False
             else:
-                self.close()
+                self.wire.close()
 
     async def _receive(self, call: Call) -> None:
         while True:
             event = self._parser.next_event()
             if event is h11.NEED_DATA:
-                data = await self._reader.read(_READ_SIZE)
+                data = await self.wire.read()
                 if not data and self._parser.their_state is h11.SEND_RESPONSE:
                     raise ConnectionError("the server closed the connection without an answer")
                 self._parser.receive_data(data)
@@ -117,12 +120,12 @@ class Http1Client:
         async def upwards() -> None:
             await call.sent.wait()
             while (data := await call.body.get()) is not None:
-                self._writer.write(data)
+                self.wire.write(data)
 
         sending = asyncio.create_task(upwards())
         try:
             data = self._parser.trailing_data[0]
-            while data := data or await self._reader.read(_READ_SIZE):
+            while data := data or await self.wire.read():
                 call.reply("data", data=data)
                 data = b""
             call.reply("end")
@@ -133,8 +136,8 @@ class Http1Client:
 class Http2Client:
     """Carries many requests at once."""
 
-    def __init__(self, streams: Streams) -> None:
-        self._reader, self._writer = streams
+    def __init__(self, wire: Wire) -> None:
+        self.wire = wire
         settings = h2.config.H2Configuration(validate_inbound_headers=False)
         self._h2 = h2.connection.H2Connection(settings)
         self._h2.local_settings.initial_window_size = _WINDOW
@@ -144,20 +147,24 @@ class Http2Client:
         self._calls: dict[int, tuple[Call, asyncio.Future[None]]] = {}
         self._progress = asyncio.Event()
         self._is_retired = False
-        self._reading = asyncio.create_task(self._read())
+        self._has_settings = asyncio.Event()
+        self._flush()
+        self._reading = spawn(self._read())
 
     @property
     def is_available(self) -> bool:
         has_room = self._h2.open_outbound_streams < self._h2.remote_settings.max_concurrent_streams
         return has_room and not (self._is_retired or self._reading.done())
 
-    def close(self) -> None:
-        self._reading.cancel()
-        self._writer.close()
+    async def greeted(self) -> Self:
+        """The server's settings say how many streams it takes; it would refuse the others."""
+        await self._has_settings.wait()
+        if self._reading.done():
+            raise ConnectionError("the server did not answer in HTTP/2")
+        return self
 
     def _flush(self) -> None:
-        if (data := self._h2.data_to_send()) and not self._writer.is_closing():
-            self._writer.write(data)
+        self.wire.write(self._h2.data_to_send())
 
     async def carry(self, call: Call) -> None:
         head, stream = call.head, self._h2.get_next_available_stream_id()
@@ -193,28 +200,35 @@ class Http2Client:
             if not call.head["is_whole"]:
                 self._h2.end_stream(stream)
                 self._flush()
-            await self._writer.drain()
+            await self.wire.flush()
         call.sent.set()
 
     async def _read(self) -> None:
         problem = "the server closed the connection"
         try:
-            while data := await self._reader.read(_READ_SIZE):
+            while data := await self.wire.read():
                 for event in self._h2.receive_data(data):
                     self._on_event(event)
                 self._flush()
                 self._progress.set()
         except (OSError, h2.exceptions.H2Error) as error:
             problem = explain(error)
+        self.wire.close()
+        self._has_settings.set()
         for _, finished in self._calls.values():
             if not finished.done():
                 finished.set_exception(ConnectionError(problem))
 
     def _on_event(self, event: h2.events.Event) -> None:
+        if isinstance(event, h2.events.RemoteSettingsChanged):
+            self._has_settings.set()
         if isinstance(event, h2.events.ConnectionTerminated):
             self._is_retired = True
             # h2 takes a GOAWAY as the end, but the streams that it spares still get their answers.
             self._h2.state_machine.state = h2.connection.ConnectionState.CLIENT_OPEN
+            for stream, (_, unserved) in self._calls.items():
+                if stream > (event.last_stream_id or 0) and not unserved.done():
+                    unserved.set_exception(ConnectionError("the server was shutting down"))
         if isinstance(event, h2.events.DataReceived):
             self._h2.acknowledge_received_data(event.flow_controlled_length, event.stream_id)
         call, finished = self._calls.get(getattr(event, "stream_id", 0), (None, None))
@@ -223,7 +237,9 @@ class Http2Client:
         if isinstance(event, h2.events.ResponseReceived):
             headers = to_text(event.headers)
             regular = [pair for pair in headers if not pair[0].startswith(":")]
-            call.reply("head", status=int(dict(headers)[":status"]), reason="", headers=regular)
+            if not (status := dict(headers).get(":status", "")).isdecimal():
+                raise ConnectionError("the server's answer has no status")
+            call.reply("head", status=int(status), reason="", headers=regular)
         elif isinstance(event, h2.events.DataReceived) and event.data:
             call.reply("data", data=event.data)
         elif isinstance(event, h2.events.TrailersReceived | h2.events.StreamEnded):

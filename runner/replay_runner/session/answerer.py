@@ -13,7 +13,16 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from replay_mocks.codecs import compression, sse, websocket
-from replay_mocks.exchange import Body, Ending, Origin, Request, Response, SocketMessage, header
+from replay_mocks.exchange import (
+    Body,
+    Ending,
+    Headers,
+    Origin,
+    Request,
+    Response,
+    SocketMessage,
+    header,
+)
 from replay_runner.gateway.link import Link, Message
 from replay_runner.redaction.exchanges import redact_request, redact_response
 from replay_runner.sandbox.sandbox import Attempt, Sandbox
@@ -56,6 +65,11 @@ class Flight:
         return self.response is not None and self.response.status == 101
 
     @property
+    def protocol(self) -> str:
+        """What the connection was upgraded to."""
+        return (header(self.response.headers, "upgrade").lower() if self.response else "") or "tcp"
+
+    @property
     def is_grpc(self) -> bool:
         kind = header(self.head["headers"], "content-type").partition("+")[0]
         return kind == "application/grpc"
@@ -69,7 +83,7 @@ class Answerer(abc.ABC):
         self.flights: dict[tuple[int, int], Flight] = {}
         self.used: Counter[int] = Counter()
         """For each connection, how many requests it has carried."""
-        self._noted: set[int] = set()
+        self.noted: set[int] = set()
         self._blocked: set[str] = set()
         self.is_over = False
 
@@ -85,6 +99,10 @@ class Answerer(abc.ABC):
     @abc.abstractmethod
     def respond(self, message: Message, flight: Flight | None) -> None:
         """Called after each message from the gateway has been taken in."""
+
+    @abc.abstractmethod
+    def on_unreadable(self, number: int, protocol: str) -> None:
+        """Called when a connection carries something that a trace cannot hold."""
 
     @abc.abstractmethod
     def on_input_taken(self) -> None: ...
@@ -119,9 +137,9 @@ class Answerer(abc.ABC):
         self, number: int, outcome: Outcome, protocol: str = "tcp", detail: str = ""
     ) -> bool:
         """A connection is noted once. Returns whether this was the time."""
-        if number in self._noted:
+        if number in self.noted:
             return False
-        self._noted.add(number)
+        self.noted.add(number)
         attempt = self.attempts[number]
         self.note(attempt.address, outcome, protocol=protocol, detail=detail,
                   process=attempt.process, program=attempt.program)  # fmt: skip
@@ -132,10 +150,10 @@ class Answerer(abc.ABC):
         flight = self.flights.get((number, stream))
         if verb == "request":
             flight = self.flights[number, stream] = self._take_off(number, stream, fields)
-        elif verb == "rejected" and "closed" not in fields["error"]:
+        elif verb == "rejected":
             self.note_connection(number, "certificate rejected", "tls", fields["error"])
         elif verb == "malformed":
-            self.note_connection(number, "blocked", "http", "the request was not valid HTTP")
+            self.note_connection(number, "blocked", "http", fields["error"])
         elif flight and verb == "data" and not flight.is_upgraded:
             flight.request_data.append(data)
         self.respond(message, flight)
@@ -160,7 +178,7 @@ class Answerer(abc.ABC):
         if flight.request is None:
             head, chunks = flight.head, flight.request_data
             headers = tuple((name, value) for name, value in head["headers"])
-            chunks = compression.decode(header(headers, "content-encoding"), chunks) or chunks
+            chunks = compression.decode(encoding_of(headers), chunks, whole=True) or chunks
             authority = head["authority"].lower().removesuffix(_DEFAULT_PORTS[head["scheme"]])
             url = f"{head['scheme']}://{authority}{os.fsdecode(head['target'].encode('latin-1'))}"
             plain = Request(
@@ -171,6 +189,8 @@ class Answerer(abc.ABC):
 
     def take_frames(self, flight: Flight, sender: Sender, data: bytes) -> list[bytes]:
         """Logs the WebSocket messages in `data`, and returns the payloads of its pings."""
+        if flight.protocol != "websocket":
+            return []
         if sender not in flight.readers:
             flight.readers[sender] = websocket.Reader(sent_by_client=sender == "agent")
         pings = []
@@ -182,6 +202,8 @@ class Answerer(abc.ABC):
                 flight.messages.append(
                     SocketMessage(sender=sender, type=kind, body=body, at=self.log.now())
                 )
+        if flight.readers[sender].broken:
+            self.on_unreadable(flight.key[0], "websocket")
         return pings
 
     def land(self, flight: Flight, ending: Ending, error: str = "") -> None:
@@ -218,6 +240,10 @@ class Answerer(abc.ABC):
         self.is_over = True
         for flight in list(self.flights.values()):
             self.land(flight, "open")
+
+
+def encoding_of(headers: Headers) -> str:
+    return ",".join(value for name, value in headers if name.lower() == "content-encoding")
 
 
 def _has_ended(response: Response, flight: Flight) -> bool:

@@ -7,15 +7,22 @@ import threading
 from collections.abc import Callable
 
 from replay_mocks.codecs import compression
-from replay_mocks.exchange import Response, header
+from replay_mocks.exchange import Ending, Response, header
 from replay_runner.gateway.link import Link, Message
 from replay_runner.sandbox.sandbox import Attempt
-from replay_runner.session.answerer import CONNECT_ERRORS, LOOKUP_ERRORS, Answerer, Flight
+from replay_runner.session.answerer import (
+    CONNECT_ERRORS,
+    LOOKUP_ERRORS,
+    Answerer,
+    Flight,
+    encoding_of,
+)
 from replay_runner.session.log import RunLog
 from replay_runner.trace.events import Outcome
 
 _LONGEST_BLOCK = 0.5
 """Catching a connect() blocks its thread, even where the socket is non-blocking."""
+_TRUST_REMEDY = "Have it load the CA in $SSL_CERT_FILE; docs/runtimes.md has the ways."
 
 
 def is_loopback(host: str) -> bool:
@@ -24,6 +31,10 @@ def is_loopback(host: str) -> bool:
     except ValueError:
         return False
     return address.is_loopback or address.is_unspecified
+
+
+def _server_said_goodbye(flight: Flight) -> bool:
+    return any((m.sender, m.type) == ("server", "close") for m in flight.messages)
 
 
 class Recorder(Answerer):
@@ -36,6 +47,11 @@ class Recorder(Answerer):
         self._warn = warn
         self._warned: set[str] = set()
         self._undecided: set[int] = set()
+        self._stalled: set[int] = set()
+        self._greeters: set[int] = set()
+        """Connections that began TLS."""
+        self._early_answers: dict[tuple[int, int], list[Message]] = {}
+        """For each request that is still being sent."""
         self._reachable: set[str] = set()
         self._resolved: set[str] = set()
         self._input_taken = threading.Event()
@@ -102,6 +118,7 @@ class Recorder(Answerer):
 
     def _stall(self, number: int) -> None:
         if number in self._undecided:
+            self._stalled.add(number)
             self.sandbox.stall(number)
 
     def on_abandoned(self, attempt_id: int) -> None:
@@ -112,25 +129,54 @@ class Recorder(Answerer):
     def land_all(self) -> None:
         for number in list(self._undecided):
             self.on_abandoned(number)
+        self._name_silent_clients()
         super().land_all()
+
+    def _name_silent_clients(self) -> None:
+        """Node checks a certificate after the handshake, and then just hangs up."""
+        greeters = {n: self.attempts[n] for n in self._greeters}
+        heard = {
+            (a.program, a.address) for n, a in greeters.items() if self.used[n] or n in self.noted
+        }
+        for attempt in greeters.values():
+            if (attempt.program, attempt.address) not in heard:
+                self._warn_once(
+                    f"`{attempt.program}` began TLS with {attempt.host} and sent nothing. "
+                    f"It may not trust the gateway's certificate. {_TRUST_REMEDY}"
+                )
+
+    def land(self, flight: Flight, ending: Ending, error: str = "") -> None:
+        self._early_answers.pop(flight.key, None)
+        super().land(flight, ending, error)
 
     def respond(self, message: Message, flight: Flight | None) -> None:
         self.forwarder.pass_on(message)
+        attempt = self.attempts[message.connection]
         if message.verb == "raw":
-            self._opaque(message.connection, "tcp")
-        elif message.verb == "rejected" and "closed" not in message.fields["error"]:
-            attempt = self.attempts[message.connection]
+            self.on_unreadable(message.connection, "tcp")
+        elif message.verb == "hello":
+            self._greeters.add(message.connection)
+        elif message.verb == "rejected":
             self._warn_once(
                 f"`{attempt.program}` does not trust the gateway's certificate for {attempt.host}. "
-                "Have it load the CA in $SSL_CERT_FILE; docs/runtimes.md has the ways."
+                + _TRUST_REMEDY
+            )
+        elif message.verb == "malformed":
+            self._warn_once(
+                f"a request to {attempt.address} was blocked: {message.fields['error']}."
             )
         elif flight and message.verb == "request" and flight.is_grpc:
-            self._opaque(message.connection, "grpc")
+            self.on_unreadable(message.connection, "grpc")
             del self.flights[flight.key]
+        elif flight and message.verb == "request":
+            self._early_answers[flight.key] = []
+        elif flight and message.verb == "end":
+            for answer in self._early_answers.pop(flight.key, ()):
+                self.on_forwarder(answer)
         elif flight and message.verb == "data" and flight.is_upgraded:
             self.take_frames(flight, "agent", message.data)
 
-    def _opaque(self, number: int, protocol: str) -> None:
+    def on_unreadable(self, number: int, protocol: str) -> None:
         if self.note_connection(number, "opaque", protocol):
             what = "gRPC" if protocol == "grpc" else "not HTTP"
             self._warn_once(
@@ -144,12 +190,30 @@ class Recorder(Answerer):
             self._looked_up(number, fields["name"], fields["outcome"])
         elif verb == "dialed":
             self._dialed(number, fields["outcome"])
+        elif self._must_wait(message):
+            self._early_answers[number, stream].append(message)
         else:
             self.gateway.pass_on(message)
+            if error := fields.get("error"):
+                self._warn_once(f"a request to {self.attempts[number].address} failed: {error}.")
             if verb == "raw":
-                self._opaque(number, "tcp")
+                self.on_unreadable(number, "tcp")
             elif flight := self.flights.get((number, stream)):
                 self._take_answer(flight, message)
+
+    def _must_wait(self, message: Message) -> bool:
+        """A replay answers only a whole request, so an answer that overtakes one is kept back.
+
+        A request of no stated length may be half of a dialogue, which waiting would stop.
+        """
+        key = message.connection, message.stream
+        if key not in self._early_answers:
+            return False
+        head = self.flights[key].head
+        if self._early_answers[key] or header(head["headers"], "content-length"):
+            return True
+        is_refusal = message.verb == "drop" or message.fields.get("status", 0) >= 300
+        return is_refusal and not head["is_http2"]
 
     def _looked_up(self, lookup: int, name: str, outcome: Outcome | None) -> None:
         if outcome:
@@ -168,6 +232,8 @@ class Recorder(Answerer):
         if number not in self._undecided:
             return
         self._undecided.remove(number)
+        if outcome == "unreachable" and number in self._stalled:
+            outcome = "refused"  # the only failure that a connect() in progress can be given
         if outcome:
             self.note_connection(number, outcome)
             self.forwarder.send("close", number)
@@ -177,13 +243,14 @@ class Recorder(Answerer):
         verb, number, _, fields, data = message
         if verb == "head":
             flight.response = Response(**fields, at=self.log.now())
-            upgrade = header(flight.response.headers, "upgrade").lower()
-            if flight.is_upgraded and upgrade != "websocket":
-                self._opaque(number, upgrade or "tcp")
+            if flight.is_upgraded and flight.protocol != "websocket":
+                self.on_unreadable(number, flight.protocol)
         elif verb == "data" and flight.is_upgraded:
             self.take_frames(flight, "server", data)
         elif verb == "data":
             flight.pieces.append((data, self.log.now()))
+        elif verb == "end" and flight.is_upgraded and not _server_said_goodbye(flight):
+            self.land(flight, "dropped", "the server closed the connection")
         elif verb == "end":
             if flight.response and fields.get("trailers"):
                 trailers = tuple(map(tuple, fields["trailers"]))
@@ -191,13 +258,12 @@ class Recorder(Answerer):
             self.gateway.flush()  # the agent need not wait while we write
             self.land(flight, "complete")
         elif verb == "drop":
-            self._warn_once(f"a request to {flight.head['authority']} failed: {fields['error']}.")
             self.land(flight, "dropped", fields["error"])
 
     def decoded(
         self, head: Response, pieces: list[tuple[bytes, float]]
     ) -> tuple[Response, list[tuple[bytes, float]]]:
-        encoding = ",".join(v for name, v in head.headers if name.lower() == "content-encoding")
+        encoding = encoding_of(head.headers)
         chunks = compression.decode(encoding, [data for data, _ in pieces]) if encoding else None
         if not chunks:
             return head, pieces

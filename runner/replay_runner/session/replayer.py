@@ -8,7 +8,7 @@ from typing import Any
 
 from replay_mocks import answers
 from replay_mocks.codecs import rewrite, websocket
-from replay_mocks.exchange import Body, Ending, Exchange, Response, header
+from replay_mocks.exchange import Body, Ending, Exchange, Response
 from replay_mocks.matching.judge import Judge
 from replay_mocks.matching.matcher import Match, Matcher
 from replay_mocks.matching.order import Order
@@ -127,7 +127,7 @@ class Replayer(Answerer):
         self.pacer.stir()
         verb, number = message.verb, message.connection
         if verb == "raw":
-            self._block(number, "tcp")
+            self.on_unreadable(number, "tcp")
         elif verb == "close":
             self._open.discard(number)
             self._note_if_unused(number)
@@ -135,7 +135,7 @@ class Replayer(Answerer):
             return
         elif verb == "request" and flight.is_grpc:
             del self.flights[flight.key]
-            self._block(number, "grpc")
+            self.on_unreadable(number, "grpc")
         elif verb == "end" and flight not in self._serving:
             self._find_answer(flight)
         elif verb == "data" and flight.is_upgraded:
@@ -143,7 +143,7 @@ class Replayer(Answerer):
                 self._send(flight, "data", websocket.server_frame("pong", ping))
             self._heard[flight].set()
 
-    def _block(self, number: int, protocol: str) -> None:
+    def on_unreadable(self, number: int, protocol: str) -> None:
         self.note_connection(number, "blocked", protocol)
         self.gateway.send("close", number)
 
@@ -255,10 +255,10 @@ class Replayer(Answerer):
             await self._reach(flight, recorded, at)
             self._send(flight, "data", wire)
             flight.pieces.append((data, self.log.now()))
-        if flight.is_upgraded and header(response.headers, "upgrade").lower() == "websocket":
+        if flight.is_upgraded and flight.protocol == "websocket":
             await self._play_messages(flight, recorded)
         elif flight.is_upgraded:
-            self._block(flight.key[0], header(response.headers, "upgrade").lower())
+            self.on_unreadable(flight.key[0], flight.protocol)
 
     async def _play_messages(self, flight: Flight, recorded: Exchange) -> None:
         heard = 0
