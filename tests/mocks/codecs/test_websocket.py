@@ -42,7 +42,9 @@ def test_a_close_keeps_its_code_and_reason(payload):
 
 
 @pytest.mark.parametrize(
-    "bad", [server_frame("text", b"unmasked"), from_client(Opcode.TEXT, b"\xff")]
+    "bad",
+    [server_frame("text", b"unmasked"), from_client(Opcode.TEXT, b"\xff")],
+    ids=["unmasked", "not UTF-8"],
 )
 def test_a_bad_frame_breaks_the_reader_and_keeps_what_came_before(bad):
     reader, good = Reader(sent_by_client=True), from_client(Opcode.TEXT, b"good")
