@@ -133,13 +133,22 @@ class Http1Client:
             sending.cancel()
 
 
+class _GracefulConnection(h2.connection.H2Connection):
+    """h2 takes a GOAWAY as the end, but the streams that it spares still get their answers."""
+
+    def _receive_goaway_frame(self, frame: Any) -> tuple[list[Any], list[h2.events.Event]]:
+        event = h2.events.ConnectionTerminated()
+        event.last_stream_id = frame.last_stream_id
+        return [], [event]
+
+
 class Http2Client:
     """Carries many requests at once."""
 
     def __init__(self, wire: Wire) -> None:
         self.wire = wire
         settings = h2.config.H2Configuration(validate_inbound_headers=False)
-        self._h2 = h2.connection.H2Connection(settings)
+        self._h2 = _GracefulConnection(settings)
         self._h2.local_settings.initial_window_size = _WINDOW
         self._h2.local_settings.acknowledge()
         self._h2.initiate_connection()
@@ -224,8 +233,6 @@ class Http2Client:
             self._has_settings.set()
         if isinstance(event, h2.events.ConnectionTerminated):
             self._is_retired = True
-            # h2 takes a GOAWAY as the end, but the streams that it spares still get their answers.
-            self._h2.state_machine.state = h2.connection.ConnectionState.CLIENT_OPEN
             for stream, (_, unserved) in self._calls.items():
                 if stream > (event.last_stream_id or 0) and not unserved.done():
                     unserved.set_exception(ConnectionError("the server was shutting down"))

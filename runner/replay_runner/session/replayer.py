@@ -255,7 +255,9 @@ class Replayer(Answerer):
             await self._reach(flight, recorded, at)
             self._send(flight, "data", wire)
             flight.pieces.append((data, self.log.now()))
-        if flight.is_upgraded and flight.protocol == "websocket":
+        opaque = self._opaque.get(flight.address)
+        was_readable = not opaque or opaque.protocol != "websocket"
+        if flight.is_upgraded and flight.protocol == "websocket" and was_readable:
             await self._play_messages(flight, recorded)
         elif flight.is_upgraded:
             self.on_unreadable(flight.key[0], flight.protocol)
