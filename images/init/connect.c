@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <linux/openat2.h>
 #include <netinet/tcp.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,6 +12,7 @@
 #include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
+#include <sys/syscall.h>
 #include <sys/un.h>
 #include <sys/xattr.h>
 #include <unistd.h>
@@ -110,12 +112,20 @@ static void report_blocked(pid_t thread, const char *protocol, const char *where
 static bool block_host_socket(const struct seccomp_notif *call, const union address *address) {
     const char *name = address->terminated + offsetof(struct sockaddr_un, sun_path);
     if (address->any.sa_family != AF_UNIX || !name[0]) return false;
-    char path[PATH_MAX];
-    struct stat status;
+    char folder[64];
     struct statvfs mount;
-    snprintf(path, sizeof path, "/proc/%d/%s/%s", call->pid, name[0] == '/' ? "root" : "cwd", name);
-    if (stat(path, &status) < 0 || !S_ISSOCK(status.st_mode)) return false;
-    if (statvfs(path, &mount) == 0 && !(mount.f_flag & ST_RDONLY)) return false;
+    snprintf(folder, sizeof folder, "/proc/%d/cwd", call->pid);
+    /* /proc/self would be ours and not the caller's, so such links are not followed. */
+    struct open_how how = {.flags = O_PATH | O_CLOEXEC, .resolve = RESOLVE_NO_MAGICLINKS};
+    int base = open(folder, O_PATH | O_CLOEXEC);
+    int target = syscall(SYS_openat2, base, name, &how, sizeof how), error = errno;
+    bool is_own = target >= 0 && !fstatvfs(target, &mount) && !(mount.f_flag & ST_RDONLY);
+    close(base), close(target);
+    if (is_own) return false;
+    if (target < 0 && (error == ENOENT || error == ENOTDIR)) {
+        answer_syscall(call->id, error);
+        return true;
+    }
     report_blocked(call->pid, "unix", name, 0);
     answer_syscall(call->id, EACCES);
     return true;

@@ -33,6 +33,8 @@ def _by_address(trace: Trace) -> dict[str, list[Connection]]:
 def _blocked(new: Connection, was_opaque: bool) -> tuple[str, str]:
     if not was_opaque:
         return "connection not in the recording", new.detail
+    if new.protocol == "websocket":
+        return "traffic that cannot be replayed", "its WebSocket frames could not be read"
     what = "gRPC" if new.protocol == "grpc" else "not HTTP"
     remedy = "use the client's REST transport" if what == "gRPC" else "reach the service over HTTP"
     host = new.address.rpartition(":")[0]
