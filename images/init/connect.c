@@ -50,6 +50,7 @@ static struct attempt {
     for (struct attempt *attempt = attempts; attempt < attempts + MAX_PENDING; attempt++)
 
 static unsigned last_id, swap_count;
+static bool reserved[65536];
 static ino_t swapped[REMEMBERED_SOCKETS];
 
 static bool read_address(const struct seccomp_notif *call, int argument, union address *address) {
@@ -179,7 +180,7 @@ void on_connect(const struct seccomp_notif *call) {
         return;
     } else if (!describe(&address, &to) || !is_fresh_tcp_socket(call->pid, call->data.args[0])) {
         let_through(call->id);
-    } else if (to.loopback && agent_listens_on(to.port)) {
+    } else if (to.loopback && !reserved[to.port] && agent_listens_on(to.port)) {
         tell(NULL, 0, "own-port %u", to.port);
         let_through(call->id);
     } else {
@@ -211,18 +212,24 @@ static void open_listener(struct attempt *attempt) {
         die("opening a listener");
 }
 
-static int dial_listener(const struct attempt *attempt, int flags) {
-    union address address = {0};
-    socklen_t size = sizeof address.v4;
-    getsockname(attempt->listener, &address.any, &size);
-    if (attempt->family == AF_INET6) {
-        address.v6 = (struct sockaddr_in6){.sin6_family = AF_INET6, .sin6_port = address.v4.sin_port};
+static int dial_loopback(int family, in_port_t port, int flags) {
+    union address address = {.v4 = {AF_INET, port, {htonl(INADDR_LOOPBACK)}, {0}}};
+    if (family == AF_INET6) {
+        address.v6 = (struct sockaddr_in6){.sin6_family = AF_INET6, .sin6_port = port};
         inet_pton(AF_INET6, "::ffff:127.0.0.1", &address.v6.sin6_addr);
-        size = sizeof address.v6;
     }
-    int end = socket(attempt->family, SOCK_STREAM | SOCK_CLOEXEC | flags, 0);
+    int end = socket(family, SOCK_STREAM | SOCK_CLOEXEC | flags, 0);
     send_at_once(end);
-    if (connect(end, &address.any, size) < 0 && errno != EINPROGRESS) die("making a socket pair");
+    if (connect(end, &address.any, sizeof address.v6) == 0 || errno == EINPROGRESS) return end;
+    close(end);
+    return -1;
+}
+
+static int dial_listener(const struct attempt *attempt, int flags) {
+    struct sockaddr_in address = {0};
+    getsockname(attempt->listener, (void *)&address, &(socklen_t){sizeof address});
+    int end = dial_loopback(attempt->family, address.sin_port, flags);
+    if (end < 0) die("making a socket pair");
     return end;
 }
 
@@ -279,6 +286,26 @@ void decide_connect(unsigned id, int error) {
         give_to_agent(attempt, end, 0);
     }
 }
+
+void divert_connect(unsigned id, unsigned port) {
+    struct attempt *attempt = find(id);
+    if (!attempt || attempt->state != UNDECIDED) return;
+    int end = dial_loopback(attempt->family, htons(port), 0);
+    if (end < 0) answer_syscall(attempt->call, ECONNREFUSED);
+    else give_to_agent(attempt, end, 0);
+    release(attempt);
+}
+
+void dial_for_gateway(unsigned id, unsigned port) {
+    char label[16];
+    int end = dial_loopback(AF_INET, htons(port), 0);
+    if (end >= 0 && id)
+        send_descriptor(gateway_socket, end, label, snprintf(label, sizeof label, "%u", id));
+    close(end);
+    tell(NULL, 0, "dialed %d", end >= 0);
+}
+
+void reserve_port(unsigned port) { reserved[port & 0xffff] = true; }
 
 /* Leaves a non-blocking connect() in progress, so that the agent's own timeout can fire. */
 void stall_connect(unsigned id) {

@@ -80,6 +80,9 @@ static void obey(void) {
     else if (IS("spawned")) decide_spawn(first, second);
     else if (IS("get")) send_file(data);
     else if (IS("put")) put_file(first, second, data, size), tell(NULL, 0, "put");
+    else if (IS("divert")) divert_connect(first, second);
+    else if (IS("dial")) dial_for_gateway(first, second);
+    else if (IS("reserve")) reserve_port(first);
     else if (IS("stall")) stall_connect(first);
     else if (IS("watch")) survey_interval = FIRST_SURVEY_INTERVAL, next_survey = real_now() + first;
     else if (IS("skip")) skip_if_still_idle(first);

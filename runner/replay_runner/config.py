@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from replay_mocks.exchange import Model
 from replay_mocks.matching.rules import Pattern, Rules
@@ -51,8 +51,40 @@ class ServerSettings(_Table):
     exclude: Annotated[bool, Field(strict=True)] = False
 
 
+type _Port = Annotated[int, Field(ge=1, le=65535, strict=True)]
+
+
+class ContainerSettings(_Table):
+    host: Annotated[str, Field(min_length=1)]
+    port: _Port
+    image: Annotated[str, Field(min_length=1)]
+    container_port: _Port | None = None
+    command: tuple[str, ...] = ()
+    environment: dict[str, str] = {}
+    mounts: dict[str, str] = {}
+    ready: tuple[str, ...] = ()
+    timeout: Annotated[float, Field(gt=0, le=1e9, strict=True)] = 60
+
+    @property
+    def address(self) -> str:
+        host = self.host.lower()
+        return f"{'127.0.0.1' if host == 'localhost' else host}:{self.port}"
+
+
 class ToolSettings(_Table):
     mcp: tuple[ServerSettings, ...] = ()
+    containers: tuple[ContainerSettings, ...] = ()
+
+    @field_validator("containers")
+    @classmethod
+    def _ports_differ(
+        cls, containers: tuple[ContainerSettings, ...]
+    ) -> tuple[ContainerSettings, ...]:
+        if len({c.container_port or c.port for c in containers}) < len(containers):
+            raise ValueError(
+                "tool containers share one network, so each needs its own container_port"
+            )
+        return containers
 
 
 class Config(_Table):

@@ -36,7 +36,9 @@ def _blocked(new: Connection, was_opaque: bool) -> tuple[str, str]:
     if new.protocol == "websocket":
         return "traffic that cannot be replayed", "its WebSocket frames could not be read"
     what = "gRPC" if new.protocol == "grpc" else "not HTTP"
-    remedy = "use the client's REST transport" if what == "gRPC" else "reach the service over HTTP"
+    remedy = (
+        "use the client's REST transport" if what == "gRPC" else "declare a tool container for it"
+    )
     host = new.address.rpartition(":")[0]
     return "traffic that cannot be replayed", (
         f"the traffic to {new.address} is {what}, so it was not recorded. To replay this agent, "
@@ -47,10 +49,13 @@ def _blocked(new: Connection, was_opaque: bool) -> tuple[str, str]:
 def compare_connections(recorded: Trace, replayed: Trace, rules: Rules, findings: Findings) -> None:
     olds, news = _by_address(recorded), _by_address(replayed)
     last_step = max((event.step for event in recorded.events), default=1)
+    in_containers = {fact.value for fact in replayed.facts("container")}
     for address in olds | news:
         was_opaque = any(old.outcome == "opaque" for old in olds.get(address, ()))
         if was_opaque:
             findings.not_compared.append(f"the traffic to {address}, which is not plain HTTP")
+        if address in in_containers:  # how many connections a pool opens is a matter of timing
+            olds[address], news[address] = olds[address][:1], news[address][:1]
         ignored = rules.reason_to_skip_host(address.rpartition(":")[0] or address)
         for old, new in zip_longest(olds.get(address, ()), news.get(address, ())):
             step = old.step if old else min(new.step, last_step)

@@ -24,6 +24,8 @@ def check_approvals(replayed: Trace, recorded_steps: dict[int, int], findings: F
 def name_what_did_not_run(recorded: Trace, replayed: Trace, findings: Findings) -> None:
     if replayed.run.role != "replay":
         return
+    for fact in replayed.facts("container"):
+        findings.not_compared.append(f"the answers from {fact.value}: a tool container gave them")
     exchanges = recorded.of_type(Http)
     for name in sorted({e.request.url.split("/")[2] for e in exchanges if stdio.is_launch(e)}):
         findings.not_compared.append(

@@ -9,11 +9,14 @@ import sys
 from replay_runner.gateway.certificates import Authority
 from replay_runner.gateway.confinement import deny_network
 from replay_runner.gateway.link import Link, Message, report_crashes
+from replay_runner.gateway.plain import PlainConnection
 from replay_runner.gateway.tap import Tap
 from replay_runner.gateway.terminator import AgentConnection
 from replay_runner.tasks import spawn
 
 _QUIET_TURNS = 3
+
+type _Connection = AgentConnection | PlainConnection | Tap
 
 
 class Gateway:
@@ -22,8 +25,8 @@ class Gateway:
         self._finished = self._loop.create_future()
         self._link = Link(self._on_message, lambda: self._finished.set_result(None))
         self._authority = Authority()
-        self._connections: dict[int, AgentConnection | Tap] = {}
-        self._written: set[AgentConnection | Tap] = set()
+        self._connections: dict[int, _Connection] = {}
+        self._written: set[_Connection] = set()
         self._early: dict[int, list[Message]] = {}
         self._gone: set[int] = set()
         self._opening = 0
@@ -50,7 +53,7 @@ class Gateway:
                 if not label:
                     self._loop.remove_reader(channel)
                     return
-                number, host = label.decode().split()
+                number, _, host = label.decode().partition(" ")
                 if len(descriptors) > 1:
                     self._register(int(number), Tap(int(number), descriptors, self._link))
                     continue
@@ -62,14 +65,18 @@ class Gateway:
             self._connections.pop(number, None)
             self._gone.add(number)
 
-        connection = AgentConnection(number, host, self._link, self._authority, forget)
+        connection = (
+            AgentConnection(number, host, self._link, self._authority, forget)
+            if host
+            else PlainConnection(number, self._link, forget)
+        )
         try:
             await self._loop.connect_accepted_socket(lambda: connection, end)
         finally:
             self._opening -= 1
         self._register(number, connection)
 
-    def _register(self, number: int, connection: AgentConnection | Tap) -> None:
+    def _register(self, number: int, connection: _Connection) -> None:
         self._link.sent += 1
         self._connections[number] = connection
         for message in self._early.pop(number, ()):

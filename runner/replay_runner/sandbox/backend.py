@@ -29,7 +29,13 @@ class Backend(Protocol):
         """Leaves no process or container. Safe to call at any time, and twice."""
 
 
-def choose(name: str, *, needs_image: bool) -> Backend:
+def choose(name: str, *, needs_image: bool, needs_containers: bool = False) -> Backend:
+    if name == "local" and needs_containers:
+        raise InputError(
+            "replay.toml declares tool containers, which the local backend cannot run. "
+            "Use `--backend docker`."
+        )
+    needs_image = needs_image or needs_containers
     from replay_runner.sandbox.local import LocalBackend
 
     if name == "local":

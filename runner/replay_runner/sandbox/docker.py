@@ -38,7 +38,7 @@ _retried = retry(
 
 
 @contextlib.contextmanager
-def _explained(action: str) -> Iterator[None]:
+def explained(action: str) -> Iterator[None]:
     try:
         yield
     except (docker.errors.DockerException, OSError) as error:
@@ -53,7 +53,7 @@ class DockerBackend:
 
     def __init__(self, *, may_fall_back: bool = True) -> None:
         try:
-            self._api = docker.from_env(timeout=60).api
+            self.api = docker.from_env(timeout=60).api
         except (docker.errors.DockerException, OSError, ValueError) as error:
             where = os.environ.get("DOCKER_HOST") or "the default socket"
             denied = " (permission denied)" if "Permission" in str(error) else ""
@@ -61,10 +61,10 @@ class DockerBackend:
             raise MachineError(
                 f"no Docker engine answers at {where}{denied}. Start one{other_way}."
             ) from None
-        self._container = ""
+        self.container = ""
 
     def find_image(self, reference: str) -> Image:
-        with _explained(f"look up the image {reference}"):
+        with explained(f"look up the image {reference}"):
             try:
                 found = self._inspect(reference)
             except docker.errors.NotFound:
@@ -76,7 +76,7 @@ class DockerBackend:
 
     @_retried
     def _inspect(self, reference: str) -> Any:
-        return self._api.inspect_image(reference)  # type: ignore[no-untyped-call]
+        return self.api.inspect_image(reference)  # type: ignore[no-untyped-call]
 
     @_retried
     def _empty_image(self) -> str:
@@ -91,15 +91,15 @@ class DockerBackend:
         try:
             self._inspect(f"{_EMPTY_IMAGE}:{tag}")
         except docker.errors.NotFound:
-            self._api.import_image_from_data(archive.getvalue(), repository=_EMPTY_IMAGE, tag=tag)
+            self.api.import_image_from_data(archive.getvalue(), repository=_EMPTY_IMAGE, tag=tag)
         return f"{_EMPTY_IMAGE}:{tag}"
 
     def start(self, layout: Layout) -> None:
         mounts, user = layout.all_mounts(), f"uid={os.getuid()},gid={os.getgid()}"
         memory = int(layout.memory_mb * _LIMIT_HEADROOM) << 20
         scratch = f"rw,exec,size={layout.memory_mb}m,mode=1777,{user}"
-        with _explained("start the sandbox"):
-            settings = self._api.create_host_config(
+        with explained("start the sandbox"):
+            settings = self.api.create_host_config(
                 network_mode="none",
                 cap_drop=["ALL"],
                 security_opt=["no-new-privileges"],
@@ -122,16 +122,16 @@ class DockerBackend:
             )
             settings["Init"] = False  # the SDK leaves a false value to the engine's default
             image = layout.image or self._empty_image()
-            self._container = f"replay-{os.urandom(8).hex()}"
+            self.container = f"replay-{os.urandom(8).hex()}"
             self._create(image, settings)
-            self._api.start(self._container)
+            self.api.start(self.container)
 
     @_retried
     def _create(self, image: str, settings: docker.types.HostConfig) -> None:
         try:
-            self._api.create_container(
+            self.api.create_container(
                 image,
-                name=self._container,
+                name=self.container,
                 entrypoint=[INIT],
                 command=[],
                 working_dir="/",
@@ -148,7 +148,7 @@ class DockerBackend:
 
     def failure(self) -> str | None:
         try:
-            if self._api.inspect_container(self._container)["State"]["Running"]:
+            if self.api.inspect_container(self.container)["State"]["Running"]:
                 return None
         except docker.errors.NotFound:
             pass
@@ -160,11 +160,11 @@ class DockerBackend:
         )
 
     def stop(self) -> None:
-        container, self._container = self._container, ""
+        container, self.container = self.container, ""
         # Errors mean that the container is gone or going, or that the engine is.
         with contextlib.suppress(docker.errors.DockerException, OSError):
             if container:
                 with contextlib.suppress(docker.errors.APIError):
-                    self._api.remove_container(container, force=True, v=True)
-                self._api.wait(container, timeout=10, condition="removed")
-        self._api.close()
+                    self.api.remove_container(container, force=True, v=True)
+                self.api.wait(container, timeout=10, condition="removed")
+        self.api.close()

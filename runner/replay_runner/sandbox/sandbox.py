@@ -181,6 +181,20 @@ class Sandbox:
         """With no error the connection goes to the gateway."""
         self._send("connected", attempt_id, error)
 
+    def divert(self, attempt_id: int, port: int) -> None:
+        """Connects the agent to a tool container's port, past the gateway."""
+        self._send("divert", attempt_id, port)
+
+    def reserve_port(self, port: int) -> None:
+        """Says that a tool container listens here, and no server of the agent's."""
+        self._send("reserve", port)
+
+    async def dial(self, number: int, port: int) -> bool:
+        """Gives the gateway a connection to a port of the sandbox. Number 0 only tries it."""
+        reply = self._expect("dialed")
+        self._send("dial", number, port)
+        return (await reply)[0] == ["1"]
+
     def stall(self, attempt_id: int) -> None:
         """Lets a non-blocking connect() return and stay in progress."""
         self._send("stall", attempt_id)

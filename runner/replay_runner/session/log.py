@@ -84,7 +84,9 @@ class RunLog:
         """Nothing is written yet that could hold the secrets known so far."""
         self._scrubbed = len(self.redactor.replacements)
 
-    def fact(self, name: Literal["own port", "reachable", "stdin closed"], value: str = "") -> None:
+    def fact(
+        self, name: Literal["own port", "reachable", "stdin closed", "container"], value: str = ""
+    ) -> None:
         if (name, value) not in self._facts:
             self._facts.add((name, value))
             self.append(Fact(name=name, value=value, at=self.now()))

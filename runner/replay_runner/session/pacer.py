@@ -48,6 +48,7 @@ class Pacer:
         self._timed: list[_Waiter] = []
         self._settling: list[_Waiter] = []
         self._can_settle = True
+        self.sees_everything = True
         self._activity = 0
         self._stirred = asyncio.Event()
 
@@ -142,6 +143,8 @@ class Pacer:
         stuck_since, self._limit = None, limit
         while self.now() < limit:
             idle = await self._sandbox.idle()
+            if not self.sees_everything:
+                idle = Idle(None, unknown_timer=True)
             before = self._activity
             self._stirred.clear()
             await sync()
@@ -178,9 +181,10 @@ class Pacer:
             wait = waiter.time - self.now()
             if timer is not None and timer < wait - waiter.margin:
                 await self._skip(timer)
-            elif await self._skip(
-                max(0, wait if timer is None else min(wait, timer - _TIMER_RESERVE))
-            ):
+                return True
+            if timer is not None:
+                wait = min(wait, timer - _TIMER_RESERVE)
+            if await self._skip(wait if can_skip else 0):
                 self._release(waiter, self._timed)
         elif self._gated and not self._timed:
             return await self._move_gate(idle, timer)

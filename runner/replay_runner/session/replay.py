@@ -1,11 +1,12 @@
 """A recorded run, run again with no way out."""
 
 import asyncio
+import contextlib
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from replay_mocks.exchange import Body
 from replay_mocks.matching.judge import Judge
@@ -17,11 +18,11 @@ from replay_runner.sandbox import backend as backends
 from replay_runner.sandbox import runtime
 from replay_runner.sandbox.layout import Layout, Mount
 from replay_runner.sandbox.sandbox import Launch
-from replay_runner.session import environment, mounts, snapshots
+from replay_runner.session import environment, mounts, snapshots, tool_containers
 from replay_runner.session.console import Console
+from replay_runner.session.container_replayer import ContainerReplayer
 from replay_runner.session.replayer import Replayer
 from replay_runner.session.stage import Stage
-from replay_runner.session.tool_replayer import ToolReplayer
 from replay_runner.session.tracing import runner_version, tracing
 from replay_runner.trace.events import Exit, FileChange, Limits, Run
 from replay_runner.trace.reader import Trace
@@ -29,6 +30,9 @@ from replay_runner.trace.snapshot import Content, Objects, parse_manifest
 from replay_runner.trace.store import Store
 from replay_runner.workspace import restore
 from replay_runner.workspace.tree import Tree
+
+if TYPE_CHECKING:
+    from replay_runner.sandbox.containers import ToolContainer
 
 
 def _redactor(recording: Trace) -> Redactor:
@@ -66,10 +70,16 @@ def replay(
 ) -> Trace:
     """Returns the replay's own trace."""
     recorded, settings = recording.run, project.config.sandbox
+    tools = project.config.tools
     with Stage(forwarding=False) as stage:
         recording.verify()
         reference = (code == "current" and settings.image) or recorded.image_digest
-        backend = backends.choose(backend_name or settings.backend, needs_image=bool(reference))
+        backend = backends.choose(
+            backend_name or settings.backend,
+            needs_image=bool(reference),
+            needs_containers=bool(tools.containers),
+        )
+        containers = tool_containers.prepare(backend, tools.containers, project.root)
         digest = backend.find_image(reference).digest if reference else ""
         redactor, limits = _redactor(recording), _limits(project, recording)
         workspace = Path(recorded.workspace)
@@ -120,14 +130,17 @@ def replay(
             items = parse_manifest(manifest)
             replayed = facts_of(recording, lambda: writer.objects.contents(items))
             judge = Judge(run.rules, facts_of(recording), replayed)
-            replayer = ToolReplayer(
-                log, console.output, recording, judge, project.config.tools.mcp, real_time=real_time
+            replayer = ContainerReplayer(
+                log, console.output, recording, judge, tools.mcp, real_time=real_time
             )
+            replayer.use_containers(tools.containers)
             launch = Launch(
                 run.command, environment.in_sandbox(run.environment, bytecode=needs_bytecode),
                 run.workspace, run.cwd, run.seed.read(), run.clock_start,
             )  # fmt: skip
-            ended = asyncio.run(_run(stage, backend, layout, launch, limits.timeout, replayer))
+            ended = asyncio.run(
+                _run(stage, backend, layout, launch, limits.timeout, replayer, containers)
+            )
             for change in tree.changes(log.touched):
                 log.file_changed(change, only_if_touched=False)
             log.exit(ended)
@@ -154,6 +167,7 @@ async def _run(
     launch: Launch,
     timeout: float,
     replayer: Replayer,
+    containers: Sequence["ToolContainer"],
 ) -> Exit:
     pacer = replayer.pacer
 
@@ -165,7 +179,9 @@ async def _run(
         await pacer.drive(stage.peers["gateway"].sync, on_deadlock, timeout)
         stage.stop_agent("time")
 
-    async with stage.open(backend, layout, replayer):
+    async with stage.open(backend, layout, replayer), contextlib.AsyncExitStack() as stack:
+        started = tool_containers.running(containers, stage.sandbox, layout)
+        await stage.unless_failed(stack.enter_async_context(started))
         pacer.start(stage.sandbox)
         replayer.log.now = lambda: round(pacer.now(), 6)
         return await stage.run(launch, timeout, beside=(replayer.give_input, keep_time))

@@ -206,7 +206,7 @@ class Replayer(Answerer):
         )
         match = self._matcher.match(asked)
         if match.recorded is None:
-            self._answer_at_once(flight, self._miss(asked, match))
+            self._missed(flight, asked, match)
             return
         flight.answered_from = match.recorded.step
         self._serving[flight] = spawn(self._serve(flight, match.recorded))
@@ -299,6 +299,9 @@ class Replayer(Answerer):
     def _wire(self, recorded: Exchange, data: bytes) -> bytes:
         """A last chance to fit a chunk to this run, just before it is sent."""
         return data
+
+    def _missed(self, flight: Flight, asked: Exchange, match: Match) -> None:
+        self._answer_at_once(flight, self._miss(asked, match))
 
     def _miss(self, asked: Exchange, match: Match) -> Response:
         return answers.miss(_miss_message(asked, match))

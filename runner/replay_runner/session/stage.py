@@ -98,7 +98,7 @@ class Stage:
         if error := context.get("exception"):
             self.fail(error)
 
-    async def _unless_failed[T](self, work: Awaitable[T]) -> T:
+    async def unless_failed[T](self, work: Awaitable[T]) -> T:
         task = asyncio.ensure_future(work)
         try:
             either: list[asyncio.Future[Any]] = [task, self._failure]
@@ -108,6 +108,7 @@ class Stage:
             return task.result()
         finally:
             task.cancel()
+            await asyncio.wait([task])  # so that it has cleaned up
 
     @contextlib.asynccontextmanager
     async def open(
@@ -124,7 +125,7 @@ class Stage:
         try:
             with self._catching_signals():
                 greetings = (peer.greeting() for peer in self.peers.values())
-                _, authority, *_ = await self._unless_failed(
+                _, authority, *_ = await self.unless_failed(
                     asyncio.gather(self.sandbox.start(), *greetings)
                 )
                 self._publish(authority.fields["certificate"])
@@ -186,14 +187,14 @@ class Stage:
         companions = [spawn(start()) for start in beside]
         try:
             try:
-                ended = await self._unless_failed(running)
+                ended = await self.unless_failed(running)
             finally:
                 timer.cancel()
                 for companion in companions:
                     companion.cancel()
             at = self._answerer.log.now()
             for peer in self.peers.values() if self._answerer.attempts else ():
-                await self._unless_failed(peer.sync())
+                await self.unless_failed(peer.sync())
         except InputError:
             self.has_started = False  # the command could not be executed
             raise

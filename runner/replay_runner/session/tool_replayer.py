@@ -114,7 +114,7 @@ class ToolReplayer(Replayer):
             replies = filter(jsonrpc.is_reply, jsonrpc.in_answer(line))
             return all((endpoint, jsonrpc.key(reply["id"])) in self._asked for reply in replies)
 
-        wanted = b"".join(filter(is_wanted, data.splitlines(keepends=True)))
+        wanted = b"".join(line for line in data.splitlines(keepends=True) if is_wanted(line))
         return jsonrpc.echo_ids(wanted, self._session_ids[endpoint])
 
     async def _reach(self, flight: Flight, recorded: Exchange, at: float) -> None:

@@ -126,7 +126,7 @@ class Fact(Model):
     """Something that a replay needs to know, and that is not a step."""
 
     kind: Literal["fact"] = "fact"
-    name: Literal["own port", "reachable", "stdin closed", "secret"]
+    name: Literal["own port", "reachable", "stdin closed", "secret", "container"]
     value: str = ""
     at: float = 0
 

@@ -1,0 +1,68 @@
+"""Speaks HTTP to a tool container, over a connection that the init opens inside the sandbox."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from itertools import count
+
+import h11
+
+from replay_mocks.exchange import Request, Response, without_headers
+from replay_mocks.matching.fields import split_url
+from replay_runner.gateway.link import Link, Message, to_bytes, to_text
+from replay_runner.sandbox.sandbox import Sandbox
+
+_FIRST_NUMBER = 1 << 31  # apart from the numbers of the agent's connections and of taps
+_FRAMING = ("host", "connection", "content-length", "transfer-encoding", "content-encoding",
+            "accept-encoding", "upgrade")  # fmt: skip
+
+
+class ContainerClient:
+    def __init__(self) -> None:
+        self._numbers = count(_FIRST_NUMBER)
+        self._inboxes: dict[int, asyncio.Queue[bytes]] = {}
+
+    def takes(self, message: Message) -> bool:
+        if inbox := self._inboxes.get(message.connection):
+            inbox.put_nowait(message.data)
+        return message.connection >= _FIRST_NUMBER
+
+    async def ask(
+        self, sandbox: Sandbox, gateway: Link, port: int, request: Request
+    ) -> AsyncGenerator[Response | bytes]:
+        """The answer's head, then its body in chunks. Raises ConnectionError if it fails."""
+        number, parser = next(self._numbers), h11.Connection(h11.CLIENT)
+        inbox = self._inboxes[number] = asyncio.Queue()
+        origin, target = split_url(request.url)
+        body = request.body.read()
+        headers = [
+            ("Host", origin.partition("://")[2]),
+            *without_headers(request.headers, *_FRAMING),
+        ]
+        headers += [("Content-Length", str(len(body))), ("Connection", "close")]
+        try:
+            if not await sandbox.dial(number, port):
+                raise ConnectionError("the tool container does not listen any more")
+            head = h11.Request(
+                method=request.method, target=target.encode(), headers=to_bytes(headers)
+            )
+            parts = (parser.send(event) for event in (head, h11.Data(body), h11.EndOfMessage()))
+            gateway.send("raw", number, data=b"".join(filter(None, parts)))
+            while not isinstance(event := parser.next_event(), h11.EndOfMessage):
+                if event is h11.NEED_DATA:
+                    parser.receive_data(await inbox.get())
+                elif isinstance(event, h11.Response):
+                    kept = without_headers(tuple(to_text(event.headers.raw_items())), "connection")
+                    yield Response(
+                        status=event.status_code,
+                        reason=event.reason.decode("latin-1"),
+                        headers=kept,
+                    )
+                elif isinstance(event, h11.Data):
+                    yield bytes(event.data)
+                elif not isinstance(event, h11.InformationalResponse):
+                    raise ConnectionError("the tool container closed the connection")
+        except h11.ProtocolError as error:
+            raise ConnectionError(f"the tool container broke off its answer: {error}") from None
+        finally:
+            del self._inboxes[number]
+            gateway.send("close", number)
