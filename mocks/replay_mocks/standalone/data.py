@@ -1,0 +1,123 @@
+"""What a mock knows of its server. These models are format 1 of `mock.json`."""
+
+import base64
+import json
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, PlainSerializer, ValidationError
+
+from replay_mocks.exchange import Headers, Model
+
+FORMAT = 1
+
+
+class MockError(Exception):
+    """Bad input. The text says what is wrong and what to do about it."""
+
+
+def _read_bytes(value: Any) -> Any:
+    if isinstance(value, dict) and isinstance(value.get("base64"), str):
+        return base64.b64decode(value["base64"], validate=True)
+    return value
+
+
+def _write_bytes(data: bytes) -> str | dict[str, str]:
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return {"base64": base64.b64encode(data).decode()}
+
+
+# Text stays readable, so that the file can be reviewed before it is shared.
+Bytes = Annotated[bytes, BeforeValidator(_read_bytes), PlainSerializer(_write_bytes)]
+
+
+class Interim(Model):
+    """A notification or a request that the server sent before its reply."""
+
+    method: str
+    params: dict[str, Any] = {}
+    is_request: bool = False
+    answer: dict[str, Any] | None = None
+    """The client's `result` or `error`, under that key."""
+
+
+class McpCall(Model):
+    method: str
+    params: dict[str, Any] = {}
+    stateless: bool = False
+    interim: tuple[Interim, ...] = ()
+    outcome: dict[str, Any]
+    """The server's `result` or `error`, under that key."""
+
+    @property
+    def result(self) -> dict[str, Any]:
+        found = self.outcome.get("result")
+        return found if isinstance(found, dict) else {}
+
+
+class HttpCall(Model):
+    method: str
+    url: str
+    request_headers: Headers = ()
+    request_body: Bytes = b""
+    status: int
+    headers: Headers = ()
+    chunks: tuple[Bytes, ...] = ()
+    cut_off: bool = False
+
+
+class MockData(Model):
+    format: Literal[1]
+    kind: Literal["mcp", "http"]
+    server: str
+    placeholder_prefix: str
+    """What each redacted secret starts with."""
+    mcp: tuple[McpCall, ...] = ()
+    http: tuple[HttpCall, ...] = ()
+
+    def text(self) -> str:
+        return json.dumps(self.model_dump(exclude_defaults=True), indent=1) + "\n"
+
+    def tools(self) -> dict[str, dict[str, Any]]:
+        """Each tool that was listed or called. Of one that was never listed, only the name is known."""
+        called = (call.params.get("name") for call in self.mcp if call.method == "tools/call")
+        found = {
+            name: {"name": name, "inputSchema": {"type": "object"}}
+            for name in called
+            if isinstance(name, str)
+        }
+        return found | {tool["name"]: tool for tool in self.listed("tools", "name")}
+
+    def listed(self, family: str, key: str) -> list[dict[str, Any]]:
+        pages = (call.result.get(family) for call in self.mcp if call.method == f"{family}/list")
+        return [
+            item
+            for page in pages
+            if isinstance(page, list)
+            for item in page
+            if isinstance(item, dict) and isinstance(item.get(key), str)
+        ]
+
+
+def load(path: Path) -> MockData:
+    remedy = "Make it again with `replay mock build`."
+    try:
+        document = json.loads(path.read_bytes())
+    except OSError as error:
+        raise MockError(f"cannot read {path}: {error.strerror}. {remedy}") from None
+    except (ValueError, RecursionError) as error:
+        raise MockError(f"{path} is not JSON: {error}. {remedy}") from None
+    version = document.get("format") if isinstance(document, dict) else None
+    if isinstance(version, int) and version > FORMAT:
+        raise MockError(
+            f"{path} has format {version}, and this version reads up to {FORMAT}. "
+            "Serve it with the code that was built with it."
+        )
+    try:
+        return MockData.model_validate(document)
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(map(str, first["loc"])) or "the top"
+        raise MockError(f"{path} is not a mock's data: {place}: {first['msg']}. {remedy}") from None

@@ -1,0 +1,1 @@
+"""Makes mocks that stand alone out of traces."""
