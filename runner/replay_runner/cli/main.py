@@ -8,7 +8,7 @@ from typing import NoReturn
 
 import click
 
-from replay_runner.cli import baselines, demo, reading, record, run
+from replay_runner.cli import baselines, demo, mock, reading, record, run
 from replay_runner.cli.common import say
 from replay_runner.errors import ReplayError
 
@@ -25,7 +25,7 @@ _REMEDIES = {
 @click.group(
     commands=[
         demo.demo, record.record, run.run, reading.list_traces, reading.show, reading.diff,
-        reading.verify, baselines.accept, baselines.calibrate,
+        reading.verify, baselines.accept, baselines.calibrate, mock.mock,
     ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )  # fmt: skip

@@ -21,7 +21,7 @@ def short_name(server: str) -> str:
 
 
 def _template(name: str) -> str:
-    installed = Path(__file__).with_name("image")
+    installed = Path(__file__).with_name("image_files")
     folder = installed if installed.is_dir() else Path(__file__).parents[3] / "images/mock"
     return (folder / name).read_text()
 
