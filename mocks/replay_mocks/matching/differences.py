@@ -24,6 +24,8 @@ class Difference:
     replayed: Any
     reason: str = ""
     """Why it is tolerated, or why it cannot be."""
+    replayed_without_noise: str | None = None
+    """The replayed text with its tolerated values put back, so that only the change shows."""
 
 
 def _align(recorded: list[Any], replayed: list[Any]) -> Iterator[tuple[int, Any, Any]]:

@@ -171,7 +171,13 @@ class Judge:
                 refusals.append(self._bind(old_token, new_token, leaf.path, ruling))
         refused = [reason for reason in refusals if reason is not None]
         if old_fixed != new_fixed or refused:
-            ruling.real.append(replace(leaf, reason=next(filter(None, refused), "")))
+            quiet = None
+            if isinstance(new, str) and None in refusals:
+                pairs = zip(old_tokens, new_tokens, refusals, strict=True)
+                values = [(was if refusal is None else now)[1] for was, now, refusal in pairs]
+                quiet = "".join(map(str.__add__, new_fixed, [*values, ""]))
+            reason = next(filter(None, refused), "")
+            ruling.real.append(replace(leaf, reason=reason, replayed_without_noise=quiet))
 
     def _rules_for(self, url: str, path: Path) -> dict[str, Rule]:
         if not self._rules:

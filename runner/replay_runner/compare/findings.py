@@ -22,6 +22,7 @@ class Findings:
             Divergence(
                 **_at(place, difference), kind="changed", cause=cause,
                 detail=detail or difference.reason,
+                replayed_without_noise=difference.replayed_without_noise,
             )
         )  # fmt: skip
 
@@ -47,7 +48,8 @@ def folded(divergences: list[Divergence]) -> list[Divergence]:
     for divergence in divergences:
         keys: set[object] = set()
         if divergence.kind == "changed":
-            texts = words.as_text(divergence.recorded), words.as_text(divergence.replayed)
+            replayed = divergence.replayed_without_noise or divergence.replayed
+            texts = words.as_text(divergence.recorded), words.as_text(replayed)
             if texts not in known_edits:
                 known_edits[texts] = words.edits(*texts)
             keys |= known_edits[texts] or {texts}

@@ -3,6 +3,8 @@
 import hashlib
 from typing import Any, Literal
 
+from pydantic import Field
+
 from replay_mocks.exchange import Model
 from replay_mocks.matching.differences import ABSENT
 from replay_mocks.matching.fields import Number
@@ -31,6 +33,7 @@ class Divergence(Place):
     nearest: Nearest | None = None
     echoes: tuple[Place, ...] = ()
     """Later places at which the same change shows again."""
+    replayed_without_noise: str | None = Field(None, exclude=True)
 
 
 class Tolerated(Place):

@@ -2,7 +2,7 @@ import copy
 
 import pytest
 
-from tests.support.exchanges import divergences, http
+from tests.support.exchanges import START, divergences, http
 
 URL = "https://any.test/v1/chat/completions"
 CALL = {"id": "c1", "type": "function", "function": {"name": "refund", "arguments": '{"order": 1}'}}
@@ -89,3 +89,11 @@ def test_another_item_is_a_change_and_another_route_is_not():
 
     assert kinds("/orders/43") == [("changed", "url.path")]
     assert kinds("/refunds/42") == [("extra", ""), ("missing", "")]
+
+
+def test_a_change_beside_fresh_timestamps_is_still_one_divergence():
+    def run(word, lag):
+        return [http({"prompt": f"Be {word}. It is {START + n + lag:.3f}"}) for n in (0.5, 1.5)]
+
+    (found,) = divergences(run("polite", 0), run("blunt", 0.123))
+    assert [echo.step for echo in found.echoes] == [2]
