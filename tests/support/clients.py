@@ -20,7 +20,7 @@ class Client:
     name: str
     script: str
     prompt_path: str = "messages[0].content"
-    """Where in the first model call the word to change stands."""
+    """Where in the first request that carries the prompt the word to change stands."""
     provider: str = "openai"
     output: str = providers.ANSWER + "\n"
 

@@ -200,9 +200,10 @@ def serve(server):
         "/v1beta/openai/chat/completions": lambda request: openai_chat(request, call_ids=False),
         "/v1/responses": openai_responses,
         "/v1/messages": anthropic_stream,
-        "/v1beta/models/gemini-2.5-flash:streamGenerateContent": gemini_stream,
+        "/v1/models/gemini-2.5-flash:streamGenerateContent": gemini_stream,
         "/model/us.amazon.nova-pro-v1%3A0/converse-stream": bedrock_stream,
     }
     server.routes |= {path: limited_once(route) for path, route in models.items()}
+    server.routes["/v1/responses/input_tokens"] = lambda _: {"input_tokens": INPUT_TOKENS}
     server.routes["/orders/status"] = shop
     server.default = lambda request: request.reply(b'{"error": "not scripted"}', 404)

@@ -1,0 +1,120 @@
+"""Records one agent, replays it with its services stopped, then changes one word of its prompt."""
+
+import json
+import subprocess
+import time
+from collections import Counter
+from dataclasses import dataclass, field
+from urllib.parse import urlsplit
+
+from tests.support.project import Project
+from tests.support.server import Server
+
+_PNG_MAGIC = b"\x89PNG"
+
+
+class Miss(Exception):
+    pass
+
+
+@dataclass
+class Result:
+    passed: int = 0
+    verdicts: Counter = field(default_factory=Counter)
+    seconds: list = field(default_factory=list)
+    located: str = ""
+    misses: list = field(default_factory=list)
+
+
+def _record(entry, project, server):
+    """Returns the trace, once it is known to hold the run that the agent was written for."""
+    done = project.record(*entry.client.command, status=None)
+    if (done.returncode, done.stdout) != (0, entry.client.output):
+        raise Miss(f"exit status {done.returncode}, output {done.stdout!r}\n{done.stderr}")
+    if strays := [
+        seen for seen in server.requests if urlsplit(seen.path).path not in server.routes
+    ]:
+        names = sorted({seen.headers.get("host", "") + urlsplit(seen.path).path for seen in strays})
+        raise Miss(f"requests that are no part of the script: {', '.join(names)}")
+    if not any(entry.sends in seen.body for seen in server.requests):
+        raise Miss(f"no request holds {entry.sends.decode()}")
+    trace = project.show()
+    calls = [event for event in trace["events"] if event["kind"] == "llm"]
+    if 429 not in [call["status"] for call in calls]:
+        raise Miss("no model call was turned away and retried")
+    last = calls[-1]["llm"]
+    if (last["provider"], last["text"]) != (entry.client.provider, entry.client.output.strip()):
+        raise Miss(f"the last model call was decoded as {last}")
+    files = {event["path"] for event in trace["events"] if event["kind"] == "file"}
+    for path in entry.screenshots:
+        if path not in files or not (project.root / path).read_bytes().startswith(_PNG_MAGIC):
+            raise Miss(f"{path} is not kept as a screenshot of the run")
+    return trace
+
+
+def _replay(project, *flags):
+    arguments = "run", "--backend", project.backend, "--json", *flags
+    done = project.cli(*arguments, program="replay-run", status=None)
+    if not done.stdout:
+        raise Miss(f"exit status {done.returncode} and no report\n{done.stderr}")
+    return json.loads(done.stdout)
+
+
+def _describe(report):
+    keys = "step", "kind", "subject", "path", "recorded", "replayed"
+    lines = [json.dumps({key: found[key] for key in keys}) for found in report["divergences"]]
+    return "\n  ".join([f"{report['verdict']} ({report['replay_id']}) {report['error']}", *lines])
+
+
+def _reproduce(entry, project, result):
+    started = time.monotonic()
+    report = _replay(project)
+    result.seconds.append(time.monotonic() - started)
+    result.verdicts[report["verdict"]] += 1
+    if report["verdict"] not in ("identical", "equivalent"):
+        raise Miss(_describe(report))
+    if (output := project.stdout_of(report["replay_id"])) != entry.client.output:
+        raise Miss(f"{report['verdict']}, but the agent printed {output!r}")
+    result.passed += 1
+
+
+def _carries_the_prompt(event):
+    """CrewAI has the provider count a prompt's tokens before it makes the call."""
+    return event["kind"] == "llm" or event.get("url", "").endswith("/input_tokens")
+
+
+def _locate(entry, project, trace):
+    entry.client.change_one_word(project)
+    report = _replay(project, "--code", "current")
+    first_call = next(event["step"] for event in trace["events"] if _carries_the_prompt(event))
+    match report["divergences"]:
+        case [found] if entry.client.is_the_change(found) and found["step"] == first_call:
+            return f"step {found['step']}, `{found['path']}`"
+    expected = f"one divergence, at step {first_call} in {entry.client.prompt_path}"
+    raise Miss(f"expected {expected}; got {_describe(report)}")
+
+
+def run(entry, environment, folder, backend, replays):
+    result = Result()
+
+    def attempt(stage, action, *arguments):
+        try:
+            return action(entry, project, *arguments)
+        except (Miss, AssertionError, subprocess.TimeoutExpired) as miss:
+            result.misses.append(f"{stage}: {miss}")
+            return None
+
+    folder.mkdir()
+    with Server(folder) as server:
+        entry.serve(server)
+        project = Project(folder / "project", backend, server.environment | entry.variables)
+        if environment:
+            _runner_programs, _, others = project.env["PATH"].partition(":")
+            project.env["PATH"] = f"{environment / 'bin'}:{others}"
+        entry.client.install(project)
+        trace = attempt("recording", _record, server)
+    if trace:
+        for number in range(1, replays + 1):
+            attempt(f"replay {number}", _reproduce, result)
+        result.located = attempt("one-word change", _locate, trace) or ""
+    return result
