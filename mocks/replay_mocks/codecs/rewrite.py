@@ -10,17 +10,41 @@ from replay_mocks.codecs import eventstream
 
 type Replacements = Mapping[bytes, bytes]
 type _Edit = tuple[int, int, bytes]
+type _Spared = re.Pattern[bytes] | None
 
-_STRING_FIELD = re.compile(rb'"(\w+)": ?"([^"\\]*+(?:\\.[^"\\]*+)*+)"')
-_STREAM = re.compile(rb"\A(?:\xef\xbb\xbf)?\s*(?:data:|event:|id:|retry:|:|\[\s*\{|\{.*\}\r?\n\{)")
+_MANY = 512
+_OPENING = 8
+_STRING_FIELD = re.compile(rb'"(\w++)": ?"([^"\\]*+(?:\\.[^"\\]*+)*+)"')
+_STREAM = re.compile(rb"\A(?:\xef\xbb\xbf)?\s*+(?:data:|event:|id:|retry:|:|\[\s*\{|\{.*\}\r?\n\{)")
 
 
-def _occurrences(data: bytes, replacements: Replacements) -> Iterator[_Edit]:
-    for old, new in replacements.items():
-        start = data.find(old)
+def _search(data: bytes, values: Replacements) -> Iterator[tuple[int, bytes]]:
+    """One search for each value is fastest, until a body can bring thousands of its own."""
+    lengths: dict[bytes, set[int]] = defaultdict(set)
+    for value in values:
+        if min(len(values), len(data)) > _MANY and len(value) >= _OPENING:
+            lengths[value[:_OPENING]].add(len(value))
+            continue
+        start = data.find(value) if value else -1
         while start >= 0:
-            yield start, start + len(old), new
-            start = data.find(old, start + len(old))
+            yield start, value
+            start = data.find(value, start + len(value))
+    for start in range(len(data) if lengths else 0):
+        for length in lengths.get(data[start : start + _OPENING], ()):
+            if (value := data[start : start + length]) in values:
+                yield start, value
+
+
+def present(data: bytes, values: Replacements) -> set[bytes]:
+    return {value for _, value in _search(data, values)}
+
+
+def _occurrences(data: bytes, replacements: Replacements, spared: _Spared) -> list[_Edit]:
+    edits = [(at, at + len(old), replacements[old]) for at, old in _search(data, replacements)]
+    if not (edits and spared):
+        return edits
+    spans = [(-1, -1), *(found.span() for found in spared.finditer(data))]
+    return [e for e in edits if spans[bisect_right(spans, (e[0], len(data))) - 1][1] < e[1]]
 
 
 def _disjoint(edits: list[_Edit]) -> list[_Edit]:
@@ -42,22 +66,24 @@ def _deltas(data: bytes) -> list[list[tuple[int, int]]]:
     return [group for group in spans.values() if len(group) > 1]
 
 
-def _across_deltas(data: bytes, replacements: Replacements) -> Iterator[_Edit]:
+def _across_deltas(data: bytes, replacements: Replacements, spared: _Spared) -> Iterator[_Edit]:
     for spans in _deltas(data):
         text = b"".join(data[start:end] for start, end in spans)
         offsets = [0, *accumulate(end - start for start, end in spans)]
-        for first, last, new in _disjoint(list(_occurrences(text, replacements))):
+        for first, last, new in _disjoint(_occurrences(text, replacements, spared)):
             for index in range(bisect_right(offsets, first) - 1, bisect_right(offsets, last - 1)):
                 shift = spans[index][0] - offsets[index]
                 yield max(first, offsets[index]) + shift, min(last, offsets[index + 1]) + shift, new
                 new = b""
 
 
-def _edit(chunks: Sequence[bytes], replacements: Replacements, *, stream: bool) -> list[bytes]:
+def _edit(
+    chunks: Sequence[bytes], replacements: Replacements, spared: _Spared, *, stream: bool
+) -> list[bytes]:
     data = b"".join(chunks)
-    found = list(_occurrences(data, replacements))
+    found = _occurrences(data, replacements, spared)
     if stream:
-        found += _across_deltas(data, replacements)
+        found += _across_deltas(data, replacements, spared)
     if not found:
         return list(chunks)
     edits, edited, position = _disjoint(found)[::-1], [], 0
@@ -72,16 +98,18 @@ def _edit(chunks: Sequence[bytes], replacements: Replacements, *, stream: bool) 
     return edited
 
 
-def replace_in_chunks(chunks: Sequence[bytes], replacements: Replacements) -> list[bytes]:
-    """As many chunks come back as went in."""
+def replace_in_chunks(
+    chunks: Sequence[bytes], replacements: Replacements, spared: _Spared = None
+) -> list[bytes]:
+    """As many chunks come back as went in. A value inside a match of `spared` stays."""
     if not replacements:
         return list(chunks)
     data = b"".join(chunks)
     frames, rest = eventstream.split(data)
     if not frames:
-        return _edit(chunks, replacements, stream=bool(_STREAM.match(data)))
+        return _edit(chunks, replacements, spared, stream=bool(_STREAM.match(data)))
     payloads = [frame.payload for frame in frames] + [rest]
-    edited = _edit(payloads, replacements, stream=True)
+    edited = _edit(payloads, replacements, spared, stream=True)
     if edited == payloads:
         return list(chunks)
     rest = edited.pop()
@@ -95,12 +123,21 @@ def replace_in_chunks(chunks: Sequence[bytes], replacements: Replacements) -> li
     return [b"".join(encoded[first:last]) for first, last in pairwise(cuts)]
 
 
-def replace(data: bytes, replacements: Replacements) -> bytes:
-    return replace_in_chunks([data], replacements)[0]
+def replace_in_messages(
+    messages: Sequence[bytes], replacements: Replacements, spared: _Spared = None
+) -> list[bytes]:
+    """For messages that each may hold a delta."""
+    return _edit(messages, replacements, spared, stream=True)
+
+
+def replace(data: bytes, replacements: Replacements, spared: _Spared = None) -> bytes:
+    return replace_in_chunks([data], replacements, spared)[0]
+
+
+def joined_deltas(data: bytes) -> list[bytes]:
+    return [b"".join(data[start:end] for start, end in spans) for spans in _deltas(data)]
 
 
 def reassembled(data: bytes) -> list[bytes]:
     """The texts that a stream's deltas add up to."""
-    if not (_STREAM.match(data) or eventstream.split(data)[0]):
-        return []
-    return [b"".join(data[start:end] for start, end in spans) for spans in _deltas(data)]
+    return joined_deltas(data) if _STREAM.match(data) or eventstream.split(data)[0] else []

@@ -1,73 +1,77 @@
-"""Finds the credentials in an HTTP exchange, and redacts trace entries."""
+"""Finds the credentials in an HTTP exchange."""
 
 import base64
 import binascii
 import os
 import re
-from collections.abc import Callable
-from typing import Any
-from urllib.parse import unquote_to_bytes
-
-from pydantic import BaseModel
 
 from replay_mocks.exchange import Body, Headers, Request, Response, chunk_table, header
 from replay_runner.redaction import recognise
 from replay_runner.redaction.redactor import Redactor
-from replay_runner.trace.events import Entry, Fact
 
-_PARAMETER = re.compile(rb"(?:^|(?<=[?&]))([\w.%-]+)=([^&#\s]*)")
-_SIGNATURE_PARAMETERS = (b"sig", b"signature", b"x-amz-signature", b"x-goog-signature")
-_COOKIE = re.compile(rb'([^=;]*="?)([^;"]*)')
+_COOKIE = re.compile(rb'(?:^|(?<=;))([^=;]*+)(="?)([^;"]*+)')
+_SESSION_COOKIE = re.compile(r"(?i)sess|sid$")
 _CHALLENGES = ("www-authenticate", "proxy-authenticate")
-# These hold the format's own words or digests, never the user's text.
-_STRUCTURAL = {"kind", "role", "code", "ending", "type", "sender", "change", "outcome", "parent",
-               "stopped_by", "encoding", "method", "backend", "accepted_from"}  # fmt: skip
 
 
-def _credential(redactor: Redactor, value: bytes) -> bytes:
-    if recognise.looks_generated(value) and redactor.clean(value) == value:
-        redactor.learn(value)
+def _credential(redactor: Redactor, value: bytes, name: str = "") -> bytes:
+    redactor.learn_under(name, value)
     return redactor.stand_in(value)
 
 
-def _basic(redactor: Redactor, encoded: bytes) -> bytes:
+def _basic(redactor: Redactor, encoded: bytes, name: str) -> bytes:
     """Redacted inside the encoding, as the replayed agent will encode its placeholder."""
     try:
         user, colon, password = base64.b64decode(encoded, validate=True).partition(b":")
     except binascii.Error:
-        return _credential(redactor, encoded)
-    if password:
-        redactor.learn(password)
-        user, password = redactor.data(user), _credential(redactor, password)
-    else:
+        return _credential(redactor, encoded, name)
+    # Some services take the key as the user's name, with no password or a fixed one.
+    if not password or recognise.looks_like_a_key(user):
         user = _credential(redactor, user)
-    redacted = base64.b64encode(user + colon + password)
-    if redacted != encoded and len(encoded) >= 2 * recognise.SHORTEST_SECRET:
-        redactor.replacements[encoded] = redacted
-    return redacted
+    password = _credential(redactor, password)
+    redacted = base64.b64encode(redactor.data(user) + colon + password)
+    if redactor.vault.is_kept(encoded) or redacted == encoded:
+        return encoded
+    if len(encoded) < recognise.SHORTEST_SECRET:
+        return redacted
+    # If the agent was given it already encoded, a replay gives it that value's placeholder.
+    return redactor.vault.replacements.setdefault(encoded, redacted)
+
+
+def _cookies(redactor: Redactor, text: bytes, *, only_first: bool) -> bytes:
+    def cookie(found: re.Match[bytes]) -> bytes:
+        name, value = found[1].strip().decode("latin-1"), found[3]
+        if redactor.is_kept_name(name):
+            return found[0]
+        is_telling = redactor.is_secret_name(name) or _SESSION_COOKIE.search(name)
+        if is_telling or recognise.looks_generated(value):
+            redactor.learn_under(name, value)
+        if len(value) < recognise.SHORTEST_SECRET:
+            return found[0]
+        return found[1] + found[2] + redactor.stand_in(value)
+
+    return _COOKIE.sub(cookie, text, count=int(only_first))
 
 
 def _header_value(redactor: Redactor, name: str, value: bytes) -> bytes:
+    if redactor.is_kept_name(name):
+        return value
     redactor.scan(value)
     if name in ("cookie", "set-cookie"):
-
-        def cookie(found: re.Match[bytes]) -> bytes:
-            is_short = len(found[2]) < recognise.SHORTEST_SECRET
-            return found[0] if is_short else found[1] + _credential(redactor, found[2])
-
-        value = _COOKIE.sub(cookie, value, count=1 if name == "set-cookie" else 0)
+        value = _cookies(redactor, value, only_first=name == "set-cookie")
     elif value.startswith(b"AWS4-"):
         if key_id := re.search(rb"Credential=([^/]+)", value):
             redactor.learn(key_id[1])
         value = re.sub(rb"Signature=\w+", b"Signature=removed", value)
     elif name in ("location", "referer"):
-        _learn_parameters(redactor, value.partition(b"?")[2])
+        redactor.learn_parameters(value.partition(b"?")[2])
+        redactor.learn_parameters(value.partition(b"#")[2])
     elif name not in _CHALLENGES and _is_credential_header(redactor, name):
         scheme, space, rest = value.partition(b" ")
-        if not (space and scheme.isalpha()):
-            return _credential(redactor, value)
+        if not (space and re.fullmatch(rb"[A-Za-z-]{1,20}", scheme)):
+            return _credential(redactor, value, name)
         hide = _basic if scheme.lower() == b"basic" else _credential
-        return scheme + space + hide(redactor, rest.strip())
+        return scheme + space + hide(redactor, rest.strip(), name)
     return value
 
 
@@ -85,26 +89,12 @@ def _headers(redactor: Redactor, headers: Headers) -> Headers:
     )
 
 
-def _learn_parameters(redactor: Redactor, text: bytes) -> None:
-    for name, spelled in _PARAMETER.findall(text):
-        value = unquote_to_bytes(spelled.replace(b"+", b" "))
-        is_vague = name.lower() in (b"key", *_SIGNATURE_PARAMETERS)
-        if is_vague:
-            is_secret = len(value) >= 16 and recognise.looks_generated(value) and b"." not in value
-        else:
-            is_secret = redactor.is_secret_name(name.decode())
-        if is_secret and redactor.clean(value) == value:
-            redactor.learn(value)
-            if (placeholder := redactor.clean(value)) != value:
-                redactor.replacements[spelled] = placeholder
-
-
 def redact_request(redactor: Redactor, request: Request) -> Request:
     url, body = os.fsencode(request.url), request.body.read()
     redactor.scan(url)
-    _learn_parameters(redactor, url.partition(b"?")[2])
+    redactor.learn_parameters(url.partition(b"?")[2])
     if "x-www-form-urlencoded" in header(request.headers, "content-type"):
-        _learn_parameters(redactor, body)
+        redactor.learn_parameters(body)
     headers = _headers(redactor, request.headers)
     body = redactor.data(body)
     return Request(
@@ -121,40 +111,10 @@ def redact_response(
     """`pieces` is the decoded body."""
     headers, trailers = _headers(redactor, head.headers), _headers(redactor, head.trailers)
     if "x-www-form-urlencoded" in header(head.headers, "content-type"):
-        _learn_parameters(redactor, b"".join(data for data, _ in pieces))
+        redactor.learn_parameters(b"".join(data for data, _ in pieces))
     chunks = redactor.chunks([data for data, _ in pieces])
     timed = [(chunk, at) for chunk, (_, at) in zip(chunks, pieces, strict=True) if chunk]
     body, table = Body(b"".join(chunks)), chunk_table(head.at, timed)
     return head.model_copy(
         update={"headers": headers, "trailers": trailers, "body": body, "chunks": table}
     )
-
-
-def _map_texts(value: Any, change: Callable[[str], str]) -> Any:
-    if isinstance(value, str):
-        return change(value)
-    if isinstance(value, tuple):
-        return tuple(_map_texts(item, change) for item in value)
-    if isinstance(value, dict):
-        return {key: _map_texts(item, change) for key, item in value.items()}
-    if isinstance(value, BaseModel):
-        texts = ((k, v) for k, v in value if k not in _STRUCTURAL and k != "chunks")
-        return value.model_copy(update={k: _map_texts(v, change) for k, v in texts})
-    return value
-
-
-def clean_entry(entry: Entry, replacements: dict[bytes, bytes]) -> Entry:
-    """Replaces known secrets in every text of an entry. Its bodies are left to the caller."""
-    if isinstance(entry, Fact) and entry.name != "reachable":
-        return entry
-    ordered = sorted(replacements.items(), key=lambda pair: -len(pair[0]))
-    texts = [(os.fsdecode(old), new.decode()) for old, new in ordered]
-
-    def change(text: str) -> str:
-        for old, new in texts:
-            if old in text:
-                text = text.replace(old, new)
-        return text
-
-    cleaned: Entry = _map_texts(entry, change)
-    return cleaned.model_copy(update={"name": entry.name}) if isinstance(entry, Fact) else cleaned

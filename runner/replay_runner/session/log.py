@@ -6,14 +6,12 @@ import re
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from itertools import islice
 from pathlib import PurePosixPath
 from typing import Literal
 
-from replay_mocks.codecs import rewrite
 from replay_mocks.exchange import Body
-from replay_runner.redaction import recognise
-from replay_runner.redaction.exchanges import clean_entry
+from replay_runner.redaction import dotenv
+from replay_runner.redaction.entries import clean_entry, redact_entry
 from replay_runner.redaction.redactor import Redactor
 from replay_runner.trace.events import Entry, Exit, Fact, FileChange, Stream
 from replay_runner.trace.writer import TraceWriter
@@ -26,11 +24,10 @@ _FLUSH_SIZE = 1 << 20
 _STDERR_KEPT = 1 << 16
 _SCRUB_SHARE = 20
 """Looking back for late secrets may take one part in this many of the run's time."""
-_PYTHON_ERROR = re.compile(r"^ *(?:\+ )?(?:Exception Group )?Traceback .*\n(?:(?: .*)?\n)*?"
-                           r"(?:  \| )?([A-Za-z_][\w.]*)(?::|$)", re.MULTILINE)  # fmt: skip
-_NODE_ERROR = re.compile(
-    r"^\[?([A-Z]\w*(?:Error|Exception)|Error)\b.*\n(?:.*\n)*?    at ", re.MULTILINE
-)
+_LONGEST_KEY = 16384
+_TRACEBACK = re.compile(r" *+(?:\+ )?(?:Exception Group )?Traceback ")
+_PYTHON_ERROR = re.compile(r"(?:  \| )?([A-Za-z_][\w.]*+)(?::|$)")
+_NODE_ERROR = re.compile(r"^\[?([A-Z]\w*(?:Error|Exception)|Error)\b", re.MULTILINE)
 
 
 @dataclass
@@ -60,27 +57,28 @@ class RunLog:
 
     def append(self, entry: Entry) -> None:
         """Bodies must have been through the redactor. Texts are cleaned here."""
-        self._writer.append(clean_entry(entry, self.redactor.replacements))
+        self._writer.append(redact_entry(self.redactor, entry))
         if time.monotonic() >= self._next_scrub:
             self.scrub()
 
     def scrub(self) -> None:
         """Takes secrets that were recognised late out of what is already written."""
-        known = self.redactor.replacements
-        if len(known) == self._scrubbed:
+        since, known = self._scrubbed, len(self.redactor.vault.replacements)
+        if known == since:
             return
         started = time.monotonic()
-        late, self._scrubbed = dict(islice(known.items(), self._scrubbed, None)), len(known)
         self._writer.scrub(
-            lambda data: rewrite.replace(data, late),
-            lambda entry: clean_entry(entry, late),
+            lambda data: self.redactor.clean(data, since),
+            lambda data: self.redactor.clean_file(data, since),
+            lambda entry: clean_entry(self.redactor, entry, since),
             "a secret was recognised after it had been written",
         )
+        self._scrubbed = known
         self._next_scrub = started + (time.monotonic() - started) * _SCRUB_SHARE
 
     def assume_scrubbed(self) -> None:
         """Nothing is written yet that could hold the secrets known so far."""
-        self._scrubbed = len(self.redactor.replacements)
+        self._scrubbed = len(self.redactor.vault.replacements)
 
     def fact(self, name: Literal["own port", "reachable", "stdin closed"], value: str = "") -> None:
         if (name, value) not in self._facts:
@@ -105,7 +103,7 @@ class RunLog:
             self._timer.cancel()
             self._timer = None
         for name, pending in list(self._pending.items()):
-            end = len(pending.data) if everything else _whole_lines(pending.data)
+            end = len(pending.data) if everything else self._safe_end(pending.data)
             if not end:
                 continue
             self._step += 1
@@ -114,6 +112,18 @@ class RunLog:
             del self._pending[name]
             if end < len(pending.data):
                 self._pending[name] = _Pending(self.now(), pending.data[end:])
+
+    def _safe_end(self, data: bytearray) -> int:
+        """After the last line that cannot be the start of a secret of several lines."""
+        end = data.rfind(b"\n") + 1
+        opening = data.rfind(b"-----BEGIN", 0, end)
+        if opening > data.rfind(b"-----END", 0, end) and end - opening < _LONGEST_KEY:
+            end = data.rfind(b"\n", 0, opening) + 1
+        for secret in self.redactor.vault.replacements:
+            for newline in re.finditer(b"\n", secret) if b"\n" in secret else ():
+                if data.endswith(secret[: newline.end()], 0, end):
+                    end = data.rfind(b"\n", 0, end - newline.end()) + 1
+        return end
 
     def touch(self, path: str, process: int, program: str) -> None:
         self._touches[path] = self._step, process, program
@@ -129,15 +139,16 @@ class RunLog:
         touch = next((self._touches[place] for place in places if place in self._touches), None)
         if touch is None and only_if_touched:
             return
-        if recognise.is_dotenv(item.path):
-            self.redactor.learn_variables(recognise.dotenv_entries(change.data), dotenv=True)
+        if dotenv.is_dotenv(item.path):
+            self.redactor.learn_dotenv(change.data)
+        self.redactor.scan_file(item.path, change.data)
         self._flush_streams(everything=True)
         after_step, process, program = touch or (self._step, 0, "")
         self.append(
             FileChange(
                 step=self.next_step(), at=self.now(), path=item.path, change=change.change,
                 type=item.type, executable=item.type == "file" and bool(item.mode & 0o100),
-                body=Body(self.redactor.data(change.data)),
+                body=Body(self.redactor.clean_file(change.data)),
                 after_step=after_step, process=process, program=program,
             )
         )  # fmt: skip
@@ -150,18 +161,20 @@ class RunLog:
     def close(self) -> None:
         self._flush_streams(everything=True)
         self.scrub()
-        for fingerprint, placeholder in self.redactor.named.items():
-            self._writer.append(Fact(name="secret", value=f"{fingerprint} {placeholder}"))
+        for fingerprint, note in self.redactor.vault.notes.items():
+            self._writer.append(Fact(name="secret", value=f"{fingerprint} {note}"))
         self._writer.close()
 
 
-def _whole_lines(data: bytearray) -> int:
-    end = data.rfind(b"\n") + 1
-    opening = data.rfind(b"-----BEGIN", 0, end)
-    is_inside_key = opening > data.rfind(b"-----END", 0, end) and end - opening < 16384
-    return data.rfind(b"\n", 0, opening) + 1 if is_inside_key else end
-
-
 def _exception_type(stderr: str) -> str:
-    found: list[str] = _PYTHON_ERROR.findall(stderr) or _NODE_ERROR.findall(stderr)[:1]
-    return found[-1] if found else ""
+    """That of Python's last traceback, or else of Node's first stack."""
+    name, in_traceback = "", False
+    for line in stderr.split("\n"):
+        if _TRACEBACK.match(line):
+            in_traceback = True
+        elif in_traceback and (found := _PYTHON_ERROR.match(line)):
+            name, in_traceback = found[1], False
+        elif line[:1] not in ("", " "):
+            in_traceback = False
+    node = _NODE_ERROR.search(stderr.rpartition("\n    at ")[0])
+    return name or (node[1] if node else "")

@@ -5,22 +5,27 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from replay_runner.redaction import recognise
+from replay_runner.redaction import dotenv
 from replay_runner.redaction.redactor import Redactor
 from replay_runner.trace.snapshot import Content
 from replay_runner.workspace.tree import Tree
+
+_LARGEST_SOURCE = 1 << 20
 
 
 def redacted_tree(tree: Tree, redactor: Redactor) -> Iterator[Content]:
     """All files are searched for secrets before the first is given out."""
     contents = list(tree.read(tree.survey()))
     for item, data in sorted(contents, key=lambda content: content[0].path):
-        if recognise.is_dotenv(item.path):
+        if dotenv.is_dotenv(item.path):
             with contextlib.suppress(OSError):
                 text = (tree.root / item.path).read_bytes() if item.type == "link" else data
-                redactor.learn_variables(recognise.dotenv_entries(text), dotenv=True)
-    for _, data in contents:
-        redactor.scan(data)
+                redactor.learn_dotenv(text)
+    for item, data in contents:
+        redactor.scan_file(item.path, data)
+    redactor.vault.recall(
+        data for _, data in contents if len(data) <= _LARGEST_SOURCE and b"\0" not in data
+    )
     return _cleaned(contents, redactor)
 
 
@@ -28,7 +33,7 @@ def _cleaned(contents: list[Content], redactor: Redactor) -> Iterator[Content]:
     while contents:
         item, data = contents.pop()
         path = os.fsdecode(redactor.clean(os.fsencode(item.path)))
-        yield item.model_copy(update={"path": path}), redactor.clean(data)
+        yield item.model_copy(update={"path": path}), redactor.clean_file(data)
 
 
 def git_commit(root: Path) -> str:

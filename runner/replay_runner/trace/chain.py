@@ -8,6 +8,8 @@ HEADER_FILE = "header.json"
 CHAIN_FILE = "events.jsonl"
 PACK_FILE = "blobs.pack"
 SEAL_FILE = "seal.json"
+UNSEALED = b'{"open": true}\n'
+"""The seal of a trace that is being written, so that a lost seal is not mistaken for a crash."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ def anchor(header: bytes) -> Link:
     return Link(0, "header", "", hashlib.sha256(header).hexdigest())
 
 
-def parse(header: bytes, text: bytes, seal: bytes | None) -> list[Link]:
+def parse(header: bytes, text: bytes, seal: bytes) -> list[Link]:
     links = [anchor(header)]
     *lines, torn = text.split(b"\n")
     for number, line in enumerate(lines, 1):
@@ -48,10 +50,13 @@ def parse(header: bytes, text: bytes, seal: bytes | None) -> list[Link]:
         except (ValueError, KeyError, TypeError, RecursionError):
             raise ChainError(f"line {number} of {CHAIN_FILE} is not an entry") from None
         if link.line() != line + b"\n":
-            raise ChainError(f"the chain breaks at entry {number}: it was edited, dropped or moved")
+            what = "it or the header" if number == 1 else "it"
+            raise ChainError(
+                f"the chain breaks at entry {number}: {what} was edited, dropped or moved"
+            )
         links.append(link)
-    if seal is not None and (torn or seal != links[-1].seal()):
+    if seal != UNSEALED and (torn or seal != links[-1].seal()):
         raise ChainError(
-            f"{CHAIN_FILE} does not end where it was sealed: entries were cut or added"
+            f"{CHAIN_FILE} does not end where {SEAL_FILE} says: entries were cut or added"
         )
     return links[1:]

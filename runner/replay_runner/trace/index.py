@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import sqlite3
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -40,44 +41,68 @@ def _summarise(folder: Path) -> Summary:
 
 
 def _stamp(folder: str) -> str:
+    names = chain.HEADER_FILE, chain.CHAIN_FILE, chain.PACK_FILE, chain.SEAL_FILE
     try:
-        status = os.stat(f"{folder}/{chain.CHAIN_FILE}")
+        statuses = [os.stat(f"{folder}/{name}") for name in names]
     except OSError:
         return ""
-    return f"{status.st_size} {status.st_ctime_ns}"
+    return " ".join(f"{status.st_size} {status.st_ctime_ns}" for status in statuses)
+
+
+def _proof(name: str, stamp: str, text: object) -> int:
+    """Ties a row to the files that it was made from, and shows damage that SQLite does not."""
+    return zlib.crc32(ascii((name, stamp, text, Summary.__match_args__)).encode())
 
 
 def _connect(path: Path) -> sqlite3.Connection:
     database = sqlite3.connect(path, timeout=2)
-    database.execute("PRAGMA synchronous = OFF")
-    database.execute("CREATE TABLE IF NOT EXISTS summaries (id TEXT PRIMARY KEY, stamp, summary)")
+    try:
+        database.execute("PRAGMA synchronous = OFF")
+        database.execute("PRAGMA secure_delete = ON")
+        database.execute(
+            "CREATE TABLE IF NOT EXISTS summaries (id TEXT PRIMARY KEY, proof, summary)"
+        )
+    except BaseException:
+        database.close()
+        raise
     return database
+
+
+def _rows(index: Path) -> dict[str, tuple[int, str]]:
+    try:
+        with contextlib.closing(_connect(index)) as database:
+            rows = database.execute("SELECT id, proof, summary FROM summaries")
+            return {row[0]: row[1:] for row in rows}
+    except (sqlite3.Error, UnicodeError) as error:
+        if getattr(error, "sqlite_errorcode", 0) != sqlite3.SQLITE_BUSY:
+            with contextlib.suppress(OSError):
+                index.unlink()
+        return {}
 
 
 def summaries(index: Path, folders: list[str]) -> list[Summary]:
     """Oldest first. Only traces that changed since the last call are opened."""
-    known: dict[str, tuple[str, str]] = {}
-    try:
-        with contextlib.closing(_connect(index)) as database:
-            known = {row[0]: row[1:] for row in database.execute("SELECT * FROM summaries")}
-    except sqlite3.OperationalError:
-        pass  # busy or read-only: the traces themselves have the answer
-    except sqlite3.DatabaseError:
-        index.unlink(missing_ok=True)
+    known = _rows(index)
     found, fresh = [], []
     for folder in folders:
         name, stamp = os.path.basename(folder), _stamp(folder)
-        old_stamp, text = known.pop(name, (None, ""))
-        if old_stamp == stamp:
+        proof, text = known.get(name, (None, ""))
+        if proof == _proof(name, stamp, text):
+            del known[name]
             fields = json.loads(text)
             found.append(Summary(**fields | {k: tuple(fields[k]) for k in ("command", "tags")}))
             continue
         found.append(_summarise(Path(folder)))
-        if not found[-1].problem:
-            fresh.append((name, stamp, json.dumps(vars(found[-1]))))
+        # Until a trace is closed, its command may hold a secret that is not yet recognised.
+        if found[-1].complete:
+            text = json.dumps(vars(found[-1]))
+            fresh.append((name, _proof(name, stamp, text), text))
     if fresh or known:
-        with contextlib.suppress(sqlite3.Error), contextlib.closing(_connect(index)) as database:
-            database.executemany("INSERT OR REPLACE INTO summaries VALUES (?, ?, ?)", fresh)
+        with (
+            contextlib.suppress(sqlite3.Error, UnicodeError),
+            contextlib.closing(_connect(index)) as database,
+        ):
             database.executemany("DELETE FROM summaries WHERE id = ?", [(name,) for name in known])
+            database.executemany("INSERT OR REPLACE INTO summaries VALUES (?, ?, ?)", fresh)
             database.commit()
     return sorted(found, key=lambda summary: (summary.created, summary.id))

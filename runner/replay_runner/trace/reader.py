@@ -65,7 +65,7 @@ def _as_damage(trace_id: str) -> Iterator[None]:
         yield
     except (chain.ChainError, PackError, SnapshotError) as error:
         raise DamagedTrace(trace_id, str(error)) from None
-    except FileNotFoundError as error:
+    except (FileNotFoundError, IsADirectoryError) as error:
         raise DamagedTrace(trace_id, f"{Path(error.filename).name} is missing") from None
     except (ValueError, KeyError, RecursionError):
         raise DamagedTrace(trace_id, "its header or one of its entries cannot be read") from None
@@ -80,24 +80,30 @@ class Trace:
             header = (folder / chain.HEADER_FILE).read_bytes()
             self._check_header(Header.model_validate_json(header))
             # In the reverse of the order of writing, so that a trace can be read while it grows.
-            seal_file = folder / chain.SEAL_FILE
-            seal = seal_file.read_bytes() if seal_file.exists() else None
+            seal = (folder / chain.SEAL_FILE).read_bytes()
             self._links = chain.parse(header, (folder / chain.CHAIN_FILE).read_bytes(), seal)
             self._blobs = Blobs(Pack(folder / chain.PACK_FILE), self.id)
-            self.sealed = seal is not None
+            self.sealed = seal != chain.UNSEALED
             self.erasures = [
-                Erasure.model_validate_json(self._blobs.body(link.blob).read())
+                Erasure.model_validate(json.loads(self._blobs.body(link.blob).read()))
                 for link in self._links
                 if link.kind == "erasure"
             ]
             for erasure in self.erasures:
                 self._blobs.erased |= erasure.blobs
             first = self._blobs.entry(self._links[0]) if self._links else None
+        if first is None and not self.sealed:
+            raise InputError(
+                f"trace {self.id} is incomplete: its run has not begun, or was killed before it did. "
+                f"Wait for it, or delete {folder} and record again."
+            )
         if not isinstance(first, Run):
             raise DamagedTrace(self.id, "it ends before its run began")
         self.run = first
 
     def _check_header(self, header: Header) -> None:
+        if header.min_reader > header.format:
+            raise DamagedTrace(self.id, "its header contradicts itself")
         if header.min_reader > FORMAT:
             raise InputError(
                 f"trace {self.id} was written by a newer Replay Runner: it needs format "
@@ -140,7 +146,7 @@ class Trace:
 
     @property
     def complete(self) -> bool:
-        return self.exit is not None and self.exit.stopped_by != "interrupt"
+        return self.sealed and self.exit is not None and self.exit.stopped_by != "interrupt"
 
     @property
     def step_count(self) -> int:

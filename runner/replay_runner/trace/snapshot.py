@@ -9,6 +9,7 @@ import hashlib
 import json
 import os
 import re
+import struct
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -23,6 +24,8 @@ from replay_mocks.exchange import Model
 FOLDER = "files"
 _LARGE_FILE = 256 * 1024
 _BUCKETS = 16
+# A skippable zstd frame with a CRC of the frame before it, in which some bits carry no content.
+_TRAILER = struct.Struct("<III")
 
 
 class SnapshotError(Exception):
@@ -64,7 +67,8 @@ class Objects:
             _read_object(pooled)  # a damaged copy must not spread
             os.link(pooled, own)
             return name
-        own.write_bytes(zstandard.compress(data))
+        frame = zstandard.compress(data)
+        own.write_bytes(frame + _trailer(frame))
         with contextlib.suppress(OSError):  # sharing only saves space
             self._pool.mkdir(exist_ok=True)
             os.link(own, pooled)
@@ -129,12 +133,20 @@ class Objects:
                         (self._pool / own.name).unlink()
 
 
+def _trailer(frame: bytes) -> bytes:
+    return _TRAILER.pack(0x184D2A50, 4, zlib.crc32(frame))
+
+
 def _read_object(path: Path) -> bytes:
+    name = f"{FOLDER}/{path.name[:12]}…"
     try:
-        decoder = zstandard.ZstdDecompressor().decompressobj()
-        data = decoder.decompress(path.read_bytes())
+        stored = path.read_bytes()
+        frame = stored[: -_TRAILER.size]
+        if stored[-_TRAILER.size :] != _trailer(frame):
+            raise SnapshotError(f"{name} fails its checksum")
+        data = zstandard.ZstdDecompressor().decompressobj().decompress(frame)
     except (OSError, zstandard.ZstdError):
-        raise SnapshotError(f"{FOLDER}/{path.name[:12]}… is missing or unreadable") from None
-    if not decoder.eof or decoder.unused_data or hashlib.sha256(data).hexdigest() != path.name:
-        raise SnapshotError(f"{FOLDER}/{path.name[:12]}… does not match its digest")
+        raise SnapshotError(f"{name} is missing or unreadable") from None
+    if hashlib.sha256(data).hexdigest() != path.name:
+        raise SnapshotError(f"{name} does not match its digest")
     return data

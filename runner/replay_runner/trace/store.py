@@ -20,7 +20,14 @@ class Store:
         self.root = root
         self._traces = root / "traces"
 
+    def _check_root(self) -> None:
+        if self.root.exists() and not self.root.is_dir():
+            raise InputError(
+                f"the store {self.root} is a file. Move it away, or set REPLAY_STORE to a folder."
+            )
+
     def ids(self) -> list[str]:
+        self._check_root()
         if not self._traces.is_dir():
             return []
         return sorted(entry.name for entry in os.scandir(self._traces) if entry.is_dir())
@@ -82,6 +89,7 @@ class Store:
 
     def _prepare(self) -> None:
         if not self._traces.is_dir():
+            self._check_root()
             self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
             if not os.listdir(self.root):
                 (self.root / ".gitignore").write_text("*\n")
@@ -98,4 +106,6 @@ class Store:
             with contextlib.suppress(FileExistsError):
                 os.link(partial, path)
             partial.unlink()
-        return path.read_bytes()
+        if len(salt := path.read_bytes()) != 32:
+            raise InputError(f"{path} is damaged. Delete it: each trace holds its own copy.")
+        return salt

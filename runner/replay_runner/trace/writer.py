@@ -12,6 +12,8 @@ from replay_runner.trace.events import ENTRY_MODELS, Entry, Erasure, Header, Htt
 from replay_runner.trace.pack import Lane, Pack, write_all
 from replay_runner.trace.reader import Blobs
 
+type Cleaner = Callable[[bytes], bytes]
+
 
 class TraceWriter:
     def __init__(self, folder: Path) -> None:
@@ -23,6 +25,7 @@ class TraceWriter:
         self._chain = os.open(
             folder / chain.CHAIN_FILE, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600
         )
+        (folder / chain.SEAL_FILE).write_bytes(chain.UNSEALED)
         (folder / chain.HEADER_FILE).write_bytes(header)
         self._links = [chain.anchor(header)]
         self._manifest = ""
@@ -54,10 +57,14 @@ class TraceWriter:
         self._links.append(link)
 
     def scrub(
-        self, clean: Callable[[bytes], bytes], clean_entry: Callable[[Entry], Entry], reason: str
+        self,
+        clean: Cleaner,
+        clean_file: Cleaner,
+        clean_entry: Callable[[Entry], Entry],
+        reason: str,
     ) -> None:
-        """Erases every blob that the two functions change, and puts what they return in its place."""
-        replaced = dict(self._cleaned_bodies(clean))
+        """Erases every blob that the functions change, and puts what they return in its place."""
+        replaced = dict(self._cleaned_bodies(clean)) | self._cleaned_snapshot(clean, clean_file)
         self._blobs.erased |= replaced
         for link in self._links[1:]:
             if link.kind in ENTRY_MODELS:
@@ -77,7 +84,7 @@ class TraceWriter:
             self._blobs.body(self._manifest).read() if self._manifest else b""
         )
 
-    def _cleaned_bodies(self, clean: Callable[[bytes], bytes]) -> Iterator[tuple[str, str]]:
+    def _cleaned_bodies(self, clean: Cleaner) -> Iterator[tuple[str, str]]:
         pack = self._blobs.pack
         spared = {self._blobs.current(link.blob) for link in self._links} | self._private
         for blob_id, record in list(pack.records.items()):
@@ -86,14 +93,16 @@ class TraceWriter:
                 if (cleaned := clean(data)) != data:
                     yield blob_id, pack.add(cleaned, record.lane)
 
-        def clean_file(item: snapshot.Item, data: bytes) -> snapshot.Content:
+    def _cleaned_snapshot(self, clean: Cleaner, clean_file: Cleaner) -> dict[str, str]:
+        def cleaned(item: snapshot.Item, data: bytes) -> snapshot.Content:
             path = os.fsdecode(clean(os.fsencode(item.path)))
-            return item.model_copy(update={"path": path}), clean(data)
+            return item.model_copy(update={"path": path}), clean_file(data)
 
         items = self._snapshot()
-        if any(clean_file(*content) != content for content in self.objects.contents(items)):
-            manifest = self.objects.save(clean_file(*c) for c in self.objects.contents(items))
-            yield self._manifest, pack.add(manifest, Lane.OTHER)
+        if all(cleaned(*content) == content for content in self.objects.contents(items)):
+            return {}
+        manifest = self.objects.save(cleaned(*content) for content in self.objects.contents(items))
+        return {self._manifest: self._blobs.pack.add(manifest, Lane.OTHER)}
 
     def _rewrite_pack(self) -> None:
         """Later records may borrow bytes from an erased one, so all are packed afresh."""

@@ -1,0 +1,73 @@
+"""Redacts the texts of a trace entry: everything in it that is not a body."""
+
+import contextlib
+import os
+from collections.abc import Callable
+from typing import Any
+
+from pydantic import BaseModel
+
+from replay_mocks.exchange import Body
+from replay_runner.redaction.redactor import Redactor
+from replay_runner.trace.events import Entry, Fact, Http
+
+# These hold the format's own words or digests, never the user's text.
+_STRUCTURAL = {"kind", "role", "code", "ending", "type", "sender", "change", "outcome", "parent",
+               "stopped_by", "encoding", "method", "backend", "accepted_from", "chunks", "name",
+               "image_digest", "runner_version"}  # fmt: skip
+
+
+def _map_texts(value: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(value, str):
+        return change(value)
+    if isinstance(value, tuple):
+        return tuple(_map_texts(item, change) for item in value)
+    if isinstance(value, dict):
+        return {change(key): _map_texts(item, change) for key, item in value.items()}
+    if isinstance(value, BaseModel):
+        texts = {key: _map_texts(item, change) for key, item in value if key not in _STRUCTURAL}
+        return value.model_copy(update=texts)
+    return value
+
+
+def _all_texts(entry: Entry) -> bytes:
+    texts: list[str] = []
+
+    def collect(text: str) -> str:
+        texts.append(text)
+        return text
+
+    _map_texts(entry, collect)
+    joined = "\0".join(texts)
+    return os.fsencode(joined) + (b"" if joined.isascii() else joined.encode("latin-1", "replace"))
+
+
+def clean_entry(redactor: Redactor, entry: Entry, since: int = 0) -> Entry:
+    """Replaces the secrets that are known so far."""
+    if isinstance(entry, Fact) and entry.name != "reachable":
+        return entry
+    if redactor.clean(texts := _all_texts(entry), since) == texts:
+        return entry
+
+    def change(text: str) -> str:
+        if not text.isascii():
+            with contextlib.suppress(UnicodeEncodeError):  # as a header is held
+                text = redactor.clean(text.encode("latin-1"), since).decode("latin-1")
+        return os.fsdecode(redactor.clean(os.fsencode(text), since))
+
+    cleaned: Entry = _map_texts(entry, change)
+    return cleaned
+
+
+def redact_entry(redactor: Redactor, entry: Entry) -> Entry:
+    """Each body must have been through the redactor by itself."""
+    redactor.scan_for_shapes(_all_texts(entry).replace(b"\0", b"\n"))
+    if isinstance(entry, Http) and entry.messages:
+        messages = list(entry.messages)
+        for sender in ("agent", "server"):
+            places = [n for n, message in enumerate(messages) if message.sender == sender]
+            bodies = redactor.messages([messages[n].body.read() for n in places])
+            for n, data in zip(places, bodies, strict=True):
+                messages[n] = messages[n].model_copy(update={"body": Body(data)})
+        entry = entry.model_copy(update={"messages": tuple(messages)})
+    return clean_entry(redactor, entry)
