@@ -3,15 +3,17 @@
 import codecs
 import difflib
 import os
+import re
 import tomllib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from replay_mocks.exchange import Model
-from replay_mocks.matching.rules import Pattern, Rules
+from replay_mocks.matching.rules import Rules
 from replay_runner.errors import InputError
 
 FILE_NAME = "replay.toml"
@@ -39,10 +41,32 @@ class SandboxSettings(_Table):
     pin_entropy: Annotated[bool, Field(strict=True)] = True
 
 
+def _checked_pattern(pattern: str) -> str:
+    try:
+        matches_nothing = re.compile(pattern).match("")
+    except (re.error, OverflowError) as error:
+        raise ValueError(f"not a regular expression: {error}") from None
+    if matches_nothing:
+        raise ValueError("the pattern matches empty text; use + in place of *")
+    return pattern
+
+
+def _checked_name(name: str) -> str:
+    if not re.fullmatch(r"[\w.-]+", name):
+        raise ValueError("should be one exact name, such as API_PIN; wildcards are not read")
+    return name
+
+
 class RedactSettings(_Table):
-    patterns: tuple[Pattern, ...] = ()
-    names: tuple[str, ...] = ()
-    keep: tuple[str, ...] = ()
+    patterns: tuple[Annotated[str, AfterValidator(_checked_pattern)], ...] = ()
+    names: tuple[Annotated[str, AfterValidator(_checked_name)], ...] = ()
+    keep: tuple[Annotated[str, AfterValidator(_checked_name)], ...] = ()
+
+    @model_validator(mode="after")
+    def _agrees_with_itself(self) -> Self:
+        if both := {*map(str.lower, self.names)} & {*map(str.lower, self.keep)}:
+            raise ValueError(f"{min(both)} is in both `names` and `keep`; take it out of one")
+        return self
 
 
 class Config(_Table):
@@ -60,7 +84,7 @@ class Project:
     @classmethod
     def find(cls) -> "Project":
         root = find_root()
-        return cls(root, load(root / FILE_NAME) if (root / FILE_NAME).exists() else Config())
+        return cls(root, load(path) if os.path.lexists(path := root / FILE_NAME) else Config())
 
 
 def find_root() -> Path:
@@ -80,26 +104,43 @@ def find_root() -> Path:
 
 
 def store_path(root: Path) -> Path:
-    return Path(os.environ.get("REPLAY_STORE") or root / STORE_NAME).expanduser().resolve()
+    return Path(os.path.expanduser(os.environ.get("REPLAY_STORE") or root / STORE_NAME)).resolve()
 
 
 def load(path: Path) -> Config:
     try:
         data = path.read_bytes()
         is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return Config.model_validate(
-            tomllib.loads(data.decode("utf-16" if is_utf16 else "utf-8-sig"))
-        )
+        settings = tomllib.loads(data.decode("utf-16" if is_utf16 else "utf-8-sig"))
+        if name := next(_misread_escapes(settings), ""):
+            raise InputError(
+                f"{path}: {name} holds a control character. Between double quotes TOML reads \\b "
+                "as one, so write patterns and paths in single quotes."
+            )
+        return Config.model_validate(settings)
     except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}. Check its permissions.") from None
+        raise InputError(
+            f"cannot read {path}: {error.strerror}. Make it a readable file."
+        ) from None
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}, line {line}, is not UTF-8. Save the file as UTF-8.") from None
-    except tomllib.TOMLDecodeError as error:
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(f"{path} is not valid TOML: {error}. Correct that line.") from None
     except ValidationError as error:
         problems = "\n".join(f"  {_explain(dict(problem))}" for problem in error.errors())
         raise InputError(f"correct these settings in {path}:\n{problems}") from None
+
+
+def _misread_escapes(value: object, name: str = "") -> Iterator[str]:
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from _misread_escapes(item, f"{name}.{key}".lstrip("."))
+    elif isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from _misread_escapes(item, f"{name}[{index}]")
+    elif isinstance(value, str) and re.search("[\0\b]", value):
+        yield name
 
 
 def _keys_at(location: tuple[str | int, ...]) -> list[str]:
@@ -116,15 +157,20 @@ def _explain(problem: dict[str, Any]) -> str:
     name = "".join(f"[{k}]" if isinstance(k, int) else f".{k}" for k in location).lstrip(".")
     if problem["type"] == "extra_forbidden":
         known = _keys_at(location[:-1])
-        if close := difflib.get_close_matches(location[-1].lower(), known, 1):
-            return f"{name}: unknown setting. Did you mean `{close[0]}`?"
-        for table in Config.model_fields:
+        for table in Config.model_fields if len(location) < 3 else ():
             if location[-1] in _keys_at((table,)):
                 return f"{name}: this setting belongs under [{table}]."
+        if close := difflib.get_close_matches(location[-1].lower(), known, 1):
+            return f"{name}: unknown setting. Did you mean `{close[0]}`?"
         return f"{name}: unknown setting. The known ones are {', '.join(known)}."
     wanted = {
         "tuple_type": "should be a list in square brackets",
         "model_type": "should be a table",
+        "dict_type": "should be a table",
+        "string_type": "should be text in quotes",
+        "int_type": "should be a whole number, without quotes",
+        "float_type": "should be a number, without quotes",
+        "bool_type": "should be true or false, without quotes",
     }
     message = wanted.get(problem["type"], problem["msg"])
     message = message.removeprefix("Value error, ").removeprefix("Input ")

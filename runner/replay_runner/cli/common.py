@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import click
@@ -16,12 +17,37 @@ if TYPE_CHECKING:
     from replay_runner.compare.report import Report
     from replay_runner.trace.store import Store
 
+
+@dataclass
+class Output:
+    """Lets the program's last handler keep the promise of `--json` when a command fails."""
+
+    owes_document: bool = False
+
+
+def _set_owed(owed: bool) -> None:
+    if context := click.get_current_context(silent=True):
+        context.ensure_object(Output).owes_document = owed
+
+
+def _note_json(_context: click.Context, _option: click.Parameter, asked: bool) -> bool:
+    _set_owed(asked)
+    return asked
+
+
 backend_option = click.option(
     "--backend",
     type=click.Choice(["auto", "docker", "local"]),
     help="Where the agent runs. The default, auto, is Docker where an engine answers, else local.",
 )
-json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+json_option = click.option(
+    "--json",
+    "as_json",
+    is_flag=True,
+    is_eager=True,
+    callback=_note_json,
+    help="Print one JSON document.",
+)
 
 
 def say(text: str) -> None:
@@ -42,8 +68,21 @@ def pass_through(stream: int, data: bytes) -> None:
             return
 
 
+def print_text(text: str) -> None:
+    """A reader that leaves early, as `head` does, must not change the exit status."""
+    try:
+        click.echo(text)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
 def print_json(document: object) -> None:
-    click.echo(json.dumps(document, indent=2))
+    _set_owed(False)
+    try:
+        text = json.dumps(document, indent=2, allow_nan=False)
+    except ValueError:  # a recorded NaN or Infinity, which JSON can hold only as a string
+        text = json.dumps(json.loads(json.dumps(document), parse_constant=str), indent=2)
+    print_text(text)
 
 
 def open_store() -> "Store":
@@ -59,7 +98,7 @@ def finish_with(report: "Report", as_json: bool) -> None:
     if as_json:
         print_json(report.model_dump())
     else:
-        click.echo(render(report))
+        print_text(render(report))
     sys.exit(1 if report.verdict == "diverged" else 0)
 
 

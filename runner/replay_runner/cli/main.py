@@ -1,6 +1,7 @@
 """The `replay` and `replay-run` programs. Commands import the library only when they run."""
 
 import errno
+import io
 import os
 import sys
 import traceback
@@ -9,13 +10,15 @@ from typing import NoReturn
 import click
 
 from replay_runner.cli import baselines, demo, reading, record, run
-from replay_runner.cli.common import say
+from replay_runner.cli.common import Output, print_json, say
 from replay_runner.errors import ReplayError
 
 _INTERRUPTED = 130
 _REMEDIES = {
     errno.ENOSPC: "Free some space, or set REPLAY_STORE to a folder on another disk.",
     errno.EACCES: "Check its permissions, or set REPLAY_STORE to a folder that you own.",
+    errno.EPERM: "Check its permissions, or set REPLAY_STORE to a folder that you own.",
+    errno.EDQUOT: "Free some space, or set REPLAY_STORE to a folder on another disk.",
     errno.EROFS: "Set REPLAY_STORE to a folder that you can write to.",
     errno.ENOTDIR: "Move that file away, or set REPLAY_STORE to a folder.",
     errno.EEXIST: "Move that file away, or set REPLAY_STORE to a folder.",
@@ -40,29 +43,41 @@ def commands() -> None:
     """
 
 
+def _explain(error: BaseException) -> tuple[str, int]:
+    """The message and the exit status."""
+    if isinstance(error, click.ClickException):
+        return error.format_message(), 2
+    if isinstance(error, click.Abort | KeyboardInterrupt):
+        return "interrupted", _INTERRUPTED
+    if isinstance(error, ReplayError):
+        return str(error), error.exit_status
+    if isinstance(error, OSError):
+        is_named = isinstance(error.filename, str | bytes | os.PathLike)
+        place = f": {os.fsdecode(error.filename)}" if is_named else ""
+        remedy = _REMEDIES.get(error.errno or 0, "")
+        return f"{error.strerror or error}{place}. {remedy}".strip(), 3
+    # Python's own status for this is 1, which would read as a divergence.
+    traceback.print_exception(error)
+    return "this is a bug in Replay Runner. Please report it with the lines above.", 3
+
+
 def _main(command: click.Command) -> NoReturn:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    output = Output()
     try:
-        sys.exit(command.main(standalone_mode=False, help_option_names=["-h", "--help"]))
-    except click.ClickException as error:
-        error.show()
-        sys.exit(2)
-    except (click.Abort, KeyboardInterrupt):
-        say("interrupted")
-        sys.exit(_INTERRUPTED)
-    except ReplayError as error:
-        say(str(error))
-        sys.exit(error.exit_status)
-    except OSError as error:
-        place = (
-            f": {os.fsdecode(error.filename)}" if isinstance(error.filename, str | bytes) else ""
+        sys.exit(
+            command.main(standalone_mode=False, help_option_names=["-h", "--help"], obj=output)
         )
-        say(f"{error.strerror or error}{place}. {_REMEDIES.get(error.errno or 0, '')}".strip())
-        sys.exit(3)
-    except Exception:
-        # Python's own status for this is 1, which would read as a divergence.
-        traceback.print_exc()
-        say("this is a bug in Replay Runner. Please report it with the lines above.")
-        sys.exit(3)
+    except (Exception, KeyboardInterrupt) as error:
+        message, status = _explain(error)
+        if isinstance(error, click.ClickException):
+            error.show()
+        else:
+            say(message)
+        if output.owes_document:
+            print_json({"verdict": "error", "error": message})
+        sys.exit(status)
 
 
 def replay() -> NoReturn:

@@ -12,6 +12,7 @@ from replay_runner.cli.common import (
     json_option,
     open_store,
     print_json,
+    print_text,
     reporting_errors,
     say,
 )
@@ -41,6 +42,9 @@ def list_traces(tag: str | None, as_json: bool) -> None:
     if as_json:
         print_json({"traces": found})
         return
+    if summaries and not found:
+        say(f"no trace has the tag {tag!r}. `replay list` shows them all.")
+        return
     if not found:
         say(f"no traces in {store.root}. Record one with `replay record -- COMMAND`.")
         return
@@ -57,7 +61,7 @@ def list_traces(tag: str | None, as_json: bool) -> None:
         )  # fmt: skip
         command = one_line(trace["problem"] or shlex.join(trace["command"]), 60)
         rows.append((*(one_line(str(cell), 130) for cell in cells), command))
-    click.echo("\n".join(table(rows)))
+    print_text("\n".join(table(rows)))
 
 
 @click.command()
@@ -70,6 +74,7 @@ def show(trace_id: str, step: int | None, as_json: bool) -> None:
     from replay_runner.views.documents import trace_document
 
     trace = open_store().open(trace_id)
+    trace.verify()
     document = trace_document(trace, step)
     if step is not None and not document["events"]:
         raise InputError(
@@ -79,7 +84,7 @@ def show(trace_id: str, step: int | None, as_json: bool) -> None:
     if as_json:
         print_json(document)
     else:
-        click.echo(
+        print_text(
             view.overview(document) if step is None else view.one_step(document["events"][0])
         )
 
@@ -122,11 +127,10 @@ def verify(trace_id: str | None, as_json: bool) -> None:
                 {"id": name, "intact": True, "complete": trace.complete, "head": trace.head}
             )
             state = "intact" if trace.complete else "intact, but incomplete"
-            lines.append(
-                f"{name}: {state}; {count(trace.step_count, 'step')}, head {trace.head[:16]}"
-            )
+            steps = count(trace.step_count, "step")
+            lines.append(f"{safe(name)}: {state}; {steps}, head {trace.head}")
     if as_json:
         print_json({"traces": results})
     else:
-        click.echo("\n".join(lines) or f"no traces in {safe(str(store.root))}")
+        print_text("\n".join(lines) or f"no traces in {safe(str(store.root))}")
     sys.exit(0 if all(result["intact"] for result in results) else 1)

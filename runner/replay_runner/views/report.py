@@ -71,7 +71,7 @@ def _section(title: str, rows: Sequence[tuple[str, ...]], most: int) -> Iterator
 
 
 def _headline(report: Report) -> str:
-    pair = f"{report.trace_id} → {report.replay_id}"
+    pair = one_line(f"{report.trace_id} → {report.replay_id}", 300)
     if report.verdict == "diverged":
         verdict = style("DIVERGED", fg="red", bold=True)
         return f"{verdict}  {pair}: {count(len(report.divergences), 'divergence')}"
@@ -107,5 +107,5 @@ def render(report: Report) -> str:
         "Different in the two runs", list(map(_contrast, report.contrasts)), 2 * _SHOWN
     )
     if report.next_command:
-        lines += ["", f"Next: {report.next_command}"]
+        lines += ["", f"Next: {one_line(report.next_command, 300)}"]
     return "\n".join(lines)

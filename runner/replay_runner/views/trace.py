@@ -59,12 +59,18 @@ def overview(document: Document) -> str:
         run["backend"],
     ]
     about += [f"#{tag}" for tag in run["tags"]] + ["INCOMPLETE"] * (not document["complete"])
-    lines = [f"{style(document['id'], bold=True)}  {one_line(', '.join(about), 200)}"]
+    lines = [
+        f"{style(one_line(document['id'], 130), bold=True)}  {one_line(', '.join(about), 200)}"
+    ]
     lines += [f"$ {one_line(shlex.join(run['command']), 200)}", ""]
     rows = [
         (f"{e['step']:>4}", f"{e['at']:7.2f}s", e["kind"], _summary(e)) for e in document["events"]
     ]
-    return "\n".join(lines + table(rows))
+    erased = [
+        one_line(f"erased {count(erasure['blobs'], 'blob')}: {erasure['reason']}")
+        for erasure in document["erasures"]
+    ]
+    return "\n".join(lines + table(rows) + ["", *erased] * bool(erased))
 
 
 def _body(part: Document) -> str:
