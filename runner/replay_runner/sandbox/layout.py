@@ -1,5 +1,6 @@
 """What a sandbox's file system holds. Both backends build the same one from this."""
 
+import json
 import os
 import pwd
 from dataclasses import dataclass
@@ -20,10 +21,12 @@ _SYSTEM_BUNDLES = (
     "/etc/pki/tls/certs/ca-bundle.crt",
     "/etc/ssl/cert.pem",
 )
+_CHROMIUM_POLICY = "/etc/chromium/policies/managed/replay-runner.json"
 # What programs need from /etc. The rest of it can hold credentials.
 _SYSTEM_SETTINGS = (
     "ld.so.cache", "alternatives", "ssl/openssl.cnf", "crypto-policies", "fonts", "mime.types",
-    "protocols", "services", "os-release", "debian_version", "python3*", "java-*", "chromium*",
+    "protocols", "services", "os-release", "debian_version", "python3*", "java-*", "chromium.d",
+    "chromium/master_preferences", "chromium/policies/*/*",
 )  # fmt: skip
 
 
@@ -64,6 +67,9 @@ class Layout:
             Mount(RUN_FOLDER, str(self.run_folder)),
             *(Mount(bundle, str(self.run_folder / "ca.pem")) for bundle in _SYSTEM_BUNDLES),
         ]
+        policy = self.run_folder / Path(_CHROMIUM_POLICY).name
+        policy.touch()
+        mounts.append(Mount(_CHROMIUM_POLICY, str(policy)))
         for name, text in self._settings().items():
             (self.run_folder / name).write_text(text)
             mounts.append(Mount(f"/etc/{name}", str(self.run_folder / name)))
@@ -82,6 +88,13 @@ class Layout:
             settings["passwd"] = f"{user}:x:{uid}:{gid}::{self.home}:/bin/sh\n"
             settings["group"] = f"{user}:x:{gid}:\n"
         return settings
+
+
+def trust_in_chromium(run_folder: Path, certificate: str) -> None:
+    """Chromium reads no bundle file and no variable, but takes a CA from a policy."""
+    encoded = "".join(line for line in certificate.splitlines() if not line.startswith("-----"))
+    policy = run_folder / Path(_CHROMIUM_POLICY).name
+    policy.write_text(json.dumps({"CACertificates": [encoded]}))
 
 
 def _user_name() -> str:
