@@ -19,7 +19,7 @@ COMMON = ["-O2", "-std=gnu11", "-Wall", "-Wextra", "-D_GNU_SOURCE", "-s", f"-I{I
 PRELOAD = [
     *("-shared", "-fPIC", "-nostdlib", "-fvisibility=hidden", "-fno-stack-protector"),
     *("-U_FORTIFY_SOURCE", "-ftls-model=initial-exec", "-fno-delete-null-pointer-checks"),
-    *("-Wno-nonnull-compare", "-Wl,--no-as-needed", "-l:libdl.so.2", "-lgcc"),
+    *("-Wno-nonnull-compare", "-Wl,--hash-style=both", "-lgcc"),
 ]
 
 

@@ -1,19 +1,12 @@
 /* The agent's clocks: the real ones, plus the offsets on the shared page. */
-#include <sys/syscall.h>
 #include <sys/time.h>
 
 #include "preload.h"
 
 #define FOREVER_SECONDS 8000000000LL
 
-static int (*fast_clock)(clockid_t, struct timespec *);
-
-/* Looked up here and not on first use, because an allocator may read the clock inside dlsym. */
-__attribute__((constructor)) static void find_clock(void) { fast_clock = REAL(clock_gettime); }
-
 static int read_real(clockid_t clock, struct timespec *time) {
-    if (fast_clock) return fast_clock(clock, time);
-    return raw_syscall(SYS_clock_gettime, clock, (long)time, 0, 0, 0, 0);
+    return REAL(clock_gettime)(clock, time);
 }
 
 int64_t nanoseconds(const struct timespec *time) {

@@ -11,17 +11,8 @@
 
 #include "preload.h"
 
-extern void *dlvsym(void *, const char *, const char *) __attribute__((weak));
 extern const char *gnu_get_libc_version(void) __attribute__((weak));
 
-void *find_real(const char *name) {
-    /* Before glibc 2.36, dlsym could return the condition variable of 2002. */
-    void *found = dlvsym && !strcmp(name, "pthread_cond_timedwait")
-                      ? dlvsym(RTLD_NEXT, name, "GLIBC_2.3.2") : NULL;
-    return found ? found : dlsym(RTLD_NEXT, name);
-}
-
-/* Allocators call syscall() while they start, when dlsym is not yet safe to call. */
 long raw_syscall(long number, long a, long b, long c, long d, long e, long f) {
 #if defined(__x86_64__)
     long result;

@@ -1,7 +1,6 @@
 /* Loaded into every dynamically linked process of a sandbox. It pins the clock in a replay and
  * entropy in every run. It is an aid to reproduction and no part of the confinement. */
 #pragma once
-#include <dlfcn.h>
 #include <errno.h>
 #include <stdbool.h>
 #include <stddef.h>

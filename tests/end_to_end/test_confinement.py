@@ -1,5 +1,6 @@
 """A replay cannot touch the world, with the world left running."""
 
+import shutil
 import signal
 import subprocess
 
@@ -121,6 +122,16 @@ def test_an_image_without_python_replays_by_digest(project, docker_engine, serve
         assert {"kind": "image", "name": "", "recorded": digest, "replayed": moved} in report[
             "contrasts"
         ]
+
+
+def test_an_image_with_only_the_libraries_that_it_links_gets_tls(project, docker_engine, tmp_path):
+    project.backend = "docker"
+    with machine.busybox_image(tmp_path.name, programs=[shutil.which("curl")]) as (name, _):
+        project.write("replay.toml", f'[sandbox]\nimage = "{name}"')
+        done = project.record("curl", "-sS", "https://shop.example.test/a")
+        assert done.stdout == '{"path": "/a"}'
+        assert "preload" not in done.stderr
+        assert project.replay()["verdict"] == "identical"
 
 
 def test_the_container_is_locked_down(project, docker_engine):

@@ -3,7 +3,9 @@
 import contextlib
 import functools
 import io
+import re
 import shutil
+import subprocess
 import tarfile
 from pathlib import Path
 
@@ -39,11 +41,19 @@ def processes_with(marker):
 
 
 @contextlib.contextmanager
-def busybox_image(tag, changes=()):
-    """An image with a static shell and no Python, made without pulling anything."""
+def busybox_image(tag, changes=(), programs=()):
+    """An image with a static shell and no Python, made without pulling anything.
+
+    `programs` come from this machine, with the libraries that they link and no others.
+    """
+    linked = "".join(subprocess.check_output(["ldd", path], text=True) for path in programs)
     archive = io.BytesIO()
     with tarfile.open(fileobj=archive, mode="w", dereference=True) as tar:
         tar.add(shutil.which("busybox"), "bin/busybox")
+        for path in programs:
+            tar.add(path, f"bin/{Path(path).name}")
+        for library in set(re.findall(r"(/\S+) \(0x", linked)):
+            tar.add(library)
         for name in ("sh", "wget", "cat", "sleep", "ls", "env"):
             link = tarfile.TarInfo(f"bin/{name}")
             link.type, link.linkname = tarfile.SYMTYPE, "busybox"

@@ -16,7 +16,7 @@ from replay_runner.errors import InputError, MachineError, ReplayError
 from replay_runner.gateway.helpers import Helper
 from replay_runner.gateway.link import Link, Message
 from replay_runner.sandbox.backend import Backend
-from replay_runner.sandbox.layout import Layout
+from replay_runner.sandbox.layout import Layout, trust_in_chromium
 from replay_runner.sandbox.sandbox import Launch, Sandbox, listen_at
 from replay_runner.session import environment
 from replay_runner.session.answerer import Answerer
@@ -136,6 +136,7 @@ class Stage:
             await self.sandbox.stop()
 
     def _publish(self, certificate: str) -> None:
+        trust_in_chromium(self.run_folder, certificate)
         bundle = certificate.encode()
         if "forwarder" in self.peers and (system := ssl.get_default_verify_paths().cafile):
             # For TLS that begins inside another protocol, which passes through a recording as it is.
