@@ -1,5 +1,6 @@
 """A replay cannot touch the world, with the world left running."""
 
+import os
 import shutil
 import signal
 import subprocess
@@ -16,6 +17,7 @@ AGENT = """
     # more
 """
 MISCHIEF = """
+import os
 import shutil, socket, subprocess
 for url in (URL, os.environ["TLS_URL"], "https://shop.example.test"):
     try:
@@ -90,6 +92,18 @@ def test_a_request_sent_just_before_the_exit_is_not_lost(project, server):
         "s.sendall(b'POST /refunds HTTP/1.1\\r\\nHost: shop\\r\\n\\r\\n'); os._exit(0)",
     )
     assert [d["subject"] for d in project.diverges()] == ["POST http://shop/refunds"]
+
+
+def test_a_named_pipe_in_a_mounted_folder_leads_nowhere(project, backend, tmp_path):
+    (tmp_path / "shown").mkdir()
+    os.mkfifo(pipe := tmp_path / "shown/orders")
+    project.write("replay.toml", f'[sandbox]\nmounts = ["{pipe.parent}"]')
+    project.write("agent.sh", "true")
+    project.record("sh", "agent.sh")
+    project.write("agent.sh", f"echo refund > {pipe}; echo tried")
+    with open(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
+        assert project.diverges()[0]["replayed"] == "tried\n"
+        assert not reader.read()
 
 
 def test_the_agent_sees_neither_the_store_nor_a_key(project, backend):

@@ -35,6 +35,10 @@ FIRST_RUN_DOWNLOADS = (
 
 
 def _checked_pattern(pattern: str) -> str:
+    """Patterns are joined into one, so flags are made local and groups cannot be referred to."""
+    pattern = re.sub(r"(?s)\A\(\?([imsx]+)\)(.*)", r"(?\1:\2)", pattern)
+    if re.search(r"\(\?P|(?<!\\)\\[1-9]", pattern):
+        raise ValueError("named groups and back-references are not supported here")
     try:
         matches_nothing = pattern and re.compile(f"(?:{pattern})").match("")
     except re.error as error:

@@ -33,7 +33,7 @@ class Divergence(Place):
     nearest: Nearest | None = None
     echoes: tuple[Place, ...] = ()
     """Later places at which the same change shows again."""
-    replayed_without_noise: str | None = Field(None, exclude=True)
+    replayed_without_noise: str | None = Field(default=None, exclude=True)
 
 
 class Tolerated(Place):

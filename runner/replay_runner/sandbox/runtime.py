@@ -1,6 +1,7 @@
 """Finds the interpreters and libraries on this machine that a command needs."""
 
 import contextlib
+import glob
 import json
 import os
 import shutil
@@ -136,11 +137,28 @@ def _mountable(needs: Iterable[Path], workspace: Path) -> list[Path]:
     )
 
 
+def _behind_shim(program: Path, environment: Mapping[str, str]) -> Path:
+    """The program that pyenv would choose."""
+    if program.parent.name != "shims":
+        return program
+    root = program.parent.parent
+    choices = [
+        *(folder / ".python-version" for folder in (Path.cwd(), *Path.cwd().parents)),
+        root / "version",
+    ]
+    chosen = environment.get("PYENV_VERSION") or next(
+        (c.read_text() for c in choices if c.is_file()), ""
+    )
+    version = next(iter(chosen.replace(":", " ").split()), "")
+    found = sorted(root.glob(f"versions/{glob.escape(version)}*/bin/{glob.escape(program.name)}"))
+    return found[-1] if version and found else program
+
+
 def python_sites(command: Sequence[str], environment: Mapping[str, str]) -> list[Path]:
     """The site-packages of the Python that the command runs, or else of the one on its PATH."""
     for name in (command[0], "python3"):
         if found := shutil.which(name, path=environment.get("PATH", os.defpath)):
-            for prefix in _program_needs(Path(os.path.abspath(found))):
+            for prefix in _program_needs(_behind_shim(Path(os.path.abspath(found)), environment)):
                 if prefix.is_dir() and (sites := _site_folders(prefix)):
                     return sites
     return []

@@ -5,7 +5,7 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from replay_runner.config import Project
@@ -88,7 +88,19 @@ def for_replay(project: Project, run: Run, store: Path) -> list[Mount]:
         # A virtual environment that was made anew may stand on another interpreter.
         for source in [s for s in sources.values() if (s / "pyvenv.cfg").exists()]:
             sources = {p: p for p in runtime.beneath(source, project.root)} | sources
-    return read_only(sources, store)
+    declared = set(configured(project))
+    doors = (door for pair in sources.items() if pair[1] in declared for door in _doors(*pair))
+    return [*read_only(sources, store), *(Mount(door, os.devnull) for door in doors)]
+
+
+def _doors(target: Path, source: Path) -> Iterator[str]:
+    """A named pipe or a socket leads to a process on the host, also on a read-only mount."""
+    if source.is_fifo() or source.is_socket():
+        yield str(target)
+    for folder, _, names in os.walk(source):
+        for path in (Path(folder, name) for name in names):
+            if not path.is_symlink() and (path.is_fifo() or path.is_socket()):
+                yield str(target / path.relative_to(source))
 
 
 def python_sites(shown: Sequence[Mount], run: Run) -> list[Path]:

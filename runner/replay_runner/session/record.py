@@ -54,6 +54,8 @@ def record(
     settings = config.sandbox
     if not settings.image:
         _check_command(command)
+    named = {"agent_name": config.agent.name} if config.agent.name else {}
+    meta = {**named, **config.agent.meta, **(meta or {})}
     tree = mounts.workspace_tree(project, store.root)
     with Stage(forwarding=True) as stage:
         backend = backends.choose(
@@ -63,9 +65,9 @@ def record(
         variables = environment.to_record(os.environ, root, image)
         salt = store.secret_salt()
         redactor = Redactor(salt, config.redact)
-        redactor.learn_variables([*{**os.environ, **variables}.items(), *(meta or {}).items()])
+        redactor.learn_variables([*{**os.environ, **variables}.items(), *meta.items()])
         redactor.learn_command(command)
-        for text in (*command, *variables.values(), *tags, *(meta or {}).values()):
+        for text in (*command, *variables.values(), *tags, *meta.values()):
             redactor.scan(os.fsencode(text))
         contents = snapshots.redacted_tree(tree, redactor)
 
@@ -93,13 +95,12 @@ def record(
             command, environment.in_sandbox(variables, bytecode=needs_bytecode), str(root),
             os.getcwd(), seed,
         )  # fmt: skip
-        named = {"agent_name": config.agent.name} if config.agent.name else {}
 
         writer = store.create(trace_id)
         with tracing(store, writer, redactor, stage) as log:
             run = Run(
                 created=0, clock_start=0, utc_offset=time.localtime().tm_gmtoff, tags=tuple(tags),
-                meta={**named, **config.agent.meta, **(meta or {})}, runner_version=runner_version(),
+                meta=meta, runner_version=runner_version(),
                 command=tuple(command), workspace=str(root), cwd=launch.cwd, environment=variables,
                 backend=backend.name, image=settings.image, image_digest=layout.image,
                 runtime=tuple(map(str, visible)), packages=runtime.packages(sites, root),

@@ -35,10 +35,16 @@ if TYPE_CHECKING:
     from replay_runner.sandbox.containers import ToolContainer
 
 
-def _redactor(recording: Trace) -> Redactor:
+def _redactor(recording: Trace, today: RedactSettings | None) -> Redactor:
     """As it was set for the recording, so that the same values get the same placeholders."""
     earlier = dict(fact.value.partition(" ")[::2] for fact in recording.facts("secret"))
     settings = RedactSettings.model_validate(recording.run.redaction)
+    if today:  # the working tree may hold secrets that were declared since
+        added = {
+            "patterns": (*settings.patterns, *today.patterns),
+            "names": (*settings.names, *today.names),
+        }
+        settings = settings.model_copy(update=added)
     return Redactor(recording.run.secret_salt.read(), settings, earlier)
 
 
@@ -81,7 +87,8 @@ def replay(
         )
         containers = tool_containers.prepare(backend, tools.containers, project.root)
         digest = backend.find_image(reference).digest if reference else ""
-        redactor, limits = _redactor(recording), _limits(project, recording)
+        redactor = _redactor(recording, project.config.redact if code == "current" else None)
+        limits = _limits(project, recording)
         workspace = Path(recorded.workspace)
 
         writer = store.create()

@@ -66,12 +66,13 @@ class ToolFiles:
             ):
                 continue
             self._states[path] = state
+            self._log.redactor.scan_file(path, data)
             change = {
                 "step": self._log.next_step(), "at": self._log.now(), "path": path,
                 "change": "deleted" if kind == "absent" else "changed",
                 "type": "file" if kind == "absent" else kind,
                 "executable": kind == "file" and bool(mode & 0o100),
-                "body": Body(self._log.redactor.data(data)), "after_step": step,
+                "body": Body(self._log.redactor.clean_file(data)), "after_step": step,
                 "process": process, "program": program, "written_by": name,
             }  # fmt: skip
             self._log.append(FileChange.model_validate(change))

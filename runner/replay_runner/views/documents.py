@@ -70,7 +70,11 @@ def _exchange(event: Http, call: ModelCall | None, *, whole: bool) -> dict[str, 
         document["llm"] = call.model_dump(exclude=None if whole else {"messages", "tools"})
     if whole:
         document["request"] = {"headers": request.headers, **_content(request.body)}
-        document["response"] = response and {"headers": response.headers, **_content(response.body)}
+        document["response"] = response and {
+            "headers": response.headers,
+            "trailers": response.trailers,
+            **_content(response.body),
+        }
         document["messages"] = [
             {"sender": m.sender, "type": m.type, "at": m.at, **_content(m.body)}
             for m in event.messages
