@@ -41,7 +41,7 @@ def ask(messages):
 
 
 def order_status(page, order_id):
-    page.goto(f"{os.environ['URL']}/track")
+    page.goto("https://shop.example/track")
     page.get_by_label("Order").fill(order_id)
     page.get_by_role("button").click()
     summary = page.get_by_role("status").inner_text()
