@@ -28,5 +28,6 @@ struct shared_page {
     int64_t wall_offset;         /* added to the wall clock too */
     uint32_t program_starts[PROGRAM_SLOTS];
     struct alarm alarms[ALARM_SLOTS];
+    uint32_t tasks[THREAD_SLOTS];    /* by thread id: the asyncio task that last connected */
     int64_t deadlines[THREAD_SLOTS]; /* by thread id; 0 outside a timed wait */
 };

@@ -161,8 +161,8 @@ static void ask_runner(const struct seccomp_notif *call, int family, const struc
                                     flags ? strtol(flags + 6, NULL, 8) : 0, -1, 0, *to};
         pid_t process = process_of(call->pid, program);
         int size = snprintf(data, sizeof data, "%s%c%s", program, 0, to->host);
-        tell(data, size, "connect %u %d %d %u %d", attempt->id, process, call->pid, to->port,
-             !(attempt->flags & O_NONBLOCK));
+        tell(data, size, "connect %u %d %d %u %d %u", attempt->id, process, call->pid, to->port,
+             !(attempt->flags & O_NONBLOCK), page->tasks[call->pid % THREAD_SLOTS]);
         return;
     }
     report_blocked(call->pid, "tcp", to->host, to->port);

@@ -137,6 +137,8 @@ class Origin(Model):
     program: str = ""
     thread: int = 0
     """The thread that opened the connection, counted from its process."""
+    task: int = 0
+    """The asyncio task that opened it."""
     connection: int = 0
     position: int = 0
     """How many requests went before it on its connection."""

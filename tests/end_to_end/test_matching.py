@@ -80,7 +80,7 @@ def test_parallel_tools_on_threads_lose_no_call(project, backend, server):
         async def main():
             async with aiohttp.ClientSession() as session:
                 async def one(n):
-                    async with session.post(URL + "/draw", json={"kind": n % 4}) as answer:
+                    async with session.post("http://shop.test/draw", json={"kind": n % 4}) as answer:
                         return (await answer.json())["n"]
                 print(json.dumps(await asyncio.gather(*map(one, range(20)))))
         asyncio.run(main())

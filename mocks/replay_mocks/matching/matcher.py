@@ -26,6 +26,7 @@ from replay_mocks.matching.judge import Judge, Ruling
 
 _LOOKAHEAD = 8
 _LARGE_BODY = 16384
+_SIZE_SLACK = 64
 
 type _Identity = tuple[str, str, str, str, bytes]
 
@@ -70,6 +71,7 @@ class Matcher:
             self._unused[_route(exchange)][exchange.step] = exchange
             self._equal[_identity(exchange)].append(exchange)
         self._used: list[Exchange] = []
+        self._connections: dict[int, int] = {}
         self._surplus: Counter[int] = Counter()
         self._fields = lru_cache(4 * _LOOKAHEAD)(lambda step: request_fields(self._recorded[step]))
 
@@ -83,14 +85,14 @@ class Matcher:
         equal = [e for e in equal if e.step not in self._spare]
         # JSON-RPC ids say nothing, so equal bytes are no better a match than equal content.
         if equal and not self._judge.tracking and b'"jsonrpc"' not in replayed.request.body.read():
-            return self.pair(_best_placed(equal, replayed), replayed)
+            return self.pair(self._best_placed(equal, replayed), replayed)
         fields = request_fields(replayed)
         others = list(_within_reach([e for e in unused.values() if e.step not in self._spare]))
         spare = [e for e in unused.values() if e.step in self._spare]
         is_rpc = jsonrpc.is_message(fields["body"])
         for pool in (others, equal, spare) if is_rpc else (equal, others, spare):
             if matching := self._matching(pool, replayed, fields):
-                return self.pair(_best_placed(matching, replayed), replayed)
+                return self.pair(self._best_placed(matching, replayed), replayed)
         miss = self._repeat_of(replayed, fields)
         counterpart = None if miss else self._counterpart(replayed, fields)
         if counterpart:
@@ -112,6 +114,7 @@ class Matcher:
         self._judge.accept(ruling, recorded)
         del self._unused[_route(recorded)][recorded.step]
         self._used.append(recorded)
+        self._connections[replayed.origin.connection] = recorded.origin.connection
         return Match(recorded, ruling)
 
     def pair_messages(self, exchange: Exchange, old: SocketMessage, new: SocketMessage) -> Ruling:
@@ -138,6 +141,27 @@ class Matcher:
                 self._unused[_route(recorded)] = dict(restored)
                 return other
         return None
+
+    def _best_placed(self, candidates: list[Exchange], replayed: Exchange) -> Exchange:
+        """Of equal requests, the one from the same caller; failing that, the earliest."""
+        here = replayed.origin
+        if here.position == 0 and (here.thread or here.task):
+            caller = here.thread, here.task, 0
+            own = [
+                c
+                for c in candidates
+                if (c.origin.thread, c.origin.task, c.origin.position) == caller
+            ]
+            candidates = own or candidates
+        first, connection = candidates[0], self._connections.get(here.connection, here.connection)
+
+        def remoteness(candidate: Exchange) -> tuple[bool, bool]:
+            there = candidate.origin
+            return there.connection != connection, there.position != here.position
+
+        return min(
+            (c for c in candidates if c is first or c.at <= first.finished_at), key=remoteness
+        )
 
     def _weigh(
         self, recorded: Exchange, replayed: Exchange, fields: Any, *, first_only: bool = False
@@ -184,13 +208,17 @@ class Matcher:
         return sum(map(distance, leaves(self._fields(recorded.step), fields)))
 
     def _closest(self, pool: list[Exchange], replayed: Exchange, fields: Any) -> Exchange | None:
-        best, least = None, float("inf")
+        best: list[Exchange] = []
+        least = float("inf")
         for candidate in pool:
-            if abs(candidate.request.body.size - replayed.request.body.size) > 2 * least:
+            if (
+                abs(candidate.request.body.size - replayed.request.body.size)
+                > 2 * least + _SIZE_SLACK
+            ):
                 continue
-            if (far := self._distance(candidate, fields)) < least:
-                best, least = candidate, far
-        return best
+            if (far := self._distance(candidate, fields)) <= least:
+                best, least = [*best, candidate] if far == least else [candidate], far
+        return self._best_placed(best, replayed) if best else None
 
     def _counterpart(self, replayed: Exchange, fields: Any) -> Exchange | None:
         """An unused exchange on the same path, or one that is due now on nearly the same path."""
@@ -243,18 +271,3 @@ def _within_reach(unused: list[Exchange]) -> Iterator[Exchange]:
         is_near = index < _LOOKAHEAD or exchange.at <= unused[0].finished_at
         if is_near or exchange.request.body.size < _LARGE_BODY:
             yield exchange
-
-
-def _best_placed(candidates: list[Exchange], replayed: Exchange) -> Exchange:
-    """Of equal requests, the one from the same caller; failing that, the earliest."""
-    first, here = candidates[0], replayed.origin
-    if here.position == 0 and here.thread:
-        own = [c for c in candidates if (c.origin.thread, c.origin.position) == (here.thread, 0)]
-        candidates = own or candidates
-        first = candidates[0]
-
-    def remoteness(candidate: Exchange) -> tuple[bool, bool]:
-        there = candidate.origin
-        return there.connection != here.connection, there.position != here.position
-
-    return min((c for c in candidates if c is first or c.at <= first.finished_at), key=remoteness)

@@ -42,7 +42,7 @@ def _at(place: Place, difference: Difference) -> dict[str, Any]:
 
 def folded(divergences: list[Divergence]) -> list[Divergence]:
     """Also keeps the changed lines of one output or file together."""
-    firsts: list[tuple[Divergence, list[Place]]] = []
+    groups: list[list[Divergence]] = []
     by_edit: dict[object, int] = {}
     known_edits: dict[tuple[str, str], frozenset[tuple[str, str]]] = {}
     for divergence in divergences:
@@ -62,10 +62,17 @@ def folded(divergences: list[Divergence]) -> list[Divergence]:
         elif is_line and same_text in by_edit:
             index = by_edit[same_text]
         else:
-            by_edit = dict.fromkeys([*keys, *[same_text] * is_line], len(firsts)) | by_edit
-            firsts.append((divergence, []))
+            by_edit = dict.fromkeys([*keys, *[same_text] * is_line], len(groups)) | by_edit
+            groups.append([divergence])
             continue
-        firsts[index][1].append(
-            Place(**{name: getattr(divergence, name) for name in Place.model_fields})
-        )
-    return [first.model_copy(update={"echoes": tuple(echoes)}) for first, echoes in firsts]
+        groups[index].append(divergence)
+    return list(map(_with_echoes, groups))
+
+
+def _with_echoes(group: list[Divergence]) -> Divergence:
+    """Concurrent requests arrive in any order, so the earliest recorded one stands for the rest."""
+    first = min((d for d in group if d.cause == group[0].cause), key=lambda d: d.step)
+    places = (
+        {name: getattr(d, name) for name in Place.model_fields} for d in group if d is not first
+    )
+    return first.model_copy(update={"echoes": tuple(Place(**place) for place in places)})

@@ -49,6 +49,7 @@ class Attempt:
     thread: int
     program: str
     blocking: bool
+    task: int = 0
 
     @property
     def address(self) -> str:
@@ -277,8 +278,10 @@ def _notify(observer: Observer, verb: str, words: list[str], data: bytes) -> Non
         case "resolve":
             observer.on_lookup(int(words[0]), subject)
         case "connect":
-            attempt_id, process, thread, port, blocking = map(int, words)
-            attempt = Attempt(attempt_id, subject, port, process, thread, program, bool(blocking))
+            attempt_id, process, thread, port, blocking, task = map(int, words)
+            attempt = Attempt(
+                attempt_id, subject, port, process, thread, program, bool(blocking), task
+            )
             observer.on_connect(attempt)
         case "spawn":
             command = tuple(os.fsdecode(data).split("\0")[:-1])

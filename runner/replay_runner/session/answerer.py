@@ -174,7 +174,7 @@ class Answerer(abc.ABC):
         head["authority"] = head["authority"] or attempt.address
         origin = Origin(
             process=attempt.process, program=attempt.program, connection=number,
-            thread=attempt.thread - attempt.process, position=self.used[number],
+            thread=attempt.thread - attempt.process, task=attempt.task, position=self.used[number],
         )  # fmt: skip
         self.used[number] += 1
         step = self.log.next_step()
