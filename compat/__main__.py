@@ -5,6 +5,7 @@ import shutil
 import statistics
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import click
@@ -50,9 +51,10 @@ def _print_result(name, versions, result, replays):
 @click.command()
 @click.option("--replays", type=click.IntRange(min=1), default=20, show_default=True)
 @click.option("--busy", is_flag=True, help="Keep every core busy meanwhile.")
+@click.option("--jobs", type=click.IntRange(min=1), default=1, help="Agents at a time.")
 @click.option("--backend", type=click.Choice(["auto", "docker", "local"]), default="auto")
 @click.argument("names", nargs=-1, type=click.Choice(list(ENTRIES)), metavar="[NAME]...")
-def main(replays, busy, backend, names):
+def main(replays, busy, jobs, backend, names):
     """Record each named agent, or all, replay it, and change one word of its prompt.
 
     Prints a Markdown table. Exits 1 on any miss, and 3 if an agent cannot be set up.
@@ -65,16 +67,20 @@ def main(replays, busy, backend, names):
     folder, missed = Path(tempfile.mkdtemp(prefix="replay-compat-")), False
     _print_row(*_COLUMNS)
     _print_row(*["---"] * len(_COLUMNS))
-    for name, (environment, versions) in prepared.items():
-        limit = (replays + 2) * _MAX_SECONDS_A_RUN
-        with load.busy_cores(limit) if busy else contextlib.nullcontext():
-            result = trial.run(ENTRIES[name], environment, folder / name, backend, replays)
-        _print_result(name, versions, result, replays)
-        if result.misses:
-            missed = True
-            click.echo(f"{name}: its traces are in {folder / name / 'project'}", err=True)
-        else:
-            shutil.rmtree(folder / name)
+    limit = len(prepared) * (replays + 2) * _MAX_SECONDS_A_RUN
+
+    def try_agent(name):
+        return trial.run(ENTRIES[name], prepared[name][0], folder / name, backend, replays)
+
+    spinners = load.busy_cores(limit) if busy else contextlib.nullcontext()
+    with spinners, ThreadPoolExecutor(jobs) as pool:
+        for name, result in zip(prepared, pool.map(try_agent, prepared), strict=True):
+            _print_result(name, prepared[name][1], result, replays)
+            if result.misses:
+                missed = True
+                click.echo(f"{name}: its traces are in {folder / name / 'project'}", err=True)
+            else:
+                shutil.rmtree(folder / name)
     if missed:
         sys.exit(1)
     folder.rmdir()
