@@ -4,8 +4,9 @@ FROM ${BASE_IMAGE}
 ENV PYTHONPATH=/mock
 COPY requirements.txt /mock/
 # A base that has the libraries builds with no network.
-RUN python -c 'import brotli, click, h11, pydantic.root_model, uvicorn, wsproto, zstandard' 2>/dev/null \
-    || python -m pip install --no-cache-dir -r /mock/requirements.txt
+RUN python -c 'import sys; sys.exit(sys.version_info < (3, 13) and "Python 3.13 or later is needed")' \
+    && (python -c 'import brotli, click, h11, pydantic.root_model, uvicorn, wsproto, zstandard' 2>/dev/null \
+    || python -m pip install --no-cache-dir -r /mock/requirements.txt)
 USER 65534:65534
 EXPOSE 8000
 ENTRYPOINT ["python", "-m", "replay_mocks", "/mock/mock.json", "--overrides", "/mock/overrides.toml"]

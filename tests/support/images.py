@@ -97,3 +97,12 @@ def mock_image(project, *arguments):
         with contextlib.closing(docker.from_env()) as client:
             # The layers below it are the next build's cache.
             client.api.remove_image(name, force=True, noprune=True)
+
+
+def remove_layers_above(image_id):
+    """A build that fails leaves its first steps behind, and they keep their base from going."""
+    with contextlib.closing(docker.from_env()) as client:
+        for image in client.api.images(all=True):
+            if image["ParentId"] == image_id:
+                remove_layers_above(image["Id"])
+                client.api.remove_image(image["Id"], noprune=True)

@@ -19,7 +19,7 @@ from replay_mocks.exchange import (
 )
 from replay_mocks.matching.fields import request_fields, split_url
 from replay_mocks.standalone.data import HttpCall, MockData
-from replay_mocks.standalone.lookup import Lookup
+from replay_mocks.standalone.lookup import REMEDY, Lookup
 from replay_mocks.standalone.overrides import HttpRule, Rules
 from replay_mocks.standalone.web import Reply
 
@@ -94,7 +94,7 @@ class HttpMock:
         await reply.whole(miss.status, headers, miss.body.read())
 
     def _equal(self, live: dict[str, Any], accept: str) -> list[int]:
-        equal = [i for i, known in enumerate(self._questions) if self._lookup.is_same(known, live)]
+        equal = self._lookup.equal(self._questions, live)
         exact = [i for i in equal if header(self._calls[i].request_headers, "accept") == accept]
         return exact or [i for i in equal if _is_acceptable(self._calls[i], accept)]
 
@@ -118,8 +118,7 @@ class HttpMock:
             f"its answer is {header(nearest.headers, 'content-type')}, which Accept rules out"
         )
         return (
-            f"{text} The nearest is {nearest.method} {split_url(nearest.url)[1]} ({why}). "
-            "Record this request, or answer it in an override file."
+            f"{text} The nearest is {nearest.method} {split_url(nearest.url)[1]} ({why}). {REMEDY}"
         )
 
 

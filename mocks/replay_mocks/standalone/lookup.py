@@ -9,6 +9,7 @@ from typing import Any
 from replay_mocks.matching.differences import ABSENT, Difference, distance, leaves
 from replay_mocks.matching.fields import Number, body_fields, path_text
 
+REMEDY = "Record it, and give the mock that trace too."
 _LONGEST_VALUE = 200
 _MOST_DIFFERENCES_NAMED = 3
 
@@ -54,6 +55,11 @@ class Lookup:
 
     def is_same(self, recorded: Any, live: Any) -> bool:
         return next(self.differences(recorded, live), None) is None
+
+    def equal(self, recorded: Sequence[Any], live: Any) -> list[int]:
+        """A client that sends the placeholders themselves gets the calls that had just those."""
+        exact = [index for index, known in enumerate(recorded) if known == live]
+        return exact or [index for index, known in enumerate(recorded) if self.is_same(known, live)]
 
     def take_turn(self, equal: Sequence[int]) -> int:
         """Equal calls get their answers in order, and then the last again."""

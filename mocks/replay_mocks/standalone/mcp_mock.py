@@ -8,14 +8,13 @@ from replay_mocks.codecs import jsonrpc
 from replay_mocks.codecs.jsonrpc import Message
 from replay_mocks.standalone import revisions
 from replay_mocks.standalone.data import Interim, McpCall, MockData
-from replay_mocks.standalone.lookup import Lookup, shown, tree
+from replay_mocks.standalone.lookup import REMEDY, Lookup, shown, tree
 from replay_mocks.standalone.overrides import McpRule, Rules
 
 type Outcome = dict[str, Any]
 """A `result` or an `error`, under that key."""
 
 _RESOURCE_NOT_FOUND = -32002
-_REMEDY = "Record this call, or answer it in an override file."
 
 
 class Client(Protocol):
@@ -99,7 +98,7 @@ class McpMock:
         stateless = revisions.stated_version(params) is not None
         asked = revisions.question(method, params)
         live = tree({"method": method, "params": asked})
-        equal = [i for i, known in enumerate(self._questions) if self._lookup.is_same(known, live)]
+        equal = self._lookup.equal(self._questions, live)
         if not equal:
             return self._unrecorded(method, asked, live, stateless)
         equal = [i for i in equal if self._calls[i].stateless == stateless] or equal
@@ -133,7 +132,7 @@ class McpMock:
                     jsonrpc.INVALID_PARAMS,
                     f"No recording of {_described(call.method, call.params)} has this answer to "
                     f"{message.method} ({self._lookup.explain(_gist(message.answer), answer)}). "
-                    + _REMEDY,
+                    + REMEDY,
                 )
             call = equal[0]
             position = _answered(call)[questions] + 1
@@ -159,7 +158,7 @@ class McpMock:
             code = _RESOURCE_NOT_FOUND
         text = f"No recorded call matches {_described(method, asked)}."
         if not self._calls:
-            return _error(code, f"{text} {_REMEDY}")
+            return _error(code, f"{text} {REMEDY}")
 
         def remoteness(index: int) -> tuple[bool, bool, int]:
             call = self._calls[index]
@@ -171,7 +170,7 @@ class McpMock:
         return _error(
             code,
             f"{text} The nearest is {_described(nearest.method, nearest.params)} "
-            f"({self._lookup.explain(self._questions[index], live)}). {_REMEDY}",
+            f"({self._lookup.explain(self._questions[index], live)}). {REMEDY}",
             nearest={"method": nearest.method, "params": nearest.params},
         )
 
