@@ -9,7 +9,7 @@ from typing import NoReturn
 
 import click
 
-from replay_runner.cli import baselines, demo, mock, reading, record, run
+from replay_runner.cli import baselines, contract, demo, mock, reading, record, run
 from replay_runner.cli.common import Output, print_json, say
 from replay_runner.errors import ReplayError
 
@@ -28,7 +28,7 @@ _REMEDIES = {
 @click.group(
     commands=[
         demo.demo, record.record, run.run, reading.list_traces, reading.show, reading.diff,
-        reading.verify, baselines.accept, baselines.calibrate, mock.mock,
+        reading.verify, baselines.accept, baselines.calibrate, mock.mock, contract.contract,
     ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )  # fmt: skip

@@ -1,0 +1,112 @@
+"""The real server as a sandbox's main process, spoken to over its standard input and output."""
+
+import asyncio
+import json
+import os
+from collections.abc import Callable, Sequence
+
+from replay_mocks.codecs import jsonrpc
+from replay_mocks.codecs.jsonrpc import Message
+from replay_runner.contracts import files
+from replay_runner.contracts.client import Effects, NoReply, Server
+from replay_runner.contracts.format import File
+from replay_runner.contracts.outbound import OutboundAnswerer, Recording
+from replay_runner.redaction.redactor import Redactor
+from replay_runner.sandbox.sandbox import Launch
+from replay_runner.session.stage import Stage
+from replay_runner.trace.events import Exit
+
+_STDERR_KEPT = 1 << 14
+_LINES_SHOWN = 3
+
+
+class SandboxedServer(Server):
+    def __init__(
+        self,
+        stage: Stage,
+        launch: Launch,
+        lifetime: float,
+        recording: Recording,
+        redactor: Redactor,
+        hint: Callable[[bytes], str],
+    ) -> None:
+        self._stage, self._launch, self._lifetime, self._hint = stage, launch, lifetime, hint
+        self.recording = recording
+        self.answerer = OutboundAnswerer(recording, redactor, self._on_output)
+        self._watch = files.Watch(stage.private_workspace)
+
+    async def start(self) -> None:
+        self._inbox: asyncio.Queue[Message | None] = asyncio.Queue()
+        self._line, self._stderr = bytearray(), b""
+        is_launched = asyncio.Event()
+
+        async def launched() -> None:
+            is_launched.set()
+
+        def ended(_: object) -> None:
+            is_launched.set()
+            self._inbox.put_nowait(None)
+
+        self.answerer.start_clock()
+        self._run = asyncio.create_task(self._stage.run(self._launch, self._lifetime, [launched]))
+        self._run.add_done_callback(ended)
+        await is_launched.wait()
+
+    async def stop(self) -> None:
+        if not self._run.done():
+            self._stage.sandbox.kill()
+        await self._ending()
+
+    async def _ending(self) -> Exit:
+        ending = await self._run
+        if ending.stopped_by == "interrupt":
+            raise KeyboardInterrupt
+        return ending
+
+    def _on_output(self, stream: int, data: bytes) -> None:
+        if stream != 1:
+            self._stderr = (self._stderr + data)[-_STDERR_KEPT:]
+            return
+        self._line += data
+        if b"\n" in data:
+            *lines, self._line = self._line.split(b"\n")
+            for line in lines:
+                # As in the SDKs, a message with other text before it is lost.
+                for message in jsonrpc.in_body(bytes(line)):
+                    self._inbox.put_nowait(message)
+
+    async def send(self, message: Message) -> None:
+        self._stage.sandbox.write_input(json.dumps(message).encode() + b"\n")
+
+    async def receive(self) -> Message:
+        if message := await self._inbox.get():
+            return message
+        ending = await self._ending()
+        limit = f", at its {ending.stopped_by} limit" if ending.stopped_by else ""
+        last = os.fsdecode(self._stderr).strip().splitlines()[-_LINES_SHOWN:]
+        lines = [f"the server ended with status {ending.status}{limit}", *last]
+        raise NoReply("a crash", "\n".join(filter(None, [*lines, self._hint(self._stderr)])))
+
+    async def effects(self) -> Effects:
+        await self._stage.sandbox.catch_up()
+        if self.answerer.attempts:
+            # A gateway that has died never answers, but it does end the run.
+            synced = asyncio.create_task(self._stage.peers["gateway"].sync())
+            await asyncio.wait([synced, self._run], return_when=asyncio.FIRST_COMPLETED)
+            synced.cancel()
+        effects, self.answerer.effects = self.answerer.effects, Effects()
+        effects.writes += (f"file {path}" for path in self._watch.changed(self.answerer.touched))
+        return effects
+
+    def attribute_to(self, call: int, *, is_recorded: bool) -> None:
+        self.answerer.call = call
+        self.answerer.recording = self.recording if is_recorded else self.recording.fresh()
+
+    async def put(self, written: Sequence[File]) -> None:
+        """From inside the sandbox, where no link can lead to the host."""
+        for file in written:
+            path = os.path.join(self._launch.workspace, file.path)
+            await self._stage.sandbox.put_file(
+                path, file.type, files.mode_of(file), file.content.read()
+            )
+        self._watch.changed(file.path for file in written)
