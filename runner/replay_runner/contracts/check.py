@@ -23,6 +23,7 @@ from replay_runner.sandbox.layout import Layout, Mount
 from replay_runner.sandbox.sandbox import Launch
 from replay_runner.session import environment, mounts, snapshots
 from replay_runner.session.stage import Stage
+from replay_runner.trace.events import Limits, Run
 from replay_runner.workspace import restore
 from replay_runner.workspace.tree import Tree
 
@@ -76,7 +77,7 @@ class SandboxCheck:
     def __init__(
         self, project: Project, store: Path, command: Sequence[str], backend_name: str | None
     ) -> None:
-        self._project, self._store, self._settings = project, store, project.config.sandbox
+        self._project, self._settings = project, project.config.sandbox
         if not (self._settings.image or shutil.which(command[0])):
             raise InputError(
                 f"the command `{command[0]}` was not found, or is not executable. "
@@ -98,6 +99,13 @@ class SandboxCheck:
             self._visible += runtime.find(command, variables, project.root, inside)
         sites = [] if self._image else runtime.python_sites(command, variables)
         self._needs_bytecode = runtime.lacks_bytecode(sites)
+        # Mounted as for a replay, which also covers the pipes and sockets that lead to the host.
+        run = Run(
+            created=0, clock_start=0, command=(), workspace=str(project.root), cwd=os.getcwd(),
+            runtime=tuple(map(str, self._visible)), limits=Limits(**dict(self._settings)),
+            image_digest=self._image.digest if self._image else "",
+        )  # fmt: skip
+        self._shown = mounts.for_replay(project, run, store)
 
     def _backend(self) -> backends.Backend:
         return backends.choose(self.backend_name, needs_image=bool(self._settings.image))
@@ -151,13 +159,12 @@ class SandboxCheck:
         return session.model_copy(update={"calls": calls, **spared(session.files_before)})
 
     def _prepare(self, stage: Stage, session: Session) -> Layout:
-        root, tree = self._project.root, Tree(stage.private_workspace)
-        shown = mounts.read_only({path: path for path in self._visible}, self._store)
+        root, tree, shown = self._project.root, Tree(stage.private_workspace), self._shown
         tree.root.mkdir()
         restore.restore(files.as_recorded(self._contents, session.files_before), tree)
         git_copy.copy(root, tree.root, session)
         for mount in shown:
-            if Path(mount.target).is_relative_to(root):
+            if Path(mount.target).is_relative_to(root) and mount.source != os.devnull:
                 place = os.path.relpath(mount.target, root)
                 restore.mount_point(tree, place, is_folder=not os.path.isfile(mount.source))
         libraries = map(str, self._visible)

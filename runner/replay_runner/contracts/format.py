@@ -191,6 +191,12 @@ class Contract(_Part):
                     yield Place(session.trace, index, call.number), call
 
 
+def is_contract(data: bytes) -> bool:
+    return data.lstrip()[:1] == b"{" and all(
+        key in data for key in (b'"format"', b'"sessions"', b'"protocol_version"')
+    )
+
+
 def save(contract: Contract, path: Path) -> None:
     text = json.dumps(contract.model_dump(exclude_defaults=True), indent=2, ensure_ascii=False)
     draft = path.with_name(f".{path.name}.{os.getpid()}")

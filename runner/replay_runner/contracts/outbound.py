@@ -9,6 +9,7 @@ import json
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator
+from itertools import filterfalse
 from typing import cast
 
 from replay_mocks import answers
@@ -18,7 +19,7 @@ from replay_mocks.matching.judge import Judge
 from replay_mocks.matching.provenance import RunFacts
 from replay_mocks.matching.rules import Rule, Rules
 from replay_runner.contracts.client import Effects
-from replay_runner.contracts.format import PLACEHOLDER, Outbound, Session
+from replay_runner.contracts.format import PLACEHOLDER, Outbound, Session, is_contract
 from replay_runner.gateway.link import Message
 from replay_runner.redaction.redactor import Redactor
 from replay_runner.sandbox.sandbox import Attempt, Spawn
@@ -70,7 +71,8 @@ class Recording:
         given = json.dumps([[call.arguments for call in calls], self.session.variables])
         for handle in (handle for call in calls for handle in call.handles):
             given = given.replace(handle.value, "")
-        for data in (given.encode(), *self._files()):
+        # A contract in the working tree holds every recorded id, and is no input of the server's.
+        for data in (given.encode(), *filterfalse(is_contract, self._files())):
             yield re.sub(_SALTED.encode(), b"", data)
 
     def fresh(self) -> "Recording":

@@ -174,7 +174,7 @@ class Trial:
         if isinstance(reply, NoReply):
             what = f"{reply.what} when declined" if answers.asked else reply.what
             self._breaks(call, "approval" if answers.asked else "call", what, reply.detail)
-        elif not answers.asked and (failure := results.failure_of(reply)):
+        elif not (answers.asked or effects.writes) and (failure := results.failure_of(reply)):
             self._breaks(call, "call", "an error in place of a question", failure.message)
         elif not answers.asked:
             self._breaks(
