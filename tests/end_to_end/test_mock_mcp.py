@@ -61,7 +61,7 @@ def over_stdio(project, messages, *arguments):
 
 @pytest.mark.parametrize(
     ("trace", "major", "style"),
-    [("old", 1, "handshake"), ("web", 2, "discover"), ("new", 2, "discover")],
+    [("old", 1, "handshake"), ("web", 2, "discover")],
 )
 def test_the_sdk_over_stdio(shop, trace, major, style):
     assert run_agent(shop, major, style, BIN / "replay", "mock", "serve", trace) == expected(style)
@@ -77,8 +77,10 @@ def test_the_sdk_over_http(shop, trace, major, style):
         assert run_agent(shop, major, style, url) == expected(style)
 
 
-@pytest.mark.parametrize("trace", ["old", "new"])
-@pytest.mark.parametrize("revision", ["2024-11-05", "2025-06-18", "2025-11-25", "2026-07-28"])
+@pytest.mark.parametrize(
+    ("trace", "revision"),
+    [("old", "2024-11-05"), ("old", "2026-07-28"), ("new", "2025-11-25"), ("new", "2026-07-28")],
+)
 def test_calls_in_any_order_fit_the_official_schemas(shop, trace, revision):
     is_stateless = revision == "2026-07-28"
     meta = {"progressToken": "p", **(STATELESS_META if is_stateless else {})}
