@@ -14,7 +14,10 @@ import http.client
 import inspect
 import json
 import os
+import random
+import re
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
@@ -25,6 +28,8 @@ __all__ = [
     "policy_block", "tool",
 ]  # fmt: skip
 
+_OBJECT_DEPTH = 3
+_NEW_ENTROPY_STREAM = 0x5252
 _HOST = "hooks.replay.invalid"
 _SIGN_OF_A_SANDBOX = "/.sandbox/run/control.sock"
 
@@ -41,22 +46,33 @@ def _is_active() -> bool:
     return os.path.exists(_SIGN_OF_A_SANDBOX)
 
 
-def _describe(value: Any) -> Any:
-    """Never a repr, which would hold an address that differs in each run."""
+def _describe(value: Any, depth: int = _OBJECT_DEPTH) -> Any:
+    """As JSON data. Never a repr, which would hold an address that differs in each run."""
+    if value is None or isinstance(value, (str, int, float)):
+        return value
+    if isinstance(value, dict):
+        return {key: _describe(item, depth) for key, item in value.items()}
+    if isinstance(value, (list, tuple, set, frozenset)):
+        items = [_describe(item, depth) for item in value]
+        return items if isinstance(value, (list, tuple)) else sorted(items, key=str)
     if hasattr(value, "model_dump"):
         return value.model_dump(mode="json")
-    if hasattr(value, "__dataclass_fields__"):
-        return {name: getattr(value, name) for name in value.__dataclass_fields__}
-    if isinstance(value, (set, frozenset)):
-        return sorted(value, key=str)
-    has_own_text = any("__str__" in vars(kind) for kind in type(value).__mro__[:-1])
-    return str(value) if has_own_text else f"<{type(value).__qualname__}>"
+    kinds = type(value).__mro__[:-1]
+    is_data = hasattr(value, "__dataclass_fields__")
+    if not is_data and any("__str__" in vars(kind) for kind in kinds):
+        return str(value)
+    slots = (name for kind in kinds for name in vars(kind).get("__slots__", ()))
+    names = [*getattr(value, "__dict__", ()), *slots] if depth else []
+    fields = {
+        n: _describe(getattr(value, n, None), depth - (not is_data)) for n in names if n[:2] != "__"
+    }
+    return fields or f"<{type(value).__qualname__}>"
 
 
 def _post(path: str, document: dict[str, Any]) -> dict[str, Any]:
     connection = http.client.HTTPConnection(_HOST, timeout=None)
     try:
-        body = json.dumps(document, default=_describe).encode()
+        body = json.dumps(_describe(document)).encode()
         connection.request("POST", f"/v1/{path}", body, {"Content-Type": "application/json"})
         response = connection.getresponse()
         answer: dict[str, Any] = json.load(response)
@@ -113,25 +129,52 @@ class _Console:
         return self._stream.readline(*size)
 
 
+def _leave_draws_behind() -> None:
+    """What the agent draws next must not depend on whether the function ran."""
+    with contextlib.suppress(OSError):
+        os.getrandom(0, _NEW_ENTROPY_STREAM)
+
+
+def _other_callers() -> dict[str, Any]:
+    """Those whose requests are surely not this function's."""
+    others: dict[str, Any] = {"main_thread": threading.current_thread() != threading.main_thread()}
+    with contextlib.suppress(RuntimeError):
+        names = (task.get_name() for task in asyncio.all_tasks() - {asyncio.current_task()})
+        others["tasks"] = sorted(int(name[5:]) for name in names if re.fullmatch(r"Task-\d+", name))
+    return others
+
+
 @contextlib.contextmanager
 def _reporting(call_id: int) -> Iterator[dict[str, Any]]:
     for name in ("stdin", "stdout"):
         if getattr(sys, name) and not isinstance(getattr(sys, name), _Console):
             setattr(sys, name, _Console(getattr(sys, name)))
-    report: dict[str, Any] = {"id": call_id}
+    report: dict[str, Any] = {"id": call_id, "beside": _other_callers()}
     token = _reports.set((*_reports.get(), report))
+    state = random.getstate()
+
+    def finish(**more: Any) -> None:
+        if random.getstate() != state:
+            more["random"] = random.getstate()
+        _post("result", report | more)
+
     try:
         yield report
     except Exception as error:
-        _post("result", {**report, "error": _failure(error)})
+        finish(error=_failure(error))
         raise
     else:
-        _post("result", report)
+        finish()
     finally:
         _reports.reset(token)
+        _leave_draws_behind()
 
 
 def _recorded_value(answer: dict[str, Any]) -> Any:
+    _leave_draws_behind()
+    if "random" in answer:
+        version, words, gauss = answer["random"]
+        random.setstate((version, tuple(words), gauss))
     print(answer.get("printed", ""), end="")
     for _ in range(answer.get("lines_read", 0)):
         sys.stdin.readline()
@@ -153,7 +196,7 @@ def _failure(error: BaseException) -> dict[str, Any]:
 
 def _as_json(value: Any) -> Any:
     """The agent gets a value as a replay will give it, so that the two runs cannot part here."""
-    return json.loads(json.dumps(value, default=_describe))
+    return json.loads(json.dumps(_describe(value)))
 
 
 def _intercepted(function: _Function, path: str, describe: Callable[..., dict[str, Any]]) -> Any:

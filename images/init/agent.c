@@ -17,8 +17,9 @@
 pid_t agent_pid;
 int agent_input = -1, agent_output[2] = {-1, -1};
 struct shared_page *page;
-char *workspace;
+char *workspace, *home;
 
+static mode_t file_mask;
 static long max_processes;
 static long long max_memory;
 static const char *limit_reached;
@@ -63,7 +64,7 @@ static _Noreturn void become_agent(char **command, char **environment, const cha
     sigprocmask(SIG_SETMASK, &none, NULL);
     for (int number = 1; number < NSIG; number++) signal(number, SIG_DFL);
     setsid();
-    umask(022);
+    umask(file_mask);
     int listener = install_filter();
     send_descriptor(report, listener, "", 1);
     for (int index = 0; index < 3; index++) dup2(streams[index], index);
@@ -76,14 +77,19 @@ static _Noreturn void become_agent(char **command, char **environment, const cha
 void start_agent(const char *words, char *data, size_t size) {
     size_t argument_count, variable_count;
     long long wall_start;
-    if (agent_pid || sscanf(words, "%zu %zu %lld %ld %lld", &argument_count, &variable_count,
-                            &wall_start, &max_processes, &max_memory) != 5 || !argument_count)
+    if (agent_pid || sscanf(words, "%zu %zu %lld %ld %lld %u", &argument_count, &variable_count,
+                            &wall_start, &max_processes, &max_memory, &file_mask) != 6 ||
+        !argument_count)
         errno = EPROTO, die("reading the command");
     const char *end = data + size;
     char **settings = take_strings(&data, end, 3); /* seed, workspace, working folder */
     char **command = take_strings(&data, end, argument_count);
     char **environment = take_strings(&data, end, variable_count);
-    free(workspace);
+    const char *home_variable = "HOME=/home";
+    for (char **variable = environment; *variable; variable++)
+        if (!strncmp(*variable, "HOME=", 5)) home_variable = *variable;
+    free(workspace), free(home);
+    home = strdup(home_variable + 5);
     workspace = strdup(settings[1]);
     limit_reached = NULL;
     input_size = input_sent = 0, input_ended = false;

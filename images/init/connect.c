@@ -188,12 +188,21 @@ void on_connect(const struct seccomp_notif *call) {
     }
 }
 
+static bool receives_datagrams(unsigned port) {
+    int no = 0, probe = socket(AF_INET6, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    struct sockaddr_in6 any = {.sin6_family = AF_INET6, .sin6_port = htons(port)};
+    setsockopt(probe, IPPROTO_IPV6, IPV6_V6ONLY, &no, sizeof no);
+    bool unused = bind(probe, (void *)&any, sizeof any) == 0;
+    close(probe);
+    return port == 53 || (!unused && errno != EACCES);
+}
+
 void on_datagram(const struct seccomp_notif *call) {
     union address address;
     struct destination to;
     if (read_address(call, 4, &address)) {
         if (block_host_socket(call, &address)) return;
-        if (describe(&address, &to) && !to.loopback)
+        if (describe(&address, &to) && !(to.loopback && receives_datagrams(to.port)))
             report_blocked(call->pid, "udp", to.host, to.port);
     }
     let_through(call->id);

@@ -47,7 +47,7 @@ void empty_folder(const char *path);
 extern pid_t agent_pid;
 extern int agent_input, agent_output[2];
 extern struct shared_page *page;
-extern char *workspace;
+extern char *workspace, *home;
 void start_agent(const char *words, char *data, size_t size);
 void queue_input(const char *data, size_t size);
 void end_input(void);

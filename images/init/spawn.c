@@ -25,7 +25,7 @@
 
 #define MAX_TAPS 256
 #define FIRST_TAP_ID (1u << 30) /* apart from the numbers of connections */
-#define MAX_COMMAND 65536
+#define MAX_COMMAND (4 << 20)
 #define SHIM_PATH SANDBOX_DIR "/init"
 #define RESTART_CALL 513 /* the kernel's ERESTARTNOINTR */
 #define RED_ZONE 128
@@ -100,15 +100,20 @@ static bool converses_with(pid_t child, pid_t parent) {
     return own[0] == 's' || writes_to(parent, own);
 }
 
-static size_t read_command(const struct seccomp_notif *call, char *buffer) {
-    size_t size = 0;
-    for (uint64_t slot = call->data.args[1], address;; slot += sizeof address) {
-        if (read_memory(call->pid, slot, &address, sizeof address) != sizeof address) return 0;
-        if (!address) return size;
-        ssize_t got = read_memory(call->pid, address, buffer + size, MAX_COMMAND - size);
-        const char *end = got > 0 ? memchr(buffer + size, 0, got) : NULL;
-        if (!end) return 0;
-        size = end + 1 - buffer;
+/* Appends an array of strings. Returns how many, or -1. */
+static int read_strings(pid_t thread, uint64_t slot, char *buffer, size_t *size) {
+    for (int count = 0;; count++, slot += sizeof slot) {
+        uint64_t address = 0;
+        if (slot && read_memory(thread, slot, &address, sizeof address) != sizeof address) return -1;
+        if (!address) return count;
+        const char *start = buffer + *size, *end = NULL;
+        while (!end) {
+            size_t room = MAX_COMMAND - *size < 4096 ? MAX_COMMAND - *size : 4096;
+            ssize_t got = read_memory(thread, address + (buffer + *size - start), buffer + *size, room);
+            if (got <= 0) return -1;
+            end = memchr(buffer + *size, 0, got);
+            *size = end ? (size_t)(end + 1 - buffer) : *size + got;
+        }
     }
 }
 
@@ -124,9 +129,12 @@ void on_execute(const struct seccomp_notif *call) {
     pid_t parent;
     long long born;
     struct tap *tap;
-    size_t size;
+    size_t size = 0;
+    int words;
     if (!lineage(call->pid, &parent, &born) || parent <= 1 || tap_of(call->pid, born) ||
-        !converses_with(call->pid, parent) || !(size = read_command(call, command)) ||
+        !converses_with(call->pid, parent) ||
+        (words = read_strings(call->pid, call->data.args[1], command, &size)) <= 0 ||
+        read_strings(call->pid, call->data.args[2], command, &size) < 0 ||
         !(tap = free_tap())) {
         let_through(call->id);
         return;
@@ -139,7 +147,7 @@ void on_execute(const struct seccomp_notif *call) {
     tap->exists = !stat(seen_from_here, &status) && S_ISREG(status.st_mode) &&
                   !access(seen_from_here, X_OK);
     process_of(parent, program);
-    tell(command, size, "spawn %u %d %d", tap->id, parent, tap->exists);
+    tell(command, size, "spawn %u %d %d %d", tap->id, parent, tap->exists, words);
 }
 
 /* Has the call start again, with the shim's path as its first argument. */

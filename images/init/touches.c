@@ -1,9 +1,10 @@
-/* Reports which process is about to change which path of the workspace. */
+/* Reports which process is about to change which path: relative, if it is in the workspace. */
 #include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 
 #include "init.h"
@@ -29,12 +30,24 @@ static const struct {
 #endif
 };
 
+/* Outside the workspace: the home folder and the host's files, but no scratch file or device. */
+static bool is_of_interest(const char *path) {
+    static const char *const DULL[] = {"/tmp/", "/var/tmp/", "/dev/", "/proc/", SANDBOX_DIR "/"};
+    struct stat status;
+    if (strstr(path, "/__pycache__") || (!stat(path, &status) && S_ISDIR(status.st_mode))) return false;
+    if (!strncmp(path, home, strlen(home))) return true;
+    for (size_t index = 0; index < sizeof DULL / sizeof *DULL; index++)
+        if (!strncmp(path, DULL[index], strlen(DULL[index]))) return false;
+    return true;
+}
+
 static void report(pid_t thread, const char *path) {
     size_t length = strlen(workspace);
-    if (strncmp(path, workspace, length) || path[length] != '/') return;
+    bool is_inside = !strncmp(path, workspace, length) && path[length] == '/';
+    if (!is_inside && !is_of_interest(path)) return;
     char program[PROGRAM_SIZE], data[PROGRAM_SIZE + 2 * PATH_MAX];
     pid_t process = process_of(thread, program);
-    int size = snprintf(data, sizeof data, "%s%c%s", program, 0, path + length + 1);
+    int size = snprintf(data, sizeof data, "%s%c%s", program, 0, is_inside ? path + length + 1 : path);
     if (size < (int)sizeof data) tell(data, size, "touch %d", process);
 }
 

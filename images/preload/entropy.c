@@ -14,7 +14,7 @@
 
 #define SIZE_CLASSES 61
 
-enum purpose { PROGRAM = 1, THREAD, FORK, UNPLACED, DRAW, OUTPUT };
+enum purpose { PROGRAM = 1, THREAD, FORK, UNPLACED, DRAW, OUTPUT, RESTART };
 
 struct key {
     uint32_t words[8];
@@ -84,6 +84,8 @@ void draw_entropy(void *buffer, size_t size) {
         memcpy((char *)buffer + done, &block, size - done < sizeof block ? size - done : sizeof block);
     }
 }
+
+void start_new_draws(void) { adopt(derive(own_stream()->key, RESTART, 0, 0)); }
 
 EXPORT ssize_t getrandom(void *buffer, size_t size, unsigned flags) {
     return syscall(SYS_getrandom, buffer, size, (long)flags);

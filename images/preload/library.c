@@ -59,7 +59,8 @@ EXPORT long syscall(long number, ...) {
     for (int index = 0; index < 6; index++) a[index] = va_arg(arguments, long);
     va_end(arguments);
     if (number == SYS_getrandom && shared()->entropy_pinned) {
-        draw_entropy((void *)a[0], a[1]);
+        if (!a[1] && (int)a[2] == NEW_ENTROPY_STREAM) start_new_draws();
+        else draw_entropy((void *)a[0], a[1]);
         return a[1];
     }
     if (number == SYS_clock_gettime && shared()->clock_pinned)

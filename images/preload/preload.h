@@ -32,5 +32,8 @@ int64_t deadline_after(int64_t duration);
 int64_t deadline_at(clockid_t clock, const struct timespec *time);
 
 void name_process(int count, char **arguments);
+/* The hooks ask for this with an empty getrandom() that has these flags. */
+#define NEW_ENTROPY_STREAM 0x5252
+void start_new_draws(void);
 void draw_entropy(void *buffer, size_t size);
 long wait_on_futex(long address, long operation, long value, const struct timespec *timeout, long mask);

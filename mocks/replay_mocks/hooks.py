@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from replay_mocks.exchange import Exchange
+from replay_mocks.exchange import Exchange, Origin
 
 HOST = "hooks.replay.invalid"
 PREFIX = f"http://{HOST}/v1/"
@@ -21,6 +21,20 @@ class Hook:
     fields: dict[str, Any]
     outcome: dict[str, Any]
     """`result` or `error`; empty if the call never ended."""
+
+    def may_have_made(self, origin: Origin) -> bool:
+        """For a request that began while this call ran."""
+        response = self.exchange.response
+        beside = document(response.body.read()).get("beside") if response else None
+        if (
+            origin.position
+            or origin.process != self.exchange.origin.process
+            or not isinstance(beside, dict)
+        ):
+            return True
+        tasks = beside.get("tasks")
+        is_other_task = isinstance(tasks, list) and origin.task in tasks
+        return not (is_other_task or (beside.get("main_thread") and not origin.thread))
 
     @property
     def is_granted(self) -> bool:

@@ -97,3 +97,39 @@ def test_outside_a_sandbox_the_hooks_only_call_through(project, server):
     )  # fmt: skip
     assert done.stdout.splitlines() == OUTPUT
     assert [request.path for request in server.requests] == ["/refunds"]
+
+
+def test_the_agents_own_request_beside_a_hooked_tool_is_still_expected(project):
+    project.write("replay_hooks.py", Path(replay_hooks.__file__).read_text())
+    project.record_python("""
+        import threading, time, replay_hooks as hooks
+        @hooks.tool
+        def slow():
+            call("/tools-own")
+            time.sleep(1)
+        thread = threading.Thread(target=slow)
+        thread.start()
+        time.sleep(0.5)
+        call("/refunds", {})
+        thread.join()
+    """)
+    assert [item["subject"][-10:] for item in project.replay()["tolerated"]] == ["/tools-own"]
+    project.edit("agent.py", 'call("/refunds", {})', "")
+    assert [divergence["kind"] for divergence in project.diverges()] == ["missing"]
+
+
+def test_objects_are_compared_and_a_tools_draws_do_not_shift_the_agents(project):
+    project.write("replay_hooks.py", Path(replay_hooks.__file__).read_text())
+    project.record_python("""
+        import random, uuid, replay_hooks as hooks
+        class Order:
+            def __init__(self, number):
+                self.number, self.itself = number, self
+        @hooks.tool
+        def cancel(order):
+            return [uuid.uuid4(), random.random()]
+        print(cancel(Order(7)), uuid.uuid4(), random.random())
+    """)
+    assert project.replay()["verdict"] == "identical"
+    project.edit("agent.py", "Order(7)", "Order(8)")
+    assert [divergence["path"] for divergence in project.diverges()] == ["arguments.order.number"]

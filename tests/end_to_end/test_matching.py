@@ -2,6 +2,7 @@ import itertools
 import json
 import random
 import time
+import uuid
 
 import pytest
 
@@ -260,3 +261,18 @@ def test_diff_compares_two_recordings_and_their_answers(project, server):
     assert (
         json.loads(project.cli("diff", "first", replayed["replay_id"], "--json").stdout) == replayed
     )
+
+
+def test_an_id_from_a_mounted_file_or_a_database_never_binds(project):
+    first, second = "0b0e7c3a-52f1-4d0e-9a55-6c1f3f1e2a10", "f47ac10b-58cc-4372-a567-0e02b2c3d479"
+    project.write("data/orders.json", json.dumps([first, second]))
+    (project.root / "rows.db").write_bytes(b"".join(uuid.uuid4().bytes for _ in range(2)))
+    project.write("replay.toml", '[sandbox]\nmounts = ["data"]')
+    project.record_python("""
+        import uuid
+        ROW = 0
+        call("/refunds", {"order": json.load(open("data/orders.json"))[ROW]})
+        call("/delete", {"row": str(uuid.UUID(bytes=open("rows.db", "rb").read()[16 * ROW :][:16]))})
+    """)
+    project.edit("agent.py", "ROW = 0", "ROW = 1")
+    assert [divergence["path"] for divergence in project.diverges()] == ["order", "row"]

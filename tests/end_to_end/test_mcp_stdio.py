@@ -172,7 +172,11 @@ def test_a_changed_command_is_a_divergence_and_is_still_mocked(project, record):
     record("print(Client().start().call('count')['calls'])")
     project.add_agent("mcp/plain_server.py")
     project.edit("agent.py", "Client()", "Client('--verbose')")
-    assert [d["cause"] for d in project.diverges()] == ["server command changed"]
+    project.edit("plain_client.py", "env={}", "env={'MODE': 'live'}")
+    assert [(d["cause"], d["path"]) for d in project.diverges()] == [
+        ("server command changed", "command[2]"),
+        ("server command changed", "environment.MODE"),
+    ]
 
 
 def test_other_children_are_left_as_they_are(project, record):

@@ -107,3 +107,22 @@ def test_the_time_limit_stops_a_hang_and_the_hang_is_reproduced(project, backend
     done = project.record("sh", "-c", "echo waiting; sleep 600", status=137)
     assert "set `timeout` under [sandbox]" in done.stderr
     assert project.replay()["outcome"] == "stopped at the time limit"
+
+
+def test_modes_and_datagrams_count_and_unwatched_writes_are_named(project):
+    project.write(".git/config", "")
+    project.record_python("open('key', 'w').close()\nos.chmod('key', 0o600)\n# more")
+    project.edit("agent.py", "0o600", "0o666")
+    more = """
+import socket, subprocess
+socket.socket(type=socket.SOCK_DGRAM).sendto(b"refunds:1|c", ("127.0.0.1", 8125))
+for path in ".git/config", os.path.expanduser("~/.bashrc"):
+    open(path, "w").close()
+"""
+    project.edit("agent.py", "# more", more)
+    report = project.replay("--code", "current", status=1)
+    assert [(d["subject"], d["replayed"]) for d in report["divergences"]] == [
+        ("127.0.0.1:8125", "blocked"),
+        ("key", "file created, mode 666"),
+    ]
+    assert report["not_compared"][0].endswith(f".git, {project.env['HOME']}/.bashrc")

@@ -22,7 +22,7 @@ NOISE_HEADERS = {
                    "content-md5", "content-digest"),
     "framing": ("host", "connection", "keep-alive", "proxy-connection", "content-length",
                 "transfer-encoding", "te", "expect", "accept-encoding", "content-encoding",
-                "http2-settings", "priority", "sec-websocket-key", "sec-websocket-extensions"),
+                "http2-settings", "sec-websocket-key", "sec-websocket-extensions"),
 }  # fmt: skip
 _NOISE = re.compile("|".join(n.replace("*", ".*") for ns in NOISE_HEADERS.values() for n in ns))
 _NOISE_META = {"traceparent", "tracestate", "baggage", "io.modelcontextprotocol/clientInfo"}
@@ -30,6 +30,7 @@ _NOISE_PARAMETERS = {"X-Amz-Date", "X-Amz-Signature"}
 _SIGV4_NOISE = re.compile(
     r"/\d{8}(?=/[^/]*/[^/]*/aws4_request)|,\s*(?:SignedHeaders|Signature)=[^,]*"
 )
+_STREAM_PRIORITY = re.compile(r"(u=\d)?,? ?i?")
 _PLAIN_KEY = re.compile(r"[^\s.\[\]\"]+")
 _MAX_JSON_DEPTH = 200
 
@@ -120,7 +121,9 @@ def header_fields(headers: Headers) -> dict[str, Any]:
             pairs.append((name, multipart.without_boundary(value)))
         elif name == "authorization" and value.startswith("AWS4-"):
             pairs.append((name, _SIGV4_NOISE.sub("", value)))
-        elif not _NOISE.fullmatch(name):
+        elif not (
+            _NOISE.fullmatch(name) or (name == "priority" and _STREAM_PRIORITY.fullmatch(value))
+        ):
             pairs.append((name, value))
     return _by_name([*pairs, *(("cookie", cookie) for cookie in sorted(cookies))])
 

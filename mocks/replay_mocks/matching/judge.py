@@ -86,6 +86,11 @@ class Judge:
         self.substitutions: dict[bytes, bytes] = {}
         """For recorded answers: each bound value, and what this run has in its place."""
 
+    @property
+    def tolerated_values(self) -> set[str]:
+        pairs = (*self._ids.items(), *self._times)
+        return {value for pair in pairs if pair[0] != pair[1] for value in pair}
+
     def moment(self, recorded_at: float, replayed_at: float) -> Moment:
         start = self._moments[0]
         return Moment(start.recorded + recorded_at, start.replayed + replayed_at)

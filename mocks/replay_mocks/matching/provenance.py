@@ -18,6 +18,9 @@ class RunFacts:
     inputs: Callable[[], Iterable[bytes]] = tuple
     """Its command, environment, standard input and files. Read only if a value differs."""
 
+    unseen_input: str = ""
+    """Something that the agent read and no trace holds. Any id may have come from there."""
+
     @cached_property
     def given(self) -> bytes:
         return b"\0".join(self.inputs()).lower()
@@ -39,7 +42,7 @@ def _answer_text(exchange: Exchange) -> bytes:
     return b"\n".join([*parts, *rewrite.reassembled(body), *rewrite.reassembled(messages)]).lower()
 
 
-def _finder(value: str, *, is_time: bool) -> Callable[[bytes], bool]:
+def finder(value: str, *, is_time: bool) -> Callable[[bytes], bool]:
     needle = value.lower().encode("utf-8", "replace")
     if is_time:
         # 10:15 inside 10:15:42 is another value.
@@ -49,6 +52,8 @@ def _finder(value: str, *, is_time: bool) -> Callable[[bytes], bool]:
     if re.fullmatch(rb"[0-9a-f]{32}", needle):
         cuts = (needle[:8], needle[8:12], needle[12:16], needle[16:20], needle[20:])
         spellings.add(b"-".join(cuts))
+    if re.fullmatch(rb"[0-9a-f]{32}", digits := needle.replace(b"-", b"")):
+        spellings.add(bytes.fromhex(digits.decode()).lower())  # as a database keeps it
     return lambda text: any(spelling in text for spelling in spellings)
 
 
@@ -62,9 +67,11 @@ class Provenance:
 
     def source(self, value: str, *, is_time: bool = False) -> str:
         """Where the agent was given this value, or ""."""
-        found_in = _finder(value, is_time=is_time)
+        found_in = finder(value, is_time=is_time)
         if found_in(self.recorded.given) or found_in(self.replayed.given):
             return "the agent's input or code"
+        if self.replayed.unseen_input and not is_time:
+            return f"{self.replayed.unseen_input}, for all we know"
         self._answers += map(_answer_text, self.exchanges[len(self._answers) :])
         for index, answer in enumerate(self._answers):
             if found_in(answer):

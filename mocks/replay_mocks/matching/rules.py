@@ -15,7 +15,8 @@ TELEMETRY = (
     ("api.smith.langchain.com", "/runs*"), ("*.api.smith.langchain.com", "/runs*"),
     ("api.smith.langchain.com", "/info"), ("*.api.smith.langchain.com", "/info"),
     ("api.openai.com", "/v1/traces/ingest"), ("telemetry.crewai.com", "*"),
-    ("*.i.posthog.com", "*"), ("app.posthog.com", "/batch*"), ("*.ingest*.sentry.io", "*"),
+    *(("*.posthog.com", path) for path in ("/batch*", "/capture*", "/e", "/e/", "/i/v*")),
+    ("*.ingest*.sentry.io", "*"),
     ("*langfuse.com", "/api/public/ingestion"), ("*langfuse.com", "/api/public/otel/*"),
     ("logfire-*.pydantic.dev", "/v1/*"), ("*.gateway.scarf.sh", "*"), ("otlp.agentops.ai", "*"),
     ("api.segment.io", "/v1/batch"), ("www.google-analytics.com", "*"),
@@ -30,7 +31,6 @@ FIRST_RUN_DOWNLOADS = (
         "set TIKTOKEN_CACHE_DIR to a folder in the project",
     ),
     ("raw.githubusercontent.com", "/BerriAI/litellm/*", "set LITELLM_LOCAL_MODEL_COST_MAP=True"),
-    ("huggingface.co", "*/resolve/*", 'add "~/.cache/huggingface" to [sandbox] mounts'),
 )
 
 

@@ -62,6 +62,10 @@ def _explain(error: BaseException) -> tuple[str, int]:
 
 
 def _main(command: click.Command) -> NoReturn:
+    # A closed standard stream would be given to the next socket that we open.
+    while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass
+    os.close(spare)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     output = Output()

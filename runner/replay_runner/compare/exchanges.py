@@ -71,6 +71,11 @@ class ExchangeComparer:
                 self._extra(replayed, match)
         for recorded in self._matcher.unused():
             self._missing(recorded)
+        for step in sorted(filter(self._matcher.is_unused, self._spare)):
+            name, reason = subject(self._recorded[step]), "taken for a hooked tool's own request"
+            self._findings.tolerated.append(
+                Tolerated(step=step, subject=name, recorded=name, reason=reason)
+            )
         self._compare_order()
 
     def _match(self, replayed: Http) -> Match:

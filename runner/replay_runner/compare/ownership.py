@@ -30,5 +30,6 @@ class Ownership:
             tool.exchange.step < event.step
             and event.at < tool.exchange.finished_at
             and tool.outcome
+            and (isinstance(event, Connection) or tool.may_have_made(event.origin))
             for tool in self.tools
         )

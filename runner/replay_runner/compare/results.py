@@ -15,6 +15,7 @@ from replay_runner.trace.events import Exit, FileChange
 from replay_runner.trace.reader import Trace
 
 _MOST_LINES_REPORTED = 200
+_NOTHING = Ruling()
 _STOPPED = {
     "time": "stopped at the time limit",
     "memory": "stopped at the memory limit",
@@ -63,6 +64,9 @@ class ResultComparer:
         olds, news = (os.fsdecode(data).splitlines(keepends=True) for data in (old, new))
         reported = 0
         for number, pair in enumerate(zip_longest(olds, news, fillvalue="")):
+            if pair[0] == pair[1] and not self._judge.tracking:
+                self._accept(_NOTHING, pair[0])
+                continue
             ruling = self._weigh(*pair, path)
             if ruling.real and len(olds) != len(news):
                 tail = words.shared_start(olds[number:][::-1], news[number:][::-1])
@@ -171,5 +175,5 @@ class ResultComparer:
 
 
 def _state(change: FileChange) -> str:
-    kind = "executable file" if change.executable else change.type
-    return f"{kind} {change.change}"
+    has_mode = change.type == "file" and change.change != "deleted"
+    return f"{change.type} {change.change}" + (f", mode {change.mode:o}" if has_mode else "")

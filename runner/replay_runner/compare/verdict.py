@@ -64,6 +64,10 @@ def compare(recorded: Trace, replayed: Trace) -> Report:
             f"what the server would really answer at steps {', '.join(borrowed)}: "
             "those answers were recorded for a different request"
         )
+    if unwatched := [fact.value for fact in replayed.facts("unwatched")]:
+        findings.not_compared.append(
+            f"what the agent wrote, or tried to write, to {', '.join(unwatched)}"
+        )
     next_command = ""
     if divergences:
         first = divergences[0]

@@ -44,7 +44,7 @@ def _all_texts(entry: Entry) -> bytes:
 
 def clean_entry(redactor: Redactor, entry: Entry, since: int = 0) -> Entry:
     """Replaces the secrets that are known so far."""
-    if isinstance(entry, Fact) and entry.name != "reachable":
+    if isinstance(entry, Fact) and entry.name not in ("reachable", "given", "unwatched"):
         return entry
     if redactor.clean(texts := _all_texts(entry), since) == texts:
         return entry

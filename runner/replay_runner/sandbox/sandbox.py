@@ -30,6 +30,7 @@ class Launch:
     seed: bytes = b""
     clock_start: float = 0
     """The Unix time at which the agent's clock starts; 0 leaves it the real clock."""
+    umask: int = 0o022
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,8 @@ class Spawn:
     id: int
     parent: int
     command: tuple[str, ...]
+    variables: dict[str, str]
+    """Those in which its environment differs from the agent's."""
     exists: bool
 
 
@@ -133,11 +136,11 @@ class Sandbox:
 
     async def run(self, launch: Launch, observer: Observer) -> Ended:
         """Returns when the agent has ended, and everything that it started."""
-        self._observer = observer
+        self._observer, self._environment = observer, launch.environment
         variables = [f"{name}={value}" for name, value in launch.environment.items()]
         strings = [launch.seed.hex(), launch.workspace, launch.cwd, *launch.command, *variables]
         numbers = (len(launch.command), len(variables), int(launch.clock_start * _NANOSECONDS),
-                   self._layout.processes, self._layout.memory_mb << 20)  # fmt: skip
+                   self._layout.processes, self._layout.memory_mb << 20, launch.umask)  # fmt: skip
         started, ended = self._expect("started"), self._expect("exit")
         self._send("run", *numbers, data=b"".join(os.fsencode(s) + b"\0" for s in strings))
         ((error,), _), ((status, signal, limit), _) = await asyncio.gather(started, ended)
@@ -264,10 +267,12 @@ class Sandbox:
             if not (reply := self._replies[verb].popleft()).done():
                 reply.set_result((words, data))
         elif self._observer:
-            _notify(self._observer, verb, words, data)
+            _notify(self._observer, verb, words, data, self._environment)
 
 
-def _notify(observer: Observer, verb: str, words: list[str], data: bytes) -> None:
+def _notify(
+    observer: Observer, verb: str, words: list[str], data: bytes, environment: Mapping[str, str]
+) -> None:
     if verb == "output":
         observer.on_output(int(words[0]), data)
         return
@@ -284,8 +289,13 @@ def _notify(observer: Observer, verb: str, words: list[str], data: bytes) -> Non
             )
             observer.on_connect(attempt)
         case "spawn":
-            command = tuple(os.fsdecode(data).split("\0")[:-1])
-            observer.on_spawn(Spawn(int(words[0]), int(words[1]), command, words[2] == "1"))
+            spawn_id, parent, exists, count = map(int, words)
+            strings = os.fsdecode(data).split("\0")[:-1]
+            pairs = (entry.partition("=")[::2] for entry in strings[count:])
+            variables = {name: value for name, value in pairs if environment.get(name) != value}
+            observer.on_spawn(
+                Spawn(spawn_id, parent, tuple(strings[:count]), variables, bool(exists))
+            )
         case "owner":
             observer.on_owner(int(words[0]), int(words[1]))
         case "abandoned":

@@ -11,6 +11,8 @@ from replay_runner.config import ServerSettings
 from replay_runner.sandbox.sandbox import Attempt, Spawn
 from replay_runner.session.answerer import Answerer
 
+_SHELL_VARIABLES = ("_", "SHLVL", "OLDPWD")
+
 
 @dataclass(frozen=True)
 class _Session(Attempt):
@@ -21,8 +23,9 @@ class _Session(Attempt):
         return self.host
 
 
-def launch_body(command: Sequence[str]) -> bytes:
-    return json.dumps({"command": command}).encode()
+def _launch_body(spawn: Spawn) -> bytes:
+    variables = {k: v for k, v in sorted(spawn.variables.items()) if k not in _SHELL_VARIABLES}
+    return json.dumps({"command": spawn.command, "environment": variables}).encode()
 
 
 class Children:
@@ -56,6 +59,7 @@ class Children:
         if not address and (is_left_alone or not spawn.exists):
             answerer.sandbox.decide_spawn(spawn.id, "leave")
             return
+        answerer.log.redactor.learn_variables(spawn.variables.items())
         command = [answerer.log.redactor.text(word) for word in spawn.command]
         name = address.partition(" ")[0] or (setting and setting.name) or stdio.server_name(command)
         self._launches[name] += 1
@@ -74,7 +78,7 @@ class Children:
             "tap",
             spawn.id,
             0,
-            launch_body(spawn.command),
+            _launch_body(spawn),
             name=name,
             is_known=is_known,
             is_replay=is_replay,

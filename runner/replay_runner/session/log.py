@@ -13,13 +13,14 @@ from replay_mocks.exchange import Body
 from replay_runner.redaction import dotenv
 from replay_runner.redaction.entries import clean_entry, redact_entry
 from replay_runner.redaction.redactor import Redactor
-from replay_runner.trace.events import Entry, Exit, Fact, FileChange, Stream
+from replay_runner.trace.events import Entry, Exit, Fact, FactName, FileChange, Stream
 from replay_runner.trace.writer import TraceWriter
 from replay_runner.workspace.tree import Change
 
 type StreamName = Literal["stdin", "stdout", "stderr"]
 
 _FLUSH_DELAY = 0.5
+_MOST_UNWATCHED = 20
 _FLUSH_SIZE = 1 << 20
 _STDERR_KEPT = 1 << 16
 _SCRUB_SHARE = 20
@@ -49,6 +50,7 @@ class RunLog:
         self._timer: asyncio.TimerHandle | None = None
         self._touches: dict[str, tuple[int, int, str]] = {}
         self._facts: set[tuple[str, str]] = set()
+        self._unwatched: set[str] = set()
         self._scrubbed = 0
         self._next_scrub = 0.0
 
@@ -82,9 +84,7 @@ class RunLog:
         """Nothing is written yet that could hold the secrets known so far."""
         self._scrubbed = len(self.redactor.vault.replacements)
 
-    def fact(
-        self, name: Literal["own port", "reachable", "stdin closed", "container"], value: str = ""
-    ) -> None:
+    def fact(self, name: FactName, value: str = "") -> None:
         if (name, value) not in self._facts:
             self._facts.add((name, value))
             self.append(Fact(name=name, value=value, at=self.now()))
@@ -130,6 +130,12 @@ class RunLog:
         return end
 
     def touch(self, path: str, process: int, program: str) -> None:
+        if path.startswith(("/", ".git/")):
+            place = ".git" if path[0] == "." else path
+            if len(self._unwatched) < _MOST_UNWATCHED:
+                self._unwatched.add(place)
+                self.fact("unwatched", place)
+            return
         self._touches[path] = self._step, process, program
 
     @property
@@ -153,7 +159,7 @@ class RunLog:
         self.append(
             FileChange(
                 step=self.next_step(), at=self.now(), path=item.path, change=change.change,
-                type=item.type, executable=item.type == "file" and bool(item.mode & 0o100),
+                type=item.type, mode=item.mode if item.type == "file" else 0,
                 body=Body(self.redactor.clean_file(change.data)),
                 after_step=after_step, process=process, program=program,
             )

@@ -5,9 +5,10 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
+from replay_mocks.matching import provenance
 from replay_runner.config import Project
 from replay_runner.errors import InputError
 from replay_runner.sandbox import runtime
@@ -16,6 +17,7 @@ from replay_runner.session.environment import BYTECODE
 from replay_runner.trace.events import Run
 from replay_runner.workspace.tree import Tree
 
+_MOST_SEARCHED = 512 << 20
 _RESERVED = ("/proc", "/sys", "/dev", "/.sandbox")
 _NOT_FOUND = re.compile(
     r"no such file|ENOENT|not found|not exist|can.?(?:no)?t (?:find|open)", re.I
@@ -103,6 +105,20 @@ def _doors(target: Path, source: Path) -> Iterator[str]:
                 yield str(target / path.relative_to(source))
 
 
+def holding(folders: Iterable[Path], values: Collection[str]) -> set[str]:
+    """The values that occur in mounted files, which no trace holds. Past a size, all are taken to."""
+    finders = {value: provenance.finder(value, is_time=":" in value) for value in values}
+    budget, found = _MOST_SEARCHED, set()
+    for path in (p for folder in folders for p in (folder, *folder.rglob("*"))) if values else ():
+        with contextlib.suppress(OSError):
+            if path.is_file():
+                if (budget := budget - path.stat().st_size) < 0:
+                    return set(values)
+                data = path.read_bytes().lower()
+                found |= {value for value, is_in in finders.items() if is_in(data)}
+    return found
+
+
 def python_sites(shown: Sequence[Mount], run: Run) -> list[Path]:
     def on_host(path: str) -> str:
         place = Path(os.path.normpath(Path(run.cwd, path)))
@@ -144,6 +160,10 @@ def hint(stderr: bytes, layout: Layout) -> str:
                 f"the agent cannot see {short}, which is outside the sandbox. To mount it read-only, "
                 f"put `mounts = [{json.dumps(short)}]` under [sandbox] in replay.toml."
             )
+    if "not a git repository" in text:
+        return (
+            'a replay has no .git. To show it read-only, put `mounts = [".git"]` under [sandbox].'
+        )
     if "Read-only file system" in text:
         return "in the sandbox, an agent can write only to its workspace, its home folder and /tmp."
     return ""

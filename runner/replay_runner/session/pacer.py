@@ -20,6 +20,7 @@ from replay_runner.sandbox.sandbox import Idle, Sandbox
 _SHORT_WAIT = 0.1
 _LEAST_ADVANCE = 0.002
 _TIMER_RESERVE = 1.0
+_TICK_MARGIN = 0.03
 _HOLD_SLACK = 1.0
 _BUSY_HOLD = 30
 _BUSY_SETTLE = 5
@@ -32,6 +33,7 @@ class _Waiter:
     time: float
     step: int = 0
     margin: float = 0
+    last_skip: float = 0
     released: asyncio.Future[bool] = field(default_factory=asyncio.Future)
 
 
@@ -179,8 +181,11 @@ class Pacer:
         elif self._timed and not self._real_time:
             waiter = min(self._timed, key=lambda waiter: waiter.time)
             wait = waiter.time - self.now()
-            if timer is not None and timer < wait - waiter.margin:
-                await self._skip(timer)
+            # A timer that ticks again and again during the wait is not the request's timeout.
+            is_tick = timer is not None and timer <= 1.5 * waiter.last_skip
+            if timer is not None and timer < wait - (_TICK_MARGIN if is_tick else waiter.margin):
+                if await self._skip(timer) and timer <= waiter.margin:
+                    waiter.last_skip = max(timer, waiter.last_skip)
                 return True
             if timer is not None:
                 wait = min(wait, timer - _TIMER_RESERVE)

@@ -39,6 +39,11 @@ def _check_command(command: Sequence[str]) -> None:
     raise InputError(f"the command `{command[0]}` {problem}. {remedy}.")
 
 
+def _umask() -> int:
+    os.umask(mask := os.umask(0o077))
+    return mask
+
+
 def record(
     project: Project,
     store: Store,
@@ -93,7 +98,7 @@ def record(
         seed = os.urandom(32) if settings.pin_entropy else b""
         launch = Launch(
             command, environment.in_sandbox(variables, bytecode=needs_bytecode), str(root),
-            os.getcwd(), seed,
+            os.getcwd(), seed, umask=_umask(),
         )  # fmt: skip
 
         writer = store.create(trace_id)
@@ -103,6 +108,7 @@ def record(
                 meta=meta, runner_version=runner_version(),
                 command=tuple(command), workspace=str(root), cwd=launch.cwd, environment=variables,
                 backend=backend.name, image=settings.image, image_digest=layout.image,
+                umask=launch.umask, mounts=tuple(map(str, mounts.configured(project))),
                 runtime=tuple(map(str, visible)), packages=runtime.packages(sites, root),
                 limits=Limits(memory_mb=settings.memory_mb, processes=settings.processes,
                               timeout=settings.timeout),

@@ -143,14 +143,27 @@ def replay(
             replayer.use_containers(tools.containers)
             launch = Launch(
                 run.command, environment.in_sandbox(run.environment, bytecode=needs_bytecode),
-                run.workspace, run.cwd, run.seed.read(), run.clock_start,
+                run.workspace, run.cwd, run.seed.read(), run.clock_start, run.umask,
             )  # fmt: skip
             ended = asyncio.run(
                 _run(stage, backend, layout, launch, limits.timeout, replayer, containers)
             )
             for change in tree.changes(log.touched):
                 log.file_changed(change, only_if_touched=False)
+            for path in sorted(covered):
+                if any(
+                    Path(touched).is_relative_to(path)
+                    for touched in log.touched
+                    if "__pycache__" not in touched
+                ):
+                    log.fact("unwatched", path)
+            declared = {*mounts.configured(project), *map(Path, recorded.mounts)}
+            for value in mounts.holding(declared, judge.tolerated_values):
+                log.fact("given", value)
             log.exit(ended)
+            is_as_recorded = log.stderr_tail in recording.stream_bytes("stderr")
+            if not (digest or is_as_recorded) and (hint := mounts.hint(log.stderr_tail, layout)):
+                console.say(redactor.text(hint))
     if ended.stopped_by == "interrupt":
         raise KeyboardInterrupt
     return Trace(writer.folder)
@@ -161,6 +174,8 @@ def _restore(objects: Objects, manifest: bytes, tree: Tree, shown: list[Mount], 
         raise InputError(f"the trace's working folder {run.cwd} is outside its workspace.")
     tree.root.mkdir()
     restore.restore(objects.contents(parse_manifest(manifest)), tree)
+    if not (tree.root / (folder := os.path.relpath(run.cwd, run.workspace))).is_dir():
+        restore.mount_point(tree, folder, is_folder=True)
     for mount in shown:
         if Path(mount.target).is_relative_to(run.workspace):
             place = os.path.relpath(mount.target, run.workspace)

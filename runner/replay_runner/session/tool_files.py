@@ -28,7 +28,7 @@ class ToolFiles:
         self._states: dict[str, object] = {}
 
     def touch(self, owner: int, path: str, process: int, program: str) -> None:
-        if not is_in_left_out_folder(path):
+        if not (path.startswith("/") or is_in_left_out_folder(path)):
             self._touched[owner][path] = process, program
             self._log.foreign.add(path)
 
@@ -71,7 +71,7 @@ class ToolFiles:
                 "step": self._log.next_step(), "at": self._log.now(), "path": path,
                 "change": "deleted" if kind == "absent" else "changed",
                 "type": "file" if kind == "absent" else kind,
-                "executable": kind == "file" and bool(mode & 0o100),
+                "mode": mode if kind == "file" else 0,
                 "body": Body(self._log.redactor.clean_file(data)), "after_step": step,
                 "process": process, "program": program, "written_by": name,
             }  # fmt: skip

@@ -129,10 +129,9 @@ class ToolReplayer(Replayer):
         data = rewrite.replace(change.body.read(), substitutions)
         self.log.foreign.add(path)
         kind = "absent" if change.change == "deleted" else change.type
-        mode = 0o755 if change.executable else 0o644
         self.pacer.stir()
         await self.sandbox.put_file(
-            os.path.join(self._recording.run.workspace, path), kind, mode, data
+            os.path.join(self._recording.run.workspace, path), kind, change.mode, data
         )
         self.pacer.stir()
         now = {"step": self.log.next_step(), "at": self.log.now(), "after_step": step, "path": path}

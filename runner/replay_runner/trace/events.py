@@ -45,6 +45,9 @@ class Run(Model):
     backend: str = ""
     image: str = ""
     image_digest: str = ""
+    umask: int = 0o022
+    mounts: tuple[str, ...] = ()
+    """Those of `runtime` that replay.toml asked for."""
     runtime: tuple[str, ...] = ()
     """The host paths that were mounted read-only."""
     limits: Limits
@@ -85,7 +88,8 @@ class FileChange(Step):
     path: str
     change: Literal["created", "changed", "deleted"]
     type: Literal["file", "folder", "link"] = "file"
-    executable: bool = False
+    mode: int = 0
+    """A file's permissions."""
     body: Body = Body()
     after_step: int = 0
     """The last step that had begun when the path was last written."""
@@ -93,6 +97,10 @@ class FileChange(Step):
     program: str = ""
     written_by: str = ""
     """An MCP server or hooked tool. This is then the state when it answered `after_step`."""
+
+    @property
+    def executable(self) -> bool:
+        return bool(self.mode & 0o100)
 
 
 type Outcome = Literal[
@@ -122,11 +130,16 @@ class Exit(Step):
     stopped_by: Literal["", "time", "memory", "processes", "interrupt", "deadlock"] = ""
 
 
+type FactName = Literal[
+    "own port", "reachable", "stdin closed", "secret", "container", "given", "unwatched"
+]
+
+
 class Fact(Model):
     """Something that a replay needs to know, and that is not a step."""
 
     kind: Literal["fact"] = "fact"
-    name: Literal["own port", "reachable", "stdin closed", "secret", "container"]
+    name: FactName
     value: str = ""
     at: float = 0
 

@@ -29,8 +29,8 @@ def _stamp(status: os.stat_result) -> tuple[int, ...]:
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-def _state(item: Item, data: bytes) -> tuple[str, bool, bytes]:
-    return item.type, item.type == "file" and bool(item.mode & 0o100), hashlib.sha256(data).digest()
+def _state(item: Item, data: bytes) -> tuple[str, int, bytes]:
+    return item.type, item.mode if item.type == "file" else 0, hashlib.sha256(data).digest()
 
 
 @dataclass
@@ -42,7 +42,7 @@ class Tree:
     """Paths that something else is mounted on."""
     runtime: list[str] = field(default_factory=list)
     """Filled by a walk: the virtual environments and node_modules folders."""
-    _before: dict[str, tuple[Item, tuple[str, bool, bytes], tuple[int, ...]]] = field(
+    _before: dict[str, tuple[Item, tuple[str, int, bytes], tuple[int, ...]]] = field(
         default_factory=dict
     )
 

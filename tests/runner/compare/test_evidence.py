@@ -67,6 +67,8 @@ FORMATS = [
     "%Y-%m-%dT%H:%M:%S.%fZ",
     "%Y-%m-%d %H:%M:%S",
     "%Y%m%d_%H%M%S",
+    "%Y%m%d%H%M%S%f",
+    "%F_%H.%M.%S.%f",
     "%H:%M:%S",
     "%I:%M %p",
     "%F",
