@@ -1,8 +1,8 @@
 """The private workspace of a check: how it starts, and what changes in it."""
 
-import hashlib
 import os
 import stat
+import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from replay_runner.trace.snapshot import Content, Item
 from replay_runner.workspace import restore
 from replay_runner.workspace.tree import is_in_left_out_folder
 
-_LARGEST_HASHED = 1 << 24
+_CLOCK_REALTIME_COARSE = 5
 # `git status` and `git diff` refresh the index.
 _REFRESHED = (".git/index", ".git/index.lock")
 
@@ -41,13 +41,11 @@ def _stamp(path: Path) -> _Stamp:
     return status.st_mode, status.st_ino, status.st_size, status.st_mtime_ns
 
 
-def _digest(path: Path, stamp: _Stamp) -> bytes:
-    if not (stamp and stat.S_ISREG(stamp[0]) and stamp[2] <= _LARGEST_HASHED):
-        return b""
-    try:
-        return hashlib.sha256(path.read_bytes()).digest()
-    except OSError:
-        return b""
+def _wait_for_the_next_tick() -> None:
+    """Two writes within one tick of the kernel's clock would leave the same stamp."""
+    now = time.time_ns()
+    while time.clock_gettime_ns(_CLOCK_REALTIME_COARSE) <= now <= time.time_ns():
+        time.sleep(0.001)
 
 
 def _is_cache(path: str) -> bool:
@@ -61,16 +59,12 @@ class Watch:
         self._root = root
         paths = (Path(top, name) for top, dirs, files in os.walk(root) for name in dirs + files)
         self._stamps = {str(path.relative_to(root)): _stamp(path) for path in paths}
-        self._digests: dict[str, bytes] = {}
-        """Two writes within one tick of the kernel's clock leave the same stamp."""
 
     def changed(self, touched: Iterable[str]) -> list[str]:
         """Those that differ from when they were last looked at."""
-        found = []
-        for path in sorted(path for path in touched if not _is_cache(path)):
-            stamp = _stamp(self._root / path)
-            digest = _digest(self._root / path, stamp)
-            if stamp != self._stamps.get(path) or digest != self._digests.get(path, digest):
-                found.append(path)
-            self._stamps[path], self._digests[path] = stamp, digest
+        stamps = {path: _stamp(self._root / path) for path in touched if not _is_cache(path)}
+        found = sorted(path for path, stamp in stamps.items() if stamp != self._stamps.get(path))
+        self._stamps |= stamps
+        if found:
+            _wait_for_the_next_tick()
         return found

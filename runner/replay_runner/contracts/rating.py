@@ -5,6 +5,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from replay_mocks.codecs.jsonrpc import Message
+from replay_mocks.matching.differences import leaves
+from replay_mocks.matching.fields import path_text
 from replay_runner.contracts import results, schemas
 from replay_runner.contracts.format import Call, Contract, Json, Place, Shape, Tool
 from replay_runner.contracts.report import Change, Rating
@@ -63,11 +65,13 @@ def _definition_changes(
     if old is None:
         return
     if before != after and not arguments:
-        yield Change("compatible", "schema", "a changed input schema"), list(calls)
+        detail = _first_difference(before, after)
+        yield Change("compatible", "schema", "a changed input schema", detail), list(calls)
     if old.get("outputSchema") and not new.get("outputSchema"):
         yield Change("breaking", "schema", "removing the output schema"), list(working)
     elif old.get("outputSchema") != new.get("outputSchema"):
-        yield Change("compatible", "schema", "a changed output schema"), list(working)
+        detail = _first_difference(old.get("outputSchema"), new.get("outputSchema"))
+        yield Change("compatible", "schema", "a changed output schema", detail), list(working)
     if old.get("description") != new.get("description"):
         yield Change("compatible", "tool", "a changed description"), list(calls)
     for hint, (promise, default) in _HINTS.items():
@@ -76,6 +80,12 @@ def _definition_changes(
             rating: Rating = "breaking" if was is promise else "compatible"
             what = f"`{hint}` going from {str(was).lower()} to {str(now).lower()}"
             yield Change(rating, "annotation", what), list(calls)
+
+
+def _first_difference(before: Any, after: Any) -> str:
+    for leaf in leaves(before, after):
+        return f"{path_text(leaf.path) or 'it'} was {leaf.recorded!r} and is {leaf.replayed!r}"
+    return ""
 
 
 def _refusals(before: Any, after: Any, arguments: Json) -> Iterator[Change]:
