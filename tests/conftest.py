@@ -11,7 +11,7 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def docker_engine():
     """In CI, an engine that is installed but does not answer is a failure, not a skip."""
     if problem := machine.docker_problem():

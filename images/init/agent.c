@@ -163,6 +163,8 @@ bool pump_output(int index) {
 }
 
 static void finish_run(int status) {
+    char programs[1024];
+    size_t size = list_running(programs, sizeof programs);
     do kill(-1, SIGKILL);
     while (wait(NULL) > 0 || errno == EINTR);
     for (int index = 0; index < 2; index++)
@@ -174,7 +176,7 @@ static void finish_run(int status) {
     forget_names();
     forget_spawns();
     agent_pid = 0;
-    tell(NULL, 0, "exit %d %d %s", WIFEXITED(status) ? WEXITSTATUS(status) : 0,
+    tell(programs, size, "exit %d %d %s", WIFEXITED(status) ? WEXITSTATUS(status) : 0,
          WIFSIGNALED(status) ? WTERMSIG(status) : 0, limit_reached ? limit_reached : "-");
 }
 

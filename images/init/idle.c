@@ -103,3 +103,17 @@ void measure_usage(long *process_count, long long *memory) {
         *memory += field(status, "\nRssAnon:") * 1024;
     }
 }
+
+/* One program's name on each line. */
+size_t list_running(char *buffer, size_t size) {
+    size_t used = 0;
+    DIR *processes = opendir("/proc");
+    for (pid_t process; (process = next_id(processes));) {
+        char status[256];
+        read_file(status, sizeof status, "/proc/%d/status", process);
+        if (strstr(status, "\nState:\tZ") || is_mock(process) || size - used < PROGRAM_SIZE) continue;
+        ssize_t length = read_file(buffer + used, PROGRAM_SIZE, "/proc/%d/comm", process);
+        used += length > 0 ? length : 0;
+    }
+    return used;
+}

@@ -96,6 +96,7 @@ void on_execute(const struct seccomp_notif *call);
 void decide_spawn(unsigned id, int mode);
 void serve_shim(void);
 void announce_owner(pid_t process);
+bool is_mock(pid_t process);
 bool spawns_undecided(void);
 void forget_spawns(void);
 _Noreturn void run_as_shim(char **arguments);
@@ -112,4 +113,5 @@ struct activity {
 };
 struct activity survey_threads(void);
 void measure_usage(long *processes, long long *memory);
+size_t list_running(char *buffer, size_t size);
 void skip_time(int64_t amount);

@@ -214,6 +214,12 @@ void serve_shim(void) {
     close(shim);
 }
 
+bool is_mock(pid_t process) {
+    EACH_TAP(tap)
+        if (tap->state != FREE && tap->process == process && tap->mode == MOCK) return true;
+    return false;
+}
+
 bool spawns_undecided(void) {
     EACH_TAP(tap)
         if (tap->state == UNDECIDED) return true;

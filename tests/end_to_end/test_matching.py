@@ -276,3 +276,32 @@ def test_an_id_from_a_mounted_file_or_a_database_never_binds(project):
     """)
     project.edit("agent.py", "ROW = 0", "ROW = 1")
     assert [divergence["path"] for divergence in project.diverges()] == ["order", "row"]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        """
+        import aiohttp, asyncio
+        async def main():
+            room = asyncio.Semaphore(3)
+            async with aiohttp.ClientSession() as session:
+                async def one(n):
+                    async with room, session.get(f"{URL}/{n}") as answer:
+                        print(await answer.json())
+                await asyncio.gather(*map(one, range(30)))
+        asyncio.run(main())
+        """,
+        """
+        from concurrent.futures import ThreadPoolExecutor, as_completed
+        pool = ThreadPoolExecutor(5)
+        for future in as_completed([pool.submit(call, f"/{n}") for n in range(30)]):
+            print(future.result())
+        """,
+    ],
+    ids=["asyncio", "threads"],
+)
+def test_fast_answers_are_taken_up_in_the_recorded_order(project, source):
+    assert len(set(project.record_python(source).stdout.splitlines())) == 30
+    for _ in range(2):
+        assert project.replay()["divergences"] == []

@@ -183,7 +183,7 @@ def test_other_children_are_left_as_they_are(project, record):
     said = record(r"""
         import os
         def run(script, data):
-            done = subprocess.run(["sh", "-c", script], input=data, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+            done = subprocess.run(script, shell=True, input=data, stdout=-1, stderr=subprocess.STDOUT)
             return done.returncode, done.stdout
         big = os.urandom(8 << 20)
         print(run("cat", big) == (0, big))
@@ -206,7 +206,10 @@ def test_a_node_client_finds_its_server_on_path(project, backend):
         import {spawn} from "node:child_process";
         const server = spawn("python", ["plain_server.py"]);
         server.stdin.write(JSON.stringify({jsonrpc: "2.0", id: 1, method: "tools/call", params: {}}) + "\\n");
-        server.stdout.once("data", line => { console.log(JSON.parse(line).result.calls); server.stdin.end(); });
+        server.stdout.once("data", line => {
+            console.log(JSON.parse(line).result.calls);
+            server.stdin.end();
+        });
     """)  # fmt: skip
     assert project.record("node", "agent.mjs").stdout == "1\n"
     (project.root / "plain_server.py").unlink()

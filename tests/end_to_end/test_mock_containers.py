@@ -16,7 +16,7 @@ EXPECTED = ["49", "progress: 1.0 2.0", "asked: Close ann?", "accept: closed ann"
 
 
 @pytest.fixture(scope="module")
-def built(tmp_path_factory, module_docker_engine):
+def built(tmp_path_factory, docker_engine):
     with recording_project(tmp_path_factory) as (project, server):
         project.add_agent("mcp/sdk_agent.py")
         mcp.write_shop_server(project.root / "tools", server.url)
@@ -27,12 +27,6 @@ def built(tmp_path_factory, module_docker_engine):
         shutil.rmtree(project.store)
         shutil.rmtree(project.root / "tools")
         yield project, image
-
-
-@pytest.fixture(scope="module")
-def module_docker_engine():
-    if problem := machine.docker_problem():
-        (pytest.fail if os.environ.get("REPLAY_TESTS_NEED_DOCKER") else pytest.skip)(problem)
 
 
 @pytest.fixture(scope="module")

@@ -1,16 +1,11 @@
 """Throwaway containers that stand in for a database or an HTTP tool."""
 
-import contextlib
-import io
-import re
 import shutil
 import subprocess
-import tarfile
 
-import docker
 import pytest
 
-from tests.support import machine, mcp
+from tests.support import images, machine, mcp
 
 AGENT = "redis-cli -p $PORT get stock; redis-cli -p $PORT decr stock; curl -s $URL/done"
 CONTAINER = """
@@ -37,18 +32,11 @@ def redis(tmp_path):
 
 @pytest.fixture
 def image(docker_engine, redis, tmp_path):
-    programs = [redis, *map(shutil.which, ("redis-cli", "sh", "sleep", "busybox"))]
-    linked = subprocess.run(["ldd", *programs], capture_output=True, text=True).stdout
-    archive = io.BytesIO()
-    with tarfile.open(fileobj=archive, mode="w", dereference=True) as tar:
-        for program in map(str, programs):
-            tar.add(program, f"bin/{program.rpartition('/')[2]}")
-        for library in set(re.findall(r"(/\S+) \(0x", linked)):
-            tar.add(library)
-    with contextlib.closing(docker.from_env()) as client:
-        client.api.import_image_from_data(archive.getvalue(), "replay-runner-test", tmp_path.name)
-        yield f"replay-runner-test:{tmp_path.name}"
-        client.api.remove_image(f"replay-runner-test:{tmp_path.name}", force=True)
+    with machine.busybox_image(tmp_path.name, programs=[redis, shutil.which("redis-cli")]) as (
+        name,
+        _,
+    ):
+        yield name
 
 
 @pytest.fixture
@@ -95,3 +83,25 @@ def test_a_container_that_cannot_start_is_explained(project, recorded, image):
     )
     assert not machine.containers_of(runner.pid)
     assert "--backend docker" in project.cli("run", "run", "--backend", "local", status=2).stderr
+
+
+def test_a_built_mock_answers_the_tools_and_its_calls_are_compared(
+    project, docker_engine, server, tmp_path
+):
+    project.backend, port = "docker", mcp.free_port()
+    python, script = mcp.python_with_sdk(1), mcp.write_shop_server(tmp_path / "tools", server.url)
+    project.add_agent("mcp/sdk_agent.py")
+    with mcp.listening([python, script, "streamable-http", port], port, cwd=script.parent):
+        project.record(python, "sdk_agent.py", "handshake", f"http://localhost:{port}/mcp")
+    project.write("rules.toml", '[[mcp]]\nresource = "shop://policy"\ntext = "No refunds."')
+    declared = f'[[tools.containers]]\nhost = "localhost"\nport = {port}\ncontainer_port = 8000\n'
+
+    with images.mock_image(project, "run") as image:
+        project.write("replay.toml", f'{declared}image = "{image}"')
+        report = project.replay()
+        assert "a tool container gave them" in report["not_compared"][0]
+        project.edit("sdk_agent.py", '{"name": "ann"})).messages', '{"name": "bob"})).messages')
+        assert project.diverges()[0]["path"] == "params.arguments.name"
+    with images.mock_image(project, "run", "--overrides", "rules.toml") as image:
+        project.write("replay.toml", f'{declared}image = "{image}"')
+        assert [d["replayed"] for d in project.replay(status=1)["divergences"]] == ["No refunds.\n"]

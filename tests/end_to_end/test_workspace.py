@@ -126,3 +126,9 @@ for path in ".git/config", os.path.expanduser("~/.bashrc"):
         ("key", "file created, mode 666"),
     ]
     assert report["not_compared"][0].endswith(f".git, {project.env['HOME']}/.bashrc")
+
+
+def test_what_outlives_the_agent_is_named(project):
+    script = "sleep 100 & until grep -q sleep /proc/$!/comm; do :; done"
+    assert "left running: sleep" in project.record("sh", "-c", script).stderr
+    assert project.replay()["not_compared"] == ["what sleep would have done after the agent's exit"]

@@ -60,6 +60,13 @@ def _split(scanner: re.Pattern[str], text: str) -> tuple[tuple[str, ...], tuple[
     return (*fixed, text[position:]), tuple(tokens)
 
 
+def _are_temporary_names(old: str, new: str) -> bool:
+    """`export-Client` and `export-Vendor` have the shape of Node's, and are words."""
+    (stem, _, ending), (new_stem, _, new_ending) = (name.rpartition("-") for name in (old, new))
+    are_words = all(re.fullmatch(r"[A-Z][a-z]+\d*|[A-Z\d]+", e) for e in (ending, new_ending))
+    return stem == new_stem and not are_words
+
+
 @dataclass
 class Ruling:
     real: list[Difference] = field(default_factory=list)
@@ -243,7 +250,7 @@ class Judge:
         if old != new:
             if sum(a != b for a, b in zip_longest(old, new)) < _LEAST_DIFFERING.get(kind, 1):
                 return ""
-            if kind == "temporary" and old[:-10] != new[:-10]:
+            if kind == "temporary" and not _are_temporary_names(old, new):
                 return ""
             if refusal := self._given(old, new):
                 return refusal

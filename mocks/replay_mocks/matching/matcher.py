@@ -85,14 +85,18 @@ class Matcher:
         equal = [e for e in equal if e.step not in self._spare]
         # JSON-RPC ids say nothing, so equal bytes are no better a match than equal content.
         if equal and not self._judge.tracking and b'"jsonrpc"' not in replayed.request.body.read():
-            return self.pair(self._best_placed(equal, replayed), replayed)
+            return self.pair(
+                self._due_instead(self._best_placed(equal, replayed), replayed), replayed
+            )
         fields = request_fields(replayed)
         others = list(_within_reach([e for e in unused.values() if e.step not in self._spare]))
         spare = [e for e in unused.values() if e.step in self._spare]
         is_rpc = jsonrpc.is_message(fields["body"])
         for pool in (others, equal, spare) if is_rpc else (equal, others, spare):
             if matching := self._matching(pool, replayed, fields):
-                return self.pair(self._best_placed(matching, replayed), replayed)
+                return self.pair(
+                    self._due_instead(self._best_placed(matching, replayed), replayed), replayed
+                )
         miss = self._repeat_of(replayed, fields)
         counterpart = None if miss else self._counterpart(replayed, fields)
         if counterpart:
@@ -141,6 +145,15 @@ class Matcher:
                 self._unused[_route(recorded)] = dict(restored)
                 return other
         return None
+
+    def _due_instead(self, chosen: Exchange, replayed: Exchange) -> Exchange:
+        """A clock that is a second ahead makes a request equal to the one after it."""
+        due = next(iter(self._unused[_route(chosen)].values()))
+        if due.finished_at >= chosen.at or due.step in self._spare:
+            return chosen
+        ruling = self._weigh(due, replayed, request_fields(replayed), first_only=True)
+        has_new_ids = any(old != new for old, new in ruling.ids.items())
+        return due if ruling.times and not (ruling.real or has_new_ids) else chosen
 
     def _best_placed(self, candidates: list[Exchange], replayed: Exchange) -> Exchange:
         """Of equal requests, the one from the same caller; failing that, the earliest."""

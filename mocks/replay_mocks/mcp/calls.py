@@ -112,6 +112,14 @@ def _share_out(stream: Exchange, calls: list[Call]) -> None:
             waiting = [call for call in waiting if call.reply is None]
 
 
+def _add_side_stream(stream: Exchange, calls: list[Call]) -> None:
+    """Over streamable HTTP a server may ask on the session's GET stream in the middle of a call."""
+    for at, message in _sent_by_server(stream):
+        running = [c for c in calls if c.reply and c.exchange.at <= at <= c.exchange.finished_at]
+        if running and "method" in message:
+            running[-1].interim.append(message)
+
+
 def calls_in(exchanges: Sequence[Exchange]) -> list[Call]:
     """In the order of the run. The exchanges are those of one run."""
     streams = {url: exchange for exchange in exchanges if (url := endpoint_of(exchange))}
@@ -137,6 +145,11 @@ def calls_in(exchanges: Sequence[Exchange]) -> list[Call]:
         calls += found
     for url, stream in streams.items():
         _share_out(stream, [call for call in calls if call.session == url])
+    for stream in exchanges:
+        if stream.request.method == "GET" and has_mcp_headers(stream):
+            _add_side_stream(
+                stream, [call for call in calls if call.session == _session_of(stream)]
+            )
     asked: dict[tuple[str, str], Call] = {}
     for call in calls:
         key = call.session, jsonrpc.key(call.message.get("id"))

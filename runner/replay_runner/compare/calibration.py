@@ -71,8 +71,8 @@ def _patterns(samples: Sequence[str]) -> list[tuple[_Kind, str]]:
             before += column[0]
             continue
         if len(set(column[1:])) > 1:
-            context = before.rpartition("\n")[2][-_CONTEXT:]
-            starts_line = is_at_start or "\n" in before
+            context = re.split(r"[\n\d]", before)[-1][-_CONTEXT:]  # digits may be today's date
+            starts_line = before.endswith("\n") or (is_at_start and not before)
             anchor = r"(?<![^\n])" if starts_line and not context else f"(?<={re.escape(context)})"
             kind, shape = _shape(set(column))
             patterns.append((kind, anchor.replace("\\ ", " ") + shape))

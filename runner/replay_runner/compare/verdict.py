@@ -68,6 +68,10 @@ def compare(recorded: Trace, replayed: Trace) -> Report:
         findings.not_compared.append(
             f"what the agent wrote, or tried to write, to {', '.join(unwatched)}"
         )
+    if replayed.exit and (left := replayed.exit.left_running):
+        findings.not_compared.append(
+            f"what {', '.join(left)} would have done after the agent's exit"
+        )
     next_command = ""
     if divergences:
         first = divergences[0]

@@ -7,7 +7,7 @@ from typing import Any
 
 from replay_mocks import hooks
 from replay_mocks.codecs import jsonrpc, sse
-from replay_mocks.exchange import Exchange, Response, header, without_headers
+from replay_mocks.exchange import Exchange, Response, without_headers
 from replay_mocks.matching.fields import header_fields
 from replay_mocks.mcp import calls as mcp
 from replay_mocks.mcp import stdio
@@ -32,7 +32,6 @@ def mock_of(traces: Sequence[Trace], server: str | None, say: Callable[[str], No
         trace.verify()
         exchanges = Ownership(trace).exchanges
         calls = mcp.calls_in(exchanges)
-        _add_side_streams(calls, exchanges)
         for call in filter(lambda call: jsonrpc.is_request(call.message), calls):
             mcp_calls[call.server].append(call)
         of_mcp = {call.exchange.step for call in calls}
@@ -88,38 +87,6 @@ def _choose(wanted: str | None, mcp_servers: list[str], apis: list[str]) -> str:
     close = difflib.get_close_matches(wanted, names, 1)
     guess = f" Did you mean {close[0]}?" if close else ""
     raise InputError(f"no server {wanted!r} was recorded.{guess} There are: {listing}.")
-
-
-def _add_side_streams(calls: list[mcp.Call], exchanges: Sequence[Exchange]) -> None:
-    """Over streamable HTTP a server may ask on the session's GET stream in the middle of a call."""
-    for stream in exchanges:
-        session = header(stream.request.headers, "mcp-session-id")
-        if not (session and stream.request.method == "GET" and stream.response):
-            continue
-        peers = [
-            call
-            for call in calls
-            if call.exchange.request.url == stream.request.url
-            and header(call.exchange.request.headers, "mcp-session-id") == session
-        ]
-        for data, at in jsonrpc.whole_messages(stream.response.pieces()):
-            running = [
-                call
-                for call in peers
-                if call.reply and call.exchange.at <= at <= call.exchange.finished_at
-            ]
-            for message in jsonrpc.in_answer(data) if running else ():
-                if "method" in message and message not in running[-1].interim:
-                    running[-1].interim.append(message)
-                    running[-1].client_replies += [
-                        call.message
-                        for call in peers
-                        if jsonrpc.is_reply(call.message) and _same_id(call.message, message)
-                    ]
-
-
-def _same_id(one: jsonrpc.Message, other: jsonrpc.Message) -> bool:
-    return jsonrpc.key(one.get("id")) == jsonrpc.key(other.get("id"))
 
 
 def _outcome(reply: jsonrpc.Message) -> dict[str, Any]:

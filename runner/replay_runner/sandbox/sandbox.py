@@ -37,6 +37,7 @@ class Launch:
 class Ended:
     status: int
     limit: str = ""
+    left_running: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -143,7 +144,7 @@ class Sandbox:
                    self._layout.processes, self._layout.memory_mb << 20, launch.umask)  # fmt: skip
         started, ended = self._expect("started"), self._expect("exit")
         self._send("run", *numbers, data=b"".join(os.fsencode(s) + b"\0" for s in strings))
-        ((error,), _), ((status, signal, limit), _) = await asyncio.gather(started, ended)
+        ((error,), _), ((status, signal, limit), programs) = await asyncio.gather(started, ended)
         if int(error):
             raise InputError(
                 f"cannot start `{launch.command[0]}` in the sandbox: {os.strerror(int(error))}. "
@@ -151,7 +152,8 @@ class Sandbox:
                    "Check the command; if it needs a folder outside the project, "
                    "add that to `mounts` under [sandbox] in replay.toml.")
             )  # fmt: skip
-        return Ended(128 + int(signal) if int(signal) else int(status), limit.strip("-"))
+        left = tuple(sorted(set(os.fsdecode(programs).splitlines())))
+        return Ended(128 + int(signal) if int(signal) else int(status), limit.strip("-"), left)
 
     async def reset(self) -> None:
         """Empties the scratch folders. The workspace is the caller's to restore."""

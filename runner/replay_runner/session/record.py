@@ -20,6 +20,7 @@ from replay_runner.session.recorder import Recorder
 from replay_runner.session.stage import Stage
 from replay_runner.session.tool_recorder import ToolRecorder
 from replay_runner.session.tracing import runner_version, tracing
+from replay_runner.session.turnstile import Turnstile
 from replay_runner.trace.events import Exit, Limits, Run
 from replay_runner.trace.reader import Trace
 from replay_runner.trace.store import Store
@@ -124,6 +125,8 @@ def record(
             for change in tree.changes(touched) if touched else ():
                 log.file_changed(change, only_if_touched=True)
             log.exit(ended)
+            if ended.left_running:
+                console.say(f"ended what the agent left running: {', '.join(ended.left_running)}")
             if ended.status and not image and (hint := mounts.hint(log.stderr_tail, layout)):
                 console.say(redactor.text(hint))
     return Trace(writer.folder)
@@ -140,7 +143,7 @@ async def _run(
 ) -> Exit:
     async with stage.open(backend, layout, recorder):
         recorder.forwarder = stage.peers["forwarder"].link
-        stage.peers["forwarder"].on_message = recorder.on_forwarder
+        stage.peers["forwarder"].on_message = Turnstile(recorder, stage.peers["gateway"].sync).put
         clock_start, started = time.time(), time.monotonic()
         recorder.log.now = lambda: round(time.monotonic() - started, 6)
         recorder.log.append(

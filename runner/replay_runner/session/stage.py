@@ -202,7 +202,10 @@ class Stage:
         finally:
             self._answerer.land_all()
         stopped_by = self._stopped_by or ended.limit
-        return Exit.model_validate({"at": at, "status": ended.status, "stopped_by": stopped_by})
+        left = () if stopped_by else ended.left_running
+        return Exit.model_validate(
+            {"at": at, "status": ended.status, "stopped_by": stopped_by, "left_running": left}
+        )
 
 
 def _certificates(bundle: bytes) -> Iterator[bytes]:

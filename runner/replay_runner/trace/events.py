@@ -128,6 +128,8 @@ class Exit(Step):
     """128 plus the signal, if one ended the agent."""
     exception: str = ""
     stopped_by: Literal["", "time", "memory", "processes", "interrupt", "deadlock"] = ""
+    left_running: tuple[str, ...] = ()
+    """The programs that outlived the agent, and were ended."""
 
 
 type FactName = Literal[

@@ -39,6 +39,7 @@ def test_tolerated(old, new):
         (hashlib.md5(b"a").hexdigest(), hashlib.md5(b"b").hexdigest()),
         (A, A[:-1] + "1"),
         (A.replace("-4d", "-5d"), B.replace("-43", "-53")),
+        ("/tmp/export-Client", "/tmp/export-Vendor"),
         ("/tmp/report-a", "/tmp/report-b"),
         ("/tmp/order-A12345", "/tmp/order-A12346"),
         ("/tmp/jobs-aB3dE6", "/tmp/mail-Zy8xW5"),
@@ -113,3 +114,12 @@ def test_json_with_a_repeated_key_is_compared_as_text():
 def test_the_dialled_address_counts_beside_the_host_header():
     (found,) = divergences([http(address="shop.test:443")], [http(address="other.test:443")])
     assert found.path == "url.address"
+
+
+def test_a_clock_one_second_ahead_is_no_change_of_order():
+    def run(lag):
+        return MadeTrace(
+            *(http({"t": int(START + n + lag)}) for n in (0.5, 1.5, 2.5)), start=START + lag
+        )
+
+    assert compare(run(0), run(0.6)).divergences == ()
