@@ -14,7 +14,7 @@ from replay_runner.trace.reader import Trace
 
 type _Kind = Literal["request", "tool", "hosted tool"]
 
-_READS = ("GET", "HEAD", "OPTIONS", "TRACE")
+READ_METHODS = ("GET", "HEAD", "OPTIONS", "TRACE")
 
 
 def status(
@@ -60,7 +60,7 @@ class Ledger:
         elif is_stdio(exchange) or mcp.has_mcp_headers(exchange):
             return
         elif not is_model_call(request):
-            if request.method not in _READS or is_socket:
+            if request.method not in READ_METHODS or is_socket:
                 yield "request", f"{request.method} {request.url}"
         # A provider can act on the world too. Decoding is slow, so look for its signs first.
         elif exchange.response and b"mcp_" in exchange.response.body.read():

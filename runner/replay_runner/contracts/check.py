@@ -23,7 +23,6 @@ from replay_runner.sandbox.layout import Layout, Mount
 from replay_runner.sandbox.sandbox import Launch
 from replay_runner.session import environment, mounts, snapshots
 from replay_runner.session.stage import Stage
-from replay_runner.trace.events import Limits, Run
 from replay_runner.workspace import restore
 from replay_runner.workspace.tree import Tree
 
@@ -100,12 +99,9 @@ class SandboxCheck:
         sites = [] if self._image else runtime.python_sites(command, variables)
         self._needs_bytecode = runtime.lacks_bytecode(sites)
         # Mounted as for a replay, which also covers the pipes and sockets that lead to the host.
-        run = Run(
-            created=0, clock_start=0, command=(), workspace=str(project.root), cwd=os.getcwd(),
-            runtime=tuple(map(str, self._visible)), limits=Limits(**dict(self._settings)),
-            image_digest=self._image.digest if self._image else "",
-        )  # fmt: skip
-        self._shown = mounts.for_replay(project, run, store)
+        self._shown = mounts.for_replay(
+            project, project.root, self._visible, store, in_image=bool(self._image)
+        )
 
     def _backend(self) -> backends.Backend:
         return backends.choose(self.backend_name, needs_image=bool(self._settings.image))

@@ -18,6 +18,7 @@ from replay_mocks.matching.fields import path_text, request_fields
 from replay_mocks.matching.judge import Judge
 from replay_mocks.matching.provenance import RunFacts
 from replay_mocks.matching.rules import Rule, Rules
+from replay_runner.compare.effects import READ_METHODS
 from replay_runner.contracts.client import Effects
 from replay_runner.contracts.format import PLACEHOLDER, Outbound, Session, is_contract
 from replay_runner.gateway.link import Message
@@ -28,7 +29,6 @@ from replay_runner.session.log import RunLog
 from replay_runner.trace.events import Connection, Entry
 from replay_runner.trace.writer import TraceWriter
 
-READS = ("GET", "HEAD", "OPTIONS", "TRACE")
 # These come from a store's salt, which a contract does not carry. They bind one to one.
 _SALTED = PLACEHOLDER + r"[0-9a-f]{12}\b"
 
@@ -82,7 +82,7 @@ class Recording:
     def answer(self, asked: Exchange, call: int) -> Exchange | str:
         """The recorded exchange, or how the nearest one differs."""
         requests, fields = self.session.requests, request_fields(asked)
-        is_read = asked.request.method in READS
+        is_read = asked.request.method in READ_METHODS
         candidates = [
             n for n, recorded in enumerate(requests)
             if (recorded.method, recorded.address) == (asked.request.method, asked.address)
@@ -115,7 +115,7 @@ class Recording:
     def unsent_writes(self) -> Iterator[tuple[str, tuple[int, ...]]]:
         for n, recorded in enumerate(self.session.requests):
             is_counted = not self.rules.reason_to_skip(recorded.url)
-            if n not in self._used and recorded.method not in READS and is_counted:
+            if n not in self._used and recorded.method not in READ_METHODS and is_counted:
                 yield _route(recorded), recorded.during
 
 
@@ -155,7 +155,8 @@ class OutboundAnswerer(Answerer):
         self._on_output(stream, data)
 
     def on_touch(self, path: str, process: int, program: str) -> None:
-        self.touched.add(path)
+        if not path.startswith("/"):  # in the workspace
+            self.touched.add(path)
 
     def on_spawn(self, child: Spawn) -> None:
         self.sandbox.decide_spawn(child.id, "leave")
@@ -191,7 +192,7 @@ class OutboundAnswerer(Answerer):
         request = self.request_of(flight)
         if self.recording.rules.reason_to_skip(request.url):
             return self.recording.answer_uncounted(request)
-        if request.method not in READS:
+        if request.method not in READ_METHODS:
             self.effects.writes.append(_route(request))
         asked = Exchange(request=request, address=flight.address, at=flight.at)
         found = self.recording.answer(asked, self.call)

@@ -95,7 +95,8 @@ def _outcome(reply: jsonrpc.Message) -> dict[str, Any]:
 
 def _mcp_call(call: mcp.Call) -> McpCall:
     def interim(message: jsonrpc.Message) -> Interim:
-        replies = (reply for reply in call.client_replies if _same_id(reply, message))
+        asked = jsonrpc.key(message.get("id"))
+        replies = (reply for reply in call.client_replies if jsonrpc.key(reply["id"]) == asked)
         return Interim(
             method=str(message["method"]),
             params=jsonrpc.params(message),

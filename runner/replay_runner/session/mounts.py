@@ -72,10 +72,12 @@ def read_only(sources: Mapping[Path, Path], store: Path) -> list[Mount]:
     return mounts
 
 
-def for_replay(project: Project, run: Run, store: Path) -> list[Mount]:
+def for_replay(
+    project: Project, workspace: Path, needed: Iterable[Path], store: Path, *, in_image: bool
+) -> list[Mount]:
     """What the recording had, where this machine has it too, and what replay.toml adds."""
-    workspace, sources = Path(run.workspace), {}
-    for path in map(Path, run.runtime):
+    sources = {}
+    for path in needed:
         # The project may have moved since; the agent still finds everything in its old place.
         moved = (
             project.root / path.relative_to(workspace) if path.is_relative_to(workspace) else path
@@ -86,7 +88,7 @@ def for_replay(project: Project, run: Run, store: Path) -> list[Mount]:
     for path in configured(project):
         is_inside = path.is_relative_to(project.root)
         sources[workspace / path.relative_to(project.root) if is_inside else path] = path
-    if not run.image_digest:
+    if not in_image:
         # A virtual environment that was made anew may stand on another interpreter.
         for source in [s for s in sources.values() if (s / "pyvenv.cfg").exists()]:
             sources = {p: p for p in runtime.beneath(source, project.root)} | sources

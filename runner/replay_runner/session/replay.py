@@ -98,7 +98,9 @@ def replay(
             else:
                 manifest = recorded.snapshot.read()
                 writer.objects.share(recording.objects, recording.snapshot)
-            shown = mounts.for_replay(project, recorded, store.root)
+            shown = mounts.for_replay(
+                project, workspace, map(Path, recorded.runtime), store.root, in_image=bool(digest)
+            )
             covered = {os.path.relpath(mount.target, workspace) for mount in shown}
             tree = Tree(stage.private_workspace, settings.exclude, covered)
             _restore(writer.objects, manifest, tree, shown, recorded)
