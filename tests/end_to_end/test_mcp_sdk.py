@@ -38,7 +38,7 @@ def test_stdio(project, server, tmp_path, major, style):
     report = project.replay()
     assert len(server.requests) == 1
     assert "the MCP server shop" in report["not_compared"][0]
-    assert [effect["subject"] for effect in report["effects"]][0] == "refund on shop"
+    assert next(effect["subject"] for effect in report["effects"]) == "refund on shop"
 
     (own_request,) = project.events("http")
     assert (own_request["url"], own_request["made_by"]) == (f"{server.url}/refunds", "shop")

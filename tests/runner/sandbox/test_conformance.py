@@ -168,7 +168,7 @@ def test_a_socket_in_a_mounted_folder_is_blocked_and_reported(make_box, tmp_path
                 print(socket.socket(socket.AF_UNIX).connect_ex(name))
         """)
         assert said.split() == [str(errno.EACCES)] * 3
-        assert [event[1:3] for event in box.seen if event[0] == "blocked"][0] == ("s", "unix")
+        assert next(event[1:3] for event in box.seen if event[0] == "blocked") == ("s", "unix")
         listener.setblocking(False)
         with pytest.raises(BlockingIOError):
             listener.accept()
