@@ -1,6 +1,8 @@
 """Compares two traces. The result depends on nothing else."""
 
+import os
 from bisect import bisect_left
+from collections.abc import Iterator
 
 from replay_mocks.matching.judge import Judge
 from replay_mocks.matching.rules import Rules
@@ -56,22 +58,25 @@ def find(recorded: Trace, replayed: Trace, rules: Rules) -> Findings:
     return findings
 
 
-def compare(recorded: Trace, replayed: Trace) -> Report:
-    findings = find(recorded, replayed, replayed.run.rules)
-    divergences = folded(findings.divergences)
+def _blind_spots(recorded: Trace, replayed: Trace) -> Iterator[str]:
     if borrowed := [str(e.step) for e in recorded.of_type(Http) if e.borrowed]:
-        findings.not_compared.append(
+        yield (
             f"what the server would really answer at steps {', '.join(borrowed)}: "
             "those answers were recorded for a different request"
         )
     if unwatched := [fact.value for fact in replayed.facts("unwatched")]:
-        findings.not_compared.append(
-            f"what the agent wrote, or tried to write, to {', '.join(unwatched)}"
-        )
+        yield f"what the agent wrote, or tried to write, to {', '.join(unwatched)}"
     if replayed.exit and (left := replayed.exit.left_running):
-        findings.not_compared.append(
-            f"what {', '.join(left)} would have done after the agent's exit"
-        )
+        yield f"what {', '.join(left)} would have done after the agent's exit"
+    run = replayed.run
+    script = os.path.normpath(os.path.join(run.cwd, *run.command[1:2]))
+    if run.role == "replay" and script in run.runtime:
+        yield f"{script}, which is outside the workspace and ran as it is now"
+
+
+def compare(recorded: Trace, replayed: Trace) -> Report:
+    findings = find(recorded, replayed, replayed.run.rules)
+    divergences = folded(findings.divergences)
     next_command = ""
     if divergences:
         first = divergences[0]
@@ -88,7 +93,7 @@ def compare(recorded: Trace, replayed: Trace) -> Report:
         tolerated=tuple(findings.tolerated),
         effects=tuple(findings.effects),
         contrasts=tuple(contrasts(recorded, replayed)),
-        not_compared=tuple(findings.not_compared),
+        not_compared=(*findings.not_compared, *_blind_spots(recorded, replayed)),
         exchanges=len(recorded.of_type(Http)),
         outcome=outcome(replayed.exit),
         next_command=next_command,
