@@ -413,7 +413,7 @@ def test_a_server_that_speaks_first_works_and_is_blocked_in_a_replay(project, se
             assert client.docmd("NOOP") == (250, b"NOOP")
             print("OK")
         """)
-        assert_marked_then_blocked(project, recording, f"{host}:{port}", "tcp", "over HTTP")
+        assert_marked_then_blocked(project, recording, f"{host}:{port}", "tcp", "tool container")
     assert len(connections) == 1
 
 
@@ -439,5 +439,5 @@ def test_a_client_that_speaks_first_works_and_is_blocked_in_a_replay(project, se
             assert connection.makefile("rb").read() == b"3000000"
             print("OK")
         """)
-        assert_marked_then_blocked(project, recording, f"127.0.0.1:{port}", "tcp", "over HTTP")
+        assert_marked_then_blocked(project, recording, f"127.0.0.1:{port}", "tcp", "tool container")
     assert list(heard.queue) == [opening]
