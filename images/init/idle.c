@@ -2,6 +2,7 @@
  *
  * Two surveys with one signature prove that no thread ran between them. A thread that could run
  * counts as busy even if it gets no CPU, so the answer does not depend on the machine's load. */
+#include <ctype.h>
 #include <dirent.h>
 #include <limits.h>
 #include <linux/futex.h>
@@ -47,6 +48,25 @@ static bool waits_with_timeout(const char *description) {
     }
 }
 
+/* A thread also sleeps in a page fault or a path lookup, on FUSE for one, and then it is at work. */
+static bool waits_for_others(const char *description) {
+    if (!isdigit(description[0])) return false;
+    switch (atoi(description)) {
+    case SYS_read: case SYS_readv: case SYS_write: case SYS_writev: case SYS_splice:
+    case SYS_recvfrom: case SYS_recvmsg: case SYS_recvmmsg: case SYS_sendto: case SYS_sendmsg:
+    case SYS_sendfile: case SYS_accept: case SYS_accept4: case SYS_flock: case SYS_fcntl:
+    case SYS_wait4: case SYS_waitid: case SYS_rt_sigsuspend: case SYS_rt_sigtimedwait:
+    case SYS_futex: case SYS_semop: case SYS_semtimedop: case SYS_msgrcv:
+    case SYS_nanosleep: case SYS_clock_nanosleep: case SYS_restart_syscall:
+    case SYS_ppoll: case SYS_pselect6: case SYS_epoll_pwait: case 441 /* epoll_pwait2 */:
+#ifdef SYS_poll
+    case SYS_poll: case SYS_select: case SYS_epoll_wait: case SYS_pause:
+#endif
+        return true;
+    default: return false;
+    }
+}
+
 static void survey_thread(pid_t thread, struct activity *activity) {
     char status[4096], description[256];
     read_file(status, sizeof status, "/proc/%d/status", thread);
@@ -60,7 +80,7 @@ static void survey_thread(pid_t thread, struct activity *activity) {
                           field(status, "\nvoluntary_ctxt_switches:") +
                           field(status, "\nnonvoluntary_ctxt_switches:");
     read_file(description, sizeof description, "/proc/%d/syscall", thread);
-    if (!strncmp(description, "running", 7)) activity->idle = false;
+    if (!waits_for_others(description)) activity->idle = false;
     if (!waits_with_timeout(description)) return;
     int64_t deadline = page->deadlines[thread % THREAD_SLOTS];
     if (!deadline) activity->unknown_timer = true;

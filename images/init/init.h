@@ -67,7 +67,6 @@ void answer_syscall(uint64_t id, int error);
 
 /* connect.c */
 void on_connect(const struct seccomp_notif *call);
-void on_datagram(const struct seccomp_notif *call);
 void decide_connect(unsigned id, int error);
 void divert_connect(unsigned id, unsigned port);
 void dial_for_gateway(unsigned id, unsigned port);
@@ -76,6 +75,9 @@ void stall_connect(unsigned id);
 bool connects_undecided(void);
 bool tend_stalled_connects(void);
 void forget_connects(void);
+
+/* destination.c */
+void on_datagram(const struct seccomp_notif *call);
 
 /* dns.c */
 extern int dns_socket;

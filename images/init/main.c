@@ -47,8 +47,8 @@ static void report_if_idle(void) {
     }
     next_survey = NEVER;
     long long due = reported.next_deadline;
-    tell(NULL, 0, "idle %lld %d", due == NEVER ? -1 : due - page->skipped - real_now(),
-         reported.unknown_timer);
+    tell(NULL, 0, "idle %lld %d %llu", due == NEVER ? -1 : due - page->skipped - real_now(),
+         reported.unknown_timer, (unsigned long long)reported.signature);
 }
 
 /* Never goes past the next timer, and does nothing if a thread has run since the report. */

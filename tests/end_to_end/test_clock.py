@@ -1,5 +1,6 @@
 """The clock and entropy. Waits are longer than a test may take, so that only skipping can pass."""
 
+import platform
 import shutil
 import time
 
@@ -207,6 +208,22 @@ def test_an_agent_that_can_never_go_on_is_stopped(project):
     assert "could never come" in project.diverges()[0]["replayed"]
     project.edit("agent.py", "threading.Event().wait()", "while True: time.sleep(60)")
     assert project.diverges()[0]["replayed"] == "stopped at the time limit"
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="it uses an x86-64 system call")
+def test_work_between_two_waits_is_no_deadlock(project):
+    """An alarm set by the bare system call, 37, is a timer that the sandbox cannot see."""
+    project.record_python("import signal, threading, time\n# more\nprint('done')")
+    waits = """
+import ctypes
+libc, woken = ctypes.CDLL(None), threading.Semaphore(0)
+signal.signal(signal.SIGALRM, lambda *_: woken.release())
+for _ in range(5):
+    libc.syscall(37, 1)
+    woken.acquire()
+"""
+    project.edit("agent.py", "# more", waits)
+    assert project.replay("--code", "current")["verdict"] == "identical"
 
 
 def test_random_draws_repeat_in_a_replay_and_nowhere_else(project, backend):

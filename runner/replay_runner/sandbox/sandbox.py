@@ -78,6 +78,8 @@ class Idle:
     """Seconds until the first of them wakes by itself."""
     unknown_timer: bool
     """A timer runs that the sandbox cannot move, so time cannot be skipped."""
+    signature: int = 0
+    """The same in two reports only if no thread ran between them."""
 
 
 class Observer(Protocol):
@@ -229,8 +231,8 @@ class Sandbox:
     async def idle(self) -> Idle:
         reply = self._expect("idle")
         self._send("watch", 0)
-        timer, unknown = map(int, (await reply)[0])
-        return Idle(None if timer == -1 else timer / _NANOSECONDS, bool(unknown))
+        timer, unknown, signature = map(int, (await reply)[0])
+        return Idle(None if timer == -1 else timer / _NANOSECONDS, bool(unknown), signature)
 
     async def skip(self, seconds: float) -> float | None:
         """Moves the clock, at most to the next timer. None if a thread has run since `idle`."""

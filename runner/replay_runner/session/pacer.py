@@ -143,8 +143,11 @@ class Pacer:
     ) -> None:
         """Returns when the agent's clock has passed `limit`, as an endless loop of sleeps soon does."""
         stuck_since, self._limit = None, limit
+        last_signature = 0
         while self.now() < limit:
             idle = await self._sandbox.idle()
+            if idle.signature != last_signature:
+                stuck_since, last_signature = None, idle.signature
             if not self.sees_everything:
                 idle = Idle(None, unknown_timer=True)
             before = self._activity

@@ -21,6 +21,7 @@ from replay_runner.sandbox.sandbox import Launch
 from replay_runner.session import environment, mounts, snapshots, tool_containers
 from replay_runner.session.console import Console
 from replay_runner.session.container_replayer import ContainerReplayer
+from replay_runner.session.log import RunLog
 from replay_runner.session.replayer import Replayer
 from replay_runner.session.stage import Stage
 from replay_runner.session.tracing import runner_version, tracing
@@ -152,13 +153,7 @@ def replay(
             )
             for change in tree.changes(log.touched):
                 log.file_changed(change, only_if_touched=False)
-            for path in sorted(covered):
-                if any(
-                    Path(touched).is_relative_to(path)
-                    for touched in log.touched
-                    if "__pycache__" not in touched
-                ):
-                    log.fact("unwatched", path)
+            _note_writes_to_mounts(log, covered)
             declared = {*mounts.configured(project), *map(Path, recorded.mounts)}
             for value in mounts.holding(declared, judge.tolerated_values):
                 log.fact("given", value)
@@ -169,6 +164,14 @@ def replay(
     if ended.stopped_by == "interrupt":
         raise KeyboardInterrupt
     return Trace(writer.folder)
+
+
+def _note_writes_to_mounts(log: RunLog, mounted: set[str]) -> None:
+    """They failed, since mounts are read-only, so no changed file shows them."""
+    touched = [Path(path) for path in log.touched if "__pycache__" not in path]
+    for place in sorted(mounted):
+        if any(path.is_relative_to(place) for path in touched):
+            log.fact("unwatched", place)
 
 
 def _restore(objects: Objects, manifest: bytes, tree: Tree, shown: list[Mount], run: Run) -> None:
