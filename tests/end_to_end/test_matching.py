@@ -130,9 +130,16 @@ def test_swapped_calls_diverge_and_overlapping_ones_do_not(project):
     (divergence,) = project.diverges()
     assert (divergence["kind"], divergence["step"]) == ("order", 1)
 
-    # The early request waits while another thread computes, however long that takes.
-    early = "threading.Thread(target=call, args=['/pay', {}]).start(); sum(range(10**8))"
-    project.edit("agent.py", "call('/pay', {})", early)
+    # The early request waits while the agent computes, however long that takes.
+    early = """
+import http.client
+pay = http.client.HTTPConnection(URL.removeprefix("http://"))
+pay.request("POST", "/pay", "{}", {"Content-Type": "application/x-www-form-urlencoded"})
+sum(range(10**8))
+call('/check')
+pay.getresponse().read()
+"""
+    project.edit("agent.py", "call('/pay', {}); call('/check')", early)
     report = project.replay("--code", "current")
     assert report["verdict"] == "equivalent"
     assert "came early" in report["tolerated"][0]["reason"]

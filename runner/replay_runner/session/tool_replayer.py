@@ -1,5 +1,6 @@
 """Adds to a replay the mocks of MCP servers, and the files that tools wrote."""
 
+import asyncio
 import json
 import os
 from collections import defaultdict
@@ -19,6 +20,8 @@ from replay_runner.session.replayer import Replayer
 from replay_runner.trace.events import FileChange, Http
 from replay_runner.trace.reader import Trace
 
+_RECHECK = 0.001
+
 
 class ToolReplayer(Replayer):
     def __init__(
@@ -35,6 +38,9 @@ class ToolReplayer(Replayer):
         self._children = Children(self, servers)
         exchanges = recording.of_type(Http)
         self._unlaunched = [e for e in exchanges if stdio.is_launch(e)]
+        self._stray_times = {
+            e.step: [at for _, at in e.response.pieces()] for e in self._unlaunched if e.response
+        }
         self._streams = {e.step: url for e in exchanges if (url := calls.endpoint_of(e))}
         self._methods = {
             call.method for call in calls.calls_in(exchanges) if "result" in (call.reply or ())
@@ -119,9 +125,19 @@ class ToolReplayer(Replayer):
 
     async def _reach(self, flight: Flight, recorded: Exchange, at: float) -> None:
         await super()._reach(flight, recorded, at)
+        if stdio.is_stdio(recorded) and not stdio.is_launch(recorded):
+            await self._after_stray_output(flight, at)
         waiting = self._files.get(recorded.step, [])
         while waiting and waiting[0].at <= at:
             await self._put(waiting.pop(0), flight.step)
+
+    async def _after_stray_output(self, flight: Flight, at: float) -> None:
+        """A banner shares one pipe with the replies, and must keep its place among them."""
+        for launch in list(self.flights.values()):
+            if launch.key[0] == flight.key[0] and launch.answered_from in self._stray_times:
+                due = sum(time < at for time in self._stray_times[launch.answered_from])
+                while launch.key in self.flights and len(launch.pieces) < due:
+                    await asyncio.sleep(_RECHECK)
 
     async def _put(self, change: FileChange, step: int) -> None:
         substitutions = self._judge.substitutions
