@@ -93,3 +93,6 @@ def calibrate(trace_id: str, times: int, backend: str | None, as_json: bool) -> 
         say("these did not vary between the replays, or are more than a value. Look at them with "
             f"`replay diff {recording.id} {replays[0].id}`")  # fmt: skip
     sys.exit(1 if proposal.unexplained else 0)
+
+
+COMMANDS = (accept, calibrate)

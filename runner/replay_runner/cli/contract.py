@@ -109,3 +109,6 @@ def _publish(report: "Report", junit: Path | None, as_json: bool) -> None:
         print_text(render.as_text(report))
     if junit:
         junit.write_bytes(render.as_junit(report))
+
+
+COMMANDS = (contract,)

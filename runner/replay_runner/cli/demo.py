@@ -12,3 +12,6 @@ def demo(backend: str | None) -> None:
     from replay_runner.demo.story import tell
 
     tell(backend)
+
+
+COMMANDS = (demo,)

@@ -1,15 +1,19 @@
 """The `replay` and `replay-run` programs. Commands import the library only when they run."""
 
 import errno
+import importlib
 import io
 import os
+import pkgutil
 import sys
 import traceback
+from collections.abc import Iterator
 from typing import NoReturn
 
 import click
 
-from replay_runner.cli import baselines, contract, demo, mock, reading, record, run
+from replay_runner import cli
+from replay_runner.cli import run
 from replay_runner.cli.common import Output, print_json, say
 from replay_runner.errors import ReplayError
 
@@ -25,13 +29,15 @@ _REMEDIES = {
 }
 
 
+def _all_commands() -> Iterator[click.Command]:
+    """Each module of this package lists its own in COMMANDS."""
+    for module in pkgutil.iter_modules(cli.__path__):
+        yield from getattr(importlib.import_module(f"{cli.__name__}.{module.name}"), "COMMANDS", ())
+
+
 @click.group(
-    commands=[
-        demo.demo, record.record, run.run, reading.list_traces, reading.show, reading.diff,
-        reading.verify, baselines.accept, baselines.calibrate, mock.mock, contract.contract,
-    ],
-    context_settings={"help_option_names": ["-h", "--help"]},
-)  # fmt: skip
+    commands=list(_all_commands()), context_settings={"help_option_names": ["-h", "--help"]}
+)
 @click.version_option(package_name="replay-runner", message="%(version)s")
 def commands() -> None:
     """Record an AI agent's run, then replay it in a sandbox that cannot touch the world.

@@ -113,3 +113,6 @@ def build(
     image.build(output, tag, base_image)
     say(f"built it. `docker compose -f {output / 'compose.yaml'} up` serves it on 127.0.0.1:8000.")
     click.echo(tag)
+
+
+COMMANDS = (mock,)

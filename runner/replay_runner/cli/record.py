@@ -61,3 +61,6 @@ def record(
         sys.exit(130 if trace.exit.status in (0, 137) else trace.exit.status)
     say(f"recorded {trace.id}: {summary}. Replay it with: replay-run {trace.id}")
     sys.exit(trace.exit.status)
+
+
+COMMANDS = (record,)

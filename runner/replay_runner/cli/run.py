@@ -46,3 +46,6 @@ def run(
         )
         report = compare(recording, replayed)
     finish_with(report, as_json)
+
+
+COMMANDS = (run,)

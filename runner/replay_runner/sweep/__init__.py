@@ -1,0 +1,1 @@
+"""Replays many traces, and sorts the failures by cause."""

@@ -1,0 +1,56 @@
+"""What a sweep found. These models are stored, and printed by `--json`."""
+
+from typing import Literal
+
+from replay_mocks.exchange import Model
+from replay_runner.compare.report import Report
+
+FORMAT = 1
+
+type Status = Literal["reproduced", "diverged", "flaky", "error"]
+
+
+class Result(Report):
+    """For a flaky trace, the report is that of a replay that diverged."""
+
+    status: Status
+    attempts: int = 1
+    warm: bool = False
+    """The replay was forked from a process that had the agent's libraries loaded."""
+    seconds: float = 0
+
+
+class Group(Model):
+    status: Status
+    cause: str
+    detail: str = ""
+    trace_ids: tuple[str, ...]
+    example: str
+    """The trace with the fewest exchanges."""
+    replay_id: str | None = None
+    reproduce: str
+    accept: str = ""
+
+
+class Changes(Model):
+    """Trace ids, against what earlier sweeps last found for each."""
+
+    since: str = ""
+    new: tuple[str, ...] = ()
+    fixed: tuple[str, ...] = ()
+    still_failing: tuple[str, ...] = ()
+
+
+class Sweep(Model):
+    format: int = FORMAT
+    id: str
+    created: str
+    """ISO 8601, in UTC."""
+    seconds: float = 0
+    git_commit: str = ""
+    shard: str = ""
+    counts: dict[Status, int] = {}
+    groups: tuple[Group, ...] = ()
+    changes: Changes = Changes()
+    notes: tuple[str, ...] = ()
+    results: tuple[Result, ...] = ()
