@@ -61,6 +61,10 @@ class Run(Model):
     seed: Body = Body()
     secret_salt: Body = Body()
     """`seed` and `secret_salt` are sensitive. They are blobs so that they can be erased."""
+    source: str = ""
+    """What saw the run, where it was not our sandbox: `gateway`, or an imported file's format."""
+    lacks: tuple[str, ...] = ()
+    """What that source could not see: keys of `outside.LACKS`."""
 
 
 class Http(Exchange):
@@ -133,7 +137,7 @@ class Exit(Step):
 
 
 type FactName = Literal[
-    "own port", "reachable", "stdin closed", "secret", "container", "given", "unwatched"
+    "own port", "reachable", "stdin closed", "secret", "container", "given", "unwatched", "gap"
 ]
 
 

@@ -146,6 +146,8 @@ class Trace:
 
     @property
     def complete(self) -> bool:
+        if "exit" in self.run.lacks:
+            return self.sealed and not self.facts("gap")
         return self.sealed and self.exit is not None and self.exit.stopped_by != "interrupt"
 
     @property
