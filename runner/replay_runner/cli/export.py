@@ -1,0 +1,75 @@
+"""`replay export`"""
+
+import pkgutil
+from pathlib import Path
+from typing import NamedTuple
+
+import click
+
+from replay_runner.cli.common import open_store, say
+from replay_runner.errors import InputError
+
+
+class Format(NamedTuple):
+    name: str
+    help: str
+    writer: str
+    """`module:function`, called with the verified trace and a path in an empty, private folder.
+
+    What it writes beside that path is kept too. It may return or yield notes for the user.
+    """
+    can_hold_seed: bool = False
+    """The writer also takes `with_seed`. No other may write the seed or the salt."""
+
+
+FORMATS = (
+    Format("har", "the HTTP exchanges, as HAR 1.2", "replay_runner.exporting.har:write"),
+)  # fmt: skip
+_BY_NAME = {row.name: row for row in FORMATS}
+
+
+@click.command(
+    epilog="\b\nFormats:\n" + "\n".join(f"  {row.name:<11} {row.help}" for row in FORMATS)
+)
+@click.argument("trace_id", metavar="ID")
+@click.option(
+    "--format",
+    "name",
+    required=True,
+    type=click.Choice(list(_BY_NAME)),
+    metavar="FORMAT",
+    help="One of those below.",
+)
+@click.option(
+    "-o",
+    "--output",
+    required=True,
+    type=click.Path(path_type=Path, readable=False),
+    metavar="FILE",
+    help="The file to write. Only you can read it.",
+)
+@click.option(
+    "--with-seed",
+    is_flag=True,
+    help="Include the entropy seed and the salt, which can give away keys and weak passwords.",
+)
+def export(trace_id: str, name: str, output: Path, with_seed: bool) -> None:
+    """Write a trace as a file for another program or machine."""
+    from replay_runner.exporting.output import staged
+
+    chosen = _BY_NAME[name]
+    if with_seed and not chosen.can_hold_seed:
+        raise InputError(f"the {name} format has no place for the seed. Leave out --with-seed.")
+    options = {"with_seed": with_seed} if chosen.can_hold_seed else {}
+    store = open_store()
+    trace = store.open(trace_id)
+    trace.verify()
+    with staged(output, store.root) as path:
+        notes = list(pkgutil.resolve_name(chosen.writer)(trace, path, **options) or ())
+    if not trace.complete:
+        notes.append(f"trace {trace.id} is incomplete, and so is this export")
+    for note in (*notes, f"wrote {output}"):
+        say(note)
+
+
+COMMANDS = (export,)

@@ -1,0 +1,140 @@
+"""A trace's HTTP exchanges as HAR 1.2, with WebSocket messages as browsers write them."""
+
+import base64
+from collections.abc import Iterator
+from http import HTTPStatus
+from pathlib import Path
+from typing import Any
+from urllib.parse import parse_qsl
+
+from replay_mocks import hooks
+from replay_mocks.exchange import Body, Headers, Request, Response, header, without_headers
+from replay_mocks.mcp import stdio
+from replay_runner.exporting.encoding import to_json
+from replay_runner.trace.events import Http
+from replay_runner.trace.reader import Trace
+from replay_runner.views.documents import utc
+from replay_runner.views.text import count
+
+type _Object = dict[str, Any]
+
+_VERSION = "HTTP/1.1"  # a trace does not keep it, and readers need one
+_OPCODES = {"text": 1, "binary": 2}
+_REASONS = {status.value: status.phrase for status in HTTPStatus}
+
+
+def _content(body: Body) -> _Object:
+    data = body.read()
+    try:
+        return {"text": data.decode()}
+    except UnicodeDecodeError:
+        return {"text": base64.b64encode(data).decode(), "encoding": "base64"}
+
+
+def _pairs(pairs: Headers) -> list[_Object]:
+    return [{"name": name, "value": value} for name, value in pairs]
+
+
+def _headers(headers: Headers, body: Body) -> list[_Object]:
+    """Redacting and decoding change a body's length. An answer to HEAD keeps the one it gave."""
+    return _pairs(
+        tuple(
+            (name, str(body.size) if body.size and name.lower() == "content-length" else value)
+            for name, value in headers
+        )
+    )
+
+
+def _cookies(texts: list[str]) -> list[_Object]:
+    parts = (text.strip().partition("=") for text in texts)
+    return _pairs(tuple((name, value) for name, equals, value in parts if equals))
+
+
+def _request(request: Request) -> _Object:
+    cookies = [v for name, v in request.headers if name.lower() == "cookie"]
+    query = parse_qsl(request.url.partition("?")[2], keep_blank_values=True)
+    fields = {
+        "method": request.method,
+        "url": request.url,
+        "httpVersion": _VERSION,
+        "cookies": _cookies(";".join(cookies).split(";")),
+        "headers": _headers(without_headers(request.headers, "content-encoding"), request.body),
+        "queryString": _pairs(tuple(query)),
+        "headersSize": -1,
+        "bodySize": request.body.size,
+    }
+    if request.body.size:
+        media_type = header(request.headers, "content-type")
+        fields["postData"] = {"mimeType": media_type, **_content(request.body)}
+    return fields
+
+
+def _response(response: Response) -> _Object:
+    cookies = [v.partition(";")[0] for k, v in response.headers if k.lower() == "set-cookie"]
+    media_type = header(response.headers, "content-type")
+    return {
+        "status": response.status,
+        "statusText": response.reason or _REASONS.get(response.status, ""),
+        "httpVersion": _VERSION,
+        "cookies": _cookies(cookies),
+        "headers": _headers(response.headers, response.body),
+        "content": {"size": response.body.size, "mimeType": media_type, **_content(response.body)},
+        "redirectURL": header(response.headers, "location"),
+        "headersSize": -1,
+        "bodySize": -1,
+    }
+
+
+def _entry(exchange: Http, start: float) -> _Object:
+    ended = max(exchange.at, exchange.ended_at, exchange.finished_at)
+    answered = min(max(exchange.at, exchange.response.at), ended) if exchange.response else ended
+    wait, receive = round((answered - exchange.at) * 1000, 3), round((ended - answered) * 1000, 3)
+    entry = {
+        "pageref": "run",
+        "startedDateTime": utc(start + exchange.at),
+        "time": round(wait + receive, 3),
+        "request": _request(exchange.request),
+        "response": _response(exchange.response or Response(status=0)),
+        "cache": {},
+        "timings": {"send": 0, "wait": wait, "receive": receive},
+        "_step": exchange.step,
+    }
+    if exchange.error or exchange.ending != "complete":
+        entry["_error"] = exchange.error or exchange.ending
+    if exchange.messages:
+        entry["_resourceType"] = "websocket"
+        entry["_webSocketMessages"] = [
+            {
+                "type": "send" if message.sender == "agent" else "receive",
+                "time": start + message.at,
+                "opcode": _OPCODES[message.type],
+                "data": message.body.read().decode(errors="replace")
+                if message.type == "text"
+                else base64.b64encode(message.body.read()).decode(),
+            }
+            for message in exchange.messages
+            if message.type in _OPCODES
+        ]
+    return entry
+
+
+def write(trace: Trace, path: Path) -> Iterator[str]:
+    exchanges, start = trace.of_type(Http), trace.run.created
+    on_the_wire = [
+        e for e in exchanges if not (stdio.is_stdio(e) or e.request.url.startswith(hooks.PREFIX))
+    ]
+    head = {
+        "version": "1.2",
+        "creator": {"name": "Replay Runner", "version": trace.run.runner_version},
+        "pages": [
+            {"id": "run", "title": trace.id, "startedDateTime": utc(start), "pageTimings": {}}
+        ],
+    }
+    # An entry at a time: a long conversation's bodies do not fit in memory together.
+    with path.open("w", encoding="utf-8") as file:
+        file.write(f'{{"log": {to_json(head)[:-1]}, "entries": [')
+        for number, exchange in enumerate(on_the_wire):
+            file.write((",\n" if number else "\n") + to_json(_entry(exchange, start)))
+        file.write("\n]}}\n")
+    if left_out := len(exchanges) - len(on_the_wire):
+        yield f"left out {count(left_out, 'step')} of MCP over stdio or hooks, which are not HTTP"
