@@ -25,14 +25,20 @@ from replay_runner.cli.common import (
 @click.option("--pace", is_flag=True, help="Replay at the recorded speed, skipping no waits.")
 @backend_option
 @json_option
+@click.argument("command", nargs=-1, type=click.UNPROCESSED, metavar="[-- COMMAND...]")
 def run(
     trace_id: str,
+    command: tuple[str, ...],
     code: Literal["recorded", "current"],
     pace: bool,
     backend: str | None,
     as_json: bool,
 ) -> None:
-    """Replay a trace in a sandbox, and compare the result with it."""
+    """Replay a trace in a sandbox, and compare the result with it.
+
+    An imported or captured trace has no code. It replays the working tree, with COMMAND or the
+    command in replay.toml.
+    """
     from replay_runner.compare.verdict import compare
     from replay_runner.config import Project
     from replay_runner.session.console import Console
@@ -42,8 +48,9 @@ def run(
         project, store = Project.find(), open_store()
         recording = store.open(trace_id)
         replayed = replay(
-            project, store, recording, Console(say), code=code, backend_name=backend, real_time=pace
-        )
+            project, store, recording, Console(say),
+            code=code, backend_name=backend, real_time=pace, command=command,
+        )  # fmt: skip
         report = compare(recording, replayed)
     finish_with(report, as_json)
 

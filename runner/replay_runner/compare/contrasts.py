@@ -23,6 +23,8 @@ def _aspects(trace: Trace) -> dict[str, Mapping[str, str]]:
 
 
 def contrasts(recorded: Trace, replayed: Trace) -> Iterator[Contrast]:
+    if recorded.run.source or replayed.run.source:
+        return  # no outside source sees any of these
     new_aspects = _aspects(replayed)
     found: dict[str, Any]
     for kind, old in _aspects(recorded).items():

@@ -11,15 +11,20 @@ from replay_mocks.matching.judge import Judge, Ruling
 from replay_mocks.matching.matcher import Match, Matcher
 from replay_mocks.matching.rules import download_remedy
 from replay_mocks.mcp.stdio import is_launch
-from replay_runner.compare import effects
+from replay_runner.compare import conversation, effects
 from replay_runner.compare.causes import Causes
 from replay_runner.compare.findings import Findings
 from replay_runner.compare.ownership import Ownership
 from replay_runner.compare.report import Divergence, Nearest, Place, Tolerated
+from replay_runner.compare.sight import Sight
 from replay_runner.trace.events import EXHAUSTED, Http
 from replay_runner.trace.reader import Trace
 
 _CLEARLY_LONGER = 0.25
+_UNSEEN_TRAFFIC = (
+    "the source did not see all requests, so it may have missed this one. Hook the tool that makes "
+    "it, declare a tool container, or add a [[match.ignore]] rule for its host"
+)
 
 
 def subject(exchange: Exchange) -> str:
@@ -36,9 +41,11 @@ class ExchangeComparer:
     def __init__(self, recorded: Trace, replayed: Trace, judge: Judge, findings: Findings) -> None:
         self._judge, self._findings = judge, findings
         self._is_its_replay = (replayed.run.role, replayed.run.parent) == ("replay", recorded.id)
+        self.sight = Sight(recorded, replayed)
         self._spare = Ownership(recorded).spare
         self._replayed_spare = Ownership(replayed).spare
         self._ledger = effects.Ledger(recorded, replayed)
+        self._whole: dict[tuple[bool, int], Http] = {}
         self._recorded = {e.step: e for e in self._counted(recorded, in_replay=False)}
         self._replayed = self._counted(replayed, in_replay=True)
         self._matcher = Matcher(list(self._recorded.values()), judge, self._spare)
@@ -59,7 +66,8 @@ class ExchangeComparer:
                     )
                 )  # fmt: skip
             else:
-                counted.append(exchange)
+                counted.append(self.sight.of(exchange))
+                self._whole[in_replay, exchange.step] = exchange
         return counted
 
     def compare(self) -> None:
@@ -71,12 +79,21 @@ class ExchangeComparer:
                 self._extra(replayed, match)
         for recorded in self._matcher.unused():
             self._missing(recorded)
+        asked = set(map(subject, self._replayed)) if self._spare else set()
         for step in sorted(filter(self._matcher.is_unused, self._spare)):
-            name, reason = subject(self._recorded[step]), "taken for a hooked tool's own request"
-            self._findings.tolerated.append(
-                Tolerated(step=step, subject=name, recorded=name, reason=reason)
-            )
+            self._spared(self._recorded[step], asked)
         self._compare_order()
+
+    def _spared(self, recorded: Exchange, asked: set[str]) -> None:
+        name, reason = subject(recorded), "taken for a hooked tool's own request"
+        if self.sight.is_tool_span(recorded):
+            if name in asked:  # the tool is hooked, so this call would have been seen
+                self._missing(recorded)
+                return
+            reason = "a span of a tool with no hook: only what the model was told of it is compared"
+        self._findings.tolerated.append(
+            Tolerated(step=recorded.step, subject=name, recorded=name, reason=reason)
+        )
 
     def _match(self, replayed: Http) -> Match:
         """A replay says whose answer it got. Whether it deserved it is worked out afresh."""
@@ -142,17 +159,18 @@ class ExchangeComparer:
         self._findings.changed(_place(recorded, replayed), difference, cause)
 
     def _compare_answers(self, recorded: Exchange, replayed: Exchange) -> None:
-        def fields(exchange: Exchange) -> dict[str, object]:
+        def fields(exchange: Exchange, *, in_replay: bool) -> dict[str, object]:
             response = exchange.response
             if response is None:
                 return {"status": None, "ending": exchange.ending}
-            body = body_fields(response.body.read(), header(response.headers, "content-type"))
+            body = self.sight.answer(self._whole[in_replay, exchange.step])
+            if body is None:
+                body = body_fields(response.body.read(), header(response.headers, "content-type"))
             return {"status": response.status, "ending": exchange.ending, "body": body}
 
         moment = self._judge.moment(recorded.ended_at, replayed.ended_at)
-        ruling = self._judge.weigh(
-            fields(recorded), fields(replayed), moment, path=("response",), url=recorded.request.url
-        )
+        old, new = fields(recorded, in_replay=False), fields(replayed, in_replay=True)
+        ruling = self._judge.weigh(old, new, moment, path=("response",), url=recorded.request.url)
         for difference in ruling.real:
             self._findings.changed(_place(recorded, replayed), difference, "answer changed")
         self._findings.tolerate(_place(recorded, replayed), ruling.tolerated)
@@ -165,6 +183,8 @@ class ExchangeComparer:
         elif remedy := download_remedy(replayed.request.url):
             cause = "first-run download"
             detail = f"a cache was warm in the recording and is cold here; {remedy}"
+        elif "traffic" in self.sight.lacks and replayed.request.url != conversation.URL:
+            detail = _UNSEEN_TRAFFIC
         elif nearest:
             first = next(leaves(request_fields(nearest), request_fields(replayed)), None)
             detail = f"it differs from the nearest at {path_text(first.path)}" if first else ""

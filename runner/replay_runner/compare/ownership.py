@@ -10,7 +10,8 @@ class Ownership:
     def __init__(self, trace: Trace) -> None:
         exchanges = trace.of_type(Http)
         # In a replay no tool runs, so whatever happens there is the agent's doing.
-        ran = exchanges if trace.run.role == "recording" else []
+        is_from_spans = "wire" in trace.run.lacks
+        ran = exchanges if trace.run.role == "recording" and not is_from_spans else []
         self.servers = {
             e.origin.connection: e.request.url.split("/")[2] for e in ran if stdio.is_launch(e)
         }
@@ -19,6 +20,8 @@ class Ownership:
         """Without those that an MCP server made."""
         self.spare = {e.step for e in self.exchanges if self._is_during_a_tool(e)}
         """The steps that began while a hooked function ran. They may be its own, or the agent's."""
+        if is_from_spans:  # a tool's span is asked for only where the agent has a hook on that tool
+            self.spare = {hook.exchange.step for hook in hooks.hooks_in(exchanges)}
         self.connections = [
             connection
             for connection in trace.of_type(Connection)

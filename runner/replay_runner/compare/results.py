@@ -10,7 +10,7 @@ from replay_mocks.matching.fields import Path, text_or_bytes
 from replay_mocks.matching.judge import Judge, Ruling
 from replay_runner.compare import effects, words
 from replay_runner.compare.findings import Findings
-from replay_runner.compare.report import Divergence, Effect, Place
+from replay_runner.compare.report import Divergence, Effect, Place, Tolerated
 from replay_runner.trace.events import Exit, FileChange
 from replay_runner.trace.reader import Trace
 
@@ -110,6 +110,13 @@ class ResultComparer:
         for new in unpaired:
             self._compare_file(None, new)
 
+    def list_files(self) -> None:
+        """Where there is nothing to compare them with, they are still effects."""
+        self._findings.effects += [
+            Effect(kind="file", subject=f"{c.change} {c.path}", status="new", replay_step=c.step)
+            for c in self._replayed.of_type(FileChange)
+        ]
+
     def _renamed(self, old: FileChange, unpaired: list[FileChange]) -> FileChange | None:
         """A file's name may hold a timestamp or an id."""
         for new in unpaired:
@@ -153,16 +160,34 @@ class ResultComparer:
             )
         )  # fmt: skip
 
+    def check_exit(self) -> None:
+        """With no recorded exit, a failure may be the very one that was captured."""
+        new = self._replayed.exit
+        if not (self._recorded.complete and self._replayed.complete) or (new and new.stopped_by):
+            self._exit_differs()
+        elif new and new.status and self._findings.divergences:
+            self._exit_differs()  # it may be why
+        elif new and new.status:
+            self._findings.tolerated.append(
+                Tolerated(
+                    step=self._last_step, replay_step=new.step, path="exit", replayed=outcome(new),
+                    reason="the source did not see how the run ended",
+                )
+            )  # fmt: skip
+
     def compare_exit(self) -> None:
         old, new = self._recorded.exit, self._replayed.exit
         # A recording that hung until its time limit is reproduced by one that hangs too.
         hung = {event.stopped_by if event else "" for event in (old, new)} <= {"time", "deadlock"}
         are_whole = self._recorded.complete and self._replayed.complete
-        if are_whole and (hung or outcome(old) == outcome(new)):
-            return
+        if not (are_whole and (hung or outcome(old) == outcome(new))):
+            self._exit_differs()
+
+    def _exit_differs(self) -> None:
+        old, new = self._recorded.exit, self._replayed.exit
         path, values = "exit", (outcome(old), outcome(new))
-        cause, detail = "exit changed", ""
-        if not are_whole:
+        cause, detail = "exit changed" if old else "agent failed", ""
+        if not (self._recorded.complete and self._replayed.complete):
             which = self._replayed if self._recorded.complete else self._recorded
             cause = "trace incomplete"
             detail = f"{which.id} was cut off, so nothing shows how its run would have ended"

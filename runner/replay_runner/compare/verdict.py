@@ -38,6 +38,7 @@ def find(recorded: Trace, replayed: Trace, rules: Rules) -> Findings:
     judge = Judge(rules, facts_of(recorded), facts_of(replayed))
     exchanges = ExchangeComparer(recorded, replayed, judge, findings)
     exchanges.compare()
+    findings.not_compared += exchanges.sight.blind_spots()
     compare_connections(recorded, replayed, rules, findings)
     tools.name_what_did_not_run(recorded, replayed, findings)
     paired = sorted((old.step, new.step) for old, new in exchanges.pairs)
@@ -48,10 +49,18 @@ def find(recorded: Trace, replayed: Trace, rules: Rules) -> Findings:
         for d in findings.divergences
     )
     results = ResultComparer(recorded, replayed, judge, findings)
-    results.compare_files()
-    results.compare_output()
+    lacks = exchanges.sight.lacks
+    if "files" in lacks:
+        results.list_files()
+    else:
+        results.compare_files()
+    if "stdout" not in lacks:
+        results.compare_output()
     before_exit = len(findings.divergences)
-    results.compare_exit()
+    if "exit" in lacks:
+        results.check_exit()
+    else:
+        results.compare_exit()
     has_crashed = replayed.exit and (replayed.exit.exception or replayed.exit.stopped_by)
     if only_stopped_short and has_crashed and len(findings.divergences) > before_exit:
         findings.divergences.insert(0, findings.divergences.pop())  # the rest follows from it

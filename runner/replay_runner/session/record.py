@@ -28,7 +28,7 @@ from replay_runner.trace.store import Store
 ENTROPY_SCHEME = 1
 
 
-def _check_command(command: Sequence[str]) -> None:
+def check_command(command: Sequence[str]) -> None:
     if shutil.which(command[0]):
         return
     if os.path.isfile(command[0]):
@@ -59,7 +59,7 @@ def record(
     config, root = project.config, project.root
     settings = config.sandbox
     if not settings.image:
-        _check_command(command)
+        check_command(command)
     named = {"agent_name": config.agent.name} if config.agent.name else {}
     meta = {**named, **config.agent.meta, **(meta or {})}
     tree = mounts.workspace_tree(project, store.root)

@@ -18,7 +18,7 @@ from replay_runner.sandbox import backend as backends
 from replay_runner.sandbox import runtime
 from replay_runner.sandbox.layout import Layout, Mount
 from replay_runner.sandbox.sandbox import Launch
-from replay_runner.session import environment, mounts, snapshots, tool_containers
+from replay_runner.session import environment, foreign, mounts, snapshots, tool_containers
 from replay_runner.session.console import Console
 from replay_runner.session.container_replayer import ContainerReplayer
 from replay_runner.session.log import RunLog
@@ -74,8 +74,11 @@ def replay(
     code: Literal["recorded", "current"] = "recorded",
     backend_name: str | None = None,
     real_time: bool = False,
+    command: Sequence[str] = (),
 ) -> Trace:
     """Returns the replay's own trace."""
+    recording = foreign.as_runnable(project, store, recording, command, backend_name)
+    code = "current" if recording.run.source else code
     recorded, settings = recording.run, project.config.sandbox
     tools = project.config.tools
     with Stage(forwarding=False) as stage:
@@ -126,6 +129,7 @@ def replay(
                     "created": time.time(), "runner_version": runner_version(), "limits": limits,
                     "backend": backend.name, "image_digest": digest, "snapshot": Body(manifest),
                     "packages": runtime.packages(sites, project.root), "rules": project.config.match,
+                    "source": "", "lacks": (),
                 }
             )  # fmt: skip
             if code == "current":

@@ -14,6 +14,7 @@ from replay_mocks.matching.matcher import Match, Matcher
 from replay_mocks.matching.order import Order
 from replay_mocks.matching.rules import download_remedy
 from replay_runner.compare.ownership import Ownership
+from replay_runner.compare.sight import Sight
 from replay_runner.gateway.link import Message
 from replay_runner.sandbox.sandbox import Attempt
 from replay_runner.session.answerer import CONNECT_ERRORS, LOOKUP_ERRORS, Answerer, Flight
@@ -41,7 +42,10 @@ class Replayer(Answerer):
         self._recording, self._judge, self._real_time = recording, judge, real_time
         ownership = Ownership(recording)
         exchanges = ownership.exchanges
-        counted = [e for e in exchanges if not judge.rules.reason_to_skip(e.request.url)]
+        self._sight = Sight(recording)
+        counted = [
+            self._sight.of(e) for e in exchanges if not judge.rules.reason_to_skip(e.request.url)
+        ]
         self._matcher = Matcher(counted, judge, ownership.spare)
         self._uncounted = [e for e in exchanges if judge.rules.reason_to_skip(e.request.url)]
         self._order = Order(
@@ -54,6 +58,8 @@ class Replayer(Answerer):
         duration = max((event.at for event in recording.events), default=0)
         self.pacer = Pacer(self._order, duration, real_time=real_time)
         self._reachable = {fact.value for fact in recording.facts("reachable")}
+        if recording.run.source:
+            self._reachable |= {exchange.address for exchange in exchanges}
         self._has_own_servers = bool(recording.facts("own port"))
         self._failures: dict[str, deque[Connection]] = defaultdict(deque)
         self._last_failure: dict[str, Connection] = {}
@@ -74,8 +80,9 @@ class Replayer(Answerer):
             await self._input_turn(event.at)
             self.log.stream("stdin", event.body.read())
             self.sandbox.write_input(event.body.read())
-        for closed in self._recording.facts("stdin closed"):
-            await self._input_turn(closed.at)
+        closings = [fact.at for fact in self._recording.facts("stdin closed")]
+        for closed_at in closings or [0.0] * bool(self._recording.run.source):
+            await self._input_turn(closed_at)
             self.log.fact("stdin closed")
             self.sandbox.end_input()
 
@@ -204,7 +211,7 @@ class Replayer(Answerer):
         asked = Exchange(
             request=request, address=flight.address, origin=flight.origin, at=flight.at
         )
-        match = self._matcher.match(asked)
+        match = self._matcher.match(self._sight.of(asked))
         if match.recorded is None:
             self._missed(flight, asked, match)
             return

@@ -1,0 +1,159 @@
+"""Cuts exchanges down to what an outside source could see, so that like is compared with like.
+
+Invariants:
+- For traces that our own sandbox recorded, `of` changes nothing.
+- Whatever `of` takes away is named by `blind_spots`.
+"""
+
+import re
+from collections.abc import Iterator
+from functools import cached_property
+
+from replay_mocks.exchange import Body, Exchange, Headers, Request
+from replay_mocks.hooks import hook_of
+from replay_mocks.matching.fields import header_fields
+from replay_mocks.matching.provenance import request_text
+from replay_runner.compare import conversation
+from replay_runner.modelcalls.decode import decode
+from replay_runner.modelcalls.loose import Object, mapping, parse
+from replay_runner.modelcalls.shape import Message, ModelCall
+from replay_runner.trace.events import Http
+from replay_runner.trace.outside import LACKS
+from replay_runner.trace.reader import Trace
+
+_PLACEHOLDER = re.compile(rb"REPLAY_SECRET_\w+")
+_ANY_CREDENTIAL = b"REPLAY_SECRET"
+
+
+class Sight:
+    def __init__(self, *traces: Trace) -> None:
+        self._outside = [trace for trace in traces if trace.run.source]
+        self.lacks = {name for trace in self._outside for name in trace.run.lacks}
+        self._unseen_headers: set[str] = set()
+        self._unseen_fields: set[str] = set()
+        self._has_met_credentials = False
+        self._has_met_attachments = False
+
+    def _exchanges(self, lacking: str) -> list[list[Http]]:
+        return [trace.of_type(Http) for trace in self._outside if lacking in trace.run.lacks]
+
+    @cached_property
+    def _header_names(self) -> set[str]:
+        """A recorder filters a header out of all requests or none."""
+        return set.intersection(
+            *(
+                {name.lower() for exchange in exchanges for name, _ in exchange.request.headers}
+                for exchanges in self._exchanges("headers")
+            )
+        )
+
+    @cached_property
+    def _field_names(self) -> set[str]:
+        """The keys of the stored model calls. A null stands for one that was seen to be absent."""
+        return set.intersection(
+            *(
+                {
+                    key
+                    for exchange in exchanges
+                    if exchange.request.url == conversation.URL
+                    for key in mapping(parse(exchange.request.body.read()))
+                }
+                for exchanges in self._exchanges("wire")
+            )
+        )
+
+    @cached_property
+    def _issued(self) -> set[bytes]:
+        """The secrets that came in answers. A replay is given the same ones, so they do count."""
+        issued: set[bytes] = set()
+        own: set[bytes] = set()
+        for exchange in (e for trace in self._outside for e in trace.of_type(Http)):
+            own |= set(_PLACEHOLDER.findall(request_text(exchange))) - issued
+            if response := exchange.response:
+                text = repr(response.headers).encode() + response.body.read()
+                issued |= set(_PLACEHOLDER.findall(text)) - own
+        return issued
+
+    def of[E: Exchange](self, exchange: E) -> E:
+        if not self._outside:
+            return exchange
+        request = exchange.request
+        if "wire" in self.lacks and (call := decode(Exchange(request=request))):
+            request = self._as_conversation(call)
+        elif "headers" in self.lacks:
+            request = request.model_copy(update={"headers": self._seen(request.headers)})
+        return exchange.model_copy(update={"request": self._anonymous(request), "address": ""})
+
+    def answer(self, exchange: Exchange) -> object | None:
+        """What the model said, where the bytes in which it did are not known."""
+        if "wire" not in self.lacks or not (call := decode(exchange)):
+            return None
+        said = Message(role="assistant", text=call.text, tool_calls=call.tool_calls)
+        return conversation.turns([said], keep_ids=False)
+
+    def _seen(self, headers: Headers) -> Headers:
+        self._unseen_headers |= header_fields(headers).keys() - self._header_names
+        return tuple(pair for pair in headers if pair[0].lower() in self._header_names)
+
+    def _as_conversation(self, call: ModelCall) -> Request:
+        self._has_met_attachments |= any(message.attachments for message in call.messages)
+        fields: Object = {
+            "model": call.model,
+            "messages": conversation.turns(call.messages, keep_ids=False),
+            "tools": conversation.declarations(call.tools),
+        }
+        given = {key: value for key, value in fields.items() if value}
+        given |= conversation.parameters(call.parameters)
+        self._unseen_fields |= given.keys() - self._field_names
+        return conversation.request({k: v for k, v in given.items() if k in self._field_names})
+
+    def _anonymous(self, request: Request) -> Request:
+        """The source saw the keys of another machine, under other placeholders."""
+
+        def stand_in(found: re.Match[bytes]) -> bytes:
+            if found[0] in self._issued:
+                return found[0]
+            self._has_met_credentials = True
+            return _ANY_CREDENTIAL
+
+        def text(value: str) -> str:
+            data = _PLACEHOLDER.sub(stand_in, value.encode("utf-8", "surrogateescape"))
+            return data.decode("utf-8", "surrogateescape")
+
+        def header_value(name: str, value: str) -> str:
+            if name.lower() == "authorization" and value.lower().startswith("basic "):
+                self._has_met_credentials = True
+                return f"Basic {_ANY_CREDENTIAL.decode()}"
+            return text(value)
+
+        data = request.body.read()
+        return Request(
+            method=request.method,
+            url=text(request.url),
+            headers=tuple((name, header_value(name, value)) for name, value in request.headers),
+            body=Body(_PLACEHOLDER.sub(stand_in, data)) if b"REPLAY_" in data else request.body,
+        )
+
+    def is_tool_span(self, exchange: Exchange) -> bool:
+        return "wire" in self.lacks and hook_of(exchange) is not None
+
+    def blind_spots(self) -> Iterator[str]:
+        """Ask once every exchange has been through `of`."""
+        if not self._outside:
+            return
+        source = " and ".join(sorted({trace.run.source for trace in self._outside}))
+        named_below = set() if "wire" in self.lacks else {"headers"}
+        unseen = [words for name, words in LACKS.items() if name in self.lacks - named_below]
+        yield f"what the source ({source}) did not see: {'; '.join(unseen)}"
+        if self._unseen_headers:
+            yield f"request headers that the source does not hold: {_listed(self._unseen_headers)}"
+        if self._unseen_fields:
+            yield f"parts of model calls that the source does not hold: {_listed(self._unseen_fields)}"
+        if self._has_met_attachments:
+            yield "the bytes of the images and files that were sent to a model"
+        if self._has_met_credentials:
+            yield "which credentials were sent; only that they were, and where"
+
+
+def _listed(names: set[str]) -> str:
+    return ", ".join(sorted(names))
