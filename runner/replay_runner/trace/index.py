@@ -55,6 +55,8 @@ def _proof(name: str, stamp: str, text: object) -> int:
 
 
 def _connect(path: Path) -> sqlite3.Connection:
+    with contextlib.suppress(OSError):  # SQLite would let everybody read it
+        path.touch(mode=0o600, exist_ok=False)
     database = sqlite3.connect(path, timeout=2)
     try:
         database.execute("PRAGMA synchronous = OFF")
@@ -92,7 +94,10 @@ def summaries(index: Path, folders: list[str]) -> list[Summary]:
             fields = json.loads(text)
             found.append(Summary(**fields | {k: tuple(fields[k]) for k in ("command", "tags")}))
             continue
-        found.append(_summarise(Path(folder)))
+        try:
+            found.append(_summarise(Path(folder)))
+        except FileNotFoundError:  # `replay gc` has just removed it
+            continue
         # Until a trace is closed, its command may hold a secret that is not yet recognised.
         if found[-1].complete:
             text = json.dumps(vars(found[-1]))

@@ -155,6 +155,14 @@ class Trace:
         return sum(link.kind not in ("run", "fact", "erasure") for link in self._links)
 
     @property
+    def links(self) -> list[chain.Link]:
+        return self._links
+
+    @property
+    def blobs(self) -> Blobs:
+        return self._blobs
+
+    @property
     def head(self) -> str:
         return self._links[-1].hash
 

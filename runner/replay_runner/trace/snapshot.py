@@ -50,6 +50,12 @@ def parse_manifest(data: bytes) -> list[Item]:
     return TypeAdapter(list[Item]).validate_python(json.loads(data)) if data else []
 
 
+def code_digest(items: Iterable[Item]) -> str:
+    """Of paths, permissions and contents, so that equal code has one digest wherever it is stored."""
+    listed = sorted((item.path, item.type, item.mode, item.digest) for item in items)
+    return f"sha256:{hashlib.sha256(json.dumps(listed).encode()).hexdigest()}"
+
+
 class Objects:
     """One trace's objects, and the store's pool through which they are shared."""
 
@@ -70,7 +76,7 @@ class Objects:
         frame = zstandard.compress(data)
         own.write_bytes(frame + _trailer(frame))
         with contextlib.suppress(OSError):  # sharing only saves space
-            self._pool.mkdir(exist_ok=True)
+            self._pool.mkdir(mode=0o700, exist_ok=True)
             os.link(own, pooled)
         return name
 

@@ -5,6 +5,7 @@ import difflib
 import os
 import re
 import shutil
+import stat
 from pathlib import Path
 
 from replay_runner.errors import InputError
@@ -31,6 +32,9 @@ class Store:
         if not self._traces.is_dir():
             return []
         return sorted(entry.name for entry in os.scandir(self._traces) if entry.is_dir())
+
+    def folder(self, trace_id: str) -> Path:
+        return self._traces / trace_id
 
     def summaries(self) -> list[index.Summary]:
         folders = [f"{self._traces}/{name}" for name in self.ids()]
@@ -93,6 +97,9 @@ class Store:
             self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
             if not os.listdir(self.root):
                 (self.root / ".gitignore").write_text("*\n")
+                with contextlib.suppress(OSError):  # an empty folder that was made for us
+                    if not self.root.stat().st_mode & stat.S_ISVTX:
+                        self.root.chmod(0o700)
             self._traces.mkdir(mode=0o700, exist_ok=True)
 
     def secret_salt(self) -> bytes:

@@ -1,5 +1,6 @@
 """Writes a trace. A blob reaches the file before the chain names it, so a crash tears nothing."""
 
+import fcntl
 import json
 import os
 import time
@@ -25,6 +26,8 @@ class TraceWriter:
         self._chain = os.open(
             folder / chain.CHAIN_FILE, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600
         )
+        # Tells `erase` and `gc` a trace that is being written from one whose writer was killed.
+        fcntl.flock(self._chain, fcntl.LOCK_EX)
         (folder / chain.SEAL_FILE).write_bytes(chain.UNSEALED)
         (folder / chain.HEADER_FILE).write_bytes(header)
         self._links = [chain.anchor(header)]
@@ -118,7 +121,7 @@ class TraceWriter:
     def close(self) -> None:
         self._blobs.pack.sync()
         os.fsync(self._chain)
-        os.close(self._chain)
         partial = self.folder / f"{chain.SEAL_FILE}.new"
         partial.write_bytes(self._links[-1].seal())
         partial.replace(self.folder / chain.SEAL_FILE)
+        os.close(self._chain)
