@@ -69,6 +69,7 @@ class RedactSettings(_Table):
     patterns: tuple[Annotated[str, AfterValidator(_checked_pattern)], ...] = ()
     names: tuple[Annotated[str, AfterValidator(_checked_name)], ...] = ()
     keep: tuple[Annotated[str, AfterValidator(_checked_name)], ...] = ()
+    personal: tuple[Literal["email", "phone", "card"], ...] = ()
 
     @model_validator(mode="after")
     def _agrees_with_itself(self) -> Self:
@@ -119,12 +120,23 @@ class ToolSettings(_Table):
         return containers
 
 
+type _Days = Annotated[float, Field(ge=0, le=1e6, strict=True)]
+
+
+class RetentionSettings(_Table):
+    days: _Days | None = None
+    replay_days: _Days | None = None
+    keep_tags: tuple[str, ...] = ()
+    policies: dict[str, _Days] = {}
+
+
 class Config(_Table):
     agent: AgentSettings = AgentSettings()
     sandbox: SandboxSettings = SandboxSettings()
     match: Rules = Rules()
     redact: RedactSettings = RedactSettings()
     tools: ToolSettings = ToolSettings()
+    retention: RetentionSettings = RetentionSettings()
 
 
 @dataclass(frozen=True)

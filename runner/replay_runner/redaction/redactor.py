@@ -15,6 +15,7 @@ from urllib.parse import unquote_to_bytes
 from replay_mocks.codecs import rewrite
 from replay_runner.config import RedactSettings
 from replay_runner.redaction import dotenv, recognise
+from replay_runner.redaction.personal import Pseudonyms
 from replay_runner.redaction.vault import PREFIX, Vault
 
 _LONG_BODY = 16384
@@ -54,6 +55,7 @@ class Redactor:
         self._names = {name.lower() for name in settings.names}
         self._keep = {name.lower() for name in settings.keep}
         self._scanned = b""
+        self._pseudonyms = Pseudonyms(self.vault, salt, settings.personal)
 
     def is_kept_name(self, name: str) -> bool:
         return name.lower() in self._keep
@@ -155,6 +157,7 @@ class Redactor:
         self.scan_for_shapes(data)
 
     def scan_for_shapes(self, data: bytes) -> None:
+        self._pseudonyms.scan(data)
         for secret in recognise.by_shape(data):
             self.learn(secret)
         for before, spelled in recognise.URL_PASSWORD.findall(data):

@@ -8,30 +8,15 @@ Invariants:
 
 import base64
 import hmac
-import html
-import json
 import re
 from collections.abc import Iterable, Mapping
-from urllib.parse import quote_from_bytes
 
 from replay_runner.redaction.recognise import SHORTEST_SECRET
+from replay_runner.redaction.spellings import spellings
 
 PREFIX = b"REPLAY_SECRET_"
 _KEPT = "kept"
 _LONGEST_RECALLED = 512
-
-
-def _spellings(secret: bytes) -> set[bytes]:
-    text = secret.decode("utf-8", "surrogateescape")
-    in_urls = {quote_from_bytes(secret, safe) for safe in ("", "/", "!*'()")}
-    in_urls |= {re.sub("%..", lambda found: found[0].lower(), form) for form in in_urls}
-    in_urls |= {form.replace("%20", "+") for form in in_urls}
-    in_json = {json.dumps(text, ensure_ascii=only)[1:-1] for only in (True, False)}
-    in_json |= {form.replace("/", "\\/") for form in in_json}
-    in_json |= {re.sub("[<>&]", lambda found: f"\\u{ord(found[0]):04x}", form) for form in in_json}
-    in_json |= {json.dumps(form, ensure_ascii=False)[1:-1] for form in in_json}
-    forms = {text, html.escape(text), *in_urls, *in_json}
-    return {form.encode("utf-8", "surrogateescape") for form in forms}
 
 
 class Vault:
@@ -67,7 +52,7 @@ class Vault:
             return
         if secret not in self.replacements:
             placeholder = self._choose(secret, name)
-            for spelling in _spellings(secret):
+            for spelling in spellings(secret):
                 self.replacements.setdefault(spelling, placeholder)
             if len(secret) >= SHORTEST_SECRET:
                 self.replacements.setdefault(*map(base64.b64encode, (secret, placeholder)))
@@ -90,9 +75,9 @@ class Vault:
         if secret in self.replacements:
             self.replacements.setdefault(spelled, self.replacements[secret])
 
-    def note_in_file(self, spellings: Iterable[bytes]) -> None:
+    def note_in_file(self, found: Iterable[bytes]) -> None:
         """The working tree keeps these, and a replay of it may never send them."""
-        for spelled in spellings:
+        for spelled in found:
             replacement = self.replacements[spelled]
             if len(spelled) <= _LONGEST_RECALLED and re.fullmatch(rb"[\w+/=]+", replacement):
                 self.notes[self._fingerprint(spelled)] = f"{replacement.decode()} {len(spelled)}"
