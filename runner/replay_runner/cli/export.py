@@ -24,6 +24,9 @@ class Format(NamedTuple):
 
 FORMATS = (
     Format("har", "the HTTP exchanges, as HAR 1.2", "replay_runner.exporting.har:write"),
+    Format("otlp", "OpenTelemetry spans, as OTLP/JSON", "replay_runner.exporting.otlp:write"),
+    Format("audit", "the audit fields, as JSON Lines", "replay_runner.exporting.audit:write"),
+    Format("mooncake", "the model calls, as load for AIPerf", "replay_runner.exporting.mooncake:write"),
 )  # fmt: skip
 _BY_NAME = {row.name: row for row in FORMATS}
 

@@ -1,0 +1,80 @@
+"""Each use of a tool in a run, from whichever side the trace saw it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from replay_mocks import hooks
+from replay_mocks.exchange import Exchange
+from replay_mocks.mcp.calls import calls_in
+from replay_runner.modelcalls.decode import decode
+from replay_runner.modelcalls.joining import join
+from replay_runner.modelcalls.shape import ModelCall
+from replay_runner.trace.events import Http
+
+type ModelCalls = Sequence[tuple[Http, ModelCall]]
+
+
+@dataclass(frozen=True)
+class ToolRun:
+    source: Literal["model", "mcp", "hook"]
+    """`model`: a model asked for it, and a later request carried its result."""
+    step: int
+    name: str
+    call_id: str
+    arguments: Any
+    status: Literal["ok", "error", "no_result"]
+    outcome: Any
+    """The result, or the error."""
+    started: float
+    ended: float
+
+
+def model_calls(exchanges: Sequence[Http]) -> ModelCalls:
+    return [(exchange, call) for exchange in exchanges if (call := decode(exchange))]
+
+
+def end_of(exchange: Exchange) -> float:
+    return max(exchange.at, exchange.finished_at)
+
+
+def _asked_by_models(calls: ModelCalls) -> Iterator[ToolRun]:
+    for use in join(calls):
+        result, started = use.result, end_of(use.asked_in)
+        yield ToolRun(
+            "model", use.asked_in.step, use.call.name,
+            use.call.id or (result.call_id if result else ""), use.call.arguments,
+            "no_result" if result is None else "error" if result.is_error else "ok",
+            result.content if result else None,
+            started, max(started, use.returned_in.at if use.returned_in else 0),
+        )  # fmt: skip
+
+
+def _over_mcp(exchanges: Sequence[Http]) -> Iterator[ToolRun]:
+    for call in calls_in(exchanges):
+        if call.method == "tools/call":
+            reply, exchange = call.reply or {}, call.exchange
+            has_failed = "error" in reply or call.result.get("isError")
+            yield ToolRun(
+                "mcp", exchange.step, str(call.params.get("name", "")),
+                str(call.message.get("id", "")), call.params.get("arguments"),
+                "error" if has_failed else "ok" if reply else "no_result",
+                reply.get("error", reply.get("result")), exchange.at, end_of(exchange),
+            )  # fmt: skip
+
+
+def _hooked(exchanges: Sequence[Http]) -> Iterator[ToolRun]:
+    for hook in hooks.hooks_in(exchanges):
+        if hook.kind == "tool":
+            outcome, exchange = hook.outcome, hook.exchange
+            yield ToolRun(
+                "hook", exchange.step, hook.name, "", hook.fields.get("arguments"),
+                "error" if "error" in outcome else "ok" if outcome else "no_result",
+                outcome.get("error", outcome.get("result")), exchange.at, end_of(exchange),
+            )  # fmt: skip
+
+
+def tool_runs(exchanges: Sequence[Http], calls: ModelCalls) -> list[ToolRun]:
+    """A tool that a model asked for and an MCP server ran is listed once for each."""
+    found = (*_asked_by_models(calls), *_over_mcp(exchanges), *_hooked(exchanges))
+    return sorted(found, key=lambda run: run.step)
