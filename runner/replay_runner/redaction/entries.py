@@ -15,6 +15,7 @@ from replay_runner.trace.events import Entry, Fact, Http
 _STRUCTURAL = {"kind", "role", "code", "ending", "type", "sender", "change", "outcome", "parent",
                "stopped_by", "encoding", "method", "backend", "accepted_from", "chunks", "name",
                "image_digest", "runner_version"}  # fmt: skip
+_FACTS_WITH_TEXT = ("reachable", "given", "unwatched", "gap", "failure", "base url")
 
 
 def _map_texts(value: Any, change: Callable[[str], str]) -> Any:
@@ -44,7 +45,7 @@ def _all_texts(entry: Entry) -> bytes:
 
 def clean_entry(redactor: Redactor, entry: Entry, since: int = 0) -> Entry:
     """Replaces the secrets that are known so far."""
-    if isinstance(entry, Fact) and entry.name not in ("reachable", "given", "unwatched"):
+    if isinstance(entry, Fact) and entry.name not in _FACTS_WITH_TEXT:
         return entry
     if redactor.clean(texts := _all_texts(entry), since) == texts:
         return entry

@@ -22,6 +22,7 @@ _KEY_SHAPES = [
         rb"pplx-[A-Za-z0-9]{30,}", rb"lsv2_(?:pt|sk)_\w{30,}", rb"tvly-[\w-]{24,}",
         rb"xox[abeprs]-[\w-]{16,}", rb"npm_[A-Za-z0-9]{36}\b", rb"pypi-AgE[\w-]{40,}",
         rb"SG\.[\w-]{20,}+\.[\w-]{30,}", rb"hooks\.slack\.com/services/\w++/\w++/(\w{16,})",
+        rb"token=([\w.~-]{16,}+)/",  # in a base URL of `replay gateway`
     )
 ]  # fmt: skip
 # Without its signature a JWT opens nothing, and clients read the expiry from the rest.

@@ -73,6 +73,8 @@ class Http(Exchange):
     """In a replay, the recorded step whose answer it got."""
     borrowed: bool = False
     """In an accepted trace: this answer was recorded for a different request."""
+    inbound: bool = False
+    """A request to an agent that is a server. The response is the agent's reply."""
 
 
 class Step(Model):
@@ -137,8 +139,9 @@ class Exit(Step):
 
 
 type FactName = Literal[
-    "own port", "reachable", "stdin closed", "secret", "container", "given", "unwatched", "gap"
-]
+    "own port", "reachable", "stdin closed", "secret", "container", "given", "unwatched", "gap",
+    "failure", "base url",
+]  # fmt: skip
 
 
 class Fact(Model):

@@ -33,10 +33,12 @@ def _summarise(folder: Path) -> Summary:
     try:
         trace = Trace(folder)
         run, status = trace.run, trace.exit.status if trace.exit else None
+        has_failed = run.source and trace.facts("failure")
     except InputError as error:
         return Summary(folder.name, folder.stat().st_mtime, problem=str(error))
     agent = run.meta.get("agent_name", "")
-    return Summary(trace.id, run.created, run.role, run.parent, agent, run.command, run.tags,
+    tags = (*run.tags, "failed") if has_failed else run.tags
+    return Summary(trace.id, run.created, run.role, run.parent, agent, run.command, tags,
                    trace.step_count, trace.complete, status)  # fmt: skip
 
 

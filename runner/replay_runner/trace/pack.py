@@ -141,7 +141,7 @@ class Pack:
         fields = (salt or os.urandom(16), digest, int(lane), base, dictionary, prefix, suffix,
                   len(data), len(stored))  # fmt: skip
         head = _HEAD.pack(*fields)
-        write_all(
+        append_whole(
             self._file.fileno(), head + _CRC.pack(zlib.crc32(stored, zlib.crc32(head))) + stored
         )
         record = self._register(fields)
@@ -223,3 +223,13 @@ def write_all(descriptor: int, data: bytes) -> None:
     view = memoryview(data)
     while view:
         view = view[os.write(descriptor, view) :]
+
+
+def append_whole(descriptor: int, data: bytes) -> None:
+    """All of it or none, so that writing can go on once a full disk has room again."""
+    end = os.lseek(descriptor, 0, os.SEEK_END)
+    try:
+        write_all(descriptor, data)
+    except OSError:
+        os.ftruncate(descriptor, end)
+        raise

@@ -84,7 +84,11 @@ class Store:
             raise InputError(
                 f"trace {folder.name} exists, and a trace is never overwritten. Choose another --id."
             ) from None
-        return TraceWriter(folder)
+        try:
+            return TraceWriter(folder)
+        except OSError:
+            shutil.rmtree(folder, ignore_errors=True)
+            raise
 
     def discard(self, writer: TraceWriter) -> None:
         """For a trace whose agent never started."""

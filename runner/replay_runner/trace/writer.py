@@ -1,6 +1,7 @@
 """Writes a trace. A blob reaches the file before the chain names it, so a crash tears nothing."""
 
 import fcntl
+import io
 import json
 import os
 import time
@@ -10,7 +11,7 @@ from pathlib import Path
 from replay_mocks.exchange import Body
 from replay_runner.trace import chain, snapshot
 from replay_runner.trace.events import ENTRY_MODELS, Entry, Erasure, Header, Http, Run
-from replay_runner.trace.pack import Lane, Pack, write_all
+from replay_runner.trace.pack import Lane, Pack, append_whole
 from replay_runner.trace.reader import Blobs
 
 type Cleaner = Callable[[bytes], bytes]
@@ -23,8 +24,8 @@ class TraceWriter:
         self.objects = snapshot.Objects(folder)
         header = Header(id=self.id).model_dump_json().encode() + b"\n"
         self._blobs = Blobs(Pack(folder / chain.PACK_FILE, create=True))
-        self._chain = os.open(
-            folder / chain.CHAIN_FILE, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600
+        self._chain = io.FileIO(
+            os.open(folder / chain.CHAIN_FILE, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "a"
         )
         # Tells `erase` and `gc` a trace that is being written from one whose writer was killed.
         fcntl.flock(self._chain, fcntl.LOCK_EX)
@@ -33,6 +34,10 @@ class TraceWriter:
         self._links = [chain.anchor(header)]
         self._manifest = ""
         self._private: set[str] = set()
+
+    def __del__(self) -> None:
+        if hasattr(self, "_chain"):
+            self._chain.close()
 
     def _save_entry(self, entry: Entry | Erasure) -> str:
         lanes: dict[int, Lane] = {}
@@ -56,7 +61,7 @@ class TraceWriter:
 
     def append(self, entry: Entry | Erasure) -> None:
         link = self._links[-1].followed_by(entry.kind, self._save_entry(entry))
-        write_all(self._chain, link.line())
+        append_whole(self._chain.fileno(), link.line())
         self._links.append(link)
 
     def scrub(
@@ -120,8 +125,8 @@ class TraceWriter:
 
     def close(self) -> None:
         self._blobs.pack.sync()
-        os.fsync(self._chain)
+        os.fsync(self._chain.fileno())
         partial = self.folder / f"{chain.SEAL_FILE}.new"
         partial.write_bytes(self._links[-1].seal())
         partial.replace(self.folder / chain.SEAL_FILE)
-        os.close(self._chain)
+        self._chain.close()
