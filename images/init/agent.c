@@ -14,6 +14,10 @@
 
 #include "init.h"
 
+#define TEMPLATE_DESCRIPTOR 3
+
+enum start { AFRESH, AS_TEMPLATE, FROM_TEMPLATE };
+
 pid_t agent_pid;
 int agent_input = -1, agent_output[2] = {-1, -1};
 struct shared_page *page;
@@ -58,7 +62,7 @@ static char **take_strings(char **cursor, const char *end, size_t count) {
 }
 
 static _Noreturn void become_agent(char **command, char **environment, const char *folder,
-                                   int streams[3], int report) {
+                                   const int streams[3], int report, int channel) {
     sigset_t none;
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);
@@ -68,20 +72,47 @@ static _Noreturn void become_agent(char **command, char **environment, const cha
     int listener = install_filter();
     send_descriptor(report, listener, "", 1);
     for (int index = 0; index < 3; index++) dup2(streams[index], index);
+    report = fcntl(report, F_DUPFD_CLOEXEC, TEMPLATE_DESCRIPTOR + 1);
+    if (channel >= 0) dup2(channel, TEMPLATE_DESCRIPTOR);
     environ = environment;
     if (chdir(folder) == 0) execvp(command[0], command);
     int error = errno;
     _exit(write(report, &error, sizeof error) > 0 ? 127 : 126);
 }
 
+/* Returns why the command could not be executed, or 0. */
+static int execute(char **command, char **environment, const char *folder, const int streams[3],
+                   bool as_template) {
+    int report[2], channel[2] = {-1, -1};
+    drop_template();
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, report) ||
+        (as_template && socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, channel)))
+        die("making pipes");
+    agent_pid = fork();
+    if (agent_pid < 0) die("starting the agent");
+    if (!agent_pid) become_agent(command, environment, folder, streams, report[1], channel[1]);
+    close(report[1]), close(channel[1]);
+    template_socket = channel[0];
+    if (receive_descriptors(report[0], &notifications, 1, &(char){0}, 1) < 0)
+        errno = ENOSYS, die("watching the agent (Linux 5.9 or later is needed)");
+    /* The agent's own execve() waits for us too, once for each folder on its PATH. */
+    struct pollfd waiting[] = {{report[0], POLLIN, 0}, {notifications, POLLIN, 0}};
+    while (poll(waiting, 2, -1) > 0 && !waiting[0].revents) handle_notification();
+    int error = 0;
+    if (read(report[0], &error, sizeof error) != sizeof error) error = 0;
+    close(report[0]);
+    return error;
+}
+
 void start_agent(const char *words, char *data, size_t size) {
     size_t argument_count, variable_count;
     long long wall_start;
-    if (agent_pid || sscanf(words, "%zu %zu %lld %ld %lld %u", &argument_count, &variable_count,
-                            &wall_start, &max_processes, &max_memory, &file_mask) != 6 ||
+    unsigned start;
+    if (agent_pid || sscanf(words, "%zu %zu %lld %ld %lld %u %u", &argument_count, &variable_count,
+                            &wall_start, &max_processes, &max_memory, &file_mask, &start) != 7 ||
         !argument_count)
         errno = EPROTO, die("reading the command");
-    const char *end = data + size;
+    const char *request = data, *end = data + size;
     char **settings = take_strings(&data, end, 3); /* seed, workspace, working folder */
     char **command = take_strings(&data, end, argument_count);
     char **environment = take_strings(&data, end, variable_count);
@@ -93,31 +124,25 @@ void start_agent(const char *words, char *data, size_t size) {
     workspace = strdup(settings[1]);
     limit_reached = NULL;
     input_size = input_sent = 0, input_ended = false;
+    forget_names(); /* a query can arrive after its run has ended */
     make_page(settings[0], wall_start);
 
-    int in[2], out[2], err[2], report[2];
-    if (pipe2(in, O_CLOEXEC) || pipe2(out, O_CLOEXEC) || pipe2(err, O_CLOEXEC) ||
-        socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, report))
-        die("making pipes");
-    agent_pid = fork();
-    if (agent_pid < 0) die("starting the agent");
-    if (!agent_pid)
-        become_agent(command, environment, settings[2], (int[]){in[0], out[1], err[1]}, report[1]);
-    close(in[0]), close(out[1]), close(err[1]), close(report[1]);
+    int in[2], out[2], err[2], error;
+    if (pipe2(in, O_CLOEXEC) || pipe2(out, O_CLOEXEC) || pipe2(err, O_CLOEXEC)) die("making pipes");
+    const int streams[] = {in[0], out[1], err[1]};
+    if (start == FROM_TEMPLATE) {
+        agent_pid = fork_from_template(words, request, size, streams);
+        error = agent_pid ? 0 : ECHILD;
+    } else {
+        error = execute(command, environment, settings[2], streams, start == AS_TEMPLATE);
+    }
+    close(in[0]), close(out[1]), close(err[1]);
     agent_input = in[1], agent_output[0] = out[0], agent_output[1] = err[0];
     fcntl(in[1], F_SETFL, O_NONBLOCK);
     fcntl(out[0], F_SETFL, O_NONBLOCK);
     fcntl(err[0], F_SETFL, O_NONBLOCK);
-
-    if (receive_descriptors(report[0], &notifications, 1, &(char){0}, 1) < 0)
-        errno = ENOSYS, die("watching the agent (Linux 5.9 or later is needed)");
-    /* The agent's own execve() waits for us too, once for each folder on its PATH. */
-    struct pollfd waiting[] = {{report[0], POLLIN, 0}, {notifications, POLLIN, 0}};
-    while (poll(waiting, 2, -1) > 0 && !waiting[0].revents) handle_notification();
-    int error = 0;
-    if (read(report[0], &error, sizeof error) != sizeof error) error = 0;
     tell(NULL, 0, "started %d", error);
-    close(report[0]);
+    if (!agent_pid) finish_run(0, NULL, 0);
     free(settings), free(command), free(environment);
 }
 
@@ -162,34 +187,51 @@ bool pump_output(int index) {
     return got > 0;
 }
 
-static void finish_run(int status) {
+static void end_all_and_wait(void) {
+    if (!template_pid) {
+        do kill(-1, SIGKILL);
+        while (wait(NULL) > 0 || errno == EINTR);
+        return;
+    }
+    for (end_processes(); any_process_left(); end_processes()) {
+        pid_t ended = waitpid(-1, NULL, WNOHANG);
+        if (ended == template_pid) template_pid = 0;
+        if (ended <= 0) usleep(200);
+    }
+}
+
+/* With a report, the agent has not ended: it has become the template. */
+void finish_run(int status, const char *report, size_t report_size) {
     char programs[1024];
     size_t size = list_running(programs, sizeof programs);
-    do kill(-1, SIGKILL);
-    while (wait(NULL) > 0 || errno == EINTR);
-    for (int index = 0; index < 2; index++)
+    end_all_and_wait();
+    for (int index = 0; index < 2; index++) {
         while (pump_output(index)) {}
+        close(agent_output[index]);
+        agent_output[index] = -1;
+    }
     close_input();
-    close(notifications);
-    notifications = -1;
     forget_connects();
     forget_names();
     forget_spawns();
     agent_pid = 0;
-    tell(programs, size, "exit %d %d %s", WIFEXITED(status) ? WEXITSTATUS(status) : 0,
-         WIFSIGNALED(status) ? WTERMSIG(status) : 0, limit_reached ? limit_reached : "-");
+    if (!template_pid) drop_template();
+    if (report) tell(report, report_size, "exit 0 0 template");
+    else tell(programs, size, "exit %d %d %s", WIFEXITED(status) ? WEXITSTATUS(status) : 0,
+              WIFSIGNALED(status) ? WTERMSIG(status) : 0, limit_reached ? limit_reached : "-");
 }
 
 void reap_children(void) {
     int status;
     for (pid_t child; (child = waitpid(-1, &status, WNOHANG)) > 0;)
-        if (child == agent_pid) finish_run(status);
+        if (child == agent_pid) finish_run(status, NULL, 0);
+        else if (child == template_pid) template_pid = 0, drop_template();
 }
 
 void stop_agent(const char *limit) {
     if (!agent_pid) return;
     if (!limit_reached) limit_reached = limit;
-    kill(-1, SIGKILL);
+    end_processes();
 }
 
 /* Without root there are no cgroups, and RLIMIT_NPROC does not bind root: so we count. */

@@ -229,4 +229,5 @@ bool connects_undecided(void) {
 
 void forget_connects(void) {
     EACH_ATTEMPT(attempt) release(attempt);
+    last_id = 0;
 }

@@ -52,6 +52,9 @@ int install_filter(void) {
         WATCH(creat), WATCH(unlink), WATCH(rename), WATCH(mkdir), WATCH(rmdir), WATCH(symlink),
         WATCH(link), WATCH(chmod),
 #endif
+        /* What these make outlasts a run, and a reset cannot find it. */
+        WATCH(shmget), WATCH(semget), WATCH(msgget), WATCH(mq_open),
+        WATCH(setxattr), WATCH(lsetxattr), WATCH(fsetxattr),
         /* These would connect or write unseen. Their callers fall back on the calls above. */
         REFUSE(io_uring_setup), REFUSE(openat2),
         /* The kernel's keyrings are shared with the host. */
@@ -82,11 +85,17 @@ void answer_syscall(uint64_t id, int error) {
     ioctl(notifications, SECCOMP_IOCTL_NOTIF_SEND, &response);
 }
 
+static bool leaves_state(int call) {
+    return call == SYS_shmget || call == SYS_semget || call == SYS_msgget || call == SYS_mq_open ||
+           call == SYS_setxattr || call == SYS_lsetxattr || call == SYS_fsetxattr;
+}
+
 void handle_notification(void) {
     struct seccomp_notif call = {0};
     if (ioctl(notifications, SECCOMP_IOCTL_NOTIF_RECV, &call) < 0) return;
     if (call.data.nr == SYS_connect) on_connect(&call);
     else if (call.data.nr == SYS_sendto) on_datagram(&call);
     else if (call.data.nr == SYS_execve) on_execute(&call);
+    else if (leaves_state(call.data.nr)) has_lasting_state = true, let_through(call.id);
     else on_file_call(&call);
 }

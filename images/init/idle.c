@@ -17,7 +17,7 @@
 
 static pid_t next_id(DIR *folder) {
     for (struct dirent *entry; folder && (entry = readdir(folder));)
-        if (atoi(entry->d_name) > 1) return atoi(entry->d_name);
+        if (atoi(entry->d_name) > 1 && atoi(entry->d_name) != template_pid) return atoi(entry->d_name);
     if (folder) closedir(folder);
     return 0;
 }
@@ -105,6 +105,21 @@ struct activity survey_threads(void) {
             kill(alarm->pid, 0) == 0)
             activity.unknown_timer = true;
     return activity;
+}
+
+/* All but the template. They are stopped first, so that none can fork out of reach. */
+void end_processes(void) {
+    kill(-1, template_pid ? SIGSTOP : SIGKILL);
+    DIR *processes = opendir("/proc");
+    for (pid_t process; (process = next_id(processes));) kill(process, SIGKILL);
+    if (template_pid) kill(template_pid, SIGCONT);
+}
+
+bool any_process_left(void) {
+    DIR *processes = opendir("/proc");
+    if (!next_id(processes)) return false;
+    closedir(processes);
+    return true;
 }
 
 void skip_time(int64_t amount) {

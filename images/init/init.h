@@ -41,7 +41,18 @@ char *next_command(char **data, size_t *size);
 /* setup.c */
 void make_own_network(void);
 void drop_privileges(void);
+
+/* reset.c */
+extern bool has_lasting_state;
 void empty_folder(const char *path);
+void reset_sandbox(const char *paths, size_t size);
+
+/* template.c */
+extern pid_t template_pid;
+extern int template_socket;
+pid_t fork_from_template(const char *words, const char *data, size_t size, const int streams[3]);
+void hear_template(void);
+void drop_template(void);
 
 /* agent.c */
 extern pid_t agent_pid;
@@ -54,6 +65,7 @@ void end_input(void);
 bool input_waiting(void);
 void pump_input(void);
 bool pump_output(int index);
+void finish_run(int status, const char *report, size_t size);
 void reap_children(void);
 void stop_agent(const char *limit);
 void enforce_limits(void);
@@ -116,4 +128,6 @@ struct activity {
 struct activity survey_threads(void);
 void measure_usage(long *processes, long long *memory);
 size_t list_running(char *buffer, size_t size);
+void end_processes(void);
+bool any_process_left(void);
 void skip_time(int64_t amount);

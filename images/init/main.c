@@ -13,7 +13,7 @@
 #define FIRST_SURVEY_INTERVAL (MILLISECOND / 5)
 #define LAST_SURVEY_INTERVAL (8 * MILLISECOND)
 
-enum { CONTROL, CHILDREN, OUTPUT, ERRORS, INPUT, DNS, CALLS, SHIMS, SOURCES };
+enum { CONTROL, CHILDREN, OUTPUT, ERRORS, INPUT, DNS, CALLS, SHIMS, TEMPLATE, SOURCES };
 
 static int child_signals;
 static int64_t next_survey = NEVER, survey_interval, next_usage_check;
@@ -21,7 +21,8 @@ static struct activity reported;
 
 static int wait_for(struct pollfd sources[SOURCES], int64_t duration) {
     int descriptors[] = {control_socket, child_signals, agent_output[0], agent_output[1],
-                         input_waiting() ? agent_input : -1, dns_socket, notifications, shim_socket};
+                         input_waiting() ? agent_input : -1, dns_socket, notifications, shim_socket,
+                         template_socket};
     for (int index = 0; index < SOURCES; index++)
         sources[index] = (struct pollfd){descriptors[index], index == INPUT ? POLLOUT : POLLIN, 0};
     if (duration < 0) duration = 0;
@@ -89,10 +90,7 @@ static void obey(void) {
     else if (IS("advance") && page) __atomic_add_fetch(&page->wall_offset, first, __ATOMIC_SEQ_CST);
     else if (IS("signal") && agent_pid) kill(-agent_pid, first);
     else if (IS("stop")) stop_agent(NULL);
-    else if (IS("reset")) {
-        for (char *path = data; path < data + size; path += strlen(path) + 1) empty_folder(path);
-        tell(NULL, 0, "ready");
-    }
+    else if (IS("reset")) reset_sandbox(data, size);
     free(line);
 }
 
@@ -122,6 +120,7 @@ int main(int count, char **arguments) {
         if (sources[DNS].revents) handle_query();
         if (sources[CALLS].revents & POLLIN) handle_notification();
         if (sources[SHIMS].revents) serve_shim();
+        if (sources[TEMPLATE].revents) hear_template();
         if (sources[CONTROL].revents) obey();
         if (sources[CHILDREN].revents) {
             struct signalfd_siginfo ignored;

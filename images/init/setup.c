@@ -1,14 +1,9 @@
-/* What happens before the first run, and between runs. */
-#include <dirent.h>
-#include <errno.h>
-#include <fcntl.h>
+/* What happens before the first run. */
 #include <linux/capability.h>
 #include <net/if.h>
 #include <sched.h>
-#include <string.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
-#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -33,27 +28,4 @@ void drop_privileges(void) {
     if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0) die("forbidding new privileges");
     /* The agent has our user id. This keeps it out of our memory and descriptors. */
     if (prctl(PR_SET_DUMPABLE, 0) < 0) die("closing the init to the agent");
-}
-
-static void empty_at(int descriptor, dev_t device) {
-    DIR *folder = fdopendir(descriptor);
-    if (!folder) return;
-    for (struct dirent *entry; (entry = readdir(folder));) {
-        const char *name = entry->d_name;
-        struct stat status;
-        if (!strcmp(name, ".") || !strcmp(name, "..")) continue;
-        if (fstatat(descriptor, name, &status, AT_SYMLINK_NOFOLLOW) < 0) continue;
-        if (status.st_dev != device) continue; /* a mount */
-        if (S_ISDIR(status.st_mode)) {
-            fchmodat(descriptor, name, status.st_mode | S_IRWXU, 0);
-            empty_at(openat(descriptor, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW), device);
-        }
-        unlinkat(descriptor, name, S_ISDIR(status.st_mode) ? AT_REMOVEDIR : 0);
-    }
-    closedir(folder);
-}
-
-void empty_folder(const char *path) {
-    struct stat status;
-    if (stat(path, &status) == 0) empty_at(open(path, O_RDONLY | O_DIRECTORY), status.st_dev);
 }

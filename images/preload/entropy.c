@@ -26,6 +26,9 @@ static __thread struct stream {
     uint64_t threads, forks, draws[SIZE_CLASSES];
 } stream;
 
+static struct stream marked;
+static uint32_t own_name;
+
 #define ROTATE(value, bits) ((value) << (bits) | (value) >> (32 - (bits)))
 #define MIX(a, b, d, bits) x[a] += x[b], x[d] = ROTATE(x[d] ^ x[a], bits)
 #define QUARTER(a, b, c, d) MIX(a, b, d, 16), MIX(c, d, b, 12), MIX(a, b, d, 8), MIX(c, d, b, 7)
@@ -47,6 +50,10 @@ static struct key from_seed(enum purpose purpose, uint32_t label, uint32_t *coun
     struct key seed;
     memcpy(&seed, shared()->seed, sizeof seed);
     return derive(seed, purpose, label, __atomic_fetch_add(counter, 1, __ATOMIC_SEQ_CST));
+}
+
+static struct key program_key(void) {
+    return from_seed(PROGRAM, own_name, &shared()->program_starts[own_name % PROGRAM_SLOTS]);
 }
 
 static void adopt(struct key key) { stream = (struct stream){.key = key, .process = getpid()}; }
@@ -72,8 +79,23 @@ void name_process(int count, char **arguments) {
     if (count > 2 && !strcmp(arguments[1], "-m")) name = hash_name(name, arguments[2]);
     else if (count > 1 && arguments[1][0] != '/' && !access(arguments[1], F_OK))
         name = hash_name(name, arguments[1]);
-    adopt(from_seed(PROGRAM, name, &shared()->program_starts[name % PROGRAM_SLOTS]));
+    own_name = name;
+    adopt(program_key());
     errno = saved;
+}
+
+EXPORT void replay_mark_draws(void) { marked = *own_stream(); }
+
+EXPORT bool replay_drew_since_mark(void) { return memcmp(marked.draws, stream.draws, sizeof stream.draws); }
+
+EXPORT void replay_rewind_draws(bool to_start) {
+    if (to_start) adopt(marked.key);
+    else stream = marked, stream.process = getpid();
+}
+
+void resume_draws(void) {
+    marked.key = program_key();
+    replay_rewind_draws(false);
 }
 
 void draw_entropy(void *buffer, size_t size) {

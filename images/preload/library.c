@@ -32,8 +32,14 @@ long raw_syscall(long number, long a, long b, long c, long d, long e, long f) {
     return result;
 }
 
+static struct shared_page unpinned, *page;
+
+void forget_page(void) {
+    if (page && page != &unpinned) raw_syscall(SYS_munmap, (long)page, sizeof *page, 0, 0, 0, 0);
+    page = NULL;
+}
+
 struct shared_page *shared(void) {
-    static struct shared_page unpinned, *page;
     if (page) return page;
     int saved = errno;
     long file = raw_syscall(SYS_openat, AT_FDCWD, (long)SHARED_PAGE_PATH, O_RDWR | O_CLOEXEC, 0, 0, 0);

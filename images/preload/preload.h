@@ -21,6 +21,8 @@
 void *find_real(const char *name);
 /* Never NULL: outside a sandbox it is a page on which nothing is pinned. */
 struct shared_page *shared(void);
+/* Each run has its own page. The next use maps the one that is there then. */
+void forget_page(void);
 long raw_syscall(long number, long a, long b, long c, long d, long e, long f);
 
 int64_t nanoseconds(const struct timespec *time);
@@ -35,5 +37,7 @@ void name_process(int count, char **arguments);
 /* The hooks ask for this with an empty getrandom() that has these flags. */
 #define NEW_ENTROPY_STREAM 0x5252
 void start_new_draws(void);
+/* In a template's child: goes on from the marked draws, with the key that this run's seed gives. */
+void resume_draws(void);
 void draw_entropy(void *buffer, size_t size);
 long wait_on_futex(long address, long operation, long value, const struct timespec *timeout, long mask);

@@ -1,7 +1,7 @@
 """Checks a server against a contract: in a sandbox, or where it already runs."""
 
-import asyncio
 import json
+import asyncio
 import os
 import shutil
 from collections.abc import Sequence
@@ -110,7 +110,7 @@ class SandboxCheck:
         tally = _tally(contract)
         for index in range(len(contract.sessions)):
             with Stage(forwarding=False) as stage:
-                asyncio.run(self._try_session(stage, contract, index, tally, timeout))
+                stage.complete(self._try_session(stage, contract, index, tally, timeout))
         return tally.report(self.backend_name, self._redactor.text)
 
     async def _try_session(

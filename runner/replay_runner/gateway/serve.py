@@ -15,6 +15,7 @@ from replay_runner.gateway.terminator import AgentConnection
 from replay_runner.tasks import spawn
 
 _QUIET_TURNS = 3
+_RECHECK = 0.001
 
 type _Connection = AgentConnection | PlainConnection | Tap
 
@@ -85,6 +86,8 @@ class Gateway:
     def _on_message(self, message: Message) -> None:
         if message.verb == "sync":
             spawn(self._sync())
+        elif message.verb == "forget":
+            spawn(self._forget())
         elif connection := self._connections.get(message.connection):
             connection.handle(message)
             if not self._written:
@@ -100,12 +103,26 @@ class Gateway:
 
     async def _sync(self) -> None:
         """Replies once all that the agent has sent is reported, and all that we were sent is out."""
+        await self._fall_quiet()
+        self._link.send("synced")
+
+    async def _forget(self) -> None:
+        """Between runs, since the next one numbers its connections from 1 again."""
+        await self._fall_quiet()
+        for number, connection in list(self._connections.items()):
+            connection.handle(Message("close", number, 0, {}, b""))
+        while not all(isinstance(connection, Tap) for connection in self._connections.values()):
+            await asyncio.sleep(_RECHECK)
+        await self._fall_quiet()
+        self._connections, self._early, self._gone = {}, {}, set()
+        self._link.send("synced")
+
+    async def _fall_quiet(self) -> None:
         quiet = 0
         while quiet < _QUIET_TURNS:
             before = self._link.sent
             await asyncio.sleep(0)
             quiet = quiet + 1 if self._link.sent == before and not self._opening else 0
-        self._link.send("synced")
 
 
 async def _main(runner: socket.socket, listener: socket.socket) -> None:

@@ -1,6 +1,8 @@
 """A sandbox as the runner sees it: started once, then run and reset any number of times."""
 
 import asyncio
+import enum
+import errno
 import os
 import socket
 import stat
@@ -21,6 +23,12 @@ _NANOSECONDS = 1_000_000_000
 type _Reply = tuple[list[str], bytes]
 
 
+class Start(enum.IntEnum):
+    AFRESH = 0
+    AS_TEMPLATE = 1
+    FROM_TEMPLATE = 2
+
+
 @dataclass(frozen=True)
 class Launch:
     command: Sequence[str]
@@ -31,6 +39,7 @@ class Launch:
     clock_start: float = 0
     """The Unix time at which the agent's clock starts; 0 leaves it the real clock."""
     umask: int = 0o022
+    start: Start = Start.AFRESH
 
 
 @dataclass(frozen=True)
@@ -38,6 +47,8 @@ class Ended:
     status: int
     limit: str = ""
     left_running: tuple[str, ...] = ()
+    template_report: bytes = b""
+    """If there is one, the process lives on as the sandbox's template."""
 
 
 @dataclass(frozen=True)
@@ -117,6 +128,7 @@ class Sandbox:
         self._observer: Observer | None = None
         self._error: MachineError | None = None
         self._starting: asyncio.Future[None] | None = None
+        self._pristine: list[str] = []
 
     async def start(self) -> None:
         loop = asyncio.get_running_loop()
@@ -136,6 +148,7 @@ class Sandbox:
         ready = self._expect("ready")
         await loop.create_unix_connection(lambda: self._stream, sock=accepted.result()[0])
         await ready
+        self._pristine = await self._empty_scratch()
 
     async def run(self, launch: Launch, observer: Observer) -> Ended:
         """Returns when the agent has ended, and everything that it started."""
@@ -143,10 +156,15 @@ class Sandbox:
         variables = [f"{name}={value}" for name, value in launch.environment.items()]
         strings = [launch.seed.hex(), launch.workspace, launch.cwd, *launch.command, *variables]
         numbers = (len(launch.command), len(variables), int(launch.clock_start * _NANOSECONDS),
-                   self._layout.processes, self._layout.memory_mb << 20, launch.umask)  # fmt: skip
+                   self._layout.processes, self._layout.memory_mb << 20, launch.umask,
+                   int(launch.start))  # fmt: skip
         started, ended = self._expect("started"), self._expect("exit")
         self._send("run", *numbers, data=b"".join(os.fsencode(s) + b"\0" for s in strings))
         ((error,), _), ((status, signal, limit), programs) = await asyncio.gather(started, ended)
+        if int(error) == errno.ECHILD:
+            raise MachineError("the process that held the agent's libraries has ended.")
+        if limit == "template":
+            return Ended(0, template_report=programs)
         if int(error):
             raise InputError(
                 f"cannot start `{launch.command[0]}` in the sandbox: {os.strerror(int(error))}. "
@@ -157,11 +175,18 @@ class Sandbox:
         left = tuple(sorted(set(os.fsdecode(programs).splitlines())))
         return Ended(128 + int(signal) if int(signal) else int(status), limit.strip("-"), left)
 
-    async def reset(self) -> None:
-        """Empties the scratch folders. The workspace is the caller's to restore."""
-        ready = self._expect("ready")
+    async def reset(self) -> bool:
+        """Empties the scratch folders. False if something of the last run is left all the same.
+
+        The workspace is the caller's to restore.
+        """
+        self._observer = None
+        return await self._empty_scratch() == self._pristine
+
+    async def _empty_scratch(self) -> list[str]:
+        reply = self._expect("reset")
         self._send("reset", data=b"".join(os.fsencode(p) + b"\0" for p in self._layout.scratch))
-        await ready
+        return (await reply)[0]
 
     async def stop(self) -> None:
         self._stream.close()

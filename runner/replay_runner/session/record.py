@@ -1,6 +1,5 @@
 """A real run, recorded."""
 
-import asyncio
 import os
 import shutil
 import time
@@ -120,7 +119,7 @@ def record(
             log.assume_scrubbed()
             console.say(f"recording {writer.id} on the {backend.name} backend")
             recorder = ToolRecorder(log, console.output, console.say, str(root), config.tools.mcp)
-            ended = asyncio.run(_run(stage, backend, layout, launch, run, recorder, console))
+            ended = stage.complete(_run(stage, backend, layout, launch, run, recorder, console))
             touched = log.touched
             for change in tree.changes(touched) if touched else ():
                 log.file_changed(change, only_if_touched=True)

@@ -1,4 +1,4 @@
-"""A sandbox and its gateway, set up for one run and taken down after it."""
+"""A sandbox and its gateway, set up for one run or for several in turn."""
 
 import asyncio
 import contextlib
@@ -25,6 +25,7 @@ from replay_runner.trace.events import Exit
 from replay_runner.workspace import restore
 
 _GRACE_AFTER_INTERRUPT = 3
+_RESET_TIMEOUT = 20
 
 type StoppedBy = Literal["", "time", "memory", "processes", "interrupt", "deadlock"]
 
@@ -57,9 +58,9 @@ class Peer:
         else:
             self.on_message(message)
 
-    async def sync(self) -> None:
+    async def sync(self, verb: Literal["sync", "forget"] = "sync") -> None:
         self._syncs.append(asyncio.get_running_loop().create_future())
-        self.link.send("sync")
+        self.link.send(verb)
         await self._syncs[-1]
 
 
@@ -78,17 +79,47 @@ class Stage:
         if forwarding:
             self._helpers["forwarder"] = Helper("forwarder", environment=variables)
         self.peers: dict[str, Peer] = {}
+        self.layout: Layout | None = None
+        """That of the sandbox, once it has been started."""
         self.has_started = False
         self._stopped_by: StoppedBy = ""
+        self._runner = asyncio.Runner()
 
     def __enter__(self) -> "Stage":
         return self
 
     def __exit__(self, *_: object) -> None:
-        for helper in self._helpers.values():
-            helper.stop()
-            helper.channel.close()
-        restore.remove(self._folder)
+        self.close()
+
+    def close(self) -> None:
+        try:
+            if self.layout:
+                self._runner.run(self._stop())
+            self._runner.close()
+        finally:
+            for helper in self._helpers.values():
+                helper.stop()
+                helper.channel.close()
+            restore.remove(self._folder)
+
+    def complete[T](self, work: Coroutine[Any, Any, T]) -> T:
+        """Runs it on the stage's loop, which stands still between such calls."""
+        try:
+            return self._runner.run(self._leaving_no_task(work))
+        except BaseException as error:
+            if self.layout:  # the agent may still be running
+                self.fail(error)
+                self._runner.run(self._stop())
+            raise
+
+    async def _leaving_no_task[T](self, work: Coroutine[Any, Any, T]) -> T:
+        try:
+            return await work
+        finally:
+            left = asyncio.all_tasks() - {asyncio.current_task()}
+            for task in left:
+                task.cancel()
+            await asyncio.gather(*left, return_exceptions=True)
 
     def fail(self, error: BaseException) -> None:
         if not self._failure.done():
@@ -112,29 +143,47 @@ class Stage:
 
     @contextlib.asynccontextmanager
     async def open(
-        self, backend: Backend, layout: Layout, answerer: Answerer
+        self, backend: Backend, layout: Layout, answerer: Answerer | None = None
     ) -> AsyncIterator[None]:
+        """Starts the sandbox, unless it runs already."""
+        with self._catching_signals():
+            if not self.layout:
+                await self._start(backend, layout)
+            if answerer:
+                self._answerer = answerer
+                answerer.attach(self.sandbox, self.peers["gateway"].link)
+                self.peers["gateway"].on_message = answerer.on_gateway
+            yield
+
+    async def _start(self, backend: Backend, layout: Layout) -> None:
         loop = asyncio.get_running_loop()
         self._failure: asyncio.Future[BaseException] = loop.create_future()
         loop.set_exception_handler(self._on_loop_error)
         self.peers = {name: Peer(name, helper, self.fail) for name, helper in self._helpers.items()}
-        self.sandbox = Sandbox(backend, layout)
-        self._answerer = answerer
-        answerer.attach(self.sandbox, self.peers["gateway"].link)
-        self.peers["gateway"].on_message = answerer.on_gateway
-        try:
-            with self._catching_signals():
-                greetings = (peer.greeting() for peer in self.peers.values())
-                _, authority, *_ = await self.unless_failed(
-                    asyncio.gather(self.sandbox.start(), *greetings)
-                )
-                self._publish(authority.fields["certificate"])
-                yield
-        finally:
-            self.fail(ReplayError("the run is over"))
-            for peer in self.peers.values():
-                peer.link.close()
-            await self.sandbox.stop()
+        self.sandbox, self.layout = Sandbox(backend, layout), layout
+        greetings = (peer.greeting() for peer in self.peers.values())
+        _, authority, *_ = await self.unless_failed(
+            asyncio.gather(self.sandbox.start(), *greetings)
+        )
+        self._publish(authority.fields["certificate"])
+
+    async def _stop(self) -> None:
+        self.fail(ReplayError("the run is over"))
+        self.layout = None
+        for peer in self.peers.values():
+            peer.link.close()
+        await self.sandbox.stop()
+
+    async def reset(self) -> bool:
+        """Readies it for another run, all but the workspace. False if that cannot be done."""
+        self.has_started, self._stopped_by = False, ""
+        gateway = self.peers["gateway"]
+        gateway.on_message = lambda _: None
+        with contextlib.suppress(MachineError, TimeoutError):
+            async with asyncio.timeout(_RESET_TIMEOUT):
+                both = asyncio.gather(self.sandbox.reset(), gateway.sync("forget"))
+                return (await self.unless_failed(both))[0]
+        return False
 
     def _publish(self, certificate: str) -> None:
         trust_in_chromium(self.run_folder, certificate)

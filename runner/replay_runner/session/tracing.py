@@ -1,6 +1,7 @@
 """The life of the trace that a run writes."""
 
 import contextlib
+import functools
 from collections.abc import Iterator
 from importlib import metadata
 
@@ -11,6 +12,7 @@ from replay_runner.trace.store import Store
 from replay_runner.trace.writer import TraceWriter
 
 
+@functools.cache
 def runner_version() -> str:
     try:
         return metadata.version("replay-runner")

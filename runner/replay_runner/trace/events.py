@@ -65,6 +65,8 @@ class Run(Model):
     """What saw the run, where it was not our sandbox: `gateway`, or an imported file's format."""
     lacks: tuple[str, ...] = ()
     """What that source could not see: keys of `outside.LACKS`."""
+    forked: bool = False
+    """The agent was forked from a process that had its libraries loaded."""
 
 
 class Http(Exchange):

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Literal
 
 import zstandard
-from pydantic import TypeAdapter
+from pydantic import ConfigDict, TypeAdapter
 
 from replay_mocks.exchange import Model
 
@@ -46,8 +46,11 @@ class Item(Model):
 type Content = tuple[Item, bytes]
 
 
+_MANIFEST = TypeAdapter(list[Item], config=ConfigDict(defer_build=True))
+
+
 def parse_manifest(data: bytes) -> list[Item]:
-    return TypeAdapter(list[Item]).validate_python(json.loads(data)) if data else []
+    return _MANIFEST.validate_python(json.loads(data)) if data else []
 
 
 def code_digest(items: Iterable[Item]) -> str:

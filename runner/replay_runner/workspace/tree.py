@@ -112,6 +112,19 @@ class Tree:
     def remember(self, item: Item, data: bytes) -> None:
         self._before[item.path] = item, _state(item, data), _stamp(os.lstat(self.root / item.path))
 
+    def still_holds(self, item: Item, status: os.stat_result) -> bool:
+        """Whether this very item was restored, and nothing has touched it since."""
+        before = self._before.get(item.path)
+        same = ("type", "mode", "modified_ns", "digest")
+        return (
+            before is not None
+            and before[2] == _stamp(status)
+            and all(getattr(before[0], name) == getattr(item, name) for name in same)
+        )
+
+    def forget_all_but(self, paths: Collection[str]) -> None:
+        self._before = {path: state for path, state in self._before.items() if path in paths}
+
     def changes(self, touched: Collection[str]) -> Iterator[Change]:
         remaining = dict(self._before)
         for item, status in sorted(self._walk(find_runtime=False), key=lambda pair: pair[0].path):

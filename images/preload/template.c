@@ -1,0 +1,27 @@
+/* Forks an agent from a template, so that it differs as little as can be from one started afresh. */
+#include <sched.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "preload.h"
+
+/* As fork(), but the child's parent is the init, and the interpreter's own fork handlers do not run. */
+EXPORT pid_t replay_fork(void) {
+    int ends[2];
+    pid_t agent = -1;
+    if (pipe(ends) < 0) return -1;
+    prctl(PR_SET_DUMPABLE, 0); /* keeps one agent out of the memory that the next will get */
+    pid_t middle = REAL(fork)();
+    if (!middle && (agent = REAL(fork)())) _exit(write(ends[1], &agent, sizeof agent) < 0);
+    close(ends[1]);
+    if (middle > 0 && (waitpid(middle, NULL, 0) < 0 || read(ends[0], &agent, sizeof agent) <= 0))
+        agent = -1;
+    close(ends[0]);
+    if (agent) return agent;
+    while (getppid() != 1) sched_yield();
+    prctl(PR_SET_DUMPABLE, 1);
+    forget_page();
+    resume_draws();
+    return 0;
+}

@@ -1,0 +1,66 @@
+"""The code that a replay runs: the recording's own, or a working tree."""
+
+import copy
+import os
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+
+from replay_runner.config import Project, RedactSettings
+from replay_runner.redaction.redactor import Redactor
+from replay_runner.session import mounts, snapshots
+from replay_runner.trace.reader import Trace
+from replay_runner.trace.snapshot import Content
+from replay_runner.trace.store import Store
+
+
+@dataclass(frozen=True)
+class Code:
+    contents: Sequence[Content]
+    """Redacted."""
+    redactor: Redactor
+    """It knows the secrets that were taken out."""
+    git_commit: str = ""
+
+
+type CodeSource = Callable[[Trace], Code]
+
+
+def _notes(recording: Trace) -> dict[str, str]:
+    return dict(fact.value.partition(" ")[::2] for fact in recording.facts("secret"))
+
+
+def redactor_for(recording: Trace, today: RedactSettings | None = None) -> Redactor:
+    """As it was set for the recording, so that the same values get the same placeholders."""
+    settings = RedactSettings.model_validate(recording.run.redaction)
+    if today:  # the working tree may hold secrets that were declared since
+        added = {
+            "patterns": (*settings.patterns, *today.patterns),
+            "names": (*settings.names, *today.names),
+        }
+        settings = settings.model_copy(update=added)
+    return Redactor(recording.run.secret_salt.read(), settings, _notes(recording))
+
+
+def redaction_of(recording: Trace) -> Hashable:
+    """Recordings for which this is equal are given the same redacted tree."""
+    run = recording.run
+    return run.secret_salt.digest, *sorted(run.redaction.items()), *_notes(recording).items()
+
+
+class WorkingTree:
+    """A `CodeSource`. It reads the files again only for a recording that was redacted otherwise."""
+
+    def __init__(self, project: Project, store: Store) -> None:
+        self._project, self._store = project, store
+        self._last: tuple[Hashable, Code] | None = None
+
+    def __call__(self, recording: Trace) -> Code:
+        key, project = redaction_of(recording), self._project
+        if self._last is None or self._last[0] != key:
+            redactor = redactor_for(recording, project.config.redact)
+            redactor.learn_variables(os.environ.items())
+            tree = mounts.workspace_tree(project, self._store.root)
+            contents = list(snapshots.redacted_tree(tree, redactor))
+            self._last = key, Code(contents, redactor, snapshots.git_commit(project.root))
+        code = self._last[1]
+        return Code(code.contents, copy.deepcopy(code.redactor), code.git_commit)
