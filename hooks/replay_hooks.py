@@ -1,7 +1,8 @@
 """Optional hooks that tell Replay Runner what the wire cannot show.
 
-Outside a recording or a replay they do nothing but call your function. This module needs only the
-standard library, and may be copied into a project.
+Outside a recording or a replay they only call your function, and tell the gateway about it if
+REPLAY_GATEWAY_URL names one. This module needs only the standard library, and may be copied into
+a project.
 """
 
 from __future__ import annotations
@@ -18,13 +19,15 @@ import random
 import re
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from typing import Any, TypeVar, overload
+from urllib.parse import urlsplit
 
 __all__ = [
-    "NotRecorded", "approval", "checkpoint", "escalation", "metadata", "parser_error",
+    "NotRecorded", "approval", "checkpoint", "episode", "escalation", "metadata", "parser_error",
     "policy_block", "tool",
 ]  # fmt: skip
 
@@ -32,7 +35,10 @@ _OBJECT_DEPTH = 3
 _NEW_ENTROPY_STREAM = 0x5252
 _HOST = "hooks.replay.invalid"
 _SIGN_OF_A_SANDBOX = "/.sandbox/run/control.sock"
+_GATEWAY_TIMEOUT = 2
+_GATEWAY_REST = 10
 
+_run_id: ContextVar[str] = ContextVar("run_id", default="")
 _reports: ContextVar[tuple[dict[str, Any], ...]] = ContextVar("reports", default=())
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -81,6 +87,93 @@ def _post(path: str, document: dict[str, Any]) -> dict[str, Any]:
     if response.status != 200:
         raise NotRecorded(answer.get("message", response.reason))
     return answer
+
+
+class _Gateway:
+    """Reports to `replay gateway`. Whatever goes wrong here, the agent does not notice."""
+
+    _resting_until = 0.0
+
+    def __init__(self, url: str) -> None:
+        self._url = url
+        self._headers = {"Content-Type": "application/json"}
+        if run_id := _run_id.get():
+            self._headers["X-Replay-Run-Id"] = run_id
+        elif tracing := sys.modules.get("opentelemetry.trace"):
+            span = tracing.get_current_span().get_span_context()
+            if span.is_valid:
+                self._headers["traceparent"] = f"00-{span.trace_id:032x}-{span.span_id:016x}-01"
+
+    @classmethod
+    def find(cls) -> _Gateway | None:
+        url = os.environ.get("REPLAY_GATEWAY_URL")
+        return cls(url) if url and not _is_active() else None
+
+    def post(self, path: str, document: Callable[[], dict[str, Any]]) -> Any:
+        """Returns the id that a call is given, if any."""
+        if time.monotonic() < _Gateway._resting_until:
+            return None
+        try:
+            url, body = urlsplit(self._url), json.dumps(_describe(document())).encode()
+            kind = (
+                http.client.HTTPSConnection if url.scheme == "https" else http.client.HTTPConnection
+            )
+            with contextlib.closing(kind(url.netloc, timeout=_GATEWAY_TIMEOUT)) as connection:
+                target = f"{url.path.rstrip('/')}/hooks/v1/{path}"
+                connection.request("POST", target, body, self._headers)
+                return json.load(connection.getresponse()).get("id")
+        except ConnectionError:
+            return None
+        except OSError:  # it does not answer, and every further call would wait as long
+            _Gateway._resting_until = time.monotonic() + _GATEWAY_REST
+        except Exception:
+            return None
+
+    def finish(self, call_id: Any, outcome: dict[str, Any]) -> None:
+        if call_id is not None:
+            self.post("result", lambda: {"id": call_id, **outcome})
+
+    def call(
+        self, path: str, document: Callable[[], dict[str, Any]], run: Callable[[], Any]
+    ) -> Any:
+        call_id = self.post(path, document)
+        try:
+            result = run()
+        except BaseException as error:
+            self.finish(call_id, {"error": _failure(error)})
+            raise
+        self.finish(call_id, {"result": result})
+        return result
+
+    async def call_async(
+        self, path: str, document: Callable[[], dict[str, Any]], run: Callable[[], Any]
+    ) -> Any:
+        call_id = await _on_own_thread(self.post, path, document)
+        try:
+            result = await run()
+        except BaseException as error:
+            self.finish(call_id, {"error": _failure(error)})  # a cancelled task cannot wait
+            raise
+        await _on_own_thread(self.finish, call_id, {"result": result})
+        return result
+
+
+@contextlib.contextmanager
+def episode(run_id: str | None) -> Iterator[None]:
+    """Names the gateway's episode for the hooks inside. An exception marks it as failed."""
+    token = _run_id.set(run_id or "")
+    gateway, error = _Gateway.find(), ""
+    try:
+        yield
+    except BaseException as raised:
+        is_exit = isinstance(raised, SystemExit) and not raised.code
+        error = "" if is_exit or isinstance(raised, GeneratorExit) else type(raised).__name__
+        raise
+    finally:
+        with contextlib.suppress(ValueError):  # a generator may end in another context
+            _run_id.reset(token)
+        if gateway:
+            gateway.post("end", lambda: {"error": error})
 
 
 def _rebuilt(error: dict[str, Any]) -> BaseException:
@@ -202,6 +295,9 @@ def _as_json(value: Any) -> Any:
 def _intercepted(function: _Function, path: str, describe: Callable[..., dict[str, Any]]) -> Any:
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
+        if gateway := _Gateway.find():
+            parts = (functools.partial(each, *args, **kwargs) for each in (describe, function))
+            return gateway.call(path, *parts)
         if not _is_active():
             return function(*args, **kwargs)
         answer = _post(path, describe(*args, **kwargs))
@@ -213,6 +309,9 @@ def _intercepted(function: _Function, path: str, describe: Callable[..., dict[st
 
     @functools.wraps(function)
     async def call_async(*args: Any, **kwargs: Any) -> Any:
+        if gateway := _Gateway.find():
+            parts = (functools.partial(each, *args, **kwargs) for each in (describe, function))
+            return await gateway.call_async(path, *parts)
         if not _is_active():
             return await function(*args, **kwargs)
         # On a thread, because a replay may hold this answer until other tasks have gone on.
@@ -283,6 +382,8 @@ def approval(action: str, ask: Callable[[], Any], *, arguments: Any = None, acto
 
 
 def _note(kind: str, name: str, details: Any) -> None:
+    if gateway := _Gateway.find():
+        gateway.post(kind, lambda: {"name": name, "details": details})
     if not _is_active():
         return
     try:

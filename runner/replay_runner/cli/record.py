@@ -11,7 +11,7 @@ from replay_runner.views.text import count
 _LIMITS = {"time": "timeout", "memory": "memory_mb", "processes": "processes"}
 
 
-def _pairs(entries: tuple[str, ...]) -> dict[str, str]:
+def meta_pairs(entries: tuple[str, ...]) -> dict[str, str]:
     for entry in entries:
         if not entry.partition("=")[0] or "=" not in entry:
             raise InputError("--meta takes KEY=VALUE, as in --meta release_version=1.4.")
@@ -50,7 +50,7 @@ def record(
     console = Console(say, pass_through, sys.stdin.fileno() if sys.stdin else None)
     trace = session.record(
         project, open_store(), command, console,
-        trace_id=trace_id, tags=tags, meta=_pairs(meta), backend_name=backend,
+        trace_id=trace_id, tags=tags, meta=meta_pairs(meta), backend_name=backend,
     )  # fmt: skip
     assert trace.exit
     if setting := _LIMITS.get(trace.exit.stopped_by):

@@ -1,4 +1,4 @@
-"""The gateway's certificate authority. Its key is made for one sandbox and never leaves memory."""
+"""The gateway's certificate authority. A sandbox's has a key of its own that never leaves memory."""
 
 import ipaddress
 from datetime import UTC, datetime
@@ -24,9 +24,11 @@ def _alternative_name(host: str) -> x509.GeneralName:
 
 
 class Authority:
-    def __init__(self) -> None:
-        self._key = ec.generate_private_key(ec.SECP256R1())
-        self._subject = _name("Replay Runner sandbox CA")
+    def __init__(
+        self, name: str = "Replay Runner sandbox CA", key: ec.EllipticCurvePrivateKey | None = None
+    ) -> None:
+        self._key = key or ec.generate_private_key(ec.SECP256R1())
+        self._subject = _name(name)
         self.server_key = ec.generate_private_key(ec.SECP256R1())
         usage = x509.KeyUsage(False, False, False, False, False, True, True, False, False)
         self.certificate = (

@@ -61,6 +61,37 @@ class Link:
         self._stream.close()
 
 
+class LocalLink(Link):
+    """Both ends are in one process. Messages still arrive in a later turn of the loop."""
+
+    def __init__(
+        self,
+        on_message: Callable[[Message], None],
+        after_batch: Callable[[], None],
+        on_failure: Callable[[], None],
+    ) -> None:
+        self._on_message, self._after_batch, self._on_failure = on_message, after_batch, on_failure
+        self._waiting: list[Message] = []
+        self.sent = 0
+
+    def send(
+        self, verb: str, connection: int = 0, stream: int = 0, data: bytes = b"", **fields: Any
+    ) -> None:
+        if not self._waiting:
+            asyncio.get_running_loop().call_soon(self.flush)
+        self._waiting.append(Message(verb, connection, stream, fields, data))
+
+    def flush(self) -> None:
+        messages, self._waiting = self._waiting, []
+        try:
+            for message in messages:
+                self._on_message(message)
+            self._after_batch()
+        except Exception:
+            self._on_failure()
+            raise
+
+
 def report_crashes(link: Link) -> None:
     """After a bug here a request may be lost, so the run must not end in a verdict."""
 

@@ -178,6 +178,11 @@ class Route:
         for wire in self._wires:
             wire.close()
 
+    def throttle(self, is_on: bool) -> None:
+        """Stops reading answers, or goes on."""
+        for client in self._clients:
+            client.wire.throttle(is_on)
+
     def handle(self, message: Message) -> None:
         verb, _, stream, fields, data = message
         if verb == "request":

@@ -251,6 +251,7 @@ class AgentConnection(asyncio.Protocol):
             is_whole=is_whole,
             is_http2=request.is_http2,
             is_for_proxy=bool(request.authority) and not request.is_http2,
+            proxied_scheme="" if request.is_http2 else request.scheme,
         )  # fmt: skip
 
     def handle(self, message: Message) -> None:

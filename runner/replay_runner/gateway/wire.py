@@ -69,6 +69,10 @@ class Wire(asyncio.Protocol):
         if data and not self.has_ended and not self._plain.is_closing():
             self._transport.write(data)
 
+    def throttle(self, is_on: bool) -> None:
+        if not self.has_ended:
+            (self._transport.pause_reading if is_on else self._transport.resume_reading)()
+
     def write_end(self) -> None:
         if not self.has_ended and self._transport.can_write_eof():
             self._transport.write_eof()

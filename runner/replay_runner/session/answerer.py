@@ -8,7 +8,7 @@ import abc
 import errno
 import os
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -218,7 +218,7 @@ class Answerer(abc.ABC):
         ended_at, request, response = self.log.now(), self.request_of(flight), flight.response
         if response:
             response = redact_response(self.log.redactor, *self.decoded(response, flight.pieces))
-            if ending in ("cancelled", "open") and _has_ended(response, flight):
+            if ending in ("cancelled", "open") and has_ended(response, flight.messages):
                 ending = "complete"
         # The answer may have revealed a secret that the request holds too.
         request = request.model_copy(update={"body": self._cleaned(request.body)})
@@ -252,7 +252,7 @@ def encoding_of(headers: Headers) -> str:
     return ",".join(value for name, value in headers if name.lower() == "content-encoding")
 
 
-def _has_ended(response: Response, flight: Flight) -> bool:
+def has_ended(response: Response, messages: Sequence[SocketMessage]) -> bool:
     """Clients hang up on `[DONE]` and after a closing handshake, without waiting for the end."""
-    closers = {message.sender for message in flight.messages if message.type == "close"}
+    closers = {message.sender for message in messages if message.type == "close"}
     return len(closers) == 2 or sse.is_finished(response.body.read())

@@ -1,0 +1,1 @@
+"""`replay gateway`: records agents that run outside the sandbox."""

@@ -1,0 +1,230 @@
+"""Carries one client's requests to their upstreams and back, and takes notes on the way."""
+
+import asyncio
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from replay_mocks.exchange import Ending, Headers, Response, without_headers
+from replay_runner.capture import endpoints
+from replay_runner.capture.admission import Admission, Forward, Own, Refusal
+from replay_runner.capture.endpoints import Endpoints
+from replay_runner.capture.episodes import Episodes
+from replay_runner.capture.labels import Labels, labelled
+from replay_runner.capture.metrics import Metrics
+from replay_runner.capture.passage import LARGEST, Passage
+from replay_runner.capture.settings import Settings, Upstream
+from replay_runner.gateway import base_urls
+from replay_runner.gateway.certificates import Authority
+from replay_runner.gateway.dialing import Destination
+from replay_runner.gateway.link import LocalLink, Message
+from replay_runner.gateway.route import Route
+from replay_runner.gateway.terminator import AgentConnection
+from replay_runner.tasks import spawn
+
+_FOR_THE_PROXY = ("proxy-authorization", "proxy-connection")
+
+
+@dataclass(frozen=True)
+class Shared:
+    """What all connections have in common."""
+
+    settings: Settings
+    admission: Admission
+    episodes: Episodes
+    endpoints: Endpoints
+    metrics: Metrics
+    authority: Authority
+    warn_once: Callable[[str], None]
+
+    def refusal(self, refusal: Refusal) -> Response:
+        self.metrics.count("refused_total", str(refusal.status))
+        return endpoints.refused(refusal)
+
+
+@dataclass
+class _Forwarded:
+    passage: Passage
+    forward: Forward
+    route: Route
+
+
+@dataclass
+class _Local:
+    """Answered once the request is whole, so that the client gets to read the answer."""
+
+    decision: Own | Refusal
+    head: dict[str, Any]
+    body: bytearray = field(default_factory=bytearray)
+
+
+def _aside(note: Callable[..., None], *arguments: object) -> None:
+    """A fault in recording is reported, and the request goes on."""
+    try:
+        note(*arguments)
+    except Exception as error:
+        context = {"message": "recording failed", "exception": error}
+        asyncio.get_running_loop().call_exception_handler(context)
+
+
+class Relay:
+    def __init__(
+        self,
+        shared: Shared,
+        client: str,
+        hang_up: Callable[[], None],
+        *,
+        tunnel: Upstream | None = None,
+        agent: Upstream | None = None,
+    ) -> None:
+        """With `agent`, the client is one of that agent's callers."""
+        self._shared, self._client, self._hang_up = shared, client, hang_up
+        self._tunnel, self._agent = tunnel, agent
+        self._routes: dict[Upstream, Route] = {}
+        self._forwarded: dict[int, _Forwarded] = {}
+        self._local: dict[int, _Local] = {}
+        self.is_admitted = bool(tunnel or agent)
+        link = LocalLink(self._from_client, self._flush, hang_up)
+        host = tunnel.host if tunnel else "localhost"
+        self.connection = AgentConnection(0, host, link, shared.authority, lambda: None)
+
+    def _flush(self) -> None:
+        self.connection.flush()
+
+    def throttle(self, is_full: bool) -> None:
+        """A client that reads slowly must slow its server, not fill our memory."""
+        for route in self._routes.values():
+            route.throttle(is_full)
+
+    def _from_client(self, message: Message) -> None:
+        verb, _, stream, fields, data = message
+        if verb == "request":
+            self._admit(stream, fields)
+        elif stream in self._local:
+            self._take_local(message)
+        elif forwarded := self._forwarded.get(stream):
+            forwarded.route.handle(message)
+            if verb == "data":
+                forwarded.passage.add("agent", data)
+            elif verb == "cancel":
+                self._land(stream, "cancelled")
+        elif verb == "close":
+            for stream in list(self._forwarded):
+                self._land(stream, "cancelled")
+            for route in self._routes.values():
+                spawn(route.close())
+        elif verb == "raw":
+            self._hang_up()
+        elif verb == "rejected" and self._tunnel:
+            self._shared.warn_once(
+                f"a client does not trust the gateway's certificate for {self._tunnel.host}. "
+                "Have it load the CA that /ca.pem serves, or give it a base URL."
+            )
+
+    def _admit(self, stream: int, head: dict[str, Any]) -> None:
+        admission = self._shared.admission
+        decision: Forward | Own | Refusal
+        if self._agent:
+            decision = Forward(self._agent, head["target"])
+        elif self._tunnel:
+            decision = admission.in_tunnel(head, self._tunnel)
+        else:
+            decision = admission.request(head)
+        if isinstance(decision, Forward):
+            self.is_admitted = True
+            self._forward(stream, head, decision)
+        else:
+            self.is_admitted |= isinstance(decision, Own) and decision.name == "hooks"
+            self._local[stream] = _Local(decision, head)
+
+    def _take_local(self, message: Message) -> None:
+        stream, local = message.stream, self._local[message.stream]
+        if message.verb == "data":
+            if isinstance(local.decision, Own):
+                local.body += message.data
+            if len(local.body) > LARGEST:
+                local.decision, local.body = Refusal(413, "the event is too large."), bytearray()
+            return
+        del self._local[stream]
+        if message.verb != "end":
+            return
+        if isinstance(local.decision, Refusal):
+            response = self._shared.refusal(local.decision)
+        else:
+            labels = Labels.of(local.head["headers"], self._shared.settings.run_header)
+            response = self._shared.endpoints.answer(
+                local.decision, bytes(local.body), labels, self._client
+            )
+        head = {"status": response.status, "reason": "", "headers": response.headers}
+        body = b"" if local.head["method"] == "HEAD" else response.body.read()
+        for verb, fields, data in (("head", head, b""), ("data", {}, body), ("end", {}, b"")):
+            self.connection.handle(Message(verb, 0, stream, fields, data))
+
+    def _forward(self, stream: int, head: dict[str, Any], forward: Forward) -> None:
+        shared, upstream, via = self._shared, forward.upstream, forward.via
+        headers: Headers = without_headers(head["headers"], *_FOR_THE_PROXY)
+        authority = upstream.authority
+        if self._agent:  # it builds links from the name by which it was called
+            authority = head["authority"] or authority
+            headers = labelled(headers, shared.settings.run_header)
+        headers = tuple((k, authority if k.lower() == "host" else v) for k, v in headers)
+        target = os.fsdecode(forward.target.encode("latin-1"))
+        passage = Passage(
+            head["method"], f"{upstream.scheme}://{authority}{target}", headers, upstream.address,
+            inbound=bool(self._agent),
+            base_url=f"http://{head['authority']}/{via.name} {upstream.url}" if via else "",
+        )  # fmt: skip
+        route = self._route(upstream, speaks_http2=head["is_http2"])
+        self._forwarded[stream] = _Forwarded(passage, forward, route)
+        changed = {"scheme": upstream.scheme, "authority": authority, "target": forward.target,
+                   "headers": list(headers), "is_for_proxy": False,
+                   "is_http2": head["is_http2"] and not self._agent}  # fmt: skip
+        route.handle(Message("request", 0, stream, head | changed, b""))
+        kind = "inbound" if self._agent else "base_url" if via else "proxy"
+        shared.metrics.count("requests_total", kind)
+        labels = Labels.of(headers, shared.settings.run_header)
+        _aside(shared.episodes.begin, passage, labels, self._client)
+
+    def _route(self, upstream: Upstream, *, speaks_http2: bool) -> Route:
+        if upstream not in self._routes:
+            link = LocalLink(self._from_server, self._flush, self._hang_up)
+            host = "127.0.0.1" if upstream.host == "localhost" else upstream.host
+            route = self._routes[upstream] = Route(link, 0, Destination(host, upstream.port))
+            if upstream.scheme == "https":
+                offers = ["h2", "http/1.1"] if speaks_http2 else ["http/1.1"]
+                route.handle(Message("secured", 0, 0, {"sni": upstream.host, "alpn": offers}, b""))
+        return self._routes[upstream]
+
+    def _from_server(self, message: Message) -> None:
+        verb, _, stream, fields, data = message
+        if not (forwarded := self._forwarded.get(stream)):
+            return
+        passage, upstream, via = (
+            forwarded.passage,
+            forwarded.forward.upstream,
+            forwarded.forward.via,
+        )
+        if verb == "data":
+            passage.add("server", data)
+        elif verb == "head":
+            passage.answer(fields["status"], fields["reason"], tuple(fields["headers"]))
+            if via:
+                fields["headers"] = base_urls.redirected(
+                    fields["headers"], passage.url, upstream.url, via.prefix
+                )
+        self.connection.handle(message)
+        if verb == "end":
+            passage.trailers = tuple(fields.get("trailers", ()))
+            self._land(stream, "complete")
+        elif verb == "drop":
+            self._shared.metrics.count("upstream_errors_total")
+            if not passage.status:
+                self._shared.warn_once(f"a request to {upstream.url} failed: {fields['error']}.")
+            self._land(stream, "dropped", fields["error"])
+
+    def _land(self, stream: int, ending: Ending, error: str = "") -> None:
+        passage = self._forwarded.pop(stream).passage
+        passage.end(ending, error)
+        self._flush()  # the client need not wait for our notes
+        _aside(self._shared.episodes.finish, passage)
