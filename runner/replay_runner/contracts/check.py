@@ -1,7 +1,7 @@
 """Checks a server against a contract: in a sandbox, or where it already runs."""
 
-import json
 import asyncio
+import json
 import os
 import shutil
 from collections.abc import Sequence
