@@ -42,3 +42,9 @@ def test_a_redacted_run_replays_and_a_change_still_shows(project, server):
     assert [d["path"] for d in project.diverges()] == ["sms"]
     values = ["jane.doe", "ne.doe@", "555-0132", "5550132", CARD, "4242424242424242"]
     assert leaks(stored_bytes(project.store), values) == []
+
+    # The salt would lead from the pseudonym back to the address, so erasing takes that too.
+    pseudonym = project.stdout_of("run").split()[1]
+    project.cli("erase", EMAIL, "--reason", "asked")
+    assert leaks(stored_bytes(project.store), [pseudonym]) == []
+    assert project.replay()["verdict"] == "identical"

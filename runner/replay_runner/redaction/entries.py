@@ -12,7 +12,7 @@ from replay_runner.redaction.redactor import Redactor
 from replay_runner.trace.events import Entry, Fact, Http
 
 # These hold the format's own words or digests, never the user's text.
-_STRUCTURAL = {"kind", "role", "code", "ending", "type", "sender", "change", "outcome", "parent",
+STRUCTURAL = {"kind", "role", "code", "ending", "type", "sender", "change", "outcome", "parent",
                "stopped_by", "encoding", "method", "backend", "accepted_from", "chunks", "name",
                "image_digest", "runner_version"}  # fmt: skip
 _FACTS_WITH_TEXT = ("reachable", "given", "unwatched", "gap", "failure", "base url")
@@ -26,7 +26,7 @@ def _map_texts(value: Any, change: Callable[[str], str]) -> Any:
     if isinstance(value, dict):
         return {change(key): _map_texts(item, change) for key, item in value.items()}
     if isinstance(value, BaseModel):
-        texts = {key: _map_texts(item, change) for key, item in value if key not in _STRUCTURAL}
+        texts = {key: _map_texts(item, change) for key, item in value if key not in STRUCTURAL}
         return value.model_copy(update=texts)
     return value
 

@@ -8,6 +8,7 @@ HEADER_FILE = "header.json"
 CHAIN_FILE = "events.jsonl"
 PACK_FILE = "blobs.pack"
 SEAL_FILE = "seal.json"
+SIGNATURES_FILE = "signatures.jsonl"
 UNSEALED = b'{"open": true}\n'
 """The seal of a trace that is being written, so that a lost seal is not mistaken for a crash."""
 

@@ -1,0 +1,1 @@
+"""Traces as evidence: signatures, erasure and retention."""

@@ -1,0 +1,98 @@
+"""Erases from what a store holds beside its traces: sweep reports, built mocks and the journal."""
+
+import json
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Any
+
+from replay_mocks.exchange import Model
+from replay_mocks.standalone.data import HttpCall, McpCall, MockData
+from replay_runner.evidence import journal
+from replay_runner.evidence.mask import Mask
+from replay_runner.trace.store import Store
+
+_HANDLED_ELSEWHERE = ("traces", "files", "scratch", "salt", ".gitignore")
+_SWEEPS_OWN = ("status", "verdict", "kind", "id", "created", "counts")
+_GONE = "[erased]"
+
+
+def other_files(store: Store) -> Iterator[Path]:
+    for top in sorted(store.root.glob("*")):
+        if top.name not in _HANDLED_ELSEWHERE and not top.name.startswith("index.sqlite"):
+            paths = (top, *sorted(top.rglob("*")))
+            yield from (p for p in paths if p.is_file() and "replay_mocks" not in p.parts[-4:])
+
+
+def _texts(value: Any, mask: Mask) -> Any:
+    if isinstance(value, list):
+        return [_texts(item, mask) for item in value]
+    if not isinstance(value, dict):
+        return mask.text(value) if isinstance(value, str) else value
+    return {
+        key: item if key in _SWEEPS_OWN
+        else mask.json(item) if key in ("recorded", "replayed")
+        else _texts(item, mask)
+        for key, item in value.items()
+    }  # fmt: skip
+
+
+def _sweep(report: dict[str, Any], mask: Mask, erased: Collection[str]) -> Any:
+    """A group quotes pieces of values, which no search can know again, so its words go whole."""
+    masked = _texts(report, mask)
+    results = zip(report.get("results", ()), masked.get("results", ()), strict=True)
+    touched = {
+        old["trace_id"]
+        for old, new in results
+        if old != new or old["trace_id"] in erased or old.get("replay_id") in erased
+    }
+    for result in masked.get("results", ()):
+        for divergence in result.get("divergences", ()) if result["trace_id"] in touched else ():
+            divergence["detail"] = divergence.get("detail") and _GONE
+    for group in masked.get("groups", ()):
+        if touched.intersection(group["trace_ids"]):
+            group |= {"cause": _GONE, "detail": ""}
+    return masked
+
+
+def _http_call(call: HttpCall, mask: Mask) -> HttpCall:
+    changes = {
+        "url": mask.text(call.url),
+        "request_body": mask.data(call.request_body),
+        "chunks": tuple(mask.chunks(call.chunks)),
+        "request_headers": tuple((name, mask.text(text)) for name, text in call.request_headers),
+        "headers": tuple((name, mask.text(text)) for name, text in call.headers),
+    }
+    return call.model_copy(update=changes)
+
+
+def _mcp_call(call: McpCall, mask: Mask) -> McpCall:
+    def masked[T: Model](part: T, *names: str) -> T:
+        return part.model_copy(update={name: mask.json(getattr(part, name)) for name in names})
+
+    interim = tuple(masked(message, "params", "answer") for message in call.interim)
+    return masked(call, "params", "outcome").model_copy(update={"interim": interim})
+
+
+def without(store: Store, path: Path, mask: Mask, erased: Collection[str]) -> bytes | None:
+    """The file's new content, or None if it holds none of the values."""
+    data, name = path.read_bytes(), path.relative_to(store.root)
+    try:
+        if name.parts[0] == "sweeps":
+            report = json.loads(data)
+            masked = _sweep(report, mask, erased)
+            return None if masked == report else json.dumps(masked).encode()
+        if name.name == "mock.json":
+            mock = MockData.model_validate(json.loads(data))
+            calls = {
+                "http": tuple(_http_call(call, mask) for call in mock.http),
+                "mcp": tuple(_mcp_call(call, mask) for call in mock.mcp),
+            }
+            cleaned = mock.model_copy(update=calls)
+            return None if cleaned == mock else cleaned.text().encode()
+        if str(name) == journal.FILE:
+            rows = [json.loads(line) for line in data.splitlines()]
+            new = [row | {"reason": mask.text(row["reason"])} for row in rows]
+            return None if new == rows else "".join(f"{json.dumps(row)}\n" for row in new).encode()
+    except (ValueError, KeyError, TypeError, AttributeError):
+        pass  # a torn file is searched as plain bytes, like one of a kind that we do not know
+    return None if (plain := mask.data(data)) == data else plain

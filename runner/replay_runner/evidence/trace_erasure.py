@@ -1,0 +1,170 @@
+"""Finds masked values in one trace, and writes the trace again without them.
+
+Entries are handled as plain JSON, so that kinds and fields of a later version survive.
+"""
+
+import json
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from replay_runner.evidence import custody
+from replay_runner.evidence.mask import Mask
+from replay_runner.redaction.entries import STRUCTURAL
+from replay_runner.trace import chain, snapshot
+from replay_runner.trace.events import Erasure
+from replay_runner.trace.pack import Lane, Pack
+from replay_runner.trace.reader import Trace
+
+type _Fields = dict[str, Any]
+
+_FORMATS_OWN = {*STRUCTURAL, "lacks", "source", "personal", "blobs"}
+_USERS_TABLES = ("meta", "environment", "packages")
+_REWRITTEN = (chain.CHAIN_FILE, chain.PACK_FILE, chain.SEAL_FILE)
+
+
+def _fields(trace: Trace, link: chain.Link) -> _Fields:
+    fields: _Fields = json.loads(trace.blobs.body(link.blob).read())
+    return fields
+
+
+def _masked(trace: Trace, value: Any, mask: Mask, on_blob: Callable[[str], object]) -> Any:
+    if isinstance(value, str):
+        if value in trace.blobs.pack.records or value in trace.blobs.erased:
+            on_blob(value)
+            return value
+        return mask.text(value)
+    if isinstance(value, list):
+        return [_masked(trace, item, mask, on_blob) for item in value]
+    if not isinstance(value, dict):
+        return value
+    return {
+        key: item if key in _FORMATS_OWN
+        else mask.json(item) if key in _USERS_TABLES
+        else _masked(trace, item, mask, on_blob)
+        for key, item in value.items()
+    }  # fmt: skip
+
+
+def _changed_messages(trace: Trace, fields: _Fields, mask: Mask) -> Iterator[tuple[_Fields, bytes]]:
+    for sender in ("agent", "server"):
+        sent = [message for message in fields.get("messages", ()) if message["sender"] == sender]
+        bodies = [trace.blobs.body(message["body"]).read() for message in sent]
+        for message, old, new in zip(sent, bodies, mask.messages(bodies), strict=True):
+            if new != old:
+                yield message, new
+
+
+def _masked_files(trace: Trace, mask: Mask) -> Iterator[snapshot.Content]:
+    for item, data in trace.files():
+        path = os.fsdecode(mask.data(os.fsencode(item.path)))
+        yield item.model_copy(update={"path": path}), mask.data(data)
+
+
+def _special_blobs(trace: Trace) -> tuple[str, set[str]]:
+    """The manifest, and the seed and salt, which are no text."""
+    run = _fields(trace, trace.links[0])
+    manifest, *private = (
+        trace.blobs.current(run.get(n, "")) for n in ("snapshot", "seed", "secret_salt")
+    )
+    return manifest, set(private)
+
+
+class Search:
+    def __init__(self, mask: Mask) -> None:
+        self.mask = mask
+        self._snapshots: dict[bytes, bool] = {}
+
+    def in_snapshot(self, trace: Trace) -> bool:
+        """Most traces of a store share a few snapshots."""
+        if (key := trace.run.snapshot.digest) not in self._snapshots:
+            pairs = zip(trace.files(), _masked_files(trace, self.mask), strict=True)
+            self._snapshots[key] = any(old != new for old, new in pairs)
+        return self._snapshots[key]
+
+    def in_trace(self, trace: Trace) -> bool:
+        for link in trace.links:
+            fields = _fields(trace, link)
+            if _masked(trace, fields, self.mask, id) != fields:
+                return True
+            if any(_changed_messages(trace, fields, self.mask)):
+                return True
+        manifest, private = _special_blobs(trace)
+        others = {manifest, *private, *(trace.blobs.current(link.blob) for link in trace.links)}
+        pack = trace.blobs.pack
+        bodies = (pack.read(record) for name, record in pack.records.items() if name not in others)
+        return any(self.mask.data(body) != body for body in bodies) or self.in_snapshot(trace)
+
+
+class _Repacker:
+    """Copies what the entries name into a new pack. No record there can borrow from an old one."""
+
+    def __init__(self, trace: Trace, search: Search, folder: Path) -> None:
+        self._trace, self._search, self._mask = trace, search, search.mask
+        self._old = trace.blobs.pack
+        self._objects = snapshot.Objects(folder)
+        self._manifest, self._private = _special_blobs(trace)
+        self.pack = Pack(folder / chain.PACK_FILE, create=True)
+        self.replaced: dict[str, str] = {}
+
+    def _put(self, name: str, old: bytes, new: bytes) -> None:
+        record = self._old.records[name]
+        if new != old:
+            self.replaced[name] = self.pack.add(new, record.lane)
+        elif name not in self.pack.records:
+            self.pack.add(old, record.lane, record.digest, record.salt)
+
+    def _body(self, name: str) -> None:
+        name = self._trace.blobs.current(name)
+        if not name or name in self.replaced or name in self.pack.records:
+            return
+        old = self._trace.blobs.body(name).read()
+        if name != self._manifest:
+            self._put(name, old, old if name in self._private else self._mask.data(old))
+        elif self._search.in_snapshot(self._trace):
+            self._put(name, old, self._objects.save(_masked_files(self._trace, self._mask)))
+        else:
+            self._objects.share(self._trace.objects, self._trace.snapshot)
+            self._put(name, old, old)
+
+    def entry(self, link: chain.Link) -> None:
+        name = self._trace.blobs.current(link.blob)
+        old = new = self._trace.blobs.body(name).read()
+        if link.kind != "erasure":  # a reader takes tombstones as they were written
+            fields = json.loads(old)
+            for message, data in _changed_messages(self._trace, fields, self._mask):
+                message["body"] = self.pack.add(data, Lane.RESPONSE) if data else ""
+            if (masked := _masked(self._trace, fields, self._mask, self._body)) != json.loads(old):
+                new = json.dumps(masked, separators=(",", ":")).encode()
+        self._put(name, old, new)
+
+
+def rewrite(
+    trace: Trace, search: Search, folder: Path, *, actor: str, reason: str, now: float
+) -> chain.Link | None:
+    """Fills a new folder. Returns the tombstone's link, or None if nothing could be taken out."""
+    folder.mkdir(mode=0o700)
+    repacker = _Repacker(trace, search, folder)
+    for link in trace.links:
+        repacker.entry(link)
+    pack = repacker.pack
+    unnamed = {name: "" for name in trace.blobs.pack.records if name not in pack.records}
+    if not (blobs := unnamed | repacker.replaced):
+        return None
+    tombstone = Erasure(blobs=blobs, reason=reason, actor=actor, created=now)
+    blob = pack.add(json.dumps(tombstone.model_dump()).encode(), Lane.OTHER)
+    last = trace.links[-1].followed_by(tombstone.kind, blob)
+    pack.sync()
+    for path in trace.folder.iterdir():
+        if path.is_file() and path.name not in _REWRITTEN and path.suffix != ".new":
+            custody.replace_file(folder / path.name, path.read_bytes())
+            shutil.copystat(path, folder / path.name)
+    lines = b"".join(link.line() for link in (*trace.links, last))
+    custody.replace_file(folder / chain.CHAIN_FILE, lines)
+    custody.replace_file(folder / chain.SEAL_FILE, last.seal() if trace.sealed else chain.UNSEALED)
+    for path in (folder / snapshot.FOLDER).glob("*"):
+        with path.open("rb") as file:
+            os.fsync(file.fileno())
+    return last
