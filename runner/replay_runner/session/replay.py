@@ -1,6 +1,7 @@
 """A recorded run, run again with no way out."""
 
 import contextlib
+import math
 import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -12,7 +13,7 @@ from replay_runner.compare.facts import facts_of
 from replay_runner.config import Project
 from replay_runner.sandbox.layout import Layout
 from replay_runner.sandbox.sandbox import Launch, Start
-from replay_runner.session import environment, foreign, mounts, tool_containers
+from replay_runner.session import environment, mounts, tool_containers
 from replay_runner.session.code import Code, redactor_for
 from replay_runner.session.console import Console
 from replay_runner.session.container_replayer import ContainerReplayer
@@ -54,14 +55,16 @@ def replay_on(
     real_time: bool = False,
     command: Sequence[str] = (),
     may_fork: bool = False,
+    patience: float = math.inf,
 ) -> Trace:
+    """`patience` limits the run in real seconds, however little of its own time has passed."""
     rig.prepare()
-    recording = foreign.as_runnable(rig.project, rig.store, recording, command, rig.backend_name)
+    recording = rig.runnable(recording, console, command)
     recording.verify()
     code = "current" if recording.run.source else code
     while True:
         try:
-            return _Replay(rig, recording, console, code, real_time).run(may_fork)
+            return _Replay(rig, recording, console, code, real_time).run(may_fork, patience)
         except Spoiled:  # each makes the rig more careful, until it no longer forks
             rig.cool()
         except BaseException:
@@ -77,7 +80,7 @@ class _Replay:
         self._code, self._real_time = code, real_time
         self._config = rig.project.config
 
-    def run(self, may_fork: bool) -> Trace:
+    def run(self, may_fork: bool, patience: float) -> Trace:
         rig, recording = self._rig, self._recording
         setting = rig.set_up(recording.run, is_current=self._code == "current")
         layout = setting.layout_on(rig.stage)
@@ -106,7 +109,9 @@ class _Replay:
                 real_time=self._real_time,
             )  # fmt: skip
             replayer.use_containers(self._config.tools.containers)
-            ended = rig.stage.complete(self._play(layout, launch, run.limits.timeout, replayer))
+            ended = rig.stage.complete(
+                self._play(layout, launch, run.limits.timeout, patience, replayer)
+            )
             self._note_effects(log, setting, judge)
             log.exit(ended)
             is_as_recorded = log.stderr_tail in recording.stream_bytes("stderr")
@@ -140,7 +145,7 @@ class _Replay:
         return recorded.model_copy(update=fields)
 
     async def _play(
-        self, layout: Layout, launch: Launch, timeout: float, replayer: Replayer
+        self, layout: Layout, launch: Launch, timeout: float, patience: float, replayer: Replayer
     ) -> Exit:
         rig, stage, pacer = self._rig, self._rig.stage, replayer.pacer
         declared = self._config.tools.containers
@@ -159,7 +164,9 @@ class _Replay:
             await stage.unless_failed(stack.enter_async_context(started))
             pacer.start(stage.sandbox)
             replayer.log.now = lambda: round(pacer.now(), 6)
-            ended = await stage.run(launch, timeout, beside=(replayer.give_input, keep_time))
+            ended = await stage.run(
+                launch, min(timeout, patience), beside=(replayer.give_input, keep_time)
+            )
             await rig.check_fork(launch)
             return ended
 

@@ -11,7 +11,9 @@ from replay_runner.errors import InputError, MachineError
 from replay_runner.sandbox import backend as backends
 from replay_runner.sandbox.layout import Layout
 from replay_runner.sandbox.sandbox import Launch, Start
+from replay_runner.session import foreign
 from replay_runner.session.code import Code, CodeSource, WorkingTree
+from replay_runner.session.console import Console
 from replay_runner.session.setting import Setting, kind_of
 from replay_runner.session.stage import Stage
 from replay_runner.session.templates import Templates
@@ -49,6 +51,7 @@ class Rig:
         self._saved: tuple[Sequence[Content], Hashable, Snapshot] | None = None
         self._stage: Stage | None = None
         self._setting: Setting | None = None
+        self._resets = 0
 
     def __enter__(self) -> "Rig":
         return self
@@ -72,6 +75,14 @@ class Rig:
     def stage(self) -> Stage:
         return self.prepare()
 
+    def runnable(self, recording: Trace, console: Console, command: Sequence[str] = ()) -> Trace:
+        return foreign.as_runnable(self.project, self.store, recording, command, self.backend_name)
+
+    @property
+    def is_used(self) -> bool:
+        """Whether the last replay was not the first in its sandbox."""
+        return self._resets > 0
+
     def set_up(self, run: Run, *, is_current: bool) -> Setting:
         """Leaves a stage that fits the run, with nothing on it of an earlier one."""
         key = kind_of(run), is_current
@@ -90,11 +101,11 @@ class Rig:
             self.workspace = PrivateWorkspace(
                 self.stage.private_workspace, exclude, setting.mount_points
             )
-            self._setting = setting
+            self._setting, self._resets = setting, 0
         return setting
 
     def _reset(self) -> bool:
-        stage = self.stage
+        stage, self._resets = self.stage, self._resets + 1
         return bool(stage.layout) and stage.complete(stage.reset()) and self.workspace.is_intact()
 
     def snapshot_of(self, code: Code, recording: Trace, objects: Objects) -> Snapshot:

@@ -28,6 +28,7 @@ _ORDERS = "REPLAY_TEMPLATE"
 _LOAD_TIMEOUT = 120
 _MOST_WASTED = 2
 _PYTHON = re.compile(r"python[\d.]*")
+_INTERPRETER = re.compile(r"python[\d.]*|node|bun|ruby|perl|(ba|da|z)?sh")
 _SHEBANG = re.compile(rb"#!(\S*/env )?\S*\bpython[\d.]*\s")
 # The interpreter and the C library read these before any import, where we cannot see it.
 _START_VARIABLES = re.compile(r"(PYTHON|PYENV_|LD_|LC_|OPENSSL_|GLIBC_|MALLOC_).*|LANG|TZ")
@@ -107,6 +108,14 @@ class _Onlooker:
     def on_owner(self, process: int, tap: int) -> None: ...
 
 
+def program_of(command: Sequence[str]) -> tuple[str, ...]:
+    """The start of a command, without the arguments that are the agent's own."""
+    if not command or not _INTERPRETER.fullmatch(os.path.basename(command[0])):
+        return tuple(command[:1])
+    script = next((n for n, word in enumerate(command) if n and word[:1] != "-"), len(command))
+    return tuple(command[: script + 1])
+
+
 def _is_python(launch: Launch, layout: Layout) -> bool:
     program = launch.command[0]
     if _PYTHON.fullmatch(os.path.basename(program)):
@@ -146,7 +155,7 @@ class Templates:
         code = hash(tuple((i.path, i.digest) for i in items if _CODE_OR_SETTINGS.fullmatch(i.path)))
         at_start = sorted(p for p in launch.environment.items() if _START_VARIABLES.fullmatch(p[0]))
         is_python = _is_python(launch, layout)
-        program = launch.command[: 2 if _PYTHON.search(launch.command[0]) else 1]
+        program = program_of(launch.command)
         self._kind = *program, launch.cwd, launch.umask, bool(launch.seed), code, *at_start
         self._known = self._experience.setdefault(self._kind, _Experience())
         if not is_python:

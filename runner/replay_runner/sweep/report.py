@@ -16,7 +16,10 @@ class Result(Report):
     status: Status
     attempts: int = 1
     warm: bool = False
-    """The replay was forked from a process that had the agent's libraries loaded."""
+    """The replay ran in a sandbox that had been used before."""
+    forked: bool = False
+    """Its agent was forked from a process that had the libraries loaded."""
+    program: str = ""
     seconds: float = 0
 
 
