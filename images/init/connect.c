@@ -186,9 +186,30 @@ void divert_connect(unsigned id, unsigned port) {
     release(attempt);
 }
 
+/* A server that listens on "localhost" may have taken ::1 alone. */
+static int dial_own_ipv6(unsigned port) {
+    struct sockaddr_in6 address = {.sin6_family = AF_INET6, .sin6_port = htons(port),
+                                   .sin6_addr = IN6ADDR_LOOPBACK_INIT};
+    int end = socket(AF_INET6, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (connect(end, (void *)&address, sizeof address) == 0) return end;
+    close(end);
+    return -1;
+}
+
+void tell_listening(void) {
+    static bool listening[65536];
+    char list[1024];
+    size_t used = 0;
+    mark_listening(listening);
+    for (unsigned port = 1; port < 65536 && used + 8 < sizeof list; port++)
+        if (listening[port] && !reserved[port]) used += sprintf(list + used, "%u ", port);
+    tell(list, used, "listening");
+}
+
 void dial_for_gateway(unsigned id, unsigned port) {
     char label[16];
     int end = dial_loopback(AF_INET, htons(port), 0);
+    if (end < 0) end = dial_own_ipv6(port);
     if (end >= 0 && id)
         send_descriptor(gateway_socket, end, label, snprintf(label, sizeof label, "%u", id));
     close(end);

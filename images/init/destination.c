@@ -37,18 +37,22 @@ bool describe(const union address *address, struct destination *to) {
     return inet_ntop(AF_INET, &v4, to->host, sizeof to->host);
 }
 
-static bool listed_as_listening(const char *table, unsigned wanted) {
+static void mark_listed(const char *table, bool ports[65536]) {
     FILE *file = fopen(table, "re");
-    if (!file) return false;
-    bool found = false;
+    if (!file) return;
     char line[256];
-    for (unsigned port, state; !found && fgets(line, sizeof line, file);) {
+    for (unsigned port, state; fgets(line, sizeof line, file);) {
         if (sscanf(line, "%*d: %*[0-9A-F]:%x %*s %x", &port, &state) != 2) continue;
         if (state != LISTENING) break; /* listeners come first */
-        found = port == wanted;
+        ports[port & 0xffff] = true;
     }
     fclose(file);
-    return found;
+}
+
+void mark_listening(bool ports[65536]) {
+    memset(ports, 0, 65536);
+    mark_listed("/proc/net/tcp", ports);
+    mark_listed("/proc/net/tcp6", ports);
 }
 
 /* Reading the socket tables takes milliseconds, so a bind rules out the common case first. */
@@ -59,8 +63,10 @@ bool agent_listens_on(unsigned port) {
     setsockopt(probe, IPPROTO_IPV6, IPV6_V6ONLY, &no, sizeof no);
     bool unused = bind(probe, (void *)&any, sizeof any) == 0;
     close(probe);
-    return !unused && (listed_as_listening("/proc/net/tcp", port) ||
-                       listed_as_listening("/proc/net/tcp6", port));
+    if (unused) return false;
+    static bool listening[65536];
+    mark_listening(listening);
+    return listening[port & 0xffff];
 }
 
 void report_blocked(pid_t thread, const char *protocol, const char *where, unsigned port) {

@@ -21,5 +21,6 @@ struct destination {
 bool read_address(const struct seccomp_notif *call, int argument, union address *address);
 bool describe(const union address *address, struct destination *to);
 bool agent_listens_on(unsigned port);
+void mark_listening(bool ports[65536]);
 bool block_host_socket(const struct seccomp_notif *call, const union address *address);
 void report_blocked(pid_t thread, const char *protocol, const char *where, unsigned port);

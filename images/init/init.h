@@ -82,6 +82,7 @@ void on_connect(const struct seccomp_notif *call);
 void decide_connect(unsigned id, int error);
 void divert_connect(unsigned id, unsigned port);
 void dial_for_gateway(unsigned id, unsigned port);
+void tell_listening(void);
 void reserve_port(unsigned port);
 void stall_connect(unsigned id);
 bool connects_undecided(void);

@@ -83,6 +83,7 @@ static void obey(void) {
     else if (IS("put")) put_file(first, second, data, size), tell(NULL, 0, "put");
     else if (IS("divert")) divert_connect(first, second);
     else if (IS("dial")) dial_for_gateway(first, second);
+    else if (IS("listening")) tell_listening();
     else if (IS("reserve")) reserve_port(first);
     else if (IS("stall")) stall_connect(first);
     else if (IS("watch")) survey_interval = FIRST_SURVEY_INTERVAL, next_survey = real_now() + first;

@@ -20,7 +20,7 @@ from websockets.sync.server import serve
 
 from replay_mocks import hooks
 from replay_runner.trace.events import Http
-from tests.support.gateway import TOKEN, eventually, exchanges, run, running
+from tests.support.gateway import TOKEN, eventually, exchanges, run, running, stored_bytes
 from tests.support.project import Project
 from tests.support.server import Server
 
@@ -101,9 +101,7 @@ def test_no_stored_byte_holds_a_key_or_the_token(world, gateway):
     headers = {"Authorization": f"Bearer {KEY}", "X-Api-Key": late, **run("keys")}
     assert gateway.client.get("/shop/login", headers=headers).json()["access_token"][0] == "Z"
     assert world.server.requests[-1].headers["authorization"] == f"Bearer {KEY}"
-    trace = gateway.end("keys")
-    pack = trace._blobs.pack
-    stored = b"".join(pack.read(record) for record in pack.records.values())
+    stored = stored_bytes(gateway.end("keys"))
     assert b"REPLAY_SECRET_" in stored
     for secret in (KEY, late, TOKEN, "Zx81kQp0Lm44vTr7Yb"):
         assert secret.encode() not in stored

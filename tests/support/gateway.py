@@ -9,6 +9,7 @@ import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
 from replay_runner.trace.events import Http
+from replay_runner.trace.pack import Pack
 from replay_runner.trace.store import Store
 
 TOKEN = "t0ken-of-the-test-gateway"
@@ -33,6 +34,11 @@ def exchanges(trace):
 
 def gaps(trace):
     return [fact.value for fact in trace.facts("gap")]
+
+
+def stored_bytes(trace):
+    pack = Pack(trace.folder / "blobs.pack")
+    return b"".join(map(pack.read, pack.records.values()))
 
 
 class Gateway:

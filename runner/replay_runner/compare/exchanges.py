@@ -11,7 +11,7 @@ from replay_mocks.matching.judge import Judge, Ruling
 from replay_mocks.matching.matcher import Match, Matcher
 from replay_mocks.matching.rules import download_remedy
 from replay_mocks.mcp.stdio import is_launch
-from replay_runner.compare import conversation, effects
+from replay_runner.compare import base_urls, conversation, effects
 from replay_runner.compare.causes import Causes
 from replay_runner.compare.findings import Findings
 from replay_runner.compare.ownership import Ownership
@@ -183,6 +183,8 @@ class ExchangeComparer:
         elif remedy := download_remedy(replayed.request.url):
             cause = "first-run download"
             detail = f"a cache was warm in the recording and is cold here; {remedy}"
+        elif self.sight.lacks and (remedy := base_urls.remedy(self._matcher.unused(), replayed)):
+            detail = remedy
         elif "traffic" in self.sight.lacks and replayed.request.url != conversation.URL:
             detail = _UNSEEN_TRAFFIC
         elif nearest:

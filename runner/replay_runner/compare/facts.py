@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 
 from replay_mocks.matching.provenance import RunFacts
+from replay_runner.compare.replies import given_by_callers
 from replay_runner.trace.events import Connection
 from replay_runner.trace.reader import Trace
 from replay_runner.trace.snapshot import Content
@@ -16,6 +17,7 @@ def facts_of(trace: Trace, files: Callable[[], Iterable[Content]] | None = None)
     def inputs() -> Iterator[bytes]:
         yield from map(os.fsencode, (*run.command, *run.environment.values()))
         yield trace.stream_bytes("stdin")
+        yield from given_by_callers(trace)
         yield from (os.fsencode(fact.value) for fact in trace.facts("given"))
         for item, data in (files or trace.files)():
             yield os.fsencode(item.path)

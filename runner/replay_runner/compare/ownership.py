@@ -8,7 +8,7 @@ from replay_runner.trace.reader import Trace
 
 class Ownership:
     def __init__(self, trace: Trace) -> None:
-        exchanges = trace.of_type(Http)
+        exchanges = [exchange for exchange in trace.of_type(Http) if not exchange.inbound]
         # In a replay no tool runs, so whatever happens there is the agent's doing.
         is_from_spans = "wire" in trace.run.lacks
         ran = exchanges if trace.run.role == "recording" and not is_from_spans else []
@@ -17,7 +17,7 @@ class Ownership:
         }
         self.tools = [hook for hook in hooks.hooks_in(ran) if hook.kind in hooks.WITH_RESULT]
         self.exchanges = [e for e in exchanges if e.origin.owner not in self.servers]
-        """Without those that an MCP server made."""
+        """Without those that an MCP server made, or the agent's callers."""
         self.spare = {e.step for e in self.exchanges if self._is_during_a_tool(e)}
         """The steps that began while a hooked function ran. They may be its own, or the agent's."""
         if is_from_spans:  # a tool's span is asked for only where the agent has a hook on that tool

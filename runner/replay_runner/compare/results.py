@@ -22,6 +22,7 @@ _STOPPED = {
     "processes": "stopped at the process limit",
     "interrupt": "interrupted",
     "deadlock": "stopped while waiting for something that could never come",
+    "replay": "ended by the replay, as it is a server",
 }
 
 
@@ -163,6 +164,8 @@ class ResultComparer:
     def check_exit(self) -> None:
         """With no recorded exit, a failure may be the very one that was captured."""
         new = self._replayed.exit
+        if new and new.stopped_by == "replay":
+            new = None
         if not (self._recorded.complete and self._replayed.complete) or (new and new.stopped_by):
             self._exit_differs()
         elif new and new.status and self._findings.divergences:
@@ -191,6 +194,8 @@ class ResultComparer:
             which = self._replayed if self._recorded.complete else self._recorded
             cause = "trace incomplete"
             detail = f"{which.id} was cut off, so nothing shows how its run would have ended"
+            if gaps := "; ".join(fact.value for fact in which.facts("gap")):
+                detail = f"{which.id} has a gap: {gaps}"
         self._findings.divergences.append(
             Divergence(
                 step=self._last_step, replay_step=new.step if new else None, kind="changed",

@@ -6,12 +6,13 @@ from collections.abc import Iterator
 
 from replay_mocks.matching.judge import Judge
 from replay_mocks.matching.rules import Rules
-from replay_runner.compare import tools
+from replay_runner.compare import base_urls, tools
 from replay_runner.compare.connections import compare_connections
 from replay_runner.compare.contrasts import contrasts
 from replay_runner.compare.exchanges import ExchangeComparer
 from replay_runner.compare.facts import facts_of
 from replay_runner.compare.findings import Findings, folded
+from replay_runner.compare.replies import compare_replies
 from replay_runner.compare.report import Divergence, Report
 from replay_runner.compare.results import ResultComparer, outcome
 from replay_runner.trace.events import Http
@@ -44,6 +45,8 @@ def find(recorded: Trace, replayed: Trace, rules: Rules) -> Findings:
     paired = sorted((old.step, new.step) for old, new in exchanges.pairs)
     tools.check_approvals(replayed, {new: old for old, new in paired}, findings)
     findings.divergences = _in_order_of_cause(findings.divergences, paired)
+    findings.tolerated += base_urls.moved(recorded, replayed)
+    compare_replies(recorded, replayed, judge, findings)
     only_stopped_short = all(
         d.kind == "missing" and d.step > (paired[-1][0] if paired else 0)
         for d in findings.divergences

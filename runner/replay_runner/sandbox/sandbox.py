@@ -228,6 +228,12 @@ class Sandbox:
         self._send("dial", number, port)
         return (await reply)[0] == ["1"]
 
+    async def listening(self) -> set[int]:
+        """The TCP ports on which the agent listens."""
+        reply = self._expect("listening")
+        self._send("listening")
+        return set(map(int, (await reply)[1].split()))
+
     def stall(self, attempt_id: int) -> None:
         """Lets a non-blocking connect() return and stay in progress."""
         self._send("stall", attempt_id)

@@ -12,6 +12,8 @@ from replay_runner.trace.store import Store
 def _obstacle(replayed: Trace, report: Report) -> str:
     if not replayed.complete or (replayed.exit and replayed.exit.stopped_by == "deadlock"):
         return "it did not run to its end"
+    if any(divergence.cause == "request not received" for divergence in report.divergences):
+        return "its agent did not listen for a recorded request"
     for event in replayed.events:
         if isinstance(event, Http) and (
             event.error == EXHAUSTED

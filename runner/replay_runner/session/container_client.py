@@ -1,4 +1,4 @@
-"""Speaks HTTP to a tool container, over a connection that the init opens inside the sandbox."""
+"""Speaks HTTP to a tool container or a server agent, over a connection that the init opens."""
 
 import asyncio
 from collections.abc import AsyncGenerator
@@ -13,7 +13,7 @@ from replay_runner.sandbox.sandbox import Sandbox
 
 _FIRST_NUMBER = 1 << 31  # apart from the numbers of the agent's connections and of taps
 _FRAMING = ("host", "connection", "content-length", "transfer-encoding", "content-encoding",
-            "accept-encoding", "upgrade")  # fmt: skip
+            "upgrade")  # fmt: skip
 
 
 class ContainerClient:
@@ -27,7 +27,13 @@ class ContainerClient:
         return message.connection >= _FIRST_NUMBER
 
     async def ask(
-        self, sandbox: Sandbox, gateway: Link, port: int, request: Request
+        self,
+        sandbox: Sandbox,
+        gateway: Link,
+        port: int,
+        request: Request,
+        *,
+        may_be_encoded: bool = False,
     ) -> AsyncGenerator[Response | bytes]:
         """The answer's head, then its body in chunks. Raises ConnectionError if it fails."""
         number, parser = next(self._numbers), h11.Connection(h11.CLIENT)
@@ -36,7 +42,9 @@ class ContainerClient:
         body = request.body.read()
         headers = [
             ("Host", origin.partition("://")[2]),
-            *without_headers(request.headers, *_FRAMING),
+            *without_headers(
+                request.headers, *_FRAMING, "" if may_be_encoded else "accept-encoding"
+            ),
         ]
         headers += [("Content-Length", str(len(body))), ("Connection", "close")]
         try:

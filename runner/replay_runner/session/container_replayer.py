@@ -27,7 +27,7 @@ class ContainerReplayer(ToolReplayer):
     def use_containers(self, declared: Sequence[ContainerSettings]) -> None:
         self._containers = {settings.address: settings for settings in declared}
         self._readable = {exchange.address for exchange in self._recording.of_type(Http)}
-        self._client = ContainerClient()
+        self.client = ContainerClient()
         self._recorded_sessions: dict[str, str] = {}
         # The init cannot see whether a container is at work, so nothing may be skipped.
         self.pacer.sees_everything = not declared
@@ -45,7 +45,7 @@ class ContainerReplayer(ToolReplayer):
             self.sandbox.divert(attempt.id, settings.container_port or settings.port)
 
     def on_gateway(self, message: Message) -> None:
-        if self._client.takes(message):
+        if self.client.takes(message):
             self.pacer.stir()
         else:
             super().on_gateway(message)
@@ -74,7 +74,7 @@ class ContainerReplayer(ToolReplayer):
         port = settings.container_port or settings.port
         try:
             async with contextlib.aclosing(
-                self._client.ask(self.sandbox, self.gateway, port, request)
+                self.client.ask(self.sandbox, self.gateway, port, request)
             ) as parts:
                 async for part in parts:
                     if isinstance(part, Response):

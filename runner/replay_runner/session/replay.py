@@ -14,6 +14,7 @@ from replay_runner.config import Project
 from replay_runner.sandbox.layout import Layout
 from replay_runner.sandbox.sandbox import Launch, Start
 from replay_runner.session import environment, mounts, tool_containers
+from replay_runner.session.caller import Caller
 from replay_runner.session.code import Code, redactor_for
 from replay_runner.session.console import Console
 from replay_runner.session.container_replayer import ContainerReplayer
@@ -109,8 +110,9 @@ class _Replay:
                 real_time=self._real_time,
             )  # fmt: skip
             replayer.use_containers(self._config.tools.containers)
+            caller = Caller(recording, replayer, judge)
             ended = rig.stage.complete(
-                self._play(layout, launch, run.limits.timeout, patience, replayer)
+                self._play(layout, launch, run.limits.timeout, patience, replayer, caller)
             )
             self._note_effects(log, setting, judge)
             log.exit(ended)
@@ -145,19 +147,32 @@ class _Replay:
         return recorded.model_copy(update=fields)
 
     async def _play(
-        self, layout: Layout, launch: Launch, timeout: float, patience: float, replayer: Replayer
+        self,
+        layout: Layout,
+        launch: Launch,
+        timeout: float,
+        patience: float,
+        replayer: Replayer,
+        caller: Caller,
     ) -> Exit:
         rig, stage, pacer = self._rig, self._rig.stage, replayer.pacer
         declared = self._config.tools.containers
         containers = tool_containers.prepare(rig.backend, declared, rig.project.root)
 
         def on_deadlock() -> None:
-            if not replayer.break_deadlock():
+            if not (caller.stop_waiting() or replayer.break_deadlock()):
                 stage.stop_agent("deadlock")
 
+        async def sync() -> None:
+            await caller.look()
+            await stage.peers["gateway"].sync()
+
         async def keep_time() -> None:
-            await pacer.drive(stage.peers["gateway"].sync, on_deadlock, timeout)
+            await pacer.drive(sync, on_deadlock, timeout)
             stage.stop_agent("time")
+
+        async def call() -> None:
+            await caller.run(lambda: stage.stop_agent("replay"))
 
         async with stage.open(rig.backend, layout, replayer), contextlib.AsyncExitStack() as stack:
             started = tool_containers.running(containers, stage.sandbox, layout)
@@ -165,8 +180,9 @@ class _Replay:
             pacer.start(stage.sandbox)
             replayer.log.now = lambda: round(pacer.now(), 6)
             ended = await stage.run(
-                launch, min(timeout, patience), beside=(replayer.give_input, keep_time)
+                launch, min(timeout, patience), beside=(replayer.give_input, keep_time, call)
             )
+            await stage.unless_failed(caller.finish())
             await rig.check_fork(launch)
             return ended
 

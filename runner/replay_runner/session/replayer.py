@@ -18,6 +18,7 @@ from replay_runner.compare.sight import Sight
 from replay_runner.gateway.link import Message
 from replay_runner.sandbox.sandbox import Attempt
 from replay_runner.session.answerer import CONNECT_ERRORS, LOOKUP_ERRORS, Answerer, Flight
+from replay_runner.session.base_urls import BaseUrls
 from replay_runner.session.log import RunLog
 from replay_runner.session.pacer import Pacer
 from replay_runner.session.recorder import is_loopback
@@ -74,6 +75,9 @@ class Replayer(Answerer):
         self._serving: dict[Flight, asyncio.Task[None]] = {}
         self._heard: dict[Flight, asyncio.Event] = defaultdict(asyncio.Event)
         self._last_answer: tuple[float, Flight | None] = (0, None)
+        self._base_urls = BaseUrls(recording, log)
+        self.lag = 0.0
+        """How long a server agent took to start, which its recording does not include."""
 
     async def give_input(self) -> None:
         for event in self._recording.streams("stdin"):
@@ -139,6 +143,11 @@ class Replayer(Answerer):
     def on_abandoned(self, attempt_id: int) -> None:
         self._stalled.discard(attempt_id)
         super().on_abandoned(attempt_id)
+
+    def _take_off(self, number: int, stream: int, head: dict[str, Any]) -> Flight:
+        flight = super()._take_off(number, stream, head)
+        self._base_urls.resolve(flight)
+        return flight
 
     def respond(self, message: Message, flight: Flight | None) -> None:
         self.pacer.stir()
@@ -253,7 +262,7 @@ class Replayer(Answerer):
         while not await self.pacer.turn(at, recorded.step):
             self.pacer.give_up_before(at, recorded.step)
         same_delay = flight.at + at - recorded.at
-        await self.pacer.until(same_delay if self._real_time else min(same_delay, at))
+        await self.pacer.until(same_delay if self._real_time else min(same_delay, at + self.lag))
         if at >= recorded.finished_at:
             # Threads that get two answers at once would race; the recording had one come first.
             answered_at, other = self._last_answer
@@ -316,7 +325,7 @@ class Replayer(Answerer):
     def _send_head(self, flight: Flight, response: Response) -> None:
         flight.response = response.model_copy(update={"at": self.log.now()})
         self._send(flight, "head", status=response.status, reason=response.reason,
-                   headers=response.headers)  # fmt: skip
+                   headers=self._base_urls.for_agent(flight, response.headers))  # fmt: skip
 
     def _answer_uncounted(self, flight: Flight) -> None:
         request = self.request_of(flight)

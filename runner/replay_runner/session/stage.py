@@ -27,7 +27,7 @@ from replay_runner.workspace import restore
 _GRACE_AFTER_INTERRUPT = 3
 _RESET_TIMEOUT = 20
 
-type StoppedBy = Literal["", "time", "memory", "processes", "interrupt", "deadlock"]
+type StoppedBy = Literal["", "time", "memory", "processes", "interrupt", "deadlock", "replay"]
 
 
 class Peer:

@@ -135,7 +135,8 @@ class Exit(Step):
     status: int
     """128 plus the signal, if one ended the agent."""
     exception: str = ""
-    stopped_by: Literal["", "time", "memory", "processes", "interrupt", "deadlock"] = ""
+    stopped_by: Literal["", "time", "memory", "processes", "interrupt", "deadlock", "replay"] = ""
+    """`replay`: it is a server, and the replay had no more to send it."""
     left_running: tuple[str, ...] = ()
     """The programs that outlived the agent, and were ended."""
 
