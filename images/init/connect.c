@@ -31,6 +31,7 @@ static struct attempt {
 
 static unsigned last_id, swap_count;
 static bool reserved[65536];
+static int64_t next_table_read;
 static ino_t swapped[REMEMBERED_SOCKETS];
 
 static ino_t inode_of(pid_t thread, int descriptor) {
@@ -196,11 +197,24 @@ static int dial_own_ipv6(unsigned port) {
     return -1;
 }
 
+static long sockets_in_use(const char *table) {
+    char text[512];
+    read_file(text, sizeof text, "/proc/net/%s", table);
+    const char *count = strstr(text, "inuse ");
+    return count ? atol(count + 6) : 0;
+}
+
+/* Reading the tables takes longer than an agent stays idle, so it waits for a sign of change. */
 void tell_listening(void) {
     static bool listening[65536];
+    static long counted;
     char list[1024];
     size_t used = 0;
-    mark_listening(listening);
+    long count = sockets_in_use("sockstat") + sockets_in_use("sockstat6");
+    if (count != counted || real_now() >= next_table_read) {
+        mark_listening(listening);
+        counted = count, next_table_read = real_now() + SECOND;
+    }
     for (unsigned port = 1; port < 65536 && used + 8 < sizeof list; port++)
         if (listening[port] && !reserved[port]) used += sprintf(list + used, "%u ", port);
     tell(list, used, "listening");
@@ -250,5 +264,5 @@ bool connects_undecided(void) {
 
 void forget_connects(void) {
     EACH_ATTEMPT(attempt) release(attempt);
-    last_id = 0;
+    last_id = 0, next_table_read = 0;
 }

@@ -206,7 +206,7 @@ def test_a_changed_agent_diverges(counter, old, new, found):
 def test_an_agent_that_exits_after_its_reply_or_never_listens(counter):
     counter.edit("counter.py", "        pass", "        os._exit(0)")
     assert replay(counter, "visit")["outcome"] == "exit status 0"
-    report = replay(counter, "visit", "sleep", "9999", status=1)
+    report = replay(counter, "visit", "python", "-c", "import signal; signal.pause()", status=1)
     assert summary(report)[0] == (1, "request not received", "")
     refusal = counter.cli("accept", report["replay_id"], status=2).stderr
     assert "did not listen" in refusal

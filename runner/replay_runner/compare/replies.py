@@ -8,11 +8,12 @@ from typing import Any
 
 from replay_mocks.codecs import sse
 from replay_mocks.exchange import Body, Exchange, header, without_headers
+from replay_mocks.matching.differences import Difference
 from replay_mocks.matching.fields import body_fields, header_fields, request_fields
 from replay_mocks.matching.judge import Judge, Ruling
 from replay_mocks.matching.provenance import request_text
 from replay_runner.compare.findings import Findings
-from replay_runner.compare.report import Divergence, Place, Tolerated
+from replay_runner.compare.report import Divergence, Place
 from replay_runner.trace.events import Http
 from replay_runner.trace.reader import Trace
 
@@ -186,10 +187,8 @@ def _compare(old: Http, new: Http, judge: Judge, findings: Findings, was_sent_by
             findings.changed(place, difference, cause)
         findings.tolerate(place, ruling.tolerated)
     if port_of(old) != port_of(new):
-        findings.tolerated.append(
-            Tolerated(**dict(place), recorded=port_of(old), replayed=port_of(new),
-                      reason="the only port on which the agent listened")
-        )  # fmt: skip
+        reason = "the only port on which the agent listened"
+        findings.tolerate(place, [Difference(("port",), port_of(old), port_of(new), reason)])
     if was_abandoned(old):
         findings.not_compared.append(
             f"the rest of the reply at step {old.step}: its caller hung up"

@@ -21,7 +21,8 @@ _RECHECK = 0.25
 _TIME_FOR_ITS_PORT = 20
 _TIME_FOR_ANY_PORT = 120
 _TIME_AFTER_REPLY = 2
-"""These three are on the agent's clock, which is skipped while it is idle."""
+_TIME_TO_CATCH_UP = 10
+"""These four are on the agent's clock, which is skipped while it is idle."""
 _TIME_TO_HEAR_THE_END = 5
 
 
@@ -137,8 +138,7 @@ class Caller:
         ending: Ending = "open"
         try:
             if replies.was_abandoned(recorded):
-                await self._reach(recorded.ended_at)
-                await self._pacer.settle()
+                await self._hang_up_late(recorded, hearing, pieces)
                 ending = hearing.result() if hearing.done() else "cancelled"
             else:
                 ending = await hearing
@@ -153,6 +153,19 @@ class Caller:
             log.append(replayed)
         if recorded is not self._requests[-1]:  # a later request may name an id from this reply
             self._judge.accept(replies.weigh(self._judge, recorded, replayed))
+
+    async def _hang_up_late(
+        self, recorded: Http, hearing: asyncio.Task[Ending], pieces: list[tuple[bytes, float]]
+    ) -> None:
+        """Returns when the recorded caller hung up, or later if less has come than it had read."""
+        await self._reach(recorded.ended_at)
+        await self._pacer.settle()
+        wanted = recorded.response.body.size if recorded.response else 0
+        deadline = self._pacer.now() + _TIME_TO_CATCH_UP
+        while not hearing.done() and sum(len(data) for data, _ in pieces) < wanted:
+            if self._pacer.now() > deadline:
+                return
+            await self._pacer.until(self._pacer.now() + _RECHECK)
 
     def _reply(self, head: Response, pieces: list[tuple[bytes, float]]) -> Response:
         encoding = encoding_of(head.headers)
