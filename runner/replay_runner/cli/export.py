@@ -23,6 +23,8 @@ class Format(NamedTuple):
 
 
 FORMATS = (
+    Format("bundle", "the whole trace in one file, for `replay import` on another machine",
+           "replay_runner.importing.bundle.packing:write", can_hold_seed=True),
     Format("har", "the HTTP exchanges, as HAR 1.2", "replay_runner.exporting.har:write"),
     Format("otlp", "OpenTelemetry spans, as OTLP/JSON", "replay_runner.exporting.otlp:write"),
     Format("audit", "the audit fields, as JSON Lines", "replay_runner.exporting.audit:write"),
@@ -54,7 +56,7 @@ _BY_NAME = {row.name: row for row in FORMATS}
 @click.option(
     "--with-seed",
     is_flag=True,
-    help="Include the entropy seed and the salt, which can give away keys and weak passwords.",
+    help="Include the entropy seed, from which the keys that the agent made can be made again.",
 )
 def export(trace_id: str, name: str, output: Path, with_seed: bool) -> None:
     """Write a trace as a file for another program or machine."""

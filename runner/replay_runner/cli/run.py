@@ -1,6 +1,7 @@
 """`replay run`, which is also `replay-run`"""
 
-from typing import Literal
+import sys
+from typing import TYPE_CHECKING, Literal
 
 import click
 
@@ -12,6 +13,23 @@ from replay_runner.cli.common import (
     reporting_errors,
     say,
 )
+from replay_runner.errors import InputError
+
+if TYPE_CHECKING:
+    from replay_runner.trace.reader import Trace
+
+
+def confirm_bundle(trace: "Trace", *, trusts: bool) -> None:
+    """Asks on a terminal. With no answer, the replay itself refuses."""
+    from replay_runner.session import trust
+    from replay_runner.trace import arrival
+
+    can_ask = all(stream and stream.isatty() for stream in (sys.stdin, sys.stderr))
+    if trust.is_awaited(trace) and (trusts or can_ask):
+        say(trust.what_would_run(trace))
+        if not (trusts or click.confirm("Run it?", err=True)):
+            raise InputError(f"{trace.id} was not run. Read it with `replay show {trace.id}`.")
+        arrival.trust(trace.folder)
 
 
 @click.command()
@@ -23,6 +41,7 @@ from replay_runner.cli.common import (
     help="Run the recorded snapshot (the default), or the working tree.",
 )
 @click.option("--pace", is_flag=True, help="Replay at the recorded speed, skipping no waits.")
+@click.option("--trust", "trusts", is_flag=True, help="Run a bundle's command without asking.")
 @backend_option
 @json_option
 @click.argument("command", nargs=-1, type=click.UNPROCESSED, metavar="[-- COMMAND...]")
@@ -31,6 +50,7 @@ def run(
     command: tuple[str, ...],
     code: Literal["recorded", "current"],
     pace: bool,
+    trusts: bool,
     backend: str | None,
     as_json: bool,
 ) -> None:
@@ -47,6 +67,7 @@ def run(
     with reporting_errors(trace_id, as_json):
         project, store = Project.find(), open_store()
         recording = store.open(trace_id)
+        confirm_bundle(recording, trusts=trusts)
         replayed = replay(
             project, store, recording, Console(say),
             code=code, backend_name=backend, real_time=pace, command=command,

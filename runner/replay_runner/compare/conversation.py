@@ -23,6 +23,7 @@ _SPELLINGS = {
     "frequency_penalty": ("frequencyPenalty",),
     "presence_penalty": ("presencePenalty",),
 }
+SAMPLING = tuple(_SPELLINGS)
 _NAMES = {spelling: name for name, others in _SPELLINGS.items() for spelling in (name, *others)}
 _OF_THE_WIRE = ("stream", "stream_options", "anthropic_version")
 

@@ -14,8 +14,9 @@ from replay_mocks.hooks import hook_of
 from replay_mocks.matching.fields import header_fields
 from replay_mocks.matching.provenance import request_text
 from replay_runner.compare import conversation
+from replay_runner.modelcalls import rebuild
 from replay_runner.modelcalls.decode import decode
-from replay_runner.modelcalls.loose import Object, mapping, parse
+from replay_runner.modelcalls.loose import Object, mapping, parse, string
 from replay_runner.modelcalls.shape import Message, ModelCall
 from replay_runner.trace.events import Http
 from replay_runner.trace.outside import LACKS
@@ -90,6 +91,17 @@ class Sight:
             return None
         said = Message(role="assistant", text=call.text, tool_calls=call.tool_calls)
         return conversation.turns([said], keep_ids=False)
+
+    def on_the_wire(self, recorded: Exchange, request: Request) -> Exchange:
+        """With its answer in the format that `request` asks for, where the source kept none."""
+        response = recorded.response
+        if "wire" not in self.lacks or not response or response.status != 200:
+            return recorded
+        if not (call := decode(recorded)):
+            return recorded
+        answer_id = string(mapping(parse(response.body.read())).get("id"))
+        rebuilt = rebuild.response(call, request, answer_id).model_copy(update={"at": response.at})
+        return recorded.model_copy(update={"response": rebuilt})
 
     def _seen(self, headers: Headers) -> Headers:
         self._unseen_headers |= header_fields(headers).keys() - self._header_names

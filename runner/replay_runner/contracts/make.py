@@ -29,6 +29,7 @@ from replay_runner.contracts.format import (
 )
 from replay_runner.contracts.results import as_object
 from replay_runner.errors import InputError
+from replay_runner.session import trust
 from replay_runner.session.answerer import CONNECT_ERRORS, LOOKUP_ERRORS
 from replay_runner.trace.events import Connection, FileChange, Http
 from replay_runner.trace.reader import Trace
@@ -250,6 +251,7 @@ def make(traces: Sequence[Trace], server: str | None = None) -> Contract:
                 f"{trace.id} comes from a replay, in which no server ran. "
                 "Name a recording, or record the run again."
             )
+        trust.require(trace)  # checking the contract runs the commands of its servers
         trace.verify()
     found = [(trace, mcp.calls_in(trace.of_type(Http))) for trace in ordered]
     every_call = [call for _, calls in found for call in calls]

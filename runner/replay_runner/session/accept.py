@@ -4,12 +4,15 @@ import time
 
 from replay_runner.compare.report import Report
 from replay_runner.errors import InputError
+from replay_runner.session import trust
 from replay_runner.trace.events import EXHAUSTED, Connection, Http
 from replay_runner.trace.reader import Trace
 from replay_runner.trace.store import Store
 
 
 def _obstacle(replayed: Trace, report: Report) -> str:
+    if trust.is_from_bundle(replayed):
+        return "it came in a bundle, and did not run here"
     if not replayed.complete or (replayed.exit and replayed.exit.stopped_by == "deadlock"):
         return "it did not run to its end"
     if any(divergence.cause == "request not received" for divergence in report.divergences):

@@ -18,7 +18,7 @@ _CA_VARIABLES = (
 _NOT_PASSED = {"HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY", "SSL_CERT_DIR", "TMPDIR", "TMP",
                "TEMP", "XDG_RUNTIME_DIR", "SSH_AUTH_SOCK", "DBUS_SESSION_BUS_ADDRESS", "LD_PRELOAD",
                "PYTHONPYCACHEPREFIX", "REPLAY_STORE", "OLDPWD", "_", *_CA_VARIABLES}  # fmt: skip
-_HOST_RUNTIME = {"PATH", "PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV", "NODE_PATH", "LD_LIBRARY_PATH"}
+HOST_RUNTIME = {"PATH", "PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV", "NODE_PATH", "LD_LIBRARY_PATH"}
 _IMAGE_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
@@ -36,7 +36,7 @@ def _time_zone() -> str:
 def to_record(host: Mapping[str, str], workspace: Path, image: Image | None) -> dict[str, str]:
     variables = {name: value for name, value in host.items() if name.upper() not in _NOT_PASSED}
     if image:
-        passed = {name: value for name, value in variables.items() if name not in _HOST_RUNTIME}
+        passed = {name: value for name, value in variables.items() if name not in HOST_RUNTIME}
         variables = {"PATH": _IMAGE_PATH} | passed | image.environment
     home = Path(os.path.normpath(host.get("HOME") or "/"))
     if not home.is_absolute() or home.is_relative_to(workspace) or len(home.parts) < 2:

@@ -12,9 +12,9 @@ from replay_runner.errors import InputError
 from replay_runner.redaction.redactor import Redactor
 from replay_runner.sandbox import backend as backends
 from replay_runner.sandbox import runtime
-from replay_runner.session import environment, mounts
+from replay_runner.session import environment, mounts, trust
 from replay_runner.session.record import ENTROPY_SCHEME, check_command
-from replay_runner.trace.events import Http, Limits
+from replay_runner.trace.events import Http, Limits, Run
 from replay_runner.trace.outside import LACKS
 from replay_runner.trace.reader import Trace
 from replay_runner.trace.store import Store
@@ -40,6 +40,7 @@ def as_runnable(
 
     Every way to run a trace must go through this. One with a `source` has no code of its own.
     """
+    trust.require(recording)
     if reason := why_only_viewed(recording):
         raise InputError(
             f"trace {recording.id} can be viewed and not replayed: {reason}. "
@@ -47,10 +48,12 @@ def as_runnable(
         )
     if recording.run.source:
         changes = _launch_of_today(project, store, recording, command, backend_name)
+    elif trust.is_from_bundle(recording):
+        changes = _on_this_machine(project, recording.run, command)
     elif command:
         raise InputError(
             f"trace {recording.id} has its own command, so none can follow its id. "
-            "That is for imported and captured traces."
+            "That is for imported, captured and bundled traces."
         )
     else:
         return recording
@@ -74,7 +77,7 @@ def _launch_of_today(
     project: Project, store: Store, recording: Trace, given: Sequence[str], backend_name: str | None
 ) -> dict[str, Any]:
     settings, root = project.config.sandbox, project.root
-    command = tuple(given or recording.run.command or project.config.agent.command)
+    command = tuple(given or project.config.agent.command)
     if not command:
         raise InputError(
             f"trace {recording.id} came from outside ({recording.run.source}), so it has no command. "
@@ -101,5 +104,40 @@ def _launch_of_today(
         "image": settings.image, "image_digest": image.digest if image else "",
         "mounts": tuple(map(str, configured)),
         "runtime": tuple(map(str, [*inside, *configured, *found])),
+        # Only this project may say which of its secrets are left as they are.
+        "redaction": recording.run.redaction | {"keep": project.config.redact.keep},
         "seed": Body(seed), "entropy_scheme": ENTROPY_SCHEME if seed else 0,
     }  # fmt: skip
+
+
+def _on_this_machine(project: Project, run: Run, given: Sequence[str]) -> dict[str, Any]:
+    """A bundle does not choose what is mounted, nor how much of the machine it may use."""
+    root, workspace = project.root, Path(run.workspace)
+    if not run.command or not all(map(_is_plain_path, (run.workspace, run.cwd))):
+        raise InputError("the bundle's command or working folder is not one that a recording has.")
+    command = tuple(given or run.command)
+    recorded = (Path(path) for path in run.runtime if _is_plain_path(path))
+    names = {path.relative_to(workspace) for path in recorded if path.is_relative_to(workspace)}
+    names |= {Path(name) for name in os.listdir(root)}
+    inside = [root / name for name in sorted(names) if name.parts and _is_runtime(root / name)]
+    variables, shown = run.environment, [workspace / path.relative_to(root) for path in inside]
+    if not run.image_digest:
+        here = {name: os.environ[name] for name in environment.HOST_RUNTIME if name in os.environ}
+        variables = {k: v for k, v in variables.items() if k not in environment.HOST_RUNTIME} | here
+        # A program that is named by its path could be any file, so that is left to the user.
+        program = command[0] if given or "/" not in command[0] else os.path.basename(command[0])
+        shown += [*inside, *runtime.find([program], here, root, inside)]
+    most = _limits_of_today(project)
+    limits = {k: v if 0 < v < getattr(most, k) else getattr(most, k) for k, v in run.limits}
+    return {
+        "command": command, "environment": variables, "mounts": (),
+        "runtime": tuple(dict.fromkeys(map(str, shown))), "limits": Limits(**limits),
+    }  # fmt: skip
+
+
+def _is_plain_path(path: str) -> bool:
+    return path.startswith("/") and path == os.path.normpath(path) and "\0" not in path
+
+
+def _is_runtime(path: Path) -> bool:
+    return path.is_dir() and runtime.is_runtime_folder(str(path))

@@ -229,6 +229,7 @@ class Replayer(Answerer):
 
     async def _serve(self, flight: Flight, recorded: Exchange) -> None:
         recorded = await self._hold(flight, recorded)
+        recorded = self._sight.on_the_wire(recorded, self.request_of(flight))
         if recorded.response:
             await self._play_response(flight, recorded, recorded.response)
         if recorded.ending == "dropped":

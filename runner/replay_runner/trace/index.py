@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from replay_runner.errors import InputError
-from replay_runner.trace import chain
+from replay_runner.trace import arrival, chain
 from replay_runner.trace.reader import Trace
 
 
@@ -27,6 +27,8 @@ class Summary:
     exit_status: int | None = None
     problem: str = ""
     """Why the trace cannot be opened."""
+    imported: float = 0
+    """When it came into the store, if it was not made there."""
 
 
 def _summarise(folder: Path) -> Summary:
@@ -38,8 +40,9 @@ def _summarise(folder: Path) -> Summary:
         return Summary(folder.name, folder.stat().st_mtime, problem=str(error))
     agent = run.meta.get("agent_name", "")
     tags = (*run.tags, "failed") if has_failed else run.tags
+    imported = arrived.at if (arrived := arrival.of(folder)) else 0
     return Summary(trace.id, run.created, run.role, run.parent, agent, run.command, tags,
-                   trace.step_count, trace.complete, status)  # fmt: skip
+                   trace.step_count, trace.complete, status, imported=imported)  # fmt: skip
 
 
 def _stamp(folder: str) -> str:
@@ -112,4 +115,4 @@ def summaries(index: Path, folders: list[str]) -> list[Summary]:
             database.executemany("DELETE FROM summaries WHERE id = ?", [(name,) for name in known])
             database.executemany("INSERT OR REPLACE INTO summaries VALUES (?, ?, ?)", fresh)
             database.commit()
-    return sorted(found, key=lambda summary: (summary.created, summary.id))
+    return sorted(found, key=lambda summary: (summary.imported or summary.created, summary.id))

@@ -70,13 +70,17 @@ class Store:
     def open(self, name: str, *, replays: bool = False) -> Trace:
         return Trace(self._traces / self.resolve(name, replays=replays))
 
-    def create(self, trace_id: str | None = None) -> TraceWriter:
-        if trace_id is not None and (trace_id == "last" or not _VALID_ID.fullmatch(trace_id)):
+    @staticmethod
+    def is_valid_id(trace_id: str) -> bool:
+        return trace_id != "last" and bool(_VALID_ID.fullmatch(trace_id))
+
+    def _claim(self, trace_id: str | None) -> Path:
+        if trace_id is not None and not self.is_valid_id(trace_id):
             raise InputError(
                 f"{trace_id!r} cannot be a trace id. Use up to 128 letters, digits, dots, dashes "
                 "and underscores, starting with a letter or digit; `last` is taken."
             )
-        self._prepare()
+        self.prepare()
         folder = self._traces / (trace_id or os.urandom(6).hex())
         try:
             folder.mkdir(mode=0o700)
@@ -84,6 +88,14 @@ class Store:
             raise InputError(
                 f"trace {folder.name} exists, and a trace is never overwritten. Choose another --id."
             ) from None
+        return folder
+
+    def adopt(self, finished: Path, trace_id: str) -> Path:
+        """Moves a whole trace's folder into the store, in one step."""
+        return finished.replace(self._claim(trace_id))
+
+    def create(self, trace_id: str | None = None) -> TraceWriter:
+        folder = self._claim(trace_id)
         try:
             return TraceWriter(folder)
         except OSError:
@@ -95,7 +107,7 @@ class Store:
         writer.objects.keep_only([])
         shutil.rmtree(writer.folder, ignore_errors=True)
 
-    def _prepare(self) -> None:
+    def prepare(self) -> None:
         if not self._traces.is_dir():
             self._check_root()
             self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -108,7 +120,7 @@ class Store:
 
     def secret_salt(self) -> bytes:
         """One for the store, so that a secret has the same placeholder in all its traces."""
-        self._prepare()
+        self.prepare()
         path = self.root / "salt"
         if not path.exists():
             partial = self.root / f"salt.{os.getpid()}"

@@ -1,0 +1,1 @@
+"""Turns other tools' recordings, and our own bundles, into traces."""

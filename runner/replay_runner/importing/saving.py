@@ -1,0 +1,59 @@
+"""Redacts what was read from a file, and stores it as a trace."""
+
+import os
+import time
+
+from replay_mocks.exchange import Body
+from replay_runner.config import Project
+from replay_runner.importing.reading import Reading
+from replay_runner.redaction.exchanges import redact_request, redact_response
+from replay_runner.redaction.redactor import Redactor
+from replay_runner.session.log import RunLog
+from replay_runner.session.tracing import runner_version
+from replay_runner.trace import arrival
+from replay_runner.trace.events import Http
+from replay_runner.trace.outside import outside_run
+from replay_runner.trace.reader import Trace
+from replay_runner.trace.store import Store
+
+
+def _redacted(redactor: Redactor, exchange: Http) -> Http:
+    response = exchange.response
+    return exchange.model_copy(
+        update={
+            "request": redact_request(redactor, exchange.request),
+            "response": response and redact_response(redactor, response, response.pieces()),
+            "messages": tuple(
+                message.model_copy(update={"body": Body(redactor.data(message.body.read()))})
+                for message in exchange.messages
+            ),
+        }
+    )
+
+
+def save(project: Project, store: Store, reading: Reading, trace_id: str | None) -> Trace:
+    salt, settings = store.secret_salt(), project.config.redact
+    redactor = Redactor(salt, settings)
+    redactor.learn_variables(os.environ.items())
+    exchanges = sorted(reading.exchanges, key=lambda exchange: exchange.at)
+    for exchange in exchanges:  # to learn every secret before the first byte is written
+        _redacted(redactor, exchange)
+    run = outside_run(
+        reading.source, time.time() if reading.started is None else reading.started, salt,
+        lacks=reading.lacks | ({"clock"} if reading.started is None else set()),
+        meta={name: redactor.text(value) for name, value in reading.meta.items()},
+        redaction=settings.model_dump(exclude_defaults=True), runner_version=runner_version(),
+    )  # fmt: skip
+    writer = store.create(trace_id)
+    try:
+        arrival.note(writer.folder, in_bundle=False)
+        log = RunLog(writer, redactor)
+        log.assume_scrubbed()
+        log.append(run)
+        for step, exchange in enumerate(exchanges, 1):
+            log.append(_redacted(redactor, exchange).model_copy(update={"step": step}))
+        log.close()
+    except BaseException:
+        store.discard(writer)
+        raise
+    return Trace(writer.folder)

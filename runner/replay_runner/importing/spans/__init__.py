@@ -1,0 +1,1 @@
+"""Agent runs that were kept as spans: what was said, without the wire."""

@@ -1,0 +1,33 @@
+"""Keeps a command that came in a bundle from running before the user has seen it."""
+
+import shlex
+
+from replay_runner.errors import InputError
+from replay_runner.trace import arrival
+from replay_runner.trace.reader import Trace
+
+
+def is_from_bundle(trace: Trace) -> bool:
+    return bool((arrived := arrival.of(trace.folder)) and arrived.in_bundle)
+
+
+def is_awaited(trace: Trace) -> bool:
+    """A trace with a `source` brings no code: it is replayed with the user's own."""
+    arrived = arrival.of(trace.folder)
+    return bool(arrived and arrived.in_bundle and not arrived.trusted and not trace.run.source)
+
+
+def what_would_run(trace: Trace) -> str:
+    command = shlex.join(trace.run.command).replace("\n", "\\n")
+    image = f" in the image {trace.run.image_digest!r}" if trace.run.image_digest else ""
+    return (
+        f"trace {trace.id} came in a bundle. It runs this command{image}, with the bundle's own "
+        f"files and variables, in a sandbox with no network:\n  $ {command}"
+    )
+
+
+def require(trace: Trace) -> None:
+    if is_awaited(trace):
+        raise InputError(
+            f"{what_would_run(trace)}\nTo allow that, run `replay-run {trace.id} --trust` once."
+        )

@@ -1,0 +1,109 @@
+"""Runs that real recorders saw outside any sandbox, imported and replayed."""
+
+import json
+import os
+import pty
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.support import providers
+from tests.support.project import Project
+
+FIXTURE = Path(__file__).parent.parent / "fixtures" / "format-1.bundle"
+
+
+def run_unrecorded(project, *arguments, **variables):
+    command = [sys.executable, *arguments]
+    options = {"cwd": project.root, "env": project.env | variables, "text": True, "timeout": 120}
+    return subprocess.check_output(command, **options)
+
+
+def test_a_run_traced_by_opentelemetry_is_replayed_in_the_format_that_the_agent_asks_for(
+    project, server
+):
+    server.routes["/v1/chat/completions"] = providers.openai_chat
+    server.routes["/v1/responses"] = providers.openai_responses
+    agent, spans = project.add_agent("traced_agent.py").name, project.root.parent / "spans.jsonl"
+    printed = run_unrecorded(
+        project, agent, "chat", "stream", "responses", SPANS=str(spans), OTEL_SDK_DISABLED="false"
+    )
+    assert printed == f"{providers.ANSWER}\n" * 3
+    server.stop()
+    summary = json.loads(project.cli("import", spans, "--id", "run", "--json").stdout)
+    assert (summary["format"], summary["model_calls"], summary["replayable"]) == ("otlp", 6, True)
+
+    report = project.replay("--", "python", agent, "responses", "chat", "stream")
+    assert (report["verdict"], report["outcome"]) == ("identical", "exit status 0")
+    assert project.stdout_of(report["replay_id"]) == printed
+    assert "the bytes and addresses of its model calls" in report["not_compared"][0]
+
+    project.edit(agent, "careful", "hasty")
+    project.edit(agent, '"1043": "delayed"', '"1043": "lost"')
+    report = project.replay("--", "python", agent, "chat", "stream", "responses", status=1)
+    assert [(d["cause"], d["path"]) for d in report["divergences"]] == [
+        ("system prompt changed", "messages[0].content"),
+        ("tool result changed", "messages[4].content"),
+    ]
+
+
+def test_a_cassette_from_vcrpy_is_replayed_and_its_order_counts(project, server):
+    project.add_agent("web.py")
+    project.write(
+        "agent.py",
+        """
+        from web import *
+        paths = ["/check", "/refund"]
+        key = {"Authorization": "Bearer k3y-k3y-k3y", "X-Account": "acme"}
+        print([call(path, {"order": 1042}, key) for path in paths])
+        """,
+    )
+    tape = "vcr.use_cassette('../tape.yaml', filter_headers=['authorization'])"
+    printed = run_unrecorded(project, "-c", f"import vcr\nwith {tape}: import agent")
+    server.stop()
+    said = project.cli("import", "../tape.yaml", "--id", "run").stdout
+    assert "Imported run (vcr): 2 steps" in said and "replay-run run -- COMMAND" in said
+
+    report = project.replay("--", "python", "agent.py")
+    assert (report["verdict"], project.stdout_of(report["replay_id"])) == ("identical", printed)
+    assert report["not_compared"][1].endswith("does not hold: authorization")
+    project.edit("agent.py", '"/check", "/refund"', '"/refund", "/check"')
+    project.edit("agent.py", "acme", "other")
+    found = project.replay("--", "python", "agent.py", status=1)["divergences"]
+    assert {d["cause"] for d in found} == {"header changed", "order changed"}
+
+
+def test_a_bundle_is_reproduced_from_an_empty_store_elsewhere_once_it_is_trusted(
+    project, backend, server, tmp_path
+):
+    project.record_python("import uuid; print(call('/orders', {'key': str(uuid.uuid4())}))")
+    project.cli("export", "run", "--format", "bundle", "-o", tmp_path / "run.bundle")
+    project.root.rename(tmp_path / "gone")
+    server.stop()
+    other = Project(tmp_path / "other" / "place", backend, {})
+    assert "$ python agent.py" in other.cli("import", tmp_path / "run.bundle").stdout
+
+    assert "replay-run run --trust" in other.replay(status=2)["error"]
+    assert "--trust" in other.cli("calibrate", "run", status=2).stderr
+    assert os.listdir(other.store / "traces") == ["run"]
+    report = other.replay("--trust")
+    assert [item["reason"] for item in report["tolerated"]] == ["a random uuid"]
+
+
+def test_the_stored_bundle_is_confirmed_on_a_terminal_and_replays(project):
+    project.cli("import", FIXTURE, "--id", "run")
+
+    def answering(answer):
+        ours, theirs = pty.openpty()
+        os.write(ours, answer)
+        with project.start(
+            "run", "run", "--backend", "local", stdin=theirs, stderr=theirs
+        ) as process:
+            verdict = process.communicate(timeout=120)[0]
+        os.close(theirs)
+        with open(ours, "rb", buffering=0) as terminal:
+            return process.returncode, verdict.partition(" ")[0], b"Run it?" in terminal.read(4096)
+
+    assert answering(b"\n") == (2, "", True)
+    assert answering(b"y\n") == (0, "REPRODUCED", True)
+    assert answering(b"") == (0, "REPRODUCED", False)
