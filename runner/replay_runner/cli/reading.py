@@ -83,9 +83,7 @@ def show(trace_id: str, step: int | None, as_json: bool) -> None:
     if as_json:
         print_json(document)
     else:
-        print_text(
-            view.overview(document) if step is None else view.one_step(document["events"][0])
-        )
+        print_text(view.overview(document) if step is None else view.one_step(document))
 
 
 @click.command()

@@ -4,6 +4,8 @@ The request alone decides whether an exchange is a model call. Whatever came bac
 is then read as far as it goes.
 """
 
+import re
+from functools import lru_cache
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
@@ -44,6 +46,17 @@ def is_model_call(request: Request) -> bool:
     return _recognise(request) is not None
 
 
+def has_model_path(request: Request) -> bool:
+    """Whether it may be a model call, without reading its body."""
+    return request.method == "POST" and _route(request.url) is not None
+
+
+def model_named(request: Request) -> str:
+    """The model that a model call asks for, or ""."""
+    found = _recognise(request)
+    return found.model if found else ""
+
+
 def decode(exchange: Exchange) -> ModelCall | None:
     """The model call that an exchange holds, or None for any other traffic."""
     request = _recognise(exchange.request)
@@ -72,23 +85,26 @@ def decode(exchange: Exchange) -> ModelCall | None:
     )
 
 
-def _recognise(request: Request) -> _Recognised | None:
-    if request.method != "POST":
-        return None
+@lru_cache(256)
+def _route(url: str) -> tuple[Api, re.Match[str]] | None:
     try:
-        path = unquote(urlsplit(request.url).path).rstrip("/")
+        path = unquote(urlsplit(url).path).rstrip("/")
     except ValueError:
         return None
-    for api in _APIS:
-        if route := api.path.search(path):
-            body = mapping(parse(request.body.read()))
-            if not api.accepts(body):
-                return None
-            captured = route.groupdict()
-            model = captured.get("model") or string(body.get("model"))
-            streamed = bool(captured.get("stream")) or body.get("stream") is True
-            return _Recognised(api, body, model, streamed)
-    return None
+    return next(((api, found) for api in _APIS if (found := api.path.search(path))), None)
+
+
+def _recognise(request: Request) -> _Recognised | None:
+    route = _route(request.url) if request.method == "POST" else None
+    if route is None:
+        return None
+    api, captured = route[0], route[1].groupdict()
+    body = mapping(parse(request.body.read()))
+    if not api.accepts(body):
+        return None
+    model = captured.get("model") or string(body.get("model"))
+    streamed = bool(captured.get("stream")) or body.get("stream") is True
+    return _Recognised(api, body, model, streamed)
 
 
 def _read_response(api: Api, exchange: Exchange) -> Answer:

@@ -10,11 +10,12 @@ from typing import Any
 from replay_mocks.exchange import Body, Exchange
 from replay_mocks.matching.fields import text_or_bytes
 from replay_runner.modelcalls import audit
-from replay_runner.modelcalls.decode import decode
 from replay_runner.modelcalls.shape import ModelCall
 from replay_runner.trace.events import Event, FileChange, Http, Stream
 from replay_runner.trace.reader import Trace
 from replay_runner.views import tools
+from replay_runner.views.conversation import Conversations
+from replay_runner.views.flags import Watcher
 
 # What only the user can tell us, through replay.toml or --meta.
 _SUPPLIED = (
@@ -64,7 +65,9 @@ def _exchange(event: Http, call: ModelCall | None, *, whole: bool) -> dict[str, 
         "process": event.origin.process,
         "program": event.origin.program,
     }
-    document |= {k: v for k in ("error", "answered_from", "borrowed") if (v := getattr(event, k))}
+    document |= {
+        k: v for k in ("error", "answered_from", "borrowed", "inbound") if (v := getattr(event, k))
+    }
     if call:
         document["kind"] = "llm"
         document["llm"] = call.model_dump(exclude=None if whole else {"messages", "tools"})
@@ -111,22 +114,35 @@ def _audit(trace: Trace, calls: Sequence[tuple[Exchange, ModelCall]]) -> dict[st
     }
 
 
+def run_document(trace: Trace) -> dict[str, Any]:
+    hidden = {"kind", "seed", "secret_salt", "snapshot", "created", "clock_start"}
+    return trace.run.model_dump(exclude=hidden) | {"created": utc(trace.run.created)}
+
+
 def trace_document(trace: Trace, step: int | None = None) -> dict[str, Any]:
     """With a step: that event alone, with its bodies."""
-    events, calls, retries = [], [], attempts(trace.of_type(Http))
-    added = tools.annotations(trace)
+    exchanges = trace.of_type(Http)
+    events, calls, retries = [], [], attempts(exchanges)
+    annotations, conversations = tools.Annotations(trace), Conversations(exchanges)
+    watcher = Watcher(conversations, trace.run.rules)
+    flags: list[dict[str, Any]] = []
     for event in trace.events:
+        if step is not None and event.step > step:
+            break
+        added = annotations.of(event) if isinstance(event, Http) else {}
+        raised = watcher.flags_at(event, added) if isinstance(event, Http) else []
         if step in (None, event.step):
-            call = decode(event) if isinstance(event, Http) else None
-            events.append(event_document(event, call, whole=step is not None))
-            events[-1] |= added.get(event.step, {})
+            turn = conversations.turn(event.step)
+            call = turn.call if turn else None
+            events.append(event_document(event, call, whole=step is not None) | added)
+            flags += map(vars, raised)
             if event.step in retries:
                 events[-1] |= dict(zip(("call", "attempt"), retries[event.step], strict=True))
-            if call and isinstance(event, Exchange):
-                calls.append((event, call))
-    hidden = {"kind", "seed", "secret_salt", "snapshot", "created", "clock_start"}
-    run = trace.run.model_dump(exclude=hidden) | {"created": utc(trace.run.created)}
-    document = {"id": trace.id, "complete": trace.complete, "run": run, "events": events}
+            if turn:
+                calls.append((turn.exchange, turn.call))
+    document = {"id": trace.id, "complete": trace.complete, "run": run_document(trace)}
+    document |= {"events": events, "flags": flags}
+    document["failures"] = [fact.value for fact in trace.facts("failure")]
     document["erasures"] = [
         {"reason": e.reason, "created": utc(e.created), "blobs": len(e.blobs)}
         for e in trace.erasures

@@ -1,12 +1,16 @@
 """MCP calls and hook events, as parts of a trace's document."""
 
+from functools import cached_property
 from typing import Any
 
 from replay_mocks import hooks
 from replay_mocks.codecs import jsonrpc
+from replay_mocks.exchange import header
 from replay_mocks.mcp import calls, stdio
-from replay_runner.compare.ownership import Ownership
 from replay_runner.compare.words import as_text
+from replay_runner.modelcalls.decode import has_model_path
+from replay_runner.modelcalls.loose import mapping, objects
+from replay_runner.modelcalls.parts import error_text, result_text
 from replay_runner.trace.events import Http
 from replay_runner.trace.reader import Trace
 
@@ -29,31 +33,75 @@ def _mcp(call: calls.Call) -> Document:
     }
 
 
-def annotations(trace: Trace) -> dict[int, Document]:
-    """What to add to each step's document."""
-    exchanges, servers = trace.of_type(Http), Ownership(trace).servers
-    found: dict[int, Document] = {}
-    for call in calls.calls_in(exchanges):
-        found.setdefault(call.exchange.step, {"kind": "mcp", "mcp": _mcp(call)})
-    for exchange in exchanges:
-        if stdio.is_stdio(exchange) and exchange.step not in found:
+class Annotations:
+    """What to add to a step's document. Only that step is read, where it can speak for itself."""
+
+    def __init__(self, trace: Trace) -> None:
+        self._exchanges = trace.of_type(Http)
+        # In a replay no server runs, so whatever happens there is the agent's doing.
+        ran = self._exchanges if trace.run.role == "recording" else []
+        self._servers = {e.origin.connection: _server(e) for e in ran if stdio.is_launch(e)}
+
+    @cached_property
+    def _streamed_calls(self) -> dict[int, calls.Call] | None:
+        """Every call, for a run in which a stream may carry the answers to other exchanges."""
+        answers = (e.response for e in self._exchanges if e.request.method == "GET")
+        if not any(a and "event-stream" in header(a.headers, "content-type") for a in answers):
+            return None
+        return {call.exchange.step: call for call in reversed(calls.calls_in(self._exchanges))}
+
+    def _call(self, exchange: Http) -> calls.Call | None:
+        if self._streamed_calls is not None:
+            return self._streamed_calls.get(exchange.step)
+        if has_model_path(exchange.request):
+            return None
+        return next(iter(calls.calls_in([exchange])), None)
+
+    def of(self, exchange: Http) -> Document:
+        found: Document = {}
+        if call := self._call(exchange):
+            found = {"kind": "mcp", "mcp": _mcp(call)}
+        elif stdio.is_stdio(exchange):
             method = "(launch)" if stdio.is_launch(exchange) else "(text)"
-            about = {
-                "server": exchange.request.url.split("/")[2],
-                "transport": "stdio",
-                "method": method,
-            }
-            found[exchange.step] = {
-                "kind": "mcp",
-                "mcp": about | hooks.document(exchange.request.body.read()),
-            }
+            about = {"server": _server(exchange), "transport": "stdio", "method": method}
+            found = {"kind": "mcp", "mcp": about | hooks.document(exchange.request.body.read())}
         if stray := calls.stray_text(exchange):
-            found[exchange.step]["mcp"]["stray_output"] = stray
+            found["mcp"]["stray_output"] = stray
         if hook := hooks.hook_of(exchange):
-            found[exchange.step] = {"kind": hook.kind, "hook": hook.fields | hook.outcome}
-        if exchange.origin.owner in servers:
-            found.setdefault(exchange.step, {})["made_by"] = servers[exchange.origin.owner]
-    return found
+            found = {"kind": hook.kind, "hook": hook.fields | hook.outcome}
+        if exchange.origin.owner in self._servers:
+            found["made_by"] = self._servers[exchange.origin.owner]
+        return found
+
+
+def _server(exchange: Http) -> str:
+    return exchange.request.url.split("/")[2]
+
+
+def annotations(trace: Trace) -> dict[int, Document]:
+    """By step, for those that have any."""
+    every = Annotations(trace)
+    return {e.step: found for e in trace.of_type(Http) if (found := every.of(e))}
+
+
+def failure(part: Document) -> str:
+    """What went wrong in an `mcp` or `hook` part, or ""."""
+    if error := part.get("error"):
+        return error_text(error)
+    result = mapping(part.get("result"))
+    return result_text(result.get("content")) or "no message" if result.get("isError") else ""
+
+
+def declared_writers(part: Document) -> list[str]:
+    """The tools of a listing that say that they change something, and do so on every call."""
+    listed = mapping(part.get("result")).get("tools") if part.get("method") == "tools/list" else ()
+    hints = ((tool.get("name"), mapping(tool.get("annotations"))) for tool in objects(listed))
+    return [
+        as_text(name)
+        for name, hint in hints
+        if (hint.get("readOnlyHint") is False or hint.get("destructiveHint"))
+        and not hint.get("idempotentHint")
+    ]
 
 
 def summary(event: Document) -> str:

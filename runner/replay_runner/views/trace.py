@@ -3,13 +3,14 @@
 import contextlib
 import json
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from textwrap import indent
 from typing import Any
 
 from click import style
 
 from replay_runner.compare.words import as_text
+from replay_runner.trace.outside import LACKS
 from replay_runner.views import tools
 from replay_runner.views.text import count, one_line, safe, table
 
@@ -33,6 +34,7 @@ def _summary(event: Document) -> str:
             else []
         )
         marks += ["answer recorded for a different request"] * ("borrowed" in event)
+        marks += ["sent to the agent"] * ("inbound" in event)
         text = f"{event['method']} {event['url']} → {event['status'] or 'no answer'}"
         if llm := event.get("llm"):
             marks += [m.replace("_", " ") for m in ("refused", "filtered", "cut_off") if llm[m]]
@@ -55,19 +57,34 @@ def _summary(event: Document) -> str:
     return one_line(event.get("text", "(not text)").rstrip("\n"))
 
 
+def lacks_in_words(lacks: Iterable[str]) -> list[str]:
+    return [LACKS.get(name, name) for name in lacks]
+
+
+def _flags(flags: list[Document]) -> list[str]:
+    rows = [
+        (f"step {flag['step']}", flag["kind"].replace("_", " "), one_line(flag["message"], 200))
+        for flag in flags
+    ]
+    return ["", style("Flags", bold=True), *table(rows, "  ")] if rows else []
+
+
 def overview(document: Document) -> str:
     run = document["run"]
     kind = {"recording": "recording", "replay": "replay of", "accepted": "accepted in place of"}
     about = [
-        f"{kind[run['role']]} {run['parent']}".strip(),
+        f"{kind.get(run['role'], run['role'] + ' of')} {run['parent']}".strip(),
         run["created"][:19] + "Z",
-        run["backend"],
+        f"from {run['source']}" if run["source"] else run["backend"],
     ]
     about += [f"#{tag}" for tag in run["tags"]] + ["INCOMPLETE"] * (not document["complete"])
     lines = [
         f"{style(one_line(document['id'], 130), bold=True)}  {one_line(', '.join(about), 200)}"
     ]
-    lines += [f"$ {one_line(shlex.join(run['command']), 200)}", ""]
+    lines += [f"$ {one_line(shlex.join(run['command']), 200)}"] if run["command"] else []
+    if run["lacks"]:
+        lines.append(one_line(f"It lacks {'; '.join(lacks_in_words(run['lacks']))}.", 600))
+    lines += [*(one_line(f"It failed: {reason}", 300) for reason in document["failures"]), ""]
     rows = [
         (f"{e['step']:>4}", f"{e['at']:7.2f}s", e["kind"], _summary(e)) for e in document["events"]
     ]
@@ -75,7 +92,8 @@ def overview(document: Document) -> str:
         one_line(f"erased {count(erasure['blobs'], 'blob')}: {erasure['reason']}")
         for erasure in document["erasures"]
     ]
-    return "\n".join(lines + table(rows) + ["", *erased] * bool(erased))
+    lines += table(rows) + _flags(document["flags"]) + ["", *erased] * bool(erased)
+    return "\n".join(lines)
 
 
 def _body(part: Document) -> str:
@@ -117,8 +135,10 @@ def _sections(event: Document) -> Iterator[tuple[str, str]]:
         yield "error", problem
 
 
-def one_step(event: Document) -> str:
+def one_step(document: Document) -> str:
+    event = document["events"][0]
     lines = [style(f"step {event['step']}: {event['kind']}", bold=True) + f"  {_summary(event)}"]
+    lines += _flags(document["flags"])
     for title, text in _sections(event):
         lines += ["", style(one_line(title).rstrip(), bold=True), indent(safe(text.rstrip()), "  ")]
     return "\n".join(lines)

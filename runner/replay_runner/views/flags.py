@@ -1,0 +1,195 @@
+"""Signs of trouble in a run. They point at where to look, and are no part of the verdict."""
+
+import json
+import re
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from replay_mocks.hooks import HOST as HOOKS_HOST
+from replay_mocks.matching.rules import Rules
+from replay_mocks.mcp.calls import has_mcp_headers
+from replay_runner.compare.words import as_text
+from replay_runner.modelcalls.loose import mapping, parse
+from replay_runner.modelcalls.shape import ToolResult
+from replay_runner.trace.events import Http
+from replay_runner.views import tools
+from replay_runner.views.conversation import Conversations, Turn, content_of
+from replay_runner.views.writes import write_in
+
+type Kind = Literal[
+    "repeated_call", "tool_error", "cut_off", "task_dropped", "system_dropped", "duplicated_write"
+]
+
+_CALLS_REMEMBERED = 10
+_QUOTED = 120
+_READS_AS_ERROR = re.compile(r"\s*(error\b|\w*(error|exception):|traceback \()", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Flag:
+    step: int
+    kind: Kind
+    message: str
+    earlier_step: int | None = None
+
+
+@dataclass(frozen=True)
+class _Thread:
+    """What is remembered of a conversation, as of one call."""
+
+    task: tuple[str, ...]
+    asked: tuple[tuple[str, int], ...] = ()
+    is_new: bool = True
+
+
+def _quote(text: str) -> str:
+    line = " ".join(text[: 4 * _QUOTED].split())
+    return line if len(line) <= _QUOTED else line[: _QUOTED - 1] + "…"
+
+
+def _signature(name: str, arguments: Any) -> str:
+    return f"{name}({json.dumps(arguments or {}, sort_keys=True, ensure_ascii=False)})"
+
+
+def is_failure(result: ToolResult) -> bool:
+    """OpenAI's and Gemini's formats have no mark for it, so the text has to tell."""
+    if result.is_error or _READS_AS_ERROR.match(result.content):
+        return True
+    return '"error"' in result.content and bool(mapping(parse(result.content)).get("error"))
+
+
+def _opening(turn: Turn) -> _Thread:
+    return _Thread(tuple(m.text for m in turn.messages if m.role == "user" and m.text))
+
+
+def _still_holds(turn: Turn, text: str) -> bool:
+    return any(text in content_of(message) for message in turn.messages)
+
+
+class Watcher:
+    """Is given a run's exchanges in order."""
+
+    def __init__(self, conversations: Conversations, rules: Rules) -> None:
+        self._conversations, self._rules = conversations, rules
+        self._threads: dict[int, _Thread] = {}
+        self._tool_calls: deque[tuple[str, int]] = deque(maxlen=_CALLS_REMEMBERED)
+        self._repeats_asked: set[str] = set()
+        self._writes: dict[object, tuple[int, str]] = {}
+        self._writing_tools: set[str] = set()
+        self._last_tool_error = 0
+
+    def flags_at(self, exchange: Http, annotation: tools.Document) -> list[Flag]:
+        if exchange.inbound:
+            return []
+        if turn := self._conversations.turn(exchange.step):
+            return list(self._model_call(turn))
+        if "mcp" in annotation or "hook" in annotation:
+            return list(self._tool(exchange.step, annotation))
+        return list(self._request(exchange))
+
+    def _tool_error(self, step: int, message: str) -> Flag:
+        self._last_tool_error = step
+        return Flag(step, "tool_error", _quote(message))
+
+    def _model_call(self, turn: Turn) -> Iterator[Flag]:
+        earlier, thread = self._conversations.previous(turn), _opening(turn)
+        # Separate questions that follow the same examples are not one conversation.
+        if earlier and (
+            turn.extends(earlier)
+            or turn.dialogue[:1] != earlier.dialogue[:1]
+            or turn.repeats_answer_of(earlier)
+        ):
+            thread = self._threads[earlier.step]
+            yield from self._losses(earlier, turn, thread)
+            thread = replace(thread, task=tuple(t for t in thread.task if _still_holds(turn, t)))
+            thread = replace(thread, is_new=thread.is_new and turn.dialogue == earlier.dialogue)
+        yield from self._failed_results(earlier, turn)
+        if turn.call.cut_off and not (turn.call.error and not turn.call.text):
+            reason = turn.call.stop_reason or "its stream ended early"
+            yield Flag(turn.step, "cut_off", _quote(f"the answer was cut off ({reason})"))
+        is_resent = earlier and earlier.exchange.request.body == turn.exchange.request.body
+        if earlier and is_resent and not (earlier.call.error or earlier.call.cut_off):
+            message = f"the same request as at step {earlier.step}, which was answered"
+            yield Flag(turn.step, "repeated_call", message, earlier.step)
+        asked = thread.asked
+        for call in turn.call.tool_calls:
+            signature = _signature(call.name, call.arguments)
+            if (step := dict(asked).get(signature)) and not is_resent:
+                self._repeats_asked.add(signature)
+                message = f"{_quote(signature)} was already called at step {step}"
+                yield Flag(turn.step, "repeated_call", message, step)
+            asked = (*asked, (signature, turn.step))[-_CALLS_REMEMBERED:]
+        self._threads[turn.step] = replace(thread, asked=asked)
+
+    def _losses(self, earlier: Turn, turn: Turn, thread: _Thread) -> Iterator[Flag]:
+        if turn.has_unseen_history:
+            return
+        # A later message of the first call may be a passing note, such as the state of a page.
+        for task in thread.task[: 1 if thread.is_new else None]:
+            if not _still_holds(turn, task):
+                message = f"the task fell out of the context: “{_quote(task)}”"
+                yield Flag(turn.step, "task_dropped", message, earlier.step)
+                break
+        now, then = turn.instructions, earlier.instructions
+        for text in then:
+            if text and not _still_holds(turn, text):
+                is_cut = any(text.startswith(rest.rstrip(". …")) for rest in now)
+                if is_cut or len(now) < len(then):
+                    what = "was cut short" if is_cut else "fell out of the context"
+                    message = f"a system message {what}: “{_quote(text)}”"
+                    yield Flag(turn.step, "system_dropped", message, earlier.step)
+                    break
+
+    def _failed_results(self, earlier: Turn | None, turn: Turn) -> Iterator[Flag]:
+        """For tools that ran inside the agent, whose failure shows only in the next request."""
+        fresh = list(turn.call.hosted_results)
+        if earlier and self._last_tool_error <= earlier.step and turn.prints != earlier.prints:
+            for message in reversed(turn.messages):
+                if message.role == "assistant":
+                    break
+                fresh += message.tool_results
+        for result in filter(is_failure, fresh):
+            calls = earlier.call.tool_calls if earlier else ()
+            name = result.name or next((c.name for c in calls if c.id == result.call_id), "a tool")
+            yield Flag(turn.step, "tool_error", _quote(f"{name} failed: {result.content}"))
+
+    def _tool(self, step: int, annotation: tools.Document) -> Iterator[Flag]:
+        part = annotation.get("mcp") or annotation["hook"]
+        self._writing_tools.update(tools.declared_writers(part))
+        if annotation["kind"] != "tool" and part.get("method") != "tools/call":
+            return
+        name = as_text(part.get("name"))
+        if failure := tools.failure(part):
+            yield self._tool_error(step, f"{name} failed: {failure}")
+        signature = _signature(name, part.get("arguments"))
+        if part.get("guarded") or name in self._writing_tools:
+            if earlier := self._writes.get(signature):
+                message = f"{_quote(signature)} was already run at step {earlier[0]}"
+                yield Flag(step, "duplicated_write", message, earlier[0])
+            self._writes[signature] = step, ""
+        elif (first := dict(self._tool_calls).get(signature)) and (
+            signature not in self._repeats_asked
+        ):
+            message = f"{_quote(signature)} was already called at step {first}"
+            yield Flag(step, "repeated_call", message, first)
+        self._tool_calls.append((signature, step))
+
+    def _request(self, exchange: Http) -> Iterator[Flag]:
+        request, response, step = exchange.request, exchange.response, exchange.step
+        is_plumbing = HOOKS_HOST in request.url or has_mcp_headers(exchange)
+        if is_plumbing or self._rules.reason_to_skip(request.url):
+            return
+        subject = f"{request.method} {request.url}"
+        if response and response.status >= 400:
+            yield self._tool_error(step, f"{subject} answered {response.status}")
+        elif exchange.ending == "dropped" or (not response and exchange.ending == "cancelled"):
+            yield self._tool_error(step, f"{subject} got no whole answer")
+        if write := write_in(exchange):
+            earlier = self._writes.get(write.action)
+            if earlier and not (write.key and write.key == earlier[1]):
+                how = "another idempotency key" if write.key else "no idempotency key"
+                message = f"{_quote(subject)} was already sent at step {earlier[0]}, with {how}"
+                yield Flag(step, "duplicated_write", message, earlier[0])
+            self._writes[write.action] = step, write.key

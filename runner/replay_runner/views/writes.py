@@ -1,0 +1,41 @@
+"""Tells when two requests would do the same thing to the world twice."""
+
+import hashlib
+import json
+import re
+from dataclasses import dataclass
+
+from replay_runner.modelcalls.loose import mapping, parse, string
+from replay_runner.trace.events import Http
+
+_KEY_NAME = re.compile(r"idempoten|client.?token|request.?token", re.IGNORECASE)
+# Services take these questions by POST.
+_READING_PATH = re.compile(
+    r"(search|query|embed\w*|rerank|moderations|tokens?|tokenize|status|lookup)/?$", re.IGNORECASE
+)
+_GRAPHQL_QUERY = re.compile(r"\s*(query\b|\{)")
+
+
+@dataclass(frozen=True)
+class Write:
+    action: tuple[str, str, bytes]
+    """Equal for two requests that ask for the same, whatever their keys."""
+    key: str
+    """The idempotency key, from a header or the body."""
+
+
+def write_in(exchange: Http) -> Write | None:
+    """None for a read, for a method that is safe to repeat, and for a request that was refused."""
+    request, response = exchange.request, exchange.response
+    if request.method not in ("POST", "PATCH") or (response and 300 <= response.status < 500):
+        return None
+    if _READING_PATH.search(request.url.partition("?")[0]):
+        return None
+    keys = [value for name, value in request.headers if _KEY_NAME.search(name)]
+    digest = request.body.digest
+    if fields := mapping(parse(request.body.read())):
+        if _GRAPHQL_QUERY.match(string(fields.get("query"))):
+            return None
+        keys += [str(fields.pop(name)) for name in list(fields) if _KEY_NAME.search(name)]
+        digest = hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).digest()
+    return Write((request.method, request.url, digest), " ".join(keys))
