@@ -25,6 +25,7 @@ class Format(NamedTuple):
 FORMATS = (
     Format("bundle", "the whole trace in one file, for `replay import` on another machine",
            "replay_runner.importing.bundle.packing:write", can_hold_seed=True),
+    Format("html", "the player with this run, to open offline", "replay_runner.player.export:write"),
     Format("har", "the HTTP exchanges, as HAR 1.2", "replay_runner.exporting.har:write"),
     Format("otlp", "OpenTelemetry spans, as OTLP/JSON", "replay_runner.exporting.otlp:write"),
     Format("audit", "the audit fields, as JSON Lines", "replay_runner.exporting.audit:write"),

@@ -1,0 +1,145 @@
+"""The JSON API. It is public: see docs/player.md.
+
+An open episode is read only on the event loop. Work in a thread opens a trace of its own.
+"""
+
+import math
+from itertools import islice
+from urllib.parse import quote
+
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from replay_runner.errors import DamagedTrace, InputError
+from replay_runner.modelcalls.loose import mapping, parse
+from replay_runner.player import export, texts, web
+from replay_runner.player.catalogue import OUTCOMES, Catalogue, Filter
+from replay_runner.player.comparison import comparison
+from replay_runner.player.episode import Episode, NotFound
+from replay_runner.player.jobs import Jobs
+from replay_runner.player.shelf import Shelf
+from replay_runner.sweep import history
+from replay_runner.trace.store import Store
+
+_LARGEST_PAGE = 2000
+_MOST_MATCHES = 500
+
+
+class Api:
+    def __init__(self, store: Store) -> None:
+        self._store, self._shelf, self._catalogue = store, Shelf(store), Catalogue(store)
+        self.jobs = Jobs(store)
+
+    def routes(self) -> list[Route]:
+        return [
+            Route("/episodes", self.episodes),
+            Route("/episodes/{id}", self.episode),
+            Route("/episodes/{id}/timeline", self.timeline),
+            Route("/episodes/{id}/steps/{step:int}", self.step),
+            Route("/episodes/{id}/context", self.context),
+            Route("/episodes/{id}/flags", self.flags),
+            Route("/episodes/{id}/search", self.search),
+            Route("/episodes/{id}/integrity", self.integrity),
+            Route("/episodes/{id}/export", self.export),
+            Route("/episodes/{id}/compare/{other}", self.compare),
+            Route("/episodes/{id}/replay", self.replay, methods=["POST"]),
+            Route("/jobs/{number:int}", self.job, methods=["GET", "DELETE"]),
+            Route("/sweeps", self.sweeps),
+            Route("/sweeps/{id}", self.sweep),
+        ]
+
+    async def _episode(self, request: Request) -> Episode:
+        head = request.query_params.get("head", "")
+        return await run_in_threadpool(self._shelf.episode, request.path_params["id"], head)
+
+    def episodes(self, request: Request) -> Response:
+        given = request.query_params
+        wanted = Filter(
+            text=given.get("q", ""), tag=given.get("tag", ""), model=given.get("model", ""),
+            outcome=web.choice(request, "outcome", OUTCOMES),
+            role=given.get("role", ""), parent=given.get("parent", ""),
+            since=web.moment(request, "since", is_end=False),
+            until=web.moment(request, "until", is_end=True),
+        )  # fmt: skip
+        offset, limit = web.integer(request, "offset", 0), web.integer(request, "limit", 50, 1)
+        patience = web.number(request, "patience", math.inf)
+        return web.answer(self._catalogue.search(wanted, offset, limit, patience))
+
+    async def episode(self, request: Request) -> Response:
+        return web.answer((await self._episode(request)).about())
+
+    async def timeline(self, request: Request) -> Response:
+        episode, offset = await self._episode(request), web.integer(request, "offset", 0)
+        end = offset + min(web.integer(request, "limit", 200, 1), _LARGEST_PAGE)
+        rows = await web.in_slices(map(episode.row, episode.numbers[offset:end]))
+        total = len(episode.numbers)
+        return web.answer({"rows": rows, "total": total, "next": end if end < total else None})
+
+    async def step(self, request: Request) -> Response:
+        return web.answer((await self._episode(request)).step(request.path_params["step"]))
+
+    async def context(self, request: Request) -> Response:
+        episode, given = await self._episode(request), request.query_params
+        if bool(given.get("step")) == bool(given.get("at")):
+            raise InputError("give either step=N or at=SECONDS.")
+        step = web.integer(request, "step", 0, 1) or episode.step_at(web.number(request, "at", 0))
+        return web.answer({"step": step, "context": episode.context(step) if step else None})
+
+    async def flags(self, request: Request) -> Response:
+        episode = await self._episode(request)
+        await web.in_slices(episode.watch())
+        return web.answer({"flags": list(map(vars, episode.flags))})
+
+    async def search(self, request: Request) -> Response:
+        episode, query = await self._episode(request), request.query_params.get("q")
+        if not query:
+            raise InputError("give the text to search for as q=TEXT.")
+        steps = episode.numbers
+        found = await web.in_slices(texts.find(episode.words(step), query) for step in steps)
+        matches = [
+            {"step": step} | match for step, match in zip(steps, found, strict=True) if match
+        ]
+        return web.answer({"matches": matches[:_MOST_MATCHES], "total": len(matches)})
+
+    def integrity(self, request: Request) -> Response:
+        try:
+            self._shelf.trace(request.path_params["id"]).verify()
+        except DamagedTrace as error:
+            return web.answer({"intact": False, "problem": str(error)})
+        return web.answer({"intact": True, "problem": ""})
+
+    def export(self, request: Request) -> Response:
+        trace = self._shelf.trace(request.path_params["id"])
+        trace.verify()
+        saved_as = {"Content-Disposition": f'attachment; filename="{quote(trace.id)}.html"'}
+        return Response(export.page(trace), headers=saved_as, media_type="text/html")
+
+    def compare(self, request: Request) -> Response:
+        traces = (self._shelf.trace(request.path_params[name]) for name in ("id", "other"))
+        return web.answer(comparison(*traces))
+
+    async def replay(self, request: Request) -> Response:
+        options = parse(await request.body() or b"{}")
+        code = mapping(options).get("code", "recorded")
+        if not isinstance(options, dict) or code not in ("recorded", "current"):
+            raise InputError('the body must be {"code": "recorded"} or {"code": "current"}.')
+        trace = await run_in_threadpool(self._shelf.trace, request.path_params["id"])
+        return web.answer(await self.jobs.start(trace.id, trace.step_count, code), 202)
+
+    async def job(self, request: Request) -> Response:
+        if request.method == "DELETE":
+            self.jobs.cancel(request.path_params["number"])
+        return web.answer(self.jobs.document(request.path_params["number"]))
+
+    def sweeps(self, request: Request) -> Response:
+        found = islice(history.newest_first(self._store), web.integer(request, "limit", 30, 1))
+        return web.answer({"sweeps": [sweep.model_dump(exclude={"results"}) for sweep in found]})
+
+    def sweep(self, request: Request) -> Response:
+        wanted = request.path_params["id"]
+        for sweep in history.newest_first(self._store):
+            if sweep.id == wanted:
+                return web.answer(sweep.model_dump())
+        raise NotFound(f"there is no sweep {wanted!r}. Run one with `replay sweep`.")

@@ -1,0 +1,105 @@
+"""The store's traces, searched and filtered."""
+
+import shlex
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from replay_runner.errors import InputError
+from replay_runner.modelcalls.decode import model_named
+from replay_runner.player.episode import outcome_of, task_of
+from replay_runner.player.shelf import stamp
+from replay_runner.trace.events import Http
+from replay_runner.trace.index import Summary
+from replay_runner.trace.store import Store
+from replay_runner.views.conversation import Conversations
+from replay_runner.views.documents import utc
+
+type Document = dict[str, Any]
+
+OUTCOMES = ("ok", "failed", "incomplete", "unknown", "unreadable")
+
+
+@dataclass(frozen=True)
+class Filter:
+    text: str = ""
+    tag: str = ""
+    outcome: str = ""
+    model: str = ""
+    role: str = ""
+    parent: str = ""
+    since: float = float("-inf")
+    until: float = float("inf")
+
+    def fits_summary(self, summary: Summary) -> bool:
+        return (
+            self.tag in ("", *summary.tags)
+            and self.outcome in ("", _outcome(summary))
+            and self.role in ("", summary.role)
+            and self.parent in ("", summary.parent)
+            and self.since <= summary.created < self.until
+        )
+
+    def fits_content(self, document: Document) -> bool:
+        names = ("id", "parent", "agent", "command", "task", "source")
+        fields = [*(document[name] for name in names), *document["tags"], *document["models"]]
+        known = " ".join(fields).casefold()
+        has_words = all(word in known for word in self.text.casefold().split())
+        return has_words and self.model in ("", *document["models"])
+
+
+def _outcome(summary: Summary) -> str:
+    if summary.problem:
+        return "unreadable"
+    return outcome_of(summary.complete, summary.exit_status, "failed" in summary.tags)
+
+
+class Catalogue:
+    """A trace's task and models are not in the index, so each trace is read once for them."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._contents: dict[str, tuple[object, Document]] = {}
+
+    def _read(self, summary: Summary) -> Document:
+        try:
+            trace = self._store.open(summary.id)
+            exchanges = trace.of_type(Http)
+            return {
+                "task": task_of(Conversations(exchanges)),
+                "models": sorted({model_named(exchange.request) for exchange in exchanges} - {""}),
+                "source": trace.run.source,
+            }
+        except InputError as error:
+            return {"problem": str(error)}
+
+    def _known(self, summary: Summary) -> Document | None:
+        version, content = self._contents.get(summary.id, (None, None))
+        return content if version == stamp(self._store, summary.id) else None
+
+    def _document(self, summary: Summary, content: Document | None) -> Document:
+        own = {"created": utc(summary.created), "command": shlex.join(summary.command)}
+        blank = {"outcome": _outcome(summary), "task": "", "models": [], "source": ""}
+        return vars(summary) | own | blank | (content or {})
+
+    def search(self, wanted: Filter, offset: int, limit: int, patience: float) -> Document:
+        """Newest first. After `patience` seconds, traces not yet read are counted in `unread`."""
+        everything = self._store.summaries()[::-1]
+        fitting = [summary for summary in everything if wanted.fits_summary(summary)]
+        known = {summary.id: self._known(summary) for summary in fitting}
+        deadline = time.monotonic() + patience
+        for summary in fitting[offset:] + fitting[:offset]:
+            if known[summary.id] is None and time.monotonic() < deadline:
+                version = stamp(self._store, summary.id)
+                known[summary.id] = content = self._read(summary)
+                self._contents[summary.id] = version, content
+        documents = [self._document(summary, known[summary.id]) for summary in fitting]
+        found = list(filter(wanted.fits_content, documents))
+        return {
+            "episodes": found[offset : offset + limit],
+            "total": len(found),
+            "stored": len(everything),
+            "unread": sum(content is None for content in known.values()),
+            "tags": sorted({tag for summary in everything for tag in summary.tags}),
+            "models": sorted({model for document in documents for model in document["models"]}),
+        }

@@ -1,0 +1,213 @@
+"""One trace, opened for playing. Only the steps that are asked for are decoded."""
+
+import fcntl
+from bisect import bisect_right
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import accumulate
+from typing import Any
+
+from replay_runner.compare.words import as_text
+from replay_runner.errors import InputError
+from replay_runner.modelcalls.shape import Message
+from replay_runner.player import rows
+from replay_runner.player.context import context_of
+from replay_runner.player.texts import readable, text_diff
+from replay_runner.trace import chain
+from replay_runner.trace.events import Event, Exit, FileChange, Http, Stream
+from replay_runner.trace.reader import Trace
+from replay_runner.views.changes import changes_since
+from replay_runner.views.conversation import Conversations, content_of
+from replay_runner.views.documents import attempts, event_document, run_document
+from replay_runner.views.flags import Flag, Watcher
+from replay_runner.views.tools import Annotations
+from replay_runner.views.trace import lacks_in_words
+
+type Document = dict[str, Any]
+
+_STDERR_SHOWN = 2000
+
+
+class NotFound(InputError):
+    pass
+
+
+def outcome_of(complete: bool, exit_status: int | None, has_failed: bool) -> str:
+    """`has_failed` is the word of a source that saw no exit."""
+    if has_failed and exit_status is None:
+        return "failed"
+    if not complete:
+        return "incomplete"
+    return "unknown" if exit_status is None else "failed" if exit_status else "ok"
+
+
+def task_of(conversations: Conversations) -> str:
+    first = next(conversations.after(0), None)
+    said = [m.text for m in first.messages if m.role == "user" and m.text] if first else []
+    return rows.brief(said[-1]) if said else ""
+
+
+def _is_being_written(trace: Trace) -> bool:
+    """A writer holds this lock for as long as it lives."""
+    with open(trace.folder / chain.CHAIN_FILE, "rb") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False
+
+
+def _ranges(numbers: list[int]) -> list[list[int]]:
+    ranges: list[list[int]] = []
+    for number in numbers:
+        if ranges and ranges[-1][1] == number - 1:
+            ranges[-1][1] = number
+        else:
+            ranges.append([number, number])
+    return ranges
+
+
+def _words_of(message: Message) -> str:
+    calls = (f"{call.name} {as_text(call.arguments)}" for call in message.tool_calls)
+    return "\n".join(filter(None, [message.reasoning, content_of(message), *calls]))
+
+
+class Episode:
+    def __init__(self, trace: Trace) -> None:
+        self.trace = trace
+        self._events = {event.step: event for event in trace.events}
+        self.numbers = list(self._events)
+        """Some are left out: a hook's result takes one, and so does a step that has not ended."""
+        self._exchanges = trace.of_type(Http)
+        self._conversations = Conversations(self._exchanges)
+        self._annotations = Annotations(trace)
+        self._watcher = Watcher(self._conversations, trace.run.rules)
+        self._watched = 0
+        self.flags: list[Flag] = []
+        """Whole once `watch` has run to its end."""
+        self._rows: dict[int, Document] = {}
+
+    def about(self) -> Document:
+        trace = self.trace
+        failures = [fact.value for fact in trace.facts("failure")]
+        status = trace.exit.status if trace.exit else None
+        return {
+            "id": trace.id,
+            "head": trace.head,
+            "complete": trace.complete,
+            "open": not trace.sealed and _is_being_written(trace),
+            "outcome": outcome_of(trace.complete, status, bool(failures)),
+            "failures": failures,
+            "steps": len(self.numbers),
+            "step_ranges": _ranges(self.numbers),
+            "duration": max([0, *self._starts[-1:], *(e.ended_at for e in self._exchanges)]),
+            "task": task_of(self._conversations),
+            "lacks": lacks_in_words(trace.run.lacks),
+            "erasures": [erasure.reason for erasure in trace.erasures],
+            "run": run_document(trace),
+        }
+
+    @cached_property
+    def _starts(self) -> list[float]:
+        """They never go back, though output is stamped before it gets its step."""
+        return list(accumulate((event.at for event in self._events.values()), max))
+
+    def step_at(self, seconds: float) -> int | None:
+        """The last step that had begun by then."""
+        begun = bisect_right(self._starts, seconds)
+        return self.numbers[begun - 1] if begun else None
+
+    def _annotation(self, event: Event) -> Document:
+        return self._annotations.of(event) if isinstance(event, Http) else {}
+
+    def _make_row(self, event: Event, annotation: Document) -> Document:
+        row = rows.row_of(event, self._conversations.turn(event.step), annotation)
+        return self._rows.setdefault(event.step, row)
+
+    def row(self, step: int) -> Document:
+        event = self._events[step]
+        return self._rows.get(step) or self._make_row(event, self._annotation(event))
+
+    def watch(self) -> Iterator[None]:
+        """Finds the flags, a step at a time, so that the caller can do other work between."""
+        while self._watched < len(self._exchanges):
+            exchange = self._exchanges[self._watched]
+            annotation = self._annotation(exchange)
+            if exchange.step not in self._rows:
+                self._make_row(exchange, annotation)  # now, while its call is decoded
+            self.flags += self._watcher.flags_at(exchange, annotation)
+            self._watched += 1
+            yield
+
+    @cached_property
+    def _attempts(self) -> dict[int, tuple[int, int]]:
+        return attempts(self._exchanges)
+
+    @cached_property
+    def _files_after(self) -> dict[int, list[Document]]:
+        found: dict[int, list[Document]] = {}
+        for file in self.trace.of_type(FileChange):
+            entry = {"step": file.step, "path": file.path, "change": file.change}
+            begun = bisect_right(self.numbers, file.after_step)
+            found.setdefault(self.numbers[begun - 1] if begun else 0, []).append(entry)
+        return found
+
+    @cached_property
+    def _originals(self) -> dict[str, bytes]:
+        changed = {f.path for f in self.trace.of_type(FileChange) if f.change != "created"}
+        items = [item for item in self.trace.snapshot if item.path in changed]
+        return {item.path: data for item, data in self.trace.objects.contents(items)}
+
+    def _check(self, step: int) -> None:
+        if step not in self._events:
+            raise NotFound(f"trace {self.trace.id} has no step {step}. Its timeline lists them.")
+
+    def step(self, step: int) -> Document:
+        self._check(step)
+        turn = next(self._conversations.before(step + 1), None)
+        document: Document = {
+            "row": self.row(step),
+            "context_step": turn.step if turn else None,
+            "files_written": self._files_after.get(step, []),
+        }
+        event = self._events[step]
+        document |= event_document(event, None, whole=True) | self._annotation(event)
+        if step in self._attempts:
+            document["call"], document["attempt"] = self._attempts[step]
+        if isinstance(event, FileChange) and event.type == "file" and event.change != "created":
+            document["diff"] = text_diff(self._originals.get(event.path), event.body.read())
+        if isinstance(event, Exit) and event.status:
+            tail = self.trace.stream_bytes("stderr")[-_STDERR_SHOWN:]
+            document["stderr"] = tail.decode(errors="replace")
+        return document | {"kind": document["row"]["kind"]}
+
+    def context(self, step: int) -> Document | None:
+        """That of the last model call at or before the step."""
+        self._check(step)
+        turn = next(self._conversations.before(step + 1), None)
+        return context_of(turn, self._conversations) if turn else None
+
+    def words(self, step: int) -> str:
+        """What a search reads. A conversation's messages count where they are first seen."""
+        event, row = self._events[step], self.row(step)
+        if turn := self._conversations.turn(step):
+            earlier, call = self._conversations.previous(turn), turn.call
+            news = [
+                _words_of(change.message)
+                for change in changes_since(earlier, turn)
+                if change.state in ("added", "changed")
+                and not (earlier and change.message.role == "assistant")
+            ]
+            return "\n".join(
+                filter(None, [call.reasoning, _words_of(turn.answer), call.error, *news])
+            )
+        if isinstance(event, Http):
+            bodies = [
+                part.body for part in (event.request, event.response, *event.messages) if part
+            ]
+            texts = [f"{event.request.method} {event.request.url}", *map(readable, bodies)]
+        elif isinstance(event, Stream | FileChange):
+            texts = [row["title"], readable(event.body)]
+        else:
+            texts = [row["title"], row["detail"]]
+        return "\n".join(filter(None, texts))

@@ -1,0 +1,114 @@
+"""Replays that the page asked for. Each is `replay run` in a child process."""
+
+import asyncio
+import contextlib
+import json
+import os
+import signal
+import sys
+from asyncio.subprocess import DEVNULL, PIPE, Process
+from dataclasses import dataclass, field
+from typing import Any
+
+from replay_runner.errors import InputError
+from replay_runner.player.episode import NotFound
+from replay_runner.trace.store import Store
+
+type Document = dict[str, Any]
+
+_MOST_AT_ONCE = 4
+_LOG_KEPT = 4000
+_GRACE = 10
+
+
+@dataclass
+class _Job:
+    trace_id: str
+    steps: int
+    earlier_ids: set[str]
+    process: Process
+    log: bytes = b""
+    replay_id: str | None = None
+    report: Document | None = None
+    is_cancelled: bool = False
+    task: asyncio.Task[None] = field(init=False)
+
+    async def follow(self) -> None:
+        assert self.process.stdout and self.process.stderr
+        output = asyncio.create_task(self.process.stdout.read())
+        while data := await self.process.stderr.read(_LOG_KEPT):
+            self.log = (self.log + data)[-_LOG_KEPT:]
+        printed, status = await output, await self.process.wait()
+        try:
+            self.report = json.loads(printed)
+        except ValueError:
+            problem = (
+                f"`replay run` ended with status {status} and no report. Run it in a terminal."
+            )
+            self.report = {"verdict": "error", "error": problem}
+
+    def interrupt(self) -> None:
+        self.is_cancelled = self.report is None
+        with contextlib.suppress(ProcessLookupError):
+            self.process.send_signal(signal.SIGINT)
+
+
+class Jobs:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._jobs: list[_Job] = []
+
+    async def start(self, trace_id: str, steps: int, code: str) -> Document:
+        if sum(job.report is None for job in self._jobs) >= _MOST_AT_ONCE:
+            raise InputError(f"{_MOST_AT_ONCE} replays are running already. Wait for one to end.")
+        earlier_ids = set(self._store.ids())
+        # -P keeps the project's own modules from standing in for ours.
+        process = await asyncio.create_subprocess_exec(
+            sys.executable, "-P", "-m", "replay_runner", "run", trace_id, "--json", "--code", code,
+            stdin=DEVNULL, stdout=PIPE, stderr=PIPE, start_new_session=True,
+            env=os.environ | {"REPLAY_STORE": str(self._store.root.absolute())},
+        )  # fmt: skip
+        job = _Job(trace_id, steps, earlier_ids, process)
+        job.task = asyncio.create_task(job.follow())
+        self._jobs.append(job)
+        return self.document(len(self._jobs))
+
+    def _job(self, number: int) -> _Job:
+        if not 1 <= number <= len(self._jobs):
+            raise NotFound(f"there is no job {number}. Jobs end with `replay ui`; start it again.")
+        return self._jobs[number - 1]
+
+    def _steps_done(self, job: _Job) -> int:
+        """The child says nothing until it ends, so this watches the trace that it writes."""
+        taken = job.earlier_ids | {other.replay_id for other in self._jobs}
+        candidates = [job.replay_id] if job.replay_id else sorted(set(self._store.ids()) - taken)
+        for trace_id in candidates:
+            with contextlib.suppress(InputError):
+                trace = self._store.open(trace_id)
+                if trace.run.parent == job.trace_id:
+                    job.replay_id = trace_id
+                    return trace.step_count
+        return 0
+
+    def document(self, number: int) -> Document:
+        job = self._job(number)
+        state = "running" if job.report is None else "cancelled" if job.is_cancelled else "done"
+        return {
+            "id": number,
+            "trace_id": job.trace_id,
+            "state": state,
+            "steps": job.steps,
+            "steps_done": self._steps_done(job),
+            "log": job.log.decode(errors="replace"),
+            "report": job.report,
+        }
+
+    def cancel(self, number: int) -> None:
+        self._job(number).interrupt()
+
+    async def close(self) -> None:
+        for job in self._jobs:
+            job.interrupt()
+        for job in self._jobs:
+            if (await asyncio.wait([job.task], timeout=_GRACE))[1]:
+                job.process.kill()

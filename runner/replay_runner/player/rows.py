@@ -1,0 +1,108 @@
+"""A step as one row of the timeline."""
+
+from typing import Any
+from urllib.parse import urlsplit
+
+from replay_runner.compare.words import as_text
+from replay_runner.trace.events import Connection, Event, Exit, FileChange, Http, Stream
+from replay_runner.views import tools
+from replay_runner.views.conversation import Turn
+
+type Document = dict[str, Any]
+
+_LONGEST = 160
+_BYTES_A_TOKEN = 4
+_TROUBLE_HOOKS = ("policy_block", "parser_error")
+
+
+def brief(text: str) -> str:
+    line = " ".join(text[: 4 * _LONGEST].split())
+    return line if len(line) <= _LONGEST else line[: _LONGEST - 1] + "…"
+
+
+def _arguments(value: Any) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{name}: {as_text(item)}" for name, item in value.items())
+    return as_text(value)
+
+
+def _model_call(turn: Turn) -> Document:
+    call, usage = turn.call, turn.call.usage
+    context = usage.input_tokens if usage else None
+    estimated = context is None
+    if context is None:
+        context = turn.exchange.request.body.size // _BYTES_A_TOKEN
+    written = (usage and usage.output_tokens) or len(call.text + call.reasoning) // _BYTES_A_TOKEN
+    names = ", ".join(made.name for made in call.tool_calls)
+    asked = _arguments(call.tool_calls[0].arguments) if call.tool_calls else ""
+    return {
+        "kind": "llm",
+        "title": f"Calls {names}" if names else "Model error" if call.error else "Answers",
+        "detail": call.error or asked or call.text or call.reasoning,
+        "error": bool(call.error) or call.refused or call.filtered,
+        "model": call.model,
+        "context_tokens": context,
+        "tokens": context + written,
+        "estimated": estimated,
+    }
+
+
+def _tool(exchange: Http, annotation: Document) -> Document:
+    kind, part = annotation["kind"], annotation.get("mcp") or annotation["hook"]
+    failure = tools.failure(part)
+    detail = _arguments(part.get("arguments") or part.get("details") or part.get("command"))
+    if kind == "approval":
+        result = part.get("result")
+        approved = isinstance(result, dict) and result.get("approved") is True
+        decision = "approved" if approved else "denied" if "result" in part else "undecided"
+        detail = f"{decision} · {detail}" if detail else decision
+    is_call = kind != "mcp" or part.get("method") == "tools/call"
+    return {
+        "kind": kind,
+        "title": as_text(part.get("name") or part.get("method") or kind),
+        "detail": failure or detail or as_text(part.get("server")),
+        "error": (bool(failure) and is_call)
+        or kind in _TROUBLE_HOOKS
+        or exchange.ending == "dropped",
+    }
+
+
+def _request(exchange: Http) -> Document:
+    request, response = exchange.request, exchange.response
+    try:
+        _, host, path, query, _ = urlsplit(request.url)
+    except ValueError:
+        host, path, query = "", request.url, ""
+    return {
+        "kind": "inbound" if exchange.inbound else "http",
+        "title": f"{request.method} {path or '/'}{'?' + query if query else ''}",
+        "detail": f"{response.status if response else 'no answer'} · {host}",
+        "error": response is None or response.status >= 400 or exchange.ending == "dropped",
+    }
+
+
+def _other(event: Stream | FileChange | Connection | Exit) -> Document:
+    if isinstance(event, Stream):
+        text = event.body.read()[: 16 * _LONGEST].decode(errors="replace")
+        return {"title": event.kind, "detail": text}
+    if isinstance(event, FileChange):
+        return {"title": event.path, "detail": f"{event.type} {event.change}"}
+    if isinstance(event, Connection):
+        return {"title": event.address, "detail": event.outcome, "error": event.outcome != "opaque"}
+    stopped = event.stopped_by and f"stopped: {event.stopped_by}"
+    detail = " · ".join(filter(None, [event.exception, stopped]))
+    return {"title": f"Exit status {event.status}", "detail": detail, "error": event.status != 0}
+
+
+def row_of(event: Event, turn: Turn | None, annotation: Document) -> Document:
+    end = event.at
+    if not isinstance(event, Http):
+        own = _other(event)
+    else:
+        end = max(event.at, event.ended_at)
+        is_tool = "mcp" in annotation or "hook" in annotation
+        own = (
+            _model_call(turn) if turn else _tool(event, annotation) if is_tool else _request(event)
+        )
+    row = {"step": event.step, "kind": event.kind, "at": event.at, "end": end, "error": False}
+    return row | own | {"title": brief(own["title"]), "detail": brief(own["detail"])}

@@ -1,0 +1,65 @@
+// Builds elements. Strings only ever become text nodes, so nothing recorded can become markup.
+
+function nodes(children) {
+  return children.flat(Infinity).filter((child) => child || child === 0);
+}
+
+/** `h("a.button", {href}, "Open")`. A null or false attribute or child is left out. */
+export function h(selector, ...children) {
+  const [tag, ...classes] = selector.split(".");
+  const element = document.createElement(tag || "div");
+  if (classes.length) element.className = classes.join(" ");
+  const attributes = children[0]?.constructor === Object ? children.shift() : {};
+  for (const [name, value] of Object.entries(attributes)) {
+    if (typeof value === "function") element.addEventListener(name.slice(2), value);
+    else if (value !== false && value != null) element.setAttribute(name, value === true ? "" : value);
+  }
+  element.append(...nodes(children));
+  return element;
+}
+
+export function fill(element, ...children) {
+  element.replaceChildren(...nodes(children));
+  return element;
+}
+
+export function select(label, options, value, onchange) {
+  const element = h("select", { "aria-label": label, onchange: () => onchange(element.value) });
+  setOptions(element, options, value);
+  return element;
+}
+
+export function setOptions(element, options, value) {
+  fill(element, options.map(([key, text]) => h("option", { value: key }, text)));
+  element.value = value;
+}
+
+/** A disclosure whose content is built when it is first opened. */
+export function disclosure(selector, summary, build, open = false) {
+  const element = h(`details${selector}`, { open }, h("summary", summary));
+  const complete = () => {
+    if (element.open && element.children.length === 1) element.append(h(".inside", build()));
+  };
+  element.addEventListener("toggle", complete);
+  complete();
+  return element;
+}
+
+export function dialog(title, ...children) {
+  const close = h("button.quiet", { onclick: () => element.close() }, "Close");
+  const element = h("dialog", { "aria-label": title, onclose: () => element.remove() },
+    h("header", h("h2", title), close), children);
+  document.body.append(element);
+  element.showModal();
+  return element;
+}
+
+export function debounced(action, delay) {
+  let timer;
+  return () => {
+    clearTimeout(timer);
+    timer = setTimeout(action, delay);
+  };
+}
+
+export const sleep = (delay) => new Promise((resolve) => setTimeout(resolve, delay));

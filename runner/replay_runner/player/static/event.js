@@ -1,0 +1,97 @@
+// The content of a step that is no model call, and any exchange as it went over the wire.
+
+import { body, code, facts, prose, visible, wordDiff } from "./content.js";
+import { h } from "./dom.js";
+import { badge, notice, section, withCode } from "./states.js";
+import { clock } from "./words.js";
+
+const COLOUR_CODES = /\x1b\[[0-9;]*m/g;
+const MOST_MESSAGES = 2000;
+const has = (value) => value !== undefined && value !== null;
+const lastLines = (text) => text.replace(COLOUR_CODES, "").trimEnd().split("\n").slice(-4).join("\n");
+
+function headers(pairs) {
+  return pairs.length > 0 && h(".headers", facts(pairs.map(([name, value]) => [visible(name), visible(value) || " "])));
+}
+
+function socketMessages({ messages }) {
+  return messages.length > 0 && section("WebSocket messages",
+    messages.slice(0, MOST_MESSAGES).map((message) => [
+      h("p.faint", `${clock(message.at)} · ${message.sender} sent ${message.type}`), body(message, 600)]),
+    messages.length > MOST_MESSAGES && h("p.faint", withCode("`replay show ID --step N` prints the rest.")));
+}
+
+export function rawExchange(event) {
+  const { request, response } = event;
+  return h(".parts",
+    section("Request", h("p.mono", visible(`${event.method} ${event.url}`)), headers(request.headers), body(request)),
+    response && section("Response", h("p.mono", `Status ${event.status}`),
+      headers([...response.headers, ...response.trailers]), body(response)));
+}
+
+function http(event) {
+  const { request, response } = event;
+  return [
+    h("p.mono.faint", visible(event.url)),
+    (request.text || request.base64) && section(event.inbound ? "The agent was asked" : "Sent", body(request, 1500)),
+    response && section([event.inbound ? "It replied" : "Received", badge(event.status, event.status >= 400 ? "bad" : "plain")], body(response, 1500)),
+    socketMessages(event),
+  ];
+}
+
+/** MCP wraps a result in blocks, which read better unwrapped. */
+function toolResult(result) {
+  if (!Array.isArray(result?.content) || !result.content.length) return code(result);
+  return result.content.map((block) => code(block?.type === "text" ? block.text : block));
+}
+
+function tool(event) {
+  const part = event.mcp ?? event.hook;
+  const isApproval = event.kind === "approval" && has(part.result);
+  return [
+    isApproval && h("p", part.result.approved === true ? badge("Approved", "good") : badge("Denied", "bad"),
+      part.result.actor && ` by ${part.result.actor}`),
+    event.mcp && h("p.mono.faint", `${part.method} on ${part.server}, over ${part.transport}`),
+    has(part.command) && section("Command", code(part.command)),
+    has(part.arguments) && section("Arguments", code(part.arguments)),
+    has(part.details) && section("Details", code(part.details)),
+    has(part.error) && section("Error", code(part.error)),
+    has(part.result) && !isApproval && section("Result", event.mcp ? toolResult(part.result) : code(part.result)),
+    part.server_messages?.length > 0 && section("From the server meanwhile", code(part.server_messages)),
+    part.stray_output && section("Not JSON-RPC on stdout", code(part.stray_output.join("\n"))),
+  ];
+}
+
+function file(event, linkTo) {
+  return [
+    facts([["change", `${event.type} ${event.change}`], ["written by", event.written_by || event.program],
+      ["written after", event.after_step > 0 && h("a", { href: linkTo(event.after_step) }, `step ${event.after_step}`)]]),
+    event.diff ? section("Changes", h(".code", wordDiff(event.diff)))
+      : event.type !== "folder" && event.change !== "deleted" && section("Content", body(event)),
+  ];
+}
+
+export function eventView(event, linkTo) {
+  if (event.mcp || event.hook) return tool(event);
+  switch (event.kind) {
+    case "http":
+    case "inbound":
+      return http(event);
+    case "file":
+      return file(event, linkTo);
+    case "connection":
+      return [
+        facts([["outcome", event.outcome], ["protocol", event.protocol], ["program", event.program]]),
+        event.outcome === "opaque" && notice("plain", "It worked, in a protocol that cannot be replayed."),
+        prose(event.detail),
+      ];
+    case "exit":
+      return [
+        facts([["status", event.status], ["exception", event.exception], ["stopped by", event.stopped_by],
+          ["left running", event.left_running.join(", ")]]),
+        event.stderr && section("End of its error output", code(lastLines(event.stderr))),
+      ];
+    default:
+      return body(event.text ? { text: event.text.replace(COLOUR_CODES, "") } : event);
+  }
+}

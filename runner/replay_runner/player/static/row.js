@@ -1,0 +1,19 @@
+// A step in one line, for the list of steps and for a comparison.
+
+import { visible } from "./content.js";
+import { h } from "./dom.js";
+import { icon } from "./icons.js";
+import { groupOf, kindName } from "./words.js";
+
+export function kindIcon(row) {
+  const group = groupOf(row.kind);
+  return h(`span.kind.${row.error ? "error" : group}`, { title: kindName(row.kind) }, icon(group));
+}
+
+export function rowContent(row) {
+  return [
+    h("span.number", row.step),
+    kindIcon(row),
+    h("span.words", h("span.title", visible(row.title)), h("span.detail", visible(row.detail))),
+  ];
+}

@@ -1,0 +1,72 @@
+// The view of one run.
+
+import { ask, episodePath } from "./api.js";
+import { conversationPane } from "./conversation.js";
+import { debounced, h } from "./dom.js";
+import { listenToKeys } from "./keys.js";
+import { runLink } from "./links.js";
+import { Playback } from "./playback.js";
+import { Session } from "./session.js";
+import { sidebar } from "./sidebar.js";
+import { stepPane } from "./step.js";
+import { summary } from "./summary.js";
+import { transport } from "./transport.js";
+
+/** A replay is held against its parent, and a recording against its newest replay. */
+async function pairFor({ id, run }, against) {
+  if (run.role === "replay" && [undefined, run.parent].includes(against)) return [run.parent, id];
+  if (against) return [id, against];
+  const { episodes } = await ask("episodes", { parent: id, role: "replay", patience: 0 });
+  const replay = episodes.find((episode) => episode.complete);
+  return replay && [id, replay.id];
+}
+
+async function checkAndCompare(session, against) {
+  const { intact, problem } = await ask(`${episodePath(session.about.id)}/integrity`);
+  if (!intact) throw new Error(problem);
+  const pair = await pairFor(session.about, against);
+  if (!pair || session.signal.aborted) return;
+  try {
+    session.compareWith((await ask(`${episodePath(pair[0])}/compare/${encodeURIComponent(pair[1])}`)).report);
+  } catch (error) {
+    throw new Error(`No divergences can be shown: ${error.message}`);
+  }
+}
+
+async function loadTheRest(session, against) {
+  await session.loadAll();
+  await session.follow();
+  if (session.source.isServed && !session.signal.aborted) await checkAndCompare(session, against);
+}
+
+export async function runView(source, { names: [, step], options: { against } }, signal) {
+  const session = new Session(source, signal);
+  await session.open(Number.parseInt(step, 10));
+  const { id } = session.about;
+  const playback = new Playback(session);
+  const linkTo = (number) => runLink(id, number, against);
+  const steps = sidebar(session, linkTo);
+  const element = h("main.run", summary(session, linkTo),
+    h(".panes", steps.element, stepPane(session, playback, linkTo), conversationPane(session, linkTo)),
+    transport(session, playback));
+
+  listenToKeys(session, playback, steps.focusSearch);
+  // Browsers stop listening to a page that changes its address many times a second.
+  session.on("step", debounced(() => signal.aborted || history.replaceState(null, "", linkTo(session.step)), 120));
+  element.addEventListener("click", (event) => {
+    const isHere = event.target.closest("a")?.hash === location.hash;
+    if (isHere) session.go(Number.parseInt(location.hash.split("/")[3], 10) || 1);
+  });
+  loadTheRest(session, against).catch((error) => session.fail(error));
+  return {
+    element,
+    title: id,
+    /** True if the place is another step of this run. */
+    follows({ view, names, options }) {
+      if (view !== "runs" || names[0] !== id || options.against !== against) return false;
+      playback.pause();
+      session.go(Number.parseInt(names[1], 10) || 1);
+      return true;
+    },
+  };
+}

@@ -1,0 +1,98 @@
+// The list of runs, with its filters. They are kept in the address.
+
+import { ask } from "./api.js";
+import { visible } from "./content.js";
+import { debounced, fill, h, select, setOptions } from "./dom.js";
+import { compareLink, runLink, runsLink } from "./links.js";
+import { badge, empty, failure, outcomeBadge } from "./states.js";
+import { OUTCOMES, date, figure, relation } from "./words.js";
+
+const PAGE = 50;
+const PATIENCE = 0.3;
+const REFRESH_DELAY = 4000;
+const ROLES = [["", "All kinds"], ["recording", "Recordings"], ["replay", "Replays"], ["accepted", "Accepted"]];
+
+function runRow(run) {
+  const about = run.problem || run.task || run.command;
+  return h("tr",
+    h("td.name",
+      h(".line", h("a.cover", { href: runLink(run.id) }, run.id), run.source && badge(`from ${run.source}`),
+        run.tags.map((tag) => badge(tag)),
+        run.parent && h("span.faint", `${relation(run.role)} ${run.parent}`),
+        run.parent && h("a.over", { href: compareLink(run.parent, run.id) }, "Compare")),
+      h(".detail", { title: about }, visible(about))),
+    h("td", outcomeBadge(run.outcome)),
+    h("td.model", run.models.join(", ")),
+    h("td.figure", run.problem ? "" : figure(run.steps)),
+    h("td.when", date(run.created)));
+}
+
+/** The date fields mean the viewer's own days, like the dates in the table. */
+function asInstants({ since, until, ...rest }) {
+  const instant = (day, time) => {
+    const found = new Date(`${day}T${time}`);
+    return found.getFullYear() < 10000 ? found.toISOString() : "";
+  };
+  return { ...rest, since: instant(since, "00:00"), until: instant(until, "23:59:59.999") };
+}
+
+export async function runsView({ options }, signal) {
+  const filters = { ...options };
+  const [results, total] = [h(".results"), h("span.faint", { role: "status" })];
+  let [limit, latest, shown, timer] = [PAGE, 0, "", 0];
+
+  const reload = () => load().catch((error) => ((shown = ""), fill(results, failure(error))));
+  const setter = (name) => (value) => {
+    if (signal.aborted) return;
+    filters[name] = value;
+    limit = PAGE;
+    history.replaceState(null, "", runsLink(filters));
+    reload();
+  };
+  const field = (name, attributes) => {
+    const input = h("input", { value: filters[name], ...attributes });
+    input.addEventListener("input", debounced(() => setter(name)(input.value), 150));
+    return input;
+  };
+  const menus = { tag: select("Tag", [], "", setter("tag")), model: select("Model", [], "", setter("model")) };
+  const outcomes = [["", "Any outcome"], ...Object.entries(OUTCOMES).map(([key, [name]]) => [key, name])];
+  const bar = h(".filters",
+    field("q", { type: "search", placeholder: "Search by id, task, command or agent", "aria-label": "Search runs" }),
+    select("Outcome", outcomes, filters.outcome ?? "", setter("outcome")), menus.tag, menus.model,
+    select("Kind", ROLES, filters.role ?? "", setter("role")),
+    h("label.check", "From", field("since", { type: "date" })), h("label.check", "to", field("until", { type: "date" })));
+
+  function draw(found) {
+    for (const [name, values] of [["tag", found.tags], ["model", found.models]]) {
+      const known = [...new Set([...values, filters[name]])].filter(Boolean);
+      setOptions(menus[name], [["", `Any ${name}`], ...known.map((value) => [value, value])], filters[name] ?? "");
+    }
+    bar.hidden = !found.stored;
+    fill(total, found.stored > 0 && (found.total < found.stored ? `${figure(found.total)} of ` : "") + figure(found.stored),
+      found.unread > 0 && ` · still reading ${figure(found.unread)}`);
+    if (!found.stored) {
+      return empty("No runs yet", "Record one with `replay record -- COMMAND`, or bring one in with `replay import FILE`. It will appear here.");
+    }
+    if (!found.total) {
+      const clear = h("button", { onclick: () => (location.hash = runsLink()) }, "Clear the filters");
+      return empty(found.unread ? "No match so far" : "No run matches", "Try fewer words, or another filter.", clear);
+    }
+    return [
+      h("table.list", h("thead", h("tr", h("th", "Run"), h("th", "Outcome"), h("th", "Model"), h("th.figure", "Steps"), h("th", "Recorded"))),
+        h("tbody", found.episodes.map(runRow))),
+      found.total > limit && h("button.gap", { onclick: () => ((limit += 4 * PAGE), reload()) }, "Show more"),
+    ];
+  }
+
+  async function load() {
+    const number = ++latest;
+    clearTimeout(timer);
+    const found = await ask("episodes", { ...asInstants(filters), limit, patience: PATIENCE });
+    if (number !== latest || signal.aborted) return;
+    if (shown !== (shown = JSON.stringify(found))) fill(results, draw(found));
+    timer = setTimeout(() => signal.aborted || reload(), found.unread ? 0 : REFRESH_DELAY + found.stored);
+  }
+
+  await load();
+  return { title: "Runs", element: h("main.page", h(".column", h(".line", h("h1", "Runs"), total), bar, results)) };
+}

@@ -1,0 +1,185 @@
+// One open run: what is loaded of it, and which step is shown. Views listen to its events:
+// "about", "rows", "marks", "step", "moment" and "trouble".
+
+import { lastAtMost } from "./axis.js";
+import { sleep } from "./dom.js";
+
+const PAGE = 100;
+const LARGE_PAGE = 2000;
+const CONTEXTS_KEPT = 40;
+const POLL_DELAY = 700;
+
+export class Session extends EventTarget {
+  rows = [];
+  flags = [];
+  divergences = [];
+  /** The steps' numbers, which may have gaps. `index` counts along them, as `rows` does. */
+  numbers = [];
+  index = 0;
+  moment = null;
+  isLoaded = false;
+  #flagsByStep = new Map();
+  #pagesAsked = new Set();
+  #contexts = new Map();
+  #isFetching = false;
+
+  constructor(source, signal) {
+    super();
+    Object.assign(this, { source, signal });
+  }
+
+  on(names, listener) {
+    for (const name of names.split(" ")) this.addEventListener(name, listener, { signal: this.signal });
+  }
+
+  #tell(name) {
+    this.dispatchEvent(new Event(name));
+  }
+
+  fail(error) {
+    this.trouble = error;
+    this.#tell("trouble");
+  }
+
+  get step() {
+    return this.numbers[this.index] ?? 0;
+  }
+
+  get isAtEnd() {
+    return this.index >= this.numbers.length - 1;
+  }
+
+  /** For a number that is no step, that of the step before it. */
+  indexOf(step) {
+    return lastAtMost(this.numbers, step);
+  }
+
+  row(step) {
+    return this.rows[this.indexOf(step)];
+  }
+
+  flagsAt(step) {
+    return this.#flagsByStep.get(step) ?? [];
+  }
+
+  divergencesAt(step) {
+    return this.divergences.filter((divergence) => divergence.here === step);
+  }
+
+  #adopt(about, step) {
+    this.about = about;
+    this.numbers = about.step_ranges.flatMap(([first, last]) =>
+      Array.from({ length: last - first + 1 }, (_, offset) => first + offset));
+    this.index = this.indexOf(step);
+  }
+
+  async open(step) {
+    this.#adopt(await this.source.about(), step || 0);
+    if (this.step) await Promise.all([this.#fetchMoment(), this.needRows(this.index, this.index + 1)]);
+  }
+
+  go(step) {
+    this.moveTo(this.indexOf(step));
+  }
+
+  moveTo(wanted) {
+    const index = Math.max(0, Math.min(wanted, this.numbers.length - 1));
+    if (index === this.index) return;
+    this.index = index;
+    this.#tell("step");
+    this.#fetchMoment();
+  }
+
+  #context(step) {
+    if (!this.#contexts.has(step)) {
+      this.#contexts.set(step, this.source.context(step));
+      this.#contexts.get(step).catch(() => this.#contexts.delete(step));
+      if (this.#contexts.size > CONTEXTS_KEPT) this.#contexts.delete(this.#contexts.keys().next().value);
+    }
+    return this.#contexts.get(step);
+  }
+
+  /** One request at a time, so that a drag across the run does not queue every step on its way. */
+  async #fetchMoment() {
+    if (this.#isFetching) return;
+    this.#isFetching = true;
+    try {
+      for (let step = 0; step !== this.step; ) {
+        step = this.step;
+        if (this.row(step)?.kind === "llm") this.#context(step);
+        const event = await this.source.step(step);
+        this.moment = { event, context: event.context_step && (await this.#context(event.context_step)) };
+        this.#tell("moment");
+      }
+    } catch (error) {
+      this.fail(error);
+    }
+    this.#isFetching = false;
+  }
+
+  async needRows(first, end) {
+    for (let page = Math.floor(first / PAGE); page * PAGE < end && !this.isLoaded; page++) {
+      if (this.#pagesAsked.has(page)) continue;
+      this.#pagesAsked.add(page);
+      const rows = await this.source.rows(page * PAGE, PAGE);
+      if (this.isLoaded) return;
+      rows.forEach((row, offset) => (this.rows[page * PAGE + offset] = row));
+      this.#tell("rows");
+    }
+  }
+
+  async loadAll(about = this.about) {
+    const [flags, rows] = [await this.source.flags(), []];
+    for (let offset = 0; offset < about.steps && !this.signal.aborted; offset += LARGE_PAGE) {
+      rows.push(...(await this.source.rows(offset, LARGE_PAGE)));
+    }
+    this.#adopt(about, this.step);
+    Object.assign(this, { flags, rows: rows.slice(0, about.steps), isLoaded: true });
+    this.#flagsByStep = Map.groupBy(flags, (flag) => flag.step);
+    this.#tell("rows");
+    this.#tell("marks");
+  }
+
+  /** Until the recording ends. A viewer who is at the last step stays at the last step. */
+  async follow() {
+    for (let took = 0; this.about.open; ) {
+      await sleep(POLL_DELAY + 2 * took);
+      if (this.signal.aborted) return;
+      const [started, about] = [performance.now(), await this.source.about()];
+      if (about.head !== this.about.head || !about.open) {
+        const last = this.numbers.at(-1);
+        await this.loadAll(about);
+        this.#contexts.clear();
+        this.#tell("about");
+        if (!last || this.step === last) this.moveTo(Infinity);
+        if (this.step) this.#fetchMoment();
+      }
+      took = performance.now() - started;
+    }
+  }
+
+  compareWith(report) {
+    const isRecorded = report.trace_id === this.about.id;
+    const here = ({ step, replay_step: replayStep }) => this.numbers[this.indexOf(isRecorded ? step : (replayStep ?? step))];
+    this.report = report;
+    this.divergences = report.divergences.map((divergence) => ({ ...divergence, here: here(divergence) }));
+    this.#tell("marks");
+  }
+
+  /** The steps that a jump can land on, in order. */
+  marked(mark) {
+    const having = (test) => this.rows.filter(test).map((row) => row.step);
+    if (mark === "error") return having((row) => row.error);
+    if (mark === "approval") return having((row) => row.kind === "approval");
+    if (mark === "flag") return [...this.#flagsByStep.keys()];
+    return [...new Set(this.divergences.map((divergence) => divergence.here))].sort((a, b) => a - b);
+  }
+
+  jump(mark, backwards = false) {
+    const steps = this.marked(mark);
+    const found = backwards
+      ? (steps.findLast((step) => step < this.step) ?? steps.at(-1))
+      : (steps.find((step) => step > this.step) ?? steps[0]);
+    if (found) this.go(found);
+  }
+}

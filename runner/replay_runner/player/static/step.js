@@ -1,0 +1,89 @@
+// The middle pane of a run: the step that is shown.
+
+import { answerView, sourceNote } from "./answer.js";
+import { asText, prose, visible } from "./content.js";
+import { disclosure, fill, h } from "./dom.js";
+import { eventView, rawExchange } from "./event.js";
+import { icon } from "./icons.js";
+import { compareLink } from "./links.js";
+import { kindIcon } from "./row.js";
+import { copyButton, empty, notice, section } from "./states.js";
+import { count, duration, flagName, kindName } from "./words.js";
+
+const ENDINGS = {
+  cancelled: "The agent hung up before the answer had ended.",
+  dropped: "The server dropped the connection.",
+  open: "The run ended while this was still open.",
+};
+
+function heading({ row, step }, linkTo) {
+  const notes = [`Step ${step}`, row.model || kindName(row.kind), row.end > row.at && duration(row.end - row.at),
+    row.tokens && !row.estimated && count(row.tokens, "token")];
+  return [
+    kindIcon(row),
+    h(".words", h("h2", visible(row.title)), h("span.faint", notes.filter(Boolean).join(" · "))),
+    h(".actions", copyButton("Copy a link to this step", () => new URL(linkTo(step), location.href).href)),
+  ];
+}
+
+function marks(session, event, linkTo) {
+  const stepLink = (step) => h("a", { href: linkTo(step) }, `step ${step}`);
+  return [
+    session.divergencesAt(event.step).map((divergence) => h(".notice.divergence", icon("divergence"), h("",
+      h("b", "Divergence:"), " ", visible(divergence.cause), ". ",
+      h("a", { href: compareLink(session.report.trace_id, session.report.replay_id) }, "Compare the runs")))),
+    session.flagsAt(event.step).map((flag) => notice("warn", h("b", flagName(flag.kind), ":"), " ",
+      visible(flag.message), flag.earlier_step && h("span.also", "See ", stepLink(flag.earlier_step)))),
+    event.attempt > 1 && notice("plain", `Attempt ${event.attempt} of the call at `, stepLink(event.call), "."),
+    event.made_by && notice("plain", `Made by the MCP server ${event.made_by}, not by the agent.`),
+    event.borrowed && notice("warn", "This answer was recorded for a different request."),
+    ENDINGS[event.ending] && notice("plain", ENDINGS[event.ending], " ", event.error),
+  ];
+}
+
+function lastThought(context, linkTo) {
+  const { thinking, text, tool_calls: calls, step } = context;
+  const link = h("a.end", { href: linkTo(step) }, `step ${step}`);
+  return section([thinking ? "Last reasoning before this" : "Last answer before this", thinking && sourceNote(thinking), link],
+    h(".thought", prose(thinking?.text ?? (text || context.error), 900),
+      calls.map((call) => h("p.mono.then", icon("tool"), visible(`${call.name}(${asText(call.arguments).slice(0, 200)})`)))));
+}
+
+function filesWritten({ files_written: files }, linkTo) {
+  return files.length > 0 && section("Files changed after this step", h("ul.plain", files.slice(0, 200).map((file) =>
+    h("li", h("a.mono", { href: linkTo(file.step) }, visible(file.path)), h("span.faint", ` ${file.change}`)))));
+}
+
+export function stepPane(session, playback, linkTo) {
+  const [head, content, notices] = [h("header"), h(".scroll.parts"), h(".notices")];
+  const element = h("section.pane.step", { "aria-label": "This step" }, head, content);
+  let [answer, isRawOpen] = [null, false];
+
+  function rawFold(event) {
+    const fold = disclosure(".fold", "Raw exchange", () => rawExchange(event), isRawOpen);
+    fold.addEventListener("toggle", () => (isRawOpen = fold.open));
+    return fold;
+  }
+
+  function draw() {
+    if (!session.moment) return fill(content, empty("No steps yet", "A step appears here as soon as it has ended."));
+    const { event, context } = session.moment;
+    answer = event.kind === "llm" ? answerView(context, linkTo) : null;
+    answer?.showUntil(playback.time);
+    const [own, thought] = answer ? [] : [eventView(event, linkTo), context && lastThought(context, linkTo)];
+    fill(head, heading(event, linkTo));
+    fill(content,
+      fill(notices, marks(session, event, linkTo)),
+      answer ? answer.parts : event.kind === "exit" ? [thought, own] : [own, thought],
+      filesWritten(event, linkTo),
+      event.request && rawFold(event));
+    if (element.dataset.step !== String(event.step)) content.scrollTop = 0;
+    element.dataset.step = event.step;
+  }
+
+  session.on("moment", draw);
+  session.on("marks", () => session.moment && fill(notices, marks(session, session.moment.event, linkTo)));
+  playback.addEventListener("tick", () => answer?.showUntil(playback.time));
+  draw();
+  return element;
+}

@@ -1,0 +1,80 @@
+// The top of a run: what it is, what can be done with it, and where to look first.
+
+import { episodePath } from "./api.js";
+import { facts, visible } from "./content.js";
+import { dialog, fill, h } from "./dom.js";
+import { icon } from "./icons.js";
+import { runLink } from "./links.js";
+import { chooseComparison } from "./picker.js";
+import { replayDialog } from "./replay.js";
+import { badge, notice, outcomeBadge, withCode } from "./states.js";
+import { count, date, duration, flagName, listed, relation, sentence } from "./words.js";
+
+function details({ id, run, erasures, head }) {
+  dialog("About this run", facts([
+    ["id", id], ["recorded", date(run.created)], ["command", visible(run.command.join(" "))],
+    ["source", run.source], ["backend", run.backend], ["commit", run.git_commit], ["tags", run.tags.join(", ")],
+    ...Object.entries(run.meta), ["erasures", erasures.join("; ")], ["last hash", head],
+  ]));
+}
+
+function title({ about, source }) {
+  const { run } = about;
+  const parent = source.isServed ? h("a", { href: runLink(run.parent) }, run.parent) : run.parent;
+  const notes = [count(about.steps, "step"), !run.lacks.includes("timing") && duration(about.duration),
+    !run.lacks.includes("clock") && date(run.created)];
+  return [
+    h(".line", h("h1", about.id),
+      about.open ? h("span.badge.warn.live", "Recording")
+        : about.outcome !== "unknown" && outcomeBadge(about.outcome),
+      run.source && badge(`from ${run.source}`), run.tags.map((tag) => badge(tag)),
+      h("span.faint", run.parent && [`${relation(run.role)} `, parent, " · "], notes.filter(Boolean).join(" · "))),
+    h("p.task", visible(about.task || run.command.join(" "))),
+  ];
+}
+
+function actions(session) {
+  const { id } = session.about;
+  return [
+    h("button.quiet.square", { "aria-label": "About this run", title: "About this run", onclick: () => details(session.about) }, icon("info")),
+    session.source.isServed && [
+      h("a.button", { href: `api/${episodePath(id)}/export`, download: `${id}.html` }, icon("download"), "Export"),
+      h("button", { onclick: () => chooseComparison(session.about) }, icon("compare"), "Compare"),
+      !session.about.open && h("button.primary", { onclick: () => replayDialog(session.about) }, icon("replay"), "Replay"),
+    ],
+  ];
+}
+
+/** The first flag of each kind, the first divergence and the failure, in the order of the run. */
+function leads(session, linkTo) {
+  const found = [...Map.groupBy(session.flags, (flag) => flag.kind)].map(([kind, flags]) =>
+    ["flag", flagName(kind) + (flags.length > 1 ? ` ×${flags.length}` : ""), flags[0].step]);
+  const [divergence] = session.divergences;
+  const failed = session.rows.findLast((row) => row?.kind === "exit" && row.error);
+  for (const reason of session.about.failures) {
+    found.push(["error", `Failed: ${reason.slice(0, 100)}`, session.marked("error").at(-1) ?? session.numbers.at(-1)]);
+  }
+  if (divergence) found.push(["divergence", "Replay diverged", divergence.here]);
+  if (failed) found.push(["error", failed.detail ? `Failed with ${failed.detail}` : failed.title, failed.step]);
+  return found.sort((a, b) => a[2] - b[2]).map(([mark, text, step]) =>
+    h(`a.lead.${mark}`, { href: linkTo(step) }, icon(mark), text, h("span.faint", `step ${step}`)));
+}
+
+export function summary(session, linkTo) {
+  const [words, buttons, strip, trouble] = [h(".words"), h(".actions"), h(".leads"), h(".notices", { role: "alert" })];
+  const { lacks } = session.about;
+  const drawAbout = () => (fill(words, title(session)), fill(buttons, actions(session)));
+  const drawLeads = () => {
+    const found = session.isLoaded ? leads(session, linkTo) : [];
+    fill(strip, found.length ? found : h("span.faint", session.isLoaded ? "Nothing was flagged in this run." : "Looking for trouble…"));
+  };
+  session.on("about", drawAbout);
+  session.on("marks", drawLeads);
+  const drawTrouble = () => session.trouble && fill(trouble, notice("bad", withCode(sentence(session.trouble.message))));
+  session.on("trouble", drawTrouble);
+  drawAbout();
+  drawLeads();
+  drawTrouble();
+  return h("header.summary", h(".top", words, buttons), strip,
+    lacks.length > 0 && notice("plain", `This trace lacks ${listed(lacks)}.`), trouble);
+}

@@ -1,0 +1,64 @@
+// How kinds, numbers and times are named on the page.
+
+const KINDS = {
+  llm: ["llm", "Model call"],
+  mcp: ["tool", "MCP"],
+  tool: ["tool", "Tool"],
+  http: ["http", "HTTP"],
+  connection: ["http", "Connection"],
+  inbound: ["inbound", "Request to the agent"],
+  approval: ["approval", "Approval"],
+  stdin: ["output", "Input"],
+  stdout: ["output", "Output"],
+  stderr: ["output", "Error output"],
+  file: ["file", "File"],
+  exit: ["exit", "Exit"],
+};
+const FLAGS = {
+  repeated_call: "Repeated call",
+  tool_error: "Tool error",
+  cut_off: "Answer cut off",
+  task_dropped: "Task dropped",
+  system_dropped: "System message dropped",
+  duplicated_write: "Duplicated write",
+};
+export const OUTCOMES = {
+  ok: ["Succeeded", "good"],
+  failed: ["Failed", "bad"],
+  incomplete: ["Incomplete", "warn"],
+  unknown: ["No exit status", "plain"],
+  unreadable: ["Unreadable", "bad"],
+};
+
+export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+export const groupOf = (kind) => KINDS[kind]?.[0] ?? "note";
+export const kindName = (kind) => KINDS[kind]?.[1] ?? sentence(kind.replaceAll("_", " "));
+export const flagName = (kind) => FLAGS[kind] ?? kind;
+export const figure = (number) => number.toLocaleString("en-US");
+export const count = (number, noun) => `${figure(number)} ${noun}${number === 1 ? "" : "s"}`;
+export const compact = new Intl.NumberFormat("en-US", { notation: "compact" }).format;
+
+export function listed(items) {
+  return new Intl.ListFormat("en-GB").format(items);
+}
+
+export function relation(role) {
+  return role === "accepted" ? "accepted in place of" : `${role} of`;
+}
+
+export function duration(seconds) {
+  if (seconds < 0.9995) return `${Math.round(seconds * 1000)} ms`;
+  if (seconds < 59.95) return `${seconds.toFixed(1)} s`;
+  const whole = Math.round(seconds);
+  if (whole < 3600) return `${Math.floor(whole / 60)} min ${whole % 60} s`;
+  return `${Math.floor(whole / 3600)} h ${Math.floor((whole % 3600) / 60)} min`;
+}
+
+export function clock(seconds) {
+  const tenths = Math.round(seconds * 10);
+  return `${Math.floor(tenths / 600)}:${((tenths % 600) / 10).toFixed(1).padStart(4, "0")}`;
+}
+
+export function date(iso) {
+  return new Date(iso).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });
+}

@@ -1,0 +1,73 @@
+"""Between HTTP and the player: parameters in, JSON out."""
+
+import asyncio
+import json
+import math
+import time
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime, timedelta
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from replay_runner.errors import InputError
+
+_SLICE = 0.004
+
+
+def to_json(document: object) -> str:
+    """ASCII, so that a name that is not UTF-8 gets through. NaN and Infinity become strings."""
+    try:
+        return json.dumps(document, separators=(",", ":"), allow_nan=False)
+    except ValueError:
+        plain = json.loads(json.dumps(document), parse_constant=str)
+        return json.dumps(plain, separators=(",", ":"))
+
+
+def answer(document: object, status: int = 200) -> Response:
+    return Response(to_json(document), status, media_type="application/json")
+
+
+async def in_slices[T](work: Iterable[T]) -> list[T]:
+    """Does long work on the event loop, and lets other requests be answered meanwhile."""
+    done, due = [], time.monotonic() + _SLICE
+    for item in work:
+        done.append(item)
+        if time.monotonic() > due:
+            await asyncio.sleep(_SLICE / 8)
+            due = time.monotonic() + _SLICE
+    return done
+
+
+def number(request: Request, name: str, default: float, least: float = 0) -> float:
+    text = request.query_params.get(name)
+    try:
+        if not text or least <= float(text) < math.inf:
+            return float(text) if text else default
+    except ValueError:
+        pass
+    raise InputError(f"{name} must be a number from {least}, and is {text!r}.")
+
+
+def integer(request: Request, name: str, default: int, least: int = 0) -> int:
+    if (value := number(request, name, default, least)) != int(value):
+        raise InputError(f"{name} must be a whole number, and is {value}.")
+    return int(value)
+
+
+def choice(request: Request, name: str, allowed: Sequence[str]) -> str:
+    if (text := request.query_params.get(name, "")) not in ("", *allowed):
+        raise InputError(f"{name} must be one of {', '.join(allowed)}, and is {text!r}.")
+    return text
+
+
+def moment(request: Request, name: str, *, is_end: bool) -> float:
+    """Unix time. A bare date is in UTC, and as an end it includes that day."""
+    if not (text := request.query_params.get(name)):
+        return math.inf if is_end else -math.inf
+    try:
+        parsed = datetime.fromisoformat(text)
+        parsed += timedelta(days=is_end and len(text) <= len("2026-01-31"))
+        return parsed.replace(tzinfo=parsed.tzinfo or UTC).timestamp()
+    except (ValueError, OverflowError):
+        raise InputError(f"{name} must be a date such as 2026-01-31, and is {text!r}.") from None
