@@ -2,12 +2,15 @@
 
 import contextlib
 import json
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 
 from replay_runner.errors import InputError
-from replay_runner.sweep.report import FORMAT, Sweep
+from replay_runner.sweep.report import FORMAT, Changes, Result, Status, Sweep
 from replay_runner.trace.store import Store
+
+_MOST_CONSULTED = 20
 
 
 def folder_of(store: Store) -> Path:
@@ -41,3 +44,31 @@ def save(store: Store, sweep: Sweep) -> None:
     partial = folder / f"{sweep.id}.new"
     partial.write_text(json.dumps(sweep.model_dump()))
     partial.replace(folder / f"{sweep.id}.json")
+
+
+def last_statuses(
+    store: Store, trace_ids: Collection[str], ignoring: Collection[str] = ()
+) -> tuple[str, dict[str, Status]]:
+    """The last sweep's id, and each trace's last verdict. An error says nothing about a trace."""
+    last, statuses = "", dict[str, Status]()
+    for sweep in islice((s for s in newest_first(store) if s.id not in ignoring), _MOST_CONSULTED):
+        last = last or sweep.id
+        for result in sweep.results:
+            if result.trace_id in trace_ids and result.status != "error":
+                statuses.setdefault(result.trace_id, result.status)
+        if len(statuses) == len(trace_ids):
+            break
+    return last, statuses
+
+
+def changes_in(store: Store, results: Sequence[Result], ignoring: Collection[str] = ()) -> Changes:
+    since, before = last_statuses(store, {result.trace_id for result in results}, ignoring)
+    had_failed = {name for name, status in before.items() if status != "reproduced"}
+    failing = [r.trace_id for r in results if r.status in ("diverged", "flaky")]
+    passing = [r.trace_id for r in results if r.status == "reproduced"]
+    return Changes(
+        since=since,
+        new=tuple(name for name in failing if name not in had_failed),
+        fixed=tuple(name for name in passing if name in had_failed),
+        still_failing=tuple(name for name in failing if name in had_failed),
+    )

@@ -51,6 +51,7 @@ class Sweep(Model):
     """ISO 8601, in UTC."""
     seconds: float = 0
     git_commit: str = ""
+    code: Literal["recorded", "current"] = "current"
     shard: str = ""
     counts: dict[Status, int] = {}
     groups: tuple[Group, ...] = ()

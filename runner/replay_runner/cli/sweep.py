@@ -1,0 +1,166 @@
+"""`replay sweep`"""
+
+import contextlib
+import os
+import signal
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from replay_runner.cli.common import (
+    backend_option,
+    json_option,
+    open_store,
+    print_json,
+    print_text,
+    say,
+)
+from replay_runner.errors import InputError
+from replay_runner.views.text import count, one_line
+
+if TYPE_CHECKING:
+    from replay_runner.sweep.report import Result
+
+_OUTPUT = click.Path(dir_okay=False, writable=True, path_type=Path)
+
+
+class _Progress:
+    """A bar on a terminal, and a line for each trace elsewhere."""
+
+    say = staticmethod(say)
+
+    def __init__(self) -> None:
+        self._shown = contextlib.ExitStack()
+
+    def begin(self, total: int, *, is_check: bool) -> None:
+        self._total, self._done, self._failed = total, 0, 0
+        traces = count(total, "trace")
+        label = f"checking {traces} cold" if is_check else f"replaying {traces}"
+        self._bar: Any = None
+        if sys.stderr.isatty():
+            bar: Any = click.progressbar(
+                length=total, label=label, file=sys.stderr, show_pos=True, width=0,
+                item_show_func=lambda _: f"{self._failed} failed" if self._failed else None,
+            )  # fmt: skip
+            self._bar = self._shown.enter_context(bar)
+        else:
+            say(label)
+
+    def advance(self, result: "Result") -> None:
+        self._done += 1
+        self._failed += result.status != "reproduced"
+        if self._bar:
+            self._bar.update(1)
+            return
+        cause = result.divergences[0].cause if result.divergences else result.error
+        detail = f": {one_line(cause, 200)}" if cause else ""
+        say(f"[{self._done}/{self._total}] {result.trace_id} {result.status}{detail}")
+
+    def end(self) -> None:
+        self._shown.close()
+
+
+@click.command()
+@click.argument("names", nargs=-1, metavar="[ID]...")
+@click.option(
+    "--tag", "tags", multiple=True, metavar="TAG", help="Only traces with one of these tags."
+)
+@click.option("--agent", "agents", multiple=True, metavar="NAME", help="Only traces of this agent.")
+@click.option(
+    "--since", default="", metavar="DATE", help="From this UTC date, or an age such as 7d."
+)
+@click.option("--until", default="", metavar="DATE", help="Up to and including this date.")
+@click.option(
+    "--outcome",
+    type=click.Choice(["succeeded", "failed", "diverged"]),
+    help="By the recorded exit status; or those that diverged when last swept.",
+)
+@click.option("--shard", default="", metavar="I/N", help="Only the I-th of N parts, from 1.")
+@click.option(
+    "--merge", is_flag=True, help="Replay nothing: join the --json reports given as arguments."
+)
+@click.option(
+    "--code",
+    type=click.Choice(["current", "recorded"]),
+    default="current",
+    help="Run the working tree (the default), or each trace's snapshot.",
+)
+@click.option(
+    "--jobs", "-j", type=click.IntRange(1, 1024), metavar="N", help="Default: one for each core."
+)
+@click.option(
+    "--scheduler", default="", metavar="ADDRESS", help="Run on this Dask scheduler's workers."
+)
+@click.option(
+    "--retries",
+    type=click.IntRange(0, 100),
+    default=1,
+    metavar="N",
+    help="For each failure (default 1).",
+)
+@click.option(
+    "--timeout",
+    type=click.FloatRange(0, 1e6, min_open=True),
+    metavar="SECONDS",
+    help="For each replay. Default: three times the recording, and at least 120.",
+)
+@click.option("--cold", is_flag=True, help="Give every trace a new sandbox and process.")
+@click.option("--restart", is_flag=True, help="Do not resume an interrupted sweep.")
+@click.option("--junit", type=_OUTPUT, metavar="FILE", help="Also write JUnit XML.")
+@click.option("--markdown", type=_OUTPUT, metavar="FILE", help="Also write a Markdown summary.")
+@backend_option
+@json_option
+def sweep(
+    names: tuple[str, ...],
+    merge: bool,
+    junit: Path | None,
+    markdown: Path | None,
+    as_json: bool,
+    **given: Any,
+) -> None:
+    """Replay many traces, and group the failures by cause.
+
+    The default is every baseline, with the current code. Exits 1 if a trace diverged or was
+    flaky, and otherwise 3 if one could not be replayed.
+    """
+    from replay_runner.config import Project
+    from replay_runner.sweep import merging, rendering, running
+    from replay_runner.sweep.selection import Selection
+    from replay_runner.sweep.trial import Rules
+
+    files = [
+        (p, write) for p, write in ((junit, rendering.junit), (markdown, rendering.markdown)) if p
+    ]
+    for path, _ in files:
+        if not os.access(path.parent, os.W_OK) and not path.exists():
+            raise InputError(f"cannot write {path}. Make its folder first, or choose another.")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if merge and not names:
+        raise InputError("--merge needs the shards' reports, as in `replay sweep --merge *.json`.")
+    if merge:
+        report = merging.merge(open_store(), [Path(name) for name in names])
+    else:
+        chosen = (given[key] for key in ("tags", "agents", "since", "until", "outcome", "shard"))
+        options = running.Options(
+            Selection(names, *chosen), Rules(given["code"], given["retries"], given["timeout"]),
+            given["backend"], given["jobs"], given["scheduler"], not given["cold"], given["restart"],
+            [path for path, _ in files],
+        )  # fmt: skip
+        try:
+            report = running.sweep(Project.find(), open_store(), options, _Progress())
+        except KeyboardInterrupt:
+            say("the same command resumes this sweep")
+            raise
+    if as_json:
+        print_json(report.model_dump())
+    else:
+        print_text(rendering.text(report))
+    for path, write in files:
+        path.write_text(write(report), encoding="utf-8")
+    has_failed = report.counts.get("diverged") or report.counts.get("flaky")
+    sys.exit(1 if has_failed else 3 if report.counts.get("error") else 0)
+
+
+COMMANDS = (sweep,)

@@ -1,0 +1,119 @@
+"""What travels to another machine for a replay, and what that machine does with it."""
+
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Sequence
+from copy import copy
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from replay_runner.config import Project
+from replay_runner.errors import MachineError
+from replay_runner.session.code import Code, redactor_for
+from replay_runner.session.console import Console
+from replay_runner.session.rig import Rig
+from replay_runner.sweep.trial import Outcome, Rules, Task, try_trace
+from replay_runner.trace.reader import Trace
+from replay_runner.trace.snapshot import Content
+from replay_runner.trace.store import Store
+
+type Files = dict[str, bytes]
+
+_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
+
+
+def _pack(folder: Path) -> Files:
+    return {str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
+
+
+def unpack(store: Store, trace_id: str, files: Files) -> None:
+    if not files:
+        return
+    if "/" in trace_id or not all(map(_NAME.fullmatch, (trace_id, *files))):
+        raise MachineError("a trace arrived with a file name that no trace has.")
+    store.prepare()
+    with tempfile.TemporaryDirectory(dir=store.root) as staging:
+        for name, data in files.items():
+            path = Path(staging, trace_id, name)
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            path.write_bytes(data)
+        Path(staging, trace_id).rename(store.root / "traces" / trace_id)
+
+
+@dataclass(frozen=True, eq=False)
+class ShippedCode:
+    """The redacted working tree. The secrets that were taken out of it stay at home."""
+
+    name: str
+    contents: Sequence[Content]
+    notes: dict[str, str]
+    git_commit: str
+
+    @classmethod
+    def of(cls, code: Code) -> "ShippedCode":
+        return cls(os.urandom(8).hex(), code.contents, code.redactor.vault.notes, code.git_commit)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ShippedCode) and other.name == self.name
+
+
+@dataclass(frozen=True)
+class Parcel:
+    task: Task
+    files: Files
+    launch: dict[str, Any]
+    """How the agent is started, where the trace does not say so itself."""
+
+    @classmethod
+    def of(cls, task: Task, recording: Trace, runnable: Trace) -> "Parcel":
+        launch = {name: v for name, v in runnable.run if v is not getattr(recording.run, name)}
+        return cls(task, _pack(recording.folder), launch)
+
+
+class _RemoteRig(Rig):
+    launch: dict[str, Any]
+
+    def runnable(self, recording: Trace, console: Console, command: Sequence[str] = ()) -> Trace:
+        """The sender has made that decision."""
+        runnable = copy(recording)
+        runnable.run = recording.run.model_copy(update=self.launch)
+        return runnable
+
+
+@dataclass
+class RemoteJob:
+    sweep: str
+    version: str
+    project: Project
+    backend_name: str
+    rules: Rules
+
+    def __enter__(self) -> None:
+        self._store = Store(Path(tempfile.mkdtemp(prefix="replay-store-")))
+        self._rig = _RemoteRig(self.project, self._store, self.backend_name, self._code_for)
+
+    def __exit__(self, *_: object) -> None:
+        self._rig.cool()
+        shutil.rmtree(self._store.root, ignore_errors=True)
+
+    def _code_for(self, recording: Trace) -> Code:
+        redactor = redactor_for(recording, self.project.config.redact)
+        redactor.vault.notes |= self._code.notes
+        redactor.learn_variables(os.environ.items())
+        return Code(self._code.contents, redactor, self._code.git_commit)
+
+    def do(self, parcel: Parcel, code: ShippedCode) -> tuple[Outcome, Files]:
+        """Only a replay that diverged is sent back, since only that one is looked at."""
+        self._code, self._rig.launch = code, parcel.launch
+        unpack(self._store, parcel.task.trace_id, parcel.files)
+        outcome = try_trace(self._rig, parcel.task, self.rules)
+        result, files = outcome.result, {}
+        if result.divergences and result.replay_id:
+            files = _pack(self._store.open(result.replay_id).folder)
+        shutil.rmtree(self._store.root / "traces")
+        return replace(
+            outcome, result=result if files else result.model_copy(update={"replay_id": None})
+        ), files

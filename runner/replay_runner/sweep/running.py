@@ -1,0 +1,150 @@
+"""A sweep from its start to its report."""
+
+import contextlib
+import os
+import shlex
+import time
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Protocol
+
+from replay_runner.config import Project
+from replay_runner.errors import ReplayError
+from replay_runner.sandbox import backend as backends
+from replay_runner.session import snapshots
+from replay_runner.session.setting import Setting
+from replay_runner.session.templates import program_of
+from replay_runner.session.tracing import runner_version
+from replay_runner.sweep import grouping, history, journal
+from replay_runner.sweep.pool import LocalPool, Pool
+from replay_runner.sweep.report import Changes, Result, Sweep
+from replay_runner.sweep.selection import Selection, select
+from replay_runner.sweep.tally import Tally
+from replay_runner.sweep.trial import Rules
+from replay_runner.trace.index import Summary
+from replay_runner.trace.store import Store
+
+
+class Progress(Protocol):
+    def say(self, text: str) -> None: ...
+    def begin(self, total: int, *, is_check: bool) -> None: ...
+    def advance(self, result: Result) -> None: ...
+    def end(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Options:
+    selection: Selection
+    rules: Rules
+    backend_name: str | None = None
+    jobs: int | None = None
+    scheduler: str = ""
+    warm: bool = True
+    restart: bool = False
+    outputs: Collection[Path] = ()
+
+
+def report_of(
+    results: Sequence[Result], changes: Changes, code: str, notes: Sequence[str], **more: object
+) -> Sweep:
+    now = datetime.now(UTC)
+    fields = {
+        "id": f"{now:%Y%m%d-%H%M%S-%f}"[:-3] + f"-{os.urandom(2).hex()}",
+        "created": now.isoformat(timespec="milliseconds"),
+        "code": code,
+        "counts": dict(Counter(result.status for result in results)),
+        "groups": [grouping.describe(group, code) for group in grouping.by_cause(results)],
+        "changes": changes,
+        "notes": notes,
+        "results": sorted(results, key=lambda result: result.trace_id),
+    }
+    return Sweep.model_validate(fields | more)
+
+
+def _open_pool(project: Project, store: Store, options: Options, traces: int) -> Pool:
+    name = options.backend_name or project.config.sandbox.backend
+    if options.scheduler:
+        from replay_runner.sweep.cluster import ClusterPool
+
+        return ClusterPool(project, store, name, options.rules, options.scheduler)
+    backends.choose(name, needs_image=False).stop()  # one clear error, and not one for each trace
+    jobs = min(options.jobs or os.process_cpu_count() or 1, max(traces, 1))
+    return LocalPool(project, store, name, options.rules, jobs)
+
+
+def _libraries(
+    project: Project, store: Store, traces: Sequence[Summary], options: Options
+) -> Iterator[object]:
+    """What the agents run on, so that a sweep does not resume after an upgrade."""
+    for summary in {s.command[0]: s for s in traces if s.command}.values():
+        with contextlib.suppress(ReplayError):
+            run = store.open(summary.id).run
+            setting = Setting.find(project, store.root, run, options.backend_name, is_current=True)
+            yield setting.packages, setting.image_digest
+
+
+def _work_off(
+    tally: Tally, pool: Pool, keep: Callable[[Result], None], progress: Progress
+) -> list[str]:
+    """Returns notes on the agents that could not be forked."""
+    obstacles: dict[str, str] = {}
+    while tasks := tally.owed():
+        progress.begin(len(tasks), is_check=tasks[0].trace_id in tally.results)
+        try:
+            for outcome in pool.run(tasks):
+                keep(outcome.result)
+                tally.add(outcome.result)
+                progress.advance(outcome.result)
+                if outcome.obstacle:
+                    obstacles[outcome.result.program] = outcome.obstacle
+        finally:
+            progress.end()
+    return [
+        f"`{program}` was started afresh for each trace: {why}"
+        for program, why in obstacles.items()
+    ]
+
+
+def sweep(project: Project, store: Store, options: Options, progress: Progress) -> Sweep:
+    started = time.monotonic()
+    traces, notes = select(project, store, options.selection)
+    given = project.config.agent.command
+    programs = {s.id: shlex.join(program_of(s.command or given)) for s in traces}
+    tally = Tally(programs, warm=options.warm)
+    with contextlib.ExitStack() as stack:
+        pool = stack.enter_context(
+            contextlib.closing(_open_pool(project, store, options, len(traces)))
+        )
+        name = journal.name_for(
+            project, store, options.outputs, options.selection, options.rules, options.backend_name,
+            options.warm, runner_version(), *_libraries(project, store, traces, options),
+        )  # fmt: skip
+        kept = stack.enter_context(
+            contextlib.closing(journal.Journal(store, name, restart=options.restart))
+        )
+        for result in kept.earlier():
+            if result.trace_id in programs:
+                tally.add(result)
+        if tally.results:
+            resumed = (
+                f"resumed an interrupted sweep, with {len(tally.results)} of {len(traces)} done"
+            )
+            progress.say(f"{resumed} (--restart begins again)")
+            notes.append(resumed)
+        notes += _work_off(tally, pool, kept.add, progress)
+        notes += [
+            f"`{program}` was replayed cold, since {name} behaved differently in a warm sandbox"
+            for program, name in tally.contradicted.items()
+        ]
+        results = sorted(tally.results.values(), key=lambda result: result.trace_id)
+        report = report_of(
+            results, history.changes_in(store, results), options.rules.code, notes,
+            seconds=round(time.monotonic() - started, 3), shard=options.selection.shard,
+            git_commit=snapshots.git_commit(project.root),
+        )  # fmt: skip
+        history.save(store, report)
+        kept.finish()
+    return report
