@@ -86,7 +86,7 @@ void name_process(int count, char **arguments) {
 
 EXPORT void replay_mark_draws(void) { marked = *own_stream(); }
 
-EXPORT bool replay_drew_since_mark(void) { return memcmp(marked.draws, stream.draws, sizeof stream.draws); }
+EXPORT uint64_t *replay_draw_counts(void) { return own_stream()->draws; }
 
 EXPORT void replay_rewind_draws(bool to_start) {
     if (to_start) adopt(marked.key);

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import _socket
+import atexit
 import contextlib
 import ctypes
 import gc
@@ -15,6 +16,7 @@ from importlib.machinery import PathFinder
 from typing import Any
 
 from . import watching
+from .draws import Draws
 from .leading import LeadingImports
 
 _ORDERS = "REPLAY_TEMPLATE"
@@ -45,7 +47,7 @@ def _environment() -> dict[str, str]:
 class Template:
     def __init__(self, orders: dict[str, Any]) -> None:
         self._native = ctypes.PyDLL(None)
-        self._native.replay_drew_since_mark.restype = ctypes.c_bool
+        self._draws = Draws(self._native, is_pinned=orders["pinned"])
         self._channel = _socket.socket(fileno=_CHANNEL)
         self._workspace = orders["workspace"] + "/"
         self._given = orders["environment"]
@@ -70,6 +72,7 @@ class Template:
             self._is_guarding = bool(orders["eager"])
             return self._is_guarding
 
+        atexit.register(self._spare_libraries, loaded_by_python)  # so it is the last to run
         imports = LeadingImports(self._is_own, pass_variables)
         script, module = sys.argv[0], orders["command"][self._fixed_words - 1]
         folder = os.getcwd() if script == "-m" else os.path.dirname(os.path.realpath(script))
@@ -80,9 +83,7 @@ class Template:
         self._folders = [] if getattr(sys.flags, "safe_path", False) else [folder]
         with self._loading():
             imports.of_module(module) if script == "-m" else imports.of_script(script)
-        self._native.replay_mark_draws()
-        if orders["pinned"] and self._fresh_random() != self._random_state():
-            raise Unsafe("a library uses `random` as it is imported")
+        self._draws.mark()
         self._check()
 
     def _load_more(self, names: list[str]) -> None:
@@ -92,8 +93,7 @@ class Template:
             for name in names:
                 with contextlib.suppress(ImportError):
                     importlib.import_module(name)
-        if self._native.replay_drew_since_mark():
-            raise Unsafe("a library draws entropy as it is imported")
+                self._draws.postpone(name)
         self._check()
 
     @contextlib.contextmanager
@@ -111,20 +111,12 @@ class Template:
             path = getattr(module, "__dict__", {}).get("__file__")
             if isinstance(path, str) and self._is_own(path):
                 raise Unsafe(f"a library imports the agent's own module {name}")
+        if not self._draws.can_follow_random():
+            raise Unsafe("a library seeds `random` as it is imported")
         if left := watching.open_files() - self._files:
             raise Unsafe(f"a library keeps {min(left)} open once it is imported")
         if watching.has_threads():
             raise Unsafe("a library starts a thread as it is imported")
-
-    def _random_state(self) -> Any:
-        return sys.modules["random"].getstate() if "random" in sys.modules else None
-
-    def _fresh_random(self) -> Any:
-        """The state that `random` gets when it is imported in this run."""
-        self._native.replay_rewind_draws(True)
-        state = sys.modules["random"].Random().getstate() if "random" in sys.modules else None
-        self._native.replay_rewind_draws(False)
-        return state
 
     def serve(self) -> None:
         """Returns only in a process that is to be the agent."""
@@ -135,6 +127,7 @@ class Template:
                 break
             self._load_more(orders["load"])
         self._channel.close()
+        self._draws.await_imports()
         if self._guarded:
             watching.guard_variables(self._guarded)
         if orders.get("note_imports"):
@@ -145,6 +138,7 @@ class Template:
         names = {*now, *self._given} - {_ORDERS}
         self._set_here = {n: now.get(n) for n in names if now.get(n) != self._given.get(n)}
         sys.stdout.flush()
+        self._modules = dict(sys.modules)
         gc.collect()
         gc.freeze()  # or each fork's collector would copy every page
         report = {
@@ -153,6 +147,13 @@ class Template:
             "arguments": self._arguments.was_read,
         }
         self._channel.send(json.dumps(report).encode())
+
+    def _spare_libraries(self, loaded_by_python: set[str]) -> None:
+        """Taking their objects apart would cost as much as the run. The agent's own are finalised."""
+        gc.collect()
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._modules))
+        for name in self._modules.keys() - loaded_by_python:
+            sys.modules.pop(name, None)
 
     def _fork_on_request(self) -> dict[str, Any]:
         while True:
@@ -184,8 +185,7 @@ class Template:
             sys.orig_argv[len(sys.orig_argv) - old :] = command[self._fixed_words :]
         self._arguments[1:] = command[self._fixed_words :]
         sys.argv = list.copy(self._arguments)
-        if state := self._fresh_random():
-            sys.modules["random"].setstate(state)
+        self._draws.reseed()
         return orders
 
 

@@ -1,0 +1,11 @@
+import importlib
+import sys
+
+NAMES = ("cold", "sweep", "recording", "large", "store", "player", "gateway")
+
+if unknown := set(sys.argv[1:]) - set(NAMES):
+    sys.exit(f"bench: there is no benchmark {min(unknown)}. Choose from {', '.join(NAMES)}.")
+chosen, sys.argv[1:] = sys.argv[1:] or NAMES, []
+for name in chosen:
+    print(f"\n== {name}", flush=True)
+    importlib.import_module(f"bench.{name}").main()
