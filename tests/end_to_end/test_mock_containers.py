@@ -1,10 +1,8 @@
 """Built mocks, run with Compose by pytest-docker. Their image holds no runner."""
 
 import os
-import shlex
 import shutil
 import subprocess
-from pathlib import Path
 
 import pytest
 from pytest_docker.plugin import get_docker_services
@@ -32,19 +30,10 @@ def built(tmp_path_factory, docker_engine):
 @pytest.fixture(scope="module")
 def docker_services(built):
     """pytest-docker's own fixture lasts for the session, which is longer than the image does."""
-    fetched = Path(__file__).parents[2] / ".tools/conda/bin/docker-compose"
-    commands = ("docker compose", "docker-compose", shlex.quote(str(fetched)))
-    command = next((c for c in commands if is_compose_2(c)), None)
-    if command is None:
-        pytest.skip("Docker Compose 2 or later is not installed; scripts/setup --dev fetches it")
+    command = machine.compose_command()
     file, name = str(built[0].root / "mock/compose.yaml"), f"replay-mock-test-{os.getpid()}"
     with get_docker_services(f"MOCK_PORT=0 {command}", file, name, "up --wait", "down") as services:
         yield services
-
-
-def is_compose_2(command):
-    done = subprocess.run(f"{command} version --short", shell=True, capture_output=True, text=True)
-    return done.returncode == 0 and not done.stdout.startswith("1.")
 
 
 def assert_agent_is_served(project, major, *target):

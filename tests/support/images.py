@@ -24,7 +24,7 @@ MOCK_PORT = 8000
 _BASE = "replay-runner-test-python"
 _UNUSED = re.compile(
     r"(^|/)(site-packages|tests?|idlelib|tkinter|turtledemo|ensurepip|pydoc_data|config-[^/]*)/"
-    r"|\.opt-\d\.pyc$|/_(test|tkinter|cffi|sqlite3|curses)[^/]*\.so$"
+    r"|\.opt-\d\.pyc$|/_(test|tkinter|cffi|curses)[^/]*\.so$"
 )
 
 
@@ -37,7 +37,7 @@ def _distributions(names):
         )
 
 
-def _python_files():
+def _python_files(libraries):
     """From a path in the image to the file on this machine."""
     python, stdlib = Path(sys.executable).resolve(), Path(sysconfig.get_path("stdlib"))
     inside = f"usr/local/{stdlib.relative_to(sys.base_prefix)}"
@@ -46,7 +46,7 @@ def _python_files():
         subfolders[:] = [name for name in subfolders if not _UNUSED.search(f"{name}/")]
         files |= {f"{inside}/{(folder / n).relative_to(stdlib)}": folder / n for n in names}
     files = {name: path for name, path in files.items() if not _UNUSED.search(name)}
-    for distribution in _distributions(LIBRARIES):
+    for distribution in _distributions(libraries):
         for file in distribution.files:
             if ".." not in file.parts and not _UNUSED.search(str(file)):
                 files[f"usr/local/packages/{file}"] = Path(file.locate())
@@ -58,8 +58,8 @@ def _python_files():
     return files, f"{inside}/site-packages"
 
 
-def _import_python(client, tag):
-    files, site_packages = _python_files()
+def _import_python(client, tag, libraries):
+    files, site_packages = _python_files(libraries)
     with tempfile.NamedTemporaryFile(suffix=".tar") as archive:
         with tarfile.open(archive.name, "w", dereference=True) as tar:
             for name, path in files.items():
@@ -74,15 +74,15 @@ def _import_python(client, tag):
 
 
 @functools.cache
-def python_base_image():
-    """This machine's Python and the mock's libraries: no pip, and no runner. It is kept for reuse."""
-    versions = sorted({f"{d.name} {d.version}" for d in _distributions(LIBRARIES)})
+def python_base_image(libraries=LIBRARIES):
+    """This machine's Python and these libraries: no pip, and no runner. It is kept for reuse."""
+    versions = sorted({f"{d.name} {d.version}" for d in _distributions(libraries)})
     recipe = repr((sys.version, versions, _UNUSED.pattern)).encode()
     tag = hashlib.sha256(recipe).hexdigest()[:12]
     with contextlib.closing(docker.from_env()) as client, open(__file__) as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)  # other workers want the same image
         if not client.api.images(f"{_BASE}:{tag}"):
-            _import_python(client, tag)
+            _import_python(client, tag, libraries)
     return f"{_BASE}:{tag}"
 
 

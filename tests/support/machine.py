@@ -4,12 +4,14 @@ import contextlib
 import functools
 import io
 import re
+import shlex
 import shutil
 import subprocess
 import tarfile
 from pathlib import Path
 
 import docker
+import pytest
 
 
 @functools.cache
@@ -68,3 +70,16 @@ def busybox_image(tag, changes=(), programs=()):
             yield name, digest
         finally:
             client.api.remove_image(digest, force=True)
+
+
+def _is_compose_2(command):
+    done = subprocess.run(f"{command} version --short", shell=True, capture_output=True, text=True)
+    return done.returncode == 0 and not done.stdout.startswith("1.")
+
+
+def compose_command():
+    fetched = Path(__file__).parents[2] / ".tools/conda/bin/docker-compose"
+    commands = ("docker compose", "docker-compose", shlex.quote(str(fetched)))
+    if command := next(filter(_is_compose_2, commands), None):
+        return command
+    pytest.skip("Docker Compose 2 or later is not installed; scripts/setup --dev fetches it")
