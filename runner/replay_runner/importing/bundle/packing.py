@@ -54,6 +54,11 @@ def write(trace: Trace, path: Path, *, with_seed: bool) -> Iterator[str]:
         archive.write(Path(scratch, chain.PACK_FILE), chain.PACK_FILE)
         for name in sorted({item.object for item in trace.snapshot} - {""}):
             archive.write(trace.folder / snapshot.FOLDER / name, f"{snapshot.FOLDER}/{name}")
+        signatures = trace.folder / chain.SIGNATURES_FILE
+        if signatures.exists() and links == trace.links:
+            archive.write(signatures, signatures.name)
+        elif signatures.exists():
+            yield "its signatures are left out, since they cover the seed. --with-seed keeps them"
     if trace.run.seed.size and with_seed:
         yield "it holds the entropy seed, from which the keys that the agent made can be made again"
     elif trace.run.seed.size:

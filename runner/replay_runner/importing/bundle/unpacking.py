@@ -32,6 +32,7 @@ MOST_STORED = 4 << 30
 MOST_IN_BLOBS = 32 << 30
 """A growing conversation is stored as differences, and is far larger when each call is read."""
 _SMALL_FILE = 1 << 16
+_KNOWN_FILES = (LABEL_FILE, *TRACE_FILES, chain.SIGNATURES_FILE)
 _LINE = 256
 _RECORDS_PER_STEP = 10
 
@@ -60,11 +61,11 @@ def _members(archive: zipfile.ZipFile) -> dict[str, zipfile.ZipInfo]:
         name: member
         for member in archive.infolist()
         if member.filename.startswith(prefix)
-        and ((name := member.filename[len(prefix) :]) in (LABEL_FILE, *TRACE_FILES) or OBJECT.fullmatch(name))
+        and ((name := member.filename[len(prefix) :]) in _KNOWN_FILES or OBJECT.fullmatch(name))
     }  # fmt: skip
     for name, member in found.items():
         is_plain = member.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
-        is_small = name in (LABEL_FILE, chain.HEADER_FILE, chain.SEAL_FILE)
+        is_small = name in (LABEL_FILE, chain.HEADER_FILE, chain.SEAL_FILE, chain.SIGNATURES_FILE)
         if (
             not is_plain
             or member.header_offset < 0
@@ -145,7 +146,8 @@ def _verified(folder: Path) -> Trace:
 
 
 def _rename(trace: Trace, trace_id: str) -> None:
-    """The chain starts from the header, so every hash changes."""
+    """The chain starts from the header, so every hash changes and no signature fits."""
+    (trace.folder / chain.SIGNATURES_FILE).unlink(missing_ok=True)
     header = _header(trace.folder).model_copy(update={"id": trace_id})
     text = header.model_dump_json().encode() + b"\n"
     links = [chain.anchor(text)]
