@@ -28,3 +28,13 @@ def test_format_1_opens_whole(project, stored):
 )
 def test_format_1_replays_with_its_entropy(project, stored):
     assert project.replay(id="format-1")["verdict"] == "identical"
+
+
+def test_format_1_can_be_erased_from(project, stored):
+    """Its chain, and the pack that it was written with, are older than `replay erase`."""
+    before = project.show("format-1")
+    project.cli("erase", "SHOP_API_KEY", "--reason", "a test")
+    project.cli("verify", "format-1")
+    after = project.show("format-1")
+    assert "SHOP_API_KEY" not in after["run"]["environment"]
+    assert [event["kind"] for event in after["events"]] == [e["kind"] for e in before["events"]]
