@@ -189,7 +189,7 @@ def test_audit_rows_stay_one_to_a_line_for_sqlite(project):
 
 
 def test_mooncake_turns_another_api_into_chat_messages(recorded):
-    """compat/aiperf.py gives such files to AIPerf itself."""
+    """compat/serving_load.py gives such files to AIPerf itself."""
     path, said = export(recorded[0], "mooncake")
     first, second = rows(path)
     assert first.keys() == {"session_id", "timestamp", "output_length", "messages", "tools"}
@@ -220,6 +220,16 @@ def test_mooncake_keeps_overlapping_conversations_apart(project):
     ]  # fmt: skip
     assert {row["output_length"] for row in rows(path)} == {10}
     assert "estimated output_length for 4 calls" in said
+
+
+def test_a_request_to_the_agent_is_no_model_call(project):
+    sent = b'{"model": "our-agent", "messages": [{"role": "user", "content": "Hi"}]}'
+    served = exchange(1, sent, b"Hello", "http://agent.test/v1/chat/completions")
+    write_trace(Store(project.store), events=[served.model_copy(update={"inbound": True})])
+    found = rows(export(project, "audit")[0])
+    assert [row["record"] for row in found] == ["run", "inbound", "outcome"]
+    assert found[-1]["final_agent_output"] == "Hello"
+    project.cli("export", "run", "--format", "mooncake", "-o", "out", status=2)
 
 
 def test_nothing_is_written_for_a_damaged_trace_or_one_with_no_load(project):

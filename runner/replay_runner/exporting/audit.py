@@ -84,7 +84,8 @@ def _requests(exchanges: list[Http], calls: ModelCalls, supplied: _Row) -> Itera
             row |= _transport(exchange, retries) | {"error": call.error or exchange.error or None}
             yield "prompt", exchange.at, row
         elif not (is_stdio(exchange) or exchange.request.url.startswith(hooks.PREFIX)):
-            yield "request", exchange.at, _transport(exchange, retries)
+            kind = "inbound" if exchange.inbound else "request"
+            yield kind, exchange.at, _transport(exchange, retries)
 
 
 def _tools(runs: Sequence[ToolRun], calls: ModelCalls, supplied: _Row) -> Iterator[_Timed]:
@@ -144,9 +145,14 @@ def _approvals(reported: Sequence[hooks.Hook]) -> Iterator[_Timed]:
 def _outcome(trace: Trace, supplied: _Row) -> _Row:
     status = trace.exit.status if trace.exit else None
     errors = _text(trace, "stderr").strip().splitlines()
+    output = None if "stdout" in trace.run.lacks else _text(trace, "stdout")
+    error = errors[-1] if errors and status else None
+    if replies := [made.response for made in trace.of_type(Http) if made.inbound and made.response]:
+        output = replies[-1].body.read().decode(errors="replace")
+        error = output if replies[-1].status >= 400 else error
     return {
-        "final_agent_output": None if "stdout" in trace.run.lacks else _text(trace, "stdout"),
-        "user_visible_error": errors[-1] if errors and status else None,
+        "final_agent_output": output,
+        "user_visible_error": error,
         "security_policy_event": supplied.get("security_policy_event"),
         "exit_status": status,
         "complete": trace.complete,

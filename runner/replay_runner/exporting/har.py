@@ -99,6 +99,8 @@ def _entry(exchange: Http, start: float) -> _Object:
         "timings": {"send": 0, "wait": wait, "receive": receive},
         "_step": exchange.step,
     }
+    if exchange.inbound:
+        entry["_inbound"] = True
     if exchange.error or exchange.ending != "complete":
         entry["_error"] = exchange.error or exchange.ending
     if exchange.messages:

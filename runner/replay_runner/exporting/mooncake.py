@@ -91,7 +91,7 @@ def write(trace: Trace, path: Path) -> Iterator[str]:
     failed = estimated = stripped = 0
     with path.open("w", encoding="utf-8") as file:
         for exchange in trace.of_type(Http):
-            if not (call := decode(exchange)):
+            if exchange.inbound or not (call := decode(exchange)):
                 continue
             has_answer = exchange.response and 200 <= exchange.response.status < 300
             if not has_answer or not (prompt := _prompt(exchange, call))["messages"]:

@@ -18,7 +18,7 @@ from replay_runner.trace.reader import Trace
 
 type _Object = dict[str, Any]
 
-_INTERNAL, _CLIENT = 1, 3
+_INTERNAL, _SERVER, _CLIENT = 1, 2, 3
 _ERROR = 2
 
 
@@ -84,7 +84,8 @@ def _exchange(exchange: Http, call: ModelCall | None) -> _Span:
     if call:
         name, error = f"chat {call.model}".strip(), call.error or error
         attributes |= genai.attributes(call)
-    return _Span(name, _CLIENT, exchange.step, exchange.at, end_of(exchange), attributes, error)
+    kind = _SERVER if exchange.inbound else _CLIENT
+    return _Span(name, kind, exchange.step, exchange.at, end_of(exchange), attributes, error)
 
 
 def _tool(run: ToolRun) -> _Span:

@@ -31,7 +31,8 @@ class ToolRun:
 
 
 def model_calls(exchanges: Sequence[Http]) -> ModelCalls:
-    return [(exchange, call) for exchange in exchanges if (call := decode(exchange))]
+    """An agent that is a server may itself be called through a model's API, and that is no call."""
+    return [(made, call) for made in exchanges if not made.inbound and (call := decode(made))]
 
 
 def end_of(exchange: Exchange) -> float:
@@ -51,7 +52,7 @@ def _asked_by_models(calls: ModelCalls) -> Iterator[ToolRun]:
 
 
 def _over_mcp(exchanges: Sequence[Http]) -> Iterator[ToolRun]:
-    for call in calls_in(exchanges):
+    for call in calls_in([made for made in exchanges if not made.inbound]):
         if call.method == "tools/call":
             reply, exchange = call.reply or {}, call.exchange
             has_failed = "error" in reply or call.result.get("isError")
