@@ -105,7 +105,9 @@ def build(
 
     with _recorded(trace_ids, server) as data:
         name = folder.short_name(data.server)
-        output = output or open_store().root / "mocks" / name
+        if output is None:
+            output = open_store().root / "mocks" / name
+            output.parent.mkdir(mode=0o700, exist_ok=True)
         tag = f"replay-mock-{name}" if tag is None else tag
         has_overrides = folder.write(data, output, tag, base_image, overrides)
     rules = ", with the rules in its overrides.toml" if has_overrides else ""

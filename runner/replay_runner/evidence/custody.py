@@ -18,7 +18,7 @@ from replay_runner.trace import chain
 from replay_runner.trace.snapshot import FOLDER as POOL
 from replay_runner.trace.store import Store
 
-_SCRATCH = "scratch"
+_SCRATCH = ".replay-scratch"
 _SET_ASIDE = "~old"  # no trace id holds a tilde
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
@@ -98,7 +98,7 @@ def swap_in(store: Store, trace_id: str) -> None:
 
 def drop_unused_objects(store: Store) -> None:
     """A recorder that finds its pooled file gone writes its own."""
-    for pooled in (store.root / POOL).glob("*"):
+    for pooled in (store.root / POOL).glob("[0-9a-f]" * 64):
         with contextlib.suppress(FileNotFoundError):
             if pooled.stat().st_nlink == 1:
                 pooled.unlink()

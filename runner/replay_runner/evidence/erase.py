@@ -149,6 +149,10 @@ def erase(store: Store, request: Request) -> Outcome:
                 outcome.left |= {name: obstacle} if obstacle else {}
                 outcome.within_words += [name] if mask.met_within_words else []
             _erase_files(store, mask, request, outcome)
+            for unfinished in store.root.glob(".import-*"):
+                outcome.left[unfinished.name] = (
+                    "an import is running, or was killed. Wait for it, or delete this folder."
+                )
         finally:
             if not request.dry_run:
                 custody.drop_unused_objects(store)

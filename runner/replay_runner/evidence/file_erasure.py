@@ -11,16 +11,15 @@ from replay_runner.evidence import journal
 from replay_runner.evidence.mask import Mask
 from replay_runner.trace.store import Store
 
-_HANDLED_ELSEWHERE = ("traces", "files", "scratch", "salt", ".gitignore")
+_OURS = (journal.FILE, "mocks/*/mock.json", "sweeps/*.json", "sweeps/*.new", "sweeps/*.journal")
 _SWEEPS_OWN = ("status", "verdict", "kind", "id", "created", "counts")
 _GONE = "[erased]"
 
 
 def other_files(store: Store) -> Iterator[Path]:
-    for top in sorted(store.root.glob("*")):
-        if top.name not in _HANDLED_ELSEWHERE and not top.name.startswith("index.sqlite"):
-            paths = (top, *sorted(top.rglob("*")))
-            yield from (p for p in paths if p.is_file() and "replay_mocks" not in p.parts[-4:])
+    """Only what we wrote: the store's folder may also hold the user's own files."""
+    for pattern in _OURS:
+        yield from sorted(filter(Path.is_file, store.root.glob(pattern)))
 
 
 def _texts(value: Any, mask: Mask) -> Any:
@@ -76,6 +75,8 @@ def _mcp_call(call: McpCall, mask: Mask) -> McpCall:
 def without(store: Store, path: Path, mask: Mask, erased: Collection[str]) -> bytes | None:
     """The file's new content, or None if it holds none of the values."""
     data, name = path.read_bytes(), path.relative_to(store.root)
+    if name.suffix == ".journal":  # of an interrupted sweep, which then starts again
+        return b"" if data and (erased or mask.data(data) != data) else None
     try:
         if name.parts[0] == "sweeps":
             report = json.loads(data)
@@ -94,5 +95,5 @@ def without(store: Store, path: Path, mask: Mask, erased: Collection[str]) -> by
             new = [row | {"reason": mask.text(row["reason"])} for row in rows]
             return None if new == rows else "".join(f"{json.dumps(row)}\n" for row in new).encode()
     except (ValueError, KeyError, TypeError, AttributeError):
-        pass  # a torn file is searched as plain bytes, like one of a kind that we do not know
+        pass  # a torn file is searched as plain bytes
     return None if (plain := mask.data(data)) == data else plain

@@ -55,6 +55,7 @@ def signed_report(recorded: Trace, replayed: Trace, key: Ed25519PrivateKey) -> d
             "network": "none",
             "limits": run.limits.model_dump(),
             "read_only": run.runtime,
+            "warm": run.forked,
             "pinned_entropy": bool(run.entropy_scheme),
         },
         "match": run.rules.model_dump(exclude_defaults=True),

@@ -9,7 +9,7 @@ from pathlib import Path
 from replay_runner.config import RetentionSettings
 from replay_runner.errors import InputError
 from replay_runner.evidence import custody, holds, journal
-from replay_runner.trace import chain
+from replay_runner.trace import arrival
 from replay_runner.trace.reader import Trace
 from replay_runner.trace.store import Store
 from replay_runner.views.tools import audit_fields
@@ -52,7 +52,10 @@ def _standing(store: Store, trace_id: str, policy: RetentionSettings, now: float
     is_unknown = bool(name) and str(name) not in policy.policies
     if name and not is_unknown and not (replay_of and policy.replay_days is not None):
         days = policy.policies[str(name)]
-    began = (folder / chain.HEADER_FILE).stat().st_mtime if "clock" in run.lacks else run.created
+    began = run.created
+    if "clock" in run.lacks:
+        arrived = arrival.of(folder)
+        began = (arrived and arrived.at) or now
     expired = f"older than {days:g} days" if days is not None and now - began > days * _DAY else ""
     protected = ""
     if is_live:
@@ -96,7 +99,9 @@ def _plan(store: Store, policy: RetentionSettings, now: float) -> Outcome:
 
 
 def _has_expired(store: Store, sweep: Path, days: float | None, now: float) -> bool:
-    with contextlib.suppress(ValueError, KeyError, TypeError):
+    with contextlib.suppress(ValueError, KeyError, TypeError, FileNotFoundError):
+        if sweep.suffix == ".journal":
+            return days is not None and now - sweep.stat().st_mtime > max(days, 1) * _DAY
         report = json.loads(sweep.read_bytes())
         age = now - datetime.fromisoformat(report["created"]).timestamp()
         named = {r.get(key) for r in report["results"] for key in ("trace_id", "replay_id")}
@@ -108,7 +113,7 @@ def _has_expired(store: Store, sweep: Path, days: float | None, now: float) -> b
 def collect(store: Store, policy: RetentionSettings, now: float, *, dry_run: bool) -> Outcome:
     with custody.exclusive(store):
         outcome = _plan(store, policy, now)
-        reports = sorted((store.root / "sweeps").glob("*.json"))
+        reports = sorted([*store.root.glob("sweeps/*.json"), *store.root.glob("sweeps/*.journal")])
         reports = [path for path in reports if _has_expired(store, path, _replay_days(policy), now)]
         outcome.sweeps = [path.stem for path in reports]
         if dry_run:
@@ -119,7 +124,7 @@ def collect(store: Store, policy: RetentionSettings, now: float, *, dry_run: boo
                 custody.remove(store, name)
                 gone.append(name)
             for path in reports:
-                path.unlink()
+                path.unlink(missing_ok=True)
         finally:  # logged afterwards, because the disk may have been full
             custody.drop_unused_objects(store)
             if gone or reports:

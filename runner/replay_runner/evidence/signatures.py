@@ -47,7 +47,8 @@ def _fitting(trace: Trace) -> list[Signed]:
     found = [unseal(line) for line in _stored(trace.folder).splitlines()]
     heads = [(trace.id, link.clock, link.hash) for link in trace.links]
     for signed in found:
-        if tuple(map(signed.statement.get, ("id", "entries", "head"))) not in heads:
+        named = tuple(map(signed.statement.get, ("id", "entries", "head")))
+        if named not in heads or not isinstance(named[1], int):
             raise SignatureError(
                 "its chain is not the one that was signed: it was rewritten or cut"
             )

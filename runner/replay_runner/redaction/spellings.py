@@ -5,7 +5,7 @@ import json
 import re
 from urllib.parse import quote_from_bytes, unquote_to_bytes
 
-_ESCAPE = re.compile(rb"\\++(?:u([0-9a-fA-F]{4})|([nrtbf]))")
+_ESCAPE = re.compile(rb"\\(?<!\\\\)\\*+(?:u([0-9a-fA-F]{4})|([nrtbf]))")
 
 
 def spellings(value: bytes) -> list[bytes]:

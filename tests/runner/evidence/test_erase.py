@@ -52,10 +52,6 @@ def write_everywhere(store, trace_id="run", close=True):
     return writer
 
 
-def kill(writer):
-    os.close(writer._chain)
-
-
 def test_nothing_is_left_in_any_stored_byte_and_the_rest_is_whole(store):
     folder, bystander = write_everywhere(store).folder, write_trace(store, "other").folder
     write_everywhere(store, "twin")
@@ -129,12 +125,26 @@ def test_sweep_reports_mocks_and_the_log(store):
     for held in (True, False):
         holds.set_hold(store, ["run"], "legal", f"{NAME} sued", held=held)
 
-    assert erased(store).files == ["audit.jsonl", "mocks/a/mock.json", "sweeps/s1.json"]
+    (store.root / "sweeps/s2.journal").write_text(results[0].model_dump_json())
+
+    assert erased(store).files == [
+        "audit.jsonl", "mocks/a/mock.json", "sweeps/s1.json", "sweeps/s2.journal",
+    ]  # fmt: skip
     assert leaks(stored_bytes(store.root), TRACES_OF_IT) == []
     [sweep] = history.newest_first(store)
     assert [group.cause for group in sweep.groups] == ["[erased]", "no image"]
     assert sweep.results[1] == results[1]
     assert len(MockData.model_validate_json(mock.read_text()).http[0].chunks) == 2
+
+
+def test_the_users_own_files_in_the_stores_folder_stay(store):
+    write_everywhere(store)
+    own = [store.root / name for name in ("notes.txt", "files/notes.txt", "scratch/notes.txt")]
+    for path in own:
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(NAME)
+    assert erased(store).erased == ["run"]
+    assert [path.read_text() for path in own] == [NAME] * 3
 
 
 def test_what_cannot_be_erased_is_named_and_the_rest_is_done(store):
@@ -159,7 +169,7 @@ def test_a_trace_whose_recorder_was_killed(store):
     writer = write_everywhere(store, close=False)
     writer._blobs.pack.add(f"{NAME}, whose entry was never written".encode(), 0)
     (writer.folder / "blobs.pack.new").write_bytes((writer.folder / "blobs.pack").read_bytes())
-    kill(writer)
+    del writer  # its files close, as they do when a process dies
     assert erased(store).erased == ["run"]
     assert leaks(stored_bytes(store.root), TRACES_OF_IT) == []
     assert not store.open("run").complete

@@ -1,5 +1,4 @@
 import json
-import os
 import threading
 import time
 
@@ -82,7 +81,7 @@ def test_a_hold_keeps_a_trace_its_recording_and_its_sweep_until_released(store):
 def test_what_is_running_or_unreadable_stays_and_what_was_abandoned_goes(store):
     aged(store, "run", 9)
     running = aged(store, "running", 9, "run", close=False)
-    os.close(aged(store, "killed", 9, close=False)._chain)
+    aged(store, "killed", 9, close=False)  # nothing keeps its writer, so its files close
     (aged(store, "damaged", 9).folder / "seal.json").unlink()
     starting = store.create("starting")
     outcome = gc(store, days=0)

@@ -57,6 +57,10 @@ def test_a_number_after_a_phone_number_stays(phone):
     assert redactor().text(f"{phone} 2026") == f"{redactor().text(phone)} 2026"
 
 
+def test_a_long_run_of_backslashes_is_read_once():
+    assert redactor().data(data := b"\\" * 4_000_000) == data
+
+
 def test_only_the_kinds_asked_for_are_replaced():
     text = "jane@example.com, +14155550132, 4242424242424242"
     assert redactor(()).text(text) == text
