@@ -4,6 +4,8 @@ import hashlib
 import json
 from dataclasses import dataclass
 
+from pydantic_core import from_json
+
 HEADER_FILE = "header.json"
 CHAIN_FILE = "events.jsonl"
 PACK_FILE = "blobs.pack"
@@ -11,6 +13,7 @@ SEAL_FILE = "seal.json"
 SIGNATURES_FILE = "signatures.jsonl"
 UNSEALED = b'{"open": true}\n'
 """The seal of a trace that is being written, so that a lost seal is not mistaken for a crash."""
+_compact_json = json.JSONEncoder(separators=(",", ":")).encode
 
 
 @dataclass(frozen=True)
@@ -21,7 +24,7 @@ class Link:
     hash: str
 
     def line(self) -> bytes:
-        return json.dumps(vars(self), separators=(",", ":")).encode() + b"\n"
+        return _compact_json(vars(self)).encode() + b"\n"
 
     def followed_by(self, kind: str, blob: str) -> "Link":
         clock = self.clock + 1
@@ -46,7 +49,7 @@ def parse(header: bytes, text: bytes, seal: bytes) -> list[Link]:
     *lines, torn = text.split(b"\n")
     for number, line in enumerate(lines, 1):
         try:
-            fields = json.loads(line)
+            fields = from_json(line)
             link = links[-1].followed_by(str(fields["kind"]), str(fields["blob"]))
         except (ValueError, KeyError, TypeError, RecursionError):
             raise ChainError(f"line {number} of {CHAIN_FILE} is not an entry") from None

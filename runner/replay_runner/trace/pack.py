@@ -42,7 +42,7 @@ class PackError(Exception):
     pass
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(slots=True, eq=False)  # a frozen one takes four times as long to make
 class Record:
     number: int
     salt: bytes

@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 
+from pydantic_core import from_json
+
 from replay_mocks.exchange import Body
 from replay_runner.errors import DamagedTrace, InputError
 from replay_runner.trace import chain
@@ -55,7 +57,11 @@ class Blobs:
         return Body.lazy(load, record.size, record.digest)
 
     def entry(self, link: chain.Link) -> Entry:
-        fields = json.loads(self.body(link.blob).read())
+        data = self.body(link.blob).read()
+        try:
+            fields = from_json(data)
+        except ValueError:  # the quick parser refuses names that are not UTF-8
+            fields = json.loads(data)
         return ENTRY_MODELS[link.kind].model_validate(fields, context=self)
 
 
