@@ -20,6 +20,7 @@ from replay_runner.modelcalls import (
 )
 from replay_runner.modelcalls.framing import Unframed, unframe
 from replay_runner.modelcalls.loose import Object, mapping, parse, string
+from replay_runner.modelcalls.memory import Memory
 from replay_runner.modelcalls.parts import Answer, Api
 from replay_runner.modelcalls.shape import ModelCall
 
@@ -57,12 +58,13 @@ def model_named(request: Request) -> str:
     return found.model if found else ""
 
 
-def decode(exchange: Exchange) -> ModelCall | None:
+def decode(exchange: Exchange, memory: Memory | None = None) -> ModelCall | None:
     """The model call that an exchange holds, or None for any other traffic."""
     request = _recognise(exchange.request)
     if request is None:
         return None
-    prompt = request.api.read_prompt(request.body)
+    api, body = request.api, request.body
+    prompt = memory.read_prompt(api, body) if memory else api.read_prompt(body)
     answer = _read_response(request.api, exchange)
     return ModelCall(
         provider=request.api.provider,

@@ -10,12 +10,14 @@ from functools import cached_property
 from itertools import islice
 
 from replay_runner.modelcalls.decode import decode, has_model_path
+from replay_runner.modelcalls.memory import Memory
 from replay_runner.modelcalls.shape import Message, ModelCall
 from replay_runner.trace.events import Http
 
 INSTRUCTING = ("system", "developer")
 _REACH = 48
 """How many calls of other conversations may lie between two calls of one."""
+_REACH_OF_AN_OPENING = 8
 _MOST_BYTES_KEPT = 24 << 20
 _TELLING_LENGTH = 40
 
@@ -25,9 +27,9 @@ def content_of(message: Message) -> str:
 
 
 def fingerprint(message: Message) -> int:
-    calls = tuple((call.id, call.name, repr(call.arguments)) for call in message.tool_calls)
-    results = tuple((result.call_id, result.content) for result in message.tool_results)
-    return hash((message.role, message.text, calls, results, len(message.attachments)))
+    calls = [(call.id, call.name, repr(call.arguments)) for call in message.tool_calls]
+    results = [(result.call_id, result.content) for result in message.tool_results]
+    return hash((message.role, message.text, *calls, *results, len(message.attachments)))
 
 
 class Turn:
@@ -80,9 +82,17 @@ class Turn:
         return any(
             any((call.name, call.arguments) in asked for call in message.tool_calls)
             or (said and not asked and message.text.strip() == said)
-            for message in self.messages
+            for message in reversed(self.messages)
             if message.role == "assistant"
         )
+
+    def surely_continues(self, earlier: "Turn") -> bool:
+        """It goes on from that very answer, with all of the history or a window that slides."""
+        if self.extends(earlier):
+            return self.repeats_answer_of(earlier)
+        latest = next((m for m in reversed(self.messages) if m.role == "assistant"), None)
+        asked = earlier.call.tool_calls
+        return bool(latest and asked and asked[0].id and latest.tool_calls == asked)
 
     def kinship(self, earlier: "Turn") -> int:
         """How much speaks for this call continuing that one; 0 if nothing does."""
@@ -101,6 +111,7 @@ class Conversations:
         self._steps = [exchange.step for exchange in self._candidates]
         self._kept: OrderedDict[int, Turn | None] = OrderedDict()
         self._bytes_kept = 0
+        self._memory = Memory()
         self._previous: dict[int, int | None] = {}
 
     def turn(self, step: int) -> Turn | None:
@@ -129,10 +140,13 @@ class Conversations:
         return next((later for later, link in links if link and link.step == turn.step), None)
 
     def _continued_by(self, turn: Turn) -> Turn | None:
-        best, most = None, 0
-        for earlier in islice(self.before(turn.step), _REACH):
-            if turn.extends(earlier) and turn.repeats_answer_of(earlier):
-                return earlier
+        best: Turn | None = None
+        most = 0
+        reach = _REACH if len(turn.dialogue) > 1 else _REACH_OF_AN_OPENING
+        for earlier in islice(self.before(turn.step), reach):
+            if turn.surely_continues(earlier):
+                # A nearer call may have had that answer already, as before a retry.
+                return best if best and best.repeats_answer_of(earlier) else earlier
             if (score := turn.kinship(earlier)) > most:
                 best, most = earlier, score
         return best
@@ -153,7 +167,7 @@ class Conversations:
             self._kept.move_to_end(index)
             return self._kept[index]
         exchange = self._candidates[index]
-        call = decode(exchange)
+        call = decode(exchange, self._memory)
         turn = Turn(exchange, call) if call else None
         if turn and turn.stored_after:
             turn = Turn(exchange, turn.call, self._stored_history(index, turn.stored_after))
