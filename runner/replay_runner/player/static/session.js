@@ -136,8 +136,8 @@ export class Session extends EventTarget {
     this.#adopt(about, this.step);
     Object.assign(this, { flags, rows: rows.slice(0, about.steps), isLoaded: true });
     this.#flagsByStep = Map.groupBy(flags, (flag) => flag.step);
-    this.#tell("rows");
     this.#tell("marks");
+    this.#tell("rows");
   }
 
   /** Until the recording ends. A viewer who is at the last step stays at the last step. */
