@@ -24,6 +24,11 @@ def test_a_signed_run_is_erased_and_still_verifies_and_replays(project, server, 
     server.default = lambda request: {"email": PERSON[1]}
     project.write("customer.txt", PERSON[0])
     project.record_python(AGENT)
+    project.edit("agent.py", "Dear {name},", "Dear {name.split()[0]},")
+    [group] = json.loads(project.cli("sweep", "--backend", "local", "--json", status=1).stdout)[
+        "groups"
+    ]
+    assert "Quilleran" in group["detail"]
     replay_id = project.replay()["replay_id"]
     project.cli("keygen", key)
     assert "is not signed" in project.cli("verify", "run", "--key", public, status=1).stdout
@@ -42,8 +47,8 @@ def test_a_signed_run_is_erased_and_still_verifies_and_replays(project, server, 
     values = "\ufeff" + "\r\n".join(PERSON)
     assert len(json.loads(project.cli(*erase, stdin=values, status=1).stdout)["left"]) == 2
     done = json.loads(project.cli(*erase, "--key", key, stdin=values).stdout)
-    assert set(done["erased"]) == {"run", replay_id}
-    assert project.cli("verify", "--key", public).stdout.count("signed by") == 2
+    assert {"run", replay_id} <= set(done["erased"])
+    assert project.cli("verify").stdout.count("signed by") == 2
     assert "identical" in project.cli("verify", "--report", report, "--key", public).stdout
     assert project.replay()["verdict"] == "identical"
     stored = {name: data.lower() for name, data in stored_bytes(project.store).items()}

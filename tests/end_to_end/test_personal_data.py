@@ -3,6 +3,7 @@
 import json
 import sqlite3
 
+from tests.support import gateway
 from tests.support.stored import leaks, stored_bytes
 
 EMAIL, PHONE, CARD = "jane.doe@example.com", "(415) 555-0132", "4242 4242 4242 4242"
@@ -48,3 +49,19 @@ def test_a_redacted_run_replays_and_a_change_still_shows(project, server):
     project.cli("erase", EMAIL, "--reason", "asked")
     assert leaks(stored_bytes(project.store), [pseudonym]) == []
     assert project.replay()["verdict"] == "identical"
+
+
+def test_a_gateway_redacts_too_and_gc_leaves_its_open_episode(project, server):
+    project.write("replay.toml", '[redact]\npersonal = ["email", "phone"]\n[retention]\ndays = 0')
+    server.default = lambda request: {"phone": PHONE}
+    with gateway.running(project, f"--upstream=shop={server.url}") as running:
+        answer = running.client.post(
+            "/shop/people", json={"email": EMAIL}, headers=gateway.run("one")
+        )
+        assert answer.json() == {"phone": PHONE}
+        gateway.eventually((project.store / "traces/one/header.json").exists)
+        kept = json.loads(project.cli("gc", "--json").stdout)["kept"]
+        assert kept == [{"id": "one", "reason": "it is being written"}]
+        assert running.end("one").complete
+    assert b"@anon.zz" in b"".join((stored := stored_bytes(project.store)).values())
+    assert leaks(stored, ["jane.doe", "555-0132"]) == []

@@ -145,7 +145,8 @@ def erase(store: Store, request: Request) -> Outcome:
                 try:
                     obstacle = _erase_trace(store, name, search, request, outcome)
                 except InputError as error:
-                    obstacle = f"it cannot be searched: {error}"
+                    is_discarded = not store.folder(name).exists()  # by a gateway that samples
+                    obstacle = "" if is_discarded else f"it cannot be searched: {error}"
                 outcome.left |= {name: obstacle} if obstacle else {}
                 outcome.within_words += [name] if mask.met_within_words else []
             _erase_files(store, mask, request, outcome)

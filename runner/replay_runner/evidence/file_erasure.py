@@ -36,7 +36,7 @@ def _texts(value: Any, mask: Mask) -> Any:
 
 
 def _sweep(report: dict[str, Any], mask: Mask, erased: Collection[str]) -> Any:
-    """A group quotes pieces of values, which no search can know again, so its words go whole."""
+    """A `detail` quotes pieces of values, which no search can know again, so it goes whole."""
     masked = _texts(report, mask)
     results = zip(report.get("results", ()), masked.get("results", ()), strict=True)
     touched = {
@@ -49,7 +49,7 @@ def _sweep(report: dict[str, Any], mask: Mask, erased: Collection[str]) -> Any:
             divergence["detail"] = divergence.get("detail") and _GONE
     for group in masked.get("groups", ()):
         if touched.intersection(group["trace_ids"]):
-            group |= {"cause": _GONE, "detail": ""}
+            group["detail"] = group.get("detail") and _GONE
     return masked
 
 

@@ -113,8 +113,15 @@ def test_sweep_reports_mocks_and_the_log(store):
         Result(verdict="error", trace_id="other", status="error", error="no image"),
     )
     groups = [
-        Group(status=r.status, cause=cause, trace_ids=(r.trace_id,), example="", reproduce="")
-        for r, cause in zip(results, ("“Quill…” changed", "no image"), strict=True)
+        Group(
+            status=r.status,
+            cause="c",
+            detail=detail,
+            trace_ids=(r.trace_id,),
+            example="",
+            reproduce="",
+        )
+        for r, detail in zip(results, ("“Quill…” changed", "no image"), strict=True)
     ]
     history.save(store, Sweep(id="s1", created="2026-01-01", results=results, groups=groups))
     call = HttpCall(method="GET", url="/", status=200, chunks=[b"data: %b\n\n" % d for d in DELTAS])
@@ -132,7 +139,7 @@ def test_sweep_reports_mocks_and_the_log(store):
     ]  # fmt: skip
     assert leaks(stored_bytes(store.root), TRACES_OF_IT) == []
     [sweep] = history.newest_first(store)
-    assert [group.cause for group in sweep.groups] == ["[erased]", "no image"]
+    assert [group.detail for group in sweep.groups] == ["[erased]", "no image"]
     assert sweep.results[1] == results[1]
     assert len(MockData.model_validate_json(mock.read_text()).http[0].chunks) == 2
 
