@@ -129,9 +129,16 @@ class _Gateway:
         except Exception:
             return None
 
-    def finish(self, call_id: Any, outcome: dict[str, Any]) -> None:
+    def finish(self, call_id: Any, result: Any, error: BaseException | None = None) -> None:
+        def report() -> Any:
+            try:
+                outcome = {"result": result} if error is None else {"error": _failure(error)}
+                return _as_json({"id": call_id, **outcome})
+            except Exception:  # the gateway marks a gap
+                return {"id": call_id}
+
         if call_id is not None:
-            self.post("result", lambda: {"id": call_id, **outcome})
+            self.post("result", report)
 
     def call(
         self, path: str, document: Callable[[], dict[str, Any]], run: Callable[[], Any]
@@ -140,9 +147,9 @@ class _Gateway:
         try:
             result = run()
         except BaseException as error:
-            self.finish(call_id, {"error": _failure(error)})
+            self.finish(call_id, None, error)
             raise
-        self.finish(call_id, {"result": result})
+        self.finish(call_id, result)
         return result
 
     async def call_async(
@@ -152,16 +159,16 @@ class _Gateway:
         try:
             result = await run()
         except BaseException as error:
-            self.finish(call_id, {"error": _failure(error)})  # a cancelled task cannot wait
+            self.finish(call_id, None, error)  # a cancelled task cannot wait
             raise
-        await _on_own_thread(self.finish, call_id, {"result": result})
+        await _on_own_thread(self.finish, call_id, result)
         return result
 
 
 @contextlib.contextmanager
 def episode(run_id: str | None) -> Iterator[None]:
     """Names the gateway's episode for the hooks inside. An exception marks it as failed."""
-    token = _run_id.set(run_id or "")
+    token = _run_id.set(str(run_id or ""))
     gateway, error = _Gateway.find(), ""
     try:
         yield

@@ -15,14 +15,16 @@ from types import SimpleNamespace
 import httpx
 import pytest
 import requests
+from opentelemetry.sdk.trace import TracerProvider
 from websockets.sync.client import connect
 from websockets.sync.server import serve
 
+import replay_hooks
 from replay_mocks import hooks
 from replay_runner.trace.events import Http
 from tests.support.gateway import TOKEN, eventually, exchanges, run, running, stored_bytes
 from tests.support.project import Project
-from tests.support.server import Server
+from tests.support.server import Handler, Server
 
 KEY = "sk-proj-4fT9xQ2mLp7Zr8Vb1Nc6Hd3Kw5Ys0Ja"
 
@@ -295,3 +297,76 @@ def test_requests_with_no_label_make_an_episode_of_their_own(gateway):
     (name,) = eventually(lambda: [i for i in gateway.store.ids() if i.startswith("unlabelled")])
     assert gateway.sealed(name).run.tags == ("prod", "unlabelled")
     assert gateway.metric("unlabelled_total") == before + 1
+
+
+def test_a_server_that_reads_slowly_slows_the_upload(world, gateway):
+    sent = []
+
+    def megabytes():
+        for _ in range(60):
+            sent.append(1)
+            yield bytes(1 << 20)
+
+    world.server.routes["/upload"] = lambda request: {"size": len(request.seen.body)}
+    read_body, go_on = Handler._read_body, threading.Event()
+
+    def slowly(handler):
+        go_on.wait(60)
+        return read_body(handler)
+
+    with pytest.MonkeyPatch.context() as patch, ThreadPoolExecutor(1) as pool:
+        patch.setattr(Handler, "_read_body", slowly)
+        size = {"Content-Length": str(60 << 20), **run("upload")}
+        upload = pool.submit(gateway.client.post, "/shop/upload", content=megabytes(), headers=size)
+        eventually(lambda: len(sent) > 4)
+        for _ in range(200):
+            gateway.client.get("/healthz")
+        held_at = len(sent)
+        go_on.set()
+        assert upload.result().json() == {"size": 60 << 20}
+    assert held_at < 30
+
+
+SCRIPT = """
+import os, sys, urllib.request, replay_hooks as hooks
+
+def fetch(path):
+    labels = {"X-Replay-Run-Id": os.environ["JOB"]}
+    return urllib.request.urlopen(urllib.request.Request(os.environ["URL"] + path, None, labels)).read()
+
+@hooks.tool
+def price(item):
+    fetch("/inside")
+    return {(1, 2): "not JSON"} if "odd" in sys.argv else 5
+
+with hooks.episode(os.environ["JOB"]):
+    fetch(f"/cost/{price('tea') and 'known'}")
+    hooks.checkpoint("done", 1)
+"""
+
+
+def test_a_hooked_script_replays_and_one_with_a_gap_does_not_pass(world, gateway):
+    project = world.project
+    project.write("script.py", SCRIPT)
+    project.env |= {"URL": f"{gateway.url}/shop", "REPLAY_GATEWAY_URL": gateway.url}
+    for job in ("script", "odd"):
+        command = [sys.executable, "script.py", job]
+        subprocess.run(command, cwd=project.root, env=project.env | {"JOB": job}, check=True)
+        gateway.sealed(job)
+    project.env["JOB"], before = "another", len(world.server.requests)
+    report = project.replay("--", "python", "script.py", id="script")
+    assert [t["reason"] for t in report["tolerated"]] == ["taken for a hooked tool's own request"]
+    last = project.replay("--", "python", "script.py", id="odd", status=1)["divergences"]
+    assert "step 1 had not ended: its result is not JSON data" in " ".join(
+        d["detail"] for d in last
+    )
+    assert len(world.server.requests) == before
+
+
+def test_the_hooks_follow_opentelemetrys_current_span(gateway, monkeypatch):
+    monkeypatch.setenv("REPLAY_GATEWAY_URL", gateway.url)
+    monkeypatch.delenv("OTEL_SDK_DISABLED", raising=False)
+    with TracerProvider().get_tracer("test").start_as_current_span("request") as span:
+        replay_hooks.escalation("angry customer")
+    trace = gateway.end(f"{span.get_span_context().trace_id:032x}")
+    assert [hook.name for hook in hooks.hooks_in(trace.of_type(Http))] == ["angry customer"]

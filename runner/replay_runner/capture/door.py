@@ -81,9 +81,8 @@ class Door(asyncio.Protocol):
     def _hand_over(self, data: bytes, tunnel: Upstream | None) -> None:
         self._early = b""
         self._relay = Relay(
-            self._shared, self._client, self._transport.close, tunnel=tunnel, agent=self._agent
+            self._shared, self._client, self._transport, tunnel=tunnel, agent=self._agent
         )
-        self._relay.connection.connection_made(self._transport)
         if data:
             self._relay.connection.data_received(data)
 

@@ -61,7 +61,10 @@ class Endpoints:
             self._episodes.end(labels, client, f"the agent reported {error}" if error else "")
         elif kind == "result" and isinstance(call_id, int) and call_id in self._running:
             result = {key: value for key, value in document.items() if key not in _NOT_OF_A_RESULT}
-            self._land(self._running.pop(call_id), result | {"run": False})
+            if result.keys() & {"result", "error"}:
+                self._land(self._running.pop(call_id), result | {"run": False})
+            else:
+                self._give_up(call_id, "its result is not JSON data")
         elif kind in hooks.WITH_RESULT and isinstance(document.get("name"), str):
             self._running[call_id := next(self._call_ids)] = self._begin(kind, body, labels, client)
             return answers.made_up(200, {"run": True, "id": call_id})
@@ -89,6 +92,9 @@ class Endpoints:
         """An agent that dies in a hooked function would keep its episode open for ever."""
         for call_id, passage in list(self._running.items()):
             if time.monotonic() - passage.at > _LONGEST_CALL:
-                del self._running[call_id]
-                passage.end("open", "its result never came")
-                self._episodes.finish(passage)
+                self._give_up(call_id, "its result never came")
+
+    def _give_up(self, call_id: int, cause: str) -> None:
+        passage = self._running.pop(call_id)
+        passage.end("open", cause)
+        self._episodes.finish(passage)

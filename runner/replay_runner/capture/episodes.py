@@ -63,7 +63,8 @@ class Episodes:
             self._outbox.write(cover)  # so that even a crash leaves a sign of it
         if len(self.open) > _MOST_OPEN:
             oldest = next(each for each in self.open.values() if not each.flying)
-            self._close(oldest, f"more than {_MOST_OPEN} episodes were open")
+            if oldest is not episode:
+                self._close(oldest, f"more than {_MOST_OPEN} episodes were open")
         return episode
 
     def _episode_for(self, passage: Passage, labels: Labels, client: str) -> Episode:

@@ -67,7 +67,7 @@ class Outbox:
         with theirs:
             self._process = subprocess.Popen(
                 command, pass_fds=[theirs.fileno()], env=environment.for_helpers(os.environ),
-                stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, start_new_session=True,
+                stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, process_group=0,
             )  # fmt: skip
         stream = self._stream = FramedStream(self._on_receipt, self._on_scribe_gone)
         stream.send(b"", pickle.dumps(self._desk))

@@ -24,6 +24,8 @@ from replay_runner.gateway.terminator import AgentConnection
 from replay_runner.tasks import spawn
 
 _FOR_THE_PROXY = ("proxy-authorization", "proxy-connection")
+_LARGE_UPLOAD = 4 << 20
+_RECHECK = 0.002
 
 
 @dataclass(frozen=True)
@@ -73,21 +75,22 @@ class Relay:
         self,
         shared: Shared,
         client: str,
-        hang_up: Callable[[], None],
+        transport: asyncio.Transport,
         *,
         tunnel: Upstream | None = None,
         agent: Upstream | None = None,
     ) -> None:
         """With `agent`, the client is one of that agent's callers."""
-        self._shared, self._client, self._hang_up = shared, client, hang_up
+        self._shared, self._client, self._transport = shared, client, transport
         self._tunnel, self._agent = tunnel, agent
         self._routes: dict[Upstream, Route] = {}
         self._forwarded: dict[int, _Forwarded] = {}
         self._local: dict[int, _Local] = {}
         self.is_admitted = bool(tunnel or agent)
-        link = LocalLink(self._from_client, self._flush, hang_up)
+        link = LocalLink(self._from_client, self._flush, transport.close)
         host = tunnel.host if tunnel else "localhost"
         self.connection = AgentConnection(0, host, link, shared.authority, lambda: None)
+        self.connection.connection_made(transport)
 
     def _flush(self) -> None:
         self.connection.flush()
@@ -96,6 +99,12 @@ class Relay:
         """A client that reads slowly must slow its server, not fill our memory."""
         for route in self._routes.values():
             route.throttle(is_full)
+
+    async def _resume_after(self, route: Route) -> None:
+        """The same for a server that reads slowly."""
+        while route.is_congested and not self._transport.is_closing():
+            await asyncio.sleep(_RECHECK)
+        self._transport.resume_reading()
 
     def _from_client(self, message: Message) -> None:
         verb, _, stream, fields, data = message
@@ -107,6 +116,9 @@ class Relay:
             forwarded.route.handle(message)
             if verb == "data":
                 forwarded.passage.add("agent", data)
+                if forwarded.passage.size > _LARGE_UPLOAD and self._transport.is_reading():
+                    self._transport.pause_reading()
+                    spawn(self._resume_after(forwarded.route))
             elif verb == "cancel":
                 self._land(stream, "cancelled")
         elif verb == "close":
@@ -115,7 +127,7 @@ class Relay:
             for route in self._routes.values():
                 spawn(route.close())
         elif verb == "raw":
-            self._hang_up()
+            self._transport.close()
         elif verb == "rejected" and self._tunnel:
             self._shared.warn_once(
                 f"a client does not trust the gateway's certificate for {self._tunnel.host}. "
@@ -188,7 +200,7 @@ class Relay:
 
     def _route(self, upstream: Upstream, *, speaks_http2: bool) -> Route:
         if upstream not in self._routes:
-            link = LocalLink(self._from_server, self._flush, self._hang_up)
+            link = LocalLink(self._from_server, self._flush, self._transport.close)
             host = "127.0.0.1" if upstream.host == "localhost" else upstream.host
             route = self._routes[upstream] = Route(link, 0, Destination(host, upstream.port))
             if upstream.scheme == "https":

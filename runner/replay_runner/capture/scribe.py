@@ -150,6 +150,7 @@ class Scribe:
             return Receipt(draft.writer.id, gaps=gaps)
         if order.passage:
             draft.write(order.passage)
+        draft.writer.rest()
         return Receipt(draft.writer.id)
 
 

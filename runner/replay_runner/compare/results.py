@@ -196,6 +196,11 @@ class ResultComparer:
             detail = f"{which.id} was cut off, so nothing shows how its run would have ended"
             if gaps := "; ".join(fact.value for fact in which.facts("gap")):
                 detail = f"{which.id} has a gap: {gaps}"
+            elif which.run.source == "gateway":
+                detail = (
+                    f"{which.id} has not ended. Wait for the gateway's --idle time, or stop the "
+                    "gateway; if it was killed, nothing shows what is missing"
+                )
         self._findings.divergences.append(
             Divergence(
                 step=self._last_step, replay_step=new.step if new else None, kind="changed",

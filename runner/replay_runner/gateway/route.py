@@ -178,6 +178,12 @@ class Route:
         for wire in self._wires:
             wire.close()
 
+    @property
+    def is_congested(self) -> bool:
+        """Some of a request is waiting for the server to take it."""
+        is_queued = any(not call.body.empty() for call, _ in self._calls.values())
+        return is_queued or not all(wire.is_flushed for wire in self._wires)
+
     def throttle(self, is_on: bool) -> None:
         """Stops reading answers, or goes on."""
         for client in self._clients:

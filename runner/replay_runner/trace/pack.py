@@ -215,6 +215,11 @@ class Pack:
             if hashlib.sha256(self.read(record)).digest() != record.digest:
                 raise PackError(f"blob {record.number} does not match its digest")
 
+    def rest(self) -> None:
+        """Frees the compressors, for a process that keeps thousands of packs open."""
+        self._compressors.clear()
+        self._decompressors.clear()
+
     def sync(self) -> None:
         os.fsync(self._file.fileno())
 

@@ -123,6 +123,9 @@ class TraceWriter:
         partial.replace(self.folder / chain.PACK_FILE)
         self._blobs.pack = new
 
+    def rest(self) -> None:
+        self._blobs.pack.rest()
+
     def close(self) -> None:
         self._blobs.pack.sync()
         os.fsync(self._chain.fileno())
