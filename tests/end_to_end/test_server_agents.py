@@ -105,10 +105,11 @@ def test_twenty_users_of_a_fastapi_agent_and_the_one_for_whom_it_fails(project, 
     )
 
     # Another machine: another path, an empty store, another key, and no gateway.
+    project.cli("export", failed, "--format", "bundle", "-o", tmp_path / "failure.replay")
     keys = {"OPENAI_API_KEY": "sk-not-a-real-key", "SHOP_URL": "https://shop.test"}
     elsewhere = Project(tmp_path / "elsewhere/checkout", "auto", server.environment | keys)
     elsewhere.add_agent("servers/desk.py")
-    shutil.copytree(project.store / "traces" / failed, elsewhere.store / "traces" / failed)
+    elsewhere.cli("import", tmp_path / "failure.replay")
     report = replay(elsewhere, failed, *command)
     assert report["verdict"] == "identical"
     events = elsewhere.show(report["replay_id"])["events"]
