@@ -3,7 +3,7 @@
 import json
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -85,8 +85,14 @@ def print_json(document: object) -> None:
     print_text(text)
 
 
+def print_json_rows(name: str, rows: Iterable[object]) -> None:
+    """A line for each, which is many times quicker to make than an indented document."""
+    _set_owed(False)
+    print_text(f'{{"{name}": [\n' + ",\n".join(map(json.dumps, rows)) + "\n]}")
+
+
 def open_store() -> "Store":
-    from replay_runner.config import find_root, store_path
+    from replay_runner.locations import find_root, store_path
     from replay_runner.trace.store import Store
 
     return Store(store_path(find_root()))

@@ -72,10 +72,11 @@ def check(
     as_json: bool,
 ) -> None:
     """Run a server in the sandbox, and check that it still honours a contract."""
-    from replay_runner.config import Project, store_path
+    from replay_runner.config import Project
     from replay_runner.contracts.check import SandboxCheck, check_running
     from replay_runner.contracts.format import load
     from replay_runner.contracts.report import Report
+    from replay_runner.locations import store_path
 
     if bool(command) == (url is not None):
         raise click.UsageError("give either the server's command after `--`, or --url.")

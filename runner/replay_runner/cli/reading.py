@@ -1,9 +1,5 @@
 """`replay list`, `show` and `diff`"""
 
-import shlex
-from datetime import UTC, datetime
-from typing import Any
-
 import click
 
 from replay_runner.cli.common import (
@@ -11,12 +7,13 @@ from replay_runner.cli.common import (
     json_option,
     open_store,
     print_json,
+    print_json_rows,
     print_text,
     reporting_errors,
     say,
 )
 from replay_runner.errors import InputError
-from replay_runner.views.text import count, one_line, table
+from replay_runner.views.text import count
 
 
 @click.command("list")
@@ -24,43 +21,20 @@ from replay_runner.views.text import count, one_line, table
 @json_option
 def list_traces(tag: str | None, as_json: bool) -> None:
     """List the traces in the store, oldest first."""
+    from replay_runner.views import listing
+
     store = open_store()
     summaries = store.summaries()
+    found = [summary for summary in summaries if tag is None or tag in summary.tags]
     superseded = {summary.parent for summary in summaries if summary.role == "accepted"}
-    found: list[dict[str, Any]] = [
-        vars(summary)
-        | {
-            "created": datetime.fromtimestamp(summary.created, UTC).isoformat(
-                timespec="milliseconds"
-            )
-        }
-        | {"baseline": summary.role in ("recording", "accepted") and summary.id not in superseded}
-        for summary in summaries
-        if tag is None or tag in summary.tags
-    ]
     if as_json:
-        print_json({"traces": found})
-        return
-    if summaries and not found:
+        print_json_rows("traces", [listing.document(summary, superseded) for summary in found])
+    elif found:
+        print_text(listing.text(found, superseded))
+    elif summaries:
         say(f"no trace has the tag {tag!r}. `replay list` shows them all.")
-        return
-    if not found:
+    else:
         say(f"no traces in {store.root}. Record one with `replay record -- COMMAND`.")
-        return
-    rows: list[tuple[str, ...]] = [
-        ("ID", "CREATED (UTC)", "KIND", "STEPS", "EXIT", "TAGS", "COMMAND")
-    ]
-    for trace in found:
-        kind = {"replay": "replay of ", "accepted": "succeeds "}.get(trace["role"], "recording")
-        kind += trace["parent"] + (" (superseded)" if trace["id"] in superseded else "")
-        cells = (
-            trace["id"], trace["created"][:19].replace("T", " "),
-            "unreadable" if trace["problem"] else kind, trace["steps"],
-            trace["exit_status"] if trace["complete"] else "incomplete", ",".join(trace["tags"]),
-        )  # fmt: skip
-        command = one_line(trace["problem"] or shlex.join(trace["command"]), 60)
-        rows.append((*(one_line(str(cell), 130) for cell in cells), command))
-    print_text("\n".join(table(rows)))
 
 
 @click.command()

@@ -27,7 +27,7 @@ key_option = click.option(
 
 
 def _warn_if_agents_see(path: Path) -> None:
-    from replay_runner.config import find_root
+    from replay_runner.locations import find_root
 
     if path.resolve().is_relative_to(root := find_root().resolve()):
         say(f"a recorded agent can read all of {root}. Keep {path} outside it.")

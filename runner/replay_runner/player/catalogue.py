@@ -80,7 +80,7 @@ class Catalogue:
     def _document(self, summary: Summary, content: Document | None) -> Document:
         own = {"created": utc(summary.created), "command": shlex.join(summary.command)}
         blank = {"outcome": _outcome(summary), "task": "", "models": [], "source": ""}
-        return vars(summary) | own | blank | (content or {})
+        return summary._asdict() | own | blank | (content or {})
 
     def search(self, wanted: Filter, offset: int, limit: int, patience: float) -> Document:
         """Newest first. After `patience` seconds, traces not yet read are counted in `unread`."""

@@ -40,7 +40,7 @@ def unpack(store: Store, trace_id: str, files: Files) -> None:
             path = Path(staging, trace_id, name)
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             path.write_bytes(data)
-        Path(staging, trace_id).rename(store.root / "traces" / trace_id)
+        store.adopt(Path(staging, trace_id), trace_id)
 
 
 @dataclass(frozen=True, eq=False)

@@ -62,10 +62,11 @@ def _fitting(store: Store, found: list[Summary], selection: Selection) -> Iterat
         last = history.last_statuses(store, {summary.id for summary in found})[1]
         failing = {name for name, status in last.items() if status != "reproduced"}
     for summary in found:
+        has_failed = bool(summary.exit_status) or (not summary.command and "failed" in summary.tags)
         outcomes = {
             None: True,
-            "succeeded": summary.exit_status == 0,
-            "failed": bool(summary.exit_status),
+            "succeeded": not has_failed,
+            "failed": has_failed,
             "diverged": summary.id in failing,
         }
         # What a damaged trace was is unknown, so it must not drop out of a sweep unseen.

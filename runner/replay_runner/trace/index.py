@@ -5,16 +5,17 @@ import json
 import os
 import sqlite3
 import zlib
-from dataclasses import dataclass
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from replay_runner.errors import InputError
-from replay_runner.trace import arrival, chain
-from replay_runner.trace.reader import Trace
+from replay_runner.trace import chain
+
+_FILES = chain.HEADER_FILE, chain.CHAIN_FILE, chain.PACK_FILE, chain.SEAL_FILE
 
 
-@dataclass(frozen=True)
-class Summary:
+class Summary(NamedTuple):
     id: str
     created: float
     role: str = ""
@@ -32,6 +33,9 @@ class Summary:
 
 
 def _summarise(folder: Path) -> Summary:
+    from replay_runner.trace import arrival
+    from replay_runner.trace.reader import Trace
+
     try:
         trace = Trace(folder)
         run, status = trace.run, trace.exit.status if trace.exit else None
@@ -45,18 +49,20 @@ def _summarise(folder: Path) -> Summary:
                    trace.step_count, trace.complete, status, imported=imported)  # fmt: skip
 
 
-def _stamp(folder: str) -> str:
-    names = chain.HEADER_FILE, chain.CHAIN_FILE, chain.PACK_FILE, chain.SEAL_FILE
+def _stamp(traces: int, name: str, files: Sequence[str]) -> list[int]:
     try:
-        statuses = [os.stat(f"{folder}/{name}") for name in names]
+        statuses = [os.stat(f"{name}/{file}", dir_fd=traces) for file in files]
     except OSError:
-        return ""
-    return " ".join(f"{status.st_size} {status.st_ctime_ns}" for status in statuses)
+        return [0]
+    return [status.st_ctime_ns ^ status.st_size for status in statuses]
 
 
-def _proof(name: str, stamp: str, text: object) -> int:
-    """Ties a row to the files that it was made from, and shows damage that SQLite does not."""
-    return zlib.crc32(ascii((name, stamp, text, Summary.__match_args__)).encode())
+_LAYOUT = zlib.crc32(" ".join(Summary._fields).encode())
+
+
+def _proof(text: str) -> int:
+    """Shows damage that SQLite does not, and rows that another version wrote."""
+    return zlib.crc32(text.encode(), _LAYOUT)
 
 
 def _connect(path: Path) -> sqlite3.Connection:
@@ -75,38 +81,50 @@ def _connect(path: Path) -> sqlite3.Connection:
     return database
 
 
-def _rows(index: Path) -> dict[str, tuple[int, str]]:
+def _rows(index: Path) -> list[tuple[str, int, object]]:
     try:
         with contextlib.closing(_connect(index)) as database:
-            rows = database.execute("SELECT id, proof, summary FROM summaries")
-            return {row[0]: row[1:] for row in rows}
+            return database.execute("SELECT id, proof, summary FROM summaries").fetchall()
     except (sqlite3.Error, UnicodeError) as error:
         if getattr(error, "sqlite_errorcode", 0) != sqlite3.SQLITE_BUSY:
             with contextlib.suppress(OSError):
                 index.unlink()
-        return {}
+        return []
 
 
-def summaries(index: Path, folders: list[str]) -> list[Summary]:
+def summaries(store: Path, ids: Sequence[str], *, may_miss_damage: bool = False) -> list[Summary]:
     """Oldest first. Only traces that changed since the last call are opened."""
-    known = _rows(index)
+    if not ids:
+        return []
+    traces = os.open(store / "traces", os.O_PATH)
+    try:
+        files = _FILES[:1] if may_miss_damage else _FILES
+        return _summaries(store, {name: _stamp(traces, name, files) for name in ids}, traces)
+    finally:
+        os.close(traces)
+
+
+def _summaries(store: Path, stamps: dict[str, list[int]], traces: int) -> list[Summary]:
+    index = store / "index.sqlite"
+    rows = _rows(index)
+    sound = (text for _, proof, text in rows if isinstance(text, str) and proof == _proof(text))
     found, fresh = [], []
-    for folder in folders:
-        name, stamp = os.path.basename(folder), _stamp(folder)
-        proof, text = known.get(name, (None, ""))
-        if proof == _proof(name, stamp, text):
-            del known[name]
-            fields = json.loads(text)
-            found.append(Summary(**fields | {k: tuple(fields[k]) for k in ("command", "tags")}))
-            continue
+    for stamp, fields in json.loads(f"[{','.join(sound)}]"):
+        if (now := stamps.get(fields[0])) and now == stamp[: len(now)]:
+            del stamps[fields[0]]
+            fields[5:7] = map(tuple, fields[5:7])
+            found.append(Summary._make(fields))
+    known = {row[0] for row in rows} - {summary.id for summary in found}
+    for name in stamps:
+        stamp = _stamp(traces, name, _FILES)
         try:
-            found.append(_summarise(Path(folder)))
+            found.append(_summarise(store / "traces" / name))
         except FileNotFoundError:  # `replay gc` has just removed it
             continue
         # Until a trace is closed, its command may hold a secret that is not yet recognised.
         if found[-1].complete:
-            text = json.dumps(vars(found[-1]))
-            fresh.append((name, _proof(name, stamp, text), text))
+            text = json.dumps([stamp, found[-1]])
+            fresh.append((name, _proof(text), text))
     if fresh or known:
         with (
             contextlib.suppress(sqlite3.Error, UnicodeError),

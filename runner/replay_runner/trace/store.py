@@ -1,4 +1,4 @@
-"""The folder that holds a project's traces."""
+"""The folder that holds a project's traces. Listing them loads no reader, which is slow to import."""
 
 import contextlib
 import difflib
@@ -7,11 +7,14 @@ import re
 import shutil
 import stat
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from replay_runner.errors import InputError
 from replay_runner.trace import index
-from replay_runner.trace.reader import Trace
-from replay_runner.trace.writer import TraceWriter
+
+if TYPE_CHECKING:
+    from replay_runner.trace.reader import Trace
+    from replay_runner.trace.writer import TraceWriter
 
 _VALID_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}")
 
@@ -37,8 +40,7 @@ class Store:
         return self._traces / trace_id
 
     def summaries(self) -> list[index.Summary]:
-        folders = [f"{self._traces}/{name}" for name in self.ids()]
-        return index.summaries(self.root / "index.sqlite", folders) if folders else []
+        return index.summaries(self.root, self.ids())
 
     def resolve(self, name: str, *, replays: bool = False) -> str:
         """`last` is the newest baseline, or with `replays` the newest replay."""
@@ -51,7 +53,8 @@ class Store:
                 "Record one with `replay record -- COMMAND`."
             )
         if name == "last":
-            fitting = [s.id for s in self.summaries() if (s.role == "replay") == replays]
+            known = index.summaries(self.root, ids, may_miss_damage=True)
+            fitting = [s.id for s in known if (s.role == "replay") == replays]
             if not fitting:
                 wanted = "replays" if replays else "recordings"
                 raise InputError(f"there are no {wanted} in {self.root}. See `replay list`.")
@@ -67,7 +70,9 @@ class Store:
         guess = f"Did you mean {close[0]}? " if close else ""
         raise InputError(f"no trace {name!r} in {self.root}. {guess}`replay list` shows them all.")
 
-    def open(self, name: str, *, replays: bool = False) -> Trace:
+    def open(self, name: str, *, replays: bool = False) -> "Trace":
+        from replay_runner.trace.reader import Trace
+
         return Trace(self._traces / self.resolve(name, replays=replays))
 
     @staticmethod
@@ -94,7 +99,9 @@ class Store:
         """Moves a whole trace's folder into the store, in one step."""
         return finished.replace(self._claim(trace_id))
 
-    def create(self, trace_id: str | None = None) -> TraceWriter:
+    def create(self, trace_id: str | None = None) -> "TraceWriter":
+        from replay_runner.trace.writer import TraceWriter
+
         folder = self._claim(trace_id)
         try:
             return TraceWriter(folder)
@@ -102,7 +109,7 @@ class Store:
             shutil.rmtree(folder, ignore_errors=True)
             raise
 
-    def discard(self, writer: TraceWriter) -> None:
+    def discard(self, writer: "TraceWriter") -> None:
         """For a trace whose agent never started."""
         writer.objects.keep_only([])
         shutil.rmtree(writer.folder, ignore_errors=True)

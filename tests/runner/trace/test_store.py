@@ -55,8 +55,8 @@ def other_table(path):
         lambda path: path.unlink(),
         lambda path: path.write_bytes(b"not a database" * 100),
         lambda path: path.write_bytes(path.read_bytes()[:5000]),
-        lambda path: path.write_bytes(path.read_bytes().replace(b'"steps": 4', b'"steps": 7')),
-        lambda path: path.write_bytes(path.read_bytes().replace(b'"steps"', b"\xff" * 7)),
+        lambda path: path.write_bytes(path.read_bytes().replace(b"4, true", b"7, true")),
+        lambda path: path.write_bytes(path.read_bytes().replace(b"4, true", b"\xff" * 7)),
         other_table,
     ],
 )
@@ -64,7 +64,7 @@ def test_the_index_is_rebuilt(store, damage):
     expected, index = store.summaries(), store.root / "index.sqlite"
     damage(index)
     assert store.summaries() == expected
-    assert index.read_bytes().count(b'"steps": 4') == 4
+    assert index.read_bytes().count(b"4, true") == 4
 
 
 def test_the_index_follows_the_traces(store):
