@@ -35,6 +35,9 @@ def record(
 
     Its requests go out and its writes land. Exits with the agent's status.
     """
+    from replay_runner.session.backstage import started_ahead
+
+    click.get_current_context().with_resource(started_ahead(forwarding=True))
     from replay_runner.compare.results import outcome
     from replay_runner.config import Project
     from replay_runner.session import record as session

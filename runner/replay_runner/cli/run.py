@@ -59,20 +59,24 @@ def run(
     An imported or captured trace has no code. It replays the working tree, with COMMAND or the
     command in replay.toml.
     """
-    from replay_runner.compare.verdict import compare
-    from replay_runner.config import Project
-    from replay_runner.session.console import Console
-    from replay_runner.session.replay import replay
+    from replay_runner.session.backstage import started_ahead
 
-    with reporting_errors(trace_id, as_json):
+    with reporting_errors(trace_id, as_json), started_ahead(forwarding=False):
+        from replay_runner.compare.verdict import compare
+        from replay_runner.config import Project
+        from replay_runner.session.console import Console
+        from replay_runner.session.replay import replay_on
+        from replay_runner.session.rig import Rig
+
         project, store = Project.find(), open_store()
         recording = store.open(trace_id)
         confirm_bundle(recording, trusts=trusts)
-        replayed = replay(
-            project, store, recording, Console(say),
-            code=code, backend_name=backend, real_time=pace, command=command,
-        )  # fmt: skip
-        report = compare(recording, replayed)
+        with Rig(project, store, backend) as rig:
+            replayed = replay_on(
+                rig, recording, Console(say), code=code, real_time=pace, command=command
+            )
+            rig.stage.wind_down()
+            report = compare(recording, replayed)
     finish_with(report, as_json)
 
 

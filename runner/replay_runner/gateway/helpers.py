@@ -6,13 +6,17 @@ import subprocess
 import sys
 from collections.abc import Mapping
 
+FOLDER_VARIABLE = "REPLAY_STAGE"
+# A collection finds nothing while modules load, and takes a tenth of that time.
+_START = "import gc, runpy; gc.set_threshold(100_000); runpy.run_module({!r}, run_name='__main__')"
+
 
 class Helper:
     def __init__(self, module: str, *shared: socket.socket, environment: Mapping[str, str]) -> None:
         self.channel, theirs = socket.socketpair()
         descriptors = [theirs.fileno(), *(other.fileno() for other in shared)]
         # -P, because the current folder is the agent's, and its modules must not run out here.
-        command = [sys.executable, "-P", "-m", f"replay_runner.gateway.{module}"]
+        command = [sys.executable, "-P", "-c", _START.format(f"replay_runner.gateway.{module}")]
         with theirs:
             self.process = subprocess.Popen(
                 [*command, *map(str, descriptors)],

@@ -5,14 +5,21 @@ import contextlib
 import os
 import socket
 import sys
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING
 
+from replay_runner.folders import remove
 from replay_runner.gateway.certificates import Authority
 from replay_runner.gateway.confinement import deny_network
+from replay_runner.gateway.helpers import FOLDER_VARIABLE
 from replay_runner.gateway.link import Link, Message, report_crashes
 from replay_runner.gateway.plain import PlainConnection
-from replay_runner.gateway.tap import Tap
 from replay_runner.gateway.terminator import AgentConnection
 from replay_runner.tasks import spawn
+
+if TYPE_CHECKING:
+    from replay_runner.gateway.tap import Tap
 
 _QUIET_TURNS = 3
 _RECHECK = 0.001
@@ -56,6 +63,8 @@ class Gateway:
                     return
                 number, _, host = label.decode().partition(" ")
                 if len(descriptors) > 1:
+                    from replay_runner.gateway.tap import Tap  # a third of our start-up
+
                     self._register(int(number), Tap(int(number), descriptors, self._link))
                     continue
                 self._opening += 1
@@ -111,7 +120,7 @@ class Gateway:
         await self._fall_quiet()
         for number, connection in list(self._connections.items()):
             connection.handle(Message("close", number, 0, {}, b""))
-        while not all(isinstance(connection, Tap) for connection in self._connections.values()):
+        while any(isinstance(c, asyncio.Protocol) for c in self._connections.values()):
             await asyncio.sleep(_RECHECK)
         await self._fall_quiet()
         self._connections, self._early, self._gone = {}, {}, set()
@@ -130,6 +139,16 @@ async def _main(runner: socket.socket, listener: socket.socket) -> None:
     await Gateway().serve(runner, listener)
 
 
+def _clean_up(folder: Path) -> None:
+    """In case the runner was killed. The agent may go on writing for a moment."""
+    for pause in (0.5, 2, 10):
+        time.sleep(pause)
+        remove(folder)
+        if not folder.exists():
+            return
+
+
 if __name__ == "__main__":
     asyncio.run(_main(*(socket.socket(fileno=int(number)) for number in sys.argv[1:])))
+    _clean_up(Path(os.environ[FOLDER_VARIABLE]))
     os._exit(0)

@@ -1,6 +1,7 @@
 """A sandbox as the runner sees it: started once, then run and reset any number of times."""
 
 import asyncio
+import contextlib
 import enum
 import errno
 import os
@@ -9,10 +10,10 @@ import stat
 from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Literal, Protocol
 
 from replay_runner.errors import InputError, MachineError
+from replay_runner.folders import listen_at
 from replay_runner.framing import FramedStream
 from replay_runner.sandbox.backend import Backend
 from replay_runner.sandbox.layout import Layout
@@ -106,19 +107,6 @@ class Observer(Protocol):
     def on_owner(self, process: int, tap: int) -> None: ...
 
 
-def listen_at(path: Path, kind: socket.SocketKind) -> socket.socket:
-    listener = socket.socket(socket.AF_UNIX, kind)
-    folder = os.open(path.parent, os.O_PATH)
-    try:
-        listener.bind(
-            f"/proc/self/fd/{folder}/{path.name}"
-        )  # a socket's path has 107 bytes at most
-    finally:
-        os.close(folder)
-    listener.listen()
-    return listener
-
-
 class Sandbox:
     def __init__(self, backend: Backend, layout: Layout) -> None:
         self._backend = backend
@@ -128,6 +116,7 @@ class Sandbox:
         self._observer: Observer | None = None
         self._error: MachineError | None = None
         self._starting: asyncio.Future[None] | None = None
+        self._control: socket.socket | None = None
         self._pristine: list[str] = []
 
     async def start(self) -> None:
@@ -146,7 +135,8 @@ class Sandbox:
             finally:
                 accepted.cancel()
         ready = self._expect("ready")
-        await loop.create_unix_connection(lambda: self._stream, sock=accepted.result()[0])
+        self._control = accepted.result()[0]
+        await loop.create_unix_connection(lambda: self._stream, sock=self._control)
         await ready
         self._pristine = await self._empty_scratch()
 
@@ -193,6 +183,12 @@ class Sandbox:
         if self._starting:
             await asyncio.wait([self._starting])
         await asyncio.to_thread(self._backend.stop)
+
+    def hang_up(self) -> None:
+        """The init exits at this, also while our loop stands still."""
+        with contextlib.suppress(OSError):
+            if self._control:
+                self._control.shutdown(socket.SHUT_WR)
 
     def write_input(self, data: bytes) -> None:
         for start in range(0, len(data), 1 << 20):

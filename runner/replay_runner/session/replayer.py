@@ -70,6 +70,7 @@ class Replayer(Answerer):
                 self._failures[connection.address].append(connection)
             elif connection.outcome == "opaque":
                 self._opaque[connection.address] = connection
+        self._finished_at: dict[int, float] = {}
         self._stalled: set[int] = set()
         self._open: set[int] = set()
         self._serving: dict[Flight, asyncio.Task[None]] = {}
@@ -230,6 +231,7 @@ class Replayer(Answerer):
     async def _serve(self, flight: Flight, recorded: Exchange) -> None:
         recorded = await self._hold(flight, recorded)
         recorded = self._sight.on_the_wire(recorded, self.request_of(flight))
+        self._finished_at[recorded.step] = recorded.finished_at
         if recorded.response:
             await self._play_response(flight, recorded, recorded.response)
         if recorded.ending == "dropped":
@@ -264,7 +266,7 @@ class Replayer(Answerer):
             self.pacer.give_up_before(at, recorded.step)
         same_delay = flight.at + at - recorded.at
         await self.pacer.until(same_delay if self._real_time else min(same_delay, at + self.lag))
-        if at >= recorded.finished_at:
+        if at >= self._finished_at[recorded.step]:
             # Threads that get two answers at once would race; the recording had one come first.
             answered_at, other = self._last_answer
             while other is not flight and answered_at > flight.at:

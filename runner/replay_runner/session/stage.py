@@ -2,11 +2,8 @@
 
 import asyncio
 import contextlib
-import os
 import signal
-import socket
 import ssl
-import tempfile
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator, Sequence
 from pathlib import Path
@@ -17,12 +14,11 @@ from replay_runner.gateway.helpers import Helper
 from replay_runner.gateway.link import Link, Message
 from replay_runner.sandbox.backend import Backend
 from replay_runner.sandbox.layout import Layout, trust_in_chromium
-from replay_runner.sandbox.sandbox import Launch, Sandbox, listen_at
-from replay_runner.session import environment
+from replay_runner.sandbox.sandbox import Launch, Sandbox
 from replay_runner.session.answerer import Answerer
+from replay_runner.session.backstage import Backstage
 from replay_runner.tasks import spawn
 from replay_runner.trace.events import Exit
-from replay_runner.workspace import restore
 
 _GRACE_AFTER_INTERRUPT = 3
 _RESET_TIMEOUT = 20
@@ -68,16 +64,9 @@ class Stage:
     """Made first, so that the gateway loads while the caller prepares the workspace."""
 
     def __init__(self, *, forwarding: bool) -> None:
-        self._folder = Path(tempfile.mkdtemp(prefix="replay-"))
-        self.run_folder = self._folder / "run"
-        self.private_workspace = self._folder / "workspace"
-        self.run_folder.mkdir()
-        (self.run_folder / "ca.pem").touch()
-        variables = environment.for_helpers(os.environ)
-        with listen_at(self.run_folder / "gateway.sock", socket.SOCK_SEQPACKET) as listener:
-            self._helpers = {"gateway": Helper("serve", listener, environment=variables)}
-        if forwarding:
-            self._helpers["forwarder"] = Helper("forwarder", environment=variables)
+        self._backstage = Backstage.take(forwarding=forwarding)
+        self.run_folder = self._backstage.run_folder
+        self.private_workspace = self._backstage.folder / "workspace"
         self.peers: dict[str, Peer] = {}
         self.layout: Layout | None = None
         """That of the sandbox, once it has been started."""
@@ -97,10 +86,12 @@ class Stage:
                 self._runner.run(self._stop())
             self._runner.close()
         finally:
-            for helper in self._helpers.values():
-                helper.stop()
-                helper.channel.close()
-            restore.remove(self._folder)
+            self._backstage.close()
+
+    def wind_down(self) -> None:
+        """Has the sandbox begin to go, so that `close` has less to wait for."""
+        if self.layout:
+            self.sandbox.hang_up()
 
     def complete[T](self, work: Coroutine[Any, Any, T]) -> T:
         """Runs it on the stage's loop, which stands still between such calls."""
@@ -159,7 +150,9 @@ class Stage:
         loop = asyncio.get_running_loop()
         self._failure: asyncio.Future[BaseException] = loop.create_future()
         loop.set_exception_handler(self._on_loop_error)
-        self.peers = {name: Peer(name, helper, self.fail) for name, helper in self._helpers.items()}
+        self.peers = {
+            name: Peer(name, helper, self.fail) for name, helper in self._backstage.helpers.items()
+        }
         self.sandbox, self.layout = Sandbox(backend, layout), layout
         greetings = (peer.greeting() for peer in self.peers.values())
         _, authority, *_ = await self.unless_failed(

@@ -5,6 +5,7 @@ import stat
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 
+from replay_runner.folders import remove
 from replay_runner.trace.snapshot import Content, Item
 from replay_runner.workspace import restore
 from replay_runner.workspace.tree import Change, Tree
@@ -78,7 +79,7 @@ class PrivateWorkspace:
                     if path in self._lead_to_mounts or (item and item.type == "folder"):
                         folders.append(f"{path}/")
                     else:
-                        restore.remove(Path(entry.path))
+                        remove(Path(entry.path))
                         if os.path.lexists(entry.path):
                             os.rmdir(entry.path)  # raises what kept it from being removed
                 elif item and path not in self._touched and self.tree.still_holds(item, status):

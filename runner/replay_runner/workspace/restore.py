@@ -1,10 +1,8 @@
 """Writes a snapshot into a private folder, and nowhere else."""
 
-import contextlib
 import os
-import shutil
 from collections.abc import Collection, Iterable, Iterator
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 
 from replay_runner.errors import InputError
 from replay_runner.trace.snapshot import Content, Item
@@ -65,13 +63,3 @@ def as_before_the_run(
         if item.path not in changed and not item.path.startswith(not_folders):
             yield item, data
     yield from put_back
-
-
-def remove(folder: Path) -> None:
-    """Also where the agent took its own permissions away."""
-    for parent, names, _ in os.walk(folder):
-        for path in (os.path.join(parent, name) for name in names):
-            if not os.path.islink(path):
-                with contextlib.suppress(OSError):
-                    os.chmod(path, 0o700)
-    shutil.rmtree(folder, ignore_errors=True)

@@ -12,10 +12,11 @@ from pathlib import Path
 import pytest
 
 from replay_runner.errors import InputError
+from replay_runner.folders import listen_at
 from replay_runner.sandbox import backend as backends
 from replay_runner.sandbox import runtime
 from replay_runner.sandbox.layout import Layout, Mount
-from replay_runner.sandbox.sandbox import Launch, Sandbox, listen_at
+from replay_runner.sandbox.sandbox import Launch, Sandbox
 from tests.support import machine
 
 

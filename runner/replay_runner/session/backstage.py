@@ -1,0 +1,51 @@
+"""A stage's folder and helper processes. This module is quick to import, so that they start early."""
+
+import contextlib
+import gc
+import os
+import socket
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from replay_runner.folders import listen_at, remove
+from replay_runner.gateway.helpers import FOLDER_VARIABLE, Helper
+from replay_runner.session import environment
+
+_ahead: dict[bool, "Backstage"] = {}
+
+
+class Backstage:
+    def __init__(self, *, forwarding: bool) -> None:
+        self.folder = Path(tempfile.mkdtemp(prefix="replay-"))
+        self.run_folder = self.folder / "run"
+        self.run_folder.mkdir()
+        (self.run_folder / "ca.pem").touch()
+        variables = environment.for_helpers(os.environ) | {FOLDER_VARIABLE: str(self.folder)}
+        with listen_at(self.run_folder / "gateway.sock", socket.SOCK_SEQPACKET) as listener:
+            self.helpers = {"gateway": Helper("serve", listener, environment=variables)}
+        if forwarding:
+            self.helpers["forwarder"] = Helper("forwarder", environment=variables)
+
+    @classmethod
+    def take(cls, *, forwarding: bool) -> "Backstage":
+        return _ahead.pop(forwarding, None) or cls(forwarding=forwarding)
+
+    def close(self) -> None:
+        for helper in self.helpers.values():
+            helper.stop()
+            helper.channel.close()
+        remove(self.folder)
+
+
+@contextlib.contextmanager
+def started_ahead(*, forwarding: bool) -> Iterator[None]:
+    """For a command: the next stage's helpers load while it imports the rest of the runner."""
+    _ahead[forwarding] = Backstage(forwarding=forwarding)
+    gc.set_threshold(100_000)  # imports make many objects and no garbage
+    try:
+        yield
+    finally:
+        if unused := _ahead.pop(forwarding, None):
+            unused.close()
+        gc.freeze()  # nor is there any to look for at exit
