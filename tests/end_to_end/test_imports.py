@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 from tests.support import providers
+from tests.support.importing import chat_attributes, otlp, span
 from tests.support.project import Project
 
 FIXTURE = Path(__file__).parent.parent / "fixtures" / "format-1.bundle"
@@ -47,12 +48,40 @@ def test_a_run_traced_by_opentelemetry_is_replayed_in_the_format_that_the_agent_
     ]
 
 
+def test_a_hooked_tool_is_answered_from_its_span_and_each_of_its_calls_counts(project):
+    def lookup(number, order):
+        attributes = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": "lookup"}
+        values = {"arguments": json.dumps({"order": order}), "result": "Where is 1042?"}
+        return span(number, attributes | {f"gen_ai.tool.call.{k}": v for k, v in values.items()})
+
+    project.write(
+        "spans.json", json.dumps(otlp(lookup(1, 1), lookup(2, 2), span(3, chat_attributes())))
+    )
+    project.cli("import", "spans.json", "--id", "run")
+    project.add_agent("web.py")
+    project.write(
+        "agent.py",
+        """
+        import replay_hooks, web
+        @replay_hooks.tool
+        def lookup(order):
+            raise SystemExit("the tool ran")
+        messages = [{"role": "user", "content": lookup(1)}]
+        print(web.call("/v1/messages", {"model": "m", "messages": messages})["content"][0]["text"])
+        """,
+    )
+    report = project.replay("--", "python", "agent.py", status=1)
+    assert [(d["step"], d["kind"]) for d in report["divergences"]] == [(2, "missing")]
+    assert project.stdout_of(report["replay_id"]) == "Shipped.\n"
+
+
 def test_a_cassette_from_vcrpy_is_replayed_and_its_order_counts(project, server):
     project.add_agent("web.py")
     project.write(
         "agent.py",
         """
-        from web import *
+        import replay_hooks, web
+        call = replay_hooks.tool(web.call)
         paths = ["/check", "/refund"]
         key = {"Authorization": "Bearer k3y-k3y-k3y", "X-Account": "acme"}
         print([call(path, {"order": 1042}, key) for path in paths])
@@ -67,6 +96,7 @@ def test_a_cassette_from_vcrpy_is_replayed_and_its_order_counts(project, server)
     report = project.replay("--", "python", "agent.py")
     assert (report["verdict"], project.stdout_of(report["replay_id"])) == ("identical", printed)
     assert report["not_compared"][1].endswith("does not hold: authorization")
+    assert report["not_compared"][2] == "hook events that the source does not hold: tool"
     project.edit("agent.py", '"/check", "/refund"', '"/refund", "/check"')
     project.edit("agent.py", "acme", "other")
     found = project.replay("--", "python", "agent.py", status=1)["divergences"]

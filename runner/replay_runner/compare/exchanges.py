@@ -65,7 +65,7 @@ class ExchangeComparer:
                         subject=subject(exchange), reason=reason, **side,
                     )
                 )  # fmt: skip
-            else:
+            elif not self.sight.is_unseen_hook(exchange.request):
                 counted.append(self.sight.of(exchange))
                 self._whole[in_replay, exchange.step] = exchange
         return counted

@@ -9,8 +9,8 @@ import re
 from collections.abc import Iterator
 from functools import cached_property
 
+from replay_mocks import hooks
 from replay_mocks.exchange import Body, Exchange, Headers, Request
-from replay_mocks.hooks import hook_of
 from replay_mocks.matching.fields import header_fields
 from replay_mocks.matching.provenance import request_text
 from replay_runner.compare import conversation
@@ -32,6 +32,7 @@ class Sight:
         self.lacks = {name for trace in self._outside for name in trace.run.lacks}
         self._unseen_headers: set[str] = set()
         self._unseen_fields: set[str] = set()
+        self._unseen_hooks: set[str] = set()
         self._has_met_credentials = False
         self._has_met_attachments = False
 
@@ -59,7 +60,7 @@ class Sight:
                     if exchange.request.url == conversation.URL
                     for key in mapping(parse(exchange.request.body.read()))
                 }
-                for exchanges in self._exchanges("wire")
+                for exchanges in self._exchanges("parameters")
             )
         )
 
@@ -116,6 +117,8 @@ class Sight:
         }
         given = {key: value for key, value in fields.items() if value}
         given |= conversation.parameters(call.parameters)
+        if "parameters" not in self.lacks:
+            return conversation.request(given)
         self._unseen_fields |= given.keys() - self._field_names
         return conversation.request({k: v for k, v in given.items() if k in self._field_names})
 
@@ -146,21 +149,40 @@ class Sight:
             body=Body(_PLACEHOLDER.sub(stand_in, data)) if b"REPLAY_" in data else request.body,
         )
 
+    @cached_property
+    def _urls(self) -> set[str]:
+        return {exchange.request.url for each in self._exchanges("hooks") for exchange in each}
+
+    def is_unseen_hook(self, request: Request) -> bool:
+        """Hooks did nothing where the source saw the run, so a hooked function ran, and may again.
+
+        An approval is not among them: with no recorded decision, nobody can give one.
+        """
+        kind = request.url.removeprefix(hooks.PREFIX)
+        if "hooks" not in self.lacks or kind not in ("tool", "result", *hooks.NOTES):
+            return False
+        if is_unseen := request.url not in self._urls:
+            self._unseen_hooks.add(kind)
+        return is_unseen
+
     def is_tool_span(self, exchange: Exchange) -> bool:
-        return "wire" in self.lacks and hook_of(exchange) is not None
+        return "wire" in self.lacks and hooks.hook_of(exchange) is not None
 
     def blind_spots(self) -> Iterator[str]:
         """Ask once every exchange has been through `of`."""
         if not self._outside:
             return
         source = " and ".join(sorted({trace.run.source for trace in self._outside}))
-        named_below = set() if "wire" in self.lacks else {"headers"}
-        unseen = [words for name, words in LACKS.items() if name in self.lacks - named_below]
+        named_below = {"parameters", "hooks"} | (set() if "wire" in self.lacks else {"headers"})
+        lacks = dict.fromkeys(name for trace in self._outside for name in trace.run.lacks)
+        unseen = [LACKS.get(name, name) for name in lacks if name not in named_below]
         yield f"what the source ({source}) did not see: {'; '.join(unseen)}"
         if self._unseen_headers:
             yield f"request headers that the source does not hold: {_listed(self._unseen_headers)}"
         if self._unseen_fields:
             yield f"parts of model calls that the source does not hold: {_listed(self._unseen_fields)}"
+        if kinds := self._unseen_hooks - {"result", "metadata"}:
+            yield f"hook events that the source does not hold: {_listed(kinds)}"
         if self._has_met_attachments:
             yield "the bytes of the images and files that were sent to a model"
         if self._has_met_credentials:

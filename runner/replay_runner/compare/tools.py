@@ -31,7 +31,8 @@ def name_what_did_not_run(recorded: Trace, replayed: Trace, findings: Findings) 
         findings.not_compared.append(
             f"the MCP server {name}, its code and its effects: it was mocked"
         )
-    hooked = hooks.hooks_in(replayed.of_type(Http) if "wire" in recorded.run.lacks else exchanges)
+    answered = [e for e in replayed.of_type(Http) if e.answered_from]
+    hooked = hooks.hooks_in(answered if "wire" in recorded.run.lacks else exchanges)
     if names := sorted({hook.name for hook in hooked if hook.kind == "tool"}):
         findings.not_compared.append(
             f"the code and the effects of the hooked tools {', '.join(names)}: they did not run"

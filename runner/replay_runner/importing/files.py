@@ -1,8 +1,10 @@
 """Imports one file."""
 
 import io
+import sys
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 from replay_mocks.matching.rules import Rules
 from replay_runner.config import Project
@@ -36,8 +38,10 @@ class Imported:
         }
 
 
-def _from_bundle(trace: Trace, project: Project) -> Imported:
-    notes = [] if trace.complete else ["the trace is incomplete, so no replay of it can pass"]
+def _from_bundle(file: IO[bytes], project: Project, store: Store, trace_id: str | None) -> Imported:
+    trace, notes = unpacking.unpack(file, store, trace_id)
+    if not trace.complete:
+        notes.append("the trace is incomplete, so no replay of it can pass")
     if trace.run.entropy_scheme and not trace.run.seed.size:
         notes.append(packing.SEED_NOTE)
     if trace.run.rules not in (Rules(), project.config.match):
@@ -51,12 +55,12 @@ def _import(
     file: io.BufferedReader, project: Project, store: Store, trace_id: str | None, only: str
 ) -> Imported:
     if file.seekable() and unpacking.recognises(file.peek(4)) and not only:
-        return _from_bundle(unpacking.unpack(file, store, trace_id), project)
+        return _from_bundle(file, project, store, trace_id)
     data = formats.unzipped(limits.read_whole(file))
     if unpacking.recognises(data):
         if only:
             raise formats.no_spans()
-        return _from_bundle(unpacking.unpack(io.BytesIO(data), store, trace_id), project)
+        return _from_bundle(io.BytesIO(data), project, store, trace_id)
     reading = formats.read(data, only)
     return Imported(saving.save(project, store, reading, trace_id), reading.source, reading.notes)
 
@@ -73,3 +77,9 @@ def import_file(
             return _import(file, project, store, trace_id, only)
     except limits.Unreadable as error:
         raise InputError(f"{path} {error}") from None
+    except UnicodeEncodeError as error:
+        if sys.getfilesystemencoding() == "utf-8":
+            raise
+        raise InputError(
+            f"{path} holds text that this locale ({error.encoding}) cannot. Set PYTHONUTF8=1."
+        ) from None

@@ -32,6 +32,9 @@ def _documents(data: bytes) -> list[Any]:
         raise limits.Unreadable("is empty. Check that its recorder has finished writing it.")
     if text.startswith("version https://git-lfs"):
         raise limits.Unreadable("is a Git LFS pointer. Fetch the file itself with `git lfs pull`.")
+    if start := re.match(r"\s*(```|//|/\*)", text):
+        what = "a Markdown fence" if start[1] == "```" else "a comment"
+        raise limits.Unreadable(f"starts with {what}. Leave only the recording in the file.")
     if text.lstrip()[:1] in "{[":
         found = list(documents.json_documents(text))
     else:

@@ -40,7 +40,7 @@ def save(project: Project, store: Store, reading: Reading, trace_id: str | None)
         _redacted(redactor, exchange)
     run = outside_run(
         reading.source, time.time() if reading.started is None else reading.started, salt,
-        lacks=reading.lacks | ({"clock"} if reading.started is None else set()),
+        lacks=reading.lacks | {"hooks"} | ({"clock"} if reading.started is None else set()),
         meta={name: redactor.text(value) for name, value in reading.meta.items()},
         redaction=settings.model_dump(exclude_defaults=True), runner_version=runner_version(),
     )  # fmt: skip

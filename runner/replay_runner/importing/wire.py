@@ -95,6 +95,8 @@ class Wire:
         return without_headers(headers, "content-encoding", "transfer-encoding"), data
 
     def request(self, method: str, url: str, raw: RawHeaders, data: bytes) -> Request:
+        if not re.fullmatch(r"[A-Za-z_-]+", method.strip()):
+            raise limits.corrupt(f"{method[:20]!r} is not an HTTP method")
         headers, data = self._decoded(_headers(raw), data)
         return Request(
             method=method.strip().upper(), url=_located(url)[0], headers=headers, body=Body(data)

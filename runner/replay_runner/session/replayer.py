@@ -218,6 +218,9 @@ class Replayer(Answerer):
         if self._judge.rules.reason_to_skip(request.url):
             self._answer_uncounted(flight)
             return
+        if self._sight.is_unseen_hook(request):
+            self._answer_at_once(flight, answers.made_up(200, {"run": True, "id": flight.step}))
+            return
         asked = Exchange(
             request=request, address=flight.address, origin=flight.origin, at=flight.at
         )

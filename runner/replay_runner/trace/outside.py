@@ -15,6 +15,8 @@ LACKS = {
     "timing": "which requests overlapped",
     "traffic": "requests that its source did not see",
     "wire": "the bytes and addresses of its model calls",
+    "parameters": "some tools and parameters of those calls",
+    "hooks": "the events of hooks",
     "content": "some of its requests or answers",
 }
 """The values of `Run.lacks`, each with its words."""

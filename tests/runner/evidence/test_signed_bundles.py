@@ -20,5 +20,6 @@ def test_a_signature_travels_only_with_the_chain_that_it_covers(
     notes = " ".join(packing.write(here.open("run"), tmp_path / "bundle", with_seed=with_seed))
     assert ("signatures are left out" in notes) != with_seed
     with (tmp_path / "bundle").open("rb") as file:
-        arrived = unpacking.unpack(file, Store(tmp_path / "there"), new_id)
+        arrived, notes = unpacking.unpack(file, Store(tmp_path / "there"), new_id)
+    assert ("signatures are dropped" in " ".join(notes)) == bool(new_id)
     assert signatures.signers(arrived) == [signer] * stays_signed

@@ -132,6 +132,20 @@ def test_a_key_in_a_span_is_not_stored(tmp_path):
     assert leaks(stored_bytes(tmp_path / ".replay"), [key]) == []
 
 
+def test_a_span_with_the_whole_request_shows_that_a_parameter_is_new(tmp_path):
+    body = {"model": "m", "messages": [{"role": "user", "content": QUESTION}]}
+    attributes = {"input.value": json.dumps(body), "llm.output_messages.0.message.content": ANSWER}
+    recorded = imported(
+        tmp_path, otlp(span(1, attributes | {"openinference.span.kind": "LLM"}))
+    ).trace
+    replayed = MadeTrace(
+        http(body | {"tool_choice": "none"}, CHAT, answered_from=1),
+        role="replay",
+        parent=recorded.id,
+    )
+    assert [d.path for d in compare(recorded, replayed).divergences] == ["tool_choice"]
+
+
 HISTORY = [
     {"role": "user", "parts": [{"type": "text", "content": QUESTION}]},
     {"role": "assistant", "parts": [

@@ -31,8 +31,8 @@ from replay_runner.workspace.tree import MAX_BYTES as MOST_IN_WORKSPACE
 MOST_STORED = 4 << 30
 MOST_IN_BLOBS = 32 << 30
 """A growing conversation is stored as differences, and is far larger when each call is read."""
-_SMALL_FILE = 1 << 16
-_KNOWN_FILES = (LABEL_FILE, *TRACE_FILES, chain.SIGNATURES_FILE)
+_SMALL_FILE = 1 << 20
+_NAMES = (LABEL_FILE, *TRACE_FILES, chain.SIGNATURES_FILE)
 _LINE = 256
 _RECORDS_PER_STEP = 10
 
@@ -61,11 +61,11 @@ def _members(archive: zipfile.ZipFile) -> dict[str, zipfile.ZipInfo]:
         name: member
         for member in archive.infolist()
         if member.filename.startswith(prefix)
-        and ((name := member.filename[len(prefix) :]) in _KNOWN_FILES or OBJECT.fullmatch(name))
+        and ((name := member.filename[len(prefix) :]) in _NAMES or OBJECT.fullmatch(name))
     }  # fmt: skip
     for name, member in found.items():
         is_plain = member.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
-        is_small = name in (LABEL_FILE, chain.HEADER_FILE, chain.SEAL_FILE, chain.SIGNATURES_FILE)
+        is_small = name in _NAMES and name not in (chain.CHAIN_FILE, chain.PACK_FILE)
         if (
             not is_plain
             or member.header_offset < 0
@@ -146,8 +146,7 @@ def _verified(folder: Path) -> Trace:
 
 
 def _rename(trace: Trace, trace_id: str) -> None:
-    """The chain starts from the header, so every hash changes and no signature fits."""
-    (trace.folder / chain.SIGNATURES_FILE).unlink(missing_ok=True)
+    """The chain starts from the header, so every hash changes."""
     header = _header(trace.folder).model_copy(update={"id": trace_id})
     text = header.model_dump_json().encode() + b"\n"
     links = [chain.anchor(text)]
@@ -159,7 +158,9 @@ def _rename(trace: Trace, trace_id: str) -> None:
         (trace.folder / chain.SEAL_FILE).write_bytes(links[-1].seal())
 
 
-def unpack(file: IO[bytes], store: Store, trace_id: str | None) -> Trace:
+def unpack(file: IO[bytes], store: Store, trace_id: str | None) -> tuple[Trace, list[str]]:
+    """With notes for the user."""
+    notes = []
     store.prepare()
     with tempfile.TemporaryDirectory(prefix=".import-", dir=store.root) as scratch:
         folder = Path(scratch, "traces", ".unnamed")  # as deep as in a store, with no pool
@@ -173,8 +174,11 @@ def unpack(file: IO[bytes], store: Store, trace_id: str | None) -> Trace:
         trace = _verified(folder)
         if trace_id is not None and trace_id != own_id:
             _rename(trace, trace_id)
+            with contextlib.suppress(FileNotFoundError):
+                (folder / chain.SIGNATURES_FILE).unlink()
+                notes.append(f"its signatures are dropped, since they are for the id {own_id}")
         arrival.note(folder, in_bundle=True)
         for path in filter(Path.is_file, folder.rglob("*")):
             with path.open("rb") as written:
                 os.fsync(written.fileno())
-        return Trace(store.adopt(folder, own_id if trace_id is None else trace_id))
+        return Trace(store.adopt(folder, own_id if trace_id is None else trace_id)), notes

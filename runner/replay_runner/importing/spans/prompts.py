@@ -31,6 +31,7 @@ class Asked:
     tools: list[Tool] | None = None
     model: str = ""
     parameters: Object = field(default_factory=dict)
+    has_every_parameter: bool = False
 
 
 def _sampling(given: Any) -> Object:
@@ -65,7 +66,8 @@ def _whole_request(span: Span) -> Asked | None:
         return None
     if "config" not in body:
         rest = {k: v for k, v in body.items() if k not in (*_OF_THE_CONVERSATION, *_OF_THE_CLIENT)}
-        asked.parameters = dict.fromkeys(conversation.SAMPLING) | conversation.parameters(rest)
+        asked.parameters = conversation.parameters(rest | mapping(body.get("extra_body")))
+        asked.has_every_parameter = True
     asked.tools = asked.tools or []
     return asked
 

@@ -35,6 +35,7 @@ class _Call:
     span: Span
     exchange: Http
     is_whole: bool
+    has_every_parameter: bool
 
 
 def _times(span: Span, start: float) -> tuple[float, float, float]:
@@ -57,7 +58,8 @@ def _model_call(span: Span, start: float) -> _Call:
         exchange = wire.exchange(request, answers.made_up(status, error), times)
     else:
         exchange = wire.exchange(request, None, times, ending="dropped", error=span.error)
-    return _Call(span, exchange, bool(turns) and (has_answer or bool(span.error)))
+    is_whole = bool(turns) and (has_answer or bool(span.error))
+    return _Call(span, exchange, is_whole, asked.has_every_parameter)
 
 
 def _tool_call(span: Span, start: float) -> Http:
@@ -129,6 +131,8 @@ def read(source: str, found: Iterable[Span], only: str = "") -> Reading:
     calls = _innermost([_model_call(span, start) for span in spans if span.kind == "model"], by_id)
     tools = [_tool_call(span, start) for span in spans if span.kind == "tool"]
     reading.exchanges = [*(call.exchange for call in calls), *tools]
+    if not all(call.has_every_parameter for call in calls):
+        reading.lacks.add("parameters")
     if emptied := sum(not call.is_whole for call in calls):
         reading.lacks_content(
             f"{emptied} of {count(len(calls), 'model call')} without the messages or the answer: "
