@@ -70,6 +70,7 @@ def test_traffic_flows_while_recording_fails_and_each_gap_is_marked(project, ser
         "its earlier steps are missing: the process that writes traces ended"
     ]
     assert gateway.sealed("after").complete
+    assert "It has a gap: step 2 could not be recorded" in project.cli("show", "torn").stdout
 
 
 def test_keeping_failures_and_a_sample(project, server):

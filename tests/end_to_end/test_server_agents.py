@@ -29,6 +29,12 @@ def free_port():
         return probe.getsockname()[1]
 
 
+def rarest_loopback():
+    with contextlib.suppress(OSError), socket.create_server(("::1", 0), family=socket.AF_INET6):
+        return "::1"
+    return "127.0.0.1"
+
+
 @contextlib.contextmanager
 def serving(project, port, command):
     def listens():
@@ -171,7 +177,7 @@ def test_a_conversation_replays_in_the_agents_own_environment(counter, backend):
 
 def test_another_port_and_another_gateway_are_listed(counter):
     counter.env["SHOP_URL"] = "http://gateway.internal:8470/shop"
-    report = replay(counter, "visit", "python", "counter.py", "8123")
+    report = replay(counter, "visit", "python", "counter.py", "8123", rarest_loopback())
     assert {t["replayed"] for t in report["tolerated"] if "uuid" not in t["reason"]} == {
         8123,
         "http://gateway.internal:8470/shop",

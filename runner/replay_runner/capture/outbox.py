@@ -163,8 +163,9 @@ class Outbox:
 
     async def close(self) -> int:
         """Waits while the scribe makes progress. Returns how many episodes were left unsealed."""
-        self.tend()
-        while self._sent and time.monotonic() - self._heard_at < _STALLED_AFTER:
-            await asyncio.sleep(0.01)
+        for _ in range(2):  # a seal is tried again only when nothing else is on its way
+            self.tend()
+            while self._sent and time.monotonic() - self._heard_at < _STALLED_AFTER:
+                await asyncio.sleep(0.01)
         self._end_scribe()
         return len(self._unsealed) + sum(seal is not None for seal, _ in self._sent)

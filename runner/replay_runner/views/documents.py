@@ -143,6 +143,7 @@ def trace_document(trace: Trace, step: int | None = None) -> dict[str, Any]:
     document = {"id": trace.id, "complete": trace.complete, "run": run_document(trace)}
     document |= {"events": events, "flags": flags}
     document["failures"] = [fact.value for fact in trace.facts("failure")]
+    document["gaps"] = [fact.value for fact in trace.facts("gap")]
     document["erasures"] = [
         {"reason": e.reason, "created": utc(e.created), "blobs": len(e.blobs)}
         for e in trace.erasures

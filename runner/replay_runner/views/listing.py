@@ -34,9 +34,13 @@ def text(summaries: Sequence[Summary], superseded: Container[str]) -> str:
                 time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime(trace.created)),
                 "unreadable" if trace.problem else cell(kind),
                 str(trace.steps),
-                str(trace.exit_status) if trace.complete else "incomplete",
+                _exit(trace.exit_status) if trace.complete else "incomplete",
                 cell(",".join(trace.tags)),
                 one_line(trace.problem, 60) if trace.problem else command(trace.command),
             )
         )
     return "\n".join(table(rows))
+
+
+def _exit(status: int | None) -> str:
+    return "" if status is None else str(status)

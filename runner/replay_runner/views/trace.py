@@ -84,6 +84,7 @@ def overview(document: Document) -> str:
     lines += [f"$ {one_line(shlex.join(run['command']), 200)}"] if run["command"] else []
     if run["lacks"]:
         lines.append(one_line(f"It lacks {'; '.join(lacks_in_words(run['lacks']))}.", 600))
+    lines += [one_line(f"It has a gap: {cause}", 300) for cause in document["gaps"]]
     lines += [*(one_line(f"It failed: {reason}", 300) for reason in document["failures"]), ""]
     rows = [
         (f"{e['step']:>4}", f"{e['at']:7.2f}s", e["kind"], _summary(e)) for e in document["events"]
