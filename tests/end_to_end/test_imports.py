@@ -114,7 +114,8 @@ def test_a_bundle_is_reproduced_from_an_empty_store_elsewhere_once_it_is_trusted
     assert "$ python agent.py" in other.cli("import", tmp_path / "run.bundle").stdout
 
     assert "replay-run run --trust" in other.replay(status=2)["error"]
-    assert "--trust" in other.cli("calibrate", "run", status=2).stderr
+    swept = other.cli("sweep", "--backend", backend, status=None)
+    assert swept.returncode and "replay-run run --trust" in swept.stdout
     assert os.listdir(other.store / "traces") == ["run"]
     report = other.replay("--trust")
     assert [item["reason"] for item in report["tolerated"]] == ["a random uuid"]

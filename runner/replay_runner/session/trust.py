@@ -2,8 +2,10 @@
 
 import shlex
 
+from replay_mocks.mcp import stdio
 from replay_runner.errors import InputError
 from replay_runner.trace import arrival
+from replay_runner.trace.events import FileChange, Http
 from replay_runner.trace.reader import Trace
 
 
@@ -11,10 +13,16 @@ def is_from_bundle(trace: Trace) -> bool:
     return bool((arrived := arrival.of(trace.folder)) and arrived.in_bundle)
 
 
+def _brings_code(trace: Trace) -> bool:
+    """One with a `source` is replayed with the user's own code, but a forged one could add to it."""
+    if not trace.run.source or trace.snapshot or trace.of_type(FileChange):
+        return True
+    return any(map(stdio.is_launch, trace.of_type(Http)))
+
+
 def is_awaited(trace: Trace) -> bool:
-    """A trace with a `source` brings no code: it is replayed with the user's own."""
     arrived = arrival.of(trace.folder)
-    return bool(arrived and arrived.in_bundle and not arrived.trusted and not trace.run.source)
+    return bool(arrived and arrived.in_bundle and not arrived.trusted and _brings_code(trace))
 
 
 def what_would_run(trace: Trace) -> str:

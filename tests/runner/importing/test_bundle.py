@@ -13,10 +13,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from replay_mocks.exchange import Body
+from replay_runner.compare.verdict import compare
 from replay_runner.config import Config, Project
 from replay_runner.contracts.make import make as make_contract
 from replay_runner.errors import InputError
 from replay_runner.importing.bundle import packing, unpacking
+from replay_runner.session import trust
+from replay_runner.session.accept import accept
 from replay_runner.session.foreign import as_runnable
 from replay_runner.trace import arrival
 from replay_runner.trace.store import Store
@@ -139,6 +142,19 @@ def test_nothing_runs_its_command_until_it_is_trusted(tmp_path):
     (trace.folder / arrival.FILE).write_text("damaged")
     with pytest.raises(InputError, match="--trust"):
         as_runnable(project, store, trace)
+
+
+def test_a_capture_needs_no_trust_unless_it_brings_files(tmp_path):
+    capture = imported(tmp_path, cassette()).trace
+    list(packing.write(capture, tmp_path / "capture.bundle", with_seed=False))
+    assert not trust.is_awaited(imported(tmp_path, tmp_path / "capture.bundle", trace_id="c").trace)
+    assert trust.is_awaited(imported(tmp_path, bundle(tmp_path, source="gateway")).trace)
+
+
+def test_a_bundled_replay_cannot_become_a_baseline_of_ones_own(tmp_path):
+    trace = imported(tmp_path, bundle(tmp_path, role="replay", parent="run")).trace
+    with pytest.raises(InputError, match="it came in a bundle"):
+        accept(store_in(tmp_path), trace, trace, compare(trace, trace))
 
 
 def test_it_does_not_choose_what_is_mounted(tmp_path):
