@@ -15,7 +15,7 @@ def is_from_bundle(trace: Trace) -> bool:
 
 def _brings_code(trace: Trace) -> bool:
     """One with a `source` is replayed with the user's own code, but a forged one could add to it."""
-    if not trace.run.source or trace.snapshot or trace.of_type(FileChange):
+    if not trace.run.source or any((trace.snapshot, trace.of_type(FileChange))):
         return True
     return any(map(stdio.is_launch, trace.of_type(Http)))
 
