@@ -131,6 +131,12 @@ def replace_in_messages(
 
 
 def replace(data: bytes, replacements: Replacements, spared: _Spared = None) -> bytes:
+    if (
+        max(len(data), len(replacements)) < _MANY
+        and b'"' not in data
+        and not any(old in data for old in replacements)
+    ):
+        return data  # as most headers do
     return replace_in_chunks([data], replacements, spared)[0]
 
 

@@ -4,12 +4,11 @@ import base64
 import hashlib
 from typing import Literal
 
-from wsproto.frame_protocol import FrameProtocol, Opcode, ParseFailed
-
 type MessageType = Literal["text", "binary", "close"]
 
 _HANDSHAKE_GUID = "258EAFA5-E914-47DA-95CA-C5AB0DC85B11"
 _NO_STATUS = 1005
+_OPCODES = {"text": 1, "binary": 2, "close": 8, "pong": 10}
 
 
 def accept_token(key: str) -> str:
@@ -21,11 +20,15 @@ class Reader:
     """Puts one direction's frames together into messages."""
 
     def __init__(self, *, sent_by_client: bool) -> None:
+        from wsproto.frame_protocol import FrameProtocol  # slow to import, and seldom needed
+
         self._frames = FrameProtocol(client=not sent_by_client, extensions=[])
         self._parts: list[bytes] = []
         self.broken = False
 
     def feed(self, data: bytes) -> list[tuple[MessageType | Literal["ping"], bytes]]:
+        from wsproto.frame_protocol import Opcode, ParseFailed
+
         messages: list[tuple[MessageType | Literal["ping"], bytes]] = []
         if self.broken:
             return messages
@@ -56,4 +59,4 @@ def server_frame(kind: MessageType | Literal["pong"], payload: bytes) -> bytes:
         length = bytes([size])
     else:
         length = b"\x7e" + size.to_bytes(2) if size < 1 << 16 else b"\x7f" + size.to_bytes(8)
-    return bytes([0x80 | Opcode[kind.upper()]]) + length + payload
+    return bytes([0x80 | _OPCODES[kind]]) + length + payload

@@ -104,8 +104,7 @@ class Rules(Model):
         """Why exchanges with this URL are outside the verdict, or ""."""
         if url == f"{hooks.PREFIX}metadata":
             return "run metadata"
-        host, path = host_and_path(url)
-        if _OTLP_COLLECTOR.fullmatch(url) or any(_fits(host, path, *known) for known in TELEMETRY):
+        if _is_telemetry(url):
             return "telemetry"
         for rule in self.ignore:
             if not rule.json_path and not rule.pattern and rule.covers_url(url):
@@ -123,6 +122,13 @@ def _fits(host: str, path: str, host_pattern: str, path_pattern: str) -> bool:
     return fnmatchcase(host, host_pattern) and fnmatchcase(path, path_pattern)
 
 
+@lru_cache(256)
+def _is_telemetry(url: str) -> bool:
+    host, path = host_and_path(url)
+    return bool(_OTLP_COLLECTOR.fullmatch(url)) or any(_fits(host, path, *t) for t in TELEMETRY)
+
+
+@lru_cache(256)
 def download_remedy(url: str) -> str:
     """How to stop a library's first-run download from depending on a cache, or ""."""
     host, path = host_and_path(url)

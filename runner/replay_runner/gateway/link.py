@@ -2,7 +2,7 @@
 
 Towards the server                        Towards the agent
   request   method, scheme, target, …       head      status, reason, headers
-  data      body bytes                      data      body bytes
+  data      body bytes                      data      body bytes, and the sizes of their chunks
   end       trailers                        end       trailers
   cancel    the agent hung up               drop      the server failed: error
   hello     the agent began TLS             raw       bytes of another protocol

@@ -11,6 +11,7 @@ import re
 import time
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
+from itertools import accumulate, pairwise
 from typing import cast
 
 from mitmproxy import connection, http, options
@@ -268,8 +269,9 @@ class AgentConnection(asyncio.Protocol):
         elif verb == "head":
             self._send_head(stream, fields["status"], fields["reason"], fields["headers"])
         elif verb == "data":
-            if data:
-                self._feed_http(http_events.ResponseData(stream, data))
+            for start, end in pairwise([0, *accumulate(fields.get("sizes") or [len(data)])]):
+                if end > start:
+                    self._feed_http(http_events.ResponseData(stream, data[start:end]))
         elif self._is_upgraded or (verb == "drop" and isinstance(self._http, Http1Server)):
             self._close()
         elif verb == "drop":

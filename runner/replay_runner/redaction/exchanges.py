@@ -89,19 +89,19 @@ def _headers(redactor: Redactor, headers: Headers) -> Headers:
     )
 
 
-def redact_request(redactor: Redactor, request: Request) -> Request:
+def redact_request(redactor: Redactor, request: Request, *, spare_body: bool = False) -> Request:
     url, body = os.fsencode(request.url), request.body.read()
     redactor.scan(url)
     redactor.learn_parameters(url.partition(b"?")[2])
     if "x-www-form-urlencoded" in header(request.headers, "content-type"):
         redactor.learn_parameters(body)
     headers = _headers(redactor, request.headers)
-    body = redactor.data(body)
+    redacted = request.body if spare_body else Body(redactor.data(body))
     return Request(
         method=request.method,
         url=os.fsdecode(redactor.clean(url)),
         headers=headers,
-        body=Body(body),
+        body=redacted,
     )
 
 

@@ -18,6 +18,8 @@ from replay_runner.redaction import dotenv, recognise
 from replay_runner.redaction.personal import Pseudonyms
 from replay_runner.redaction.vault import PREFIX, Vault
 
+_SHORT_TEXT = 256
+_MOST_REMEMBERED = 1024
 _LONG_BODY = 16384
 _LONGEST_SHAPE = 8192
 _SHORTEST_NAMED = 4
@@ -55,6 +57,7 @@ class Redactor:
         self._names = {name.lower() for name in settings.names}
         self._keep = {name.lower() for name in settings.keep}
         self._scanned = b""
+        self._looked_at: dict[bytes, int] = {}
         self._pseudonyms = Pseudonyms(self.vault, salt, settings.personal)
 
     def is_kept_name(self, name: str) -> bool:
@@ -150,6 +153,13 @@ class Redactor:
 
     def scan(self, data: bytes) -> None:
         """Learns the secrets that can be told by their shape."""
+        if len(data) <= _SHORT_TEXT:
+            # Headers repeat, and a second look finds more only once more secrets are known.
+            if self._looked_at.get(data) == len(self.vault.replacements):
+                return
+            if len(self._looked_at) > _MOST_REMEMBERED:
+                self._looked_at.clear()
+            self._looked_at[data] = len(self.vault.replacements)
         if self._patterns:
             self._scan_for_patterns(data.decode("utf-8", "surrogateescape"))
         if len(data) > _LONG_BODY:

@@ -25,6 +25,7 @@ class Vault:
         self._earlier = {key: note.partition(" ")[0] for key, note in earlier.items()}
         self._taken: set[bytes] = set()
         self._named = {text.encode() for text in self._earlier.values() if text != _KEPT}
+        self._pattern: re.Pattern[bytes] | None = None
         self._met: set[str] = set()
         self.replacements: dict[bytes, bytes] = {}
         self.notes = dict(earlier)
@@ -37,8 +38,10 @@ class Vault:
         return PREFIX + self._fingerprint(secret).encode()
 
     def placeholder_pattern(self) -> re.Pattern[bytes]:
-        named = map(re.escape, sorted(self._named, key=len, reverse=True))
-        return re.compile(b"|".join([*named, PREFIX + b"[0-9a-f]{12}"]))
+        if self._pattern is None:
+            named = map(re.escape, sorted(self._named, key=len, reverse=True))
+            self._pattern = re.compile(b"|".join([*named, PREFIX + b"[0-9a-f]{12}"]))
+        return self._pattern
 
     def keep(self, value: bytes) -> None:
         self.notes[self._fingerprint(value)] = _KEPT
@@ -68,6 +71,7 @@ class Vault:
             placeholder = unnamed
         if name:
             self._named.add(placeholder)
+            self._pattern = None
             self.notes[fingerprint] = placeholder.decode()
         return placeholder
 

@@ -8,7 +8,7 @@ import abc
 import errno
 import os
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -85,6 +85,8 @@ class Answerer(abc.ABC):
         """For each connection, how many requests it has carried."""
         self.noted: set[int] = set()
         self._blocked: set[str] = set()
+        self.redacted_bodies: Container[bytes] = ()
+        """The digests of request bodies that a trace holds already."""
         self.is_over = False
 
     def attach(self, sandbox: Sandbox, gateway: Link) -> None:
@@ -190,7 +192,9 @@ class Answerer(abc.ABC):
             plain = Request(
                 method=head["method"], url=url, headers=headers, body=Body(b"".join(chunks))
             )
-            flight.request, flight.request_data = redact_request(self.log.redactor, plain), []
+            is_known = bool(self.redacted_bodies) and plain.body.digest in self.redacted_bodies
+            flight.request = redact_request(self.log.redactor, plain, spare_body=is_known)
+            flight.request_data = []
         return flight.request
 
     def take_frames(self, flight: Flight, sender: Sender, data: bytes) -> list[bytes]:

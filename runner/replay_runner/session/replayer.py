@@ -2,6 +2,7 @@
 
 import asyncio
 import errno
+from bisect import bisect_right
 from collections import defaultdict, deque
 from collections.abc import Callable
 from typing import Any
@@ -13,6 +14,7 @@ from replay_mocks.matching.judge import Judge
 from replay_mocks.matching.matcher import Match, Matcher
 from replay_mocks.matching.order import Order
 from replay_mocks.matching.rules import download_remedy
+from replay_mocks.mcp.stdio import is_stdio
 from replay_runner.compare.ownership import Ownership
 from replay_runner.compare.sight import Sight
 from replay_runner.gateway.link import Message
@@ -27,6 +29,7 @@ from replay_runner.trace.events import EXHAUSTED, Connection
 from replay_runner.trace.reader import Trace
 
 _PROMPT_END = 0.01
+_BURST = 0.02
 
 
 class Replayer(Answerer):
@@ -70,6 +73,7 @@ class Replayer(Answerer):
                 self._failures[connection.address].append(connection)
             elif connection.outcome == "opaque":
                 self._opaque[connection.address] = connection
+        self.redacted_bodies = {exchange.request.body.digest for exchange in exchanges}
         self._finished_at: dict[int, float] = {}
         self._stalled: set[int] = set()
         self._open: set[int] = set()
@@ -285,16 +289,30 @@ class Replayer(Answerer):
         answer = answers.prepare(recorded, response, request, self._judge.substitutions)
         self._send_head(flight, response.model_copy(update={"headers": answer.headers}))
         self.pacer.passed(recorded.step, "answered")
-        for (data, at), wire in zip(answer.pieces, answer.wire, strict=True):
-            await self._reach(flight, recorded, at)
-            self._send(flight, "data", self._wire(recorded, wire))
-            flight.pieces.append((data, self.log.now()))
+        sent = 0
+        while sent < len(answer.pieces):
+            end = self._end_of_burst(recorded, answer.pieces, sent)
+            await self._reach(flight, recorded, answer.pieces[end - 1][1])
+            wires = [self._wire(recorded, wire) for wire in answer.wire[sent:end]]
+            self._send(flight, "data", b"".join(wires), sizes=list(map(len, wires)))
+            now = self.log.now()
+            flight.pieces += [(data, now) for data, _ in answer.pieces[sent:end]]
+            sent = end
         opaque = self._opaque.get(flight.address)
         was_readable = not opaque or opaque.protocol != "websocket"
         if flight.is_upgraded and flight.protocol == "websocket" and was_readable:
             await self._play_messages(flight, recorded)
         elif flight.is_upgraded:
             self.on_unreadable(flight.key[0], flight.protocol)
+
+    def _end_of_burst(
+        self, recorded: Exchange, pieces: list[tuple[bytes, float]], start: int
+    ) -> int:
+        """Chunks that came close together, with nothing between them, cross the link as one."""
+        if self._real_time or is_stdio(recorded):
+            return start + 1
+        end = bisect_right(pieces, pieces[start][1] + _BURST, start, key=lambda piece: piece[1])
+        return start + 1 if self.pacer.is_blocked(pieces[end - 1][1], recorded.step) else end
 
     async def _play_messages(self, flight: Flight, recorded: Exchange) -> None:
         heard = 0
