@@ -5,6 +5,7 @@ import json
 
 from bench import common
 from replay_runner.trace.store import Store
+from tests.support.sweeps import copy_trace
 
 TRACES, CALLS = 1000, 147
 
@@ -16,7 +17,7 @@ def main() -> None:
             project.record("python", "growing.py", calls)
             store, key = Store(project.store), project.root.parent / "key"
             for number in range(1, traces):
-                common.copy_trace(store, store.open("run"), f"t{number}")
+                copy_trace(store, store.open("run"), f"t{number}")
             project.cli("keygen", key)
             project.write("replay.toml", "[retention]\ndays = 0")
             commands = {

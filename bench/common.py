@@ -11,8 +11,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from replay_runner.trace.reader import Trace
-from replay_runner.trace.store import Store
 from tests.support import machine
 from tests.support.project import Project
 from tests.support.server import Handler, Server
@@ -68,14 +66,6 @@ def medians(contenders: Mapping[str, Callable[[], Any]], rounds: int) -> dict[st
     """They take turns, so that a change in the machine's speed falls on all alike."""
     times = [{name: seconds(work) for name, work in contenders.items()} for _ in range(rounds)]
     return {name: statistics.median(turn[name] for turn in times) for name in contenders}
-
-
-def copy_trace(store: Store, trace: Trace, trace_id: str) -> None:
-    writer = store.create(trace_id)
-    writer.objects.share(trace.objects, trace.snapshot)
-    for entry in (trace.run, *trace.facts(), *trace.events):
-        writer.append(entry)
-    writer.close()
 
 
 def show(rows: Sequence[Sequence[str]]) -> None:

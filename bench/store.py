@@ -4,6 +4,7 @@ import functools
 
 from bench import common
 from replay_runner.trace.store import Store
+from tests.support.sweeps import copy_trace
 
 TRACES = 10_000
 _TARGETS = {"list": 0.5, "list --json": 0.5, "show t5000": 0.5, "show last": 0.5, "--help": 0.2}
@@ -15,7 +16,7 @@ def main() -> None:
         store = Store(project.store)
         trace = store.open("run")
         for number in range(1, TRACES):
-            common.copy_trace(store, trace, f"t{number}")
+            copy_trace(store, trace, f"t{number}")
         first = common.seconds(lambda: project.cli("list"))
         commands = {words: functools.partial(project.cli, *words.split()) for words in _TARGETS}
         times = common.medians(commands, rounds=7)

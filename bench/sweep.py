@@ -8,6 +8,7 @@ from bench import common
 from replay_runner.trace.store import Store
 from tests.support.project import Project
 from tests.support.server import Handler
+from tests.support.sweeps import copy_trace
 
 TRACES, RECORDED, VCRPY_RUNS, JOBS = 200, 4, 12, 2
 
@@ -46,7 +47,7 @@ def prepare(project: Project, server: Any) -> None:
             project.record("python", "graph.py", number, id=f"t{number}")
             _vcrpy(project, number, "all")
         else:
-            common.copy_trace(store, store.open(f"t{number % RECORDED}"), f"t{number}")
+            copy_trace(store, store.open(f"t{number % RECORDED}"), f"t{number}")
 
 
 def main() -> None:

@@ -13,7 +13,15 @@ import click
 from compat import environments, load, trial
 from compat.catalogue import ENTRIES
 
-_COLUMNS = "agent", "library", "replays passed", "verdicts", "one-word change", "seconds a replay"
+_COLUMNS = (
+    "agent",
+    "library",
+    "replays passed",
+    "verdicts",
+    "one-word change",
+    "warm sweep",
+    "seconds a replay",
+)
 _MAX_SECONDS_A_RUN = 240
 
 
@@ -42,6 +50,7 @@ def _print_result(name, versions, result, replays):
         ", ".join(f"{count} {verdict}" for verdict, count in result.verdicts.most_common())
         or "none",
         result.located or "not located",
+        result.warm or "disagreed",
         f"{statistics.median(result.seconds):.1f}" if result.seconds else "",
     )
     for miss in result.misses:
@@ -55,7 +64,7 @@ def _print_result(name, versions, result, replays):
 @click.option("--backend", type=click.Choice(["auto", "docker", "local"]), default="auto")
 @click.argument("names", nargs=-1, type=click.Choice(list(ENTRIES)), metavar="[NAME]...")
 def main(replays, busy, jobs, backend, names):
-    """Record each named agent, or all, replay it, and change one word of its prompt.
+    """Record each named agent, or all, replay it cold and in a warm sweep, and change one word of its prompt.
 
     Prints a Markdown table. Exits 1 on any miss, and 3 if an agent cannot be set up.
     """
@@ -67,7 +76,7 @@ def main(replays, busy, jobs, backend, names):
     folder, missed = Path(tempfile.mkdtemp(prefix="replay-compat-")), False
     _print_row(*_COLUMNS)
     _print_row(*["---"] * len(_COLUMNS))
-    limit = len(prepared) * (replays + 2) * _MAX_SECONDS_A_RUN
+    limit = len(prepared) * (replays + 14) * _MAX_SECONDS_A_RUN
 
     def try_agent(name):
         return trial.run(ENTRIES[name], prepared[name][0], folder / name, backend, replays)

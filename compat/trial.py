@@ -9,7 +9,9 @@ from urllib.parse import urlsplit
 
 from tests.support.project import Project
 from tests.support.server import Server
+from tests.support.sweeps import multiply, sweep
 
+_WARM_COPIES = 4
 _PNG_MAGIC = b"\x89PNG"
 
 
@@ -23,6 +25,7 @@ class Result:
     verdicts: Counter = field(default_factory=Counter)
     seconds: list = field(default_factory=list)
     located: str = ""
+    warm: str = ""
     misses: list = field(default_factory=list)
 
 
@@ -94,6 +97,34 @@ def _locate(entry, project, trace):
     raise Miss(f"expected {expected}; got {_describe(report)}")
 
 
+def _sweep(project):
+    """Its warm results. A sweep mends a disagreement by itself, and says so in a note."""
+    report = sweep(project, "--jobs", 1, "--retries", 0, status=None)
+    if disagreed := [note for note in report["notes"] if "behaved differently" in note]:
+        raise Miss(disagreed[0])
+    return [result for result in report["results"] if result["warm"]], report["notes"]
+
+
+def _reproduce_warm(entry, project):
+    multiply(project, "run", _WARM_COPIES)
+    results, notes = _sweep(project)
+    for result in results:
+        if result["status"] != "reproduced":
+            raise Miss(_describe(result))
+        if (output := project.stdout_of(result["replay_id"])) != entry.client.output:
+            raise Miss(f"{result['verdict']}, but the agent printed {output!r}")
+    if not results:
+        raise Miss("no replay was warm")
+    return notes[0].rpartition("trace: ")[2] if notes else "forked"
+
+
+def _locate_warm(entry, project):
+    results, _ = _sweep(project)
+    for result in results:
+        if not (len(found := result["divergences"]) == 1 and entry.client.is_the_change(found[0])):
+            raise Miss(_describe(result))
+
+
 def run(entry, environment, folder, backend, replays):
     result = Result()
 
@@ -116,5 +147,7 @@ def run(entry, environment, folder, backend, replays):
     if trace:
         for number in range(1, replays + 1):
             attempt(f"replay {number}", _reproduce, result)
+        result.warm = attempt("warm sweep", _reproduce_warm) or ""
         result.located = attempt("one-word change", _locate, trace) or ""
+        attempt("one-word change, warm", _locate_warm)
     return result

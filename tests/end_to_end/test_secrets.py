@@ -25,7 +25,7 @@ def assert_nowhere(project, secrets, *reports):
         places[f"show {trace.id}"] = (json.dumps(whole) + view.overview(whole)).encode()
         for event in trace.events:
             one = documents.trace_document(trace, event.step)
-            shown = json.dumps(one) + view.one_step(one["events"][0])
+            shown = json.dumps(one) + view.one_step(one)
             places[f"show {trace.id} {event.step}"] = shown.encode()
     assert (project.store / "index.sqlite").exists()
     assert not leaks(places | stored_bytes(project.store), secrets)

@@ -50,7 +50,7 @@ def test_failures_are_grouped_by_cause_and_compared_with_the_last_sweep(project,
         "since": first["id"], "new": ["refund", "refund-twice"], "fixed": [], "still_failing": [],
     }  # fmt: skip
     program, *arguments = shlex.split(group["reproduce"])
-    assert "body.amount" in project.cli(*arguments, program=program, status=1).stdout
+    assert "replayed 66" in project.cli(*arguments, program=program, status=1).stdout
 
     project.cli(*shlex.split(group["accept"])[1:], "--id", "accepted")
     third = sweep(project, status=1)
@@ -87,14 +87,15 @@ def test_a_terminal_gets_a_bar(project):
 
 
 GATED = """
-import sys
+import contextlib, sys
 from web import *
 
 def gate():
     return open("../gate/state").read()
 
 if gate() == "closed" and sys.argv[1] == "slow":
-    call("/detour")
+    with contextlib.suppress(OSError):
+        call("/detour")
     while gate() == "closed":
         pass
 call("/done")
@@ -174,7 +175,7 @@ def interrupt_at_the_detour(project):
 def test_an_interrupted_sweep_resumes_unless_the_code_has_changed(project):
     gate = record_gated(project, "slow", "quick")
     interrupt_at_the_detour(project)
-    project.edit("agent.py", "import sys", "import  sys")
+    project.edit("agent.py", "import contextlib", "import  contextlib")
     interrupt_at_the_detour(project)  # `quick` was replayed again, or this would not return
     gate.write_text("open")
     done = project.cli("sweep", "--backend", "local", "--cold", "--json")

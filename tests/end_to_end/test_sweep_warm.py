@@ -67,7 +67,7 @@ def test_nothing_leaks_from_one_trace_to_the_next(project, backend):
     [
         "print(ctypes.CDLL(None).shmget(7, 64, 0o3600) >= 0)",
         "print(os.stat('/var/tmp').st_mode & 0o010); os.chmod('/var/tmp', 0o700)",
-        "os.path.exists('/.sandbox/run/template') and os.kill(2, 9)",
+        "os.path.exists('/.sandbox/run/template') and ctypes.CDLL(None).kill(2, 9)",
     ],
     ids=["shared memory", "a scratch folder's mode", "killing the template"],
 )
@@ -108,11 +108,12 @@ def test_each_fork_has_its_own_entropy_arguments_and_variables(project, backend)
 
 
 def test_a_module_and_a_console_script_are_forked_too(project):
-    with_library(project, "import os\nLOADED_IN = os.getpid()")
+    with_library(project, "import os\nPID = os.getpid()")
     project.write("app/__init__.py", "from . import tools")
     project.write("app/tools.py", "import logging, library\nlog = logging.getLogger()")
-    # In a recording this is so in any case. In a fork, only if the library was loaded before it.
-    check = "import app.tools, os, sys\nprint(os.getpid() == 2 or app.tools.library.LOADED_IN == 2, sys.argv)"
+    # A process of its own has the id 2. A fork passes only if the library was loaded before it.
+    check = "import app.tools, os, sys\nme = os.getpid()\n"
+    check += "print(me == 2 or app.tools.library.PID < me, sys.argv)"
     project.write("app/__main__.py", check)
     project.write("script", f"#!/usr/bin/env python3\n{check}").chmod(0o755)
     project.record("python", "-u", "-m", "app", "one", id="module")

@@ -14,6 +14,7 @@ type _Spared = re.Pattern[bytes] | None
 
 _MANY = 512
 _OPENING = 8
+_STRUCTURE = re.compile(rb'["\0]')
 _STRING_FIELD = re.compile(rb'"(\w++)": ?"([^"\\]*+(?:\\.[^"\\]*+)*+)"')
 _STREAM = re.compile(rb"\A(?:\xef\xbb\xbf)?\s*+(?:data:|event:|id:|retry:|:|\[\s*\{|\{.*\}\r?\n\{)")
 
@@ -131,12 +132,9 @@ def replace_in_messages(
 
 
 def replace(data: bytes, replacements: Replacements, spared: _Spared = None) -> bytes:
-    if (
-        max(len(data), len(replacements)) < _MANY
-        and b'"' not in data
-        and not any(old in data for old in replacements)
-    ):
-        return data  # as most headers do
+    is_plain = max(len(data), len(replacements)) < _MANY and not _STRUCTURE.search(data)
+    if is_plain and not any(old in data for old in replacements):
+        return data  # as most headers are
     return replace_in_chunks([data], replacements, spared)[0]
 
 

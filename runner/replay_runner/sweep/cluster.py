@@ -89,6 +89,7 @@ class ClusterPool:
         self._codes: dict[Hashable, Any] = {}
         self._changed = threading.Event()
         try:
+            self._dask.comm.resolve_address(address)  # the client would try a wrong one for long
             self._client = self._dask.Client(
                 address, timeout=_CONNECT_TIMEOUT, set_as_default=False
             )

@@ -1,0 +1,77 @@
+# Copy this to .github/workflows/. It expects the baselines in traces/, as bundles:
+#   replay export ID --format bundle --with-seed -o traces/ID.replay
+name: Nightly replay sweep
+
+on:
+  schedule:
+    - cron: "17 2 * * *"
+  workflow_dispatch:
+
+permissions:
+  contents: read
+
+env:
+  REPLAY_STORE: /tmp/replay-store
+
+jobs:
+  sweep:
+    runs-on: ubuntu-latest
+    strategy:
+      fail-fast: false
+      matrix:
+        shard: [1, 2]
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.13"
+      - name: Install the agent and Replay Runner
+        run: |
+          python -m venv .venv
+          .venv/bin/pip install -r requirements.txt
+          pipx install --python python replay-runner
+      - name: Import the baselines
+        run: |
+          for bundle in traces/*.replay; do replay import --trust "$bundle"; done
+      - name: Sweep
+        # Divergences and errors fail the merge below, which reports them all at once.
+        run: |
+          replay sweep --shard "$SHARD" --json > "$RUNNER_TEMP/shard.json" || [ $? != 2 ]
+        env:
+          SHARD: ${{ matrix.shard }}/${{ strategy.job-total }}
+      - uses: actions/upload-artifact@v4
+        with:
+          name: shard-${{ matrix.shard }}
+          path: ${{ runner.temp }}/shard.json
+
+  report:
+    needs: sweep
+    if: ${{ !cancelled() }}
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.13"
+      - name: Install Replay Runner
+        run: pipx install --python python replay-runner
+      - uses: actions/download-artifact@v4
+        with:
+          pattern: shard-*
+      - uses: actions/cache/restore@v4
+        with:
+          path: ${{ env.REPLAY_STORE }}/sweeps
+          key: replay-sweeps-${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: replay-sweeps-
+      - name: Merge
+        run: |
+          replay sweep --merge shard-*/shard.json --junit sweep.xml --markdown "$GITHUB_STEP_SUMMARY"
+      - uses: actions/cache/save@v4
+        if: ${{ !cancelled() }}
+        with:
+          path: ${{ env.REPLAY_STORE }}/sweeps
+          key: replay-sweeps-${{ github.run_id }}-${{ github.run_attempt }}
+      - uses: actions/upload-artifact@v4
+        if: ${{ !cancelled() }}
+        with:
+          name: junit
+          path: sweep.xml
