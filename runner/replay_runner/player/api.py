@@ -52,7 +52,7 @@ class Api:
 
     async def _episode(self, request: Request) -> Episode:
         head = request.query_params.get("head", "")
-        return await run_in_threadpool(self._shelf.episode, request.path_params["id"], head)
+        return await self._shelf.episode(request.path_params["id"], head)
 
     def episodes(self, request: Request) -> Response:
         given = request.query_params

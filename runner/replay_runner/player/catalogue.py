@@ -66,7 +66,7 @@ class Catalogue:
             trace = self._store.open(summary.id)
             exchanges = trace.of_type(Http)
             return {
-                "task": task_of(Conversations(exchanges)),
+                "task": task_of(exchanges, Conversations(exchanges)),
                 "models": sorted({model_named(exchange.request) for exchange in exchanges} - {""}),
                 "source": trace.run.source,
             }
@@ -83,8 +83,8 @@ class Catalogue:
         return summary._asdict() | own | blank | (content or {})
 
     def search(self, wanted: Filter, offset: int, limit: int, patience: float) -> Document:
-        """Newest first. After `patience` seconds, traces not yet read are counted in `unread`."""
-        everything = self._store.summaries()[::-1]
+        """The last to arrive first. Traces not read within `patience` seconds count as `unread`."""
+        everything = sorted(self._store.summaries(), key=lambda s: -(s.imported or s.created))
         fitting = [summary for summary in everything if wanted.fits_summary(summary)]
         known = {summary.id: self._known(summary) for summary in fitting}
         deadline = time.monotonic() + patience

@@ -41,10 +41,12 @@ def outcome_of(complete: bool, exit_status: int | None, has_failed: bool) -> str
     return "unknown" if exit_status is None else "failed" if exit_status else "ok"
 
 
-def task_of(conversations: Conversations) -> str:
+def task_of(exchanges: list[Http], conversations: Conversations) -> str:
+    """What the user asked, or else the first request, so that a run can be told from the next."""
     first = next(conversations.after(0), None)
     said = [m.text for m in first.messages if m.role == "user" and m.text] if first else []
-    return rows.brief(said[-1]) if said else ""
+    requests = [f"{e.request.method} {e.request.url}" for e in exchanges[:1]]
+    return rows.brief((said[-1:] or requests or [""])[0])
 
 
 def _is_being_written(trace: Trace) -> bool:
@@ -81,7 +83,7 @@ class Episode:
         self._exchanges = trace.of_type(Http)
         self._conversations = Conversations(self._exchanges)
         self._annotations = Annotations(trace)
-        self._watcher = Watcher(self._conversations, trace.run.rules)
+        self._watcher = Watcher(self._conversations, trace.run)
         self._watched = 0
         self.flags: list[Flag] = []
         """Whole once `watch` has run to its end."""
@@ -101,7 +103,7 @@ class Episode:
             "steps": len(self.numbers),
             "step_ranges": _ranges(self.numbers),
             "duration": max([0, *self._starts[-1:], *(e.ended_at for e in self._exchanges)]),
-            "task": task_of(self._conversations),
+            "task": task_of(self._exchanges, self._conversations),
             "lacks": lacks_in_words(trace.run.lacks),
             "erasures": [erasure.reason for erasure in trace.erasures],
             "run": run_document(trace),

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import gc
 import secrets
 import socket
 import sys
@@ -82,6 +83,7 @@ def serve(store: Store, port: int, announce: Callable[[str], None]) -> None:
     """Until interrupted. `announce` gets the URL once it can be opened."""
     store.ids()  # a store that cannot be read should fail here, and not on the page
     sys.setswitchinterval(0.001)  # stepping must stay quick while a thread verifies or compares
+    gc.set_threshold(200_000)  # an open trace is many objects and no garbage
     with _listen(port) as listener:
         port, token = listener.getsockname()[1], secrets.token_urlsafe(24)
         config = uvicorn.Config(

@@ -1,11 +1,8 @@
 """Keeps the last few episodes open, and opens one again when its files change."""
 
-import gc
+import asyncio
 import os
-import threading
 from collections import OrderedDict
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 from replay_runner.errors import InputError
 from replay_runner.player.episode import Episode, NotFound
@@ -27,21 +24,11 @@ def stamp(store: Store, trace_id: str) -> object:
     return [(status.st_size, status.st_ctime_ns) for status in statuses]
 
 
-@contextmanager
-def _without_collection() -> Iterator[None]:
-    """Opening makes many objects and no garbage, and looking for some would take a third longer."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.enable()
-
-
 class Shelf:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._open: OrderedDict[str, tuple[object, Episode]] = OrderedDict()
-        self._lock = threading.Lock()
+        self._opening = asyncio.Lock()
 
     def resolve(self, name: str) -> str:
         try:
@@ -53,16 +40,26 @@ class Shelf:
         """One of the caller's own. A trace cannot be read from two threads at once."""
         return self._store.open(self.resolve(name))
 
-    def episode(self, name: str, head: str = "") -> Episode:
+    def _current(self, trace_id: str, head: str) -> Episode | None:
+        version, episode = self._open.get(trace_id, (None, None))
+        is_pinned = episode and not episode.trace.sealed and episode.trace.head == head
+        return episode if is_pinned or version == stamp(self._store, trace_id) else None
+
+    async def episode(self, name: str, head: str = "") -> Episode:
         """`head` asks for the state that the caller already has of a run that is still growing."""
-        trace_id = self.resolve(name)
-        with self._lock:
-            version, kept = stamp(self._store, trace_id), self._open.get(trace_id)
-            is_pinned = kept and not kept[1].trace.sealed and kept[1].trace.head == head
-            if not kept or (kept[0] != version and not is_pinned):
-                with _without_collection():
-                    kept = self._open[trace_id] = version, Episode(self.trace(trace_id))
+        trace_id = (
+            await asyncio.to_thread(self.resolve, name) if name == "last" else self.resolve(name)
+        )
+        if episode := self._current(trace_id, head):
             self._open.move_to_end(trace_id)
-            while len(self._open) > _KEPT:
+            return episode
+        async with self._opening:
+            if episode := self._current(trace_id, head):
+                return episode
+            version = stamp(self._store, trace_id)
+            episode = await asyncio.to_thread(lambda: Episode(self.trace(trace_id)))
+            self._open[trace_id] = version, episode
+            self._open.move_to_end(trace_id)
+            if len(self._open) > _KEPT:
                 self._open.popitem(last=False)
-            return kept[1]
+            return episode

@@ -12,7 +12,7 @@ from starlette.responses import Response
 
 from replay_runner.errors import InputError
 
-_SLICE = 0.004
+_SLICE = 0.002
 
 
 def to_json(document: object) -> str:

@@ -124,7 +124,7 @@ def trace_document(trace: Trace, step: int | None = None) -> dict[str, Any]:
     exchanges = trace.of_type(Http)
     events, calls, retries = [], [], attempts(exchanges)
     annotations, conversations = tools.Annotations(trace), Conversations(exchanges)
-    watcher = Watcher(conversations, trace.run.rules)
+    watcher = Watcher(conversations, trace.run)
     flags: list[dict[str, Any]] = []
     for event in trace.events:
         if step is not None and event.step > step:

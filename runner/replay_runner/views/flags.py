@@ -8,12 +8,11 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from replay_mocks.hooks import HOST as HOOKS_HOST
-from replay_mocks.matching.rules import Rules
 from replay_mocks.mcp.calls import has_mcp_headers
 from replay_runner.compare.words import as_text
 from replay_runner.modelcalls.loose import mapping, parse
 from replay_runner.modelcalls.shape import ToolResult
-from replay_runner.trace.events import Http
+from replay_runner.trace.events import Http, Run
 from replay_runner.views import tools
 from replay_runner.views.conversation import Conversations, Turn, content_of
 from replay_runner.views.writes import write_in
@@ -71,8 +70,9 @@ def _still_holds(turn: Turn, text: str) -> bool:
 class Watcher:
     """Is given a run's exchanges in order."""
 
-    def __init__(self, conversations: Conversations, rules: Rules) -> None:
-        self._conversations, self._rules = conversations, rules
+    def __init__(self, conversations: Conversations, run: Run) -> None:
+        self._conversations, self._rules = conversations, run.rules
+        self._has_prompts = "content" not in run.lacks
         self._threads: dict[int, _Thread] = {}
         self._tool_calls: deque[tuple[str, int]] = deque(maxlen=_CALLS_REMEMBERED)
         self._repeats_asked: set[str] = set()
@@ -110,6 +110,7 @@ class Watcher:
             reason = turn.call.stop_reason or "its stream ended early"
             yield Flag(turn.step, "cut_off", _quote(f"the answer was cut off ({reason})"))
         is_resent = earlier and earlier.exchange.request.body == turn.exchange.request.body
+        is_resent = is_resent and self._has_prompts
         if earlier and is_resent and not (earlier.call.error or earlier.call.cut_off):
             message = f"the same request as at step {earlier.step}, which was answered"
             yield Flag(turn.step, "repeated_call", message, earlier.step)
@@ -124,7 +125,7 @@ class Watcher:
         self._threads[turn.step] = replace(thread, asked=asked)
 
     def _losses(self, earlier: Turn, turn: Turn, thread: _Thread) -> Iterator[Flag]:
-        if turn.has_unseen_history:
+        if turn.has_unseen_history or not self._has_prompts:
             return
         # A later message of the first call may be a passing note, such as the state of a page.
         for task in thread.task[: 1 if thread.is_new else None]:

@@ -123,6 +123,14 @@ def test_an_image_and_reasoning_that_was_only_written_out(page, player):
     expect(page.locator(".step .thought")).to_have_text("the button is red.")
 
 
+def test_a_long_id_keeps_its_digits(page, player, store):
+    write_trace(
+        store, "long", numbered(chat([user("Go")], calls=[tool_call("get", order=2**63 - 1)]))
+    )
+    page.goto(f"{player.url}#/runs/long")
+    expect(page.locator(".call .code")).to_have_text('{"order":9223372036854775807}')
+
+
 def test_a_run_grows_while_it_is_recorded(page, player, store):
     first, slow, quick, last = numbered(
         *(request(f"https://shop.test/{n}") for n in "abc"), Exit(status=0)

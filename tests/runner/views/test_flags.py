@@ -1,6 +1,7 @@
 import pytest
 
 from replay_mocks import hooks
+from replay_runner.trace.events import Http
 from replay_runner.trace.outside import outside_run
 from replay_runner.trace.store import Store
 from replay_runner.views.documents import trace_document
@@ -22,8 +23,8 @@ def store(tmp_path):
 
 @pytest.fixture
 def flags(store):
-    def found(*events):
-        trace_id = write_trace(store, None, numbered(*events)).id
+    def found(*events, **run):
+        trace_id = write_trace(store, None, numbered(*events), **run).id
         return [(f["step"], f["kind"]) for f in trace_document(store.open(trace_id))["flags"]]
 
     return found
@@ -113,6 +114,10 @@ def test_a_retry_of_a_refused_model_call_is_no_repeat(flags):
     assert flags(refused, turn(0)) == []
 
 
+def test_prompts_that_an_import_lacks_are_not_judged(flags):
+    assert flags(*[chat([user("(not held)")], "Hello.")] * 2, lacks=("content",)) == []
+
+
 def test_a_cut_off_answer(flags):
     assert flags(chat([TASK], "The refund is", finish="length")) == [(1, "cut_off")]
 
@@ -167,8 +172,6 @@ def test_a_duplicated_write(flags):
 
 @corpus.required
 def test_real_runs_that_went_well_lose_no_task(flags):
-    from replay_runner.trace.events import Http
-
     for name in corpus.CASSETTES:
         found = flags(*(Http(**dict(exchange)) for exchange in corpus.exchanges(name)))
         assert not [flag for flag in found if flag[1].endswith("_dropped")], name

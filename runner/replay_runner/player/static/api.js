@@ -1,5 +1,6 @@
 // The JSON API of `replay ui`.
 
+import { parseJson } from "./json.js";
 import { query } from "./links.js";
 
 export async function ask(path, fields = {}, init = {}) {
@@ -9,7 +10,7 @@ export async function ask(path, fields = {}, init = {}) {
   } catch {
     throw new Error("The player has stopped. Run `replay ui` again, and open the URL that it prints.");
   }
-  const document = await response.json();
+  const document = parseJson(await response.text());
   if (!response.ok) throw new Error(document.error);
   return document;
 }

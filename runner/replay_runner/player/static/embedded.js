@@ -1,12 +1,14 @@
 // The run inside an exported file, behind the interface of `servedRun`.
 
+import { parseJson } from "./json.js";
+
 const AROUND = 60;
 const MOST_MATCHES = 500;
 
 export function embeddedRun(element) {
   const data = JSON.parse(element.textContent);
   const rebuilt = (runs) =>
-    JSON.parse(runs.map(([start, end]) => data.pieces.slice(start, end).join("")).join(""));
+    parseJson(runs.map(([start, end]) => data.pieces.slice(start, end).join("")).join(""));
   return {
     isServed: false,
     about: async () => data.about,

@@ -8,7 +8,11 @@ import { clock } from "./words.js";
 const COLOUR_CODES = /\x1b\[[0-9;]*m/g;
 const MOST_MESSAGES = 2000;
 const has = (value) => value !== undefined && value !== null;
-const lastLines = (text) => text.replace(COLOUR_CODES, "").trimEnd().split("\n").slice(-4).join("\n");
+
+/** Without Python's lines of carets, which point at nothing once a line wraps. */
+function lastLines(text) {
+  return text.replace(COLOUR_CODES, "").split("\n").filter((line) => !/^[\s~^]*$/.test(line)).slice(-3).join("\n");
+}
 
 function headers(pairs) {
   return pairs.length > 0 && h(".headers", facts(pairs.map(([name, value]) => [visible(name), visible(value) || " "])));
@@ -41,8 +45,9 @@ function http(event) {
 
 /** MCP wraps a result in blocks, which read better unwrapped. */
 function toolResult(result) {
-  if (!Array.isArray(result?.content) || !result.content.length) return code(result);
-  return result.content.map((block) => code(block?.type === "text" ? block.text : block));
+  if (!Array.isArray(result.content) || !result.content[0]?.type) return code(result);
+  const { content, isError, ...rest } = result;
+  return [content.map((block) => code(block?.type === "text" ? block.text : block)), Object.keys(rest).length > 0 && code(rest)];
 }
 
 function tool(event) {
@@ -56,9 +61,9 @@ function tool(event) {
     has(part.arguments) && section("Arguments", code(part.arguments)),
     has(part.details) && section("Details", code(part.details)),
     has(part.error) && section("Error", code(part.error)),
-    has(part.result) && !isApproval && section("Result", event.mcp ? toolResult(part.result) : code(part.result)),
+    has(part.result) && !isApproval && section("Result", toolResult(part.result)),
     part.server_messages?.length > 0 && section("From the server meanwhile", code(part.server_messages)),
-    part.stray_output && section("Not JSON-RPC on stdout", code(part.stray_output.join("\n"))),
+    part.stray_output && section("Not JSON-RPC on stdout", code([part.stray_output].flat().join("\n"))),
   ];
 }
 

@@ -35,13 +35,16 @@ function destination(key, session, isOnSlider) {
 
 export function listenToKeys(session, playback, focusSearch) {
   // A control that was clicked gives the keys back, so that space plays and does not click it again.
-  addEventListener("click", ({ detail, target }) => {
-    if (detail) target.closest("button, summary, input[type=checkbox]")?.blur();
-  }, { signal: session.signal });
+  let usesPointer = false;
+  const release = (selector) => ({ target }) => usesPointer && target.closest(selector)?.blur();
+  addEventListener("pointerdown", () => (usesPointer = true), { signal: session.signal });
+  addEventListener("click", release("button, summary, input[type=checkbox]"), { signal: session.signal });
+  addEventListener("change", release("select"), { signal: session.signal });
 
   addEventListener("keydown", (event) => {
-    if (isTyping(event)) return;
     const { key, target } = event;
+    usesPointer = false;
+    if (isTyping(event) || (target.matches(".scroll") && /Up|Down/.test(key))) return;
     const step = destination(key, session, target.matches("[role=slider]"));
     const faster = { "+": 1, "=": 1, "-": -1 }[key];
     if (step !== undefined) playback.pause(), session.go(step);

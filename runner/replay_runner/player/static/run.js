@@ -51,11 +51,16 @@ export async function runView(source, { names: [, step], options: { against } },
     transport(session, playback));
 
   listenToKeys(session, playback, steps.focusSearch);
-  // Browsers stop listening to a page that changes its address many times a second.
-  session.on("step", debounced(() => signal.aborted || history.replaceState(null, "", linkTo(session.step)), 120));
+  let address = location.hash;
+  // Late, because browsers stop listening to a page that changes its address many times a second.
+  session.on("step", debounced(() => {
+    if (signal.aborted || location.hash !== address) return; // a link was followed meanwhile
+    history.replaceState(null, "", linkTo(session.step));
+    address = location.hash;
+  }, 120));
   element.addEventListener("click", (event) => {
-    const isHere = event.target.closest("a")?.hash === location.hash;
-    if (isHere) session.go(Number.parseInt(location.hash.split("/")[3], 10) || 1);
+    // So the address can be behind, and a link to it then causes no navigation.
+    if (event.target.closest("a")?.hash === address) session.go(Number.parseInt(address.split("/")[3], 10) || 1);
   });
   loadTheRest(session, against).catch((error) => session.fail(error));
   return {
@@ -64,6 +69,7 @@ export async function runView(source, { names: [, step], options: { against } },
     /** True if the place is another step of this run. */
     follows({ view, names, options }) {
       if (view !== "runs" || names[0] !== id || options.against !== against) return false;
+      address = location.hash;
       playback.pause();
       session.go(Number.parseInt(names[1], 10) || 1);
       return true;

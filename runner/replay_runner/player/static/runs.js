@@ -8,12 +8,12 @@ import { badge, empty, failure, outcomeBadge } from "./states.js";
 import { OUTCOMES, date, figure, relation } from "./words.js";
 
 const PAGE = 50;
-const PATIENCE = 0.3;
+const PATIENCE = 1; // seconds that the server may read traces for, once the list is up
 const REFRESH_DELAY = 4000;
 const ROLES = [["", "All kinds"], ["recording", "Recordings"], ["replay", "Replays"], ["accepted", "Accepted"]];
 
 function runRow(run) {
-  const about = run.problem || run.task || run.command;
+  const about = run.problem || (run.models.length ? run.task : run.command || run.task);
   return h("tr",
     h("td.name",
       h(".line", h("a.cover", { href: runLink(run.id) }, run.id), run.source && badge(`from ${run.source}`),
@@ -21,7 +21,7 @@ function runRow(run) {
         run.parent && h("span.faint", `${relation(run.role)} ${run.parent}`),
         run.parent && h("a.over", { href: compareLink(run.parent, run.id) }, "Compare")),
       h(".detail", { title: about }, visible(about))),
-    h("td", outcomeBadge(run.outcome)),
+    h("td", run.outcome === "unknown" ? h("span.faint", { title: OUTCOMES.unknown[0] }, "–") : outcomeBadge(run.outcome)),
     h("td.model", run.models.join(", ")),
     h("td.figure", run.problem ? "" : figure(run.steps)),
     h("td.when", date(run.created)));
@@ -41,7 +41,7 @@ export async function runsView({ options }, signal) {
   const [results, total] = [h(".results"), h("span.faint", { role: "status" })];
   let [limit, latest, shown, timer] = [PAGE, 0, "", 0];
 
-  const reload = () => load().catch((error) => ((shown = ""), fill(results, failure(error))));
+  const reload = (patience) => load(patience).catch((error) => ((shown = ""), fill(results, failure(error))));
   const setter = (name) => (value) => {
     if (signal.aborted) return;
     filters[name] = value;
@@ -84,13 +84,13 @@ export async function runsView({ options }, signal) {
     ];
   }
 
-  async function load() {
+  async function load(patience = 0) {
     const number = ++latest;
     clearTimeout(timer);
-    const found = await ask("episodes", { ...asInstants(filters), limit, patience: PATIENCE });
+    const found = await ask("episodes", { ...asInstants(filters), limit, patience });
     if (number !== latest || signal.aborted) return;
     if (shown !== (shown = JSON.stringify(found))) fill(results, draw(found));
-    timer = setTimeout(() => signal.aborted || reload(), found.unread ? 0 : REFRESH_DELAY + found.stored);
+    timer = setTimeout(() => signal.aborted || reload(PATIENCE), found.unread ? 0 : REFRESH_DELAY + found.stored);
   }
 
   await load();

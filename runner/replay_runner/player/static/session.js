@@ -3,10 +3,10 @@
 
 import { lastAtMost } from "./axis.js";
 import { sleep } from "./dom.js";
+import { moments } from "./moments.js";
 
 const PAGE = 100;
 const LARGE_PAGE = 2000;
-const CONTEXTS_KEPT = 40;
 const POLL_DELAY = 700;
 
 export class Session extends EventTarget {
@@ -20,12 +20,13 @@ export class Session extends EventTarget {
   isLoaded = false;
   #flagsByStep = new Map();
   #pagesAsked = new Set();
-  #contexts = new Map();
+  #moments;
   #isFetching = false;
 
   constructor(source, signal) {
     super();
     Object.assign(this, { source, signal });
+    this.#moments = moments(source);
   }
 
   on(names, listener) {
@@ -85,32 +86,24 @@ export class Session extends EventTarget {
   moveTo(wanted) {
     const index = Math.max(0, Math.min(wanted, this.numbers.length - 1));
     if (index === this.index) return;
+    const direction = Math.sign(index - this.index);
     this.index = index;
     this.#tell("step");
-    this.#fetchMoment();
-  }
-
-  #context(step) {
-    if (!this.#contexts.has(step)) {
-      this.#contexts.set(step, this.source.context(step));
-      this.#contexts.get(step).catch(() => this.#contexts.delete(step));
-      if (this.#contexts.size > CONTEXTS_KEPT) this.#contexts.delete(this.#contexts.keys().next().value);
-    }
-    return this.#contexts.get(step);
+    this.#fetchMoment(direction);
   }
 
   /** One request at a time, so that a drag across the run does not queue every step on its way. */
-  async #fetchMoment() {
+  async #fetchMoment(direction = 1) {
     if (this.#isFetching) return;
     this.#isFetching = true;
     try {
       for (let step = 0; step !== this.step; ) {
         step = this.step;
-        if (this.row(step)?.kind === "llm") this.#context(step);
-        const event = await this.source.step(step);
-        this.moment = { event, context: event.context_step && (await this.#context(event.context_step)) };
+        this.moment = await this.#moments.at(step, this.row(step));
         this.#tell("moment");
       }
+      const ahead = this.index + direction;
+      if (this.numbers[ahead]) this.#moments.at(this.numbers[ahead], this.rows[ahead]).catch(() => {});
     } catch (error) {
       this.fail(error);
     }
@@ -149,7 +142,7 @@ export class Session extends EventTarget {
       if (about.head !== this.about.head || !about.open) {
         const last = this.numbers.at(-1);
         await this.loadAll(about);
-        this.#contexts.clear();
+        this.#moments = moments(this.source);
         this.#tell("about");
         if (!last || this.step === last) this.moveTo(Infinity);
         if (this.step) this.#fetchMoment();

@@ -54,7 +54,7 @@ function matchList({ matches, total }, session, linkTo) {
 
 export function sidebar(session, linkTo) {
   const [steps, other, flagCount] = [stepList(session, linkTo), h(".scroll"), h("span.faint")];
-  const search = h("input", { type: "search", placeholder: "Search this run", "aria-label": "Search this run" });
+  const search = h("input", { type: "search", placeholder: "Search", "aria-label": "Search this run" });
   const tab = (name, ...label) => h("button", { onclick: () => ((search.value = ""), show(name)) }, label);
   const tabs = { steps: tab("steps", "Steps"), flags: tab("flags", "Flags", flagCount) };
   let shown;

@@ -16,8 +16,9 @@ const ENDINGS = {
   open: "The run ended while this was still open.",
 };
 
-function heading({ row, step }, linkTo) {
-  const notes = [`Step ${step}`, row.model || kindName(row.kind), row.end > row.at && duration(row.end - row.at),
+function heading({ row, step }, lacks, linkTo) {
+  const isTimed = row.end > row.at && !lacks.includes("timing");
+  const notes = [`Step ${step}`, row.model || kindName(row.kind), isTimed && duration(row.end - row.at),
     row.tokens && !row.estimated && count(row.tokens, "token")];
   return [
     kindIcon(row),
@@ -57,10 +58,11 @@ function filesWritten({ files_written: files }, linkTo) {
 export function stepPane(session, playback, linkTo) {
   const [head, content, notices] = [h("header"), h(".scroll.parts"), h(".notices")];
   const element = h("section.pane.step", { "aria-label": "This step" }, head, content);
+  const { lacks } = session.about.run;
   let [answer, isRawOpen] = [null, false];
 
   function rawFold(event) {
-    const fold = disclosure(".fold", "Raw exchange", () => rawExchange(event), isRawOpen);
+    const fold = disclosure(".fold", lacks.includes("wire") ? "Exchange, as rebuilt by the import" : "Raw exchange", () => rawExchange(event), isRawOpen);
     fold.addEventListener("toggle", () => (isRawOpen = fold.open));
     return fold;
   }
@@ -71,7 +73,7 @@ export function stepPane(session, playback, linkTo) {
     answer = event.kind === "llm" ? answerView(context, linkTo) : null;
     answer?.showUntil(playback.time);
     const [own, thought] = answer ? [] : [eventView(event, linkTo), context && lastThought(context, linkTo)];
-    fill(head, heading(event, linkTo));
+    fill(head, heading(event, lacks, linkTo));
     fill(content,
       fill(notices, marks(session, event, linkTo)),
       answer ? answer.parts : event.kind === "exit" ? [thought, own] : [own, thought],

@@ -34,13 +34,13 @@ function title({ about, source }) {
 }
 
 function actions(session) {
-  const { id } = session.about;
+  const { id, run, open } = session.about;
   return [
     h("button.quiet.square", { "aria-label": "About this run", title: "About this run", onclick: () => details(session.about) }, icon("info")),
     session.source.isServed && [
       h("a.button", { href: `api/${episodePath(id)}/export`, download: `${id}.html` }, icon("download"), "Export"),
       h("button", { onclick: () => chooseComparison(session.about) }, icon("compare"), "Compare"),
-      !session.about.open && h("button.primary", { onclick: () => replayDialog(session.about) }, icon("replay"), "Replay"),
+      run.lacks.includes("content") ? badge("view only") : !open && h("button.primary", { onclick: () => replayDialog(session.about) }, icon("replay"), "Replay"),
     ],
   ];
 }
@@ -67,6 +67,7 @@ export function summary(session, linkTo) {
   const drawLeads = () => {
     const found = session.isLoaded ? leads(session, linkTo) : [];
     fill(strip, found.length ? found : h("span.faint", session.isLoaded ? "Nothing was flagged in this run." : "Looking for trouble…"));
+    strip.hidden = !found.length && lacks.length > 0;
   };
   session.on("about", drawAbout);
   session.on("marks", drawLeads);
@@ -76,5 +77,5 @@ export function summary(session, linkTo) {
   drawLeads();
   drawTrouble();
   return h("header.summary", h(".top", words, buttons), strip,
-    lacks.length > 0 && notice("plain", `This trace lacks ${listed(lacks)}.`), trouble);
+    lacks.length > 0 && h("p.lacks", icon("info"), ` This trace lacks ${listed(lacks)}.`), trouble);
 }
