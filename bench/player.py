@@ -1,6 +1,6 @@
 """How quickly the player opens a run of 10,000 steps, and steps through it, in Chromium.
 
-    python -m bench.player
+    bench/run player
 
 The run has 100 conversations of 50 streamed model calls, each followed by a tool's request. Every
 opening is the first that its server has seen. Times are taken in the page, up to the next paint.
@@ -23,10 +23,10 @@ from playwright.sync_api import Browser, Page, sync_playwright
 from replay_mocks.exchange import Body, Request, Response
 from replay_runner.trace.events import Http, Limits, Run
 from replay_runner.trace.store import Store
+from tests.support.player import CHROMIUM, CHROMIUM_FLAGS
 
 STEPS, CALLS_A_CONVERSATION = 10_000, 50
 OPENED_AT = (1, 2431, 4861, 7291, 9821)
-_FLAGS = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-proxy-server"]
 _HEADERS = (("Content-Type", "application/json"), ("User-Agent", "bench"))
 _WATCH = """
 window.painted = (test) => new Promise((resolve) => {
@@ -127,7 +127,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
         store = Store(Path(folder) / "store")
         write_run(store)
-        browser = playwright.chromium.launch(executable_path="/usr/bin/chromium", args=_FLAGS)
+        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=CHROMIUM_FLAGS)
         opened, loaded, early, late = [], [], [], []
         for step in OPENED_AT:
             with _opened(browser, store, step) as page:
@@ -147,7 +147,3 @@ def main() -> None:
     _print("step, afterwards", late, 50)
     _print("flags and lanes of the whole run", loaded)
     print(f"`replay show` takes {shown / statistics.median(opened):.1f}x as long as opening")
-
-
-if __name__ == "__main__":
-    main()

@@ -1,7 +1,6 @@
 """A trace and the player in one HTML file, which loads nothing and sends nothing."""
 
 import base64
-import hashlib
 import json
 import re
 from collections.abc import Iterator
@@ -64,10 +63,6 @@ def _recording(trace: Trace) -> dict[str, object]:
     }
 
 
-def _allowed(source: str) -> str:
-    return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"
-
-
 def _import_map() -> str:
     """A module in a data: URL has no folder, so its imports go by bare names."""
     modules = {name: _IMPORT.sub(r'from "\1"', text) for name, text in assets.scripts().items()}
@@ -81,8 +76,8 @@ def _import_map() -> str:
 def page(trace: Trace) -> str:
     styles, import_map = assets.styles(), _import_map()
     policy = (
-        f"default-src 'none'; script-src data: {_allowed(import_map)} {_allowed(_START)}; "
-        f"style-src {_allowed(styles)}; img-src data:; base-uri 'none'; form-action 'none'"
+        f"default-src 'none'; script-src data: {assets.allowed(import_map)} {assets.allowed(_START)}; "
+        f"style-src {assets.allowed(styles)}; img-src data:; base-uri 'none'; form-action 'none'"
     )
     # With no `<` left in it, recorded text cannot close its element or open a comment.
     recording = to_json(_recording(trace)).replace("<", "\\u003c")

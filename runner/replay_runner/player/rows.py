@@ -1,5 +1,6 @@
 """A step as one row of the timeline."""
 
+from collections import Counter
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -33,7 +34,10 @@ def _model_call(turn: Turn) -> Document:
     if context is None:
         context = turn.exchange.request.body.size // _BYTES_A_TOKEN
     written = (usage and usage.output_tokens) or len(call.text + call.reasoning) // _BYTES_A_TOKEN
-    names = ", ".join(made.name for made in call.tool_calls)
+    times = Counter(made.name for made in call.tool_calls)
+    names = ", ".join(
+        name if number == 1 else f"{name} ({number})" for name, number in times.items()
+    )
     asked = _arguments(call.tool_calls[0].arguments) if call.tool_calls else ""
     return {
         "kind": "llm",

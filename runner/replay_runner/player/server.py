@@ -38,10 +38,10 @@ def _failure(request: Request, error: Exception) -> Response:
 
 
 def application(store: Store, token: str, port: int) -> ASGIApp:
-    api, scripts, styles = Api(store), assets.scripts(), assets.styles()
+    api, page, scripts, styles = Api(store), assets.served_page(), assets.scripts(), assets.styles()
 
     async def index(_: Request) -> Response:
-        return HTMLResponse(assets.served_page())
+        return HTMLResponse(page)
 
     async def static(request: Request) -> Response:
         name = request.path_params["name"]

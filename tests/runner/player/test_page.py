@@ -182,6 +182,13 @@ def test_error_and_empty_states(page, player, store, tmp_path):
     expect(page.get_by_role("alert")).to_contain_text("The player has stopped")
 
 
+def test_a_dropped_request_is_made_again(page, player):
+    for pattern in ("**/static/words.js", "**/api/episodes/seeing"):
+        page.route(pattern, lambda route: route.abort(), times=1)
+    page.goto(f"{player.url}#/runs/seeing", wait_until="commit")
+    expect(page.locator(".step .thought")).to_have_text("the button is red.")
+
+
 def test_lanes_and_idle_time(page, player):
     page.goto(player.url)
     rows = [("llm", 0, 2), ("http", 2, 4), ("http", 3, 5), ("http", 65, 66)]

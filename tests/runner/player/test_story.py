@@ -1,6 +1,7 @@
 """A real recording of 147 steps with a planted fault, played in Chromium."""
 
 import re
+import time
 
 import pytest
 from playwright.sync_api import expect
@@ -175,3 +176,13 @@ def test_the_export_asks_for_nothing_and_keeps_a_conversation_once(page, exporte
     text, run = exported.read_text(), store.open("audit").run
     assert text.count("Never cancel an order") < 15
     assert run.environment["TLS_URL"] not in text
+
+
+def test_a_replay_can_be_stopped(player):
+    assert player.client.post("episodes/audit/replay", json={"code": "new"}).status_code == 400
+    job = player.client.post("episodes/audit/replay").json()
+    player.client.delete(f"jobs/{job['id']}")
+    while job["state"] == "running":
+        time.sleep(0.1)
+        job = player.get(f"jobs/{job['id']}")
+    assert (job["state"], job["report"]["verdict"]) == ("cancelled", "error")

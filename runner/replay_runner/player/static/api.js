@@ -1,18 +1,24 @@
 // The JSON API of `replay ui`.
 
+import { sleep } from "./dom.js";
 import { parseJson } from "./json.js";
 import { query } from "./links.js";
 
-export async function ask(path, fields = {}, init = {}) {
-  let response;
+/** A request that only reads is tried again, for the reason given in early.js. */
+async function fetchText(url, init, tries = init.method ? 1 : 3) {
   try {
-    response = await fetch(`api/${path}${query(fields)}`, init);
+    const response = await fetch(url, init);
+    return [response.ok, await response.text()];
   } catch {
+    if (tries > 1) return sleep(100).then(() => fetchText(url, init, tries - 1));
     throw new Error("The player has stopped. Run `replay ui` again, and open the URL that it prints.");
   }
-  const document = parseJson(await response.text());
-  if (!response.ok) throw new Error(document.error);
-  return document;
+}
+
+export async function ask(path, fields = {}, init = {}) {
+  const [isOk, text] = await fetchText(`api/${path}${query(fields)}`, init);
+  if (!isOk) throw new Error(parseJson(text).error);
+  return parseJson(text);
 }
 
 export const episodePath = (id) => `episodes/${encodeURIComponent(id)}`;

@@ -33,11 +33,12 @@ function drawLanes(pen, colour, rows, place) {
   const drawnUntil = new Map();
   rows.forEach((row, index) => {
     const { track, lane, lanes } = places[index];
-    const [left, right] = place(row.step);
+    const [exact, right] = place(row.step);
+    const left = Math.floor(exact);
     const name = row.error ? "error" : groupOf(row.kind);
     const key = `${track} ${lane} ${name}`;
     if (right <= (drawnUntil.get(key) ?? -1)) return; // a long run has many steps to a pixel
-    const width = right - left > 3 ? right - left - 1 : Math.max(1.5, right - left);
+    const width = right - left > 3 ? right - left - 1 : Math.max(2, right - left);
     const [top, height] = TRACK_BANDS[track];
     const pitch = (height + 1) / lanes.length;
     drawnUntil.set(key, left + width);

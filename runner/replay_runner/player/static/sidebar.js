@@ -23,7 +23,7 @@ function stepList(session, linkTo) {
     rowHeight: ROW_HEIGHT, length: () => session.about.steps, render, signal: session.signal,
     onRange: (first, end) => session.needRows(first, end).catch((error) => session.fail(error)),
   });
-  session.on("rows marks", list.draw);
+  session.on("rows marks", list.redraw);
   session.on("step", () => list.reveal(session.index));
   return list;
 }
@@ -48,7 +48,8 @@ function matchList({ matches, total }, session, linkTo) {
     h("p.aside", { role: "status" }, count(total, "step"), total > matches.length && `, the first ${matches.length} shown`),
     matches.map((found) => h("a.hit", { href: linkTo(found.step) },
       h("b", session.row(found.step)?.title ?? "", h("span.faint", `step ${found.step}`)),
-      h("span", visible(found.before), h("mark", found.match), visible(found.after)))),
+      h("span", visible(found.before.replace(/^(?=.{60})\S*\s/s, "… ")), h("mark", found.match),
+        visible(found.after.length < 60 ? found.after : found.after.replace(/\s\S*$/, " …"))))),
   ];
 }
 

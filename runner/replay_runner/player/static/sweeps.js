@@ -30,8 +30,8 @@ function trend(sweeps, shown) {
 }
 
 function groupCard(group, sweep, sweeps) {
-  const sizes = sweeps.map(({ groups }) => groups.filter((other) => other.cause === group.cause && other.status === group.status)
-    .reduce((sum, other) => sum + other.trace_ids.length, 0));
+  const isSame = (other) => ["status", "cause", "detail"].every((name) => other[name] === group[name]);
+  const sizes = sweeps.map(({ groups }) => groups.find(isSame)?.trace_ids.length ?? 0);
   const replays = new Map(sweep.results.map((result) => [result.trace_id, result.replay_id]));
   const linkTo = (id) => (replays.get(id) ? compareLink(id, replays.get(id)) : runLink(id));
   const fresh = group.trace_ids.filter((id) => sweep.changes.new.includes(id)).length;
@@ -40,7 +40,7 @@ function groupCard(group, sweep, sweeps) {
     h("header", badge(group.status, TONES[group.status]), h("h2", visible(sentence(group.cause))),
       h("span.faint", count(group.trace_ids.length, "trace"), fresh > 0 && sweep.changes.since && `, ${figure(fresh)} new`),
       h(".spark", { role: "img", "aria-label": `Traces with this cause, sweep by sweep: ${sizes.join(", ")}` },
-        sizes.map((size) => bar(`.bar.${TONES[group.status]}`, size / Math.max(1, ...sizes)))),
+        sizes.length > 1 && sizes.map((size) => bar(`.bar.${TONES[group.status]}`, size / Math.max(1, ...sizes)))),
       h("a.button", { href: group.replay_id ? compareLink(group.example, group.replay_id) : runLink(group.example) }, "Open the example")),
     group.detail && h(".text.faint", visible(group.detail)),
     command("Reproduce", group.reproduce), command("Accept", group.accept),
@@ -65,7 +65,7 @@ export async function sweepsView({ names: [id] }) {
       since && h(".card.tile.wide", h("b", `${fresh.length} new · ${fixed.length} fixed`),
         h("span", `${still.length} still failing, against the sweep before`))),
     sweep.notes.map((note) => notice("plain", visible(note))),
-    section("Not reproduced, sweep by sweep", trend(oldestFirst, sweep)),
+    sweeps.length > 1 && section("Not reproduced, sweep by sweep", trend(oldestFirst, sweep)),
     section(count(sweep.groups.length, "cause"), sweep.groups.length
       ? sweep.groups.map((group) => groupCard(group, sweep, oldestFirst))
       : h("p.faint", "No trace failed.")));

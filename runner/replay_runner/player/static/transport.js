@@ -14,7 +14,7 @@ function jumpButtons(session, playback) {
     const onclick = (event) => (playback.pause(), session.jump(mark, event.shiftKey));
     const title = `Next ${mark} (${key.toUpperCase()})`;
     const button = h("button.quiet.jump", { "aria-label": `Next ${mark}`, title, disabled: true, onclick },
-      h(`span.shape.${mark}`), sentence(mark), total);
+      h(`span.shape.${mark}`), h("span.name", sentence(mark)), total);
     session.on("marks", () => {
       const { length } = session.marked(mark);
       button.disabled = !length;

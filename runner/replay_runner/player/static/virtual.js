@@ -5,12 +5,12 @@ import { fill, h } from "./dom.js";
 const SPARE_ROWS = 6;
 
 export function virtualList({ rowHeight, length, render, onRange, signal }) {
-  const shown = h("");
-  const sheet = h(".sheet", shown);
-  const element = h(".virtual", { onscroll: () => draw(false) }, sheet);
-  let [range, wanted] = ["", null];
+  const sheet = h(".sheet");
+  const element = h(".virtual", { onscroll: draw }, sheet);
+  const rows = new Map();
+  let [current, wanted] = [null, null];
 
-  function draw(always = true) {
+  function draw() {
     sheet.style.height = `${length() * rowHeight}px`;
     const { clientHeight } = element;
     if (wanted !== null && clientHeight) {
@@ -22,10 +22,14 @@ export function virtualList({ rowHeight, length, render, onRange, signal }) {
     }
     const first = Math.max(0, Math.floor(element.scrollTop / rowHeight) - SPARE_ROWS);
     const end = Math.min(length(), Math.ceil((element.scrollTop + clientHeight) / rowHeight) + SPARE_ROWS);
-    if (!always && range === `${first} ${end}`) return;
-    range = `${first} ${end}`;
-    shown.style.translate = `0 ${first * rowHeight}px`;
-    fill(shown, Array.from({ length: end - first }, (_, index) => render(first + index)));
+    for (const [index, row] of rows) {
+      if (index < first || index >= end) row.remove(), rows.delete(index);
+    }
+    for (let index = end - 1; index >= first; index--) {
+      if (rows.has(index)) continue;
+      rows.set(index, sheet.insertBefore(render(index), rows.get(index + 1) ?? null));
+      rows.get(index).style.top = `${index * rowHeight}px`;
+    }
     onRange?.(first, end);
   }
 
@@ -34,9 +38,15 @@ export function virtualList({ rowHeight, length, render, onRange, signal }) {
   signal.addEventListener("abort", () => resized.disconnect());
   return {
     element,
-    draw: () => draw(),
+    redraw() {
+      fill(sheet);
+      rows.clear();
+      draw();
+    },
+    /** Makes it the current row. Only that and the one before are built again. */
     reveal(index) {
-      wanted = index;
+      for (const changed of [current, index]) rows.get(changed)?.remove(), rows.delete(changed);
+      wanted = current = index;
       draw();
     },
   };

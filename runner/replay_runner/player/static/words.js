@@ -56,7 +56,9 @@ export function duration(seconds) {
 
 export function clock(seconds) {
   const tenths = Math.round(seconds * 10);
-  return `${Math.floor(tenths / 600)}:${((tenths % 600) / 10).toFixed(1).padStart(4, "0")}`;
+  const [minutes, rest] = [Math.floor(tenths / 600), ((tenths % 600) / 10).toFixed(1).padStart(4, "0")];
+  if (minutes < 60) return `${minutes}:${rest}`;
+  return `${Math.floor(minutes / 60)}:${String(minutes % 60).padStart(2, "0")}:${rest.slice(0, 2)}`;
 }
 
 export function date(iso) {
