@@ -29,7 +29,7 @@ export function ledger(report) {
       table(contrasts.map((item) => [item.kind, h("span.mono", visible(item.name)), change(item)]))),
     section("Effects that the agent attempted", effects.length
       ? table(surprisesFirst.map((effect) => [badge(...STATUSES[effect.status]), h("span.mono", visible(effect.subject)), place(effect)]))
-      : h("p.faint", "None: it only read.")),
+      : h("p.faint", "None were seen.")),
     tolerated.length > 0 && section("Tolerated", table(tolerated.map((item) => [place(item),
       h("span.mono", visible(item.path || item.subject), item.path && `: ${short(item.recorded)} → ${short(item.replayed)}`), item.reason]))),
     unseen.length > 0 && section("Not compared", h("ul", unseen.map((text) => h("li", visible(text))))),
