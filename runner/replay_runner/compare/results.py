@@ -23,6 +23,7 @@ _STOPPED = {
     "interrupt": "interrupted",
     "deadlock": "stopped while waiting for something that could never come",
     "replay": "ended by the replay, as it is a server",
+    "end": "stopped where the minimized trace ends",
 }
 
 

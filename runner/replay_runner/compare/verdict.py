@@ -76,6 +76,8 @@ def _blind_spots(recorded: Trace, replayed: Trace) -> Iterator[str]:
             f"what the server would really answer at steps {', '.join(borrowed)}: "
             "those answers were recorded for a different request"
         )
+    if replayed.exit and replayed.exit.stopped_by == "end":
+        yield "what the agent would have done next: the minimized trace ends there"
     if unwatched := [fact.value for fact in replayed.facts("unwatched")]:
         yield f"what the agent wrote, or tried to write, to {', '.join(unwatched)}"
     if replayed.exit and (left := replayed.exit.left_running):

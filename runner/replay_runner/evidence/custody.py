@@ -14,7 +14,7 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from replay_runner.trace import chain
+from replay_runner.trace import chain, trials
 from replay_runner.trace.snapshot import FOLDER as POOL
 from replay_runner.trace.store import Store
 
@@ -46,6 +46,7 @@ def exclusive(store: Store) -> Iterator[None]:
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX)
         _clear_scratch(store)
+        trials.drop_abandoned(store)
         yield
     finally:
         try:

@@ -15,7 +15,7 @@ from replay_runner.trace.store import Store
 from replay_runner.views.tools import audit_fields
 
 _DAY = 86400
-_BASELINES = ("recording", "accepted")
+_BASELINES = ("recording", "accepted", "minimized")
 
 
 @dataclass

@@ -178,6 +178,7 @@ class _Replay:
             started = tool_containers.running(containers, stage.sandbox, layout)
             await stage.unless_failed(stack.enter_async_context(started))
             pacer.start(stage.sandbox)
+            replayer.on_end = lambda: stage.stop_agent("end")
             replayer.log.now = lambda: round(pacer.now(), 6)
             ended = await stage.run(
                 launch, min(timeout, patience), beside=(replayer.give_input, keep_time, call)

@@ -14,7 +14,7 @@ from replay_mocks.matching.judge import Judge
 from replay_mocks.matching.matcher import Match, Matcher
 from replay_mocks.matching.order import Order
 from replay_mocks.matching.rules import download_remedy
-from replay_mocks.mcp.stdio import is_stdio
+from replay_mocks.mcp.stdio import is_launch, is_stdio
 from replay_runner.compare.ownership import Ownership
 from replay_runner.compare.sight import Sight
 from replay_runner.gateway.link import Message
@@ -83,6 +83,12 @@ class Replayer(Answerer):
         self._base_urls = BaseUrls(recording, log)
         self.lag = 0.0
         """How long a server agent took to start, which its recording does not include."""
+        self._ends_early = bool(recording.exit and recording.exit.stopped_by == "end")
+        self._last_finish = max(
+            (e.finished_at for e in counted if e.ending == "complete" and not is_launch(e)),
+            default=0,
+        )
+        self.on_end: Callable[[], None] = lambda: None
 
     async def give_input(self) -> None:
         for event in self._recording.streams("stdin"):
@@ -225,6 +231,10 @@ class Replayer(Answerer):
         if self._sight.is_unseen_hook(request):
             self._answer_at_once(flight, answers.made_up(200, {"run": True, "id": flight.step}))
             return
+        if self._ends_early and not self._matcher.unused():
+            del self.flights[flight.key]
+            spawn(self._end_early())
+            return
         asked = Exchange(
             request=request, address=flight.address, origin=flight.origin, at=flight.at
         )
@@ -234,6 +244,12 @@ class Replayer(Answerer):
             return
         flight.answered_from = match.recorded.step
         self._serving[flight] = spawn(self._serve(flight, match.recorded))
+
+    async def _end_early(self) -> None:
+        """Once the agent has had, and dealt with, all that a minimized trace holds."""
+        await self.pacer.turn(self._last_finish + _PROMPT_END)
+        await self.pacer.settle()
+        self.on_end()
 
     async def _serve(self, flight: Flight, recorded: Exchange) -> None:
         recorded = await self._hold(flight, recorded)

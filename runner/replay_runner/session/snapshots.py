@@ -14,12 +14,15 @@ _LARGEST_SOURCE = 1 << 20
 
 
 def redacted_tree(tree: Tree, redactor: Redactor) -> Iterator[Content]:
-    """All files are searched for secrets before the first is given out."""
-    contents = list(tree.read(tree.survey()))
+    return redacted(list(tree.read(tree.survey())), tree.root, redactor)
+
+
+def redacted(contents: list[Content], root: Path, redactor: Redactor) -> Iterator[Content]:
+    """All files are searched for secrets before the first is given out. It empties `contents`."""
     for item, data in sorted(contents, key=lambda content: content[0].path):
         if dotenv.is_dotenv(item.path):
             with contextlib.suppress(OSError):
-                text = (tree.root / item.path).read_bytes() if item.type == "link" else data
+                text = (root / item.path).read_bytes() if item.type == "link" else data
                 redactor.learn_dotenv(text)
     for item, data in contents:
         redactor.scan_file(item.path, data)

@@ -18,12 +18,10 @@ from replay_runner.sandbox.sandbox import Launch, Sandbox
 from replay_runner.session.answerer import Answerer
 from replay_runner.session.backstage import Backstage
 from replay_runner.tasks import spawn
-from replay_runner.trace.events import Exit
+from replay_runner.trace.events import Exit, StoppedBy
 
 _GRACE_AFTER_INTERRUPT = 3
 _RESET_TIMEOUT = 20
-
-type StoppedBy = Literal["", "time", "memory", "processes", "interrupt", "deadlock", "replay"]
 
 
 class Peer:

@@ -26,7 +26,7 @@ class Run(Model):
     """The first entry: how the agent was started."""
 
     kind: Literal["run"] = "run"
-    role: Literal["recording", "replay", "accepted"] = "recording"
+    role: Literal["recording", "replay", "accepted", "minimized"] = "recording"
     parent: str = ""
     """For a replay, the trace replayed. For an accepted one, the baseline that it succeeds."""
     accepted_from: str = ""
@@ -74,7 +74,7 @@ class Http(Exchange):
     answered_from: int = 0
     """In a replay, the recorded step whose answer it got."""
     borrowed: bool = False
-    """In an accepted trace: this answer was recorded for a different request."""
+    """In an accepted or minimized trace: this answer was recorded for a different request."""
     inbound: bool = False
     """A request to an agent that is a server. The response is the agent's reply."""
 
@@ -130,13 +130,19 @@ class Connection(Step):
     owner: int = 0
 
 
+type StoppedBy = Literal[
+    "", "time", "memory", "processes", "interrupt", "deadlock", "replay", "end"
+]
+
+
 class Exit(Step):
     kind: Literal["exit"] = "exit"
     status: int
     """128 plus the signal, if one ended the agent."""
     exception: str = ""
-    stopped_by: Literal["", "time", "memory", "processes", "interrupt", "deadlock", "replay"] = ""
-    """`replay`: it is a server, and the replay had no more to send it."""
+    stopped_by: StoppedBy = ""
+    """`replay`: it is a server, and the replay had no more to send it. `end`: it made a request
+    after the last one of a minimized trace."""
     left_running: tuple[str, ...] = ()
     """The programs that outlived the agent, and were ended."""
 

@@ -10,12 +10,13 @@ from typing import Any
 from replay_runner.trace.index import Summary
 from replay_runner.views.text import one_line, table
 
-_KINDS = {"replay": "replay of ", "accepted": "succeeds "}
+_BASELINES = ("recording", "accepted", "minimized")
+_KINDS = {"replay": "replay of ", "accepted": "succeeds ", "minimized": "minimized from "}
 
 
 def document(summary: Summary, superseded: Container[str]) -> dict[str, Any]:
     created = datetime.fromtimestamp(summary.created, UTC).isoformat(timespec="milliseconds")
-    is_baseline = summary.role in ("recording", "accepted") and summary.id not in superseded
+    is_baseline = summary.role in _BASELINES and summary.id not in superseded
     return summary._asdict() | {"created": created, "baseline": is_baseline}
 
 

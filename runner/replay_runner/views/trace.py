@@ -72,6 +72,7 @@ def _flags(flags: list[Document]) -> list[str]:
 def overview(document: Document) -> str:
     run = document["run"]
     kind = {"recording": "recording", "replay": "replay of", "accepted": "accepted in place of"}
+    kind["minimized"] = "minimized from"
     about = [
         f"{kind.get(run['role'], run['role'] + ' of')} {run['parent']}".strip(),
         run["created"][:19] + "Z",

@@ -50,6 +50,15 @@ class Tree:
         patterns = (pattern.strip("/") for pattern in self.exclude)
         return any(fnmatchcase(path, p) or fnmatchcase(name, p) for p in patterns)
 
+    def leaves_out(self, path: str) -> bool:
+        """Whether a walk would miss a file at this path. Call `survey` first."""
+        names = path.split("/")
+        places = ["/".join(names[:count]) for count in range(1, len(names) + 1)]
+        return not _LEFT_OUT.isdisjoint(names[:-1]) or any(
+            self._is_excluded(place, name) or place in self.opaque or place in self.runtime
+            for place, name in zip(places, names, strict=True)
+        )
+
     def _walk(self, *, find_runtime: bool) -> Iterator[tuple[Item, os.stat_result]]:
         """Links are never followed. A folder that is left out still appears, empty."""
         folders = [""]

@@ -43,6 +43,7 @@ export function listed(items) {
 }
 
 export function relation(role) {
+  if (role === "minimized") return "minimized from";
   return role === "accepted" ? "accepted in place of" : `${role} of`;
 }
 
