@@ -2,7 +2,9 @@
 
 import gzip
 import json
+import os
 import re
+import signal
 import socket
 import ssl
 import subprocess
@@ -370,3 +372,23 @@ def test_the_hooks_follow_opentelemetrys_current_span(gateway, monkeypatch):
         replay_hooks.escalation("angry customer")
     trace = gateway.end(f"{span.get_span_context().trace_id:032x}")
     assert [hook.name for hook in hooks.hooks_in(trace.of_type(Http))] == ["angry customer"]
+
+
+def test_a_hang_up_counts_also_when_the_answer_ends_at_the_same_moment(world, gateway):
+    hung_up, ended = threading.Event(), threading.Event()
+
+    def answer(request):
+        request.head(200, {"Transfer-Encoding": "chunked"})
+        hung_up.wait(60)
+        request.wfile.write(b"4\r\nlate\r\n0\r\n\r\n")
+        ended.set()
+
+    world.server.routes["/tie"] = answer
+    with gateway.client.stream("GET", "/shop/tie", headers=run("tie")):
+        gateway.process.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, gateway.process.pid, os.WSTOPPED)
+    hung_up.set()
+    ended.wait(60)
+    gateway.process.send_signal(signal.SIGCONT)
+    (exchange,) = gateway.end("tie").of_type(Http)
+    assert (exchange.ending, exchange.response.body.read()) == ("cancelled", b"")

@@ -210,7 +210,8 @@ class Relay:
 
     def _from_server(self, message: Message) -> None:
         verb, _, stream, fields, data = message
-        if not (forwarded := self._forwarded.get(stream)):
+        # News of a hang-up takes more turns of the loop than an answer, which the client never got.
+        if self._transport.is_closing() or not (forwarded := self._forwarded.get(stream)):
             return
         passage, upstream, via = (
             forwarded.passage,
