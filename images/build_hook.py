@@ -30,7 +30,7 @@ def build() -> None:
             f"Building Replay Runner needs a C compiler, and `{compiler[0]}` was not found. "
             "Install one (Debian and Ubuntu: apt-get install gcc libc6-dev), or set CC."
         )
-    OUTPUT.mkdir(exist_ok=True)
+    OUTPUT.mkdir(parents=True, exist_ok=True)
     for name, folder, flags in (("init", "init", ["-static"]), ("preload.so", "preload", PRELOAD)):
         sources = sorted(map(str, (IMAGES / folder).glob("*.c")))
         # Renamed into place, because a running sandbox may have the old file mapped.
@@ -46,6 +46,8 @@ else:
 
     class NativeParts(BuildHookInterface):
         def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+            if sys.platform != "linux":  # they are compiled on the engine, with the gateway's image
+                return
             build()
             build_data["pure_python"] = False
             build_data["tag"] = f"py3-none-linux_{platform.machine()}"

@@ -2,6 +2,7 @@
 
 import os
 import stat
+import sys
 import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -11,7 +12,7 @@ from replay_runner.trace.snapshot import Content, Item
 from replay_runner.workspace import restore
 from replay_runner.workspace.tree import is_in_left_out_folder
 
-_CLOCK_REALTIME_COARSE = 5
+_CLOCK_REALTIME_COARSE = 5 if sys.platform == "linux" else time.CLOCK_REALTIME
 # `git status` and `git diff` refresh the index.
 _REFRESHED = (".git/index", ".git/index.lock")
 

@@ -94,6 +94,7 @@ class SandboxedServer(Server):
             synced = asyncio.create_task(self._stage.peers["gateway"].sync())
             await asyncio.wait([synced, self._run], return_when=asyncio.FIRST_COMPLETED)
             synced.cancel()
+        await self._stage.sandbox.fetch_files()
         effects, self.answerer.effects = self.answerer.effects, Effects()
         effects.writes += (f"file {path}" for path in self._watch.changed(self.answerer.touched))
         return effects
@@ -109,4 +110,5 @@ class SandboxedServer(Server):
             await self._stage.sandbox.put_file(
                 path, file.type, files.mode_of(file), file.content.read()
             )
+        await self._stage.sandbox.fetch_files()
         self._watch.changed(file.path for file in written)

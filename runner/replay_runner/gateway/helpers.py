@@ -1,6 +1,5 @@
-"""Starts the gateway and the forwarder. Each exits when its link to the runner closes."""
+"""Starts the runner's helper processes. Each exits when its link to the runner closes."""
 
-import resource
 import socket
 import subprocess
 import sys
@@ -8,7 +7,11 @@ from collections.abc import Mapping
 
 FOLDER_VARIABLE = "REPLAY_STAGE"
 # A collection finds nothing while modules load, and takes a tenth of that time.
-_START = "import gc, runpy; gc.set_threshold(100_000); runpy.run_module({!r}, run_name='__main__')"
+_START = """import gc, resource, runpy
+gc.set_threshold(100_000)
+most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+resource.setrlimit(resource.RLIMIT_NOFILE, (10240 if most == resource.RLIM_INFINITY else most, most))
+runpy.run_module({!r}, run_name="__main__")"""
 
 
 class Helper:
@@ -16,7 +19,7 @@ class Helper:
         self.channel, theirs = socket.socketpair()
         descriptors = [theirs.fileno(), *(other.fileno() for other in shared)]
         # -P, because the current folder is the agent's, and its modules must not run out here.
-        command = [sys.executable, "-P", "-c", _START.format(f"replay_runner.gateway.{module}")]
+        command = [sys.executable, "-P", "-c", _START.format(f"replay_runner.{module}")]
         with theirs:
             self.process = subprocess.Popen(
                 [*command, *map(str, descriptors)],
@@ -26,9 +29,8 @@ class Helper:
                 stdout=subprocess.DEVNULL,
                 start_new_session=True,
             )
-        most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-        resource.prlimit(self.process.pid, resource.RLIMIT_NOFILE, (most_files, most_files))
 
     def stop(self) -> None:
         self.process.kill()
         self.process.wait()
+        self.channel.close()

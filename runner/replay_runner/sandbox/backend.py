@@ -1,10 +1,14 @@
 """What a backend must do: start the init in a sandbox that has no network, and end it."""
 
+import contextlib
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from replay_runner.errors import InputError, MachineError
 from replay_runner.sandbox.layout import Layout
+
+if TYPE_CHECKING:
+    from replay_runner.sandbox.remote.bridge import Bridge
 
 
 @dataclass(frozen=True)
@@ -17,6 +21,12 @@ class Backend(Protocol):
     """One backend object runs one sandbox. Its methods block."""
 
     name: str
+    sandbox_id: str
+    """What its containers are labelled with."""
+
+    @property
+    def bridge(self) -> "Bridge | None":
+        """The way to a sandbox that shares no files or sockets with us. It has its own gateway."""
 
     def find_image(self, reference: str) -> Image: ...
 
@@ -47,9 +57,10 @@ def choose(name: str, *, needs_image: bool, needs_containers: bool = False) -> B
         return LocalBackend()
 
     from replay_runner.sandbox.docker import DockerBackend
+    from replay_runner.sandbox.sharing import is_shared
 
     try:
-        return DockerBackend(may_fall_back=not needs_image)
+        engine = DockerBackend(may_fall_back=not needs_image)
     except MachineError as no_engine:
         if name == "docker" or needs_image:
             raise
@@ -59,3 +70,13 @@ def choose(name: str, *, needs_image: bool, needs_containers: bool = False) -> B
             raise MachineError(
                 f"no sandbox is available.\n  docker: {no_engine}\n  local: {no_local}"
             ) from None
+    if is_shared(engine):
+        return engine
+    engine.stop()
+    if name == "auto" and not needs_image:  # this engine cannot run the host's interpreter
+        with contextlib.suppress(MachineError):
+            return LocalBackend()
+
+    from replay_runner.sandbox.remote.backend import RemoteBackend
+
+    return RemoteBackend()

@@ -9,7 +9,7 @@ import docker.types
 
 from replay_runner.config import ContainerSettings
 from replay_runner.errors import InputError
-from replay_runner.sandbox.docker import LABEL, DockerBackend, explained
+from replay_runner.sandbox.docker import DockerBackend, explained
 from replay_runner.sandbox.layout import Layout
 
 _LOG_LINES = 8
@@ -32,7 +32,7 @@ class ToolContainer:
 
     def start(self, layout: Layout) -> None:
         mounts = [
-            docker.types.Mount(target, str(source.resolve()), type="bind", read_only=True)
+            docker.types.Mount(target, self._backend.on_engine(source), type="bind", read_only=True)
             for target, source in self._mounts.items()
         ]
         with explained(f"start the tool container for {self.settings.address}"):
@@ -41,7 +41,7 @@ class ToolContainer:
                 name=self._name,
                 command=list(self.settings.command) or None,
                 environment=dict(self.settings.environment),
-                labels={LABEL: str(os.getpid())},
+                labels=self._backend.labels,
                 use_config_proxy=False,
                 host_config=self._api.create_host_config(
                     network_mode=f"container:{self._backend.container}",

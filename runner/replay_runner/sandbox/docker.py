@@ -1,12 +1,15 @@
 """The Docker backend."""
 
 import contextlib
+import functools
 import hashlib
 import io
 import os
 import tarfile
+import tempfile
 from collections.abc import Iterator
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import docker
 import docker.errors
@@ -15,9 +18,12 @@ from tenacity import retry, retry_if_exception, stop_after_attempt, wait_exponen
 
 from replay_runner.errors import InputError, MachineError
 from replay_runner.sandbox.backend import Image
-from replay_runner.sandbox.layout import HOSTNAME, INIT, Layout, system_links
+from replay_runner.sandbox.layout import HOSTNAME, INIT, Layout, Mount, system_links
 
-LABEL = "replay-runner"
+if TYPE_CHECKING:
+    from replay_runner.sandbox.remote.bridge import Bridge
+
+_RUNNER_LABEL, _SANDBOX_LABEL = "replay-runner", "replay-runner.sandbox"
 _EMPTY_IMAGE = "replay-runner-empty"
 # The init enforces the limits and can say which was passed; the engine's are a backstop.
 _LIMIT_HEADROOM = 1.25
@@ -50,6 +56,7 @@ def explained(action: str) -> Iterator[None]:
 
 class DockerBackend:
     name = "docker"
+    bridge: "Bridge | None" = None
 
     def __init__(self, *, may_fall_back: bool = True) -> None:
         try:
@@ -61,7 +68,17 @@ class DockerBackend:
             raise MachineError(
                 f"no Docker engine answers at {where}{denied}. Start one{other_way}."
             ) from None
-        self.container = ""
+        self.container, self.sandbox_id = "", os.urandom(8).hex()
+        self.labels = {_RUNNER_LABEL: str(os.getpid()), _SANDBOX_LABEL: self.sandbox_id}
+
+    @functools.cached_property
+    def mark_of_sharing(self) -> str:
+        """An image name that stands for this user, with this view of this machine's files."""
+        view = [self.api.base_url, os.uname().nodename, os.getuid(), tempfile.gettempdir()]
+        with contextlib.suppress(OSError):
+            view += [os.readlink(f"/proc/self/ns/{kind}") for kind in ("mnt", "user")]
+            view.append(Path("/etc/machine-id").read_text())
+        return f"{_EMPTY_IMAGE}:shared-{hashlib.sha256(repr(view).encode()).hexdigest()[:12]}"
 
     def find_image(self, reference: str) -> Image:
         with explained(f"look up the image {reference}"):
@@ -78,8 +95,14 @@ class DockerBackend:
     def _inspect(self, reference: str) -> Any:
         return self.api.inspect_image(reference)  # type: ignore[no-untyped-call]
 
+    def has_image(self, reference: str) -> bool:
+        try:
+            return bool(self._inspect(reference))
+        except docker.errors.NotFound:
+            return False
+
     @_retried
-    def _empty_image(self) -> str:
+    def empty_image(self) -> str:
         """An image with nothing but the host's top-level links, such as /bin to usr/bin."""
         archive = io.BytesIO()
         with tarfile.open(fileobj=archive, mode="w") as tar:
@@ -88,16 +111,22 @@ class DockerBackend:
                 link.type, link.linkname = tarfile.SYMTYPE, target
                 tar.addfile(link)
         tag = hashlib.sha256(archive.getvalue()).hexdigest()[:12]
-        try:
-            self._inspect(f"{_EMPTY_IMAGE}:{tag}")
-        except docker.errors.NotFound:
+        if not self.has_image(f"{_EMPTY_IMAGE}:{tag}"):
             self.api.import_image_from_data(archive.getvalue(), repository=_EMPTY_IMAGE, tag=tag)
         return f"{_EMPTY_IMAGE}:{tag}"
 
+    def on_engine(self, source: Path) -> str:
+        """The path by which the engine can mount a host file read-only."""
+        return str(source.resolve())
+
+    def _mounts(self, layout: Layout) -> list[Mount]:
+        return layout.all_mounts()
+
     def start(self, layout: Layout) -> None:
-        mounts, user = layout.all_mounts(), f"uid={os.getuid()},gid={os.getgid()}"
+        mounts, user = self._mounts(layout), f"uid={os.getuid()},gid={os.getgid()}"
         memory = int(layout.memory_mb * _LIMIT_HEADROOM) << 20
         scratch = f"rw,exec,size={layout.memory_mb}m,mode=1777,{user}"
+        cover = f"ro,{user}"  # it takes the mode of the folder beneath, which may be private
         with explained("start the sandbox"):
             settings = self.api.create_host_config(
                 network_mode="none",
@@ -113,7 +142,7 @@ class DockerBackend:
                 pids_limit=int(layout.processes * _LIMIT_HEADROOM) + 8,
                 sysctls={"net.ipv4.ip_unprivileged_port_start": "0"},
                 log_config=docker.types.LogConfig(type="none"),
-                tmpfs={m.target: scratch if m.writable else "ro" for m in mounts if not m.source},
+                tmpfs={m.target: scratch if m.writable else cover for m in mounts if not m.source},
                 mounts=[
                     docker.types.Mount(m.target, m.source, type="bind", read_only=not m.writable)
                     for m in mounts
@@ -121,26 +150,31 @@ class DockerBackend:
                 ],
             )
             settings["Init"] = False  # the SDK leaves a false value to the engine's default
-            image = layout.image or self._empty_image()
-            self.container = f"replay-{os.urandom(8).hex()}"
-            self._create(image, settings)
+            image = layout.image or self.empty_image()
+            self.container = f"replay-{self.sandbox_id}"
+            try:
+                self.create(self.container, image, settings, entrypoint=[INIT], command=[])
+            except docker.errors.APIError:
+                self._doubt_sharing()
+                raise
             self.api.start(self.container)
 
     @_retried
-    def _create(self, image: str, settings: docker.types.HostConfig) -> None:
+    def create(
+        self, name: str, image: str, settings: docker.types.HostConfig, **options: Any
+    ) -> None:
         try:
             self.api.create_container(
                 image,
-                name=self.container,
-                entrypoint=[INIT],
-                command=[],
+                name=name,
                 working_dir="/",
                 user=f"{os.getuid()}:{os.getgid()}",
                 hostname=HOSTNAME,
-                labels={LABEL: str(os.getpid())},
+                labels=self.labels,
                 healthcheck={"test": ["NONE"]},
                 host_config=settings,
                 use_config_proxy=False,
+                **options,
             )
         except docker.errors.APIError as error:
             if error.status_code != 409:  # an earlier attempt made it after all
@@ -154,17 +188,34 @@ class DockerBackend:
             pass
         except (docker.errors.DockerException, OSError):
             return "the Docker engine no longer answers"
-        return (
-            "its container stopped. The engine must run on this machine and share its files "
-            "and sockets; if it does not, use `--backend local`"
-        )
+        return self._why_stopped()
 
-    def stop(self) -> None:
-        container, self.container = self.container, ""
+    def _why_stopped(self) -> str:
+        self._doubt_sharing()
+        return "its container stopped. Try again, and if it stops again run `replay doctor`"
+
+    def _doubt_sharing(self) -> None:
+        """The next command then tries the engine afresh."""
+        with contextlib.suppress(docker.errors.DockerException, OSError):
+            if not self.bridge:
+                self.api.remove_image(self.mark_of_sharing, noprune=True)
+
+    def remove(self, container: str) -> None:
         # Errors mean that the container is gone or going, or that the engine is.
         with contextlib.suppress(docker.errors.DockerException, OSError):
             if container:
                 with contextlib.suppress(docker.errors.APIError):
                     self.api.remove_container(container, force=True, v=True)
                 self.api.wait(container, timeout=10, condition="removed")
+
+    def remove_labelled(self, sandbox_id: str) -> None:
+        """Newest first, so that a volume goes after the containers that use its files."""
+        with contextlib.suppress(docker.errors.DockerException, OSError):
+            wanted = {"label": f"{_SANDBOX_LABEL}={sandbox_id}"}
+            for container in self.api.containers(all=True, filters=wanted):
+                self.remove(container["Id"])
+
+    def stop(self) -> None:
+        container, self.container = self.container, ""
+        self.remove(container)
         self.api.close()

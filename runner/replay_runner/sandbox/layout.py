@@ -15,7 +15,7 @@ CA_BUNDLE = f"{RUN_FOLDER}/ca.pem"
 HOSTNAME = "sandbox"
 SYSTEM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64")
 
-_BINARIES = Path(__file__).parent / "bin"
+BINARIES = Path(__file__).parent / "bin"
 _SYSTEM_BUNDLES = (
     "/etc/ssl/certs/ca-certificates.crt",
     "/etc/pki/tls/certs/ca-bundle.crt",
@@ -52,18 +52,18 @@ class Layout:
     def scratch(self) -> tuple[str, ...]:
         return ("/tmp", "/var/tmp", "/dev/shm", self.home)
 
-    def all_mounts(self) -> list[Mount]:
-        """Parents before their children."""
-        if not (_BINARIES / "init").exists():
+    def all_mounts(self, binaries: str = "") -> list[Mount]:
+        """Parents before their children. `binaries` is a folder to take the init from."""
+        if not (binaries or (BINARIES / "init").exists()):
             raise MachineError(
-                f"the sandbox's init is missing from {_BINARIES}. Install replay-runner again; "
+                f"the sandbox's init is missing from {BINARIES}. Install replay-runner again; "
                 "in a checkout, run `python images/build_hook.py`."
             )
         mounts = [Mount(folder, writable=True) for folder in self.scratch]
         mounts += [] if self.image else _system_mounts()
         mounts += [
-            Mount(INIT, str(_BINARIES / "init")),
-            Mount(PRELOAD, str(_BINARIES / "preload.so")),
+            Mount(INIT, f"{binaries or BINARIES}/init"),
+            Mount(PRELOAD, f"{binaries or BINARIES}/preload.so"),
             Mount(RUN_FOLDER, str(self.run_folder)),
             *(Mount(bundle, str(self.run_folder / "ca.pem")) for bundle in _SYSTEM_BUNDLES),
         ]

@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+import sys
 import tempfile
 
 from replay_runner.errors import InputError, MachineError
@@ -19,8 +20,12 @@ _INIT_CAPABILITIES = ("CAP_SYS_ADMIN", "CAP_NET_ADMIN", "CAP_NET_BIND_SERVICE", 
 
 class LocalBackend:
     name = "local"
+    sandbox_id = ""
+    bridge = None
 
     def __init__(self) -> None:
+        if sys.platform != "linux":
+            raise MachineError("the local backend needs Linux. Use `--backend docker`.")
         program = shutil.which("bwrap")
         if program is None:
             raise MachineError(

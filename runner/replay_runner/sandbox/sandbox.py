@@ -20,6 +20,8 @@ from replay_runner.sandbox.layout import Layout
 
 _START_TIMEOUT = 60
 _NANOSECONDS = 1_000_000_000
+# The runner's own system may number these differently.
+_ON_LINUX = {errno.ETIMEDOUT: 110, errno.ECONNREFUSED: 111, errno.EHOSTUNREACH: 113}
 
 type _Reply = tuple[list[str], bytes]
 
@@ -109,7 +111,7 @@ class Observer(Protocol):
 
 class Sandbox:
     def __init__(self, backend: Backend, layout: Layout) -> None:
-        self._backend = backend
+        self._backend, self._bridge = backend, backend.bridge
         self._layout = layout
         self._stream = FramedStream(self._receive, self._lost)
         self._replies: dict[str, deque[asyncio.Future[_Reply]]] = defaultdict(deque)
@@ -121,24 +123,41 @@ class Sandbox:
 
     async def start(self) -> None:
         loop = asyncio.get_running_loop()
-        with listen_at(self._layout.run_folder / "control.sock", socket.SOCK_STREAM) as listener:
-            listener.setblocking(False)
+        with contextlib.ExitStack() as stack:
+            if not self._bridge:
+                address = self._layout.run_folder / "control.sock"
+                listener = stack.enter_context(listen_at(address, socket.SOCK_STREAM))
+                listener.setblocking(False)
+
+            async def connect() -> None:
+                ready, bridge = self._expect("ready"), self._bridge
+                self._control = bridge.control if bridge else (await loop.sock_accept(listener))[0]
+                await loop.create_unix_connection(lambda: self._stream, sock=self._control)
+                await ready
+
             self._starting = loop.run_in_executor(None, self._backend.start, self._layout)
             await asyncio.shield(self._starting)
-            accepted = asyncio.ensure_future(loop.sock_accept(listener))
+            connected = asyncio.ensure_future(connect())
             deadline = loop.time() + _START_TIMEOUT
             try:
-                while not (await asyncio.wait([accepted], timeout=0.1))[0]:
+                while not (await asyncio.wait([connected], timeout=0.1))[0]:
                     failure = await asyncio.to_thread(self._backend.failure)
-                    if failure or loop.time() > deadline:
+                    if not connected.done() and (failure or loop.time() > deadline):
                         raise MachineError(f"the sandbox did not start: {failure or 'no answer'}.")
             finally:
-                accepted.cancel()
-        ready = self._expect("ready")
-        self._control = accepted.result()[0]
-        await loop.create_unix_connection(lambda: self._stream, sock=self._control)
-        await ready
+                connected.cancel()
+        connected.result()
         self._pristine = await self._empty_scratch()
+
+    async def send_files(self) -> None:
+        """Call it before a run, once the host's side of the workspace and run folder is ready."""
+        if self._bridge:
+            await asyncio.to_thread(self._bridge.send_files)
+
+    async def fetch_files(self) -> None:
+        """Call it before looking at the host's side of the workspace."""
+        if self._bridge:
+            await asyncio.to_thread(self._bridge.fetch_files)
 
     async def run(self, launch: Launch, observer: Observer) -> Ended:
         """Returns when the agent has ended, and everything that it started."""
@@ -171,7 +190,9 @@ class Sandbox:
         The workspace is the caller's to restore.
         """
         self._observer = None
-        return await self._empty_scratch() == self._pristine
+        await self.fetch_files()
+        is_intact = not self._bridge or self._bridge.is_intact
+        return await self._empty_scratch() == self._pristine and is_intact
 
     async def _empty_scratch(self) -> list[str]:
         reply = self._expect("reset")
@@ -208,7 +229,7 @@ class Sandbox:
 
     def decide(self, attempt_id: int, error: int = 0) -> None:
         """With no error the connection goes to the gateway."""
-        self._send("connected", attempt_id, error)
+        self._send("connected", attempt_id, _ON_LINUX.get(error, error))
 
     def divert(self, attempt_id: int, port: int) -> None:
         """Connects the agent to a tool container's port, past the gateway."""

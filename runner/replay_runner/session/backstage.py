@@ -4,6 +4,7 @@ import contextlib
 import gc
 import os
 import socket
+import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -22,10 +23,22 @@ class Backstage:
         self.run_folder.mkdir()
         (self.run_folder / "ca.pem").touch()
         variables = environment.for_helpers(os.environ) | {FOLDER_VARIABLE: str(self.folder)}
-        with listen_at(self.run_folder / "gateway.sock", socket.SOCK_SEQPACKET) as listener:
-            self.helpers = {"gateway": Helper("serve", listener, environment=variables)}
+        self.helpers: dict[str, Helper] = {}
+        self._janitor: Helper | None = None
+        if sys.platform == "linux":
+            with listen_at(self.run_folder / "gateway.sock", socket.SOCK_SEQPACKET) as listener:
+                self.helpers["gateway"] = Helper("gateway.serve", listener, environment=variables)
         if forwarding:
-            self.helpers["forwarder"] = Helper("forwarder", environment=variables)
+            self.helpers["forwarder"] = Helper("gateway.forwarder", environment=variables)
+
+    def do_without_gateway(self, sandbox_id: str) -> None:
+        """For a sandbox that has its own. A janitor takes over the cleaning up after a kill."""
+        engine = {k: v for k, v in os.environ.items() if k.startswith(("DOCKER_", "SSH_", "PATH"))}
+        variables = environment.for_helpers(os.environ) | {FOLDER_VARIABLE: str(self.folder)}
+        self._janitor = Helper("session.janitor", environment=variables | engine)
+        self._janitor.channel.sendall(sandbox_id.encode())
+        if gateway := self.helpers.pop("gateway", None):
+            gateway.stop()
 
     @classmethod
     def take(cls, *, forwarding: bool) -> "Backstage":
@@ -34,8 +47,9 @@ class Backstage:
     def close(self) -> None:
         for helper in self.helpers.values():
             helper.stop()
-            helper.channel.close()
         remove(self.folder)
+        if self._janitor:
+            self._janitor.stop()
 
 
 @contextlib.contextmanager

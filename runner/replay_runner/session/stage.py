@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import signal
+import socket
 import ssl
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator, Sequence
@@ -10,7 +11,6 @@ from pathlib import Path
 from typing import Any, Literal
 
 from replay_runner.errors import InputError, MachineError, ReplayError
-from replay_runner.gateway.helpers import Helper
 from replay_runner.gateway.link import Link, Message
 from replay_runner.sandbox.backend import Backend
 from replay_runner.sandbox.layout import Layout, trust_in_chromium
@@ -27,15 +27,18 @@ _RESET_TIMEOUT = 20
 class Peer:
     """The runner's end of the gateway or the forwarder."""
 
-    def __init__(self, name: str, helper: Helper, fail: Callable[[BaseException], None]) -> None:
-        self._name, self._helper, self._fail = name, helper, fail
-        self.link = Link(self._receive, lambda: self._failed("it ended unexpectedly"))
+    def __init__(
+        self, name: str, channel: socket.socket, fail: Callable[[BaseException], None]
+    ) -> None:
+        self._name, self._channel, self._fail = name, channel, fail
+        self.link = Link(self._receive, lambda: self.on_end())
+        self.on_end: Callable[[], None] = lambda: self._failed("it ended unexpectedly")
         self.on_message: Callable[[Message], None] = lambda _: None
         self._replies: asyncio.Queue[Message] = asyncio.Queue()
         self._syncs: list[asyncio.Future[None]] = []
 
     async def greeting(self) -> Message:
-        await self.link.attach(self._helper.channel)
+        await self.link.attach(self._channel)
         return await self._replies.get()
 
     def _failed(self, cause: str) -> None:
@@ -138,6 +141,7 @@ class Stage:
         with self._catching_signals():
             if not self.layout:
                 await self._start(backend, layout)
+            await self.unless_failed(self.sandbox.send_files())
             if answerer:
                 self._answerer = answerer
                 answerer.attach(self.sandbox, self.peers["gateway"].link)
@@ -148,9 +152,14 @@ class Stage:
         loop = asyncio.get_running_loop()
         self._failure: asyncio.Future[BaseException] = loop.create_future()
         loop.set_exception_handler(self._on_loop_error)
-        self.peers = {
-            name: Peer(name, helper, self.fail) for name, helper in self._backstage.helpers.items()
-        }
+        channels = {}
+        if backend.bridge:
+            self._backstage.do_without_gateway(backend.sandbox_id)
+            channels["gateway"] = backend.bridge.gateway
+        channels |= {name: helper.channel for name, helper in self._backstage.helpers.items()}
+        self.peers = {name: Peer(name, channel, self.fail) for name, channel in channels.items()}
+        if bridge := backend.bridge:
+            self.peers["gateway"].on_end = lambda: self.fail(bridge.lost())
         self.sandbox, self.layout = Sandbox(backend, layout), layout
         greetings = (peer.greeting() for peer in self.peers.values())
         _, authority, *_ = await self.unless_failed(
@@ -236,6 +245,7 @@ class Stage:
             at = self._answerer.log.now()
             for peer in self.peers.values() if self._answerer.attempts else ():
                 await self.unless_failed(peer.sync())
+            await self.unless_failed(self.sandbox.fetch_files())
         except InputError:
             self.has_started = False  # the command could not be executed
             raise

@@ -179,6 +179,7 @@ class Templates:
             request = _with_orders(launch, Start.FROM_TEMPLATE, load=known.lazy_imports)
         else:
             _install(stage.run_folder / "template/sitecustomize")
+            await stage.unless_failed(stage.sandbox.send_files())
             request = _with_orders(
                 launch, Start.AS_TEMPLATE, workspace=launch.workspace, command=launch.command,
                 environment=launch.environment, eager=known.is_eager, pinned=bool(launch.seed),

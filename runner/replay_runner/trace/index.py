@@ -96,7 +96,7 @@ def summaries(store: Path, ids: Sequence[str], *, may_miss_damage: bool = False)
     """Oldest first. Only traces that changed since the last call are opened."""
     if not ids:
         return []
-    traces = os.open(store / "traces", os.O_PATH)
+    traces = os.open(store / "traces", os.O_RDONLY | os.O_DIRECTORY)
     try:
         files = _FILES[:1] if may_miss_damage else _FILES
         return _summaries(store, {name: _stamp(traces, name, files) for name in ids}, traces)

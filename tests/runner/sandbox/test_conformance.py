@@ -1,9 +1,13 @@
-"""What every backend must do. It drives the sandbox's own interface, with no gateway."""
+"""What every backend must do. It drives the sandbox's own interface, with no gateway.
+
+test_remote_engine.py runs it once more, on an engine that cannot see this process's files.
+"""
 
 import asyncio
 import contextlib
 import errno
 import os
+import shutil
 import socket
 import sys
 import textwrap
@@ -15,9 +19,28 @@ from replay_runner.errors import InputError
 from replay_runner.folders import listen_at
 from replay_runner.sandbox import backend as backends
 from replay_runner.sandbox import runtime
+from replay_runner.sandbox.backend import Image
 from replay_runner.sandbox.layout import Layout, Mount
 from replay_runner.sandbox.sandbox import Launch, Sandbox
 from tests.support import machine
+
+IS_REMOTE = "REPLAY_TESTS_REMOTE" in os.environ
+PYTHON = "/usr/local/bin/python" if IS_REMOTE else sys.executable
+
+if IS_REMOTE:
+
+    @pytest.fixture
+    def backend():
+        return "docker"
+
+
+def small_tools(folder):
+    """What the tests' scripts use, for an image that has only Python and a shell."""
+    folder.mkdir()
+    shutil.copy(shutil.which("busybox"), folder)
+    for name in ("cat", "chmod", "ls", "mkdir", "mv", "sleep", "touch", "true"):
+        (folder / name).symlink_to("busybox")
+    return Mount("/usr/bin", str(folder))
 
 
 class Box:
@@ -29,15 +52,20 @@ class Box:
         (folder / "run").mkdir()
         (folder / "run/ca.pem").touch()
         self._gateway = listen_at(folder / "run/gateway.sock", socket.SOCK_SEQPACKET)
-        python = runtime.beneath(Path(sys.prefix), self.workspace)
+        chosen, self._image = backends.choose(backend, needs_image=False), Image("")
+        assert bool(chosen.bridge) == IS_REMOTE
+        python = [] if IS_REMOTE else runtime.beneath(Path(sys.prefix), self.workspace)
         shown = [Mount(str(path), str(path.resolve())) for path in (*python, *mounts)]
+        if IS_REMOTE:
+            self._image = chosen.find_image(os.environ["REPLAY_BASE_IMAGE"])
+            shown.append(small_tools(folder / "tools"))
         layout = Layout(
             folder / "run",
             "/home/agent",
             (*shown, Mount(str(self.workspace), str(self.workspace), writable=True)),
-            **{"memory_mb": 512, "processes": 64} | limits,
+            **{"memory_mb": 512, "processes": 64, "image": self._image.digest} | limits,
         )
-        self.sandbox = Sandbox(backends.choose(backend, needs_image=False), layout)
+        self.sandbox = Sandbox(chosen, layout)
         self._runner = asyncio.Runner()
         self._runner.run(self.sandbox.start())
 
@@ -49,6 +77,7 @@ class Box:
     def run(self, *command, stdin=b"", **launch):
         self.output, self.seen = {1: b"", 2: b""}, []
         variables = {"PATH": "/usr/bin:/bin", "HOME": "/home/agent", "GREETING": "hello"}
+        variables = self._image.environment | variables
         place = str(self.workspace)
 
         async def run():
@@ -58,12 +87,14 @@ class Box:
             await asyncio.sleep(0)
             self.sandbox.write_input(stdin)
             self.sandbox.end_input()
-            return await running
+            ended = await running
+            await self.sandbox.fetch_files()
+            return ended
 
         return self._runner.run(run())
 
     def python(self, source, **launch):
-        ended = self.run(sys.executable, "-c", textwrap.dedent(source), **launch)
+        ended = self.run(PYTHON, "-c", textwrap.dedent(source), **launch)
         assert ended.status == 0, self.output[2].decode()
         return self.output[1].decode().strip()
 
@@ -168,8 +199,10 @@ def test_a_socket_in_a_mounted_folder_is_blocked_and_reported(make_box, tmp_path
             for name in ("s", "../work/link", "/proc/self/cwd/s"):
                 print(socket.socket(socket.AF_UNIX).connect_ex(name))
         """)
-        assert said.split() == [str(errno.EACCES)] * 3
-        assert next(event[1:3] for event in box.seen if event[0] == "blocked") == ("s", "unix")
+        # A socket does not travel to a remote engine, so there is nothing to block.
+        assert said.split() == [str(errno.ENOENT if IS_REMOTE else errno.EACCES)] * 3
+        blocked = [event[1:3] for event in box.seen if event[0] == "blocked"]
+        assert blocked[:1] == ([] if IS_REMOTE else [("s", "unix")])
         listener.setblocking(False)
         with pytest.raises(BlockingIOError):
             listener.accept()
@@ -234,7 +267,7 @@ def test_limits_stop_the_agent(make_box):
     ended = box.run("sh", "-c", "for n in 1 2 3 4 5 6 7 8 9 10; do sleep 20 & done; wait")
     assert (ended.status, ended.limit) == (137, "processes")
     hog = "import time\nkept = []\nfor _ in range(100): kept.append(b'x' * (2 << 20)); time.sleep(0.05)"
-    ended = box.run(sys.executable, "-c", hog)
+    ended = box.run(PYTHON, "-c", hog)
     assert (ended.status, ended.limit) == (137, "memory")
 
 

@@ -1,0 +1,106 @@
+"""The same sandbox, whose mounts are copies in a volume of the gateway's container.
+
+The sandbox binds them by their path on the engine. So it holds no claim on the volume, which goes
+with the gateway's container whichever of the two ends first.
+"""
+
+import dataclasses
+import os
+from collections.abc import Collection
+from pathlib import Path
+
+import docker.types
+
+from replay_runner.errors import InputError
+from replay_runner.sandbox.backend import Image
+from replay_runner.sandbox.docker import DockerBackend, explained
+from replay_runner.sandbox.layout import Layout, Mount
+from replay_runner.sandbox.remote.bridge import Bridge
+from replay_runner.sandbox.remote.image import gateway_image
+
+_VOLUME = "/stage"
+
+
+class RemoteBackend(DockerBackend):
+    bridge: Bridge
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.bridge = Bridge()
+        self._gateway = self._volume = ""
+        self._carried = 0
+
+    def find_image(self, reference: str) -> Image:
+        image = super().find_image(reference)
+        gateway_image(self)  # now, while a long build can be interrupted
+        return image
+
+    def start(self, layout: Layout) -> None:
+        if not layout.image:
+            raise InputError(
+                "this Docker engine shares no files with this machine, so the agent needs an image. "
+                "Run `replay init` and build its Dockerfile, set `image` under [sandbox] in "
+                "replay.toml, and record again. On Linux, `--backend local` needs no image."
+            )
+        self._start_gateway(gateway_image(self))
+        super().start(layout)
+
+    def _start_gateway(self, image: str) -> None:
+        self._gateway = f"replay-gateway-{os.urandom(8).hex()}"
+        with explained("start the gateway's container"):
+            settings = self.api.create_host_config(
+                network_mode="none",
+                cap_drop=["ALL"],
+                security_opt=["no-new-privileges"],
+                read_only=True,
+                ipc_mode="private",
+                auto_remove=True,
+                log_config=docker.types.LogConfig(type="none"),
+            )
+            # With `stdin_open` and no `detach`, its input closes when our connection does.
+            self.create(self._gateway, image, settings, stdin_open=True, volumes=[_VOLUME])
+            mounts = self.api.inspect_container(self._gateway)["Mounts"]
+            self._volume = next(m["Source"] for m in mounts if m["Destination"] == _VOLUME)
+            self.bridge.attach(
+                self.api.attach_socket(self._gateway, {"stream": 1, "stdin": 1}),
+                self.api.attach_socket(self._gateway, {"stream": 1, "stdout": 1, "stderr": 1}),
+            )
+            self.api.start(self._gateway)
+
+    def _mounts(self, layout: Layout) -> list[Mount]:
+        # Pipes and sockets do not travel, so there are none to cover with the null device.
+        mounts = [m for m in layout.all_mounts(f"{self._volume}/bin") if m.source != os.devnull]
+        self.bridge.carry(layout.run_folder, "run", may_change=True)
+        placed = []
+        for mount in mounts:
+            source = Path(mount.source)
+            if not mount.source or source.is_relative_to(self._volume):
+                place = mount.source
+            elif source.is_relative_to(layout.run_folder):
+                place = str(Path(self._volume, "run", source.relative_to(layout.run_folder)))
+            elif not mount.writable and (source / "pyvenv.cfg").exists():
+                place = ""  # it is large, and made for an interpreter on this machine
+            else:
+                inside = (m.target for m in mounts if m.target.startswith(f"{mount.target}/"))
+                covered = [os.path.relpath(target, mount.target) for target in inside]
+                place = self._carry(source, covered, is_writable=mount.writable)
+            placed.append(dataclasses.replace(mount, source=place))
+        return placed
+
+    def on_engine(self, source: Path) -> str:
+        return self._carry(source, (), is_writable=False)
+
+    def _carry(self, source: Path, covered: Collection[str], *, is_writable: bool) -> str:
+        self._carried += 1
+        self.bridge.carry(source.resolve(), str(self._carried), covered, is_writable=is_writable)
+        return f"{self._volume}/{self._carried}"
+
+    def _why_stopped(self) -> str:
+        return self.bridge.last_words or "its container stopped. Run `replay doctor`"
+
+    def stop(self) -> None:
+        gateway, self._gateway = self._gateway, ""
+        super().stop()
+        self.remove(gateway)
+        self.bridge.close()
+        self.api.close()

@@ -1,0 +1,95 @@
+"""Builds the image of the gateway's container from this installation's own files."""
+
+import functools
+import hashlib
+import io
+import os
+import platform
+import sys
+import tarfile
+from collections import deque
+from importlib import metadata
+from pathlib import Path
+
+import docker.errors
+
+import replay_mocks
+from replay_runner.errors import MachineError
+from replay_runner.sandbox.docker import DockerBackend, explained
+from replay_runner.sandbox.layout import BINARIES
+
+BASE_VARIABLE = "REPLAY_BASE_IMAGE"
+_NAME = "replay-runner-backstage"
+_LIBRARIES = ("mitmproxy", "pydantic")
+_RUNNER_FILES = (
+    "__init__.py",
+    "folders.py",
+    "framing.py",
+    "tasks.py",
+    "gateway/*.py",
+    "transfer/*.py",
+)
+_MOCKS_FILES = ("*.py", "codecs/*.py", "mcp/*.py")
+_NATIVE_SOURCES = ("build_hook.py", "*.h", "init/*", "preload/*")
+_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
+_LOG_LINES_SHOWN = 8
+
+
+@functools.cache
+def _context(*, with_binaries: bool) -> bytes:
+    """Laid out as the repository is, where the build hook looks for its files."""
+    runner = Path(__file__).parents[2]
+    images = runner / "sandbox/images"
+    images = images if images.is_dir() else runner.parents[1] / "images"
+    places = [
+        ("runner/replay_runner", runner, _RUNNER_FILES),
+        ("runner/replay_mocks", Path(replay_mocks.__file__).parent, _MOCKS_FILES),
+        ("runner/replay_runner/sandbox/bin", BINARIES, ("init", "preload.so"))
+        if with_binaries
+        else ("images", images, _NATIVE_SOURCES),
+    ]
+    files = {
+        f"replay/{target}/{path.relative_to(folder)}": path.read_bytes()
+        for target, folder, patterns in places
+        for pattern in patterns
+        for path in folder.glob(pattern)
+    }
+    pins = "".join(f"{name}=={metadata.version(name)}\n" for name in _LIBRARIES)
+    files["requirements.txt"] = pins.encode()
+    files["Dockerfile"] = (images / "backstage/Dockerfile").read_bytes()
+    archive = io.BytesIO()
+    with tarfile.open(fileobj=archive, mode="w") as tar:
+        for name, content in sorted(files.items()):
+            entry = tarfile.TarInfo(name)
+            entry.size, entry.mode = len(content), 0o755
+            tar.addfile(entry, io.BytesIO(content))
+    return archive.getvalue()
+
+
+def gateway_image(engine: DockerBackend) -> str:
+    """Its name, once the engine has it."""
+    arguments = {}
+    if base := os.environ.get(BASE_VARIABLE):
+        arguments["BASE_IMAGE"] = DockerBackend.find_image(engine, base).digest
+    with explained("look up the gateway's image"):
+        fits = engine.api.version()["Arch"] == _ARCHITECTURES.get(platform.machine())
+        context = _context(with_binaries=fits and (BINARIES / "init").exists())
+        name = f"{_NAME}:{hashlib.sha256(context + repr(arguments).encode()).hexdigest()[:12]}"
+        if engine.has_image(name):
+            return name
+    print(f"replay: building {name} on the engine, which is needed once", file=sys.stderr)
+    log: deque[str] = deque(maxlen=_LOG_LINES_SHOWN)
+    try:
+        for event in engine.api.build(
+            fileobj=io.BytesIO(context), custom_context=True, tag=name, buildargs=arguments,
+            rm=True, forcerm=True, decode=True,
+        ):  # fmt: skip
+            log.extend(filter(str.strip, event.get("stream", "").splitlines()))
+            if "error" in event:
+                raise docker.errors.DockerException("\n".join([event["error"], *log]))
+    except (docker.errors.DockerException, OSError) as error:
+        raise MachineError(
+            f"Docker could not build the gateway's image: {error}\nOn an engine with no network, "
+            f"set {BASE_VARIABLE} to an image with sh, Python 3.13, mitmproxy 12.2 and pydantic."
+        ) from None
+    return name

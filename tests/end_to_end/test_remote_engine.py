@@ -1,0 +1,166 @@
+"""An engine that shares neither files nor sockets with the runner."""
+
+import contextlib
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import docker
+import pytest
+
+from tests.support import machine
+from tests.support.gateway import eventually
+from tests.support.remote import Relay, RemoteProject, unseen
+
+REPOSITORY = Path(__file__).parents[2]
+AGENT = """
+    import os, sys
+    print(call(os.environ["TLS_URL"] + "/orders/1"), os.listdir(".replay"), open("data/in").read())
+    assert not os.path.exists("report.txt")
+    open("report.txt", "w").write(sys.argv[-1])
+    open("notes.txt", "a").write("b")
+    os.remove("old.txt")
+    os.mkdir("locked"), open("locked/in", "w").write("x"), os.chmod("locked", 0o500)
+    open("sealed", "w").close(), os.chmod("sealed", 0)
+    # more
+"""
+WAITING = """
+import time
+open("early.txt", "w").write("x")
+print("up")
+while True:
+    open(f"busy{time.time()}", "w").close()
+    time.sleep(0.01)
+"""
+# What macOS lacks. The standard library has chosen its own ways by now.
+NOT_LINUX = """
+import os, resource, socket, sys
+if "replay_runner.gateway" not in " ".join(sys.orig_argv):
+    import asyncio, ctypes, ssl, subprocess, sysconfig, urllib.request, uuid, zoneinfo
+    sys.platform = "darwin"
+    del os.O_PATH, os.pidfd_open, os.pipe2, os.memfd_create, resource.prlimit
+    del socket.SOCK_SEQPACKET, socket.SO_PEERCRED, socket.MSG_NOSIGNAL
+"""
+
+
+@pytest.fixture
+def relay(docker_engine):
+    with contextlib.closing(Relay()) as running:
+        yield running
+
+
+@pytest.fixture
+def project(tmp_path, server, relay):
+    return RemoteProject(tmp_path, server.environment | relay.environment)
+
+
+@pytest.fixture
+def engine(docker_engine):
+    with contextlib.closing(docker.from_env()) as client:
+        yield client.api
+
+
+def lay_out(project):
+    project.configure('mounts = ["data"]')
+    for name, text in {"notes.txt": "a", "old.txt": "", "data/in": "given"}.items():
+        project.write(name, text)
+    for name in ("report.txt", "sealed"):
+        (project.root / name).unlink(missing_ok=True)
+    with contextlib.suppress(FileNotFoundError):
+        (project.root / "locked").chmod(0o700)
+        shutil.rmtree(project.root / "locked")
+
+
+def test_the_sandbox_conforms(relay, tmp_path):
+    command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
+    done = subprocess.run(
+        unseen(tmp_path, [*command, "tests/runner/sandbox/test_conformance.py"], REPOSITORY),
+        env=os.environ | relay.environment | {"REPLAY_TESTS_REMOTE": "1"},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0 and "skipped" not in done.stdout, done.stdout + done.stderr
+
+
+def test_a_recordings_writes_land_and_a_replays_do_not(project, server, tmp_path):
+    """With a runner that has none of Linux's own calls."""
+    project.env["PYTHONPATH"] = str(project.write("../site/sitecustomize.py", NOT_LINUX).parent)
+    lay_out(project)
+    said = project.record_python(AGENT)
+    assert said.stdout.endswith(" [] given\n") and "on the docker backend" in said.stderr
+    assert (project.root / "report.txt").read_text() == "agent.py"
+    assert (project.root / "notes.txt").read_text() == "ab"
+    assert not (project.root / "old.txt").exists()
+    assert {(e["path"], e["change"]) for e in project.events("file")} == {
+        ("report.txt", "created"), ("notes.txt", "changed"), ("old.txt", "deleted"),
+        ("locked", "created"), ("locked/in", "created"), ("sealed", "created"),
+    }  # fmt: skip
+    server.connections.clear()
+    assert project.replay()["verdict"] == "identical"
+
+    project.edit("agent.py", "# more", 'open("notes.txt", "w").write("zz"); call("/refunds", {})')
+    report = project.replay("--code", "current", status=1)
+    effects = {effect["subject"] for effect in report["effects"]}
+    assert f"POST {server.url}/refunds" in effects
+    assert any("notes.txt" in divergence["subject"] for divergence in report["divergences"])
+    assert (server.connections, (project.root / "notes.txt").read_text()) == ([], "ab")
+    assert os.listdir(project.temporary) == os.listdir(tmp_path / "unseen") == []
+
+
+def test_a_sweep_resets_the_workspace_between_traces(project):
+    project.add_agent("web.py")
+    project.write("agent.py", "from web import *\n" + AGENT.replace("\n    ", "\n"))
+    for name in ("one", "two"):
+        lay_out(project)
+        project.record("python", "agent.py", name, id=name)
+    project.edit("agent.py", "# more", "os.mkfifo('pipe')")
+    results = json.loads(project.cli("sweep", "--jobs", 1, "--json").stdout)["results"]
+    assert [result["verdict"] for result in results] == ["identical"] * 2
+    assert os.listdir(project.temporary) == []
+
+
+@contextlib.contextmanager
+def waiting_agent(project, engine):
+    """Yields its runner, and then expects that the runner's death leaves nothing."""
+    project.write("agent.py", WAITING)
+    with project.start("record", "--", "python", "agent.py") as runner:
+        try:
+            assert runner.stdout.readline() == "up\n"
+            containers = machine.containers_of(runner.pid)
+            (volume,) = [
+                m["Name"] for c in containers for m in c["Mounts"] if m["Type"] == "volume"
+            ]
+            assert len(containers) == 2
+            for container in containers:
+                settings = engine.inspect_container(container)["HostConfig"]
+                assert (settings["NetworkMode"], settings["CapDrop"]) == ("none", ["ALL"])
+            yield runner
+        finally:
+            runner.kill()
+    eventually(lambda: not machine.containers_of(runner.pid))
+    eventually(lambda: not engine.volumes({"name": volume})["Volumes"])
+    eventually(lambda: not machine.processes_with(f"{project.root.parents[1]}/unseen"))
+    assert os.listdir(project.temporary) == []
+
+
+def test_a_killed_runner_leaves_nothing(project, engine):
+    with waiting_agent(project, engine) as runner:
+        runner.kill()
+    assert project.show("last")["complete"] is False
+
+
+def test_an_engine_that_goes_out_of_reach_is_named_and_cleans_up_by_itself(project, engine, relay):
+    with waiting_agent(project, engine) as runner:
+        relay.close()
+        assert runner.wait(60) == 3
+        assert "its engine went away" in runner.stderr.read()
+
+
+def test_with_no_image_auto_is_local_and_docker_names_the_remedy(project):
+    project.write("replay.toml", "")
+    assert "on the local backend" in project.record("true").stderr
+    project.backend = "docker"
+    assert "Run `replay init`" in project.record("true", id="other", status=2).stderr
