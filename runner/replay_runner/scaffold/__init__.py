@@ -1,0 +1,1 @@
+"""Writes a first replay.toml and Dockerfile for a project."""
