@@ -164,3 +164,9 @@ def test_with_no_image_auto_is_local_and_docker_names_the_remedy(project):
     assert "on the local backend" in project.record("true").stderr
     project.backend = "docker"
     assert "Run `replay init`" in project.record("true", id="other", status=2).stderr
+
+
+def test_the_doctor_names_the_mode_and_proves_it(project):
+    checks = json.loads(project.cli("doctor", "--json").stdout)["checks"]
+    assert {check["status"] for check in checks} == {"ok"}
+    assert "shares no files" in checks[2]["detail"]

@@ -12,6 +12,7 @@ import click
 
 from replay_runner.demo.services import Services
 from replay_runner.errors import MachineError
+from replay_runner.sandbox import backend as backends
 
 _BUG = """send(f"{os.environ['SHOP_URL']}/refunds", {"order": order})  # just try again"""
 _FIX = """{"order": order, "refunded": "probably"}  # it may have gone through"""
@@ -22,10 +23,18 @@ def _heading(text: str) -> None:
 
 
 def tell(backend: str | None) -> None:
+    chosen = backends.choose(backend or "auto", needs_image=False)
+    try:
+        image = backends.image_with_python(chosen)
+    finally:
+        chosen.stop()
     folder = Path(tempfile.mkdtemp(prefix="replay-demo-"))
     agent = folder / "agent.py"
     shutil.copy(Path(__file__).with_name("agent.py"), agent)
-    (folder / "replay.toml").write_text(f'[sandbox]\nbackend = "{backend or "auto"}"\n')
+    (folder / "replay.toml").write_text(
+        f'[sandbox]\nbackend = "{backend or "auto"}"\n' + (f'image = "{image}"\n' if image else "")
+    )
+    python = "python" if image else Path(sys.executable).name
     services = Services()
     environment = {
         name: value
@@ -45,7 +54,7 @@ def tell(backend: str | None) -> None:
 
     try:
         _heading("1. Record a support agent. Its model and its shop are scripted, and run locally.")
-        run(f"replay record --id refund -- {Path(sys.executable).name} agent.py")
+        run(f"replay record --id refund -- {python} agent.py")
         run("replay show refund")
     except MachineError:
         shutil.rmtree(folder)

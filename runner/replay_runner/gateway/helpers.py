@@ -11,7 +11,7 @@ _START = """import gc, resource, runpy
 gc.set_threshold(100_000)
 most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
 resource.setrlimit(resource.RLIMIT_NOFILE, (10240 if most == resource.RLIM_INFINITY else most, most))
-runpy.run_module({!r}, run_name="__main__")"""
+runpy.run_module({!r}, run_name='__main__')"""
 
 
 class Helper:

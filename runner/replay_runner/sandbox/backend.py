@@ -80,3 +80,14 @@ def choose(name: str, *, needs_image: bool, needs_containers: bool = False) -> B
     from replay_runner.sandbox.remote.backend import RemoteBackend
 
     return RemoteBackend()
+
+
+def image_with_python(backend: Backend) -> str:
+    """For our own small agents. Empty where the backend can run this interpreter."""
+    if not backend.bridge:
+        return ""
+    from replay_runner.sandbox.docker import DockerBackend
+    from replay_runner.sandbox.remote.image import gateway_image
+
+    assert isinstance(backend, DockerBackend)
+    return gateway_image(backend)

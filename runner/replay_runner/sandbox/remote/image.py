@@ -36,7 +36,7 @@ _LOG_LINES_SHOWN = 8
 
 
 @functools.cache
-def _context(*, with_binaries: bool) -> bytes:
+def build_context(*, with_binaries: bool) -> bytes:
     """Laid out as the repository is, where the build hook looks for its files."""
     runner = Path(__file__).parents[2]
     images = runner / "sandbox/images"
@@ -73,7 +73,7 @@ def gateway_image(engine: DockerBackend) -> str:
         arguments["BASE_IMAGE"] = DockerBackend.find_image(engine, base).digest
     with explained("look up the gateway's image"):
         fits = engine.api.version()["Arch"] == _ARCHITECTURES.get(platform.machine())
-        context = _context(with_binaries=fits and (BINARIES / "init").exists())
+        context = build_context(with_binaries=fits and (BINARIES / "init").exists())
         name = f"{_NAME}:{hashlib.sha256(context + repr(arguments).encode()).hexdigest()[:12]}"
         if engine.has_image(name):
             return name

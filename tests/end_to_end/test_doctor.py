@@ -1,0 +1,73 @@
+import json
+import shutil
+import subprocess
+
+from tests.support.project import BIN
+
+CLAIMS = ("network", "files", "privileges")
+
+
+def by_name(done):
+    report = json.loads(done.stdout)
+    assert report["ok"] == (done.returncode == 0)
+    return {check["name"]: (check["status"], check["detail"]) for check in report["checks"]}
+
+
+def test_a_sound_machine_passes_and_is_left_as_it_was(project, backend, tmp_path):
+    project.env["TMPDIR"] = str(project.write("../tmp/mark", "").parent)
+    checks = by_name(project.cli("doctor", "--json", "--backend", backend))
+    assert list(checks) == ["settings", "store", "engine", "kernel", "sandbox", *CLAIMS]
+    assert {status for status, _ in checks.values()} == {"ok"}
+    assert f"on the {backend} backend" in checks["sandbox"][1]
+    assert [path.name for path in (*project.root.iterdir(), *(tmp_path / "tmp").iterdir())] == [
+        "replay.toml", "mark",
+    ]  # fmt: skip
+
+
+def test_the_proof_fails_on_a_sandbox_that_leaks(project, tmp_path):
+    """Its bubblewrap shares the network and the temporary folder. The network is this test's own."""
+    temporary = project.write("../tmp/mark", "").parent
+    leaky = project.write(
+        "../bin/bwrap",
+        f"""\
+        #!{BIN / "python"}
+        import os, sys
+        *flags, init = (word for word in sys.argv if word not in ("--unshare-net", "--own-network"))
+        os.execv("{shutil.which("bwrap")}", [*flags, "--bind", "{temporary}", "{temporary}", init])
+        """,
+    )
+    leaky.chmod(0o755)
+    start_loopback = (
+        "import fcntl, socket, struct; "
+        "fcntl.ioctl(socket.socket(), 0x8914, struct.pack('16sH22x', b'lo', 1))"
+    )
+    script = (
+        f'python -c "{start_loopback}" && echo 0 > /proc/sys/net/ipv4/ip_unprivileged_port_start '
+        "&& exec replay doctor --json --backend local"
+    )
+    done = subprocess.run(
+        ["unshare", "--map-root-user", "--net", "sh", "-c", script],
+        env=project.env | {"PATH": f"{leaky.parent}:{project.env['PATH']}", "TMPDIR": temporary},
+        cwd=project.root,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 1, done.stderr
+    checks = by_name(done)
+    assert [checks[name][0] for name in CLAIMS] == ["failed", "failed", "ok"], checks
+    assert "reached a TCP listener" in checks["network"][1]
+    for leak in ("changed a host file in its", "changed a host file outside", "could read"):
+        assert leak in checks["files"][1]
+
+
+def test_each_fault_is_named_and_nothing_passes_untried(project, tmp_path):
+    project.write("replay.toml", "[sandbox]\nmemory = 1")
+    project.write(".replay", "a file")
+    project.env["DOCKER_HOST"] = f"unix://{tmp_path}/no-engine"
+    said = project.cli("doctor", "--backend", "docker", status=1).stdout
+    assert [line.split()[:2] for line in said.splitlines() if line[0] != " "] == [
+        ["FAILED", "settings"], ["FAILED", "store"], ["FAILED", "engine"],
+        *(["skipped", name] for name in ("kernel", "sandbox", *CLAIMS)),
+    ]  # fmt: skip
+    for remedy in ("Did you mean `memory_mb`?", "set REPLAY_STORE", "Start one"):
+        assert remedy in said
