@@ -4,6 +4,7 @@ import base64
 import contextlib
 import json
 import queue
+import re
 import shutil
 import socket
 import threading
@@ -229,9 +230,7 @@ def helpers_of(project, *arguments):
                 with contextlib.suppress(OSError):
                     for child in children.read_text().split():
                         command = Path(f"/proc/{child}/cmdline").read_text()
-                        if name := command.partition("replay_runner.gateway.")[2].partition("\0")[
-                            0
-                        ]:
+                        for name in re.findall(r"replay_runner\.gateway\.(\w+)", command):
                             seen[name] = max(seen.get(name, 0), filters_of(child))
             time.sleep(0.01)
         assert process.returncode == 0, process.stderr.read()
