@@ -4,6 +4,7 @@ An open episode is read only on the event loop. Work in a thread opens a trace o
 """
 
 import math
+import time
 from itertools import islice
 from urllib.parse import quote
 
@@ -25,12 +26,14 @@ from replay_runner.trace.store import Store
 
 _LARGEST_PAGE = 2000
 _MOST_MATCHES = 500
+_GIVE_WAY = 0.06
 
 
 class Api:
     def __init__(self, store: Store) -> None:
         self._store, self._shelf, self._catalogue = store, Shelf(store), Catalogue(store)
         self.jobs = Jobs(store)
+        self._last_stepped = 0.0
 
     def routes(self) -> list[Route]:
         return [
@@ -49,6 +52,10 @@ class Api:
             Route("/sweeps", self.sweeps),
             Route("/sweeps/{id}", self.sweep),
         ]
+
+    def _rest(self) -> float:
+        """Reading the whole run gives way to someone who is stepping through it."""
+        return max(0, self._last_stepped + _GIVE_WAY - time.monotonic())
 
     async def _episode(self, request: Request) -> Episode:
         head = request.query_params.get("head", "")
@@ -78,6 +85,7 @@ class Api:
         return web.answer({"rows": rows, "total": total, "next": end if end < total else None})
 
     async def step(self, request: Request) -> Response:
+        self._last_stepped = time.monotonic()
         return web.answer((await self._episode(request)).step(request.path_params["step"]))
 
     async def context(self, request: Request) -> Response:
@@ -89,7 +97,7 @@ class Api:
 
     async def flags(self, request: Request) -> Response:
         episode = await self._episode(request)
-        await web.in_slices(episode.watch())
+        await web.in_slices(episode.watch(), self._rest)
         return web.answer({"flags": list(map(vars, episode.flags))})
 
     async def search(self, request: Request) -> Response:

@@ -1,7 +1,5 @@
 """A trace and the player in one HTML file, which loads nothing and sends nothing."""
 
-import base64
-import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,9 +10,7 @@ from replay_runner.player.episode import Episode
 from replay_runner.player.web import to_json
 from replay_runner.trace.reader import Trace
 
-_IMPORT = re.compile(r'from "\./([\w-]+\.js)"')
 _AFTER_AN_OBJECT = re.compile(r"(?<=\},)")
-_START = 'import "main.js";'
 _SHOWN_OF_RUN = (
     "role", "parent", "code", "created", "tags", "meta", "command", "backend", "git_commit",
     "source", "lacks",
@@ -63,31 +59,8 @@ def _recording(trace: Trace) -> dict[str, object]:
     }
 
 
-def _import_map() -> str:
-    """A module in a data: URL has no folder, so its imports go by bare names."""
-    modules = {name: _IMPORT.sub(r'from "\1"', text) for name, text in assets.scripts().items()}
-    urls = {
-        name: f"data:text/javascript;charset=utf-8;base64,{base64.b64encode(text.encode()).decode()}"
-        for name, text in modules.items()
-    }
-    return json.dumps({"imports": urls})
-
-
 def page(trace: Trace) -> str:
-    styles, import_map = assets.styles(), _import_map()
-    policy = (
-        f"default-src 'none'; script-src data: {assets.allowed(import_map)} {assets.allowed(_START)}; "
-        f"style-src {assets.allowed(styles)}; img-src data:; base-uri 'none'; form-action 'none'"
-    )
-    # With no `<` left in it, recorded text cannot close its element or open a comment.
-    recording = to_json(_recording(trace)).replace("<", "\\u003c")
-    return assets.page_with(
-        f'<meta http-equiv="Content-Security-Policy" content="{policy}">\n'
-        f"<style>{styles}</style>\n"
-        f'<script type="application/json" id="recording">{recording}</script>\n'
-        f'<script type="importmap">{import_map}</script>\n'
-        f'<script type="module">{_START}</script>'
-    )
+    return assets.page(to_json(_recording(trace)))
 
 
 def write(trace: Trace, path: Path) -> Iterator[str]:

@@ -17,10 +17,12 @@ from starlette.routing import Mount, Route
 from starlette.types import ASGIApp
 
 from replay_runner.errors import InputError, ReplayError
+from replay_runner.modelcalls.shape import Message, ModelCall, ToolCall, ToolResult, Usage
 from replay_runner.player import assets, web
 from replay_runner.player.api import Api
 from replay_runner.player.episode import NotFound
 from replay_runner.player.guard import Guard
+from replay_runner.trace.events import Http, Run
 from replay_runner.trace.store import Store
 
 
@@ -38,29 +40,17 @@ def _failure(request: Request, error: Exception) -> Response:
 
 
 def application(store: Store, token: str, port: int) -> ASGIApp:
-    api, page, scripts, styles = Api(store), assets.served_page(), assets.scripts(), assets.styles()
+    api, page = Api(store), assets.page()
 
     async def index(_: Request) -> Response:
         return HTMLResponse(page)
-
-    async def static(request: Request) -> Response:
-        name = request.path_params["name"]
-        if name == assets.STYLES:
-            return Response(styles, media_type="text/css")
-        if name not in scripts:
-            raise HTTPException(404)
-        return Response(scripts[name], media_type="text/javascript")
 
     @contextlib.asynccontextmanager
     async def lifespan(_: Starlette) -> AsyncIterator[None]:
         yield
         await api.jobs.close()
 
-    routes = [
-        Route("/", index),
-        Route("/static/{name}", static),
-        Mount("/api", routes=api.routes()),
-    ]
+    routes = [Route("/", index), Mount("/api", routes=api.routes())]
     handlers = dict.fromkeys((HTTPException, ReplayError, OSError, Exception), _failure)
     return Guard(
         Starlette(routes=routes, exception_handlers=handlers, lifespan=lifespan), token, port
@@ -90,6 +80,8 @@ def serve(store: Store, port: int, announce: Callable[[str], None]) -> None:
             application(store, token, port), log_level="warning", access_log=False, ws="none",
             server_header=False, proxy_headers=False, timeout_graceful_shutdown=2, lifespan="on",
         )  # fmt: skip
+        for model in (Run, Http, ModelCall, Message, ToolCall, ToolResult, Usage):
+            model.model_rebuild()  # now, and not while the first run is being opened
         announce(f"http://127.0.0.1:{port}/?token={token}")
         with contextlib.suppress(KeyboardInterrupt):
             uvicorn.Server(config).run([listener])

@@ -4,7 +4,7 @@ import asyncio
 import json
 import math
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime, timedelta
 
 from starlette.requests import Request
@@ -28,13 +28,16 @@ def answer(document: object, status: int = 200) -> Response:
     return Response(to_json(document), status, media_type="application/json")
 
 
-async def in_slices[T](work: Iterable[T]) -> list[T]:
-    """Does long work on the event loop, and lets other requests be answered meanwhile."""
+async def in_slices[T](work: Iterable[T], rest: Callable[[], float] = lambda: 0) -> list[T]:
+    """Does long work on the event loop, and answers other requests between its slices.
+
+    `rest` gives the seconds to pause for after a slice.
+    """
     done, due = [], time.monotonic() + _SLICE
     for item in work:
         done.append(item)
         if time.monotonic() > due:
-            await asyncio.sleep(_SLICE / 8)
+            await asyncio.sleep(rest())
             due = time.monotonic() + _SLICE
     return done
 

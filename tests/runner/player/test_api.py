@@ -32,14 +32,12 @@ def test_only_the_token_lets_a_request_in(player):
         return httpx.get(player.origin + path, headers=headers, trust_env=False).status_code
 
     bearer = {"Authorization": f"Bearer {player.token}"}
-    assert [status(), status("/"), status("/static/main.js"), status("/?token=é")] == [401] * 4
+    assert [status(), status("/"), status("/api/sweeps"), status("/?token=é")] == [401] * 4
     assert status(**bearer) == status(**bearer, Origin=player.origin) == 200
     assert status(**bearer, Host="rebound.test") == status(**bearer, Host="localhost.test") == 403
     assert status(**bearer, Origin="http://127.0.0.1:1") == status(**bearer, Origin="null") == 403
     assert (
-        status("/static/..%2Fguard.py", **bearer)
-        == status("/api/episodes/..%2F..", **bearer)
-        == 404
+        status("/api/episodes/%2E%2E", **bearer) == status("/api/episodes/..%2F..", **bearer) == 404
     )
 
 

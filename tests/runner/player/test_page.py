@@ -183,9 +183,8 @@ def test_error_and_empty_states(page, player, store, tmp_path):
 
 
 def test_a_dropped_request_is_made_again(page, player):
-    for pattern in ("**/static/words.js", "**/api/episodes/seeing"):
-        page.route(pattern, lambda route: route.abort(), times=1)
-    page.goto(f"{player.url}#/runs/seeing", wait_until="commit")
+    page.route("**/api/episodes/seeing", lambda route: route.abort(), times=1)
+    page.goto(f"{player.url}#/runs/seeing")
     expect(page.locator(".step .thought")).to_have_text("the button is red.")
 
 
@@ -194,7 +193,7 @@ def test_lanes_and_idle_time(page, player):
     rows = [("llm", 0, 2), ("http", 2, 4), ("http", 3, 5), ("http", 65, 66)]
     lanes, lengths = page.evaluate(
         """async (rows) => {
-            const { assignLanes, pacing } = await import("./static/axis.js");
+            const { assignLanes, pacing } = await import("axis.js");
             return [assignLanes(rows).map(({ track, lane, lanes }) => [track, lane, lanes.length]),
                     [false, true].map((skip) => pacing(rows, skip).lengths)];
         }""",

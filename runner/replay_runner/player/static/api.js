@@ -4,7 +4,7 @@ import { sleep } from "./dom.js";
 import { parseJson } from "./json.js";
 import { query } from "./links.js";
 
-/** A request that only reads is tried again, for the reason given in early.js. */
+/** A read is tried again: Chromium drops even loopback requests when Docker adds an interface. */
 async function fetchText(url, init, tries = init.method ? 1 : 3) {
   try {
     const response = await fetch(url, init);

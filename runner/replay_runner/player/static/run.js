@@ -2,7 +2,7 @@
 
 import { ask, episodePath } from "./api.js";
 import { conversationPane } from "./conversation.js";
-import { debounced, h } from "./dom.js";
+import { debounced, h, sleep } from "./dom.js";
 import { listenToKeys } from "./keys.js";
 import { runLink } from "./links.js";
 import { Playback } from "./playback.js";
@@ -34,6 +34,7 @@ async function checkAndCompare(session, against) {
 }
 
 async function loadTheRest(session, against) {
+  if (session.source.isServed) await sleep(100); // the first paint comes first
   await session.loadAll();
   await session.follow();
   if (session.source.isServed && !session.signal.aborted) await checkAndCompare(session, against);

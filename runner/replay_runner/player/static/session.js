@@ -5,7 +5,7 @@ import { lastAtMost } from "./axis.js";
 import { sleep } from "./dom.js";
 import { moments } from "./moments.js";
 
-const PAGE = 100;
+const PAGE = 30;
 const LARGE_PAGE = 2000;
 const POLL_DELAY = 700;
 
