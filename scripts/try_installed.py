@@ -1,0 +1,64 @@
+"""Tries the Replay Runner that is installed beside this interpreter. See check-package."""
+
+import io
+import json
+import os
+import re
+import subprocess
+import sys
+import sysconfig
+import tarfile
+from pathlib import Path
+
+import httpx
+
+from replay_runner.sandbox.remote.image import build_context
+
+REPLAY = Path(sys.executable).with_name("replay")
+SITE = Path(sysconfig.get_path("purelib"))
+
+
+def replay(*arguments: str, status: int = 0) -> str:
+    done = subprocess.run([REPLAY, *arguments], capture_output=True, text=True, timeout=300)
+    assert done.returncode == status, f"replay {arguments}:\n{done.stdout}{done.stderr}"
+    return done.stdout
+
+
+def check_files(listing: Path) -> None:
+    wanted = [*listing.read_text().splitlines(), "replay_hooks.py"]
+    wanted += [f"replay_runner/mocking/image_files/{n}" for n in ("Dockerfile", "compose.yaml")]
+    missing = [name for name in wanted if not (SITE / name).is_file()]
+    assert not missing, f"not installed: {missing}"
+    with tarfile.open(fileobj=io.BytesIO(build_context(with_binaries=False))) as context:
+        native = ("build_hook.py", "shared_page.h", "init/main.c", "preload/clock.c")
+        assert {f"replay/images/{name}" for name in native} <= set(context.getnames())
+
+
+def check_player() -> None:
+    with subprocess.Popen([REPLAY, "ui"], stdout=subprocess.PIPE, text=True) as player:
+        try:
+            assert player.stdout
+            url = player.stdout.readline().strip()
+            with httpx.Client(trust_env=False, follow_redirects=True) as client:
+                page = client.get(url).raise_for_status()
+                assets = re.findall(r'(?:src|href)="(?!data:)([^"]+)"', page.text)
+                assert assets, page.text
+                for asset in assets:
+                    assert client.get(page.url.join(asset)).raise_for_status().content
+                assert "refund" in client.get(page.url.join("api/episodes")).raise_for_status().text
+        finally:
+            player.terminate()
+
+
+def main() -> None:
+    assert os.getuid() != 0
+    check_files(Path(sys.argv[1]))
+    said = replay("demo")
+    assert "REPRODUCED (identical)" in said and "DIVERGED" in said, said
+    os.chdir(said.rpartition(" are in ")[2].strip().removesuffix("."))
+    check_player()
+    assert json.loads(replay("doctor", "--json"))["ok"]
+
+
+if __name__ == "__main__":
+    main()
