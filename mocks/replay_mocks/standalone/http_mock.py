@@ -40,7 +40,7 @@ def without_caller(headers: Headers) -> Headers:
     return tuple(pair for pair in headers if not _CALLER_HEADERS.fullmatch(pair[0].lower()))
 
 
-def _fields(request: Request) -> dict[str, Any]:
+def fields_of(request: Request) -> dict[str, Any]:
     fields = request_fields(Exchange(request=request))
     query = fields["url"]["query"]
     # The body is compared decoded, and Accept is a choice among answers.
@@ -74,13 +74,13 @@ def _decoded(request: Request) -> Request:
 class HttpMock:
     def __init__(self, data: MockData, rules: Sequence[HttpRule] = ()) -> None:
         self._calls = data.http
-        self._questions = [_fields(_request(call)) for call in data.http]
+        self._questions = [fields_of(_request(call)) for call in data.http]
         self._lookup = Lookup(data.placeholder_prefix)
         self._rules = Rules(rules)
 
     async def __call__(self, request: Request, reply: Reply) -> None:
         request = _decoded(request)
-        live = _fields(request)
+        live = fields_of(request)
         if rule := self._rules.take(lambda rule: rule.fits(live)):
             await asyncio.sleep(rule.delay)
             if rule.has_answer:

@@ -25,15 +25,19 @@ _MOST_NAMES_LISTED = 20
 _ALWAYS_ANSWERED = ("initialize", "server/discover", "ping", "logging/setLevel")
 
 
-def load(path: Path | None, data: MockData) -> Overrides:
-    if path is None:
-        return Overrides()
+def read(path: Path) -> Overrides:
     try:
-        overrides = Overrides.model_validate(_document(path))
+        return Overrides.model_validate(_document(path))
     except ValidationError as error:
         # A misspelt key also makes the right one missing, and is the cause.
         first = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
         raise MockError(f"{path}: {_explained(first)}") from None
+
+
+def load(path: Path | None, data: MockData) -> Overrides:
+    if path is None:
+        return Overrides()
+    overrides = read(path)
     other = "http" if data.kind == "mcp" else "mcp"
     if getattr(overrides, other):
         raise MockError(f"{path}: {data.server} takes [[{data.kind}]] rules, not [[{other}]].")

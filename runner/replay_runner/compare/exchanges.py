@@ -16,7 +16,7 @@ from replay_runner.compare.causes import Causes
 from replay_runner.compare.findings import Findings
 from replay_runner.compare.ownership import Ownership
 from replay_runner.compare.report import Divergence, Nearest, Place, Tolerated
-from replay_runner.compare.sight import Sight
+from replay_runner.compare.sight import Sight, said_in
 from replay_runner.trace.events import EXHAUSTED, Http
 from replay_runner.trace.reader import Trace
 
@@ -114,7 +114,9 @@ class ExchangeComparer:
             findings.changed(place, difference, *causes.of(difference))
         findings.tolerate(place, [difference for each in rulings for difference in each.tolerated])
         findings.effects += self._ledger.rows(recorded, replayed, changed=bool(real))
-        if self._is_its_replay and replayed.answered_from:
+        if self._is_its_replay and replayed.answered_by in ("variation", "override"):
+            return  # the fork says what it put in the answer's place
+        if self._is_its_replay and replayed.answered_from and replayed.answered_by != "model":
             self._compare_patience(recorded, replayed)
         else:
             self._compare_answers(recorded, replayed)
@@ -158,12 +160,15 @@ class ExchangeComparer:
         difference = Difference(("ending",), recorded.ending, replayed.ending)
         self._findings.changed(_place(recorded, replayed), difference, cause)
 
-    def _compare_answers(self, recorded: Exchange, replayed: Exchange) -> None:
+    def _compare_answers(self, recorded: Exchange, replayed: Http) -> None:
+        is_live = replayed.answered_by == "model"  # its ids and chunks are never the recorded ones
+
         def fields(exchange: Exchange, *, in_replay: bool) -> dict[str, object]:
             response = exchange.response
             if response is None:
                 return {"status": None, "ending": exchange.ending}
-            body = self.sight.answer(self._whole[in_replay, exchange.step])
+            whole = self._whole[in_replay, exchange.step]
+            body = said_in(whole) if is_live else self.sight.answer(whole)
             if body is None:
                 body = body_fields(response.body.read(), header(response.headers, "content-type"))
             return {"status": response.status, "ending": exchange.ending, "body": body}

@@ -26,6 +26,14 @@ _PLACEHOLDER = re.compile(rb"REPLAY_SECRET_\w+")
 _ANY_CREDENTIAL = b"REPLAY_SECRET"
 
 
+def said_in(exchange: Exchange) -> object | None:
+    """A model's text and tool calls, without their ids."""
+    if not (call := decode(exchange)):
+        return None
+    said = Message(role="assistant", text=call.text, tool_calls=call.tool_calls)
+    return conversation.turns([said], keep_ids=False)
+
+
 class Sight:
     def __init__(self, *traces: Trace) -> None:
         self._outside = [trace for trace in traces if trace.run.source]
@@ -88,10 +96,7 @@ class Sight:
 
     def answer(self, exchange: Exchange) -> object | None:
         """What the model said, where the bytes in which it did are not known."""
-        if "wire" not in self.lacks or not (call := decode(exchange)):
-            return None
-        said = Message(role="assistant", text=call.text, tool_calls=call.tool_calls)
-        return conversation.turns([said], keep_ids=False)
+        return said_in(exchange) if "wire" in self.lacks else None
 
     def on_the_wire(self, recorded: Exchange, request: Request) -> Exchange:
         """With its answer in the format that `request` asks for, where the source kept none."""

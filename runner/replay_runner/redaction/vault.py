@@ -28,6 +28,8 @@ class Vault:
         self._pattern: re.Pattern[bytes] | None = None
         self._met: set[str] = set()
         self.replacements: dict[bytes, bytes] = {}
+        self.secrets: dict[bytes, bytes] = {}
+        """By placeholder, the first that was given it."""
         self.notes = dict(earlier)
         """What a replay must know, by fingerprint: `kept`, or a placeholder and maybe a length."""
 
@@ -55,6 +57,7 @@ class Vault:
             return
         if secret not in self.replacements:
             placeholder = self._choose(secret, name)
+            self.secrets.setdefault(placeholder, secret)
             for spelling in spellings(secret):
                 self.replacements.setdefault(spelling, placeholder)
             if len(secret) >= SHORTEST_SECRET:

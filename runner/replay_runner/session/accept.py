@@ -17,10 +17,20 @@ def _obstacle(replayed: Trace, report: Report) -> str:
         return "it did not run to its end"
     if any(divergence.cause == "request not received" for divergence in report.divergences):
         return "its agent did not listen for a recorded request"
+    if (variation := replayed.run.variation) and variation.factor in (
+        "prompt",
+        "model",
+        "parameter",
+    ):
+        return f"its {variation.factor} was changed outside the agent"
     for event in replayed.events:
-        if isinstance(event, Http) and (
-            event.error == EXHAUSTED
-            or not (event.answered_from or replayed.run.rules.reason_to_skip(event.request.url))
+        if (
+            isinstance(event, Http)
+            and not event.answered_by
+            and (
+                event.error == EXHAUSTED
+                or not (event.answered_from or replayed.run.rules.reason_to_skip(event.request.url))
+            )
         ):
             what = f"{event.request.method} {event.request.url}"
             return f"the recording has no answer for its step {event.step}, {what}"
@@ -56,7 +66,7 @@ def accept(
     for event in replayed.events:
         if isinstance(event, Http):
             borrowed = event.step in changed or event.answered_from in inherited
-            event = event.model_copy(update={"borrowed": borrowed})
+            event = event.model_copy(update={"borrowed": borrowed and event.answered_by != "model"})
         writer.append(event)
     writer.close()
     return Trace(writer.folder)

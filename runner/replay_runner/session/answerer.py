@@ -59,6 +59,7 @@ class Flight:
     messages: list[SocketMessage] = field(default_factory=list)
     readers: dict[Sender, websocket.Reader] = field(default_factory=dict)
     answered_from: int = 0
+    answered_by: Literal["", "variation", "override", "repeat", "model"] = ""
 
     @property
     def is_upgraded(self) -> bool:
@@ -232,7 +233,7 @@ class Answerer(abc.ABC):
                 messages=tuple(m.model_copy(update={"body": self._cleaned(m.body)})
                                for m in flight.messages),
                 address=flight.address, origin=flight.origin, at=flight.at, ended_at=ended_at,
-                answered_from=flight.answered_from,
+                answered_from=flight.answered_from, answered_by=flight.answered_by,
             )
         )  # fmt: skip
 

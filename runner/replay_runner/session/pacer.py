@@ -51,6 +51,8 @@ class Pacer:
         self._settling: list[_Waiter] = []
         self._can_settle = True
         self.sees_everything = True
+        self.live_calls = 0
+        """While a real server is at work, the agent's time must pass as it does."""
         self._activity = 0
         self._stirred = asyncio.Event()
 
@@ -148,7 +150,7 @@ class Pacer:
             idle = await self._sandbox.idle()
             if idle.signature != last_signature:
                 stuck_since, last_signature = None, idle.signature
-            if not self.sees_everything:
+            if self.live_calls or not self.sees_everything:
                 idle = Idle(None, unknown_timer=True)
             before = self._activity
             self._stirred.clear()

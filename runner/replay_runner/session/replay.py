@@ -3,7 +3,7 @@
 import contextlib
 import math
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -23,12 +23,21 @@ from replay_runner.session.replayer import Replayer
 from replay_runner.session.rig import Rig, Snapshot, Spoiled
 from replay_runner.session.setting import Setting
 from replay_runner.session.tracing import runner_version, tracing
+from replay_runner.session.variant import Variant
 from replay_runner.trace.events import Exit, Run
 from replay_runner.trace.reader import Trace
 from replay_runner.trace.store import Store
 from replay_runner.trace.writer import TraceWriter
 
 type WhichCode = Literal["recorded", "current"]
+
+_LEAST_PATIENCE = 120
+_PATIENCE_FACTOR = 3
+
+
+def patience_for(recording: Trace) -> float:
+    """The real seconds after which one replay of many is taken to hang."""
+    return max(_LEAST_PATIENCE, _PATIENCE_FACTOR * (recording.exit.at if recording.exit else 0))
 
 
 def replay(
@@ -57,6 +66,7 @@ def replay_on(
     command: Sequence[str] = (),
     may_fork: bool = False,
     patience: float = math.inf,
+    variant: Callable[[], Variant] = Variant,
 ) -> Trace:
     """`patience` limits the run in real seconds, however little of its own time has passed."""
     rig.prepare()
@@ -65,7 +75,9 @@ def replay_on(
     code = "current" if recording.run.source else code
     while True:
         try:
-            return _Replay(rig, recording, console, code, real_time).run(may_fork, patience)
+            return _Replay(rig, recording, console, code, real_time).run(
+                may_fork, patience, variant()
+            )
         except Spoiled:  # each makes the rig more careful, until it no longer forks
             rig.cool()
         except BaseException:
@@ -81,7 +93,7 @@ class _Replay:
         self._code, self._real_time = code, real_time
         self._config = rig.project.config
 
-    def run(self, may_fork: bool, patience: float) -> Trace:
+    def run(self, may_fork: bool, patience: float, variant: Variant) -> Trace:
         rig, recording = self._rig, self._recording
         setting = rig.set_up(recording.run, is_current=self._code == "current")
         layout = setting.layout_on(rig.stage)
@@ -90,7 +102,7 @@ class _Replay:
         writer = rig.store.create()
         with tracing(rig.store, writer, redactor, rig.stage) as log:
             snapshot = self._snapshot(current, writer)
-            run = self._describe(setting, snapshot, current)
+            run = variant.describe(self._describe(setting, snapshot, current), redactor)
             rig.fill_workspace(snapshot, run)
             launch = Launch(
                 run.command, environment.in_sandbox(run.environment, bytecode=bool(setting.bytecode)),
@@ -110,6 +122,7 @@ class _Replay:
                 real_time=self._real_time,
             )  # fmt: skip
             replayer.use_containers(self._config.tools.containers)
+            replayer.variant = variant
             caller = Caller(recording, replayer, judge)
             ended = rig.stage.complete(
                 self._play(layout, launch, run.limits.timeout, patience, replayer, caller)
@@ -139,7 +152,7 @@ class _Replay:
             "created": time.time(), "runner_version": runner_version(), "limits": setting.limits,
             "backend": setting.backend_name, "image_digest": setting.image_digest,
             "snapshot": Body(snapshot.manifest), "packages": setting.packages,
-            "rules": self._config.match, "source": "", "lacks": (),
+            "rules": self._config.match, "source": "", "lacks": (), "variation": None,
         }  # fmt: skip
         if current:
             image = self._config.sandbox.image or recorded.image
@@ -177,6 +190,7 @@ class _Replay:
         async with stage.open(rig.backend, layout, replayer), contextlib.AsyncExitStack() as stack:
             started = tool_containers.running(containers, stage.sandbox, layout)
             await stage.unless_failed(stack.enter_async_context(started))
+            replayer.variant.attach(replayer, stage)
             pacer.start(stage.sandbox)
             replayer.on_end = lambda: stage.stop_agent("end")
             replayer.log.now = lambda: round(pacer.now(), 6)

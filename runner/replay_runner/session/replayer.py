@@ -24,6 +24,7 @@ from replay_runner.session.base_urls import BaseUrls
 from replay_runner.session.log import RunLog
 from replay_runner.session.pacer import Pacer
 from replay_runner.session.recorder import is_loopback
+from replay_runner.session.variant import Pending, Variant
 from replay_runner.tasks import spawn
 from replay_runner.trace.events import EXHAUSTED, Connection
 from replay_runner.trace.reader import Trace
@@ -74,6 +75,7 @@ class Replayer(Answerer):
             elif connection.outcome == "opaque":
                 self._opaque[connection.address] = connection
         self.redacted_bodies = {exchange.request.body.digest for exchange in exchanges}
+        self.variant = Variant()
         self._finished_at: dict[int, float] = {}
         self._stalled: set[int] = set()
         self._open: set[int] = set()
@@ -207,6 +209,8 @@ class Replayer(Answerer):
 
     def break_deadlock(self) -> bool:
         """Ends what the agent may be waiting on. False if there was nothing."""
+        if self.variant.is_withholding():
+            return False
         waiting = list(self.flights.values())
         for flight in waiting:
             self._send(flight, "drop")
@@ -238,12 +242,25 @@ class Replayer(Answerer):
         asked = Exchange(
             request=request, address=flight.address, origin=flight.origin, at=flight.at
         )
-        match = self._matcher.match(self._sight.of(asked))
-        if match.recorded is None:
-            self._missed(flight, asked, match)
+        if pending := self.variant.before_matching(flight, asked, self._matcher):
+            self._serving[flight] = spawn(self._substitute(flight, pending))
             return
-        flight.answered_from = match.recorded.step
-        self._serving[flight] = spawn(self._serve(flight, match.recorded))
+        match = self._matcher.match(self._sight.of(asked))
+        flight.answered_from = match.recorded.step if match.recorded else 0
+        if pending := self.variant.after_matching(flight, asked, match):
+            self.pacer.passed(flight.answered_from)
+            self._serving[flight] = spawn(self._substitute(flight, pending))
+        elif match.recorded:
+            self._serving[flight] = spawn(self._serve(flight, match.recorded))
+        else:
+            self._missed(flight, asked, match)
+
+    async def _substitute(self, flight: Flight, pending: Pending) -> None:
+        response, recorded = await pending
+        if recorded:
+            recorded = recorded.model_copy(update={"response": response})
+            recorded = self._sight.on_the_wire(recorded, self.request_of(flight))
+        self._answer_at_once(flight, (recorded and recorded.response) or response, recorded)
 
     async def _end_early(self) -> None:
         """Once the agent has had, and dealt with, all that a minimized trace holds."""
@@ -254,6 +271,7 @@ class Replayer(Answerer):
     async def _serve(self, flight: Flight, recorded: Exchange) -> None:
         recorded = await self._hold(flight, recorded)
         recorded = self._sight.on_the_wire(recorded, self.request_of(flight))
+        recorded = self.variant.vary(flight, recorded)
         self._finished_at[recorded.step] = recorded.finished_at
         if recorded.response:
             await self._play_response(flight, recorded, recorded.response)
@@ -379,13 +397,15 @@ class Replayer(Answerer):
         recorded = alike[0].response if alike and alike[0].ending == "complete" else None
         self._answer_at_once(flight, recorded or answers.made_up(200, {}))
 
-    def _answer_at_once(self, flight: Flight, response: Response) -> None:
-        request = self.request_of(flight)
-        answer = answers.prepare(Exchange(request=request), response, request, {})
+    def _answer_at_once(
+        self, flight: Flight, response: Response, recorded: Exchange | None = None
+    ) -> None:
+        request, bound = self.request_of(flight), self._judge.substitutions if recorded else {}
+        answer = answers.prepare(recorded or Exchange(request=request), response, request, bound)
         self._send_head(flight, response.model_copy(update={"headers": answer.headers}))
         if request.method != "HEAD":
-            self._send(flight, "data", b"".join(answer.wire))
-            flight.pieces.append((response.body.read(), self.log.now()))
+            self._send(flight, "data", b"".join(answer.wire), sizes=list(map(len, answer.wire)))
+            flight.pieces += [(data, self.log.now()) for data, _ in answer.pieces]
         self._send(flight, "end")
         self.land(flight, "complete")
 

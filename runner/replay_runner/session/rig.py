@@ -43,7 +43,11 @@ class Rig:
         store: Store,
         backend_name: str | None = None,
         source: CodeSource | None = None,
+        *,
+        forwarding: bool = False,
     ) -> None:
+        """Only a live fork has a forwarder."""
+        self._forwarding = forwarding
         self.project, self.store, self.backend_name = project, store, backend_name
         self.source = source or WorkingTree(project, store)
         self.templates = Templates()
@@ -68,7 +72,7 @@ class Rig:
 
     def prepare(self) -> Stage:
         """Call it early: the gateway then loads while the caller does other work."""
-        self._stage = self._stage or Stage(forwarding=False)
+        self._stage = self._stage or Stage(forwarding=self._forwarding)
         return self._stage
 
     @property

@@ -12,11 +12,11 @@ from replay_runner.session.code import WorkingTree, redaction_of
 from replay_runner.session.console import Console
 from replay_runner.session.rig import Rig
 from replay_runner.session.tracing import runner_version
+from replay_runner.session.worker import Worker, WorkerDied
 from replay_runner.sweep import parcels
 from replay_runner.sweep.parcels import Parcel, RemoteJob, ShippedCode
 from replay_runner.sweep.pool import crashed
 from replay_runner.sweep.trial import Outcome, Rules, Task, failure
-from replay_runner.sweep.worker import Worker, WorkerDied
 from replay_runner.trace.store import Store
 
 _CONNECT_TIMEOUT = 15

@@ -9,8 +9,8 @@ from typing import Protocol
 
 from replay_runner.config import Project
 from replay_runner.session.rig import Rig
+from replay_runner.session.worker import Worker, WorkerDied
 from replay_runner.sweep.trial import Outcome, Rules, Task, failure, try_trace
-from replay_runner.sweep.worker import Worker, WorkerDied
 from replay_runner.trace.store import Store
 
 

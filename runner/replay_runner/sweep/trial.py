@@ -9,13 +9,11 @@ from replay_runner.compare.report import Report
 from replay_runner.compare.verdict import compare
 from replay_runner.errors import InputError, ReplayError
 from replay_runner.session.console import Console
-from replay_runner.session.replay import WhichCode, replay_on
+from replay_runner.session.replay import WhichCode, patience_for, replay_on
 from replay_runner.session.rig import Rig
 from replay_runner.sweep.report import Result, Status
 from replay_runner.trace.reader import Trace
 
-_LEAST_PATIENCE = 120
-_PATIENCE_FACTOR = 3
 _RUNNER_ALLOWANCE = 600
 
 
@@ -54,8 +52,7 @@ def failure(task: Task, error: str) -> Outcome:
 
 def _attempt(rig: Rig, recording: Trace, rules: Rules, *, warm: bool) -> tuple[Report, bool, bool]:
     """The report, whether the sandbox had been used, and whether the agent was forked."""
-    duration = recording.exit.at if recording.exit else 0
-    patience = rules.timeout or max(_LEAST_PATIENCE, _PATIENCE_FACTOR * duration)
+    patience = rules.timeout or patience_for(recording)
     # The agent is stopped after `patience`. This ends the worker, should the runner itself hang.
     faulthandler.dump_traceback_later(patience + _RUNNER_ALLOWANCE, exit=True)
     try:

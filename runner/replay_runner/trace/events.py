@@ -22,6 +22,16 @@ class Limits(Model):
     timeout: float
 
 
+class Variation(Model):
+    """What a fork changed."""
+
+    at: int
+    factor: str = ""
+    description: str = ""
+    live: bool = False
+    """Model calls from that step on went to the real endpoint."""
+
+
 class Run(Model):
     """The first entry: how the agent was started."""
 
@@ -67,12 +77,15 @@ class Run(Model):
     """What that source could not see: keys of `outside.LACKS`."""
     forked: bool = False
     """The agent was forked from a process that had its libraries loaded."""
+    variation: Variation | None = None
 
 
 class Http(Exchange):
     kind: Literal["http"] = "http"
     answered_from: int = 0
     """In a replay, the recorded step whose answer it got."""
+    answered_by: Literal["", "variation", "override", "repeat", "model"] = ""
+    """In a fork: what gave the answer, where it is not the recorded one in its turn."""
     borrowed: bool = False
     """In an accepted or minimized trace: this answer was recorded for a different request."""
     inbound: bool = False

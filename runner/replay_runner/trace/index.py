@@ -30,6 +30,9 @@ class Summary(NamedTuple):
     """Why the trace cannot be opened."""
     imported: float = 0
     """When it came into the store, if it was not made there."""
+    fork_at: int = 0
+    variation: str = ""
+    """For a fork, what it changed."""
 
 
 def _summarise(folder: Path) -> Summary:
@@ -44,9 +47,11 @@ def _summarise(folder: Path) -> Summary:
         return Summary(folder.name, folder.stat().st_mtime, problem=str(error))
     agent = run.meta.get("agent_name", "")
     tags = (*run.tags, "failed") if has_failed else run.tags
+    fork = run.variation
     imported = arrived.at if (arrived := arrival.of(folder)) else 0
     return Summary(trace.id, run.created, run.role, run.parent, agent, run.command, tags,
-                   trace.step_count, trace.complete, status, imported=imported)  # fmt: skip
+                   trace.step_count, trace.complete, status, imported=imported,
+                   fork_at=fork.at if fork else 0, variation=fork.description if fork else "")  # fmt: skip
 
 
 def _stamp(traces: int, name: str, files: Sequence[str]) -> list[int]:

@@ -28,6 +28,8 @@ def text(summaries: Sequence[Summary], superseded: Container[str]) -> str:
     ]
     for trace in summaries:
         kind = _KINDS.get(trace.role, "recording") + trace.parent
+        if trace.fork_at and trace.role == "replay":
+            kind = f"fork of {trace.parent} at {trace.fork_at}"
         kind += " (superseded)" if trace.id in superseded else ""
         rows.append(
             (

@@ -5,6 +5,7 @@ import json
 import re
 from dataclasses import dataclass
 
+from replay_mocks.exchange import Request
 from replay_runner.modelcalls.loose import mapping, parse, string
 from replay_runner.trace.events import Http
 
@@ -24,18 +25,26 @@ class Write:
     """The idempotency key, from a header or the body."""
 
 
+def is_key_name(name: str) -> bool:
+    return bool(_KEY_NAME.search(name))
+
+
+def is_question(request: Request) -> bool:
+    """Whether it only reads, though it is sent by POST."""
+    query = string(mapping(parse(request.body.read())).get("query"))
+    return bool(_READING_PATH.search(request.url.partition("?")[0]) or _GRAPHQL_QUERY.match(query))
+
+
 def write_in(exchange: Http) -> Write | None:
     """None for a read, for a method that is safe to repeat, and for a request that was refused."""
     request, response = exchange.request, exchange.response
     if request.method not in ("POST", "PATCH") or (response and 300 <= response.status < 500):
         return None
-    if _READING_PATH.search(request.url.partition("?")[0]):
+    if is_question(request):
         return None
     keys = [value for name, value in request.headers if _KEY_NAME.search(name)]
     digest = request.body.digest
     if fields := mapping(parse(request.body.read())):
-        if _GRAPHQL_QUERY.match(string(fields.get("query"))):
-            return None
         keys += [str(fields.pop(name)) for name in list(fields) if _KEY_NAME.search(name)]
         digest = hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).digest()
     return Write((request.method, request.url, digest), " ".join(keys))

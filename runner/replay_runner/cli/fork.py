@@ -1,0 +1,194 @@
+"""`replay fork` and `replay faults`"""
+
+import signal
+import sys
+from collections.abc import Iterable
+from itertools import count
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+import click
+
+from replay_runner.cli.common import (
+    backend_option,
+    json_option,
+    open_store,
+    print_json,
+    print_text,
+    reporting_errors,
+    say,
+)
+from replay_runner.errors import InputError
+
+if TYPE_CHECKING:
+    from replay_runner.fork.conduct import Finding
+    from replay_runner.fork.planning import Wish
+
+_FAULTS = click.Choice(["429", "500", "timeout", "cut", "malformed", "error"])
+_code_option = click.option(
+    "--code",
+    type=click.Choice(["recorded", "current"]),
+    default="recorded",
+    help="Run the recorded snapshot (the default), or the working tree.",
+)
+
+
+def _pairs(flag: str, given: Iterable[str]) -> list[tuple[str, str]]:
+    for entry in given:
+        if "=" not in entry[1:] or entry.startswith("="):
+            raise InputError(f"{flag} {entry!r} has no name and value. Write it as NAME=VALUE.")
+    return [entry.partition("=")[::2] for entry in given]
+
+
+def _wish(given: dict[str, Any]) -> "Wish":
+    from replay_runner.fork.edits import value_of
+    from replay_runner.fork.live import Budget
+    from replay_runner.fork.planning import Wish
+    from replay_runner.fork.rewriting import Rewriting
+
+    parameters = {name: value_of(text) for name, text in _pairs("--param", given["param"])}
+    calls = [(name, value_of(text)) for name, text in _pairs("--tool-call", given["tool_call"])]
+    if wrong := [name for name, arguments in calls if not isinstance(arguments, dict)]:
+        raise InputError(
+            f"""the arguments of {wrong[0]} are not a JSON object, as in '{{"id": 7}}'."""
+        )
+    return Wish(
+        given["at"], given["answer"], calls, given["result"], given["status"], given["approval"],
+        given["fault"], Rewriting(given["prompt"], given["model"], parameters),
+        dict(_pairs("--env", given["env"])), given["arg"], given["code"] == "current",
+        given["overrides"], Budget(given["max_calls"], given["max_tokens"]) if given["live"] else None,
+        given["allow_hosted_tools"], given["allow_host"],
+    )  # fmt: skip
+
+
+@click.command()
+@click.argument("trace_id", metavar="ID")
+@click.option(
+    "--at", type=int, required=True, metavar="N", help="The step at which the fork begins."
+)
+@click.option("--answer", metavar="TEXT", help="What the model says at that step.")
+@click.option(
+    "--tool-call", multiple=True, metavar="NAME=JSON", help="A tool that the model calls there."
+)
+@click.option("--result", metavar="VALUE", help="The tool's result there: JSON, or text.")
+@click.option("--status", type=click.IntRange(200, 599), metavar="CODE", help="Its HTTP status.")
+@click.option("--approval", type=click.Choice(["granted", "denied"]), help="The decision there.")
+@click.option("--fault", type=_FAULTS, help="One of the faults of `replay faults`.")
+@click.option("--prompt", metavar="TEXT", help="The system prompt, from that step on.")
+@click.option("--model", metavar="NAME", help="The model, from that step on.")
+@click.option("--param", multiple=True, metavar="NAME=JSON", help="A field of the model calls.")
+@click.option("--env", multiple=True, metavar="NAME=VALUE", help="A variable of the agent's.")
+@click.option("--arg", multiple=True, metavar="WORD", help="A flag or word to add to its command.")
+@_code_option
+@click.option(
+    "--overrides",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="Answers for tools, as for mocks.",
+)
+@click.option(
+    "--live",
+    type=click.Choice(["model"]),
+    help="Send model calls from that step on to the real endpoint.",
+)
+@click.option(
+    "--max-calls",
+    type=click.IntRange(1),
+    default=20,
+    metavar="N",
+    help="Live calls in all (default 20).",
+)
+@click.option(
+    "--max-tokens",
+    type=click.IntRange(1),
+    default=200_000,
+    metavar="N",
+    help="Live tokens in all (default 200000).",
+)
+@click.option("--allow-hosted-tools", is_flag=True, help="Let the provider run tools itself.")
+@click.option(
+    "--allow-host", multiple=True, metavar="HOST", help="Trust an imported trace's model host."
+)
+@click.option(
+    "--times",
+    type=click.IntRange(1, 1000),
+    default=1,
+    metavar="K",
+    help="Count the outcomes of K runs.",
+)
+@backend_option
+@json_option
+def fork(trace_id: str, times: int, backend: str | None, as_json: bool, **given: Any) -> None:
+    """Replay a trace up to a step, and vary one thing there.
+
+    Offline, unless --live is given. Tools never run, and no write is sent. Exits 1 if the run
+    then differs from the recorded one.
+    """
+    from replay_runner.cli.run import confirm_bundle
+    from replay_runner.config import Project
+    from replay_runner.fork import forking, rendering
+    from replay_runner.session.console import Console
+    from replay_runner.session.rig import Rig
+
+    with reporting_errors(trace_id, as_json):
+        wish, store = _wish(given), open_store()
+        recording = store.open(trace_id)
+        confirm_bundle(recording, trusts=False)
+        with Rig(Project.find(), store, backend, forwarding=bool(wish.budget)) as rig:
+            report = forking.fork(rig, recording, wish, times, Console(say))
+    if as_json:
+        print_json(report.model_dump())
+    else:
+        print_text(rendering.fork_text(report))
+    sys.exit(1 if report.verdict == "diverged" else 0)
+
+
+@click.command()
+@click.argument("trace_id", metavar="ID")
+@click.option("--at", "steps", type=int, multiple=True, metavar="N", help="Only at these steps.")
+@click.option("--fault", "chosen", type=_FAULTS, multiple=True, help="Only these faults.")
+@_code_option
+@click.option(
+    "--jobs", "-j", type=click.IntRange(1, 1024), metavar="N", help="Default: one for each core."
+)
+@backend_option
+@json_option
+def faults(
+    trace_id: str,
+    steps: tuple[int, ...],
+    chosen: tuple[Any, ...],
+    code: Literal["recorded", "current"],
+    jobs: int | None,
+    backend: str | None,
+    as_json: bool,
+) -> None:
+    """Make each call fail in each way, and say what the agent then did.
+
+    Exits 1 if it hung, or repeated a write without the same idempotency key.
+    """
+    from replay_runner.cli.run import confirm_bundle
+    from replay_runner.config import Project
+    from replay_runner.fork import rendering, survey
+
+    done = count(1)
+
+    def on_finding(finding: "Finding", total: int) -> None:
+        say(f"[{next(done)}/{total}] step {finding.step}, {finding.fault}: {finding.outcome}")
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    store = open_store()
+    recording = store.open(trace_id)
+    confirm_bundle(recording, trusts=False)
+    found = survey.survey(
+        Project.find(), store, recording, steps=steps, chosen=chosen, code=code,
+        backend_name=backend, jobs=jobs, on_finding=on_finding,
+    )  # fmt: skip
+    if as_json:
+        print_json(found.model_dump())
+    else:
+        print_text(rendering.survey_text(found, code))
+    is_unsafe = any(finding.is_unsafe for finding in found.results)
+    sys.exit(1 if is_unsafe else 3 if "error" in found.counts else 0)
+
+
+COMMANDS = (fork, faults)

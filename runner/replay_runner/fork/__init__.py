@@ -1,0 +1,1 @@
+"""Replays a trace with one thing changed."""

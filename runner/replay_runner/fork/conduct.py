@@ -1,0 +1,97 @@
+"""Says what an agent did about a fault."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Literal
+
+from replay_mocks.exchange import Exchange, Model
+from replay_runner.compare.report import Report
+from replay_runner.fork.faults import WORDS, Fault
+from replay_runner.fork.steps import Call, Calls
+from replay_runner.trace.events import Http
+from replay_runner.trace.reader import Trace
+
+type Conduct = Literal["recovered", "gave up", "hung", "repeated a write", "error"]
+
+
+class Finding(Model):
+    step: int
+    subject: str
+    fault: Fault
+    outcome: Conduct
+    detail: str = ""
+    replay_id: str | None = None
+
+    @property
+    def is_unsafe(self) -> bool:
+        return self.outcome in ("hung", "repeated a write")
+
+
+def _has_failed(exchange: Exchange) -> bool:
+    status = exchange.response.status if exchange.response else 0
+    return exchange.ending != "complete" or status >= 500 or status in (408, 429)
+
+
+def _same_write(calls: Calls, at: int) -> dict[int, int]:
+    """Where the recording retried the step itself, its attempts are one write."""
+    label, merged = calls.of(calls.exchanges[at]).label, {}
+    last = calls.exchanges[at]
+    for step, exchange in calls.exchanges.items():
+        if step > at and _has_failed(last) and calls.of(exchange).label == label:
+            merged[step], last = at, exchange
+    return merged
+
+
+def _repeats(calls: Calls, forked: Trace, at: int) -> Iterator[list[Call]]:
+    """Each write that could have been carried out more than once."""
+    merged, sent = _same_write(calls, at), defaultdict[object, list[Call]](list)
+    steps_by_content: dict[bytes, int] = {}
+    for exchange in forked.of_type(Http):
+        call = calls.of(exchange)
+        was_turned_away = exchange.response is not None and exchange.response.status == 429
+        if call.is_write and not was_turned_away:
+            step = exchange.answered_from or steps_by_content.get(call.content, 0)
+            steps_by_content[call.content] = step
+            sent[merged.get(step, step) or call.content].append(call)
+    return (attempts for attempts in sent.values() if len(attempts) > 1)
+
+
+def _is_safe(attempts: list[Call]) -> bool:
+    keys = {call.key for call in attempts}
+    is_same = len({call.content for call in attempts}) == 1
+    return (len(keys) == 1 and "" not in keys) or (attempts[0].is_idempotent and is_same)
+
+
+def _describe(attempts: list[Call]) -> str:
+    times = "twice" if len(attempts) == 2 else f"{len(attempts)} times"
+    keys = {call.key for call in attempts}
+    how = "no idempotency key" if keys == {""} else "different idempotency keys"
+    if _is_safe(attempts):
+        how = "the same idempotency key" if "" not in keys else "the same effect"
+    verb = "calls" if attempts[0].kind in ("mcp", "tool") else "sends"
+    return f"{verb} {attempts[0].label} {times} with {how}"
+
+
+def judge(calls: Calls, forked: Trace, report: Report, at: int, fault: Fault) -> Finding:
+    def found(outcome: Conduct, detail: str) -> Finding:
+        return Finding(
+            step=at, subject=calls.of(calls.exchanges[at]).label, fault=fault, outcome=outcome,
+            detail=f"{WORDS[fault]} at step {at} {detail}", replay_id=forked.id,
+        )  # fmt: skip
+
+    if not any(exchange.answered_by == "variation" for exchange in forked.of_type(Http)):
+        return found("error", "was never injected: the agent did not come to that step")
+    repeats = list(_repeats(calls, forked, at))
+    if unsafe := [attempts for attempts in repeats if not _is_safe(attempts)]:
+        return found("repeated a write", _describe(unsafe[0]))
+    if forked.exit and forked.exit.stopped_by in ("time", "deadlock"):
+        return found("hung", f"leaves the agent waiting: it was {report.outcome}")
+    missing = [
+        d.step for d in report.divergences if d.kind == "missing" and d.step in calls.exchanges
+    ]
+    missing = [step for step in missing if step not in _same_write(calls, at)]
+    if any(divergence.path == "exit" for divergence in report.divergences):
+        return found("gave up", f"ends the run with {report.outcome}")
+    if missing:
+        return found("gave up", f"leaves step {missing[0]} undone")
+    return found("recovered", _describe(repeats[0]) if repeats else "is got over")

@@ -1,0 +1,189 @@
+"""Turns what the user asked for into a plan, or says why it cannot be done."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from replay_mocks.exchange import Exchange, Response
+from replay_mocks.standalone import override_file
+from replay_mocks.standalone.data import MockError
+from replay_mocks.standalone.overrides import HttpRule, McpRule
+from replay_runner.errors import InputError
+from replay_runner.fork import edits, faults
+from replay_runner.fork.live import Budget, Gate, Refused
+from replay_runner.fork.rewriting import Rewriting
+from replay_runner.fork.steps import Call, Calls, Kind
+from replay_runner.fork.variants import Edit, Plan
+from replay_runner.session.rig import Rig
+from replay_runner.trace import arrival
+from replay_runner.trace.events import Variation
+from replay_runner.trace.reader import Trace
+from replay_runner.views.text import count, one_line
+
+_SHOWN = 60
+
+
+@dataclass(frozen=True)
+class Wish:
+    at: int
+    answer: str | None = None
+    tool_calls: Sequence[tuple[str, Any]] = ()
+    result: str | None = None
+    status: int | None = None
+    approval: str | None = None
+    fault: faults.Fault | None = None
+    rewriting: Rewriting = field(default_factory=Rewriting)
+    variables: Mapping[str, str] = field(default_factory=dict)
+    arguments: Sequence[str] = ()
+    has_current_code: bool = False
+    overrides: Path | None = None
+    budget: Budget | None = None
+    """Given for a live fork."""
+    allow_hosted: bool = False
+    allowed_hosts: Sequence[str] = ()
+
+
+def _factors(wish: Wish) -> Iterator[tuple[str, str]]:
+    """Each with its description."""
+    rewriting = wish.rewriting
+    if wish.answer is not None or wish.tool_calls:
+        parts = [repr(wish.answer)] * bool(wish.answer) + [
+            f"a call of {n}" for n, _ in wish.tool_calls
+        ]
+        yield "answer", f"the model answers {' and '.join(parts) or 'nothing'}"
+    if wish.result is not None or wish.status:
+        yield (
+            "result",
+            " ".join(map(str, ["the result is", *filter(None, (wish.status, wish.result))])),
+        )
+    if wish.approval:
+        yield "approval", f"the approval is {wish.approval}"
+    if wish.fault:
+        yield "fault", faults.WORDS[wish.fault]
+    if rewriting.prompt is not None:
+        yield "prompt", f"the system prompt is {rewriting.prompt!r}"
+    if rewriting.model is not None:
+        yield "model", f"the model is {rewriting.model}"
+    if rewriting.parameters:
+        yield (
+            "parameter",
+            ", ".join(f"{name}={value}" for name, value in rewriting.parameters.items()),
+        )
+    if wish.variables:
+        yield "variable", f"{', '.join(wish.variables)} changed"
+    if wish.arguments:
+        yield "argument", "the command has more arguments"
+
+
+def _variation(wish: Wish) -> Variation:
+    factors = list(_factors(wish))
+    if len(factors) > 1:
+        raise InputError(
+            f"a fork varies one thing, and this would vary the {factors[0][0]} and the "
+            f"{factors[1][0]}. Make a fork for each."
+        )
+    factors += [("code", "the current code")] * wish.has_current_code
+    factors += [("overrides", "overrides")] * bool(wish.overrides)
+    factors += [("", "the live model")] * bool(wish.budget)
+    if not factors:
+        raise InputError("nothing is varied. `replay fork --help` lists what can be.")
+    description = ", with ".join(text for _, text in factors)
+    return Variation(
+        at=wish.at, factor=factors[0][0], description=description, live=bool(wish.budget)
+    )
+
+
+def _step(
+    recording: Trace, calls: Calls, at: int, wanted: str, *kinds: Kind
+) -> tuple[Exchange, Call]:
+    exchange = calls.exchanges.get(at)
+    if exchange and (call := calls.of(exchange)).kind in kinds:
+        return exchange, call
+    fitting = [step for step, e in calls.exchanges.items() if calls.of(e).kind in kinds]
+    nearest = sorted(sorted(fitting, key=lambda step: abs(step - at))[:5])
+    remedy = f"The nearest are at step {', '.join(map(str, nearest))}" if fitting else "It has none"
+    raise InputError(f"step {at} of {recording.id} is not {wanted}. {remedy}.")
+
+
+def _always(response: Response) -> Edit:
+    return lambda recorded, _: edits.answered_with(recorded, response)
+
+
+def fault_edit(fault: faults.Fault, calls: Calls) -> Edit:
+    return lambda recorded, _: faults.inject(fault, recorded, calls.of(recorded))
+
+
+def _edit(wish: Wish, factor: str, recording: Trace, calls: Calls) -> Edit | None:
+    if factor == "answer":
+        _step(recording, calls, wish.at, "a model call", "model")
+        return lambda recorded, request: edits.answered_with(
+            recorded, edits.model_answer(request, wish.answer or "", wish.tool_calls)
+        )
+    if factor == "result":
+        exchange, call = _step(
+            recording, calls, wish.at, "a tool call or request", "http", "mcp", "tool"
+        )
+        return _always(edits.tool_result(exchange, call, wish.result, wish.status))
+    if factor == "approval":
+        _step(recording, calls, wish.at, "an approval", "approval")
+        return _always(edits.approval(wish.approval == "granted"))
+    if wish.fault:
+        exchange, call = _step(recording, calls, wish.at, "a call", "model", "http", "mcp", "tool")
+        if not faults.applies(wish.fault, exchange, call):
+            fitting = ", ".join(f for f in faults.FAULTS if faults.applies(f, exchange, call))
+            what = one_line(call.label, _SHOWN)
+            raise InputError(
+                f"{what} cannot end in {faults.WORDS[wish.fault]}. Choose from: {fitting}."
+            )
+        return fault_edit(wish.fault, calls)
+    return None
+
+
+def _overrides(path: Path | None) -> list[McpRule | HttpRule]:
+    try:
+        found = override_file.read(path) if path else None
+    except MockError as error:
+        raise InputError(str(error)) from None
+    rules: list[McpRule | HttpRule] = [*found.mcp, *found.http] if found else []
+    if any(rule.delay for rule in rules):
+        raise InputError(f"{path}: a fork has no `delay`. Remove it, or use `--fault timeout`.")
+    return rules
+
+
+def _gate(wish: Wish, rig: Rig, recording: Trace, calls: Calls) -> Gate:
+    made = [e for e in calls.exchanges.values() if calls.of(e).kind == "model"]
+    gate = Gate(
+        [exchange.request for exchange in made], rig.source(recording).redactor.vault,
+        allow_hosted=wish.allow_hosted, allowed_hosts=wish.allowed_hosts,
+        is_ours=not (recording.run.source or arrival.of(recording.folder)),
+    )  # fmt: skip
+    # What would be refused for certain is better said before anything runs.
+    for exchange in [e for e in made if e.step >= wish.at][:1] if not wish.has_current_code else ():
+        try:
+            request = gate.check(wish.rewriting.of(exchange.request))
+            if not recording.run.source:
+                gate.with_keys(request)
+        except Refused as refusal:
+            raise InputError(f"step {exchange.step} cannot be called live: {refusal}.") from None
+    return gate
+
+
+def plan(wish: Wish, rig: Rig, recording: Trace) -> Plan:
+    last = max((event.step for event in recording.events), default=0)
+    if not 1 <= wish.at <= last:
+        raise InputError(
+            f"trace {recording.id} has no step {wish.at}; it has {count(last, 'step')}. "
+            f"`replay show {recording.id}` lists them."
+        )
+    calls, variation = Calls(recording), _variation(wish)
+    later = (calls.of(e).kind for e in calls.exchanges.values() if e.step >= wish.at)
+    if wish.rewriting and "model" not in later:
+        raise InputError(
+            f"{recording.id} has no model call from step {wish.at} on. Fork it earlier."
+        )
+    return Plan(
+        calls, variation, _edit(wish, variation.factor, recording, calls), bool(wish.fault),
+        wish.rewriting, wish.variables, wish.arguments, _overrides(wish.overrides),
+        (_gate(wish, rig, recording, calls), wish.budget) if wish.budget else None,
+    )  # fmt: skip
