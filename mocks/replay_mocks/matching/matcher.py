@@ -52,6 +52,13 @@ def _route(exchange: Exchange) -> tuple[str, str]:
     return exchange.request.method, split_url(exchange.request.url)[0]
 
 
+def _has_same_caller(recorded: Exchange, replayed: Exchange) -> bool:
+    """Only the first request on a connection shows who made it."""
+    old, new = recorded.origin, replayed.origin
+    is_known = new.position == 0 and bool(new.thread or new.task)
+    return is_known and (old.thread, old.task, old.position) == (new.thread, new.task, 0)
+
+
 def _differing_segments(first: Exchange, second: Exchange) -> int:
     old, new = (host_and_path(e.request.url)[1].split("/") for e in (first, second))
     return sum(a != b for a, b in zip(old, new, strict=False)) + 2 * abs(len(old) - len(new))
@@ -158,14 +165,7 @@ class Matcher:
     def _best_placed(self, candidates: list[Exchange], replayed: Exchange) -> Exchange:
         """Of equal requests, the one from the same caller; failing that, the earliest."""
         here = replayed.origin
-        if here.position == 0 and (here.thread or here.task):
-            caller = here.thread, here.task, 0
-            own = [
-                c
-                for c in candidates
-                if (c.origin.thread, c.origin.task, c.origin.position) == caller
-            ]
-            candidates = own or candidates
+        candidates = [c for c in candidates if _has_same_caller(c, replayed)] or candidates
         first, connection = candidates[0], self._connections.get(here.connection, here.connection)
 
         def remoteness(candidate: Exchange) -> tuple[bool, bool]:
@@ -246,6 +246,9 @@ class Matcher:
         pool = [
             e for n, e in enumerate(same_path) if n < _LOOKAHEAD or e.at <= unused[0].finished_at
         ]
+        # A quick first answer must not hide the rest of a burst.
+        own = next((e for e in same_path if _has_same_caller(e, replayed)), None)
+        pool += [own] if own and all(own is not e for e in pool) else []
         pool = pool or [e for e in due if _is_other_item(e, replayed)]
         return self._closest(pool, replayed, fields)
 

@@ -59,7 +59,7 @@ class Fork(Variant):
     def describe(self, run: Run, redactor: Redactor) -> Run:
         plan = self._plan
         redactor.learn_variables(plan.variables.items())
-        redactor.learn_command(plan.arguments)
+        redactor.learn_command((*run.command[:1], *plan.arguments))
         variables = {name: redactor.text(value) for name, value in plan.variables.items()}
         return run.model_copy(
             update={

@@ -12,7 +12,8 @@ from replay_runner.trace.events import Http
 _KEY_NAME = re.compile(r"idempoten|client.?token|request.?token", re.IGNORECASE)
 # Services take these questions by POST.
 _READING_PATH = re.compile(
-    r"(search|query|embed\w*|rerank|moderations|tokens?|tokenize|status|lookup)/?$", re.IGNORECASE
+    r"[/_:.-](search|query|(batch)?embed\w*|rerank|moderations|(count)?tokens?|tokenize|lookup)/?$",
+    re.IGNORECASE,
 )
 _GRAPHQL_QUERY = re.compile(r"\s*(query\b|\{)")
 

@@ -1,0 +1,93 @@
+import json
+import shlex
+
+import pytest
+
+AGENT = """
+    import http.client, sys, time, uuid
+
+    style, key = sys.argv[1], str(uuid.uuid4())
+
+    def refund():
+        fresh = str(uuid.uuid4())
+        headers = {"fresh": {"Idempotency-Key": fresh}, "header": {"Idempotency-Key": key}}
+        body = {"order": 7} | ({"options": {"idempotency_key": key}} if style == "body" else {})
+        return call("/refunds", body, headers.get(style))
+
+    def persist(work):
+        for _ in range(3):
+            try:
+                return work()
+            except (OSError, ValueError, http.client.HTTPException):
+                time.sleep(5)
+
+    if style == "whole":
+        persist(lambda: (refund(), call("/receipt")))
+    elif style == "trusting":
+        call("/refunds", {"order": 7}, timeout=None)
+    else:
+        persist(refund)
+        persist(lambda: call("/receipt"))
+"""
+
+
+def record(project, style):
+    project.add_agent("web.py")
+    project.write("agent.py", "from web import *\n" + AGENT.replace("\n    ", "\n"))
+    project.record("python", "agent.py", style)
+
+
+def survey(project, *flags, status):
+    done = project.cli(
+        "faults", "run", "--backend", project.backend, "--json", *flags, status=status
+    )
+    return {(found["step"], found["fault"]): found for found in json.loads(done.stdout)["results"]}
+
+
+def test_a_retry_with_a_fresh_key_repeats_a_write_unless_it_was_turned_away(
+    project, server, backend
+):
+    record(project, "fresh")
+    server.requests.clear()
+    found = survey(project, status=1)
+    repeated = {place for place, finding in found.items() if finding["outcome"] != "recovered"}
+    assert len(found) == 10
+    assert repeated == {(1, fault) for fault in ("500", "timeout", "cut", "malformed")}
+    assert found[1, "timeout"]["detail"] == (
+        f"a timeout at step 1 sends POST {server.url}/refunds twice with different idempotency keys"
+    )
+    assert not server.requests
+
+
+@pytest.mark.parametrize("style", ["header", "body"])
+def test_a_retry_with_the_same_key_is_safe(project, style):
+    record(project, style)
+    found = survey(project, "--at", 1, "--fault", "timeout", status=0)
+    assert found[1, "timeout"]["detail"].endswith("twice with the same idempotency key")
+
+
+def test_a_failed_read_that_makes_the_agent_start_over_repeats_the_earlier_write(project):
+    record(project, "whole")
+    text = project.cli(
+        "faults", "run", "--backend", "local", "--at", 2, "--fault", 429, status=1
+    ).stdout
+    assert "REPEATED A WRITE" in text and "twice with no idempotency key" in text
+    (again,) = (line for line in text.splitlines() if "replay fork" in line)
+    forked = project.cli(*shlex.split(again)[1:], "--backend", "local", status=1).stdout
+    assert "request recorded 1 time, asked 2" in forked
+
+
+def test_an_agent_with_no_timeout_hangs_and_one_with_no_retry_gives_up(project):
+    record(project, "trusting")
+    found = survey(project, "--fault", "timeout", "--fault", 500, status=1)
+    assert {fault: finding["outcome"] for (_, fault), finding in found.items()} == {
+        "500": "gave up", "timeout": "hung",
+    }  # fmt: skip
+
+
+def test_a_retry_that_the_recording_holds_too_is_still_a_repeat(project, server):
+    statuses = [200, 504]
+    server.routes["/refunds"] = lambda request: request.reply(status=statuses.pop())
+    record(project, "no key")
+    found = survey(project, "--at", 1, "--fault", 429, "--fault", "timeout", status=1)
+    assert [finding["outcome"] for finding in found.values()] == ["recovered", "repeated a write"]
