@@ -1,5 +1,6 @@
 # Copy this to .github/workflows/. It expects the baselines in traces/, as bundles:
-#   replay export ID --format bundle --with-seed -o traces/ID.replay
+#   replay export ID --format bundle --with-seed -o traces/ID.bundle
+# Set the repository variable REPLAY_RUNNER to what pip installs it from: a git URL, or a wheel's.
 name: Nightly replay sweep
 
 on:
@@ -11,6 +12,7 @@ permissions:
   contents: read
 
 env:
+  REPLAY_RUNNER: ${{ vars.REPLAY_RUNNER }}
   REPLAY_STORE: /tmp/replay-store
 
 jobs:
@@ -29,10 +31,11 @@ jobs:
         run: |
           python -m venv .venv
           .venv/bin/pip install -r requirements.txt
-          pipx install --python python replay-runner
+          echo "$PWD/.venv/bin" >> "$GITHUB_PATH"
+          pipx install --python python "$REPLAY_RUNNER"
       - name: Import the baselines
         run: |
-          for bundle in traces/*.replay; do replay import --trust "$bundle"; done
+          for bundle in traces/*.bundle; do replay import --trust "$bundle"; done
       - name: Sweep
         # Divergences and errors fail the merge below, which reports them all at once.
         run: |
@@ -53,7 +56,7 @@ jobs:
         with:
           python-version: "3.13"
       - name: Install Replay Runner
-        run: pipx install --python python replay-runner
+        run: pipx install --python python "$REPLAY_RUNNER"
       - uses: actions/download-artifact@v4
         with:
           pattern: shard-*

@@ -113,8 +113,11 @@ def test_an_approval_and_a_hooked_tools_result(project):
         balance = hooks.tool(lambda: 49)
         print(hooks.approval("refund", lambda: True), balance())
     """)
+    (tool,) = project.events("tool")
     assert output_of(project, fork(project, "--at", 1, "--approval", "denied")) == "False 49\n"
-    assert output_of(project, fork(project, "--at", 2, "--result", "[1]")) == "True [1]\n"
+    assert (
+        output_of(project, fork(project, "--at", tool["step"], "--result", "[1]")) == "True [1]\n"
+    )
 
 
 def test_an_mcp_tools_result_and_its_faults(project, server, tmp_path):
@@ -122,7 +125,7 @@ def test_an_mcp_tools_result_and_its_faults(project, server, tmp_path):
     project.add_agent("mcp/sdk_agent.py")
     project.write("replay.toml", f'[sandbox]\nmounts = ["{script.parent}"]')
     project.record("python", "sdk_agent.py", "handshake", "python", script)
-    step = next(e["step"] for e in project.events("mcp") if e["mcp"].get("tool") == "look_up")
+    step = next(e["step"] for e in project.events("mcp") if e["mcp"].get("name") == "look_up")
     report = fork(project, "--at", step, "--result", '{"total": 5}')
     assert output_of(project, report).splitlines()[1] == "5"
     done = project.cli("faults", "run", "--at", step, "--backend", "local", "--json", status=1)

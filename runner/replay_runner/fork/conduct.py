@@ -8,7 +8,7 @@ from replay_mocks.exchange import Exchange, Model
 from replay_runner.compare.report import Report
 from replay_runner.fork.faults import WORDS, Fault
 from replay_runner.fork.steps import Call, Calls
-from replay_runner.trace.events import Http
+from replay_runner.trace.events import EXHAUSTED, Http
 from replay_runner.trace.reader import Trace
 
 type Conduct = Literal["recovered", "gave up", "hung", "repeated a write", "error"]
@@ -86,6 +86,8 @@ def judge(calls: Calls, forked: Trace, report: Report, at: int, fault: Fault) ->
         return found("repeated a write", _describe(unsafe[0]))
     if forked.exit and forked.exit.stopped_by in ("time", "deadlock"):
         return found("hung", f"leaves the agent waiting: it was {report.outcome}")
+    if any(exchange.error == EXHAUSTED for exchange in forked.of_type(Http)):
+        return found("hung", "leaves the agent waiting with no timeout")
     missing = [
         d.step for d in report.divergences if d.kind == "missing" and d.step in calls.exchanges
     ]

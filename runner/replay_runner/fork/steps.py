@@ -109,7 +109,7 @@ class Calls:
     def _of_http(self, exchange: Exchange, label: str) -> Call:
         request, data = exchange.request, exchange.request.body.read()
         body = parse(data)
-        if "x-www-form-urlencoded" in header(request.headers, "content-type"):
+        if body is None and "x-www-form-urlencoded" in header(request.headers, "content-type"):
             body = [dict([pair]) for pair in parse_qsl(data.decode("latin-1"))]
         query = [dict([pair]) for pair in parse_qsl(urlsplit(request.url).query)]
         keys = {name.lower(): value for name, value in request.headers if is_key_name(name)}

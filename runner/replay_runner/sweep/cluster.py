@@ -80,7 +80,7 @@ class ClusterPool:
             import distributed
         except ImportError:
             raise InputError(
-                "--scheduler needs Dask. Install it with `pip install 'replay-runner[dask]'`."
+                "--scheduler needs Dask. Install replay-runner with its `dask` extra."
             ) from None
         self._dask: Any = distributed
         self._store, self._address = store, address
