@@ -1,0 +1,1 @@
+"""The public Python API. Users import its names from `replay_runner`."""
