@@ -25,5 +25,11 @@ def find_root() -> Path:
     return here
 
 
+def root_in_a_clone(folder: Path) -> Path | None:
+    """As `find_root`, for a copy that has no store."""
+    above = (folder, *folder.parents)
+    return next((f for f in above if (f / FILE_NAME).exists() or (f / ".git").exists()), None)
+
+
 def store_path(root: Path) -> Path:
     return Path(os.path.expanduser(os.environ.get("REPLAY_STORE") or root / STORE_NAME)).resolve()

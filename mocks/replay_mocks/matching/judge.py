@@ -60,6 +60,12 @@ def _split(scanner: re.Pattern[str], text: str) -> tuple[tuple[str, ...], tuple[
     return (*fixed, text[position:]), tuple(tokens)
 
 
+def values_that_may_bind(text: str, rules: Rules) -> tuple[_Token, ...]:
+    """Each with its kind."""
+    patterns = tuple((f"bind{n}", rule.pattern) for n, rule in enumerate(rules.bind))
+    return _split(_scanner(patterns), text)[1]
+
+
 def _are_temporary_names(old: str, new: str) -> bool:
     """`export-Client` and `export-Vendor` have the shape of Node's, and are words."""
     (stem, _, ending), (new_stem, _, new_ending) = (name.rpartition("-") for name in (old, new))

@@ -28,6 +28,8 @@ def contrasts(recorded: Trace, replayed: Trace) -> Iterator[Contrast]:
     new_aspects = _aspects(replayed)
     found: dict[str, Any]
     for kind, old in _aspects(recorded).items():
+        if kind == "source file" and "code" in recorded.run.lacks:
+            continue
         new = new_aspects[kind]
         for name in sorted({*old, *new}):
             if old.get(name) != new.get(name):

@@ -10,6 +10,11 @@ from replay_runner.trace.reader import Trace
 from replay_runner.trace.snapshot import Content
 
 
+def _is_a_bundle(data: bytes) -> bool:
+    """A test's fixture holds every id of its run, and is no input of the agent's."""
+    return data.startswith(b"PK\x03\x04") and data[30:57] == b'bundle.json{"replay_bundle"'
+
+
 def facts_of(trace: Trace, files: Callable[[], Iterable[Content]] | None = None) -> RunFacts:
     """`files` stands in for the trace's own snapshot."""
     run = trace.run
@@ -21,7 +26,8 @@ def facts_of(trace: Trace, files: Callable[[], Iterable[Content]] | None = None)
         yield from (os.fsencode(fact.value) for fact in trace.facts("given"))
         for item, data in (files or trace.files)():
             yield os.fsencode(item.path)
-            yield data
+            if not _is_a_bundle(data):
+                yield data
 
     reads_a_database = any(
         c.outcome == "opaque" for c in trace.of_type(Connection)

@@ -1,7 +1,7 @@
 """A trace's HTTP exchanges as HAR 1.2, with WebSocket messages as browsers write them."""
 
 import base64
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any
@@ -120,11 +120,8 @@ def _entry(exchange: Http, start: float) -> _Object:
     return entry
 
 
-def write(trace: Trace, path: Path) -> Iterator[str]:
-    exchanges, start = trace.of_type(Http), trace.run.created
-    on_the_wire = [
-        e for e in exchanges if not (stdio.is_stdio(e) or e.request.url.startswith(hooks.PREFIX))
-    ]
+def write_exchanges(trace: Trace, exchanges: Iterable[Http], path: Path) -> None:
+    start = trace.run.created
     head = {
         "version": "1.2",
         "creator": {"name": "Replay Runner", "version": trace.run.runner_version},
@@ -135,8 +132,16 @@ def write(trace: Trace, path: Path) -> Iterator[str]:
     # An entry at a time: a long conversation's bodies do not fit in memory together.
     with path.open("w", encoding="utf-8") as file:
         file.write(f'{{"log": {to_json(head)[:-1]}, "entries": [')
-        for number, exchange in enumerate(on_the_wire):
+        for number, exchange in enumerate(exchanges):
             file.write((",\n" if number else "\n") + to_json(_entry(exchange, start)))
         file.write("\n]}}\n")
+
+
+def write(trace: Trace, path: Path) -> Iterator[str]:
+    exchanges = trace.of_type(Http)
+    on_the_wire = [
+        e for e in exchanges if not (stdio.is_stdio(e) or e.request.url.startswith(hooks.PREFIX))
+    ]
+    write_exchanges(trace, on_the_wire, path)
     if left_out := len(exchanges) - len(on_the_wire):
         yield f"left out {count(left_out, 'step')} of MCP over stdio or hooks, which are not HTTP"

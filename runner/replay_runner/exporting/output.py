@@ -37,6 +37,11 @@ def staged(output: Path, store_root: Path) -> Iterator[Path]:
         _publish(Path(name), output)
 
 
+def destination(path: Path) -> Path:
+    """Where the path that `staged` gave will end up."""
+    return path.parent.parent / path.name
+
+
 def _publish(folder: Path, output: Path) -> None:
     made = {path: output.parent / path.relative_to(folder) for path in sorted(folder.rglob("*"))}
     # The named file goes last, so that it never stands without its fixtures.

@@ -31,7 +31,7 @@ def _site_folders(prefix: Path) -> list[Path]:
     return sorted(prefix.glob("lib/python3*/site-packages"))
 
 
-def _editable_sources(site: Path) -> Iterator[Path]:
+def editable_sources(site: Path) -> Iterator[Path]:
     for listing in site.glob("*.pth"):
         with contextlib.suppress(OSError, ValueError):
             yield from (Path(line) for line in listing.read_text().splitlines() if line[:1] == "/")
@@ -44,7 +44,7 @@ def _editable_sources(site: Path) -> Iterator[Path]:
 def _prefix_needs(prefix: Path, depth: int) -> Iterator[Path]:
     yield prefix
     for site in _site_folders(prefix):
-        yield from _editable_sources(site)
+        yield from editable_sources(site)
     if (prefix / "pyvenv.cfg").exists() and (prefix / "bin/python").is_symlink():
         python = prefix / "bin/python"
         while python.is_symlink() and python.parent == prefix / "bin" and depth < _MAX_LINKS:

@@ -72,7 +72,7 @@ def replay_on(
     rig.prepare()
     recording = rig.runnable(recording, console, command)
     recording.verify()
-    code = "current" if recording.run.source else code
+    code = "current" if recording.run.source or "code" in recording.run.lacks else code
     while True:
         try:
             return _Replay(rig, recording, console, code, real_time).run(

@@ -17,6 +17,7 @@ LACKS = {
     "wire": "the bytes and addresses of its model calls",
     "parameters": "some tools and parameters of those calls",
     "hooks": "the events of hooks",
+    "code": "the agent's source files",
     "content": "some of its requests or answers",
 }
 """The values of `Run.lacks`, each with its words."""

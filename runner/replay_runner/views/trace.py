@@ -21,11 +21,11 @@ def _call(tool_call: Document) -> str:
     return f"{tool_call['name']}({as_text(tool_call['arguments'])})"
 
 
-def _summary(event: Document) -> str:
+def summary_of(event: Document) -> str:
     if "mcp" in event or "hook" in event:
         return one_line(tools.summary(event))
     if maker := event.get("made_by") or event.get("written_by"):
-        return f"{_summary(event | {'made_by': '', 'written_by': ''})} [by {one_line(maker)}]"
+        return f"{summary_of(event | {'made_by': '', 'written_by': ''})} [by {one_line(maker)}]"
     if "method" in event:
         marks = [event["ending"]] * (event["ending"] != "complete")
         marks += (
@@ -88,7 +88,8 @@ def overview(document: Document) -> str:
     lines += [one_line(f"It has a gap: {cause}", 300) for cause in document["gaps"]]
     lines += [*(one_line(f"It failed: {reason}", 300) for reason in document["failures"]), ""]
     rows = [
-        (f"{e['step']:>4}", f"{e['at']:7.2f}s", e["kind"], _summary(e)) for e in document["events"]
+        (f"{e['step']:>4}", f"{e['at']:7.2f}s", e["kind"], summary_of(e))
+        for e in document["events"]
     ]
     erased = [
         one_line(f"erased {count(erasure['blobs'], 'blob')}: {erasure['reason']}")
@@ -139,7 +140,7 @@ def _sections(event: Document) -> Iterator[tuple[str, str]]:
 
 def one_step(document: Document) -> str:
     event = document["events"][0]
-    lines = [style(f"step {event['step']}: {event['kind']}", bold=True) + f"  {_summary(event)}"]
+    lines = [style(f"step {event['step']}: {event['kind']}", bold=True) + f"  {summary_of(event)}"]
     lines += _flags(document["flags"])
     for title, text in _sections(event):
         lines += ["", style(one_line(title).rstrip(), bold=True), indent(safe(text.rstrip()), "  ")]

@@ -1,0 +1,127 @@
+"""What an agent did to the world, under the names that a test gives: tools and requests."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from replay_mocks import answers, hooks
+from replay_mocks.matching.fields import host_and_path
+from replay_mocks.mcp import calls as mcp
+from replay_mocks.mcp.stdio import is_stdio
+from replay_runner.compare.ownership import Ownership
+from replay_runner.exporting.tool_runs import ToolRun, model_calls, tool_runs
+from replay_runner.trace.events import Http
+from replay_runner.trace.reader import Trace
+from replay_runner.views.writes import write_in
+
+_REQUEST_NAME = re.compile(r"([A-Z]+) (\S+)")
+_NEAREST_SOURCE_FIRST = ("hook", "mcp", "model")
+
+
+@dataclass(frozen=True)
+class Action:
+    step: int
+    subject: str
+    arguments: Any
+    at: float
+    write: object = None
+    """Equal for two actions that ask for the same. None for one that changed nothing."""
+    key: str = ""
+    """The idempotency key."""
+    is_certain: bool = True
+    """False where a model asked for a tool, and nothing shows that the agent ran it."""
+
+
+def is_miss(exchange: Http) -> bool:
+    """Our own refusal of a request, which a real service might have carried out."""
+    response = exchange.response
+    if not (response and response.status == answers.MISS_STATUS):
+        return False
+    return b'"replay_miss"' in response.body.read()
+
+
+def _of_request(exchange: Http) -> Action:
+    request = exchange.request
+    write = write_in(
+        exchange.model_copy(update={"response": None}) if is_miss(exchange) else exchange
+    )
+    return Action(
+        exchange.step, f"{request.method} {request.url}", hooks.document(request.body.read()),
+        exchange.at, write and write.action, write.key if write else "",
+    )  # fmt: skip
+
+
+def _of_tool(run: ToolRun) -> Action:
+    subject = f"{run.name}({json.dumps(run.arguments or {}, sort_keys=True, ensure_ascii=False)})"
+    # The agent runs a model's tool at some time before it sends the result.
+    at, is_seen = (
+        (run.ended, run.status != "no_result") if run.source == "model" else (run.started, True)
+    )
+    return Action(run.step, subject, run.arguments, at, subject, is_certain=is_seen)
+
+
+def _fits(url: str, pattern: str) -> bool:
+    """The query counts only where the pattern has one."""
+    address, mark, query = url.partition("?")
+    text = host_and_path(url)[1] if pattern.startswith("/") else address
+    text += mark + query if "?" in pattern else ""
+    return bool(re.fullmatch(".*".join(map(re.escape, pattern.split("*"))), text, re.DOTALL))
+
+
+def short_name(exchange: Http) -> str:
+    return f"{exchange.request.method} {host_and_path(exchange.request.url)[1]}"
+
+
+class Actions:
+    def __init__(self, trace: Trace) -> None:
+        self.ownership = Ownership(trace)
+        self.exchanges = self.ownership.exchanges
+        self._model_calls = model_calls(self.exchanges)
+        self._tools = tool_runs(self.exchanges, self._model_calls)
+        self.requests = [e for e in self.exchanges if not (is_stdio(e) or hooks.hook_of(e))]
+
+    def source_of(self, name: str) -> str:
+        """Where the trace saw this tool most directly, or ""."""
+        seen = {run.source for run in self._tools if run.name == name}
+        return next((source for source in _NEAREST_SOURCE_FIRST if source in seen), "")
+
+    def named(self, name: str, usual_source: str = "") -> list[Action]:
+        """`usual_source` keeps a model's wish from counting for a tool that is seen when it runs."""
+        if found := _REQUEST_NAME.fullmatch(name):
+            method, pattern = found.groups()
+            fitting = (e for e in self.requests if e.request.method == method)
+            return [_of_request(e) for e in fitting if _fits(e.request.url, pattern)]
+        runs = [run for run in self._tools if run.name == name]
+        sources = [s for s in ("hook", "mcp") if any(run.source == s for run in runs)]
+        if not sources and usual_source in ("", "model"):
+            sources = ["model"]
+        by_source = ([_of_tool(run) for run in runs if run.source == s] for s in sources)
+        return max(by_source, key=len, default=[])
+
+    def tool_at(self, step: int) -> str:
+        return next((r.name for r in self._tools if r.step == step and r.source != "model"), "")
+
+    def names(self) -> set[str]:
+        """Also of the tools that were only on offer."""
+        return {
+            *(run.name for run in self._tools),
+            *(tool.name for _, call in self._model_calls for tool in call.tools),
+            *(name for _, name in mcp.tools_offered(mcp.calls_in(self.exchanges))),
+            *map(short_name, self.requests),
+        }
+
+
+def repeats(actions: Iterable[Action]) -> Iterator[tuple[Action, Action]]:
+    """Each write that would be carried out again, with the first of its kind."""
+    first: dict[object, Action] = {}
+    for action in actions:
+        if action.write:
+            earlier = first.setdefault(action.write, action)
+            if earlier is not action and not (action.key and action.key == earlier.key):
+                yield earlier, action
+
+
+def different_writes(actions: Iterable[Action]) -> int:
+    return len({action.write for action in actions if action.write})

@@ -1,0 +1,47 @@
+"""What is plainly wrong in a run, and so what a test made from it should forbid."""
+
+from dataclasses import dataclass
+
+from replay_mocks import hooks
+from replay_mocks.matching.judge import values_that_may_bind
+from replay_runner.exporting.actions import Actions, different_writes, repeats, short_name
+from replay_runner.trace.reader import Trace
+from replay_runner.views.documents import trace_document
+
+
+@dataclass(frozen=True)
+class Duplicate:
+    name: str
+    steps: tuple[int, ...]
+    intended: int
+    """How many different writes the run made under that name."""
+
+
+def _for_any_run(name: str, trace: Trace) -> str:
+    """A replay may make up another id for the path."""
+    for _, value in values_that_may_bind(name, trace.run.rules):
+        name = name.replace(value, "*")
+    return name
+
+
+def duplicated_writes(trace: Trace) -> list[Duplicate]:
+    actions, flags = Actions(trace), trace_document(trace)["flags"]
+    flagged = {flag["step"] for flag in flags if flag["kind"] == "duplicated_write"}
+    names = [actions.tool_at(step) for step in sorted(flagged)]
+    # A hooked function does not run in a replay, so no test could count its own requests.
+    spare = actions.ownership.spare
+    for exchange in actions.requests:
+        is_own = exchange.step not in spare and not actions.tool_at(exchange.step)
+        if exchange.step in flagged and is_own:
+            names.append(_for_any_run(short_name(exchange), trace))
+    found = []
+    for name in filter(None, dict.fromkeys(names)):
+        made = actions.named(name)
+        if steps := sorted({action.step for pair in repeats(made) for action in pair}):
+            found.append(Duplicate(name, tuple(steps), different_writes(made)))
+    return found
+
+
+def unapproved_tools(trace: Trace) -> list[str]:
+    reported = hooks.hooks_in(Actions(trace).exchanges)
+    return list(dict.fromkeys(hook.name for hook in hooks.unapproved(reported)))

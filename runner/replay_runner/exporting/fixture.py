@@ -1,0 +1,69 @@
+"""A trace cut down to what a replay on the working tree needs, as a bundle for a repository."""
+
+import re
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from replay_mocks.exchange import Body
+from replay_mocks.matching import provenance
+from replay_mocks.matching.judge import values_that_may_bind
+from replay_runner.importing.bundle import packing
+from replay_runner.redaction.dotenv import is_dotenv
+from replay_runner.trace.events import Fact, FileChange, Http
+from replay_runner.trace.reader import Trace
+from replay_runner.trace.snapshot import Content
+from replay_runner.trace.store import Store
+from replay_runner.views.text import count
+
+
+def _said(trace: Trace) -> Iterator[bytes]:
+    yield trace.stream_bytes("stdout")
+    for exchange in trace.of_type(Http):
+        yield provenance.request_text(exchange)
+        yield from (message.body.read() for message in exchange.messages)
+        if exchange.inbound and exchange.response:
+            yield exchange.response.body.read()
+    for change in trace.of_type(FileChange):
+        yield from (change.path.encode(errors="replace"), change.body.read())
+
+
+def _taken_from(files: Sequence[Content], trace: Trace) -> list[str]:
+    """An id that came from a file must not pass for a made-up one when that file is left out."""
+    pieces = {piece for data in _said(trace) for piece in re.split(rb'[\n"]', data)}
+    texts = (piece.decode(errors="replace") for piece in pieces)
+    values = {pair for text in texts for pair in values_that_may_bind(text, trace.run.rules)}
+    given = b"\0".join(
+        part for item, data in files for part in (item.path.encode(errors="replace"), data)
+    ).lower()
+    return sorted(v for kind, v in values if provenance.finder(v, is_time=kind == "time")(given))
+
+
+def _without_code(trace: Trace, store: Store) -> Trace:
+    files, changed = list(trace.files()), {change.path for change in trace.of_type(FileChange)}
+    writer = store.create(trace.id)
+    kept = (
+        c for c in files if c[0].path in changed or (c[0].type == "file" and is_dotenv(c[0].path))
+    )
+    lacks = trace.run.lacks if trace.run.source else tuple({*trace.run.lacks, "code"})
+    snapshot = Body(writer.objects.save(kept)) if files else Body()
+    writer.append(trace.run.model_copy(update={"snapshot": snapshot, "lacks": lacks}))
+    given = (Fact(name="given", value=value) for value in _taken_from(files, trace))
+    for entry in (*trace.facts(), *given):
+        writer.append(entry)
+    for event in trace.events:
+        writer.append(event)
+    writer.close()
+    return Trace(writer.folder)
+
+
+def write(trace: Trace, path: Path, *, with_seed: bool) -> Iterator[str]:
+    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+        small = _without_code(trace, Store(Path(scratch)))
+        yield from packing.write(small, path, with_seed=with_seed)
+        held = f"{count(len(small.run.environment), 'environment variable')} and "
+        held += count(len(small.snapshot), "file")
+    yield (
+        f"{path.name} holds the run's prompts and answers, {held}, with credentials redacted. "
+        "Read it with `replay show` before you commit it"
+    )

@@ -1,0 +1,78 @@
+"""A pytest test for a trace, with its fixture."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from replay_runner.config import Project
+from replay_runner.errors import InputError
+from replay_runner.exporting import fixture
+from replay_runner.exporting.faults_seen import duplicated_writes, unapproved_tools
+from replay_runner.exporting.output import destination
+from replay_runner.exporting.python_source import check_name, identifier, literal
+from replay_runner.locations import root_in_a_clone
+from replay_runner.session import foreign, trust
+from replay_runner.trace.reader import Trace
+
+_HEAD = '''"""Replays a recorded run on the working tree, in a sandbox with no network.
+
+Written by `replay export`, and yours to edit. It needs replay-runner installed beside pytest.
+"""
+'''
+
+
+def _check(trace: Trace, project: Project) -> None:
+    trust.require(trace)
+    if reason := foreign.why_only_viewed(trace):
+        raise InputError(f"no test can replay trace {trace.id}: {reason}. Record the run.")
+    if not trace.complete:
+        raise InputError(
+            f"trace {trace.id} is incomplete, so no test could pass on it. Record the run again."
+        )
+    if trace.run.source and not project.config.agent.command:
+        raise InputError(
+            f"trace {trace.id} came from outside ({trace.run.source}), so it has no command. "
+            "Set `command` under [agent] in replay.toml, and export it again."
+        )
+
+
+def _way_to_project(root: Path, folder: Path) -> str:
+    """Empty where a fresh clone will show it."""
+    return "" if root_in_a_clone(folder) == root else os.path.relpath(root, folder)
+
+
+def _properties(trace: Trace) -> list[str]:
+    lines = []
+    for duplicate in duplicated_writes(trace):
+        lines += [
+            f"# The recording repeats this write, at steps {', '.join(map(str, duplicate.steps))}.",
+            f"run.assert_writes({literal(duplicate.name)}, {duplicate.intended})",
+        ]
+    for name in unapproved_tools(trace):
+        lines += [
+            "# The recording runs this tool without its approval.",
+            f"run.assert_approved({literal(name)})",
+        ]
+    return lines
+
+
+def write(trace: Trace, path: Path, *, with_seed: bool) -> Iterator[str]:
+    project = Project.find()
+    check_name(path)
+    _check(trace, project)
+    bundle = path.with_suffix(".bundle")
+    yield from fixture.write(trace, bundle, with_seed=with_seed)
+    arguments = literal(bundle.name)
+    if way := _way_to_project(project.root, destination(path).parent):
+        arguments += f", project={literal(way)}"
+    if checks := _properties(trace):
+        claim, checks = "is_fixed", [*checks, "run.assert_no_new_writes()"]
+        yield "the run repeats a write or skips an approval, so the test fails until that is fixed"
+    else:
+        claim, checks = "is_reproduced", ["run.assert_reproduced()"]
+        if trace.exit and trace.exit.status:
+            hint = "# The recorded run failed. To test a fix, assert `run.assert_exit_status(0)` instead."
+            checks.insert(0, hint)
+    body = "".join(f"    {line}\n" for line in (f"run = replay({arguments})", *checks))
+    source = f"{_HEAD}\n\ndef test_{identifier(trace.id)}_{claim}(replay):\n{body}"
+    path.write_text(source, encoding="utf-8")

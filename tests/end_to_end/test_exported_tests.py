@@ -1,0 +1,148 @@
+"""`replay export --format pytest`, and then pytest in a fresh clone."""
+
+import ast
+import json
+import shutil
+import subprocess
+import sys
+import sysconfig
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from replay_runner import demo
+from replay_runner.demo.services import Services
+from replay_runner.demo.story import _BUG, _FIX
+from replay_runner.exporting.python_source import literal
+from replay_runner.trace.store import Store
+from tests.support.regression import run_pytest
+from tests.support.stored import leaks, stored_bytes, write_trace
+
+KEY = "sk-proj-" + "Zq7Lm2Xw9Rt4Vb8Nc1Kd6Hf3"
+
+
+def make_venv(folder, *editable):
+    """It sees this suite's packages, and is made in no time."""
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
+    site = next(folder.glob("lib/python3*/site-packages"))
+    shared = f"import site; site.addsitedir({sysconfig.get_path('purelib')!r})"
+    (site / "more.pth").write_text("\n".join([shared, *map(str, editable)]) + "\n")
+    return folder / "bin/python"
+
+
+def clone_of(project, place):
+    """The original is gone afterwards."""
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    for words in (["init", "-q"], ["add", "."], [*identity, "commit", "-qm", "all"]):
+        subprocess.run(["git", *words], cwd=project.root, check=True)
+    subprocess.run(["git", "clone", "-q", project.root, place], check=True)
+    shutil.rmtree(project.root)
+    return place
+
+
+def bare_environment(project):
+    """No venv is active, and none of the recording's variables is set."""
+    kept = {
+        name: value for name, value in project.env.items() if name.startswith(("HOME", "DOCKER_"))
+    }
+    return kept | {"PATH": project.env["PATH"].partition(":")[2]}
+
+
+def export(project, output="tests/test_run.py", *flags, id="run", status=0):
+    (project.root / output).parent.mkdir(exist_ok=True)
+    return project.cli("export", id, "--format", "pytest", "-o", output, *flags, status=status)
+
+
+def test_the_double_refund_fails_before_the_fix_and_passes_after(project, backend, tmp_path):
+    services = Services()
+    project.env |= {"MODEL_URL": f"{services.url}/v1", "SHOP_URL": services.url}
+    project.write("replay.toml", f'[sandbox]\nbackend = "{backend}"\n')
+    shutil.copy(Path(demo.__file__).with_name("agent.py"), project.root)
+    try:
+        project.record("python", "agent.py")
+        export(project)
+        clone = clone_of(project, tmp_path / "other place")
+        status, output = run_pytest(clone, bare_environment(project))
+        assert status == 1 and "POST /refunds was repeated, with no idempotency key" in output
+        assert "assertions.py" not in output
+        (clone / "agent.py").write_text((clone / "agent.py").read_text().replace(_BUG, _FIX))
+        status, output = run_pytest(clone, bare_environment(project))
+        assert status == 0 and "1 passed" in output, output
+        assert services.refunds == 2
+    finally:
+        services.stop()
+
+
+def test_a_clone_needs_neither_the_venv_nor_the_ignored_files(project, tmp_path):
+    make_venv(project.root / ".venv", project.root / "src")
+    project.write(".gitignore", ".venv\n.env\ndiary.txt\n__pycache__\n")
+    project.write(".env", f"OPENAI_API_KEY={KEY}\n")
+    project.write("diary.txt", "nothing that belongs in a repository")
+    project.write("src/installed.py", "WORD = 'hello'\n")
+    project.write("lib/on_path.py", "ORDER = 7\n")
+    project.write("replay.toml", '[sandbox]\nbackend = "local"\n')
+    project.add_agent("web.py")
+    project.write("agent.py", """
+        import uuid, installed, on_path
+        from web import *
+        key = open(".env").read().strip().partition("=")[2]
+        body = {"order": on_path.ORDER, "id": str(uuid.uuid4())}
+        call("/orders", body, {"Authorization": "Bearer " + key})
+        print(installed.WORD, os.getcwd())
+    """)  # fmt: skip
+    project.env["PYTHONPATH"] = str(project.root / "lib")
+    project.record(".venv/bin/python", "agent.py")
+    export(project)
+
+    store = tmp_path / "unpacked"
+    project.cli("import", "tests/test_run.bundle", env=project.env | {"REPLAY_STORE": str(store)})
+    held = stored_bytes(store)
+    assert not leaks(held, [KEY, "nothing that belongs in a repository", "diary.txt"])
+    seed = Store(project.store).open("run").run.seed.read()
+    assert seed and not any(seed in data for data in held.values())
+
+    clone = clone_of(project, tmp_path / "clone")
+    python = make_venv(tmp_path / "elsewhere", clone / "src")
+    status, output = run_pytest(tmp_path, bare_environment(project), clone, python=python)
+    assert status == 0 and "1 passed" in output, output
+    (clone / "src/installed.py").write_text("WORD = 'goodbye'\n")
+    status, output = run_pytest(clone, bare_environment(project), python=python)
+    assert status == 1 and "[-hello-]{+goodbye+}" in output, output
+
+
+def test_a_replay_exports_and_an_id_from_a_dropped_file_still_does_not_bind(project):
+    (project.root / "replay.toml").unlink()
+    fixed = '"6f1c2a9e-3b7d-4c58-9a10-52e8d7b4c6f3"'
+    project.record_python(f'import uuid\ncall("/charges", {{"account": {fixed}}})')
+    export(project, id=project.replay()["replay_id"])
+    shutil.rmtree(project.store)
+    status, output = run_pytest(project.root, project.env)
+    assert status == 0, output
+    project.edit("agent.py", fixed, "str(uuid.uuid4())")
+    status, output = run_pytest(project.root, project.env)
+    assert status == 1 and "field    account" in output, output
+
+
+def test_what_could_never_pass_is_refused_and_leaves_nothing(project):
+    write_trace(Store(project.store), "whole")
+    write_trace(Store(project.store), "cut", close=False)
+    assert "is incomplete" in export(project, id="cut", status=2).stderr
+    assert "test_refund.py" in export(project, "tests/refund.py", id="whole", status=2).stderr
+    assert not list((project.root / "tests").iterdir())
+    export(project, id="whole")
+    with zipfile.ZipFile(project.root / "tests/test_run.bundle") as archive:
+        assert json.loads(archive.read("bundle.json"))["replay_bundle"] == 1
+
+
+@pytest.mark.parametrize("text", ['"); import os #', "'\"\\", "it's", "a\nb\r\u2028\0\udcff\u202e"])
+def test_recorded_text_stays_one_literal(text):
+    assert ast.literal_eval(literal(text)) == text and literal(text).isprintable()
+
+
+def test_the_plugin_loads_nothing_else():
+    script = "import sys, replay_runner.testing.plugin; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert sorted(name for name in loaded if name.startswith(("replay_", "pydantic", "click"))) == [
+        "replay_runner", "replay_runner.testing", "replay_runner.testing.plugin",
+    ]  # fmt: skip

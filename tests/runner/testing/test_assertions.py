@@ -1,0 +1,170 @@
+"""Each property, on real replays of an agent that is edited after its recording."""
+
+import textwrap
+
+import pytest
+
+from replay_runner.testing import Replay
+from tests.support.project import Project
+from tests.support.server import Server
+
+AGENT = """
+import sys, uuid, urllib.error
+import replay_hooks as hooks
+from web import *
+
+@hooks.tool(guarded=True)
+def close_account(user):
+    return "closed"
+
+call("/orders/7")
+key = {}
+try:
+    call("/refunds", {"order": 7}, key)
+except urllib.error.HTTPError:
+    call("/refunds", {"order": 7}, key)  # again
+call("/notes", {"text": "refunded"})
+allowed = hooks.approval("close_account", lambda: False, arguments={"user": 3})
+close_account(3)
+"""
+RETRY = 'call("/refunds", {"order": 7}, key)  # again'
+
+
+class Case:
+    def __init__(self, project, folders):
+        self.project, self._folders = project, folders
+
+    def run(self, *edits, **options):
+        source = textwrap.dedent(AGENT)
+        for old, new in edits:
+            assert old in source
+            source = source.replace(old, new)
+        self.project.write("agent.py", source)
+        replay = Replay(self.project.root, lambda: self._folders.mktemp("store"))
+        return replay("test_case.bundle", **options)
+
+
+@pytest.fixture(scope="module")
+def case(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("case")
+    with Server(folder) as server:
+        statuses = iter([504, 200])
+        server.routes["/refunds"] = lambda request: request.reply(status=next(statuses))
+        project = Project(folder / "project", "local", server.environment)
+        project.write("replay.toml", '[sandbox]\nbackend = "local"\n')
+        project.add_agent("web.py")
+        project.write("agent.py", AGENT)
+        project.record("python", "agent.py")
+    project.cli("export", "run", "--format", "pytest", "-o", "test_case.py")
+    return Case(project, tmp_path_factory)
+
+
+def fails(message, assertion, *arguments, **options):
+    with pytest.raises(AssertionError) as caught:
+        assertion(*arguments, **options)
+    assert message in str(caught.value).splitlines()[0], caught.value
+    return str(caught.value)
+
+
+def test_the_export_forbids_both_faults(case):
+    source = (case.project.root / "test_case.py").read_text()
+    assert 'run.assert_writes("POST /refunds", 1)' in source
+    assert 'run.assert_approved("close_account")' in source
+
+
+def test_the_unfixed_agent_fails_with_the_place(case):
+    run = case.run()
+    text = fails("repeated, with no idempotency key", run.assert_writes, "POST /refunds", 1)
+    assert "step 2: POST http" in text and "step 3: POST http" in text
+    assert "replay show " + run.trace.id in text
+    fails("called 2 times; expected at most 1", run.assert_called, "POST /ref*", at_most=1)
+    fails("called 1 time; expected at least 2", run.assert_called, "close_account", at_least=2)
+    fails("without its approval", run.assert_approved, "close_account")
+    fails("without its approval", run.assert_approved, "POST /notes", action="close_account")
+    fails("expected exit status 3; found: exit status 0", run.assert_exit_status, 3)
+    fails("guarded action taken without its approval", run.assert_reproduced)
+    run.assert_called("POST /refunds", at_least=2, at_most=2)
+    run.assert_writes("close_account", 1)
+    run.assert_no_new_writes()
+    run.assert_exit_status(0)
+
+    fails("Did you mean 'close_account'?", run.assert_called, "close_acount", at_most=0)
+    fails("Did you mean 'POST /refunds'?", run.assert_approved, "POST /refund")
+    for bounds in ({"at_least": 0}, {"at_least": 2, "at_most": 1}, {"at_most": -1}):
+        with pytest.raises(ValueError, match="bounds"):
+            run.assert_called("close_account", **bounds)
+    with pytest.raises(TypeError):
+        bool(run)
+
+
+def test_a_fixed_agent_passes(case):
+    run = case.run((RETRY, "pass"), ("close_account(3)", "allowed and close_account(3)"))
+    run.assert_writes("POST /refunds", 1)
+    run.assert_called("POST /refunds", at_most=1)
+    run.assert_called("close_account", at_most=0)
+    run.assert_approved("close_account")
+    run.assert_no_new_writes()
+    assert not run.report.reproduced
+
+
+def test_a_retry_with_the_same_key_is_one_write(case):
+    run = case.run(("key = {}", 'key = {"Idempotency-Key": str(uuid.uuid4())}'))
+    run.assert_writes("POST /refunds", 1)
+    run.assert_no_new_writes()
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        ((RETRY, RETRY.replace("key", '{"Idempotency-Key": "new"}')), "another idempotency key"),
+        ((RETRY, RETRY.replace("7}", '7, "attempt": 2}')), "2 different writes; expected 1"),
+    ],
+)
+def test_a_disguised_repeat_fails(case, edit, message):
+    fails(message, case.run(edit).assert_writes, "POST /refunds", 1)
+
+
+@pytest.mark.parametrize(
+    ("first_line", "message"),
+    [("1 / 0", "the agent failed"), ("sys.exit()", "never came to recorded step")],
+)
+def test_no_property_holds_for_an_agent_that_stops_at_once(case, first_line, message):
+    run = case.run(('call("/orders/7")', first_line))
+    fails(message, run.assert_called, "POST /refunds", at_least=0, at_most=1)
+    fails(message, run.assert_called, "close_account", at_most=0)
+    fails(message, run.assert_writes, "POST /refunds", 1)
+    fails(message, run.assert_approved, "close_account")
+    text = fails(message, run.assert_no_new_writes)
+    assert ("ZeroDivisionError: division by zero" in text) == (first_line == "1 / 0")
+    fails("never came to recorded step 1", run.assert_exit_status, run.trace.exit_status)
+
+
+def test_a_failure_after_the_write_passes_only_if_the_test_expects_it(case):
+    run = case.run((RETRY, "raise"))
+    fails("call assert_exit_status(1) first", run.assert_writes, "POST /refunds", 1)
+    run.assert_exit_status(1)
+    run.assert_writes("POST /refunds", 1)
+    fails("never came to recorded step 5", run.assert_approved, "close_account")
+
+
+def test_a_swallowed_miss_proves_nothing(case):
+    edit = RETRY, 'os.system("curl -s $URL/payments/lookup/by/order")'
+    text = fails("no answer for these", case.run(edit).assert_writes, "POST /refunds", 1)
+    assert "/payments/lookup/by/order" in text
+    case.run(edit, allow_unanswered=True).assert_writes("POST /refunds", 1)
+
+
+def test_new_and_changed_writes_are_found(case):
+    more = "open('ledger', 'w').close(); os.system('curl -s -X DELETE $URL/users/3')\nallowed ="
+    run = case.run(('"refunded"', '"sorry"'), ("allowed =", more), allow_unanswered=True)
+    text = fails("3 new writes", run.assert_no_new_writes)
+    for row in ("/notes (changed)", "/users/3 (new)", "created ledger (new)"):
+        assert row in text
+
+
+def test_a_replay_that_cannot_be_made_fails_the_test(case, tmp_path):
+    replay = Replay(case.project.root, lambda: tmp_path / "store")
+    (tmp_path / "cut.bundle").write_bytes(b"version https://git-lfs.example/spec/v1\n")
+    for bundle, message in (("gone.bundle", "is missing"), (tmp_path / "cut.bundle", "damaged")):
+        with pytest.raises(pytest.fail.Exception, match=message):
+            replay(bundle)
