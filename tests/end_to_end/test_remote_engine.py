@@ -13,6 +13,7 @@ import pytest
 
 from tests.support import machine
 from tests.support.gateway import eventually
+from tests.support.project import Project
 from tests.support.remote import Relay, RemoteProject, unseen
 
 REPOSITORY = Path(__file__).parents[2]
@@ -170,3 +171,27 @@ def test_the_doctor_names_the_mode_and_proves_it(project):
     checks = json.loads(project.cli("doctor", "--json").stdout)["checks"]
     assert {check["status"] for check in checks} == {"ok"}
     assert "shares no files" in checks[2]["detail"]
+
+
+def test_a_mocked_servers_files_appear_in_a_replay(project):
+    project.add_agent("mcp/plain_server.py")
+    project.add_agent("mcp/plain_client.py")
+    project.edit("plain_client.py", ", env={}", "")  # this image's Python needs its variables
+    agent = "from plain_client import *\nClient().start().call('screenshot')\nprint(open('log.txt').read())"
+    assert project.record_python(agent).stdout == "3,\n"
+    assert project.replay()["verdict"] == "identical"
+
+
+def test_a_contract_sees_a_new_write(project, server, tmp_path):
+    project.env |= {"SHOP_URL": server.url, "SHOP_TOKEN": "shop-token-5f2c91d7e3"}
+    server.default = lambda request: {"total": 49}
+    command = "python", project.add_agent("mcp/breakable_server.py").name
+    local = Project(tmp_path / "local/project", "local", project.env)
+    local.add_agent("mcp/calling_agent.py")
+    local.add_agent("mcp/breakable_server.py")
+    local.record(
+        "python", "calling_agent.py", "handshake", '[["look_up", {"order": 42}]]', *command
+    )
+    local.cli("contract", "make", "run", "-o", project.root / "made.json")
+    said = project.cli("contract", "check", "made.json", "--", *command, "writes-file", status=1)
+    assert "a write by a read-only tool (`file seen.txt`)" in said.stdout

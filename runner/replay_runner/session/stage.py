@@ -158,13 +158,13 @@ class Stage:
             channels["gateway"] = backend.bridge.gateway
         channels |= {name: helper.channel for name, helper in self._backstage.helpers.items()}
         self.peers = {name: Peer(name, channel, self.fail) for name, channel in channels.items()}
+        self.sandbox, self.layout = Sandbox(backend, layout), layout
+        started = asyncio.ensure_future(self.sandbox.start())
         if bridge := backend.bridge:
             self.peers["gateway"].on_end = lambda: self.fail(bridge.lost())
-        self.sandbox, self.layout = Sandbox(backend, layout), layout
+            await self.unless_failed(started)  # its error says more than the gateway's end would
         greetings = (peer.greeting() for peer in self.peers.values())
-        _, authority, *_ = await self.unless_failed(
-            asyncio.gather(self.sandbox.start(), *greetings)
-        )
+        _, authority, *_ = await self.unless_failed(asyncio.gather(started, *greetings))
         self._publish(authority.fields["certificate"])
 
     async def _stop(self) -> None:
