@@ -13,7 +13,7 @@ from typing import NoReturn
 import click
 
 from replay_runner import cli
-from replay_runner.cli import run
+from replay_runner.cli import completion, run
 from replay_runner.cli.common import Output, print_json, say
 from replay_runner.errors import ReplayError
 
@@ -74,6 +74,7 @@ def _main(command: click.Command) -> NoReturn:
     os.close(spare)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    completion.offer_trace_ids(command)
     output = Output()
     try:
         sys.exit(

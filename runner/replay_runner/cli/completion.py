@@ -1,0 +1,71 @@
+"""`replay completion`, and the completion of trace ids."""
+
+from typing import TYPE_CHECKING
+
+import click
+
+from replay_runner.cli.common import open_store, print_text
+from replay_runner.errors import ReplayError
+
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
+
+_PROGRAMS = {"replay": "_REPLAY_COMPLETE", "replay-run": "_REPLAY_RUN_COMPLETE"}
+_TRACE_METAVARS = ("ID", "REPLAY_ID", "A", "B")
+
+
+def _trace_ids(start: str, *, replays: bool) -> list[str]:
+    """Replays are many and have random ids, so they are offered only where nothing else fits."""
+    store = open_store()
+    known = [summary for summary in store.summaries() if store.is_valid_id(summary.id)]
+    fitting = [summary for summary in reversed(known) if summary.id.startswith(start)]
+    wanted = [summary for summary in fitting if (summary.role == "replay") == replays]
+    last = ["last"] if known and "last".startswith(start) else []
+    return [summary.id for summary in wanted or fitting] + last
+
+
+class _TraceId(click.types.StringParamType):
+    def shell_complete(
+        self, ctx: click.Context, param: click.Parameter, incomplete: str
+    ) -> list["CompletionItem"]:
+        from click.shell_completion import CompletionItem
+
+        try:
+            found = _trace_ids(incomplete, replays=param.metavar == "REPLAY_ID")
+        except (ReplayError, OSError):  # a message would land in the middle of the user's line
+            return []
+        return [CompletionItem(trace_id) for trace_id in found]
+
+
+def offer_trace_ids(command: click.Command) -> None:
+    """For each argument that the help calls an ID, in the command and all beneath it."""
+    for param in command.params:
+        if (
+            isinstance(param, click.Argument)
+            and (param.metavar or "").strip("[].") in _TRACE_METAVARS
+        ):
+            param.type = _TraceId()
+    for child in command.commands.values() if isinstance(command, click.Group) else ():
+        offer_trace_ids(child)
+
+
+@click.command()
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+@click.pass_context
+def completion(context: click.Context, shell: str) -> None:
+    """Print the script that completes commands, flags and trace ids.
+
+    \b
+    bash  add to ~/.bashrc:  eval "$(replay completion bash)"
+    zsh   add to ~/.zshrc, after compinit:  eval "$(replay completion zsh)"
+    fish  replay completion fish > ~/.config/fish/conf.d/replay.fish
+    """
+    from click.shell_completion import get_completion_class
+
+    script = get_completion_class(shell)
+    assert script
+    for program, variable in _PROGRAMS.items():
+        print_text(script(context.command, {}, program, variable).source())
+
+
+COMMANDS = (completion,)
