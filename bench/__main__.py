@@ -1,7 +1,18 @@
 import importlib
 import sys
 
-NAMES = ("cold", "sweep", "recording", "large", "store", "player", "gateway", "audit", "importing")
+NAMES = (
+    "cold",
+    "sweep",
+    "recording",
+    "large",
+    "store",
+    "player",
+    "gateway",
+    "audit",
+    "remote",
+    "importing",
+)
 
 if unknown := set(sys.argv[1:]) - set(NAMES):
     sys.exit(f"bench: there is no benchmark {min(unknown)}. Choose from {', '.join(NAMES)}.")
