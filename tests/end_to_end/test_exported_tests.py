@@ -15,9 +15,10 @@ from replay_runner import demo
 from replay_runner.demo.services import Services
 from replay_runner.demo.story import _BUG, _FIX
 from replay_runner.exporting.python_source import literal
+from replay_runner.trace.events import Exit
 from replay_runner.trace.store import Store
 from tests.support.regression import run_pytest
-from tests.support.stored import leaks, stored_bytes, write_trace
+from tests.support.stored import exchange, leaks, stored_bytes, write_trace
 
 KEY = "sk-proj-" + "Zq7Lm2Xw9Rt4Vb8Nc1Kd6Hf3"
 
@@ -129,6 +130,9 @@ def test_what_could_never_pass_is_refused_and_leaves_nothing(project):
     write_trace(Store(project.store), "cut", close=False)
     assert "is incomplete" in export(project, id="cut", status=2).stderr
     assert "test_refund.py" in export(project, "tests/refund.py", id="whole", status=2).stderr
+    repeated = [exchange(1), exchange(2), Exit(step=3, status=137, stopped_by="end")]
+    write_trace(Store(project.store), "small", repeated, role="minimized", parent="whole")
+    assert "Export the whole run, whole" in export(project, id="small", status=2).stderr
     assert not list((project.root / "tests").iterdir())
     export(project, id="whole")
     with zipfile.ZipFile(project.root / "tests/test_run.bundle") as archive:

@@ -65,5 +65,5 @@ def write(trace: Trace, path: Path, *, with_seed: bool) -> Iterator[str]:
         held += count(len(small.snapshot), "file")
     yield (
         f"{path.name} holds the run's prompts and answers, {held}, with credentials redacted. "
-        "Read it with `replay show` before you commit it"
+        "`replay show` on the trace shows what you would commit"
     )

@@ -60,12 +60,18 @@ def write(trace: Trace, path: Path, *, with_seed: bool) -> Iterator[str]:
     project = Project.find()
     check_name(path)
     _check(trace, project)
+    checks = _properties(trace)
+    if checks and trace.exit and trace.exit.stopped_by == "end":
+        raise InputError(
+            f"trace {trace.id} ends at its failure, so it has no answers for a fixed agent. "
+            f"Export the whole run, {trace.run.parent}."
+        )
     bundle = path.with_suffix(".bundle")
     yield from fixture.write(trace, bundle, with_seed=with_seed)
     arguments = literal(bundle.name)
     if way := _way_to_project(project.root, destination(path).parent):
         arguments += f", project={literal(way)}"
-    if checks := _properties(trace):
+    if checks:
         claim, checks = "is_fixed", [*checks, "run.assert_no_new_writes()"]
         yield "the run repeats a write or skips an approval, so the test fails until that is fixed"
     else:

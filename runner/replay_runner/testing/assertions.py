@@ -64,6 +64,7 @@ class Run:
             times = count(len(made), "time")
             self._fail(f"{name} was called {times}; expected at most {at_most}", _listed(made))
         self._require_a_telling_run(name if not made else None)
+        self._require_the_provocation(name)
         if len(certain := [action for action in made if action.is_certain]) < least:
             times = count(len(certain), "time")
             self._fail(f"{name} was called {times}; expected at least {least}", _listed(certain))
@@ -79,6 +80,7 @@ class Run:
         found = different_writes(made)
         if found <= expected:
             self._require_a_telling_run(None)
+            self._require_the_provocation(name)
             found = different_writes(action for action in made if action.is_certain)
         if found != expected:
             writes = count(found, "different write")
@@ -144,6 +146,13 @@ class Run:
             self._fail(
                 f"the run proves nothing: the agent never came to recorded step {due.step}",
                 [subject(due)],
+            )
+
+    def _require_the_provocation(self, name: str) -> None:
+        if first := self._evidence.bypassed(name):
+            self._fail(
+                f"the run proves nothing: the agent never got the answer of recorded step {first.step}",
+                [first.subject],
             )
 
     def _fail(self, claim: str, details: Iterable[str] = ()) -> NoReturn:

@@ -12,7 +12,7 @@ from replay_mocks import hooks
 from replay_runner.compare.exchanges import subject
 from replay_runner.compare.report import Effect, Report
 from replay_runner.compare.results import outcome
-from replay_runner.exporting.actions import Action, Actions
+from replay_runner.exporting.actions import Action, Actions, repeats
 from replay_runner.trace.events import EXHAUSTED, Http
 from replay_runner.trace.reader import Trace
 from replay_runner.views.report import render
@@ -75,6 +75,11 @@ class Evidence:
             return None if before[-1].step in answered else before[-1]
         has_begun = any(exchange.step in answered for exchange in self._due)
         return None if has_begun else next(iter(self._due), None)
+
+    def bypassed(self, name: str) -> Action | None:
+        """A recorded write whose answer led to a repeat, if the agent got only the repeat's."""
+        pairs, answered = repeats(self.recorded_actions(name)), self._answered
+        return next((a for a, b in pairs if b.step in answered and a.step not in answered), None)
 
     def unanswered(self) -> Iterator[str]:
         """After one of these, the agent acts on an error of our making."""

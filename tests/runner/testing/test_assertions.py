@@ -1,9 +1,15 @@
 """Each property, on real replays of an agent that is edited after its recording."""
 
+import os
+import shutil
 import textwrap
+from pathlib import Path
+from unittest import mock
 
 import pytest
 
+from replay_runner import demo
+from replay_runner.demo.services import Services
 from replay_runner.testing import Replay
 from tests.support.project import Project
 from tests.support.server import Server
@@ -116,7 +122,7 @@ def test_a_retry_with_the_same_key_is_one_write(case):
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        ((RETRY, RETRY.replace("key", '{"Idempotency-Key": "new"}')), "another idempotency key"),
+        (("7}, key)", '7}, {"Idempotency-Key": str(uuid.uuid4())})'), "another idempotency key"),
         ((RETRY, RETRY.replace("7}", '7, "attempt": 2}')), "2 different writes; expected 1"),
     ],
 )
@@ -168,3 +174,41 @@ def test_a_replay_that_cannot_be_made_fails_the_test(case, tmp_path):
     for bundle, message in (("gone.bundle", "is missing"), (tmp_path / "cut.bundle", "damaged")):
         with pytest.raises(pytest.fail.Exception, match=message):
             replay(bundle)
+
+
+def test_a_write_that_is_spared_the_failed_answer_proves_nothing(project, server, tmp_path):
+    statuses = iter([504, 200])
+    server.routes["/refunds"] = lambda request: request.reply(status=next(statuses))
+    project.write("replay.toml", '[sandbox]\nbackend = "local"\n')
+    project.record_python("""
+        for key in "ab":
+            try:
+                call("/refunds", {"order": 7}, {"Idempotency-Key": key})
+                break
+            except OSError:
+                pass
+    """)
+    project.cli("export", "run", "--format", "pytest", "-o", "test_case.py")
+    project.edit("agent.py", '"ab"', '"bc"')
+    run = Replay(project.root, lambda: tmp_path / "store")("test_case.bundle")
+    fails("never got the answer of recorded step 1", run.assert_writes, "POST /refunds", 1)
+
+
+def test_an_imported_run_and_the_tools_that_its_model_calls(project, tmp_path):
+    services = Services()
+    project.env |= {"MODEL_URL": f"{services.url}/v1", "SHOP_URL": services.url}
+    shutil.copy(Path(demo.__file__).with_name("agent.py"), project.root)
+    project.record("python", "agent.py")
+    services.stop()
+    project.cli("export", "run", "--format", "har", "-o", tmp_path / "run.har")
+    project.cli("import", tmp_path / "run.har", "--id", "outside")
+    settings = '[sandbox]\nbackend = "local"\n[agent]\ncommand = ["python", "agent.py"]\n'
+    project.write("replay.toml", settings)
+    project.cli("export", "outside", "--format", "pytest", "-o", "test_case.py")
+    with mock.patch.dict(os.environ, project.env, clear=True):
+        run = Replay(project.root, lambda: tmp_path / "store")("test_case.bundle")
+    run.assert_reproduced()
+    run.assert_called("refund", at_most=1)
+    fails("called 1 time; expected at most 0", run.assert_called, "look_up", at_most=0)
+    fails("without its approval", run.assert_approved, "refund")
+    fails("was repeated", run.assert_writes, "POST /refunds", 1)
