@@ -10,11 +10,19 @@ START = 1_798_000_000.25
 
 
 def http(
-    body=None, url="https://shop.test/a", *, headers=(), answer=None, at=None, took=0.01, **more
+    body=None,
+    url="https://shop.test/a",
+    *,
+    headers=(),
+    answer=None,
+    at=None,
+    took=0.01,
+    status=200,
+    **more,
 ):
     data = body if isinstance(body, bytes) else b"" if body is None else json.dumps(body).encode()
     request = Request(method="POST" if data else "GET", url=url, headers=headers, body=Body(data))
-    response = Response(status=200, body=Body(json.dumps(answer).encode()))
+    response = Response(status=status, body=Body(json.dumps(answer).encode()))
     return lambda step: Http(
         step=step,
         request=request,

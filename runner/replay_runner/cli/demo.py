@@ -1,17 +1,29 @@
 """`replay demo`"""
 
+from pathlib import Path
+
 import click
 
 from replay_runner.cli.common import backend_option
 
 
 @click.command()
+@click.option(
+    "--copy",
+    "folder",
+    type=click.Path(file_okay=False, path_type=Path),
+    metavar="FOLDER",
+    help="Run nothing: put the agent and its services there, for the tutorial.",
+)
 @backend_option
-def demo(backend: str | None) -> None:
+def demo(folder: Path | None, backend: str | None) -> None:
     """See it work: record a double refund, reproduce it, and try a fix. Needs no API key."""
-    from replay_runner.demo.story import tell
+    from replay_runner.demo import story
 
-    tell(backend)
+    if folder:
+        story.copy_to(folder)
+    else:
+        story.tell(backend)
 
 
 COMMANDS = (demo,)

@@ -5,13 +5,14 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from itertools import accumulate, zip_longest
 
+from replay_mocks.hooks import hook_of
 from replay_mocks.matching.differences import ABSENT, Difference
 from replay_mocks.matching.fields import Path, text_or_bytes
 from replay_mocks.matching.judge import Judge, Ruling
 from replay_runner.compare import effects, words
 from replay_runner.compare.findings import Findings
 from replay_runner.compare.report import Divergence, Effect, Place, Tolerated
-from replay_runner.trace.events import Exit, FileChange
+from replay_runner.trace.events import Exit, FileChange, Http
 from replay_runner.trace.reader import Trace
 
 _MOST_LINES_REPORTED = 200
@@ -39,6 +40,17 @@ def _step_of_line(trace: Trace, line: int) -> int | None:
     events = trace.streams("stdout")
     ends = list(accumulate(event.body.read().count(b"\n") for event in events))
     return events[min(bisect_right(ends, line), len(events) - 1)].step if events else None
+
+
+def _went_wrong(trace: Trace) -> bool:
+    last = trace.of_type(Http)[-1:]
+    return bool(trace.facts("failure")) or any(
+        e.ending == "dropped"
+        or not e.response
+        or e.response.status >= 400
+        or ((hook := hook_of(e)) and "error" in hook.outcome)
+        for e in last
+    )
 
 
 class ResultComparer:
@@ -163,19 +175,19 @@ class ResultComparer:
         )  # fmt: skip
 
     def check_exit(self) -> None:
-        """With no recorded exit, a failure may be the very one that was captured."""
+        """With no recorded exit, a failure passes only where the source saw the run go wrong."""
         new = self._replayed.exit
         if new and new.stopped_by == "replay":
             new = None
-        if not (self._recorded.complete and self._replayed.complete) or (new and new.stopped_by):
+        is_whole = self._recorded.complete and self._replayed.complete
+        may_fail = _went_wrong(self._recorded) and not self._findings.divergences
+        if not is_whole or (new and (new.stopped_by or (new.status and not may_fail))):
             self._exit_differs()
-        elif new and new.status and self._findings.divergences:
-            self._exit_differs()  # it may be why
         elif new and new.status:
             self._findings.tolerated.append(
                 Tolerated(
                     step=self._last_step, replay_step=new.step, path="exit", replayed=outcome(new),
-                    reason="the source did not see how the run ended",
+                    reason="the source saw the run go wrong, but not how it ended",
                 )
             )  # fmt: skip
 
@@ -191,6 +203,8 @@ class ResultComparer:
         old, new = self._recorded.exit, self._replayed.exit
         path, values = "exit", (outcome(old), outcome(new))
         cause, detail = "exit changed" if old else "agent failed", ""
+        if not old:
+            detail = "the source saw no exit. If this is how the run ended, `replay accept last` adopts it"
         if not (self._recorded.complete and self._replayed.complete):
             which = self._replayed if self._recorded.complete else self._recorded
             cause = "trace incomplete"

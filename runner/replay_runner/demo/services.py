@@ -1,7 +1,14 @@
-"""A scripted model and a scripted shop, on one loopback port."""
+"""A scripted model and a scripted shop, on one loopback port.
+
+`python services.py COMMAND...` runs a command beside them.
+"""
 
 import json
+import os
+import subprocess
+import sys
 import threading
+from collections.abc import Mapping
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
@@ -21,6 +28,10 @@ class Services(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.refunds = 0
         threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
+
+    def added_to(self, environment: Mapping[str, str]) -> dict[str, str]:
+        direct = {k: v for k, v in environment.items() if not k.lower().endswith("_proxy")}
+        return direct | {"MODEL_URL": f"{self.url}/v1", "SHOP_URL": self.url}
 
     def stop(self) -> None:
         self.shutdown()
@@ -57,3 +68,12 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, format: str, *args: Any) -> None:
         pass
+
+
+if __name__ == "__main__":
+    if len(sys.argv) < 2:
+        sys.exit("Give a command, as in: python services.py python agent.py")
+    services = Services()
+    status = subprocess.call(sys.argv[1:], env=services.added_to(os.environ))
+    print(f"The shop paid {services.refunds} refunds.")
+    sys.exit(status)

@@ -11,7 +11,7 @@ from pathlib import Path
 import click
 
 from replay_runner.demo.services import Services
-from replay_runner.errors import MachineError
+from replay_runner.errors import InputError, MachineError
 from replay_runner.sandbox import backend as backends
 
 _BUG = """send(f"{os.environ['SHOP_URL']}/refunds", {"order": order})  # just try again"""
@@ -20,6 +20,16 @@ _FIX = """{"order": order, "refunded": "probably"}  # it may have gone through""
 
 def _heading(text: str) -> None:
     click.secho(f"\n{text}", bold=True)
+
+
+def copy_to(folder: Path) -> None:
+    names = "agent.py", "services.py"
+    if taken := [name for name in names if os.path.lexists(folder / name)]:
+        raise InputError(f"{folder / taken[0]} exists. Choose a new folder.")
+    folder.mkdir(parents=True, exist_ok=True)
+    for name in names:
+        shutil.copy(Path(__file__).with_name(name), folder)
+    (folder / "replay.toml").touch()
 
 
 def tell(backend: str | None) -> None:
@@ -36,12 +46,8 @@ def tell(backend: str | None) -> None:
     )
     python = "python" if image else Path(sys.executable).name
     services = Services()
-    environment = {
-        name: value
-        for name, value in os.environ.items()
-        if name != "REPLAY_STORE" and not name.lower().endswith("_proxy")
-    }
-    environment |= {"MODEL_URL": f"{services.url}/v1", "SHOP_URL": services.url}
+    environment = services.added_to(os.environ)
+    environment.pop("REPLAY_STORE", None)
     environment["PATH"] = f"{Path(sys.executable).parent}:{environment.get('PATH', os.defpath)}"
 
     def run(line: str, expected_status: int = 0) -> None:

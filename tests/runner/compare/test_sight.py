@@ -34,8 +34,12 @@ def test_output_is_skipped_and_named_while_requests_still_count():
     ]
 
 
-def test_a_failure_is_listed_and_a_stop_at_a_limit_diverges():
-    failed = compare(outside(http()), ending(MadeTrace(http()), status=1, exception="KeyError"))
+def test_a_failure_diverges_unless_the_source_saw_the_run_go_wrong():
+    def crashed(status):
+        return ending(MadeTrace(http(status=status)), status=1, exception="KeyError")
+
+    assert causes(outside(http()), crashed(200)) == [("agent failed", "exit")]
+    failed = compare(outside(http(status=500)), crashed(500))
     assert failed.verdict == "equivalent"
     assert [t.replayed for t in failed.tolerated] == ["exit status 1, KeyError"]
     stopped = ending(MadeTrace(http()), status=137, stopped_by="deadlock")
