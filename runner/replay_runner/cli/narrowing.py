@@ -1,0 +1,97 @@
+"""`replay bisect` and `replay minimize`"""
+
+import sys
+from typing import Literal
+
+import click
+
+from replay_runner.cli.common import (
+    backend_option,
+    json_option,
+    open_store,
+    print_json,
+    print_text,
+    reporting_errors,
+    say,
+)
+from replay_runner.errors import InputError
+
+
+@click.command()
+@click.argument("trace_id", metavar="ID")
+@click.option("--good", metavar="REV", help="Where it reproduces. Default: where it was recorded.")
+@click.option("--bad", metavar="REV", default="HEAD", help="Where it does not. Default: HEAD.")
+@backend_option
+@json_option
+def bisect(trace_id: str, good: str | None, bad: str, backend: str | None, as_json: bool) -> None:
+    """Find the commit at which a trace stops reproducing.
+
+    The working tree and the index stay as they are. Exits 0 if one commit was found, and 1 if it
+    is one of several or the trace is flaky.
+    """
+    with reporting_errors(trace_id, as_json):
+        from replay_runner.config import Project
+        from replay_runner.narrowing import rendering
+        from replay_runner.narrowing.bisect import bisect
+
+        project, store = Project.find(), open_store()
+        recording = store.open(trace_id)
+        found = bisect(project, store, recording, good=good, bad=bad, backend_name=backend, say=say)
+    if as_json:
+        print_json(found.model_dump())
+    else:
+        print_text(rendering.bisection(found))
+    sys.exit(0 if found.status == "found" else 1)
+
+
+@click.command()
+@click.argument("trace_id", metavar="ID")
+@click.option("--step", type=int, metavar="N", help="Keep this step, or the failure at it.")
+@click.option(
+    "--code",
+    type=click.Choice(["recorded", "current"]),
+    default="recorded",
+    help="With current, keep the working tree's first divergence.",
+)
+@click.option("--id", "new_id", metavar="ID", help="The id of the minimized trace.")
+@click.option(
+    "--max-replays",
+    type=click.IntRange(min=0),
+    default=150,
+    metavar="N",
+    help="How many replays may be spent on trying cuts. Default: 150.",
+)
+@backend_option
+@json_option
+def minimize(
+    trace_id: str,
+    step: int | None,
+    code: Literal["recorded", "current"],
+    new_id: str | None,
+    max_replays: int,
+    backend: str | None,
+    as_json: bool,
+) -> None:
+    """Shrink a trace to a small one in which the same failure occurs.
+
+    The failure is the run's crash, or else its gravest flag, such as a duplicated write, or else
+    the first divergence of the working tree.
+    """
+    with reporting_errors(trace_id, as_json):
+        from replay_runner.config import Project
+        from replay_runner.narrowing import rendering
+        from replay_runner.narrowing.minimize import Wishes, minimize
+
+        if step is not None and code == "current":
+            raise InputError("--step and --code current name two different failures. Give one.")
+        project, store = Project.find(), open_store()
+        wishes = Wishes(step, code, max_replays, new_id)
+        recording = store.open(trace_id)
+        found = minimize(project, store, recording, wishes, backend_name=backend, say=say)
+    if as_json:
+        print_json(found.model_dump())
+    else:
+        print_text(rendering.minimization(found))
+
+
+COMMANDS = (bisect, minimize)
