@@ -12,6 +12,7 @@ NAMES = (
     "audit",
     "remote",
     "importing",
+    "narrowing",
 )
 
 if unknown := set(sys.argv[1:]) - set(NAMES):
