@@ -4,21 +4,17 @@ from typing import Literal
 
 from replay_runner.errors import MachineError
 from replay_runner.session.console import Console
-from replay_runner.session.replay import WhichCode, replay_on
+from replay_runner.session.replay import WhichCode, patience_for, replay_on
 from replay_runner.session.rig import Rig
 from replay_runner.trace.reader import Trace
 from replay_runner.trace.store import Store
 
 type Heat = Literal["cold", "warm", "forked"]
 
-_LEAST_PATIENCE = 120
-_PATIENCE_FACTOR = 3
-
 
 def attempt(rig: Rig, recording: Trace, code: WhichCode, heat: Heat) -> Trace:
     """A failure of the machine says nothing of the agent. It is tried again once, then raised."""
-    duration = recording.exit.at if recording.exit else 0
-    patience = max(_LEAST_PATIENCE, _PATIENCE_FACTOR * duration)
+    patience = patience_for(recording)
     if heat == "cold":
         rig.cool()
     try:
