@@ -4,6 +4,7 @@ import pytest
 from hypothesis import settings
 
 from tests.support import machine
+from tests.support.leftovers import Leftovers
 from tests.support.project import Project
 from tests.support.server import Server
 
@@ -38,3 +39,8 @@ def project(request, tmp_path, server):
     """On the local backend, or on both for a test that also asks for `backend`."""
     name = request.getfixturevalue("backend") if "backend" in request.fixturenames else "local"
     return Project(tmp_path / "project", name, server.environment)
+
+
+@pytest.fixture
+def leftovers(project):
+    return Leftovers(project)

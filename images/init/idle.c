@@ -129,6 +129,7 @@ void skip_time(int64_t amount) {
 }
 
 void measure_usage(long *process_count, long long *memory) {
+    long long most_shared = 0; /* processes that share it would each count it */
     *process_count = *memory = 0;
     DIR *processes = opendir("/proc");
     for (pid_t process; (process = next_id(processes));) {
@@ -136,7 +137,10 @@ void measure_usage(long *process_count, long long *memory) {
         read_file(status, sizeof status, "/proc/%d/status", process);
         *process_count += field(status, "\nThreads:");
         *memory += field(status, "\nRssAnon:") * 1024;
+        long long shared = field(status, "\nRssShmem:") * 1024;
+        if (shared > most_shared) most_shared = shared;
     }
+    *memory += most_shared;
 }
 
 /* One program's name on each line. */

@@ -11,6 +11,10 @@ class InputError(ReplayError):
     exit_status = 2
 
 
+class PastLimit(InputError):
+    """A run holds more than docs/limits.md allows."""
+
+
 class MachineError(ReplayError):
     """The machine or the runner failed."""
 

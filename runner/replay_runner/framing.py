@@ -33,7 +33,12 @@ class FramedStream(asyncio.Protocol):
         del buffer[:start]
         for frame in frames:
             line, _, payload = frame.partition(b"\n")
-            self._on_frame(line, payload)
+            try:
+                self._on_frame(line, payload)
+            except OSError as error:  # asyncio would take a full disk for a broken connection
+                report = {"message": "a frame could not be dealt with", "exception": error}
+                asyncio.get_running_loop().call_exception_handler(report)
+                raise
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._on_end()

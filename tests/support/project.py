@@ -58,10 +58,10 @@ class Project:
         assert old in path.read_text()
         path.write_text(path.read_text().replace(old, new))
 
-    def start(self, *arguments, program="replay", **options):
+    def start(self, *arguments, program="replay", wrapper=(), **options):
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         return subprocess.Popen(
-            [BIN / program, *map(str, arguments)],
+            [*wrapper, BIN / program, *map(str, arguments)],
             **{"cwd": self.root, "env": self.env, "text": True, **pipes, **options},
         )
 

@@ -41,9 +41,9 @@ class Relay:
             client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             engine.connect(self._engine)
             self._open |= {client, engine}
-            back = threading.Thread(target=_pump, args=(engine, client), daemon=True)
+            back = threading.Thread(target=pump, args=(engine, client), daemon=True)
             back.start()
-            _pump(client, engine)
+            pump(client, engine)
             back.join()
             self._open -= {client, engine}
 
@@ -54,7 +54,7 @@ class Relay:
         self._listener.close()
 
 
-def _pump(source, sink):
+def pump(source, sink):
     with contextlib.suppress(OSError):
         while data := source.recv(1 << 18):
             sink.sendall(data)

@@ -124,11 +124,14 @@ def whole_messages(pieces: list[tuple[bytes, float]]) -> list[tuple[bytes, float
     """The same bytes, with each cut moved to the end of a line."""
     if in_body(whole := b"".join(data for data, _ in pieces)):
         return [(whole, pieces[-1][1])]
-    recut, rest = [], b""
+    recut, rest = [], bytearray()
     for data, at in pieces:
-        lines, newline, rest = (rest + data).rpartition(b"\n")
-        recut += [(lines + newline, at)] if newline else []
-    return [*recut, (rest, pieces[-1][1])] if rest else recut
+        lines, newline, after = data.rpartition(b"\n")
+        if newline:
+            recut.append((bytes(rest) + lines + newline, at))
+            rest.clear()
+        rest += after
+    return [*recut, (bytes(rest), pieces[-1][1])] if rest else recut
 
 
 def error(request_id: Any, code: int, text: str) -> Message:

@@ -79,7 +79,12 @@ class HttpMock:
         self._rules = Rules(rules)
 
     async def __call__(self, request: Request, reply: Reply) -> None:
-        request = _decoded(request)
+        try:
+            request = _decoded(request)
+        except compression.TooLarge:
+            said = f"The body unpacks to more than {compression.MOST_BYTES >> 20} MB. Send less."
+            await reply.whole(413, (("content-type", "text/plain"),), said.encode())
+            return
         live = fields_of(request)
         if rule := self._rules.take(lambda rule: rule.fits(live)):
             await asyncio.sleep(rule.delay)

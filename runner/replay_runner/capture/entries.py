@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from replay_mocks.codecs import compression, websocket
 from replay_mocks.exchange import Body, Request, Response, SocketMessage, header
-from replay_runner.capture.passage import Passage
+from replay_runner.capture.passage import LARGEST, Passage
 from replay_runner.redaction.exchanges import redact_request, redact_response
 from replay_runner.redaction.redactor import Redactor
 from replay_runner.session.answerer import encoding_of, has_ended
@@ -15,10 +15,17 @@ class Unreadable(Exception):
     """The passage holds something that a trace cannot."""
 
 
+def _decoded(encoding: str, chunks: list[bytes], *, whole: bool = False) -> list[bytes] | None:
+    try:
+        return compression.decode(encoding, chunks, whole=whole, most=LARGEST)
+    except compression.TooLarge:
+        raise Unreadable(f"it unpacks to over {LARGEST >> 20} MB") from None
+
+
 def _response(passage: Passage, redactor: Redactor, origin: float) -> Response:
     pieces = [] if passage.status == 101 else passage.pieces
     chunks, encoding = [data for _, data, _ in pieces], encoding_of(passage.answer_headers)
-    decoded = compression.decode(encoding, chunks) if encoding else None
+    decoded = _decoded(encoding, chunks) if encoding else None
     head = Response(
         status=passage.status, reason=passage.reason, headers=passage.answer_headers,
         encoding=encoding if decoded else "", trailers=passage.trailers,
@@ -48,7 +55,7 @@ def to_entry(passage: Passage, redactor: Redactor, origin: float) -> Http:
     if header(passage.headers, "content-type").partition("+")[0] == "application/grpc":
         raise Unreadable("it is gRPC")
     chunks = passage.request_data
-    chunks = compression.decode(encoding_of(passage.headers), chunks, whole=True) or chunks
+    chunks = _decoded(encoding_of(passage.headers), chunks, whole=True) or chunks
     body = Body(b"".join(chunks))
     request = redact_request(
         redactor,

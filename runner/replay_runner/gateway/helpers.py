@@ -3,6 +3,7 @@
 import socket
 import subprocess
 import sys
+import threading
 from collections.abc import Mapping
 
 FOLDER_VARIABLE = "REPLAY_STAGE"
@@ -29,6 +30,11 @@ class Helper:
                 stdout=subprocess.DEVNULL,
                 start_new_session=True,
             )
+
+    def dismiss(self) -> None:
+        """It then does what it would if we had been killed."""
+        self.channel.close()
+        threading.Thread(target=self.process.wait, daemon=True).start()
 
     def stop(self) -> None:
         self.process.kill()

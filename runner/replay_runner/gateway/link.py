@@ -22,6 +22,7 @@ import traceback
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from replay_runner.errors import PastLimit
 from replay_runner.framing import FramedStream
 
 
@@ -97,7 +98,9 @@ def report_crashes(link: Link) -> None:
 
     def report(_loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
         error = context.get("exception")
-        if error and not isinstance(error, OSError):
+        if isinstance(error, PastLimit):
+            link.send("past-limit", error=str(error))
+        elif error and not isinstance(error, OSError):
             link.send("crashed", error="".join(traceback.format_exception(error, limit=-3)))
 
     asyncio.get_running_loop().set_exception_handler(report)

@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 from replay_mocks.codecs import jsonrpc
 from replay_mocks.mcp import stdio
+from replay_runner import limits
 from replay_runner.gateway.link import Link, Message
 from replay_runner.gateway.pipes import Sink, Source
 
@@ -80,10 +81,15 @@ class Tap:
             self._from_agent_so_far.clear()
             self._link.send("plain", self._number)
 
+    def _gather(self, line: bytearray, data: bytes) -> None:
+        if len(line) > limits.BODY_BYTES:
+            raise limits.body_too_large(f"a line to or from the MCP server {self._name}")
+        line += data
+
     def _on_agent(self, data: bytes) -> None:
         self._progress()
         if self._state != "plain":
-            self._from_agent_so_far += data
+            self._gather(self._from_agent_so_far, data)
         if self._state == "unknown":
             self._decide(at_end=not data)
         if self._state in ("recorded", "mocked") and (b"\n" in data or not data):
@@ -113,7 +119,7 @@ class Tap:
             if not data:  # the agent has killed it
                 self._hang_up()
         elif self._state == "recorded":
-            self._from_server_so_far += data
+            self._gather(self._from_server_so_far, data)
             if b"\n" in data or not data:
                 for line in _take_lines(self._from_server_so_far, everything=not data):
                     self._on_line_from_server(line)

@@ -23,6 +23,7 @@ from mitmproxy.proxy.layers.http._http1 import Http1Server
 from mitmproxy.proxy.layers.http._http2 import Http2Server
 from OpenSSL import SSL
 
+from replay_runner import limits
 from replay_runner.gateway.certificates import Authority
 from replay_runner.gateway.link import Link, Message, to_bytes, to_text
 
@@ -32,6 +33,10 @@ _REQUEST_LINE_SO_FAR = re.compile(
 )
 _NO_BODY = (101, 204, 304)
 _TIME_TO_FINISH_LINE = 2
+_LONG_HEAD = (
+    f"its URL and headers are past the limit of {limits.megabytes(limits.HEAD_BYTES)}; "
+    "send that data in the body"
+)
 _NO_TRAILERS = "the request has trailers, which cannot be recorded; send them as headers"
 
 
@@ -172,6 +177,9 @@ class AgentConnection(asyncio.Protocol):
                 self._http = (Http2Server if line[1] == b"2.0" else Http1Server)(self._context)
                 self._feed_http(events.Start())
             elif _REQUEST_LINE_SO_FAR.fullmatch(data):
+                if len(data) > limits.HEAD_BYTES:
+                    self._refuse(_LONG_HEAD)
+                    return
                 self._unsorted = data
                 # A bare `PING` looks like the start of a request, and its sender waits for us.
                 asyncio.get_running_loop().call_later(
@@ -181,9 +189,19 @@ class AgentConnection(asyncio.Protocol):
         if self._http:
             self._feed_http(events.DataReceived(self._client, data))
             self._reset_dropped()
+            self._check_unparsed()
         else:
             self._is_raw = True
             self._link.send("raw", self._number, data=data)
+
+    def _check_unparsed(self) -> None:
+        """HTTP/2 has limits of its own."""
+        if isinstance(self._http, Http1Server) and not self._is_closed:
+            waiting = len(self._http.buf)
+            if not self._open and waiting > limits.HEAD_BYTES:
+                self._refuse(_LONG_HEAD)
+            elif waiting > limits.BODY_BYTES:
+                self._refuse("the request was not valid HTTP")
 
     def _stop_sorting(self, only_if: bytes | None = None) -> None:
         if self._unsorted and only_if in (None, self._unsorted):
@@ -230,6 +248,10 @@ class AgentConnection(asyncio.Protocol):
             send("cancel", number, event.stream_id)
 
     def _report_request(self, stream: int, request: http.Request, is_whole: bool) -> None:
+        size = len(request.data.path) + sum(len(k) + len(v) for k, v in request.headers.fields)
+        if size > limits.HEAD_BYTES:
+            self._refuse(_LONG_HEAD)
+            return
         self._open[stream] = request
         headers = request.headers.copy()
         if headers.pop("expect", "").lower() == "100-continue" and not is_whole:

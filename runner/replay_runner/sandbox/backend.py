@@ -23,6 +23,8 @@ class Backend(Protocol):
     name: str
     sandbox_id: str
     """What its containers are labelled with."""
+    has_strays: bool
+    """Whether the engine may hold containers of ours that will not go by themselves."""
 
     @property
     def bridge(self) -> "Bridge | None":

@@ -35,6 +35,7 @@ class ToolContainer:
             docker.types.Mount(target, self._backend.on_engine(source), type="bind", read_only=True)
             for target, source in self._mounts.items()
         ]
+        self._backend.has_strays = True
         with explained(f"start the tool container for {self.settings.address}"):
             self._api.create_container(
                 self._image.digest,

@@ -57,6 +57,7 @@ def explained(action: str) -> Iterator[None]:
 class DockerBackend:
     name = "docker"
     bridge: "Bridge | None" = None
+    has_strays = False
 
     def __init__(self, *, may_fall_back: bool = True) -> None:
         try:
@@ -158,11 +159,13 @@ class DockerBackend:
                 self._doubt_sharing()
                 raise
             self.api.start(self.container)
+            self.has_strays = False
 
     @_retried
     def create(
         self, name: str, image: str, settings: docker.types.HostConfig, **options: Any
     ) -> None:
+        self.has_strays = True  # until it has started
         try:
             self.api.create_container(
                 image,
@@ -208,14 +211,17 @@ class DockerBackend:
                     self.api.remove_container(container, force=True, v=True)
                 self.api.wait(container, timeout=10, condition="removed")
 
-    def remove_labelled(self, sandbox_id: str) -> None:
+    def remove_labelled(self, sandbox_id: str) -> bool:
         """Newest first, so that a volume goes after the containers that use its files."""
         with contextlib.suppress(docker.errors.DockerException, OSError):
             wanted = {"label": f"{_SANDBOX_LABEL}={sandbox_id}"}
             for container in self.api.containers(all=True, filters=wanted):
                 self.remove(container["Id"])
+            return not self.api.containers(all=True, filters=wanted)
+        return False
 
     def stop(self) -> None:
         container, self.container = self.container, ""
         self.remove(container)
+        self.has_strays = self.has_strays and not self.remove_labelled(self.sandbox_id)
         self.api.close()

@@ -21,6 +21,7 @@ _INIT_CAPABILITIES = ("CAP_SYS_ADMIN", "CAP_NET_ADMIN", "CAP_NET_BIND_SERVICE", 
 class LocalBackend:
     name = "local"
     sandbox_id = ""
+    has_strays = False
     bridge = None
 
     def __init__(self) -> None:

@@ -23,6 +23,7 @@ from replay_mocks.exchange import (
     SocketMessage,
     header,
 )
+from replay_runner import limits
 from replay_runner.gateway.link import Link, Message
 from replay_runner.redaction.exchanges import redact_request, redact_response
 from replay_runner.sandbox.sandbox import Attempt, Sandbox, Spawn
@@ -59,6 +60,8 @@ class Flight:
     messages: list[SocketMessage] = field(default_factory=list)
     readers: dict[Sender, websocket.Reader] = field(default_factory=dict)
     answered_from: int = 0
+    sent: Counter[Sender] = field(default_factory=Counter)
+    """Bytes, by who sent them."""
     answered_by: Literal["", "variation", "override", "repeat", "model"] = ""
 
     @property
@@ -164,6 +167,7 @@ class Answerer(abc.ABC):
         elif verb == "malformed":
             self.note_connection(number, "blocked", "http", fields["error"])
         elif flight and verb == "data" and not flight.is_upgraded:
+            self.weigh(flight, "agent", data)
             flight.request_data.append(data)
         self.respond(message, flight)
         if verb == "cancel" and flight:
@@ -171,6 +175,13 @@ class Answerer(abc.ABC):
         elif verb == "close":
             for key in [key for key in self.flights if key[0] == number]:
                 self.land(self.flights[key], "cancelled")
+
+    def weigh(self, flight: Flight, sender: Sender, data: bytes) -> None:
+        flight.sent[sender] += len(data)
+        if flight.sent[sender] > limits.BODY_BYTES:
+            self.flights.pop(flight.key, None)  # so that it is not stored as the run ends
+            what = "a request to" if sender == "agent" else "an answer from"
+            raise limits.body_too_large(f"{what} {flight.address}")
 
     def _take_off(self, number: int, stream: int, head: dict[str, Any]) -> Flight:
         attempt = self.attempts[number]
@@ -187,7 +198,7 @@ class Answerer(abc.ABC):
         if flight.request is None:
             head, chunks = flight.head, flight.request_data
             headers = tuple((name, value) for name, value in head["headers"])
-            chunks = compression.decode(encoding_of(headers), chunks, whole=True) or chunks
+            chunks = decompressed(encoding_of(headers), chunks, whole=True) or chunks
             authority = head["authority"].lower().removesuffix(_DEFAULT_PORTS[head["scheme"]])
             url = f"{head['scheme']}://{authority}{os.fsdecode(head['target'].encode('latin-1'))}"
             plain = Request(
@@ -202,6 +213,7 @@ class Answerer(abc.ABC):
         """Logs the WebSocket messages in `data`, and returns the payloads of its pings."""
         if flight.protocol != "websocket":
             return []
+        self.weigh(flight, sender, data)
         if sender not in flight.readers:
             flight.readers[sender] = websocket.Reader(sent_by_client=sender == "agent")
         pings = []
@@ -255,6 +267,15 @@ class Answerer(abc.ABC):
 
 def encoding_of(headers: Headers) -> str:
     return ",".join(value for name, value in headers if name.lower() == "content-encoding")
+
+
+def decompressed(
+    encoding: str, chunks: Sequence[bytes], *, whole: bool = False
+) -> list[bytes] | None:
+    try:
+        return compression.decode(encoding, chunks, whole=whole, most=limits.BODY_BYTES)
+    except compression.TooLarge:
+        raise limits.body_too_large("a compressed request or answer, once unpacked,") from None
 
 
 def has_ended(response: Response, messages: Sequence[SocketMessage]) -> bool:

@@ -31,12 +31,14 @@ class Backstage:
         if forwarding:
             self.helpers["forwarder"] = Helper("gateway.forwarder", environment=variables)
 
-    def do_without_gateway(self, sandbox_id: str) -> None:
-        """For a sandbox that has its own. A janitor takes over the cleaning up after a kill."""
+    def start_janitor(self, sandbox_id: str) -> None:
         engine = {k: v for k, v in os.environ.items() if k.startswith(("DOCKER_", "SSH_", "PATH"))}
         variables = environment.for_helpers(os.environ) | {FOLDER_VARIABLE: str(self.folder)}
         self._janitor = Helper("session.janitor", environment=variables | engine)
         self._janitor.channel.sendall(sandbox_id.encode())
+
+    def do_without_gateway(self) -> None:
+        """For a sandbox that has its own."""
         if gateway := self.helpers.pop("gateway", None):
             gateway.stop()
 
@@ -44,11 +46,13 @@ class Backstage:
     def take(cls, *, forwarding: bool) -> "Backstage":
         return _ahead.pop(forwarding, None) or cls(forwarding=forwarding)
 
-    def close(self) -> None:
+    def close(self, *, has_strays: bool = False) -> None:
         for helper in self.helpers.values():
             helper.stop()
         remove(self.folder)
-        if self._janitor:
+        if self._janitor and has_strays:
+            self._janitor.dismiss()
+        elif self._janitor:
             self._janitor.stop()
 
 

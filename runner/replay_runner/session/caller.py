@@ -5,13 +5,14 @@ import contextlib
 import os
 from collections.abc import Callable
 
-from replay_mocks.codecs import compression, rewrite
+from replay_mocks.codecs import rewrite
 from replay_mocks.exchange import Body, Ending, Request, Response
 from replay_mocks.matching.judge import Judge
+from replay_runner import limits
 from replay_runner.compare import replies
 from replay_runner.redaction.exchanges import redact_response
 from replay_runner.redaction.vault import PREFIX
-from replay_runner.session.answerer import encoding_of
+from replay_runner.session.answerer import decompressed, encoding_of
 from replay_runner.session.container_replayer import ContainerReplayer
 from replay_runner.tasks import spawn
 from replay_runner.trace.events import Http
@@ -118,6 +119,7 @@ class Caller:
 
         async def hear() -> Ending:
             nonlocal head
+            size = 0
             asking = replayer.client.ask(
                 replayer.sandbox, replayer.gateway, self._port, request, may_be_encoded=True
             )
@@ -127,6 +129,9 @@ class Caller:
                         self._pacer.stir()
                         if isinstance(part, Response):
                             head = part.model_copy(update={"at": log.now()})
+                        elif (size := size + len(part)) > limits.BODY_BYTES:
+                            pieces.clear()
+                            raise limits.body_too_large("a reply of the agent's")
                         else:
                             pieces.append((part, log.now()))
             except ConnectionError:
@@ -169,7 +174,7 @@ class Caller:
 
     def _reply(self, head: Response, pieces: list[tuple[bytes, float]]) -> Response:
         encoding = encoding_of(head.headers)
-        if encoding and (chunks := compression.decode(encoding, [data for data, _ in pieces])):
+        if encoding and (chunks := decompressed(encoding, [data for data, _ in pieces])):
             head = head.model_copy(update={"encoding": encoding})
             pieces = [(chunk, at) for chunk, (_, at) in zip(chunks, pieces, strict=True)]
         return redact_response(self._log.redactor, head, pieces)

@@ -81,6 +81,7 @@ class ContainerReplayer(ToolReplayer):
                         self._send_head(flight, self._as_recorded(part, recorded))
                     else:
                         self._send(flight, "data", part)
+                        self.weigh(flight, "server", part)
                         flight.pieces.append((part, self.log.now()))
         except ConnectionError as error:
             self._send(flight, "drop")

@@ -4,12 +4,15 @@ import asyncio
 import os
 import re
 import time
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import Literal
 
 from replay_mocks.exchange import Body
+from replay_runner import limits
+from replay_runner.errors import PastLimit
 from replay_runner.redaction import dotenv
 from replay_runner.redaction.entries import clean_entry, redact_entry
 from replay_runner.redaction.redactor import Redactor
@@ -47,6 +50,7 @@ class RunLog:
         """Paths that a tool has changed. They are the agent's too only if it touched them."""
         self._step = 0
         self._pending: dict[StreamName, _Pending] = {}
+        self._streamed: Counter[StreamName] = Counter()
         self._timer: asyncio.TimerHandle | None = None
         self._touches: dict[str, tuple[int, int, str]] = {}
         self._facts: set[tuple[str, str]] = set()
@@ -56,8 +60,16 @@ class RunLog:
 
     def next_step(self) -> int:
         self._flush_streams()
+        self._check_steps()
         self._step += 1
         return self._step
+
+    def _check_steps(self) -> None:
+        if self._step >= limits.STEPS:
+            raise PastLimit(
+                f"the run is past the limit of {limits.STEPS:,} steps. "
+                "Look for a loop in the agent, or record its work as several runs."
+            )
 
     def append(self, entry: Entry) -> None:
         """Bodies must have been through the redactor. Texts are cleaned here."""
@@ -90,6 +102,13 @@ class RunLog:
             self.append(Fact(name=name, value=value, at=self.now()))
 
     def stream(self, name: StreamName, data: bytes) -> None:
+        self._check_steps()
+        self._streamed[name] += len(data)
+        if self._streamed[name] > limits.STREAM_BYTES:
+            raise PastLimit(
+                f"the agent's {name} is past the limit of {limits.megabytes(limits.STREAM_BYTES)}. "
+                "Look for a loop in the agent, or use a file for that much data."
+            )
         if name == "stderr":
             self.stderr_tail = (self.stderr_tail + data)[-_STDERR_KEPT:]
         pending = self._pending.setdefault(name, _Pending(self.now()))

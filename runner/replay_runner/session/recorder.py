@@ -6,7 +6,6 @@ import os
 import threading
 from collections.abc import Callable
 
-from replay_mocks.codecs import compression
 from replay_mocks.exchange import Ending, Response, header
 from replay_runner.gateway.link import Link, Message
 from replay_runner.sandbox.sandbox import Attempt
@@ -15,6 +14,7 @@ from replay_runner.session.answerer import (
     LOOKUP_ERRORS,
     Answerer,
     Flight,
+    decompressed,
     encoding_of,
 )
 from replay_runner.session.log import RunLog
@@ -248,6 +248,7 @@ class Recorder(Answerer):
         elif verb == "data" and flight.is_upgraded:
             self.take_frames(flight, "server", data)
         elif verb == "data":
+            self.weigh(flight, "server", data)
             flight.pieces.append((data, self.log.now()))
         elif verb == "end" and flight.is_upgraded and not _server_said_goodbye(flight):
             self.land(flight, "dropped", "the server closed the connection")
@@ -264,7 +265,7 @@ class Recorder(Answerer):
         self, head: Response, pieces: list[tuple[bytes, float]]
     ) -> tuple[Response, list[tuple[bytes, float]]]:
         encoding = encoding_of(head.headers)
-        chunks = compression.decode(encoding, [data for data, _ in pieces]) if encoding else None
+        chunks = decompressed(encoding, [data for data, _ in pieces]) if encoding else None
         if not chunks:
             return head, pieces
         timed = [(chunk, at) for chunk, (_, at) in zip(chunks, pieces, strict=True)]

@@ -28,6 +28,7 @@ from replay_runner.trace.events import Exit, Run
 from replay_runner.trace.reader import Trace
 from replay_runner.trace.store import Store
 from replay_runner.trace.writer import TraceWriter
+from replay_runner.workspace import quota
 
 type WhichCode = Literal["recorded", "current"]
 
@@ -194,9 +195,13 @@ class _Replay:
             pacer.start(stage.sandbox)
             replayer.on_end = lambda: stage.stop_agent("end")
             replayer.log.now = lambda: round(pacer.now(), 6)
-            ended = await stage.run(
-                launch, min(timeout, patience), beside=(replayer.give_input, keep_time, call)
+            beside = (
+                replayer.give_input,
+                keep_time,
+                call,
+                lambda: quota.watch(stage.private_workspace),
             )
+            ended = await stage.run(launch, min(timeout, patience), beside)
             await stage.unless_failed(caller.finish())
             await rig.check_fork(launch)
             return ended

@@ -349,7 +349,7 @@ class Replayer(Answerer):
         return start + 1 if self.pacer.is_blocked(pieces[end - 1][1], recorded.step) else end
 
     async def _play_messages(self, flight: Flight, recorded: Exchange) -> None:
-        heard = 0
+        place = 0
         for message in recorded.messages:
             if message.sender == "server":
                 await self._reach(flight, recorded, message.at)
@@ -359,16 +359,22 @@ class Replayer(Answerer):
                     message.model_copy(update={"body": Body(payload), "at": self.log.now()})
                 )
                 continue
-            while len(said := [m for m in flight.messages if m.sender == "agent"]) <= heard:
+            place = await self._next_from_agent(flight, place)
+            said, place = flight.messages[place], place + 1
+            self._matcher.pair_messages(recorded, message, said)
+            if said.type == "close" and message.type != "close":
+                self._send(flight, "data", websocket.server_frame("close", said.body.read()))
+                return
+
+    async def _next_from_agent(self, flight: Flight, place: int) -> int:
+        while True:
+            if place == len(flight.messages):
                 self._heard[flight].clear()
                 await self._heard[flight].wait()
-            self._matcher.pair_messages(recorded, message, said[heard])
-            heard += 1
-            if said[heard - 1].type == "close" and message.type != "close":
-                self._send(
-                    flight, "data", websocket.server_frame("close", said[heard - 1].body.read())
-                )
-                return
+            elif flight.messages[place].sender == "agent":
+                return place
+            else:
+                place += 1
 
     def _wire(self, recorded: Exchange, data: bytes) -> bytes:
         """A last chance to fit a chunk to this run, just before it is sent."""

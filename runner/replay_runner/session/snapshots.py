@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -11,6 +12,15 @@ from replay_runner.trace.snapshot import Content
 from replay_runner.workspace.tree import Tree
 
 _LARGEST_SOURCE = 1 << 20
+_LARGEST_LINKED = 1 << 26
+
+
+def _read_small(path: Path) -> bytes:
+    """A link may lead to a device, a pipe or a file of any size."""
+    if not path.is_file():
+        raise FileNotFoundError(path)
+    with path.open("rb") as file:
+        return file.read(_LARGEST_LINKED)
 
 
 def redacted_tree(tree: Tree, redactor: Redactor) -> Iterator[Content]:
@@ -22,7 +32,7 @@ def redacted(contents: list[Content], root: Path, redactor: Redactor) -> Iterato
     for item, data in sorted(contents, key=lambda content: content[0].path):
         if dotenv.is_dotenv(item.path):
             with contextlib.suppress(OSError):
-                text = (root / item.path).read_bytes() if item.type == "link" else data
+                text = _read_small(root / item.path) if item.type == "link" else data
                 redactor.learn_dotenv(text)
     for item, data in contents:
         redactor.scan_file(item.path, data)
@@ -40,21 +50,31 @@ def _cleaned(contents: list[Content], redactor: Redactor) -> Iterator[Content]:
 
 
 def git_commit(root: Path) -> str:
+    """Nothing but a hash, since a link or a `ref:` can name any file."""
+    found = _head(root)
+    return found if re.fullmatch("[0-9a-f]{40}|[0-9a-f]{64}", found) else ""
+
+
+def _text(path: Path) -> str:
+    return _read_small(path).decode().strip()
+
+
+def _head(root: Path) -> str:
     """Read from the files, because running git would also run what the repository configures."""
     for folder in (root, *root.parents):
         git = folder / ".git"
         with contextlib.suppress(OSError, ValueError):
             if git.is_file():
-                git = folder / git.read_text().removeprefix("gitdir:").strip()
-            head = (git / "HEAD").read_text().strip()
+                git = folder / _text(git).removeprefix("gitdir:").strip()
+            head = _text(git / "HEAD")
             if (git / "commondir").exists():
-                git = git / (git / "commondir").read_text().strip()
+                git = git / _text(git / "commondir")
             name = head.removeprefix("ref: ")
             if name == head:
                 return head
             if (git / name).exists():
-                return (git / name).read_text().strip()
+                return _text(git / name)
             packed = git / "packed-refs"
-            lines = packed.read_text().splitlines() if packed.exists() else []
+            lines = _text(packed).splitlines() if packed.exists() else []
             return next((line.split()[0] for line in lines if line.endswith(f" {name}")), "")
     return ""

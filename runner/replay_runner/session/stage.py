@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Itera
 from pathlib import Path
 from typing import Any, Literal
 
-from replay_runner.errors import InputError, MachineError, ReplayError
+from replay_runner.errors import InputError, MachineError, PastLimit, ReplayError
 from replay_runner.gateway.link import Link, Message
 from replay_runner.sandbox.backend import Backend
 from replay_runner.sandbox.layout import Layout, trust_in_chromium
@@ -47,6 +47,8 @@ class Peer:
     def _receive(self, message: Message) -> None:
         if message.verb == "crashed":
             self._failed(message.fields["error"])
+        elif message.verb == "past-limit":
+            self._fail(PastLimit(message.fields["error"]))
         elif message.verb == "ready":
             self._replies.put_nowait(message)
         elif message.verb == "synced":
@@ -73,6 +75,7 @@ class Stage:
         """That of the sandbox, once it has been started."""
         self.has_started = False
         self._stopped_by: StoppedBy = ""
+        self._backend: Backend | None = None
         self._runner = asyncio.Runner()
 
     def __enter__(self) -> "Stage":
@@ -87,7 +90,7 @@ class Stage:
                 self._runner.run(self._stop())
             self._runner.close()
         finally:
-            self._backstage.close()
+            self._backstage.close(has_strays=bool(self._backend and self._backend.has_strays))
 
     def wind_down(self) -> None:
         """Has the sandbox begin to go, so that `close` has less to wait for."""
@@ -153,8 +156,11 @@ class Stage:
         self._failure: asyncio.Future[BaseException] = loop.create_future()
         loop.set_exception_handler(self._on_loop_error)
         channels = {}
+        self._backend = backend
+        if backend.sandbox_id:
+            self._backstage.start_janitor(backend.sandbox_id)
         if backend.bridge:
-            self._backstage.do_without_gateway(backend.sandbox_id)
+            self._backstage.do_without_gateway()
             channels["gateway"] = backend.bridge.gateway
         channels |= {name: helper.channel for name, helper in self._backstage.helpers.items()}
         self.peers = {name: Peer(name, channel, self.fail) for name, channel in channels.items()}
@@ -246,8 +252,9 @@ class Stage:
             for peer in self.peers.values() if self._answerer.attempts else ():
                 await self.unless_failed(peer.sync())
             await self.unless_failed(self.sandbox.fetch_files())
-        except InputError:
-            self.has_started = False  # the command could not be executed
+        except InputError as error:
+            # Or else the command could not be executed.
+            self.has_started = isinstance(error, PastLimit)
             raise
         finally:
             self._answerer.land_all()

@@ -5,6 +5,7 @@ import functools
 from collections.abc import Iterator
 from importlib import metadata
 
+from replay_runner.errors import PastLimit
 from replay_runner.redaction.redactor import Redactor
 from replay_runner.session.log import RunLog
 from replay_runner.session.stage import Stage
@@ -28,10 +29,12 @@ def tracing(
     log = RunLog(writer, redactor)
     try:
         yield log
-    except BaseException:
+    except BaseException as error:
         if stage.has_started:
             with contextlib.suppress(OSError):
                 log.close()
+            if isinstance(error, PastLimit):
+                raise PastLimit(f"{error} The steps before that are in {writer.id}.") from None
         else:
             store.discard(writer)
         raise

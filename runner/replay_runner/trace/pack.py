@@ -24,6 +24,8 @@ MAX_DEPTH = 2048
 _CANDIDATES = 6
 _LEAST_SHARED = 96
 _DICTIONARY_SIZE = 16384
+_BEST_RATIO = 1 << 15
+"""Of zstd. Memory is set aside for the size that a frame claims."""
 # salt, digest, lane, base, dictionary, prefix, suffix, size, stored size; then a CRC and the bytes
 _HEAD = struct.Struct("<16s32sBIIQQQQ")
 _CRC = struct.Struct("<I")
@@ -171,8 +173,9 @@ class Pack:
             self._decompressors[record.dictionary] = zstandard.ZstdDecompressor(
                 dict_data=self._dictionary(record.dictionary)
             )
+        size = record.size - record.prefix - record.suffix
         try:
-            if zstandard.frame_content_size(stored) != record.size - record.prefix - record.suffix:
+            if zstandard.frame_content_size(stored) != size or size > len(stored) * _BEST_RATIO:
                 raise PackError(f"blob {record.number} has the wrong size")
             return self._decompressors[record.dictionary].decompress(stored)
         except zstandard.ZstdError as error:
@@ -211,6 +214,8 @@ class Pack:
 
     def check(self) -> None:
         for record in self._numbered:
+            if record.depth > MAX_DEPTH:
+                raise PackError(f"blob {record.number} builds on too many others")
             self._literal(record)
             if hashlib.sha256(self.read(record)).digest() != record.digest:
                 raise PackError(f"blob {record.number} does not match its digest")

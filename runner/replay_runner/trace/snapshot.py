@@ -19,7 +19,9 @@ from typing import Literal
 import zstandard
 from pydantic import ConfigDict, TypeAdapter
 
+from replay_mocks.codecs import compression
 from replay_mocks.exchange import Model
+from replay_runner import limits
 
 FOLDER = "files"
 _LARGE_FILE = 256 * 1024
@@ -65,6 +67,11 @@ class Objects:
     def __init__(self, trace_folder: Path) -> None:
         self._own = trace_folder / FOLDER
         self._pool = trace_folder.parent.parent / FOLDER
+
+    def _path(self, name: str) -> Path:
+        if not re.fullmatch("[0-9a-f]{64}", name):
+            raise SnapshotError("the workspace snapshot names a file outside the trace")
+        return self._own / name
 
     def _put(self, data: bytes) -> str:
         name = hashlib.sha256(data).hexdigest()
@@ -117,20 +124,22 @@ class Objects:
         for name in {item.object for item in items} - {""}:
             self._own.mkdir(exist_ok=True)
             try:
-                os.link(source._own / name, self._own / name)
+                os.link(source._path(name), self._path(name))
             except OSError:
-                self._put(_read_object(source._own / name))
+                self._put(_read_object(source._path(name)))
 
     def contents(self, items: Iterable[Item]) -> Iterator[Content]:
         by_object = defaultdict(list)
         for item in items:
             by_object[item.object].append(item)
+        left = _most_bytes()
         for name, members in by_object.items():
-            if name and not re.fullmatch("[0-9a-f]{64}", name):
-                raise SnapshotError("the workspace snapshot names a file outside the trace")
-            data = _read_object(self._own / name) if name else b""
+            data = _read_object(self._path(name)) if name else b""
             for item in members:
-                yield item, data[item.offset : item.offset + item.size]
+                content = data[item.offset : item.offset + item.size]
+                if (left := left - len(content)) < 0:
+                    raise SnapshotError("its files add up to more than a snapshot can hold")
+                yield item, content
 
     def keep_only(self, items: Iterable[Item]) -> None:
         wanted = {item.object for item in items}
@@ -140,6 +149,11 @@ class Objects:
                 with contextlib.suppress(OSError):
                     if (self._pool / own.name).stat().st_nlink == 1:
                         (self._pool / own.name).unlink()
+
+
+def _most_bytes() -> int:
+    """Placeholders can be longer than the secrets that they stand for."""
+    return 2 * limits.SNAPSHOT_BYTES
 
 
 def _trailer(frame: bytes) -> bytes:
@@ -153,9 +167,11 @@ def _read_object(path: Path) -> bytes:
         frame = stored[: -_TRAILER.size]
         if stored[-_TRAILER.size :] != _trailer(frame):
             raise SnapshotError(f"{name} fails its checksum")
-        data = zstandard.ZstdDecompressor().decompressobj().decompress(frame)
-    except (OSError, zstandard.ZstdError):
+        data = b"".join(compression.decode("zstd", [frame], most=_most_bytes()) or ())
+    except OSError:
         raise SnapshotError(f"{name} is missing or unreadable") from None
+    except compression.TooLarge:
+        raise SnapshotError(f"{name} unpacks to more than a snapshot can hold") from None
     if hashlib.sha256(data).hexdigest() != path.name:
         raise SnapshotError(f"{name} does not match its digest")
     return data

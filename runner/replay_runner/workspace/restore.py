@@ -1,48 +1,94 @@
 """Writes a snapshot into a private folder, and nowhere else."""
 
+import contextlib
+import errno
 import os
 from collections.abc import Collection, Iterable, Iterator
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
-from replay_runner.errors import InputError
+from replay_runner.errors import InputError, MachineError
 from replay_runner.trace.snapshot import Content, Item
-from replay_runner.workspace.tree import Tree
+from replay_runner.workspace.tree import Tree, check_place
+
+_AGAIN = "Record the run again."
+_NO_ROOM = errno.ENOSPC, errno.EDQUOT
+
+
+def _parts(path: str) -> tuple[str, ...]:
+    parts = PurePosixPath(path).parts
+    if not parts or parts[0].startswith("/") or ".." in parts or "\0" in path:
+        raise InputError(f"the trace names {path!r}, which is outside the workspace. {_AGAIN}")
+    return parts
+
+
+@contextlib.contextmanager
+def _explained(item: Item, tree: Tree) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, OverflowError) as error:
+        if isinstance(error, OSError) and error.errno in _NO_ROOM:
+            raise MachineError(
+                f"there is no room for the replay's copy of the workspace in {tree.root}. "
+                "Free some space, or set TMPDIR to a folder on another disk."
+            ) from None
+        cause = getattr(error, "strerror", None) or error
+        if isinstance(error, FileExistsError | IsADirectoryError):
+            cause = "it, or a folder on the way to it, is there twice, once as a link or a file"
+        raise InputError(
+            f"the snapshot's {item.path!r} cannot be restored: {cause}. {_AGAIN}"
+        ) from None
+
+
+def _make_folders(root: Path, parts: tuple[str, ...], known: set[tuple[str, ...]]) -> None:
+    """A link that an earlier snapshot left is no folder, wherever it leads."""
+    for count in range(1, len(parts) + 1) if parts not in known else ():
+        if parts[:count] not in known:
+            folder = root.joinpath(*parts[:count])
+            if folder.is_symlink() or not folder.is_dir():
+                folder.mkdir()
+            known.add(parts[:count])
 
 
 def restore(contents: Iterable[Content], tree: Tree) -> None:
-    """Links are made last, so that no write can go through one."""
+    """Links are made last, and none is followed."""
     links, folders = [], []
-    for item, data in contents:
-        parts = PurePosixPath(item.path).parts
-        if not parts or parts[0].startswith("/") or ".." in parts or "\0" in item.path:
-            raise InputError(f"the snapshot names {item.path!r}, which is outside the workspace.")
-        path = tree.root / item.path
-        path.parent.mkdir(parents=True, exist_ok=True)
-        if item.type == "link":
-            links.append((item, data))
-        elif item.type == "folder":
-            path.mkdir(exist_ok=True)
-            folders.append((item, data))
-        else:
-            path.write_bytes(data)
-            path.chmod(item.mode & 0o777)
-            os.utime(path, ns=(item.modified_ns, item.modified_ns))
-            tree.remember(item, data)
+    known: set[tuple[str, ...]] = set()
+    for count, (item, data) in enumerate(contents, 1):
+        parts = _parts(item.path)
+        check_place(item.path, count)
+        with _explained(item, tree):
+            _make_folders(tree.root, parts if item.type == "folder" else parts[:-1], known)
+            if item.type == "link":
+                links.append((item, data))
+            elif item.type == "folder":
+                folders.append((item, data))
+            else:
+                with open(tree.root / item.path, "wb", opener=_not_through_links) as file:
+                    file.write(data)
+                _finish(item, data, tree)
     for item, data in links:
-        if os.path.lexists(tree.root / item.path):
-            raise InputError(f"the snapshot holds {item.path!r} twice, once as a link.")
-        os.symlink(data, tree.root / item.path)
-        tree.remember(item, data)
+        with _explained(item, tree):
+            os.symlink(data, tree.root / item.path)
+            tree.remember(item, data)
     for item, data in sorted(folders, key=lambda content: content[0].path, reverse=True):
-        (tree.root / item.path).chmod(item.mode & 0o777)
-        os.utime(tree.root / item.path, ns=(item.modified_ns, item.modified_ns))
-        tree.remember(item, data)
+        with _explained(item, tree):
+            _finish(item, data, tree)
+
+
+def _not_through_links(path: str, flags: int) -> int:
+    return os.open(path, flags | os.O_NOFOLLOW, 0o600)
+
+
+def _finish(item: Item, data: bytes, tree: Tree) -> None:
+    (tree.root / item.path).chmod(item.mode & 0o777)
+    os.utime(tree.root / item.path, ns=(item.modified_ns, item.modified_ns))
+    tree.remember(item, data)
 
 
 def mount_point(tree: Tree, path: str, *, is_folder: bool) -> None:
     """Made here, because an engine would make it as root, and would follow a link to do so."""
     place = tree.root
-    for name in PurePosixPath(path).parts:
+    for name in _parts(path) if path != "." else ():
         place /= name
         if place.is_symlink():
             place.unlink()

@@ -9,13 +9,14 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Literal
 
-from replay_runner.errors import InputError
+from replay_runner import limits
+from replay_runner.errors import PastLimit
 from replay_runner.sandbox.runtime import is_runtime_folder
 from replay_runner.trace.snapshot import Content, Item
 
-MAX_BYTES = 1 << 30
 _LEFT_OUT = {".git", ".replay", "__pycache__", ".cache", ".pytest_cache", ".mypy_cache",
              ".ruff_cache", ".hypothesis", ".tox", ".nox"}  # fmt: skip
+_LEAVE_OUT = "List what need not be compared in `exclude` under [sandbox] in replay.toml."
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,28 @@ def _stamp(status: os.stat_result) -> tuple[int, ...]:
 
 def _state(item: Item, data: bytes) -> tuple[str, int, bytes]:
     return item.type, item.mode if item.type == "file" else 0, hashlib.sha256(data).digest()
+
+
+def check_place(path: str, count: int) -> None:
+    """For the path that is number `count` in a workspace."""
+    if count > limits.FILES:
+        problem = f"{limits.FILES:,} files"
+    elif path.count("/") > limits.FOLDER_DEPTH:
+        problem = f"{limits.FOLDER_DEPTH} folders inside each other"
+    else:
+        return
+    raise PastLimit(
+        f"the workspace is past the limit of {problem}, in {path.partition('/')[0]!r}. {_LEAVE_OUT}"
+    )
+
+
+def _check_written(path: str, size: int, total: int) -> None:
+    if size > limits.BODY_BYTES or total > limits.WRITTEN_BYTES:
+        raise PastLimit(
+            f"{path!r} takes the changed files past the limit of "
+            f"{limits.megabytes(limits.BODY_BYTES)} for one and "
+            f"{limits.megabytes(limits.WRITTEN_BYTES)} for all. {_LEAVE_OUT}"
+        )
 
 
 @dataclass
@@ -61,7 +84,7 @@ class Tree:
 
     def _walk(self, *, find_runtime: bool) -> Iterator[tuple[Item, os.stat_result]]:
         """Links are never followed. A folder that is left out still appears, empty."""
-        folders = [""]
+        folders, count = [""], 0
         while folders:
             folder = folders.pop()
             try:
@@ -76,6 +99,7 @@ class Tree:
                     kind != stat.S_IFDIR and path in self.opaque
                 ):
                     continue
+                check_place(path, count := count + 1)
                 if kind == stat.S_IFDIR and entry.name not in _LEFT_OUT and path not in self.opaque:
                     if find_runtime and is_runtime_folder(entry.path):
                         self.runtime.append(path)
@@ -94,20 +118,24 @@ class Tree:
         path = self.root / item.path
         if item.type == "link":
             return os.readlink(os.fsencode(path))
+        if item.type == "folder":
+            return b""
         try:
-            return path.read_bytes() if item.type == "file" else b""
+            # It may have become a link or a pipe since the walk.
+            with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+                return file.read() or b""
         except (PermissionError, FileNotFoundError):
             return b""
 
     def survey(self) -> list[tuple[Item, os.stat_result]]:
         self.runtime.clear()
         found = list(self._walk(find_runtime=True))
-        if (total := sum(status.st_size for _, status in found)) > MAX_BYTES:
+        if (total := sum(status.st_size for _, status in found)) > limits.SNAPSHOT_BYTES:
             largest = max(found, key=lambda pair: pair[1].st_size)[0].path
-            raise InputError(
+            raise PastLimit(
                 f"the workspace {self.root} holds {total >> 20} MB, and a snapshot may take "
-                f"{MAX_BYTES >> 20}. List large inputs (the largest is {largest}) in `mounts` under "
-                "[sandbox] in replay.toml, and what the agent does not need in `exclude`."
+                f"{limits.SNAPSHOT_BYTES >> 20}. List large inputs (the largest is {largest}) "
+                "in `mounts` under [sandbox] in replay.toml, and what the agent does not need in `exclude`."
             )
         return found
 
@@ -135,11 +163,12 @@ class Tree:
         self._before = {path: state for path, state in self._before.items() if path in paths}
 
     def changes(self, touched: Collection[str]) -> Iterator[Change]:
-        remaining = dict(self._before)
+        remaining, written = dict(self._before), 0
         for item, status in sorted(self._walk(find_runtime=False), key=lambda pair: pair[0].path):
             before = remaining.pop(item.path, None)
             if before and before[2] == _stamp(status) and item.path not in touched:
                 continue
+            _check_written(item.path, status.st_size, written := written + status.st_size)
             data = self._read(item)
             if (not before or before[1] != _state(item, data)) and not _is_left_out(item):
                 yield Change(item, "changed" if before else "created", data)

@@ -21,12 +21,12 @@ from pydantic import ValidationError
 from replay_runner.errors import DamagedTrace
 from replay_runner.importing import limits
 from replay_runner.importing.bundle import FORMAT, LABEL_FILE, OBJECT, TRACE_FILES, Label
+from replay_runner.limits import SNAPSHOT_BYTES as MOST_IN_WORKSPACE
 from replay_runner.trace import arrival, chain, snapshot
 from replay_runner.trace.events import Header
 from replay_runner.trace.pack import MAX_DEPTH, Pack
 from replay_runner.trace.reader import Trace
 from replay_runner.trace.store import Store
-from replay_runner.workspace.tree import MAX_BYTES as MOST_IN_WORKSPACE
 
 MOST_STORED = 4 << 30
 MOST_IN_BLOBS = 32 << 30

@@ -23,8 +23,10 @@ _NAME = "replay-runner-backstage"
 _LIBRARIES = ("mitmproxy", "pydantic")
 _RUNNER_FILES = (
     "__init__.py",
+    "errors.py",
     "folders.py",
     "framing.py",
+    "limits.py",
     "tasks.py",
     "gateway/*.py",
     "transfer/*.py",
