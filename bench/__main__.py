@@ -6,6 +6,7 @@ NAMES = (
     "sweep",
     "recording",
     "large",
+    "scaling",
     "store",
     "player",
     "gateway",

@@ -45,7 +45,7 @@ static void make_page(const char *seed, int64_t wall_start) {
     if (wall_start) {
         struct timespec now;
         clock_gettime(CLOCK_REALTIME, &now);
-        page->wall_offset = wall_start - (now.tv_sec * SECOND + now.tv_nsec);
+        page->wall_offset = bounded(wall_start) - (now.tv_sec * SECOND + now.tv_nsec);
         page->clock_pinned = 1;
     }
 }

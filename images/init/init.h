@@ -20,6 +20,8 @@
 /* support.c */
 _Noreturn void die(const char *what);
 int64_t real_now(void);
+/* A time from the runner, to which another can be added without overflow. */
+int64_t bounded(int64_t nanoseconds);
 ssize_t read_file(char *buffer, size_t size, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 ssize_t read_link(char *buffer, size_t size, const char *format, ...)

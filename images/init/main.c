@@ -86,8 +86,8 @@ static void obey(void) {
     else if (IS("listening")) tell_listening();
     else if (IS("reserve")) reserve_port(first);
     else if (IS("stall")) stall_connect(first);
-    else if (IS("watch")) survey_interval = FIRST_SURVEY_INTERVAL, next_survey = real_now() + first;
-    else if (IS("skip")) skip_if_still_idle(first);
+    else if (IS("watch")) survey_interval = FIRST_SURVEY_INTERVAL, next_survey = real_now() + bounded(first);
+    else if (IS("skip")) skip_if_still_idle(bounded(first));
     else if (IS("advance") && page) __atomic_add_fetch(&page->wall_offset, first, __ATOMIC_SEQ_CST);
     else if (IS("signal") && agent_pid) kill(-agent_pid, first);
     else if (IS("stop")) stop_agent(NULL);

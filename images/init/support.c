@@ -25,6 +25,11 @@ int64_t real_now(void) {
     return now.tv_sec * SECOND + now.tv_nsec;
 }
 
+int64_t bounded(int64_t nanoseconds) {
+    const int64_t most = INT64_MAX / 4 * 3, least = -(INT64_MAX / 4);
+    return nanoseconds > most ? most : nanoseconds < least ? least : nanoseconds;
+}
+
 #define FORMAT_PATH(path, format)                        \
     char path[128];                                      \
     va_list arguments;                                   \

@@ -45,3 +45,7 @@ def assignments(data: bytes) -> Iterator[Assignment]:
         for line in found[0].splitlines()[1:]:
             if inner := _LINE.match(line + b'"' * (line.count(b'"') % 2)):
                 yield _assignment(inner)._replace(is_comment=True)
+        # The quote that seems to close this value may be the one that opens another.
+        last = max(data.rfind(end, *found.span()) for end in (b"\r", b"\n")) + 1
+        if last and (inner := _LINE.match(data, last)) and inner.end() > found.end():
+            yield _assignment(inner)._replace(is_comment=True)

@@ -22,7 +22,7 @@ def _parts(path: str) -> tuple[str, ...]:
 
 
 @contextlib.contextmanager
-def _explained(item: Item, tree: Tree) -> Iterator[None]:
+def _explained(path: str, tree: Tree) -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError, OverflowError) as error:
@@ -32,11 +32,9 @@ def _explained(item: Item, tree: Tree) -> Iterator[None]:
                 "Free some space, or set TMPDIR to a folder on another disk."
             ) from None
         cause = getattr(error, "strerror", None) or error
-        if isinstance(error, FileExistsError | IsADirectoryError):
+        if isinstance(error, FileExistsError | IsADirectoryError | NotADirectoryError):
             cause = "it, or a folder on the way to it, is there twice, once as a link or a file"
-        raise InputError(
-            f"the snapshot's {item.path!r} cannot be restored: {cause}. {_AGAIN}"
-        ) from None
+        raise InputError(f"the snapshot's {path!r} cannot be restored: {cause}. {_AGAIN}") from None
 
 
 def _make_folders(root: Path, parts: tuple[str, ...], known: set[tuple[str, ...]]) -> None:
@@ -56,7 +54,7 @@ def restore(contents: Iterable[Content], tree: Tree) -> None:
     for count, (item, data) in enumerate(contents, 1):
         parts = _parts(item.path)
         check_place(item.path, count)
-        with _explained(item, tree):
+        with _explained(item.path, tree):
             _make_folders(tree.root, parts if item.type == "folder" else parts[:-1], known)
             if item.type == "link":
                 links.append((item, data))
@@ -67,11 +65,11 @@ def restore(contents: Iterable[Content], tree: Tree) -> None:
                     file.write(data)
                 _finish(item, data, tree)
     for item, data in links:
-        with _explained(item, tree):
+        with _explained(item.path, tree):
             os.symlink(data, tree.root / item.path)
             tree.remember(item, data)
     for item, data in sorted(folders, key=lambda content: content[0].path, reverse=True):
-        with _explained(item, tree):
+        with _explained(item.path, tree):
             _finish(item, data, tree)
 
 
@@ -90,13 +88,14 @@ def mount_point(tree: Tree, path: str, *, is_folder: bool) -> None:
     place = tree.root
     for name in _parts(path) if path != "." else ():
         place /= name
-        if place.is_symlink():
-            place.unlink()
-        if not place.exists() and (is_folder or place != tree.root / path):
-            place.mkdir()
-            tree.remember(Item(path=str(place.relative_to(tree.root)), type="folder"), b"")
-    if not place.exists():
-        place.touch()
+        with _explained(path, tree):
+            if place.is_symlink():
+                place.unlink()
+            if not place.exists() and (is_folder or place != tree.root / path):
+                place.mkdir()
+                tree.remember(Item(path=str(place.relative_to(tree.root)), type="folder"), b"")
+            elif not place.exists():
+                place.touch()
 
 
 def as_before_the_run(
