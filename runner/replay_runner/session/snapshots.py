@@ -52,7 +52,7 @@ def _cleaned(contents: list[Content], redactor: Redactor) -> Iterator[Content]:
 def git_commit(root: Path) -> str:
     """Nothing but a hash, since a link or a `ref:` can name any file."""
     found = _head(root)
-    return found if re.fullmatch("[0-9a-f]{40}|[0-9a-f]{64}", found) else ""
+    return found if re.fullmatch("[0-9a-f]{4,64}", found) else ""
 
 
 def _text(path: Path) -> str:
