@@ -199,10 +199,11 @@ def test_a_socket_in_a_mounted_folder_is_blocked_and_reported(make_box, tmp_path
             for name in ("s", "../work/link", "/proc/self/cwd/s"):
                 print(socket.socket(socket.AF_UNIX).connect_ex(name))
         """)
-        # A socket does not travel to a remote engine, so there is nothing to block.
-        assert said.split() == [str(errno.ENOENT if IS_REMOTE else errno.EACCES)] * 3
-        blocked = [event[1:3] for event in box.seen if event[0] == "blocked"]
-        assert blocked[:1] == ([] if IS_REMOTE else [("s", "unix")])
+        # A socket does not travel to a remote engine, where only the way by /proc is blocked.
+        direct = errno.ENOENT if IS_REMOTE else errno.EACCES
+        assert said.split() == [str(direct), str(direct), str(errno.EACCES)]
+        blocked = next(event[1:3] for event in box.seen if event[0] == "blocked")
+        assert blocked == ("/proc/self/cwd/s" if IS_REMOTE else "s", "unix")
         listener.setblocking(False)
         with pytest.raises(BlockingIOError):
             listener.accept()
