@@ -15,7 +15,7 @@ from starlette.routing import Route
 
 from replay_runner.errors import DamagedTrace, InputError
 from replay_runner.modelcalls.loose import mapping, parse
-from replay_runner.player import export, texts, web
+from replay_runner.player import export, forks, texts, web
 from replay_runner.player.catalogue import OUTCOMES, Catalogue, Filter
 from replay_runner.player.comparison import comparison
 from replay_runner.player.episode import Episode, NotFound
@@ -41,6 +41,7 @@ class Api:
             Route("/episodes/{id}", self.episode),
             Route("/episodes/{id}/timeline", self.timeline),
             Route("/episodes/{id}/steps/{step:int}", self.step),
+            Route("/episodes/{id}/steps/{step:int}/draft", self.draft),
             Route("/episodes/{id}/context", self.context),
             Route("/episodes/{id}/flags", self.flags),
             Route("/episodes/{id}/search", self.search),
@@ -48,6 +49,8 @@ class Api:
             Route("/episodes/{id}/export", self.export),
             Route("/episodes/{id}/compare/{other}", self.compare),
             Route("/episodes/{id}/replay", self.replay, methods=["POST"]),
+            Route("/episodes/{id}/fork", self.fork, methods=["POST"]),
+            Route("/episodes/{id}/forks", self.family),
             Route("/jobs/{number:int}", self.job, methods=["GET", "DELETE"]),
             Route("/sweeps", self.sweeps),
             Route("/sweeps/{id}", self.sweep),
@@ -134,7 +137,20 @@ class Api:
         if not isinstance(options, dict) or code not in ("recorded", "current"):
             raise InputError('the body must be {"code": "recorded"} or {"code": "current"}.')
         trace = await run_in_threadpool(self._shelf.trace, request.path_params["id"])
-        return web.answer(await self.jobs.start(trace.id, trace.step_count, code), 202)
+        return web.answer(await self.jobs.start("run", trace, [f"--code={code}"]), 202)
+
+    def draft(self, request: Request) -> Response:
+        trace = self._shelf.trace(request.path_params["id"])
+        return web.answer(forks.draft(trace, request.path_params["step"]))
+
+    async def fork(self, request: Request) -> Response:
+        flags = forks.flags_of(await request.body())
+        trace = await run_in_threadpool(self._shelf.trace, request.path_params["id"])
+        return web.answer(await self.jobs.start("fork", trace, flags), 202)
+
+    def family(self, request: Request) -> Response:
+        trace_id = self._shelf.resolve(request.path_params["id"])
+        return web.answer({"episodes": forks.tree(self._store.summaries(), trace_id)})
 
     async def job(self, request: Request) -> Response:
         if request.method == "DELETE":

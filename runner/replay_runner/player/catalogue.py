@@ -34,8 +34,8 @@ class Filter:
     def fits_summary(self, summary: Summary) -> bool:
         return (
             self.tag in ("", *summary.tags)
-            and self.outcome in ("", _outcome(summary))
-            and self.role in ("", summary.role)
+            and self.outcome in ("", summary_outcome(summary))
+            and self.role in ("", kind_of(summary))
             and self.parent in ("", summary.parent)
             and self.since <= summary.created < self.until
         )
@@ -48,7 +48,12 @@ class Filter:
         return has_words and self.model in ("", *document["models"])
 
 
-def _outcome(summary: Summary) -> str:
+def kind_of(summary: Summary) -> str:
+    """Its role, but that a fork is told from a plain replay."""
+    return "fork" if summary.role == "replay" and summary.fork_at else summary.role
+
+
+def summary_outcome(summary: Summary) -> str:
     if summary.problem:
         return "unreadable"
     return outcome_of(summary.complete, summary.exit_status, "failed" in summary.tags)
@@ -79,7 +84,7 @@ class Catalogue:
 
     def _document(self, summary: Summary, content: Document | None) -> Document:
         own = {"created": utc(summary.created), "command": shlex.join(summary.command)}
-        blank = {"outcome": _outcome(summary), "task": "", "models": [], "source": ""}
+        blank = {"outcome": summary_outcome(summary), "task": "", "models": [], "source": ""}
         return summary._asdict() | own | blank | (content or {})
 
     def search(self, wanted: Filter, offset: int, limit: int, patience: float) -> Document:

@@ -79,8 +79,10 @@ def comparison(recorded: Trace, replayed: Trace) -> Document:
         trace.verify()
     report = compare(recorded, replayed)
     first, second = Episode(recorded), Episode(replayed)
+    run, is_child = replayed.run, replayed.run.parent == recorded.id
     return {
         "report": report.model_dump(),
+        "relation": run.model_dump(include={"role", "variation"}) if is_child else None,
         "diffs": [
             words.segments(words.as_text(found.recorded), words.as_text(found.replayed))
             for found in report.divergences

@@ -92,7 +92,8 @@ class Episode:
     def about(self) -> Document:
         trace = self.trace
         failures = [fact.value for fact in trace.facts("failure")]
-        status = trace.exit.status if trace.exit else None
+        # The status of an agent that we stopped at a minimized trace's end says nothing about it.
+        status = trace.exit.status if trace.exit and trace.exit.stopped_by != "end" else None
         return {
             "id": trace.id,
             "head": trace.head,

@@ -13,7 +13,7 @@ from replay_runner.trace.reader import Trace
 _AFTER_AN_OBJECT = re.compile(r"(?<=\},)")
 _SHOWN_OF_RUN = (
     "role", "parent", "code", "created", "tags", "meta", "command", "backend", "git_commit",
-    "source", "lacks",
+    "source", "lacks", "variation",
 )  # fmt: skip
 
 

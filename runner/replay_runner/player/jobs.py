@@ -1,4 +1,4 @@
-"""Replays that the page asked for. Each is `replay run` in a child process."""
+"""Replays and forks that the page asked for. Each is our own command in a child process."""
 
 import asyncio
 import contextlib
@@ -7,11 +7,13 @@ import os
 import signal
 import sys
 from asyncio.subprocess import DEVNULL, PIPE, Process
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from replay_runner.errors import InputError
 from replay_runner.player.episode import NotFound
+from replay_runner.trace.reader import Trace
 from replay_runner.trace.store import Store
 
 type Document = dict[str, Any]
@@ -23,6 +25,7 @@ _GRACE = 10
 
 @dataclass
 class _Job:
+    command: str
     trace_id: str
     steps: int
     earlier_ids: set[str]
@@ -43,7 +46,8 @@ class _Job:
             self.report = json.loads(printed)
         except ValueError:
             problem = (
-                f"`replay run` ended with status {status} and no report. Run it in a terminal."
+                f"`replay {self.command}` ended with status {status} and no report. "
+                "Run it in a terminal."
             )
             self.report = {"verdict": "error", "error": problem}
 
@@ -58,17 +62,17 @@ class Jobs:
         self._store = store
         self._jobs: list[_Job] = []
 
-    async def start(self, trace_id: str, steps: int, code: str) -> Document:
+    async def start(self, command: str, trace: Trace, flags: Sequence[str]) -> Document:
         if sum(job.report is None for job in self._jobs) >= _MOST_AT_ONCE:
             raise InputError(f"{_MOST_AT_ONCE} replays are running already. Wait for one to end.")
         earlier_ids = set(self._store.ids())
         # -P keeps the project's own modules from standing in for ours.
         process = await asyncio.create_subprocess_exec(
-            sys.executable, "-P", "-m", "replay_runner", "run", trace_id, "--json", "--code", code,
+            sys.executable, "-P", "-m", "replay_runner", command, "--json", *flags, "--", trace.id,
             stdin=DEVNULL, stdout=PIPE, stderr=PIPE, start_new_session=True,
             env=os.environ | {"REPLAY_STORE": str(self._store.root.absolute())},
         )  # fmt: skip
-        job = _Job(trace_id, steps, earlier_ids, process)
+        job = _Job(command, trace.id, trace.step_count, earlier_ids, process)
         job.task = asyncio.create_task(job.follow())
         self._jobs.append(job)
         return self.document(len(self._jobs))

@@ -13,6 +13,7 @@ type Document = dict[str, Any]
 
 _LONGEST = 160
 _BYTES_A_TOKEN = 4
+_MARKS = ("answered_by", "borrowed")
 _TROUBLE_HOOKS = ("policy_block", "parser_error")
 
 
@@ -93,6 +94,8 @@ def _other(event: Stream | FileChange | Connection | Exit) -> Document:
         return {"title": event.path, "detail": f"{event.type} {event.change}"}
     if isinstance(event, Connection):
         return {"title": event.address, "detail": event.outcome, "error": event.outcome != "opaque"}
+    if event.stopped_by == "end":
+        return {"title": "End of the minimized trace", "detail": "The agent was stopped here"}
     stopped = event.stopped_by and f"stopped: {event.stopped_by}"
     detail = " · ".join(filter(None, [event.exception, stopped]))
     return {"title": f"Exit status {event.status}", "detail": detail, "error": event.status != 0}
@@ -108,5 +111,6 @@ def row_of(event: Event, turn: Turn | None, annotation: Document) -> Document:
         own = (
             _model_call(turn) if turn else _tool(event, annotation) if is_tool else _request(event)
         )
+        own |= {name: mark for name in _MARKS if (mark := getattr(event, name))}
     row = {"step": event.step, "kind": event.kind, "at": event.at, "end": end, "error": False}
     return row | own | {"title": brief(own["title"]), "detail": brief(own["detail"])}

@@ -65,9 +65,8 @@ def _exchange(event: Http, call: ModelCall | None, *, whole: bool) -> dict[str, 
         "process": event.origin.process,
         "program": event.origin.program,
     }
-    document |= {
-        k: v for k in ("error", "answered_from", "borrowed", "inbound") if (v := getattr(event, k))
-    }
+    notes = "error", "answered_from", "answered_by", "borrowed", "inbound"
+    document |= {name: value for name in notes if (value := getattr(event, name))}
     if call:
         document["kind"] = "llm"
         document["llm"] = call.model_dump(exclude=None if whole else {"messages", "tools"})

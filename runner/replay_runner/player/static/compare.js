@@ -10,7 +10,7 @@ import { runLink } from "./links.js";
 import { rowContent } from "./row.js";
 import { badge } from "./states.js";
 import { virtualList } from "./virtual.js";
-import { count, sentence } from "./words.js";
+import { count, kindOfRun, sentence } from "./words.js";
 
 const ROW_HEIGHT = 44;
 
@@ -43,19 +43,21 @@ function divergenceCard(report, divergence, segments) {
   ];
 }
 
-function heading(report) {
+function heading(report, variation) {
   const { verdict, divergences } = report;
   const name = (id, against) => h("a", { href: runLink(id, null, against) }, id);
   return h("header.summary", h(".line",
     h("h1", name(report.trace_id, report.replay_id), h("span.faint", " → "), name(report.replay_id)),
     verdict === "diverged" ? badge("Diverged", "divergence") : badge(`Reproduced (${verdict})`, "good"),
     h("span.faint", [verdict === "diverged" && count(divergences.length, "divergence"),
-      count(report.exchanges, "exchange"), report.outcome].filter(Boolean).join(" · "))));
+      count(report.exchanges, "exchange"), report.outcome].filter(Boolean).join(" · "))),
+    variation && h("p.task", icon("fork"), visible(` Forked at step ${variation.at}: ${variation.description}`)));
 }
 
 export async function compareView({ names: [first, second] }, signal) {
-  const { report, diffs, rows } = await ask(`${episodePath(first)}/compare/${encodeURIComponent(second)}`);
+  const { report, diffs, rows, relation } = await ask(`${episodePath(first)}/compare/${encodeURIComponent(second)}`);
   const { divergences } = report;
+  const kind = relation && kindOfRun(relation);
   const rowOf = rowFinder(rows);
   const marked = new Map();
   divergences.forEach((divergence, number) => {
@@ -97,8 +99,8 @@ export async function compareView({ names: [first, second] }, signal) {
   } else {
     fill(card, h(".notice.good", icon("check"), h("", "Every recorded step happened again, and nothing else did.")));
   }
-  const element = h("main.compare", heading(report), h(".panes",
-    h("section.pane", { "aria-label": "Aligned steps" }, h("header.columns", h("h2", "Recorded"), h("h2", "Replayed")), list.element),
+  const element = h("main.compare", heading(report, kind === "fork" && relation.variation), h(".panes",
+    h("section.pane", { "aria-label": "Aligned steps" }, h("header.columns", h("h2", "Recorded"), h("h2", { fork: "Fork", minimized: "Minimized" }[kind] ?? "Replayed")), list.element),
     h("section.pane", { "aria-label": "Report" },
       h("header", h("h2", divergences.length ? "Divergence" : "Report"), position, divergences.length > 0 &&
         h(".actions", stepper("Previous divergence", "back", -1), stepper("Next divergence", "forward", 1))),

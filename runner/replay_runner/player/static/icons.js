@@ -17,6 +17,7 @@ const PATHS = {
   error: `${ring}M9 9l6 6M15 9l-6 6`,
   flag: "M6 21V4h12l-3 4.5l3 4.5H6",
   divergence: "M12 21v-8L6 6M12 13l6-7M5 10V5h5M19 10V5h-5",
+  fork: "M7 3v18M7 15c0-5 11-2 11-9M15 8l3-3l3 3",
   check: "M5 12.5l5 5L19 7",
   link: "M10 14l4-4M9 11l-3 3a3 3 0 0 0 4 4l3-3M15 13l3-3a3 3 0 0 0-4-4l-3 3",
   replay: "M4 12a8 8 0 1 0 3-6.2L4 9M4 4v5h5",

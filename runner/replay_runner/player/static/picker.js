@@ -13,7 +13,7 @@ export function chooseComparison({ id, run }) {
 
   function choice(other) {
     const href = other.id === run.parent ? compareLink(other.id, id) : compareLink(id, other.id);
-    const about = other.parent ? `${relation(other.role)} ${other.parent}` : other.task || other.command;
+    const about = other.parent ? `${relation(other)} ${other.parent}` : other.task || other.command;
     return h("a.hit", { href }, h("b", other.id, h("span.faint", date(other.created))), h("span", visible(about)));
   }
 

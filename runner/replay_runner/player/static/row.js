@@ -3,7 +3,8 @@
 import { visible } from "./content.js";
 import { h } from "./dom.js";
 import { icon } from "./icons.js";
-import { groupOf, kindName } from "./words.js";
+import { badge } from "./states.js";
+import { groupOf, kindName, originOf } from "./words.js";
 
 export function kindIcon(row) {
   const group = groupOf(row.kind);
@@ -15,5 +16,6 @@ export function rowContent(row) {
     h("span.number", row.step),
     kindIcon(row),
     h("span.words", h("span.title", visible(row.title)), h("span.detail", visible(row.detail))),
+    originOf(row) && badge(originOf(row)[0], "warn"),
   ];
 }

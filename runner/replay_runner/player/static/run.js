@@ -12,7 +12,7 @@ import { stepPane } from "./step.js";
 import { summary } from "./summary.js";
 import { transport } from "./transport.js";
 
-/** A replay is held against its parent, and a recording against its newest replay. */
+/** A replay or a fork is held against its parent, and a recording against its newest replay. */
 async function pairFor({ id, run }, against) {
   if (run.role === "replay" && [undefined, run.parent].includes(against)) return [run.parent, id];
   if (against) return [id, against];
@@ -35,6 +35,9 @@ async function checkAndCompare(session, against) {
 
 async function loadTheRest(session, against) {
   if (session.source.isServed) await sleep(100); // the first paint comes first
+  if (session.source.isServed) {
+    ask(`${episodePath(session.about.id)}/forks`).then(({ episodes }) => session.belongsTo(episodes), (error) => session.fail(error));
+  }
   await session.loadAll();
   await session.follow();
   if (session.source.isServed && !session.signal.aborted) await checkAndCompare(session, against);

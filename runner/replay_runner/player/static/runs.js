@@ -5,20 +5,22 @@ import { visible } from "./content.js";
 import { debounced, fill, h, select, setOptions } from "./dom.js";
 import { compareLink, runLink, runsLink } from "./links.js";
 import { badge, empty, failure, outcomeBadge } from "./states.js";
-import { OUTCOMES, date, figure, relation } from "./words.js";
+import { OUTCOMES, date, figure, kindOfRun, relation } from "./words.js";
 
 const PAGE = 50;
 const PATIENCE = 1; // seconds that the server may read traces for, once the list is up
 const REFRESH_DELAY = 4000;
-const ROLES = [["", "All kinds"], ["recording", "Recordings"], ["replay", "Replays"], ["accepted", "Accepted"]];
+const ROLES = [["", "All kinds"], ["recording", "Recordings"], ["replay", "Replays"], ["fork", "Forks"],
+  ["accepted", "Accepted"], ["minimized", "Minimized"]];
 
 function runRow(run) {
-  const about = run.problem || (run.models.length ? run.task : run.command || run.task);
+  const about = run.problem || (kindOfRun(run) === "fork" && `At step ${run.fork_at}: ${run.variation}`) ||
+    (run.models.length ? run.task : run.command || run.task);
   return h("tr",
     h("td.name",
       h(".line", h("a.cover", { href: runLink(run.id) }, run.id), run.source && badge(`from ${run.source}`),
         run.tags.map((tag) => badge(tag)),
-        run.parent && h("span.faint", `${relation(run.role)} ${run.parent}`),
+        run.parent && h("span.faint", `${relation(run)} ${run.parent}`),
         run.parent && h("a.over", { href: compareLink(run.parent, run.id) }, "Compare")),
       h(".detail", { title: about }, visible(about))),
     h("td", run.outcome === "unknown" ? h("span.faint", { title: OUTCOMES.unknown[0] }, "–") : outcomeBadge(run.outcome)),

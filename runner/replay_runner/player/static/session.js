@@ -13,6 +13,8 @@ export class Session extends EventTarget {
   rows = [];
   flags = [];
   divergences = [];
+  /** The tree of forks that it is part of. */
+  family = [];
   /** The steps' numbers, which may have gaps. `index` counts along them, as `rows` does. */
   numbers = [];
   index = 0;
@@ -149,6 +151,12 @@ export class Session extends EventTarget {
       }
       took = performance.now() - started;
     }
+  }
+
+  belongsTo(family) {
+    this.family = family;
+    this.#tell("about");
+    this.#tell("marks");
   }
 
   compareWith(report) {

@@ -4,11 +4,12 @@ import { answerView, sourceNote } from "./answer.js";
 import { asText, prose, visible } from "./content.js";
 import { disclosure, fill, h } from "./dom.js";
 import { eventView, rawExchange } from "./event.js";
+import { forkButton } from "./fork.js";
 import { icon } from "./icons.js";
 import { compareLink } from "./links.js";
 import { kindIcon } from "./row.js";
 import { copyButton, empty, notice, section } from "./states.js";
-import { count, duration, flagName, kindName } from "./words.js";
+import { count, duration, flagName, kindName, originOf, sentence } from "./words.js";
 
 const ENDINGS = {
   cancelled: "The agent hung up before the answer had ended.",
@@ -16,19 +17,22 @@ const ENDINGS = {
   open: "The run ended while this was still open.",
 };
 
-function heading({ row, step }, lacks, linkTo) {
+function heading(session, event, linkTo) {
+  const [{ row, step }, { lacks }] = [event, session.about.run];
   const isTimed = row.end > row.at && !lacks.includes("timing");
   const notes = [`Step ${step}`, row.model || kindName(row.kind), isTimed && duration(row.end - row.at),
     row.tokens && !row.estimated && count(row.tokens, "token")];
   return [
     kindIcon(row),
     h(".words", h("h2", visible(row.title)), h("span.faint", notes.filter(Boolean).join(" · "))),
-    h(".actions", copyButton("Copy a link to this step", () => new URL(linkTo(step), location.href).href)),
+    h(".actions", forkButton(session, event), copyButton("Copy a link to this step", () => new URL(linkTo(step), location.href).href)),
   ];
 }
 
 function marks(session, event, linkTo) {
   const stepLink = (step) => h("a", { href: linkTo(step) }, `step ${step}`);
+  const origin = originOf(event.row);
+  const forks = session.family.filter((fork) => fork.depth && fork.parent === session.about.id && fork.fork_at === event.step);
   return [
     session.divergencesAt(event.step).map((divergence) => h(".notice.divergence", icon("divergence"), h("",
       h("b", "Divergence:"), " ", visible(divergence.cause), ". ",
@@ -37,7 +41,9 @@ function marks(session, event, linkTo) {
       visible(flag.message), flag.earlier_step && h("span.also", "See ", stepLink(flag.earlier_step)))),
     event.attempt > 1 && notice("plain", `Attempt ${event.attempt} of the call at `, stepLink(event.call), "."),
     event.made_by && notice("plain", `Made by the MCP server ${event.made_by}, not by the agent.`),
-    event.borrowed && notice("warn", "This answer was recorded for a different request."),
+    origin && notice("warn", h("b", sentence(origin[0]), ":"), " ", origin[1]),
+    forks.length > 0 && notice("plain", "Forked here: ", forks.map((fork, index) =>
+      [index > 0 && " · ", h("a", { href: compareLink(fork.parent, fork.id) }, visible(fork.variation.slice(0, 80)))])),
     ENDINGS[event.ending] && notice("plain", ENDINGS[event.ending], " ", event.error),
   ];
 }
@@ -73,7 +79,7 @@ export function stepPane(session, playback, linkTo) {
     answer = event.kind === "llm" ? answerView(context, linkTo) : null;
     answer?.showUntil(playback.time);
     const [own, thought] = answer ? [] : [eventView(event, linkTo), context && lastThought(context, linkTo)];
-    fill(head, heading(event, lacks, linkTo));
+    fill(head, heading(session, event, linkTo));
     fill(content,
       fill(notices, marks(session, event, linkTo)),
       answer ? answer.parts : event.kind === "exit" ? [thought, own] : [own, thought],

@@ -8,7 +8,8 @@ import { runLink } from "./links.js";
 import { chooseComparison } from "./picker.js";
 import { replayDialog } from "./replay.js";
 import { badge, notice, outcomeBadge, withCode } from "./states.js";
-import { count, date, duration, flagName, listed, relation, sentence } from "./words.js";
+import { treeButton } from "./tree.js";
+import { count, date, duration, flagName, kindOfRun, listed, relation, sentence } from "./words.js";
 
 function details({ id, run, erasures, head }) {
   dialog("About this run", facts([
@@ -28,8 +29,9 @@ function title({ about, source }) {
       about.open ? h("span.badge.warn.live", "Recording")
         : about.outcome !== "unknown" && outcomeBadge(about.outcome),
       run.source && badge(`from ${run.source}`), run.tags.map((tag) => badge(tag)),
-      h("span.faint", run.parent && [`${relation(run.role)} `, parent, " · "], notes.filter(Boolean).join(" · "))),
+      h("span.faint", run.parent && [`${relation(run)} `, parent, " · "], notes.filter(Boolean).join(" · "))),
     h("p.task", visible(about.task || run.command.join(" "))),
+    kindOfRun(run) === "fork" && h("p.task", icon("fork"), visible(` At step ${run.variation.at}: ${run.variation.description}`)),
   ];
 }
 
@@ -38,6 +40,7 @@ function actions(session) {
   return [
     h("button.quiet.square", { "aria-label": "About this run", title: "About this run", onclick: () => details(session.about) }, icon("info")),
     session.source.isServed && [
+      treeButton(session),
       h("a.button", { href: `api/${episodePath(id)}/export`, download: `${id}.html` }, icon("download"), "Export"),
       h("button", { onclick: () => chooseComparison(session.about) }, icon("compare"), "Compare"),
       run.lacks.includes("content") ? badge("view only") : !open && h("button.primary", { onclick: () => replayDialog(session.about) }, icon("replay"), "Replay"),
@@ -54,7 +57,10 @@ function leads(session, linkTo) {
   for (const reason of session.about.failures) {
     found.push(["error", `Failed: ${reason.slice(0, 100)}`, session.marked("error").at(-1) ?? session.numbers.at(-1)]);
   }
-  if (divergence) found.push(["divergence", "Replay diverged", divergence.here]);
+  const varied = session.rows.find((row) => row?.answered_by === "variation");
+  const isFork = kindOfRun(session.about.run) === "fork";
+  if (varied) found.push(["fork", "Forked", varied.step]);
+  if (divergence) found.push(["divergence", isFork ? "Parts from the original" : "Replay diverged", divergence.here]);
   if (failed) found.push(["error", failed.detail ? `Failed with ${failed.detail}` : failed.title, failed.step]);
   return found.sort((a, b) => a[2] - b[2]).map(([mark, text, step]) =>
     h(`a.lead.${mark}`, { href: linkTo(step) }, icon(mark), text, h("span.faint", `step ${step}`)));

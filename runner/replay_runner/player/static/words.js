@@ -22,6 +22,13 @@ const FLAGS = {
   system_dropped: "System message dropped",
   duplicated_write: "Duplicated write",
 };
+const ORIGINS = {
+  variation: ["made up", "The fork put this in place of the recorded answer."],
+  override: ["made up", "One of the fork's overrides gave this answer."],
+  repeat: ["repeated", "The fork gave a recorded answer a second time."],
+  model: ["live", "The real model gave this answer during the fork."],
+  borrowed: ["borrowed", "This answer was recorded for a different request."],
+};
 export const OUTCOMES = {
   ok: ["Succeeded", "good"],
   failed: ["Failed", "bad"],
@@ -42,10 +49,15 @@ export function listed(items) {
   return new Intl.ListFormat("en-GB").format(items);
 }
 
-export function relation(role) {
-  if (role === "minimized") return "minimized from";
-  return role === "accepted" ? "accepted in place of" : `${role} of`;
+/** A fork has the role of a replay. */
+export const kindOfRun = ({ role, variation }) => (role === "replay" && variation ? "fork" : role);
+
+export function relation(run) {
+  return { minimized: "minimized from", accepted: "accepted in place of" }[run.role] ?? `${kindOfRun(run)} of`;
 }
+
+/** Where an answer came from, if not from its own request: a label, and what it means. */
+export const originOf = (row) => ORIGINS[row.answered_by ?? (row.borrowed && "borrowed")];
 
 export function duration(seconds) {
   if (seconds < 0.9995) return `${Math.round(seconds * 1000)} ms`;
