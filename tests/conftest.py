@@ -44,3 +44,19 @@ def project(request, tmp_path, server):
 @pytest.fixture
 def leftovers(project):
     return Leftovers(project)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--all", action="store_true", help="Also run slow tests, and all on Docker.")
+
+
+def _is_quick(item):
+    """The conformance suite covers Docker, so other tests of both backends need only the local one."""
+    on_docker = hasattr(item, "callspec") and item.callspec.params.get("backend") == "docker"
+    return not (item.get_closest_marker("slow") or (on_docker and "end_to_end" in item.path.parts))
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--all"):
+        config.hook.pytest_deselected(items=[item for item in items if not _is_quick(item)])
+        items[:] = filter(_is_quick, items)

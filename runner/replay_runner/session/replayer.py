@@ -3,7 +3,7 @@
 import asyncio
 import errno
 from bisect import bisect_right
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -23,10 +23,10 @@ from replay_runner.session.answerer import CONNECT_ERRORS, LOOKUP_ERRORS, Answer
 from replay_runner.session.base_urls import BaseUrls
 from replay_runner.session.log import RunLog
 from replay_runner.session.pacer import Pacer
-from replay_runner.session.recorder import is_loopback
+from replay_runner.session.reachability import Reachability
 from replay_runner.session.variant import Pending, Variant
 from replay_runner.tasks import spawn
-from replay_runner.trace.events import EXHAUSTED, Connection
+from replay_runner.trace.events import EXHAUSTED
 from replay_runner.trace.reader import Trace
 
 _PROMPT_END = 0.01
@@ -62,18 +62,7 @@ class Replayer(Answerer):
         )
         duration = max((event.at for event in recording.events), default=0)
         self.pacer = Pacer(self._order, duration, real_time=real_time)
-        self._reachable = {fact.value for fact in recording.facts("reachable")}
-        if recording.run.source:
-            self._reachable |= {exchange.address for exchange in exchanges}
-        self._has_own_servers = bool(recording.facts("own port"))
-        self._failures: dict[str, deque[Connection]] = defaultdict(deque)
-        self._last_failure: dict[str, Connection] = {}
-        self._opaque: dict[str, Connection] = {}
-        for connection in ownership.connections:
-            if connection.outcome in CONNECT_ERRORS or connection.outcome in LOOKUP_ERRORS:
-                self._failures[connection.address].append(connection)
-            elif connection.outcome == "opaque":
-                self._opaque[connection.address] = connection
+        self._network = Reachability(recording, ownership, self._matcher)
         self.redacted_bodies = {exchange.request.body.digest for exchange in exchanges}
         self.variant = Variant()
         self._finished_at: dict[int, float] = {}
@@ -111,46 +100,25 @@ class Replayer(Answerer):
     def on_input_taken(self) -> None:
         self.pacer.stir()
 
-    def _next_failure(self, address: str, reaches: Callable[[str], bool]) -> Connection | None:
-        """The recorded failure that is due, unless a request that got through comes first."""
-        failures = self._failures[address]
-        if not failures:
-            never_worked = not any(map(reaches, self._reachable))
-            return self._last_failure.get(address) if never_worked else None
-        answered = (e for e in self._matcher.unused() if reaches(e.address))
-        if any(exchange.step < failures[0].step for exchange in answered):
-            return None
-        self._last_failure[address] = failures.popleft()
-        return self._last_failure[address]
-
     def on_lookup(self, lookup: int, name: str) -> None:
         self.pacer.stir()
-        failure = self._next_failure(name, lambda address: address.rpartition(":")[0] == name)
-        if failure:
-            self.note(name, failure.outcome, protocol="dns")
-        self.sandbox.answer_lookup(lookup, LOOKUP_ERRORS[failure.outcome] if failure else 0)
+        if failure := self._network.failure_of_lookup(name):
+            self.note(name, failure, protocol="dns")
+        self.sandbox.answer_lookup(lookup, LOOKUP_ERRORS[failure] if failure else 0)
 
     def dial(self, attempt: Attempt) -> None:
         self.pacer.stir()
-        address = attempt.address
-        failure = self._next_failure(address, address.__eq__)
-        if failure and failure.outcome == "timed out" and not attempt.blocking:
+        failure = self._network.failure_of(attempt)
+        if failure == "timed out" and not attempt.blocking:
             self._stalled.add(attempt.id)
             self.sandbox.stall(attempt.id)
         elif failure:
-            self.note_connection(attempt.id, failure.outcome)
-            self.sandbox.decide(attempt.id, CONNECT_ERRORS[failure.outcome])
-        elif (opaque := self._opaque.get(address)) and opaque.protocol == "tcp":
-            self.note_connection(attempt.id, "blocked")
-            self.sandbox.decide(attempt.id, errno.ECONNREFUSED)
-        elif self._has_own_servers and is_loopback(attempt.host) and address not in self._reachable:
-            # Probably the agent's own server, which is not listening yet.
-            self.note_connection(attempt.id, "refused")
-            self.sandbox.decide(attempt.id, errno.ECONNREFUSED)
+            self.note_connection(attempt.id, failure)
+            self.sandbox.decide(attempt.id, CONNECT_ERRORS.get(failure, errno.ECONNREFUSED))
         else:
             self._open.add(attempt.id)
-            if address in self._reachable:
-                self.log.fact("reachable", address)
+            if attempt.address in self._network.reachable:
+                self.log.fact("reachable", attempt.address)
             self.sandbox.decide(attempt.id)
 
     def on_abandoned(self, attempt_id: int) -> None:
@@ -188,7 +156,7 @@ class Replayer(Answerer):
 
     def _note_if_unused(self, number: int) -> None:
         """A connection to somewhere new is an attempt on the world, also with no request on it."""
-        if not self.used[number] and self.attempts[number].address not in self._reachable:
+        if not self.used[number] and self.attempts[number].address not in self._network.reachable:
             self.note_connection(number, "blocked")
 
     def land(self, flight: Flight, ending: Ending, error: str = "") -> None:
@@ -332,8 +300,7 @@ class Replayer(Answerer):
             now = self.log.now()
             flight.pieces += [(data, now) for data, _ in answer.pieces[sent:end]]
             sent = end
-        opaque = self._opaque.get(flight.address)
-        was_readable = not opaque or opaque.protocol != "websocket"
+        was_readable = self._network.unreadable.get(flight.address) != "websocket"
         if flight.is_upgraded and flight.protocol == "websocket" and was_readable:
             await self._play_messages(flight, recorded)
         elif flight.is_upgraded:

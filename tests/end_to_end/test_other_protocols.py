@@ -1,0 +1,138 @@
+import queue
+import random
+from concurrent.futures import ThreadPoolExecutor
+
+import grpc
+import pytest
+
+from tests.support.wire import tcp_server
+
+
+@pytest.mark.parametrize(
+    ("rest", "cause"),
+    [
+        (b"Content-Length: many\r\n\r\n", "not valid HTTP"),
+        (b"Transfer-Encoding: chunked\r\n\r\n1\r\na\r\n0\r\nSum: 1\r\n\r\n", "has trailers"),
+    ],
+    ids=["bad length", "trailers"],
+)
+def test_a_request_that_cannot_be_recorded_is_blocked_and_named(project, server, rest, cause):
+    recording = project.record_python(f"""
+        import socket
+        connection = socket.create_connection(("127.0.0.1", int(URL.rpartition(":")[2])))
+        connection.sendall(b"POST / HTTP/1.1\\r\\nHost: a\\r\\n" + {rest!r})
+        connection.makefile("rb").read()
+    """)
+    assert cause in recording.stderr
+    assert server.requests == []
+    assert [event["outcome"] for event in project.events("connection")] == ["blocked"]
+
+
+def assert_marked_then_blocked(project, recording, address, protocol, remedy):
+    assert recording.stdout == "OK\n"
+    assert f"the traffic to {address} is" in recording.stderr
+    marks = {(e["address"], e["outcome"], e["protocol"]) for e in project.events("connection")}
+    assert marks == {(address, "opaque", protocol)}
+    first = project.replay(status=1)["divergences"][0]
+    assert (first["kind"], first["subject"]) == ("blocked", address)
+    assert remedy in first["detail"]
+
+
+@pytest.mark.parametrize("secure", [False, True], ids=["plain", "tls"])
+def test_grpc_works_in_a_recording_and_is_blocked_in_a_replay(project, server, secure):
+    calls = []
+
+    def shout(request, context):
+        calls.append(request)
+        return request.upper()
+
+    handlers = {
+        "Shout": grpc.unary_unary_rpc_method_handler(shout),
+        "Echo": grpc.stream_stream_rpc_method_handler(lambda requests, context: requests),
+    }
+    service = grpc.server(
+        ThreadPoolExecutor(2), [grpc.method_handlers_generic_handler("T", handlers)]
+    )
+    if secure:
+        pem = server.certificate_file("127.0.0.1").read_bytes()
+        port = service.add_secure_port("127.0.0.1:0", grpc.ssl_server_credentials([(pem, pem)]))
+    else:
+        port = service.add_insecure_port("127.0.0.1:0")
+    address = f"127.0.0.1:{port}"
+    opening = "secure_channel(address, grpc.ssl_channel_credentials())"
+    service.start()
+    try:
+        recording = project.record_python(f"""
+            import grpc, queue
+            address = "{address}"
+            channel = grpc.{opening if secure else "insecure_channel(address)"}
+            assert channel.unary_unary("/T/Shout")(b"hello", timeout=30) == b"HELLO"
+            turns = queue.Queue()
+            echoes = channel.stream_stream("/T/Echo")(iter(turns.get, None), timeout=30)
+            for turn in (b"one", b"two" * 500_000):
+                turns.put(turn)
+                assert next(echoes) == turn
+            turns.put(None)
+            assert list(echoes) == []
+            try:
+                channel.unary_unary("/T/Absent")(b"", timeout=30)
+            except grpc.RpcError as error:
+                assert error.code() == grpc.StatusCode.UNIMPLEMENTED
+                print("OK")
+        """)
+        assert_marked_then_blocked(project, recording, address, "grpc", "REST transport")
+    finally:
+        service.stop(0)
+    assert calls == [b"hello"]
+
+
+@pytest.mark.parametrize("way", ["plain", "tls", "beside a proxy"])
+def test_a_server_that_speaks_first_works_and_is_blocked_in_a_replay(project, server, way):
+    connections = []
+
+    def smtp(connection):
+        connections.append(connection)
+        if way == "tls":
+            connection = server.tls("127.0.0.1").wrap_socket(connection, server_side=True)
+        with connection:
+            connection.sendall(b"220 ready\r\n")
+            connection.sendall(b"250 " + connection.recv(99))
+
+    # Only 127.0.0.1 is exempt from the proxy variables.
+    proxied = f"127.9.{random.randrange(256)}.{random.randrange(1, 255)}", 2525
+    host, port = proxied if way == "beside a proxy" else ("127.0.0.1", 0)
+    with tcp_server(smtp, (host, port)) as port:
+        recording = project.record_python(f"""
+            import smtplib
+            client = smtplib.{"SMTP_SSL" if way == "tls" else "SMTP"}("{host}", {port}, "me", timeout=30)
+            assert client.docmd("NOOP") == (250, b"NOOP")
+            print("OK")
+        """)
+        assert_marked_then_blocked(project, recording, f"{host}:{port}", "tcp", "tool container")
+    assert len(connections) == 1
+
+
+@pytest.mark.parametrize(
+    "opening", [b"\0\0\0\x08\x04\xd2\x16\x2f", b"PING"], ids=["binary", "word"]
+)
+def test_a_client_that_speaks_first_works_and_is_blocked_in_a_replay(project, server, opening):
+    heard = queue.Queue()
+
+    def talk(connection):
+        heard.put(connection.recv(99))
+        connection.sendall(b"N")
+        connection.sendall(b"%d" % len(connection.makefile("rb").read()))
+
+    with tcp_server(talk) as port:
+        recording = project.record_python(f"""
+            import socket
+            connection = socket.create_connection(("127.0.0.1", {port}), timeout=30)
+            connection.sendall({opening!r})
+            assert connection.recv(1) == b"N"
+            connection.sendall(bytes(3_000_000))
+            connection.shutdown(socket.SHUT_WR)
+            assert connection.makefile("rb").read() == b"3000000"
+            print("OK")
+        """)
+        assert_marked_then_blocked(project, recording, f"127.0.0.1:{port}", "tcp", "tool container")
+    assert list(heard.queue) == [opening]
