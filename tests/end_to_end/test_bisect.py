@@ -57,7 +57,7 @@ def state_of(folder):
 
 
 def test_finds_a_commit_on_a_merged_branch_and_runs_nothing_of_the_repository(
-    project, server, backend, tmp_path
+    project, server, tmp_path
 ):
     top = tmp_path / "top"
     top.mkdir()
