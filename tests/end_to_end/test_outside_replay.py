@@ -8,6 +8,8 @@ from replay_mocks.exchange import Body, Request, Response
 from replay_runner.trace.events import Http
 from replay_runner.trace.outside import outside_run
 from replay_runner.trace.store import Store
+from tests.support.gateway import run, running
+from tests.support.importing import cassette
 from tests.support.stored import leaks, stored_bytes
 
 KEY = "sk-" + "Zq81" * 8
@@ -72,3 +74,34 @@ def test_what_cannot_be_replayed_says_why(captured):
     capture(captured, "partial", lacks=["content"])
     refused = captured.cli("run", "partial", "--json", "--", "python", "agent.py", status=2)
     assert "viewed and not replayed" in json.loads(refused.stdout)["error"]
+
+
+@pytest.mark.parametrize("source", ["import", "gateway"])
+def test_a_value_that_a_pattern_hid_must_be_the_same_and_a_key_need_not(project, server, source):
+    project.write("replay.toml", "[redact]\npatterns = ['customer-\\d+', 'shop_\\w{8}']")
+    url, headers = "https://shop.test/a", {"authorization": "Bearer shop_abcd1234"}
+    headers["content-type"] = "text/json"
+    body = json.dumps({"to": "customer-17", "api_key": "shop_abcd1234"})
+    if source == "import":
+        document = cassette(url=url, sent=headers)
+        document["interactions"][0]["request"]["body"] = body
+        project.write("run.json", json.dumps(document))
+        project.cli("import", "run.json", "--id", "run")
+    else:
+        server.routes["/a"] = lambda _: {}
+        with running(project, "--upstream", "shop=https://shop.test") as gateway:
+            gateway.client.headers.clear()
+            gateway.client.post("/shop/a", content=body, headers=headers | run("run"))
+    assert leaks(stored_bytes(project.store), ["customer-17", "shop_abcd1234"]) == []
+    project.add_agent("web.py")
+    project.write("agent.py", """
+        import os, sys
+        from web import *
+        key = os.environ["SHOP_KEY"]
+        headers = {"Authorization": "Bearer " + key, "Content-Type": "text/json"}
+        call("https://shop.test/a", {"to": "customer-" + sys.argv[1], "api_key": key}, headers)
+    """)  # fmt: skip
+    project.env["SHOP_KEY"] = KEY
+    assert project.replay("--", "python", "agent.py", "17")["divergences"] == []
+    report = project.replay("--", "python", "agent.py", "18", status=1)
+    assert [d["path"] for d in report["divergences"]] == ["to"]

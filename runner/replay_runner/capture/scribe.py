@@ -17,6 +17,7 @@ from replay_runner.capture.passage import Passage
 from replay_runner.errors import InputError
 from replay_runner.framing import FramedStream
 from replay_runner.redaction.entries import redact_entry
+from replay_runner.redaction.patterned import patterned_data
 from replay_runner.redaction.redactor import Redactor
 from replay_runner.session.log import RunLog
 from replay_runner.session.tracing import runner_version
@@ -87,6 +88,8 @@ class _Draft:
         self._fact("base url", passage.base_url)
         if not passage.inbound:
             self._fact("reachable", passage.address)
+        for placeholder in patterned_data(self._redactor, entry.request):
+            self._fact("given", placeholder)
         self._append(entry)
         self._scrub()
 

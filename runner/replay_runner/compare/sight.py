@@ -5,6 +5,7 @@ Invariants:
 - Whatever `of` takes away is named by `blind_spots`.
 """
 
+import os
 import re
 from collections.abc import Iterator
 from functools import cached_property
@@ -84,6 +85,12 @@ class Sight:
                 issued |= set(_PLACEHOLDER.findall(text)) - own
         return issued
 
+    @cached_property
+    def _counted(self) -> set[bytes]:
+        """So do the values that a pattern hid, and that are no credentials."""
+        given = (fact.value for trace in self._outside for fact in trace.facts("given"))
+        return self._issued | set(map(os.fsencode, given))
+
     def of[E: Exchange](self, exchange: E) -> E:
         if not self._outside:
             return exchange
@@ -131,7 +138,7 @@ class Sight:
         """The source saw the keys of another machine, under other placeholders."""
 
         def stand_in(found: re.Match[bytes]) -> bytes:
-            if found[0] in self._issued:
+            if found[0] in self._counted:
                 return found[0]
             self._has_met_credentials = True
             return _ANY_CREDENTIAL

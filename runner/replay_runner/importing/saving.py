@@ -7,6 +7,7 @@ from replay_mocks.exchange import Body
 from replay_runner.config import Project
 from replay_runner.importing.reading import Reading
 from replay_runner.redaction.exchanges import redact_request, redact_response
+from replay_runner.redaction.patterned import patterned_data
 from replay_runner.redaction.redactor import Redactor
 from replay_runner.session.log import RunLog
 from replay_runner.session.tracing import runner_version
@@ -51,7 +52,9 @@ def save(project: Project, store: Store, reading: Reading, trace_id: str | None)
         log.assume_scrubbed()
         log.append(run)
         for step, exchange in enumerate(exchanges, 1):
-            log.append(_redacted(redactor, exchange).model_copy(update={"step": step}))
+            log.append(entry := _redacted(redactor, exchange).model_copy(update={"step": step}))
+            for placeholder in patterned_data(redactor, entry.request):
+                log.fact("given", placeholder)
         log.close()
     except BaseException:
         store.discard(writer)

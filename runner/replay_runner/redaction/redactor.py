@@ -59,6 +59,8 @@ class Redactor:
         self._scanned = b""
         self._looked_at: dict[bytes, int] = {}
         self._pseudonyms = Pseudonyms(self.vault, salt, settings.personal)
+        self.patterned: set[bytes] = set()
+        """The unnamed placeholders of what the user's patterns found."""
 
     def is_kept_name(self, name: str) -> bool:
         return name.lower() in self._keep
@@ -202,7 +204,8 @@ class Redactor:
                 start, end = found.span(group)
                 before = bisect_left(spans, (end, 0))
                 if not before or spans[before - 1][1] <= start:
-                    self.vault.add(found[group].encode("utf-8", "surrogateescape"))
+                    self.vault.add(value := found[group].encode("utf-8", "surrogateescape"))
+                    self.patterned.add(self.vault.unnamed_placeholder(value))
 
     def _already_scanned(self, data: bytes) -> int:
         """A conversation repeats its history in each request."""
