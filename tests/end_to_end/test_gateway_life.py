@@ -138,3 +138,10 @@ def test_it_does_not_start_wrongly(project, flags, words):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         flags = [flag.replace("TAKEN", str(taken.getsockname()[1])) for flag in flags]
         assert words in project.cli("gateway", *flags, status=2).stderr
+
+
+def test_a_caller_cannot_name_the_host_that_the_proxy_on_the_way_out_is_asked_for(project, server):
+    with running(project, "--agent", "http://agent.test:8000") as gateway:
+        httpx.get(f"{gateway.front}/a", headers={"Host": "other.test"}, trust_env=False)
+    seen = [(request.path, request.headers["host"]) for request in server.requests]
+    assert seen == [("http://agent.test:8000/a", "agent.test:8000")]

@@ -17,7 +17,7 @@ from replay_runner.capture.passage import LARGEST, Passage
 from replay_runner.capture.settings import Settings, Upstream
 from replay_runner.gateway import base_urls
 from replay_runner.gateway.certificates import Authority
-from replay_runner.gateway.dialing import Destination
+from replay_runner.gateway.dialing import Destination, ProxyError, proxy_for
 from replay_runner.gateway.link import LocalLink, Message
 from replay_runner.gateway.route import Route
 from replay_runner.gateway.terminator import AgentConnection
@@ -68,6 +68,18 @@ def _aside(note: Callable[..., None], *arguments: object) -> None:
     except Exception as error:
         context = {"message": "recording failed", "exception": error}
         asyncio.get_running_loop().call_exception_handler(context)
+
+
+def _destination(upstream: Upstream) -> Destination:
+    host = "127.0.0.1" if upstream.host == "localhost" else upstream.host
+    return Destination(host, upstream.port)
+
+
+def _is_behind_proxy(upstream: Upstream) -> bool:
+    try:
+        return bool(proxy_for(upstream.scheme, _destination(upstream).host, upstream.port))
+    except ProxyError:
+        return True  # the request reports it
 
 
 class Relay:
@@ -178,7 +190,8 @@ class Relay:
         headers: Headers = without_headers(head["headers"], *_FOR_THE_PROXY)
         authority = upstream.authority
         if self._agent:  # it builds links from the name by which it was called
-            authority = head["authority"] or authority
+            if not _is_behind_proxy(upstream):  # which would go to whatever host a caller names
+                authority = head["authority"] or authority
             headers = labelled(headers, shared.settings.run_header)
         headers = tuple((k, authority if k.lower() == "host" else v) for k, v in headers)
         target = os.fsdecode(forward.target.encode("latin-1"))
@@ -201,8 +214,7 @@ class Relay:
     def _route(self, upstream: Upstream, *, speaks_http2: bool) -> Route:
         if upstream not in self._routes:
             link = LocalLink(self._from_server, self._flush, self._transport.close)
-            host = "127.0.0.1" if upstream.host == "localhost" else upstream.host
-            route = self._routes[upstream] = Route(link, 0, Destination(host, upstream.port))
+            route = self._routes[upstream] = Route(link, 0, _destination(upstream))
             if upstream.scheme == "https":
                 offers = ["h2", "http/1.1"] if speaks_http2 else ["http/1.1"]
                 route.handle(Message("secured", 0, 0, {"sni": upstream.host, "alpn": offers}, b""))
