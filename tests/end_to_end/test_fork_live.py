@@ -122,6 +122,9 @@ def test_a_missing_key_or_a_bundles_host_is_refused_before_anything_runs(recorde
     recorded.cli("import", "../run.bundle", "--trust")
     assert "--allow-host api.openai.com" in live(recorded, "--at", 1, status=2)["error"]
     assert not server.requests
-    assert (
-        live(recorded, "--at", 1, "--allow-host", "api.openai.com", status=0)["spent"]["calls"] == 2
-    )
+    report = live(recorded, "--at", 1, "--allow-host", "api.openai.com", status=0)
+    assert report["spent"]["calls"] == 2
+    recorded.cli("accept", report["replay_id"], "--id", "derived")
+    for name in (report["replay_id"], "derived"):
+        refused = recorded.cli("fork", name, "--at", 1, "--live", "model", status=2)
+        assert "--allow-host api.openai.com" in refused.stderr

@@ -15,8 +15,8 @@ from replay_runner.fork.live import Budget, Gate, Refused
 from replay_runner.fork.rewriting import Rewriting
 from replay_runner.fork.steps import Call, Calls, Kind
 from replay_runner.fork.variants import Edit, Plan
+from replay_runner.session import trust
 from replay_runner.session.rig import Rig
-from replay_runner.trace import arrival
 from replay_runner.trace.events import Variation
 from replay_runner.trace.reader import Trace
 from replay_runner.views.text import count, one_line
@@ -156,7 +156,7 @@ def _gate(wish: Wish, rig: Rig, recording: Trace, calls: Calls) -> Gate:
     gate = Gate(
         [exchange.request for exchange in made], rig.source(recording).redactor.vault,
         allow_hosted=wish.allow_hosted, allowed_hosts=wish.allowed_hosts,
-        is_ours=not (recording.run.source or arrival.of(recording.folder)),
+        is_ours=trust.was_recorded_here(rig.store, recording),
     )  # fmt: skip
     # What would be refused for certain is better said before anything runs.
     for exchange in [e for e in made if e.step >= wish.at][:1] if not wish.has_current_code else ():

@@ -7,10 +7,25 @@ from replay_runner.errors import InputError
 from replay_runner.trace import arrival
 from replay_runner.trace.events import FileChange, Http
 from replay_runner.trace.reader import Trace
+from replay_runner.trace.store import Store
 
 
 def is_from_bundle(trace: Trace) -> bool:
     return bool((arrived := arrival.of(trace.folder)) and arrived.in_bundle)
+
+
+def was_recorded_here(store: Store, trace: Trace) -> bool:
+    """A replay, and a baseline made from one, are of the same origin as their parent."""
+    seen: set[str] = set()
+    while not (trace.run.source or arrival.of(trace.folder) or trace.id in seen):
+        if not trace.run.parent:
+            return True
+        seen.add(trace.id)
+        try:
+            trace = Trace(store.folder(trace.run.parent))
+        except InputError:
+            break  # it is gone, and with it the proof
+    return False
 
 
 def _brings_code(trace: Trace) -> bool:
