@@ -13,7 +13,7 @@ from replay_runner.evidence import custody, file_erasure, holds, journal, signat
 from replay_runner.evidence.mask import SHORTEST, Mask
 from replay_runner.redaction.personal import Pseudonyms
 from replay_runner.redaction.vault import Vault
-from replay_runner.trace import chain
+from replay_runner.trace import chain, trials
 from replay_runner.trace.reader import Trace
 from replay_runner.trace.store import Store
 
@@ -153,6 +153,10 @@ def erase(store: Store, request: Request) -> Outcome:
             for unfinished in store.root.glob(".import-*"):
                 outcome.left[unfinished.name] = (
                     "an import is running, or was killed. Wait for it, or delete this folder."
+                )
+            for running in trials.searches(store):
+                outcome.left[str(running.relative_to(store.root))] = (
+                    "a bisect or minimize is running, and has copies. Erase again when it has ended."
                 )
         finally:
             if not request.dry_run:

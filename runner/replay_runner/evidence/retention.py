@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
@@ -9,7 +10,7 @@ from pathlib import Path
 from replay_runner.config import RetentionSettings
 from replay_runner.errors import InputError
 from replay_runner.evidence import custody, holds, journal
-from replay_runner.trace import arrival
+from replay_runner.trace import arrival, trials
 from replay_runner.trace.reader import Trace
 from replay_runner.trace.store import Store
 from replay_runner.views.tools import audit_fields
@@ -57,21 +58,31 @@ def _standing(store: Store, trace_id: str, policy: RetentionSettings, now: float
         arrived = arrival.of(folder)
         began = (arrived and arrived.at) or now
     expired = f"older than {days:g} days" if days is not None and now - began > days * _DAY else ""
+    listed_tags = {*run.tags, *["failed"] * bool(run.source and trace.facts("failure"))}
     protected = ""
     if is_live:
         protected = "it is being written"
     elif holds.is_held(store, trace_id):
         protected = "it is held"
-    elif not replay_of and (tags := set(run.tags) & set(policy.keep_tags)):
+    elif not replay_of and (tags := listed_tags & set(policy.keep_tags)):
         protected = f"it has the tag {min(tags)}"
     elif not replay_of and is_unknown:
         protected = f"its retention_policy {name} is not under [retention.policies]"
     return _Standing(replay_of, expired, protected)
 
 
+def _searched(store: Store) -> Iterator[str]:
+    """The traces that a running bisect or minimize replays."""
+    for folder in (path for search in trials.searches(store) for path in search.glob("traces/*")):
+        with contextlib.suppress(InputError):  # trials come and go
+            yield Trace(folder).run.parent
+
+
 def _plan(store: Store, policy: RetentionSettings, now: float) -> Outcome:
     found = {name: _standing(store, name, policy, now) for name in store.ids()}
     protected = {name: standing.protected for name, standing in found.items() if standing.protected}
+    searched = found.keys() & set(_searched(store))
+    protected = dict.fromkeys(searched, "a bisect or minimize of it is running") | protected
     for name in list(protected):
         while (parent := found[name].replay_of) in found and parent not in protected:
             protected[name := parent] = "a replay of it is held or is being written"

@@ -38,6 +38,11 @@ def drop_abandoned(store: Store) -> None:
                 shutil.rmtree(folder)
 
 
+def searches(store: Store) -> list[Path]:
+    """The folder of each. After `drop_abandoned`, all are running."""
+    return sorted(store.root.glob(f"{_FOLDER}/*"))
+
+
 @contextlib.contextmanager
 def beside(store: Store) -> Iterator[TrialStore]:
     store.prepare()

@@ -13,6 +13,7 @@ from replay_runner.evidence import custody, holds
 from replay_runner.evidence.erase import Request, erase
 from replay_runner.sweep import history
 from replay_runner.sweep.report import Group, Result, Sweep
+from replay_runner.trace import trials
 from replay_runner.trace.events import Exit, Fact, FileChange, Http
 from replay_runner.trace.pack import Pack
 from replay_runner.trace.snapshot import Item
@@ -212,3 +213,12 @@ def test_a_value_that_would_be_found_anywhere_is_refused(store, values):
     with pytest.raises(InputError, match=r"nothing to erase|unrelated text"):
         erase(store, Request(values, "dpo", "asked"))
     assert not store.open("run").erasures
+
+
+def test_the_copies_of_a_running_search_are_named(store):
+    write_everywhere(store)
+    with trials.beside(store) as scratch:
+        write_everywhere(scratch, "trial")
+        (why,) = erased(store).left.values()
+        assert "minimize" in why
+    assert erased(store).left == {}

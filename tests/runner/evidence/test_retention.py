@@ -7,6 +7,8 @@ from replay_runner.evidence import holds
 from replay_runner.evidence.retention import collect
 from replay_runner.sweep import history
 from replay_runner.sweep.report import Result, Sweep
+from replay_runner.trace import trials
+from replay_runner.trace.events import Fact
 from replay_runner.views.documents import utc
 from tests.support.stored import exchange, stored_bytes, write_trace
 
@@ -117,3 +119,18 @@ def test_recorders_and_readers_beside_it_lose_nothing(store):
     assert store.ids() == sorted(f"new-{number}" for number in range(30))
     for name in store.ids():
         store.open(name).verify()
+
+
+def test_the_tag_that_a_failed_episode_is_listed_with_keeps_it(store):
+    aged(store, "failed", 9, source="gateway", events=[Fact(name="failure", value="status 500")])
+    aged(store, "fine", 9, source="gateway")
+    outcome = gc(store, days=1, keep_tags=["failed"])
+    assert (list(outcome.removed), outcome.kept) == (["fine"], {"failed": "it has the tag failed"})
+
+
+def test_a_running_search_keeps_its_recording(store):
+    aged(store, "run", 9)
+    with trials.beside(store) as scratch:
+        aged(scratch, "trial", 0, "run")
+        assert list(gc(store, days=1).kept) == store.ids() == ["run"]
+    assert list(gc(store, days=1).removed) == ["run"]
