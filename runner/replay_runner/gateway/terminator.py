@@ -229,6 +229,13 @@ class AgentConnection(asyncio.Protocol):
                 self._report(order.event)
             elif isinstance(order, commands.Log) and isinstance(self._http, Http1Server):
                 self._refuse("the request was not valid HTTP")
+        # HTTP/2 also logs what is harmless, but then it does not close.
+        kinds = set(map(type, orders))
+        if (
+            isinstance(self._http, Http2Server)
+            and {commands.Log, commands.CloseConnection} <= kinds
+        ):
+            self._refuse("the request was not valid HTTP")
 
     def _report(self, event: events.Event) -> None:
         send, number = self._link.send, self._number
@@ -268,7 +275,7 @@ class AgentConnection(asyncio.Protocol):
             "request", self._number, stream,
             method=request.data.method.decode("latin-1"),
             scheme="https" if self._tls else "http",
-            authority=request.authority or headers.get("host", ""),
+            authority=request.data.authority.decode("latin-1") or headers.get("host", ""),
             target=request.data.path.decode("latin-1"),
             headers=to_text(headers.fields),
             is_whole=is_whole,
