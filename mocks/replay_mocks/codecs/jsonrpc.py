@@ -7,13 +7,17 @@ from typing import Any
 
 type Message = dict[str, Any]
 type Ids = Mapping[tuple[str, str], Any]
-"""From ("id" or "progressToken", the recorded value as JSON) to the live value."""
+"""From ("id", "progressToken" or "subscription", the recorded value as JSON) to the live value."""
 
 METHOD_NOT_FOUND = -32601
 INVALID_PARAMS = -32602
 INTERNAL_ERROR = -32603
 
+LISTEN = "subscriptions/listen"
+
+_SUBSCRIPTION = "io.modelcontextprotocol/subscriptionId"
 _MOST_STARTS_TRIED = 32
+_DATA_LINES = re.compile(rb"(?m)^(?:data:.*\n){2,}")
 _LINE = re.compile(rb"[^\r\n]+")
 
 
@@ -47,9 +51,23 @@ def in_body(data: bytes) -> list[Message]:
     return listed(_parsed(data)) if b'"jsonrpc"' in data else []
 
 
+def _on_one_line(lines: re.Match[bytes]) -> bytes:
+    text = b" ".join(line.removeprefix(b"data:").strip() for line in lines[0].splitlines())
+    return b"data: " + text + b"\n" if in_body(text) else lines[0]
+
+
+def one_per_line(data: bytes) -> bytes:
+    """An event may spread its message over several `data` lines."""
+    return _DATA_LINES.sub(_on_one_line, data)
+
+
 def in_answer(data: bytes) -> list[Message]:
     """For one JSON document, or for lines and events that each hold one."""
-    return in_body(data) or [m for line in _LINE.findall(data) for m in listed(split_line(line)[1])]
+    return in_body(data) or [
+        message
+        for line in _LINE.findall(one_per_line(data))
+        for message in listed(split_line(line)[1])
+    ]
 
 
 def is_request(message: Message) -> bool:
@@ -75,12 +93,20 @@ def progress_token(request: Message) -> Any:
     return meta.get("progressToken") if isinstance(meta, dict) else None
 
 
+def subscription_of(fields: Any) -> Any:
+    """The id of the `subscriptions/listen` that a notification's parameters, or a result, name."""
+    meta = fields.get("_meta") if isinstance(fields, dict) else None
+    return meta.get(_SUBSCRIPTION) if isinstance(meta, dict) else None
+
+
 def changed_ids(recorded: bytes, live: bytes) -> dict[tuple[str, str], Any]:
     """What an answer must echo differently, for two bodies that ask the same."""
     ids = {}
     for old, new in zip(in_body(recorded), in_body(live), strict=False):
         if is_request(old) and is_request(new):
             ids["id", key(old["id"])] = new["id"]
+            if old["method"] == LISTEN:
+                ids["subscription", key(old["id"])] = new["id"]
             if None not in (progress_token(old), progress_token(new)):
                 ids["progressToken", key(progress_token(old))] = progress_token(new)
     return {old: new for old, new in ids.items() if old[1] != key(new)}
@@ -88,11 +114,24 @@ def changed_ids(recorded: bytes, live: bytes) -> dict[tuple[str, str], Any]:
 
 def with_live_ids(message: Message, ids: Ids) -> Message:
     """The server's own requests keep their ids: each direction numbers its own."""
+    message = _with_live_subscription(message, ids)
     if is_reply(message):
         return message | {"id": ids.get(("id", key(message["id"])), message["id"])}
     token = "progressToken", key(params(message).get("progressToken"))
     if message.get("method") == "notifications/progress" and token in ids:
         return message | {"params": params(message) | {"progressToken": ids[token]}}
+    return message
+
+
+def _with_live_subscription(message: Message, ids: Ids) -> Message:
+    for part in ("params", "result"):
+        if (named := ("subscription", key(subscription_of(message.get(part))))) in ids:
+            meta = message[part]["_meta"] | {_SUBSCRIPTION: ids[named]}
+            message = message | {part: message[part] | {"_meta": meta}}
+    # On stdio a server ends a subscription by cancelling the client's request.
+    ended = "subscription", key(params(message).get("requestId"))
+    if message.get("method") == "notifications/cancelled" and ended in ids:
+        return message | {"params": params(message) | {"requestId": ids[ended]}}
     return message
 
 
@@ -117,21 +156,25 @@ def echo_ids(data: bytes, ids: Ids) -> bytes:
         return data
     if b"\n" in data.strip() and in_body(data):
         return _edited(_parsed(data), change) or data
-    return _LINE.sub(in_line, data)
+    return _LINE.sub(in_line, one_per_line(data))
 
 
 def whole_messages(pieces: list[tuple[bytes, float]]) -> list[tuple[bytes, float]]:
-    """The same bytes, with each cut moved to the end of a line."""
+    """The same bytes, with each cut moved to the end of a line that is not within a message."""
     if in_body(whole := b"".join(data for data, _ in pieces)):
         return [(whole, pieces[-1][1])]
-    recut, rest = [], bytearray()
+    spread = [
+        lines.span() for lines in _DATA_LINES.finditer(whole) if _on_one_line(lines) != lines[0]
+    ]
+    recut, start, received = [], 0, 0
     for data, at in pieces:
-        lines, newline, after = data.rpartition(b"\n")
-        if newline:
-            recut.append((bytes(rest) + lines + newline, at))
-            rest.clear()
-        rest += after
-    return [*recut, (bytes(rest), pieces[-1][1])] if rest else recut
+        cut = whole.rfind(b"\n", received, received + len(data)) + 1
+        received += len(data)
+        cut = next((first for first, last in spread if first < cut < last), cut)
+        if cut > start:
+            recut.append((whole[start:cut], at))
+            start = cut
+    return [*recut, (whole[start:], pieces[-1][1])] if start < len(whole) else recut
 
 
 def error(request_id: Any, code: int, text: str) -> Message:

@@ -87,10 +87,11 @@ def _session_of(exchange: Exchange) -> str:
 
 
 def _take(call: Call, message: Message) -> None:
-    if not jsonrpc.is_reply(message):
+    # An error about a request that could not be read has a null id, or since 2025-11-25 none.
+    if not (jsonrpc.is_reply(message) or "error" in message):
         call.interim.append(message)
     elif jsonrpc.is_request(call.message) and (
-        message["id"] is None or jsonrpc.key(message["id"]) == jsonrpc.key(call.message["id"])
+        message.get("id") is None or jsonrpc.key(message["id"]) == jsonrpc.key(call.message["id"])
     ):
         call.reply = message
 
@@ -120,6 +121,35 @@ def _add_side_stream(stream: Exchange, calls: list[Call]) -> None:
             running[-1].interim.append(message)
 
 
+def _event_ids(stream: Exchange) -> set[str]:
+    events = sse.parse(stream.response.body.read() if stream.response else b"")
+    return {event.id for event in events if event.id}
+
+
+def _add_get_streams(streams: Sequence[Exchange], calls: list[Call]) -> None:
+    """A server may close a call's stream, and go on where the client names the last event it got."""
+    resumable = [
+        (call, _event_ids(call.exchange))
+        for call in calls
+        if jsonrpc.is_request(call.message) and not call.reply
+    ]
+    for stream in streams:
+        last_id = header(stream.request.headers, "last-event-id")
+        resumed = [(call, ids) for call, ids in resumable if last_id in ids]
+        for _, ids in resumed:
+            ids |= _event_ids(stream)
+        if resumed:
+            _take_all(stream, [call for call, _ in resumed])
+        else:
+            _add_side_stream(stream, calls)
+
+
+def _take_all(stream: Exchange, calls: list[Call]) -> None:
+    for _, message in _sent_by_server(stream) if calls else ():
+        for call in calls if jsonrpc.is_reply(message) else calls[:1]:
+            _take(call, message)
+
+
 def calls_in(exchanges: Sequence[Exchange]) -> list[Call]:
     """In the order of the run. The exchanges are those of one run."""
     streams = {url: exchange for exchange in exchanges if (url := endpoint_of(exchange))}
@@ -139,17 +169,16 @@ def calls_in(exchanges: Sequence[Exchange]) -> list[Call]:
             ]
         else:
             continue
-        for _, message in _sent_by_server(exchange) if found else ():
-            for call in found if jsonrpc.is_reply(message) else found[:1]:
-                _take(call, message)
+        _take_all(exchange, found)
         calls += found
     for url, stream in streams.items():
         _share_out(stream, [call for call in calls if call.session == url])
-    for stream in exchanges:
-        if stream.request.method == "GET" and has_mcp_headers(stream):
-            _add_side_stream(
-                stream, [call for call in calls if call.session == _session_of(stream)]
-            )
+    gets = [e for e in exchanges if e.request.method == "GET" and has_mcp_headers(e)]
+    for session in set(map(_session_of, gets)):
+        _add_get_streams(
+            [stream for stream in gets if _session_of(stream) == session],
+            [call for call in calls if call.session == session],
+        )
     asked: dict[tuple[str, str], Call] = {}
     for call in calls:
         key = call.session, jsonrpc.key(call.message.get("id"))

@@ -63,10 +63,20 @@ class Router:
     def __init__(self) -> None:
         self._calls: dict[str, int] = {}
         self._tokens: dict[str, int] = {}
+        self._idle: set[int | None] = set()
+        """Subscriptions and cancelled calls, which stay open although the server is done with them."""
 
     def asked(self, call: int, line: bytes) -> bool:
         """Returns whether the line needs an answer."""
-        requests = [message for message in jsonrpc.in_body(line) if jsonrpc.is_request(message)]
+        messages = jsonrpc.in_body(line)
+        for message in messages:
+            if message.get("method") == jsonrpc.LISTEN:
+                self._idle.add(call)
+            elif message.get("method") == "notifications/cancelled":
+                self._idle.add(
+                    self._calls.get(jsonrpc.key(jsonrpc.params(message).get("requestId")))
+                )
+        requests = list(filter(jsonrpc.is_request, messages))
         for request in requests:
             self._calls[jsonrpc.key(request["id"])] = call
             self._tokens[jsonrpc.key(jsonrpc.progress_token(request))] = call
@@ -82,6 +92,11 @@ class Router:
         open_calls = list(self._calls.values())
         if not (messages and open_calls):
             return None, False
-        token = jsonrpc.params(messages[0]).get("progressToken")
-        call = None if token is None else self._tokens.get(jsonrpc.key(token))
-        return call if call in open_calls else open_calls[-1], False
+        params = jsonrpc.params(messages[0])
+        token = params.get("progressToken")
+        if token is not None and (call := self._tokens.get(jsonrpc.key(token))) in open_calls:
+            return call, False
+        # Even a subscription's news goes with a running call, to keep its place before the reply.
+        if running := [call for call in open_calls if call not in self._idle]:
+            return running[-1], False
+        return self._calls.get(jsonrpc.key(jsonrpc.subscription_of(params)), open_calls[-1]), False

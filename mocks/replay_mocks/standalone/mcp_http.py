@@ -28,6 +28,8 @@ def _status(reply: Any, *, stateless: bool) -> int:
     code = error.get("code") if isinstance(error, dict) else None
     if code in (PARSE_ERROR, INVALID_REQUEST, revisions.UNSUPPORTED_VERSION):
         return 400
+    if stateless and code in (revisions.HEADER_MISMATCH, revisions.MISSING_CAPABILITY):
+        return 400
     # To a handshake client, a 404 would say that its session has ended.
     return 404 if stateless and code == jsonrpc.METHOD_NOT_FOUND else 200
 

@@ -6,6 +6,8 @@ from replay_mocks.standalone.data import MockData
 
 HANDSHAKE = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
 STATELESS = "2026-07-28"
+HEADER_MISMATCH = -32020
+MISSING_CAPABILITY = -32021
 UNSUPPORTED_VERSION = -32022
 
 _RESERVED = "io.modelcontextprotocol/"

@@ -120,7 +120,8 @@ class ToolReplayer(Replayer):
             replies = filter(jsonrpc.is_reply, jsonrpc.in_answer(line))
             return all((endpoint, jsonrpc.key(reply["id"])) in self._asked for reply in replies)
 
-        wanted = b"".join(line for line in data.splitlines(keepends=True) if is_wanted(line))
+        lines = jsonrpc.one_per_line(data).splitlines(keepends=True)
+        wanted = b"".join(line for line in lines if is_wanted(line))
         return jsonrpc.echo_ids(wanted, self._session_ids[endpoint])
 
     async def _reach(self, flight: Flight, recorded: Exchange, at: float) -> None:
