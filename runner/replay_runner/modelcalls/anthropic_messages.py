@@ -85,6 +85,7 @@ def _read_answer(message: Object) -> Answer:
         refused=reason == "refusal",
         filtered=message.get("amazon-bedrock-guardrailAction") == "INTERVENED",
         hit_limit=reason in ("max_tokens", "model_context_window_exceeded"),
+        error=reason if reason == "schema_enforcement_failed" else "",
     )
     for block in objects(message.get("content")):
         _add_block(answer, block)
@@ -114,6 +115,10 @@ def _read_stream(events: list[Object]) -> Answer:
                 blocks[index] = mapping(event.get("content_block"))
             case "content_block_delta":
                 deltas[index].append(mapping(event.get("delta")))
+            case "content_block_stop" if event.get("incomplete"):
+                # It is withdrawn from the answer, and the next block may take its index.
+                blocks.pop(index, None)
+                deltas.pop(index, None)
             case "message_delta":
                 message.update(mapping(event.get("delta")))
                 counts = {k: v for k, v in mapping(event.get("usage")).items() if v is not None}

@@ -25,6 +25,8 @@ _FILTER_REASONS = (
     "PROHIBITED_CONTENT",
     "SPII",
     "MODEL_ARMOR",
+    "LANGUAGE",
+    "ESCALATION",
 )
 _ERROR_REASONS = (
     "MALFORMED_FUNCTION_CALL",
@@ -32,6 +34,8 @@ _ERROR_REASONS = (
     "UNEXPECTED_TOOL_CALL",
     "TOO_MANY_TOOL_CALLS",
     "MISSING_THOUGHT_SIGNATURE",
+    "PUP_LIMITED_DISABLED",
+    "NO_IMAGE",
 )
 _CODE_TOOL = "codeExecution"
 
@@ -128,7 +132,7 @@ def _add_candidate(answer: Answer, candidate: Object) -> None:
         _add_part(answer, part)
     if reason := string(candidate.get("finishReason")):
         answer.stop_reason, answer.closed = reason, True
-        answer.hit_limit = reason == "MAX_TOKENS"
+        answer.hit_limit = reason in ("MAX_TOKENS", "CONTINUATION")
         answer.filtered = reason.removeprefix("IMAGE_") in _FILTER_REASONS
         if reason in _ERROR_REASONS:
             details = {"code": reason, "message": candidate.get("finishMessage")}

@@ -35,6 +35,7 @@ def in_bedrock_chunks(stream):
     [
         ("end_turn", set()),
         ("refusal", {"refused"}),
+        ("schema_enforcement_failed", {"error"}),
         ("max_tokens", {"cut_off"}),
         ("model_context_window_exceeded", {"cut_off"}),
     ],
@@ -50,6 +51,13 @@ def test_a_stream_reads_the_same_from_bedrock():
     assert (call.text, call.tool_calls) == ("Hi", (ToolCall(id="t", name="now", arguments={}),))
     assert call.usage == Usage(input_tokens=18, output_tokens=7, cached_tokens=10)
     assert answered("messages", in_bedrock_chunks(events("tool_use"))) == call
+
+
+def test_an_incomplete_block_is_no_tool_call():
+    stream = events("max_tokens")
+    stream.insert(-2, {"type": "content_block_stop", "index": 1, "incomplete": True})
+    call = answered("messages", sse(*stream))
+    assert (call.text, call.tool_calls) == ("Hi", ())
 
 
 def test_a_bedrock_guardrail():

@@ -18,6 +18,11 @@ def chunk(*parts, **members):
         (chunk(finishReason="SAFETY"), {"filtered"}),
         (chunk(finishReason="IMAGE_PROHIBITED_CONTENT"), {"filtered"}),
         (chunk(finishReason="MALFORMED_FUNCTION_CALL"), {"error"}),
+        (chunk(finishReason="CONTINUATION"), {"cut_off"}),
+        (chunk(finishReason="LANGUAGE"), {"filtered"}),
+        (chunk(finishReason="ESCALATION"), {"filtered"}),
+        (chunk(finishReason="PUP_LIMITED_DISABLED"), {"error"}),
+        (chunk(finishReason="NO_IMAGE"), {"error"}),
         ({"promptFeedback": {"blockReason": "JAILBREAK"}}, {"filtered"}),
     ],
 )
