@@ -1,6 +1,8 @@
 """A trace's HTTP exchanges as HAR 1.2, with WebSocket messages as browsers write them."""
 
 import base64
+import contextlib
+import re
 from collections.abc import Iterable, Iterator
 from http import HTTPStatus
 from pathlib import Path
@@ -19,16 +21,30 @@ from replay_runner.views.text import count
 type _Object = dict[str, Any]
 
 _VERSION = "HTTP/1.1"  # a trace does not keep it, and readers need one
+_OTHER_CHARSET = re.compile(r"""(?i)charset=(?!["']?utf-?8)""")
 _OPCODES = {"text": 1, "binary": 2}
 _REASONS = {status.value: status.phrase for status in HTTPStatus}
 
 
-def _content(body: Body) -> _Object:
+def _content(body: Body, media_type: str = "") -> _Object:
+    """Readers turn `text` back into the charset that the type names, so others go as base64."""
     data = body.read()
-    try:
-        return {"text": data.decode()}
-    except UnicodeDecodeError:
-        return {"text": base64.b64encode(data).decode(), "encoding": "base64"}
+    with contextlib.suppress(UnicodeDecodeError):
+        if not _OTHER_CHARSET.search(media_type) or (data.isascii() and b"\0" not in data):
+            return {"text": data.decode()}
+    return {"text": base64.b64encode(data).decode(), "encoding": "base64"}
+
+
+def _readable(headers: Headers) -> Headers:
+    """A trace holds a header's bytes as Latin-1, and they are nearly always UTF-8."""
+
+    def as_text(value: str) -> str:
+        try:
+            return value.encode("latin-1").decode()
+        except UnicodeError:
+            return value
+
+    return tuple((name, as_text(value)) for name, value in headers)
 
 
 def _pairs(pairs: Headers) -> list[_Object]:
@@ -40,7 +56,7 @@ def _headers(headers: Headers, body: Body) -> list[_Object]:
     return _pairs(
         tuple(
             (name, str(body.size) if body.size and name.lower() == "content-length" else value)
-            for name, value in headers
+            for name, value in _readable(headers)
         )
     )
 
@@ -51,7 +67,7 @@ def _cookies(texts: list[str]) -> list[_Object]:
 
 
 def _request(request: Request) -> _Object:
-    cookies = [v for name, v in request.headers if name.lower() == "cookie"]
+    cookies = [v for name, v in _readable(request.headers) if name.lower() == "cookie"]
     query = parse_qsl(request.url.partition("?")[2], keep_blank_values=True)
     fields = {
         "method": request.method,
@@ -70,7 +86,8 @@ def _request(request: Request) -> _Object:
 
 
 def _response(response: Response) -> _Object:
-    cookies = [v.partition(";")[0] for k, v in response.headers if k.lower() == "set-cookie"]
+    headers = _readable(response.headers)
+    cookies = [v.partition(";")[0] for k, v in headers if k.lower() == "set-cookie"]
     media_type = header(response.headers, "content-type")
     return {
         "status": response.status,
@@ -78,8 +95,12 @@ def _response(response: Response) -> _Object:
         "httpVersion": _VERSION,
         "cookies": _cookies(cookies),
         "headers": _headers(response.headers, response.body),
-        "content": {"size": response.body.size, "mimeType": media_type, **_content(response.body)},
-        "redirectURL": header(response.headers, "location"),
+        "content": {
+            "size": response.body.size,
+            "mimeType": media_type,
+            **_content(response.body, media_type),
+        },
+        "redirectURL": header(headers, "location"),
         "headersSize": -1,
         "bodySize": -1,
     }

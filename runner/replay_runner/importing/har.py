@@ -1,6 +1,7 @@
 """HAR 1.2, as browsers, proxies and Polly.JS write it."""
 
 import contextlib
+import re
 from collections.abc import Iterator
 from typing import Any
 from urllib.parse import urlencode
@@ -17,6 +18,9 @@ from replay_runner.views.text import count
 
 _FILTERS_HEADERS = ("WebInspector", "Polly.JS")
 """Chrome leaves cookies and authorization out, and Polly lists only what the caller set."""
+_LEGACY_CHARSET = re.compile(
+    r"""(?i)charset=["']?((?:iso|windows|latin|utf-16|shift|euc|gb|big5|koi8)[\w-]*)"""
+)
 _ENDINGS: dict[str, Ending] = {"": "complete", "cancelled": "cancelled", "open": "open"}
 
 
@@ -107,6 +111,24 @@ def _body(content: _Content, headers: list[_Pair], place: str) -> bytes | None:
     return from_base64(content.text, place) if is_base64 else wire.as_bytes(content.text)
 
 
+def _answer_body(entry: _Entry, place: str) -> bytes | None:
+    answer, content = entry.response, entry.response.content
+    headers = {name.lower(): value for name, value in _pairs(answer.headers)}
+    # Browsers do not read a redirect's body, and nor do the clients that follow it.
+    is_read = entry.request.method.upper() != "HEAD" and answer.status // 100 != 3
+    if content.text is None and is_read and headers.get("content-length", "").strip("0 "):
+        return None
+    data = _body(content, answer.headers, place)
+    charset = _LEGACY_CHARSET.search(headers.get("content-type", ""))
+    # HAR holds text in UTF-8 whatever was sent. The size shows where a recorder kept the bytes.
+    if data and charset and data == wire.as_bytes(content.text or "") and len(data) != content.size:
+        # Browsers read Latin-1 as Windows-1252.
+        for name in [charset[1]] + ["cp1252"] * (charset[1].lower() in ("iso-8859-1", "latin1")):
+            with contextlib.suppress(LookupError, UnicodeError):
+                return data.decode().encode(name)
+    return data
+
+
 def _messages(entry: _Entry, start: float, place: str) -> Iterator[SocketMessage]:
     for frame in (frame for frame in entry.frames if frame.opcode in (1, 2)):
         is_text = frame.opcode == 1
@@ -122,7 +144,7 @@ def _exchange(shaper: wire.Wire, entry: _Entry, start: float, place: str) -> tup
     """And whether both its bodies are there."""
     asked, answer = entry.request, entry.response
     sent = _body(asked.post_data, asked.headers, place)
-    got = _body(answer.content, answer.headers, place)
+    got = _answer_body(entry, place)
     request = shaper.request(asked.method, asked.url, _pairs(asked.headers), sent or b"")
     response, error = None, entry.error or answer.error
     if answer.status > 0:

@@ -148,13 +148,47 @@ def test_a_har_keeps_its_times_failures_forms_and_sockets(tmp_path):
 
 @pytest.mark.parametrize(
     "entry",
-    [har_entry(response={"content": {"size": 12}}), har_entry(request={"bodySize": 12})],
-    ids=["answer", "request"],
+    [
+        har_entry(response={"content": {"size": 12}}),
+        har_entry(
+            response={
+                "content": {"size": -1},
+                "headers": [{"name": "Content-Length", "value": "10"}],
+            }
+        ),
+        har_entry(request={"bodySize": 12}),
+    ],
+    ids=["answer", "answer of unknown size", "request"],
 )
 def test_a_har_that_was_saved_without_a_body_is_only_viewed(tmp_path, entry):
     document = imported(tmp_path, har(entry)).document()
     assert (document["replayable"], document["steps"]) == (False, 1)
     assert "save it with content" in document["notes"][0]
+
+
+@pytest.mark.parametrize(
+    ("charset", "text", "sent"),
+    [
+        ("ISO-8859-1", "Zürich", b"Z\xfcrich"),
+        ("iso-8859-1", "5 €", b"5 \x80"),
+        ("Shift_JIS", "東京", b"\x93\x8c\x8b\x9e"),
+        ("iso-8859-1", "Zürich", b"Z\xc3\xbcrich"),
+        ("utf-8", "Zürich", b"Z\xc3\xbcrich"),
+    ],
+)
+def test_a_har_gives_back_the_bytes_that_were_sent(tmp_path, charset, text, sent):
+    headers = [
+        {"name": "Content-Type", "value": f"text/plain; charset={charset}"},
+        {"name": "X-City", "value": "Zürich"},
+    ]
+    entry = har_entry(response={"headers": headers, "content": {"text": text, "size": len(sent)}})
+    trace, again = imported(tmp_path, har(entry)).trace, tmp_path / "again.har"
+    list(har_export.write(trace, again))
+    for exchange in (*trace.of_type(Http), only_exchange(tmp_path, again)):
+        assert exchange.response.body.read() == sent
+        assert dict(exchange.response.headers)["X-City"].encode("latin-1") == "Zürich".encode()
+    (exported,) = json.loads(again.read_text())["log"]["entries"]
+    assert ("encoding" in exported["response"]["content"]) == (charset != "utf-8")
 
 
 def test_pollys_chunks_are_joined_and_a_json_list_is_left_alone(tmp_path):
