@@ -91,3 +91,26 @@ def test_a_retry_that_the_recording_holds_too_is_still_a_repeat(project, server)
     record(project, "no key")
     found = survey(project, "--at", 1, "--fault", 429, "--fault", "timeout", status=1)
     assert [finding["outcome"] for finding in found.values()] == ["recovered", "repeated a write"]
+
+
+def test_a_retry_that_looks_different_is_a_repeat_and_a_swallowed_failure_no_recovery(project):
+    project.record_python("""
+        import uuid
+        for work in (
+            lambda n: call(f"/refunds/{uuid.uuid4()}", {"order": 7}, method="PUT"),
+            lambda n: call(f"/pay?attempt={n}", {"order": 7}),
+            lambda n: call(f"https://{'ab'[n]}.test/sms", {"to": 7}),
+            lambda n: call("/query", {"query": "mutation { refund(id: 7) }"}),
+            lambda n: call("/mail", {"to": 7, "idempotent": True}),
+            lambda n: call("/search", {"query": "mutation rates"}),
+            lambda n: n or call("/ticket", {"order": 7}),
+        ):
+            try:
+                work(0)
+            except OSError:
+                work(1)
+    """)
+    found = survey(project, "--fault", 500, status=1)
+    assert [finding["outcome"] for finding in found.values()] == [
+        *["repeated a write"] * 5, "recovered", "gave up",
+    ]  # fmt: skip

@@ -45,15 +45,28 @@ def _same_write(calls: Calls, at: int) -> dict[int, int]:
 def _repeats(calls: Calls, forked: Trace, at: int) -> Iterator[list[Call]]:
     """Each write that could have been carried out more than once."""
     merged, sent = _same_write(calls, at), defaultdict[object, list[Call]](list)
-    steps_by_content: dict[bytes, int] = {}
+    steps_by_route: dict[str, int] = {}
     for exchange in forked.of_type(Http):
         call = calls.of(exchange)
         was_turned_away = exchange.response is not None and exchange.response.status == 429
         if call.is_write and not was_turned_away:
-            step = exchange.answered_from or steps_by_content.get(call.content, 0)
-            steps_by_content[call.content] = step
+            step = exchange.answered_from or steps_by_route.get(call.route, 0)
+            steps_by_route[call.route] = step
             sent[merged.get(step, step) or call.content].append(call)
     return (attempts for attempts in sent.values() if len(attempts) > 1)
+
+
+def _is_let_go(calls: Calls, forked: Trace, report: Report, at: int, fault: Fault) -> bool:
+    """Whether the agent did without the call, and that mattered."""
+    recorded = calls.exchanges[at]
+    call = calls.of(recorded)
+    before, now = (
+        sum(calls.of(exchange).route == call.route for exchange in exchanges)
+        for exchanges in (calls.exchanges.values(), forked.of_type(Http))
+    )
+    if now > before or _has_failed(recorded):
+        return False
+    return bool(report.divergences) or (call.is_write and fault not in ("cut", "malformed"))
 
 
 def _is_safe(attempts: list[Call]) -> bool:
@@ -96,4 +109,6 @@ def judge(calls: Calls, forked: Trace, report: Report, at: int, fault: Fault) ->
         return found("gave up", f"ends the run with {report.outcome}")
     if missing:
         return found("gave up", f"leaves step {missing[0]} undone")
+    if _is_let_go(calls, forked, report, at, fault):
+        return found("gave up", "is not tried again")
     return found("recovered", _describe(repeats[0]) if repeats else "is got over")

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from dataclasses import dataclass
 from typing import Any, Literal
 from urllib.parse import parse_qsl, urlsplit
@@ -23,6 +24,7 @@ from replay_runner.views.writes import is_key_name, is_question
 type Kind = Literal["model", "http", "mcp", "tool", "approval", "other"]
 
 _REPEATABLE_METHODS = ("PUT", "DELETE")
+_ID_IN_PATH = re.compile(r"[\w-]*\d[\w-]*")
 
 
 @dataclass(frozen=True)
@@ -38,13 +40,22 @@ class Call:
     definition: dict[str, Any] | None = None
     """That of an MCP tool."""
 
+    @property
+    def route(self) -> str:
+        """What a retry keeps, though it may have a new id, query or host."""
+        if self.kind not in ("http", "model"):
+            return self.label
+        method, _, url = self.label.partition(" ")
+        return f"{method} {_ID_IN_PATH.sub('#', urlsplit(url).path)}"
+
 
 def _without_keys(value: Any, keys: list[str]) -> Any:
     if isinstance(value, list):
         return [_without_keys(item, keys) for item in value]
     if not isinstance(value, dict):
         return value
-    keys += [str(item) for name, item in value.items() if is_key_name(name) and item]
+    named = (item for name, item in value.items() if is_key_name(name))
+    keys += [str(item) for item in named if item and str(item).lower() not in ("true", "false")]
     return {name: _without_keys(v, keys) for name, v in value.items() if not is_key_name(name)}
 
 

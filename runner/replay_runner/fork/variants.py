@@ -53,6 +53,7 @@ class Fork(Variant):
         self._plan, self._calls, self._at = plan, plan.calls, plan.variation.at
         self._overrides = Rules(plan.overrides)
         self._answered: dict[bytes, Exchange] = {}
+        self._written: dict[str, Exchange] = {}
         self._edited: Flight | None = None
         self._has_parted = False
 
@@ -102,6 +103,8 @@ class Fork(Variant):
         call, recorded = self._calls.of(asked), match.recorded
         if recorded:
             self._answered[call.content] = self._calls.exchanges.get(recorded.step, recorded)
+            if call.is_write:
+                self._written[call.route] = self._answered[call.content]
         if not self._is_past_the_fork(match):
             return None
         self._has_parted = True
@@ -117,6 +120,8 @@ class Fork(Variant):
         near = self._calls.exchanges.get(match.nearest.step) if match.nearest else None
         if near and self._plan.repeats_writes and self._calls.of(near).label == call.label:
             return self._repeat(flight, near)
+        if not recorded and self._plan.repeats_writes and call.route in self._written:
+            return self._repeat(flight, self._written[call.route])
         return None
 
     def _is_past_the_fork(self, match: Match) -> bool:

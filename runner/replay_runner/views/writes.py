@@ -16,6 +16,10 @@ _READING_PATH = re.compile(
     re.IGNORECASE,
 )
 _GRAPHQL_QUERY = re.compile(r"\s*(query\b|\{)")
+_WRITING_QUERY = re.compile(
+    r"(^|[};])\s*(mutation\s*\w*\s*[({@]|insert\s+into\b|delete\s+from\b|update\s+\S+\s+set\b)",
+    re.IGNORECASE | re.MULTILINE,
+)
 
 
 @dataclass(frozen=True)
@@ -32,7 +36,10 @@ def is_key_name(name: str) -> bool:
 
 def is_question(request: Request) -> bool:
     """Whether it only reads, though it is sent by POST."""
-    query = string(mapping(parse(request.body.read())).get("query"))
+    body = mapping(parse(request.body.read()))
+    query = string(body.get("query") or body.get("sql"))
+    if _WRITING_QUERY.search(query):
+        return False
     return bool(_READING_PATH.search(request.url.partition("?")[0]) or _GRAPHQL_QUERY.match(query))
 
 
