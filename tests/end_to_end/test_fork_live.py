@@ -128,3 +128,22 @@ def test_a_missing_key_or_a_bundles_host_is_refused_before_anything_runs(recorde
     for name in (report["replay_id"], "derived"):
         refused = recorded.cli("fork", name, "--at", 1, "--live", "model", status=2)
         assert "--allow-host api.openai.com" in refused.stderr
+
+
+def test_an_import_whose_recorder_left_the_key_out_is_called_with_it(project, server):
+    server.routes["/v1/chat/completions"] = lambda _: answer("wait")
+    asked = {"model": "m", "messages": [{"role": "user", "content": "Hi"}]}
+    entry = {
+        "startedDateTime": "2026-01-01T00:00:00Z",
+        "request": {"method": "POST", "url": MODEL, "postData": {"text": json.dumps(asked)}},
+        "response": {"status": 200, "content": {"text": json.dumps(answer("wait"))}},
+    }
+    project.write("../run.har", json.dumps({"log": {"entries": [entry]}}))
+    project.cli("import", "../run.har", "--id", "run")
+    project.add_agent("web.py")
+    key = '{"Authorization": "Bearer " + os.environ["OPENAI_API_KEY"]}'
+    project.write("agent.py", f"from web import *\ncall({MODEL!r}, {asked}, {key})")
+    project.write("replay.toml", '[agent]\ncommand = ["python", "agent.py"]')
+    project.env["OPENAI_API_KEY"] = KEY
+    live(project, "--at", 1, "--allow-host", "api.openai.com", status=0)
+    assert [seen.headers["authorization"] for seen in server.requests] == [f"Bearer {KEY}"]

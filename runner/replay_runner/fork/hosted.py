@@ -32,6 +32,11 @@ def _hosted_in(tools: Any) -> Iterator[str]:
 def hosted_tools(body: Object, model: str) -> list[str]:
     found = [f"`{name}`" for name in _FIELDS if body.get(name) not in (None, [])]
     found += _hosted_in(body.get("tools"))
+    items = body.get("input")
+    for item in map(mapping, items if isinstance(items, list) else ()):
+        found += _hosted_in(item.get("tools"))  # the Responses API takes tools among its input too
     found += _hosted_in(mapping(body.get("toolConfig")).get("tools"))
     found += _hosted_in(mapping(body.get("additionalModelRequestFields")).get("tools"))
-    return found + [f"the model {model}"] * bool(_MODELS.search(model))
+    fallbacks = body.get("models")  # as a router takes them
+    models = model, *map(str, fallbacks if isinstance(fallbacks, list) else ())
+    return found + [f"the model {name}" for name in models if _MODELS.search(name)]

@@ -2,7 +2,8 @@
 
 Invariants:
 - Only a model call leaves, and only for a URL to which the recording sent one.
-- It carries only headers that the recording sent there. A key goes only where the recording had it.
+- It carries only headers that the recording sent there. A key goes only where the recording had it,
+  or to a host that the user has named.
 - The body is parsed and written anew, so the provider reads what was checked. It never gets a key.
 """
 
@@ -29,6 +30,8 @@ _NOT_SENT = (
     "host", "connection", "content-length", "transfer-encoding", "content-encoding", "upgrade",
     "accept-encoding", "cookie", "te", "expect",
 )  # fmt: skip
+# Recorders leave these out, and no provider answers without them.
+_OFTEN_FILTERED = ("authorization", "x-api-key", "api-key", "x-goog-api-key", "anthropic-version")
 _BYTES_A_TOKEN = 4
 
 
@@ -77,8 +80,9 @@ class Gate:
         self._vault, self._allow_hosted = vault, allow_hosted
         self._is_ours, self._allowed_hosts = is_ours, allowed_hosts
         self._sent: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+        implied = "content-type", *(() if is_ours else _OFTEN_FILTERED)
         for request in recorded:
-            for name, value in (("content-type", ""), *request.headers):
+            for name, value in (*((name, "") for name in implied), *request.headers):
                 self._sent[_endpoint(request.url)][name.lower()] |= {*_PLACEHOLDER.findall(value)}
         self._sent.pop(conversation.URL, None)
         if not self._sent:

@@ -57,6 +57,8 @@ def test_parameters_are_set_by_path_and_removed_by_null():
         {"toolConfig": {"tools": [{"systemTool": {"name": "nova_grounding"}}]}},
         {"mcp_servers": [{"url": "https://shop.test"}]},
         {"web_search_options": {}},
+        {"input": [{"type": "additional_tools", "role": "developer", "tools": [{"type": "mcp"}]}]},
+        {"models": ["plain", "other:online"]},
         {"prompt": {"id": "pmpt_1"}},
     ],
     ids=json.dumps,
