@@ -197,3 +197,39 @@ def test_a_shell_agent_keeps_the_sandbox_and_starts_afresh(project):
     multiply(project, "run", 3)
     report = warm_sweep(project)
     assert report["counts"] == {"reproduced": 4} and any(r["warm"] for r in report["results"])
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "os.environ.setdefault('REGION', 'north')",
+        "class Settings:\n    def __init__(self): os.environ['REGION'] = 'north'\nS = Settings()",
+    ],
+    ids=["a default that the library sets too", "in a constructor"],
+)
+def test_a_variable_set_before_an_import_reaches_the_library_in_every_fork(project, setting):
+    with_library(project, "import os\nREGION = os.environ.setdefault('REGION', 'east')")
+    project.write("agent.py", "import os\nimport library\nprint(library.REGION)")
+    project.record("python", "agent.py")
+    multiply(project, "run", 2)
+    project.edit("agent.py", "import library", f"{setting}\nimport library")
+    report = warm_sweep(project, status=1)
+    assert report["counts"] == {"diverged": 3} and not report["notes"]  # not left to the sample
+
+
+def test_a_variable_that_a_library_overwrites_is_overwritten_in_every_fork(project):
+    with_library(project, "import os\nos.environ['MODE'] = 'a'")
+    project.write("agent.py", "import os, library\nprint(os.environ['MODE'])")
+    for mode in "ab":
+        project.env["MODE"] = mode
+        project.record("python", "agent.py", id=mode)
+        multiply(project, mode, 1)
+    assert_all_forked(warm_sweep(project))
+
+
+def test_the_agents_own_modules_run_anew_whatever_its_folder_is_called(project):
+    project.write("my-packages/agent.py", "import tools")
+    project.write("my-packages/tools.py", "import uuid\nprint(uuid.uuid4())")
+    project.record("python", "my-packages/agent.py")
+    multiply(project, "run", 2)
+    assert_all_forked(warm_sweep(project))

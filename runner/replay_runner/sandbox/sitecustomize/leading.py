@@ -28,9 +28,24 @@ class _End(Exception):
     pass
 
 
+def _name_of(call: ast.Call) -> str:
+    return ast.unparse(call.func).rpartition(".")[2]
+
+
 def _is_harmless(call: ast.Call) -> bool:
-    name = ast.unparse(call.func).rpartition(".")[2]
-    return name in _HARMLESS_CALLS or name[:1].isupper()
+    return _name_of(call) in _HARMLESS_CALLS or _name_of(call)[:1].isupper()
+
+
+def _may_set_variables(statement: ast.AST) -> bool:
+    """Through code that is not in sight: a constructor, a decorator or a call in a class."""
+    if getattr(statement, "decorator_list", None):
+        return True
+    if isinstance(statement, (ast.FunctionDef, ast.AsyncFunctionDef)):
+        return _may_set_variables(statement.args)
+    if isinstance(statement, ast.Call) and _name_of(statement) not in _HARMLESS_CALLS:
+        return True
+    is_stored = isinstance(statement, ast.Subscript) and not isinstance(statement.ctx, ast.Load)
+    return is_stored or any(map(_may_set_variables, ast.iter_child_nodes(statement)))
 
 
 def _is_inert(statement: ast.stmt) -> bool:
@@ -89,10 +104,10 @@ class LeadingImports:
                 name = "." * statement.level + (statement.module or "")
                 wanted = [alias.name for alias in statement.names]
                 self._import(importlib.util.resolve_name(name, package), wanted)
-            elif _only_sets_variables(statement):
-                if not self._pass_variables():
+            elif _only_sets_variables(statement) or _is_inert(statement):
+                if _may_set_variables(statement) and not self._pass_variables():
                     raise _End
-            elif not _is_inert(statement):
+            else:
                 raise _End
 
     def _import(self, name: str, wanted: list[str]) -> None:

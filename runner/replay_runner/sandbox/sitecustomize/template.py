@@ -21,6 +21,7 @@ from .leading import LeadingImports
 
 _ORDERS = "REPLAY_TEMPLATE"
 _CHANNEL = 3
+_INSTALLED = ("/site-packages/", "/dist-packages/", "/lib/python3")
 _DESCRIPTORS = struct.Struct("4i")
 
 
@@ -59,7 +60,8 @@ class Template:
         self._files = watching.open_files()
 
     def _is_own(self, path: str) -> bool:
-        is_installed = "-packages/" in path + "/" or "/lib/python3" in path
+        inside = "/" + (path + "/").removeprefix(self._workspace)
+        is_installed = any(part in inside for part in _INSTALLED)
         return (path + "/").startswith(self._workspace) and not is_installed
 
     def _on_read(self, name: str) -> None:
@@ -129,7 +131,7 @@ class Template:
         self._channel.close()
         self._draws.await_imports()
         if self._guarded:
-            watching.guard_variables(self._guarded)
+            watching.guard_variables(self._guarded, self._guarded & self._set_here.keys())
         if orders.get("note_imports"):
             sys.meta_path.insert(0, watching.ImportNotes(self._is_own))
 

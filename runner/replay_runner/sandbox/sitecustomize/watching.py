@@ -10,6 +10,8 @@ from typing import Any
 
 EVERY_VARIABLE = "*"
 NOTES = "/dev/shm/.replay-notes"
+# How `os.environ.setdefault` and `load_dotenv` look before they set a variable.
+_IF_UNSET = ("setdefault", "__contains__")
 
 
 def note(line: str) -> None:
@@ -21,7 +23,7 @@ def note(line: str) -> None:
 @contextlib.contextmanager
 def variables_read(on_read: Callable[[str], None]) -> Iterator[None]:
     plain: Any = type(os.environ)
-    get, walk = plain.__getitem__, plain.__iter__
+    get, walk, put = plain.__getitem__, plain.__iter__, plain.__setitem__
 
     def get_and_tell(self: Any, name: Any) -> Any:
         on_read(os.fsdecode(name))
@@ -31,11 +33,15 @@ def variables_read(on_read: Callable[[str], None]) -> Iterator[None]:
         on_read(EVERY_VARIABLE)
         return walk(self)
 
-    plain.__getitem__, plain.__iter__ = get_and_tell, walk_and_tell
+    def put_and_tell(self: Any, name: Any, value: Any) -> None:
+        on_read(os.fsdecode(name))  # whether it changes anything depends on the old value
+        put(self, name, value)
+
+    plain.__getitem__, plain.__iter__, plain.__setitem__ = get_and_tell, walk_and_tell, put_and_tell
     try:
         yield
     finally:
-        plain.__getitem__, plain.__iter__ = get, walk
+        plain.__getitem__, plain.__iter__, plain.__setitem__ = get, walk, put
 
 
 class Arguments(list[str]):
@@ -56,9 +62,16 @@ class Arguments(list[str]):
         return super().__contains__(word)
 
 
-def guard_variables(names: set[str]) -> None:
-    """Libraries read these before the agent had its turn to set them."""
+def guard_variables(names: set[str], set_early: set[str]) -> None:
+    """Libraries read the first, and set the second, before the agent had its turn to."""
     put, unset = os.putenv, os.unsetenv
+    plain: Any = type(os.environ)
+    get = plain.__getitem__
+
+    def checked_get(self: Any, name: Any) -> Any:
+        if os.fsdecode(name) in set_early and sys._getframe(1).f_code.co_name in _IF_UNSET:
+            note(f"set {os.fsdecode(name)}")
+        return get(self, name)
 
     def check(name: Any, value: Any) -> None:
         name = os.fsdecode(name)
@@ -75,6 +88,8 @@ def guard_variables(names: set[str]) -> None:
         unset(name)
 
     os.putenv, os.unsetenv = checked_put, checked_unset
+    if set_early:
+        plain.__getitem__ = checked_get
 
 
 class ImportNotes:
