@@ -2,6 +2,7 @@ import json
 import os
 import pty
 import shlex
+import shutil
 import signal
 from pathlib import Path
 from xml.etree import ElementTree
@@ -181,6 +182,19 @@ def test_an_interrupted_sweep_resumes_unless_the_code_has_changed(project):
     done = project.cli("sweep", "--backend", "local", "--cold", "--json")
     assert "1 of 2 done" in done.stderr and "quick" not in done.stderr
     assert json.loads(done.stdout)["counts"] == {"reproduced": 2}
+
+
+def test_a_resumed_sweep_keeps_no_pass_of_an_edited_library_or_of_another_trace(project):
+    library = project.write("../gate/library.py", "")
+    gate = record_gated(project, "slow", "quick")
+    interrupt_at_the_detour(project)
+    library.write_text("edited = True")
+    interrupt_at_the_detour(project)  # `quick` was replayed again, or this would not return
+    gate.write_text("open")
+    shutil.rmtree(project.store / "traces/quick")
+    project.record("python", "agent.py", "quick", id="quick")
+    done = project.cli("sweep", "--backend", "local", "--cold")
+    assert "quick reproduced" in done.stderr and "resumed" not in done.stderr
 
 
 def test_shards_cover_every_trace_once_and_merge(project):

@@ -6,7 +6,7 @@ import hashlib
 import json
 import os
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from replay_runner.config import Project
@@ -17,6 +17,7 @@ from replay_runner.sweep.report import Result
 from replay_runner.trace.store import Store
 
 _KEPT_FOR = 24 * 3600
+_CODE = (".py", ".pth", ".so", ".js", ".mjs", ".cjs", ".ts", ".node", ".rb", ".sh")
 
 
 def _own_outputs(paths: Iterable[Path]) -> set[tuple[int, int]]:
@@ -43,6 +44,14 @@ def name_for(project: Project, store: Store, outputs: Collection[Path], *setting
     return digest.hexdigest()[:16]
 
 
+def _times(folder: str) -> Iterator[float]:
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            if name.endswith(_CODE):
+                with contextlib.suppress(OSError):
+                    yield os.stat(os.path.join(parent, name)).st_ctime
+
+
 class Journal:
     def __init__(self, store: Store, name: str, *, restart: bool) -> None:
         folder = history.folder_of(store)
@@ -60,6 +69,17 @@ class Journal:
             raise InputError("the same sweep is running already. Wait for it, or end it.") from None
         if restart:
             self._file.truncate(0)
+
+    def begin(self, libraries: Iterable[str]) -> float:
+        """When the sweep began: anew, if code in these folders has been edited since."""
+        self._file.seek(0)
+        with contextlib.suppress(ValueError):
+            began = float(self._file.readall().partition(b"\n")[0])
+            if all(moment < began for folder in libraries for moment in _times(folder)):
+                return began
+        self._file.truncate(0)
+        self._file.write(str(began := time.time()).encode())
+        return began
 
     def earlier(self) -> list[Result]:
         """Errors are not among them, since the machine may have been mended."""

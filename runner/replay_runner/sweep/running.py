@@ -14,7 +14,7 @@ from typing import Protocol
 from replay_runner.config import Project
 from replay_runner.errors import ReplayError
 from replay_runner.sandbox import backend as backends
-from replay_runner.session import snapshots
+from replay_runner.session import foreign, snapshots
 from replay_runner.session.setting import Setting
 from replay_runner.session.templates import program_of
 from replay_runner.session.tracing import runner_version
@@ -77,13 +77,13 @@ def _open_pool(project: Project, store: Store, options: Options, traces: int) ->
 
 def _libraries(
     project: Project, store: Store, traces: Sequence[Summary], options: Options
-) -> Iterator[object]:
+) -> Iterator[Setting]:
     """What the agents run on, so that a sweep does not resume after an upgrade."""
-    for summary in {s.command[0]: s for s in traces if s.command}.values():
+    for summary in {s.command[:1]: s for s in traces}.values():
         with contextlib.suppress(ReplayError):
-            run = store.open(summary.id).run
-            setting = Setting.find(project, store.root, run, options.backend_name, is_current=True)
-            yield setting.packages, setting.image_digest
+            recording = store.open(summary.id)
+            run = foreign.as_runnable(project, store, recording, (), options.backend_name).run
+            yield Setting.find(project, store.root, run, options.backend_name, is_current=True)
 
 
 def _work_off(
@@ -118,15 +118,18 @@ def sweep(project: Project, store: Store, options: Options, progress: Progress) 
         pool = stack.enter_context(
             contextlib.closing(_open_pool(project, store, options, len(traces)))
         )
+        settings = list(_libraries(project, store, traces, options))
         name = journal.name_for(
             project, store, options.outputs, options.selection, options.rules, options.backend_name,
-            options.warm, runner_version(), *_libraries(project, store, traces, options),
+            options.warm, runner_version(), [(s.packages, s.image_digest) for s in settings],
         )  # fmt: skip
         kept = stack.enter_context(
             contextlib.closing(journal.Journal(store, name, restart=options.restart))
         )
+        began = kept.begin({mount.source for s in settings for mount in s.shown if mount.source})
+        unchanged = {s.id for s in traces if max(s.created, s.imported) < began and not s.problem}
         for result in kept.earlier():
-            if result.trace_id in programs:
+            if result.trace_id in unchanged:  # an id can be erased and given to another trace
                 tally.add(result)
         if tally.results:
             resumed = (
