@@ -231,3 +231,10 @@ def test_an_accepted_reply_is_the_new_baseline(counter):
     assert counter.replay(id="counted")["divergences"] == []
     counter.edit("counter.py", "int(subject in sessions)", "2")
     assert [d["path"] for d in counter.diverges(id="counted")] == ["reply.body.known"]
+
+
+def test_another_key_in_place_of_the_callers_diverges(counter):
+    counter.env["ADMIN_TOKEN"] = "Adm1n" + "q7Zr" * 6
+    counter.edit("counter.py", 'self.headers["Authorization"].rem', 'os.environ["ADMIN_TOKEN"].rem')
+    found = replay(counter, "visit", status=1)["divergences"]
+    assert [(d["step"], d["path"]) for d in found] == [(5, "headers.x-user-token")]

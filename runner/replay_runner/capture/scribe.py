@@ -14,6 +14,7 @@ import traceback
 from replay_runner.capture.entries import Unreadable, to_entry
 from replay_runner.capture.orders import Cover, Desk, Discard, Order, Receipt, Seal
 from replay_runner.capture.passage import Passage
+from replay_runner.compare.sight import callers_secrets
 from replay_runner.errors import InputError
 from replay_runner.framing import FramedStream
 from replay_runner.redaction.entries import redact_entry
@@ -90,6 +91,7 @@ class _Draft:
             self._fact("reachable", passage.address)
         for placeholder in patterned_data(self._redactor, entry.request):
             self._fact("given", placeholder)
+        self._redactor.vault.pin(callers_secrets([entry]))
         self._append(entry)
         self._scrub()
 

@@ -7,7 +7,7 @@ Invariants:
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 from replay_mocks import hooks
@@ -24,6 +24,7 @@ from replay_runner.trace.outside import LACKS
 from replay_runner.trace.reader import Trace
 
 _PLACEHOLDER = re.compile(rb"REPLAY_SECRET_\w+")
+_UNNAMED = re.compile(rb"REPLAY_SECRET_[0-9a-f]{12}")
 _ANY_CREDENTIAL = b"REPLAY_SECRET"
 
 
@@ -33,6 +34,12 @@ def said_in(exchange: Exchange) -> object | None:
         return None
     said = Message(role="assistant", text=call.text, tool_calls=call.tool_calls)
     return conversation.turns([said], keep_ids=False)
+
+
+def callers_secrets(exchanges: Iterable[Http]) -> set[str]:
+    """The placeholders in the requests to an agent that is a server."""
+    texts = (request_text(exchange) for exchange in exchanges if exchange.inbound)
+    return {found.decode() for text in texts for found in _UNNAMED.findall(text)}
 
 
 class Sight:
@@ -87,9 +94,10 @@ class Sight:
 
     @cached_property
     def _counted(self) -> set[bytes]:
-        """So do the values that a pattern hid, and that are no credentials."""
+        """So do those of the agent's callers, and what a pattern hid that is no credential."""
         given = (fact.value for trace in self._outside for fact in trace.facts("given"))
-        return self._issued | set(map(os.fsencode, given))
+        callers = (name for trace in self._outside for name in callers_secrets(trace.of_type(Http)))
+        return self._issued | set(map(os.fsencode, (*given, *callers)))
 
     def of[E: Exchange](self, exchange: E) -> E:
         if not self._outside:

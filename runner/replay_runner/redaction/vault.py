@@ -48,6 +48,13 @@ class Vault:
     def keep(self, value: bytes) -> None:
         self.notes[self._fingerprint(value)] = _KEPT
 
+    def pin(self, unnamed: Iterable[str]) -> None:
+        """A secret with one of these placeholders keeps it, also where a variable holds it."""
+        for placeholder in unnamed:
+            fingerprint = placeholder.removeprefix(PREFIX.decode())
+            self._earlier.setdefault(fingerprint, placeholder)
+            self.notes.setdefault(fingerprint, placeholder)
+
     def is_kept(self, value: bytes) -> bool:
         return self.notes.get(self._fingerprint(value)) == _KEPT
 

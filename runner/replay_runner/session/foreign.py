@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from replay_mocks.exchange import Body
+from replay_runner.compare.sight import callers_secrets
 from replay_runner.config import Project
 from replay_runner.errors import InputError
 from replay_runner.redaction.redactor import Redactor
@@ -92,6 +93,7 @@ def _launch_of_today(
         check_command(command)
     variables = environment.to_record(os.environ, root, image)
     redactor = Redactor(recording.run.secret_salt.read(), project.config.redact)
+    redactor.vault.pin(callers_secrets(recording.of_type(Http)))
     redactor.learn_variables({**os.environ, **variables}.items())
     redactor.learn_command(command)
     inside, configured = _runtime_inside(project, store), mounts.configured(project)

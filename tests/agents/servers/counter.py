@@ -15,6 +15,8 @@ sessions = set()
 class Handler(BaseHTTPRequestHandler):
     def shop(self, path):
         labels = {"traceparent": self.headers["traceparent"]}
+        if path.startswith("/buy"):
+            labels["X-User-Token"] = self.headers["Authorization"].removeprefix("Bearer ")
         request = urllib.request.Request(os.environ["SHOP_URL"] + path, headers=labels)
         return json.load(urllib.request.urlopen(request))
 
