@@ -49,7 +49,11 @@ def is_model_call(request: Request) -> bool:
 
 def has_model_path(request: Request) -> bool:
     """Whether it may be a model call, without reading its body."""
-    return request.method == "POST" and _route(request.url) is not None
+    return is_model_route(request.method, request.url)
+
+
+def is_model_route(method: str, url: str) -> bool:
+    return method == "POST" and _route(url) is not None
 
 
 def model_named(request: Request) -> str:

@@ -12,6 +12,7 @@ from replay_runner.errors import InputError
 from replay_runner.modelcalls.shape import Message
 from replay_runner.player import rows
 from replay_runner.player.context import context_of
+from replay_runner.player.outline import Outline
 from replay_runner.player.texts import readable, text_diff
 from replay_runner.trace import chain
 from replay_runner.trace.events import Event, Exit, FileChange, Http, Stream
@@ -77,12 +78,14 @@ def _words_of(message: Message) -> str:
 class Episode:
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
-        self._events = {event.step: event for event in trace.events}
-        self.numbers = list(self._events)
+        self._outline = outline = Outline(trace)
+        self.numbers = outline.numbers
         """Some are left out: a hook's result takes one, and so does a step that has not ended."""
-        self._exchanges = trace.of_type(Http)
-        self._conversations = Conversations(self._exchanges)
-        self._annotations = Annotations(trace)
+        self._exchange_steps = list(outline.requests)
+        self._conversations = Conversations.on_demand(
+            outline.possible_model_calls(), outline.exchange
+        )
+        self._annotations = Annotations(trace, outline.possible_sessions())
         self._watcher = Watcher(self._conversations, trace.run)
         self._watched = 0
         self.flags: list[Flag] = []
@@ -94,6 +97,7 @@ class Episode:
         failures = [fact.value for fact in trace.facts("failure")]
         # The status of an agent that we stopped at a minimized trace's end says nothing about it.
         status = trace.exit.status if trace.exit and trace.exit.stopped_by != "end" else None
+        first = [self._outline.exchange(step) for step in self._exchange_steps[:1]]
         return {
             "id": trace.id,
             "head": trace.head,
@@ -103,8 +107,8 @@ class Episode:
             "failures": failures,
             "steps": len(self.numbers),
             "step_ranges": _ranges(self.numbers),
-            "duration": max([0, *self._starts[-1:], *(e.ended_at for e in self._exchanges)]),
-            "task": task_of(self._exchanges, self._conversations),
+            "duration": max([0, *self._starts[-1:], self._outline.last_end()]),
+            "task": task_of(first, self._conversations),
             "lacks": lacks_in_words(trace.run.lacks),
             "erasures": [erasure.reason for erasure in trace.erasures],
             "run": run_document(trace),
@@ -113,7 +117,7 @@ class Episode:
     @cached_property
     def _starts(self) -> list[float]:
         """They never go back, though output is stamped before it gets its step."""
-        return list(accumulate((event.at for event in self._events.values()), max))
+        return list(accumulate(self._outline.starts(), max))
 
     def step_at(self, seconds: float) -> int | None:
         """The last step that had begun by then."""
@@ -128,13 +132,13 @@ class Episode:
         return self._rows.setdefault(event.step, row)
 
     def row(self, step: int) -> Document:
-        event = self._events[step]
+        event = self._outline.event(step)
         return self._rows.get(step) or self._make_row(event, self._annotation(event))
 
     def watch(self) -> Iterator[None]:
         """Finds the flags, a step at a time, so that the caller can do other work between."""
-        while self._watched < len(self._exchanges):
-            exchange = self._exchanges[self._watched]
+        while self._watched < len(self._exchange_steps):
+            exchange = self._outline.exchange(self._exchange_steps[self._watched])
             annotation = self._annotation(exchange)
             if exchange.step not in self._rows:
                 self._make_row(exchange, annotation)  # now, while its call is decoded
@@ -144,12 +148,16 @@ class Episode:
 
     @cached_property
     def _attempts(self) -> dict[int, tuple[int, int]]:
-        return attempts(self._exchanges)
+        return attempts(self._outline.possible_attempts())
+
+    @cached_property
+    def _files(self) -> list[FileChange]:
+        return self._outline.of_kind("file", FileChange)
 
     @cached_property
     def _files_after(self) -> dict[int, list[Document]]:
         found: dict[int, list[Document]] = {}
-        for file in self.trace.of_type(FileChange):
+        for file in self._files:
             entry = {"step": file.step, "path": file.path, "change": file.change}
             begun = bisect_right(self.numbers, file.after_step)
             found.setdefault(self.numbers[begun - 1] if begun else 0, []).append(entry)
@@ -157,12 +165,12 @@ class Episode:
 
     @cached_property
     def _originals(self) -> dict[str, bytes]:
-        changed = {f.path for f in self.trace.of_type(FileChange) if f.change != "created"}
+        changed = {f.path for f in self._files if f.change != "created"}
         items = [item for item in self.trace.snapshot if item.path in changed]
         return {item.path: data for item, data in self.trace.objects.contents(items)}
 
     def _check(self, step: int) -> None:
-        if step not in self._events:
+        if step not in self._outline:
             raise NotFound(f"trace {self.trace.id} has no step {step}. Its timeline lists them.")
 
     def step(self, step: int) -> Document:
@@ -173,14 +181,15 @@ class Episode:
             "context_step": turn.step if turn else None,
             "files_written": self._files_after.get(step, []),
         }
-        event = self._events[step]
+        event = self._outline.event(step)
         document |= event_document(event, None, whole=True) | self._annotation(event)
         if step in self._attempts:
             document["call"], document["attempt"] = self._attempts[step]
         if isinstance(event, FileChange) and event.type == "file" and event.change != "created":
             document["diff"] = text_diff(self._originals.get(event.path), event.body.read())
         if isinstance(event, Exit) and event.status:
-            tail = self.trace.stream_bytes("stderr")[-_STDERR_SHOWN:]
+            written = self._outline.of_kind("stderr", Stream)
+            tail = b"".join(piece.body.read() for piece in written)[-_STDERR_SHOWN:]
             document["stderr"] = tail.decode(errors="replace")
         return document | {"kind": document["row"]["kind"]}
 
@@ -192,7 +201,7 @@ class Episode:
 
     def words(self, step: int) -> str:
         """What a search reads. A conversation's messages count where they are first seen."""
-        event, row = self._events[step], self.row(step)
+        event, row = self._outline.event(step), self.row(step)
         if turn := self._conversations.turn(step):
             earlier, call = self._conversations.previous(turn), turn.call
             news = [

@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
+import re
+from typing import NamedTuple
 
 from pydantic_core import from_json
 
@@ -13,18 +14,20 @@ SEAL_FILE = "seal.json"
 SIGNATURES_FILE = "signatures.jsonl"
 UNSEALED = b'{"open": true}\n'
 """The seal of a trace that is being written, so that a lost seal is not mistaken for a crash."""
+_PLAIN_LINE = re.compile(
+    rb'\{"clock":([1-9]\d{0,11}),"kind":"(\w+)","blob":"(\w*)","hash":"(\w{64})"\}\n'
+)
 _compact_json = json.JSONEncoder(separators=(",", ":")).encode
 
 
-@dataclass(frozen=True)
-class Link:
+class Link(NamedTuple):
     clock: int
     kind: str
     blob: str
     hash: str
 
     def line(self) -> bytes:
-        return _compact_json(vars(self)).encode() + b"\n"
+        return _compact_json(self._asdict()).encode() + b"\n"
 
     def followed_by(self, kind: str, blob: str) -> "Link":
         clock = self.clock + 1
@@ -44,10 +47,23 @@ def anchor(header: bytes) -> Link:
     return Link(0, "header", "", hashlib.sha256(header).hexdigest())
 
 
+def _plain_links(header: bytes, text: bytes) -> list[Link]:
+    """The anchor, and the opening lines that are sound and need no JSON parser to show it."""
+    links, start = [last := anchor(header)], 0
+    while line := _PLAIN_LINE.match(text, start):
+        clock, kind, blob, digest = line.groups()
+        made = b"%b %b %b %b" % (last.hash.encode(), clock, kind, blob)
+        if int(clock) != len(links) or hashlib.sha256(made).hexdigest().encode() != digest:
+            break
+        links.append(last := Link(len(links), kind.decode(), blob.decode(), digest.decode()))
+        start = line.end()
+    return links
+
+
 def parse(header: bytes, text: bytes, seal: bytes) -> list[Link]:
-    links = [anchor(header)]
+    links = _plain_links(header, text)
     *lines, torn = text.split(b"\n")
-    for number, line in enumerate(lines, 1):
+    for number, line in enumerate(lines[len(links) - 1 :], len(links)):
         try:
             fields = from_json(line)
             link = links[-1].followed_by(str(fields["kind"]), str(fields["blob"]))

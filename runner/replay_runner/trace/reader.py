@@ -51,10 +51,14 @@ class Blobs:
         pack, record = self.pack, self.pack.records[blob_id]
 
         def load() -> bytes:
-            with _as_damage(self._trace_id):
+            with as_damage(self._trace_id):
                 return pack.read(record)
 
         return Body.lazy(load, record.size, record.digest)
+
+    def read(self, blob_id: str) -> bytes:
+        record = self.pack.records.get(self.current(blob_id))
+        return self.pack.read(record) if record else self.body(blob_id).read()
 
     def entry(self, link: chain.Link) -> Entry:
         data = self.body(link.blob).read()
@@ -66,7 +70,7 @@ class Blobs:
 
 
 @contextmanager
-def _as_damage(trace_id: str) -> Iterator[None]:
+def as_damage(trace_id: str) -> Iterator[None]:
     try:
         yield
     except (chain.ChainError, PackError, SnapshotError) as error:
@@ -82,7 +86,8 @@ class Trace:
         self.id = folder.name
         self.folder = folder
         self.objects = Objects(folder)
-        with _as_damage(self.id):
+        self._parsed: dict[int, Entry] = {}
+        with as_damage(self.id):
             header = (folder / chain.HEADER_FILE).read_bytes()
             self._check_header(Header.model_validate_json(header))
             # In the reverse of the order of writing, so that a trace can be read while it grows.
@@ -118,13 +123,19 @@ class Trace:
         if header.id != self.id:
             raise DamagedTrace(self.id, f"its header says {header.id}, so its folder was renamed")
 
+    def entry(self, link: chain.Link) -> Entry:
+        """That one alone is read."""
+        if link.clock not in self._parsed:
+            with as_damage(self.id):
+                self._parsed[link.clock] = self._blobs.entry(link)
+        return self._parsed[link.clock]
+
     @cached_property
     def _entries(self) -> list[Entry]:
-        with _as_damage(self.id):
+        with as_damage(self.id):
             # A kind that this version does not know is safe to pass over, or min_reader would say.
-            return [
-                self._blobs.entry(link) for link in self._links[1:] if link.kind in ENTRY_MODELS
-            ]
+            known = (link for link in self._links[1:] if link.kind in ENTRY_MODELS)
+            return [self._parsed.get(link.clock) or self._blobs.entry(link) for link in known]
 
     @cached_property
     def events(self) -> list[Event]:
@@ -136,7 +147,12 @@ class Trace:
         return [event for event in self.events if isinstance(event, kind)]
 
     def facts(self, *names: str) -> list[Fact]:
-        return [e for e in self._entries if isinstance(e, Fact) and (not names or e.name in names)]
+        return [fact for fact in self._facts if not names or fact.name in names]
+
+    @cached_property
+    def _facts(self) -> list[Fact]:
+        entries = (self.entry(link) for link in self._links if link.kind == "fact")
+        return [entry for entry in entries if isinstance(entry, Fact)]
 
     def streams(self, kind: str) -> list[Stream]:
         return [event for event in self.of_type(Stream) if event.kind == kind]
@@ -146,7 +162,7 @@ class Trace:
 
     @cached_property
     def exit(self) -> Exit | None:
-        with _as_damage(self.id):
+        with as_damage(self.id):
             entries = (self._blobs.entry(link) for link in self._links if link.kind == "exit")
             return next((entry for entry in entries if isinstance(entry, Exit)), None)
 
@@ -174,17 +190,17 @@ class Trace:
 
     @cached_property
     def snapshot(self) -> list[Item]:
-        with _as_damage(self.id):
+        with as_damage(self.id):
             return parse_manifest(self.run.snapshot.read())
 
     def files(self) -> Iterator[Content]:
-        with _as_damage(self.id):
+        with as_damage(self.id):
             yield from self.objects.contents(self.snapshot)
 
     def verify(self) -> None:
         """Checks every stored byte. Opening a trace checks only its chain."""
         pack = self._blobs.pack
-        with _as_damage(self.id):
+        with as_damage(self.id):
             pack.check()
             if self.sealed and pack.torn:
                 raise PackError(f"{chain.PACK_FILE} ends in bytes that are no blob")

@@ -36,19 +36,22 @@ def _mcp(call: calls.Call) -> Document:
 class Annotations:
     """What to add to a step's document. Only that step is read, where it can speak for itself."""
 
-    def __init__(self, trace: Trace) -> None:
-        self._exchanges = trace.of_type(Http)
+    def __init__(self, trace: Trace, sessions: list[Http] | None = None) -> None:
+        """`sessions` spares reading every step: it holds at least the launches and GET streams."""
+        self._trace = trace
+        self._sessions = trace.of_type(Http) if sessions is None else sessions
         # In a replay no server runs, so whatever happens there is the agent's doing.
-        ran = self._exchanges if trace.run.role == "recording" else []
+        ran = self._sessions if trace.run.role == "recording" else []
         self._servers = {e.origin.connection: _server(e) for e in ran if stdio.is_launch(e)}
 
     @cached_property
     def _streamed_calls(self) -> dict[int, calls.Call] | None:
         """Every call, for a run in which a stream may carry the answers to other exchanges."""
-        answers = (e.response for e in self._exchanges if e.request.method == "GET")
+        answers = (e.response for e in self._sessions if e.request.method == "GET")
         if not any(a and "event-stream" in header(a.headers, "content-type") for a in answers):
             return None
-        return {call.exchange.step: call for call in reversed(calls.calls_in(self._exchanges))}
+        found = calls.calls_in(self._trace.of_type(Http))
+        return {call.exchange.step: call for call in reversed(found)}
 
     def _call(self, exchange: Http) -> calls.Call | None:
         if self._streamed_calls is not None:
