@@ -35,12 +35,11 @@ async function checkAndCompare(session, against) {
 
 async function loadTheRest(session, against) {
   if (session.source.isServed) await sleep(100); // the first paint comes first
-  if (session.source.isServed) {
-    ask(`${episodePath(session.about.id)}/forks`).then(({ episodes }) => session.belongsTo(episodes), (error) => session.fail(error));
-  }
   await session.loadAll();
   await session.follow();
-  if (session.source.isServed && !session.signal.aborted) await checkAndCompare(session, against);
+  if (!session.source.isServed || session.signal.aborted) return;
+  session.belongsTo((await ask(`${episodePath(session.about.id)}/forks`)).episodes);
+  await checkAndCompare(session, against);
 }
 
 export async function runView(source, { names: [, step], options: { against } }, signal) {

@@ -7,6 +7,7 @@ import { moments } from "./moments.js";
 
 const PAGE = 30;
 const LARGE_PAGE = 2000;
+const READ_AHEAD = [1, 2];
 const POLL_DELAY = 700;
 
 export class Session extends EventTarget {
@@ -104,8 +105,9 @@ export class Session extends EventTarget {
         this.moment = await this.#moments.at(step, this.row(step));
         this.#tell("moment");
       }
-      const ahead = this.index + direction;
-      if (this.numbers[ahead]) this.#moments.at(this.numbers[ahead], this.rows[ahead]).catch(() => {});
+      for (const ahead of READ_AHEAD.map((by) => this.index + by * direction)) {
+        if (this.numbers[ahead]) this.#moments.at(this.numbers[ahead], this.rows[ahead]).catch(() => {});
+      }
     } catch (error) {
       this.fail(error);
     }

@@ -13,7 +13,8 @@ export function virtualList({ rowHeight, length, render, onRange, signal }) {
   function draw() {
     sheet.style.height = `${length() * rowHeight}px`;
     const { clientHeight } = element;
-    if (wanted !== null && clientHeight) {
+    if (!clientHeight) return; // not on the page yet; it is drawn when it gets its size
+    if (wanted !== null) {
       const top = wanted * rowHeight;
       const [least, most] = [top + 2 * rowHeight - clientHeight, top - rowHeight];
       const near = Math.min(Math.max(element.scrollTop, least), most);
