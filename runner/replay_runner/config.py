@@ -1,10 +1,8 @@
 """replay.toml, and the project that it belongs to."""
 
-import codecs
 import difflib
 import os
 import re
-import tomllib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,6 +18,7 @@ from pydantic import (
     model_validator,
 )
 
+from replay_mocks.codecs import toml
 from replay_mocks.exchange import Model
 from replay_mocks.matching.rules import Rules
 from replay_runner.errors import InputError
@@ -150,9 +149,7 @@ class Project:
 
 def load(path: Path) -> Config:
     try:
-        data = path.read_bytes()
-        is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        settings = tomllib.loads(data.decode("utf-16" if is_utf16 else "utf-8-sig"))
+        settings = toml.parse(path.read_bytes())
         if name := next(_misread_escapes(settings), ""):
             raise InputError(
                 f"{path}: {name} holds a control character. Between double quotes TOML reads \\b "
@@ -163,11 +160,10 @@ def load(path: Path) -> Config:
         raise InputError(
             f"cannot read {path}: {error.strerror}. Make it a readable file."
         ) from None
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{path}, line {line}, is not UTF-8. Save the file as UTF-8.") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(f"{path} is not valid TOML: {error}. Correct that line.") from None
+    except toml.TomlError as error:
+        raise InputError(f"{path}{error}") from None
+    except RecursionError:
+        raise InputError(f"{path} nests its tables too deeply. Flatten them.") from None
     except ValidationError as error:
         problems = "\n".join(f"  {_explain(dict(problem))}" for problem in error.errors())
         raise InputError(f"correct these settings in {path}:\n{problems}") from None

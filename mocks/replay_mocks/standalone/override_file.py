@@ -1,8 +1,6 @@
 """Reads an override file. A rule that could never apply is an error, since it would pass unseen."""
 
-import codecs
 import difflib
-import tomllib
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -10,6 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
+from replay_mocks.codecs import toml
 from replay_mocks.matching.fields import host_and_path
 from replay_mocks.standalone.data import MockData, MockError
 from replay_mocks.standalone.overrides import (
@@ -55,16 +54,11 @@ def load(path: Path | None, data: MockData) -> Overrides:
 
 def _document(path: Path) -> dict[str, Any]:
     try:
-        data = path.read_bytes()
-        is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return tomllib.loads(data.decode("utf-16" if is_wide else "utf-8-sig"))
+        return toml.parse(path.read_bytes())
     except OSError as error:
         raise MockError(f"cannot read the override file {path}: {error.strerror}.") from None
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise MockError(f"{path}: line {line} is not UTF-8. Save the file as UTF-8.") from None
-    except tomllib.TOMLDecodeError as error:
-        raise MockError(f"{path} is not valid TOML: {error}.") from None
+    except toml.TomlError as error:
+        raise MockError(f"{path}{error}") from None
 
 
 def _explained(error: ErrorDetails) -> str:
@@ -80,6 +74,7 @@ def _explained(error: ErrorDetails) -> str:
         return f"{place}: {_unknown('key', keys[-1], known)}"
     problem = {
         "missing": "it is missing",
+        "float_type": "it must be a number, without quotes",
         "model_type": 'it must be a table, such as { code = -32603, message = "down" }',
         "invalid-json-value": "JSON has no dates or times. Put the value in quotes",
         "string_pattern_mismatch": "a header cannot hold this text",

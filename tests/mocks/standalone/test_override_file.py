@@ -106,7 +106,7 @@ def test_short_answers_become_whole_results(load, rule, definition, encoding):
         ('[[mcp]]; method = "tool/list"; delay = 1', "Did you mean 'tools/list'?"),
         ('[[mcp]]; tool = "refund"; error.mesage = "a"', "Did you mean 'message'?"),
         ('[[mcp]]; tool = "refund"; error = "a"', "error: it must be a table"),
-        ('[[mcp]]; tool = "refund"; delay = "1s"', "delay: Input should be a valid number"),
+        ('[[mcp]]; tool = "refund"; delay = "1s"', "delay: it must be a number"),
         ('[[mcp]]; tool = "refund"; delay = -1', "delay: Input should be greater"),
         ('[[mcp]]; tool = "refund"', "it changes nothing"),
         ("[[mcp]]; delay = 1", "exactly one of tool, prompt, resource and method"),
