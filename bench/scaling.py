@@ -4,7 +4,6 @@ import gzip
 import re
 import subprocess
 import sys
-import time
 from collections.abc import Callable
 
 from bench import common
@@ -21,8 +20,8 @@ CASES = {
     "JSON request, rows": (20_000, f"call('/', {_ROWS})"),
     "gzipped answer, lines": (50_000, "call(f'/packed?{N}')"),
     "streamed answer, events": (3_000, "call(f'/events?{N}')"),
-    "different calls": (300, "for n in range(N): call(f'/{n}', b'{\"n\": %d}' % n)"),
-    "equal calls": (300, "for n in range(N): call('/poll')"),
+    "different calls": (150, "for n in range(N): call(f'/{n}', b'{\"n\": %d}' % n)"),
+    "equal calls": (150, "for n in range(N): call('/poll')"),
     "output, lines": (100_000, "print('\\n'.join(f'line {n} of the output' for n in range(N)))"),
     "files written": (300, "for n in range(N): open(f'new{N}-{n}', 'w').write(f'{n}' * 500)"),
     "files in the snapshot": (1_000, ""),
@@ -33,20 +32,22 @@ EXCESSES = {
     "decompression": "curl -s $URL/bomb > /dev/null; sleep 60",
     "changed file": "truncate -s 100G sparse",
 }
-_MEASURED = """import atexit, runpy, sys
-atexit.register(lambda: print("\\npeak", open("/proc/self/status").read(), file=sys.stderr))
+_MEASURED = """import atexit, runpy, sys, time
+status = open("/proc/self/status")
+atexit.register(lambda: print("\\ncpu", time.process_time(), status.read(), file=sys.stderr))
 del sys.argv[0]
 runpy.run_path(sys.argv[0], run_name="__main__")"""
 
 
 def _measure(project: Project, *arguments: object, status: int = 0) -> tuple[float, float]:
-    """Seconds, and the runner's peak memory in MB."""
-    started, wrapper = time.perf_counter(), (sys.executable, "-c", _MEASURED)
+    """The runner's CPU seconds, which other load barely moves, and its peak memory in MB."""
+    wrapper = sys.executable, "-c", _MEASURED
     said = project.cli(*arguments, wrapper=wrapper, stdout=subprocess.DEVNULL, status=None)
     assert said.returncode == status and (not status or "past the limit" in said.stderr), (
         said.stderr
     )
-    return time.perf_counter() - started, int(re.findall(r"VmHWM:\s*(\d+)", said.stderr)[-1]) / 1000
+    spent, peak = re.findall(r"(?s)\ncpu (\S+).*VmHWM:\s*(\d+)", said.stderr)[-1]
+    return float(spent), int(peak) / 1000
 
 
 def _serve(server: Server) -> None:
@@ -78,7 +79,7 @@ def _record_and_replay(source: str, size: int) -> list[tuple[float, float]]:
 
 
 def _growth() -> None:
-    rows = [("input", "sizes", "record", "memory", "replay", "memory")]
+    rows = [("input", "sizes", "record, CPU", "memory", "replay, CPU", "memory")]
     empty, worst = _record_and_replay("", 0), 0.0
     for name, (size, source) in CASES.items():
         cells = []
@@ -93,7 +94,7 @@ def _growth() -> None:
 
 
 def _refusals() -> None:
-    rows = [("past the limit", "refused after", "memory")]
+    rows = [("past the limit", "CPU until refused", "memory")]
     for name, script in EXCESSES.items():
         with common.project_with() as (project, server):
             _serve(server)

@@ -135,3 +135,21 @@ def test_json_of_any_depth_is_recorded_compared_and_shown(project, server, tmp_p
         project.cli("export", "run", "--format", kind, "-o", tmp_path / kind)
     project.edit("agent.py", '+ "1" +', '+ "2" +')
     assert project.diverges()[0]["step"] == 1
+
+
+def test_an_mcp_line_that_never_ends(project, leftovers):
+    """At the real limit, since the gateway is a process of its own."""
+    project.write("server.sh", "read line; head -c 1100M /dev/zero")
+    done = project.record_python(
+        """
+        import subprocess
+        call("/first")
+        server = subprocess.Popen(["sh", "server.sh"], stdin=-1, stdout=-1, bufsize=0)
+        hello = {"method": "initialize", "params": {"protocolVersion": "2025-06-18"}}
+        server.stdin.write(json.dumps({"jsonrpc": "2.0", "id": 1} | hello).encode() + b"\\n")
+        server.wait(60)
+        """,
+        status=2,
+    )
+    assert_refused(project, done, "MCP server")
+    leftovers.assert_none()
