@@ -150,7 +150,10 @@ class Api:
 
     def family(self, request: Request) -> Response:
         trace_id = self._shelf.resolve(request.path_params["id"])
-        return web.answer({"episodes": forks.tree(self._store.summaries(), trace_id)})
+        tree = forks.tree(self._store.summaries(), trace_id)
+        return web.answer(
+            {"episodes": tree, "inherited": forks.made_up_earlier(self._store, trace_id)}
+        )
 
     async def job(self, request: Request) -> Response:
         if request.method == "DELETE":

@@ -7,7 +7,7 @@ from typing import Any
 
 from replay_runner.errors import InputError
 from replay_runner.modelcalls.decode import model_named
-from replay_runner.player.episode import outcome_of, task_of
+from replay_runner.player.episode import outcome_of, task_of, was_cut_short
 from replay_runner.player.shelf import stamp
 from replay_runner.trace.events import Http
 from replay_runner.trace.index import Summary
@@ -34,7 +34,7 @@ class Filter:
     def fits_summary(self, summary: Summary) -> bool:
         return (
             self.tag in ("", *summary.tags)
-            and self.outcome in ("", summary_outcome(summary))
+            and self.outcome in ("", "unknown", summary_outcome(summary))
             and self.role in ("", kind_of(summary))
             and self.parent in ("", summary.parent)
             and self.since <= summary.created < self.until
@@ -45,7 +45,8 @@ class Filter:
         fields = [*(document[name] for name in names), *document["tags"], *document["models"]]
         known = " ".join(fields).casefold()
         has_words = all(word in known for word in self.text.casefold().split())
-        return has_words and self.model in ("", *document["models"])
+        has_outcome = self.outcome in ("", document["outcome"])
+        return has_words and has_outcome and self.model in ("", *document["models"])
 
 
 def kind_of(summary: Summary) -> str:
@@ -70,7 +71,7 @@ class Catalogue:
         try:
             trace = self._store.open(summary.id)
             exchanges = trace.of_type(Http)
-            return {
+            return ({"outcome": "unknown"} if was_cut_short(trace) else {}) | {
                 "task": task_of(exchanges, Conversations(exchanges)),
                 "models": sorted({model_named(exchange.request) for exchange in exchanges} - {""}),
                 "source": trace.run.source,

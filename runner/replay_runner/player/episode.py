@@ -42,6 +42,11 @@ def outcome_of(complete: bool, exit_status: int | None, has_failed: bool) -> str
     return "unknown" if exit_status is None else "failed" if exit_status else "ok"
 
 
+def was_cut_short(trace: Trace) -> bool:
+    """We stopped the agent at a minimized trace's end, so its exit status says nothing."""
+    return bool(trace.exit and trace.exit.stopped_by == "end")
+
+
 def task_of(exchanges: list[Http], conversations: Conversations) -> str:
     """What the user asked, or else the first request, so that a run can be told from the next."""
     first = next(conversations.after(0), None)
@@ -95,8 +100,7 @@ class Episode:
     def about(self) -> Document:
         trace = self.trace
         failures = [fact.value for fact in trace.facts("failure")]
-        # The status of an agent that we stopped at a minimized trace's end says nothing about it.
-        status = trace.exit.status if trace.exit and trace.exit.stopped_by != "end" else None
+        status = trace.exit.status if trace.exit and not was_cut_short(trace) else None
         first = [self._outline.exchange(step) for step in self._exchange_steps[:1]]
         return {
             "id": trace.id,

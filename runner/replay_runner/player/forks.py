@@ -16,6 +16,7 @@ from replay_runner.player.catalogue import kind_of, summary_outcome
 from replay_runner.trace.events import Http
 from replay_runner.trace.index import Summary
 from replay_runner.trace.reader import Trace
+from replay_runner.trace.store import Store
 from replay_runner.views.documents import utc
 from replay_runner.views.tools import Annotations
 
@@ -110,6 +111,29 @@ def flags_of(body: bytes) -> list[str]:
                 "`replay fork --overrides` in a file."
             )
     return flags
+
+
+def made_up_earlier(store: Store, trace_id: str) -> list[int]:
+    """The steps that were given, as recorded, an answer which one of its ancestors made up."""
+    trace, seen, found = store.open(trace_id), {trace_id}, []
+    sources: dict[int, int] | None = None
+    while trace.run.role in ("replay", "minimized") and trace.run.parent not in seen:
+        if sources is None:
+            sources = {e.step: e.answered_from for e in trace.of_type(Http) if _is_passed_on(e)}
+        try:
+            trace = store.open(trace.run.parent)
+        except InputError:  # it was deleted, or never came into this store
+            break
+        seen.add(trace.id)
+        earlier = {e.step: e for e in trace.of_type(Http)} if trace.run.parent else {}
+        given = {step: earlier[source] for step, source in sources.items() if source in earlier}
+        found += [step for step, e in given.items() if e.answered_by in ("variation", "override")]
+        sources = {step: e.answered_from for step, e in given.items() if _is_passed_on(e)}
+    return sorted(found)
+
+
+def _is_passed_on(exchange: Http) -> bool:
+    return exchange.answered_by in ("", "repeat")
 
 
 def tree(summaries: Sequence[Summary], trace_id: str) -> list[Document]:

@@ -1,5 +1,6 @@
 """Forking from the page, with a real agent in the sandbox."""
 
+import json
 from pathlib import Path
 
 import pytest
@@ -75,6 +76,8 @@ def test_a_result_is_edited_and_its_fork_is_forked(page, player, folder, steps):
 
     page.goto(f"{player.url}#/runs/{denied}/{steps['approval']}")
     expect(page.get_by_role("region", name="This step")).to_contain_text("Made up:")
+    expect(page.locator("a.row", has_text="GET /orders/7")).to_contain_text("made up")
+    assert player.get(f"episodes/{denied}/forks")["inherited"] == [steps["http"]]
     page.get_by_role("button", name="Forks").click()
     expect(page.locator(".tree > li > .node")).to_contain_text("clerk")
     expect(page.locator(".tree li li li [aria-current]")).to_contain_text("the approval is denied")
@@ -129,6 +132,16 @@ def test_output_cannot_be_edited(player, steps):
     assert "no answer that a fork can change" in refusal["error"]
 
 
+def test_an_mcp_result_is_offered_whole(player, store):
+    result = {"content": [{"type": "text", "text": "49"}], "isError": False}
+    asked = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "total"}}
+    answer = {"jsonrpc": "2.0", "id": 1, "result": result}
+    write_trace(store, "mcp", numbered(request("https://tools.test/mcp", asked, answer)))
+    draft = player.get("episodes/mcp/steps/1/draft")
+    assert (draft["kind"], json.loads(draft["result"])) == ("mcp", result)
+    assert "error" in draft["faults"]
+
+
 def test_the_tree_holds_only_forks_and_ends_in_a_circle(player, store):
     fork = {"role": "replay", "variation": Variation(at=1)}
     write_trace(store, "hen", parent="egg", **fork)
@@ -151,3 +164,5 @@ def test_a_minimized_trace_says_what_it_is(page, player, store):
     expect(page.locator("a.row").last).to_contain_text("End of the minimized trace")
     expect(page.locator(".leads")).to_contain_text("Nothing was flagged")
     expect(page.locator(".summary")).not_to_contain_text("Failed")
+    for outcome, total in (("failed", 0), ("unknown", 1)):
+        assert player.get("episodes", role="minimized", outcome=outcome)["total"] == total

@@ -28,7 +28,7 @@ function sides({ kind }, segments) {
     side("Replayed", "new", !segments.some(([, now]) => now) && (kind === "changed" ? "Nothing" : "Did not happen")));
 }
 
-function divergenceCard(report, divergence, segments) {
+function divergenceCard(report, divergence, segments, noun) {
   const { step, replay_step: replayStep, echoes, nearest } = divergence;
   return [
     h("h2", `Step ${step}: ${divergence.cause}`),
@@ -39,11 +39,11 @@ function divergenceCard(report, divergence, segments) {
     echoes.length > 0 && h("p.faint", `The same change shows again in ${count(echoes.length, "later place")}.`),
     h(".actions",
       h("a.button", { href: runLink(report.trace_id, step, report.replay_id) }, "Play the recording here"),
-      replayStep && h("a.button", { href: runLink(report.replay_id, replayStep) }, "Play the replay here")),
+      replayStep && h("a.button", { href: runLink(report.replay_id, replayStep) }, `Play the ${noun} here`)),
   ];
 }
 
-function heading(report, variation) {
+function heading(report, kind, variation) {
   const { verdict, divergences } = report;
   const name = (id, against) => h("a", { href: runLink(id, null, against) }, id);
   return h("header.summary", h(".line",
@@ -51,7 +51,8 @@ function heading(report, variation) {
     verdict === "diverged" ? badge("Diverged", "divergence") : badge(`Reproduced (${verdict})`, "good"),
     h("span.faint", [verdict === "diverged" && count(divergences.length, "divergence"),
       count(report.exchanges, "exchange"), report.outcome].filter(Boolean).join(" · "))),
-    variation && h("p.task", icon("fork"), visible(` Forked at step ${variation.at}: ${variation.description}`)));
+    kind === "minimized" && h("p.task", "The differences are what was cut from the original."),
+    kind === "fork" && h("p.task", icon("fork"), visible(` Forked at step ${variation.at}: ${variation.description}`)));
 }
 
 export async function compareView({ names: [first, second] }, signal) {
@@ -84,7 +85,7 @@ export async function compareView({ names: [first, second] }, signal) {
   function show(number) {
     current = (number + divergences.length) % divergences.length;
     fill(position, `${current + 1} of ${divergences.length}`);
-    fill(card, divergenceCard(report, divergences[current], diffs[current]));
+    fill(card, divergenceCard(report, divergences[current], diffs[current], kind === "fork" ? kind : "replay"));
     list.reveal(rowOf(divergences[current]));
   }
 
@@ -99,7 +100,7 @@ export async function compareView({ names: [first, second] }, signal) {
   } else {
     fill(card, h(".notice.good", icon("check"), h("", "Every recorded step happened again, and nothing else did.")));
   }
-  const element = h("main.compare", heading(report, kind === "fork" && relation.variation), h(".panes",
+  const element = h("main.compare", heading(report, kind, relation?.variation), h(".panes",
     h("section.pane", { "aria-label": "Aligned steps" }, h("header.columns", h("h2", "Recorded"), h("h2", { fork: "Fork", minimized: "Minimized" }[kind] ?? "Replayed")), list.element),
     h("section.pane", { "aria-label": "Report" },
       h("header", h("h2", divergences.length ? "Divergence" : "Report"), position, divergences.length > 0 &&

@@ -91,6 +91,7 @@ export function eventView(event, linkTo) {
         prose(event.detail),
       ];
     case "exit":
+      if (event.stopped_by === "end") return notice("plain", "The rest of the run was cut away, so the agent was stopped at its next request.");
       return [
         facts([["status", event.status], ["exception", event.exception], ["stopped by", event.stopped_by],
           ["left running", event.left_running.join(", ")]]),

@@ -21,7 +21,7 @@ export function replayDialog({ id, run }) {
     fill(content,
       problem ? notice("bad", withCode(sentence(problem)))
         : h("p.faint", "The agent runs in a sandbox with no network, and the recording answers it."),
-      CODES.filter(([code]) => !run.source || code === "current").map(([code, name, about]) =>
+      CODES.filter(([code]) => !(run.source || run.lacks.includes("code")) || code === "current").map(([code, name, about]) =>
         h("button.option", { onclick: () => follow(code).catch((error) => offer(error.message)) }, h("b", name), h("span.faint", about))));
   }
 

@@ -38,7 +38,7 @@ async function loadTheRest(session, against) {
   await session.loadAll();
   await session.follow();
   if (!session.source.isServed || session.signal.aborted) return;
-  session.belongsTo((await ask(`${episodePath(session.about.id)}/forks`)).episodes);
+  session.belongsTo(await ask(`${episodePath(session.about.id)}/forks`));
   await checkAndCompare(session, against);
 }
 

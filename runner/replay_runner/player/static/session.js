@@ -155,8 +155,9 @@ export class Session extends EventTarget {
     }
   }
 
-  belongsTo(family) {
-    this.family = family;
+  belongsTo({ episodes, inherited }) {
+    this.family = episodes;
+    for (const step of inherited) if (this.row(step)?.step === step) this.row(step).answered_by = "inherited";
     this.#tell("about");
     this.#tell("marks");
   }

@@ -31,7 +31,7 @@ function heading(session, event, linkTo) {
 
 function marks(session, event, linkTo) {
   const stepLink = (step) => h("a", { href: linkTo(step) }, `step ${step}`);
-  const origin = originOf(event.row);
+  const origin = originOf(session.row(event.step) ?? event.row);
   const forks = session.family.filter((fork) => fork.depth && fork.parent === session.about.id && fork.fork_at === event.step);
   return [
     session.divergencesAt(event.step).map((divergence) => h(".notice.divergence", icon("divergence"), h("",

@@ -25,6 +25,7 @@ const FLAGS = {
 const ORIGINS = {
   variation: ["made up", "The fork put this in place of the recorded answer."],
   override: ["made up", "One of the fork's overrides gave this answer."],
+  inherited: ["made up", "An earlier fork, which this run comes from, made this answer up."],
   repeat: ["repeated", "The fork gave a recorded answer a second time."],
   model: ["live", "The real model gave this answer during the fork."],
   borrowed: ["borrowed", "This answer was recorded for a different request."],
