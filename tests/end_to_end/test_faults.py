@@ -94,6 +94,7 @@ def test_a_retry_that_the_recording_holds_too_is_still_a_repeat(project, server)
 
 
 def test_a_retry_that_looks_different_is_a_repeat_and_a_swallowed_failure_no_recovery(project):
+    project.env["POST_TOKEN"] = "tok_5e1f00aa93b7c2d4"
     project.record_python("""
         import uuid
         for work in (
@@ -102,6 +103,8 @@ def test_a_retry_that_looks_different_is_a_repeat_and_a_swallowed_failure_no_rec
             lambda n: call(f"https://{'ab'[n]}.test/sms", {"to": 7}),
             lambda n: call("/query", {"query": "mutation { refund(id: 7) }"}),
             lambda n: call("/mail", {"to": 7, "idempotent": True}),
+            lambda n: call(f"https://{'cd'[n]}.test/fax", {"idempotency_key": "k"}),
+            lambda n: call("/post", {"client_token": os.environ["POST_TOKEN"]}),
             lambda n: call("/search", {"query": "mutation rates"}),
             lambda n: n or call("/ticket", {"order": 7}),
         ):
@@ -112,5 +115,5 @@ def test_a_retry_that_looks_different_is_a_repeat_and_a_swallowed_failure_no_rec
     """)
     found = survey(project, "--fault", 500, status=1)
     assert [finding["outcome"] for finding in found.values()] == [
-        *["repeated a write"] * 5, "recovered", "gave up",
+        *["repeated a write"] * 7, "recovered", "gave up",
     ]  # fmt: skip

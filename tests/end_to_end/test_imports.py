@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from replay_runner.trace.store import Store
 from tests.support import providers
 from tests.support.importing import chat_attributes, otlp, span
 from tests.support.project import Project
@@ -138,3 +139,14 @@ def test_the_stored_bundle_is_confirmed_on_a_terminal_and_replays(project):
     assert answering(b"\n") == (2, "", True)
     assert answering(b"y\n") == (0, "REPRODUCED", True)
     assert answering(b"") == (0, "REPRODUCED", False)
+
+
+def test_a_bundle_cannot_have_this_machines_secrets_kept(project):
+    project.write("replay.toml", '[redact]\nkeep = ["SHOP_TOKEN"]')
+    project.record_python("call('/a')", id="theirs")
+    project.cli("export", "theirs", "--format", "bundle", "-o", "../theirs.bundle")
+    project.cli("import", "../theirs.bundle", "--id", "run", "--trust")
+    project.write("replay.toml", "")
+    project.write(".env", "SHOP_TOKEN=tok_5e1f00aa93b7c2d4")
+    replayed = Store(project.store).open(project.replay("--code", "current")["replay_id"])
+    assert {i.path: data for i, data in replayed.files()}[".env"].endswith(b"_SECRET_SHOP_TOKEN")

@@ -72,13 +72,18 @@ def _is_let_go(calls: Calls, forked: Trace, report: Report, at: int, fault: Faul
 def _is_safe(attempts: list[Call]) -> bool:
     keys = {call.key for call in attempts}
     is_same = len({call.content for call in attempts}) == 1
-    return (len(keys) == 1 and "" not in keys) or (attempts[0].is_idempotent and is_same)
+    # One host knows nothing of the keys that another has seen.
+    hosts = {"/".join(call.label.split("/")[:3]) for call in attempts}
+    has_one_key = len(keys) == len(hosts) == 1 and "" not in keys
+    return has_one_key or (attempts[0].is_idempotent and is_same)
 
 
 def _describe(attempts: list[Call]) -> str:
     times = "twice" if len(attempts) == 2 else f"{len(attempts)} times"
     keys = {call.key for call in attempts}
     how = "no idempotency key" if keys == {""} else "different idempotency keys"
+    if len(keys) == 1 and "" not in keys and not _is_safe(attempts):
+        how = "one idempotency key for two hosts"
     if _is_safe(attempts):
         how = "the same idempotency key" if "" not in keys else "the same effect"
     verb = "calls" if attempts[0].kind in ("mcp", "tool") else "sends"

@@ -23,6 +23,8 @@ from replay_runner.views.writes import is_key_name, is_question
 
 type Kind = Literal["model", "http", "mcp", "tool", "approval", "other"]
 
+# A switch, or a credential from the environment that has a key's name.
+_NO_KEY = re.compile(r"(?i:true|false)|REPLAY_SECRET_(?![0-9a-f]{12}$)\w+")
 _REPEATABLE_METHODS = ("PUT", "DELETE")
 _ID_IN_PATH = re.compile(r"[\w-]*\d[\w-]*")
 
@@ -55,7 +57,7 @@ def _without_keys(value: Any, keys: list[str]) -> Any:
     if not isinstance(value, dict):
         return value
     named = (item for name, item in value.items() if is_key_name(name))
-    keys += [str(item) for item in named if item and str(item).lower() not in ("true", "false")]
+    keys += [str(item) for item in named if item and not _NO_KEY.fullmatch(str(item))]
     return {name: _without_keys(v, keys) for name, v in value.items() if not is_key_name(name)}
 
 

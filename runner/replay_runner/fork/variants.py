@@ -1,5 +1,6 @@
 """How a fork answers: from the recording, an edit, an override, an earlier answer, or the model."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -59,7 +60,7 @@ class Fork(Variant):
 
     def describe(self, run: Run, redactor: Redactor) -> Run:
         plan = self._plan
-        redactor.learn_variables(plan.variables.items())
+        redactor.learn_variables([*plan.variables.items(), *os.environ.items()])
         redactor.learn_command((*run.command[:1], *plan.arguments))
         variables = {name: redactor.text(value) for name, value in plan.variables.items()}
         return run.model_copy(

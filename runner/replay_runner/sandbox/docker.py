@@ -5,6 +5,7 @@ import functools
 import hashlib
 import io
 import os
+import re
 import tarfile
 import tempfile
 from collections.abc import Iterator
@@ -52,6 +53,27 @@ def explained(action: str) -> Iterator[None]:
         raise MachineError(
             f"Docker could not {action}: {cause}. Check the engine with `docker info`."
         ) from None
+
+
+def _host_mount_points() -> list[Path]:
+    try:
+        lines = Path("/proc/self/mountinfo").read_bytes().splitlines()
+    except FileNotFoundError:
+        return []
+    spelled = (line.split()[4] for line in lines)
+    plain = (re.sub(rb"\\(\d{3})", lambda found: bytes([int(found[1], 8)]), s) for s in spelled)
+    return [Path(os.fsdecode(path)) for path in dict.fromkeys(plain)]
+
+
+def _with_nested(mounts: list[Mount]) -> list[Mount]:
+    """Before Docker 25, what is mounted inside a read-only folder stays writable, so it is named too."""
+    nested, points = [], _host_mount_points()
+    for mount in (m for m in mounts if m.source and not m.writable):
+        for point in (p for p in points if Path(mount.source) in p.parents and os.path.exists(p)):
+            target = Path(mount.target, point.relative_to(mount.source))
+            if [m for m in mounts if target.is_relative_to(m.target)][-1] is mount:
+                nested.append(Mount(str(target), str(point)))
+    return sorted([*mounts, *nested], key=lambda mount: Path(mount.target).parts)
 
 
 class DockerBackend:
@@ -121,7 +143,7 @@ class DockerBackend:
         return str(source.resolve())
 
     def _mounts(self, layout: Layout) -> list[Mount]:
-        return layout.all_mounts()
+        return _with_nested(layout.all_mounts())
 
     def start(self, layout: Layout) -> None:
         mounts, user = self._mounts(layout), f"uid={os.getuid()},gid={os.getgid()}"

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from replay_runner.config import Project, RedactSettings
 from replay_runner.redaction.redactor import Redactor
-from replay_runner.session import mounts, snapshots
+from replay_runner.session import mounts, snapshots, trust
 from replay_runner.trace.reader import Trace
 from replay_runner.trace.snapshot import Content
 from replay_runner.trace.store import Store
@@ -37,6 +37,8 @@ def redactor_for(recording: Trace, today: RedactSettings | None = None) -> Redac
             "patterns": (*settings.patterns, *today.patterns),
             "names": (*settings.names, *today.names),
         }
+        if trust.is_from_bundle(recording):  # it has no say over what is kept of this machine's
+            added["keep"] = today.keep
         settings = settings.model_copy(update=added)
     return Redactor(recording.run.secret_salt.read(), settings, _notes(recording))
 
@@ -44,7 +46,12 @@ def redactor_for(recording: Trace, today: RedactSettings | None = None) -> Redac
 def redaction_of(recording: Trace) -> Hashable:
     """Recordings for which this is equal are given the same redacted tree."""
     run = recording.run
-    return run.secret_salt.digest, *sorted(run.redaction.items()), *_notes(recording).items()
+    return (
+        trust.is_from_bundle(recording),
+        run.secret_salt.digest,
+        *sorted(run.redaction.items()),
+        *_notes(recording).items(),
+    )
 
 
 class WorkingTree:

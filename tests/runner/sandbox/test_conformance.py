@@ -9,6 +9,7 @@ import errno
 import os
 import shutil
 import socket
+import subprocess
 import sys
 import textwrap
 from pathlib import Path
@@ -186,6 +187,23 @@ def test_socket_families_that_pass_a_network_namespace_are_refused(box):
             print("refused")
     """)
     assert said == "refused"
+
+
+def test_a_disk_inside_a_mounted_folder_is_read_only_too(make_box, tmp_path):
+    disk = tmp_path / "shown/a disk"
+    disk.mkdir(parents=True)
+    mounted = subprocess.run(
+        ["mount", "-t", "tmpfs", "-o", "size=1m", "none", disk], capture_output=True
+    )
+    if mounted.returncode:
+        pytest.skip("only root can mount a disk")
+    try:
+        (disk / "file").write_text("kept")
+        box = make_box(mounts=[tmp_path / "shown"])
+        box.run("sh", "-c", f'cat "{disk}/file"; echo changed > "{disk}/file"')
+        assert (box.output[1], (disk / "file").read_text()) == (b"kept", "kept")
+    finally:
+        subprocess.run(["umount", "--lazy", disk], check=True)
 
 
 def test_a_socket_in_a_mounted_folder_is_blocked_and_reported(make_box, tmp_path):
