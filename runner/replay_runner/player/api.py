@@ -26,7 +26,7 @@ from replay_runner.trace.store import Store
 
 _LARGEST_PAGE = 2000
 _MOST_MATCHES = 500
-_GIVE_WAY = 0.06
+_GIVE_WAY = 0.15
 
 
 class Api:
