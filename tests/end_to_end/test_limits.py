@@ -109,6 +109,7 @@ def test_a_head_that_never_ends_is_blocked(project, server):
     assert [event["outcome"] for event in project.events("connection")] == ["blocked"] * 2
 
 
+@pytest.mark.slow
 def test_json_of_any_depth_is_recorded_compared_and_shown(project, server, tmp_path):
     @server.route("/v1/chat/completions")
     def answer(request):
@@ -137,6 +138,7 @@ def test_json_of_any_depth_is_recorded_compared_and_shown(project, server, tmp_p
     assert project.diverges()[0]["step"] == 1
 
 
+@pytest.mark.slow
 def test_an_mcp_line_that_never_ends(project, leftovers):
     """At the real limit, since the gateway is a process of its own."""
     project.write("server.sh", "read line; head -c 1100M /dev/zero")
