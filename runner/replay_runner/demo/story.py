@@ -80,5 +80,5 @@ def tell(backend: str | None) -> None:
 
     click.echo(
         "\nThe replay shows where the fixed agent parts from the recording, and that the second "
-        f"refund is gone.\nThe agent and its traces are in {folder}."
+        f"refund is gone.\n`replay ui` shows both runs in the player. The agent and its traces are in {folder}."
     )
