@@ -80,5 +80,6 @@ def tell(backend: str | None) -> None:
 
     click.echo(
         "\nThe replay shows where the fixed agent parts from the recording, and that the second "
-        f"refund is gone.\n`replay ui` shows both runs in the player. The agent and its traces are in {folder}."
+        "refund is gone.\n`replay ui` shows both runs in the player. "
+        f"The agent and its traces are in {folder}."
     )
