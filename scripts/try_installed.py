@@ -3,7 +3,6 @@
 import io
 import json
 import os
-import re
 import subprocess
 import sys
 import sysconfig
@@ -41,10 +40,8 @@ def check_player() -> None:
             url = player.stdout.readline().strip()
             with httpx.Client(trust_env=False, follow_redirects=True) as client:
                 page = client.get(url).raise_for_status()
-                assets = re.findall(r'(?:src|href)="(?!data:)([^"]+)"', page.text)
-                assert assets, page.text
-                for asset in assets:
-                    assert client.get(page.url.join(asset)).raise_for_status().content
+                # The page holds its modules and styles itself.
+                assert '"main.js": "data:text/javascript' in page.text and ":root" in page.text
                 assert "refund" in client.get(page.url.join("api/episodes")).raise_for_status().text
         finally:
             player.terminate()
