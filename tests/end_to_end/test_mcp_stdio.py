@@ -65,6 +65,14 @@ def test_two_sessions_stay_apart(project, record):
         assert project.replay("--code", "current")["divergences"] == []
 
 
+def test_servers_keep_their_places_when_the_second_is_spoken_to_first(project, record):
+    record("""
+        first, second = Client(), Client()
+        print([client.start().call("whoami")["pid"] for client in (second, first)])
+    """)
+    assert project.replay()["verdict"] == "identical"
+
+
 def test_the_mock_waits_for_the_clients_answer_to_its_own_request(project, record):
     said = record("""
         import select

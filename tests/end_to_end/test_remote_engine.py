@@ -77,6 +77,7 @@ def lay_out(project):
 
 def test_the_sandbox_conforms(relay, tmp_path):
     command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
+    command += ["-k", "not a_disk_inside"]  # that needs root, and here only copies are mounted
     done = subprocess.run(
         unseen(tmp_path, [*command, "tests/runner/sandbox/test_conformance.py"], REPOSITORY),
         env=os.environ | relay.environment | {"REPLAY_TESTS_REMOTE": "1"},

@@ -37,7 +37,9 @@ class ToolReplayer(Replayer):
         super().__init__(log, on_output, recording, judge, real_time=real_time)
         self._children = Children(self, servers)
         exchanges = recording.of_type(Http)
-        self._unlaunched = [e for e in exchanges if stdio.is_launch(e)]
+        # As they were started. Their steps say only which was spoken to first.
+        launches = filter(stdio.is_launch, exchanges)
+        self._unlaunched = sorted(launches, key=lambda launch: launch.origin.connection)
         self._stray_times = {
             e.step: [at for _, at in e.response.pieces()] for e in self._unlaunched if e.response
         }
