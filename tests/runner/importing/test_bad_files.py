@@ -47,7 +47,7 @@ LAUGHS = "interactions:\n- &a0 [x, x]\n" + "".join(
         (b'{"log": {"entries": [\n{"time": 1', "not valid JSON at line 2"),
         (b"interactions:\n- request: [\n", "not plain YAML at line 3"),
         (b'{"log": "caf\xe9"}', "is not UTF-8 at line 1"),
-        (gzip.compress(b"interactions: []")[:-9], "gzip stream is damaged"),
+        (gzip.compress(b"interactions: []", mtime=0)[:-9], "gzip stream is damaged"),
         (har({"request": {}}), r"log.entries\[0\].startedDateTime is missing"),
         (har(har_entry() | {"startedDateTime": "01/02/2024"}), "should be a date such as"),
         (

@@ -46,11 +46,11 @@ def test_a_cassette_is_the_same_however_it_was_saved(tmp_path, save):
 @pytest.mark.parametrize(
     ("encoding", "stored"),
     [
-        ("gzip", gzip.compress(b"[1]")),
+        ("gzip", gzip.compress(b"[1]", mtime=0)),
         ("br", brotli.compress(b"[1]")),
         ("zstd", zstandard.compress(b"[1]")),
         ("gzip", "[1]"),
-        ("**REDACTED**", gzip.compress(b"[1]")),
+        ("**REDACTED**", gzip.compress(b"[1]", mtime=0)),
     ],
 )
 def test_a_body_is_decoded_and_its_headers_describe_it(tmp_path, encoding, stored):
