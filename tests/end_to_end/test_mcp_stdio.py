@@ -70,7 +70,7 @@ def test_servers_keep_their_places_when_the_second_is_spoken_to_first(project, r
         first, second = Client(), Client()
         print([client.start().call("whoami")["pid"] for client in (second, first)])
     """)
-    assert project.replay()["verdict"] == "identical"
+    assert project.replay()["divergences"] == []
 
 
 def test_the_mock_waits_for_the_clients_answer_to_its_own_request(project, record):
