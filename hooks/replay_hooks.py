@@ -52,17 +52,22 @@ def _is_active() -> bool:
     return os.path.exists(_SIGN_OF_A_SANDBOX)
 
 
-def _describe(value: Any, depth: int = _OBJECT_DEPTH) -> Any:
+def _describe(value: Any, depth: int = _OBJECT_DEPTH, within: tuple[Any, ...] = ()) -> Any:
     """As JSON data. Never a repr, which would hold an address that differs in each run."""
     if value is None or isinstance(value, (str, int, float)):
         return value
+    if (id(value), depth) in within:
+        return "<itself>"
+    describe = functools.partial(_describe, depth=depth, within=(*within, (id(value), depth)))
     if isinstance(value, dict):
-        return {key: _describe(item, depth) for key, item in value.items()}
-    if isinstance(value, (list, tuple, set, frozenset)):
-        items = [_describe(item, depth) for item in value]
-        return items if isinstance(value, (list, tuple)) else sorted(items, key=str)
+        return {describe(key): describe(item) for key, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [describe(item) for item in value]
+    if isinstance(value, (set, frozenset)):
+        return sorted(map(describe, value), key=str)
     if hasattr(value, "model_dump"):
-        return value.model_dump(mode="json")
+        is_class = isinstance(value, type)
+        return f"<class {value.__qualname__}>" if is_class else value.model_dump(mode="json")
     kinds = type(value).__mro__[:-1]
     is_data = hasattr(value, "__dataclass_fields__")
     if not is_data and any("__str__" in vars(kind) for kind in kinds):
@@ -70,7 +75,9 @@ def _describe(value: Any, depth: int = _OBJECT_DEPTH) -> Any:
     slots = (name for kind in kinds for name in vars(kind).get("__slots__", ()))
     names = [*getattr(value, "__dict__", ()), *slots] if depth else []
     fields = {
-        n: _describe(getattr(value, n, None), depth - (not is_data)) for n in names if n[:2] != "__"
+        name: describe(getattr(value, name, None), depth=depth if is_data else depth - 1)
+        for name in names
+        if not name.startswith("__")
     }
     return fields or f"<{type(value).__qualname__}>"
 
@@ -296,6 +303,11 @@ def _failure(error: BaseException) -> dict[str, Any]:
 
 def _as_json(value: Any) -> Any:
     """The agent gets a value as a replay will give it, so that the two runs cannot part here."""
+    if inspect.isgenerator(value) or inspect.isasyncgen(value) or inspect.iscoroutine(value):
+        raise TypeError(
+            f"the hooked function {value.__name__} has not run, since it gave a "
+            f"{type(value).__name__}. Hook a plain or async function that returns JSON data."
+        )
     return json.loads(json.dumps(_describe(value)))
 
 
@@ -371,7 +383,14 @@ def approval(action: str, ask: Callable[[], Any], *, arguments: Any = None, acto
     """
 
     def decision(answer: Any) -> dict[str, Any]:
-        approved, who = answer if isinstance(answer, tuple) else (answer, actor)
+        # JSON, and so a hooked tool, turns the pair into a list.
+        is_listed = isinstance(answer, list) and len(answer) == 2 and isinstance(answer[0], bool)
+        approved, who = answer if is_listed or isinstance(answer, tuple) else (answer, actor)
+        if inspect.isawaitable(approved):
+            raise TypeError(
+                f"nobody has approved {action!r}, since `ask` gave something to await. "
+                "Make `ask` an `async def` function, and await the approval."
+            )
         return {"approved": bool(approved), "actor": who}
 
     def describe() -> dict[str, Any]:
