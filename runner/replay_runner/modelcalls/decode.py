@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
-from replay_mocks.exchange import Exchange, Request, Response
+from replay_mocks.exchange import Exchange, Request, Response, header
 from replay_runner.modelcalls import (
     anthropic_messages,
     bedrock_converse,
@@ -140,10 +140,12 @@ def _read_response(api: Api, exchange: Exchange) -> Answer:
 def _http_failure(response: Response, body: Unframed, data: bytes) -> Answer:
     error = _reported_error(body) or body.document
     cause = parts.error_text(error) if error else _excerpt(data) or response.reason
+    # Bedrock names the kind of error only in a header.
+    kind = header(response.headers, "x-amzn-errortype").partition(":")[0]
+    names_its_kind = bool(_reported_error(body))
+    said = (f"HTTP {response.status}", "" if names_its_kind else kind, cause)
     return Answer(
-        closed=True,
-        filtered=parts.is_filter_error(error),
-        error=f"HTTP {response.status}: {cause}".removesuffix(": "),
+        closed=True, filtered=parts.is_filter_error(error), error=": ".join(filter(None, said))
     )
 
 

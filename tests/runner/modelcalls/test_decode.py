@@ -1,8 +1,8 @@
 import pytest
 
-from replay_mocks.exchange import Body, Request
+from replay_mocks.exchange import Body, Request, Response
 from replay_runner.modelcalls.decode import decode, is_model_call
-from tests.support.modelcalls import HELLO, REQUESTS, answered, asked, exchange, flags, sse
+from tests.support.modelcalls import HELLO, REQUESTS, answered, asked, body, exchange, flags, sse
 
 CHAT, RESPONSES, MESSAGES, GEMINI, CONVERSE = (request for _, request in REQUESTS.values())
 ON_CLOUD = {"anthropic_version": "bedrock-2023-05-31", "messages": HELLO}
@@ -117,3 +117,35 @@ def test_half_a_surrogate_pair_is_replaced_and_other_text_is_kept():
 def test_boundless_nesting():
     assert decode(exchange("/v1/messages", b"[" * 100_000)) is None
     assert "not in this API's format" in answered("messages", b"[" * 100_000).error
+
+
+@pytest.mark.parametrize(
+    ("api", "document", "kind", "error"),
+    [
+        (
+            "converse",
+            {"message": "No"},
+            "ThrottlingException:http://a.test/",
+            "ThrottlingException: No",
+        ),
+        (
+            "messages",
+            {"error": {"type": "overloaded_error", "message": "No"}},
+            "X",
+            "overloaded_error: No",
+        ),
+        (
+            "generate_content",
+            [{"error": {"code": 429, "status": "RESOURCE_EXHAUSTED", "message": "No"}}],
+            "",
+            "RESOURCE_EXHAUSTED: No",
+        ),
+        ("chat", {"error": {"code": None, "type": "tokens", "message": "No"}}, "", "tokens: No"),
+        ("chat", {"statusCode": 429, "message": "No"}, "", "No"),
+        ("chat", {"error": "No"}, "", "No"),
+    ],
+)
+def test_each_providers_error_is_named(api, document, kind, error):
+    answer = Response(status=429, headers=(("x-amzn-ErrorType", kind),), body=body(document))
+    call = decode(exchange(*REQUESTS[api]).model_copy(update={"response": answer}))
+    assert call.error == f"HTTP 429: {error}"

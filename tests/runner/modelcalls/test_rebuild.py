@@ -43,24 +43,51 @@ ROUTES = [
 
 @pytest.mark.parametrize(("path", "body"), ROUTES)
 def test_it_decodes_to_what_it_was_made_from(path, body):
-    request = Request(
-        method="POST", url=f"https://m.test{path}", body=Body(json.dumps(body).encode())
-    )
     for cut_off in (False, True):
-        response = rebuild.response(ANSWER.model_copy(update={"cut_off": cut_off}), request)
-        call = decode(Exchange(request=request, response=response))
+        call = rebuilt(path, body, cut_off=cut_off)
         assert (call.text, call.reasoning, call.error) == (TEXT, ANSWER.reasoning, "")
         assert [(c.name, c.arguments) for c in call.tool_calls] == CALLS
         assert (call.usage.input_tokens, call.usage.output_tokens, call.cut_off) == (12, 5, cut_off)
 
 
+def rebuilt(path, body, **changes):
+    data = Body(json.dumps(body).encode())
+    request = Request(method="POST", url=f"https://m.test{path}", body=data)
+    response = rebuild.response(ANSWER.model_copy(update=changes), request)
+    return decode(Exchange(request=request, response=response))
+
+
+@pytest.mark.parametrize(("path", "body"), ROUTES)
+def test_ids_are_kept_and_arguments_fit_the_format(path, body):
+    calls = [ToolCall(id=f"c{n}", name="run", arguments=a) for n, a in enumerate(("ls -l", [1]))]
+    call = rebuilt(path, body, tool_calls=tuple(calls))
+    expected = ["ls -l", [1]] if call.provider == "openai" else [{"input": "ls -l"}, {"input": [1]}]
+    assert [(c.id, c.arguments) for c in call.tool_calls] == [
+        ("c0", expected[0]),
+        ("c1", expected[1]),
+    ]
+
+
+def test_gemini_gets_no_id_that_it_did_not_give():
+    call = rebuilt("/v1/models/m:generateContent", CONTENTS, tool_calls=(ToolCall(name="run"),))
+    assert call.tool_calls == (ToolCall(name="run", arguments={}),)
+
+
+@pytest.mark.parametrize(("path", "body"), ROUTES)
+def test_a_refusal_stays_one_where_the_format_has_them(path, body):
+    call = rebuilt(path, body, refused=True, tool_calls=(), text="No \ud800")
+    assert (call.text, call.refused) == ("No \ufffd", call.provider in ("openai", "anthropic"))
+
+
 @pytest.fixture
-def url(server):
+def url(server, request):
+    said = ANSWER.model_copy(update=getattr(request, "param", {}))
+
     def answer(handler):
         request = Request(
             method="POST", url=server.url + handler.path, body=Body(handler.seen.body)
         )
-        response = rebuild.response(ANSWER, request)
+        response = rebuild.response(said, request)
         handler.reply(response.body.read(), 200, {"Content-Type": response.headers[0][1]})
 
     server.default = answer
@@ -79,6 +106,16 @@ def test_openai_reads_it(url):
     for response in responses:
         calls = [(item.name, json.loads(item.arguments)) for item in response.output[2:]]
         assert (response.output_text, calls) == (TEXT, CALLS)
+
+
+@pytest.mark.parametrize("url", [{"refused": True, "tool_calls": ()}], indirect=True)
+def test_openai_reads_a_refusal(url):
+    client = openai.OpenAI(base_url=f"{url}/v1", api_key="k", _strict_response_validation=True)
+    with client.chat.completions.stream(**ASK) as stream:
+        assert stream.get_final_completion().choices[0].message.refusal == TEXT
+    with client.responses.stream(model="m", input="Hi") as stream:
+        assert [e.delta for e in stream if e.type == "response.refusal.delta"] == [TEXT]
+        assert stream.get_final_response().output[1].content[0].refusal == TEXT
 
 
 def test_anthropic_reads_it(url):

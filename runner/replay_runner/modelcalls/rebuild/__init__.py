@@ -41,7 +41,8 @@ def response(call: ModelCall, request: Request, answer_id: str = "replay") -> Re
 
 
 def _json(document: object) -> bytes:
-    return json.dumps(document, ensure_ascii=False).encode()
+    # A lone surrogate becomes its JSON escape.
+    return json.dumps(document, ensure_ascii=False).encode(errors="backslashreplace")
 
 
 def _as_sse(events: Iterable[tuple[str, Object]], *, says_done: bool) -> list[bytes]:
@@ -50,7 +51,9 @@ def _as_sse(events: Iterable[tuple[str, Object]], *, says_done: bool) -> list[by
         (f"event: {name}\n" if name else "") + f"data: {json.dumps(event)}\n\n"
         for name, event in events
     ]
-    return [line.encode() for line in lines + ["data: [DONE]\n\n"] * says_done]
+    if says_done:
+        lines.append("data: [DONE]\n\n")
+    return [line.encode() for line in lines]
 
 
 def _frame(name: str, event: Object) -> bytes:

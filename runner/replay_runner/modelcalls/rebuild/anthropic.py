@@ -22,7 +22,8 @@ def document(said: Said) -> Object:
     )
     return {
         "id": said.id, "type": "message", "role": "assistant", "model": said.model,
-        "content": list(_blocks(said)), "stop_reason": reason, "stop_sequence": None,
+        "content": list(_blocks(said)), "stop_sequence": None,
+        "stop_reason": "refusal" if said.call.refused else reason,
         "usage": {"input_tokens": given, "output_tokens": made},
     }  # fmt: skip
 

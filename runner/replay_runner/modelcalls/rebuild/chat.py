@@ -14,6 +14,8 @@ def _message(said: Said) -> Object:
             {"id": c.id, "type": "function", "function": {"name": c.name, "arguments": c.arguments_text}}
             for c in said.calls
         ]  # fmt: skip
+    if said.call.refused and said.call.text:
+        message |= {"content": None, "refusal": said.call.text}
     return message
 
 

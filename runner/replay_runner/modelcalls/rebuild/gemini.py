@@ -1,7 +1,12 @@
 """An answer of Gemini's generateContent."""
 
 from replay_runner.modelcalls.loose import Object
-from replay_runner.modelcalls.rebuild.said import Events, Said
+from replay_runner.modelcalls.rebuild.said import Call, Events, Said
+
+
+def _function_call(call: Call) -> Object:
+    named = {"id": call.id} if call.has_own_id else {}
+    return {"functionCall": {**named, "name": call.name, "args": call.arguments_object}}
 
 
 def document(said: Said) -> Object:
@@ -11,7 +16,7 @@ def document(said: Said) -> Object:
         parts.append({"text": said.call.reasoning, "thought": True})
     if said.call.text or not said.calls:
         parts.append({"text": said.call.text})
-    parts += [{"functionCall": {"name": c.name, "args": c.arguments_object}} for c in said.calls]
+    parts += map(_function_call, said.calls)
     reason = said.stop_reason(done="STOP", tools="STOP", limit="MAX_TOKENS", filtered="SAFETY")
     return {
         "candidates": [{"content": {"role": "model", "parts": parts}, "finishReason": reason}],

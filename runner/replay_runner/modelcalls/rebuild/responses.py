@@ -13,10 +13,12 @@ def _items(said: Said) -> Iterator[Object]:
         summary = [{"type": "summary_text", "text": said.call.reasoning}]
         yield {"type": "reasoning", "id": f"rs_{said.id}", "summary": summary}
     if said.call.text or not said.calls:
-        text = {"type": "output_text", "text": said.call.text, "annotations": []}
+        part: Object = {"type": "output_text", "text": said.call.text, "annotations": []}
+        if said.call.refused and said.call.text:
+            part = {"type": "refusal", "refusal": said.call.text}
         yield {
             "type": "message", "id": f"msg_{said.id}", "role": "assistant", "status": "completed",
-            "content": [text],
+            "content": [part],
         }  # fmt: skip
     for call in said.calls:
         yield {
@@ -51,9 +53,12 @@ def _item_events(index: int, item: Object) -> Events:
     )
     if item["type"] == "message":
         part, place = item["content"][0], place | {"content_index": 0}
-        yield "content_part.added", {**place, "part": part | {"text": ""}}
-        yield "output_text.delta", {**place, "delta": part["text"], "logprobs": []}
-        yield "output_text.done", {**place, "text": part["text"], "logprobs": []}
+        kind = part["type"]
+        key = "refusal" if kind == "refusal" else "text"
+        more: Object = {} if kind == "refusal" else {"logprobs": []}
+        yield "content_part.added", {**place, "part": part | {key: ""}}
+        yield f"{kind}.delta", {**place, "delta": part[key], **more}
+        yield f"{kind}.done", {**place, key: part[key], **more}
         yield "content_part.done", {**place, "part": part}
     elif item["type"] == "function_call":
         yield "function_call_arguments.delta", {**place, "delta": item["arguments"]}

@@ -16,14 +16,18 @@ class Call:
     id: str
     name: str
     arguments: Any
+    has_own_id: bool
 
     @property
     def arguments_text(self) -> str:
         return as_text({} if self.arguments is None else self.arguments)
 
     @property
-    def arguments_object(self) -> Any:
-        return self.arguments or {}
+    def arguments_object(self) -> Object:
+        """For the formats that can hold only an object."""
+        if isinstance(self.arguments, dict):
+            return self.arguments
+        return {} if self.arguments in (None, "") else {"input": self.arguments}
 
 
 @dataclass(frozen=True)
@@ -37,7 +41,7 @@ class Said:
     def calls(self) -> list[Call]:
         """Those that the agent is to run. Most formats require an id."""
         return [
-            Call(call.id or f"call_{self.id}_{index}", call.name, call.arguments)
+            Call(call.id or f"call_{self.id}_{index}", call.name, call.arguments, bool(call.id))
             for index, call in enumerate(self.call.tool_calls)
             if not call.hosted
         ]
