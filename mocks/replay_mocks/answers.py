@@ -1,18 +1,33 @@
-"""Turns a recorded response into the bytes that a replay sends."""
+"""The answers that a replay sends: recorded ones fitted to the live request, and our own."""
 
 import base64
 import hashlib
 import json
+import re
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from replay_mocks.codecs import compression, jsonrpc, rewrite, websocket
-from replay_mocks.exchange import Body, Exchange, Headers, Request, Response, header
-from replay_mocks.mcp.calls import endpoint_of
+from replay_mocks.exchange import (
+    Body,
+    Exchange,
+    Headers,
+    Request,
+    Response,
+    header,
+    without_headers,
+)
+from replay_mocks.mcp.calls import is_session_stream
 
 MISS_STATUS = 400
 _NO_BODY = (204, 304)
+_OLLAMA = re.compile(r"[^/]*//[^/]*/api/(chat|generate|embed|embeddings|tags|show|ps)")
+# Agents tell failures apart by these: Anthropic's `type`, Google's `status` and AWS's exception.
+_FAILURES = {
+    429: ("rate_limit_error", "RESOURCE_EXHAUSTED", "ThrottlingException"),
+    500: ("api_error", "INTERNAL", "InternalServerException"),
+}
 
 
 def _digest(algorithm: str) -> Callable[[bytes], str]:
@@ -45,9 +60,13 @@ class Answer:
 def prepare(
     recorded: Exchange, response: Response, request: Request, substitutions: rewrite.Replacements
 ) -> Answer:
+    is_shared = is_session_stream(recorded)
+    if is_shared:  # LiveIds edits its messages as they are sent
+        plain = without_headers(response.headers, "content-length", "content-encoding")
+        response = response.model_copy(update={"headers": plain, "encoding": ""})
     # Even nothing takes some bytes when it is encoded.
     pieces = response.pieces() or ([(b"", response.at)] if response.encoding else [])
-    if endpoint_of(recorded):
+    if is_shared:
         pieces = jsonrpc.whole_messages(pieces)
     elif ids := jsonrpc.changed_ids(recorded.request.body.read(), request.body.read()):
         pieces = [(jsonrpc.echo_ids(data, ids), at) for data, at in jsonrpc.whole_messages(pieces)]
@@ -73,17 +92,30 @@ def prepare(
     return Answer(headers, [(c, at) for c, (_, at) in zip(chunks, pieces, strict=True)], wire)
 
 
-def made_up(status: int, document: object) -> Response:
+def _json(status: int, document: object, *headers: tuple[str, str]) -> Response:
     body = json.dumps(document).encode()
-    headers = (
-        ("content-type", "application/json"),
-        ("content-length", str(len(body))),
-        ("x-should-retry", "false"),
-    )
-    return Response(status=status, headers=headers, body=Body(body))
+    framing = ("content-type", "application/json"), ("content-length", str(len(body)))
+    return Response(status=status, headers=(*framing, *headers), body=Body(body))
 
 
-def miss(message: str) -> Response:
+def made_up(status: int, document: object) -> Response:
+    return _json(status, document, ("x-should-retry", "false"))
+
+
+def _error(url: str, message: str, **details: object) -> dict[str, object]:
+    """AWS reads the outer message, Ollama wants `error` to be text, and the rest look inside it."""
+    error = message if _OLLAMA.fullmatch(url) else {**details, "message": message}
+    return {"type": "error", "error": error, "message": message}
+
+
+def miss(message: str, url: str = "") -> Response:
     """An error that no SDK retries, in a shape that each of them shows."""
-    error = {"type": "replay_miss", "code": MISS_STATUS, "message": message}
-    return made_up(MISS_STATUS, {"type": "error", "error": error, "message": message})
+    return made_up(MISS_STATUS, _error(url, message, type="replay_miss", code=MISS_STATUS))
+
+
+def failure(status: int, message: str, url: str) -> Response:
+    """A 429 or a 500 that each SDK takes for its provider's own, and retries as it would that."""
+    anthropic, google, aws = _FAILURES[status]
+    document = _error(url, message, type=anthropic, code=status, status=google)
+    wait = [("retry-after", "1")] if status == 429 else []
+    return _json(status, document, ("x-amzn-errortype", aws), *wait)

@@ -10,6 +10,7 @@ from replay_mocks import answers
 from replay_mocks.codecs import sse
 from replay_mocks.exchange import Body, Exchange, Request, Response
 from replay_mocks.mcp.calls import calls_in
+from replay_mocks.mcp.live_ids import LiveIds
 from replay_mocks.mcp.stdio import Router
 from replay_mocks.standalone.mcp_http import McpEndpoint
 from replay_mocks.standalone.mcp_mock import McpMock
@@ -50,10 +51,11 @@ def resume(last_id):
     )
 
 
-def exchange(asked, data):
+def exchange(asked, data, headers=(), **fields):
     """Answered a byte at a time."""
     chunks = ((1, 0),) * len(data)
-    return Exchange(request=asked, response=Response(status=200, body=Body(data), chunks=chunks))
+    response = Response(status=200, headers=headers, body=Body(data), chunks=chunks)
+    return Exchange(request=asked, response=response, **fields)
 
 
 def replayed(recorded, live):
@@ -101,6 +103,77 @@ def test_a_call_goes_on_in_the_streams_that_resume_it():
         ]
     )
     assert (first.interim, first.reply, second.interim, second.reply) == ([LOG], reply(1), [], None)
+
+
+def served(recording, live):
+    """The bytes of each answer, once every live request has come."""
+    ids = LiveIds(recording)
+    for recorded, asked in zip(recording, live, strict=True):
+        ids.pair(recorded, asked)
+    for recorded, asked in zip(recording, live, strict=True):
+        answer = answers.prepare(recorded, recorded.response, asked, {})
+        assert "content-length" not in dict(answer.headers)
+        yield b"".join(ids.echo(recorded, data) for data in answer.wire)
+
+
+def test_a_resumed_stream_echoes_the_live_ids_of_its_own_session():
+    def call(id, session=SESSION):
+        asked = post(request(id, "tools/call", _meta={"progressToken": f"t{id}"}))
+        return asked.model_copy(update={"headers": session})
+
+    def stream(id):
+        return [notice("progress", progressToken=f"t{id}"), request(1, "ping"), reply(id)]
+
+    data, other = b"".join(map(event, stream(1))), (("mcp-session-id", "other"),)
+    headers = ("content-type", "text/event-stream"), ("content-length", str(len(data)))
+    recording = [
+        exchange(call(1), b"id: a1\ndata:\n\n", step=1),
+        exchange(call(1, other), b"", step=2),
+        exchange(resume("a1"), data, headers, step=3),
+    ]
+    *_, resumed = served(recording, [call("seven"), call(8, other), resume("a1")])
+    assert [json.loads(event.data) for event in sse.parse(resumed)] == stream("seven")
+
+
+def test_on_stdio_news_names_the_live_subscription_during_any_call():
+    def session(first, second, call):
+        def news(id):
+            return notice("tools/list_changed", _meta=of_subscription(id))
+
+        return [
+            (request(first, "subscriptions/listen"), [news(first)]),
+            (request(second, "subscriptions/listen"), [news(second)]),
+            (request(call, "tools/call"), [news(first), news(second), reply(call)]),
+        ]
+
+    def asking(message):
+        return Request(method="STDIO", url="mcp://shop/", body=Body(line(message)))
+
+    recording = [
+        exchange(asking(asked), b"".join(line(m) + b"\n" for m in sent), step=n, address="shop:1")
+        for n, (asked, sent) in enumerate(session(0, 1, 2), 1)
+    ]
+    live = session(1, 2, 0)  # each id is another's old one
+    sent = served(recording, [asking(asked) for asked, _ in live])
+    assert [list(map(json.loads, data.splitlines())) for data in sent] == [s for _, s in live]
+
+
+def test_each_call_of_a_batch_gets_its_own_messages():
+    asked = [
+        notice("initialized"),
+        *(request(n, "tools/call", _meta={"progressToken": n}) for n in (1, 2, 3)),
+    ]
+    progress = notice("progress", progressToken=2)
+    unread = {"jsonrpc": "2.0", "id": None, "error": {"code": -32600, "message": "Bad"}}
+    data = event([progress, LOG]) + event([reply(2), reply(1), unread])
+    assert [(call.interim, call.reply) for call in calls_in([exchange(post(asked), data)])] == [
+        ([], None), ([], reply(1)), ([progress], reply(2)), ([LOG], unread),
+    ]  # fmt: skip
+
+
+def test_an_endpoint_that_is_no_url_starts_no_session():
+    stream = b"event: endpoint\ndata: http://[\n\n"
+    assert calls_in([exchange(resume(""), stream, (("content-type", "text/event-stream"),))]) == []
 
 
 def test_an_error_may_have_no_id():

@@ -3,12 +3,15 @@
 import json
 import re
 from collections.abc import Callable, Mapping
+from itertools import islice
 from typing import Any
 
 type Message = dict[str, Any]
 type Ids = Mapping[tuple[str, str], Any]
 """From ("id", "progressToken" or "subscription", the recorded value as JSON) to the live value."""
 
+PARSE_ERROR = -32700
+INVALID_REQUEST = -32600
 METHOD_NOT_FOUND = -32601
 INVALID_PARAMS = -32602
 INTERNAL_ERROR = -32603
@@ -17,6 +20,7 @@ LISTEN = "subscriptions/listen"
 
 _SUBSCRIPTION = "io.modelcontextprotocol/subscriptionId"
 _MOST_STARTS_TRIED = 32
+_START = re.compile(rb'\[?\s*\{\s*"')
 _DATA_LINES = re.compile(rb"(?m)^(?:data:.*\n){2,}")
 _LINE = re.compile(rb"[^\r\n]+")
 
@@ -35,10 +39,10 @@ def _parsed(data: bytes) -> Any:
 def split_line(line: bytes) -> tuple[bytes, Any]:
     """What stands before a line's message or batch, and that message or batch, or None."""
     if b"jsonrpc" in line:
-        starts = (found.start() for found in re.finditer(rb'\[?\s*\{\s*"', line))
-        for _, start in zip(range(_MOST_STARTS_TRIED), starts, strict=False):
-            if (value := _parsed(line[start:])) and listed(value):
-                return line[: start + len(line[start:]) - len(line[start:].lstrip())], value
+        for start in islice(_START.finditer(line), _MOST_STARTS_TRIED):
+            rest = line[start.start() :].lstrip()
+            if listed(value := _parsed(rest)):
+                return line[: -len(rest)], value
     return line, None
 
 
@@ -83,24 +87,35 @@ def key(value: Any) -> str:
     return json.dumps(value)
 
 
-def params(message: Message) -> dict[str, Any]:
-    found = message.get("params")
+def _member(fields: Any, name: str) -> dict[str, Any]:
+    found = fields.get(name) if isinstance(fields, dict) else None
     return found if isinstance(found, dict) else {}
 
 
+def params(message: Message) -> dict[str, Any]:
+    return _member(message, "params")
+
+
+def result(reply: Message | None) -> dict[str, Any]:
+    return _member(reply, "result")
+
+
+def meta(fields: Any) -> dict[str, Any]:
+    """Of a message's parameters, or of a result."""
+    return _member(fields, "_meta")
+
+
 def progress_token(request: Message) -> Any:
-    meta = params(request).get("_meta")
-    return meta.get("progressToken") if isinstance(meta, dict) else None
+    return meta(params(request)).get("progressToken")
 
 
 def subscription_of(fields: Any) -> Any:
     """The id of the `subscriptions/listen` that a notification's parameters, or a result, name."""
-    meta = fields.get("_meta") if isinstance(fields, dict) else None
-    return meta.get(_SUBSCRIPTION) if isinstance(meta, dict) else None
+    return meta(fields).get(_SUBSCRIPTION)
 
 
-def changed_ids(recorded: bytes, live: bytes) -> dict[tuple[str, str], Any]:
-    """What an answer must echo differently, for two bodies that ask the same."""
+def paired_ids(recorded: bytes, live: bytes) -> dict[tuple[str, str], Any]:
+    """What an answer must echo, for two bodies that ask the same."""
     ids = {}
     for old, new in zip(in_body(recorded), in_body(live), strict=False):
         if is_request(old) and is_request(new):
@@ -109,7 +124,11 @@ def changed_ids(recorded: bytes, live: bytes) -> dict[tuple[str, str], Any]:
                 ids["subscription", key(old["id"])] = new["id"]
             if None not in (progress_token(old), progress_token(new)):
                 ids["progressToken", key(progress_token(old))] = progress_token(new)
-    return {old: new for old, new in ids.items() if old[1] != key(new)}
+    return ids
+
+
+def changed_ids(recorded: bytes, live: bytes) -> dict[tuple[str, str], Any]:
+    return {old: new for old, new in paired_ids(recorded, live).items() if old[1] != key(new)}
 
 
 def with_live_ids(message: Message, ids: Ids) -> Message:
@@ -126,8 +145,8 @@ def with_live_ids(message: Message, ids: Ids) -> Message:
 def _with_live_subscription(message: Message, ids: Ids) -> Message:
     for part in ("params", "result"):
         if (named := ("subscription", key(subscription_of(message.get(part))))) in ids:
-            meta = message[part]["_meta"] | {_SUBSCRIPTION: ids[named]}
-            message = message | {part: message[part] | {"_meta": meta}}
+            renamed = meta(message[part]) | {_SUBSCRIPTION: ids[named]}
+            message = message | {part: message[part] | {"_meta": renamed}}
     # On stdio a server ends a subscription by cancelling the client's request.
     ended = "subscription", key(params(message).get("requestId"))
     if message.get("method") == "notifications/cancelled" and ended in ids:

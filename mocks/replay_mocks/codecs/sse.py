@@ -1,5 +1,6 @@
 """Server-sent events, read as the WHATWG HTML standard says."""
 
+import codecs
 import json
 import re
 from dataclasses import dataclass
@@ -21,36 +22,57 @@ class Event:
     """The last id that the stream has set, in this event or an earlier one."""
 
 
+class Reader:
+    """Takes a stream in pieces that are cut anywhere."""
+
+    def __init__(self) -> None:
+        self._decoder = codecs.getincrementaldecoder("utf-8-sig")(errors="replace")
+        self._line: list[str] = []
+        self._after_cr = False
+        self._name = self._id = ""
+        self._data: list[str] = []
+        self.last_id = ""
+        """Where the stream would resume. An event with no data sets it too."""
+        self.retry: int | None = None
+        """The milliseconds that the server wants a client to wait before it resumes."""
+
+    def feed(self, data: bytes, *, is_last: bool = False) -> list[Event]:
+        if not (text := self._decoder.decode(data, is_last)):
+            return []
+        *lines, rest = _LINE_END.split(text.removeprefix("\n") if self._after_cr else text)
+        self._after_cr = text.endswith("\r")
+        if lines:
+            lines[0], self._line = "".join([*self._line, lines[0]]), []
+        self._line.append(rest)
+        return [event for line in lines if (event := self._take(line))]
+
+    def _take(self, line: str) -> Event | None:
+        if not line:
+            name, data, self.last_id = self._name, self._data, self._id
+            self._name, self._data = "", []
+            return Event(name or "message", "\n".join(data), self._id) if data else None
+        field, _, value = line.partition(":")
+        value = value.removeprefix(" ")
+        if field == "data":
+            self._data.append(value)
+        elif field == "event":
+            self._name = value
+        elif field == "id" and "\0" not in value:
+            self._id = value
+        elif field == "retry" and re.fullmatch(r"[0-9]{1,9}", value):
+            self.retry = int(value)
+        return None
+
+
 def parse(data: bytes, *, unterminated: bool = False) -> list[Event]:
     """The events of a stream.
 
     The standard drops a last event that no blank line follows. `unterminated` keeps it, since
     some providers end so; its data may then stop half-way.
     """
-    lines = _LINE_END.split(data.decode("utf-8-sig", errors="replace"))
-    if unterminated:
-        lines.append("")
-    else:
-        lines.pop()
-
-    events: list[Event] = []
-    name = last_id = ""
-    data_lines: list[str] = []
-    for line in lines:
-        if not line:
-            if data_lines:
-                events.append(Event(name or "message", "\n".join(data_lines), last_id))
-            name, data_lines = "", []
-            continue
-        field, _, value = line.partition(":")
-        value = value.removeprefix(" ")
-        if field == "data":
-            data_lines.append(value)
-        elif field == "event":
-            name = value
-        elif field == "id" and "\0" not in value:
-            last_id = value
-    return events
+    reader = Reader()
+    events = reader.feed(data, is_last=True)
+    return events + reader.feed(b"\n\n") if unterminated else events
 
 
 def is_finished(data: bytes) -> bool:

@@ -38,8 +38,7 @@ class Call:
 
     @property
     def result(self) -> dict[str, Any]:
-        found = (self.reply or {}).get("result")
-        return found if isinstance(found, dict) else {}
+        return jsonrpc.result(self.reply)
 
 
 def endpoint_of(exchange: Exchange) -> str:
@@ -53,7 +52,10 @@ def endpoint_of(exchange: Exchange) -> str:
     if not first or first[0].event != "endpoint":
         return ""
     origin = "/".join(exchange.request.url.split("/")[:3])
-    target = urljoin(exchange.request.url, first[0].data).split("/", 3)[3:]
+    try:
+        target = urljoin(exchange.request.url, first[0].data).split("/", 3)[3:]
+    except ValueError:
+        return ""
     return f"{origin}/{''.join(target)}"
 
 
@@ -61,6 +63,14 @@ def has_mcp_headers(exchange: Exchange) -> bool:
     return any(
         header(exchange.request.headers, n) for n in ("mcp-session-id", "mcp-protocol-version")
     )
+
+
+def is_session_stream(exchange: Exchange) -> bool:
+    """Whether its answer is about requests that other exchanges made."""
+    if exchange.request.method != "GET" or not exchange.response:
+        return False
+    is_stream = "event-stream" in header(exchange.response.headers, "content-type")
+    return is_stream and (has_mcp_headers(exchange) or bool(endpoint_of(exchange)))
 
 
 def stray_text(exchange: Exchange) -> list[str]:
@@ -80,37 +90,47 @@ def _server_at(url: str) -> str:
     return url.partition("://")[2].partition("?")[0].rstrip("/")
 
 
-def _session_of(exchange: Exchange) -> str:
+def http_session_of(exchange: Exchange) -> str:
     answered = exchange.response.headers if exchange.response else ()
     session = header((*exchange.request.headers, *answered), "mcp-session-id")
     return f"{_server_at(exchange.request.url)} {session}"
 
 
-def _take(call: Call, message: Message) -> None:
-    # An error about a request that could not be read has a null id, or since 2025-11-25 none.
-    if not (jsonrpc.is_reply(message) or "error" in message):
-        call.interim.append(message)
-    elif jsonrpc.is_request(call.message) and (
-        message.get("id") is None or jsonrpc.key(message["id"]) == jsonrpc.key(call.message["id"])
-    ):
-        call.reply = message
+def _has_id(call: Call, request_id: Any) -> bool:
+    return jsonrpc.key(call.message["id"]) == jsonrpc.key(request_id)
+
+
+def _take(message: Message, calls: Sequence[Call]) -> None:
+    """Gives a message from the server to the one of these calls that it is for."""
+    waiting = [call for call in calls if jsonrpc.is_request(call.message) and not call.reply]
+    if "method" in message:
+        token = jsonrpc.params(message).get("progressToken")
+        named = [
+            c for c in calls if token is not None and jsonrpc.progress_token(c.message) == token
+        ]
+        for call in (named or waiting or calls)[-1:]:
+            call.interim.append(message)
+    elif message.get("id") is None:
+        # An error about a request that could not be read has a null id, or since 2025-11-25 none.
+        for call in waiting:
+            call.reply = message
+    else:
+        for call in calls:
+            if jsonrpc.is_request(call.message) and _has_id(call, message["id"]):
+                call.reply = message
+
+
+def _take_all(stream: Exchange, calls: Sequence[Call]) -> None:
+    for _, message in _sent_by_server(stream) if calls else ():
+        _take(message, calls)
 
 
 def _share_out(stream: Exchange, calls: list[Call]) -> None:
     """For a stream that carries the answers to other exchanges."""
     waiting = [call for call in calls if jsonrpc.is_request(call.message)]
     for at, message in _sent_by_server(stream):
-        started = [call for call in waiting if call.exchange.at <= at]
-        token = jsonrpc.params(message).get("progressToken")
-        if jsonrpc.is_reply(message):
-            started = [
-                c for c in started if jsonrpc.key(c.message["id"]) == jsonrpc.key(message["id"])
-            ]
-        elif token is not None:
-            started = [call for call in started if jsonrpc.progress_token(call.message) == token]
-        if started:
-            _take(started[-1], message)
-            waiting = [call for call in waiting if call.reply is None]
+        _take(message, [call for call in waiting if call.exchange.at <= at])
+        waiting = [call for call in waiting if call.reply is None]
 
 
 def _add_side_stream(stream: Exchange, calls: list[Call]) -> None:
@@ -144,41 +164,20 @@ def _add_get_streams(streams: Sequence[Exchange], calls: list[Call]) -> None:
             _add_side_stream(stream, calls)
 
 
-def _take_all(stream: Exchange, calls: list[Call]) -> None:
-    for _, message in _sent_by_server(stream) if calls else ():
-        for call in calls if jsonrpc.is_reply(message) else calls[:1]:
-            _take(call, message)
+def _calls_made_by(exchange: Exchange, streams: dict[str, Exchange]) -> list[Call]:
+    url, messages = exchange.request.url, jsonrpc.in_body(exchange.request.body.read())
+    if stdio.is_stdio(exchange):
+        return [Call(exchange, url.split("/")[2], exchange.address, "stdio", m) for m in messages]
+    if url in streams:
+        server = _server_at(streams[url].request.url)
+        return [Call(exchange, server, url, "sse", m) for m in messages]
+    if has_mcp_headers(exchange) or any(map(stdio.is_mcp, messages)):
+        session = http_session_of(exchange)
+        return [Call(exchange, _server_at(url), session, "http", m) for m in messages]
+    return []
 
 
-def calls_in(exchanges: Sequence[Exchange]) -> list[Call]:
-    """In the order of the run. The exchanges are those of one run."""
-    streams = {url: exchange for exchange in exchanges if (url := endpoint_of(exchange))}
-    calls: list[Call] = []
-    for exchange in exchanges:
-        url, messages = exchange.request.url, jsonrpc.in_body(exchange.request.body.read())
-        if stdio.is_stdio(exchange):
-            found = [
-                Call(exchange, url.split("/")[2], exchange.address, "stdio", m) for m in messages
-            ]
-        elif url in streams:
-            server = _server_at(streams[url].request.url)
-            found = [Call(exchange, server, url, "sse", m) for m in messages]
-        elif has_mcp_headers(exchange) or any(map(stdio.is_mcp, messages)):
-            found = [
-                Call(exchange, _server_at(url), _session_of(exchange), "http", m) for m in messages
-            ]
-        else:
-            continue
-        _take_all(exchange, found)
-        calls += found
-    for url, stream in streams.items():
-        _share_out(stream, [call for call in calls if call.session == url])
-    gets = [e for e in exchanges if e.request.method == "GET" and has_mcp_headers(e)]
-    for session in set(map(_session_of, gets)):
-        _add_get_streams(
-            [stream for stream in gets if _session_of(stream) == session],
-            [call for call in calls if call.session == session],
-        )
+def _add_client_replies(calls: Sequence[Call]) -> None:
     asked: dict[tuple[str, str], Call] = {}
     for call in calls:
         key = call.session, jsonrpc.key(call.message.get("id"))
@@ -186,6 +185,25 @@ def calls_in(exchanges: Sequence[Exchange]) -> list[Call]:
             asked.pop(key).client_replies.append(call.message)
         for request in filter(jsonrpc.is_request, call.interim):
             asked[call.session, jsonrpc.key(request["id"])] = call
+
+
+def calls_in(exchanges: Sequence[Exchange]) -> list[Call]:
+    """In the order of the run. The exchanges are those of one run."""
+    streams = {url: exchange for exchange in exchanges if (url := endpoint_of(exchange))}
+    calls: list[Call] = []
+    for exchange in exchanges:
+        found = _calls_made_by(exchange, streams)
+        _take_all(exchange, found)
+        calls += found
+    for url, stream in streams.items():
+        _share_out(stream, [call for call in calls if call.session == url])
+    gets = [e for e in exchanges if e.request.method == "GET" and has_mcp_headers(e)]
+    for session in set(map(http_session_of, gets)):
+        _add_get_streams(
+            [stream for stream in gets if http_session_of(stream) == session],
+            [call for call in calls if call.session == session],
+        )
+    _add_client_replies(calls)
     return calls
 
 

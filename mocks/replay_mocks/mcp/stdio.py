@@ -42,9 +42,9 @@ def target_of(line: bytes) -> str:
     messages = jsonrpc.in_body(line)
     if len(messages) != 1:
         return "/(batch)" if messages else "/(text)"
-    name = jsonrpc.params(messages[0]).get("name")
-    parts = [str(messages[0].get("method", "(reply)")), *[name] * isinstance(name, str)]
-    return "/" + quote("/".join(map(str, parts)), safe="/()", errors="replace")
+    target, name = messages[0].get("method", "(reply)"), jsonrpc.params(messages[0]).get("name")
+    path = f"/{target}/{name}" if isinstance(name, str) else f"/{target}"
+    return quote(path, safe="/()", errors="replace")
 
 
 def server_name(command: Sequence[str]) -> str:
@@ -99,4 +99,5 @@ class Router:
         # Even a subscription's news goes with a running call, to keep its place before the reply.
         if running := [call for call in open_calls if call not in self._idle]:
             return running[-1], False
-        return self._calls.get(jsonrpc.key(jsonrpc.subscription_of(params)), open_calls[-1]), False
+        named = params.get("requestId", jsonrpc.subscription_of(params))
+        return self._calls.get(jsonrpc.key(named), open_calls[-1]), False

@@ -5,8 +5,9 @@ import json
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, PlainSerializer, ValidationError
+from pydantic import BeforeValidator, PlainSerializer
 
+from replay_mocks.codecs import jsonrpc, versioned
 from replay_mocks.exchange import Headers, Model
 
 FORMAT = 1
@@ -53,8 +54,7 @@ class McpCall(Model):
 
     @property
     def result(self) -> dict[str, Any]:
-        found = self.outcome.get("result")
-        return found if isinstance(found, dict) else {}
+        return jsonrpc.result(self.outcome)
 
 
 class HttpCall(Model):
@@ -102,22 +102,11 @@ class MockData(Model):
 
 
 def load(path: Path) -> MockData:
-    remedy = "Make it again with `replay mock build`."
     try:
-        document = json.loads(path.read_bytes())
-    except OSError as error:
-        raise MockError(f"cannot read {path}: {error.strerror}. {remedy}") from None
-    except (ValueError, RecursionError) as error:
-        raise MockError(f"{path} is not JSON: {error}. {remedy}") from None
-    version = document.get("format") if isinstance(document, dict) else None
-    if isinstance(version, int) and version > FORMAT:
-        raise MockError(
-            f"{path} has format {version}, and this version reads up to {FORMAT}. "
-            "Serve it with the code that was built with it."
-        )
-    try:
-        return MockData.model_validate(document)
-    except ValidationError as error:
-        first = error.errors()[0]
-        place = ".".join(map(str, first["loc"])) or "the top"
-        raise MockError(f"{path} is not a mock's data: {place}: {first['msg']}. {remedy}") from None
+        return versioned.load(
+            path, MockData, FORMAT, noun="a mock's data",
+            remedy="Make it again with `replay mock build`.",
+            upgrade="Serve it with the code that was built with it.",
+        )  # fmt: skip
+    except versioned.FileError as error:
+        raise MockError(str(error)) from None

@@ -1,7 +1,6 @@
 """Answers HTTP requests from a recording of one API."""
 
 import asyncio
-import json
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -89,14 +88,12 @@ class HttpMock:
         if rule := self._rules.take(lambda rule: rule.fits(live)):
             await asyncio.sleep(rule.delay)
             if rule.has_answer:
-                await _send_override(rule, reply)
+                await _send(rule.response(), reply)
                 return
         if equal := self._equal(live, header(request.headers, "accept")):
             await _send_recorded(self._calls[self._lookup.take_turn(equal)], request, reply)
             return
-        miss = answers.miss(self._explain_miss(request, live))
-        headers = without_headers(miss.headers, "content-length")
-        await reply.whole(miss.status, headers, miss.body.read())
+        await _send(answers.miss(self._explain_miss(request, live), request.url), reply)
 
     def _equal(self, live: dict[str, Any], accept: str) -> list[int]:
         equal = self._lookup.equal(self._questions, live)
@@ -127,14 +124,9 @@ class HttpMock:
         )
 
 
-async def _send_override(rule: HttpRule, reply: Reply) -> None:
-    headers = {"content-type": "text/plain; charset=utf-8"}
-    body = rule.text or ""
-    if rule.document is not None:
-        headers, body = {"content-type": "application/json"}, json.dumps(rule.document)
-    headers |= {name.lower(): value for name, value in rule.headers.items()}
-    unframed = without_headers(tuple(headers.items()), "content-length", *_FRAMING)
-    await reply.whole(rule.status or 200, unframed, body.encode())
+async def _send(response: Response, reply: Reply) -> None:
+    headers = without_headers(response.headers, "content-length", *_FRAMING)
+    await reply.whole(response.status, headers, response.body.read())
 
 
 async def _send_recorded(call: HttpCall, request: Request, reply: Reply) -> None:

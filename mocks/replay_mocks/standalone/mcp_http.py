@@ -4,17 +4,13 @@ import itertools
 from typing import Any
 
 from replay_mocks.codecs import jsonrpc
+from replay_mocks.codecs.jsonrpc import INVALID_REQUEST, PARSE_ERROR
 from replay_mocks.exchange import Headers, Request, header
 from replay_mocks.matching.fields import host_and_path
+from replay_mocks.mcp import protocol
 from replay_mocks.standalone import revisions
 from replay_mocks.standalone.mcp_mock import McpMock
-from replay_mocks.standalone.mcp_session import (
-    INVALID_REQUEST,
-    PARSE_ERROR,
-    Session,
-    encoded,
-    refusal,
-)
+from replay_mocks.standalone.mcp_session import Session, encoded, refusal
 from replay_mocks.standalone.web import Reply
 
 _SESSION = "mcp-session-id"
@@ -60,7 +56,7 @@ class McpEndpoint:
 
     async def _post(self, request: Request, reply: Reply, name: str) -> None:
         messages = jsonrpc.in_body(request.body.read())
-        stateless = any(revisions.stated_version(jsonrpc.params(m)) for m in messages)
+        stateless = any(protocol.stated_version(jsonrpc.params(m)) for m in messages)
         headers: Headers = ()
         if any(message.get("method") == "initialize" for message in messages):
             name = f"mock-{next(self._numbers)}"

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 from replay_mocks.codecs import jsonrpc
 from replay_mocks.codecs.jsonrpc import Message
+from replay_mocks.mcp import protocol
 from replay_mocks.standalone import revisions
 from replay_mocks.standalone.data import Interim, McpCall, MockData
 from replay_mocks.standalone.lookup import REMEDY, Lookup, shown, tree
@@ -59,7 +60,7 @@ class McpMock:
     async def answer(self, request: Message, client: Client) -> Message:
         outcome = await self._outcome(request, client)
         if isinstance(result := outcome.get("result"), dict):
-            stateless = revisions.stated_version(jsonrpc.params(request)) is not None
+            stateless = protocol.stated_version(jsonrpc.params(request)) is not None
             outcome = {"result": revisions.fitted(request["method"], result, stateless=stateless)}
         return {"jsonrpc": "2.0", "id": request["id"], **outcome}
 
@@ -72,9 +73,9 @@ class McpMock:
         if outcome := self._greeting(method, params):
             return outcome
         outcome = await self._recorded(request, client)
-        while revisions.stated_version(params) is None and (needs := _input_needed(outcome)):
+        while protocol.stated_version(params) is None and protocol.needs_input(outcome):
             # A handshake client cannot retry with its input, so the mock asks and retries for it.
-            retry = await _gather_input(needs, client)
+            retry = await _gather_input(jsonrpc.result(outcome), client)
             outcome = await self._recorded(request | {"params": params | retry}, client)
         return outcome
 
@@ -83,9 +84,9 @@ class McpMock:
             return {"result": self._greetings.initialize(params.get("protocolVersion"))}
         if method == "server/discover" and not self._greetings.is_stateless:
             return _error(jsonrpc.METHOD_NOT_FOUND, "Method not found: server/discover")
-        version = revisions.stated_version(params)
-        if version not in (None, revisions.STATELESS):
-            text, supported = "Unsupported protocol version", [revisions.STATELESS]
+        version = protocol.stated_version(params)
+        if version not in (None, protocol.STATELESS):
+            text, supported = "Unsupported protocol version", [protocol.STATELESS]
             return _error(
                 revisions.UNSUPPORTED_VERSION, text, requested=str(version), supported=supported
             )
@@ -95,7 +96,7 @@ class McpMock:
 
     async def _recorded(self, request: Message, client: Client) -> Outcome:
         method, params = request["method"], jsonrpc.params(request)
-        stateless = revisions.stated_version(params) is not None
+        stateless = protocol.stated_version(params) is not None
         asked = revisions.question(method, params)
         live = tree({"method": method, "params": asked})
         equal = self._lookup.equal(self._questions, live)
@@ -185,13 +186,6 @@ async def _notify(message: Interim, request: Message, client: Client) -> None:
             await client.notify(message.method, message.params | {"progressToken": token})
     elif message.method != "notifications/message" or revisions.wants_logs(jsonrpc.params(request)):
         await client.notify(message.method, message.params)
-
-
-def _input_needed(outcome: Outcome) -> dict[str, Any]:
-    result = outcome.get("result")
-    return (
-        result if isinstance(result, dict) and result.get("resultType") == "input_required" else {}
-    )
 
 
 async def _gather_input(needs: dict[str, Any], client: Client) -> dict[str, Any]:

@@ -8,13 +8,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from replay_mocks.codecs import jsonrpc
-from replay_mocks.codecs.jsonrpc import Message
+from replay_mocks.codecs.jsonrpc import INVALID_REQUEST, PARSE_ERROR, Message
 from replay_mocks.standalone.mcp_mock import McpMock, Outcome
 
 type Send = Callable[[Any], Awaitable[None]]
-
-PARSE_ERROR = -32700
-INVALID_REQUEST = -32600
 
 
 def refusal(code: int, text: str) -> Message:

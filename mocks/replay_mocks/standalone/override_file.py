@@ -79,7 +79,8 @@ def _explained(error: ErrorDetails) -> str:
         "invalid-json-value": "JSON has no dates or times. Put the value in quotes",
         "string_pattern_mismatch": "a header cannot hold this text",
     }.get(error["type"], error["msg"].removeprefix("Value error, "))
-    return ": ".join([place, *keys[:1], *keys[1:2] * (keys[:1] == ["error"]), problem]) + "."
+    named = keys[:2] if keys[:1] == ["error"] else keys[:1]
+    return ": ".join([place, *named, problem]) + "."
 
 
 def _unknown(kind: str, name: str, known: Iterable[str]) -> str:

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Self
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, model_validator
 
 from replay_mocks.codecs import jsonrpc
+from replay_mocks.exchange import Body, Response
 from replay_mocks.standalone.lookup import contains, tree
 
 _LONGEST_DELAY = 86_400
@@ -141,6 +142,15 @@ class HttpRule(Rule):
     @property
     def has_answer(self) -> bool:
         return bool(self.given("status", "text", "document"))
+
+    def response(self) -> Response:
+        kind, body = "text/plain; charset=utf-8", (self.text or "").encode()
+        if self.document is not None:
+            kind, body = "application/json", json.dumps(self.document).encode()
+        headers = {"content-type": kind} | {k.lower(): v for k, v in self.headers.items()}
+        headers.pop("transfer-encoding", None)
+        headers["content-length"] = str(len(body))
+        return Response(status=self.status or 200, headers=tuple(headers.items()), body=Body(body))
 
     def fits(self, request: dict[str, Any]) -> bool:
         part: dict[str, Any] = {"url": {"path": self.path, "query": self.query}}

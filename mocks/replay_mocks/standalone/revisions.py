@@ -2,33 +2,22 @@
 
 from typing import Any
 
+from replay_mocks.codecs import jsonrpc
+from replay_mocks.mcp.protocol import HANDSHAKE, RESERVED, STATELESS, stated_version
 from replay_mocks.standalone.data import MockData
 
-HANDSHAKE = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
-STATELESS = "2026-07-28"
 HEADER_MISMATCH = -32020
 MISSING_CAPABILITY = -32021
 UNSUPPORTED_VERSION = -32022
 
-_RESERVED = "io.modelcontextprotocol/"
-_SERVER_INFO = _RESERVED + "serverInfo"
+_SERVER_INFO = RESERVED + "serverInfo"
 _PER_CALL_META = ("progressToken", "traceparent", "tracestate", "baggage")
 _CACHE_FIELDS = {"ttlMs": 0, "cacheScope": "private"}
 _CACHEABLE = ("server/discover", "resources/read")
 
 
-def _meta(params: dict[str, Any]) -> dict[str, Any]:
-    found = params.get("_meta")
-    return found if isinstance(found, dict) else {}
-
-
-def stated_version(params: dict[str, Any]) -> Any:
-    """Only a stateless request states one."""
-    return _meta(params).get(_RESERVED + "protocolVersion")
-
-
 def wants_logs(params: dict[str, Any]) -> bool:
-    return stated_version(params) is None or _RESERVED + "logLevel" in _meta(params)
+    return stated_version(params) is None or RESERVED + "logLevel" in jsonrpc.meta(params)
 
 
 def question(method: str, params: dict[str, Any]) -> dict[str, Any]:
@@ -37,8 +26,8 @@ def question(method: str, params: dict[str, Any]) -> dict[str, Any]:
         return {}
     meta = {
         key: value
-        for key, value in _meta(params).items()
-        if key not in _PER_CALL_META and not key.startswith(_RESERVED)
+        for key, value in jsonrpc.meta(params).items()
+        if key not in _PER_CALL_META and not key.startswith(RESERVED)
     }
     return {
         key: value
@@ -70,7 +59,7 @@ class Greetings:
             },
             **{key: known[key] for key in ("capabilities", "instructions") if key in known},
         }
-        self._info = _meta(self._discovered).get(
+        self._info = jsonrpc.meta(self._discovered).get(
             _SERVER_INFO, {"name": data.server, "version": "0"}
         )
 

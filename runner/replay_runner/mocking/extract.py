@@ -10,7 +10,7 @@ from replay_mocks.codecs import jsonrpc, sse
 from replay_mocks.exchange import Exchange, Response, without_headers
 from replay_mocks.matching.fields import header_fields
 from replay_mocks.mcp import calls as mcp
-from replay_mocks.mcp import stdio
+from replay_mocks.mcp import protocol, stdio
 from replay_mocks.standalone import revisions
 from replay_mocks.standalone.data import HttpCall, Interim, McpCall, MockData
 from replay_mocks.standalone.http_mock import without_caller
@@ -109,7 +109,7 @@ def _mcp_call(call: mcp.Call) -> McpCall:
     return McpCall(
         method=call.method,
         params=revisions.question(call.method, call.params),
-        stateless=revisions.stated_version(call.params) is not None,
+        stateless=protocol.stated_version(call.params) is not None,
         interim=tuple(map(interim, sent)),
         outcome=_outcome(call.reply or {}),
     )

@@ -99,3 +99,11 @@ def test_a_closing_event_of_megabytes():
     stream = f"data: {{}}\n\ndata: {closing}\n\n".encode()
     assert sse.is_finished(stream)
     assert not sse.is_finished(stream[:-10])
+
+
+@pytest.mark.parametrize("end", LINE_ENDS)
+def test_a_stream_may_be_cut_anywhere(end):
+    stream = "\ufeffdata: ü\ndata: b\n\nretry: 20\nretry: x\nid: 7\n\nid: 8\n".encode()
+    reader = sse.Reader()
+    events = [e for byte in stream.replace(b"\n", end) for e in reader.feed(bytes([byte]))]
+    assert (events, reader.last_id, reader.retry) == ([Event(data="ü\nb")], "7", 20)

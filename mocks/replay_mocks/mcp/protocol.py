@@ -1,0 +1,27 @@
+"""MCP's revisions, and the marks by which a message shows what it belongs to."""
+
+from typing import Any
+
+from replay_mocks.codecs import jsonrpc
+
+HANDSHAKE = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
+STATELESS = "2026-07-28"
+
+RESERVED = "io.modelcontextprotocol/"
+VERSION_KEY = RESERVED + "protocolVersion"
+CAPABILITIES_KEY = RESERVED + "clientCapabilities"
+
+
+def stated_version(params: dict[str, Any]) -> Any:
+    """Only a stateless request states one."""
+    return jsonrpc.meta(params).get(VERSION_KEY)
+
+
+def needs_input(reply: jsonrpc.Message) -> bool:
+    return jsonrpc.result(reply).get("resultType") == "input_required"
+
+
+def task_of(reply: jsonrpc.Message | None) -> Any:
+    """The id of the task that a server started. `tasks/result` then gives the call's result."""
+    task = jsonrpc.result(reply).get("task")
+    return task.get("taskId") if isinstance(task, dict) else None
