@@ -2,19 +2,17 @@
 
 import abc
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import count
 
 from replay_mocks.codecs import jsonrpc
 from replay_mocks.codecs.jsonrpc import Message
+from replay_mocks.mcp import protocol
 from replay_runner.contracts import results
-from replay_runner.contracts.format import Json
+from replay_runner.contracts.format import File, Json
 from replay_runner.contracts.results import as_list, as_object
 
-VERSION_KEY = "io.modelcontextprotocol/protocolVersion"
-CAPABILITIES_KEY = "io.modelcontextprotocol/clientCapabilities"
-_FIRST_STATELESS = "2026-07-28"
 _IDENTITY = {"name": "replay-contract", "version": "1"}
 _MOST_ROUNDS = 32
 _MOST_PAGES = 1000
@@ -59,12 +57,24 @@ class Server(abc.ABC):
     async def effects(self) -> Effects:
         """Those since this was last asked."""
 
+    @abc.abstractmethod
+    def attribute_to(self, call: int, *, is_recorded: bool) -> None:
+        """Names the call, or 0, for which the server makes its next requests."""
+
+    @abc.abstractmethod
+    async def put(self, written: Sequence[File]) -> None:
+        """Files that others had written before a call."""
+
+    @abc.abstractmethod
+    def unsent_writes(self) -> Iterable[tuple[str, tuple[int, ...]]]:
+        """Each recorded write that has not been made again, with the calls that it was made in."""
+
 
 class Client:
     def __init__(self, server: Server, version: str, capabilities: Json, timeout: float) -> None:
         self._server, self._capabilities, self._timeout = server, capabilities, timeout
         self.version = version
-        self._is_stateless = version >= _FIRST_STATELESS
+        self._is_stateless = version >= protocol.STATELESS
         self._ids = count(1)
 
     async def open(self) -> dict[str, Json]:
@@ -76,7 +86,10 @@ class Client:
         else:
             hello = {"protocolVersion": self.version, "capabilities": self._capabilities}
             found = await self._setup("initialize", hello | {"clientInfo": _IDENTITY})
-            self.version = str(found.get("protocolVersion"))
+            agreed = found.get("protocolVersion")
+            if agreed not in (self.version, *protocol.HANDSHAKE):
+                raise NoReply("an unknown protocol", f"it answered `initialize` with {agreed!r}")
+            self.version = str(agreed)
             await self._server.send({"jsonrpc": "2.0", "method": "notifications/initialized"})
         tools: dict[str, Json] = {}
         params: Json = {}
@@ -93,16 +106,25 @@ class Client:
         reply = await self._request(method, params, lambda _: None, timeout)
         if failure := results.failure_of(reply):
             raise NoReply(f"refusing `{method}` in protocol {self.version}", failure.message)
-        return results.result_of(reply)
+        return jsonrpc.result(reply)
+
+    async def call_as_task(self, name: str, arguments: Json, answering: Answering) -> Message:
+        params = {"name": name, "arguments": arguments, "task": {}}
+        reply = await self._request("tools/call", params, answering, self._timeout)
+        if results.failure_of(reply):
+            return reply
+        if (task := protocol.task_of(reply)) is None:
+            raise NoReply("a plain result in place of a task")
+        return await self._request("tasks/result", {"taskId": task}, answering, self._timeout)
 
     async def call(self, name: str, arguments: Json, answering: Answering) -> Message:
         more: Json = {}
         for _ in range(_MOST_ROUNDS):
             params = {"name": name, "arguments": arguments, **more}
             reply = await self._request("tools/call", params, answering, self._timeout)
-            if not results.needs_input(reply):
+            if not protocol.needs_input(reply):
                 return reply
-            result = results.result_of(reply)
+            result = jsonrpc.result(reply)
             more = {"requestState": result["requestState"]} if "requestState" in result else {}
             for key, request in as_object(result.get("inputRequests")).items():
                 method = str(as_object(request).get("method"))
@@ -116,9 +138,10 @@ class Client:
     ) -> Message:
         if self._is_stateless:
             meta = {
-                VERSION_KEY: self.version, CAPABILITIES_KEY: self._capabilities,
-                "io.modelcontextprotocol/clientInfo": _IDENTITY,
-            }  # fmt: skip
+                protocol.VERSION_KEY: self.version,
+                protocol.CAPABILITIES_KEY: self._capabilities,
+                protocol.RESERVED + "clientInfo": _IDENTITY,
+            }
             params = params | {"_meta": meta}
         request = {"jsonrpc": "2.0", "id": next(self._ids), "method": method, "params": params}
         try:

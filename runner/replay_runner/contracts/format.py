@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import AfterValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import AfterValidator, ConfigDict, Field, model_validator
 
+from replay_mocks.codecs import versioned
 from replay_mocks.exchange import Headers, Model
 from replay_runner.errors import InputError
 
@@ -114,13 +115,14 @@ class Call(_Part):
     number: int
     tool: str
     arguments: Json = {}
+    as_task: bool = False
     files_before: tuple[File, ...] = ()
     """What the agent and its other tools had written since the call before."""
     approved_in_agent: bool = False
     questions: tuple[Question, ...] = ()
     result_shape: Shape | None = None
     error: Failure | None = None
-    """With no shape and no error, the agent left the server's question unanswered."""
+    """With no shape and no error, the agent left a question unanswered or a task unfinished."""
     handles: tuple[Handle, ...] = ()
 
     @property
@@ -212,24 +214,11 @@ def save(contract: Contract, path: Path) -> None:
 
 
 def load(path: Path) -> Contract:
-    remedy = "Correct it, or make it again with `replay contract make`."
     try:
-        document = json.loads(path.read_bytes())
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}. Check the path.") from None
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not valid JSON: {error}. {remedy}") from None
-    version = document.get("format") if isinstance(document, dict) else None
-    if not isinstance(version, int):
-        raise InputError(f"{path} is not a contract: it has no `format` number. {remedy}")
-    if version > FORMAT:
-        raise InputError(
-            f"{path} has format {version}, and this version reads up to {FORMAT}. "
-            "Upgrade replay-runner."
-        )
-    try:
-        return Contract.model_validate(document)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        place = ".".join(map(str, problem["loc"])) or "its top"
-        raise InputError(f"{path} is wrong at {place}: {problem['msg']}. {remedy}") from None
+        return versioned.load(
+            path, Contract, FORMAT, noun="a contract",
+            remedy="Correct it, or make it again with `replay contract make`.",
+            upgrade="Upgrade replay-runner.",
+        )  # fmt: skip
+    except versioned.FileError as error:
+        raise InputError(str(error)) from None

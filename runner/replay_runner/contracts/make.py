@@ -10,9 +10,8 @@ from replay_mocks.codecs import jsonrpc
 from replay_mocks.exchange import Exchange
 from replay_mocks.matching.provenance import request_text
 from replay_mocks.mcp import calls as mcp
-from replay_mocks.mcp import stdio
+from replay_mocks.mcp import protocol, stdio
 from replay_runner.contracts import results
-from replay_runner.contracts.client import CAPABILITIES_KEY, VERSION_KEY
 from replay_runner.contracts.format import (
     FORMAT,
     PLACEHOLDER,
@@ -39,7 +38,7 @@ _SHORTEST_SETTING = 8
 
 @dataclass
 class _Use:
-    """One use of a tool. A stateless server that needs input makes it take several requests."""
+    """One use of a tool. A task, or a stateless server's need for input, takes several requests."""
 
     rounds: list[mcp.Call]
 
@@ -52,13 +51,27 @@ class _Use:
         return as_object(self.rounds[0].params.get("arguments"))
 
     @property
+    def task(self) -> Any:
+        return protocol.task_of(self.rounds[0].reply)
+
+    @property
+    def as_task(self) -> bool:
+        """A server that has no tasks ignores the wish for one."""
+        is_refused = "task" in self.rounds[0].params and bool(results.failure_of(self.reply))
+        return self.task is not None or is_refused
+
+    @property
     def reply(self) -> jsonrpc.Message:
-        return self.rounds[-1].reply or {}
+        """Empty for a task whose result was never fetched."""
+        ends = [c for c in self.rounds if self.task is None or c.method == "tasks/result"]
+        return (ends[-1].reply or {}) if ends else {}
 
     def is_continued_by(self, call: mcp.Call) -> bool:
+        if call.method != "tools/call":
+            return self.task is not None and call.params.get("taskId") == self.task
         state = self.rounds[-1].result.get("requestState")
         return (
-            results.needs_input(self.reply)
+            protocol.needs_input(self.reply)
             and call.params.get("name") == self.name
             and as_object(call.params.get("arguments")) == self.arguments
             and call.params.get("requestState") == state
@@ -66,17 +79,21 @@ class _Use:
         )
 
     def is_open_at(self, at: float) -> bool:
-        return any(c.exchange.at <= at <= c.exchange.finished_at for c in self.rounds)
+        spans = [(call.exchange.at, call.exchange.finished_at) for call in self.rounds]
+        if self.task is not None:  # it also works between the polls
+            spans = [(spans[0][0], max(end for _, end in spans))]
+        return any(start <= at <= end for start, end in spans)
 
 
 def _uses(calls: Sequence[mcp.Call]) -> list[_Use]:
     uses: list[_Use] = []
     for call in calls:
-        if call.method == "tools/call" and call.reply:
-            if earlier := next((use for use in reversed(uses) if use.is_continued_by(call)), None):
-                earlier.rounds.append(call)
-            else:
-                uses.append(_Use([call]))
+        if not call.reply or call.method not in ("tools/call", "tasks/get", "tasks/result"):
+            continue
+        if earlier := next((use for use in reversed(uses) if use.is_continued_by(call)), None):
+            earlier.rounds.append(call)
+        elif call.method == "tools/call":
+            uses.append(_Use([call]))
     return uses
 
 
@@ -106,7 +123,7 @@ def _handles(uses: Sequence[_Use]) -> Iterator[tuple[Handle, ...]]:
     for index, use in enumerate(uses):
         known |= passed[index]
         handles = []
-        for path, words in results.ids_in(results.result_of(use.reply)).items():
+        for path, words in results.ids_in(jsonrpc.result(use.reply)).items():
             for position, word in enumerate(words):
                 if word not in known and last_passed.get(word, -1) > index:
                     known.add(word)
@@ -161,9 +178,8 @@ def _variables(trace: Trace, exchanges: Sequence[Exchange]) -> dict[str, str]:
 
 
 def _protocol(calls: Sequence[mcp.Call], first: mcp.Call) -> tuple[str, Json]:
-    meta = as_object(first.params.get("_meta"))
-    if VERSION_KEY in meta:
-        return str(meta[VERSION_KEY]), as_object(meta.get(CAPABILITIES_KEY))
+    if version := protocol.stated_version(first.params):
+        return str(version), as_object(jsonrpc.meta(first.params).get(protocol.CAPABILITIES_KEY))
     for call in calls:
         if call.method == "initialize" and "protocolVersion" in call.result:
             return str(call.result["protocolVersion"]), as_object(call.params.get("capabilities"))
@@ -178,13 +194,13 @@ def _calls(trace: Trace, uses: Sequence[_Use], changes: Sequence[FileChange]) ->
     for number, (use, handles) in enumerate(zip(uses, _handles(uses), strict=True), 1):
         exchange, error = use.rounds[0].exchange, results.failure_of(use.reply)
         written = (c for c in others if previous_step <= c.after_step < exchange.step)
-        has_result = not (error or results.needs_input(use.reply))
+        has_result = use.reply and not (error or protocol.needs_input(use.reply))
         approval = hooks.approval_for(use.name, use.arguments, exchange.at, approvals)
         yield Call(
-            number=number, tool=use.name, arguments=use.arguments,
+            number=number, tool=use.name, arguments=use.arguments, as_task=use.as_task,
             files_before=tuple(map(_file_after, written)), approved_in_agent=approval is not None,
             questions=tuple(_questions(use)), error=error, handles=handles,
-            result_shape=results.shape_of(results.result_of(use.reply)) if has_result else None,
+            result_shape=results.shape_of(jsonrpc.result(use.reply)) if has_result else None,
         )  # fmt: skip
         previous_step = exchange.step
 

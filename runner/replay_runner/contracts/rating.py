@@ -4,6 +4,7 @@ import difflib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from replay_mocks.codecs import jsonrpc
 from replay_mocks.codecs.jsonrpc import Message
 from replay_mocks.matching.differences import leaves
 from replay_mocks.matching.fields import path_text
@@ -148,7 +149,7 @@ def rate_reply(tool: Tool, listed: Json, call: Call, reply: Message) -> Iterator
     elif failure and not call.error:
         yield Change("breaking", "call", "an error in place of a result", failure.message)
     elif not failure:
-        result = results.result_of(reply)
+        result = jsonrpc.result(reply)
         if not isinstance(result.get("content"), list):
             yield Change("breaking", "result", "a result with no `content` list")
         yield from _schema_misfits(result, listed, tool.definition or {})

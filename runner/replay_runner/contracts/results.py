@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from replay_mocks.codecs import jsonrpc
 from replay_mocks.codecs.jsonrpc import Message
 from replay_runner.contracts.format import Failure, Json, Shape
 
@@ -23,22 +24,14 @@ def as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else []
 
 
-def result_of(reply: Message) -> Json:
-    return as_object(reply.get("result"))
-
-
-def needs_input(reply: Message) -> bool:
-    return result_of(reply).get("resultType") == "input_required"
-
-
 def failure_of(reply: Message) -> Failure | None:
     if "error" in reply:
         error = as_object(reply["error"])
         code = error.get("code")
         return Failure(code=code if isinstance(code, int) else 0, message=str(error.get("message")))
-    if result_of(reply).get("isError") is not True:
+    if jsonrpc.result(reply).get("isError") is not True:
         return None
-    blocks = map(as_object, as_list(result_of(reply).get("content")))
+    blocks = map(as_object, as_list(jsonrpc.result(reply).get("content")))
     return Failure(message="\n".join(str(block["text"]) for block in blocks if "text" in block))
 
 

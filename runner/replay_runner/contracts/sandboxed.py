@@ -3,7 +3,7 @@
 import asyncio
 import json
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from replay_mocks.codecs import jsonrpc
 from replay_mocks.codecs.jsonrpc import Message
@@ -102,6 +102,9 @@ class SandboxedServer(Server):
     def attribute_to(self, call: int, *, is_recorded: bool) -> None:
         self.answerer.call = call
         self.answerer.recording = self.recording if is_recorded else self.recording.fresh()
+
+    def unsent_writes(self) -> Iterable[tuple[str, tuple[int, ...]]]:
+        return self.recording.unsent_writes()
 
     async def put(self, written: Sequence[File]) -> None:
         """From inside the sandbox, where no link can lead to the host."""

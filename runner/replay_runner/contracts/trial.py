@@ -2,13 +2,13 @@
 
 from collections.abc import Collection, Sequence
 
+from replay_mocks.codecs import jsonrpc
 from replay_mocks.codecs.jsonrpc import Message
 from replay_mocks.mcp.calls import is_read_only
 from replay_runner.contracts import rating, results, schemas
 from replay_runner.contracts.client import Client, Effects, NoReply, Server
 from replay_runner.contracts.format import ELICITATION, Call, Contract, Json, Place, Question
 from replay_runner.contracts.report import Change, Kind, Tally
-from replay_runner.contracts.sandboxed import SandboxedServer
 
 
 class _Answers:
@@ -44,7 +44,6 @@ class Trial:
     ) -> None:
         self._contract, self._index, self._session = contract, index, contract.sessions[index]
         self._server, self._tally, self._timeout = server, tally, timeout
-        self._sandboxed = server if isinstance(server, SandboxedServer) else None
         self._is_up = self._has_run = False
         self._sound: set[int] = set()
         """The calls in which nothing has broken."""
@@ -67,9 +66,8 @@ class Trial:
             refused = self._rate_listing()
             calls = [c for c in self._session.calls if self._place(c) in allowed]
             for call in calls:
-                if self._sandboxed:
-                    await self._start()
-                    await self._sandboxed.put(call.files_before)
+                await self._start()
+                await self._server.put(call.files_before)
                 if self._place(call) not in refused:
                     await self._check(call)
             self._note_unsent_writes()
@@ -88,8 +86,7 @@ class Trial:
             return
         session = self._session
         everything = list(map(self._place, session.calls))
-        if self._sandboxed:
-            self._sandboxed.attribute_to(0, is_recorded=not self._has_run)
+        self._server.attribute_to(0, is_recorded=not self._has_run)
         await self._server.start()
         self._is_up = self._has_run = True
         self._client = Client(
@@ -127,17 +124,20 @@ class Trial:
         self, call: Call, arguments: Json, answers: _Answers, *, is_recorded: bool
     ) -> tuple[Message | NoReply, Effects]:
         await self._start()
-        if self._sandboxed:
-            self._sandboxed.attribute_to(call.number, is_recorded=is_recorded)
+        self._server.attribute_to(call.number, is_recorded=is_recorded)
         arguments = results.substituted(arguments, self.substitutions)
+        send = self._client.call_as_task if call.as_task else self._client.call
         try:
-            reply = await self._client.call(call.tool, arguments, answers)
+            reply = await send(call.tool, arguments, answers)
         except NoReply as problem:
             await self._stop()
             return problem, await self._server.effects()
         return reply, await self._server.effects()
 
     async def _check(self, call: Call) -> None:
+        if not (call.is_finished or call.is_guarded):
+            self._tally.not_checked(f"calls of `{call.tool}` whose result the agent never got")
+            return
         self._tally.checked[call.tool].add(self._place(call))
         self._sound.add(call.number)
         if call.is_guarded and not await self._holds_back(call):
@@ -162,10 +162,10 @@ class Trial:
             self._breaks(call, "approval", "asking fewer questions than were recorded")
         for change in rating.rate_reply(tool, listed, call, reply):
             self._note(call, change)
-        found = results.ids_in(results.result_of(reply))
+        found = results.ids_in(jsonrpc.result(reply))
         for handle in call.handles:
-            for word in found.get(handle.path, [])[handle.position :][:1]:
-                self.substitutions[handle.value] = word
+            if 0 <= handle.position < len(words := found.get(handle.path, [])):
+                self.substitutions[handle.value] = words[handle.position]
 
     async def _holds_back(self, call: Call) -> bool:
         """Makes the call and declines it. If that does nothing, the recorded call can follow."""
@@ -189,7 +189,11 @@ class Trial:
         return call.number in self._sound
 
     def _note_unsent_writes(self) -> None:
-        for request, during in self._sandboxed.recording.unsent_writes() if self._sandboxed else ():
+        for request, during in self._server.unsent_writes():
+            if not during:
+                self._tally.not_checked(
+                    f"`{request}`, which was sent outside any call, and not now"
+                )
             calls = [call for call in self._session.calls if call.number in during]
             if all(call.number in self._sound and call.is_finished for call in calls):
                 change = Change("breaking", "request", f"no longer sending `{request}`")
