@@ -45,14 +45,14 @@ def exclusive(store: Store) -> Iterator[None]:
     descriptor = os.open(store.root, os.O_RDONLY)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX)
-        _clear_scratch(store)
-        trials.drop_abandoned(store)
-        yield
-    finally:
-        try:
+        try:  # only with the lock, since until then the scratch folder is another command's
             _clear_scratch(store)
+            trials.drop_abandoned(store)
+            yield
         finally:
-            os.close(descriptor)
+            _clear_scratch(store)
+    finally:
+        os.close(descriptor)
 
 
 def is_being_written(folder: Path) -> bool:
