@@ -68,21 +68,9 @@ def _sign_report(store: "Store", name: str, key: "Ed25519PrivateKey", output: Pa
 
     from replay_runner.evidence import reports, signatures
     from replay_runner.exporting.output import staged
-    from replay_runner.trace import arrival
 
     replayed = store.open(name, replays=True)
-    if replayed.run.role != "replay":
-        raise InputError(
-            f"{replayed.id} is not a replay. Run `replay-run ID`, and sign the replay that it names."
-        )
-    if arrival.of(replayed.folder):
-        raise InputError(
-            f"replay {replayed.id} was imported, so nothing shows how it was confined. "
-            "Replay its recording here, and sign that."
-        )
-    if not replayed.complete:
-        raise InputError(f"replay {replayed.id} did not run to its end. Replay the trace again.")
-    recorded = store.open(replayed.run.parent)
+    recorded = reports.recording_of(replayed, store)
     with staged(output, store.root) as path:
         for trace in (recorded, replayed):
             signatures.sign(trace, key)

@@ -9,10 +9,11 @@ from typing import Any
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from replay_runner.compare.verdict import compare
-from replay_runner.errors import DamagedTrace
+from replay_runner.errors import DamagedTrace, InputError
 from replay_runner.evidence import signatures
 from replay_runner.evidence.envelope import SignatureError, Statement, seal, unseal
 from replay_runner.evidence.keys import fingerprint
+from replay_runner.trace import arrival
 from replay_runner.trace.reader import Trace
 from replay_runner.trace.snapshot import code_digest
 from replay_runner.trace.store import Store
@@ -31,6 +32,27 @@ class Checked:
 
 def _named(trace: Trace) -> Statement:
     return {"id": trace.id, "entries": len(trace.links), "head": trace.head}
+
+
+def recording_of(replayed: Trace, store: Store) -> Trace:
+    """Refuses a trace that no report may vouch for."""
+    if replayed.run.role != "replay":
+        raise InputError(
+            f"{replayed.id} is not a replay. Run `replay-run ID`, and sign the replay that it names."
+        )
+    if arrival.of(replayed.folder):
+        raise InputError(
+            f"replay {replayed.id} was imported, so nothing shows how it was confined. "
+            "Replay its recording here, and sign that."
+        )
+    if not replayed.complete:
+        raise InputError(f"replay {replayed.id} did not run to its end. Replay the trace again.")
+    if replayed.run.parent not in store.ids():  # `open` would take it for another id's prefix
+        raise InputError(
+            f"replay {replayed.id} is of {replayed.run.parent}, which is no longer in the store. "
+            "Restore that trace from a copy."
+        )
+    return store.open(replayed.run.parent)
 
 
 def signed_report(recorded: Trace, replayed: Trace, key: Ed25519PrivateKey) -> dict[str, Any]:

@@ -153,6 +153,15 @@ def test_a_report_is_held_against_the_traces_in_the_store(store, key, other_key,
         reports.check(text, store, public(key))
 
 
+def test_a_report_is_never_made_against_a_trace_that_only_begins_with_the_same_id(store):
+    write_trace(store, "run.2")
+    write_trace(store, "again", role="replay", parent="run")
+    with pytest.raises(InputError, match="run, which is no longer in the store"):
+        reports.recording_of(store.open("again"), store)
+    write_trace(store, "run")
+    assert reports.recording_of(store.open("again"), store).id == "run"
+
+
 def test_key_files(tmp_path, key):
     path, pem, plain = tmp_path / "key", serialization.Encoding.PEM, serialization.NoEncryption()
     made = keys.generate(path)
