@@ -10,12 +10,17 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from replay_runner.errors import InputError
 from replay_runner.evidence import custody, file_erasure, holds, journal, signatures, trace_erasure
-from replay_runner.evidence.mask import SHORTEST, Mask
+from replay_runner.evidence.mask import SHORTEST, Doubt, Mask
 from replay_runner.redaction.personal import Pseudonyms
 from replay_runner.redaction.vault import Vault
 from replay_runner.trace import chain, trials
 from replay_runner.trace.reader import Trace
 from replay_runner.trace.store import Store
+
+_UNREADABLE = (
+    "it holds an archive that is encrypted, damaged, too large or of a kind that cannot be searched. "
+    "If that may hold a value, delete {}."
+)
 
 
 @dataclass(frozen=True)
@@ -54,7 +59,8 @@ def _pseudonyms(store: Store, values: Sequence[str]) -> Iterator[str]:
     for name in store.ids():
         try:
             run = store.open(name).run
-            salts |= {run.secret_salt.read()} if run.redaction.get("personal") else set()
+            if run.redaction.get("personal"):
+                salts.add(run.secret_salt.read())
         except InputError:
             continue  # it is named when its turn comes
     for salt in salts:
@@ -113,17 +119,47 @@ def _erase_trace(
         _drop_leftovers(trace)
     if search.mask.text(name) != name:
         return "a value is in its id, which cannot change. Delete the trace's folder."
-    return ""
+    return (
+        _UNREADABLE.format("the trace's folder") if Doubt.UNREADABLE in search.mask.doubts else ""
+    )
+
+
+def _erase_traces(store: Store, mask: Mask, request: Request, outcome: Outcome) -> None:
+    search = trace_erasure.Search(mask)
+    # Live traces last, so that a running replay of an erased recording is known as one.
+    for name in sorted(store.ids(), key=lambda name: custody.is_being_written(store.folder(name))):
+        mask.doubts.clear()
+        try:
+            if obstacle := _erase_trace(store, name, search, request, outcome):
+                outcome.left[name] = obstacle
+        except InputError as error:
+            if store.folder(name).exists():  # or else a gateway that samples has discarded it
+                outcome.left[name] = f"it cannot be searched: {error}"
+        if Doubt.WITHIN_WORDS in mask.doubts:
+            outcome.within_words.append(name)
 
 
 def _erase_files(store: Store, mask: Mask, request: Request, outcome: Outcome) -> None:
     for path in file_erasure.other_files(store):
+        name = str(path.relative_to(store.root))
+        mask.doubts.clear()
         if (data := file_erasure.without(store, path, mask, outcome.erased)) is not None:
-            outcome.files.append(str(path.relative_to(store.root)))
+            outcome.files.append(name)
             if not request.dry_run:
                 mode = stat.S_IMODE(path.stat().st_mode)
                 custody.replace_file(path, data)
                 path.chmod(mode)
+        if Doubt.UNREADABLE in mask.doubts:
+            outcome.left[name] = _UNREADABLE.format("the file")
+
+
+def _copies_in_use(store: Store) -> Iterator[tuple[str, str]]:
+    for unfinished in store.root.glob(".import-*"):
+        remedy = "Wait for it, or delete this folder."
+        yield unfinished.name, f"an import is running, or was killed. {remedy}"
+    for search in trials.searches(store):
+        cause = "a bisect or minimize is running, and has copies"
+        yield str(search.relative_to(store.root)), f"{cause}. Erase again when it has ended."
 
 
 def erase(store: Store, request: Request) -> Outcome:
@@ -135,33 +171,17 @@ def erase(store: Store, request: Request) -> Outcome:
     outcome = Outcome()
     with custody.exclusive(store):
         mask = Mask([*request.values, *_pseudonyms(store, request.values)])
-        search = trace_erasure.Search(mask)
         try:
-            # Live traces last, so that a running replay of an erased recording is known as one.
-            for name in sorted(
-                store.ids(), key=lambda n: custody.is_being_written(store.folder(n))
-            ):
-                mask.met_within_words = False
-                try:
-                    obstacle = _erase_trace(store, name, search, request, outcome)
-                except InputError as error:
-                    is_discarded = not store.folder(name).exists()  # by a gateway that samples
-                    obstacle = "" if is_discarded else f"it cannot be searched: {error}"
-                outcome.left |= {name: obstacle} if obstacle else {}
-                outcome.within_words += [name] if mask.met_within_words else []
+            _erase_traces(store, mask, request, outcome)
             _erase_files(store, mask, request, outcome)
-            for unfinished in store.root.glob(".import-*"):
-                outcome.left[unfinished.name] = (
-                    "an import is running, or was killed. Wait for it, or delete this folder."
-                )
-            for running in trials.searches(store):
-                outcome.left[str(running.relative_to(store.root))] = (
-                    "a bisect or minimize is running, and has copies. Erase again when it has ended."
-                )
+            outcome.left.update(_copies_in_use(store))
         finally:
             if not request.dry_run:
                 custody.drop_unused_objects(store)
                 custody.drop_index(store)
-                journal.note(store, "erase", mask.text(request.actor), mask.text(request.reason),
-                             traces=outcome.erased, files=outcome.files, left=list(outcome.left))  # fmt: skip
+                journal.note(
+                    store, "erase", mask.text(request.actor), mask.text(request.reason),
+                    traces=mask.json(outcome.erased), files=mask.json(outcome.files),
+                    left=mask.json(list(outcome.left)),
+                )  # fmt: skip
     return outcome

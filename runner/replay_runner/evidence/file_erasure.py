@@ -13,6 +13,7 @@ from replay_runner.trace.store import Store
 
 _OURS = (journal.FILE, "mocks/*/mock.json", "sweeps/*.json", "sweeps/*.new", "sweeps/*.journal")
 _SWEEPS_OWN = ("status", "verdict", "kind", "id", "created", "counts")
+_JOURNALS_OWN = ("time", "action", "user", "policy")
 _GONE = "[erased]"
 
 
@@ -51,6 +52,10 @@ def _sweep(report: dict[str, Any], mask: Mask, erased: Collection[str]) -> Any:
         if touched.intersection(group["trace_ids"]):
             group["detail"] = group.get("detail") and _GONE
     return masked
+
+
+def _journal_row(row: dict[str, Any], mask: Mask) -> dict[str, Any]:
+    return {key: item if key in _JOURNALS_OWN else mask.json(item) for key, item in row.items()}
 
 
 def _http_call(call: HttpCall, mask: Mask) -> HttpCall:
@@ -92,7 +97,7 @@ def without(store: Store, path: Path, mask: Mask, erased: Collection[str]) -> by
             return None if cleaned == mock else cleaned.text().encode()
         if str(name) == journal.FILE:
             rows = [json.loads(line) for line in data.splitlines()]
-            new = [row | {"reason": mask.text(row["reason"])} for row in rows]
+            new = [_journal_row(row, mask) for row in rows]
             return None if new == rows else "".join(f"{json.dumps(row)}\n" for row in new).encode()
     except (ValueError, KeyError, TypeError, AttributeError):
         pass  # a torn file is searched as plain bytes

@@ -2,25 +2,30 @@
 
 Invariants:
 - A stand-in has its value's length, punctuation and letter case. So offsets in binary files and
-  chunk tables hold, and an agent that parses it can still be replayed.
+  chunk tables hold, and an agent that parses it can still be replayed. Only an archive changes size.
 - It is drawn at random, so no guess at the value can be tested against it.
 - Values that differed still differ, so that erasing does not turn a divergence into a pass.
 """
 
-import base64
 import contextlib
+import enum
 import os
 import re
 import secrets
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 from replay_mocks.codecs import eventstream, rewrite
+from replay_runner.evidence import base64_runs
+from replay_runner.evidence.archives import Archives
 from replay_runner.redaction.spellings import cased_like, spellings
 
 SHORTEST = 4
 _SAFE_IN_BINARY = 8
+_MOST_LAYERS = 8
+_LONGEST_REMEMBERED = 100
 _CONSONANTS = "bcdfghjklmnpqrstvwxz"
 _OF_THE_SAME_WIDTH = ((0xFF, "æçðñøþ"), (0x7FF, "бвгджзклмнпфцчшщ"), (0xFFFF, "▖▗▘▙▚▛▜▝▞▟"))
 _ASTRAL = "".join(map(chr, range(0x1F030, 0x1F040)))
@@ -28,6 +33,11 @@ _ASTRAL = "".join(map(chr, range(0x1F030, 0x1F040)))
 _AFTER_A_WORD = (
     rb"(?<=[A-Za-z0-9])(?<!\\[nrtbf])(?<!%[0-9A-Fa-f]{2})(?<!\\u[0-9A-Fa-f]{4})(?<![\d\[]m)"
 )
+
+
+class Doubt(enum.Enum):
+    WITHIN_WORDS = enum.auto()
+    UNREADABLE = enum.auto()
 
 
 def _like(character: str) -> str:
@@ -71,9 +81,12 @@ def _within_words(found: Iterable[bytes], *, is_binary: bool) -> re.Pattern[byte
     for value in sorted(found, key=len, reverse=True):
         if is_binary and len(value) >= _SAFE_IN_BINARY:
             continue
-        shapes += [_AFTER_A_WORD + re.escape(value)] * value[:1].isalnum()
-        shapes += [rb"(?<=\w[._-])" + re.escape(value)] * (b"@" in value or b"%40" in value)
-        shapes += [re.escape(value) + rb"(?=[A-Za-z0-9])"] * value[-1:].isalnum()
+        if value[:1].isalnum():
+            shapes.append(_AFTER_A_WORD + re.escape(value))
+        if b"@" in value or b"%40" in value:
+            shapes.append(rb"(?<=\w[._-])" + re.escape(value))
+        if value[-1:].isalnum():
+            shapes.append(re.escape(value) + rb"(?=[A-Za-z0-9])")
     return re.compile(b"|".join(shapes))
 
 
@@ -82,19 +95,19 @@ class Mask:
 
     def __init__(self, values: Iterable[str]) -> None:
         self._forms: dict[bytes, bytes] = {}
-        self._encoded: dict[bytes, bytes] = {}
-        self.met_within_words = False
+        self._harmless: set[str] = set()
+        """Headers and URLs repeat in every step."""
+        self._layers = 0
+        self._archives = Archives(self._inside, self._shows)
+        self.doubts: set[Doubt] = set()
+        """Why a value may be left in what was masked. The caller clears it."""
         for value, drawn in (variant for given in values for variant in _variants(given)):
             for form, stand_in in _forms(value, drawn):
                 self._forms.setdefault(form.lower(), stand_in)
-            old, new = (base64.b64encode(os.fsencode(text)) for text in (value, drawn))
-            if len(old) > _SAFE_IN_BINARY:
-                self._encoded.setdefault(old, new)
 
     def _found(self, texts: Iterable[bytes]) -> dict[bytes, bytes]:
         found: dict[bytes, bytes] = {}
         for text in texts:
-            found |= {old: new for old, new in self._encoded.items() if old in text}
             lowered = text.lower()
             for form, stand_in in self._forms.items():
                 start = lowered.find(form)
@@ -104,37 +117,73 @@ class Mask:
                     start = lowered.find(form, start + 1)
         return found
 
-    def _masked(self, pieces: Sequence[bytes], *, are_messages: bool) -> list[bytes]:
+    def _shows(self, data: bytes) -> bool:
+        return bool(self._found([data]))
+
+    def _plain(
+        self, pieces: Sequence[bytes], *, are_messages: bool, archives: Iterable[bytes] = ()
+    ) -> list[bytes]:
         data = b"".join(pieces)
         deltas = rewrite.joined_deltas if are_messages else rewrite.reassembled
         if not (found := self._found([data, *deltas(data)])):
             return list(pieces)
         is_binary = b"\0" in data and not eventstream.split(data)[0]
         replace = rewrite.replace_in_messages if are_messages else rewrite.replace_in_chunks
-        masked = replace(pieces, found, _within_words(found, is_binary=is_binary))
-        if not self.met_within_words:
-            rest = b"".join(masked)
-            self.met_within_words = bool(self._found([rest, *deltas(rest)]))
+        # The longest edit wins, so an archive that replaces itself is left as it is.
+        edits = found | {archive: archive for archive in archives}
+        masked = replace(pieces, edits, _within_words(found, is_binary=is_binary))
+        rest = b"".join(masked)
+        if self._found([rest, *deltas(rest)]):
+            self.doubts.add(Doubt.WITHIN_WORDS)
         return masked
 
+    def _inside(self, content: bytes) -> bytes:
+        """For what an archive or base64 holds, which may be more of them."""
+        if self._layers == _MOST_LAYERS:
+            self.doubts.add(Doubt.UNREADABLE)
+            return content
+        self._layers += 1
+        try:
+            return self.data(content)
+        finally:
+            self._layers -= 1
+
+    def _in_base64(self, chunks: Sequence[bytes]) -> list[bytes]:
+        found = base64_runs.replacements(b"".join(chunks), self._inside)
+        chunks = rewrite.replace_in_chunks(chunks, found)
+        if not eventstream.split(data := b"".join(chunks))[0]:
+            return chunks
+        found = base64_runs.replacements_across(data, partial(self._plain, are_messages=True))
+        return rewrite.replace_in_chunks(chunks, found)
+
     def chunks(self, chunks: Sequence[bytes]) -> list[bytes]:
-        return self._masked(chunks, are_messages=False)
+        if not self._layers:
+            self._archives = Archives(self._inside, self._shows)
+        archives = self._archives.replacements(data := b"".join(chunks))
+        masked = self._in_base64(rewrite.replace_in_chunks(chunks, archives))
+        masked = self._plain(masked, are_messages=False, archives=archives.values())
+        if self._archives.met_unreadable:
+            self.doubts.add(Doubt.UNREADABLE)
+        return list(chunks) if b"".join(masked) == data else masked
 
     def messages(self, messages: Sequence[bytes]) -> list[bytes]:
         """For one side of a WebSocket, whose messages may be the deltas of a text."""
-        return self._masked([self.data(message) for message in messages], are_messages=True)
+        return self._plain([self.data(message) for message in messages], are_messages=True)
 
     def data(self, data: bytes) -> bytes:
         return self.chunks([data])[0]
 
     def text(self, text: str) -> str:
+        if text in self._harmless:
+            return text
+        masked = text
         if not text.isascii():
             with contextlib.suppress(UnicodeEncodeError):  # as a header is held
-                text = self.data(text.encode("latin-1")).decode("latin-1")
-        data = text.encode(errors="surrogatepass")
-        return (
-            text if (masked := self.data(data)) == data else masked.decode(errors="surrogatepass")
-        )
+                masked = self.data(text.encode("latin-1")).decode("latin-1")
+        masked = self.data(masked.encode(errors="surrogatepass")).decode(errors="surrogatepass")
+        if masked == text and not self.doubts and len(text) <= _LONGEST_REMEMBERED:
+            self._harmless.add(text)
+        return masked
 
     def json(self, value: Any) -> Any:
         """For users' own data, in which keys and numbers may be personal too."""

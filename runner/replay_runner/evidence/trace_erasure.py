@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from replay_runner.evidence import custody
-from replay_runner.evidence.mask import Mask
+from replay_runner.evidence.mask import Doubt, Mask
 from replay_runner.redaction.entries import STRUCTURAL
 from replay_runner.trace import chain, snapshot
 from replay_runner.trace.events import Erasure
@@ -75,19 +75,23 @@ def _special_blobs(trace: Trace) -> tuple[str, set[str]]:
 class Search:
     def __init__(self, mask: Mask) -> None:
         self.mask = mask
-        self._snapshots: dict[bytes, bool] = {}
+        self._snapshots: dict[bytes, tuple[bool, set[Doubt]]] = {}
 
     def in_snapshot(self, trace: Trace) -> bool:
         """Most traces of a store share a few snapshots."""
         if (key := trace.run.snapshot.digest) not in self._snapshots:
+            earlier, self.mask.doubts = self.mask.doubts, set()
             pairs = zip(trace.files(), _masked_files(trace, self.mask), strict=True)
-            self._snapshots[key] = any(old != new for old, new in pairs)
-        return self._snapshots[key]
+            self._snapshots[key] = any(old != new for old, new in pairs), self.mask.doubts
+            self.mask.doubts = earlier
+        is_found, doubts = self._snapshots[key]
+        self.mask.doubts |= doubts
+        return is_found
 
     def in_trace(self, trace: Trace) -> bool:
         for link in trace.links:
             fields = _fields(trace, link)
-            if _masked(trace, fields, self.mask, id) != fields:
+            if _masked(trace, fields, self.mask, lambda _: None) != fields:
                 return True
             if any(_changed_messages(trace, fields, self.mask)):
                 return True

@@ -131,7 +131,7 @@ def test_sweep_reports_mocks_and_the_log(store):
     data = MockData(format=1, kind="http", server="a", placeholder_prefix="S_", http=(call,))
     mock.write_text(data.text())
     for held in (True, False):
-        holds.set_hold(store, ["run"], "legal", f"{NAME} sued", held=held)
+        holds.set_hold(store, ["run"], NAME, f"{NAME} sued", held=held)
 
     (store.root / "sweeps/s2.journal").write_text(results[0].model_dump_json())
 
@@ -167,6 +167,7 @@ def test_what_cannot_be_erased_is_named_and_the_rest_is_done(store):
     assert outcome.left.keys() == causes.keys()
     assert all(causes[name] in why for name, why in outcome.left.items())
     assert outcome.erased == [f"for-{NAME}", "plain"]
+    assert NAME not in (store.root / "audit.jsonl").read_text()
     running.close()
     for name in ("running", "held"):
         store.open(name).verify()

@@ -7,7 +7,7 @@ from urllib.parse import quote, quote_plus
 import pytest
 
 from replay_mocks.codecs import eventstream
-from replay_runner.evidence.mask import Mask
+from replay_runner.evidence.mask import Doubt, Mask
 
 VALUES = ["Jane Doe", "jane+shop@example.com", "Zoë O'Brien", "山田太郎", "+1 415 555 0132", "Пётр"]
 
@@ -46,7 +46,7 @@ def test_spellings_that_differ_in_case_still_differ():
 def test_other_people_stay_and_the_user_is_told(text):
     mask = Mask(["Anna", "ann@x.com", "4711"])
     assert mask.text(text) == text
-    assert mask.met_within_words
+    assert mask.doubts == {Doubt.WITHIN_WORDS}
 
 
 def test_deltas_in_binary_frames_keep_valid_checksums():

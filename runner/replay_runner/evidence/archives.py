@@ -1,0 +1,127 @@
+"""Rewrites what is compressed, wherever in a body it lies: in an upload's part, a tar or a PDF."""
+
+import bz2
+import contextlib
+import gzip
+import io
+import lzma
+import re
+import struct
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import zstandard
+
+from replay_runner import limits
+
+type _Rewritten = tuple[int, bytes]
+"""Where an archive ends, and what takes its place."""
+
+
+class _Codec(NamedTuple):
+    opening: bytes
+    decoder: Callable[[], Any]
+    pack: Callable[[bytes], bytes]
+
+
+_CODECS = (
+    _Codec(rb"\x1f\x8b\x08", partial(zlib.decompressobj, 31), partial(gzip.compress, mtime=0)),
+    _Codec(rb"\x28\xb5\x2f\xfd", lambda: zstandard.ZstdDecompressor().decompressobj(), zstandard.compress),
+    _Codec(rb"BZh[1-9]1AY&SY", bz2.BZ2Decompressor, bz2.compress),
+    _Codec(rb"\xfd7zXZ\x00", lzma.LZMADecompressor, lzma.compress),
+    # zlib's opening is too short to trust but at the start of a line, where a PDF has it.
+    _Codec(rb"x(?<![^\n]x)[\x01\x5e\x9c\xda]", zlib.decompressobj, zlib.compress),
+)  # fmt: skip
+_SURELY_AN_ARCHIVE = re.compile(
+    b"|".join([*(codec.opening for codec in _CODECS[:-1]), rb"PK\x03\x04|7z\xbc\xaf|Rar!\x1a"])
+)
+_ZIP_END = re.compile(rb"PK\x05\x06.{16}(..)", re.DOTALL)
+_DAMAGE = (zlib.error, zstandard.ZstdError, lzma.LZMAError, zipfile.BadZipFile, OSError, EOFError,
+           ValueError, RuntimeError, OverflowError, struct.error)  # fmt: skip
+_SLICE = 64
+"""Not every decoder takes a bound on its output, so each is fed a little at a time."""
+
+
+def _zips(data: bytes) -> Iterator[tuple[int, int]]:
+    """A zip archive is read from its end, which says where it starts."""
+    for ending in _ZIP_END.finditer(data):
+        end = ending.end() + int.from_bytes(ending[1], "little")
+        with contextlib.suppress(*_DAMAGE):
+            members = zipfile.ZipFile(io.BytesIO(data[:end])).infolist()
+            start = min(member.header_offset for member in members)
+            if start >= 0 and data.startswith(b"PK\x03\x04", start):
+                yield start, end
+
+
+class Archives:
+    """For one body. All that is unpacked from it shares one allowance."""
+
+    def __init__(self, clean: Callable[[bytes], bytes], shows: Callable[[bytes], bool]) -> None:
+        """`shows` finds a value in an archive's own bytes, such as a comment. Repacking drops those."""
+        self._clean, self._shows = clean, shows
+        self._left = limits.BODY_BYTES
+        self.met_unreadable = False
+
+    def _spend(self, size: int) -> bool:
+        self._left -= size
+        self.met_unreadable |= self._left < 0
+        return self._left >= 0
+
+    def _stream(self, codec: _Codec, data: bytes, start: int) -> _Rewritten | None:
+        decoder, parts, position = codec.decoder(), [], start
+        with contextlib.suppress(*_DAMAGE):
+            while not decoder.eof and (piece := data[position : position + _SLICE]):
+                parts.append(decoder.decompress(piece))
+                position += len(piece)
+                if not self._spend(len(parts[-1])):
+                    return None
+        new = self._clean(content := b"".join(parts))
+        if not decoder.eof:  # cut off, or bytes that only look like an opening
+            self.met_unreadable |= new != content
+            return None
+        old = data[start : position - len(decoder.unused_data)]
+        is_changed = new != content or self._shows(old)
+        return start + len(old), codec.pack(new) if is_changed else old
+
+    def _rezipped(self, archive: zipfile.ZipFile, data: bytes) -> bytes:
+        members = archive.infolist()
+        if not self._spend(sum(member.file_size for member in members)):
+            return data
+        old = [(member.filename.encode(), archive.read(member)) for member in members]
+        new = [(self._clean(name), self._clean(content)) for name, content in old]
+        if new == old and not self._shows(data):
+            return data
+        with zipfile.ZipFile(file := io.BytesIO(), "w") as rewritten:
+            for member, (name, content) in zip(members, new, strict=True):
+                entry = zipfile.ZipInfo(name.decode(errors="replace"), member.date_time)
+                entry.external_attr = member.external_attr
+                rewritten.writestr(entry, content, member.compress_type)
+        return file.getvalue()
+
+    def _zip(self, data: bytes, end: int, start: int) -> _Rewritten | None:
+        try:
+            archive = zipfile.ZipFile(io.BytesIO(data[start:end]))
+            return end, self._rezipped(archive, data[start:end])
+        except _DAMAGE:
+            self.met_unreadable = True
+            return None
+
+    def replacements(self, data: bytes) -> dict[bytes, bytes]:
+        """Each outermost archive with what takes its place, which may be itself."""
+        openings: dict[int, Callable[[int], _Rewritten | None]] = {
+            found.start(): partial(self._stream, codec, data)
+            for codec in _CODECS
+            for found in re.finditer(codec.opening, data)
+        }
+        openings |= {start: partial(self._zip, data, end) for start, end in _zips(data)}
+        archives, position = {}, 0
+        for start in sorted(openings):
+            if start >= position and (rewritten := openings[start](start)):
+                position, new = rewritten
+                archives[data[start:position]] = new
+        if _SURELY_AN_ARCHIVE.match(data) and not any(map(data.startswith, archives)):
+            self.met_unreadable = True
+        return archives
