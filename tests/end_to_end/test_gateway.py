@@ -11,20 +11,24 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
+import brotli
 import httpx
 import pytest
 import requests
+import zstandard
 from opentelemetry.sdk.trace import TracerProvider
 from websockets.sync.client import connect
 from websockets.sync.server import serve
 
 import replay_hooks
 from replay_mocks import hooks
+from replay_runner.capture.passage import LARGEST
 from replay_runner.trace.events import Http
-from tests.support.gateway import TOKEN, eventually, exchanges, run, running, stored_bytes
+from tests.support.gateway import TOKEN, eventually, exchanges, gaps, run, running, stored_bytes
 from tests.support.project import Project
 from tests.support.server import Handler, Server
 
@@ -232,6 +236,39 @@ def test_a_slow_reader_slows_the_server_and_a_huge_answer_leaves_a_gap(world, ga
     trace = gateway.end("huge")
     assert not trace.complete
     assert trace.facts("gap")[0].value == "step 1 is missing: it is over 64 MB"
+
+
+@pytest.mark.parametrize(
+    ("encoding", "pack"),
+    [("gzip", gzip.compress), ("br", partial(brotli.compress, quality=1)), ("zstd", zstandard.compress)],
+)  # fmt: skip
+def test_what_unpacks_past_the_limit_flows_and_leaves_a_gap(world, gateway, encoding, pack):
+    small, bomb = pack(b"{}"), pack(bytes(LARGEST + 1))
+    headers = {"Content-Encoding": encoding}
+    for sent, answer in ((bomb, small), (small, bomb), (small, small)):
+        world.server.routes["/packed"] = partial(Handler.reply, body=answer, headers=headers)
+        options = {"content": sent, "headers": headers | run(encoding)}
+        with gateway.client.stream("POST", "/shop/packed", **options) as got:
+            assert (b"".join(got.iter_raw()), world.server.requests[-1].body) == (answer, sent)
+    trace = gateway.end(encoding)
+    assert gaps(trace) == ["steps 1, 2 could not be recorded: it unpacks to over 64 MB"]
+    [kept] = trace.of_type(Http)
+    assert (kept.request.body.read(), kept.response.body.read()) == (b"{}", b"{}")
+    assert not trace.complete
+
+
+def test_a_huge_upload_flows_and_it_and_a_huge_hook_event_leave_gaps(world, gateway):
+    huge = bytes(LARGEST + 1)
+    # On its own connection, since the kernel's buffers stay large after this much.
+    options = {"base_url": gateway.url, "trust_env": False, "timeout": 60}
+    with httpx.Client(headers=run("bulk"), **options) as client:
+        assert client.post("/shop/a", content=huge).status_code == 200
+        assert len(world.server.requests.pop().body) == len(huge)
+        assert client.post("/hooks/v1/tool", content=huge).status_code == 413
+        client.get("/shop/b")
+    trace = gateway.end("bulk")
+    assert gaps(trace) == [f"step {step} is missing: it is over 64 MB" for step in (1, 2)]
+    assert (len(exchanges(trace)), trace.complete) == (1, False)
 
 
 def test_a_run_id_that_is_no_name_and_one_that_is_used_again(gateway):

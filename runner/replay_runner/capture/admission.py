@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from replay_mocks.exchange import Headers, header
-from replay_runner.capture.settings import TOKEN_VARIABLE, Settings, Upstream, is_local
+from replay_runner.capture.settings import OWN_NAMES, TOKEN_VARIABLE, Settings, Upstream, is_local
 from replay_runner.gateway.base_urls import Target
 
 _PUBLIC = ("healthz", "ca.pem")
-_OWN = (*_PUBLIC, "metrics", "hooks")
 
 
 @dataclass(frozen=True)
@@ -101,10 +100,10 @@ class Admission:
 
     def _by_name(self, target: Target, headers: Headers) -> Forward | Own | Refusal:
         # On the way to an upstream, that header holds the upstream's key.
-        bearer = _credential(header(headers, "authorization")) if target.name in _OWN else ""
+        bearer = _credential(header(headers, "authorization")) if target.name in OWN_NAMES else ""
         if target.name not in _PUBLIC and not self._has_token(target.token, bearer):
             return Refusal(401, "it needs its token. Begin the path with /token=TOKEN.")
-        if target.name in _OWN:
+        if target.name in OWN_NAMES:
             return Own(target.name, target.rest)
         upstreams = self._settings.upstreams
         if not (upstream := upstreams.get(target.name)):

@@ -10,7 +10,7 @@ from replay_runner.capture.episodes import Episodes
 from replay_runner.capture.labels import Labels
 from replay_runner.capture.metrics import Metrics
 from replay_runner.capture.outbox import Outbox
-from replay_runner.capture.passage import Passage
+from replay_runner.capture.passage import LARGEST, Passage
 
 _LONGEST_CALL = 3600
 _NOT_OF_A_RESULT = ("id", "beside")
@@ -54,6 +54,9 @@ class Endpoints:
 
     def _hook(self, kind: str, body: bytes, labels: Labels, client: str) -> Response:
         """Events are stored as a sandbox would have seen them."""
+        if len(body) > LARGEST:
+            self._land(self._begin(kind, body, labels, client), {})  # which leaves a gap
+            return refused(Refusal(413, "the event is too large."))
         document = hooks.document(body)
         call_id = document.get("id")
         if kind == "end":

@@ -29,7 +29,7 @@ class Episode:
     cover: Cover
     is_sampled: bool
     patience: float
-    keys: list[str] = field(default_factory=list)
+    keys: set[str] = field(default_factory=set)
     steps: int = 0
     flying: set[Passage] = field(default_factory=set)
     quiet_since: float = field(default_factory=time.monotonic)
@@ -40,6 +40,10 @@ class Episode:
     gaps: set[str] = field(default_factory=set)
 
 
+def _key(labels: Labels, client: str) -> str:
+    return labels.run_id or labels.trace_id or f"\n{client}"  # no header can hold a line break
+
+
 class Episodes:
     def __init__(
         self, settings: Settings, outbox: Outbox, metrics: Metrics, say: Callable[[str], None]
@@ -47,6 +51,8 @@ class Episodes:
         self._settings, self._outbox, self._metrics, self._say = settings, outbox, metrics, say
         self._by_key: dict[str, Episode] = {}
         self._by_passage: dict[Passage, Episode] = {}
+        self._sharers: dict[str, set[Episode]] = {}
+        """For each trace id, the open episodes whose callers sent it."""
         self._cut_short: dict[str, str] = {}
         """For the keys of episodes that nobody declared ended: the gap of a sequel."""
         self._serials = itertools.count(1)
@@ -56,7 +62,7 @@ class Episodes:
     def _open(self, key: str, run_id: str, *, is_labelled: bool) -> Episode:
         serial = next(self._serials)
         cover = Cover(serial, run_id, is_labelled, time.time(), time.monotonic())
-        episode = Episode(cover, self._settings.keep.samples(run_id), self._settings.idle, [key])
+        episode = Episode(cover, self._settings.keep.samples(run_id), self._settings.idle, {key})
         self.open[serial] = self._by_key[key] = episode
         if episode.is_sampled:
             episode.held = None
@@ -68,8 +74,7 @@ class Episodes:
         return episode
 
     def _episode_for(self, passage: Passage, labels: Labels, client: str) -> Episode:
-        label = labels.run_id or labels.trace_id
-        key = label or f"\n{client}"  # no header can hold that
+        label, key = labels.run_id or labels.trace_id, _key(labels, client)
         if not label:
             self._note_unlabelled()
         if key in self._by_key:
@@ -107,10 +112,12 @@ class Episodes:
 
     def _share_trace(self, episode: Episode, trace_id: str) -> None:
         """Requests that carry only the traceparent belong here too, unless another run has it."""
-        other = self._by_key.setdefault(trace_id, episode)
-        if other is episode:
-            episode.keys.append(trace_id)
-        elif other.cover.run_id != trace_id:
+        sharers = self._sharers.setdefault(trace_id, set())
+        sharers.add(episode)
+        episode.keys.add(trace_id)
+        if len(sharers) == 1:
+            self._by_key.setdefault(trace_id, episode)
+        elif (owner := self._by_key.get(trace_id)) and owner.cover.run_id != trace_id:
             del self._by_key[trace_id]
 
     def finish(self, passage: Passage) -> None:
@@ -148,7 +155,7 @@ class Episodes:
 
     def end(self, labels: Labels, client: str, failure: str) -> None:
         """The agent says so. A server's episode goes on until its reply is out."""
-        episode = self._by_key.get(labels.run_id or labels.trace_id or f"\n{client}")
+        episode = self._by_key.get(_key(labels, client))
         if episode is None:
             return
         if failure:
@@ -172,6 +179,10 @@ class Episodes:
     def _close(self, episode: Episode, cause: str = "") -> None:
         self._retire(episode, cause)
         del self.open[episode.cover.serial]
+        for key in episode.keys & self._sharers.keys():
+            self._sharers[key].discard(episode)
+            if not self._sharers[key]:
+                del self._sharers[key]
         if failure := episode.failures.reason:
             self._metrics.count("failed_episodes_total")
         if episode.is_sampled or (self._settings.keep.failures and failure):

@@ -70,14 +70,9 @@ def _aside(note: Callable[..., None], *arguments: object) -> None:
         asyncio.get_running_loop().call_exception_handler(context)
 
 
-def _destination(upstream: Upstream) -> Destination:
-    host = "127.0.0.1" if upstream.host == "localhost" else upstream.host
-    return Destination(host, upstream.port)
-
-
 def _is_behind_proxy(upstream: Upstream) -> bool:
     try:
-        return bool(proxy_for(upstream.scheme, _destination(upstream).host, upstream.port))
+        return bool(proxy_for(upstream.scheme, upstream.dialled_host, upstream.port))
     except ProxyError:
         return True  # the request reports it
 
@@ -165,10 +160,8 @@ class Relay:
     def _take_local(self, message: Message) -> None:
         stream, local = message.stream, self._local[message.stream]
         if message.verb == "data":
-            if isinstance(local.decision, Own):
+            if isinstance(local.decision, Own) and len(local.body) <= LARGEST:
                 local.body += message.data
-            if len(local.body) > LARGEST:
-                local.decision, local.body = Refusal(413, "the event is too large."), bytearray()
             return
         del self._local[stream]
         if message.verb != "end":
@@ -214,7 +207,8 @@ class Relay:
     def _route(self, upstream: Upstream, *, speaks_http2: bool) -> Route:
         if upstream not in self._routes:
             link = LocalLink(self._from_server, self._flush, self._transport.close)
-            route = self._routes[upstream] = Route(link, 0, _destination(upstream))
+            destination = Destination(upstream.dialled_host, upstream.port)
+            route = self._routes[upstream] = Route(link, 0, destination)
             if upstream.scheme == "https":
                 offers = ["h2", "http/1.1"] if speaks_http2 else ["http/1.1"]
                 route.handle(Message("secured", 0, 0, {"sni": upstream.host, "alpn": offers}, b""))
@@ -225,11 +219,8 @@ class Relay:
         # News of a hang-up takes more turns of the loop than an answer, which the client never got.
         if self._transport.is_closing() or not (forwarded := self._forwarded.get(stream)):
             return
-        passage, upstream, via = (
-            forwarded.passage,
-            forwarded.forward.upstream,
-            forwarded.forward.via,
-        )
+        passage, forward = forwarded.passage, forwarded.forward
+        upstream, via = forward.upstream, forward.via
         if verb == "data":
             passage.add("server", data)
         elif verb == "head":

@@ -11,7 +11,7 @@ from replay_runner.errors import InputError
 
 TOKEN_VARIABLE = "REPLAY_GATEWAY_TOKEN"
 _PORTS = {"http": 80, "https": 443}
-_OWN_NAMES = ("healthz", "metrics", "hooks")
+OWN_NAMES = ("healthz", "ca.pem", "metrics", "hooks")
 
 
 def is_local(host: str) -> bool:
@@ -55,9 +55,13 @@ class Upstream:
         return f"{self.scheme}://{self.authority}{self.path}"
 
     @property
+    def dialled_host(self) -> str:
+        return "127.0.0.1" if self.host == "localhost" else self.host
+
+    @property
     def address(self) -> str:
         """As a sandbox reports it."""
-        return f"{bracketed('127.0.0.1' if self.host == 'localhost' else self.host)}:{self.port}"
+        return f"{bracketed(self.dialled_host)}:{self.port}"
 
     def covers(self, target: str) -> bool:
         path = target.partition("?")[0]
@@ -150,7 +154,7 @@ def parse_upstreams(entries: Sequence[str]) -> dict[str, Upstream]:
                 "--upstream takes NAME=URL, as in --upstream openai=https://api.openai.com. "
                 "A name has letters, digits, dashes and underscores."
             )
-        if name in upstreams or name in _OWN_NAMES:
+        if name in upstreams or name in OWN_NAMES:
             raise InputError(f"the upstream name {name} is taken. Choose another.")
         upstreams[name] = parse_url(url, f"--upstream {name}")
     return upstreams

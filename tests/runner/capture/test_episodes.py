@@ -40,6 +40,7 @@ def test_each_bound_leaves_a_gap_and_shared_traces_do_not_mix_runs(tmp_path, mon
         (Labels("ann", "shared"), passage("/ann", inbound=True)),
         (Labels("", "shared"), passage("/surely-anns")),
         (Labels("bob", "shared"), passage("/bob", inbound=True)),
+        (Labels("cy", "shared"), passage("/cy", inbound=True)),
         (Labels("", "shared"), passage("/whose")),
         (Labels("socket", "own"), passage("/", 101, headers=(("Upgrade", "websocket"),), inbound=True)),
     ]  # fmt: skip
@@ -68,6 +69,7 @@ def test_each_bound_leaves_a_gap_and_shared_traces_do_not_mix_runs(tmp_path, mon
         "rpc": ([], ["step 1 could not be recorded: it is gRPC"]),
         "ann": (["/ann", "/surely-anns"], []),
         "bob": (["/bob"], []),
+        "cy": (["/cy"], []),
         "shared": (["/whose"], []),
         "socket": (["/"], []),
     }
