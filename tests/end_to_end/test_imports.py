@@ -107,8 +107,14 @@ def test_a_cassette_from_vcrpy_is_replayed_and_its_order_counts(project, server)
 def test_a_bundle_is_reproduced_from_an_empty_store_elsewhere_once_it_is_trusted(
     project, backend, server, tmp_path
 ):
-    project.record_python("import uuid; print(call('/orders', {'key': str(uuid.uuid4())}))")
-    project.cli("export", "run", "--format", "bundle", "-o", tmp_path / "run.bundle")
+    project.env["SHOP_TOKEN"] = "tok_5e1f00aa93b7c2d4"
+    project.record_python("""
+        import uuid
+        login = {"Authorization": "Bearer " + os.environ["SHOP_TOKEN"]}
+        print(call("/orders", {"key": str(uuid.uuid4())}, login))
+    """)
+    done = project.cli("export", "run", "--format", "bundle", "-o", tmp_path / "run.bundle")
+    assert "holds the store's salt" not in done.stderr
     project.root.rename(tmp_path / "gone")
     server.stop()
     other = Project(tmp_path / "other" / "place", backend, {})

@@ -1,13 +1,14 @@
 """Writes a bundle."""
 
 import json
+import os
 import tempfile
 import time
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from replay_runner.importing.bundle import FORMAT, LABEL_FILE, Label
+from replay_runner.importing.bundle import FORMAT, LABEL_FILE, Label, salt
 from replay_runner.trace import chain, snapshot
 from replay_runner.trace.events import Erasure
 from replay_runner.trace.pack import Lane, Pack
@@ -17,19 +18,21 @@ SEED_NOTE = (
     "the entropy seed is left out, so the agent's random values will be new ones. Its uuids still "
     "bind; to pin the rest, export with --with-seed"
 )
+_SALT_NOTE = (
+    "it holds the store's salt, with which its holder can test guesses at the passwords and "
+    "personal data that were redacted, here and in other exports of this store"
+)
 
 
-def _repack(trace: Trace, path: Path, *, with_seed: bool) -> list[chain.Link]:
-    """The seed goes as any erased blob does: the chain gains a tombstone, and still verifies."""
+def _repack(trace: Trace, path: Path, stand_ins: dict[bytes, bytes]) -> list[chain.Link]:
+    """`stand_ins` has, by digest, what takes a blob's place. It goes as any erased blob does."""
     old, new, links = trace.blobs.pack, Pack(path, create=True), list(trace.links)
-    seed = trace.run.seed
-    withheld = {
-        blob_id: ""
-        for blob_id, record in old.records.items()
-        if not with_seed and seed.size and record.digest == seed.digest
-    }
+    withheld = {}
     for blob_id, record in old.records.items():
-        if blob_id not in withheld and blob_id not in trace.blobs.erased:
+        if record.digest in stand_ins:
+            data = stand_ins[record.digest]
+            withheld[blob_id] = new.add(data, Lane.OTHER) if data else ""
+        elif blob_id not in trace.blobs.erased:
             new.add(old.read(record), record.lane, record.digest, record.salt)
     if withheld:
         reason = "the entropy seed was left out of a bundle"
@@ -40,12 +43,17 @@ def _repack(trace: Trace, path: Path, *, with_seed: bool) -> list[chain.Link]:
 
 
 def write(trace: Trace, path: Path, *, with_seed: bool) -> Iterator[str]:
+    run, stand_ins = trace.run, {}
+    if run.seed.size and not with_seed:
+        stand_ins[run.seed.digest] = b""
+        if run.secret_salt.size and not salt.is_needed(trace):
+            stand_ins[run.secret_salt.digest] = os.urandom(run.secret_salt.size)
     label = Label(replay_bundle=FORMAT, min_reader=FORMAT)
     with (
         tempfile.TemporaryDirectory(dir=path.parent) as scratch,
         zipfile.ZipFile(path, "w", strict_timestamps=False) as archive,
     ):
-        links = _repack(trace, Path(scratch, chain.PACK_FILE), with_seed=with_seed)
+        links = _repack(trace, Path(scratch, chain.PACK_FILE), stand_ins)
         archive.writestr(LABEL_FILE, label.model_dump_json() + "\n")
         archive.write(trace.folder / chain.HEADER_FILE, chain.HEADER_FILE)
         lines = b"".join(link.line() for link in links)
@@ -59,7 +67,9 @@ def write(trace: Trace, path: Path, *, with_seed: bool) -> Iterator[str]:
             archive.write(signatures, signatures.name)
         elif signatures.exists():
             yield "its signatures are left out, since they cover the seed. --with-seed keeps them"
-    if trace.run.seed.size and with_seed:
+    if run.seed.size and with_seed:
         yield "it holds the entropy seed, from which the keys that the agent made can be made again"
-    elif trace.run.seed.size:
+    elif run.seed.size:
         yield SEED_NOTE
+    if run.secret_salt.size and run.secret_salt.digest not in stand_ins:
+        yield _SALT_NOTE
