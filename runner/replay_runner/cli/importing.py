@@ -21,14 +21,14 @@ def _next_step(trace: "Trace", has_command: bool) -> str:
         return (
             f"The {trust.what_would_run(trace)}\nIt can be replayed: replay-run {trace.id} --trust"
         )
-    needs_command = trace.run.source and not has_command
-    return f"It can be replayed: replay-run {trace.id}" + " -- COMMAND..." * bool(needs_command)
+    command = " -- COMMAND..." if trace.run.source and not has_command else ""
+    return f"It can be replayed: replay-run {trace.id}{command}"
 
 
 def _summary(document: dict[str, Any]) -> list[str]:
     held = f"{count(document['steps'], 'step')}, {count(document['model_calls'], 'model call')}"
-    lines = [f"Imported {document['id']} ({document['format']}): "]
-    lines[0] += held if document["steps"] else "it is empty"
+    held = held if document["steps"] else "it is empty"
+    lines = [f"Imported {document['id']} ({document['format']}): {held}"]
     if document["lacks"] and document["steps"]:
         lines.append(f"It lacks {'; '.join(document['lacks'].values())}.")
     return [*lines, *(f"Note: {note}." for note in document["notes"])]

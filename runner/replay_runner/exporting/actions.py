@@ -9,9 +9,8 @@ from typing import Any
 from replay_mocks import answers, hooks
 from replay_mocks.matching.fields import host_and_path
 from replay_mocks.mcp import calls as mcp
-from replay_mocks.mcp.stdio import is_stdio
 from replay_runner.compare.ownership import Ownership
-from replay_runner.exporting.tool_runs import ToolRun, model_calls, tool_runs
+from replay_runner.exporting.tool_runs import ToolRun, is_on_the_wire, model_calls, tool_runs
 from replay_runner.trace.events import Http
 from replay_runner.trace.reader import Trace
 from replay_runner.views.writes import write_in
@@ -56,9 +55,8 @@ def _of_request(exchange: Http) -> Action:
 def _of_tool(run: ToolRun) -> Action:
     subject = f"{run.name}({json.dumps(run.arguments or {}, sort_keys=True, ensure_ascii=False)})"
     # The agent runs a model's tool at some time before it sends the result.
-    at, is_seen = (
-        (run.ended, run.status != "no_result") if run.source == "model" else (run.started, True)
-    )
+    at = run.ended if run.source == "model" else run.started
+    is_seen = run.source != "model" or run.status != "no_result"
     return Action(run.step, subject, run.arguments, at, subject, is_certain=is_seen)
 
 
@@ -80,7 +78,7 @@ class Actions:
         self.exchanges = self.ownership.exchanges
         self._model_calls = model_calls(self.exchanges)
         self._tools = tool_runs(self.exchanges, self._model_calls)
-        self.requests = [e for e in self.exchanges if not (is_stdio(e) or hooks.hook_of(e))]
+        self.requests = list(filter(is_on_the_wire, self.exchanges))
 
     def source_of(self, name: str) -> str:
         """Where the trace saw this tool most directly, or ""."""

@@ -7,9 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from replay_mocks import hooks
-from replay_mocks.mcp.stdio import is_stdio
 from replay_runner.exporting.encoding import write_lines
-from replay_runner.exporting.tool_runs import ModelCalls, ToolRun, end_of, model_calls, tool_runs
+from replay_runner.exporting.tool_runs import (
+    ModelCalls,
+    ToolRun,
+    end_of,
+    is_on_the_wire,
+    model_calls,
+    tool_runs,
+)
 from replay_runner.modelcalls.audit import prompt_fields
 from replay_runner.modelcalls.shape import ModelCall
 from replay_runner.trace.events import Http
@@ -83,7 +89,7 @@ def _requests(exchanges: list[Http], calls: ModelCalls, supplied: _Row) -> Itera
             row |= {"model_output": call.text, "usage": call.usage and call.usage.model_dump()}
             row |= _transport(exchange, retries) | {"error": call.error or exchange.error or None}
             yield "prompt", exchange.at, row
-        elif not (is_stdio(exchange) or exchange.request.url.startswith(hooks.PREFIX)):
+        elif is_on_the_wire(exchange):
             kind = "inbound" if exchange.inbound else "request"
             yield kind, exchange.at, _transport(exchange, retries)
 

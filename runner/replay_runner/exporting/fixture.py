@@ -45,7 +45,9 @@ def _without_code(trace: Trace, store: Store) -> Trace:
     kept = (
         c for c in files if c[0].path in changed or (c[0].type == "file" and is_dotenv(c[0].path))
     )
-    lacks = trace.run.lacks if trace.run.source else tuple({*trace.run.lacks, "code"})
+    lacks = (
+        trace.run.lacks if trace.run.source else tuple(dict.fromkeys((*trace.run.lacks, "code")))
+    )
     snapshot = Body(writer.objects.save(kept)) if files else Body()
     writer.append(trace.run.model_copy(update={"snapshot": snapshot, "lacks": lacks}))
     given = (Fact(name="given", value=value) for value in _taken_from(files, trace))

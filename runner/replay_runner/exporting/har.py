@@ -9,10 +9,9 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl
 
-from replay_mocks import hooks
 from replay_mocks.exchange import Body, Headers, Request, Response, header, without_headers
-from replay_mocks.mcp import stdio
 from replay_runner.exporting.encoding import to_json
+from replay_runner.exporting.tool_runs import is_on_the_wire
 from replay_runner.trace.events import Http
 from replay_runner.trace.reader import Trace
 from replay_runner.views.documents import utc
@@ -26,13 +25,13 @@ _OPCODES = {"text": 1, "binary": 2}
 _REASONS = {status.value: status.phrase for status in HTTPStatus}
 
 
-def _content(body: Body, media_type: str = "") -> _Object:
+def _content(body: Body, media_type: str = "", *, marker: str = "encoding") -> _Object:
     """Readers turn `text` back into the charset that the type names, so others go as base64."""
     data = body.read()
     with contextlib.suppress(UnicodeDecodeError):
         if not _OTHER_CHARSET.search(media_type) or (data.isascii() and b"\0" not in data):
             return {"text": data.decode()}
-    return {"text": base64.b64encode(data).decode(), "encoding": "base64"}
+    return {"text": base64.b64encode(data).decode(), marker: "base64"}
 
 
 def _readable(headers: Headers) -> Headers:
@@ -81,7 +80,8 @@ def _request(request: Request) -> _Object:
     }
     if request.body.size:
         media_type = header(request.headers, "content-type")
-        fields["postData"] = {"mimeType": media_type, **_content(request.body)}
+        # HAR 1.2 has no encoding for a request's body, and a field of our own needs the underscore.
+        fields["postData"] = {"mimeType": media_type, **_content(request.body, marker="_encoding")}
     return fields
 
 
@@ -102,7 +102,7 @@ def _response(response: Response) -> _Object:
         },
         "redirectURL": header(headers, "location"),
         "headersSize": -1,
-        "bodySize": -1,
+        "bodySize": -1 if response.encoding else response.body.size,
     }
 
 
@@ -160,9 +160,7 @@ def write_exchanges(trace: Trace, exchanges: Iterable[Http], path: Path) -> None
 
 def write(trace: Trace, path: Path) -> Iterator[str]:
     exchanges = trace.of_type(Http)
-    on_the_wire = [
-        e for e in exchanges if not (stdio.is_stdio(e) or e.request.url.startswith(hooks.PREFIX))
-    ]
+    on_the_wire = list(filter(is_on_the_wire, exchanges))
     write_exchanges(trace, on_the_wire, path)
     if left_out := len(exchanges) - len(on_the_wire):
         yield f"left out {count(left_out, 'step')} of MCP over stdio or hooks, which are not HTTP"

@@ -38,14 +38,14 @@ def _ticks(text: str, least: int) -> str:
 
 def _span(value: object) -> str:
     text = one_line(str(value), 300).strip() or "(empty)"
-    ticks, gap = _ticks(text, 1), " " * ("`" in text)
+    ticks, gap = _ticks(text, 1), " " if "`" in text else ""
     return f"{ticks}{gap}{text}{gap}{ticks}"
 
 
 def _block(label: str, text: str) -> Iterator[str]:
     if text.strip():
         shown = safe(text[:_LONGEST_BLOCK].rstrip())
-        cut = f", the first {_LONGEST_BLOCK} characters" * (len(text) > _LONGEST_BLOCK)
+        cut = f", the first {_LONGEST_BLOCK} characters" if len(text) > _LONGEST_BLOCK else ""
         yield from ("", f"{label}{cut}:", "", f"{_ticks(shown, 3)}text", shown, _ticks(shown, 3))
 
 
@@ -67,7 +67,7 @@ def _preconditions(trace: Trace, document: _Document) -> Iterator[str]:
 
 def _steps(trace: Trace, document: _Document) -> Iterator[str]:
     events = document["events"]
-    command = f"replay-run {trace.id}" + " -- COMMAND" * bool(trace.run.source)
+    command = f"replay-run {trace.id}" + (" -- COMMAND" if trace.run.source else "")
     yield from (f"To repeat them offline, run {_span(command)}.", "")
     for event in events[:_MOST_STEPS]:
         yield f"{event['step']}. {_span(event['kind'] + ': ' + summary_of(event))}"

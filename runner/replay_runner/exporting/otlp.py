@@ -8,10 +8,15 @@ from typing import Any
 
 from replay_mocks import hooks
 from replay_mocks.mcp.calls import calls_in
-from replay_mocks.mcp.stdio import is_stdio
 from replay_runner.exporting import genai
 from replay_runner.exporting.encoding import to_json
-from replay_runner.exporting.tool_runs import ToolRun, end_of, model_calls, tool_runs
+from replay_runner.exporting.tool_runs import (
+    ToolRun,
+    end_of,
+    is_on_the_wire,
+    model_calls,
+    tool_runs,
+)
 from replay_runner.modelcalls.shape import ModelCall
 from replay_runner.trace.events import Connection, Http
 from replay_runner.trace.reader import Trace
@@ -72,10 +77,8 @@ def _root(trace: Trace, ended: float) -> _Span:
 
 def _exchange(exchange: Http, call: ModelCall | None) -> _Span:
     request, status = exchange.request, exchange.response.status if exchange.response else None
-    name, error = (
-        request.method,
-        exchange.error or (f"HTTP {status}" if (status or 0) >= 400 else ""),
-    )
+    name = request.method
+    error = exchange.error or (f"HTTP {status}" if status and status >= 400 else "")
     attributes = {
         "http.request.method": request.method,
         "url.full": request.url,
@@ -106,7 +109,7 @@ def _children(trace: Trace) -> Iterator[_Span]:
     calls = model_calls(exchanges)
     by_step = {exchange.step: call for exchange, call in calls}
     for exchange in exchanges:
-        if not (is_stdio(exchange) or exchange.request.url.startswith(hooks.PREFIX)):
+        if is_on_the_wire(exchange):
             yield _exchange(exchange, by_step.get(exchange.step))
     yield from map(_tool, tool_runs(exchanges, calls))
     for call in calls_in(exchanges):

@@ -35,7 +35,7 @@ NO_NETWORK = [
     "--force-webrtc-ip-handling-policy=disable_non_proxied_udp",
     "--webrtc-ip-handling-policy=disable_non_proxied_udp",
 ]
-# Each page's address, status and title. A title is None where a script may have set it.
+# Each page's address, status and title. A title is None where it could not be told for sure.
 PAGES = [
 %s]
 
@@ -88,7 +88,9 @@ def _title(page: Http) -> str | None:
     declared = header(page.response.headers, "content-type").encode() + html[:1024]
     if not (found[1].isascii() or re.search(rb"charset=.?utf-8", declared, re.IGNORECASE)):
         return None
-    return " ".join(unescape(found[1].decode(errors="replace")).split())
+    words = re.findall(r"[^ \t\n\r\f]+", found[1].decode(errors="replace"))
+    title = unescape(" ".join(words))
+    return title if title.isprintable() else None
 
 
 def write(trace: Trace, path: Path) -> Iterator[str]:

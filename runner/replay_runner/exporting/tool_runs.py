@@ -7,6 +7,7 @@ from typing import Any, Literal
 from replay_mocks import hooks
 from replay_mocks.exchange import Exchange
 from replay_mocks.mcp.calls import calls_in
+from replay_mocks.mcp.stdio import is_stdio
 from replay_runner.modelcalls.decode import decode
 from replay_runner.modelcalls.joining import join
 from replay_runner.modelcalls.shape import ModelCall
@@ -33,6 +34,11 @@ class ToolRun:
 def model_calls(exchanges: Sequence[Http]) -> ModelCalls:
     """An agent that is a server may itself be called through a model's API, and that is no call."""
     return [(made, call) for made in exchanges if not made.inbound and (call := decode(made))]
+
+
+def is_on_the_wire(exchange: Exchange) -> bool:
+    """MCP over stdio and the hooks' events are exchanges only in a trace."""
+    return not (is_stdio(exchange) or exchange.request.url.startswith(hooks.PREFIX))
 
 
 def end_of(exchange: Exchange) -> float:

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from replay_runner.importing import documents, flows, har, limits, vcr
+from replay_runner.importing import documents, flows, har, limits, vcr, wire
 from replay_runner.importing.reading import Reading
 from replay_runner.importing.spans import langfuse, otlp, steps
 
@@ -19,7 +19,7 @@ def no_spans() -> limits.Unreadable:
 
 
 def unzipped(data: bytes) -> bytes:
-    if not data.startswith(b"\x1f\x8b"):
+    if not data.startswith(wire.GZIP):
         return data
     if (plain := limits.Unpacker().unpack("gzip", data)) is None:
         raise limits.corrupt("its gzip stream is damaged or cut off")

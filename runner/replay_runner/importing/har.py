@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from typing import Any
 from urllib.parse import urlencode
 
-from pydantic import Field
+from pydantic import AliasChoices, Field
 
-from replay_mocks.exchange import Body, Ending, SocketMessage
+from replay_mocks.exchange import Body, Ending, Headers, SocketMessage, header, without_headers
 from replay_runner.importing import limits, wire
 from replay_runner.importing.documents import IsoTime, Milliseconds, Shape, from_base64, shaped
 from replay_runner.importing.reading import Reading
-from replay_runner.modelcalls.loose import mapping, parse
+from replay_runner.modelcalls.loose import as_text, mapping, parse
 from replay_runner.trace.events import Http
 from replay_runner.views.text import count
 
@@ -21,6 +21,7 @@ _FILTERS_HEADERS = ("WebInspector", "Polly.JS")
 _LEGACY_CHARSET = re.compile(
     r"""(?i)charset=["']?((?:iso|windows|latin|utf-16|shift|euc|gb|big5|koi8)[\w-]*)"""
 )
+_REDIRECTS = (301, 302, 303, 304, 307, 308)
 _ENDINGS: dict[str, Ending] = {"": "complete", "cancelled": "cancelled", "open": "open"}
 
 
@@ -31,11 +32,11 @@ class _Pair(Shape):
 
 class _Content(Shape):
     text: str | None = None
-    encoding: str = ""
-    size: float = 0
+    encoding: str = Field(default="", validation_alias=AliasChoices("encoding", "_encoding"))
+    size: float = -1
     mime_type: str = ""
     params: list[_Pair] = []
-    is_binary: bool = Field(default=False, validation_alias="_isBinary")
+    is_binary: Any = Field(default=False, validation_alias="_isBinary")
 
 
 class _Request(Shape):
@@ -51,7 +52,9 @@ class _Response(Shape):
     status_text: str = ""
     headers: list[_Pair] = []
     content: _Content = Field(default_factory=_Content)
-    error: str = Field(default="", validation_alias="_error")
+    redirect_url: str = Field(default="", validation_alias="redirectURL")
+    body_size: float = -1
+    error: Any = Field(default="", validation_alias="_error")
 
 
 class _Timings(Shape):
@@ -71,11 +74,13 @@ class _Entry(Shape):
     request: _Request
     response: _Response = Field(default_factory=_Response)
     timings: _Timings = Field(default_factory=_Timings)
-    error: str = Field("", validation_alias="_error")
+    error: Any = Field("", validation_alias="_error")
+    is_inbound: Any = Field(False, validation_alias="_inbound")
     frames: list[_Frame] = Field([], validation_alias="_webSocketMessages")
 
 
 class _Log(Shape):
+    version: str = ""
     entries: list[Any]
     creator: dict[str, Any] = {}
 
@@ -90,36 +95,60 @@ def _pairs(pairs: list[_Pair]) -> Iterator[tuple[str, str]]:
             yield pair.name, value
 
 
-def _body(content: _Content, headers: list[_Pair], place: str) -> bytes | None:
+def _headers(listed: list[_Pair], content: _Content, location: str = "") -> Headers:
+    """HAR has fields of its own for two headers, and a recorder may fill only those."""
+    headers = tuple(_pairs(listed))
+    media_type = content.mime_type if "/" in content.mime_type else ""  # not Chrome's x-unknown
+    implied = (("content-type", media_type), ("location", location))
+    return (
+        *headers,
+        *((name, value) for name, value in implied if value and not header(headers, name)),
+    )
+
+
+def _pollys_chunks(content: _Content, headers: Headers, place: str) -> bytes | None:
+    """Polly keeps a binary or encoded body as a list of chunks, in base64 or in hex."""
+    if not (content.text or "").startswith('["'):
+        return None
+    with contextlib.suppress(TypeError, ValueError, AttributeError):
+        chunks = parse(content.text or "")
+        if content.encoding.lower() == "base64":
+            return b"".join(from_base64(chunk, place) for chunk in chunks)
+        data = bytes.fromhex("".join(chunks))
+        if content.is_binary or (
+            header(headers, "content-encoding") and data.startswith(wire.GZIP)
+        ):
+            return data
+    return None
+
+
+def _body(content: _Content, headers: Headers, place: str) -> bytes | None:
     """None where the file does not hold it."""
     if not content.text:
         if content.params and "urlencoded" in content.mime_type:
-            return urlencode(list(_pairs(content.params)), safe="%+").encode()
+            return urlencode(list(_pairs(content.params))).encode()
         return None if content.params or content.size > 0 else b""
-    is_encoded = any(pair.name.lower() == "content-encoding" for pair in headers)
-    is_base64 = content.encoding.lower() == "base64"
-    if content.text.startswith('["') and (is_base64 or content.is_binary or is_encoded):
-        # Polly keeps the chunks of such a body as a list, in base64 or in hex.
-        chunks = parse(content.text)
-        with contextlib.suppress(TypeError, ValueError, AttributeError):
-            if is_base64:
-                return b"".join(from_base64(chunk, place) for chunk in chunks)
-            if (data := bytes.fromhex("".join(chunks))).startswith(
-                b"\x1f\x8b"
-            ) or content.is_binary:
-                return data
-    return from_base64(content.text, place) if is_base64 else wire.as_bytes(content.text)
+    if (joined := _pollys_chunks(content, headers, place)) is not None:
+        return joined
+    match content.encoding.lower():
+        case "base64":
+            return from_base64(content.text, place)
+        case "" | "utf-8" | "utf8":
+            return wire.as_bytes(content.text)
+        case other:
+            raise limits.corrupt(f"{place} has the encoding {other[:20]!r}, and not base64")
 
 
-def _answer_body(entry: _Entry, place: str) -> bytes | None:
+def _answer_body(entry: _Entry, headers: Headers, place: str) -> bytes | None:
     answer, content = entry.response, entry.response.content
-    headers = {name.lower(): value for name, value in _pairs(answer.headers)}
+    data = _body(content, headers, place)
     # Browsers do not read a redirect's body, and nor do the clients that follow it.
-    is_read = entry.request.method.upper() != "HEAD" and answer.status // 100 != 3
-    if content.text is None and is_read and headers.get("content-length", "").strip("0 "):
+    if entry.request.method.upper() == "HEAD" or answer.status in _REDIRECTS:
+        return data or b""
+    had_body = header(headers, "content-length").strip("0 ") or content.size < 0 < answer.body_size
+    if content.text is None and had_body:
         return None
-    data = _body(content, answer.headers, place)
-    charset = _LEGACY_CHARSET.search(headers.get("content-type", ""))
+    charset = _LEGACY_CHARSET.search(header(headers, "content-type"))
     # HAR holds text in UTF-8 whatever was sent. The size shows where a recorder kept the bytes.
     if data and charset and data == wire.as_bytes(content.text or "") and len(data) != content.size:
         # Browsers read Latin-1 as Windows-1252.
@@ -143,12 +172,16 @@ def _messages(entry: _Entry, start: float, place: str) -> Iterator[SocketMessage
 def _exchange(shaper: wire.Wire, entry: _Entry, start: float, place: str) -> tuple[Http, bool]:
     """And whether both its bodies are there."""
     asked, answer = entry.request, entry.response
-    sent = _body(asked.post_data, asked.headers, place)
-    got = _answer_body(entry, place)
-    request = shaper.request(asked.method, asked.url, _pairs(asked.headers), sent or b"")
-    response, error = None, entry.error or answer.error
+    headers = _headers(asked.headers, asked.post_data)
+    sent = _body(asked.post_data, headers, place)
+    request = shaper.request(asked.method, asked.url, headers, sent or b"")
+    location = answer.redirect_url if answer.status in _REDIRECTS else ""
+    headers = _headers(answer.headers, answer.content, location)
+    got = _answer_body(entry, headers, place)
+    if "gzip" in header(headers, "content-type"):  # HAR has undone the encoding; this is the file
+        headers = without_headers(headers, "content-encoding")
+    response, error = None, as_text(entry.error or answer.error or "")
     if answer.status > 0:
-        headers = _pairs(answer.headers)
         response = shaper.response(request, answer.status, answer.status_text, headers, got or b"")
     error = error or ("" if response else "no answer came")
     at = entry.started_date_time - start
@@ -159,11 +192,14 @@ def _exchange(shaper: wire.Wire, entry: _Entry, start: float, place: str) -> tup
         messages=_messages(entry, start, place),
     )  # fmt: skip
     has_request = sent is not None and bool(sent or asked.body_size <= 0)
-    return exchange, has_request and (got is not None or answer.status == 304)
+    inbound = {"inbound": entry.is_inbound is True}
+    return exchange.model_copy(update=inbound), has_request and got is not None
 
 
 def read(document: Any) -> Reading:
     log = shaped(_Log, document["log"], "log")
+    if log.version.partition(".")[0] not in ("", "0", "1"):
+        raise limits.Unreadable(f"is HAR {log.version[:20]!r}. Save it as HAR 1.2.")
     limits.check_steps(len(log.entries))
     entries = [shaped(_Entry, entry, "log", "entries", n) for n, entry in enumerate(log.entries)]
     start = min((entry.started_date_time for entry in entries), default=None)

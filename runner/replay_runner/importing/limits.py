@@ -2,17 +2,13 @@
 
 import io
 import os
-import zlib
-from collections.abc import Iterator
 
-import brotli
-import zstandard
+from replay_mocks.codecs import compression
 
 MOST_BYTES = 1 << 30
 MOST_STEPS = 100_000
 MOST_DEPTH = 200
 _PIECE = 1 << 20
-_WINDOW_BITS = {"gzip": 31, "x-gzip": 31, "deflate": 47}
 
 
 class Unreadable(Exception):
@@ -52,34 +48,6 @@ def read_whole(file: io.BufferedReader) -> bytes:
     return bytes(data)
 
 
-def _unzipped(data: bytes, bits: int) -> Iterator[bytes]:
-    source = io.BytesIO(data)
-    decoder = zlib.decompressobj(bits)
-    # In small reads, because what a member leaves unused is copied.
-    while pending := decoder.unused_data or decoder.unconsumed_tail or source.read(4096):
-        if decoder.eof:
-            decoder = zlib.decompressobj(bits)
-        yield decoder.decompress(pending, _PIECE)
-    yield decoder.flush()
-    if not decoder.eof:
-        raise EOFError
-
-
-def _unbrotlied(data: bytes) -> Iterator[bytes]:
-    decoder = brotli.Decompressor()
-    while not decoder.is_finished():
-        piece, data = decoder.process(data, output_buffer_limit=_PIECE), b""
-        if not (piece or decoder.is_finished()):
-            raise EOFError
-        yield piece
-
-
-def unzstd(data: bytes) -> Iterator[bytes]:
-    reader = zstandard.ZstdDecompressor().stream_reader(data, read_across_frames=True)
-    while piece := reader.read(_PIECE):
-        yield piece
-
-
 class Unpacker:
     """Everything that one file unpacks to shares one allowance."""
 
@@ -88,19 +56,11 @@ class Unpacker:
 
     def unpack(self, encoding: str, data: bytes) -> bytes | None:
         """None if `data` is not a whole stream in that encoding."""
-        if encoding in _WINDOW_BITS:
-            pieces = _unzipped(data, _WINDOW_BITS[encoding])
-        elif encoding in ("br", "zstd"):
-            pieces = _unbrotlied(data) if encoding == "br" else unzstd(data)
-        else:
-            return None
-        unpacked = []
         try:
-            for piece in pieces:
-                self._left -= len(piece)
-                if self._left < 0:
-                    raise too_large()
-                unpacked.append(piece)
-        except (EOFError, zlib.error, brotli.error, zstandard.ZstdError):
+            chunks = compression.decode(encoding, [data], whole=True, most=self._left)
+        except compression.TooLarge:
+            raise too_large() from None
+        if chunks is None:
             return None
-        return b"".join(unpacked)
+        self._left -= len(chunks[0])
+        return chunks[0]

@@ -25,7 +25,7 @@ _PORTS = {"http": 80, "https": 443}
 _TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 # What recorders put in the place of a value that they filtered out.
 _SCRUBBED = re.compile(r"(?i)[\[<*_]*(?:redacted|filtered|scrubbed)[\]>*_]*|(?-i:[A-Z-]+-XXX|XXX+)")
-_GZIP = b"\x1f\x8b"
+GZIP = b"\x1f\x8b"
 
 
 def is_http(url: str) -> bool:
@@ -85,11 +85,11 @@ class Wire:
         declared = ",".join(v for name, v in headers if name.lower() == "content-encoding").lower()
         encodings = [name.strip() for name in declared.split(",") if name.strip()]
         is_text = re.search("json|^text/|^$", header(headers, "content-type"))
-        if not encodings and data.startswith(_GZIP) and is_text:
+        if not encodings and data.startswith(GZIP) and is_text:
             encodings = ["gzip"]
         for encoding in reversed(encodings if data else ()):
             unpacked = self._unpacker.unpack(encoding, data)
-            if unpacked is None and data.startswith(_GZIP):
+            if unpacked is None and data.startswith(GZIP):
                 return without_headers(headers, "transfer-encoding"), data  # as broken as it came
             data = data if unpacked is None else unpacked
         return without_headers(headers, "content-encoding", "transfer-encoding"), data

@@ -4,6 +4,7 @@ import base64
 import gzip
 import io
 import json
+import zlib
 
 import brotli
 import pytest
@@ -49,7 +50,10 @@ def test_a_cassette_is_the_same_however_it_was_saved(tmp_path, save):
         ("gzip", gzip.compress(b"[1]", mtime=0)),
         ("br", brotli.compress(b"[1]")),
         ("zstd", zstandard.compress(b"[1]")),
+        ("deflate", zlib.compress(b"[1]")),
+        ("deflate", zlib.compress(b"[1]", wbits=-15)),
         ("gzip", "[1]"),
+        ("deflate", "[1]"),
         ("**REDACTED**", gzip.compress(b"[1]", mtime=0)),
     ],
 )

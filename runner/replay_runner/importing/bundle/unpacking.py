@@ -114,7 +114,10 @@ def _check_sizes(folder: Path) -> None:
     left = MOST_IN_WORKSPACE
     for path in (folder / snapshot.FOLDER).iterdir():
         with contextlib.suppress(zstandard.ZstdError):  # verifying names it
-            for piece in limits.unzstd(path.read_bytes()):
+            reader = zstandard.ZstdDecompressor().stream_reader(
+                path.read_bytes(), read_across_frames=True
+            )
+            while piece := reader.read(_SMALL_FILE):
                 if (left := left - len(piece)) < 0:
                     raise _workspace_too_large()
 
