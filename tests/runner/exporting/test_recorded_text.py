@@ -61,7 +61,7 @@ def faulty_run(text):
 def visit(text):
     headers = ("user-agent", "Mozilla/5.0"), ("accept", "text/html")
     request = Request(method="GET", url=f"http://shop.test/{text}", headers=headers)
-    page = Body(f"<title>{html.escape(text)}</title>".encode())
+    page = Body(f"<meta charset=utf-8><title>{html.escape(text)}</title>".encode())
     response = Response(status=200, headers=(("content-type", "text/html"),), body=page)
     return [Http(step=1, request=request, response=response)]
 
