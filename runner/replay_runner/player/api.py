@@ -15,12 +15,14 @@ from starlette.routing import Route
 
 from replay_runner.errors import DamagedTrace, InputError
 from replay_runner.modelcalls.loose import mapping, parse
-from replay_runner.player import export, forks, texts, web
-from replay_runner.player.catalogue import OUTCOMES, Catalogue, Filter
+from replay_runner.player import edits, export, family, texts, web
+from replay_runner.player.catalogue import Catalogue, Filter
 from replay_runner.player.comparison import comparison
-from replay_runner.player.episode import Episode, NotFound
+from replay_runner.player.episode import Episode
+from replay_runner.player.headline import OUTCOMES
 from replay_runner.player.jobs import Jobs
 from replay_runner.player.shelf import Shelf
+from replay_runner.player.web import NotFound
 from replay_runner.sweep import history
 from replay_runner.trace.store import Store
 
@@ -40,6 +42,7 @@ class Api:
             Route("/episodes", self.episodes),
             Route("/episodes/{id}", self.episode),
             Route("/episodes/{id}/timeline", self.timeline),
+            Route("/episodes/{id}/outline", self.outline),
             Route("/episodes/{id}/steps/{step:int}", self.step),
             Route("/episodes/{id}/steps/{step:int}/draft", self.draft),
             Route("/episodes/{id}/context", self.context),
@@ -50,7 +53,7 @@ class Api:
             Route("/episodes/{id}/compare/{other}", self.compare),
             Route("/episodes/{id}/replay", self.replay, methods=["POST"]),
             Route("/episodes/{id}/fork", self.fork, methods=["POST"]),
-            Route("/episodes/{id}/forks", self.family),
+            Route("/episodes/{id}/forks", self.forks),
             Route("/jobs/{number:int}", self.job, methods=["GET", "DELETE"]),
             Route("/sweeps", self.sweeps),
             Route("/sweeps/{id}", self.sweep),
@@ -86,6 +89,9 @@ class Api:
         rows = await web.in_slices(map(episode.row, episode.numbers[offset:end]))
         total = len(episode.numbers)
         return web.answer({"rows": rows, "total": total, "next": end if end < total else None})
+
+    async def outline(self, request: Request) -> Response:
+        return web.answer({"rows": (await self._episode(request)).outline.rough_rows()})
 
     async def step(self, request: Request) -> Response:
         self._last_stepped = time.monotonic()
@@ -141,19 +147,18 @@ class Api:
 
     def draft(self, request: Request) -> Response:
         trace = self._shelf.trace(request.path_params["id"])
-        return web.answer(forks.draft(trace, request.path_params["step"]))
+        return web.answer(edits.draft(trace, request.path_params["step"]))
 
     async def fork(self, request: Request) -> Response:
-        flags = forks.flags_of(await request.body())
+        flags = edits.flags_of(await request.body())
         trace = await run_in_threadpool(self._shelf.trace, request.path_params["id"])
         return web.answer(await self.jobs.start("fork", trace, flags), 202)
 
-    def family(self, request: Request) -> Response:
+    def forks(self, request: Request) -> Response:
         trace_id = self._shelf.resolve(request.path_params["id"])
-        tree = forks.tree(self._store.summaries(), trace_id)
-        return web.answer(
-            {"episodes": tree, "inherited": forks.made_up_earlier(self._store, trace_id)}
-        )
+        tree = family.tree(self._store.summaries(), trace_id)
+        inherited = family.made_up_earlier(self._store, trace_id)
+        return web.answer({"episodes": tree, "inherited": inherited})
 
     async def job(self, request: Request) -> Response:
         if request.method == "DELETE":

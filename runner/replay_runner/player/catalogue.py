@@ -3,21 +3,17 @@
 import shlex
 import time
 from dataclasses import dataclass
-from typing import Any
 
 from replay_runner.errors import InputError
 from replay_runner.modelcalls.decode import model_named
-from replay_runner.player.episode import outcome_of, task_of, was_cut_short
+from replay_runner.player.headline import kind_of, summary_outcome, task_of, was_cut_short
 from replay_runner.player.shelf import stamp
 from replay_runner.trace.events import Http
 from replay_runner.trace.index import Summary
 from replay_runner.trace.store import Store
+from replay_runner.views import Document
 from replay_runner.views.conversation import Conversations
 from replay_runner.views.documents import utc
-
-type Document = dict[str, Any]
-
-OUTCOMES = ("ok", "failed", "incomplete", "unknown", "unreadable")
 
 
 @dataclass(frozen=True)
@@ -47,17 +43,6 @@ class Filter:
         has_words = all(word in known for word in self.text.casefold().split())
         has_outcome = self.outcome in ("", document["outcome"])
         return has_words and has_outcome and self.model in ("", *document["models"])
-
-
-def kind_of(summary: Summary) -> str:
-    """Its role, but that a fork is told from a plain replay."""
-    return "fork" if summary.role == "replay" and summary.fork_at else summary.role
-
-
-def summary_outcome(summary: Summary) -> str:
-    if summary.problem:
-        return "unreadable"
-    return outcome_of(summary.complete, summary.exit_status, "failed" in summary.tags)
 
 
 class Catalogue:

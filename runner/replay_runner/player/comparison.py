@@ -2,7 +2,6 @@
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
-from typing import Any
 
 from replay_runner.compare import words
 from replay_runner.compare.report import Report
@@ -10,8 +9,8 @@ from replay_runner.compare.verdict import compare
 from replay_runner.player.episode import Episode
 from replay_runner.trace.events import Connection, Event, FileChange, Http, Stream
 from replay_runner.trace.reader import Trace
+from replay_runner.views import Document
 
-type Document = dict[str, Any]
 type Pair = tuple[int | None, int | None]
 
 

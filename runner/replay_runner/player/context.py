@@ -2,7 +2,6 @@
 
 import json
 import re
-from typing import Any
 
 from replay_runner.compare import words
 from replay_runner.modelcalls.joining import join
@@ -10,11 +9,10 @@ from replay_runner.modelcalls.loose import mapping, parse
 from replay_runner.modelcalls.shape import Message
 from replay_runner.player.streaming import pieces_of
 from replay_runner.player.thinking import thinking_of
+from replay_runner.views import Document
 from replay_runner.views.changes import Change, changes_since
 from replay_runner.views.conversation import Conversations, Turn, content_of
 from replay_runner.views.flags import is_failure
-
-type Document = dict[str, Any]
 
 # How PNG, JPEG, GIF and WebP begin in base64. Every API sends inline images so.
 _IMAGE = re.compile(r"(?:iVBORw0KGgo|/9j/|R0lGOD|UklGR)[A-Za-z0-9+/_-]{32,}={0,2}")

@@ -5,18 +5,19 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import accumulate
-from typing import Any
 
 from replay_runner.compare.words import as_text
-from replay_runner.errors import InputError
 from replay_runner.modelcalls.shape import Message
 from replay_runner.player import rows
 from replay_runner.player.context import context_of
+from replay_runner.player.headline import outcome_of, task_of, was_cut_short
 from replay_runner.player.outline import Outline
 from replay_runner.player.texts import readable, text_diff
+from replay_runner.player.web import NotFound
 from replay_runner.trace import chain
 from replay_runner.trace.events import Event, Exit, FileChange, Http, Stream
 from replay_runner.trace.reader import Trace
+from replay_runner.views import Document
 from replay_runner.views.changes import changes_since
 from replay_runner.views.conversation import Conversations, content_of
 from replay_runner.views.documents import attempts, event_document, run_document
@@ -24,35 +25,7 @@ from replay_runner.views.flags import Flag, Watcher
 from replay_runner.views.tools import Annotations
 from replay_runner.views.trace import lacks_in_words
 
-type Document = dict[str, Any]
-
 _STDERR_SHOWN = 2000
-
-
-class NotFound(InputError):
-    pass
-
-
-def outcome_of(complete: bool, exit_status: int | None, has_failed: bool) -> str:
-    """`has_failed` is the word of a source that saw no exit."""
-    if has_failed and exit_status is None:
-        return "failed"
-    if not complete:
-        return "incomplete"
-    return "unknown" if exit_status is None else "failed" if exit_status else "ok"
-
-
-def was_cut_short(trace: Trace) -> bool:
-    """We stopped the agent at a minimized trace's end, so its exit status says nothing."""
-    return bool(trace.exit and trace.exit.stopped_by == "end")
-
-
-def task_of(exchanges: list[Http], conversations: Conversations) -> str:
-    """What the user asked, or else the first request, so that a run can be told from the next."""
-    first = next(conversations.after(0), None)
-    said = [m.text for m in first.messages if m.role == "user" and m.text] if first else []
-    requests = [f"{e.request.method} {e.request.url}" for e in exchanges[:1]]
-    return rows.brief((said[-1:] or requests or [""])[0])
 
 
 def _is_being_written(trace: Trace) -> bool:
@@ -83,7 +56,7 @@ def _words_of(message: Message) -> str:
 class Episode:
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
-        self._outline = outline = Outline(trace)
+        self.outline = outline = Outline(trace)
         self.numbers = outline.numbers
         """Some are left out: a hook's result takes one, and so does a step that has not ended."""
         self._exchange_steps = list(outline.requests)
@@ -101,7 +74,7 @@ class Episode:
         trace = self.trace
         failures = [fact.value for fact in trace.facts("failure")]
         status = trace.exit.status if trace.exit and not was_cut_short(trace) else None
-        first = [self._outline.exchange(step) for step in self._exchange_steps[:1]]
+        first = [self.outline.exchange(step) for step in self._exchange_steps[:1]]
         return {
             "id": trace.id,
             "head": trace.head,
@@ -111,7 +84,7 @@ class Episode:
             "failures": failures,
             "steps": len(self.numbers),
             "step_ranges": _ranges(self.numbers),
-            "duration": max([0, *self._starts[-1:], self._outline.last_end()]),
+            "duration": max([0, *self._starts[-1:], self.outline.last_end()]),
             "task": task_of(first, self._conversations),
             "lacks": lacks_in_words(trace.run.lacks),
             "erasures": [erasure.reason for erasure in trace.erasures],
@@ -121,7 +94,7 @@ class Episode:
     @cached_property
     def _starts(self) -> list[float]:
         """They never go back, though output is stamped before it gets its step."""
-        return list(accumulate(self._outline.starts(), max))
+        return list(accumulate(self.outline.starts(), max))
 
     def step_at(self, seconds: float) -> int | None:
         """The last step that had begun by then."""
@@ -131,18 +104,20 @@ class Episode:
     def _annotation(self, event: Event) -> Document:
         return self._annotations.of(event) if isinstance(event, Http) else {}
 
-    def _make_row(self, event: Event, annotation: Document) -> Document:
-        row = rows.row_of(event, self._conversations.turn(event.step), annotation)
-        return self._rows.setdefault(event.step, row)
+    def _make_row(self, event: Event, annotation: Document) -> None:
+        turn = self._conversations.turn(event.step)
+        self._rows[event.step] = rows.row_of(event, turn, annotation)
 
     def row(self, step: int) -> Document:
-        event = self._outline.event(step)
-        return self._rows.get(step) or self._make_row(event, self._annotation(event))
+        if step not in self._rows:
+            event = self.outline.event(step)
+            self._make_row(event, self._annotation(event))
+        return self._rows[step]
 
     def watch(self) -> Iterator[None]:
         """Finds the flags, a step at a time, so that the caller can do other work between."""
         while self._watched < len(self._exchange_steps):
-            exchange = self._outline.exchange(self._exchange_steps[self._watched])
+            exchange = self.outline.exchange(self._exchange_steps[self._watched])
             annotation = self._annotation(exchange)
             if exchange.step not in self._rows:
                 self._make_row(exchange, annotation)  # now, while its call is decoded
@@ -152,11 +127,11 @@ class Episode:
 
     @cached_property
     def _attempts(self) -> dict[int, tuple[int, int]]:
-        return attempts(self._outline.possible_attempts())
+        return attempts(self.outline.possible_attempts())
 
     @cached_property
     def _files(self) -> list[FileChange]:
-        return self._outline.of_kind("file", FileChange)
+        return self.outline.of_kind("file", FileChange)
 
     @cached_property
     def _files_after(self) -> dict[int, list[Document]]:
@@ -174,7 +149,7 @@ class Episode:
         return {item.path: data for item, data in self.trace.objects.contents(items)}
 
     def _check(self, step: int) -> None:
-        if step not in self._outline:
+        if step not in self.outline:
             raise NotFound(f"trace {self.trace.id} has no step {step}. Its timeline lists them.")
 
     def step(self, step: int) -> Document:
@@ -185,14 +160,14 @@ class Episode:
             "context_step": turn.step if turn else None,
             "files_written": self._files_after.get(step, []),
         }
-        event = self._outline.event(step)
+        event = self.outline.event(step)
         document |= event_document(event, None, whole=True) | self._annotation(event)
         if step in self._attempts:
             document["call"], document["attempt"] = self._attempts[step]
         if isinstance(event, FileChange) and event.type == "file" and event.change != "created":
             document["diff"] = text_diff(self._originals.get(event.path), event.body.read())
         if isinstance(event, Exit) and event.status:
-            written = self._outline.of_kind("stderr", Stream)
+            written = self.outline.of_kind("stderr", Stream)
             tail = b"".join(piece.body.read() for piece in written)[-_STDERR_SHOWN:]
             document["stderr"] = tail.decode(errors="replace")
         return document | {"kind": document["row"]["kind"]}
@@ -205,7 +180,7 @@ class Episode:
 
     def words(self, step: int) -> str:
         """What a search reads. A conversation's messages count where they are first seen."""
-        event, row = self._outline.event(step), self.row(step)
+        event, row = self.outline.event(step), self.row(step)
         if turn := self._conversations.turn(step):
             earlier, call = self._conversations.previous(turn), turn.call
             news = [

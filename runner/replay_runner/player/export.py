@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from replay_runner.player import assets
 from replay_runner.player.episode import Episode
 from replay_runner.player.web import to_json
 from replay_runner.trace.reader import Trace
+from replay_runner.views import Document
 
 _AFTER_AN_OBJECT = re.compile(r"(?<=\},)")
 _SHOWN_OF_RUN = (
@@ -45,7 +45,7 @@ def _recording(trace: Trace) -> dict[str, object]:
             contexts[step] = pool.add(episode.context(step))
     for _ in episode.watch():
         pass
-    about: dict[str, Any] = episode.about() | {"open": False}
+    about: Document = episode.about() | {"open": False}
     # Whoever shares the file should be able to see all that it holds, so the environment stays out.
     about["run"] = {name: value for name, value in about["run"].items() if name in _SHOWN_OF_RUN}
     return {

@@ -9,14 +9,12 @@ import sys
 from asyncio.subprocess import DEVNULL, PIPE, Process
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from replay_runner.errors import InputError
-from replay_runner.player.episode import NotFound
+from replay_runner.player.web import NotFound
 from replay_runner.trace.reader import Trace
 from replay_runner.trace.store import Store
-
-type Document = dict[str, Any]
+from replay_runner.views import Document
 
 _MOST_AT_ONCE = 4
 _LOG_KEPT = 4000
@@ -52,9 +50,10 @@ class _Job:
             self.report = {"verdict": "error", "error": problem}
 
     def interrupt(self) -> None:
-        self.is_cancelled = self.report is None
-        with contextlib.suppress(ProcessLookupError):
-            self.process.send_signal(signal.SIGINT)
+        if self.report is None:
+            self.is_cancelled = True
+            with contextlib.suppress(ProcessLookupError):
+                self.process.send_signal(signal.SIGINT)
 
 
 class Jobs:

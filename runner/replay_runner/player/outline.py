@@ -12,6 +12,7 @@ from replay_runner.modelcalls.decode import is_model_route
 from replay_runner.trace.chain import Link
 from replay_runner.trace.events import ENTRY_MODELS, Event, Fact, Http, Run
 from replay_runner.trace.reader import Trace, as_damage
+from replay_runner.views import Document
 
 _STEP_KINDS = ENTRY_MODELS.keys() - {"run", "fact"}
 
@@ -93,6 +94,18 @@ class Outline:
 
     def last_end(self) -> float:
         return max((each.fields.get("ended_at", 0) for each in self._sketches.values()), default=0)
+
+    def rough_rows(self) -> list[Document]:
+        """What lanes need of each step, guessed with no body read."""
+        model_calls = set(self.possible_model_calls())
+        rows = []
+        for step, (link, fields, _) in self._sketches.items():
+            kind = (
+                "llm" if step in model_calls else "inbound" if fields.get("inbound") else link.kind
+            )
+            at = fields.get("at", 0)
+            rows.append({"step": step, "kind": kind, "at": at, "end": fields.get("ended_at", at)})
+        return rows
 
     def possible_model_calls(self) -> list[int]:
         return [

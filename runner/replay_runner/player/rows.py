@@ -6,20 +6,14 @@ from urllib.parse import urlsplit
 
 from replay_runner.compare.words import as_text
 from replay_runner.trace.events import Connection, Event, Exit, FileChange, Http, Stream
-from replay_runner.views import tools
+from replay_runner.views import Document, tools
 from replay_runner.views.conversation import Turn
-
-type Document = dict[str, Any]
+from replay_runner.views.text import brief
 
 _LONGEST = 160
 _BYTES_A_TOKEN = 4
 _MARKS = ("answered_by", "borrowed")
 _TROUBLE_HOOKS = ("policy_block", "parser_error")
-
-
-def brief(text: str) -> str:
-    line = " ".join(text[: 4 * _LONGEST].split())
-    return line if len(line) <= _LONGEST else line[: _LONGEST - 1] + "…"
 
 
 def _arguments(value: Any) -> str:
@@ -113,4 +107,4 @@ def row_of(event: Event, turn: Turn | None, annotation: Document) -> Document:
         )
         own |= {name: mark for name in _MARKS if (mark := getattr(event, name))}
     row = {"step": event.step, "kind": event.kind, "at": event.at, "end": end, "error": False}
-    return row | own | {"title": brief(own["title"]), "detail": brief(own["detail"])}
+    return row | own | {name: brief(own[name], _LONGEST) for name in ("title", "detail")}

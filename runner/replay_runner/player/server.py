@@ -20,9 +20,9 @@ from replay_runner.errors import InputError, ReplayError
 from replay_runner.modelcalls.shape import Message, ModelCall, ToolCall, ToolResult, Usage
 from replay_runner.player import assets, web
 from replay_runner.player.api import Api
-from replay_runner.player.episode import NotFound
 from replay_runner.player.guard import Guard
 from replay_runner.player.outline import field_reader
+from replay_runner.player.web import NotFound
 from replay_runner.trace.events import Http, Run
 from replay_runner.trace.store import Store
 

@@ -5,7 +5,8 @@ import os
 from collections import OrderedDict
 
 from replay_runner.errors import InputError
-from replay_runner.player.episode import Episode, NotFound
+from replay_runner.player.episode import Episode
+from replay_runner.player.web import NotFound
 from replay_runner.trace import chain
 from replay_runner.trace.reader import Trace
 from replay_runner.trace.store import Store

@@ -2,12 +2,12 @@
 
 import re
 from difflib import SequenceMatcher
-from typing import Any
 
 from replay_mocks.exchange import Body
 from replay_mocks.matching.fields import text_or_bytes
 from replay_runner.compare import words
 from replay_runner.modelcalls.loose import as_text, parse
+from replay_runner.views import Document
 
 _AROUND = 60
 _MOST_LINES_ALIGNED = 20_000
@@ -21,7 +21,7 @@ def readable(body: Body) -> str:
     return as_text(parse(text, default=text)) if "\\u" in text else text
 
 
-def find(text: str, query: str) -> dict[str, Any] | None:
+def find(text: str, query: str) -> Document | None:
     if not (found := re.search(re.escape(query), text, re.IGNORECASE)):
         return None
     start, end = found.span()

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import math
+import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime, timedelta
@@ -13,6 +14,10 @@ from starlette.responses import Response
 from replay_runner.errors import InputError
 
 _SLICE = 0.002
+
+
+class NotFound(InputError):
+    pass
 
 
 def to_json(document: object) -> str:
@@ -55,7 +60,7 @@ def number(request: Request, name: str, default: float, least: float = 0) -> flo
 def integer(request: Request, name: str, default: int, least: int = 0) -> int:
     if (value := number(request, name, default, least)) != int(value):
         raise InputError(f"{name} must be a whole number, and is {value}.")
-    return int(value)
+    return min(int(value), sys.maxsize)
 
 
 def choice(request: Request, name: str, allowed: Sequence[str]) -> str:

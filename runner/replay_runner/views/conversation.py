@@ -62,6 +62,11 @@ class Turn:
     def prints(self) -> list[int]:
         return list(map(fingerprint, self.messages))
 
+    def borrow_prints(self, other: "Turn") -> None:
+        """Calls share the very objects of a history that they repeat, and hashing it all is slow."""
+        known = dict(zip(map(id, other.messages), other.prints, strict=True))
+        self.prints = [known.get(id(message)) or fingerprint(message) for message in self.messages]
+
     @cached_property
     def dialogue(self) -> list[int]:
         """Without system prompts, which hold the time or change on a hand-off."""
@@ -179,6 +184,8 @@ class Conversations:
         turn = Turn(exchange, call) if call else None
         if turn and turn.stored_after:
             turn = Turn(exchange, turn.call, self._stored_history(index, turn.stored_after))
+        if turn and (neighbour := self._kept.get(index - 1)):
+            turn.borrow_prints(neighbour)
         self._kept[index] = turn
         self._bytes_kept += exchange.request.body.size
         while len(self._kept) > 3 * _REACH or (
@@ -203,7 +210,8 @@ class Conversations:
     def _answered_with(self, answer_id: str, before: int) -> int | None:
         quoted = f'"{answer_id}"'.encode()
         for index in reversed(range(max(0, before - _REACH), before)):
-            request, response = self._candidate(index).request, self._candidate(index).response
+            exchange = self._candidate(index)
+            request, response = exchange.request, exchange.response
             # An answer also repeats the id that its own request went on from.
             if response and quoted in response.body.read() and quoted not in request.body.read():
                 return index

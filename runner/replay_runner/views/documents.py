@@ -5,7 +5,6 @@ import hashlib
 import json
 from collections.abc import Sequence
 from datetime import UTC, datetime
-from typing import Any
 
 from replay_mocks.exchange import Body, Exchange
 from replay_mocks.matching.fields import text_or_bytes
@@ -13,7 +12,7 @@ from replay_runner.modelcalls import audit
 from replay_runner.modelcalls.shape import ModelCall
 from replay_runner.trace.events import Event, FileChange, Http, Stream
 from replay_runner.trace.reader import Trace
-from replay_runner.views import tools
+from replay_runner.views import Document, tools
 from replay_runner.views.conversation import Conversations
 from replay_runner.views.flags import Watcher
 
@@ -31,7 +30,7 @@ def utc(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")
 
 
-def _content(body: Body) -> dict[str, Any]:
+def _content(body: Body) -> Document:
     content = text_or_bytes(body.read())
     if isinstance(content, str):
         return {"text": content}
@@ -54,9 +53,9 @@ def attempts(exchanges: list[Http]) -> dict[int, tuple[int, int]]:
     return found
 
 
-def _exchange(event: Http, call: ModelCall | None, *, whole: bool) -> dict[str, Any]:
+def _exchange(event: Http, call: ModelCall | None, *, whole: bool) -> Document:
     request, response = event.request, event.response
-    document: dict[str, Any] = {
+    document: Document = {
         "method": request.method,
         "url": request.url,
         "status": response.status if response else None,
@@ -84,7 +83,7 @@ def _exchange(event: Http, call: ModelCall | None, *, whole: bool) -> dict[str, 
     return document
 
 
-def event_document(event: Event, call: ModelCall | None, *, whole: bool) -> dict[str, Any]:
+def event_document(event: Event, call: ModelCall | None, *, whole: bool) -> Document:
     head = {"step": event.step, "kind": event.kind, "at": event.at}
     if isinstance(event, Http):
         return head | _exchange(event, call, whole=whole)
@@ -94,10 +93,10 @@ def event_document(event: Event, call: ModelCall | None, *, whole: bool) -> dict
     return fields | ({"size": event.body.size} if isinstance(event, FileChange) else {})
 
 
-def _audit(trace: Trace, calls: Sequence[tuple[Exchange, ModelCall]]) -> dict[str, Any]:
+def _audit(trace: Trace, calls: Sequence[tuple[Exchange, ModelCall]]) -> Document:
     run, first = trace.run, calls[0][1] if calls else None
     errors = trace.stream_bytes("stderr").decode(errors="replace").strip().splitlines()
-    fields: dict[str, Any] = {name: run.meta.get(name) for name in _SUPPLIED}
+    fields: Document = {name: run.meta.get(name) for name in _SUPPLIED}
     if first and first.tools and not fields["tool_manifest_version"]:
         manifest = json.dumps([tool.model_dump() for tool in first.tools], sort_keys=True)
         fields["tool_manifest_version"] = hashlib.sha256(manifest.encode()).hexdigest()[:16]
@@ -113,18 +112,18 @@ def _audit(trace: Trace, calls: Sequence[tuple[Exchange, ModelCall]]) -> dict[st
     }
 
 
-def run_document(trace: Trace) -> dict[str, Any]:
+def run_document(trace: Trace) -> Document:
     hidden = {"kind", "seed", "secret_salt", "snapshot", "created", "clock_start"}
     return trace.run.model_dump(exclude=hidden) | {"created": utc(trace.run.created)}
 
 
-def trace_document(trace: Trace, step: int | None = None) -> dict[str, Any]:
+def trace_document(trace: Trace, step: int | None = None) -> Document:
     """With a step: that event alone, with its bodies."""
     exchanges = trace.of_type(Http)
     events, calls, retries = [], [], attempts(exchanges)
     annotations, conversations = tools.Annotations(trace), Conversations(exchanges)
     watcher = Watcher(conversations, trace.run)
-    flags: list[dict[str, Any]] = []
+    flags: list[Document] = []
     for event in trace.events:
         if step is not None and event.step > step:
             break

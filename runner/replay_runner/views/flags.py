@@ -13,8 +13,9 @@ from replay_runner.compare.words import as_text
 from replay_runner.modelcalls.loose import mapping, parse
 from replay_runner.modelcalls.shape import ToolResult
 from replay_runner.trace.events import Http, Run
-from replay_runner.views import tools
+from replay_runner.views import Document, tools
 from replay_runner.views.conversation import Conversations, Turn, content_of
+from replay_runner.views.text import brief
 from replay_runner.views.writes import write_in
 
 type Kind = Literal[
@@ -44,8 +45,7 @@ class _Thread:
 
 
 def _quote(text: str) -> str:
-    line = " ".join(text[: 4 * _QUOTED].split())
-    return line if len(line) <= _QUOTED else line[: _QUOTED - 1] + "…"
+    return brief(text, _QUOTED)
 
 
 def _signature(name: str, arguments: Any) -> str:
@@ -80,7 +80,7 @@ class Watcher:
         self._writing_tools: set[str] = set()
         self._last_tool_error = 0
 
-    def flags_at(self, exchange: Http, annotation: tools.Document) -> list[Flag]:
+    def flags_at(self, exchange: Http, annotation: Document) -> list[Flag]:
         if exchange.inbound:
             return []
         if turn := self._conversations.turn(exchange.step):
@@ -156,7 +156,7 @@ class Watcher:
             name = result.name or next((c.name for c in calls if c.id == result.call_id), "a tool")
             yield Flag(turn.step, "tool_error", _quote(f"{name} failed: {result.content}"))
 
-    def _tool(self, step: int, annotation: tools.Document) -> Iterator[Flag]:
+    def _tool(self, step: int, annotation: Document) -> Iterator[Flag]:
         part = annotation.get("mcp") or annotation["hook"]
         self._writing_tools.update(tools.declared_writers(part))
         if annotation["kind"] != "tool" and part.get("method") != "tools/call":
@@ -179,6 +179,13 @@ class Watcher:
 
     def _request(self, exchange: Http) -> Iterator[Flag]:
         request, response, step = exchange.request, exchange.response, exchange.step
+        if (
+            request.method == "GET"
+            and response
+            and response.status < 400
+            and exchange.ending != "dropped"
+        ):
+            return  # most requests are such, and the checks below are slow
         is_plumbing = HOOKS_HOST in request.url or has_mcp_headers(exchange)
         if is_plumbing or self._rules.reason_to_skip(request.url):
             return

@@ -5,16 +5,16 @@ import shlex
 import time
 from collections.abc import Container, Sequence
 from datetime import UTC, datetime
-from typing import Any
 
 from replay_runner.trace.index import Summary
+from replay_runner.views import Document
 from replay_runner.views.text import one_line, table
 
 _BASELINES = ("recording", "accepted", "minimized")
 _KINDS = {"replay": "replay of ", "accepted": "succeeds ", "minimized": "minimized from "}
 
 
-def document(summary: Summary, superseded: Container[str]) -> dict[str, Any]:
+def document(summary: Summary, superseded: Container[str]) -> Document:
     created = datetime.fromtimestamp(summary.created, UTC).isoformat(timespec="milliseconds")
     is_baseline = summary.role in _BASELINES and summary.id not in superseded
     return summary._asdict() | {"created": created, "baseline": is_baseline}

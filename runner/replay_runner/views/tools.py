@@ -1,7 +1,6 @@
 """MCP calls and hook events, as parts of a trace's document."""
 
 from functools import cached_property
-from typing import Any
 
 from replay_mocks import hooks
 from replay_mocks.codecs import jsonrpc
@@ -13,8 +12,7 @@ from replay_runner.modelcalls.loose import mapping, objects
 from replay_runner.modelcalls.parts import error_text, result_text
 from replay_runner.trace.events import Http
 from replay_runner.trace.reader import Trace
-
-type Document = dict[str, Any]
+from replay_runner.views import Document
 
 
 def _mcp(call: calls.Call) -> Document:
@@ -79,12 +77,6 @@ class Annotations:
 
 def _server(exchange: Http) -> str:
     return exchange.request.url.split("/")[2]
-
-
-def annotations(trace: Trace) -> dict[int, Document]:
-    """By step, for those that have any."""
-    every = Annotations(trace)
-    return {e.step: found for e in trace.of_type(Http) if (found := every.of(e))}
 
 
 def failure(part: Document) -> str:

@@ -5,42 +5,40 @@ import json
 import shlex
 from collections.abc import Iterable, Iterator
 from textwrap import indent
-from typing import Any
 
 from click import style
 
 from replay_runner.compare.words import as_text
 from replay_runner.trace.outside import LACKS
-from replay_runner.views import tools
+from replay_runner.views import Document, tools
 from replay_runner.views.text import count, one_line, safe, table
 
-type Document = dict[str, Any]
+_MARKS = {"borrowed": "answer recorded for a different request", "inbound": "sent to the agent"}
+_ROLES = {
+    "recording": "recording",
+    "accepted": "accepted in place of",
+    "minimized": "minimized from",
+}
 
 
 def _call(tool_call: Document) -> str:
     return f"{tool_call['name']}({as_text(tool_call['arguments'])})"
 
 
-def summary_of(event: Document) -> str:
-    if "mcp" in event or "hook" in event:
-        return one_line(tools.summary(event))
-    if maker := event.get("made_by") or event.get("written_by"):
-        return f"{summary_of(event | {'made_by': '', 'written_by': ''})} [by {one_line(maker)}]"
-    if "method" in event:
-        marks = [event["ending"]] * (event["ending"] != "complete")
-        marks += (
-            [f"attempt {event['attempt']} of the call at step {event['call']}"]
-            if "call" in event
-            else []
-        )
-        marks += ["answer recorded for a different request"] * ("borrowed" in event)
-        marks += ["sent to the agent"] * ("inbound" in event)
-        text = f"{event['method']} {event['url']} → {event['status'] or 'no answer'}"
-        if llm := event.get("llm"):
-            marks += [m.replace("_", " ") for m in ("refused", "filtered", "cut_off") if llm[m]]
-            said = " ".join(filter(None, [llm["text"], *map(_call, llm["tool_calls"])]))
-            text = f"{llm['model']} → {llm['error'] or said or event['status'] or 'no answer'}"
-        return one_line(text) + "".join(f" [{mark}]" for mark in marks)
+def _exchange(event: Document) -> str:
+    marks = [] if event["ending"] == "complete" else [event["ending"]]
+    if "call" in event:
+        marks.append(f"attempt {event['attempt']} of the call at step {event['call']}")
+    marks += [mark for field, mark in _MARKS.items() if field in event]
+    text = f"{event['method']} {event['url']} → {event['status'] or 'no answer'}"
+    if llm := event.get("llm"):
+        marks += [m.replace("_", " ") for m in ("refused", "filtered", "cut_off") if llm[m]]
+        said = " ".join(filter(None, [llm["text"], *map(_call, llm["tool_calls"])]))
+        text = f"{llm['model']} → {llm['error'] or said or event['status'] or 'no answer'}"
+    return one_line(text) + "".join(f" [{mark}]" for mark in marks)
+
+
+def _other(event: Document) -> str:
     match event["kind"]:
         case "file":
             return one_line(f"{event['change']} {event['path']}")
@@ -57,6 +55,14 @@ def summary_of(event: Document) -> str:
     return one_line(event.get("text", "(not text)").rstrip("\n"))
 
 
+def summary_of(event: Document) -> str:
+    if "mcp" in event or "hook" in event:
+        return one_line(tools.summary(event))
+    text = _exchange(event) if "method" in event else _other(event)
+    maker = event.get("made_by") or event.get("written_by")
+    return f"{text} [by {one_line(maker)}]" if maker else text
+
+
 def lacks_in_words(lacks: Iterable[str]) -> list[str]:
     return [LACKS.get(name, name) for name in lacks]
 
@@ -71,14 +77,13 @@ def _flags(flags: list[Document]) -> list[str]:
 
 def overview(document: Document) -> str:
     run = document["run"]
-    kind = {"recording": "recording", "replay": "replay of", "accepted": "accepted in place of"}
-    kind["minimized"] = "minimized from"
     about = [
-        f"{kind.get(run['role'], run['role'] + ' of')} {run['parent']}".strip(),
+        f"{_ROLES.get(run['role'], run['role'] + ' of')} {run['parent']}".strip(),
         run["created"][:19] + "Z",
         f"from {run['source']}" if run["source"] else run["backend"],
+        *(f"#{tag}" for tag in run["tags"]),
+        *([] if document["complete"] else ["INCOMPLETE"]),
     ]
-    about += [f"#{tag}" for tag in run["tags"]] + ["INCOMPLETE"] * (not document["complete"])
     lines = [
         f"{style(one_line(document['id'], 130), bold=True)}  {one_line(', '.join(about), 200)}"
     ]
@@ -95,7 +100,7 @@ def overview(document: Document) -> str:
         one_line(f"erased {count(erasure['blobs'], 'blob')}: {erasure['reason']}")
         for erasure in document["erasures"]
     ]
-    lines += table(rows) + _flags(document["flags"]) + ["", *erased] * bool(erased)
+    lines += table(rows) + _flags(document["flags"]) + (["", *erased] if erased else [])
     return "\n".join(lines)
 
 

@@ -50,9 +50,9 @@ def write_in(exchange: Http) -> Write | None:
         return None
     if is_question(request):
         return None
-    keys = [value for name, value in request.headers if _KEY_NAME.search(name)]
+    keys = [value for name, value in request.headers if is_key_name(name)]
     digest = request.body.digest
     if fields := mapping(parse(request.body.read())):
-        keys += [str(fields.pop(name)) for name in list(fields) if _KEY_NAME.search(name)]
+        keys += [str(fields.pop(name)) for name in list(fields) if is_key_name(name)]
         digest = hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).digest()
     return Write((request.method, request.url, digest), " ".join(keys))

@@ -76,6 +76,10 @@ def test_filters(player, filters, expected):
     assert [found["id"] for found in player.get("episodes", **filters)["episodes"]] == expected
 
 
+def test_a_limit_may_be_as_large_as_it_likes(player):
+    assert player.get("sweeps", limit=10**30) == {"sweeps": []}
+
+
 def test_the_timeline_comes_in_pages(player):
     first = player.get("episodes/menu/timeline", limit=3)
     rest = player.get("episodes/menu/timeline", offset=first["next"])

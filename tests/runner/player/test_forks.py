@@ -34,7 +34,7 @@ LONG_NUMBER = 2**63 + 1
 
 @pytest.fixture(scope="module")
 def steps(folder, tmp_path_factory):
-    message = {"content": "Looking.", "tool_calls": [tool_call("look_up", order=LONG_NUMBER)]}
+    message = {"content": "Looking.\u202e", "tool_calls": [tool_call("look_up", order=LONG_NUMBER)]}
     with Server(tmp_path_factory.mktemp("shop")) as server:
         server.routes["/v1/chat/completions"] = lambda _: {"choices": [{"message": message}]}
         server.routes["/orders/7"] = lambda _: {"damaged": False}
@@ -91,7 +91,7 @@ def test_a_result_is_edited_and_its_fork_is_forked(page, player, folder, steps):
 
 def test_an_answer_is_edited_after_an_error_and_stays_text(page, player, folder, steps):
     editor = open_editor(page, player, "clerk", steps["llm"])
-    expect(editor.get_by_label("Text")).to_have_value("Looking.")
+    expect(editor.get_by_label("Text")).to_have_value("Looking.\u202e")
     recorded = editor.get_by_label("Arguments").input_value()
     editor.get_by_label("Text").fill("--live=model")
     editor.get_by_label("Arguments").fill("{oops")

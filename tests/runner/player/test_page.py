@@ -33,8 +33,8 @@ SVG = base64.b64encode(b'<svg xmlns="http://www.w3.org/2000/svg" onload="window.
 
 
 def hostile_events(ending=""):
-    call = tool_call(MARKUP, text=MARKUP)
-    tools = [{"function": {"name": MARKUP, "description": MARKUP}}]
+    call = tool_call(f"{MARKUP}\u202e", text=MARKUP)
+    tools = [{"function": {"name": f"{MARKUP}\u202e", "description": MARKUP}}]
     urls = "http://127.0.0.1:9/seen.png", f"data:image/svg+xml;base64,{SVG}"
     pictures = [{"type": "image_url", "image_url": {"url": url}} for url in urls]
     opening = [system(MARKUP + ending), user([{"type": "text", "text": MARKUP}, *pictures])]
@@ -180,6 +180,23 @@ def test_error_and_empty_states(page, player, store, tmp_path):
         expect(page.get_by_text("No runs yet")).to_be_visible()
     page.get_by_role("link", name="Sweeps").click()
     expect(page.get_by_role("alert")).to_contain_text("The player has stopped")
+
+
+def test_a_long_run_has_its_lanes_before_its_flags(page, player, store):
+    pages = [request("https://shop.test/", method="GET")] * 2000
+    write_trace(store, "lengthy", numbered(chat([user("Go")], "Done."), *pages))
+    held = []
+    page.route("**/flags?*", lambda route: held.append(route), times=1)
+    with page.expect_request("**/flags?*"):
+        page.goto(f"{player.url}#/runs/lengthy")
+    colours = page.evaluate("""() => {
+        const pen = document.querySelector("canvas").getContext("2d");
+        return [[0, 27], [600, 27], [600, 48]].map((at) => pen.getImageData(...at, 1, 1).data.join());
+    }""")
+    assert len(set(colours)) == 3  # the model call, the empty track after it, and a request
+    expect(page.locator(".leads")).to_have_text("Looking for trouble…")
+    held[0].continue_()
+    expect(page.locator(".leads")).to_have_text("Nothing was flagged in this run.")
 
 
 def test_a_dropped_request_is_made_again(page, player):

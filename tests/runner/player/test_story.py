@@ -186,3 +186,4 @@ def test_a_replay_can_be_stopped(player):
         time.sleep(0.1)
         job = player.get(f"jobs/{job['id']}")
     assert (job["state"], job["report"]["verdict"]) == ("cancelled", "error")
+    assert player.client.delete(f"jobs/{job['id']}").json()["state"] == "cancelled"

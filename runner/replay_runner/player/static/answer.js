@@ -1,6 +1,6 @@
 // A model call's side of the story: its reasoning, its answer, and the tools it chose among.
 
-import { code, facts, asText, prose, visible } from "./content.js";
+import { code, facts, asText, prose } from "./content.js";
 import { disclosure, fill, h } from "./dom.js";
 import { icon } from "./icons.js";
 import { badge, notice, section } from "./states.js";
@@ -28,7 +28,7 @@ function offer(tool) {
     h("b.mono", tool.name),
     tool.chosen && badge("chosen", "accent"),
     tool.state !== "kept" && badge(...TOOL_STATES[tool.state]),
-    h("span.about", visible(tool.description.slice(0, 300))),
+    h("span.about", tool.description.slice(0, 300)),
   ];
   return disclosure(`.offer${tool.chosen ? ".chosen" : ""}`, summary,
     () => [tool.description.length > 120 && prose(tool.description), tool.parameters ? code(tool.parameters) : h("p.faint", "No parameters")]);
@@ -66,7 +66,7 @@ export function answerView(context, linkTo) {
   showUntil(null);
   const ranked = tools.toSorted((a, b) => b.chosen - a.chosen);
   const parts = [
-    context.error && notice("bad", visible(context.error)),
+    context.error && notice("bad", context.error),
     context.refused && notice("warn", "The model refused."),
     context.filtered && notice("warn", "The provider's filter stopped this answer."),
     thinking && section(["Reasoning", sourceNote(thinking)], thought),

@@ -22,6 +22,7 @@ export async function ask(path, fields = {}, init = {}) {
 }
 
 export const episodePath = (id) => `episodes/${encodeURIComponent(id)}`;
+export const comparison = (first, second) => ask(`${episodePath(first)}/compare/${encodeURIComponent(second)}`);
 
 /** One run. `embedded.js` offers the same from an exported file. */
 export function servedRun(id) {
@@ -35,6 +36,7 @@ export function servedRun(id) {
       return about;
     },
     rows: async (offset, limit) => (await get("timeline", { offset, limit })).rows,
+    outline: async () => (await get("outline")).rows,
     flags: async () => (await get("flags")).flags,
     step: (step) => get(`steps/${step}`),
     context: async (step) => (await get("context", { step })).context,

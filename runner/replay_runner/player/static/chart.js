@@ -75,8 +75,8 @@ export function drawChart(canvas, session, axis) {
   pen.scale(devicePixelRatio, devicePixelRatio);
   pen.fillStyle = colour("sunken");
   for (const [top, size] of [...TRACK_BANDS, PLOT]) pen.fillRect(0, top, width, size);
+  drawLanes(pen, colour, session.outline, place);
   if (!session.isLoaded) return 0;
-  drawLanes(pen, colour, session.rows, place);
   const calls = session.rows.filter((row) => row.kind === "llm");
   const peak = calls.reduce((most, row) => Math.max(most, row.context_tokens), 0);
   if (calls.length) drawContextSize(pen, colour, calls, peak, place, width);

@@ -1,14 +1,14 @@
 // Two runs side by side, opened at the first divergence.
 
-import { ask, episodePath } from "./api.js";
-import { visible, wordDiff } from "./content.js";
+import { comparison } from "./api.js";
+import { wordDiff } from "./content.js";
 import { fill, h } from "./dom.js";
 import { icon } from "./icons.js";
 import { isTyping } from "./keys.js";
 import { ledger } from "./ledger.js";
 import { runLink } from "./links.js";
 import { rowContent } from "./row.js";
-import { badge } from "./states.js";
+import { badge, iconButton } from "./states.js";
 import { virtualList } from "./virtual.js";
 import { count, kindOfRun, sentence } from "./words.js";
 
@@ -32,10 +32,10 @@ function divergenceCard(report, divergence, segments, noun) {
   const { step, replay_step: replayStep, echoes, nearest } = divergence;
   return [
     h("h2", `Step ${step}: ${divergence.cause}`),
-    h("p.mono.faint", visible([divergence.subject, divergence.path].filter(Boolean).join(" · "))),
+    h("p.mono.faint", [divergence.subject, divergence.path].filter(Boolean).join(" · ")),
     sides(divergence, segments),
-    divergence.detail && h("p", visible(sentence(divergence.detail)), "."),
-    nearest && h("p.faint", visible(`The nearest recorded request is step ${nearest.step}, ${nearest.subject}.`)),
+    divergence.detail && h("p", sentence(divergence.detail), "."),
+    nearest && h("p.faint", `The nearest recorded request is step ${nearest.step}, ${nearest.subject}.`),
     echoes.length > 0 && h("p.faint", `The same change shows again in ${count(echoes.length, "later place")}.`),
     h(".actions",
       h("a.button", { href: runLink(report.trace_id, step, report.replay_id) }, "Play the recording here"),
@@ -52,11 +52,11 @@ function heading(report, kind, variation) {
     h("span.faint", [verdict === "diverged" && count(divergences.length, "divergence"),
       count(report.exchanges, "exchange"), report.outcome].filter(Boolean).join(" · "))),
     kind === "minimized" && h("p.task", "The differences are what was cut from the original."),
-    kind === "fork" && h("p.task", icon("fork"), visible(` Forked at step ${variation.at}: ${variation.description}`)));
+    kind === "fork" && h("p.task", icon("fork"), ` Forked at step ${variation.at}: ${variation.description}`));
 }
 
 export async function compareView({ names: [first, second] }, signal) {
-  const { report, diffs, rows, relation } = await ask(`${episodePath(first)}/compare/${encodeURIComponent(second)}`);
+  const { report, diffs, rows, relation } = await comparison(first, second);
   const { divergences } = report;
   const kind = relation && kindOfRun(relation);
   const rowOf = rowFinder(rows);
@@ -89,8 +89,7 @@ export async function compareView({ names: [first, second] }, signal) {
     list.reveal(rowOf(divergences[current]));
   }
 
-  const stepper = (label, name, by) => h("button.quiet.square",
-    { "aria-label": label, title: label, disabled: divergences.length < 2, onclick: () => show(current + by) }, icon(name));
+  const stepper = (label, name, by) => iconButton(label, name, () => show(current + by), divergences.length < 2);
   if (divergences.length) {
     show(0);
     addEventListener("keydown", (event) => {

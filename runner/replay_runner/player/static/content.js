@@ -5,15 +5,9 @@ import { count, figure } from "./words.js";
 
 const IMAGE_TYPES = { iVBORw0KGgo: "png", "/9j/": "jpeg", R0lGOD: "gif", UklGR: "webp" };
 const INLINE_IMAGE = /((?:iVBORw0KGgo|\/9j\/|R0lGOD|UklGR)[A-Za-z0-9+/_-]{64,}={0,2})/;
-const UNSEEN = /[\x00-\x08\x0b\x0c\x0e-\x1f\u202a-\u202e\u2066-\u2069]/g;
 const JSON_TOKEN = /"(?:[^"\\]|\\.)*"|[{[]\s*[}\]]|[{}[\],:]|[^\s"{}[\],:]+/g;
 const LARGEST_PRETTY = 1 << 21;
 const AROUND_A_CHANGE = 120;
-
-/** Characters that would hide or reorder text are shown by their code. */
-export function visible(text) {
-  return text.replace(UNSEEN, (found) => `\\u${found.charCodeAt(0).toString(16).padStart(4, "0")}`);
-}
 
 /** Null unless the bytes are one of the formats that cannot hold a script. */
 export function image(base64) {
@@ -28,10 +22,10 @@ export function image(base64) {
 
 function clamped(selector, text, most) {
   const element = h(`.text${selector}`);
-  if (text.length <= most * 1.2) return fill(element, visible(text));
-  const more = h("button.more", { onclick: () => fill(element, visible(text)) },
+  if (text.length <= most * 1.2) return fill(element, text);
+  const more = h("button.more", { onclick: () => fill(element, text) },
     `Show all ${figure(text.length)} characters`);
-  return fill(element, visible(text.slice(0, most)), "… ", more);
+  return fill(element, text.slice(0, most), "… ", more);
 }
 
 function withImages(selector, text, most) {
@@ -77,18 +71,18 @@ export function body(part, most = 4000) {
 function unchanged(text, isFirst, isLast) {
   const head = isFirst ? "" : text.slice(0, AROUND_A_CHANGE);
   const tail = isLast ? "" : text.slice(-AROUND_A_CHANGE);
-  if (text.length < head.length + tail.length + 2 * AROUND_A_CHANGE) return visible(text);
+  if (text.length < head.length + tail.length + 2 * AROUND_A_CHANGE) return text;
   const element = h("span");
-  const more = h("button.more", { onclick: () => fill(element, visible(text)) },
+  const more = h("button.more", { onclick: () => fill(element, text) },
     `… ${figure(text.length - head.length - tail.length)} unchanged characters …`);
-  return fill(element, visible(head), more, visible(tail));
+  return fill(element, head, more, tail);
 }
 
 /** `side` is "old", "new", or left out for both in one text. */
 export function wordDiff(segments, side) {
   return h(".text.diff", segments.map(([old, now], index) => {
     if (old === now) return unchanged(old, index === 0, index === segments.length - 1);
-    return [side !== "new" && old && h("del", visible(old)), side !== "old" && now && h("ins", visible(now))];
+    return [side !== "new" && old && h("del", old), side !== "old" && now && h("ins", now)];
   }));
 }
 

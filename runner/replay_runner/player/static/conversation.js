@@ -1,6 +1,6 @@
 // The right pane of a run: the conversation as the model last saw it, and how it had changed.
 
-import { asText, code, image, prose, visible, wordDiff } from "./content.js";
+import { asText, code, image, prose, wordDiff } from "./content.js";
 import { fill, h } from "./dom.js";
 import { icon } from "./icons.js";
 import { badge, empty, notice } from "./states.js";
@@ -17,7 +17,7 @@ const LONGEST = 500;
 const EDGES = { kept: [2, 1], added: [6, 6], dropped: [2, 1] };
 
 function attachment({ kind, media_type: type, reference }) {
-  return h("p.faint", icon("file"), " ", visible([kind, type, reference].filter(Boolean).join(" · ").slice(0, 300)));
+  return h("p.faint", icon("file"), " ", [kind, type, reference].filter(Boolean).join(" · ").slice(0, 300));
 }
 
 function message(item, isMarked) {

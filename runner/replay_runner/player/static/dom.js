@@ -1,7 +1,15 @@
 // Builds elements. Strings only ever become text nodes, so nothing recorded can become markup.
 
+const UNSEEN = /[\x00-\x08\x0b\x0c\x0e-\x1f\u202a-\u202e\u2066-\u2069]/g;
+
+/** Characters that would hide or reorder text are shown by their code. */
+function visible(text) {
+  return text.replace(UNSEEN, (found) => `\\u${found.charCodeAt(0).toString(16).padStart(4, "0")}`);
+}
+
 function nodes(children) {
-  return children.flat(Infinity).filter((child) => child || child === 0);
+  const given = children.flat(Infinity).filter((child) => child || child === 0);
+  return given.map((child) => (typeof child === "string" ? visible(child) : child));
 }
 
 /** `h("a.button", {href}, "Open")`. A null or false attribute or child is left out. */

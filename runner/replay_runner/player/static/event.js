@@ -1,6 +1,6 @@
 // The content of a step that is no model call, and any exchange as it went over the wire.
 
-import { body, code, facts, prose, visible, wordDiff } from "./content.js";
+import { body, code, facts, prose, wordDiff } from "./content.js";
 import { h } from "./dom.js";
 import { badge, notice, section, withCode } from "./states.js";
 import { clock } from "./words.js";
@@ -15,7 +15,7 @@ function lastLines(text) {
 }
 
 function headers(pairs) {
-  return pairs.length > 0 && h(".headers", facts(pairs.map(([name, value]) => [visible(name), visible(value) || " "])));
+  return pairs.length > 0 && h(".headers", facts(pairs.map(([name, value]) => [name, value || " "])));
 }
 
 function socketMessages({ messages }) {
@@ -28,7 +28,7 @@ function socketMessages({ messages }) {
 export function rawExchange(event) {
   const { request, response } = event;
   return h(".parts",
-    section("Request", h("p.mono", visible(`${event.method} ${event.url}`)), headers(request.headers), body(request)),
+    section("Request", h("p.mono", `${event.method} ${event.url}`), headers(request.headers), body(request)),
     response && section("Response", h("p.mono", `Status ${event.status}`),
       headers([...response.headers, ...response.trailers]), body(response)));
 }
@@ -36,7 +36,7 @@ export function rawExchange(event) {
 function http(event) {
   const { request, response } = event;
   return [
-    h("p.mono.faint", visible(event.url)),
+    h("p.mono.faint", event.url),
     (request.text || request.base64) && section(event.inbound ? "The agent was asked" : "Sent", body(request, 1500)),
     response && section([event.inbound ? "It replied" : "Received", badge(event.status, event.status >= 400 ? "bad" : "plain")], body(response, 1500)),
     socketMessages(event),

@@ -1,13 +1,12 @@
 // "Fork from here": edits the answer that a step got, and runs the agent on from it.
 
 import { ask, episodePath } from "./api.js";
-import { visible } from "./content.js";
 import { dialog, fill, h, select } from "./dom.js";
 import { icon } from "./icons.js";
 import { followJob } from "./job.js";
 import { compareLink } from "./links.js";
-import { loading, notice, withCode } from "./states.js";
-import { sentence } from "./words.js";
+import { errorNotice, loading, notice } from "./states.js";
+import { hasCode, sentence } from "./words.js";
 
 const FORKABLE = ["llm", "http", "mcp", "tool", "approval"];
 const FAULTS = {
@@ -20,11 +19,12 @@ const FAULTS = {
 };
 
 const field = (label, control) => h("label.labelled", h("span", label), control);
-const problemNotice = (message) => notice("bad", withCode(sentence(message)));
 
 function textArea(text, least, attributes = {}) {
   const lines = text.split("\n").reduce((sum, line) => sum + Math.ceil((line.length + 1) / 80), 0);
-  return h("textarea", { rows: Math.max(least, Math.min(12, lines)), spellcheck: "false", ...attributes }, text);
+  const element = h("textarea", { rows: Math.max(least, Math.min(12, lines)), spellcheck: "false", ...attributes });
+  element.value = text; // as it is, since it is sent back
+  return element;
 }
 
 // Each editor gives its `parts`, and a `read` that returns its share of the request.
@@ -82,7 +82,7 @@ function editorsOf(draft) {
 function editForm(draft, run, submit) {
   const [editors, pane] = [editorsOf(draft), h(".parts.editor")];
   const tabs = Object.keys(editors).map((name) => h("button", { type: "button", onclick: () => show(name) }, name));
-  const codes = [["recorded", "Recorded code"], ["current", "Current code"]].slice(run.source || run.lacks.includes("code") ? 1 : 0);
+  const codes = [["recorded", "Recorded code"], ["current", "Current code"]].slice(hasCode(run) ? 0 : 1);
   const code = select("Code", codes, codes[0][0], () => {});
   let shown;
   function show(name) {
@@ -98,7 +98,7 @@ function editForm(draft, run, submit) {
 
 async function forkDialog({ id, run }, { step, row }) {
   const [content, problem] = [h(".parts", loading("Reading the step…")), h(".notices", { role: "alert" })];
-  const element = dialog(`Fork at step ${step}: ${visible(row.title)}`, h(".parts", problem, content));
+  const element = dialog(`Fork at step ${step}: ${row.title}`, h(".parts", problem, content));
   element.classList.add("wide");
   let form;
 
@@ -111,7 +111,7 @@ async function forkDialog({ id, run }, { step, row }) {
       if (!report.notes.length) return element.open && (location.hash = href);
       fill(problem, report.notes.map((note) => notice("warn", sentence(note), ". ", h("a", { href }, "Compare the runs"))));
     } catch (error) {
-      fill(problem, problemNotice(error.message));
+      fill(problem, errorNotice(error));
     }
     fill(content, form);
   }
@@ -119,7 +119,7 @@ async function forkDialog({ id, run }, { step, row }) {
   try {
     form = editForm(await ask(`${episodePath(id)}/steps/${step}/draft`), run, start);
   } catch (error) {
-    fill(problem, problemNotice(error.message));
+    fill(problem, errorNotice(error));
   }
   fill(content, form);
 }

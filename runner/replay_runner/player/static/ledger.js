@@ -1,6 +1,6 @@
 // The rest of a report: the effects ledger, and what was tolerated or not compared.
 
-import { asText, visible } from "./content.js";
+import { asText } from "./content.js";
 import { disclosure, h } from "./dom.js";
 import { runLink } from "./links.js";
 import { badge, section } from "./states.js";
@@ -8,7 +8,7 @@ import { count } from "./words.js";
 
 const STATUSES = { new: ["new", "bad"], changed: ["changed", "warn"], missing: ["not made", "warn"], recorded: ["as recorded"] };
 const SHOWN = 12;
-const short = (value) => visible(asText(value ?? "none").slice(0, 120));
+const short = (value) => asText(value ?? "none").slice(0, 120);
 
 function table(rows) {
   const draw = (some) => h("table.lines", h("tbody", some.map((cells) => h("tr", cells.map((cell) => h("td", cell))))));
@@ -26,12 +26,12 @@ export function ledger(report) {
     : kind === "source file" ? "edited" : `${short(recorded)} → ${short(replayed)}`);
   return [
     contrasts.length > 0 && section("Different in the two runs",
-      table(contrasts.map((item) => [item.kind, h("span.mono", visible(item.name)), change(item)]))),
+      table(contrasts.map((item) => [item.kind, h("span.mono", item.name), change(item)]))),
     section("Effects that the agent attempted", effects.length
-      ? table(surprisesFirst.map((effect) => [badge(...STATUSES[effect.status]), h("span.mono", visible(effect.subject)), place(effect)]))
+      ? table(surprisesFirst.map((effect) => [badge(...STATUSES[effect.status]), h("span.mono", effect.subject), place(effect)]))
       : h("p.faint", "None were seen.")),
     tolerated.length > 0 && section("Tolerated", table(tolerated.map((item) => [place(item),
-      h("span.mono", visible(item.path || item.subject), item.path && `: ${short(item.recorded)} → ${short(item.replayed)}`), item.reason]))),
-    unseen.length > 0 && section("Not compared", h("ul", unseen.map((text) => h("li", visible(text))))),
+      h("span.mono", item.path || item.subject, item.path && `: ${short(item.recorded)} → ${short(item.replayed)}`), item.reason]))),
+    unseen.length > 0 && section("Not compared", h("ul", unseen.map((text) => h("li", text)))),
   ];
 }

@@ -9,7 +9,7 @@ import { showKeys } from "./keys.js";
 import { currentPlace, runsLink, sweepLink } from "./links.js";
 import { runView } from "./run.js";
 import { runsView } from "./runs.js";
-import { failure, loading } from "./states.js";
+import { failure, iconButton, loading } from "./states.js";
 import { sweepsView } from "./sweeps.js";
 import { restoreTheme, toggleTheme } from "./theme.js";
 
@@ -48,8 +48,6 @@ async function route() {
   }
 }
 
-const tool = (label, name, onclick) => h("button.quiet.square", { "aria-label": label, title: label, onclick }, icon(name));
-
 // The cookie holds the token now, and a link that is copied should not.
 if (!recording && location.search) history.replaceState(null, "", location.pathname + location.hash);
 restoreTheme();
@@ -57,7 +55,7 @@ fill(document.body,
   h("header.bar",
     h("span.brand", h("span.logo", icon("play")), "Replay Runner"),
     recording ? h("span.faint", "An exported run") : h("nav", { "aria-label": "Views" }, Object.values(tabs)),
-    h(".actions", tool("Keys", "keys", showKeys), tool("Light or dark", "theme", toggleTheme))),
+    h(".actions", iconButton("Keys", "keys", showKeys), iconButton("Light or dark", "theme", toggleTheme))),
   stage);
 addEventListener("hashchange", route);
 route();

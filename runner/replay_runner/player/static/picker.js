@@ -1,7 +1,6 @@
 // Chooses the run to compare another with.
 
 import { ask } from "./api.js";
-import { visible } from "./content.js";
 import { debounced, dialog, fill, h } from "./dom.js";
 import { compareLink } from "./links.js";
 import { empty, failure, loading } from "./states.js";
@@ -14,7 +13,7 @@ export function chooseComparison({ id, run }) {
   function choice(other) {
     const href = other.id === run.parent ? compareLink(other.id, id) : compareLink(id, other.id);
     const about = other.parent ? `${relation(other)} ${other.parent}` : other.task || other.command;
-    return h("a.hit", { href }, h("b", other.id, h("span.faint", date(other.created))), h("span", visible(about)));
+    return h("a.hit", { href }, h("b", other.id, h("span.faint", date(other.created))), h("span", about));
   }
 
   async function load() {

@@ -4,8 +4,8 @@ import { episodePath } from "./api.js";
 import { dialog, fill, h } from "./dom.js";
 import { followJob } from "./job.js";
 import { compareLink } from "./links.js";
-import { notice, withCode } from "./states.js";
-import { kindOfRun, sentence } from "./words.js";
+import { errorNotice } from "./states.js";
+import { hasCode, kindOfRun } from "./words.js";
 
 const CODES = [
   ["recorded", "Recorded code", "The files as they were. Does the run reproduce?"],
@@ -17,12 +17,11 @@ export function replayDialog({ id, run }) {
   const content = h(".parts");
   const element = dialog(`Replay ${target}`, content);
 
-  function offer(problem) {
+  function offer(error) {
     fill(content,
-      problem ? notice("bad", withCode(sentence(problem)))
-        : h("p.faint", "The agent runs in a sandbox with no network, and the recording answers it."),
-      CODES.filter(([code]) => !(run.source || run.lacks.includes("code")) || code === "current").map(([code, name, about]) =>
-        h("button.option", { onclick: () => follow(code).catch((error) => offer(error.message)) }, h("b", name), h("span.faint", about))));
+      error ? errorNotice(error) : h("p.faint", "The agent runs in a sandbox with no network, and the recording answers it."),
+      CODES.filter(([code]) => hasCode(run) || code === "current").map(([code, name, about]) =>
+        h("button.option", { onclick: () => follow(code).catch(offer) }, h("b", name), h("span.faint", about))));
   }
 
   async function follow(code) {

@@ -1,6 +1,5 @@
 // A step in one line, for the list of steps and for a comparison.
 
-import { visible } from "./content.js";
 import { h } from "./dom.js";
 import { icon } from "./icons.js";
 import { badge } from "./states.js";
@@ -15,7 +14,7 @@ export function rowContent(row) {
   return [
     h("span.number", row.step),
     kindIcon(row),
-    h("span.words", h("span.title", visible(row.title)), h("span.detail", visible(row.detail))),
+    h("span.words", h("span.title", row.title), h("span.detail", row.detail)),
     originOf(row) && badge(originOf(row)[0], "warn"),
   ];
 }

@@ -1,6 +1,6 @@
 // The view of one run.
 
-import { ask, episodePath } from "./api.js";
+import { ask, comparison, episodePath } from "./api.js";
 import { conversationPane } from "./conversation.js";
 import { debounced, h, sleep } from "./dom.js";
 import { listenToKeys } from "./keys.js";
@@ -27,14 +27,17 @@ async function checkAndCompare(session, against) {
   const pair = await pairFor(session.about, against);
   if (!pair || session.signal.aborted) return;
   try {
-    session.compareWith((await ask(`${episodePath(pair[0])}/compare/${encodeURIComponent(pair[1])}`)).report);
+    session.compareWith((await comparison(...pair)).report);
   } catch (error) {
     throw new Error(`No divergences can be shown: ${error.message}`);
   }
 }
 
 async function loadTheRest(session, against) {
-  if (session.source.isServed) await sleep(100); // the first paint comes first
+  if (session.source.isServed) {
+    await sleep(100); // the first paint comes first
+    await session.loadOutline();
+  }
   await session.loadAll();
   await session.follow();
   if (!session.source.isServed || session.signal.aborted) return;

@@ -1,7 +1,6 @@
 // The list of runs, with its filters. They are kept in the address.
 
 import { ask } from "./api.js";
-import { visible } from "./content.js";
 import { debounced, fill, h, select, setOptions } from "./dom.js";
 import { compareLink, runLink, runsLink } from "./links.js";
 import { badge, empty, failure, outcomeBadge } from "./states.js";
@@ -22,7 +21,7 @@ function runRow(run) {
         run.tags.map((tag) => badge(tag)),
         run.parent && h("span.faint", `${relation(run)} ${run.parent}`),
         run.parent && h("a.over", { href: compareLink(run.parent, run.id) }, "Compare")),
-      h(".detail", { title: about }, visible(about))),
+      h(".detail", { title: about }, about)),
     h("td", run.outcome === "unknown" ? h("span.faint", { title: OUTCOMES.unknown[0] }, "–") : outcomeBadge(run.outcome)),
     h("td.model", run.models.join(", ")),
     h("td.figure", run.problem ? "" : figure(run.steps)),

@@ -22,8 +22,8 @@ export function scrubber(session, playback, settings) {
   }
 
   function draw() {
-    const { rows, isLoaded, about } = session;
-    axis = isLoaded ? makeAxis(rows, settings.size, playback.skipIdle) : evenAxis(about.steps);
+    const { outline, about } = session;
+    axis = outline.length ? makeAxis(outline, settings.size, playback.skipIdle) : evenAxis(about.steps);
     const largest = drawChart(canvas, session, axis);
     fill(peak, largest ? `peak ${compact(largest)}` : "");
     moveCursor();

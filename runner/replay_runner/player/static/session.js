@@ -12,6 +12,8 @@ const POLL_DELAY = 700;
 
 export class Session extends EventTarget {
   rows = [];
+  /** The rows for the timeline: rough ones, or none, until all are loaded. */
+  outline = [];
   flags = [];
   divergences = [];
   /** The tree of forks that it is part of. */
@@ -125,13 +127,21 @@ export class Session extends EventTarget {
     }
   }
 
+  /** A long run takes seconds to read, and its lanes need not wait for that. */
+  async loadOutline() {
+    if (this.about.steps <= LARGE_PAGE) return;
+    this.outline = (await this.source.outline()).slice(0, this.about.steps);
+    this.#tell("marks");
+  }
+
   async loadAll(about = this.about) {
-    const [flags, rows] = [await this.source.flags(), []];
-    for (let offset = 0; offset < about.steps && !this.signal.aborted; offset += LARGE_PAGE) {
-      rows.push(...(await this.source.rows(offset, LARGE_PAGE)));
-    }
+    const flags = await this.source.flags();
+    if (this.signal.aborted) return;
+    const pages = Array.from({ length: Math.ceil(about.steps / LARGE_PAGE) },
+      (_, page) => this.source.rows(page * LARGE_PAGE, LARGE_PAGE));
+    const rows = (await Promise.all(pages)).flat().slice(0, about.steps);
     this.#adopt(about, this.step);
-    Object.assign(this, { flags, rows: rows.slice(0, about.steps), isLoaded: true });
+    Object.assign(this, { flags, rows, outline: rows, isLoaded: true });
     this.#flagsByStep = Map.groupBy(flags, (flag) => flag.step);
     this.#tell("marks");
     this.#tell("rows");

@@ -1,6 +1,5 @@
 // The left pane of a run: its steps, its flags, and a search through it.
 
-import { visible } from "./content.js";
 import { debounced, fill, h } from "./dom.js";
 import { icon } from "./icons.js";
 import { rowContent } from "./row.js";
@@ -37,7 +36,7 @@ function flagList(session, linkTo) {
   return [
     session.flags.slice(0, MOST_FLAGS).map((flag) => h("a.hit", { href: linkTo(flag.step) },
       h("b", h("span.mark.flag", icon("flag")), flagName(flag.kind), h("span.faint", `step ${flag.step}`)),
-      h("span", visible(flag.message)))),
+      h("span", flag.message))),
     more > 0 && h("p.aside", `${figure(more)} more. Press F to go through them all.`),
   ];
 }
@@ -48,8 +47,8 @@ function matchList({ matches, total }, session, linkTo) {
     h("p.aside", { role: "status" }, count(total, "step"), total > matches.length && `, the first ${matches.length} shown`),
     matches.map((found) => h("a.hit", { href: linkTo(found.step) },
       h("b", session.row(found.step)?.title ?? "", h("span.faint", `step ${found.step}`)),
-      h("span", visible(found.before.replace(/^(?=.{60})\S*\s/s, "… ")), h("mark", found.match),
-        visible(found.after.length < 60 ? found.after : found.after.replace(/\s\S*$/, " …"))))),
+      h("span", found.before.replace(/^(?=.{60})\S*\s/s, "… "), h("mark", found.match),
+        found.after.length < 60 ? found.after : found.after.replace(/\s\S*$/, " …")))),
   ];
 }
 
@@ -84,7 +83,7 @@ export function sidebar(session, linkTo) {
     if (key === "Enter") other.querySelector("a.hit")?.focus(), other.querySelector("a.hit")?.click();
   });
   session.on("marks", () => {
-    fill(flagCount, figure(session.flags.length));
+    fill(flagCount, session.isLoaded && figure(session.flags.length));
     if (shown === "flags") show("flags");
   });
   show("steps");

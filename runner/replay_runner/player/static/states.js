@@ -27,6 +27,7 @@ export function notice(tone, ...children) {
   return h(`.notice.${tone}`, icon(tone === "bad" ? "error" : tone === "warn" ? "flag" : "info"), h("", children));
 }
 
+export const errorNotice = (error) => notice("bad", withCode(sentence(error.message)));
 export const badge = (text, tone = "plain") => h(`span.badge.${tone}`, text);
 export const outcomeBadge = (outcome) => badge(...OUTCOMES[outcome]);
 
@@ -34,9 +35,12 @@ export function section(title, ...children) {
   return h("section.part", h("h3", title), children);
 }
 
+export function iconButton(label, name, onclick, disabled = false) {
+  return h("button.quiet.square", { "aria-label": label, title: label, onclick, disabled }, icon(name));
+}
+
 export function copyButton(label, text) {
-  const button = h("button.quiet.square", { "aria-label": label, title: label }, icon("link"));
-  button.addEventListener("click", async () => {
+  const button = iconButton(label, "link", async () => {
     await navigator.clipboard.writeText(text());
     button.replaceChildren(icon("check"));
     setTimeout(() => button.replaceChildren(icon("link")), 1200);

@@ -1,7 +1,7 @@
 // The middle pane of a run: the step that is shown.
 
 import { answerView, sourceNote } from "./answer.js";
-import { asText, prose, visible } from "./content.js";
+import { asText, prose } from "./content.js";
 import { disclosure, fill, h } from "./dom.js";
 import { eventView, rawExchange } from "./event.js";
 import { forkButton } from "./fork.js";
@@ -24,7 +24,7 @@ function heading(session, event, linkTo) {
     row.tokens && !row.estimated && count(row.tokens, "token")];
   return [
     kindIcon(row),
-    h(".words", h("h2", visible(row.title)), h("span.faint", notes.filter(Boolean).join(" · "))),
+    h(".words", h("h2", row.title), h("span.faint", notes.filter(Boolean).join(" · "))),
     h(".actions", forkButton(session, event), copyButton("Copy a link to this step", () => new URL(linkTo(step), location.href).href)),
   ];
 }
@@ -35,15 +35,15 @@ function marks(session, event, linkTo) {
   const forks = session.family.filter((fork) => fork.depth && fork.parent === session.about.id && fork.fork_at === event.step);
   return [
     session.divergencesAt(event.step).map((divergence) => h(".notice.divergence", icon("divergence"), h("",
-      h("b", "Divergence:"), " ", visible(divergence.cause), ". ",
+      h("b", "Divergence:"), " ", divergence.cause, ". ",
       h("a", { href: compareLink(session.report.trace_id, session.report.replay_id) }, "Compare the runs")))),
     session.flagsAt(event.step).map((flag) => notice("warn", h("b", flagName(flag.kind), ":"), " ",
-      visible(flag.message), flag.earlier_step && h("span.also", "See ", stepLink(flag.earlier_step)))),
+      flag.message, flag.earlier_step && h("span.also", "See ", stepLink(flag.earlier_step)))),
     event.attempt > 1 && notice("plain", `Attempt ${event.attempt} of the call at `, stepLink(event.call), "."),
     event.made_by && notice("plain", `Made by the MCP server ${event.made_by}, not by the agent.`),
     origin && notice("warn", h("b", sentence(origin[0]), ":"), " ", origin[1]),
     forks.length > 0 && notice("plain", "Forked here: ", forks.map((fork, index) =>
-      [index > 0 && " · ", h("a", { href: compareLink(fork.parent, fork.id) }, visible(fork.variation.slice(0, 80)))])),
+      [index > 0 && " · ", h("a", { href: compareLink(fork.parent, fork.id) }, fork.variation.slice(0, 80))])),
     ENDINGS[event.ending] && notice("plain", ENDINGS[event.ending], " ", event.error),
   ];
 }
@@ -53,12 +53,12 @@ function lastThought(context, linkTo) {
   const link = h("a.end", { href: linkTo(step) }, `step ${step}`);
   return section([thinking ? "Last reasoning before this" : "Last answer before this", thinking && sourceNote(thinking), link],
     h(".thought", prose(thinking?.text ?? (text || context.error), 900),
-      calls.map((call) => h("p.mono.then", icon("tool"), visible(`${call.name}(${asText(call.arguments).slice(0, 200)})`)))));
+      calls.map((call) => h("p.mono.then", icon("tool"), `${call.name}(${asText(call.arguments).slice(0, 200)})`))));
 }
 
 function filesWritten({ files_written: files }, linkTo) {
   return files.length > 0 && section("Files changed after this step", h("ul.plain", files.slice(0, 200).map((file) =>
-    h("li", h("a.mono", { href: linkTo(file.step) }, visible(file.path)), h("span.faint", ` ${file.change}`)))));
+    h("li", h("a.mono", { href: linkTo(file.step) }, file.path), h("span.faint", ` ${file.change}`)))));
 }
 
 export function stepPane(session, playback, linkTo) {

@@ -1,19 +1,19 @@
 // The top of a run: what it is, what can be done with it, and where to look first.
 
 import { episodePath } from "./api.js";
-import { facts, visible } from "./content.js";
+import { facts } from "./content.js";
 import { dialog, fill, h } from "./dom.js";
 import { icon } from "./icons.js";
 import { runLink } from "./links.js";
 import { chooseComparison } from "./picker.js";
 import { replayDialog } from "./replay.js";
-import { badge, notice, outcomeBadge, withCode } from "./states.js";
+import { badge, errorNotice, iconButton, outcomeBadge } from "./states.js";
 import { treeButton } from "./tree.js";
-import { count, date, duration, flagName, kindOfRun, listed, relation, sentence } from "./words.js";
+import { count, date, duration, flagName, kindOfRun, listed, relation } from "./words.js";
 
 function details({ id, run, erasures, head }) {
   dialog("About this run", facts([
-    ["id", id], ["recorded", date(run.created)], ["command", visible(run.command.join(" "))],
+    ["id", id], ["recorded", date(run.created)], ["command", run.command.join(" ")],
     ["source", run.source], ["backend", run.backend], ["commit", run.git_commit], ["tags", run.tags.join(", ")],
     ...Object.entries(run.meta), ["erasures", erasures.join("; ")], ["last hash", head],
   ]));
@@ -30,15 +30,15 @@ function title({ about, source }) {
         : about.outcome !== "unknown" && outcomeBadge(about.outcome),
       run.source && badge(`from ${run.source}`), run.tags.map((tag) => badge(tag)),
       h("span.faint", run.parent && [`${relation(run)} `, parent, " · "], notes.filter(Boolean).join(" · "))),
-    h("p.task", visible(about.task || run.command.join(" "))),
-    kindOfRun(run) === "fork" && h("p.task", icon("fork"), visible(` At step ${run.variation.at}: ${run.variation.description}`)),
+    h("p.task", about.task || run.command.join(" ")),
+    kindOfRun(run) === "fork" && h("p.task", icon("fork"), ` At step ${run.variation.at}: ${run.variation.description}`),
   ];
 }
 
 function actions(session) {
   const { id, run, open } = session.about;
   return [
-    h("button.quiet.square", { "aria-label": "About this run", title: "About this run", onclick: () => details(session.about) }, icon("info")),
+    iconButton("About this run", "info", () => details(session.about)),
     session.source.isServed && [
       treeButton(session),
       h("a.button", { href: `api/${episodePath(id)}/export`, download: `${id}.html` }, icon("download"), "Export"),
@@ -77,7 +77,7 @@ export function summary(session, linkTo) {
   };
   session.on("about", drawAbout);
   session.on("marks", drawLeads);
-  const drawTrouble = () => session.trouble && fill(trouble, notice("bad", withCode(sentence(session.trouble.message))));
+  const drawTrouble = () => session.trouble && fill(trouble, errorNotice(session.trouble));
   session.on("trouble", drawTrouble);
   drawAbout();
   drawLeads();

@@ -1,7 +1,6 @@
 // A sweep's failures by cause, with the trend over earlier sweeps.
 
 import { ask } from "./api.js";
-import { visible } from "./content.js";
 import { disclosure, h } from "./dom.js";
 import { compareLink, runLink, sweepLink } from "./links.js";
 import { badge, empty, notice, section } from "./states.js";
@@ -35,14 +34,14 @@ function groupCard(group, sweep, sweeps) {
   const replays = new Map(sweep.results.map((result) => [result.trace_id, result.replay_id]));
   const linkTo = (id) => (replays.get(id) ? compareLink(id, replays.get(id)) : runLink(id));
   const fresh = group.trace_ids.filter((id) => sweep.changes.new.includes(id)).length;
-  const command = (label, text) => text && h(".field", h("span.label", label), h(".text.code", visible(text)));
+  const command = (label, text) => text && h(".field", h("span.label", label), h(".text.code", text));
   return h("article.card.cause",
-    h("header", badge(group.status, TONES[group.status]), h("h2", visible(sentence(group.cause))),
+    h("header", badge(group.status, TONES[group.status]), h("h2", sentence(group.cause)),
       h("span.faint", count(group.trace_ids.length, "trace"), fresh > 0 && sweep.changes.since && `, ${figure(fresh)} new`),
       h(".spark", { role: "img", "aria-label": `Traces with this cause, sweep by sweep: ${sizes.join(", ")}` },
         sizes.length > 1 && sizes.map((size) => bar(`.bar.${TONES[group.status]}`, size / Math.max(1, ...sizes)))),
       h("a.button", { href: group.replay_id ? compareLink(group.example, group.replay_id) : runLink(group.example) }, "Open the example")),
-    group.detail && h(".text.faint", visible(group.detail)),
+    group.detail && h(".text.faint", group.detail),
     command("Reproduce", group.reproduce), command("Accept", group.accept),
     disclosure(".fold", "Traces", () => h(".chips", group.trace_ids.map((id) => h("a", { href: linkTo(id) }, id)))));
 }
@@ -64,7 +63,7 @@ export async function sweepsView({ names: [id] }) {
       h(`.card.tile.${sweep.counts[status] ? tone : "plain"}`, h("b", figure(sweep.counts[status] ?? 0)), h("span", status))),
       since && h(".card.tile.wide", h("b", `${fresh.length} new · ${fixed.length} fixed`),
         h("span", `${still.length} still failing, against the sweep before`))),
-    sweep.notes.map((note) => notice("plain", visible(note))),
+    sweep.notes.map((note) => notice("plain", note)),
     sweeps.length > 1 && section("Not reproduced, sweep by sweep", trend(oldestFirst, sweep)),
     section(count(sweep.groups.length, "cause"), sweep.groups.length
       ? sweep.groups.map((group) => groupCard(group, sweep, oldestFirst))

@@ -3,6 +3,7 @@
 import { fill, h, select } from "./dom.js";
 import { icon } from "./icons.js";
 import { scrubber } from "./scrubber.js";
+import { iconButton } from "./states.js";
 import { clock, figure, sentence } from "./words.js";
 
 export const SPEEDS = [0.5, 1, 2, 5];
@@ -16,7 +17,7 @@ function jumpButtons(session, playback) {
     const button = h("button.quiet.jump", { "aria-label": `Next ${mark}`, title, disabled: true, onclick },
       h(`span.shape.${mark}`), h("span.name", sentence(mark)), total);
     session.on("marks", () => {
-      const { length } = session.marked(mark);
+      const { length } = session.isLoaded ? session.marked(mark) : [];
       button.disabled = !length;
       fill(total, length ? figure(length) : "");
     });
@@ -27,9 +28,10 @@ function jumpButtons(session, playback) {
 export function transport(session, playback) {
   const settings = { size: session.about.run.lacks.includes("timing") ? "steps" : "duration" };
   const timeline = scrubber(session, playback, settings);
-  const stepper = (label, name, by) => h("button.quiet.square",
-    { "aria-label": label, title: label, onclick: () => (playback.pause(), session.moveTo(session.index + by)) },
-    icon(name));
+  const stepper = (label, name, by) => iconButton(label, name, () => {
+    playback.pause();
+    session.moveTo(session.index + by);
+  });
   const play = h("button.primary.round", { onclick: () => playback.toggle() });
   const [place, time] = [h("b"), h("span.faint")];
   const speed = select("Speed", SPEEDS.map((value) => [value, `${value}×`]), 1,

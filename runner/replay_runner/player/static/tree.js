@@ -1,6 +1,5 @@
 // The tree of forks that a run belongs to.
 
-import { visible } from "./content.js";
 import { dialog, h } from "./dom.js";
 import { icon } from "./icons.js";
 import { compareLink, runLink } from "./links.js";
@@ -8,7 +7,7 @@ import { outcomeBadge } from "./states.js";
 import { date, figure } from "./words.js";
 
 function branch(run, children, currentId) {
-  const about = run.fork_at ? visible(`At step ${run.fork_at}: ${run.variation}`) : `The original, ${date(run.created)}`;
+  const about = run.fork_at ? `At step ${run.fork_at}: ${run.variation}` : `The original, ${date(run.created)}`;
   return h("li",
     h(".node", { "aria-current": run.id === currentId && "true" },
       h(".line", h("a.cover", { href: runLink(run.id) }, run.id), run.outcome !== "unknown" && outcomeBadge(run.outcome),

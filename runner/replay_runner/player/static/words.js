@@ -53,6 +53,8 @@ export function listed(items) {
 /** A fork has the role of a replay. */
 export const kindOfRun = ({ role, variation }) => (role === "replay" && variation ? "fork" : role);
 
+export const hasCode = (run) => !run.source && !run.lacks.includes("code");
+
 export function relation(run) {
   return { minimized: "minimized from", accepted: "accepted in place of" }[run.role] ?? `${kindOfRun(run)} of`;
 }

@@ -1,0 +1,45 @@
+"""What a run was asked and how it ended, for its own page and for the list of runs."""
+
+from replay_runner.trace.events import Http
+from replay_runner.trace.index import Summary
+from replay_runner.trace.reader import Trace
+from replay_runner.views.conversation import Conversations
+from replay_runner.views.text import brief
+
+OUTCOMES = ("ok", "failed", "incomplete", "unknown", "unreadable")
+_LONGEST_TASK = 160
+
+
+def outcome_of(complete: bool, exit_status: int | None, has_failed: bool) -> str:
+    """`has_failed` is the word of a source that saw no exit."""
+    if has_failed and exit_status is None:
+        return "failed"
+    if not complete:
+        return "incomplete"
+    return "unknown" if exit_status is None else "failed" if exit_status else "ok"
+
+
+def summary_outcome(summary: Summary) -> str:
+    if summary.problem:
+        return "unreadable"
+    return outcome_of(summary.complete, summary.exit_status, "failed" in summary.tags)
+
+
+def was_cut_short(trace: Trace) -> bool:
+    """We stopped the agent at a minimized trace's end, so its exit status says nothing."""
+    return bool(trace.exit and trace.exit.stopped_by == "end")
+
+
+def kind_of(summary: Summary) -> str:
+    """Its role, but that a fork is told from a plain replay."""
+    return "fork" if summary.role == "replay" and summary.fork_at else summary.role
+
+
+def task_of(exchanges: list[Http], conversations: Conversations) -> str:
+    """What the user asked, or else the first request, so that a run can be told from the next."""
+    first = next(conversations.after(0), None)
+    if first and (said := [m.text for m in first.messages if m.role == "user" and m.text]):
+        return brief(said[-1], _LONGEST_TASK)
+    if not exchanges:
+        return ""
+    return brief(f"{exchanges[0].request.method} {exchanges[0].request.url}", _LONGEST_TASK)
