@@ -36,6 +36,11 @@ window.painted = (test) => new Promise((resolve) => {
 window.shows = (step) =>
   document.querySelector(`.step[data-step="${step}"]`) && document.querySelector("a.row .title");
 window.opened = painted(() => shows(location.hash.split("/")[3]));
+window.laned = painted(() => {
+  const canvas = document.querySelector("canvas");
+  const colour = (y) => canvas.getContext("2d").getImageData(600, y, 1, 1).data.join();
+  return canvas?.width > 600 && colour(27) !== colour(65); // a model call, and the empty track
+});
 window.loaded = painted(() => document.querySelector(".labels small")?.textContent);
 """
 _STEP = """async (times) => {
@@ -128,12 +133,13 @@ def main() -> None:
         store = Store(Path(folder) / "store")
         write_run(store)
         browser = playwright.chromium.launch(executable_path=CHROMIUM, args=CHROMIUM_FLAGS)
-        opened, loaded, early, late = [], [], [], []
+        opened, laned, loaded, early, late = [], [], [], [], []
         for step in OPENED_AT:
             with _opened(browser, store, step) as page:
                 opened.append(page.evaluate("opened"))
                 with page.expect_response(lambda answer: "integrity" in answer.url, timeout=0):
                     early += page.evaluate(_STEP, 30)
+                laned.append(page.evaluate("laned"))
                 loaded.append(page.evaluate("loaded"))
                 late += page.evaluate(_STEP, 60)
         started = time.perf_counter()
@@ -145,5 +151,6 @@ def main() -> None:
     _print("open at a step", opened, 1000)
     _print("step, while the rest is being read", early, 50)
     _print("step, afterwards", late, 50)
-    _print("flags and lanes of the whole run", loaded)
+    _print("lanes of the whole run", laned)
+    _print("flags of the whole run", loaded)
     print(f"`replay show` takes {shown / statistics.median(opened):.1f}x as long as opening")

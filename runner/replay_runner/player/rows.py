@@ -31,7 +31,8 @@ def _model_call(turn: Turn) -> Document:
     written = (usage and usage.output_tokens) or len(call.text + call.reasoning) // _BYTES_A_TOKEN
     times = Counter(made.name for made in call.tool_calls)
     names = ", ".join(
-        name if number == 1 else f"{name} ({number})" for name, number in times.items()
+        name if number == 1 else f"{name} \N{MULTIPLICATION SIGN}{number}"
+        for name, number in times.items()
     )
     asked = _arguments(call.tool_calls[0].arguments) if call.tool_calls else ""
     return {

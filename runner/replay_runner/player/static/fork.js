@@ -36,7 +36,7 @@ function choices(name, options, chosen) {
 }
 
 function answerEditor({ answer, tool_calls: calls, tools }) {
-  const [text, list] = [textArea(answer, 3), h(".parts.calls")];
+  const [text, list] = [textArea(answer, 2), h(".parts.calls")];
   function add({ name, arguments: given }) {
     const card = h(".card.call",
       h(".line", h("input", { value: name, list: "offered-tools", placeholder: "Tool", "aria-label": "Tool", required: true }),

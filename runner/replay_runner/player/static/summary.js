@@ -48,7 +48,10 @@ function actions(session) {
   ];
 }
 
-/** The first flag of each kind, the first divergence and the failure, in the order of the run. */
+/**
+ * The first flag of each kind and the failure, in the order of the run. The first divergence is
+ * known later, and goes last so that nothing moves under the pointer.
+ */
 function leads(session, linkTo) {
   const found = [...Map.groupBy(session.flags, (flag) => flag.kind)].map(([kind, flags]) =>
     ["flag", flagName(kind) + (flags.length > 1 ? ` ×${flags.length}` : ""), flags[0].step]);
@@ -60,9 +63,10 @@ function leads(session, linkTo) {
   const varied = session.rows.find((row) => row?.answered_by === "variation");
   const isFork = kindOfRun(session.about.run) === "fork";
   if (varied) found.push(["fork", "Forked", varied.step]);
-  if (divergence) found.push(["divergence", isFork ? "Parts from the original" : "Replay diverged", divergence.here]);
   if (failed) found.push(["error", failed.detail ? `Failed with ${failed.detail}` : failed.title, failed.step]);
-  return found.sort((a, b) => a[2] - b[2]).map(([mark, text, step]) =>
+  found.sort((a, b) => a[2] - b[2]);
+  if (divergence) found.push(["divergence", isFork ? "Parts from the original" : "Replay diverged", divergence.here]);
+  return found.map(([mark, text, step]) =>
     h(`a.lead.${mark}`, { href: linkTo(step) }, icon(mark), text, h("span.faint", `step ${step}`)));
 }
 
