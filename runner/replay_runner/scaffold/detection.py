@@ -18,14 +18,22 @@ _PYTHON, _NODE = "3.13", "22"
 _LOCAL_REQUIREMENT = re.compile(
     r"^\s*(-[ercf]|--(editable|requirement|constraint|find)|\.)|file:|\.whl", re.M
 )
+_LOCAL_PACKAGE = ("file:", "link:", ".", "/")
+_NPM_LOCKS = ("package-lock.json", "npm-shrinkwrap.json")
+# npm runs these scripts of the project's own while it installs.
+_NPM_SCRIPTS = {
+    "preinstall", "install", "postinstall", "prepublish", "preprepare", "prepare", "postprepare",
+}  # fmt: skip
+EVERYTHING = (".",)
 
 
 @dataclass(frozen=True)
 class Python:
     version: str
-    dependencies: Literal["", "requirements.txt", "pyproject.toml"]
-    needs_sources: bool
-    """Whether installing the dependencies takes more than that one file."""
+    installer: Literal["", "requirements", "poetry", "listed", "build"]
+    """`listed` dependencies stand in pyproject.toml; others only a `build` of the project tells."""
+    files: tuple[str, ...]
+    """What installing the dependencies takes."""
     has_src_folder: bool
 
 
@@ -33,6 +41,9 @@ class Python:
 class Node:
     version: str
     is_locked: bool
+    files: tuple[str, ...]
+    has_login: bool
+    """Whether .npmrc holds a credential, which must stay out of the image."""
 
 
 @dataclass(frozen=True)
@@ -68,12 +79,17 @@ def _word(value: object) -> str:
     return value if isinstance(value, str) and value.isprintable() else ""
 
 
+def _present(root: Path, *names: str) -> tuple[str, ...]:
+    return tuple(name for name in names if (root / name).is_file())
+
+
 def _python_version(root: Path, required: str) -> str:
     if pinned := re.search(r"\b3\.\d+", _text(root / ".python-version")):
         return pinned[0]
     least, most = 0, 99
-    for sign, minor, patch in re.findall(r"(==|~=|<=|>=|<|>)\s*3\.(\d+)(\.[\d*]+)?", required):
-        if sign in ("==", "~=", ">=", ">"):
+    for sign, minor, patch in re.findall(r"(==|~=|<=|>=|[<>^~]|^)\s*3\.(\d+)(\.[\d*]+)?", required):
+        sign = "==" if sign in ("~", "") else sign  # Poetry's ways to name one minor version
+        if sign in ("==", "~=", ">=", ">", "^"):
             least = int(minor)
         if sign in ("==", "<=") or (sign == "~=" and patch):
             most = int(minor)
@@ -82,29 +98,46 @@ def _python_version(root: Path, required: str) -> str:
     return f"3.{min(max(int(_PYTHON[2:]), least), most)}"
 
 
-def _python(root: Path, pyproject: dict[str, Any] | None) -> Python:
-    project = _table(_table(pyproject).get("project"))
-    version = _python_version(root, _word(project.get("requires-python")))
+def _python(root: Path, project: dict[str, Any], poetry: dict[str, Any]) -> Python:
+    needs = _table(poetry.get("dependencies"))
+    version = _python_version(root, _word(project.get("requires-python") or needs.get("python")))
     has_src = any(root.glob("src/*/__init__.py"))
-    if (root / "requirements.txt").is_file():
-        is_local = bool(_LOCAL_REQUIREMENT.search(_text(root / "requirements.txt")))
-        return Python(version, "requirements.txt", is_local, has_src)
+    if files := _present(root, "requirements.txt"):
+        is_local = _LOCAL_REQUIREMENT.search(_text(root / "requirements.txt"))
+        return Python(version, "requirements", EVERYTHING if is_local else files, has_src)
+    files = _present(root, "pyproject.toml", "poetry.lock")
+    if poetry or len(files) == 2:
+        has_paths = any("path" in _table(need) for need in needs.values())
+        return Python(version, "poetry", EVERYTHING if has_paths else files, has_src)
     if "dependencies" in project:
-        return Python(version, "pyproject.toml", False, has_src)
-    if "dependencies" in str(project.get("dynamic")) or "poetry" in _table(
-        _table(pyproject).get("tool")
+        return Python(version, "listed", files, has_src)
+    if "dependencies" in str(project.get("dynamic")):
+        return Python(version, "build", EVERYTHING, has_src)
+    return Python(version, "", (), has_src)
+
+
+def _node(root: Path, package: dict[str, Any]) -> Node:
+    pinned = re.match(r"v?(\d+)", _text(root / ".nvmrc") or _text(root / ".node-version"))
+    has_login = bool(re.search(r"_auth|_password|://\S+@", _text(root / ".npmrc")))
+    files = _present(root, "package.json", *_NPM_LOCKS, "yarn.lock")
+    files += () if has_login else _present(root, ".npmrc")
+    needs = _table(package.get("dependencies")) | _table(package.get("devDependencies"))
+    if (
+        package.get("workspaces")
+        or _NPM_SCRIPTS & _table(package.get("scripts")).keys()
+        or any(_word(need).startswith(_LOCAL_PACKAGE) for need in needs.values())
     ):
-        return Python(version, "pyproject.toml", True, has_src)
-    return Python(version, "", False, has_src)
+        files = EVERYTHING
+    return Node(pinned[1] if pinned else _NODE, bool(_present(root, *_NPM_LOCKS)), files, has_login)
 
 
-def _python_command(root: Path, project: dict[str, Any], python: str) -> tuple[str, ...]:
-    if script := next((name for name in _PYTHON_ENTRIES if (root / name).is_file()), ""):
-        return python, script
+def _python_command(root: Path, scripts: dict[str, Any], python: str) -> tuple[str, ...]:
+    if entries := _present(root, *_PYTHON_ENTRIES):
+        return python, entries[0]
     for main in sorted([*root.glob("*/__main__.py"), *root.glob("src/*/__main__.py")]):
         if main.parent.name.isidentifier():
             return python, "-m", main.parent.name
-    for target in _table(project.get("scripts")).values():
+    for target in scripts.values():
         if named := re.fullmatch(r"([\w.]+):(\w+)", _word(target)):
             # The image has the project's dependencies, and not its launchers.
             return python, "-c", f"import sys, {named[1]}; sys.exit({named[1]}.{named[2]}())"
@@ -122,16 +155,15 @@ def _node_command(root: Path, package: dict[str, Any]) -> tuple[str, ...]:
 
 
 def detect(root: Path, python_program: str) -> Found:
-    pyproject = _document(root / "pyproject.toml", tomllib.loads)
+    pyproject = _table(_document(root / "pyproject.toml", tomllib.loads))
+    project = _table(pyproject.get("project"))
+    poetry = _table(_table(pyproject.get("tool")).get("poetry"))
     package = _document(root / "package.json", json.loads)
-    project = _table(_table(pyproject).get("project"))
-    command = _python_command(root, project, python_program)
-    is_python = command or pyproject is not None or (root / "requirements.txt").is_file()
-    node = None
+    about = poetry | project
+    name = _word(about.get("name")) or _word(_table(package).get("name")) or _word(root.name)
+    command = _python_command(root, _table(about.get("scripts")), python_program)
+    is_python = command or package is None or _present(root, "pyproject.toml", "requirements.txt")
+    python, node = _python(root, project, poetry) if is_python else None, None
     if package is not None:
-        pinned = re.match(r"v?(\d+)", _text(root / ".nvmrc") or _text(root / ".node-version"))
-        node = Node(pinned[1] if pinned else _NODE, (root / "package-lock.json").is_file())
-        command = command or _node_command(root, package)
-    name = _word(project.get("name")) or _word(_table(package).get("name")) or _word(root.name)
-    python = _python(root, pyproject) if is_python or not node else None
+        node, command = _node(root, package), command or _node_command(root, package)
     return Found(name or "agent", command, python, node)

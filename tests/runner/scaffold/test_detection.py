@@ -21,7 +21,22 @@ def scaffold(root, given):
         ({}, (), ["=python:3.13-slim"]),
         ({"requirements.txt": "openai", "main.py": ""}, ("python", "main.py"), ["COPY requirements.txt"]),
         ({"requirements.txt": "-r base.txt"}, (), ["COPY . ./", "-r requirements.txt"]),
-        ({"pyproject.toml": "[tool.poetry]"}, (), ["COPY . ./", "--no-cache-dir .\n"]),
+        ({"pyproject.toml": "project.dynamic = ['dependencies']"}, (), ["COPY . ./", "-dir .\n"]),
+        (
+            {"pyproject.toml": "[tool.poetry]\npackage-mode = false\nscripts.run = 'a:go'",
+             "poetry.lock": ""},
+            ("python", "-c", "import sys, a; sys.exit(a.go())"),
+            ["COPY pyproject.toml poetry.lock ./", "poetry install --no-root"],
+        ),
+        ({"pyproject.toml": "tool.poetry.dependencies.a.path = 'a'"}, (), ["COPY . ./"]),
+        ({"package.json": '{"scripts": {"prepare": "tsc"}}'}, (), ["COPY . ./"]),
+        ({"package.json": '{"dependencies": {"a": "file:a"}}'}, (), ["COPY . ./"]),
+        ({"package.json": '{"workspaces": ["a"]}'}, (), ["COPY . ./"]),
+        (
+            {"package.json": "{}", "npm-shrinkwrap.json": "", ".npmrc": "legacy-peer-deps=true"},
+            (),
+            ["COPY package.json npm-shrinkwrap.json .npmrc ./", "npm ci"],
+        ),
         ({"src/a/__init__.py": "", "src/a/__main__.py": ""}, ("python", "-m", "a"), ["PYTHONPATH=src"]),
         (
             {"pyproject.toml": "[project.scripts]\nrun = 'a.b:go'"},
@@ -54,6 +69,21 @@ def test_the_python_version_is_one_that_the_project_allows(tmp_path, required, v
         tmp_path, {"pyproject.toml": f"project.requires-python = '{required}'"}
     )
     assert f"=python:{version}-slim" in dockerfile
+
+
+@pytest.mark.parametrize(
+    ("required", "version"),
+    [("^3.10", "3.13"), ("^3.14", "3.14"), ("~3.11", "3.11"), ("3.12.*", "3.12")],
+)
+def test_poetry_has_its_own_ways_to_ask_for_a_version(tmp_path, required, version):
+    given = {"pyproject.toml": f"tool.poetry.dependencies.python = '{required}'"}
+    assert f"=python:{version}-slim" in scaffold(tmp_path, given)[1]
+
+
+def test_a_registry_login_stays_out_of_the_image(tmp_path):
+    given = {"package.json": "{}", ".npmrc": "//packages.test/:_authToken=abc"}
+    assert "COPY package.json ./" in scaffold(tmp_path, given)[1]
+    assert "\n.npmrc\n" in files.texts(detect(tmp_path, ""), needs_image=True)[".dockerignore"]
 
 
 def test_a_name_stays_text(tmp_path):
