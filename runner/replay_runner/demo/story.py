@@ -27,8 +27,8 @@ def copy_to(folder: Path) -> None:
     if taken := [name for name in names if os.path.lexists(folder / name)]:
         raise InputError(f"{folder / taken[0]} exists. Choose a new folder.")
     folder.mkdir(parents=True, exist_ok=True)
-    for name in names:
-        shutil.copy(Path(__file__).with_name(name), folder)
+    for name in names:  # without their modes: an installation may be read-only
+        shutil.copyfile(Path(__file__).with_name(name), folder / name)
     (folder / "replay.toml").touch()
 
 
@@ -40,7 +40,7 @@ def tell(backend: str | None) -> None:
         chosen.stop()
     folder = Path(tempfile.mkdtemp(prefix="replay-demo-"))
     agent = folder / "agent.py"
-    shutil.copy(Path(__file__).with_name("agent.py"), agent)
+    shutil.copyfile(Path(__file__).with_name("agent.py"), agent)
     (folder / "replay.toml").write_text(
         f'[sandbox]\nbackend = "{backend or "auto"}"\n' + (f'image = "{image}"\n' if image else "")
     )
@@ -80,6 +80,5 @@ def tell(backend: str | None) -> None:
 
     click.echo(
         "\nThe replay shows where the fixed agent parts from the recording, and that the second "
-        "refund is gone.\n`replay ui` shows both runs in the player. "
-        f"The agent and its traces are in {folder}."
+        f"refund is gone.\nTo see the runs in the player: cd {shlex.quote(str(folder))} && replay ui"
     )

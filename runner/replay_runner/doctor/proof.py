@@ -69,10 +69,8 @@ def prove(backend_name: str, image: str) -> list[Check]:
         shutil.copy(Path(__file__).with_name("probe.py"), root)
         stack.enter_context(contextlib.chdir(root))
         project = Project(root, Config(sandbox=SandboxSettings(image=image, timeout=_TIMEOUT)))
-        store, command = (
-            Store(folder / "store"),
-            ["python" if image else sys.executable, "probe.py"],
-        )
+        store = Store(folder / "store")
+        command = ["python" if image else sys.executable, "probe.py"]
         recording = record(project, store, command, Console(), backend_name=backend_name)
 
         unconfined = _Targets(root, stack, patience=0.01)
@@ -102,19 +100,19 @@ def prove(backend_name: str, image: str) -> list[Check]:
 def _judge(found: dict[str, Any], targets: _Targets) -> list[Check]:
     network, files = targets.reached(), targets.changed()
     network += [f"the sandbox has the interface {n}" for n in found["interfaces"] if n != "lo"]
-    files += ["the agent could read a host file outside its project"] * found["read"]
-    status = found["status"]
-    held = [name[:-1] for name, bits in status.items() if name[:3] == "Cap" and int(bits, 16)]
-    privileges = [f"the agent has capabilities ({', '.join(held)})"] * bool(held)
-    privileges += ["the agent may gain privileges"] * (status["NoNewPrivs:"] != "1")
-    proved = (
-        "no listener on the host was reached, by TCP or UDP, and there is only loopback",
-        "no host file was changed, and the one outside the project was not seen",
-        "no capabilities, and no way to gain any",
+    if found["read"]:
+        files.append("the agent could read a host file outside its project")
+    status, privileges = found["status"], []
+    if held := [name[:-1] for name, bits in status.items() if name[:3] == "Cap" and int(bits, 16)]:
+        privileges.append(f"the agent has capabilities ({', '.join(held)})")
+    if status["NoNewPrivs:"] != "1":
+        privileges.append("the agent may gain privileges")
+    findings = (
+        (network, "no listener on the host was reached, by TCP or UDP, and there is only loopback"),
+        (files, "no host file was changed, and the one outside the project was not seen"),
+        (privileges, "no capabilities, and no way to gain any"),
     )
     return [
-        Check.of(name, [*problems, _REMEDY] if problems else [], otherwise)
-        for name, problems, otherwise in zip(
-            CLAIMS, (network, files, privileges), proved, strict=True
-        )
+        Check.of(name, [*problems, _REMEDY] if problems else [], proved)
+        for name, (problems, proved) in zip(CLAIMS, findings, strict=True)
     ]
