@@ -7,8 +7,9 @@ import tempfile
 import time
 from pathlib import Path
 
+from tests.support.engine_relay import EngineRelay
 from tests.support.project import Project
-from tests.support.remote import Relay, RemoteProject, base_image
+from tests.support.remote import RemoteProject, base_image, reached_through
 
 RUNS = 3
 FILES, FILE_SIZE = 2000, 25_000
@@ -21,8 +22,8 @@ def _seconds(project: Project, trace_id: str) -> float:
 
 
 def main() -> None:
-    with tempfile.TemporaryDirectory() as folder, contextlib.closing(Relay()) as relay:
-        remote = RemoteProject(Path(folder), relay.environment)
+    with tempfile.TemporaryDirectory() as folder, contextlib.closing(EngineRelay()) as relay:
+        remote = RemoteProject(Path(folder), reached_through(relay))
         shared = Project(Path(folder, "shared/project"), "docker", {})
         shared.write("replay.toml", f'[sandbox]\nimage = "{base_image()}"')
         for name, files in (("empty", 0), ("large", FILES)):

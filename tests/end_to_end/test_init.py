@@ -11,7 +11,8 @@ import docker
 import pytest
 
 from tests.support import images
-from tests.support.remote import Relay, RemoteProject
+from tests.support.engine_relay import EngineRelay
+from tests.support.remote import RemoteProject, reached_through
 
 
 def test_it_leads_to_a_recording_and_never_overwrites(project, tmp_path):
@@ -66,8 +67,11 @@ def base_with_pip(docker_engine):
 
 def test_on_a_remote_engine_its_image_builds_and_runs_the_agent(base_with_pip, tmp_path):
     name = f"agent{os.getpid()}"
-    with contextlib.closing(Relay()) as relay, contextlib.closing(docker.from_env()) as client:
-        project = RemoteProject(tmp_path, relay.environment)
+    with (
+        contextlib.closing(EngineRelay()) as relay,
+        contextlib.closing(docker.from_env()) as client,
+    ):
+        project = RemoteProject(tmp_path, reached_through(relay))
         project.env["PATH"] = str(tools := tmp_path / "tools")  # with no bubblewrap to fall back on
         tools.mkdir()
         for program in ("unshare", "mount", "sh", "env"):

@@ -12,9 +12,10 @@ import docker
 import pytest
 
 from tests.support import machine
+from tests.support.engine_relay import EngineRelay
 from tests.support.gateway import eventually
 from tests.support.project import Project
-from tests.support.remote import Relay, RemoteProject, unseen
+from tests.support.remote import RemoteProject, reached_through, unseen
 
 REPOSITORY = Path(__file__).parents[2]
 AGENT = """
@@ -36,6 +37,22 @@ while True:
     open(f"busy{time.time()}", "w").close()
     time.sleep(0.01)
 """
+REFUNDING = """
+    import http.client, time, uuid
+    order = call("/orders/7")
+    open("seen.txt", "a").write(str(order))
+    for attempt in range(2 * order["damaged"]):
+        try:
+            call("/refunds", {"order": 7}, {"Idempotency-Key": str(uuid.uuid4())})
+            break
+        except (OSError, ValueError, http.client.HTTPException):
+            time.sleep(5)
+"""
+WITH_A_LIMIT_OF_1_MB = """import runpy, sys
+from replay_runner import limits
+limits.WRITTEN_BYTES = 1 << 20
+del sys.argv[0]
+runpy.run_path(sys.argv[0], run_name="__main__")"""
 # What macOS lacks. The standard library has chosen its own ways by now.
 NOT_LINUX = """
 import os, resource, socket, sys
@@ -49,13 +66,13 @@ if "replay_runner.gateway" not in " ".join(sys.orig_argv):
 
 @pytest.fixture
 def relay(docker_engine):
-    with contextlib.closing(Relay()) as running:
+    with contextlib.closing(EngineRelay()) as running:
         yield running
 
 
 @pytest.fixture
 def project(tmp_path, server, relay):
-    return RemoteProject(tmp_path, server.environment | relay.environment)
+    return RemoteProject(tmp_path, server.environment | reached_through(relay))
 
 
 @pytest.fixture
@@ -80,7 +97,7 @@ def test_the_sandbox_conforms(relay, tmp_path):
     command += ["-k", "not a_disk_inside"]  # that needs root, and here only copies are mounted
     done = subprocess.run(
         unseen(tmp_path, [*command, "tests/runner/sandbox/test_conformance.py"], REPOSITORY),
-        env=os.environ | relay.environment | {"REPLAY_TESTS_REMOTE": "1"},
+        env=os.environ | reached_through(relay) | {"REPLAY_TESTS_REMOTE": "1"},
         capture_output=True,
         text=True,
     )
@@ -121,6 +138,56 @@ def test_a_sweep_resets_the_workspace_between_traces(project):
     project.edit("agent.py", "# more", "os.mkfifo('pipe')")
     results = json.loads(project.cli("sweep", "--jobs", 1, "--json").stdout)["results"]
     assert [result["verdict"] for result in results] == ["identical"] * 2
+
+    project.edit("agent.py", ".write(sys.argv[-1])", ".write('one')")
+    results = json.loads(project.cli("sweep", "--jobs", 2, "--json", status=1).stdout)["results"]
+    verdicts = {result["trace_id"]: result["verdict"] for result in results}
+    assert verdicts == {"one": "identical", "two": "diverged"}
+    assert os.listdir(project.temporary) == []
+
+
+def test_forks_and_faults(project, server):
+    server.routes["/orders/7"] = lambda _: {"damaged": True}
+    project.record_python(REFUNDING)
+    server.connections.clear()
+    done = project.cli(
+        "fork", "run", "--at", 1, "--result", '{"damaged": false}', "--json", status=1
+    )
+    found = {(d["kind"], d["subject"]) for d in json.loads(done.stdout)["divergences"]}
+    assert found == {("missing", f"POST {server.url}/refunds"), ("changed", "seen.txt")}
+
+    flags = "--at", 2, "--fault", 429, "--fault", "timeout", "--json"
+    results = json.loads(project.cli("faults", "run", *flags, status=1).stdout)["results"]
+    assert [finding["outcome"] for finding in results] == ["recovered", "repeated a write"]
+    assert server.connections == os.listdir(project.temporary) == []
+    assert (project.root / "seen.txt").read_text() == "{'damaged': True}"
+
+
+def test_a_live_fork_reaches_the_model_and_nothing_else(project, server):
+    answers = ["refund", "wait"]
+    server.routes["/v1/chat/completions"] = lambda _: {
+        "choices": [{"message": {"content": answers.pop()}, "finish_reason": "stop"}]
+    }
+    project.record_python("""
+        asked = {"model": "m", "messages": [{"role": "user", "content": "Well?"}]}
+        call("/" + call("/v1/chat/completions", asked)["choices"][0]["message"]["content"], {})
+    """)
+    server.requests.clear()
+    done = project.cli("fork", "run", "--at", 1, "--live", "model", "--json", status=1)
+    assert f"POST {server.url}/refund" in {e["subject"] for e in json.loads(done.stdout)["effects"]}
+    assert [request.path for request in server.requests] == ["/v1/chat/completions"]
+
+
+def test_a_replay_cannot_fill_the_engines_disk_or_ours(project):
+    lowered = sys.executable, "-c", WITH_A_LIMIT_OF_1_MB
+    project.record_python("import time; time.sleep(0.5); open('a', 'wb').write(bytes(500_000))")
+    for excess, words in (
+        ("open('a', 'wb').write(bytes(3 << 20)); time.sleep(60)", "copy of the workspace is past"),
+        ("open('a', 'wb').truncate(3 << 20)", "files that the replay changed are past"),
+    ):
+        project.write("agent.py", f"import time; {excess}")
+        flags = "--code", "current", "--pace"
+        assert words in project.cli("run", "run", *flags, wrapper=lowered, status=2).stderr
     assert os.listdir(project.temporary) == []
 
 

@@ -1,11 +1,9 @@
-"""A socket in front of the real engine, so that a test can take the engine away from one runner."""
+"""A port on loopback in front of the real engine, which a test can take away from one runner."""
 
 import contextlib
 import os
 import socket
 import threading
-
-from tests.support.remote import pump
 
 
 class EngineRelay:
@@ -14,6 +12,7 @@ class EngineRelay:
     def __init__(self):
         self._engine = os.environ.get("DOCKER_HOST", "/var/run/docker.sock").removeprefix("unix://")
         self._listener = socket.create_server(("127.0.0.1", 0))
+        self._open = {self._listener}
         self.address = f"tcp://127.0.0.1:{self._listener.getsockname()[1]}"
         self.is_away = False
         self.leaves_at = None
@@ -27,18 +26,38 @@ class EngineRelay:
                 threading.Thread(target=self._serve, args=(client,), daemon=True).start()
 
     def _serve(self, client):
-        with client, socket.socket(socket.AF_UNIX) as engine, contextlib.suppress(OSError):
+        with client, socket.socket(socket.AF_UNIX) as engine:
+            client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             engine.connect(self._engine)
-            threading.Thread(target=pump, args=(engine, client), daemon=True).start()
-            while data := client.recv(1 << 18):
-                if self.leaves_at and all(part in data for part in self.leaves_at):
-                    self.is_away, self.leaves_at = True, None
-                if self.is_away:
-                    break
-                engine.sendall(data)
-            for end in client, engine:
-                end.shutdown(socket.SHUT_RDWR)
+            self._open |= {client, engine}
+            back = threading.Thread(target=_pump, args=(engine, client), daemon=True)
+            back.start()
+            _pump(client, engine, self._lets_through)
+            if self.is_away:
+                _cut([client, engine])
+            back.join()
+            self._open -= {client, engine}
+
+    def _lets_through(self, data):
+        if self.leaves_at and all(part in data for part in self.leaves_at):
+            self.is_away, self.leaves_at = True, None
+        return not self.is_away
 
     def close(self):
-        self._listener.shutdown(socket.SHUT_RDWR)
+        """Cuts the connections that are open, too."""
+        _cut(list(self._open))
         self._listener.close()
+
+
+def _pump(source, sink, lets_through=bool):
+    with contextlib.suppress(OSError):
+        while (data := source.recv(1 << 18)) and lets_through(data):
+            sink.sendall(data)
+    with contextlib.suppress(OSError):
+        sink.shutdown(socket.SHUT_WR)
+
+
+def _cut(ends):
+    for end in ends:
+        with contextlib.suppress(OSError):
+            end.shutdown(socket.SHUT_RDWR)

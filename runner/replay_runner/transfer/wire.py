@@ -1,9 +1,14 @@
 """Messages and file contents on a blocking stream."""
 
 import json
+import math
 import socket
 from collections.abc import Iterable, Iterator
 from typing import Any
+
+
+class TooMuch(Exception):
+    """More content has arrived than the wire's allowance."""
 
 
 class Wire:
@@ -11,6 +16,7 @@ class Wire:
 
     def __init__(self, end: socket.socket) -> None:
         self._reader, self._writer = end.makefile("rb"), end.makefile("wb", 1 << 18)
+        self.allowance = math.inf
 
     def say(self, *words: object) -> None:
         self._write(json.dumps(words).encode())
@@ -25,7 +31,11 @@ class Wire:
         self._write(b"")
 
     def chunks(self) -> Iterator[bytes]:
-        return iter(self._read, b"")
+        while chunk := self._read():
+            self.allowance -= len(chunk)
+            if self.allowance < 0:
+                raise TooMuch
+            yield chunk
 
     def flush(self) -> None:
         self._writer.flush()

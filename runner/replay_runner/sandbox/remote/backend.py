@@ -11,14 +11,27 @@ from pathlib import Path
 
 import docker.types
 
+from replay_runner import limits
 from replay_runner.errors import InputError
 from replay_runner.sandbox.backend import Image
 from replay_runner.sandbox.docker import DockerBackend, explained
 from replay_runner.sandbox.layout import Layout, Mount
+from replay_runner.sandbox.remote.attached import Attached
 from replay_runner.sandbox.remote.bridge import Bridge
 from replay_runner.sandbox.remote.image import gateway_image
 
 _VOLUME = "/stage"
+# The runner's own count of a private workspace, run where the files are.
+_COUNTER = """
+import asyncio, pathlib, sys
+from replay_runner import errors, limits
+from replay_runner.workspace import quota
+limits.WRITTEN_BYTES, limits.FILES = map(int, sys.argv[2:])
+try:
+    asyncio.run(quota.watch(pathlib.Path(sys.argv[1])))
+except errors.PastLimit as error:
+    print(error)
+"""
 
 
 class RemoteBackend(DockerBackend):
@@ -61,11 +74,18 @@ class RemoteBackend(DockerBackend):
             self.create(self._gateway, image, settings, stdin_open=True, volumes=[_VOLUME])
             mounts = self.api.inspect_container(self._gateway)["Mounts"]
             self._volume = next(m["Source"] for m in mounts if m["Destination"] == _VOLUME)
-            self.bridge.attach(
-                self.api.attach_socket(self._gateway, {"stream": 1, "stdin": 1}),
-                self.api.attach_socket(self._gateway, {"stream": 1, "stdout": 1, "stderr": 1}),
-            )
+            self.bridge.attach(self._attach(stdin=1), self._attach(stdout=1, stderr=1))
             self.api.start(self._gateway)
+
+    def _attach(self, **streams: int) -> Attached:
+        return Attached(self.api.attach_socket(self._gateway, {"stream": 1, **streams}))
+
+    def _limit(self, place: str) -> None:
+        arguments = f"{_VOLUME}/{Path(place).name}", limits.WRITTEN_BYTES, limits.FILES
+        with explained("count the workspace's files"):
+            command = ["python", "-c", _COUNTER, *map(str, arguments)]
+            counter = self.api.exec_create(self._gateway, command)["Id"]
+            self.bridge.limit_workspace(Attached(self.api.exec_start(counter, socket=True)))
 
     def _mounts(self, layout: Layout) -> list[Mount]:
         # Pipes and sockets do not travel, so there are none to cover with the null device.
@@ -84,6 +104,8 @@ class RemoteBackend(DockerBackend):
                 inside = (m.target for m in mounts if m.target.startswith(f"{mount.target}/"))
                 covered = [os.path.relpath(target, mount.target) for target in inside]
                 place = self._carry(source, covered, is_writable=mount.writable)
+                if mount.writable and mount.source != mount.target:  # not the user's own folder
+                    self._limit(place)
             placed.append(dataclasses.replace(mount, source=place))
         return placed
 

@@ -2,54 +2,18 @@
 
 import contextlib
 import io
+import math
 import socket
-import struct
 import threading
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
-from typing import Any
 
-from replay_runner.errors import MachineError
-from replay_runner.transfer.channels import Channels
+from replay_runner import limits
+from replay_runner.errors import MachineError, PastLimit, ReplayError
+from replay_runner.sandbox.remote.attached import Attached
+from replay_runner.transfer.channels import GATEWAY, Channels
 from replay_runner.transfer.mirror import Mirror
-from replay_runner.transfer.wire import Wire
-
-_FRAME_HEAD = struct.Struct(">BxxxI")
-_STDOUT = 1
-_ERRORS_KEPT = 2048
-
-
-class _Output(io.RawIOBase):
-    """A container's standard output, out of the frames in which the engine mixes it with errors."""
-
-    def __init__(self, attached: socket.socket) -> None:
-        self._attached, self._left = attached, 0
-        self.errors = b""
-
-    def readable(self) -> bool:
-        return True
-
-    def _exactly(self, size: int) -> bytes:
-        data = b""
-        while len(data) < size:
-            if not (more := self._attached.recv(size - len(data))):
-                raise EOFError
-            data += more
-        return data
-
-    def readinto(self, buffer: Any) -> int:
-        with contextlib.suppress(EOFError, OSError):
-            while not self._left:
-                stream, size = _FRAME_HEAD.unpack(self._exactly(_FRAME_HEAD.size))
-                if stream == _STDOUT:
-                    self._left = size
-                else:
-                    self.errors = (self.errors + self._exactly(size))[-_ERRORS_KEPT:]
-            data = self._attached.recv(min(self._left, len(buffer)))
-            buffer[: len(data)] = data
-            self._left -= len(data)
-            return len(data)
-        return 0
+from replay_runner.transfer.wire import TooMuch, Wire
 
 
 class Bridge:
@@ -61,38 +25,49 @@ class Bridge:
         self.gateway: socket.socket = near[1]
         self._files, self._channels = near[2], Channels(far)
         self._wire, self._busy = Wire(self._files), threading.Lock()
-        self._attached: list[Any] = []
+        self._attached: list[Attached] = []
         self._threads: list[threading.Thread] = []
-        self._output: _Output | None = None
-        self._problem: MachineError | None = None
+        self._problem: ReplayError | None = None
+        self._most_fetched = math.inf
         self._sent_again: dict[str, Mirror] = {}
         self._fetched: dict[str, Mirror] = {}
 
-    def attach(self, stdin: Any, output: Any) -> None:
+    def _in_background(self, work: Callable[[], None]) -> None:
+        self._threads.append(threading.Thread(target=work, daemon=True))
+        self._threads[-1].start()
+
+    def attach(self, stdin: Attached, output: Attached) -> None:
         """A connection each way, because two threads cannot share one that uses TLS."""
-        self._attached = [stdin, output]
-        writer, reader = map(_bare, self._attached)
-        for connection in (writer, reader):
-            connection.settimeout(None)
-        self._output = _Output(reader)
-        incoming = io.BufferedReader(self._output, 1 << 18)
+        self._attached += [stdin, output]
+        incoming = io.BufferedReader(output, 1 << 18)
 
         def send() -> None:
             try:
-                self._channels.send(writer.sendall)
+                self._channels.send(stdin.socket.sendall)
             except OSError:
                 self._channels.shut()
 
-        for work in (send, lambda: self._channels.receive(incoming)):
-            self._threads.append(threading.Thread(target=work, daemon=True))
-            self._threads[-1].start()
+        self._in_background(send)
+        self._in_background(lambda: self._channels.receive(incoming))
+
+    def limit_workspace(self, counter: Attached) -> None:
+        """`counter` prints which limit was passed, and exits. No run goes on without it."""
+        self._attached.append(counter)
+        self._most_fetched = limits.WRITTEN_BYTES  # on the engine, a sparse file counts for nothing
+
+        def wait() -> None:
+            if complaint := counter.readall().decode().strip():
+                self._problem = PastLimit(complaint)
+            with contextlib.suppress(OSError):  # at the gateway's end, the runner asks `lost`
+                self._channels.ends[GATEWAY].shutdown(socket.SHUT_WR)
+
+        self._in_background(wait)
 
     @property
     def last_words(self) -> str:
-        said = self._output.errors if self._output else b""
-        return said.decode(errors="replace").strip().rpartition("\n")[2]
+        return next((each.last_words for each in self._attached if each.last_words), "")
 
-    def lost(self) -> MachineError:
+    def lost(self) -> ReplayError:
         return self._problem or MachineError(
             "the gateway's container ended unexpectedly: "
             f"{self.last_words or 'it was killed, or its engine went away'}. "
@@ -129,6 +104,7 @@ class Bridge:
 
     def fetch_files(self) -> None:
         with self._transferring():
+            self._wire.allowance = self._most_fetched
             for name, mirror in self._fetched.items():
                 self._wire.say("send", name)
                 mirror.receive(self._wire)
@@ -143,32 +119,31 @@ class Bridge:
         with self._busy:
             try:
                 yield
+                return
             except (EOFError, ConnectionError):
                 raise self.lost() from None
+            except TooMuch:
+                self._problem = PastLimit(
+                    "the files that the replay changed are past their limit of "
+                    f"{limits.megabytes(limits.WRITTEN_BYTES)}. Have the agent write less."
+                )
             except OSError as error:
                 self._problem = MachineError(
                     f"a file could not be copied to or from the engine: {error}. "
                     "Check its permissions, and the free space."
                 )
-                self._channels.shut()  # the stream stands in the middle of a file
-                raise self._problem from None
+            self._channels.shut()  # the stream stands in the middle of a file
+            raise self._problem
 
     def close(self) -> None:
         self._channels.shut()
         for connection in self._attached:
-            with contextlib.suppress(OSError):
-                _bare(connection).shutdown(socket.SHUT_RDWR)
+            connection.hang_up()
         for thread in self._threads:
             thread.join()
         with self._busy:
-            ends = (self._wire, self._files, self.control, self.gateway, *self._channels.ends)
-            owners = (getattr(attached, "_response", attached) for attached in self._attached)
-            for end in (*ends, *owners):
+            ends = self._wire, self._files, self.control, self.gateway, *self._channels.ends
+            for end in (*ends, *self._attached):
                 with contextlib.suppress(OSError):
                     end.close()
             self._attached = []
-
-
-def _bare(attached: Any) -> Any:
-    """The SDK gives a file over the socket for some transports, and the socket for others."""
-    return getattr(attached, "_sock", attached)

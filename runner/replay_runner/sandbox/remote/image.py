@@ -30,6 +30,7 @@ _RUNNER_FILES = (
     "tasks.py",
     "gateway/*.py",
     "transfer/*.py",
+    "workspace/quota.py",
 )
 _MOCKS_FILES = ("*.py", "codecs/*.py", "mcp/*.py")
 _NATIVE_SOURCES = ("build_hook.py", "*.h", "init/*", "preload/*")
