@@ -154,6 +154,17 @@ def test_requests_that_were_not_recorded_get_no_answer(recorded, shop):
     )
 
 
+def test_a_lost_write_outside_any_call_is_named(recorded, shop):
+    contract = json.loads((recorded.root / "first.json").read_text())
+    contract["sessions"][0]["requests"].append({"method": "POST", "url": f"{shop.url}/goodbye"})
+    recorded.write("goodbye.json", json.dumps(contract))
+    report = check(recorded, file="goodbye.json", status=0)
+    assert (
+        f"`POST {shop.url}/goodbye`: it was sent outside any call, and not again"
+        in report["not_checked"]
+    )
+
+
 def test_a_refund_sent_twice(recorded, shop):
     expected = f"refund: unrecorded request `POST {shop.url}/refunds` {ONE}"
     assert expected in reasons(check(recorded, "twice"))

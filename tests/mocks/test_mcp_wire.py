@@ -189,7 +189,8 @@ def test_subscriptions_and_cancelled_calls_do_not_take_the_lines_of_others():
     for call, message in enumerate(asked, 11):
         router.asked(call, line(message))
     sent = [LOG, reply(1), notice("tools/list_changed", _meta=of_subscription(2)), reply(4)]
-    assert [router.route(line(message))[0] for message in sent] == [11, 11, 12, 14]
+    sent.append(notice("cancelled", requestId=2))
+    assert [router.route(line(message))[0] for message in sent] == [11, 11, 12, 14, 12]
 
 
 @pytest.mark.parametrize(("code", "status"), [(-32020, 400), (-32021, 400), (-32602, 200)])

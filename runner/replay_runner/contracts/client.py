@@ -11,7 +11,8 @@ from replay_mocks.codecs.jsonrpc import Message
 from replay_mocks.mcp import protocol
 from replay_runner.contracts import results
 from replay_runner.contracts.format import File, Json
-from replay_runner.contracts.results import as_list, as_object
+from replay_runner.contracts.results import as_list
+from replay_runner.modelcalls.loose import mapping
 
 _IDENTITY = {"name": "replay-contract", "version": "1"}
 _MOST_ROUNDS = 32
@@ -95,7 +96,7 @@ class Client:
         params: Json = {}
         for _ in range(_MOST_PAGES):
             page = await self._setup("tools/list", params)
-            tools |= {str(t.get("name")): t for t in map(as_object, as_list(page.get("tools")))}
+            tools |= {str(t.get("name")): t for t in map(mapping, as_list(page.get("tools")))}
             if not page.get("nextCursor"):
                 return tools
             params = {"cursor": page["nextCursor"]}
@@ -126,8 +127,8 @@ class Client:
                 return reply
             result = jsonrpc.result(reply)
             more = {"requestState": result["requestState"]} if "requestState" in result else {}
-            for key, request in as_object(result.get("inputRequests")).items():
-                method = str(as_object(request).get("method"))
+            for key, request in mapping(result.get("inputRequests")).items():
+                method = str(mapping(request).get("method"))
                 if (answer := answering(method)) is None:
                     raise NoReply(f"a `{method}` request that has no recorded answer")
                 more.setdefault("inputResponses", {})[key] = answer

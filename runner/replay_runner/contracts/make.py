@@ -26,8 +26,8 @@ from replay_runner.contracts.format import (
     Session,
     Tool,
 )
-from replay_runner.contracts.results import as_object
 from replay_runner.errors import InputError
+from replay_runner.modelcalls.loose import mapping
 from replay_runner.session import trust
 from replay_runner.session.answerer import CONNECT_ERRORS, LOOKUP_ERRORS
 from replay_runner.trace.events import Connection, FileChange, Http
@@ -48,7 +48,7 @@ class _Use:
 
     @property
     def arguments(self) -> Json:
-        return as_object(self.rounds[0].params.get("arguments"))
+        return mapping(self.rounds[0].params.get("arguments"))
 
     @property
     def task(self) -> Any:
@@ -73,7 +73,7 @@ class _Use:
         return (
             protocol.needs_input(self.reply)
             and call.params.get("name") == self.name
-            and as_object(call.params.get("arguments")) == self.arguments
+            and mapping(call.params.get("arguments")) == self.arguments
             and call.params.get("requestState") == state
             and (state is not None or "inputResponses" in call.params)
         )
@@ -111,9 +111,9 @@ def _questions(use: _Use) -> Iterator[Question]:
         for request in filter(jsonrpc.is_request, call.interim):
             if request["method"] != "ping":
                 yield _question(request, replies.get(jsonrpc.key(request["id"])))
-        answers = as_object(following.params.get("inputResponses")) if following else {}
-        for key, request in as_object(call.result.get("inputRequests")).items():
-            yield _question(as_object(request), answers.get(key))
+        answers = mapping(following.params.get("inputResponses")) if following else {}
+        for key, request in mapping(call.result.get("inputRequests")).items():
+            yield _question(mapping(request), answers.get(key))
 
 
 def _handles(uses: Sequence[_Use]) -> Iterator[tuple[Handle, ...]]:
@@ -179,10 +179,10 @@ def _variables(trace: Trace, exchanges: Sequence[Exchange]) -> dict[str, str]:
 
 def _protocol(calls: Sequence[mcp.Call], first: mcp.Call) -> tuple[str, Json]:
     if version := protocol.stated_version(first.params):
-        return str(version), as_object(jsonrpc.meta(first.params).get(protocol.CAPABILITIES_KEY))
+        return str(version), mapping(jsonrpc.meta(first.params).get(protocol.CAPABILITIES_KEY))
     for call in calls:
         if call.method == "initialize" and "protocolVersion" in call.result:
-            return str(call.result["protocolVersion"]), as_object(call.params.get("capabilities"))
+            return str(call.result["protocolVersion"]), mapping(call.params.get("capabilities"))
     return "2025-03-26", {}  # what the protocol assumes where no version is named
 
 

@@ -11,7 +11,7 @@ from replay_mocks.matching.fields import path_text
 from replay_runner.contracts import results, schemas
 from replay_runner.contracts.format import Call, Contract, Json, Place, Shape, Tool
 from replay_runner.contracts.report import Change, Rating
-from replay_runner.contracts.results import as_object
+from replay_runner.modelcalls.loose import mapping
 
 type Rated = tuple[str, Change, list[Place]]
 
@@ -76,7 +76,7 @@ def _definition_changes(
     if old.get("description") != new.get("description"):
         yield Change("compatible", "tool", "a changed description"), list(calls)
     for hint, (promise, default) in _HINTS.items():
-        was, now = (as_object(d.get("annotations")).get(hint, default) for d in (old, new))
+        was, now = (mapping(d.get("annotations")).get(hint, default) for d in (old, new))
         if was != now:
             rating: Rating = "breaking" if was is promise else "compatible"
             what = f"`{hint}` going from {str(was).lower()} to {str(now).lower()}"
@@ -103,7 +103,7 @@ def _refusals(before: Any, after: Any, arguments: Json) -> Iterator[Change]:
         path = [str(key) if isinstance(key, str) else "*" for key in error.absolute_path]
         if error.validator == "required":
             for name in schemas.required(error.schema):
-                if name not in as_object(error.instance):
+                if name not in mapping(error.instance):
                     what = f"new required argument `{'.'.join([*path, name])}`"
                     yield Change("breaking", "argument", what)
         else:
@@ -129,8 +129,8 @@ def _argument_changes(
             continue
         elif name not in old:
             yield Change("compatible", "argument", f"new optional argument `{name}`"), []
-        elif "default" in (was := as_object(old[name])):
-            now = as_object(new[name]).get("default", was["default"])
+        elif "default" in (was := mapping(old[name])):
+            now = mapping(new[name]).get("default", was["default"])
             if now != was["default"]:
                 what, detail = f"a new default for `{name}`", f"{was['default']!r} is now {now!r}"
                 change = Change("breaking" if omitting else "compatible", "argument", what, detail)

@@ -9,15 +9,12 @@ from typing import Any
 from replay_mocks.codecs import jsonrpc
 from replay_mocks.codecs.jsonrpc import Message
 from replay_runner.contracts.format import Failure, Json, Shape
+from replay_runner.modelcalls.loose import mapping
 
 _ID = re.compile(r"(?<![\w-])(?=[\w-]*\d)[\w-]{8,}", re.ASCII)
 _RANDOM_KEY = re.compile(r"[0-9a-fA-F-]{32,}")
 _DEEPEST = 64
 _TYPES = {dict: "object", list: "array", str: "string", bool: "boolean", type(None): "null"}
-
-
-def as_object(value: Any) -> Json:
-    return value if isinstance(value, dict) else {}
 
 
 def as_list(value: Any) -> list[Any]:
@@ -26,12 +23,12 @@ def as_list(value: Any) -> list[Any]:
 
 def failure_of(reply: Message) -> Failure | None:
     if "error" in reply:
-        error = as_object(reply["error"])
+        error = mapping(reply["error"])
         code = error.get("code")
         return Failure(code=code if isinstance(code, int) else 0, message=str(error.get("message")))
     if jsonrpc.result(reply).get("isError") is not True:
         return None
-    blocks = map(as_object, as_list(jsonrpc.result(reply).get("content")))
+    blocks = map(mapping, as_list(jsonrpc.result(reply).get("content")))
     return Failure(message="\n".join(str(block["text"]) for block in blocks if "text" in block))
 
 
@@ -44,7 +41,7 @@ def _step(key: str) -> str:
 def _walk(path: str, value: Any, depth: int = 0) -> Iterator[tuple[str, str, Any]]:
     yield path, _TYPES.get(type(value), "number"), value
     if depth < _DEEPEST:
-        for key, member in as_object(value).items():
+        for key, member in mapping(value).items():
             yield from _walk(path + _step(key), member, depth + 1)
         for member in as_list(value):
             yield from _walk(f"{path}[]", member, depth + 1)
@@ -60,7 +57,7 @@ def _unpacked(text: Any) -> Any:
 
 
 def _fields(result: Json) -> Iterator[tuple[str, str, Any]]:
-    for block in map(as_object, as_list(result.get("content"))):
+    for block in map(mapping, as_list(result.get("content"))):
         yield "content[]", str(block.get("type")), None
         if "text" in block:
             yield from _walk("content[].text", _unpacked(block["text"]))

@@ -16,8 +16,9 @@ from replay_mocks.mcp import protocol
 from replay_runner.contracts import schemas
 from replay_runner.contracts.client import Effects, NoReply, Server
 from replay_runner.contracts.format import File, Json
-from replay_runner.contracts.results import as_list, as_object
+from replay_runner.contracts.results import as_list
 from replay_runner.errors import InputError
+from replay_runner.modelcalls.loose import mapping
 
 _COURTESY_TIME = 5
 """How long to wait for what a server need not do."""
@@ -34,7 +35,7 @@ def _header_value(value: Any) -> str:
 def _mirrored(schema: Any, arguments: Any) -> Iterator[tuple[str, str]]:
     """The arguments that a stateless server wants as headers too."""
     for name, member in schemas.properties(schema).items():
-        value, token = as_object(arguments).get(name), as_object(member).get("x-mcp-header")
+        value, token = mapping(arguments).get(name), mapping(member).get("x-mcp-header")
         if token and isinstance(value, str | int):
             yield f"mcp-param-{token}", _header_value(value)
         yield from _mirrored(member, value)
@@ -179,7 +180,7 @@ class RunningServer(Server):
                 if request["method"] == "initialize" and "protocolVersion" in result:
                     self._session["mcp-protocol-version"] = _header_value(result["protocolVersion"])
                 elif request["method"] == "tools/list":
-                    tools = map(as_object, as_list(result.get("tools")))
+                    tools = map(mapping, as_list(result.get("tools")))
                     self._tools |= {str(tool.get("name")): tool for tool in tools}
             self._inbox.put_nowait(message)
         return is_answered

@@ -10,7 +10,8 @@ from referencing import Registry
 from referencing.exceptions import Unresolvable
 
 from replay_runner.contracts.format import Json
-from replay_runner.contracts.results import as_list, as_object
+from replay_runner.contracts.results import as_list
+from replay_runner.modelcalls.loose import mapping
 
 # No lenient server can convert these to the type that it wants, as it could "1" to 1.
 _WRONG_VALUES = (("a text", "not valid"), ("an object", {"not": "valid"}))
@@ -37,11 +38,11 @@ def violations(schema: Any, value: Any) -> list[ValidationError]:
 
 
 def properties(schema: Any) -> Json:
-    return as_object(as_object(schema).get("properties"))
+    return mapping(mapping(schema).get("properties"))
 
 
 def required(schema: Any) -> list[str]:
-    return [name for name in as_list(as_object(schema).get("required")) if isinstance(name, str)]
+    return [name for name in as_list(mapping(schema).get("required")) if isinstance(name, str)]
 
 
 def invalid_arguments(schema: Any, valid: Json) -> Iterator[tuple[str, Json]]:

@@ -191,9 +191,7 @@ class Trial:
     def _note_unsent_writes(self) -> None:
         for request, during in self._server.unsent_writes():
             if not during:
-                self._tally.not_checked(
-                    f"`{request}`, which was sent outside any call, and not now"
-                )
+                self._tally.not_checked(f"`{request}`: it was sent outside any call, and not again")
             calls = [call for call in self._session.calls if call.number in during]
             if all(call.number in self._sound and call.is_finished for call in calls):
                 change = Change("breaking", "request", f"no longer sending `{request}`")

@@ -39,14 +39,16 @@ def mock_of(traces: Sequence[Trace], server: str | None, say: Callable[[str], No
             if exchange.step not in of_mcp and _is_api_call(exchange):
                 apis[exchange.request.url.split("/")[2]].append(exchange)
 
-    name = _choose(server, list(mcp_calls), list(apis))
+    name, prefix = _choose(server, list(mcp_calls), list(apis)), PREFIX.decode()
     if name in mcp_calls:
         kept = tuple(_mcp_call(call) for call in mcp_calls[name] if call.reply)
-        data = _data("mcp", name, mcp=kept)
+        data = MockData(format=1, kind="mcp", server=name, placeholder_prefix=prefix, mcp=kept)
         total, reason = len(mcp_calls[name]), "no reply was recorded"
     else:
-        answered = [(e, e.response) for e in apis[name] if e.response and e.response.status >= 200]
-        data = _data("http", name, http=tuple(_http_call(*pair) for pair in answered))
+        http = tuple(
+            _http_call(e, e.response) for e in apis[name] if e.response and e.response.status >= 200
+        )
+        data = MockData(format=1, kind="http", server=name, placeholder_prefix=prefix, http=http)
         total, reason = len(apis[name]), "a WebSocket, or no answer was recorded"
     left_out = total - len(data.mcp) - len(data.http)
     if left_out == total:
@@ -54,10 +56,6 @@ def mock_of(traces: Sequence[Trace], server: str | None, say: Callable[[str], No
     if left_out:
         say(f"left out {left_out} of {total} calls to {name} ({reason})")
     return data
-
-
-def _data(kind: Any, server: str, **calls: Any) -> MockData:
-    return MockData(format=1, kind=kind, server=server, placeholder_prefix=PREFIX.decode(), **calls)
 
 
 def _is_api_call(exchange: Exchange) -> bool:
