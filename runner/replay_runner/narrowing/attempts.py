@@ -1,7 +1,10 @@
-"""One replay of a search."""
+"""The replays of a search."""
 
+from collections.abc import Mapping
 from typing import Literal
 
+from replay_runner.compare.report import Report
+from replay_runner.compare.verdict import compare
 from replay_runner.errors import MachineError
 from replay_runner.session.console import Console
 from replay_runner.session.replay import WhichCode, patience_for, replay_on
@@ -23,6 +26,23 @@ def attempt(rig: Rig, recording: Trace, code: WhichCode, heat: Heat) -> Trace:
         )
     except MachineError:  # it has left the rig cold
         return replay_on(rig, recording, Console(), code=code, patience=patience)
+
+
+class Replays:
+    """Of the recorded and of the current code, each on a rig of its own."""
+
+    def __init__(self, rigs: Mapping[WhichCode, Rig]) -> None:
+        self._rigs, self.store = rigs, rigs["recorded"].store
+        self.heat: Heat = "cold"
+        self.count = 0
+
+    def run(self, trace: Trace, code: WhichCode = "recorded") -> Trace:
+        self.count += 1
+        return attempt(self._rigs[code], trace, code, self.heat)
+
+    def compared(self, trace: Trace, code: WhichCode = "recorded") -> tuple[Trace, Report]:
+        replayed = self.run(trace, code)
+        return replayed, compare(trace, replayed)
 
 
 def keep(store: Store, trial: Trace) -> str:

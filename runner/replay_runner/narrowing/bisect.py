@@ -25,6 +25,7 @@ from replay_runner.trace.reader import Trace
 from replay_runner.trace.store import Store
 
 _CONFIRMATIONS: tuple[Heat, ...] = ("cold", "warm", "warm")
+_SHALLOW = "This clone is shallow: `git fetch --unshallow` gets the rest"
 
 
 @dataclass(frozen=True)
@@ -47,9 +48,7 @@ def _describe(divergence: Divergence) -> str:
 def _resolve(repository: Repository, revision: str, option: str) -> str:
     if commit := repository.commit(revision):
         return commit
-    remedy = "`git log` lists them"
-    if repository.shallow_ends:
-        remedy = "This clone is shallow: `git fetch --unshallow` gets the rest"
+    remedy = _SHALLOW if repository.shallow_ends else "`git log` lists them"
     raise InputError(f"{option} {revision} is not a commit of this repository. {remedy}.")
 
 
@@ -99,15 +98,11 @@ class _Search:
 
     def _range(self, good_name: str, bad_name: str) -> tuple[str, str]:
         repository = self._repository
-        good, bad = (
-            _resolve(repository, good_name, "--good"),
-            _resolve(repository, bad_name, "--bad"),
-        )
+        good = _resolve(repository, good_name, "--good")
+        bad = _resolve(repository, bad_name, "--bad")
         base = repository.merge_base(good, bad)
         if not base:
-            remedy = "Give a --good that is an ancestor of --bad"
-            if repository.shallow_ends:
-                remedy = "This clone is shallow: `git fetch --unshallow` gets the rest"
+            remedy = _SHALLOW if repository.shallow_ends else "Give an ancestor of --bad as --good"
             raise InputError(f"{good_name} and {bad_name} have no history in common. {remedy}.")
         if base == bad:
             raise InputError(

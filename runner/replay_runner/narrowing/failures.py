@@ -11,6 +11,7 @@ from replay_runner.compare.exchanges import subject
 from replay_runner.compare.report import Divergence
 from replay_runner.compare.results import outcome
 from replay_runner.errors import InputError
+from replay_runner.narrowing.attempts import Replays
 from replay_runner.narrowing.reports import Kept
 from replay_runner.trace.events import Connection, Event, Exit, FileChange, Http, Stream
 from replay_runner.trace.reader import Trace
@@ -157,17 +158,14 @@ def _essence(divergence: Divergence) -> object:
     return divergence.kind, divergence.cause, divergence.subject, divergence.path, values
 
 
-def of_current_code(
-    recording: Trace,
-    first: Trace,
-    replay_current: Callable[[Trace], tuple[Trace, Divergence | None]],
-) -> Failure | None:
+def of_current_code(recording: Trace, first: Trace, replays: Replays) -> Failure | None:
     """The first divergence of the working tree, at the same step, with the same change."""
 
     def signature(trace: Trace) -> tuple[int, object, Divergence | None]:
-        replayed, found = replay_current(trace)
-        if not found:
+        replayed, report = replays.compared(trace, "current")
+        if not report.divergences:
             return 0, None, None
+        found = report.divergences[0]
         origins = {exchange.step: exchange.answered_from for exchange in trace.of_type(Http)}
         crash = _last_words(replayed) if found.path == "exit" else None
         step = origins.get(found.step, 0) if found.kind != "extra" else 0
