@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+import tempfile
 import zipfile
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from replay_runner import demo
 from replay_runner.demo.services import Services
 from replay_runner.demo.story import _BUG, _FIX
 from replay_runner.exporting.python_source import literal
+from replay_runner.testing import Replay
 from replay_runner.trace.events import Exit
 from replay_runner.trace.store import Store
 from tests.support.regression import run_pytest
@@ -75,6 +77,41 @@ def test_the_double_refund_fails_before_the_fix_and_passes_after(project, backen
         services.stop()
 
 
+KEYED = """, {"order": order}, **{"Idempotency-Key": "one"})"""
+
+
+def test_a_minimized_trace_tests_the_fix_up_to_where_the_original_went_next(project, tmp_path):
+    services = Services()
+    project.env |= {"MODEL_URL": f"{services.url}/v1", "SHOP_URL": services.url}
+    project.write("replay.toml", '[sandbox]\nbackend = "local"\n')
+    source = Path(shutil.copy(Path(demo.__file__).with_name("agent.py"), project.root)).read_text()
+    project.record("python", "agent.py")
+    services.stop()
+    project.cli("minimize", "run", "--id", "small", "--max-replays", 0)
+    export(project, id="small")
+    until = "POST /v1/chat/completions"
+    assert f'until="{until}")' in (project.root / "tests/test_run.py").read_text()
+
+    def check(code):
+        project.write("agent.py", code)
+        replay = Replay(project.root / "tests", lambda: Path(tempfile.mkdtemp(dir=tmp_path)))
+        run = replay("test_run.bundle", until=until)
+        run.assert_writes("POST /refunds", 1)
+        run.assert_no_new_writes()
+
+    keyed = source.replace(', {"order": order})', KEYED)
+    check(source.replace(_BUG, _FIX))
+    check(keyed)
+    for code, message in (
+        (source, "repeated, with no idempotency key"),
+        (keyed.replace("  # just try again", f" and {_BUG}"), "repeated, with no idempotency key"),
+        (source.replace(_BUG, f"send(os.environ['SHOP_URL'] + '/ask') or {_BUG}"), "no answer"),
+        (source.replace(_BUG, "exit()"), "never went on to POST /v1/chat/completions"),
+    ):
+        with pytest.raises(AssertionError, match=message):
+            check(code)
+
+
 def test_a_clone_needs_neither_the_venv_nor_the_ignored_files(project, tmp_path):
     make_venv(project.root / ".venv", project.root / "src")
     project.write(".gitignore", ".venv\n.env\ndiary.txt\n__pycache__\n")
@@ -131,8 +168,8 @@ def test_what_could_never_pass_is_refused_and_leaves_nothing(project):
     assert "is incomplete" in export(project, id="cut", status=2).stderr
     assert "test_refund.py" in export(project, "tests/refund.py", id="whole", status=2).stderr
     repeated = [exchange(1), exchange(2), Exit(step=3, status=137, stopped_by="end")]
-    write_trace(Store(project.store), "small", repeated, role="minimized", parent="whole")
-    assert "Export the whole run, whole" in export(project, id="small", status=2).stderr
+    write_trace(Store(project.store), "small", repeated, role="minimized", parent="gone")
+    assert "Export the whole run, gone" in export(project, id="small", status=2).stderr
     assert not list((project.root / "tests").iterdir())
     export(project, id="whole")
     with zipfile.ZipFile(project.root / "tests/test_run.bundle") as archive:

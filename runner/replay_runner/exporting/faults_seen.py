@@ -42,6 +42,22 @@ def duplicated_writes(trace: Trace) -> list[Duplicate]:
     return found
 
 
+def name_of_the_next(minimized: Trace, original: Trace) -> str:
+    """What the original went on to where the minimized trace ends, past any further repeats."""
+    actions, last = Actions(original), max(e.answered_from for e in Actions(minimized).exchanges)
+    repeated = {duplicate.name for duplicate in duplicated_writes(minimized)}
+    rules, requests = original.run.rules, {exchange.step for exchange in actions.requests}
+    for exchange in actions.exchanges:
+        is_own = exchange.step not in actions.ownership.spare
+        if exchange.step > last and is_own and not rules.reason_to_skip(exchange.request.url):
+            name = actions.tool_at(exchange.step)
+            if not name and exchange.step in requests:
+                name = _for_any_run(short_name(exchange), original)
+            if name and name not in repeated:
+                return name
+    return ""
+
+
 def unapproved_tools(trace: Trace) -> list[str]:
     reported = hooks.hooks_in(Actions(trace).exchanges)
     return list(dict.fromkeys(hook.name for hook in hooks.unapproved(reported)))

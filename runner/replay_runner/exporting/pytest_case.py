@@ -7,12 +7,17 @@ from pathlib import Path
 from replay_runner.config import Project
 from replay_runner.errors import InputError
 from replay_runner.exporting import fixture
-from replay_runner.exporting.faults_seen import duplicated_writes, unapproved_tools
+from replay_runner.exporting.faults_seen import (
+    duplicated_writes,
+    name_of_the_next,
+    unapproved_tools,
+)
 from replay_runner.exporting.output import destination
 from replay_runner.exporting.python_source import check_name, identifier, literal
 from replay_runner.locations import root_in_a_clone
 from replay_runner.session import foreign, trust
 from replay_runner.trace.reader import Trace
+from replay_runner.trace.store import Store
 
 _HEAD = '''"""Replays a recorded run on the working tree, in a sandbox with no network.
 
@@ -56,21 +61,32 @@ def _properties(trace: Trace) -> list[str]:
     return lines
 
 
+def _until(trace: Trace) -> str:
+    """A fixed agent goes past a minimized trace's end, and the test must know where to."""
+    original = trace.folder.parent / trace.run.parent
+    is_stored = Store.is_valid_id(trace.run.parent) and original.is_dir()
+    if is_stored and (name := name_of_the_next(trace, Trace(original))):
+        return name
+    raise InputError(
+        f"trace {trace.id} ends at its failure, and the store does not show what a fixed agent "
+        f"would do next. Export the whole run, {trace.run.parent}."
+    )
+
+
 def write(trace: Trace, path: Path, *, with_seed: bool) -> Iterator[str]:
     project = Project.find()
     check_name(path)
     _check(trace, project)
     checks = _properties(trace)
-    if checks and trace.exit and trace.exit.stopped_by == "end":
-        raise InputError(
-            f"trace {trace.id} ends at its failure, so it has no answers for a fixed agent. "
-            f"Export the whole run, {trace.run.parent}."
-        )
+    ends_early = trace.exit and trace.exit.stopped_by == "end"
+    until = _until(trace) if checks and ends_early else ""
     bundle = path.with_suffix(".bundle")
     yield from fixture.write(trace, bundle, with_seed=with_seed)
     arguments = literal(bundle.name)
     if way := _way_to_project(project.root, destination(path).parent):
         arguments += f", project={literal(way)}"
+    if until:
+        arguments += f", until={literal(until)}"
     if checks:
         claim, checks = "is_fixed", [*checks, "run.assert_no_new_writes()"]
         yield "the run repeats a write or skips an approval, so the test fails until that is fixed"

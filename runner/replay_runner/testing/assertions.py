@@ -124,13 +124,28 @@ class Run:
 
     def _require_a_telling_run(self, absent: str | None) -> None:
         """`absent` is a name that was not called, which counts only if it had its chance."""
-        evidence, ended = self._evidence, self._evidence.replayed.exit
+        evidence = self._evidence
         if not self._allow_unanswered and (refused := list(evidence.unanswered())):
             self._fail(
                 "the run proves nothing: the recording has no answer for these. Record the "
                 "changed agent, or pass allow_unanswered=True if it can do without",
                 refused,
             )
+        if not evidence.until:
+            self._require_a_proper_ending()
+        elif not evidence.end_step:
+            self._fail(
+                f"the run proves nothing: the agent never went on to {evidence.until} "
+                f"({evidence.ending()})"
+            )
+        if due := evidence.step_not_reached(absent):
+            self._fail(
+                f"the run proves nothing: the agent never came to recorded step {due.step}",
+                [subject(due)],
+            )
+
+    def _require_a_proper_ending(self) -> None:
+        evidence, ended = self._evidence, self._evidence.replayed.exit
         if not (ended and evidence.replayed.complete) or ended.stopped_by not in ("", "replay"):
             self._fail(f"the run proves nothing: the agent did not end ({evidence.ending()})")
         # The same exception may come from anywhere, so it is known only after the same requests.
@@ -141,11 +156,6 @@ class Run:
             self._fail(
                 f"the run proves nothing: the agent failed ({evidence.ending()}). "
                 f"If it should, call assert_exit_status({ended.status}) first"
-            )
-        if due := evidence.step_not_reached(absent):
-            self._fail(
-                f"the run proves nothing: the agent never came to recorded step {due.step}",
-                [subject(due)],
             )
 
     def _require_the_provocation(self, name: str) -> None:

@@ -29,6 +29,8 @@ class Evidence:
     report: Report
     store: Path
     remarks: Sequence[str] = ()
+    until: str = ""
+    """The tool or request with which the agent goes on, where the recording has ended."""
 
     @cached_property
     def _before(self) -> Actions:
@@ -81,12 +83,22 @@ class Evidence:
         pairs, answered = repeats(self.recorded_actions(name)), self._answered
         return next((a for a, b in pairs if b.step in answered and a.step not in answered), None)
 
+    @cached_property
+    def end_step(self) -> int | None:
+        """The replay's step at which the agent came to `until`, and got no answer."""
+        steps = {action.step for action in self.actions(self.until)} if self.until else set()
+        missed = (e.step for e in self._now.exchanges if e.step in steps and not e.answered_from)
+        return next(missed, None)
+
+    def _is_past_the_end(self, replay_step: int | None) -> bool:
+        return bool(self.end_step and replay_step and replay_step >= self.end_step)
+
     def unanswered(self) -> Iterator[str]:
         """After one of these, the agent acts on an error of our making."""
-        by_step = {exchange.step: exchange for exchange in self._now.exchanges}
+        by_step = {e.step: e for e in self._now.exchanges if not self._is_past_the_end(e.step)}
         for divergence in self.report.divergences:
             exchange = by_step.get(divergence.replay_step or 0)
-            if divergence.kind == "blocked":
+            if divergence.kind == "blocked" and not self._is_past_the_end(divergence.replay_step):
                 yield f"the connection to {divergence.subject}"
             elif divergence.kind == "extra" and exchange and not exchange.answered_from:
                 hook = hooks.hook_of(exchange)
@@ -98,6 +110,8 @@ class Evidence:
         """A changed request asks for something that the recording did not, unless by its key."""
         places = [place for d in self.report.divergences for place in (d, *d.echoes)]
         for effect in self.report.effects:
+            if self._is_past_the_end(effect.replay_step):
+                continue
             if effect.kind == "file":
                 if effect.status == "new" and "files" not in self.recorded.run.lacks:
                     yield effect

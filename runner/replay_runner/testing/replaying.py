@@ -1,5 +1,6 @@
 """What the `replay` fixture returns."""
 
+import copy
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -50,6 +51,14 @@ def _unpacked(path: Path, store: Store) -> Trace:
     return trace
 
 
+def _without_its_end(recorded: Trace) -> Trace:
+    """Past a minimized trace's end the agent would be stopped, and a later repeat go unseen."""
+    played = copy.copy(recorded)
+    if recorded.exit and recorded.exit.stopped_by == "end":
+        played.exit = recorded.exit.model_copy(update={"stopped_by": ""})
+    return played
+
+
 class Replay:
     """The type of the `replay` fixture."""
 
@@ -63,6 +72,7 @@ class Replay:
         project: str | os.PathLike[str] | None = None,
         command: Sequence[str] = (),
         allow_unanswered: bool = False,
+        until: str = "",
     ) -> Run:
         """Paths count from the test's folder. A replay that cannot be made fails the test."""
         store = Store(self._new_folder())
@@ -70,17 +80,18 @@ class Replay:
         try:
             found, arguments = _project(self._test_folder, project), words("command", command)
             recorded = _unpacked(self._test_folder / bundle, store)
+            played = _without_its_end(recorded) if until else recorded
 
             def play() -> Trace:
                 with clone.entered(found.root, recorded.run), clone.CloneRig(found, store) as rig:
                     console = Console(remarks.append)
-                    return replay_on(rig, recorded, console, code="current", command=arguments)
+                    return replay_on(rig, played, console, code="current", command=arguments)
 
             replayed = outside_any_loop(play)
         except (ReplayError, OSError) as error:
             problem = safe(str(error))
         else:
             report = compare(recorded, replayed)
-            evidence = Evidence(recorded, replayed, report, store.root, remarks)
+            evidence = Evidence(recorded, replayed, report, store.root, remarks, until)
             return Run(evidence, allow_unanswered)
         pytest.fail(f"the replay could not be made: {problem}", pytrace=False)
