@@ -57,6 +57,7 @@ def test_record_run_and_diff(here, server):
     ("call", "message"),
     [
         (lambda: record("python agent.py"), "list of strings"),
+        (lambda: record(iter(["true"])), "list of strings"),
         (lambda: record(["true"], tags="nightly"), "list of strings"),
         (lambda: record(["true"], meta={"n": 1}), "takes strings"),
         (lambda: record(["true"], backend="podman"), "auto, docker, local"),
