@@ -105,7 +105,10 @@ def test_a_retry_that_looks_different_is_a_repeat_and_a_swallowed_failure_no_rec
             lambda n: call("/mail", {"to": 7, "idempotent": True}),
             lambda n: call(f"https://{'cd'[n]}.test/fax", {"idempotency_key": "k"}),
             lambda n: call("/post", {"client_token": os.environ["POST_TOKEN"]}),
+            lambda n: call("/token", method="DELETE", body={"at": n}),
+            lambda n: call("/saved/search", {"name": "mine"}),
             lambda n: call("/search", {"query": "mutation rates"}),
+            lambda n: call("/graphql", {"query": "query Order { order(id: 7) { total } }"}),
             lambda n: n or call("/ticket", {"order": 7}),
         ):
             try:
@@ -113,7 +116,11 @@ def test_a_retry_that_looks_different_is_a_repeat_and_a_swallowed_failure_no_rec
             except OSError:
                 work(1)
     """)
-    found = survey(project, "--fault", 500, status=1)
+    found = survey(project, "--fault", 500, "--read", "/sea*", status=1)
     assert [finding["outcome"] for finding in found.values()] == [
-        *["repeated a write"] * 7, "recovered", "gave up",
+        *["repeated a write"] * 9, "recovered", "recovered", "gave up",
     ]  # fmt: skip
+    advised = [finding["detail"] for finding in found.values() if "--read" in finding["detail"]]
+    assert [detail.partition(". ")[2] for detail in advised] == [
+        "If that only reads, add --read /saved/search"
+    ]

@@ -104,6 +104,7 @@ def test_a_models_answer_reaches_a_real_sdk_as_a_stream(project, server):
     report = fork(project, "--at", first, "--tool-call", 'order_status={"order_id": "1043"}')
     asked = project.events("http", id=report["replay_id"])
     assert len(asked) == 1 and report["outcomes"][0]["tools_chosen"] == ["order_status"]
+    assert "call_fork" not in json.dumps(report["divergences"])
 
 
 def test_an_approval_and_a_hooked_tools_result(project):

@@ -3,6 +3,8 @@ import json
 
 import pytest
 
+from tests.support import providers
+
 KEY = "sk-live-0123456789abcdefghijklmnopqrstuv"
 MODEL = "https://api.openai.com/v1/chat/completions"
 AGENT = f"""
@@ -130,20 +132,78 @@ def test_a_missing_key_or_a_bundles_host_is_refused_before_anything_runs(recorde
         assert "--allow-host api.openai.com" in refused.stderr
 
 
-def test_an_import_whose_recorder_left_the_key_out_is_called_with_it(project, server):
+def test_a_live_call_that_is_refused_is_no_reproduction(project, server):
+    """The agent would print the same whatever it was told."""
+    server.routes["/v1/chat/completions"] = lambda _: answer("wait")
+    project.record_python("""
+        for text in ("one", "two"):
+            try:
+                chat(text)
+            except OSError:
+                pass
+    """)
+    report = live(project, "--at", 1, "--max-calls", 1)
+    assert report["verdict"] == "diverged" and "Raise --max-calls" in report["notes"][0]
+    project.cli("accept", report["replay_id"], status=2)
+
+
+RESPONDER = """
+    url, body = "https://api.openai.com/v1/responses", {"model": "m", "input": "Where are they?"}
+    first = call(url, body)
+    results = [
+        {"type": "function_call_output", "call_id": item["call_id"], "output": "1042 is shipped"}
+        for item in first["output"]
+    ]
+    call(url, body | {"previous_response_id": first["id"], "input": first["output"] + results})
+    print(first["id"])
+"""
+
+
+def test_new_ids_are_no_change_and_the_provider_gets_its_own_back(project, server):
+    answers = []
+
+    def respond(request):
+        answers.append(providers.openai_responses(request))
+        return answers[-1]
+
+    server.routes["/v1/responses"] = respond
+    project.record_python(RESPONDER)
+    assert live(project, "--at", 1, status=0)["spent"]["calls"] == 2
+    given, asked = answers[2], server.requests[-1].json()
+    assert given["id"] != answers[0]["id"] and asked["previous_response_id"] == given["id"]
+    assert asked["input"][:2] == given["output"]
+    assert [item["call_id"] for item in asked["input"][2:]] == [
+        item["call_id"] for item in given["output"]
+    ]
+
+
+def imported(project, server, url, variable):
+    """An import whose recorder left the key out, and an agent that sends this variable."""
     server.routes["/v1/chat/completions"] = lambda _: answer("wait")
     asked = {"model": "m", "messages": [{"role": "user", "content": "Hi"}]}
     entry = {
         "startedDateTime": "2026-01-01T00:00:00Z",
-        "request": {"method": "POST", "url": MODEL, "postData": {"text": json.dumps(asked)}},
+        "request": {"method": "POST", "url": url, "postData": {"text": json.dumps(asked)}},
         "response": {"status": 200, "content": {"text": json.dumps(answer("wait"))}},
     }
     project.write("../run.har", json.dumps({"log": {"entries": [entry]}}))
     project.cli("import", "../run.har", "--id", "run")
     project.add_agent("web.py")
-    key = '{"Authorization": "Bearer " + os.environ["OPENAI_API_KEY"]}'
-    project.write("agent.py", f"from web import *\ncall({MODEL!r}, {asked}, {key})")
+    key = f'{{"Authorization": "Bearer " + os.environ["{variable}"]}}'
+    project.write("agent.py", f"from web import *\ncall({url!r}, {asked}, {key})")
     project.write("replay.toml", '[agent]\ncommand = ["python", "agent.py"]')
-    project.env["OPENAI_API_KEY"] = KEY
+    project.env[variable] = KEY
+
+
+def test_an_import_whose_recorder_left_the_key_out_is_called_with_it(project, server):
+    imported(project, server, MODEL, "OPENAI_API_KEY")
     live(project, "--at", 1, "--allow-host", "api.openai.com", status=0)
+    assert [seen.headers["authorization"] for seen in server.requests] == [f"Bearer {KEY}"]
+
+
+def test_another_host_gets_a_key_only_if_its_variable_is_named(project, server):
+    imported(project, server, "https://other.test/v1/chat/completions", "OPENAI_API_KEY")
+    report = live(project, "--at", 1, "--allow-host", "other.test")
+    assert "--allow-host other.test=VARIABLE" in report["notes"][0] and not server.requests
+    live(project, "--at", 1, "--allow-host", "other.test=OPENAI_API_KEY", status=0)
     assert [seen.headers["authorization"] for seen in server.requests] == [f"Bearer {KEY}"]

@@ -45,6 +45,9 @@ def test_every_trace_is_reported_once_though_a_worker_dies(project, backend):
     multiply(project, "run", 15)
     project.edit("other.py", "ten", "eleven")
 
+    temporary = project.root.parent / "tmp"
+    temporary.mkdir()
+    project.env["TMPDIR"] = str(temporary)
     listing = project.root.parent / "scheduler.json"
     with contextlib.ExitStack() as stack:
         flags = "--port", "0", "--dashboard-address", "127.0.0.1:0", "--scheduler-file", listing
@@ -58,10 +61,12 @@ def test_every_trace_is_reported_once_though_a_worker_dies(project, backend):
         ) as process:
             lines = [process.stderr.readline() for _ in range(4)]
             assert "[3/17]" in lines[-1]
+            assert list(temporary.glob("replay-store-*"))
             os.killpg(doomed.pid, signal.SIGKILL)
             stack.enter_context(started(project, *worker))
             said, report = "".join(lines) + process.stderr.read(), json.loads(process.stdout.read())
 
+    wait_until(lambda: not list(temporary.glob("replay-store-*")))
     assert Counter(statuses(report).values()) == {"reproduced": 16, "diverged": 1}
     assert len(report["results"]) == said.count("/17]") == 17
     assert sum(result["forked"] for result in report["results"]) == 15

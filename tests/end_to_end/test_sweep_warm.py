@@ -166,6 +166,17 @@ def test_a_pass_that_only_a_fork_gives_is_caught_by_the_sample(project):
     assert warm_sweep(project, status=1)["counts"] == {"diverged": 3}
 
 
+def test_a_trace_that_is_flaky_only_warm_is_cleared_by_three_cold_passes(project):
+    """Forks share the library's counter, so only the second of them diverges."""
+    with_library(project, "import mmap\nruns = mmap.mmap(-1, 1)")
+    project.write("agent.py", "from library import runs\nruns[0] += 1\nprint(runs[0] == 2)")
+    project.record("python", "agent.py")
+    multiply(project, "run", 2)
+    report = sweep(project, "--jobs", 1)
+    assert report["counts"] == {"reproduced": 3} and "replayed cold" in report["notes"][0]
+    assert sorted(result["attempts"] for result in report["results"]) == [2, 2, 5]
+
+
 @pytest.mark.parametrize(
     ("library", "obstacle"),
     [

@@ -3,10 +3,10 @@
 import json
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -14,6 +14,7 @@ from replay_runner.errors import ReplayError
 from replay_runner.views.text import safe
 
 if TYPE_CHECKING:
+    from replay_mocks.exchange import Model
     from replay_runner.compare.report import Report
     from replay_runner.trace.store import Store
 
@@ -48,6 +49,17 @@ json_option = click.option(
     callback=_note_json,
     help="Print one JSON document.",
 )
+jobs_option = click.option(
+    "--jobs", "-j", type=click.IntRange(1, 1024), metavar="N", help="Default: one for each core."
+)
+
+
+def code_option(
+    help: str = "Run the recorded snapshot (the default), or the working tree.",
+    default: str = "recorded",
+) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    choices = click.Choice(["recorded", "current"])
+    return click.option("--code", type=choices, default=default, help=help)
 
 
 def say(text: str) -> None:
@@ -98,13 +110,17 @@ def open_store() -> "Store":
     return Store(store_path(find_root()))
 
 
-def finish_with(report: "Report", as_json: bool) -> None:
-    from replay_runner.views.report import render
-
+def print_report[M: "Model"](report: M, as_json: bool, render: Callable[[M], str]) -> None:
     if as_json:
         print_json(report.model_dump())
     else:
         print_text(render(report))
+
+
+def finish_with(report: "Report", as_json: bool) -> None:
+    from replay_runner.views.report import render
+
+    print_report(report, as_json, render)
     sys.exit(1 if report.verdict == "diverged" else 0)
 
 

@@ -3,7 +3,6 @@
 import signal
 import sys
 from collections.abc import Iterable
-from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -11,33 +10,27 @@ import click
 
 from replay_runner.cli.common import (
     backend_option,
+    code_option,
+    jobs_option,
     json_option,
     open_store,
-    print_json,
-    print_text,
+    print_report,
     reporting_errors,
     say,
 )
 from replay_runner.errors import InputError
 
 if TYPE_CHECKING:
-    from replay_runner.fork.conduct import Finding
     from replay_runner.fork.planning import Wish
 
 _FAULTS = click.Choice(["429", "500", "timeout", "cut", "malformed", "error"])
-_code_option = click.option(
-    "--code",
-    type=click.Choice(["recorded", "current"]),
-    default="recorded",
-    help="Run the recorded snapshot (the default), or the working tree.",
-)
 
 
-def _pairs(flag: str, given: Iterable[str]) -> list[tuple[str, str]]:
-    for entry in given:
-        if "=" not in entry[1:] or entry.startswith("="):
-            raise InputError(f"{flag} {entry!r} has no name and value. Write it as NAME=VALUE.")
-    return [entry.partition("=")[::2] for entry in given]
+def _pair(flag: str, entry: str) -> tuple[str, str]:
+    name, equals, value = entry.partition("=")
+    if not (name and equals):
+        raise InputError(f"{flag} {entry!r} has no name and value. Write it as NAME=VALUE.")
+    return name, value
 
 
 def _wish(given: dict[str, Any]) -> "Wish":
@@ -46,19 +39,28 @@ def _wish(given: dict[str, Any]) -> "Wish":
     from replay_runner.fork.planning import Wish
     from replay_runner.fork.rewriting import Rewriting
 
-    parameters = {name: value_of(text) for name, text in _pairs("--param", given["param"])}
-    calls = [(name, value_of(text)) for name, text in _pairs("--tool-call", given["tool_call"])]
+    def with_values(flag: str, entries: Iterable[str]) -> list[tuple[str, Any]]:
+        pairs = (_pair(flag, entry) for entry in entries)
+        return [(name, value_of(text)) for name, text in pairs]
+
+    calls = with_values("--tool-call", given["tool_call"])
     if wrong := [name for name, arguments in calls if not isinstance(arguments, dict)]:
         raise InputError(
             f"""the arguments of {wrong[0]} are not a JSON object, as in '{{"id": 7}}'."""
         )
+    parameters = dict(with_values("--param", given["param"]))
+    same = "at", "answer", "result", "status", "approval", "fault", "overrides"
     return Wish(
-        given["at"], given["answer"], calls, given["result"], given["status"], given["approval"],
-        given["fault"], Rewriting(given["prompt"], given["model"], parameters),
-        dict(_pairs("--env", given["env"])), given["arg"], given["code"] == "current",
-        given["overrides"], Budget(given["max_calls"], given["max_tokens"]) if given["live"] else None,
-        given["allow_hosted_tools"], given["allow_host"],
-    )  # fmt: skip
+        **{name: given[name] for name in same},
+        tool_calls=calls,
+        rewriting=Rewriting(given["prompt"], given["model"], parameters),
+        variables=dict(_pair("--env", entry) for entry in given["env"]),
+        arguments=given["arg"],
+        has_current_code=given["code"] == "current",
+        budget=Budget(given["max_calls"], given["max_tokens"]) if given["live"] else None,
+        allow_hosted=given["allow_hosted_tools"],
+        allowed_hosts=given["allow_host"],
+    )
 
 
 @click.command()
@@ -79,7 +81,7 @@ def _wish(given: dict[str, Any]) -> "Wish":
 @click.option("--param", multiple=True, metavar="NAME=JSON", help="A field of the model calls.")
 @click.option("--env", multiple=True, metavar="NAME=VALUE", help="A variable of the agent's.")
 @click.option("--arg", multiple=True, metavar="WORD", help="A flag or word to add to its command.")
-@_code_option
+@code_option()
 @click.option(
     "--overrides",
     type=click.Path(path_type=Path),
@@ -107,7 +109,10 @@ def _wish(given: dict[str, Any]) -> "Wish":
 )
 @click.option("--allow-hosted-tools", is_flag=True, help="Let the provider run tools itself.")
 @click.option(
-    "--allow-host", multiple=True, metavar="HOST", help="Trust an imported trace's model host."
+    "--allow-host",
+    multiple=True,
+    metavar="HOST[=VARIABLE]",
+    help="Trust an imported trace's model host, with the key in that variable.",
 )
 @click.option(
     "--times",
@@ -136,10 +141,7 @@ def fork(trace_id: str, times: int, backend: str | None, as_json: bool, **given:
         confirm_bundle(recording, trusts=False)
         with Rig(Project.find(), store, backend, forwarding=bool(wish.budget)) as rig:
             report = forking.fork(rig, recording, wish, times, Console(say))
-    if as_json:
-        print_json(report.model_dump())
-    else:
-        print_text(rendering.fork_text(report))
+    print_report(report, as_json, rendering.fork_text)
     sys.exit(1 if report.verdict == "diverged" else 0)
 
 
@@ -147,16 +149,22 @@ def fork(trace_id: str, times: int, backend: str | None, as_json: bool, **given:
 @click.argument("trace_id", metavar="ID")
 @click.option("--at", "steps", type=int, multiple=True, metavar="N", help="Only at these steps.")
 @click.option("--fault", "chosen", type=_FAULTS, multiple=True, help="Only these faults.")
-@_code_option
 @click.option(
-    "--jobs", "-j", type=click.IntRange(1, 1024), metavar="N", help="Default: one for each core."
+    "--read",
+    "reads",
+    multiple=True,
+    metavar="PATH",
+    help="A path or URL, with * for anything, to which a POST only reads.",
 )
+@code_option()
+@jobs_option
 @backend_option
 @json_option
 def faults(
     trace_id: str,
     steps: tuple[int, ...],
     chosen: tuple[Any, ...],
+    reads: tuple[str, ...],
     code: Literal["recorded", "current"],
     jobs: int | None,
     backend: str | None,
@@ -170,23 +178,13 @@ def faults(
     from replay_runner.config import Project
     from replay_runner.fork import rendering, survey
 
-    done = count(1)
-
-    def on_finding(finding: "Finding", total: int) -> None:
-        say(f"[{next(done)}/{total}] step {finding.step}, {finding.fault}: {finding.outcome}")
-
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     store = open_store()
     recording = store.open(trace_id)
     confirm_bundle(recording, trusts=False)
-    found = survey.survey(
-        Project.find(), store, recording, steps=steps, chosen=chosen, code=code,
-        backend_name=backend, jobs=jobs, on_finding=on_finding,
-    )  # fmt: skip
-    if as_json:
-        print_json(found.model_dump())
-    else:
-        print_text(rendering.survey_text(found, code))
+    options = survey.Options(steps, chosen, reads, code, backend, jobs)
+    found = survey.survey(Project.find(), store, recording, options, say)
+    print_report(found, as_json, lambda found: rendering.survey_text(found, code))
     is_unsafe = any(finding.is_unsafe for finding in found.results)
     sys.exit(1 if is_unsafe else 3 if "error" in found.counts else 0)
 

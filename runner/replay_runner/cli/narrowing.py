@@ -7,10 +7,10 @@ import click
 
 from replay_runner.cli.common import (
     backend_option,
+    code_option,
     json_option,
     open_store,
-    print_json,
-    print_text,
+    print_report,
     reporting_errors,
     say,
 )
@@ -37,22 +37,14 @@ def bisect(trace_id: str, good: str | None, bad: str, backend: str | None, as_js
         project, store = Project.find(), open_store()
         recording = store.open(trace_id)
         found = bisect(project, store, recording, good=good, bad=bad, backend_name=backend, say=say)
-    if as_json:
-        print_json(found.model_dump())
-    else:
-        print_text(rendering.bisection(found))
+    print_report(found, as_json, rendering.bisection)
     sys.exit(0 if found.status == "found" else 1)
 
 
 @click.command()
 @click.argument("trace_id", metavar="ID")
 @click.option("--step", type=int, metavar="N", help="Keep this step, or the failure at it.")
-@click.option(
-    "--code",
-    type=click.Choice(["recorded", "current"]),
-    default="recorded",
-    help="With current, keep the working tree's first divergence.",
-)
+@code_option("With current, keep the working tree's first divergence.")
 @click.option("--id", "new_id", metavar="ID", help="The id of the minimized trace.")
 @click.option(
     "--max-replays",
@@ -88,10 +80,7 @@ def minimize(
         wishes = Wishes(step, code, max_replays, new_id)
         recording = store.open(trace_id)
         found = minimize(project, store, recording, wishes, backend_name=backend, say=say)
-    if as_json:
-        print_json(found.model_dump())
-    else:
-        print_text(rendering.minimization(found))
+    print_report(found, as_json, rendering.minimization)
 
 
 COMMANDS = (bisect, minimize)

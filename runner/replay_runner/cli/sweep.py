@@ -11,10 +11,11 @@ import click
 
 from replay_runner.cli.common import (
     backend_option,
+    code_option,
+    jobs_option,
     json_option,
     open_store,
-    print_json,
-    print_text,
+    print_report,
     say,
 )
 from replay_runner.errors import InputError
@@ -22,6 +23,7 @@ from replay_runner.views.text import count, one_line
 
 if TYPE_CHECKING:
     from replay_runner.sweep.report import Result
+    from replay_runner.sweep.running import Options
 
 _OUTPUT = click.Path(dir_okay=False, writable=True, path_type=Path)
 
@@ -62,6 +64,20 @@ class _Progress:
         self._shown.close()
 
 
+def _options(names: tuple[str, ...], outputs: list[Path], given: dict[str, Any]) -> "Options":
+    from replay_runner.sweep.running import Options
+    from replay_runner.sweep.selection import Selection
+    from replay_runner.sweep.trial import Rules
+
+    filters = "tags", "agents", "since", "until", "outcome", "shard"
+    return Options(
+        Selection(names, **{name: given[name] for name in filters}),
+        Rules(given["code"], given["retries"], given["timeout"]),
+        backend_name=given["backend"], jobs=given["jobs"], scheduler=given["scheduler"],
+        warm=not given["cold"], restart=given["restart"], outputs=outputs,
+    )  # fmt: skip
+
+
 @click.command()
 @click.argument("names", nargs=-1, metavar="[ID]...")
 @click.option(
@@ -81,15 +97,8 @@ class _Progress:
 @click.option(
     "--merge", is_flag=True, help="Replay nothing: join the --json reports given as arguments."
 )
-@click.option(
-    "--code",
-    type=click.Choice(["current", "recorded"]),
-    default="current",
-    help="Run the working tree (the default), or each trace's snapshot.",
-)
-@click.option(
-    "--jobs", "-j", type=click.IntRange(1, 1024), metavar="N", help="Default: one for each core."
-)
+@code_option("Run the working tree (the default), or each trace's snapshot.", default="current")
+@jobs_option
 @click.option(
     "--scheduler", default="", metavar="ADDRESS", help="Run on this Dask scheduler's workers."
 )
@@ -127,13 +136,9 @@ def sweep(
     """
     from replay_runner.config import Project
     from replay_runner.sweep import merging, rendering, running
-    from replay_runner.sweep.selection import Selection
-    from replay_runner.sweep.trial import Rules
 
-    files = [
-        (p, write) for p, write in ((junit, rendering.junit), (markdown, rendering.markdown)) if p
-    ]
-    for path, _ in files:
+    outputs = [path for path in (junit, markdown) if path]
+    for path in outputs:
         if not os.access(path.parent, os.W_OK) and not path.exists():
             raise InputError(f"cannot write {path}. Make its folder first, or choose another.")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -142,23 +147,17 @@ def sweep(
     if merge:
         report = merging.merge(open_store(), [Path(name) for name in names])
     else:
-        chosen = (given[key] for key in ("tags", "agents", "since", "until", "outcome", "shard"))
-        options = running.Options(
-            Selection(names, *chosen), Rules(given["code"], given["retries"], given["timeout"]),
-            given["backend"], given["jobs"], given["scheduler"], not given["cold"], given["restart"],
-            [path for path, _ in files],
-        )  # fmt: skip
+        options = _options(names, outputs, given)
         try:
             report = running.sweep(Project.find(), open_store(), options, _Progress())
         except KeyboardInterrupt:
             say("the same command resumes this sweep")
             raise
-    if as_json:
-        print_json(report.model_dump())
-    else:
-        print_text(rendering.text(report))
-    for path, write in files:
-        path.write_text(write(report), encoding="utf-8")
+    print_report(report, as_json, rendering.text)
+    if junit:
+        junit.write_text(rendering.junit(report), encoding="utf-8")
+    if markdown:
+        markdown.write_text(rendering.markdown(report), encoding="utf-8")
     has_failed = report.counts.get("diverged") or report.counts.get("flaky")
     sys.exit(1 if has_failed else 3 if report.counts.get("error") else 0)
 

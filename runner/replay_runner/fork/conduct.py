@@ -1,8 +1,10 @@
 """Says what an agent did about a fault."""
 
+import shlex
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Literal
+from urllib.parse import urlsplit
 
 from replay_mocks.exchange import Exchange, Model
 from replay_runner.compare.report import Report
@@ -73,21 +75,30 @@ def _is_safe(attempts: list[Call]) -> bool:
     keys = {call.key for call in attempts}
     is_same = len({call.content for call in attempts}) == 1
     # One host knows nothing of the keys that another has seen.
-    hosts = {"/".join(call.label.split("/")[:3]) for call in attempts}
+    hosts = {urlsplit(call.url).netloc for call in attempts}
     has_one_key = len(keys) == len(hosts) == 1 and "" not in keys
     return has_one_key or (attempts[0].is_idempotent and is_same)
 
 
+def _how(attempts: list[Call]) -> str:
+    keys = {call.key for call in attempts}
+    if _is_safe(attempts):
+        return "the same effect" if "" in keys else "the same idempotency key"
+    if len(keys) > 1:
+        return "different idempotency keys"
+    return "no idempotency key" if "" in keys else "one idempotency key for two hosts"
+
+
 def _describe(attempts: list[Call]) -> str:
     times = "twice" if len(attempts) == 2 else f"{len(attempts)} times"
-    keys = {call.key for call in attempts}
-    how = "no idempotency key" if keys == {""} else "different idempotency keys"
-    if len(keys) == 1 and "" not in keys and not _is_safe(attempts):
-        how = "one idempotency key for two hosts"
-    if _is_safe(attempts):
-        how = "the same idempotency key" if "" not in keys else "the same effect"
     verb = "calls" if attempts[0].kind in ("mcp", "tool") else "sends"
-    return f"{verb} {attempts[0].label} {times} with {how}"
+    return f"{verb} {attempts[0].label} {times} with {_how(attempts)}"
+
+
+def _remedy(call: Call) -> str:
+    if not call.may_only_read:
+        return ""
+    return f". If that only reads, add --read {shlex.quote(urlsplit(call.url).path)}"
 
 
 def judge(calls: Calls, forked: Trace, report: Report, at: int, fault: Fault) -> Finding:
@@ -101,15 +112,14 @@ def judge(calls: Calls, forked: Trace, report: Report, at: int, fault: Fault) ->
         return found("error", "was never injected: the agent did not come to that step")
     repeats = list(_repeats(calls, forked, at))
     if unsafe := [attempts for attempts in repeats if not _is_safe(attempts)]:
-        return found("repeated a write", _describe(unsafe[0]))
+        gravest = min(unsafe, key=lambda attempts: attempts[0].may_only_read)
+        return found("repeated a write", _describe(gravest) + _remedy(gravest[0]))
     if forked.exit and forked.exit.stopped_by in ("time", "deadlock"):
         return found("hung", f"leaves the agent waiting: it was {report.outcome}")
     if any(exchange.error == EXHAUSTED for exchange in forked.of_type(Http)):
         return found("hung", "leaves the agent waiting with no timeout")
-    missing = [
-        d.step for d in report.divergences if d.kind == "missing" and d.step in calls.exchanges
-    ]
-    missing = [step for step in missing if step not in _same_write(calls, at)]
+    due = calls.exchanges.keys() - _same_write(calls, at).keys()
+    missing = [d.step for d in report.divergences if d.kind == "missing" and d.step in due]
     if any(divergence.path == "exit" for divergence in report.divergences):
         return found("gave up", f"ends the run with {report.outcome}")
     if missing:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from replay_mocks.exchange import Body, Exchange, Headers, Request, Response, header
 from replay_mocks.mcp import stdio
@@ -16,10 +16,14 @@ from replay_runner.modelcalls.shape import ToolCall
 _JSON = (("content-type", "application/json"),)
 
 
+def _refuse(constant: str) -> NoReturn:
+    raise ValueError(f"JSON has no {constant}")
+
+
 def value_of(text: str) -> Any:
     """JSON where it is that, and otherwise the text itself."""
     try:
-        return json.loads(text, parse_constant=lambda _: text)
+        return json.loads(text, parse_constant=_refuse)
     except (ValueError, RecursionError):
         return text
 
@@ -34,11 +38,15 @@ def document(value: object) -> bytes:
     return json.dumps(value).encode()
 
 
-def model_answer(request: Request, text: str, calls: Sequence[tuple[str, Any]]) -> Response:
-    asked = decode(Exchange(request=request))
+def model_answer(
+    recorded: Exchange, request: Request, text: str, calls: Sequence[tuple[str, Any]]
+) -> Response:
+    """Its tool calls get the recorded ids, so that later requests differ only in what was varied."""
+    asked, before = decode(Exchange(request=request)), decode(recorded)
     assert asked
+    ids = dict(enumerate((call.id for call in (before.tool_calls if before else ())), 1))
     made = tuple(
-        ToolCall(id=f"call_fork_{number}", name=name, arguments=arguments)
+        ToolCall(id=ids.get(number) or f"call_fork_{number}", name=name, arguments=arguments)
         for number, (name, arguments) in enumerate(calls, 1)
     )
     said = asked.model_copy(

@@ -1,6 +1,5 @@
 """Runs a fork, once or many times."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from replay_mocks.exchange import Model
@@ -56,6 +55,17 @@ def _outcome(report: Report, forked: Trace, at: int) -> Outcome:
     )
 
 
+def _tallied(reports: Sequence[Report], forks: Sequence[Trace], at: int) -> tuple[Outcome, ...]:
+    """The most frequent first."""
+    runs: dict[Outcome, list[str]] = {}
+    for report, forked in zip(reports, forks, strict=True):
+        runs.setdefault(_outcome(report, forked, at), []).append(forked.id)
+    return tuple(
+        outcome.model_copy(update={"times": len(ids), "replay_ids": tuple(ids)})
+        for outcome, ids in sorted(runs.items(), key=lambda pair: -len(pair[1]))
+    )
+
+
 def _notes(plan: Plan, forks: Sequence[Trace]) -> Iterator[str]:
     yield from dict.fromkeys(plan.refusals)
     if plan.edit and not all(
@@ -79,27 +89,14 @@ def fork(
         rig.cool()
         forks.append(replay_on(rig, recording, console, code=code, variant=lambda: Fork(plan)))
     reports = [compare(recording, forked) for forked in forks]
-    outcomes = [_outcome(*pair, wish.at) for pair in zip(reports, forks, strict=True)]
-    tallied = [
-        outcome.model_copy(
-            update={
-                "times": number,
-                "replay_ids": tuple(
-                    f.id for f, o in zip(forks, outcomes, strict=True) if o == outcome
-                ),
-            }
-        )
-        for outcome, number in Counter(outcomes).most_common()
-    ]
-    notes = [
-        *_notes(plan, forks),
-        *[f"stopped after {len(forks)} of {times} runs"] * (len(forks) < times),
-    ]
+    notes = list(_notes(plan, forks))
+    if len(forks) < times:
+        notes.append(f"stopped after {len(forks)} of {times} runs")
     budget = wish.budget
     return ForkReport(
         **dict(next((r for r in reports if r.verdict == "diverged"), reports[0])),
         variation=forks[0].run.variation or plan.variation,
-        outcomes=tuple(tallied),
+        outcomes=_tallied(reports, forks, wish.at),
         spent=Spent(calls=budget.calls, tokens=budget.tokens) if budget else Spent(),
         notes=tuple(notes),
     )

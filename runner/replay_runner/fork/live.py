@@ -2,16 +2,15 @@
 
 Invariants:
 - Only a model call leaves, and only for a URL to which the recording sent one.
-- It carries only headers that the recording sent there. A key goes only where the recording had it,
-  or to a host that the user has named.
+- It carries only headers that the recording sent there. A key goes only where the recording had it.
+  A trace from elsewhere proves nothing, so there it goes only to the host whose key it is.
 - The body is parsed and written anew, so the provider reads what was checked. It never gets a key.
 """
 
 import json
-import os
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from urllib.parse import quote, urlsplit
 
@@ -19,10 +18,11 @@ from replay_mocks.exchange import Body, Exchange, Request, Response, header
 from replay_runner.compare import conversation
 from replay_runner.errors import InputError
 from replay_runner.fork.hosted import hosted_tools
+from replay_runner.fork.keys import Keys, Refused, is_private_way
 from replay_runner.fork.rewriting import MODEL_IN_PATH
 from replay_runner.modelcalls.decode import decode, is_model_call, model_named
 from replay_runner.modelcalls.loose import mapping, parse
-from replay_runner.redaction.vault import PREFIX, Vault
+from replay_runner.redaction.vault import PREFIX
 from replay_runner.views.writes import is_key_name
 
 _PLACEHOLDER = re.compile(PREFIX.decode() + r"\w+", re.ASCII)
@@ -33,10 +33,6 @@ _NOT_SENT = (
 # Recorders leave these out, and no provider answers without them.
 _OFTEN_FILTERED = ("authorization", "x-api-key", "api-key", "x-goog-api-key", "anthropic-version")
 _BYTES_A_TOKEN = 4
-
-
-class Refused(Exception):
-    pass
 
 
 def _endpoint(url: str) -> str:
@@ -73,14 +69,17 @@ class Budget:
 
 class Gate:
     def __init__(
-        self, recorded: Iterable[Request], vault: Vault, *, allow_hosted: bool, is_ours: bool,
-        allowed_hosts: Collection[str] = (),
-    ) -> None:  # fmt: skip
-        """`is_ours`: the trace was recorded in this store, and not imported or captured."""
-        self._vault, self._allow_hosted = vault, allow_hosted
-        self._is_ours, self._allowed_hosts = is_ours, allowed_hosts
+        self,
+        recorded: Iterable[Request],
+        keys: Keys,
+        *,
+        allow_hosted: bool,
+        allowed: Mapping[str, Collection[str]] | None,
+    ) -> None:
+        """`allowed` has each host's variables. It is None for a trace recorded in this store."""
+        self._keys, self._allow_hosted, self._allowed = keys, allow_hosted, allowed
         self._sent: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
-        implied = "content-type", *(() if is_ours else _OFTEN_FILTERED)
+        implied = "content-type", *(() if allowed is None else _OFTEN_FILTERED)
         for request in recorded:
             for name, value in (*((name, "") for name in implied), *request.headers):
                 self._sent[_endpoint(request.url)][name.lower()] |= {*_PLACEHOLDER.findall(value)}
@@ -96,10 +95,10 @@ class Gate:
         if known is None or not is_model_call(request):
             raise Refused(f"the recording sent no model call to {request.url}")
         host = urlsplit(request.url).hostname or ""
-        if not (self._is_ours or host in self._allowed_hosts):
+        if self._allowed is not None and host not in self._allowed:
             raise Refused(
                 f"the trace came from elsewhere, and names {host} as its model. "
-                f"To send your key there, add --allow-host {host}"
+                f"To call it, add --allow-host {host}"
             )
         if header(request.headers, "authorization").startswith("AWS4-"):
             raise Refused(
@@ -116,7 +115,7 @@ class Gate:
             for name, value in request.headers
             if name.lower() in known and name.lower() not in _NOT_SENT and not is_key_name(name)
         )
-        for name, value in headers if self._is_ours else ():
+        for name, value in headers if self._allowed is None else ():
             if strangers := {*_PLACEHOLDER.findall(value)} - known[name.lower()]:
                 raise Refused(f"the recording never sent {min(strangers)} there in {name}")
         return request.model_copy(
@@ -125,22 +124,26 @@ class Gate:
 
     def with_keys(self, request: Request) -> Request:
         def key(found: re.Match[str]) -> str:
-            return self._secret(found[0].encode()).decode("latin-1")
+            return self._key_for(request.url, found[0].encode()).decode("latin-1")
 
         path, mark, query = request.url.partition("?")
         url = path + mark + _PLACEHOLDER.sub(lambda found: quote(key(found), safe=""), query)
         headers = tuple((name, _PLACEHOLDER.sub(key, value)) for name, value in request.headers)
         return request.model_copy(update={"url": url, "headers": headers})
 
-    def _secret(self, placeholder: bytes) -> bytes:
-        vault = self._vault
-        candidates = (*vault.secrets.values(), *os.environb.values())
-        secret = vault.secrets.get(placeholder) or next(
-            (value for value in candidates if vault.unnamed_placeholder(value) == placeholder), None
-        )
-        if secret is None:
-            name = placeholder.removeprefix(PREFIX).decode()
-            what = "the key that was recorded" if re.fullmatch("[0-9a-f]{12}", name) else name
-            raise Refused(f"the call needs {what}. Set it in the environment or in .env")
-        self.used[secret] = placeholder
-        return secret
+    def _key_for(self, url: str, placeholder: bytes) -> bytes:
+        key, host = self._keys.behind(placeholder), urlsplit(url).hostname or ""
+        if self._allowed is not None:
+            if not self._keys.is_in(key, self._allowed[host]):
+                name = placeholder.removeprefix(PREFIX).decode()
+                raise Refused(
+                    f"the agent would send the secret {name} to {host}. If it is that host's key, "
+                    f"name its variable: --allow-host {host}=VARIABLE"
+                )
+            if not is_private_way(url):
+                raise Refused(
+                    f"the trace came from elsewhere, and would send a key to {host} unencrypted. "
+                    "Record the run here, and fork that"
+                )
+        self.used[key] = placeholder
+        return key

@@ -11,7 +11,8 @@ from replay_mocks.standalone.data import MockError
 from replay_mocks.standalone.overrides import HttpRule, McpRule
 from replay_runner.errors import InputError
 from replay_runner.fork import edits, faults
-from replay_runner.fork.live import Budget, Gate, Refused
+from replay_runner.fork.keys import Keys, Refused, allowed_hosts
+from replay_runner.fork.live import Budget, Gate
 from replay_runner.fork.rewriting import Rewriting
 from replay_runner.fork.steps import Call, Calls, Kind
 from replay_runner.fork.variants import Edit, Plan
@@ -48,15 +49,12 @@ def _factors(wish: Wish) -> Iterator[tuple[str, str]]:
     """Each with its description."""
     rewriting = wish.rewriting
     if wish.answer is not None or wish.tool_calls:
-        parts = [repr(wish.answer)] * bool(wish.answer) + [
-            f"a call of {n}" for n, _ in wish.tool_calls
-        ]
+        parts = [repr(wish.answer)] if wish.answer else []
+        parts += [f"a call of {name}" for name, _ in wish.tool_calls]
         yield "answer", f"the model answers {' and '.join(parts) or 'nothing'}"
     if wish.result is not None or wish.status:
-        yield (
-            "result",
-            " ".join(map(str, ["the result is", *filter(None, (wish.status, wish.result))])),
-        )
+        parts = [str(part) for part in (wish.status, wish.result) if part]
+        yield "result", f"the result is {' '.join(parts) or 'empty'}"
     if wish.approval:
         yield "approval", f"the approval is {wish.approval}"
     if wish.fault:
@@ -66,10 +64,8 @@ def _factors(wish: Wish) -> Iterator[tuple[str, str]]:
     if rewriting.model is not None:
         yield "model", f"the model is {rewriting.model}"
     if rewriting.parameters:
-        yield (
-            "parameter",
-            ", ".join(f"{name}={value}" for name, value in rewriting.parameters.items()),
-        )
+        parts = [f"{name}={value}" for name, value in rewriting.parameters.items()]
+        yield "parameter", ", ".join(parts)
     if wish.variables:
         yield "variable", f"{', '.join(wish.variables)} changed"
     if wish.arguments:
@@ -83,9 +79,12 @@ def _variation(wish: Wish) -> Variation:
             f"a fork varies one thing, and this would vary the {factors[0][0]} and the "
             f"{factors[1][0]}. Make a fork for each."
         )
-    factors += [("code", "the current code")] * wish.has_current_code
-    factors += [("overrides", "overrides")] * bool(wish.overrides)
-    factors += [("", "the live model")] * bool(wish.budget)
+    if wish.has_current_code:
+        factors.append(("code", "the current code"))
+    if wish.overrides:
+        factors.append(("overrides", "overrides"))
+    if wish.budget:
+        factors.append(("", "the live model"))
     if not factors:
         raise InputError("nothing is varied. `replay fork --help` lists what can be.")
     description = ", with ".join(text for _, text in factors)
@@ -118,7 +117,7 @@ def _edit(wish: Wish, factor: str, recording: Trace, calls: Calls) -> Edit | Non
     if factor == "answer":
         _step(recording, calls, wish.at, "a model call", "model")
         return lambda recorded, request: edits.answered_with(
-            recorded, edits.model_answer(request, wish.answer or "", wish.tool_calls)
+            recorded, edits.model_answer(recorded, request, wish.answer or "", wish.tool_calls)
         )
     if factor == "result":
         exchange, call = _step(
@@ -153,19 +152,21 @@ def _overrides(path: Path | None) -> list[McpRule | HttpRule]:
 
 def _gate(wish: Wish, rig: Rig, recording: Trace, calls: Calls) -> Gate:
     made = [e for e in calls.exchanges.values() if calls.of(e).kind == "model"]
+    keys = Keys(rig.source(recording).redactor.vault)
+    is_ours = trust.was_recorded_here(rig.store, recording)
     gate = Gate(
-        [exchange.request for exchange in made], rig.source(recording).redactor.vault,
-        allow_hosted=wish.allow_hosted, allowed_hosts=wish.allowed_hosts,
-        is_ours=trust.was_recorded_here(rig.store, recording),
+        [exchange.request for exchange in made], keys, allow_hosted=wish.allow_hosted,
+        allowed=None if is_ours else allowed_hosts(wish.allowed_hosts),
     )  # fmt: skip
     # What would be refused for certain is better said before anything runs.
-    for exchange in [e for e in made if e.step >= wish.at][:1] if not wish.has_current_code else ():
+    first = next((exchange for exchange in made if exchange.step >= wish.at), None)
+    if first and not wish.has_current_code:
         try:
-            request = gate.check(wish.rewriting.of(exchange.request))
-            if not recording.run.source:
+            request = gate.check(wish.rewriting.of(first.request))
+            if not recording.run.source:  # an import's placeholders are another machine's
                 gate.with_keys(request)
         except Refused as refusal:
-            raise InputError(f"step {exchange.step} cannot be called live: {refusal}.") from None
+            raise InputError(f"step {first.step} cannot be called live: {refusal}.") from None
     return gate
 
 

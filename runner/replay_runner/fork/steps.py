@@ -3,12 +3,13 @@
 import hashlib
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 from urllib.parse import parse_qsl, urlsplit
 
 from replay_mocks.codecs import jsonrpc
-from replay_mocks.exchange import Exchange, header
+from replay_mocks.exchange import Exchange, Request, header
 from replay_mocks.hooks import hook_of
 from replay_mocks.mcp import calls as mcp
 from replay_mocks.mcp import stdio
@@ -16,7 +17,7 @@ from replay_runner.compare.effects import READ_METHODS
 from replay_runner.compare.ownership import Ownership
 from replay_runner.compare.replies import inbound
 from replay_runner.modelcalls.decode import is_model_call
-from replay_runner.modelcalls.loose import parse
+from replay_runner.modelcalls.loose import mapping, parse, string
 from replay_runner.trace.events import Http
 from replay_runner.trace.reader import Trace
 from replay_runner.views.writes import is_key_name, is_question
@@ -25,6 +26,7 @@ type Kind = Literal["model", "http", "mcp", "tool", "approval", "other"]
 
 # A switch, or a credential from the environment that has a key's name.
 _NO_KEY = re.compile(r"(?i:true|false)|REPLAY_SECRET_(?![0-9a-f]{12}$)\w+")
+_GRAPHQL_QUERY = re.compile(r"\s*(query\b[^{]*)?\{\s*[\w.]")
 _REPEATABLE_METHODS = ("PUT", "DELETE")
 _ID_IN_PATH = re.compile(r"[\w-]*\d[\w-]*")
 
@@ -41,14 +43,19 @@ class Call:
     message: jsonrpc.Message | None = None
     definition: dict[str, Any] | None = None
     """That of an MCP tool."""
+    may_only_read: bool = False
+    """It counts as a write, though its path is one such as /search."""
+
+    @property
+    def url(self) -> str:
+        return self.label.partition(" ")[2] if self.kind in ("http", "model") else ""
 
     @property
     def route(self) -> str:
         """What a retry keeps, though it may have a new id, query or host."""
-        if self.kind not in ("http", "model"):
+        if not self.url:
             return self.label
-        method, _, url = self.label.partition(" ")
-        return f"{method} {_ID_IN_PATH.sub('#', urlsplit(url).path)}"
+        return f"{self.label.partition(' ')[0]} {_ID_IN_PATH.sub('#', urlsplit(self.url).path)}"
 
 
 def _without_keys(value: Any, keys: list[str]) -> Any:
@@ -68,7 +75,9 @@ def _content(asked: Any) -> dict[str, Any]:
 
 
 class Calls:
-    def __init__(self, recording: Trace) -> None:
+    def __init__(self, recording: Trace, reads: Sequence[str] = ()) -> None:
+        """`reads` are the paths and URLs to which, the user says, a POST only reads."""
+        self._reads = [re.compile(".*".join(map(re.escape, read.split("*")))) for read in reads]
         self._rules, exchanges = recording.run.rules, recording.of_type(Http)
         self._tools = {
             name: tool for (_, name), tool in mcp.tools_offered(mcp.calls_in(exchanges)).items()
@@ -119,6 +128,16 @@ class Calls:
             definition=definition,
         )
 
+    def _is_read(self, request: Request, body: Any) -> bool:
+        """Never on a guess, which could hide a repeated write."""
+        if request.method != "POST":
+            return request.method in READ_METHODS
+        places = request.url.partition("?")[0], urlsplit(request.url).path
+        if any(read.fullmatch(place) for read in self._reads for place in places):
+            return True
+        query = string(mapping(body).get("query"))
+        return bool(_GRAPHQL_QUERY.match(query)) and is_question(request)
+
     def _of_http(self, exchange: Exchange, label: str) -> Call:
         request, data = exchange.request, exchange.request.body.read()
         body = parse(data)
@@ -136,7 +155,8 @@ class Calls:
         return Call(
             "other" if is_socket else "http",
             label,
-            request.method not in READ_METHODS and not is_question(request),
+            not self._is_read(request, body),
             request.method in _REPEATABLE_METHODS,
             **_content(asked),
+            may_only_read=request.method == "POST" and is_question(request),
         )

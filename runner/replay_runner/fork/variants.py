@@ -11,7 +11,9 @@ from replay_mocks.matching.matcher import Match, Matcher
 from replay_mocks.standalone.http_mock import fields_of
 from replay_mocks.standalone.overrides import HttpRule, McpRule, Rules
 from replay_runner.fork import edits
-from replay_runner.fork.live import Budget, Gate, Refused
+from replay_runner.fork.ids import Ids
+from replay_runner.fork.keys import Refused
+from replay_runner.fork.live import Budget, Gate
 from replay_runner.fork.outside import Outside
 from replay_runner.fork.rewriting import Rewriting
 from replay_runner.fork.steps import Call, Calls
@@ -57,6 +59,7 @@ class Fork(Variant):
         self._written: dict[str, Exchange] = {}
         self._edited: Flight | None = None
         self._has_parted = False
+        self._ids = Ids()
 
     def describe(self, run: Run, redactor: Redactor) -> Run:
         plan = self._plan
@@ -92,7 +95,8 @@ class Fork(Variant):
     def _may_repeat(self, call: Call) -> bool:
         if call.kind == "other" or (call.kind == "model" and self._plan.live):
             return False
-        return self._plan.repeats_writes or not (call.is_write or call.kind == "approval")
+        is_held = call.kind == "approval" or (call.is_write and not call.may_only_read)
+        return self._plan.repeats_writes or not is_held
 
     def _repeat(self, flight: Flight, earlier: Exchange) -> Pending | None:
         if not earlier.response or earlier.ending != "complete":
@@ -167,13 +171,14 @@ class Fork(Variant):
         replayer = self._replayer
         replayer.pacer.live_calls += 1
         try:
-            request = gate.check(replayer.request_of(flight))
+            request = gate.check(self._ids.for_provider(replayer.request_of(flight)))
             outgoing, reserved = gate.with_keys(request), budget.reserve(request)
             response = await self._outside.ask(outgoing)
         except (Refused, ConnectionError) as error:
             why = "was not made" if isinstance(error, Refused) else "failed"
             said = rewrite.replace(str(error).encode(errors="replace"), gate.used).decode()
             self._plan.refusals.append(f"a live call {why}: {said}")
+            flight.answered_from = 0  # or the verdict would take this error for the recorded answer
             return Substitute(answers.miss(f"Replay Runner: {self._plan.refusals[-1]}."))
         finally:
             replayer.pacer.live_calls -= 1
@@ -184,4 +189,6 @@ class Fork(Variant):
         redactor = replayer.log.redactor
         for secret in gate.used:
             redactor.learn(secret)
-        return Substitute(redact_response(redactor, response, response.pieces()))
+        recorded = self._calls.exchanges.get(flight.answered_from)
+        pieces = self._ids.for_agent(recorded, request, response)
+        return Substitute(redact_response(redactor, response, pieces))

@@ -2,12 +2,15 @@
 
 import contextlib
 import os
+import tempfile
 import threading
 from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from replay_runner.config import Project
 from replay_runner.errors import InputError, MachineError, ReplayError
+from replay_runner.session import pool
 from replay_runner.session.code import WorkingTree, redaction_of
 from replay_runner.session.console import Console
 from replay_runner.session.rig import Rig
@@ -15,7 +18,6 @@ from replay_runner.session.tracing import runner_version
 from replay_runner.session.worker import Worker, WorkerDied
 from replay_runner.sweep import parcels
 from replay_runner.sweep.parcels import Parcel, RemoteJob, ShippedCode
-from replay_runner.sweep.pool import crashed
 from replay_runner.sweep.trial import Outcome, Rules, Task, failure
 from replay_runner.trace.store import Store
 
@@ -29,7 +31,10 @@ class _Kept:
     """On a Dask worker: the warm process that one of its threads uses for one sweep."""
 
     def __init__(self, job: RemoteJob) -> None:
-        self.worker = Worker(job)
+        self.folder = tempfile.TemporaryDirectory(
+            prefix="replay-store-", ignore_cleanup_errors=True
+        )
+        self.worker = Worker(replace(job, folder=self.folder.name))
         self.timer: threading.Timer | None = None
 
 
@@ -49,7 +54,7 @@ def _try_remotely(
     try:
         answer: tuple[Outcome, parcels.Files] = kept.worker.do(parcel, code)
     except WorkerDied as death:
-        answer = crashed(parcel.task, death), {}
+        answer = failure(parcel.task, pool.explain(death)), {}
     # The client may go without a word.
     kept.timer = threading.Timer(_IDLE_LIFE, _release, [key])
     kept.timer.daemon = True
@@ -61,6 +66,7 @@ def _try_remotely(
 def _release(key: tuple[str, int]) -> None:
     if kept := _kept.pop(key, None):
         kept.worker.close()
+        kept.folder.cleanup()  # with what a killed process has left in it
 
 
 def _release_all(sweep: str) -> None:

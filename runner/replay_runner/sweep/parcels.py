@@ -16,6 +16,7 @@ from replay_runner.session.code import Code, redactor_for
 from replay_runner.session.console import Console
 from replay_runner.session.rig import Rig
 from replay_runner.sweep.trial import Outcome, Rules, Task, try_trace
+from replay_runner.trace import trials
 from replay_runner.trace.reader import Trace
 from replay_runner.trace.snapshot import Content
 from replay_runner.trace.store import Store
@@ -34,13 +35,12 @@ def unpack(store: Store, trace_id: str, files: Files) -> None:
         return
     if "/" in trace_id or not all(map(_NAME.fullmatch, (trace_id, *files))):
         raise MachineError("a trace arrived with a file name that no trace has.")
-    store.prepare()
-    with tempfile.TemporaryDirectory(dir=store.root) as staging:
+    with trials.beside(store) as staging:  # should we be killed, `gc` and `erase` know this place
         for name, data in files.items():
-            path = Path(staging, trace_id, name)
+            path = staging.folder(trace_id) / name
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             path.write_bytes(data)
-        store.adopt(Path(staging, trace_id), trace_id)
+        store.adopt(staging.folder(trace_id), trace_id)
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,14 +90,17 @@ class RemoteJob:
     project: Project
     backend_name: str
     rules: Rules
+    folder: str = ""
+    """For its store. The Dask worker and its child both remove it, since either may be killed."""
 
     def __enter__(self) -> None:
-        self._store = Store(Path(tempfile.mkdtemp(prefix="replay-store-")))
+        os.makedirs(self.folder, mode=0o700, exist_ok=True)  # an earlier child may have removed it
+        self._store = Store(Path(tempfile.mkdtemp(dir=self.folder)))
         self._rig = _RemoteRig(self.project, self._store, self.backend_name, self._code_for)
 
     def __exit__(self, *_: object) -> None:
         self._rig.cool()
-        shutil.rmtree(self._store.root, ignore_errors=True)
+        shutil.rmtree(self.folder, ignore_errors=True)
 
     def _code_for(self, recording: Trace) -> Code:
         redactor = redactor_for(recording, self.project.config.redact)
@@ -112,8 +115,8 @@ class RemoteJob:
         outcome = try_trace(self._rig, parcel.task, self.rules)
         result, files = outcome.result, {}
         if result.divergences and result.replay_id:
-            files = _pack(self._store.open(result.replay_id).folder)
+            files = _pack(self._store.folder(result.replay_id))
+        else:
+            result = result.model_copy(update={"replay_id": None})
         shutil.rmtree(self._store.root / "traces")
-        return replace(
-            outcome, result=result if files else result.model_copy(update={"replay_id": None})
-        ), files
+        return replace(outcome, result=result), files

@@ -31,9 +31,8 @@ def _headline(sweep: Sweep) -> str:
 
 
 def _listed(ids: Sequence[str]) -> str:
-    return ", ".join(ids[:_MOST_IDS]) + (
-        f" and {len(ids) - _MOST_IDS} more" * (len(ids) > _MOST_IDS)
-    )
+    more = f" and {len(ids) - _MOST_IDS} more" if len(ids) > _MOST_IDS else ""
+    return ", ".join(ids[:_MOST_IDS]) + more
 
 
 def _changes(sweep: Sweep) -> Iterator[tuple[str, Sequence[str]]]:
@@ -80,7 +79,7 @@ def text(sweep: Sweep) -> str:
 
 def _code(value: str) -> str:
     """A code span, in which Markdown and HTML mean nothing."""
-    line = one_line(value, 600)
+    line = one_line(value, 600) or " "
     fence = "`" * (1 + max(map(len, re.findall("`+", line)), default=0))
     return f"{fence} {line} {fence}" if "`" in line else f"`{line}`"
 

@@ -16,7 +16,7 @@ class Result(Report):
     status: Status
     attempts: int = 1
     warm: bool = False
-    """The replay ran in a sandbox that had been used before."""
+    """The status rests on a replay in a sandbox that had been used before."""
     forked: bool = False
     """Its agent was forked from a process that had the libraries loaded."""
     program: str = ""

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Protocol
 
@@ -15,17 +16,20 @@ from replay_runner.config import Project
 from replay_runner.errors import ReplayError
 from replay_runner.sandbox import backend as backends
 from replay_runner.session import foreign, snapshots
+from replay_runner.session.pool import Pool, RigJob
 from replay_runner.session.setting import Setting
 from replay_runner.session.templates import program_of
 from replay_runner.session.tracing import runner_version
 from replay_runner.sweep import grouping, history, journal
-from replay_runner.sweep.pool import LocalPool, Pool
+from replay_runner.sweep.cluster import ClusterPool
 from replay_runner.sweep.report import Changes, Result, Sweep
 from replay_runner.sweep.selection import Selection, select
 from replay_runner.sweep.tally import Tally
-from replay_runner.sweep.trial import Rules
+from replay_runner.sweep.trial import Outcome, Rules, Task, failure, try_trace
 from replay_runner.trace.index import Summary
 from replay_runner.trace.store import Store
+
+type _AnyPool = Pool[Task, Outcome] | ClusterPool
 
 
 class Progress(Protocol):
@@ -59,20 +63,18 @@ def report_of(
         "groups": [grouping.describe(group, code) for group in grouping.by_cause(results)],
         "changes": changes,
         "notes": notes,
-        "results": sorted(results, key=lambda result: result.trace_id),
+        "results": results,
     }
     return Sweep.model_validate(fields | more)
 
 
-def _open_pool(project: Project, store: Store, options: Options, traces: int) -> Pool:
+def _open_pool(project: Project, store: Store, options: Options) -> _AnyPool:
     name = options.backend_name or project.config.sandbox.backend
     if options.scheduler:
-        from replay_runner.sweep.cluster import ClusterPool
-
         return ClusterPool(project, store, name, options.rules, options.scheduler)
     backends.choose(name, needs_image=False).stop()  # one clear error, and not one for each trace
-    jobs = min(options.jobs or os.process_cpu_count() or 1, max(traces, 1))
-    return LocalPool(project, store, name, options.rules, jobs)
+    job = RigJob(project, store, name, partial(try_trace, rules=options.rules))
+    return Pool(job, failure, options.jobs)
 
 
 def _libraries(
@@ -87,7 +89,7 @@ def _libraries(
 
 
 def _work_off(
-    tally: Tally, pool: Pool, keep: Callable[[Result], None], progress: Progress
+    tally: Tally, pool: _AnyPool, keep: Callable[[Result], None], progress: Progress
 ) -> list[str]:
     """Returns notes on the agents that could not be forked."""
     obstacles: dict[str, str] = {}
@@ -108,35 +110,37 @@ def _work_off(
     ]
 
 
+def _resume(
+    project: Project, store: Store, traces: Sequence[Summary], options: Options, tally: Tally
+) -> journal.Journal:
+    """Gives the tally what an interrupted run of the same sweep has found."""
+    settings = list(_libraries(project, store, traces, options))
+    name = journal.name_for(
+        project, store, options.outputs, options.selection, options.rules, options.backend_name,
+        options.warm, runner_version(), [(s.packages, s.image_digest) for s in settings],
+    )  # fmt: skip
+    kept = journal.Journal(store, name, restart=options.restart)
+    began = kept.begin({mount.source for s in settings for mount in s.shown if mount.source})
+    unchanged = {s.id for s in traces if max(s.created, s.imported) < began and not s.problem}
+    for result in kept.earlier():
+        if result.trace_id in unchanged:  # an id can be erased and given to another trace
+            tally.add(result)
+    return kept
+
+
 def sweep(project: Project, store: Store, options: Options, progress: Progress) -> Sweep:
     started = time.monotonic()
     traces, notes = select(project, store, options.selection)
     given = project.config.agent.command
     programs = {s.id: shlex.join(program_of(s.command or given)) for s in traces}
     tally = Tally(programs, warm=options.warm)
-    with contextlib.ExitStack() as stack:
-        pool = stack.enter_context(
-            contextlib.closing(_open_pool(project, store, options, len(traces)))
-        )
-        settings = list(_libraries(project, store, traces, options))
-        name = journal.name_for(
-            project, store, options.outputs, options.selection, options.rules, options.backend_name,
-            options.warm, runner_version(), [(s.packages, s.image_digest) for s in settings],
-        )  # fmt: skip
-        kept = stack.enter_context(
-            contextlib.closing(journal.Journal(store, name, restart=options.restart))
-        )
-        began = kept.begin({mount.source for s in settings for mount in s.shown if mount.source})
-        unchanged = {s.id for s in traces if max(s.created, s.imported) < began and not s.problem}
-        for result in kept.earlier():
-            if result.trace_id in unchanged:  # an id can be erased and given to another trace
-                tally.add(result)
-        if tally.results:
-            resumed = (
-                f"resumed an interrupted sweep, with {len(tally.results)} of {len(traces)} done"
-            )
-            progress.say(f"{resumed} (--restart begins again)")
-            notes.append(resumed)
+    with (
+        contextlib.closing(_open_pool(project, store, options)) as pool,
+        contextlib.closing(_resume(project, store, traces, options, tally)) as kept,
+    ):
+        if done := len(tally.results):
+            notes.append(f"resumed an interrupted sweep, with {done} of {len(traces)} done")
+            progress.say(f"{notes[-1]} (--restart begins again)")
         notes += _work_off(tally, pool, kept.add, progress)
         notes += [
             f"`{program}` was replayed cold, since {name} behaved differently in a warm sandbox"

@@ -49,9 +49,8 @@ def _moment(text: str, *, end_of_day: bool) -> float:
             f"{text!r} is not a date. Write it like 2026-03-31, 2026-03-31T18:00 or 7d."
         ) from None
     is_a_day = len(text) <= len("2026-03-31")
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() + 86400 * (
-        is_a_day and end_of_day
-    )
+    rest = _SECONDS["d"] if is_a_day and end_of_day else 0
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() + rest
 
 
 def _fitting(store: Store, found: list[Summary], selection: Selection) -> Iterator[Summary]:
@@ -102,9 +101,8 @@ def select(project: Project, store: Store, selection: Selection) -> tuple[list[S
         found = [s for s in everything if s.role != "replay" and s.id not in superseded]
     by_reason: dict[str, list[Summary]] = {}
     for summary in _fitting(store, found, selection):
-        by_reason.setdefault("" if named else _why_left_out(project, store, summary), []).append(
-            summary
-        )
+        reason = "" if named else _why_left_out(project, store, summary)
+        by_reason.setdefault(reason, []).append(summary)
     chosen = by_reason.pop("", [])
     notes = [
         f"left out {count(len(left), 'trace')}, {reason}: {', '.join(s.id for s in left[:5])}"

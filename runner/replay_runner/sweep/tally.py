@@ -1,7 +1,7 @@
 """A sweep's results so far, and the replays that are still owed before they can be believed.
 
 Invariants:
-- Each cause, and a sample of each program's passes, has been seen in a sandbox of its own.
+- Each cause, flaky or not, and a sample of each program's passes, has been seen in a sandbox of its own.
 - Where such a replay disagrees with a warm one, no warm result of that program or cause stands.
 """
 
@@ -16,6 +16,8 @@ from replay_runner.sweep.trial import Task
 
 _FEWEST_TO_WARM = 3
 _SAMPLED_SHARE = 0.01
+_PASSES_TO_CLEAR = 3
+"""One cold pass says little about a trace that passed warm too, every other time."""
 
 
 class Tally:
@@ -31,7 +33,8 @@ class Tally:
     def add(self, result: Result) -> None:
         before = self.results.get(result.trace_id)
         if before and before.warm and result.status != "error":
-            if grouping.place_of(before) != grouping.place_of(result):
+            passed_only_warm = (before.status, result.status) == ("flaky", "diverged")
+            if passed_only_warm or grouping.place_of(before) != grouping.place_of(result):
                 self._contradict(before)
             elif result.status == "reproduced":
                 self._confirmed_passes[result.program] += 1
@@ -58,7 +61,11 @@ class Tally:
                 for name in untried
             ]
         checks = {*self._distrusted(), *self._unconfirmed_causes(), *self._sample()}
-        return [Task(name, programs[name], warm=False) for name in sorted(checks)]
+        return [self._cold(name) for name in sorted(checks)]
+
+    def _cold(self, name: str) -> Task:
+        passes = _PASSES_TO_CLEAR if self.results[name].status == "flaky" else 1
+        return Task(name, self._programs[name], warm=False, passes=passes)
 
     def _distrusted(self) -> Iterator[str]:
         for name, result in self.results.items():
@@ -67,7 +74,7 @@ class Tally:
 
     def _unconfirmed_causes(self) -> Iterator[str]:
         for group in grouping.by_cause(self.results.values()):
-            if group[0].status == "diverged" and all(result.warm for result in group):
+            if all(result.warm for result in group):
                 yield group[0].trace_id
 
     def _sample(self) -> Iterator[str]:

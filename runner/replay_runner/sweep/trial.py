@@ -4,6 +4,7 @@ import faulthandler
 import time
 import traceback
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from replay_runner.compare.report import Report
 from replay_runner.compare.verdict import compare
@@ -11,7 +12,7 @@ from replay_runner.errors import InputError, ReplayError
 from replay_runner.session.console import Console
 from replay_runner.session.replay import WhichCode, patience_for, replay_on
 from replay_runner.session.rig import Rig
-from replay_runner.sweep.report import Result, Status
+from replay_runner.sweep.report import Result
 from replay_runner.trace.reader import Trace
 
 _RUNNER_ALLOWANCE = 600
@@ -29,6 +30,8 @@ class Task:
     trace_id: str
     program: str
     warm: bool
+    passes: int = 1
+    """How many replays must reproduce it."""
 
 
 @dataclass(frozen=True)
@@ -38,20 +41,18 @@ class Outcome:
     """Why the agent could not be forked."""
 
 
+class _Attempt(NamedTuple):
+    report: Report
+    warm: bool
+    forked: bool
+
+
 def failure(task: Task, error: str) -> Outcome:
-    return Outcome(
-        Result(
-            verdict="error",
-            status="error",
-            trace_id=task.trace_id,
-            program=task.program,
-            error=error,
-        )
-    )
+    fields = {"trace_id": task.trace_id, "program": task.program, "error": error}
+    return Outcome(Result.model_validate(fields | {"verdict": "error", "status": "error"}))
 
 
-def _attempt(rig: Rig, recording: Trace, rules: Rules, *, warm: bool) -> tuple[Report, bool, bool]:
-    """The report, whether the sandbox had been used, and whether the agent was forked."""
+def _attempt(rig: Rig, recording: Trace, rules: Rules, *, warm: bool) -> _Attempt:
     patience = rules.timeout or patience_for(recording)
     # The agent is stopped after `patience`. This ends the worker, should the runner itself hang.
     faulthandler.dump_traceback_later(patience + _RUNNER_ALLOWANCE, exit=True)
@@ -61,7 +62,7 @@ def _attempt(rig: Rig, recording: Trace, rules: Rules, *, warm: bool) -> tuple[R
         replayed = replay_on(
             rig, recording, Console(), code=rules.code, may_fork=warm, patience=patience
         )
-        return compare(recording, replayed), rig.is_used, replayed.run.forked
+        return _Attempt(compare(recording, replayed), rig.is_used, replayed.run.forked)
     finally:
         faulthandler.cancel_dump_traceback_later()
 
@@ -75,31 +76,38 @@ def _explain(error: Exception) -> str:
 
 def try_trace(rig: Rig, task: Task, rules: Rules) -> Outcome:
     started, warm = time.monotonic(), task.warm
-    verdicts: list[tuple[Report, bool, bool]] = []
+    passed: list[_Attempt] = []
+    diverged: list[_Attempt] = []
     errors: list[str] = []
-    while len(verdicts) <= rules.retries and len(errors) <= max(rules.retries, task.warm):
+
+    def is_settled() -> bool:
+        if diverged:
+            return bool(passed) or len(diverged) > rules.retries
+        return len(passed) >= task.passes
+
+    while not is_settled() and len(errors) <= max(rules.retries, task.warm):
         try:
-            verdicts.append(_attempt(rig, rig.store.open(task.trace_id), rules, warm=warm))
+            attempt = _attempt(rig, rig.store.open(task.trace_id), rules, warm=warm)
         except Exception as error:
             errors.append(_explain(error))
             if isinstance(error, InputError) and not warm:
                 break
             warm = False  # an earlier trace may be to blame
-            continue
-        if verdicts[-1][0].verdict != "diverged":
-            break
+        else:
+            (diverged if attempt.report.divergences else passed).append(attempt)
     spent = {
-        "attempts": len(verdicts) + len(errors),
+        "attempts": len(passed) + len(diverged) + len(errors),
         "seconds": round(time.monotonic() - started, 3),
     }
-    if not verdicts:
+    if not (diverged or is_settled()):
         return Outcome(failure(task, errors[-1]).result.model_copy(update=spent))
-    report, was_used, was_forked = verdicts[0]
-    status: Status = "reproduced"
-    if report.verdict == "diverged":
-        status = "diverged" if verdicts[-1][0].verdict == "diverged" else "flaky"
+    shown = (diverged or passed)[0]
     result = Result(
-        **dict(report), status=status, program=task.program, warm=was_used, forked=was_forked
+        **dict(shown.report),
+        status="reproduced" if not diverged else "flaky" if passed else "diverged",
+        program=task.program,
+        warm=shown.warm or any(attempt.warm for attempt in passed),
+        forked=shown.forked,
     )
-    obstacle = rig.templates.obstacle if warm and not was_forked else ""
+    obstacle = rig.templates.obstacle if warm and not shown.forked else ""
     return Outcome(result.model_copy(update=spent), obstacle)

@@ -3,6 +3,7 @@ import json
 import pytest
 
 from replay_mocks.exchange import Body, Exchange, Request
+from replay_runner.fork.edits import value_of
 from replay_runner.fork.hosted import hosted_tools
 from replay_runner.fork.rewriting import Rewriting
 from replay_runner.modelcalls.decode import decode
@@ -75,3 +76,8 @@ def test_tools_that_the_agent_runs_are_not():
         {"functionDeclarations": [{"name": "refund"}]},
     ]
     assert not hosted_tools({"tools": tools, "toolConfig": {"tools": [{"toolSpec": {}}]}}, "m")
+
+
+@pytest.mark.parametrize("text", ["NaN", '{"total": NaN}', "[1, -Infinity]", "plain"])
+def test_a_value_that_is_not_json_stays_text(text):
+    assert value_of(text) == text
