@@ -38,9 +38,8 @@ def record(project, style):
 
 
 def survey(project, *flags, status):
-    done = project.cli(
-        "faults", "run", "--backend", project.backend, "--json", *flags, status=status
-    )
+    flags = "--backend", project.backend, "--json", "--jobs", 1, *flags
+    done = project.cli("faults", "run", *flags, status=status)
     return {(found["step"], found["fault"]): found for found in json.loads(done.stdout)["results"]}
 
 
@@ -49,9 +48,9 @@ def test_a_retry_with_a_fresh_key_repeats_a_write_unless_it_was_turned_away(
 ):
     record(project, "fresh")
     server.requests.clear()
-    found = survey(project, status=1)
+    found = survey(project, "--jobs", 2, status=1)
     repeated = {place for place, finding in found.items() if finding["outcome"] != "recovered"}
-    assert len(found) == 10
+    assert len(found) == 10 and [step for step, _ in found] == [1] * 5 + [2] * 5
     assert repeated == {(1, fault) for fault in ("500", "timeout", "cut", "malformed")}
     assert found[1, "timeout"]["detail"] == (
         f"a timeout at step 1 sends POST {server.url}/refunds twice with different idempotency keys"

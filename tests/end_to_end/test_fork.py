@@ -129,6 +129,7 @@ def test_an_mcp_tools_result_and_its_faults(project, server, tmp_path):
     step = next(e["step"] for e in project.events("mcp") if e["mcp"].get("name") == "look_up")
     report = fork(project, "--at", step, "--result", '{"total": 5}')
     assert output_of(project, report).splitlines()[1] == "5"
-    done = project.cli("faults", "run", "--at", step, "--backend", "local", "--json", status=1)
+    flags = "--at", step, "--backend", "local", "--json", "--jobs", 1
+    done = project.cli("faults", "run", *flags, status=1)
     outcomes = {found["fault"]: found["outcome"] for found in json.loads(done.stdout)["results"]}
     assert outcomes == {"timeout": "hung", "malformed": "hung", "error": "gave up"}

@@ -7,8 +7,9 @@ import signal
 from pathlib import Path
 from xml.etree import ElementTree
 
+from replay_runner.trace.store import Store
 from tests.support import machine
-from tests.support.sweeps import multiply, statuses, sweep, wait_until
+from tests.support.sweeps import copy_trace, multiply, statuses, sweep, wait_until
 
 SHOP = """
 import sys
@@ -34,7 +35,7 @@ def test_failures_are_grouped_by_cause_and_compared_with_the_last_sweep(project,
     record_shop(project, "ask", "refund", "refund-twice")
     multiply(project, "ask", 2)
     server.requests.clear()
-    first = sweep(project)
+    first = sweep(project, "--jobs", 2)
     assert first["counts"] == {"reproduced": 5} and not first["groups"]
     assert sum(result["forked"] for result in first["results"]) == 4  # one was checked cold
 
@@ -103,14 +104,16 @@ call("/done")
 """
 
 
-def record_gated(project, *names):
+def record_gated(project, *others):
     """While the gate is closed, `slow` diverges and spins."""
     gate = project.write("../gate/state", "open")
     project.write("replay.toml", '[sandbox]\nmounts = ["../gate"]')
     project.add_agent("web.py")
     project.write("agent.py", GATED)
-    for name in names:
-        project.record("python", "agent.py", name, id=name)
+    project.record("python", "agent.py", "slow", id="slow")
+    store = Store(project.store)
+    for name in others:
+        copy_trace(store, store.open("slow"), name, command=("python", "agent.py", name))
     gate.write_text("closed")
     return gate
 
@@ -127,7 +130,7 @@ def wait_for_a_detour(project, skip=0):
 
 
 def test_a_failure_that_does_not_recur_is_flaky(project):
-    gate = record_gated(project, "slow")
+    gate = record_gated(project)
     with project.start("sweep", "--backend", "local", "--json") as process:
         wait_for_a_detour(project)
         gate.write_text("open")
@@ -137,10 +140,10 @@ def test_a_failure_that_does_not_recur_is_flaky(project):
 
 
 def test_a_hung_trace_and_a_damaged_one_cost_only_themselves(project):
-    record_gated(project, "slow", "quick")
+    record_gated(project, "quick")
     multiply(project, "quick", 3)
     (project.store / "traces/quick-2/blobs.pack").write_bytes(b"")
-    report = sweep(project, "--timeout", 3, "--retries", 0, "--jobs", 1, status=1)
+    report = sweep(project, "--timeout", 3, "--retries", 0, status=1)
     assert report["counts"] == {"diverged": 1, "error": 1, "reproduced": 3}
     assert report["results"][-1]["outcome"] == "stopped at the time limit"
     assert [(g["status"], g["trace_ids"]) for g in report["groups"]] == [
@@ -151,7 +154,7 @@ def test_a_hung_trace_and_a_damaged_one_cost_only_themselves(project):
 
 
 def test_a_killed_worker_is_replaced(project):
-    gate = record_gated(project, "slow", "quick")
+    gate = record_gated(project, "quick")
     with project.start("sweep", "--backend", "local", "--json", "--jobs", 1) as process:
         wait_until(lambda: "quick" in process.stderr.readline())
         wait_for_a_detour(project)
@@ -174,7 +177,7 @@ def interrupt_at_the_detour(project):
 
 
 def test_an_interrupted_sweep_resumes_unless_the_code_has_changed(project):
-    gate = record_gated(project, "slow", "quick")
+    gate = record_gated(project, "quick")
     interrupt_at_the_detour(project)
     project.edit("agent.py", "import contextlib", "import  contextlib")
     interrupt_at_the_detour(project)  # `quick` was replayed again, or this would not return
@@ -186,7 +189,7 @@ def test_an_interrupted_sweep_resumes_unless_the_code_has_changed(project):
 
 def test_a_resumed_sweep_keeps_no_pass_of_an_edited_library_or_of_another_trace(project):
     library = project.write("../gate/library.py", "")
-    gate = record_gated(project, "slow", "quick")
+    gate = record_gated(project, "quick")
     interrupt_at_the_detour(project)
     library.write_text("edited = True")
     interrupt_at_the_detour(project)  # `quick` was replayed again, or this would not return

@@ -13,7 +13,7 @@ def with_library(project, source, **more_modules):
 
 
 def warm_sweep(project, status=0):
-    return sweep(project, "--jobs", 1, "--retries", 0, status=status)
+    return sweep(project, "--retries", 0, status=status)
 
 
 def assert_all_forked(report, verdict="identical"):
@@ -172,7 +172,7 @@ def test_a_trace_that_is_flaky_only_warm_is_cleared_by_three_cold_passes(project
     project.write("agent.py", "from library import runs\nruns[0] += 1\nprint(runs[0] == 2)")
     project.record("python", "agent.py")
     multiply(project, "run", 2)
-    report = sweep(project, "--jobs", 1)
+    report = sweep(project)
     assert report["counts"] == {"reproduced": 3} and "replayed cold" in report["notes"][0]
     assert sorted(result["attempts"] for result in report["results"]) == [2, 2, 5]
 

@@ -22,7 +22,9 @@ def multiply(project, trace_id, copies):
 
 
 def sweep(project, *flags, status=0):
-    done = project.cli("sweep", "--backend", project.backend, "--json", *flags, status=status)
+    """With one job unless the flags say otherwise, since each costs a worker and a gateway."""
+    flags = "--backend", project.backend, "--json", "--jobs", 1, *flags
+    done = project.cli("sweep", *flags, status=status)
     return json.loads(done.stdout)
 
 

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 from replay_mocks.exchange import Body, Exchange, Headers, Request, Response, header
 from replay_mocks.mcp import stdio
-from replay_mocks.standalone.overrides import HttpRule, McpRule, wraps_text
+from replay_mocks.standalone.overrides import McpRule, wraps_text
 from replay_runner.errors import InputError
 from replay_runner.fork.steps import Call
 from replay_runner.modelcalls import rebuild
@@ -28,13 +28,13 @@ def value_of(text: str) -> Any:
         return text
 
 
-def response_of(status: int, data: bytes, headers: Headers = _JSON) -> Response:
+def _response(status: int, data: bytes, headers: Headers = _JSON) -> Response:
     return Response(
         status=status, headers=(*headers, ("content-length", str(len(data)))), body=Body(data)
     )
 
 
-def document(value: object) -> bytes:
+def _document(value: object) -> bytes:
     return json.dumps(value).encode()
 
 
@@ -56,7 +56,7 @@ def model_answer(
 
 
 def hook_outcome(outcome: dict[str, Any]) -> Response:
-    return response_of(200, document({"run": False, **outcome}))
+    return _response(200, _document({"run": False, **outcome}))
 
 
 def approval(is_granted: bool) -> Response:
@@ -65,12 +65,12 @@ def approval(is_granted: bool) -> Response:
 
 def rpc_reply(exchange: Exchange, call: Call, outcome: dict[str, Any]) -> Response:
     assert call.message
-    data = document({"jsonrpc": "2.0", "id": call.message["id"], **outcome})
+    data = _document({"jsonrpc": "2.0", "id": call.message["id"], **outcome})
     if stdio.is_stdio(exchange):
         return Response(status=200, body=Body(data + b"\n"))
     headers = exchange.response.headers if exchange.response else ()
     session = header(headers, "mcp-session-id")
-    return response_of(200, data, _JSON + (("mcp-session-id", session),) * bool(session))
+    return _response(200, data, _JSON + (("mcp-session-id", session),) * bool(session))
 
 
 def _mcp_outcome(call: Call, text: str) -> dict[str, Any]:
@@ -98,7 +98,7 @@ def tool_result(exchange: Exchange, call: Call, text: str | None, status: int | 
         )
     if text is None:
         assert status
-        recorded = exchange.response or response_of(status, b"")
+        recorded = exchange.response or _response(status, b"")
         return recorded.model_copy(update={"status": status, "reason": ""})
     if call.kind == "tool":
         return hook_outcome({"result": value_of(text)})
@@ -107,17 +107,7 @@ def tool_result(exchange: Exchange, call: Call, text: str | None, status: int | 
     plain = header(exchange.response.headers, "content-type") if exchange.response else ""
     plain = plain if plain and "json" not in plain else "text/plain; charset=utf-8"
     headers = (("content-type", plain),) if value_of(text) is text else _JSON
-    return response_of(status or 200, text.encode(errors="surrogateescape"), headers)
-
-
-def from_rule(rule: HttpRule) -> Response:
-    is_json = rule.document is not None
-    headers = {"content-type": "application/json" if is_json else "text/plain; charset=utf-8"}
-    headers |= {name.lower(): value for name, value in rule.headers.items()}
-    for name in ("content-length", "transfer-encoding"):
-        headers.pop(name, None)
-    data = document(rule.document) if is_json else (rule.text or "").encode()
-    return response_of(rule.status or 200, data, tuple(headers.items()))
+    return _response(status or 200, text.encode(errors="surrogateescape"), headers)
 
 
 def answered_with(recorded: Exchange, response: Response) -> Exchange:

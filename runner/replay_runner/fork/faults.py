@@ -3,6 +3,7 @@
 import re
 from typing import Literal, get_args
 
+from replay_mocks import answers
 from replay_mocks.codecs import jsonrpc
 from replay_mocks.exchange import Body, Exchange, header
 from replay_mocks.mcp import stdio
@@ -53,11 +54,8 @@ def inject(fault: Fault, exchange: Exchange, call: Call) -> Exchange:
     if fault == "timeout":
         return exchange.model_copy(update={"response": None, "ending": "open"})
     if fault in ("429", "500"):
-        error = {"error": {"code": int(fault), "type": "injected", "message": _MESSAGE}}
-        headers = (("content-type", "application/json"), *[("retry-after", "1")] * (fault == "429"))
-        return edits.answered_with(
-            exchange, edits.response_of(int(fault), edits.document(error), headers)
-        )
+        failure = answers.failure(int(fault), _MESSAGE, exchange.request.url)
+        return edits.answered_with(exchange, failure)
     if fault == "error" and call.kind == "tool":
         raised = {
             "type": "RuntimeError",
@@ -75,8 +73,6 @@ def inject(fault: Fault, exchange: Exchange, call: Call) -> Exchange:
     damaged = edits.answered_with(
         exchange, exchange.response.model_copy(update={"body": Body(data), "chunks": ()})
     )
-    return (
-        damaged.model_copy(update={"ending": "dropped", "error": _MESSAGE})
-        if fault == "cut"
-        else damaged
-    )
+    if fault == "cut":
+        return damaged.model_copy(update={"ending": "dropped", "error": _MESSAGE})
+    return damaged

@@ -164,22 +164,24 @@ class Fork(Variant):
         flight.answered_by = "override"
         self._plan.used_overrides.add(self._plan.overrides.index(rule))
         if isinstance(rule, HttpRule):
-            return _ready(edits.from_rule(rule))
+            return _ready(rule.response())
         return _ready(edits.rpc_reply(asked, call, rule.outcome(call.definition or {}) or {}))
 
     async def _ask_model(self, flight: Flight, gate: Gate, budget: Budget) -> Substitute:
         replayer = self._replayer
+        asked = replayer.request_of(flight)
         replayer.pacer.live_calls += 1
         try:
-            request = gate.check(self._ids.for_provider(replayer.request_of(flight)))
+            request = gate.check(self._ids.for_provider(asked))
             outgoing, reserved = gate.with_keys(request), budget.reserve(request)
             response = await self._outside.ask(outgoing)
         except (Refused, ConnectionError) as error:
             why = "was not made" if isinstance(error, Refused) else "failed"
             said = rewrite.replace(str(error).encode(errors="replace"), gate.used).decode()
             self._plan.refusals.append(f"a live call {why}: {said}")
+            message = f"Replay Runner: {self._plan.refusals[-1]}."
             flight.answered_from = 0  # or the verdict would take this error for the recorded answer
-            return Substitute(answers.miss(f"Replay Runner: {self._plan.refusals[-1]}."))
+            return Substitute(answers.miss(message, asked.url))
         finally:
             replayer.pacer.live_calls -= 1
             replayer.pacer.stir()
