@@ -112,7 +112,8 @@ class Calls:
 
     def _of_mcp(self, exchange: Exchange, messages: list[jsonrpc.Message], label: str) -> Call:
         if len(messages) != 1 or not jsonrpc.is_request(messages[0]):
-            return Call("other", label)
+            calls_a_tool = any(message.get("method") == "tools/call" for message in messages)
+            return Call("other", label, calls_a_tool, content=exchange.request.body.digest)
         method, params = messages[0]["method"], jsonrpc.params(messages[0])
         asked = {name: value for name, value in params.items() if name != "_meta"}
         is_tool = method == "tools/call"
