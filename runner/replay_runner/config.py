@@ -96,6 +96,10 @@ class ContainerSettings(_Table):
     timeout: Annotated[float, Field(gt=0, le=1e9, strict=True)] = 60
 
     @property
+    def port_inside(self) -> int:
+        return self.container_port or self.port
+
+    @property
     def address(self) -> str:
         host = self.host.lower()
         return f"{'127.0.0.1' if host == 'localhost' else host}:{self.port}"
@@ -110,7 +114,7 @@ class ToolSettings(_Table):
     def _ports_differ(
         cls, containers: tuple[ContainerSettings, ...]
     ) -> tuple[ContainerSettings, ...]:
-        if len({c.container_port or c.port for c in containers}) < len(containers):
+        if len({container.port_inside for container in containers}) < len(containers):
             raise ValueError(
                 "tool containers share one network, so each needs its own container_port"
             )

@@ -1,44 +1,49 @@
 """Keeps a replay's answers in the order of the recording."""
 
 from bisect import insort
-from collections.abc import Sequence
-from typing import Literal
+from collections.abc import Iterator, Sequence
 
 from replay_mocks.exchange import Exchange
+from replay_mocks.mcp.stdio import is_launch
 
-type Phase = Literal["asked", "answered", "ended"]
+
+def _phases(exchange: Exchange) -> Iterator[tuple[float, str]]:
+    yield exchange.at, "asked"
+    if response := exchange.response:
+        yield response.at, "answered"
+        if is_launch(exchange):  # a banner shares one pipe with the replies, and keeps its place
+            yield from ((at, f"chunk {n}") for n, (_, at) in enumerate(response.pieces()))
+    if exchange.ending in ("complete", "dropped"):
+        yield exchange.finished_at, "ended"
 
 
 class Order:
     """Whatever happened at some recorded time may happen again once all before it has."""
 
     def __init__(self, recorded: Sequence[Exchange]) -> None:
-        moments: list[tuple[float, int, Phase]] = []
-        for exchange in recorded:
-            moments.append((exchange.at, exchange.step, "asked"))
-            if exchange.response:
-                moments.append((exchange.response.at, exchange.step, "answered"))
-            if exchange.ending in ("complete", "dropped"):
-                moments.append((exchange.finished_at, exchange.step, "ended"))
+        moments = [(at, e.step, phase) for e in recorded for at, phase in _phases(e)]
         self._waiting = sorted(moments, reverse=True)
-        self._passed: set[tuple[int, Phase]] = set()
+        self._to_come: dict[int, set[str]] = {exchange.step: set() for exchange in recorded}
+        for _, step, phase in moments:
+            self._to_come[step].add(phase)
 
-    def passed(self, step: int, *phases: Phase) -> None:
+    def passed(self, step: int, *phases: str) -> None:
         """With no phases: nothing more will come of this exchange."""
-        self._passed.update((step, phase) for phase in phases or ("asked", "answered", "ended"))
+        to_come = self._to_come.get(step, set())
+        to_come -= set(phases or to_come)
 
     def expect(self, exchange: Exchange) -> None:
         """Takes back that it was asked for."""
-        self._passed.discard((exchange.step, "asked"))
+        self._to_come.setdefault(exchange.step, set()).add("asked")
         insort(self._waiting, (exchange.at, exchange.step, "asked"), key=lambda moment: -moment[0])
 
     def blocker(self, at: float, own_step: int = 0) -> tuple[float, int] | None:
         """The time and step of the earliest thing that must happen first."""
-        while self._waiting and self._waiting[-1][1:] in self._passed:
+        while self._waiting and self._waiting[-1][2] not in self._to_come[self._waiting[-1][1]]:
             self._waiting.pop()
         for time, step, phase in reversed(self._waiting):
             if time >= at:
                 break
-            if step != own_step and (step, phase) not in self._passed:
+            if step != own_step and phase in self._to_come[step]:
                 return time, step
         return None

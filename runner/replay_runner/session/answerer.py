@@ -39,6 +39,7 @@ LOOKUP_ERRORS = {"name not found": 3, "lookup failed": 2}
 _DEFAULT_PORTS = {"http": ":80", "https": ":443", "mcp": ""}
 
 type Sender = Literal["agent", "server"]
+type Pieces = list[tuple[bytes, float]]
 
 
 @dataclass(eq=False)
@@ -56,7 +57,7 @@ class Flight:
     """Redacted, once it is whole."""
     response: Response | None = None
     """Its head only."""
-    pieces: list[tuple[bytes, float]] = field(default_factory=list)
+    pieces: Pieces = field(default_factory=list)
     messages: list[SocketMessage] = field(default_factory=list)
     readers: dict[Sender, websocket.Reader] = field(default_factory=dict)
     answered_from: int = 0
@@ -234,7 +235,7 @@ class Answerer(abc.ABC):
             return
         ended_at, request, response = self.log.now(), self.request_of(flight), flight.response
         if response:
-            response = redact_response(self.log.redactor, *self.decoded(response, flight.pieces))
+            response = redact_response(self.log.redactor, *self.body_of(response, flight.pieces))
             if ending in ("cancelled", "open") and has_ended(response, flight.messages):
                 ending = "complete"
         # The answer may have revealed a secret that the request holds too.
@@ -254,9 +255,8 @@ class Answerer(abc.ABC):
         cleaned = self.log.redactor.clean(data)
         return body if cleaned == data else Body(cleaned)
 
-    def decoded(
-        self, head: Response, pieces: list[tuple[bytes, float]]
-    ) -> tuple[Response, list[tuple[bytes, float]]]:
+    def body_of(self, head: Response, pieces: Pieces) -> tuple[Response, Pieces]:
+        """As it is to be stored."""
         return head, pieces
 
     def land_all(self) -> None:
@@ -276,6 +276,16 @@ def decompressed(
         return compression.decode(encoding, chunks, whole=whole, most=limits.BODY_BYTES)
     except compression.TooLarge:
         raise limits.body_too_large("a compressed request or answer, once unpacked,") from None
+
+
+def decoded(head: Response, pieces: Pieces) -> tuple[Response, Pieces]:
+    """With the Content-Encoding undone, where it can be."""
+    encoding = encoding_of(head.headers)
+    chunks = decompressed(encoding, [data for data, _ in pieces]) if encoding else None
+    if not chunks:
+        return head, pieces
+    timed = [(chunk, at) for chunk, (_, at) in zip(chunks, pieces, strict=True)]
+    return head.model_copy(update={"encoding": encoding}), timed
 
 
 def has_ended(response: Response, messages: Sequence[SocketMessage]) -> bool:

@@ -12,8 +12,8 @@ from replay_runner import limits
 from replay_runner.compare import replies
 from replay_runner.redaction.exchanges import redact_response
 from replay_runner.redaction.vault import PREFIX
-from replay_runner.session.answerer import decompressed, encoding_of
-from replay_runner.session.container_replayer import ContainerReplayer
+from replay_runner.session.answerer import decoded
+from replay_runner.session.replayer import Replayer
 from replay_runner.tasks import spawn
 from replay_runner.trace.events import Http
 from replay_runner.trace.reader import Trace
@@ -28,7 +28,7 @@ _TIME_TO_HEAR_THE_END = 5
 
 
 class Caller:
-    def __init__(self, recording: Trace, replayer: ContainerReplayer, judge: Judge) -> None:
+    def __init__(self, recording: Trace, replayer: Replayer, judge: Judge) -> None:
         self._replayer, self._judge = replayer, judge
         self._log, self._pacer = replayer.log, replayer.pacer
         self._requests = replies.inbound(recording)
@@ -69,14 +69,14 @@ class Caller:
             await self.look()
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._stopped_waiting.wait(), _RECHECK)
-        self._replayer.lag = max(0, self._pacer.now() - self._requests[0].at)
+        self._pacer.lag = max(0, self._pacer.now() - self._requests[0].at)
         if self._port:
             for recorded in filter(replies.can_be_sent, self._requests):
                 await self._wait_for_calls(before=recorded.at)
-                await self._reach(recorded.at)
+                await self._pacer.reach(recorded.at)
                 self._calls.append((recorded, spawn(self._call(recorded))))
             await self._wait_for_calls(before=float("inf"))
-            await self._reach(self._end)
+            await self._pacer.reach(self._end)
             await self._pacer.until(self._pacer.now() + _TIME_AFTER_REPLY)
             await self._pacer.settle()
         end_agent()
@@ -89,11 +89,6 @@ class Caller:
     async def _wait_for_calls(self, before: float) -> None:
         if earlier := [task for sent, task in self._calls if sent.finished_at <= before]:
             await asyncio.wait(earlier)
-
-    async def _reach(self, recorded_at: float) -> None:
-        while not await self._pacer.turn(recorded_at):
-            self._pacer.give_up_before(recorded_at, 0)
-        await self._pacer.until(recorded_at + self._replayer.lag)
 
     def _fitted(self, request: Request) -> Request:
         """With the ids that this run has made, and the placeholders that its agent was given."""
@@ -112,7 +107,7 @@ class Caller:
         )
 
     async def _call(self, recorded: Http) -> None:
-        replayer, log, request = self._replayer, self._log, self._fitted(recorded.request)
+        log, request = self._log, self._fitted(recorded.request)
         step, at = log.next_step(), log.now()
         head: Response | None = None
         pieces: list[tuple[bytes, float]] = []
@@ -120,9 +115,7 @@ class Caller:
         async def hear() -> Ending:
             nonlocal head
             size = 0
-            asking = replayer.client.ask(
-                replayer.sandbox, replayer.gateway, self._port, request, may_be_encoded=True
-            )
+            asking = self._replayer.client.ask(self._port, request, may_be_encoded=True)
             try:
                 async with contextlib.aclosing(asking) as parts:
                     async for part in parts:
@@ -150,8 +143,9 @@ class Caller:
         finally:
             hearing.cancel()
             self._pacer.stir()
+            reply = head and redact_response(log.redactor, *decoded(head, pieces))
             replayed = Http(
-                step=step, request=request, response=head and self._reply(head, pieces),
+                step=step, request=request, response=reply,
                 ending=ending, address=f"127.0.0.1:{self._port}", at=at, ended_at=log.now(),
                 answered_from=recorded.step, inbound=True,
             )  # fmt: skip
@@ -163,7 +157,7 @@ class Caller:
         self, recorded: Http, hearing: asyncio.Task[Ending], pieces: list[tuple[bytes, float]]
     ) -> None:
         """Returns when the recorded caller hung up, or later if less has come than it had read."""
-        await self._reach(recorded.ended_at)
+        await self._pacer.reach(recorded.ended_at)
         await self._pacer.settle()
         wanted = recorded.response.body.size if recorded.response else 0
         deadline = self._pacer.now() + _TIME_TO_CATCH_UP
@@ -171,10 +165,3 @@ class Caller:
             if self._pacer.now() > deadline:
                 return
             await self._pacer.until(self._pacer.now() + _RECHECK)
-
-    def _reply(self, head: Response, pieces: list[tuple[bytes, float]]) -> Response:
-        encoding = encoding_of(head.headers)
-        if encoding and (chunks := decompressed(encoding, [data for data, _ in pieces])):
-            head = head.model_copy(update={"encoding": encoding})
-            pieces = [(chunk, at) for chunk, (_, at) in zip(chunks, pieces, strict=True)]
-        return redact_response(self._log.redactor, head, pieces)

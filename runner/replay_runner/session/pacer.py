@@ -14,7 +14,7 @@ import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
-from replay_mocks.matching.order import Order, Phase
+from replay_mocks.matching.order import Order
 from replay_runner.sandbox.sandbox import Idle, Sandbox
 
 _SHORT_WAIT = 0.1
@@ -38,10 +38,12 @@ class _Waiter:
 
 
 class Pacer:
-    def __init__(self, order: Order, duration: float, *, real_time: bool) -> None:
-        self._order = order
+    def __init__(
+        self, order: Order, duration: float, *, real_time: bool, sees_everything: bool
+    ) -> None:
+        self.order = order
         self._duration = duration
-        self._real_time = real_time
+        self.real_time = real_time
         self._start = time.monotonic()
         self._offset = 0.0
         self._unsent = 0.0
@@ -50,7 +52,9 @@ class Pacer:
         self._timed: list[_Waiter] = []
         self._settling: list[_Waiter] = []
         self._can_settle = True
-        self.sees_everything = True
+        self._sees_everything = sees_everything
+        self.lag = 0.0
+        """How long a server agent took to start, which its recording does not include."""
         self.live_calls = 0
         """While a real server is at work, the agent's time must pass as it does."""
         self._activity = 0
@@ -71,34 +75,40 @@ class Pacer:
         self._ahead = max(self._ahead, self.now() - recorded_at)
         self.passed(step, "asked")
 
-    def passed(self, step: int, *phases: Phase) -> None:
-        self._order.passed(step, *phases)
+    def passed(self, step: int, *phases: str) -> None:
+        self.order.passed(step, *phases)
         self.stir()
         for waiter in sorted(self._gated, key=lambda waiter: waiter.time):
-            if self._order.blocker(waiter.time, waiter.step):
+            if self.order.blocker(waiter.time, waiter.step):
                 break
             self._release(waiter, self._gated)
 
-    def is_blocked(self, recorded_at: float, step: int) -> bool:
-        return self._order.blocker(recorded_at, step) is not None
-
     async def turn(self, recorded_at: float, step: int = 0) -> bool:
         """Waits for all that the recording has before this time. False if the agent went idle."""
-        if not self.is_blocked(recorded_at, step):
+        if not self.order.blocker(recorded_at, step):
             return True
         patience = max(_BUSY_HOLD, 3 * self._duration)
         return await self._wait(_Waiter(recorded_at, step), self._gated, patience)
 
+    async def turn_or_give_up(self, recorded_at: float, step: int = 0) -> None:
+        while not await self.turn(recorded_at, step):
+            self.give_up_before(recorded_at, step)
+
+    async def reach(self, recorded_at: float) -> None:
+        """For what comes from outside any exchange: input, or a caller's request."""
+        await self.turn_or_give_up(recorded_at)
+        await self.until(recorded_at + self.lag)
+
     def give_up_before(self, recorded_at: float, step: int) -> None:
         """Stops waiting for the earliest exchange that holds this one up."""
-        blocker = self._order.blocker(recorded_at, step)
+        blocker = self.order.blocker(recorded_at, step)
         if blocker:
             self.passed(blocker[1])
 
     async def until(self, due: float) -> None:
         """Lets the agent's clock reach `due`."""
         wait = due - self.now()
-        if self._real_time:
+        if self.real_time:
             if wait > _LEAST_ADVANCE:
                 await self._wait(_Waiter(due), self._timed, wait)
             return
@@ -150,7 +160,7 @@ class Pacer:
             idle = await self._sandbox.idle()
             if idle.signature != last_signature:
                 stuck_since, last_signature = None, idle.signature
-            if self.live_calls or not self.sees_everything:
+            if self.live_calls or not self._sees_everything:
                 idle = Idle(None, unknown_timer=True)
             before = self._activity
             self._stirred.clear()
@@ -177,13 +187,13 @@ class Pacer:
 
     async def _move_on(self, idle: Idle) -> bool:
         """Does the one thing that comes next. False if there is nothing to do but wait."""
-        can_skip = not (idle.unknown_timer or self._real_time)
+        can_skip = not (idle.unknown_timer or self.real_time)
         timer = idle.next_timer if can_skip else None
         if self._settling:
             waiter = self._settling[0]
             if await self._skip(0):
                 self._release(waiter, self._settling)
-        elif self._timed and not self._real_time:
+        elif self._timed and not self.real_time:
             waiter = min(self._timed, key=lambda waiter: waiter.time)
             wait = waiter.time - self.now()
             # A timer that ticks again and again during the wait is not the request's timeout.
@@ -206,7 +216,7 @@ class Pacer:
 
     async def _move_gate(self, idle: Idle, timer: float | None) -> bool:
         waiter = min(self._gated, key=lambda waiter: waiter.time)
-        blocker = self._order.blocker(waiter.time, waiter.step)
+        blocker = self.order.blocker(waiter.time, waiter.step)
         # What we wait for may be behind a sleep, but not one that ends long after it was due.
         time_left = (blocker[0] if blocker else 0) + self._ahead + _HOLD_SLACK - self.now()
         if timer is not None and timer <= time_left:

@@ -14,8 +14,8 @@ from replay_runner.session.answerer import (
     LOOKUP_ERRORS,
     Answerer,
     Flight,
-    decompressed,
-    encoding_of,
+    Pieces,
+    decoded,
 )
 from replay_runner.session.log import RunLog
 from replay_runner.trace.events import Outcome
@@ -261,12 +261,5 @@ class Recorder(Answerer):
         elif verb == "drop":
             self.land(flight, "dropped", fields["error"])
 
-    def decoded(
-        self, head: Response, pieces: list[tuple[bytes, float]]
-    ) -> tuple[Response, list[tuple[bytes, float]]]:
-        encoding = encoding_of(head.headers)
-        chunks = decompressed(encoding, [data for data, _ in pieces]) if encoding else None
-        if not chunks:
-            return head, pieces
-        timed = [(chunk, at) for chunk, (_, at) in zip(chunks, pieces, strict=True)]
-        return head.model_copy(update={"encoding": encoding}), timed
+    def body_of(self, head: Response, pieces: Pieces) -> tuple[Response, Pieces]:
+        return decoded(head, pieces)

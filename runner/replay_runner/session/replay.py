@@ -17,7 +17,6 @@ from replay_runner.session import environment, mounts, tool_containers
 from replay_runner.session.caller import Caller
 from replay_runner.session.code import Code, redactor_for
 from replay_runner.session.console import Console
-from replay_runner.session.container_replayer import ContainerReplayer
 from replay_runner.session.log import RunLog
 from replay_runner.session.replayer import Replayer
 from replay_runner.session.rig import Rig, Snapshot, Spoiled
@@ -118,12 +117,10 @@ class _Replay:
 
             replayed = facts_of(recording, lambda: snapshot.objects.contents(snapshot.items))
             judge = Judge(run.rules, facts_of(recording), replayed)
-            replayer = ContainerReplayer(
-                log, self._console.output, recording, judge, self._config.tools.mcp,
-                real_time=self._real_time,
+            replayer = Replayer(
+                log, self._console.output, lambda: rig.stage.stop_agent("end"), recording, judge,
+                self._config.tools, variant, real_time=self._real_time,
             )  # fmt: skip
-            replayer.use_containers(self._config.tools.containers)
-            replayer.variant = variant
             caller = Caller(recording, replayer, judge)
             ended = rig.stage.complete(
                 self._play(layout, launch, run.limits.timeout, patience, replayer, caller)
@@ -193,7 +190,6 @@ class _Replay:
             await stage.unless_failed(stack.enter_async_context(started))
             replayer.variant.attach(replayer, stage)
             pacer.start(stage.sandbox)
-            replayer.on_end = lambda: stage.stop_agent("end")
             replayer.log.now = lambda: round(pacer.now(), 6)
             beside = (
                 replayer.give_input,

@@ -32,7 +32,7 @@ def prepare(
 
 async def _wait_for(container: "ToolContainer", sandbox: Sandbox) -> None:
     settings, problem = container.settings, "exited before it was ready"
-    port = settings.container_port or settings.port
+    port = settings.port_inside
     try:
         async with asyncio.timeout(settings.timeout):
             while not await asyncio.to_thread(container.has_exited):

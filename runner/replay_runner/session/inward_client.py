@@ -8,16 +8,17 @@ import h11
 
 from replay_mocks.exchange import Request, Response, without_headers
 from replay_mocks.matching.fields import split_url
-from replay_runner.gateway.link import Link, Message, to_bytes, to_text
-from replay_runner.sandbox.sandbox import Sandbox
+from replay_runner.gateway.link import Message, to_bytes, to_text
+from replay_runner.session.answerer import Answerer
 
 _FIRST_NUMBER = 1 << 31  # apart from the numbers of the agent's connections and of taps
 _FRAMING = ("host", "connection", "content-length", "transfer-encoding", "content-encoding",
             "upgrade")  # fmt: skip
 
 
-class ContainerClient:
-    def __init__(self) -> None:
+class InwardClient:
+    def __init__(self, answerer: Answerer) -> None:
+        self._answerer = answerer
         self._numbers = count(_FIRST_NUMBER)
         self._inboxes: dict[int, asyncio.Queue[bytes]] = {}
 
@@ -27,15 +28,10 @@ class ContainerClient:
         return message.connection >= _FIRST_NUMBER
 
     async def ask(
-        self,
-        sandbox: Sandbox,
-        gateway: Link,
-        port: int,
-        request: Request,
-        *,
-        may_be_encoded: bool = False,
+        self, port: int, request: Request, *, may_be_encoded: bool = False
     ) -> AsyncGenerator[Response | bytes]:
         """The answer's head, then its body in chunks. Raises ConnectionError if it fails."""
+        sandbox, gateway = self._answerer.sandbox, self._answerer.gateway
         number, parser = next(self._numbers), h11.Connection(h11.CLIENT)
         inbox = self._inboxes[number] = asyncio.Queue()
         origin, target = split_url(request.url)
@@ -49,7 +45,7 @@ class ContainerClient:
         headers += [("Content-Length", str(len(body))), ("Connection", "close")]
         try:
             if not await sandbox.dial(number, port):
-                raise ConnectionError("the tool container does not listen any more")
+                raise ConnectionError("does not listen any more")
             head = h11.Request(
                 method=request.method, target=target.encode(), headers=to_bytes(headers)
             )
@@ -68,9 +64,9 @@ class ContainerClient:
                 elif isinstance(event, h11.Data):
                     yield bytes(event.data)
                 elif not isinstance(event, h11.InformationalResponse):
-                    raise ConnectionError("the tool container closed the connection")
+                    raise ConnectionError("closed the connection")
         except h11.ProtocolError as error:
-            raise ConnectionError(f"the tool container broke off its answer: {error}") from None
+            raise ConnectionError(f"broke off its answer: {error}") from None
         finally:
             del self._inboxes[number]
             gateway.send("close", number)

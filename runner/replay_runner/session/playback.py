@@ -1,0 +1,158 @@
+"""Plays a recorded answer, each part when its turn and its time have come."""
+
+import asyncio
+from bisect import bisect_right
+from collections import defaultdict
+
+from replay_mocks import answers
+from replay_mocks.codecs import rewrite, websocket
+from replay_mocks.exchange import Body, Exchange, Response, header
+from replay_mocks.matching.judge import Judge
+from replay_mocks.matching.matcher import Matcher
+from replay_mocks.mcp.stdio import is_stdio
+from replay_runner.session.answerer import Answerer, Flight
+from replay_runner.session.mcp_mocks import McpMocks
+from replay_runner.session.pacer import Pacer
+from replay_runner.session.reachability import Reachability
+from replay_runner.session.responder import Responder
+from replay_runner.session.tool_writes import ToolWrites
+
+PROMPT_END = 0.01
+_BURST = 0.02
+
+
+def _stayed_open(recorded: Exchange) -> bool:
+    """A stream may fall silent long before it ends, and a client would reconnect at an early end."""
+    has_length = recorded.response and header(recorded.response.headers, "content-length")
+    return not has_length and recorded.ended_at - recorded.finished_at > PROMPT_END
+
+
+class Playback:
+    def __init__(
+        self,
+        answerer: Answerer,
+        responder: Responder,
+        pacer: Pacer,
+        judge: Judge,
+        matcher: Matcher,
+        network: Reachability,
+        mcp: McpMocks,
+        tool_writes: ToolWrites,
+    ) -> None:
+        self._answerer, self._responder, self._pacer = answerer, responder, pacer
+        self._judge, self._matcher, self._network = judge, matcher, network
+        self._mcp, self._tool_writes = mcp, tool_writes
+        self._finished_at: dict[int, float] = {}
+        self._heard: dict[Flight, asyncio.Event] = defaultdict(asyncio.Event)
+        self._last_answer: tuple[float, Flight | None] = (0, None)
+
+    async def hold(self, flight: Flight, recorded: Exchange) -> Exchange:
+        """Keeps an early request until those before it have come. Returns what is to answer it."""
+        while True:
+            flight.answered_from = recorded.step
+            self._pacer.arrived(recorded.step, recorded.at)
+            if await self._pacer.turn(recorded.at, recorded.step):
+                return recorded
+            if earlier := self._matcher.swap_for_earlier(recorded):
+                self._pacer.order.expect(recorded)
+                recorded = earlier
+            else:
+                self._pacer.give_up_before(recorded.at, recorded.step)
+
+    async def play(self, flight: Flight, recorded: Exchange) -> None:
+        self._finished_at[recorded.step] = recorded.finished_at
+        if recorded.response:
+            await self._play_response(flight, recorded, recorded.response)
+        if flight.is_upgraded:
+            await self._play_upgraded(flight, recorded)
+        if recorded.ending == "dropped":
+            await self._reach(flight, recorded, recorded.ended_at)
+            self._responder.drop(flight, recorded.error)
+        elif recorded.ending == "complete":
+            if _stayed_open(recorded):
+                await self._reach(flight, recorded, recorded.ended_at)
+            self._responder.end(flight, recorded.response.trailers if recorded.response else ())
+
+    def hear(self, flight: Flight, data: bytes) -> None:
+        """Takes what the agent sends on an upgraded connection."""
+        for ping in self._answerer.take_frames(flight, "agent", data):
+            self._responder.chunks(flight, [websocket.server_frame("pong", ping)])
+        if flight in self._heard:
+            self._heard[flight].set()
+
+    async def _reach(self, flight: Flight, recorded: Exchange, at: float) -> None:
+        """Waits for the point of the recording at which the server did its next thing."""
+        pacer = self._pacer
+        await pacer.turn_or_give_up(at, recorded.step)
+        same_delay = flight.at + at - recorded.at
+        await pacer.until(same_delay if pacer.real_time else min(same_delay, at + pacer.lag))
+        if at >= self._finished_at[recorded.step]:
+            await self._after_other_answers(flight)
+        await self._tool_writes.put_due(recorded.step, at, flight.step)
+
+    async def _after_other_answers(self, flight: Flight) -> None:
+        """Threads that get two answers at once would race; the recording had one come first."""
+        answered_at, other = self._last_answer
+        while other is not flight and answered_at > flight.at:
+            await self._pacer.settle()
+            if self._last_answer[1] is other:
+                break
+            answered_at, other = self._last_answer
+        self._last_answer = self._answerer.log.now(), flight
+
+    async def _play_response(self, flight: Flight, recorded: Exchange, response: Response) -> None:
+        await self._reach(flight, recorded, response.at)
+        request = self._answerer.request_of(flight)
+        answer = answers.prepare(recorded, response, request, self._judge.substitutions)
+        self._responder.head(flight, response.model_copy(update={"headers": answer.headers}))
+        self._pacer.passed(recorded.step, "answered")
+        sent = 0
+        while sent < len(answer.pieces):
+            end = self._end_of_burst(recorded, answer.pieces, sent)
+            await self._reach(flight, recorded, answer.pieces[end - 1][1])
+            wire = [self._mcp.fitted(recorded, chunk) for chunk in answer.wire[sent:end]]
+            self._responder.chunks(flight, wire, [data for data, _ in answer.pieces[sent:end]])
+            if is_stdio(recorded):
+                self._pacer.passed(recorded.step, f"chunk {sent}")
+            sent = end
+
+    def _end_of_burst(
+        self, recorded: Exchange, pieces: list[tuple[bytes, float]], start: int
+    ) -> int:
+        """Chunks that came close together, with nothing between them, cross the link as one."""
+        if self._pacer.real_time or is_stdio(recorded):
+            return start + 1
+        end = bisect_right(pieces, pieces[start][1] + _BURST, start, key=lambda piece: piece[1])
+        return start + 1 if self._pacer.order.blocker(pieces[end - 1][1], recorded.step) else end
+
+    async def _play_upgraded(self, flight: Flight, recorded: Exchange) -> None:
+        was_readable = self._network.unreadable.get(flight.address) != "websocket"
+        if flight.protocol != "websocket" or not was_readable:
+            self._answerer.on_unreadable(flight.key[0], flight.protocol)
+            return
+        place = 0
+        for message in recorded.messages:
+            if message.sender == "server":
+                await self._reach(flight, recorded, message.at)
+                payload = rewrite.replace(message.body.read(), self._judge.substitutions)
+                self._responder.chunks(flight, [websocket.server_frame(message.type, payload)])
+                as_sent = {"body": Body(payload), "at": self._answerer.log.now()}
+                flight.messages.append(message.model_copy(update=as_sent))
+                continue
+            place = await self._next_from_agent(flight, place)
+            said, place = flight.messages[place], place + 1
+            self._matcher.pair_messages(recorded, message, said)
+            if said.type == "close" and message.type != "close":
+                self._responder.chunks(flight, [websocket.server_frame("close", said.body.read())])
+                return
+
+    async def _next_from_agent(self, flight: Flight, place: int) -> int:
+        while place == len(flight.messages) or flight.messages[place].sender != "agent":
+            if place < len(flight.messages):
+                place += 1
+                continue
+            try:
+                await self._heard[flight].wait()
+            finally:
+                del self._heard[flight]
+        return place

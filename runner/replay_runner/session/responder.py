@@ -1,0 +1,51 @@
+"""Sends the parts of an answer to a replayed agent, and notes them on their flight."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from replay_mocks import answers
+from replay_mocks.exchange import Exchange, Headers, Response
+from replay_mocks.matching.judge import Judge
+from replay_runner.session.answerer import Answerer, Flight
+from replay_runner.session.base_urls import BaseUrls
+from replay_runner.session.pacer import Pacer
+
+
+class Responder:
+    def __init__(self, answerer: Answerer, pacer: Pacer, judge: Judge, base_urls: BaseUrls) -> None:
+        self._answerer, self._log = answerer, answerer.log
+        self._pacer, self._judge, self._base_urls = pacer, judge, base_urls
+
+    def _send(self, flight: Flight, verb: str, data: bytes = b"", **fields: Any) -> None:
+        self._pacer.stir()
+        self._answerer.gateway.send(verb, *flight.key, data, **fields)
+
+    def head(self, flight: Flight, response: Response) -> None:
+        flight.response = response.model_copy(update={"at": self._log.now()})
+        headers = self._base_urls.for_agent(flight, response.headers)
+        self._send(flight, "head", status=response.status, reason=response.reason, headers=headers)
+
+    def chunks(self, flight: Flight, wire: Sequence[bytes], decoded: Sequence[bytes] = ()) -> None:
+        """Only `decoded` goes into the trace."""
+        self._send(flight, "data", b"".join(wire), sizes=list(map(len, wire)))
+        now = self._log.now()
+        flight.pieces += [(data, now) for data in decoded]
+
+    def end(self, flight: Flight, trailers: Headers = ()) -> None:
+        self._send(flight, "end", trailers=trailers)
+        self._answerer.gateway.flush()  # the agent need not wait while we write
+        self._answerer.land(flight, "complete")
+
+    def drop(self, flight: Flight, error: str) -> None:
+        self._send(flight, "drop")
+        self._answerer.land(flight, "dropped", error)
+
+    def at_once(self, flight: Flight, response: Response, recorded: Exchange | None = None) -> None:
+        """`recorded` is the exchange whose ids the response holds, if it is not made up."""
+        request = self._answerer.request_of(flight)
+        bound = self._judge.substitutions if recorded else {}
+        answer = answers.prepare(recorded or Exchange(request=request), response, request, bound)
+        self.head(flight, response.model_copy(update={"headers": answer.headers}))
+        if request.method != "HEAD":
+            self.chunks(flight, answer.wire, [data for data, _ in answer.pieces])
+        self.end(flight)

@@ -1,0 +1,40 @@
+"""Puts the files that tools wrote while recording into a replay's sandbox, each at its time."""
+
+import os
+from collections import defaultdict, deque
+
+from replay_mocks.codecs import rewrite
+from replay_mocks.exchange import Body
+from replay_mocks.matching.judge import Judge
+from replay_runner.session.answerer import Answerer
+from replay_runner.session.pacer import Pacer
+from replay_runner.trace.events import FileChange
+from replay_runner.trace.reader import Trace
+
+
+class ToolWrites:
+    def __init__(self, answerer: Answerer, pacer: Pacer, judge: Judge, recording: Trace) -> None:
+        self._answerer, self._pacer, self._judge = answerer, pacer, judge
+        self._workspace = recording.run.workspace
+        self._waiting: dict[int, deque[FileChange]] = defaultdict(deque)
+        for change in recording.of_type(FileChange):
+            if change.written_by:
+                self._waiting[change.after_step].append(change)
+
+    async def put_due(self, recorded_step: int, recorded_at: float, step: int) -> None:
+        waiting = self._waiting.get(recorded_step)
+        while waiting and waiting[0].at <= recorded_at:
+            await self._put(waiting.popleft(), step)
+
+    async def _put(self, change: FileChange, step: int) -> None:
+        log, substitutions = self._answerer.log, self._judge.substitutions
+        path = os.fsdecode(rewrite.replace(os.fsencode(change.path), substitutions))
+        data = rewrite.replace(change.body.read(), substitutions)
+        log.foreign.add(path)
+        kind = "absent" if change.change == "deleted" else change.type
+        place = os.path.join(self._workspace, path)
+        self._pacer.stir()
+        await self._answerer.sandbox.put_file(place, kind, change.mode, data)
+        self._pacer.stir()
+        now = {"step": log.next_step(), "at": log.now(), "after_step": step, "path": path}
+        log.append(change.model_copy(update=now | {"body": Body(data)}))
