@@ -16,11 +16,15 @@ def call(path, body=None):
     return urllib.request.urlopen(URL + path, body).read()
 """
 _ROWS = "json.dumps([{'row': n, 'text': f'line {n} of the long table'} for n in range(N)]).encode()"
+_UNPINNED_ID = "open('/proc/sys/kernel/random/uuid', 'rb').read()"
+_UNPINNED_NUMBER = f"{_UNPINNED_ID}[:8]"
 CASES = {
     "JSON request, rows": (20_000, f"call('/', {_ROWS})"),
     "gzipped answer, lines": (50_000, "call(f'/packed?{N}')"),
     "streamed answer, events": (3_000, "call(f'/events?{N}')"),
     "different calls": (150, "for n in range(N): call(f'/{n}', b'{\"n\": %d}' % n)"),
+    "calls with a new uuid each": (150, f"for n in range(N): call('/', {_UNPINNED_ID})"),
+    "changed calls": (150, f"for n in range(N): call('/', {_UNPINNED_NUMBER})"),
     "equal calls": (150, "for n in range(N): call('/poll')"),
     "output, lines": (100_000, "print('\\n'.join(f'line {n} of the output' for n in range(N)))"),
     "files written": (300, "for n in range(N): open(f'new{N}-{n}', 'w').write(f'{n}' * 500)"),
@@ -43,7 +47,7 @@ def _measure(project: Project, *arguments: object, status: int = 0) -> tuple[flo
     """The runner's CPU seconds, which other load barely moves, and its peak memory in MB."""
     wrapper = sys.executable, "-c", _MEASURED
     said = project.cli(*arguments, wrapper=wrapper, stdout=subprocess.DEVNULL, status=None)
-    assert said.returncode == status and (not status or "past the limit" in said.stderr), (
+    assert said.returncode == status and (status != 2 or "past the limit" in said.stderr), (
         said.stderr
     )
     spent, peak = re.findall(r"(?s)\ncpu (\S+).*VmHWM:\s*(\d+)", said.stderr)[-1]
@@ -75,7 +79,10 @@ def _record_and_replay(source: str, size: int) -> list[tuple[float, float]]:
             project.write(f"{number % 50}/{number}.py", f"value = {number}\n" * 200)
         flags = "--backend", "local"
         recording = _measure(project, "record", *flags, "python", "agent.py", size)
-        return [recording, _measure(project, "run", "last", *flags)]
+        return [
+            recording,
+            _measure(project, "run", "last", *flags, status=int(_UNPINNED_NUMBER in source)),
+        ]
 
 
 def _growth() -> None:

@@ -10,7 +10,7 @@ import re
 from collections import ChainMap
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from itertools import zip_longest
+from itertools import chain, zip_longest
 from typing import Any
 
 from replay_mocks.exchange import Exchange
@@ -129,6 +129,19 @@ class Judge:
                 break
         return ruling
 
+    def outline(self, value: Any, *, path: Path = (), url: str = "") -> int:
+        """The same for values that differ only in what may be tolerated. It finds what to weigh."""
+        rules = self._rules_for(url, path)
+        if any(not rule.pattern for rule in rules.values()):
+            return 0
+        if isinstance(value, dict | list):
+            members = value.items() if isinstance(value, dict) else enumerate(value)
+            return sum(self.outline(member, path=(*path, key), url=url) for key, member in members)
+        if not isinstance(value, str | Number):
+            return hash(value)
+        fixed, tokens = _split(self._scanner_for(list(rules)), str(value))
+        return hash(fixed if tokens else value)
+
     def accept(self, ruling: Ruling, recorded: Exchange | str | None = None) -> None:
         """`recorded` is what was weighed: an exchange's request, or a text."""
         self._ids |= ruling.ids
@@ -233,7 +246,7 @@ class Judge:
         # Not one-to-one: two readings can fall in one second in one run and in two in the other.
         if old == new or (old, new) in self._times:
             return None
-        moments = [*self._moments, *filter(None, [ruling.moment])]
+        moments = chain(filter(None, [ruling.moment]), reversed(self._moments))
         if not timestamps.same_offset(old, new, moments, self._provenance.recorded.utc_offset):
             return ""
         if refusal := self._given(old, new, is_time=True):

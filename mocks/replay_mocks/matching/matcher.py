@@ -5,10 +5,12 @@ Invariants:
 - A request that matches an unused exchange is never given a merely similar one.
 """
 
+from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cache, cached_property, lru_cache
+from itertools import takewhile, tee
 from typing import Any
 
 from replay_mocks.codecs import jsonrpc
@@ -23,12 +25,14 @@ from replay_mocks.matching.fields import (
     split_url,
 )
 from replay_mocks.matching.judge import Judge, Ruling
+from replay_mocks.matching.stock import Stock
 
 _LOOKAHEAD = 8
 _LARGE_BODY = 16384
 _SIZE_SLACK = 64
 
 type _Identity = tuple[str, str, str, str, bytes]
+type _Place = tuple[str, str, tuple[str, ...]]
 
 
 @dataclass(frozen=True)
@@ -52,16 +56,34 @@ def _route(exchange: Exchange) -> tuple[str, str]:
     return exchange.request.method, split_url(exchange.request.url)[0]
 
 
-def _has_same_caller(recorded: Exchange, replayed: Exchange) -> bool:
+def _place(exchange: Exchange) -> _Place:
+    return *_route(exchange), tuple(host_and_path(exchange.request.url)[1].split("/"))
+
+
+def _size(exchange: Exchange) -> int:
+    return exchange.request.body.size
+
+
+def _of_same_caller(candidates: Iterable[Exchange], replayed: Exchange) -> Iterator[Exchange]:
     """Only the first request on a connection shows who made it."""
-    old, new = recorded.origin, replayed.origin
-    is_known = new.position == 0 and bool(new.thread or new.task)
-    return is_known and (old.thread, old.task, old.position) == (new.thread, new.task, 0)
+    new = replayed.origin
+    for candidate in candidates if new.position == 0 and (new.thread or new.task) else ():
+        old = candidate.origin
+        if (old.thread, old.task, old.position) == (new.thread, new.task, 0):
+            yield candidate
 
 
-def _differing_segments(first: Exchange, second: Exchange) -> int:
-    old, new = (host_and_path(e.request.url)[1].split("/") for e in (first, second))
-    return sum(a != b for a, b in zip(old, new, strict=False)) + 2 * abs(len(old) - len(new))
+def _begun_by(candidates: Iterable[Exchange], time: float) -> list[Exchange]:
+    return list(takewhile(lambda exchange: exchange.at <= time, candidates))
+
+
+def _in_flight_with_first(candidates: Iterator[Exchange]) -> list[Exchange]:
+    first = next(candidates, None)
+    return [first, *_begun_by(candidates, first.finished_at)] if first else []
+
+
+def _is_near(index: int, exchange: Exchange, until: float) -> bool:
+    return index < _LOOKAHEAD or exchange.at <= until
 
 
 class Matcher:
@@ -69,52 +91,47 @@ class Matcher:
         self, recorded: Sequence[Exchange], judge: Judge, spare: Container[int] = ()
     ) -> None:
         """`spare` steps need not be asked for, and answer only what no other does."""
-        self._spare = spare
-        self._judge = judge
-        self._recorded = {exchange.step: exchange for exchange in recorded}
-        self._unused: dict[tuple[str, str], dict[int, Exchange]] = defaultdict(dict)
-        self._equal: dict[_Identity, list[Exchange]] = defaultdict(list)
-        for exchange in recorded:
-            self._unused[_route(exchange)][exchange.step] = exchange
-            self._equal[_identity(exchange)].append(exchange)
+        self._judge, self._stock = judge, Stock(recorded, spare)
         self._used: list[Exchange] = []
         self._connections: dict[int, int] = {}
         self._surplus: Counter[int] = Counter()
-        self._fields = lru_cache(4 * _LOOKAHEAD)(lambda step: request_fields(self._recorded[step]))
+        by_step = self._stock.recorded
+        self._fields = lru_cache(4 * _LOOKAHEAD)(lambda step: request_fields(by_step[step]))
+        self._called = cache(lambda step: _called(by_step[step]))
+        self._nearest_places = lru_cache(_LOOKAHEAD)(self._at_nearest_places)
+        self._stock.all(_identity, None)  # indexed now, while no agent waits
 
     def unused(self) -> list[Exchange]:
-        left = (e for route in self._unused.values() for e in route.values())
-        return sorted((e for e in left if e.step not in self._spare), key=lambda e: e.step)
+        return list(self._stock.unused())
+
+    @property
+    def due(self) -> Exchange | None:
+        return next(self._stock.unused(), None)
+
+    def is_unused(self, step: int) -> bool:
+        return step in self._stock
 
     def match(self, replayed: Exchange) -> Match:
-        unused = self._unused[_route(replayed)]
-        equal = [e for e in self._equal.get(_identity(replayed), ()) if e.step in unused]
-        equal = [e for e in equal if e.step not in self._spare]
+        equal = self._stock.unused(_identity, _identity(replayed))
         # JSON-RPC ids say nothing, so equal bytes are no better a match than equal content.
-        if equal and not self._judge.tracking and b'"jsonrpc"' not in replayed.request.body.read():
-            return self.pair(
-                self._due_instead(self._best_placed(equal, replayed), replayed), replayed
-            )
+        is_plain = not (self._judge.tracking or b'"jsonrpc"' in replayed.request.body.read())
+        if is_plain and (best := self._best_placed(equal, replayed)):
+            return self.pair(self._due_instead(best, replayed), replayed)
         fields = request_fields(replayed)
-        others = list(_within_reach([e for e in unused.values() if e.step not in self._spare]))
-        spare = [e for e in unused.values() if e.step in self._spare]
+        others, spare = (self._within_reach(replayed, fields, spare=s) for s in (False, True))
         is_rpc = jsonrpc.is_message(fields["body"])
         for pool in (others, equal, spare) if is_rpc else (equal, others, spare):
-            if matching := self._matching(pool, replayed, fields):
-                return self.pair(
-                    self._due_instead(self._best_placed(matching, replayed), replayed), replayed
-                )
+            if best := self._best_placed(self._matching(pool, replayed, fields), replayed):
+                return self.pair(self._due_instead(best, replayed), replayed)
         miss = self._repeat_of(replayed, fields)
-        counterpart = None if miss else self._counterpart(replayed, fields)
-        if counterpart:
+        if not miss and (counterpart := self._counterpart(replayed, fields)):
             return self.pair(counterpart, replayed)
         return miss or Match(None, nearest=self._nearest(replayed, fields))
 
     def explain_miss(self, replayed: Exchange) -> Match:
         fields = request_fields(replayed)
-        return self._repeat_of(replayed, fields) or Match(
-            None, nearest=self._nearest(replayed, fields)
-        )
+        repeat = self._repeat_of(replayed, fields)
+        return repeat or Match(None, nearest=self._nearest(replayed, fields))
 
     def pair(self, recorded: Exchange, replayed: Exchange) -> Match:
         """Uses up `recorded` for `replayed`, whatever their differences."""
@@ -123,7 +140,7 @@ class Matcher:
         else:
             ruling = self._weigh(recorded, replayed, request_fields(replayed))
         self._judge.accept(ruling, recorded)
-        del self._unused[_route(recorded)][recorded.step]
+        self._stock.take(recorded.step)
         self._used.append(recorded)
         self._connections[replayed.origin.connection] = recorded.origin.connection
         return Match(recorded, ruling)
@@ -139,42 +156,54 @@ class Matcher:
         self._judge.accept(ruling, old.body.read().decode(errors="replace"))
         return ruling
 
-    def is_unused(self, step: int) -> bool:
-        return step in self._recorded and step in self._unused[_route(self._recorded[step])]
-
     def swap_for_earlier(self, recorded: Exchange) -> Exchange | None:
         """Trades a match for an equal, earlier request that nobody has asked for."""
-        unused = self._unused[_route(recorded)]
-        for other in self._equal[_identity(recorded)]:
-            if other.step < recorded.step and other.step in unused:
-                del unused[other.step]
-                restored = sorted({**unused, recorded.step: recorded}.items())
-                self._unused[_route(recorded)] = dict(restored)
+        for other in self._stock.all(_identity, _identity(recorded)):
+            if other.step < recorded.step and other.step in self._stock:
+                self._stock.take(other.step)
+                self._stock.put_back(recorded.step)
                 return other
         return None
 
     def _due_instead(self, chosen: Exchange, replayed: Exchange) -> Exchange:
         """A clock that is a second ahead makes a request equal to the one after it."""
-        due = next(iter(self._unused[_route(chosen)].values()))
-        if due.finished_at >= chosen.at or due.step in self._spare:
+        due = next(self._stock.unused(_route, _route(chosen)), chosen)
+        if due is chosen or due.finished_at >= chosen.at:
             return chosen
         ruling = self._weigh(due, replayed, request_fields(replayed), first_only=True)
         has_new_ids = any(old != new for old, new in ruling.ids.items())
         return due if ruling.times and not (ruling.real or has_new_ids) else chosen
 
-    def _best_placed(self, candidates: list[Exchange], replayed: Exchange) -> Exchange:
+    def _best_placed(self, candidates: Iterable[Exchange], replayed: Exchange) -> Exchange | None:
         """Of equal requests, the one from the same caller; failing that, the earliest."""
-        here = replayed.origin
-        candidates = [c for c in candidates if _has_same_caller(c, replayed)] or candidates
-        first, connection = candidates[0], self._connections.get(here.connection, here.connection)
+        here, (some, all_of_them) = replayed.origin, tee(candidates)
+        connection = self._connections.get(here.connection, here.connection)
 
         def remoteness(candidate: Exchange) -> tuple[bool, bool]:
             there = candidate.origin
             return there.connection != connection, there.position != here.position
 
-        return min(
-            (c for c in candidates if c is first or c.at <= first.finished_at), key=remoteness
-        )
+        callers = _in_flight_with_first(_of_same_caller(some, replayed))
+        return min(callers or _in_flight_with_first(all_of_them), key=remoteness, default=None)
+
+    def _outline(self, recorded: Exchange) -> Hashable:
+        """None for a large body: parsing them all at once would keep the agent waiting."""
+        if _size(recorded) >= _LARGE_BODY and recorded.step not in self._stock.spare:
+            return None
+        outline = self._judge.outline(request_fields(recorded), url=recorded.request.url)
+        return _route(recorded), outline
+
+    def _within_reach(self, replayed: Exchange, fields: Any, *, spare: bool) -> Iterator[Exchange]:
+        """Those that are due or nearly so, then the later ones that could match."""
+        route, until = _route(replayed), 0.0
+        for index, exchange in enumerate(self._stock.unused(_route, route, spare=spare)):
+            until = until if index else exchange.finished_at
+            if not _is_near(index, exchange, until):
+                outline = route, self._judge.outline(fields, url=replayed.request.url)
+                alike = self._stock.unused(self._outline, outline, spare=spare)
+                yield from (later for later in alike if later.step >= exchange.step)
+                return
+            yield exchange
 
     def _weigh(
         self, recorded: Exchange, replayed: Exchange, fields: Any, *, first_only: bool = False
@@ -189,7 +218,9 @@ class Matcher:
             ruling.real.append(Difference(("url", "address"), *addresses))
         return ruling
 
-    def _matching(self, pool: list[Exchange], replayed: Exchange, fields: Any) -> list[Exchange]:
+    def _matching(
+        self, pool: Iterable[Exchange], replayed: Exchange, fields: Any
+    ) -> list[Exchange]:
         """The first that matches, and those in flight beside it."""
         found: list[Exchange] = []
         for candidate in pool:
@@ -200,14 +231,14 @@ class Matcher:
         return found
 
     def _repeat_of(self, replayed: Exchange, fields: Any) -> Match | None:
-        same = self._equal.get(_identity(replayed), [])
+        same = self._stock.all(_identity, _identity(replayed))
         if not same:
             recent = [e for e in self._used[-_LOOKAHEAD:] if _route(e) == _route(replayed)]
             same = [e for e in recent if not self._weigh(e, replayed, fields, first_only=True).real]
         if not same or any(self.is_unused(exchange.step) for exchange in same):
             return None
         # A request that has changed into a copy of an earlier one is still the one that is due.
-        due = next(iter(self.unused()), None)
+        due = self.due
         if due and _route(due) == _route(replayed) and self._differs_by_id(due, replayed, fields):
             return None
         self._surplus[same[0].step] += 1
@@ -224,46 +255,58 @@ class Matcher:
         best: list[Exchange] = []
         least = float("inf")
         for candidate in pool:
-            if (
-                abs(candidate.request.body.size - replayed.request.body.size)
-                > 2 * least + _SIZE_SLACK
-            ):
+            if abs(_size(candidate) - _size(replayed)) > 2 * least + _SIZE_SLACK:
                 continue
             if (far := self._distance(candidate, fields)) <= least:
                 best, least = [*best, candidate] if far == least else [candidate], far
-        return self._best_placed(best, replayed) if best else None
+        return self._best_placed(best, replayed)
 
     def _counterpart(self, replayed: Exchange, fields: Any) -> Exchange | None:
         """An unused exchange on the same path, or one that is due now on nearly the same path."""
-        unused = self.unused()
-        if not unused:
+        if not (due := self.due):
             return None
-        routed = [e for e in unused if _route(e) == _route(replayed)]
-        if called := _called(replayed):
-            routed = [e for e in routed if _called(e) == called]
-        due = [e for e in routed if e.at <= unused[0].finished_at]
-        same_path = [e for e in routed if not _differing_segments(e, replayed)]
-        pool = [
-            e for n, e in enumerate(same_path) if n < _LOOKAHEAD or e.at <= unused[0].finished_at
-        ]
+        called, place, until = _called(replayed), _place(replayed), due.finished_at
+
+        def alike(candidates: Iterable[Exchange]) -> Iterator[Exchange]:
+            return (e for e in candidates if not called or self._called(e.step) == called)
+
+        same_path = enumerate(alike(self._stock.unused(_place, place)))
+        pool = [e for _, e in takewhile(lambda pair: _is_near(*pair, until), same_path)]
         # A quick first answer must not hide the rest of a burst.
-        own = next((e for e in same_path if _has_same_caller(e, replayed)), None)
+        own = next(_of_same_caller(alike(self._stock.unused(_place, place)), replayed), None)
         pool += [own] if own and all(own is not e for e in pool) else []
-        pool = pool or [e for e in due if _is_other_item(e, replayed)]
+        if not pool:
+            begun = _begun_by(self._stock.unused(_route, _route(replayed)), until)
+            pool = [e for e in alike(begun) if _is_other_item(_place(e), place)]
         return self._closest(pool, replayed, fields)
 
-    def _nearest(self, replayed: Exchange, fields: Any) -> Exchange | None:
-        def remoteness(exchange: Exchange) -> tuple[bool, int, bool, int]:
-            return (
-                _route(exchange)[1] != _route(replayed)[1],
-                _differing_segments(exchange, replayed),
-                exchange.request.method != replayed.request.method,
-                abs(exchange.request.body.size - replayed.request.body.size),
-            )
+    @cached_property
+    def _by_place(self) -> dict[_Place, list[Exchange]]:
+        places = defaultdict(list)
+        for exchange in self._stock.recorded.values():
+            places[_place(exchange)].append(exchange)
+        return places
 
-        ranked = sorted(self._recorded.values(), key=remoteness)[:_LOOKAHEAD]
-        alike = [e for e in ranked if remoteness(e)[:3] == remoteness(ranked[0])[:3]]
-        return self._closest(alike, replayed, fields)
+    def _at_nearest_places(self, asked: _Place) -> list[Exchange]:
+        remoteness = {place: _remoteness(place, asked) for place in self._by_place}
+        least = min(remoteness.values(), default=None)
+        nearest = (
+            e for p, group in self._by_place.items() if remoteness[p] == least for e in group
+        )
+        return sorted(nearest, key=lambda exchange: (_size(exchange), exchange.step))
+
+    def _nearest(self, replayed: Exchange, fields: Any) -> Exchange | None:
+        size, alike = _size(replayed), self._nearest_places(_place(replayed))
+        middle = bisect_left(alike, size, key=_size)
+        around = alike[max(0, middle - _LOOKAHEAD) : middle + _LOOKAHEAD]
+        pool = sorted(around, key=lambda e: (abs(_size(e) - size), e.step))[:_LOOKAHEAD]
+        return self._closest(pool, replayed, fields)
+
+
+def _remoteness(recorded: _Place, asked: _Place) -> tuple[bool, int, bool]:
+    (old_method, old_origin, old), (method, origin, new) = recorded, asked
+    segments = sum(map(str.__ne__, old, new)) + 2 * abs(len(old) - len(new))
+    return old_origin != origin, segments, old_method != method
 
 
 def _called(exchange: Exchange) -> object:
@@ -274,16 +317,8 @@ def _called(exchange: Exchange) -> object:
     return [(message.get("method"), jsonrpc.params(message).get("name")) for message in messages]
 
 
-def _is_other_item(recorded: Exchange, replayed: Exchange) -> bool:
+def _is_other_item(recorded: _Place, asked: _Place) -> bool:
     """`/orders/42` and `/orders/43`, but not `/orders` and `/refunds`."""
-    old, new = (host_and_path(e.request.url)[1].split("/") for e in (recorded, replayed))
+    old, new = recorded[2], asked[2]
     changed = [a + b for a, b in zip(old, new, strict=False) if a != b]
     return len(old) == len(new) and len(changed) == 1 and any(map(str.isdigit, changed[0]))
-
-
-def _within_reach(unused: list[Exchange]) -> Iterator[Exchange]:
-    """Leaves out large bodies far ahead: parsing them all for each request would be quadratic."""
-    for index, exchange in enumerate(unused):
-        is_near = index < _LOOKAHEAD or exchange.at <= unused[0].finished_at
-        if is_near or exchange.request.body.size < _LARGE_BODY:
-            yield exchange

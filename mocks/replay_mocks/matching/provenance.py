@@ -1,12 +1,13 @@
 """Whether a value was given to the agent, and so cannot be one that it made up."""
 
-import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import pairwise
 
 from replay_mocks.codecs import rewrite
 from replay_mocks.exchange import Exchange
+from replay_mocks.matching.haystack import Haystack, finder
 
 
 @dataclass
@@ -22,8 +23,8 @@ class RunFacts:
     """Something that the agent read and no trace holds. Any id may have come from there."""
 
     @cached_property
-    def given(self) -> bytes:
-        return b"\0".join(self.inputs()).lower()
+    def given(self) -> Haystack:
+        return Haystack(self.inputs())
 
 
 def request_text(exchange: Exchange) -> bytes:
@@ -39,22 +40,7 @@ def _answer_text(exchange: Exchange) -> bytes:
     body = exchange.response.body.read()
     messages = b"\n".join(m.body.read() for m in exchange.messages if m.sender == "server")
     parts = [head.encode("utf-8", "replace"), body, messages]
-    return b"\n".join([*parts, *rewrite.reassembled(body), *rewrite.reassembled(messages)]).lower()
-
-
-def finder(value: str, *, is_time: bool) -> Callable[[bytes], bool]:
-    needle = value.lower().encode("utf-8", "replace")
-    if is_time:
-        # 10:15 inside 10:15:42 is another value.
-        whole = re.compile(rb"(?<![\d:])(?<!\dt)" + re.escape(needle) + rb"(?![:.]?\d)")
-        return lambda text: needle in text and bool(whole.search(text))
-    spellings = {needle, needle.replace(b"-", b"")}
-    if re.fullmatch(rb"[0-9a-f]{32}", needle):
-        cuts = (needle[:8], needle[8:12], needle[12:16], needle[16:20], needle[20:])
-        spellings.add(b"-".join(cuts))
-    if re.fullmatch(rb"[0-9a-f]{32}", digits := needle.replace(b"-", b"")):
-        spellings.add(bytes.fromhex(digits.decode()).lower())  # as a database keeps it
-    return lambda text: any(spelling in text for spelling in spellings)
+    return b"\n".join([*parts, *rewrite.reassembled(body), *rewrite.reassembled(messages)])
 
 
 @dataclass
@@ -63,18 +49,23 @@ class Provenance:
     replayed: RunFacts
     exchanges: list[Exchange] = field(default_factory=list)
     """The recorded exchanges that have been asked for so far."""
-    _answers: list[bytes] = field(default_factory=list)
+    _answers: Haystack = field(default_factory=Haystack)
+    _ends: list[int] = field(default_factory=lambda: [0])
 
     def source(self, value: str, *, is_time: bool = False) -> str:
         """Where the agent was given this value, or ""."""
-        found_in = finder(value, is_time=is_time)
-        if found_in(self.recorded.given) or found_in(self.replayed.given):
+        if any(run.given.holds(value, is_time=is_time) for run in (self.recorded, self.replayed)):
             return "the agent's input or code"
         if self.replayed.unseen_input and not is_time:
             return f"{self.replayed.unseen_input}, for all we know"
-        self._answers += map(_answer_text, self.exchanges[len(self._answers) :])
-        for index, answer in enumerate(self._answers):
-            if found_in(answer):
+        for exchange in self.exchanges[len(self._ends) - 1 :]:
+            self._answers.add(_answer_text(exchange))
+            self._ends.append(len(self._answers.text))
+        if not self._answers.holds(value, is_time=is_time):
+            return ""
+        found_in = finder(value, is_time=is_time)
+        for index, (start, end) in enumerate(pairwise(self._ends)):
+            if found_in(self._answers.text[start:end]):
                 asked = (request_text(earlier).lower() for earlier in self.exchanges[: index + 1])
                 is_echo = any(map(found_in, asked))
                 return "" if is_echo else f"the answer at step {self.exchanges[index].step}"

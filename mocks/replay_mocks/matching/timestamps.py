@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import pairwise
@@ -100,11 +100,14 @@ def _fits_span(old: _Reading, new: _Reading, start: Moment, end: Moment, zone: f
     return True
 
 
-def same_offset(recorded: str, replayed: str, moments: Sequence[Moment], utc_offset: float) -> bool:
-    """Whether both clocks, read between the same two moments, can have given these values."""
+def same_offset(recorded: str, replayed: str, moments: Iterable[Moment], utc_offset: float) -> bool:
+    """Whether both clocks, read between the same two moments, can have given these values.
+
+    The latest moment comes first.
+    """
     old, new = _read(recorded), _read(replayed)
     if old is None or new is None or old.form != new.form:
         return False
     zones = {0.0, utc_offset} if old.resolution == DAY else {0.0}
-    spans = reversed(list(pairwise(moments)))
-    return any(_fits_span(old, new, start, end, zone) for start, end in spans for zone in zones)
+    spans = pairwise(moments)
+    return any(_fits_span(old, new, start, end, zone) for end, start in spans for zone in zones)

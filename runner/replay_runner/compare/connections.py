@@ -11,20 +11,19 @@ from replay_runner.compare.findings import Findings
 from replay_runner.compare.ownership import Ownership
 from replay_runner.compare.report import Divergence, Effect, Place, Tolerated
 from replay_runner.trace.events import Connection
-from replay_runner.trace.reader import Trace
 
 _CERTIFICATE_REMEDY = "have it load the CA in $SSL_CERT_FILE; docs/runtimes.md has the ways"
 
 
-def _by_address(trace: Trace) -> dict[str, list[Connection]]:
+def _by_address(side: Ownership) -> dict[str, list[Connection]]:
     """Without the agent's knocks on its own servers, whose number depends on how fast they start."""
     own = {
         f"{host}:{fact.value}"
-        for fact in trace.facts("own port")
+        for fact in side.trace.facts("own port")
         for host in ("127.0.0.1", "[::1]")
     }
     grouped = defaultdict(list)
-    for connection in Ownership(trace).connections:
+    for connection in side.connections:
         if not (connection.address in own and connection.outcome == "refused"):
             grouped[connection.address].append(connection)
     return grouped
@@ -46,10 +45,12 @@ def _blocked(new: Connection, was_opaque: bool) -> tuple[str, str]:
     )
 
 
-def compare_connections(recorded: Trace, replayed: Trace, rules: Rules, findings: Findings) -> None:
+def compare_connections(
+    recorded: Ownership, replayed: Ownership, rules: Rules, findings: Findings
+) -> None:
     olds, news = _by_address(recorded), _by_address(replayed)
-    last_step = max((event.step for event in recorded.events), default=1)
-    in_containers = {fact.value for fact in replayed.facts("container")}
+    last_step = max((event.step for event in recorded.trace.events), default=1)
+    in_containers = {fact.value for fact in replayed.trace.facts("container")}
     for address in olds | news:
         was_opaque = any(old.outcome == "opaque" for old in olds.get(address, ()))
         if was_opaque:

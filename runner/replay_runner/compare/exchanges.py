@@ -18,7 +18,6 @@ from replay_runner.compare.ownership import Ownership
 from replay_runner.compare.report import Divergence, Nearest, Place, Tolerated
 from replay_runner.compare.sight import Sight, said_in
 from replay_runner.trace.events import EXHAUSTED, Http
-from replay_runner.trace.reader import Trace
 
 _CLEARLY_LONGER = 0.25
 _UNSEEN_TRAFFIC = (
@@ -38,23 +37,24 @@ def _place(recorded: Exchange, replayed: Exchange) -> Place:
 
 
 class ExchangeComparer:
-    def __init__(self, recorded: Trace, replayed: Trace, judge: Judge, findings: Findings) -> None:
+    def __init__(self, old: Ownership, new: Ownership, judge: Judge, findings: Findings) -> None:
+        recorded, replayed = old.trace, new.trace
         self._judge, self._findings = judge, findings
         self._is_its_replay = (replayed.run.role, replayed.run.parent) == ("replay", recorded.id)
         self.sight = Sight(recorded, replayed)
-        self._spare = Ownership(recorded).spare
-        self._replayed_spare = Ownership(replayed).spare
+        self._spare, self._replayed_spare = old.spare, new.spare
         self._ledger = effects.Ledger(recorded, replayed)
         self._whole: dict[tuple[bool, int], Http] = {}
-        self._recorded = {e.step: e for e in self._counted(recorded, in_replay=False)}
-        self._replayed = self._counted(replayed, in_replay=True)
+        self._recorded = {e.step: e for e in self._counted(old.exchanges, in_replay=False)}
+        self._replayed = self._counted(new.exchanges, in_replay=True)
         self._matcher = Matcher(list(self._recorded.values()), judge, self._spare)
         self._last_step = max((event.step for event in recorded.events), default=1)
+        self._latest_paired = 0
         self.pairs: list[tuple[Exchange, Http]] = []
 
-    def _counted(self, trace: Trace, *, in_replay: bool) -> list[Http]:
+    def _counted(self, exchanges: list[Http], *, in_replay: bool) -> list[Http]:
         counted = []
-        for exchange in Ownership(trace).exchanges:
+        for exchange in exchanges:
             if reason := self._judge.rules.reason_to_skip(exchange.request.url):
                 if hook_of(exchange):
                     continue  # run metadata: no difference to list
@@ -105,6 +105,7 @@ class ExchangeComparer:
 
     def _compare_pair(self, recorded: Exchange, replayed: Http, ruling: Ruling) -> None:
         self.pairs.append((recorded, replayed))
+        self._latest_paired = max(self._latest_paired, recorded.step)
         place, findings = _place(recorded, replayed), self._findings
         rulings = [ruling, *self._messages(recorded, replayed)]
         real = [difference for each in rulings for difference in each.real]
@@ -195,10 +196,10 @@ class ExchangeComparer:
         elif nearest:
             first = next(leaves(request_fields(nearest), request_fields(replayed)), None)
             detail = f"it differs from the nearest at {path_text(first.path)}" if first else ""
-        latest = max((recorded.step for recorded, _ in self.pairs), default=0)
+        due = min(self._latest_paired + 1, self._last_step)
         self._findings.divergences.append(
             Divergence(
-                step=min(latest + 1, self._last_step), replay_step=replayed.step, kind="extra",
+                step=due, replay_step=replayed.step, kind="extra",
                 subject=subject(replayed), replayed=subject(replayed), cause=cause, detail=detail,
                 nearest=Nearest(step=nearest.step, subject=subject(nearest)) if nearest else None,
             )

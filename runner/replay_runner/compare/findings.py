@@ -1,7 +1,7 @@
 """Collects what the comparers find, and folds each echo under its first cause."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from replay_mocks.matching.differences import Difference
 from replay_mocks.matching.fields import path_text
@@ -17,10 +17,18 @@ class Findings:
     not_compared: list[str] = field(default_factory=list)
     _listed: set[tuple[str, str, str]] = field(default_factory=set)
 
-    def changed(self, place: Place, difference: Difference, cause: str, detail: str = "") -> None:
+    def changed(
+        self,
+        place: Place,
+        difference: Difference,
+        cause: str,
+        detail: str = "",
+        *,
+        kind: Literal["changed", "missing", "extra"] = "changed",
+    ) -> None:
         self.divergences.append(
             Divergence(
-                **_at(place, difference), kind="changed", cause=cause,
+                **_at(place, difference), kind=kind, cause=cause,
                 detail=detail or difference.reason,
                 replayed_without_noise=difference.replayed_without_noise,
             )
@@ -62,7 +70,8 @@ def folded(divergences: list[Divergence]) -> list[Divergence]:
         elif is_line and same_text in by_edit:
             index = by_edit[same_text]
         else:
-            by_edit = dict.fromkeys([*keys, *[same_text] * is_line], len(groups)) | by_edit
+            for key in (*keys, same_text) if is_line else keys:
+                by_edit.setdefault(key, len(groups))
             groups.append([divergence])
             continue
         groups[index].append(divergence)

@@ -2,8 +2,9 @@
 
 import os
 from bisect import bisect_right
-from collections.abc import Iterator
-from itertools import accumulate, zip_longest
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from itertools import accumulate, chain, zip_longest
 
 from replay_mocks.hooks import hook_of
 from replay_mocks.matching.differences import ABSENT, Difference
@@ -17,6 +18,7 @@ from replay_runner.trace.reader import Trace
 
 _MOST_LINES_REPORTED = 200
 _NOTHING = Ruling()
+_FILE_NAME = ("file_name",)
 _STOPPED = {
     "time": "stopped at the time limit",
     "memory": "stopped at the memory limit",
@@ -36,10 +38,10 @@ def outcome(event: Exit | None) -> str:
     return f"exit status {event.status}" + (f", {event.exception}" if event.exception else "")
 
 
-def _step_of_line(trace: Trace, line: int) -> int | None:
+def _steps_of_lines(trace: Trace) -> Callable[[int], int | None]:
     events = trace.streams("stdout")
     ends = list(accumulate(event.body.read().count(b"\n") for event in events))
-    return events[min(bisect_right(ends, line), len(events) - 1)].step if events else None
+    return lambda line: events[min(bisect_right(ends, line), len(ends) - 1)].step if ends else None
 
 
 def _went_wrong(trace: Trace) -> bool:
@@ -96,11 +98,11 @@ class ResultComparer:
 
     def compare_output(self) -> None:
         old, new = (trace.stream_bytes("stdout") for trace in (self._recorded, self._replayed))
+        old_step, new_step = _steps_of_lines(self._recorded), _steps_of_lines(self._replayed)
         for line, ruling in self._by_line(old, new, ("stdout",)):
             if not (ruling.real or ruling.tolerated):
                 continue
-            step = _step_of_line(self._recorded, line) or self._last_step
-            place = Place(step=step, replay_step=_step_of_line(self._replayed, line))
+            place = Place(step=old_step(line) or self._last_step, replay_step=new_step(line))
             for difference in ruling.real:
                 detail = difference.reason or f"at line {line + 1}"
                 self._findings.changed(place, difference, "output changed", detail)
@@ -118,10 +120,13 @@ class ResultComparer:
             for path, new in news.items()
             if path in olds or new.change == "deleted" or by_tools.get(path) != new.body
         }
-        unpaired = [new for path, new in news.items() if path not in olds]
+        unpaired = defaultdict(list)
+        for new in (new for path, new in news.items() if path not in olds):
+            unpaired[self._judge.outline(new.path, path=_FILE_NAME)].append(new)
         for path, old in olds.items():
-            self._compare_file(old, news.get(path) or self._renamed(old, unpaired))
-        for new in unpaired:
+            alike = [] if path in news else unpaired[self._judge.outline(path, path=_FILE_NAME)]
+            self._compare_file(old, news.get(path) or self._renamed(old, alike))
+        for new in sorted(chain(*unpaired.values()), key=lambda change: change.step):
             self._compare_file(None, new)
 
     def list_files(self) -> None:
@@ -134,7 +139,7 @@ class ResultComparer:
     def _renamed(self, old: FileChange, unpaired: list[FileChange]) -> FileChange | None:
         """A file's name may hold a timestamp or an id."""
         for new in unpaired:
-            ruling = self._weigh(old.path, new.path, ("file_name",))
+            ruling = self._weigh(old.path, new.path, _FILE_NAME)
             if not ruling.real:
                 place = Place(step=old.step, replay_step=new.step, subject=old.path)
                 self._findings.tolerate(place, self._accept(ruling).tolerated)
@@ -159,12 +164,13 @@ class ResultComparer:
         real = [difference for ruling in rulings for difference in ruling.real]
         self._findings.tolerate(place, [d for ruling in rulings for d in ruling.tolerated])
         for difference in real:
-            self._findings.changed(place, difference, "file changed")
-            if not (old and new):
-                cause = f"file {either.change}" if new else f"file not {either.change}"
-                update = {"kind": "extra" if new else "missing", "cause": cause}
-                self._findings.divergences[-1] = self._findings.divergences[-1].model_copy(
-                    update=update
+            if old and new:
+                self._findings.changed(place, difference, "file changed")
+            elif new:
+                self._findings.changed(place, difference, f"file {new.change}", kind="extra")
+            else:
+                self._findings.changed(
+                    place, difference, f"file not {either.change}", kind="missing"
                 )
         self._findings.effects.append(
             Effect(

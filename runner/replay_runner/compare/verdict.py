@@ -12,6 +12,7 @@ from replay_runner.compare.contrasts import contrasts
 from replay_runner.compare.exchanges import ExchangeComparer
 from replay_runner.compare.facts import facts_of
 from replay_runner.compare.findings import Findings, folded
+from replay_runner.compare.ownership import Ownership
 from replay_runner.compare.replies import compare_replies
 from replay_runner.compare.report import Divergence, Report
 from replay_runner.compare.results import ResultComparer, outcome
@@ -37,10 +38,11 @@ def find(recorded: Trace, replayed: Trace, rules: Rules) -> Findings:
     """Every divergence by itself, the first cause first."""
     findings = Findings()
     judge = Judge(rules, facts_of(recorded), facts_of(replayed))
-    exchanges = ExchangeComparer(recorded, replayed, judge, findings)
+    sides = Ownership(recorded), Ownership(replayed)
+    exchanges = ExchangeComparer(*sides, judge, findings)
     exchanges.compare()
     findings.not_compared += exchanges.sight.blind_spots()
-    compare_connections(recorded, replayed, rules, findings)
+    compare_connections(*sides, rules, findings)
     tools.name_what_did_not_run(recorded, replayed, findings)
     paired = sorted((old.step, new.step) for old, new in exchanges.pairs)
     tools.check_approvals(replayed, {new: old for old, new in paired}, findings)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from replay_mocks.exchange import Body
-from replay_mocks.matching import provenance
+from replay_mocks.matching import haystack, provenance
 from replay_mocks.matching.judge import values_that_may_bind
 from replay_runner.importing.bundle import packing
 from replay_runner.redaction.dotenv import is_dotenv
@@ -36,7 +36,7 @@ def _taken_from(files: Sequence[Content], trace: Trace) -> list[str]:
     given = b"\0".join(
         part for item, data in files for part in (item.path.encode(errors="replace"), data)
     ).lower()
-    return sorted(v for kind, v in values if provenance.finder(v, is_time=kind == "time")(given))
+    return sorted(v for kind, v in values if haystack.finder(v, is_time=kind == "time")(given))
 
 
 def _without_code(trace: Trace, store: Store) -> Trace:

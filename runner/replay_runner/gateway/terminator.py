@@ -61,6 +61,15 @@ def _tls_context(authority: Authority, host: str) -> SSL.Context:
     return settings
 
 
+def _handshake_failure(error: str) -> str:
+    """mitmproxy's own words name its options, and quote unredacted bytes in hex."""
+    if error.startswith("Cannot parse ClientHello") or "does not speak TLS" in error:
+        return "its handshake was not valid TLS"
+    if "protocol" in error or "TLS version" in error:
+        return "it offered no TLS version from 1.2 on"
+    return error
+
+
 class _Outlet(layer.Layer):
     """Sits above the TLS layer, and gives us what it has decrypted."""
 
@@ -150,6 +159,8 @@ class AgentConnection(asyncio.Protocol):
                 self._outgoing.append(order.data)
             elif isinstance(order, commands.CloseConnection):
                 self._close()
+            elif isinstance(order, commands.Log) and order.message.startswith("TLS Error"):
+                self._close()  # mitmproxy would go on waiting after a record that it cannot read
             elif isinstance(order, commands.StartHook):
                 self._on_tls_hook(order)
                 assert self._tls
@@ -166,7 +177,7 @@ class AgentConnection(asyncio.Protocol):
             offers = [offer.decode("latin-1") for offer in client.alpn_offers]
             self._link.send("secured", self._number, sni=client.sni, alpn=offers)
         elif isinstance(hook, tls.TlsFailedClientHook):
-            self._link.send("rejected", self._number, error=client.error)
+            self._link.send("rejected", self._number, error=_handshake_failure(client.error or ""))
 
     def _receive(self, data: bytes) -> None:
         if self._is_closed:

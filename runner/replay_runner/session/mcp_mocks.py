@@ -1,14 +1,14 @@
 """What a replay must know of MCP: which child is which server, a session's ids, and its errors."""
 
 import json
-from collections import defaultdict
 from collections.abc import Sequence
 
 from replay_mocks.codecs import jsonrpc
 from replay_mocks.exchange import Body, Exchange, Response
 from replay_mocks.matching.judge import Judge
 from replay_mocks.mcp import calls, stdio
-from replay_runner.session.answerer import Answerer, Flight
+from replay_mocks.mcp.live_ids import LiveIds
+from replay_runner.session.answerer import Answerer
 from replay_runner.session.responder import Responder
 
 
@@ -20,13 +20,10 @@ class McpMocks:
         # As they were started. Their steps say only which was spoken to first.
         launches = filter(stdio.is_launch, recorded)
         self._unlaunched = sorted(launches, key=lambda launch: launch.origin.connection)
-        self._streams = {e.step: url for e in recorded if (url := calls.endpoint_of(e))}
-        """For each HTTP+SSE stream, the endpoint whose requests it answers."""
+        self.live_ids = LiveIds(recorded)
         self._methods = {
             call.method for call in calls.calls_in(recorded) if "result" in (call.reply or ())
         }
-        self._session_ids: dict[str, dict[tuple[str, str], object]] = defaultdict(dict)
-        self._asked: set[tuple[str, str]] = set()
 
     def take_session(self, command: Sequence[str]) -> str:
         """The address of the first unused session that was launched with this command, or ""."""
@@ -43,42 +40,20 @@ class McpMocks:
                 return launch.address
         return ""
 
-    def note_match(self, flight: Flight, recorded: Exchange) -> None:
-        endpoint = recorded.request.url
-        if endpoint in self._streams.values():
-            old, new = recorded.request.body.read(), self._answerer.request_of(flight).body.read()
-            self._session_ids[endpoint] |= jsonrpc.changed_ids(old, new)
-            requests = filter(jsonrpc.is_request, jsonrpc.in_body(old))
-            self._asked |= {(endpoint, jsonrpc.key(request["id"])) for request in requests}
-
-    def fitted(self, recorded: Exchange, chunk: bytes) -> bytes:
-        """An HTTP+SSE session answers on its stream what was asked in other exchanges."""
-        endpoint = self._streams.get(recorded.step)
-        if not endpoint:
-            return chunk
-
-        def is_wanted(line: bytes) -> bool:
-            """The reply to a call that was not made would be taken for another's."""
-            replies = filter(jsonrpc.is_reply, jsonrpc.in_answer(line))
-            return all((endpoint, jsonrpc.key(reply["id"])) in self._asked for reply in replies)
-
-        lines = jsonrpc.one_per_line(chunk).splitlines(keepends=True)
-        return jsonrpc.echo_ids(b"".join(filter(is_wanted, lines)), self._session_ids[endpoint])
-
     def miss(self, asked: Exchange) -> Response | None:
         """In MCP's own terms, so that the client neither hangs nor drops the session."""
         messages = jsonrpc.in_body(asked.request.body.read())
         requests = list(filter(jsonrpc.is_request, messages))
         if not requests:
             return Response(status=202) if stdio.is_stdio(asked) else None
-        is_on_a_stream = asked.request.url in self._streams.values()
+        is_on_a_stream = asked.request.url in self.live_ids.endpoints.values()
         is_marked = stdio.is_stdio(asked) or calls.has_mcp_headers(asked)
         if not (is_on_a_stream or is_marked or any(map(stdio.is_mcp, messages))):
             return None
         errors = list(map(self._error, requests))
         reply = json.dumps(errors[0] if len(messages) == 1 else errors).encode()
         for flight in self._answerer.flights.values():
-            if self._streams.get(flight.answered_from) == asked.request.url:
+            if self.live_ids.endpoints.get(flight.answered_from) == asked.request.url:
                 self._responder.chunks(flight, [b"event: message\ndata: " + reply + b"\n\n"])
                 return Response(status=202)
         headers = (("content-type", "application/json"),)

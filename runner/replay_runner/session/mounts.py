@@ -8,7 +8,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from replay_mocks.matching import provenance
+from replay_mocks.matching import haystack
 from replay_runner.config import Project
 from replay_runner.errors import InputError
 from replay_runner.sandbox import runtime
@@ -109,7 +109,7 @@ def _doors(target: Path, source: Path) -> Iterator[str]:
 
 def holding(folders: Iterable[Path], values: Collection[str]) -> set[str]:
     """The values that occur in mounted files, which no trace holds. Past a size, all are taken to."""
-    finders = {value: provenance.finder(value, is_time=":" in value) for value in values}
+    finders = {value: haystack.finder(value, is_time=":" in value) for value in values}
     budget, found = _MOST_SEARCHED, set()
     for path in (p for folder in folders for p in (folder, *folder.rglob("*"))) if values else ():
         with contextlib.suppress(OSError):

@@ -9,9 +9,10 @@ from replay_mocks.codecs import rewrite, websocket
 from replay_mocks.exchange import Body, Exchange, Response, header
 from replay_mocks.matching.judge import Judge
 from replay_mocks.matching.matcher import Matcher
+from replay_mocks.mcp.calls import is_session_stream
+from replay_mocks.mcp.live_ids import LiveIds
 from replay_mocks.mcp.stdio import is_stdio
 from replay_runner.session.answerer import Answerer, Flight
-from replay_runner.session.mcp_mocks import McpMocks
 from replay_runner.session.pacer import Pacer
 from replay_runner.session.reachability import Reachability
 from replay_runner.session.responder import Responder
@@ -36,12 +37,12 @@ class Playback:
         judge: Judge,
         matcher: Matcher,
         network: Reachability,
-        mcp: McpMocks,
+        live_ids: LiveIds,
         tool_writes: ToolWrites,
     ) -> None:
         self._answerer, self._responder, self._pacer = answerer, responder, pacer
         self._judge, self._matcher, self._network = judge, matcher, network
-        self._mcp, self._tool_writes = mcp, tool_writes
+        self._live_ids, self._tool_writes = live_ids, tool_writes
         self._finished_at: dict[int, float] = {}
         self._heard: dict[Flight, asyncio.Event] = defaultdict(asyncio.Event)
         self._last_answer: tuple[float, Flight | None] = (0, None)
@@ -106,12 +107,14 @@ class Playback:
         answer = answers.prepare(recorded, response, request, self._judge.substitutions)
         self._responder.head(flight, response.model_copy(update={"headers": answer.headers}))
         self._pacer.passed(recorded.step, "answered")
-        sent = 0
+        sent, is_encoded = 0, bool(response.encoding) and not is_session_stream(recorded)
         while sent < len(answer.pieces):
             end = self._end_of_burst(recorded, answer.pieces, sent)
             await self._reach(flight, recorded, answer.pieces[end - 1][1])
-            wire = [self._mcp.fitted(recorded, chunk) for chunk in answer.wire[sent:end]]
-            self._responder.chunks(flight, wire, [data for data, _ in answer.pieces[sent:end]])
+            decoded = [self._live_ids.echo(recorded, data) for data, _ in answer.pieces[sent:end]]
+            # What may be edited is never encoded.
+            wire = answer.wire[sent:end] if is_encoded else decoded
+            self._responder.chunks(flight, wire, decoded)
             if is_stdio(recorded):
                 self._pacer.passed(recorded.step, f"chunk {sent}")
             sent = end

@@ -71,7 +71,7 @@ class Replayer(Answerer):
         self._containers = ContainerRelay(self, responder, self.client, tools.containers)
         self._mcp = McpMocks(self, responder, judge, recording.of_type(Http))
         self._playback = Playback(
-            self, responder, pacer, judge, self._matcher, self._network, self._mcp,
+            self, responder, pacer, judge, self._matcher, self._network, self._mcp.live_ids,
             ToolWrites(self, pacer, judge, recording),
         )  # fmt: skip
         self._spoke_http = {exchange.address for exchange in recording.of_type(Http)}
@@ -212,7 +212,7 @@ class Replayer(Answerer):
             self._responder.at_once(flight, self._uncounted_answer(request))
         elif self._sight.is_unseen_hook(request):
             self._responder.at_once(flight, answers.made_up(200, {"run": True, "id": flight.step}))
-        elif self._ends_early and not self._matcher.unused():
+        elif self._ends_early and not self._matcher.due:
             del self.flights[flight.key]
             spawn(self._end_early())
         else:
@@ -238,7 +238,7 @@ class Replayer(Answerer):
             self._responder.at_once(flight, self._mcp.miss(asked) or _miss(request, match))
 
     async def _serve(self, flight: Flight, recorded: Exchange) -> None:
-        self._mcp.note_match(flight, recorded)
+        self._mcp.live_ids.pair(recorded, self.request_of(flight))
         recorded = await self._playback.hold(flight, recorded)
         recorded = self._sight.on_the_wire(recorded, self.request_of(flight))
         await self._playback.play(flight, self.variant.vary(flight, recorded))
@@ -277,8 +277,7 @@ def _route(request: Request) -> tuple[str, str]:
 
 def _miss(request: Request, match: Match) -> Response:
     what = f"{request.method} {request.url}"
+    problem = f"{what} is not in the recording, and a replay sends nothing out"
     if match.times_asked:
-        return answers.miss(f"Replay Runner: the recorded answers to {what} are used up.")
-    return answers.miss(
-        f"Replay Runner: {what} is not in the recording, and a replay sends nothing out."
-    )
+        problem = f"the recorded answers to {what} are used up"
+    return answers.miss(f"Replay Runner: {problem}.", request.url)

@@ -123,3 +123,15 @@ def test_a_clock_one_second_ahead_is_no_change_of_order():
         )
 
     assert compare(run(0), run(0.6)).divergences == ()
+
+
+def test_each_write_in_a_batch_of_mcp_calls_is_an_effect():
+    batch = [
+        {"jsonrpc": "2.0", "id": name, "method": "tools/call", "params": {"name": name}}
+        for name in ("refund", "notify")
+    ]
+    trace = MadeTrace(http(batch, "https://shop.test/mcp", answer=[]))
+    assert [effect.subject.split()[0] for effect in compare(trace, trace).effects] == [
+        "refund",
+        "notify",
+    ]

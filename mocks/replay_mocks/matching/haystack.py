@@ -1,0 +1,64 @@
+"""Searches what an agent was given for a value, in each spelling that the value may have there."""
+
+import codecs
+import re
+from collections.abc import Callable, Iterable
+
+_UUID_DIGITS = re.compile(rb"[0-9a-f]{32}")
+_COULD_HOLD_A_UUID = re.compile(rb"[0-9a-f-]{32,}")
+_CONTINUATIONS = bytes(range(0x80, 0xC0))
+
+
+def _needle(value: str) -> bytes:
+    return value.lower().encode("utf-8", "replace")
+
+
+def _packed(needle: bytes) -> bytes:
+    """A uuid as a database keeps it. Empty for any other value."""
+    digits = needle.replace(b"-", b"")
+    return bytes.fromhex(digits.decode()).lower() if _UUID_DIGITS.fullmatch(digits) else b""
+
+
+def finder(value: str, *, is_time: bool) -> Callable[[bytes | bytearray], bool]:
+    """For text in lower case."""
+    needle = _needle(value)
+    if is_time:
+        # 10:15 inside 10:15:42 is another value.
+        whole = rb"(?<![\d:])(?<!\dt)" + re.escape(needle) + rb"(?![:.]?\d)"
+        return lambda text: needle in text and bool(re.search(whole, text))
+    spellings = {needle, needle.replace(b"-", b""), _packed(needle) or needle}
+    if _UUID_DIGITS.fullmatch(needle):
+        cuts = (needle[:8], needle[8:12], needle[12:16], needle[16:20], needle[20:])
+        spellings.add(b"-".join(cuts))
+    return lambda text: any(spelling in text for spelling in spellings)
+
+
+def _fits_in_text(data: bytes) -> bool:
+    """Its first and last characters may be cut."""
+    try:
+        codecs.utf_8_decode(data.lstrip(_CONTINUATIONS), "strict", False)
+    except UnicodeDecodeError:
+        return False
+    return True
+
+
+class Haystack:
+    """A run can have a new uuid in every call, so the parts that could hold one are kept apart."""
+
+    def __init__(self, pieces: Iterable[bytes] = ()) -> None:
+        self.text, self._for_uuids = bytearray(), bytearray()
+        for piece in pieces:
+            self.add(piece)
+
+    def add(self, piece: bytes) -> None:
+        piece = piece.lower() + b"\0"
+        self.text += piece
+        is_text = _fits_in_text(piece) and piece[0] not in _CONTINUATIONS
+        self._for_uuids += (
+            b"\0".join([*_COULD_HOLD_A_UUID.findall(piece), b""]) if is_text else piece
+        )
+
+    def holds(self, value: str, *, is_time: bool) -> bool:
+        packed = _packed(_needle(value))
+        is_narrowed = packed and not _fits_in_text(packed)
+        return finder(value, is_time=is_time)(self._for_uuids if is_narrowed else self.text)
