@@ -68,6 +68,18 @@ def test_no_engine_and_no_bubblewrap(project, tmp_path):
     assert len(os.listdir(project.store / "traces")) == 1
 
 
+@pytest.mark.parametrize(
+    ("setting", "said"),
+    [
+        ({"DOCKER_CONTEXT": "absent"}, "no context 'absent'"),
+        ({"DOCKER_HOST": "ssh://127.0.0.1:1"}, "pip install 'docker[ssh]'"),
+    ],
+)
+def test_an_engine_that_cannot_be_asked(project, setting, said):
+    project.env = {k: v for k, v in project.env.items() if not k.startswith("DOCKER_")} | setting
+    assert said in refused(project, "record", "--backend", "docker", "--", "true", status=3)
+
+
 def test_a_missing_image(project, backend):
     project.write("replay.toml", '[sandbox]\nimage = "replay-test-absent:1"\n')
     message = refused(project, "record", "--backend", backend, "--", "true")

@@ -62,6 +62,18 @@ def test_a_client_that_rejects_our_authority_is_named(project, server):
     assert [event["outcome"] for event in project.events("connection")] == ["certificate rejected"]
 
 
+def test_a_broken_handshake_is_not_blamed_on_our_certificate_nor_quoted(project, server):
+    recording = project.record_python("""
+        import socket, urllib.parse
+        with socket.create_connection(("localhost", urllib.parse.urlsplit(os.environ["TLS_URL"]).port)) as s:
+            s.sendall(b"\\x16\\x03\\x01\\x00\\x0b\\x01\\x00\\x00\\x07private")
+            assert s.recv(1) == b""
+    """)
+    assert "its handshake was not valid TLS" in recording.stderr
+    (event,) = project.events("connection")
+    assert event["outcome"] == "blocked" and b"private".hex() not in str(event) + recording.stderr
+
+
 def test_a_client_that_hangs_up_on_our_authority_without_a_word_is_named(project, server):
     recording = project.record_python("""
         import socket, ssl

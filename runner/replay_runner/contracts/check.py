@@ -92,10 +92,7 @@ class SandboxCheck:
         variables = environment.to_record(os.environ, project.root, self._image)
         self._variables = {name: self._redactor.text(value) for name, value in variables.items()}
         self._command = [self._redactor.text(word) for word in command]
-        inside = [(project.root / path).resolve() for path in tree.runtime]
-        self._visible = [*inside, *mounts.configured(project)]
-        if not self._image:
-            self._visible += runtime.find(command, variables, project.root, inside)
+        self._visible = mounts.needed(project, tree, command, variables, in_image=bool(self._image))
         sites = [] if self._image else runtime.python_sites(command, variables)
         self._needs_bytecode = runtime.lacks_bytecode(sites)
         # Mounted as for a replay, which also covers the pipes and sockets that lead to the host.

@@ -9,8 +9,8 @@ import json
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from itertools import filterfalse
-from typing import cast
 
 from replay_mocks import answers
 from replay_mocks.exchange import Body, Exchange, Request, Response
@@ -23,11 +23,10 @@ from replay_runner.contracts.client import Effects
 from replay_runner.contracts.format import PLACEHOLDER, Outbound, Session, is_contract
 from replay_runner.gateway.link import Message
 from replay_runner.redaction.redactor import Redactor
-from replay_runner.sandbox.sandbox import Attempt, Spawn
+from replay_runner.sandbox.observer import Attempt, Spawn
 from replay_runner.session.answerer import CONNECT_ERRORS, LOOKUP_ERRORS, Answerer, Flight
 from replay_runner.session.log import RunLog
 from replay_runner.trace.events import Connection, Entry
-from replay_runner.trace.writer import TraceWriter
 
 # These come from a store's salt, which a contract does not carry. They bind one to one.
 _SALTED = PLACEHOLDER + r"[0-9a-f]{12}\b"
@@ -119,23 +118,25 @@ class Recording:
                 yield _route(recorded), recorded.during
 
 
-class _Untraced(RunLog):
-    """A check writes no trace."""
+@dataclass
+class _NoTrace:
+    """A check writes none."""
 
-    def __init__(self, redactor: Redactor, on_connection: Callable[[Connection], None]) -> None:
-        super().__init__(cast(TraceWriter, None), redactor)
-        self._on_connection = on_connection
+    on_connection: Callable[[Connection], None]
 
     def append(self, entry: Entry) -> None:
         if isinstance(entry, Connection):
-            self._on_connection(entry)
+            self.on_connection(entry)
+
+    def scrub(self, *_: object) -> None: ...
+    def close(self) -> None: ...
 
 
 class OutboundAnswerer(Answerer):
     def __init__(
         self, recording: Recording, redactor: Redactor, on_output: Callable[[int, bytes], None]
     ) -> None:
-        super().__init__(_Untraced(redactor, self._on_connection), on_output)
+        super().__init__(RunLog(_NoTrace(self._on_connection), redactor), on_output)
         self.recording = recording
         self.call = 0
         """The number of the call in progress, or 0."""

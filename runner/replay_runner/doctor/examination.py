@@ -15,7 +15,8 @@ from replay_runner.doctor.check import Check
 from replay_runner.errors import ReplayError
 from replay_runner.locations import FILE_NAME, find_root, store_path
 from replay_runner.sandbox import backend as backends
-from replay_runner.sandbox.docker import DockerBackend, explained
+from replay_runner.sandbox.docker import DockerBackend
+from replay_runner.sandbox.engine import explained
 from replay_runner.trace.store import Store
 from replay_runner.views.text import count
 

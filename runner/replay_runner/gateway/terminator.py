@@ -61,13 +61,13 @@ def _tls_context(authority: Authority, host: str) -> SSL.Context:
     return settings
 
 
-def _handshake_failure(error: str) -> str:
-    """mitmproxy's own words name its options, and quote unredacted bytes in hex."""
+def _handshake_failure(error: str) -> tuple[str, str]:
+    """The verb and the error. mitmproxy's own words name its options, and quote bytes in hex."""
     if error.startswith("Cannot parse ClientHello") or "does not speak TLS" in error:
-        return "its handshake was not valid TLS"
+        return "malformed", "its handshake was not valid TLS"
     if "protocol" in error or "TLS version" in error:
-        return "it offered no TLS version from 1.2 on"
-    return error
+        return "malformed", "the client offered no TLS version from 1.2 on"
+    return "rejected", error
 
 
 class _Outlet(layer.Layer):
@@ -177,7 +177,8 @@ class AgentConnection(asyncio.Protocol):
             offers = [offer.decode("latin-1") for offer in client.alpn_offers]
             self._link.send("secured", self._number, sni=client.sni, alpn=offers)
         elif isinstance(hook, tls.TlsFailedClientHook):
-            self._link.send("rejected", self._number, error=_handshake_failure(client.error or ""))
+            verb, error = _handshake_failure(client.error or "")
+            self._link.send(verb, self._number, error=error)
 
     def _receive(self, data: bytes) -> None:
         if self._is_closed:

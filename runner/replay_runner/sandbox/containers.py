@@ -9,7 +9,8 @@ import docker.types
 
 from replay_runner.config import ContainerSettings
 from replay_runner.errors import InputError
-from replay_runner.sandbox.docker import DockerBackend, explained
+from replay_runner.sandbox.docker import DockerBackend
+from replay_runner.sandbox.engine import FAILURES, explained
 from replay_runner.sandbox.layout import Layout
 
 _LOG_LINES = 8
@@ -76,5 +77,5 @@ class ToolContainer:
             return str(self._api.logs(self._name, tail=_LOG_LINES).decode(errors="replace")).strip()
 
     def remove(self) -> None:
-        with contextlib.suppress(docker.errors.DockerException, OSError):
+        with contextlib.suppress(*FAILURES):
             self._api.remove_container(self._name, force=True, v=True)

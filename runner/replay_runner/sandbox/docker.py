@@ -8,17 +8,16 @@ import os
 import re
 import tarfile
 import tempfile
-from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import docker
 import docker.errors
 import docker.types
-from tenacity import retry, retry_if_exception, stop_after_attempt, wait_exponential
 
-from replay_runner.errors import InputError, MachineError
+from replay_runner.errors import InputError
 from replay_runner.sandbox.backend import Image
+from replay_runner.sandbox.engine import FAILURES, connect, explained, retried
 from replay_runner.sandbox.layout import HOSTNAME, INIT, Layout, Mount, system_links
 
 if TYPE_CHECKING:
@@ -28,31 +27,6 @@ _RUNNER_LABEL, _SANDBOX_LABEL = "replay-runner", "replay-runner.sandbox"
 _EMPTY_IMAGE = "replay-runner-empty"
 # The init enforces the limits and can say which was passed; the engine's are a backstop.
 _LIMIT_HEADROOM = 1.25
-
-
-def _is_transient(error: BaseException) -> bool:
-    if isinstance(error, docker.errors.APIError):
-        return error.is_server_error()
-    return isinstance(error, OSError)
-
-
-_retried = retry(
-    retry=retry_if_exception(_is_transient),
-    stop=stop_after_attempt(3),
-    wait=wait_exponential(0.2),
-    reraise=True,
-)
-
-
-@contextlib.contextmanager
-def explained(action: str) -> Iterator[None]:
-    try:
-        yield
-    except (docker.errors.DockerException, OSError) as error:
-        cause = getattr(error, "explanation", None) or error
-        raise MachineError(
-            f"Docker could not {action}: {cause}. Check the engine with `docker info`."
-        ) from None
 
 
 def _host_mount_points() -> list[Path]:
@@ -82,15 +56,8 @@ class DockerBackend:
     has_strays = False
 
     def __init__(self, *, may_fall_back: bool = True) -> None:
-        try:
-            self.api = docker.from_env(timeout=60).api
-        except (docker.errors.DockerException, OSError, ValueError) as error:
-            where = os.environ.get("DOCKER_HOST") or "the default socket"
-            denied = " (permission denied)" if "Permission" in str(error) else ""
-            other_way = ", or use `--backend local`" if may_fall_back else ""
-            raise MachineError(
-                f"no Docker engine answers at {where}{denied}. Start one{other_way}."
-            ) from None
+        self.api = connect(", or use `--backend local`" if may_fall_back else "")
+        self.user = os.getuid(), os.getgid()
         self.container, self.sandbox_id = "", os.urandom(8).hex()
         self.labels = {_RUNNER_LABEL: str(os.getpid()), _SANDBOX_LABEL: self.sandbox_id}
 
@@ -114,7 +81,7 @@ class DockerBackend:
         variables = (found.get("Config") or {}).get("Env") or []
         return Image(found["Id"], dict(entry.partition("=")[::2] for entry in variables))
 
-    @_retried
+    @retried
     def _inspect(self, reference: str) -> Any:
         return self.api.inspect_image(reference)  # type: ignore[no-untyped-call]
 
@@ -124,7 +91,7 @@ class DockerBackend:
         except docker.errors.NotFound:
             return False
 
-    @_retried
+    @retried
     def empty_image(self) -> str:
         """An image with nothing but the host's top-level links, such as /bin to usr/bin."""
         archive = io.BytesIO()
@@ -146,7 +113,7 @@ class DockerBackend:
         return _with_nested(layout.all_mounts())
 
     def start(self, layout: Layout) -> None:
-        mounts, user = self._mounts(layout), f"uid={os.getuid()},gid={os.getgid()}"
+        mounts, user = self._mounts(layout), "uid={},gid={}".format(*self.user)
         memory = int(layout.memory_mb * _LIMIT_HEADROOM) << 20
         scratch = f"rw,exec,size={layout.memory_mb}m,mode=1777,{user}"
         cover = f"ro,{user}"  # it takes the mode of the folder beneath, which may be private
@@ -183,7 +150,7 @@ class DockerBackend:
             self.api.start(self.container)
             self.has_strays = False
 
-    @_retried
+    @retried
     def create(
         self, name: str, image: str, settings: docker.types.HostConfig, **options: Any
     ) -> None:
@@ -193,7 +160,7 @@ class DockerBackend:
                 image,
                 name=name,
                 working_dir="/",
-                user=f"{os.getuid()}:{os.getgid()}",
+                user="{}:{}".format(*self.user),
                 hostname=HOSTNAME,
                 labels=self.labels,
                 healthcheck={"test": ["NONE"]},
@@ -211,7 +178,7 @@ class DockerBackend:
                 return None
         except docker.errors.NotFound:
             pass
-        except (docker.errors.DockerException, OSError):
+        except FAILURES:
             return "the Docker engine no longer answers"
         return self._why_stopped()
 
@@ -221,13 +188,13 @@ class DockerBackend:
 
     def _doubt_sharing(self) -> None:
         """The next command then tries the engine afresh."""
-        with contextlib.suppress(docker.errors.DockerException, OSError):
+        with contextlib.suppress(*FAILURES):
             if not self.bridge:
                 self.api.remove_image(self.mark_of_sharing, noprune=True)
 
     def remove(self, container: str) -> None:
         # Errors mean that the container is gone or going, or that the engine is.
-        with contextlib.suppress(docker.errors.DockerException, OSError):
+        with contextlib.suppress(*FAILURES):
             if container:
                 with contextlib.suppress(docker.errors.APIError):
                     self.api.remove_container(container, force=True, v=True)
@@ -235,7 +202,7 @@ class DockerBackend:
 
     def remove_labelled(self, sandbox_id: str) -> bool:
         """Newest first, so that a volume goes after the containers that use its files."""
-        with contextlib.suppress(docker.errors.DockerException, OSError):
+        with contextlib.suppress(*FAILURES):
             wanted = {"label": f"{_SANDBOX_LABEL}={sandbox_id}"}
             for container in self.api.containers(all=True, filters=wanted):
                 self.remove(container["Id"])

@@ -10,13 +10,14 @@ import stat
 from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Literal
 
 from replay_runner.errors import InputError, MachineError
 from replay_runner.folders import listen_at
 from replay_runner.framing import FramedStream
 from replay_runner.sandbox.backend import Backend
 from replay_runner.sandbox.layout import Layout
+from replay_runner.sandbox.observer import Observer, notify
 
 _START_TIMEOUT = 60
 _NANOSECONDS = 1_000_000_000
@@ -55,36 +56,6 @@ class Ended:
 
 
 @dataclass(frozen=True)
-class Attempt:
-    """A connect() that waits for `Sandbox.decide`."""
-
-    id: int
-    host: str
-    port: int
-    process: int
-    thread: int
-    program: str
-    blocking: bool
-    task: int = 0
-
-    @property
-    def address(self) -> str:
-        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
-
-
-@dataclass(frozen=True)
-class Spawn:
-    """A child whose parent will talk to it. Its execve() waits for `Sandbox.decide_spawn`."""
-
-    id: int
-    parent: int
-    command: tuple[str, ...]
-    variables: dict[str, str]
-    """Those in which its environment differs from the agent's."""
-    exists: bool
-
-
-@dataclass(frozen=True)
 class Idle:
     """Every thread in the sandbox is waiting."""
 
@@ -94,19 +65,6 @@ class Idle:
     """A timer runs that the sandbox cannot move, so time cannot be skipped."""
     signature: int = 0
     """The same in two reports only if no thread ran between them."""
-
-
-class Observer(Protocol):
-    def on_output(self, stream: int, data: bytes) -> None: ...
-    def on_input_taken(self) -> None: ...
-    def on_lookup(self, lookup: int, name: str) -> None: ...
-    def on_connect(self, attempt: Attempt) -> None: ...
-    def on_abandoned(self, attempt_id: int) -> None: ...
-    def on_own_port(self, port: int) -> None: ...
-    def on_blocked(self, address: str, protocol: str, process: int, program: str) -> None: ...
-    def on_touch(self, path: str, process: int, program: str) -> None: ...
-    def on_spawn(self, child: Spawn) -> None: ...
-    def on_owner(self, process: int, tap: int) -> None: ...
 
 
 class Sandbox:
@@ -319,43 +277,4 @@ class Sandbox:
             if not (reply := self._replies[verb].popleft()).done():
                 reply.set_result((words, data))
         elif self._observer:
-            _notify(self._observer, verb, words, data, self._environment)
-
-
-def _notify(
-    observer: Observer, verb: str, words: list[str], data: bytes, environment: Mapping[str, str]
-) -> None:
-    if verb == "output":
-        observer.on_output(int(words[0]), data)
-        return
-    program, _, subject = os.fsdecode(data).rpartition("\0")
-    match verb:
-        case "input-taken":
-            observer.on_input_taken()
-        case "resolve":
-            observer.on_lookup(int(words[0]), subject)
-        case "connect":
-            attempt_id, process, thread, port, blocking, task = map(int, words)
-            attempt = Attempt(
-                attempt_id, subject, port, process, thread, program, bool(blocking), task
-            )
-            observer.on_connect(attempt)
-        case "spawn":
-            spawn_id, parent, exists, count = map(int, words)
-            strings = os.fsdecode(data).split("\0")[:-1]
-            pairs = (entry.partition("=")[::2] for entry in strings[count:])
-            variables = {name: value for name, value in pairs if environment.get(name) != value}
-            observer.on_spawn(
-                Spawn(spawn_id, parent, tuple(strings[:count]), variables, bool(exists))
-            )
-        case "owner":
-            observer.on_owner(int(words[0]), int(words[1]))
-        case "abandoned":
-            observer.on_abandoned(int(words[0]))
-        case "own-port":
-            observer.on_own_port(int(words[0]))
-        case "blocked":
-            address = subject if words[2] == "0" else f"{subject}:{words[2]}"
-            observer.on_blocked(address, words[1], int(words[0]), program)
-        case "touch":
-            observer.on_touch(subject, int(words[0]), program)
+            notify(self._observer, verb, words, data, self._environment)

@@ -10,11 +10,10 @@ import tempfile
 import time
 from pathlib import Path
 
-import docker.errors
-
 from replay_runner.errors import MachineError
 from replay_runner.folders import listen_at
-from replay_runner.sandbox.docker import DockerBackend, explained
+from replay_runner.sandbox.docker import DockerBackend
+from replay_runner.sandbox.engine import FAILURES, explained
 from replay_runner.sandbox.layout import Layout
 
 _TIMEOUT = 60
@@ -33,7 +32,7 @@ def is_shared(engine: DockerBackend) -> bool:
     if not _init_reaches_us(image):
         _found_apart.add(engine.mark_of_sharing)
         return False
-    with contextlib.suppress(docker.errors.DockerException, OSError):
+    with contextlib.suppress(*FAILURES):
         repository, _, tag = engine.mark_of_sharing.partition(":")
         engine.api.tag(image, repository, tag)
     return True

@@ -26,7 +26,8 @@ from replay_mocks.exchange import (
 from replay_runner import limits
 from replay_runner.gateway.link import Link, Message
 from replay_runner.redaction.exchanges import redact_request, redact_response
-from replay_runner.sandbox.sandbox import Attempt, Sandbox, Spawn
+from replay_runner.sandbox.observer import Attempt, Spawn
+from replay_runner.sandbox.sandbox import Sandbox
 from replay_runner.session.log import RunLog
 from replay_runner.trace.events import Connection, Http, Outcome
 

@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 
 from replay_mocks.mcp import stdio
 from replay_runner.config import ServerSettings
-from replay_runner.sandbox.sandbox import Attempt, Spawn
+from replay_runner.sandbox.observer import Attempt, Spawn
 from replay_runner.session.answerer import Answerer
 
 _SHELL_VARIABLES = ("_", "SHLVL", "OLDPWD")

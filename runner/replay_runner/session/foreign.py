@@ -14,7 +14,7 @@ from replay_runner.redaction.redactor import Redactor
 from replay_runner.sandbox import backend as backends
 from replay_runner.sandbox import runtime
 from replay_runner.session import environment, mounts, trust
-from replay_runner.session.record import ENTROPY_SCHEME, check_command
+from replay_runner.session.record import ENTROPY_SCHEME, check_command, limits_of
 from replay_runner.trace.events import Http, Limits, Run
 from replay_runner.trace.outside import LACKS
 from replay_runner.trace.reader import Trace
@@ -63,17 +63,6 @@ def as_runnable(
     return runnable
 
 
-def _limits_of_today(project: Project) -> Limits:
-    settings = project.config.sandbox
-    return Limits(**{name: getattr(settings, name) for name in Limits.model_fields})
-
-
-def _runtime_inside(project: Project, store: Store) -> list[Path]:
-    tree = mounts.workspace_tree(project, store.root)
-    tree.survey()
-    return [(project.root / path).resolve() for path in tree.runtime]
-
-
 def _launch_of_today(
     project: Project, store: Store, recording: Trace, given: Sequence[str], backend_name: str | None
 ) -> dict[str, Any]:
@@ -96,16 +85,17 @@ def _launch_of_today(
     redactor.vault.pin(callers_secrets(recording.of_type(Http)))
     redactor.learn_variables({**os.environ, **variables}.items())
     redactor.learn_command(command)
-    inside, configured = _runtime_inside(project, store), mounts.configured(project)
-    found = [] if image else runtime.find(command, variables, root, inside)
+    tree = mounts.workspace_tree(project, store.root)
+    tree.survey()
+    visible = mounts.needed(project, tree, command, variables, in_image=bool(image))
     seed = os.urandom(32) if settings.pin_entropy else b""
     return {
         "command": tuple(map(redactor.text, command)),
         "environment": {name: redactor.text(value) for name, value in variables.items()},
-        "workspace": str(root), "cwd": os.getcwd(), "limits": _limits_of_today(project),
+        "workspace": str(root), "cwd": os.getcwd(), "limits": limits_of(project.config.sandbox),
         "image": settings.image, "image_digest": image.digest if image else "",
-        "mounts": tuple(map(str, configured)),
-        "runtime": tuple(map(str, [*inside, *configured, *found])),
+        "mounts": tuple(map(str, mounts.configured(project))),
+        "runtime": tuple(map(str, visible)),
         # Only this project may say which of its secrets are left as they are.
         "redaction": recording.run.redaction | {"keep": project.config.redact.keep},
         "seed": Body(seed), "entropy_scheme": ENTROPY_SCHEME if seed else 0,
@@ -129,7 +119,7 @@ def _on_this_machine(project: Project, run: Run, given: Sequence[str]) -> dict[s
         # A program that is named by its path could be any file, so that is left to the user.
         program = command[0] if given or "/" not in command[0] else os.path.basename(command[0])
         shown += [*inside, *runtime.find([program], here, root, inside)]
-    most = _limits_of_today(project)
+    most = limits_of(project.config.sandbox)
     limits = {k: v if 0 < v < getattr(most, k) else getattr(most, k) for k, v in run.limits}
     return {
         "command": command, "environment": variables, "mounts": (),

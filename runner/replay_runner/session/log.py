@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
-from typing import Literal
+from typing import Literal, Protocol
 
 from replay_mocks.exchange import Body
 from replay_runner import limits
@@ -17,7 +17,7 @@ from replay_runner.redaction import dotenv
 from replay_runner.redaction.entries import clean_entry, redact_entry
 from replay_runner.redaction.redactor import Redactor
 from replay_runner.trace.events import Entry, Exit, Fact, FactName, FileChange, Stream
-from replay_runner.trace.writer import TraceWriter
+from replay_runner.trace.writer import Cleaner
 from replay_runner.workspace.tree import Change
 
 type StreamName = Literal["stdin", "stdout", "stderr"]
@@ -34,6 +34,21 @@ _PYTHON_ERROR = re.compile(r"(?:  \| )?([A-Za-z_][\w.]*+)(?::|$)")
 _NODE_ERROR = re.compile(r"^\[?([A-Z]\w*(?:Error|Exception)|Error)\b", re.MULTILINE)
 
 
+class Writer(Protocol):
+    """A `TraceWriter`, or what stands in for one where no trace is kept."""
+
+    def append(self, entry: Entry) -> None: ...
+    def scrub(
+        self,
+        clean: Cleaner,
+        clean_file: Cleaner,
+        clean_entry: Callable[[Entry], Entry],
+        reason: str,
+        /,
+    ) -> None: ...
+    def close(self) -> None: ...
+
+
 @dataclass
 class _Pending:
     at: float
@@ -41,7 +56,7 @@ class _Pending:
 
 
 class RunLog:
-    def __init__(self, writer: TraceWriter, redactor: Redactor) -> None:
+    def __init__(self, writer: Writer, redactor: Redactor) -> None:
         self._writer = writer
         self.redactor = redactor
         self.now: Callable[[], float] = lambda: 0.0

@@ -62,6 +62,20 @@ def workspace_tree(project: Project, store: Path) -> Tree:
     return Tree(root, project.config.sandbox.exclude, {str(p.relative_to(root)) for p in inside})
 
 
+def needed(
+    project: Project,
+    tree: Tree,
+    command: Sequence[str],
+    variables: Mapping[str, str],
+    *,
+    in_image: bool,
+) -> list[Path]:
+    """The host paths to mount for a command that starts today. `tree` must have been surveyed."""
+    inside = [(project.root / path).resolve() for path in tree.runtime]
+    found = [] if in_image else runtime.find(command, variables, project.root, inside)
+    return [*inside, *configured(project), *found]
+
+
 def read_only(sources: Mapping[Path, Path], store: Path) -> list[Mount]:
     """The store is covered wherever it would show, since a trace holds its run's seed."""
     mounts = []

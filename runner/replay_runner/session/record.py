@@ -6,7 +6,7 @@ import time
 from collections.abc import Mapping, Sequence
 
 from replay_mocks.exchange import Body
-from replay_runner.config import Project
+from replay_runner.config import Project, SandboxSettings
 from replay_runner.errors import InputError
 from replay_runner.redaction.redactor import Redactor
 from replay_runner.sandbox import backend as backends
@@ -37,6 +37,10 @@ def check_command(command: Sequence[str]) -> None:
     else:
         problem, remedy = "was not found", "Check its spelling, and that it is on PATH"
     raise InputError(f"the command `{command[0]}` {problem}. {remedy}.")
+
+
+def limits_of(settings: SandboxSettings) -> Limits:
+    return Limits(**{name: getattr(settings, name) for name in Limits.model_fields})
 
 
 def _umask() -> int:
@@ -76,11 +80,8 @@ def record(
             redactor.scan(os.fsencode(text))
         contents = snapshots.redacted_tree(tree, redactor)
 
-        inside = [(root / path).resolve() for path in tree.runtime]
-        visible = [*inside, *mounts.configured(project)]
+        visible = mounts.needed(project, tree, command, variables, in_image=bool(image))
         sites = [] if image else runtime.python_sites(command, variables)
-        if not image:
-            visible += runtime.find(command, variables, root, inside)
         needs_bytecode = runtime.lacks_bytecode(sites)
         layout = Layout(
             stage.run_folder,
@@ -110,8 +111,7 @@ def record(
                 backend=backend.name, image=settings.image, image_digest=layout.image,
                 umask=launch.umask, mounts=tuple(map(str, mounts.configured(project))),
                 runtime=tuple(map(str, visible)), packages=runtime.packages(sites, root),
-                limits=Limits(memory_mb=settings.memory_mb, processes=settings.processes,
-                              timeout=settings.timeout),
+                limits=limits_of(settings),
                 git_commit=snapshots.git_commit(root), snapshot=Body(writer.objects.save(contents)),
                 rules=config.match, redaction=config.redact.model_dump(exclude_defaults=True),
                 entropy_scheme=ENTROPY_SCHEME if seed else 0, seed=Body(seed), secret_salt=Body(salt),

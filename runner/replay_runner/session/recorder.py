@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from replay_mocks.exchange import Ending, Response, header
 from replay_runner.gateway.link import Link, Message
-from replay_runner.sandbox.sandbox import Attempt
+from replay_runner.sandbox.observer import Attempt
 from replay_runner.session.answerer import (
     CONNECT_ERRORS,
     LOOKUP_ERRORS,

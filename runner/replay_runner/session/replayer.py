@@ -16,7 +16,7 @@ from replay_runner.compare.ownership import Ownership
 from replay_runner.compare.sight import Sight
 from replay_runner.config import ToolSettings
 from replay_runner.gateway.link import Message
-from replay_runner.sandbox.sandbox import Attempt, Spawn
+from replay_runner.sandbox.observer import Attempt, Spawn
 from replay_runner.session.answerer import CONNECT_ERRORS, LOOKUP_ERRORS, Answerer, Flight
 from replay_runner.session.base_urls import BaseUrls
 from replay_runner.session.children import Children

@@ -19,7 +19,8 @@ from pathlib import Path
 from replay_runner.errors import InputError
 from replay_runner.sandbox import sitecustomize
 from replay_runner.sandbox.layout import RUN_FOLDER, Layout
-from replay_runner.sandbox.sandbox import Attempt, Launch, Sandbox, Spawn, Start
+from replay_runner.sandbox.observer import Attempt, Spawn
+from replay_runner.sandbox.sandbox import Launch, Sandbox, Start
 from replay_runner.sandbox.sitecustomize.watching import EVERY_VARIABLE, NOTES
 from replay_runner.session.stage import Stage
 from replay_runner.trace.snapshot import Item

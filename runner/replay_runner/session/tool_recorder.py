@@ -9,7 +9,7 @@ from replay_mocks import answers, hooks
 from replay_mocks.exchange import Response
 from replay_runner.config import ServerSettings
 from replay_runner.gateway.link import Message
-from replay_runner.sandbox.sandbox import Attempt, Spawn
+from replay_runner.sandbox.observer import Attempt, Spawn
 from replay_runner.session.answerer import Flight
 from replay_runner.session.children import Children
 from replay_runner.session.log import RunLog

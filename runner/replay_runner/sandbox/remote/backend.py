@@ -14,7 +14,8 @@ import docker.types
 from replay_runner import limits
 from replay_runner.errors import InputError, MachineError
 from replay_runner.sandbox.backend import Image
-from replay_runner.sandbox.docker import DockerBackend, explained
+from replay_runner.sandbox.docker import DockerBackend
+from replay_runner.sandbox.engine import explained
 from replay_runner.sandbox.layout import Layout, Mount
 from replay_runner.sandbox.remote.attached import Attached
 from replay_runner.sandbox.remote.bridge import Bridge

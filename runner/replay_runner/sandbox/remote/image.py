@@ -7,15 +7,12 @@ import os
 import platform
 import sys
 import tarfile
-from collections import deque
 from importlib import metadata
 from pathlib import Path
 
-import docker.errors
-
 import replay_mocks
-from replay_runner.errors import MachineError
-from replay_runner.sandbox.docker import DockerBackend, explained
+from replay_runner.sandbox.docker import DockerBackend
+from replay_runner.sandbox.engine import build, explained
 from replay_runner.sandbox.layout import BINARIES
 
 BASE_VARIABLE = "REPLAY_BASE_IMAGE"
@@ -35,7 +32,6 @@ _RUNNER_FILES = (
 _MOCKS_FILES = ("*.py", "codecs/*.py", "mcp/*.py")
 _NATIVE_SOURCES = ("build_hook.py", "*.h", "init/*", "preload/*")
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
-_LOG_LINES_SHOWN = 8
 
 
 @functools.cache
@@ -81,18 +77,10 @@ def gateway_image(engine: DockerBackend) -> str:
         if engine.has_image(name):
             return name
     print(f"replay: building {name} on the engine, which is needed once", file=sys.stderr)
-    log: deque[str] = deque(maxlen=_LOG_LINES_SHOWN)
-    try:
-        for event in engine.api.build(
-            fileobj=io.BytesIO(context), custom_context=True, tag=name, buildargs=arguments,
-            rm=True, forcerm=True, decode=True,
-        ):  # fmt: skip
-            log.extend(filter(str.strip, event.get("stream", "").splitlines()))
-            if "error" in event:
-                raise docker.errors.DockerException("\n".join([event["error"], *log]))
-    except (docker.errors.DockerException, OSError) as error:
-        raise MachineError(
-            f"Docker could not build the gateway's image: {error}\nOn an engine with no network, "
-            f"set {BASE_VARIABLE} to an image with sh, Python 3.13, mitmproxy 12.2 and pydantic."
-        ) from None
+    remedy = (
+        f"On an engine with no network, set {BASE_VARIABLE} to an image with sh, Python 3.13, "
+        "mitmproxy 12.2 and pydantic."
+    )
+    files = io.BytesIO(context)
+    build(engine.api, name, remedy, fileobj=files, custom_context=True, buildargs=arguments)
     return name
