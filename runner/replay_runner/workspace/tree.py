@@ -1,5 +1,6 @@
 """Reads a workspace, and finds what changed in it."""
 
+import contextlib
 import hashlib
 import os
 import stat
@@ -32,6 +33,14 @@ def _stamp(status: os.stat_result) -> tuple[int, ...]:
 
 def _state(item: Item, data: bytes) -> tuple[str, int, bytes]:
     return item.type, item.mode if item.type == "file" else 0, hashlib.sha256(data).digest()
+
+
+def _entries(folder: Path) -> Iterator[tuple[os.DirEntry[str], os.stat_result]]:
+    """The agent, which is this user with no capabilities, cannot read what we cannot."""
+    with contextlib.suppress(PermissionError, FileNotFoundError):
+        for entry in list(os.scandir(folder)):
+            with contextlib.suppress(FileNotFoundError):  # an editor's temporary file, say
+                yield entry, entry.stat(follow_symlinks=False)
 
 
 def check_place(path: str, count: int) -> None:
@@ -87,13 +96,7 @@ class Tree:
         folders, count = [""], 0
         while folders:
             folder = folders.pop()
-            try:
-                entries = [
-                    (e, e.stat(follow_symlinks=False)) for e in os.scandir(self.root / folder)
-                ]
-            except (PermissionError, FileNotFoundError):
-                continue  # the agent, which is this user with no capabilities, cannot read it either
-            for entry, status in entries:
+            for entry, status in _entries(self.root / folder):
                 path, kind = folder + entry.name, stat.S_IFMT(status.st_mode)
                 if self._is_excluded(path, entry.name) or (
                     kind != stat.S_IFDIR and path in self.opaque

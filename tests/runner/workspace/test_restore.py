@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from replay_runner.errors import InputError
@@ -34,3 +36,12 @@ def test_a_change_that_keeps_size_and_date_is_seen(tree):
     assert list(tree.changes(())) == []
     restore([(item, b"new")], Tree(tree.root))
     assert [(change.change, change.data) for change in tree.changes({"a"})] == [("changed", b"new")]
+
+
+def test_a_file_that_goes_during_a_walk_does_not_take_its_neighbours_along(tmp_path, monkeypatch):
+    for name in ("kept", "fleeting"):
+        (tmp_path / name).touch()
+    entries = list(os.scandir(tmp_path))
+    (tmp_path / "fleeting").unlink()
+    monkeypatch.setattr(os, "scandir", lambda _: entries)
+    assert [item.path for item, _ in Tree(tmp_path).survey()] == ["kept"]
