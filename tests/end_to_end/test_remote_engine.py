@@ -235,10 +235,11 @@ def test_with_no_image_auto_is_local_and_docker_names_the_remedy(project):
     assert "Run `replay init`" in project.record("true", id="other", status=2).stderr
 
 
-def test_a_user_id_that_the_engine_cannot_give_is_named(project):
+def test_a_user_id_that_the_engine_cannot_give_is_not_asked_of_it(project):
     wrapper = "unshare", "--map-user=3000000000", "--map-group=1"
-    said = project.record("true", wrapper=wrapper, status=3).stderr
-    assert "go up to 3000000000" in said and "/etc/subuid" in said
+    script = "import os; open('who', 'w').write(str(os.getuid()))"
+    project.record("python", "-c", script, wrapper=wrapper)
+    assert (project.root / "who").read_text() == "65534"
 
 
 def test_the_doctor_names_the_mode_and_proves_it(project):

@@ -12,7 +12,7 @@ from pathlib import Path
 import docker.types
 
 from replay_runner import limits
-from replay_runner.errors import InputError, MachineError
+from replay_runner.errors import InputError
 from replay_runner.sandbox.backend import Image
 from replay_runner.sandbox.docker import DockerBackend
 from replay_runner.sandbox.engine import explained
@@ -22,7 +22,7 @@ from replay_runner.sandbox.remote.bridge import Bridge
 from replay_runner.sandbox.remote.image import gateway_image
 
 _VOLUME = "/stage"
-_IDS_OF_A_ROOTLESS_ENGINE = 65536
+_NOBODY = 65534
 # The runner's own count of a private workspace, run where the files are.
 _COUNTER = """
 import asyncio, pathlib, sys
@@ -42,6 +42,8 @@ class RemoteBackend(DockerBackend):
     def __init__(self) -> None:
         super().__init__()
         self.bridge = Bridge()
+        # A rootless engine has no higher ids, and no file of ours needs them there.
+        self.user = min(self.user[0], _NOBODY), min(self.user[1], _NOBODY)
         self._gateway = self._volume = ""
         self._carried = 0
 
@@ -57,16 +59,7 @@ class RemoteBackend(DockerBackend):
                 "Run `replay init` and build its Dockerfile, set `image` under [sandbox] in "
                 "replay.toml, and record again. On Linux, `--backend local` needs no image."
             )
-        image = gateway_image(self)
-        try:
-            self._start_gateway(image)
-        except MachineError as error:
-            if (highest := max(os.getuid(), os.getgid())) < _IDS_OF_A_ROOTLESS_ENGINE:
-                raise
-            raise MachineError(
-                f"{error} Containers run with your user and group ids, which go up to {highest}. "
-                "If the engine is rootless, give it more ids than that in /etc/subuid and /etc/subgid."
-            ) from None
+        self._start_gateway(gateway_image(self))
         super().start(layout)
 
     def _start_gateway(self, image: str) -> None:
