@@ -62,3 +62,10 @@ def test_its_contract_passes(recorded, url):
     )
     report = json.loads(done.stdout)
     assert (report["verdict"], report["tools"][0]["checked_calls"]) == ("passed", 1)
+
+
+def test_a_changed_id_is_echoed_and_can_be_accepted(recorded):
+    recorded.edit("agent.py", "ID = 1", "ID = 'seven'")
+    assert recorded.replay("--code", "current")["divergences"] == []
+    recorded.cli("accept", "last", "--id", "accepted")
+    assert recorded.replay(id="accepted")["divergences"] == []

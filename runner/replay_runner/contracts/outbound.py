@@ -203,7 +203,7 @@ class OutboundAnswerer(Answerer):
         text = (
             f"Replay Runner: {_route(request)} is not in the contract, and a check sends nothing."
         )
-        return Exchange(request=request, response=answers.miss(text))
+        return Exchange(request=request, response=answers.miss(text, request.url))
 
     def _play(self, flight: Flight, recorded: Exchange) -> None:
         request, send = self.request_of(flight), self.gateway.send
