@@ -62,6 +62,20 @@ def test_a_client_that_rejects_our_authority_is_named(project, server):
     assert [event["outcome"] for event in project.events("connection")] == ["certificate rejected"]
 
 
+def test_nothing_reaches_a_client_between_the_handshake_and_its_request(project, server):
+    """Session tickets at that moment make a client with a reading thread lose its request."""
+    recording = project.record_python("""
+        import http.client, select
+        client = http.client.HTTPSConnection(os.environ["TLS_URL"].split("/")[2])
+        client.connect()
+        assert client.sock.version() == "TLSv1.3" and not select.select([client.sock], [], [], 0.3)[0]
+        client.request("GET", "/")
+        assert client.getresponse().status and client.sock.session.has_ticket
+        print("OK")
+    """)
+    reproduce(project, server, recording)
+
+
 def test_a_broken_handshake_is_not_blamed_on_our_certificate_nor_quoted(project, server):
     recording = project.record_python("""
         import socket, urllib.parse

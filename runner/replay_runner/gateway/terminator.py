@@ -110,6 +110,9 @@ class AgentConnection(asyncio.Protocol):
         self._dropped: set[int] = set()
         """HTTP/2 streams to reset, once the agent has taken what came before the failure."""
         self._outgoing: list[bytes] = []
+        self._holds_tickets = False
+        """TLS 1.3's session tickets wait for our first data. Sent at once, they reach a client's
+        reading thread while another writes its request, and OpenSSL then loses the request."""
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
@@ -174,6 +177,7 @@ class AgentConnection(asyncio.Protocol):
             hook.data.ssl_conn.set_accept_state()
             self._link.send("hello", self._number)
         elif isinstance(hook, tls.TlsEstablishedClientHook):
+            self._holds_tickets = client.tls_version == "TLSv1.3"
             offers = [offer.decode("latin-1") for offer in client.alpn_offers]
             self._link.send("secured", self._number, sni=client.sni, alpn=offers)
         elif isinstance(hook, tls.TlsFailedClientHook):
@@ -362,12 +366,15 @@ class AgentConnection(asyncio.Protocol):
             self._feed_http(http_events.ResponseEndOfMessage(stream))
 
     def _write(self, data: bytes) -> None:
+        self._holds_tickets = False
         if self._tls:
             self._obey_tls(self._tls.send_data(data))
         else:
             self._outgoing.append(data)
 
     def flush(self) -> None:
+        if self._holds_tickets and not self._is_closed:
+            return
         data, self._outgoing = b"".join(self._outgoing), []
         if data and not self._transport.is_closing():
             self._transport.write(data)
