@@ -7,7 +7,7 @@ from replay_mocks.exchange import Body, Request, Response, SocketMessage, header
 from replay_runner.capture.passage import LARGEST, Passage
 from replay_runner.redaction.exchanges import redact_request, redact_response
 from replay_runner.redaction.redactor import Redactor
-from replay_runner.session.answerer import encoding_of, has_ended
+from replay_runner.session.bodies import encoding_of, has_ended
 from replay_runner.trace.events import Http
 
 

@@ -9,7 +9,7 @@ from replay_mocks.codecs import compression
 from replay_mocks.exchange import Body, Request, Response, without_headers
 from replay_mocks.matching.fields import split_url
 from replay_runner.gateway.link import Message
-from replay_runner.session.answerer import encoding_of
+from replay_runner.session.bodies import encoding_of
 from replay_runner.session.stage import Peer
 
 _STREAM = 1

@@ -20,9 +20,9 @@ from replay_runner.fork.steps import Call, Calls
 from replay_runner.redaction.exchanges import redact_response
 from replay_runner.redaction.redactor import Redactor
 from replay_runner.session.answerer import Flight
-from replay_runner.session.replayer import Replayer
+from replay_runner.session.replaying.replayer import Replayer
+from replay_runner.session.replaying.variant import Pending, Substitute, Variant
 from replay_runner.session.stage import Stage
-from replay_runner.session.variant import Pending, Substitute, Variant
 from replay_runner.trace.events import Run, Variation
 
 type Edit = Callable[[Exchange, Request], Exchange]

@@ -8,15 +8,14 @@ import abc
 import errno
 import os
 from collections import Counter
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from replay_mocks.codecs import compression, sse, websocket
+from replay_mocks.codecs import websocket
 from replay_mocks.exchange import (
     Body,
     Ending,
-    Headers,
     Origin,
     Request,
     Response,
@@ -28,6 +27,7 @@ from replay_runner.gateway.link import Link, Message
 from replay_runner.redaction.exchanges import redact_request, redact_response
 from replay_runner.sandbox.observer import Attempt, Spawn
 from replay_runner.sandbox.sandbox import Sandbox
+from replay_runner.session.bodies import Pieces, decompressed, encoding_of, has_ended
 from replay_runner.session.log import RunLog
 from replay_runner.trace.events import Connection, Http, Outcome
 
@@ -40,7 +40,6 @@ LOOKUP_ERRORS = {"name not found": 3, "lookup failed": 2}
 _DEFAULT_PORTS = {"http": ":80", "https": ":443", "mcp": ""}
 
 type Sender = Literal["agent", "server"]
-type Pieces = list[tuple[bytes, float]]
 
 
 @dataclass(eq=False)
@@ -264,32 +263,3 @@ class Answerer(abc.ABC):
         self.is_over = True
         for flight in list(self.flights.values()):
             self.land(flight, "open")
-
-
-def encoding_of(headers: Headers) -> str:
-    return ",".join(value for name, value in headers if name.lower() == "content-encoding")
-
-
-def decompressed(
-    encoding: str, chunks: Sequence[bytes], *, whole: bool = False
-) -> list[bytes] | None:
-    try:
-        return compression.decode(encoding, chunks, whole=whole, most=limits.BODY_BYTES)
-    except compression.TooLarge:
-        raise limits.body_too_large("a compressed request or answer, once unpacked,") from None
-
-
-def decoded(head: Response, pieces: Pieces) -> tuple[Response, Pieces]:
-    """With the Content-Encoding undone, where it can be."""
-    encoding = encoding_of(head.headers)
-    chunks = decompressed(encoding, [data for data, _ in pieces]) if encoding else None
-    if not chunks:
-        return head, pieces
-    timed = [(chunk, at) for chunk, (_, at) in zip(chunks, pieces, strict=True)]
-    return head.model_copy(update={"encoding": encoding}), timed
-
-
-def has_ended(response: Response, messages: Sequence[SocketMessage]) -> bool:
-    """Clients hang up on `[DONE]` and after a closing handshake, without waiting for the end."""
-    closers = {message.sender for message in messages if message.type == "close"}
-    return len(closers) == 2 or sse.is_finished(response.body.read())

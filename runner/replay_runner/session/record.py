@@ -15,11 +15,11 @@ from replay_runner.sandbox.layout import Layout, Mount
 from replay_runner.sandbox.sandbox import Launch
 from replay_runner.session import environment, mounts, snapshots
 from replay_runner.session.console import Console
-from replay_runner.session.recorder import Recorder
+from replay_runner.session.recording.recorder import Recorder
+from replay_runner.session.recording.tool_recorder import ToolRecorder
+from replay_runner.session.recording.turnstile import Turnstile
 from replay_runner.session.stage import Stage
-from replay_runner.session.tool_recorder import ToolRecorder
 from replay_runner.session.tracing import runner_version, tracing
-from replay_runner.session.turnstile import Turnstile
 from replay_runner.trace.events import Exit, Limits, Run
 from replay_runner.trace.reader import Trace
 from replay_runner.trace.store import Store

@@ -13,16 +13,17 @@ from replay_runner.compare.facts import facts_of
 from replay_runner.config import Project
 from replay_runner.sandbox.layout import Layout
 from replay_runner.sandbox.sandbox import Launch, Start
-from replay_runner.session import environment, mounts, tool_containers
-from replay_runner.session.caller import Caller
+from replay_runner.session import environment, mounts
 from replay_runner.session.code import Code, redactor_for
 from replay_runner.session.console import Console
 from replay_runner.session.log import RunLog
-from replay_runner.session.replayer import Replayer
+from replay_runner.session.replaying import tool_containers
+from replay_runner.session.replaying.caller import Caller
+from replay_runner.session.replaying.replayer import Replayer
+from replay_runner.session.replaying.variant import Variant
 from replay_runner.session.rig import Rig, Snapshot, Spoiled
 from replay_runner.session.setting import Setting
 from replay_runner.session.tracing import runner_version, tracing
-from replay_runner.session.variant import Variant
 from replay_runner.trace.events import Exit, Run
 from replay_runner.trace.reader import Trace
 from replay_runner.trace.store import Store

@@ -12,8 +12,8 @@ from replay_runner import limits
 from replay_runner.compare import replies
 from replay_runner.redaction.exchanges import redact_response
 from replay_runner.redaction.vault import PREFIX
-from replay_runner.session.answerer import decoded
-from replay_runner.session.replayer import Replayer
+from replay_runner.session.bodies import decoded
+from replay_runner.session.replaying.replayer import Replayer
 from replay_runner.tasks import spawn
 from replay_runner.trace.events import Http
 from replay_runner.trace.reader import Trace

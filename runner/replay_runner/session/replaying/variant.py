@@ -10,7 +10,7 @@ from replay_runner.session.answerer import Flight
 from replay_runner.trace.events import Run
 
 if TYPE_CHECKING:
-    from replay_runner.session.replayer import Replayer
+    from replay_runner.session.replaying.replayer import Replayer
     from replay_runner.session.stage import Stage
 
 

@@ -1,36 +1,21 @@
 """The answerer of a recording: it relays between the gateway and the forwarder, and takes notes."""
 
 import asyncio
-import ipaddress
 import os
 import threading
 from collections.abc import Callable
 
 from replay_mocks.exchange import Ending, Response, header
 from replay_runner.gateway.link import Link, Message
-from replay_runner.sandbox.observer import Attempt
-from replay_runner.session.answerer import (
-    CONNECT_ERRORS,
-    LOOKUP_ERRORS,
-    Answerer,
-    Flight,
-    Pieces,
-    decoded,
-)
+from replay_runner.sandbox.observer import Attempt, is_loopback
+from replay_runner.session.answerer import CONNECT_ERRORS, LOOKUP_ERRORS, Answerer, Flight
+from replay_runner.session.bodies import Pieces, decoded
 from replay_runner.session.log import RunLog
 from replay_runner.trace.events import Outcome
 
 _LONGEST_BLOCK = 0.5
 """Catching a connect() blocks its thread, even where the socket is non-blocking."""
 _TRUST_REMEDY = "Have it load the CA in $SSL_CERT_FILE; docs/runtimes.md has the ways."
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        address = ipaddress.ip_address(host)
-    except ValueError:
-        return False
-    return address.is_loopback or address.is_unspecified
 
 
 def _server_said_goodbye(flight: Flight) -> bool:

@@ -7,7 +7,7 @@ from replay_mocks.codecs import rewrite
 from replay_mocks.exchange import Body
 from replay_mocks.matching.judge import Judge
 from replay_runner.session.answerer import Answerer
-from replay_runner.session.pacer import Pacer
+from replay_runner.session.replaying.pacer import Pacer
 from replay_runner.trace.events import FileChange
 from replay_runner.trace.reader import Trace
 

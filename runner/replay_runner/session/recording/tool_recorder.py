@@ -13,8 +13,8 @@ from replay_runner.sandbox.observer import Attempt, Spawn
 from replay_runner.session.answerer import Flight
 from replay_runner.session.children import Children
 from replay_runner.session.log import RunLog
-from replay_runner.session.recorder import Recorder
-from replay_runner.session.tool_files import ToolFiles
+from replay_runner.session.recording.recorder import Recorder
+from replay_runner.session.recording.tool_files import ToolFiles
 from replay_runner.tasks import spawn
 from replay_runner.trace.events import Outcome
 

@@ -7,8 +7,8 @@ from replay_mocks import answers
 from replay_mocks.exchange import Exchange, Headers, Response
 from replay_mocks.matching.judge import Judge
 from replay_runner.session.answerer import Answerer, Flight
-from replay_runner.session.base_urls import BaseUrls
-from replay_runner.session.pacer import Pacer
+from replay_runner.session.replaying.base_urls import BaseUrls
+from replay_runner.session.replaying.pacer import Pacer
 
 
 class Responder:

@@ -18,18 +18,18 @@ from replay_runner.config import ToolSettings
 from replay_runner.gateway.link import Message
 from replay_runner.sandbox.observer import Attempt, Spawn
 from replay_runner.session.answerer import CONNECT_ERRORS, LOOKUP_ERRORS, Answerer, Flight
-from replay_runner.session.base_urls import BaseUrls
 from replay_runner.session.children import Children
-from replay_runner.session.container_relay import ContainerRelay
-from replay_runner.session.inward_client import InwardClient
 from replay_runner.session.log import RunLog
-from replay_runner.session.mcp_mocks import McpMocks
-from replay_runner.session.pacer import Pacer
-from replay_runner.session.playback import PROMPT_END, Playback
-from replay_runner.session.reachability import Reachability
-from replay_runner.session.responder import Responder
-from replay_runner.session.tool_writes import ToolWrites
-from replay_runner.session.variant import Pending, Variant
+from replay_runner.session.replaying.base_urls import BaseUrls
+from replay_runner.session.replaying.container_relay import ContainerRelay
+from replay_runner.session.replaying.inward_client import InwardClient
+from replay_runner.session.replaying.mcp_mocks import McpMocks
+from replay_runner.session.replaying.pacer import Pacer
+from replay_runner.session.replaying.playback import PROMPT_END, Playback
+from replay_runner.session.replaying.reachability import Reachability
+from replay_runner.session.replaying.responder import Responder
+from replay_runner.session.replaying.tool_writes import ToolWrites
+from replay_runner.session.replaying.variant import Pending, Variant
 from replay_runner.tasks import spawn
 from replay_runner.trace.events import EXHAUSTED, Http
 from replay_runner.trace.reader import Trace

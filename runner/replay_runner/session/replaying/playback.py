@@ -13,10 +13,10 @@ from replay_mocks.mcp.calls import is_session_stream
 from replay_mocks.mcp.live_ids import LiveIds
 from replay_mocks.mcp.stdio import is_stdio
 from replay_runner.session.answerer import Answerer, Flight
-from replay_runner.session.pacer import Pacer
-from replay_runner.session.reachability import Reachability
-from replay_runner.session.responder import Responder
-from replay_runner.session.tool_writes import ToolWrites
+from replay_runner.session.replaying.pacer import Pacer
+from replay_runner.session.replaying.reachability import Reachability
+from replay_runner.session.replaying.responder import Responder
+from replay_runner.session.replaying.tool_writes import ToolWrites
 
 PROMPT_END = 0.01
 _BURST = 0.02

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from replay_mocks.exchange import Exchange, Request, Response, header
 from replay_runner.config import ContainerSettings
 from replay_runner.session.answerer import Answerer, Flight
-from replay_runner.session.inward_client import InwardClient
-from replay_runner.session.responder import Responder
+from replay_runner.session.replaying.inward_client import InwardClient
+from replay_runner.session.replaying.responder import Responder
 
 _SESSION = "mcp-session-id"
 

@@ -6,9 +6,9 @@ from urllib.parse import urlsplit
 from replay_mocks.exchange import Headers
 from replay_mocks.matching.fields import split_url
 from replay_runner.gateway.base_urls import Target, redirected
+from replay_runner.sandbox.observer import is_loopback
 from replay_runner.session.answerer import Flight
 from replay_runner.session.log import RunLog
-from replay_runner.session.recorder import is_loopback
 from replay_runner.trace.events import Http
 from replay_runner.trace.reader import Trace
 

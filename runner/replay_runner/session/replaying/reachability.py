@@ -5,9 +5,8 @@ from collections.abc import Callable
 
 from replay_mocks.matching.matcher import Matcher
 from replay_runner.compare.ownership import Ownership
-from replay_runner.sandbox.observer import Attempt
+from replay_runner.sandbox.observer import Attempt, is_loopback
 from replay_runner.session.answerer import CONNECT_ERRORS, LOOKUP_ERRORS
-from replay_runner.session.recorder import is_loopback
 from replay_runner.trace.events import Connection, Outcome
 from replay_runner.trace.reader import Trace
 

@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 
 from replay_runner.gateway.link import Message
-from replay_runner.session.recorder import Recorder
+from replay_runner.session.recording.recorder import Recorder
 from replay_runner.tasks import spawn
 
 _PATIENCE = 0.1

@@ -9,7 +9,7 @@ from replay_mocks.matching.judge import Judge
 from replay_mocks.mcp import calls, stdio
 from replay_mocks.mcp.live_ids import LiveIds
 from replay_runner.session.answerer import Answerer
-from replay_runner.session.responder import Responder
+from replay_runner.session.replaying.responder import Responder
 
 
 class McpMocks:

@@ -1,0 +1,1 @@
+"""How a recording answers its agent: from the real world."""

@@ -1,0 +1,1 @@
+"""How a replay answers its agent: from a trace."""
