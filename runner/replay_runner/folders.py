@@ -11,9 +11,8 @@ def listen_at(path: Path, kind: socket.SocketKind) -> socket.socket:
     listener = socket.socket(socket.AF_UNIX, kind)
     folder = os.open(path.parent, os.O_PATH)
     try:
-        listener.bind(
-            f"/proc/self/fd/{folder}/{path.name}"
-        )  # a socket's path has 107 bytes at most
+        # A socket's path has 107 bytes at most.
+        listener.bind(f"/proc/self/fd/{folder}/{path.name}")
     finally:
         os.close(folder)
     listener.listen()

@@ -25,9 +25,8 @@ class FramedStream(asyncio.Protocol):
         buffer, start = self._received, 0
         buffer += data
         frames = []
-        while (end := start + 4 + int.from_bytes(buffer[start : start + 4], "little")) <= len(
-            buffer
-        ):
+        held = len(buffer)
+        while (end := start + 4 + int.from_bytes(buffer[start : start + 4], "little")) <= held:
             frames.append(bytes(buffer[start + 4 : end]))
             start = end
         del buffer[:start]

@@ -14,7 +14,7 @@ from itertools import takewhile, tee
 from typing import Any
 
 from replay_mocks.codecs import jsonrpc
-from replay_mocks.exchange import Exchange, SocketMessage
+from replay_mocks.exchange import Exchange, Headers, SocketMessage, without_headers
 from replay_mocks.hooks import hook_of
 from replay_mocks.matching.differences import Difference, distance, leaves
 from replay_mocks.matching.fields import (
@@ -46,9 +46,14 @@ class Match:
     """For a request that was recorded, but whose answers are used up."""
 
 
+@lru_cache(64)
+def _as_compared(headers: Headers) -> str:
+    return repr(sorted(header_fields(headers).items()))
+
+
 def _identity(exchange: Exchange) -> _Identity:
     request = exchange.request
-    headers = repr(sorted(header_fields(request.headers).items()))
+    headers = _as_compared(without_headers(request.headers, "content-length"))
     return request.method, request.url, exchange.address, headers, request.body.digest
 
 

@@ -106,7 +106,7 @@ def has_turns(body: Object) -> bool:
     messages = body.get("messages")
     if not isinstance(messages, list) or not messages:
         return False
-    return all(string(mapping(message).get("role")) for message in messages)
+    return all(type(m) is dict and type(m.get("role")) is str and m["role"] for m in messages)
 
 
 def arguments(value: Any) -> Any:

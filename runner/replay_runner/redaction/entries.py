@@ -31,15 +31,20 @@ def _map_texts(value: Any, change: Callable[[str], str]) -> Any:
     return value
 
 
+def _collect(value: Any, texts: list[str]) -> list[str]:
+    """What `_map_texts` would visit, without the cost of copying."""
+    if isinstance(value, str):
+        texts.append(value)
+    elif isinstance(value, tuple | dict):
+        for item in value.items() if isinstance(value, dict) else value:
+            _collect(item, texts)
+    elif isinstance(value, BaseModel):
+        _collect(tuple(item for key, item in vars(value).items() if key not in STRUCTURAL), texts)
+    return texts
+
+
 def _all_texts(entry: Entry) -> bytes:
-    texts: list[str] = []
-
-    def collect(text: str) -> str:
-        texts.append(text)
-        return text
-
-    _map_texts(entry, collect)
-    joined = "\0".join(texts)
+    joined = "\0".join(_collect(entry, []))
     return os.fsencode(joined) + (b"" if joined.isascii() else joined.encode("latin-1", "replace"))
 
 

@@ -6,6 +6,7 @@ that fails may not run over a place at which another can start.
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 
 SHORTEST_SECRET = 8
 
@@ -114,6 +115,7 @@ def looks_like_a_key(value: bytes) -> bool:
     return bool(is_one_word) and any(len(re.findall(rb"\d+", run)) > 1 for run in runs)
 
 
+@lru_cache(1024)
 def is_secret_name(name: str) -> bool:
     """For variables, headers, parameters and flags."""
     words = re.sub(r"\W|(?<=[a-z])(?=[A-Z])", "_", name).upper()

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from functools import cached_property
 
 from replay_mocks.codecs import jsonrpc
 from replay_mocks.exchange import Body, Exchange, Response
@@ -21,9 +22,11 @@ class McpMocks:
         launches = filter(stdio.is_launch, recorded)
         self._unlaunched = sorted(launches, key=lambda launch: launch.origin.connection)
         self.live_ids = LiveIds(recorded)
-        self._methods = {
-            call.method for call in calls.calls_in(recorded) if "result" in (call.reply or ())
-        }
+        self._recorded = recorded
+
+    @cached_property
+    def _methods(self) -> set[str]:
+        return {c.method for c in calls.calls_in(self._recorded) if "result" in (c.reply or ())}
 
     def take_session(self, command: Sequence[str]) -> str:
         """The address of the first unused session that was launched with this command, or ""."""
