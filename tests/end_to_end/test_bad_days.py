@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import random
 import time
 
@@ -140,7 +141,9 @@ def on_a_small_disk(folder, kilobytes):
 @pytest.mark.parametrize(
     "flood", ["", "head -c 900000 /dev/urandom | base64;"], ids=["calls", "output"]
 )
-def test_a_full_store(project, server, leftovers, flood):
+def test_a_full_store(project, backend, server, leftovers, flood):
+    if backend == "docker" and os.getuid():
+        pytest.skip("only root keeps its id beside a small disk, and the engine needs that")
     server.default = lambda request: request.reply(random.randbytes(20_000))
     script = (
         f'curl -s "$URL/[1-3]" > /dev/null; {flood} curl -s "$URL/[4-60]" > /dev/null; sleep 60'

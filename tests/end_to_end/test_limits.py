@@ -2,24 +2,14 @@
 
 import gzip
 import json
-import sys
 
 import pytest
 
 from replay_runner.trace.events import Http
 from replay_runner.trace.store import Store
+from tests.support.project import lowered
 
 MB = 1 << 20
-_LOWERED = """import runpy, sys
-from replay_runner import limits
-assert limits.{0} > {1}
-limits.{0} = {1}
-del sys.argv[0]
-runpy.run_path(sys.argv[0], run_name="__main__")"""
-
-
-def lowered(name, value):
-    return sys.executable, "-c", _LOWERED.format(name, value)
 
 
 def assert_refused(project, done, words):

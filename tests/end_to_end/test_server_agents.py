@@ -16,7 +16,7 @@ from replay_runner.trace.events import Http
 from replay_runner.trace.store import Store
 from tests.support import providers
 from tests.support.gateway import TOKEN, eventually, exchanges, run, running, stored_bytes
-from tests.support.project import Project
+from tests.support.project import Project, lowered
 from tests.support.server import Server
 
 USERS = 20
@@ -238,3 +238,10 @@ def test_another_key_in_place_of_the_callers_diverges(counter):
     counter.edit("counter.py", 'self.headers["Authorization"].rem', 'os.environ["ADMIN_TOKEN"].rem')
     found = replay(counter, "visit", status=1)["divergences"]
     assert [(d["step"], d["path"]) for d in found] == [(5, "headers.x-user-token")]
+
+
+def test_a_reply_past_the_limit_ends_the_replay(counter):
+    counter.edit("counter.py", '"for": subject', '"for": subject * 100_000')
+    flags = {"wrapper": lowered("BODY_BYTES", 1 << 20), "status": 2}
+    said = counter.cli("run", "visit", "--backend", "local", **flags).stderr
+    assert "a reply of the agent's is past the limit of 1 MB" in said

@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from tests.support import images, machine, mcp
+from tests.support.project import lowered
 
 AGENT = "redis-cli -p $PORT get stock; redis-cli -p $PORT decr stock; curl -s $URL/done"
 CONTAINER = """
@@ -83,6 +84,27 @@ def test_a_container_that_cannot_start_is_explained(project, recorded, image):
     )
     assert not machine.containers_of(runner.pid)
     assert "--backend docker" in project.cli("run", "run", "--backend", "local", status=2).stderr
+
+
+def test_a_containers_answer_past_the_limit_ends_the_replay(project, image, server, leftovers):
+    project.backend = "docker"
+    project.record("sh", "-c", "curl -s $URL/large > /dev/null")
+    project.write("large", "x" * (3 << 20))
+    project.write(
+        "replay.toml",
+        f"""
+        [[tools.containers]]
+        host = "localhost"
+        port = {server.url.rpartition(":")[2]}
+        container_port = 80
+        image = "{image}"
+        command = ["busybox", "httpd", "-f", "-h", "/site"]
+        mounts = {{ large = "/site/large" }}
+        """,
+    )
+    said = project.cli("run", "run", wrapper=lowered("BODY_BYTES", 1 << 20), status=2).stderr
+    assert "an answer from" in said and "past the limit of 1 MB" in said
+    leftovers.assert_none(soon=True)
 
 
 def test_a_built_mock_answers_the_tools_and_its_calls_are_compared(

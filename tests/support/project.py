@@ -18,6 +18,17 @@ NO_TELEMETRY = {
     "DO_NOT_TRACK": "1",
     "AWS_EC2_METADATA_DISABLED": "true",
 }
+_LOWERED = """import runpy, sys
+from replay_runner import limits
+assert limits.{0} > {1}
+limits.{0} = {1}
+del sys.argv[0]
+runpy.run_path(sys.argv[0], run_name="__main__")"""
+
+
+def lowered(name, value):
+    """A `wrapper` under which a command has a lower limit."""
+    return sys.executable, "-c", _LOWERED.format(name, value)
 
 
 class Project:
