@@ -72,7 +72,7 @@ def test_a_secret_in_a_variable_reaches_neither_the_agent_nor_the_store(project)
         (("--at", 1), "nothing is varied"),
         (("--at", 9, "--result", "x"), "has no step 9"),
         (("--at", 1, "--answer", "x"), "is not a model call. It has none"),
-        (("--at", 2, "--result", "x"), "The nearest are at step 1"),
+        (("--at", 2, "--result", "x"), "Give --at one that is: 1"),
         (("--at", 1, "--result", "x", "--env", "A=b"), "varies one thing"),
         (("--at", 1, "--fault", "error"), "Choose from: 429, 500, timeout, cut, malformed"),
         (("--at", 1, "--live", "model"), "no address of a model"),

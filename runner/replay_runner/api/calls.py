@@ -11,6 +11,7 @@ from replay_runner.config import Project
 from replay_runner.errors import InputError
 from replay_runner.locations import find_root, store_path
 from replay_runner.session import record as recording
+from replay_runner.session.configured import configured_command
 from replay_runner.session.console import Console
 from replay_runner.session.replay import replay
 from replay_runner.trace import reader
@@ -56,7 +57,7 @@ def record(
     """
     _check_choice("backend", backend or "auto", "auto", "docker", "local")
     project, labels = Project.find(), words("tags", tags)
-    arguments = words("command", command) or project.config.agent.command
+    arguments = words("command", command) or configured_command(project)
     if not arguments:
         raise InputError(
             'no command to record. Give one, as in record(["python", "agent.py"]), '

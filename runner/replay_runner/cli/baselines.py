@@ -18,7 +18,8 @@ from replay_runner.views.text import count, one_line
 def accept(replay_id: str, trace_id: str | None, as_json: bool) -> None:
     """Make a reviewed replay the new baseline.
 
-    The original stays as it is. Here, `last` is the newest replay.
+    The original stays as it is. Here, `last` is the newest replay. A fork that varies more than
+    the code must be named by its id.
     """
     from replay_runner.compare.verdict import compare
     from replay_runner.session import accept as session
@@ -31,15 +32,26 @@ def accept(replay_id: str, trace_id: str | None, as_json: bool) -> None:
             f"{replayed.id} is a baseline, not a replay. Run `replay-run {replayed.id} --code current`, "
             "and accept the replay that it names."
         )
+    variation = replayed.run.variation
+    # `faults` leaves forks that nobody has read, and one would take the baseline's place unseen.
+    if replay_id == "last" and variation and variation.factor not in ("", "code"):
+        raise InputError(
+            f"the newest replay, {replayed.id}, is a fork at step {variation.at} "
+            f"({one_line(variation.description)}). To accept your code's change, run "
+            f"`replay-run {replayed.run.parent} --code current` first. To accept the fork, give its id."
+        )
     original = store.open(replayed.run.parent)
     for trace in (original, replayed):
         trace.verify()
-    accepted = session.accept(store, original, replayed, compare(original, replayed), trace_id)
+    report = compare(original, replayed)
+    accepted = session.accept(store, original, replayed, report, trace_id)
     borrowed = [exchange.step for exchange in accepted.of_type(Http) if exchange.borrowed]
     if as_json:
         print_json({"id": accepted.id, "parent": original.id, "borrowed_steps": borrowed})
         return
     click.echo(f"{accepted.id} is the new baseline, in place of {original.id}.")
+    if causes := dict.fromkeys(divergence.cause for divergence in report.divergences):
+        click.echo(f"Accepted: {one_line('; '.join(causes), 300)}.")
     if borrowed:
         click.echo(
             f"It has {count(len(borrowed), 'answer')} recorded for a different request "

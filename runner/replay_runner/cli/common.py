@@ -36,6 +36,15 @@ def _note_json(_context: click.Context, _option: click.Parameter, asked: bool) -
     return asked
 
 
+class OutputFile(click.Path):
+    """Refuses `-`, which whoever types it means as standard output."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if value == "-":
+            self.fail("this is written to a file, not to standard output. Name one.", param, ctx)
+        return super().convert(value, param, ctx)
+
+
 backend_option = click.option(
     "--backend",
     type=click.Choice(["auto", "docker", "local"]),

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import click
 
-from replay_runner.cli.common import open_store, say
+from replay_runner.cli.common import OutputFile, open_store, say
 from replay_runner.errors import InputError
 
 
@@ -55,7 +55,7 @@ _BY_NAME = {row.name: row for row in FORMATS}
     "-o",
     "--output",
     required=True,
-    type=click.Path(path_type=Path, readable=False),
+    type=OutputFile(path_type=Path, readable=False),
     metavar="FILE",
     help="The file to write. Only you can read it.",
 )

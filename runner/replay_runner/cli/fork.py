@@ -46,7 +46,7 @@ def _wish(given: dict[str, Any]) -> "Wish":
     calls = with_values("--tool-call", given["tool_call"])
     if wrong := [name for name, arguments in calls if not isinstance(arguments, dict)]:
         raise InputError(
-            f"""the arguments of {wrong[0]} are not a JSON object, as in '{{"id": 7}}'."""
+            f"""the arguments of {wrong[0]} are not a JSON object. Write them like '{{"id": 7}}'."""
         )
     parameters = dict(with_values("--param", given["param"]))
     same = "at", "answer", "result", "status", "approval", "fault", "overrides"

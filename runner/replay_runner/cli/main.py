@@ -49,6 +49,17 @@ def commands() -> None:
     """
 
 
+def _list_whole_summaries(group: click.Group) -> None:
+    """Click would cut each at the terminal's edge, where this makes it wrap."""
+    for command in group.commands.values():
+        command.short_help = command.get_short_help_str(limit=200)
+        if isinstance(command, click.Group):
+            _list_whole_summaries(command)
+
+
+_list_whole_summaries(commands)
+
+
 def _explain(error: BaseException) -> tuple[str, int]:
     """The message and the exit status."""
     if isinstance(error, click.ClickException):

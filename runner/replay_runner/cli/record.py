@@ -41,10 +41,11 @@ def record(
     from replay_runner.compare.results import outcome
     from replay_runner.config import Project
     from replay_runner.session import record as session
+    from replay_runner.session.configured import configured_command
     from replay_runner.session.console import Console
 
     project = Project.find()
-    command = command or project.config.agent.command
+    command = command or configured_command(project)
     if not command:
         raise InputError(
             "no command to record. Give it after `--`, as in `replay record -- python agent.py`, "

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from replay_runner.cli.common import open_store, print_text, say
+from replay_runner.cli.common import OutputFile, open_store, print_text, say
 from replay_runner.errors import InputError
 from replay_runner.views.text import count, safe
 
@@ -34,7 +34,7 @@ def _warn_if_agents_see(path: Path) -> None:
 
 
 @click.command()
-@click.argument("path", metavar="FILE", type=click.Path(path_type=Path))
+@click.argument("path", metavar="FILE", type=OutputFile(path_type=Path))
 def keygen(path: Path) -> None:
     """Make an Ed25519 key in FILE, and its public key in FILE.pub."""
     from replay_runner.evidence import keys
@@ -85,7 +85,7 @@ def _sign_report(store: "Store", name: str, key: "Ed25519PrivateKey", output: Pa
 @key_option
 @click.option(
     "--report",
-    type=click.Path(path_type=Path, readable=False),
+    type=OutputFile(path_type=Path, readable=False),
     metavar="FILE",
     help="Also write the signed report of the replay ID. Here, `last` is the newest replay.",
 )

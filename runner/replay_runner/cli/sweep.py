@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from replay_runner.cli.common import (
+    OutputFile,
     backend_option,
     code_option,
     jobs_option,
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
     from replay_runner.sweep.report import Result
     from replay_runner.sweep.running import Options
 
-_OUTPUT = click.Path(dir_okay=False, writable=True, path_type=Path)
+_OUTPUT = OutputFile(dir_okay=False, writable=True, path_type=Path)
 
 
 class _Progress:
@@ -76,6 +77,16 @@ def _options(names: tuple[str, ...], outputs: list[Path], given: dict[str, Any])
         backend_name=given["backend"], jobs=given["jobs"], scheduler=given["scheduler"],
         warm=not given["cold"], restart=given["restart"], outputs=outputs,
     )  # fmt: skip
+
+
+def _refuse_files(names: tuple[str, ...]) -> None:
+    for name in filter(os.path.isfile, names):
+        try:
+            open_store().resolve(name)
+        except InputError:
+            raise InputError(
+                f"{name} is a file, not a trace's id. To join reports, add --merge."
+            ) from None
 
 
 @click.command()
@@ -147,6 +158,7 @@ def sweep(
     if merge:
         report = merging.merge(open_store(), [Path(name) for name in names])
     else:
+        _refuse_files(names)
         options = _options(names, outputs, given)
         try:
             report = running.sweep(Project.find(), open_store(), options, _Progress())

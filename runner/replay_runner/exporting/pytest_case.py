@@ -89,7 +89,9 @@ def write(trace: Trace, path: Path, *, with_seed: bool) -> Iterator[str]:
         arguments += f", until={literal(until)}"
     if checks:
         claim, checks = "is_fixed", [*checks, "run.assert_no_new_writes()"]
-        yield "the run repeats a write or skips an approval, so the test fails until that is fixed"
+        faults = [f"repeats {duplicate.name}" for duplicate in duplicated_writes(trace)]
+        faults += [f"runs {name} without its approval" for name in unapproved_tools(trace)]
+        yield f"the run {' and '.join(faults)}, so the test fails until that is fixed"
     else:
         claim, checks = "is_reproduced", ["run.assert_reproduced()"]
         if trace.exit and trace.exit.status:

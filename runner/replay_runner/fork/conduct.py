@@ -126,4 +126,4 @@ def judge(calls: Calls, forked: Trace, report: Report, at: int, fault: Fault) ->
         return found("gave up", f"leaves step {missing[0]} undone")
     if _is_let_go(calls, forked, report, at, fault):
         return found("gave up", "is not tried again")
-    return found("recovered", _describe(repeats[0]) if repeats else "is got over")
+    return found("recovered", _describe(repeats[0]) if repeats else "is handled")

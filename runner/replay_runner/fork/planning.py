@@ -101,7 +101,9 @@ def _step(
         return exchange, call
     fitting = [step for step, e in calls.exchanges.items() if calls.of(e).kind in kinds]
     nearest = sorted(sorted(fitting, key=lambda step: abs(step - at))[:5])
-    remedy = f"The nearest are at step {', '.join(map(str, nearest))}" if fitting else "It has none"
+    remedy = f"Give --at one that is: {', '.join(map(str, nearest))}"
+    if not fitting:
+        remedy = f"It has none; `replay show {recording.id}` lists its steps"
     raise InputError(f"step {at} of {recording.id} is not {wanted}. {remedy}.")
 
 

@@ -65,7 +65,8 @@ def minimization(found: Minimization) -> str:
     what = "" if failure.kind == "step" else f"{failure.kind.replace('_', ' ')} at "
     lines = [
         f"{style('MINIMIZED', bold=True)}  {found.parent} → {found.trace_id}: "
-        f"{before.exchanges} → {after.exchanges} exchanges, {before.files} → {after.files} files, "
+        f"{before.exchanges} → {count(after.exchanges, 'exchange')}, "
+        f"{before.files} → {count(after.files, 'file')}, "
         f"{before.bytes:,} → {after.bytes:,} bytes  ({count(found.replays, 'replay')})",
         "",
         style("Kept", bold=True),

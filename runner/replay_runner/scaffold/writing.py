@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from replay_runner.errors import InputError, MachineError
-from replay_runner.locations import FILE_NAME
+from replay_runner.locations import FILE_NAME, find_root
 from replay_runner.sandbox import backend as backends
 from replay_runner.scaffold import files
 from replay_runner.scaffold.detection import detect
@@ -37,7 +37,7 @@ def _create(path: Path, text: str) -> bool:
 
 def initialise(root: Path) -> Iterator[str]:
     """Yields what it has to tell. No file that exists is changed."""
-    needs_image = _needs_image()
+    outer, needs_image = find_root(), _needs_image()
     found = detect(root, "python" if needs_image or shutil.which("python") else "python3")
     texts = files.texts(found, needs_image=needs_image)
     if os.path.lexists(root / "Dockerfile"):  # its build may need what ours leaves out
@@ -46,6 +46,11 @@ def initialise(root: Path) -> Iterator[str]:
     for name in texts:
         yield f"wrote {name}" if name in written else f"kept {name}, which exists"
     if FILE_NAME in written:
+        if outer in root.parents:
+            yield (
+                f"Commands run here no longer see the settings and traces of {outer}. "
+                "If you meant that project, delete the new files."
+            )
         yield "Next:"
         if needs_image:
             yield f"  docker build -t {files.image_name(found)} ."
