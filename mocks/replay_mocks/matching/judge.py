@@ -134,13 +134,21 @@ class Judge:
         rules = self._rules_for(url, path)
         if any(not rule.pattern for rule in rules.values()):
             return 0
+        if isinstance(value, list) and self._may_lose_an_item(value, path, url):
+            return 0
         if isinstance(value, dict | list):
             members = value.items() if isinstance(value, dict) else enumerate(value)
             return sum(self.outline(member, path=(*path, key), url=url) for key, member in members)
         if not isinstance(value, str | Number):
             return hash(value)
         fixed, tokens = _split(self._scanner_for(list(rules)), str(value))
-        return hash(fixed if tokens else value)
+        is_nan = isinstance(value, Number) and value.value.is_nan()  # each has a hash of its own
+        return hash(fixed if tokens or is_nan else value)
+
+    def _may_lose_an_item(self, items: list[Any], path: Path, url: str) -> bool:
+        """An ignored item may be absent, and another then has its place."""
+        covering = (self._rules_for(url, (*path, index)) for index in range(len(items) + 1))
+        return any(not rule.pattern for rules in covering for rule in rules.values())
 
     def accept(self, ruling: Ruling, recorded: Exchange | str | None = None) -> None:
         """`recorded` is what was weighed: an exchange's request, or a text."""

@@ -31,6 +31,7 @@ def created(path):
         (lambda: [draw.random()] * draw.randrange(3), Rules(ignore=(Rule(json_path="noise"),))),
         (lambda: f"took {draw.randrange(999)} ms", Rules(ignore=(Rule(pattern=r"\d+ ms"),))),
         (lambda: {"properties": {}, "required": draw.sample("abcdef", 6)}, Rules()),
+        (lambda: [new_id(), float("nan")], Rules()),
     ],
 )
 def test_a_request_that_comes_far_too_early_finds_its_own_answer(noise, rules):
@@ -38,6 +39,16 @@ def test_a_request_that_comes_far_too_early_finds_its_own_answer(noise, rules):
         return [http({"n": n, "noise": noise()}) for n in order]
 
     (found,) = divergences(run(range(40)), run([39, *range(39)]), rules=rules)
+    assert (found.kind, found.detail) == ("order", "step 40 came before step 1")
+
+
+@pytest.mark.parametrize("lists", [(["a", "x", "z"], ["a", "z"]), (["a"], ["a", "x"])])
+@pytest.mark.parametrize("direction", [1, -1])
+def test_an_early_request_is_found_with_or_without_an_ignored_item(lists, direction):
+    old, new = lists[::direction]
+    recorded = [http({"n": n, "items": old}) for n in range(40)]
+    replayed = [http({"n": n, "items": new}) for n in (39, *range(39))]
+    (found,) = divergences(recorded, replayed, rules=Rules(ignore=(Rule(json_path="items[1]"),)))
     assert (found.kind, found.detail) == ("order", "step 40 came before step 1")
 
 
