@@ -101,11 +101,16 @@ bool block_host_socket(const struct seccomp_notif *call, const union address *ad
 
 static bool receives_datagrams(unsigned port) {
     int no = 0, probe = socket(AF_INET6, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    struct sockaddr_in6 any = {.sin6_family = AF_INET6, .sin6_port = htons(port)};
-    setsockopt(probe, IPPROTO_IPV6, IPV6_V6ONLY, &no, sizeof no);
-    bool unused = bind(probe, (void *)&any, sizeof any) == 0;
+    union address any = {.v6 = {.sin6_family = AF_INET6, .sin6_port = htons(port)}};
+    if (probe >= 0) {
+        setsockopt(probe, IPPROTO_IPV6, IPV6_V6ONLY, &no, sizeof no);
+    } else { /* a kernel without IPv6 */
+        probe = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+        any.v4.sin_family = AF_INET;
+    }
+    bool is_taken = bind(probe, &any.any, sizeof any.v6) < 0 && errno == EADDRINUSE;
     close(probe);
-    return port == 53 || (!unused && errno != EACCES);
+    return port == 53 || is_taken;
 }
 
 void on_datagram(const struct seccomp_notif *call) {

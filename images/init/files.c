@@ -48,6 +48,12 @@ void put_file(int type, int mode, char *data, size_t size) {
     if (type == S_IFLNK && symlink(content, data) < 0) return;
     if (type != S_IFREG) return;
     int file = open(data, O_WRONLY | O_CREAT | O_TRUNC | O_NONBLOCK | O_CLOEXEC, mode);
-    if (write(file, content, size - length - 1) >= 0) fchmod(file, mode);
+    if (file < 0) return;
+    for (const char *end = data + size; content < end;) {
+        ssize_t written = write(file, content, end - content);
+        if (written < 0) die("writing a tool's file");
+        content += written;
+    }
+    fchmod(file, mode);
     close(file);
 }

@@ -3,7 +3,6 @@
  * Two surveys with one signature prove that no thread ran between them. A thread that could run
  * counts as busy even if it gets no CPU, so the answer does not depend on the machine's load. */
 #include <ctype.h>
-#include <dirent.h>
 #include <limits.h>
 #include <linux/futex.h>
 #include <signal.h>
@@ -14,18 +13,6 @@
 #include <unistd.h>
 
 #include "init.h"
-
-static pid_t next_id(DIR *folder) {
-    for (struct dirent *entry; folder && (entry = readdir(folder));)
-        if (atoi(entry->d_name) > 1 && atoi(entry->d_name) != template_pid) return atoi(entry->d_name);
-    if (folder) closedir(folder);
-    return 0;
-}
-
-static long long field(const char *status, const char *name) {
-    const char *found = strstr(status, name);
-    return found ? atoll(found + strlen(name)) : 0;
-}
 
 static bool waits_with_timeout(const char *description) {
     long call;
@@ -68,17 +55,17 @@ static bool waits_for_others(const char *description) {
 }
 
 static void survey_thread(pid_t thread, struct activity *activity) {
-    char status[4096], description[256];
-    read_file(status, sizeof status, "/proc/%d/status", thread);
+    char description[256];
+    const char *status = status_of(thread);
     const char *state = strstr(status, "\nState:\t");
-    if (state && state[8] == 'Z' && field(status, "\nPPid:") > 1) return;
+    if (state && state[8] == 'Z' && status_field(status, "\nPPid:") > 1) return;
     if (!state || state[8] != 'S') {
         activity->idle = false;
         return;
     }
     activity->signature = (activity->signature * 1000003 + thread) * 1000003 +
-                          field(status, "\nvoluntary_ctxt_switches:") +
-                          field(status, "\nnonvoluntary_ctxt_switches:");
+                          status_field(status, "\nvoluntary_ctxt_switches:") +
+                          status_field(status, "\nnonvoluntary_ctxt_switches:");
     read_file(description, sizeof description, "/proc/%d/syscall", thread);
     if (!waits_for_others(description)) activity->idle = false;
     if (!waits_with_timeout(description)) return;
@@ -107,52 +94,8 @@ struct activity survey_threads(void) {
     return activity;
 }
 
-/* All but the template. They are stopped first, so that none can fork out of reach. */
-void end_processes(void) {
-    kill(-1, template_pid ? SIGSTOP : SIGKILL);
-    DIR *processes = opendir("/proc");
-    for (pid_t process; (process = next_id(processes));) kill(process, SIGKILL);
-    if (template_pid) kill(template_pid, SIGCONT);
-}
-
-bool any_process_left(void) {
-    DIR *processes = opendir("/proc");
-    if (!next_id(processes)) return false;
-    closedir(processes);
-    return true;
-}
-
 void skip_time(int64_t amount) {
     __atomic_add_fetch(&page->skipped, amount, __ATOMIC_SEQ_CST);
     __atomic_add_fetch(&page->skips, 1, __ATOMIC_SEQ_CST);
     syscall(SYS_futex, &page->skips, FUTEX_WAKE, INT_MAX);
-}
-
-void measure_usage(long *process_count, long long *memory) {
-    long long most_shared = 0; /* processes that share it would each count it */
-    *process_count = *memory = 0;
-    DIR *processes = opendir("/proc");
-    for (pid_t process; (process = next_id(processes));) {
-        char status[4096];
-        read_file(status, sizeof status, "/proc/%d/status", process);
-        *process_count += field(status, "\nThreads:");
-        *memory += field(status, "\nRssAnon:") * 1024;
-        long long shared = field(status, "\nRssShmem:") * 1024;
-        if (shared > most_shared) most_shared = shared;
-    }
-    *memory += most_shared;
-}
-
-/* One program's name on each line. */
-size_t list_running(char *buffer, size_t size) {
-    size_t used = 0;
-    DIR *processes = opendir("/proc");
-    for (pid_t process; (process = next_id(processes));) {
-        char status[256];
-        read_file(status, sizeof status, "/proc/%d/status", process);
-        if (strstr(status, "\nState:\tZ") || is_mock(process) || size - used < PROGRAM_SIZE) continue;
-        ssize_t length = read_file(buffer + used, PROGRAM_SIZE, "/proc/%d/comm", process);
-        used += length > 0 ? length : 0;
-    }
-    return used;
 }

@@ -3,6 +3,7 @@
  * Confinement does not rest on it: the sandbox has no network whatever the init does. Its job is
  * to hand over the connections that would otherwise fail, and to report what it sees. */
 #pragma once
+#include <dirent.h>
 #include <linux/seccomp.h>
 #include <netinet/in.h>
 #include <poll.h>
@@ -129,8 +130,15 @@ struct activity {
     int64_t next_deadline;
 };
 struct activity survey_threads(void);
+void skip_time(int64_t amount);
+
+/* processes.c */
+/* The next process or thread in a folder of /proc. At the end it closes the folder and returns 0. */
+pid_t next_id(DIR *folder);
+/* Valid until the next call. */
+const char *status_of(pid_t thread);
+long long status_field(const char *status, const char *name);
 void measure_usage(long *processes, long long *memory);
 size_t list_running(char *buffer, size_t size);
 void end_processes(void);
 bool any_process_left(void);
-void skip_time(int64_t amount);

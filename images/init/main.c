@@ -1,5 +1,4 @@
 /* The init's event loop, and the commands that it takes from the runner. */
-#include <errno.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -108,6 +107,7 @@ int main(int count, char **arguments) {
     sigprocmask(SIG_BLOCK, &children, NULL);
     signal(SIGPIPE, SIG_IGN);
     child_signals = signalfd(-1, &children, SFD_CLOEXEC | SFD_NONBLOCK);
+    if (child_signals < 0) die("watching for the agent's exit");
     tell(NULL, 0, "ready");
 
     for (;;) {

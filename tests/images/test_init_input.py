@@ -51,6 +51,23 @@ for line in open(0):
 print(socket.inet_ntoa(answer[-4:]))
 """
 
+DATAGRAMS = """
+import socket
+own = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
+own.bind(("127.0.0.1", 8124))
+own.sendto(b"to itself", ("127.0.0.1", 8124))
+own.sendto(b"to nobody", ("127.0.0.1", 8125))
+"""
+
+NO_IPV6 = """
+#include <errno.h>
+#include <sys/socket.h>
+int __real_socket(int, int, int);
+int __wrap_socket(int family, int type, int protocol) {
+    return family == AF_INET6 ? (errno = EAFNOSUPPORT, -1) : __real_socket(family, type, protocol);
+}
+"""
+
 
 @pytest.fixture(scope="module")
 def sanitized(tmp_path_factory):
@@ -65,7 +82,7 @@ def sanitized(tmp_path_factory):
 
 
 @contextlib.contextmanager
-def running(program, folder):
+def running(program, folder, groups=None):
     """Gives the control socket. The init must end by its own will, with no sanitizer's report."""
     folder.mkdir()
     command = ["bwrap", "--unshare-all", "--as-pid-1", "--new-session", "--die-with-parent"]
@@ -78,7 +95,11 @@ def running(program, folder):
         listen_at(folder / "control.sock", socket.SOCK_STREAM) as listener,
         listen_at(folder / "gateway.sock", socket.SOCK_SEQPACKET),
         subprocess.Popen(
-            [*command, INIT], stderr=subprocess.PIPE, text=True, env={"PATH": os.environ["PATH"]}
+            [*command, INIT],
+            stderr=subprocess.PIPE,
+            text=True,
+            env={"PATH": os.environ["PATH"]},
+            extra_groups=groups,
         ) as init,
     ):
         try:
@@ -156,3 +177,38 @@ def test_dns_packets(sanitized, tmp_path):
                 break
     assert output == b"127.77.0.1\n"
     assert len(set(names)) > 50 and all(len(name) < 256 and name.isascii() for name in names)
+
+
+def until(control, *verbs):
+    told = []
+    for words, data in frames(control):
+        told.append((words, data))
+        if words[0] in verbs:
+            break
+    return told
+
+
+def test_a_tools_file_that_does_not_fit_is_an_error(sanitized, tmp_path):
+    with running(sanitized, tmp_path / "run") as control:
+        control.sendall(frame(b"put %d 420" % 0o100000, b"/tmp/large\0" + bytes(10_000_000)))
+        words, message = until(control, b"put", b"fatal")[-1]
+    assert (words, message) == ([b"fatal"], b"writing a tool's file: No space left on device")
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root may choose its groups")
+def test_limits_hold_for_a_user_with_many_groups(sanitized, tmp_path):
+    with running(sanitized, tmp_path / "run", groups=range(10_000, 11_000)) as control:
+        control.sendall(run_frame("/bin/sh", "-c", "for n in $(seq 20); do sleep 9 & done; wait"))
+        words, _ = until(control, b"exit")[-1]
+    assert words[-1] == b"processes"
+
+
+def test_a_datagram_is_reported_on_a_kernel_without_ipv6(tmp_path):
+    (tmp_path / "no_ipv6.c").write_text(NO_IPV6)
+    sources = [*IMAGES.glob("init/*.c"), tmp_path / "no_ipv6.c"]
+    flags = "-D_GNU_SOURCE", f"-I{IMAGES}", "-Wl,--wrap=socket"
+    subprocess.run(["cc", *flags, *sources, "-o", tmp_path / "init"], check=True)
+    with running(tmp_path / "init", tmp_path / "run") as control:
+        control.sendall(run_frame("/usr/bin/python3", "-c", DATAGRAMS))
+        told = until(control, b"exit")
+    assert [words[2:] for words, _ in told if words[0] == b"blocked"] == [[b"udp", b"8125"]]

@@ -1,0 +1,70 @@
+/* Finds, counts and ends the sandbox's processes, other than the init and the template. */
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "init.h"
+
+/* The counts come after a list of the user's groups, of which there may be 65536. */
+#define STATUS_SIZE (1 << 20)
+
+pid_t next_id(DIR *folder) {
+    for (struct dirent *entry; folder && (entry = readdir(folder));)
+        if (atoi(entry->d_name) > 1 && atoi(entry->d_name) != template_pid) return atoi(entry->d_name);
+    if (folder) closedir(folder);
+    return 0;
+}
+
+const char *status_of(pid_t thread) {
+    static char status[STATUS_SIZE];
+    read_file(status, sizeof status, "/proc/%d/status", thread);
+    return status;
+}
+
+long long status_field(const char *status, const char *name) {
+    const char *found = strstr(status, name);
+    return found ? atoll(found + strlen(name)) : 0;
+}
+
+/* All but the template. They are stopped first, so that none can fork out of reach. */
+void end_processes(void) {
+    kill(-1, template_pid ? SIGSTOP : SIGKILL);
+    DIR *processes = opendir("/proc");
+    for (pid_t process; (process = next_id(processes));) kill(process, SIGKILL);
+    if (template_pid) kill(template_pid, SIGCONT);
+}
+
+bool any_process_left(void) {
+    DIR *processes = opendir("/proc");
+    if (!next_id(processes)) return false;
+    closedir(processes);
+    return true;
+}
+
+void measure_usage(long *process_count, long long *memory) {
+    long long most_shared = 0; /* processes that share it would each count it */
+    *process_count = *memory = 0;
+    DIR *processes = opendir("/proc");
+    for (pid_t process; (process = next_id(processes));) {
+        const char *status = status_of(process);
+        *process_count += status_field(status, "\nThreads:");
+        *memory += status_field(status, "\nRssAnon:") * 1024;
+        long long shared = status_field(status, "\nRssShmem:") * 1024;
+        if (shared > most_shared) most_shared = shared;
+    }
+    *memory += most_shared;
+}
+
+/* One program's name on each line. */
+size_t list_running(char *buffer, size_t size) {
+    size_t used = 0;
+    DIR *processes = opendir("/proc");
+    for (pid_t process; (process = next_id(processes));) {
+        char status[256];
+        read_file(status, sizeof status, "/proc/%d/status", process);
+        if (strstr(status, "\nState:\tZ") || is_mock(process) || size - used < PROGRAM_SIZE) continue;
+        ssize_t length = read_file(buffer + used, PROGRAM_SIZE, "/proc/%d/comm", process);
+        used += length > 0 ? length : 0;
+    }
+    return used;
+}
