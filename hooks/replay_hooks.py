@@ -60,7 +60,10 @@ def _describe(value: Any, depth: int = _OBJECT_DEPTH, within: tuple[Any, ...] = 
         return "<itself>"
     describe = functools.partial(_describe, depth=depth, within=(*within, (id(value), depth)))
     if isinstance(value, dict):
-        return {describe(key): describe(item) for key, item in value.items()}
+        members = {describe(key): describe(item) for key, item in value.items()}
+        if len(members) < len(value):
+            raise TypeError("two keys of a dict read the same as JSON. Use strings as keys.")
+        return members
     if isinstance(value, (list, tuple)):
         return [describe(item) for item in value]
     if isinstance(value, (set, frozenset)):

@@ -45,6 +45,12 @@ def test_awkward_arguments_are_recorded(posted):
     ]
 
 
+def test_keys_that_read_the_same_do_not_hide_a_value(posted):
+    with pytest.raises(TypeError, match="two keys"):
+        hooks.tool(lambda amounts: "ran")({object(): 1, object(): 2})
+    assert posted() == []
+
+
 def test_a_generator_is_not_passed_off_as_having_run(posted):
     @hooks.tool
     def pages():
