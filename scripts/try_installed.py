@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import shlex
 import subprocess
 import sys
 import sysconfig
@@ -52,7 +53,7 @@ def main() -> None:
     check_files(Path(sys.argv[1]))
     said = replay("demo")
     assert "REPRODUCED (identical)" in said and "DIVERGED" in said, said
-    os.chdir(said.rpartition(" are in ")[2].strip().removesuffix("."))
+    os.chdir(shlex.split(said.rpartition(": cd ")[2])[0])
     check_player()
     assert json.loads(replay("doctor", "--json"))["ok"]
 

@@ -19,7 +19,7 @@ SEED_NOTE = (
     "bind; to pin the rest, export with --with-seed"
 )
 _SALT_NOTE = (
-    "it holds the store's salt, with which its holder can test guesses at the passwords and "
+    "the bundle holds the store's salt, so whoever has it can test guesses at the passwords and "
     "personal data that were redacted, here and in other exports of this store"
 )
 
