@@ -1,4 +1,4 @@
-"""Ends the agent's TLS, HTTP/1 and HTTP/2 with mitmproxy's protocol layers.
+"""Ends the agent's HTTP/1 and HTTP/2 with mitmproxy's protocol layers.
 
 Only the layers that face a client are used. mitmproxy's master, addons and server side are never
 built, so no path through this code opens a connection.
@@ -9,23 +9,22 @@ import contextlib
 import os
 import re
 import time
-from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache
+from collections.abc import Callable
+from functools import lru_cache, partial
 from itertools import accumulate, pairwise
 from typing import cast
 
 from mitmproxy import connection, http, options
-from mitmproxy.proxy import commands, context, events, layer
-from mitmproxy.proxy.layers import tls
+from mitmproxy.proxy import commands, context, events
 from mitmproxy.proxy.layers.http import _events as http_events
 from mitmproxy.proxy.layers.http._base import ReceiveHttp
 from mitmproxy.proxy.layers.http._http1 import Http1Server
 from mitmproxy.proxy.layers.http._http2 import Http2Server
-from OpenSSL import SSL
 
 from replay_runner import limits
 from replay_runner.gateway.certificates import Authority
 from replay_runner.gateway.link import Link, Message, to_bytes, to_text
+from replay_runner.gateway.tls import TlsEnd, begins_tls
 
 _REQUEST_LINE = re.compile(rb"(?!CONNECT )[A-Z_-]{3,20} [/*h]\S* HTTP/(1\.[01]|2\.0)\r?\n")
 _REQUEST_LINE_SO_FAR = re.compile(
@@ -48,40 +47,6 @@ def _options() -> options.Options:
     return settings
 
 
-def _choose_protocol(_connection: SSL.Connection, offers: Sequence[bytes]) -> bytes:
-    return next((name for name in (b"h2", b"http/1.1") if name in offers), offers[0])
-
-
-@lru_cache(1024)
-def _tls_context(authority: Authority, host: str) -> SSL.Context:
-    settings = SSL.Context(SSL.TLS_SERVER_METHOD)
-    settings.use_certificate(authority.issue(host))
-    settings.use_privatekey(authority.server_key)
-    settings.set_alpn_select_callback(_choose_protocol)
-    return settings
-
-
-def _handshake_failure(error: str) -> tuple[str, str]:
-    """The verb and the error. mitmproxy's own words name its options, and quote bytes in hex."""
-    if error.startswith("Cannot parse ClientHello") or "does not speak TLS" in error:
-        return "malformed", "its handshake was not valid TLS"
-    if "protocol" in error or "TLS version" in error:
-        return "malformed", "the client offered no TLS version from 1.2 on"
-    return "rejected", error
-
-
-class _Outlet(layer.Layer):
-    """Sits above the TLS layer, and gives us what it has decrypted."""
-
-    def __init__(self, ctx: context.Context, deliver: Callable[[events.Event], None]) -> None:
-        super().__init__(ctx)
-        self._deliver = deliver
-
-    def _handle_event(self, event: events.Event) -> layer.CommandGenerator[None]:
-        self._deliver(event)
-        yield from ()
-
-
 class AgentConnection(asyncio.Protocol):
     def __init__(
         self,
@@ -100,19 +65,14 @@ class AgentConnection(asyncio.Protocol):
             state=connection.ConnectionState.OPEN,
         )
         self._context = context.Context(self._client, _options())
-        _Outlet(self._context, lambda _: None)  # the TLS layer expects one beneath it
-        self._tls: tls.ClientTLSLayer | None = None
+        self._tls: TlsEnd | None = None
         self._http: Http1Server | Http2Server | None = None
-        self._decrypted: list[events.Event] = []
         self._unsorted = b""
         self._is_raw = self._is_upgraded = self._is_closed = False
         self._open: dict[int, http.Request] = {}
         self._dropped: set[int] = set()
         """HTTP/2 streams to reset, once the agent has taken what came before the failure."""
         self._outgoing: list[bytes] = []
-        self._holds_tickets = False
-        """TLS 1.3's session tickets wait for our first data. Sent at once, they reach a client's
-        reading thread while another writes its request, and OpenSSL then loses the request."""
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
@@ -120,14 +80,13 @@ class AgentConnection(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         self._link.sent += 1  # progress, even where nothing is ready to be passed on
         is_first = not (self._tls or self._http or self._is_raw or self._unsorted)
-        if is_first and data[0] == 0x16 and data[1:2] in (b"", b"\x03"):
-            self._tls = tls.ClientTLSLayer(self._context)
-            self._tls.child_layer = _Outlet(self._context, self._decrypted.append)
-            self._obey_tls(self._tls.handle_event(events.Start()))
-        if self._tls:
-            self._feed_tls(events.DataReceived(self._client, data))
-        else:
-            self._receive(data)
+        if is_first and begins_tls(data):
+            report = partial(self._link.send, connection=self._number)
+            self._tls = TlsEnd(self._context, self._authority, self._host, report)
+        if plain := self._tls.decrypt(data) if self._tls else data:
+            self._receive(plain)
+        if self._tls and self._tls.is_over:
+            self._close()
         self.flush()
 
     def eof_received(self) -> bool:
@@ -145,44 +104,6 @@ class AgentConnection(asyncio.Protocol):
                     self.data_received(data)
         self._close()
         self._on_gone()
-
-    def _feed_tls(self, event: events.Event) -> None:
-        assert self._tls
-        self._obey_tls(self._tls.handle_event(event))
-        while self._decrypted:
-            decrypted = self._decrypted.pop(0)
-            if isinstance(decrypted, events.DataReceived):
-                self._receive(decrypted.data)
-            elif isinstance(decrypted, events.ConnectionClosed):
-                self._close()
-
-    def _obey_tls(self, orders: Iterable[commands.Command]) -> None:
-        for order in list(orders):
-            if isinstance(order, commands.SendData):
-                self._outgoing.append(order.data)
-            elif isinstance(order, commands.CloseConnection):
-                self._close()
-            elif isinstance(order, commands.Log) and order.message.startswith("TLS Error"):
-                self._close()  # mitmproxy would go on waiting after a record that it cannot read
-            elif isinstance(order, commands.StartHook):
-                self._on_tls_hook(order)
-                assert self._tls
-                self._obey_tls(self._tls.handle_event(events.HookCompleted(order)))
-
-    def _on_tls_hook(self, hook: commands.StartHook) -> None:
-        client = self._client
-        if isinstance(hook, tls.TlsStartClientHook):
-            settings = _tls_context(self._authority, client.sni or self._host)
-            hook.data.ssl_conn = SSL.Connection(settings)
-            hook.data.ssl_conn.set_accept_state()
-            self._link.send("hello", self._number)
-        elif isinstance(hook, tls.TlsEstablishedClientHook):
-            self._holds_tickets = client.tls_version == "TLSv1.3"
-            offers = [offer.decode("latin-1") for offer in client.alpn_offers]
-            self._link.send("secured", self._number, sni=client.sni, alpn=offers)
-        elif isinstance(hook, tls.TlsFailedClientHook):
-            verb, error = _handshake_failure(client.error or "")
-            self._link.send(verb, self._number, error=error)
 
     def _receive(self, data: bytes) -> None:
         if self._is_closed:
@@ -366,16 +287,11 @@ class AgentConnection(asyncio.Protocol):
             self._feed_http(http_events.ResponseEndOfMessage(stream))
 
     def _write(self, data: bytes) -> None:
-        self._holds_tickets = False
-        if self._tls:
-            self._obey_tls(self._tls.send_data(data))
-        else:
-            self._outgoing.append(data)
+        (self._tls.encrypt if self._tls else self._outgoing.append)(data)
 
     def flush(self) -> None:
-        if self._holds_tickets and not self._is_closed:
-            return
-        data, self._outgoing = b"".join(self._outgoing), []
+        data = self._tls.take_outgoing() if self._tls else b"".join(self._outgoing)
+        self._outgoing.clear()
         if data and not self._transport.is_closing():
             self._transport.write(data)
 
@@ -383,10 +299,8 @@ class AgentConnection(asyncio.Protocol):
         if self._is_closed:
             return
         self._is_closed = True
-        if politely and self._tls and self._client.tls_established:
-            with contextlib.suppress(SSL.Error):
-                self._tls.tls.shutdown()
-                self._obey_tls(self._tls.tls_interact())
+        if politely and self._tls:
+            self._tls.say_goodbye()
         self._stop_sorting()
         self.flush()
         self._transport.close()

@@ -1,0 +1,128 @@
+"""Ends the TLS of one of the agent's connections, with mitmproxy's layer and our certificates."""
+
+import contextlib
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
+
+from mitmproxy.proxy import commands, context, events, layer
+from mitmproxy.proxy.layers import tls
+from OpenSSL import SSL
+
+from replay_runner.gateway.certificates import Authority
+
+
+def begins_tls(data: bytes) -> bool:
+    return data[0] == 0x16 and data[1:2] in (b"", b"\x03")
+
+
+def _choose_protocol(_connection: SSL.Connection, offers: Sequence[bytes]) -> bytes:
+    return next((name for name in (b"h2", b"http/1.1") if name in offers), offers[0])
+
+
+@lru_cache(1024)
+def _tls_context(authority: Authority, host: str) -> SSL.Context:
+    settings = SSL.Context(SSL.TLS_SERVER_METHOD)
+    settings.use_certificate(authority.issue(host))
+    settings.use_privatekey(authority.server_key)
+    settings.set_alpn_select_callback(_choose_protocol)
+    return settings
+
+
+def _handshake_failure(error: str) -> tuple[str, str]:
+    """The verb and the error. mitmproxy's own words name its options, and quote bytes in hex."""
+    if error.startswith("Cannot parse ClientHello") or "does not speak TLS" in error:
+        return "malformed", "its handshake was not valid TLS"
+    if "protocol" in error or "TLS version" in error:
+        return "malformed", "the client offered no TLS version from 1.2 on"
+    return "rejected", error
+
+
+class _Outlet(layer.Layer):
+    """Sits above the TLS layer, and gives us what it has decrypted."""
+
+    def __init__(self, ctx: context.Context, deliver: Callable[[events.Event], None]) -> None:
+        super().__init__(ctx)
+        self._deliver = deliver
+
+    def _handle_event(self, event: events.Event) -> layer.CommandGenerator[None]:
+        self._deliver(event)
+        yield from ()
+
+
+class TlsEnd:
+    """It touches no socket. `report` takes a verb of the link, and its fields."""
+
+    def __init__(
+        self, ctx: context.Context, authority: Authority, host: str, report: Callable[..., None]
+    ) -> None:
+        self._client, self._authority, self._host, self._report = (
+            ctx.client,
+            authority,
+            host,
+            report,
+        )
+        self.is_over = False
+        self._decrypted: list[bytes] = []
+        self._outgoing: list[bytes] = []
+        self._holds_tickets = False
+        """TLS 1.3's session tickets wait for our first data. Sent at once, they reach a client's
+        reading thread while another writes its request, and OpenSSL then loses the request."""
+        _Outlet(ctx, lambda _: None)  # the TLS layer expects one beneath it
+        self._layer = tls.ClientTLSLayer(ctx)
+        self._layer.child_layer = _Outlet(ctx, self._on_decrypted)
+        self._obey(self._layer.handle_event(events.Start()))
+
+    def decrypt(self, data: bytes) -> bytes:
+        self._obey(self._layer.handle_event(events.DataReceived(self._client, data)))
+        plain, self._decrypted = b"".join(self._decrypted), []
+        return plain
+
+    def encrypt(self, data: bytes) -> None:
+        self._holds_tickets = False
+        self._obey(self._layer.send_data(data))
+
+    def say_goodbye(self) -> None:
+        self._holds_tickets = False
+        if self._client.tls_established:
+            with contextlib.suppress(SSL.Error):
+                self._layer.tls.shutdown()
+                self._obey(self._layer.tls_interact())
+
+    def take_outgoing(self) -> bytes:
+        if self._holds_tickets:
+            return b""
+        data, self._outgoing = b"".join(self._outgoing), []
+        return data
+
+    def _on_decrypted(self, event: events.Event) -> None:
+        if isinstance(event, events.DataReceived):
+            self._decrypted.append(event.data)
+        elif isinstance(event, events.ConnectionClosed):
+            self.is_over = True
+
+    def _obey(self, orders: Iterable[commands.Command]) -> None:
+        for order in list(orders):
+            if isinstance(order, commands.SendData):
+                self._outgoing.append(order.data)
+            elif isinstance(order, commands.CloseConnection):
+                self.is_over = True
+            elif isinstance(order, commands.Log) and order.message.startswith("TLS Error"):
+                self.is_over = True  # mitmproxy would go on waiting after a record it cannot read
+            elif isinstance(order, commands.StartHook):
+                self._on_hook(order)
+                self._obey(self._layer.handle_event(events.HookCompleted(order)))
+
+    def _on_hook(self, hook: commands.StartHook) -> None:
+        client = self._client
+        if isinstance(hook, tls.TlsStartClientHook):
+            settings = _tls_context(self._authority, client.sni or self._host)
+            hook.data.ssl_conn = SSL.Connection(settings)
+            hook.data.ssl_conn.set_accept_state()
+            self._report("hello")
+        elif isinstance(hook, tls.TlsEstablishedClientHook):
+            self._holds_tickets = client.tls_version == "TLSv1.3"
+            offers = [offer.decode("latin-1") for offer in client.alpn_offers]
+            self._report("secured", sni=client.sni, alpn=offers)
+        elif isinstance(hook, tls.TlsFailedClientHook):
+            verb, error = _handshake_failure(client.error or "")
+            self._report(verb, error=error)
