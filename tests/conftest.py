@@ -50,19 +50,10 @@ def pytest_addoption(parser):
     parser.addoption("--all", action="store_true", help="Also run slow tests, and all on Docker.")
 
 
-# Whole features whose tests start many processes or containers.
-_SLOW_FILES = {
-    "bad_days", "bisect", "contracts_sdk", "faults", "gateway_image", "http_versions", "limits",
-    "mcp_sdk", "minimize", "mock_containers", "mock_mcp", "real_clients", "remote_engine",
-    "server_agents", "sweep", "sweep_dask", "sweep_examples", "tool_containers", "upstream",
-}  # fmt: skip
-
-
 def _is_quick(item):
     """The conformance suite covers Docker, so other tests of both backends need only the local one."""
     on_docker = hasattr(item, "callspec") and item.callspec.params.get("backend") == "docker"
-    is_long = on_docker or item.path.stem.removeprefix("test_") in _SLOW_FILES
-    return not (item.get_closest_marker("slow") or (is_long and "end_to_end" in item.path.parts))
+    return not (item.get_closest_marker("slow") or (on_docker and "end_to_end" in item.path.parts))
 
 
 def pytest_collection_modifyitems(config, items):

@@ -15,6 +15,8 @@ from tests.support import machine
 from tests.support.engine_relay import EngineRelay
 from tests.support.leftovers import eventually
 
+pytestmark = pytest.mark.slow
+
 CALLS = 'setsid sleep 90 & curl -s "$URL/[1-5000]" > /dev/null'
 TOOL = """
     [[tools.containers]]
@@ -51,7 +53,6 @@ def test_a_killed_recorder_keeps_its_finished_steps(project, backend, server, le
     assert "intact, but incomplete" in project.cli("verify", "c").stdout
 
 
-@pytest.mark.slow
 def test_a_recorder_that_is_killed_as_it_starts(project, backend, leftovers):
     for pause in (0, 0.3, 0.6):
         with project.start("record", "--backend", backend, "sleep", "90") as runner:
@@ -156,7 +157,6 @@ def test_a_full_store(project, backend, server, leftovers, flood):
     leftovers.assert_none()
 
 
-@pytest.mark.slow
 def test_no_room_for_the_snapshot_or_its_copy(project, leftovers):
     (project.root / "data").write_bytes(random.randbytes(900_000))
     small = on_a_small_disk(project.store, 400)

@@ -4,6 +4,8 @@ import subprocess
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 AGENT = """
 import os, urllib.request
 from words import GREETING

@@ -10,6 +10,8 @@ import replay_hooks
 from tests.support.project import Project
 from tests.support.server import Server
 
+pytestmark = pytest.mark.slow
+
 TOKEN = "shop-token-5f2c91d7e3"
 SERVER = ("python", "breakable_server.py")
 CALLS = {

@@ -3,6 +3,8 @@ import shlex
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 AGENT = """
     import http.client, sys, time, uuid
 

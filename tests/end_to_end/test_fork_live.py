@@ -5,6 +5,8 @@ import pytest
 
 from tests.support import providers
 
+pytestmark = pytest.mark.slow
+
 KEY = "sk-live-0123456789abcdefghijklmnopqrstuv"
 MODEL = "https://api.openai.com/v1/chat/completions"
 AGENT = f"""

@@ -7,10 +7,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from replay_runner.trace.store import Store
 from tests.support import providers
 from tests.support.importing import chat_attributes, otlp, span
 from tests.support.project import Project
+
+pytestmark = pytest.mark.slow
 
 FIXTURE = Path(__file__).parent.parent / "fixtures" / "format-1.bundle"
 

@@ -9,6 +9,8 @@ from replay_runner.trace.events import Http
 from replay_runner.trace.store import Store
 from tests.support.project import lowered
 
+pytestmark = pytest.mark.slow
+
 MB = 1 << 20
 
 
@@ -99,7 +101,6 @@ def test_a_head_that_never_ends_is_blocked(project, server):
     assert [event["outcome"] for event in project.events("connection")] == ["blocked"] * 2
 
 
-@pytest.mark.slow
 def test_json_of_any_depth_is_recorded_compared_and_shown(project, server, tmp_path):
     @server.route("/v1/chat/completions")
     def answer(request):
@@ -128,7 +129,6 @@ def test_json_of_any_depth_is_recorded_compared_and_shown(project, server, tmp_p
     assert project.diverges()[0]["step"] == 1
 
 
-@pytest.mark.slow
 def test_an_mcp_line_that_never_ends(project, leftovers):
     """At the real limit, since the gateway is a process of its own."""
     project.write("server.sh", "read line; head -c 1100M /dev/zero")

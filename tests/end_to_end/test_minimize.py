@@ -2,11 +2,15 @@ import json
 import shutil
 from pathlib import Path
 
+import pytest
+
 from replay_runner import demo
 from replay_runner.demo.services import Services
 from replay_runner.trace.events import Http
 from replay_runner.trace.store import Store
 from tests.support import providers
+
+pytestmark = pytest.mark.slow
 
 
 def minimize(project, *flags, status=0):

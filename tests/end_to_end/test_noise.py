@@ -3,6 +3,10 @@
 import json
 import tomllib
 
+import pytest
+
+pytestmark = pytest.mark.slow
+
 NOISY = """
     noise = lambda size: open("/dev/urandom", "rb").read(size).hex()
     ticket = "req_" + noise(7)

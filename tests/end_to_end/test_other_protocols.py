@@ -7,6 +7,8 @@ import pytest
 
 from tests.support.wire import tcp_server
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("rest", "cause"),

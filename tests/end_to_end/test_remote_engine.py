@@ -17,6 +17,8 @@ from tests.support.gateway import eventually
 from tests.support.project import Project
 from tests.support.remote import RemoteProject, reached_through, unseen
 
+pytestmark = pytest.mark.slow
+
 REPOSITORY = Path(__file__).parents[2]
 AGENT = """
     import os, sys

@@ -5,10 +5,13 @@ import os
 
 import pytest
 
+from replay_mocks.exchange import Body
 from replay_runner.cli.main import commands
 from replay_runner.config import Project
 from replay_runner.errors import InputError
 from replay_runner.session.configured import configured_command
+from replay_runner.trace.store import Store
+from tests.support.stored import exchange, write_trace
 
 
 def test_last_does_not_make_an_injected_fault_the_baseline(project):
@@ -62,6 +65,16 @@ def test_commands_in_a_subfolder(project):
     below = project.write("sub/notes", "").parent
     assert "names agent.py" in project.cli("record", cwd=below, status=2).stderr
     assert not project.store.exists()
+    events = [exchange(1)]
+    write_trace(
+        Store(project.store),
+        "seen",
+        events,
+        source="gateway",
+        lacks=("exit",),
+        secret_salt=Body(bytes(32)),
+    )
+    assert "names agent.py" in project.cli("run", "seen", cwd=below, status=2).stderr
     assert f"traces of {project.root}." in project.cli("init", cwd=below).stdout
 
 

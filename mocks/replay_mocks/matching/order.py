@@ -32,10 +32,19 @@ class Order:
         to_come = self._to_come.get(step, set())
         to_come -= set(phases or to_come)
 
+    def include(self, exchange: Exchange) -> None:
+        """For one that was left out because it might never come, and has."""
+        if exchange.step not in self._to_come:
+            for at, phase in _phases(exchange):
+                self._await(at, exchange.step, phase)
+
+    def _await(self, at: float, step: int, phase: str) -> None:
+        self._to_come.setdefault(step, set()).add(phase)
+        insort(self._waiting, (at, step, phase), key=lambda moment: -moment[0])
+
     def expect(self, exchange: Exchange) -> None:
         """Takes back that it was asked for."""
-        self._to_come.setdefault(exchange.step, set()).add("asked")
-        insort(self._waiting, (exchange.at, exchange.step, "asked"), key=lambda moment: -moment[0])
+        self._await(exchange.at, exchange.step, "asked")
 
     def blocker(self, at: float, own_step: int = 0) -> tuple[float, int] | None:
         """The time and step of the earliest thing that must happen first."""

@@ -82,7 +82,7 @@ def _blind_spots(recorded: Trace, replayed: Trace) -> Iterator[str]:
         yield "what the agent would have done next: the minimized trace ends there"
     forked = replayed.of_type(Http) if replayed.run.variation else []
     if made_up := [str(e.step) for e in forked if e.answered_by in ("variation", "override")]:
-        yield f"what {replayed.id} was answered at its step {', '.join(made_up)}, which the fork made up"
+        yield f"the answer at step {', '.join(made_up)} of {replayed.id}, which the fork made up"
     if unwatched := [fact.value for fact in replayed.facts("unwatched")]:
         yield f"what the agent wrote, or tried to write, to {', '.join(unwatched)}"
     if replayed.exit and (left := replayed.exit.left_running):

@@ -14,6 +14,7 @@ from replay_runner.redaction.redactor import Redactor
 from replay_runner.sandbox import backend as backends
 from replay_runner.sandbox import runtime
 from replay_runner.session import environment, mounts, trust
+from replay_runner.session.configured import configured_command
 from replay_runner.session.record import ENTROPY_SCHEME, check_command, limits_of
 from replay_runner.trace.events import Http, Limits, Run
 from replay_runner.trace.outside import LACKS
@@ -67,7 +68,7 @@ def _launch_of_today(
     project: Project, store: Store, recording: Trace, given: Sequence[str], backend_name: str | None
 ) -> dict[str, Any]:
     settings, root = project.config.sandbox, project.root
-    command = tuple(given or project.config.agent.command)
+    command = tuple(given) or configured_command(project)
     if not command:
         raise InputError(
             f"trace {recording.id} came from outside ({recording.run.source}), so it has no command. "

@@ -12,6 +12,8 @@ from tests.support.player import numbered, request, tool_call
 from tests.support.server import Server
 from tests.support.stored import write_trace
 
+pytestmark = pytest.mark.slow
+
 CLERK = """
     import json
     import replay_hooks as hooks

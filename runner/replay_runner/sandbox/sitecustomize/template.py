@@ -195,7 +195,7 @@ def serve(loaded_by_python: set[str]) -> None:
     orders = json.loads(os.environ.pop(_ORDERS))
     _leave_no_sign()
     if os.getppid() != 1 or not (sys.argv[0] == "-m" or os.path.isfile(sys.argv[0])):
-        raise Unsafe("its command is not Python with a script or a module")
+        raise Unsafe("its command is not Python with a module, or with a script that exists")
     template = Template(orders)
     template.load(orders, loaded_by_python)
     template.serve()

@@ -11,7 +11,7 @@ from replay_mocks.matching.judge import Judge
 from replay_mocks.matching.matcher import Matcher
 from replay_mocks.mcp.calls import is_session_stream
 from replay_mocks.mcp.live_ids import LiveIds
-from replay_mocks.mcp.stdio import is_stdio
+from replay_mocks.mcp.stdio import is_launch, is_stdio
 from replay_runner.session.answerer import Answerer, Flight
 from replay_runner.session.replaying.pacer import Pacer
 from replay_runner.session.replaying.reachability import Reachability
@@ -49,6 +49,8 @@ class Playback:
 
     async def hold(self, flight: Flight, recorded: Exchange) -> Exchange:
         """Keeps an early request until those before it have come. Returns what is to answer it."""
+        if is_launch(recorded):  # also during a hooked call, its banner comes before its replies
+            self._pacer.order.include(recorded)
         while True:
             flight.answered_from = recorded.step
             self._pacer.arrived(recorded.step, recorded.at)
