@@ -16,7 +16,7 @@ def call(path, body=None):
     return urllib.request.urlopen(URL + path, body).read()
 """
 _ROWS = "json.dumps([{'row': n, 'text': f'line {n} of the long table'} for n in range(N)]).encode()"
-_UNPINNED_ID = "open('/proc/sys/kernel/random/uuid', 'rb').read()"
+_UNPINNED_ID = "b'id=' + open('/proc/sys/kernel/random/uuid', 'rb').read()"
 _UNPINNED_NUMBER = f"{_UNPINNED_ID}[:8]"
 CASES = {
     "JSON request, rows": (20_000, f"call('/', {_ROWS})"),

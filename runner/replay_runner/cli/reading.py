@@ -1,5 +1,8 @@
 """`replay list`, `show` and `diff`"""
 
+import atexit
+import gc
+
 import click
 
 from replay_runner.cli.common import (
@@ -16,11 +19,18 @@ from replay_runner.errors import InputError
 from replay_runner.views.text import count
 
 
+def _collect_seldom() -> None:
+    """A large store's summaries are many objects and no garbage."""
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+
+
 @click.command("list")
 @click.option("--tag", metavar="TAG", help="Only traces with this tag.")
 @json_option
 def list_traces(tag: str | None, as_json: bool) -> None:
     """List the traces in the store, oldest first."""
+    _collect_seldom()
     from replay_runner.views import listing
 
     store = open_store()
@@ -43,6 +53,7 @@ def list_traces(tag: str | None, as_json: bool) -> None:
 @json_option
 def show(trace_id: str, step: int | None, as_json: bool) -> None:
     """Show a trace's steps."""
+    _collect_seldom()
     from replay_runner.views import trace as view
     from replay_runner.views.documents import trace_document
 
