@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from replay_runner.cli.verify import verify
+from replay_runner.cli.main import commands
 
 FIXTURE = Path(__file__).parents[2] / "fixtures" / "signed-1"
 SIGNER = "cf663a1fa16481a79d8f6d8047360b1c"
@@ -23,7 +23,7 @@ def copy(tmp_path):
 
 def verified(copy, *flags):
     arguments = ["--key", str(copy / "key.pub"), "--json", *map(str, flags)]
-    done = CliRunner().invoke(verify, arguments, env={"REPLAY_STORE": str(copy)})
+    done = CliRunner().invoke(commands, ["verify", *arguments], env={"REPLAY_STORE": str(copy)})
     return done.exit_code, json.loads(done.stdout)
 
 
