@@ -22,6 +22,8 @@ from replay_runner.trace.store import Store
 from tests.support.regression import run_pytest
 from tests.support.stored import exchange, leaks, stored_bytes, write_trace
 
+pytestmark = pytest.mark.slow
+
 KEY = "sk-proj-" + "Zq7Lm2Xw9Rt4Vb8Nc1Kd6Hf3"
 
 

@@ -5,6 +5,8 @@ import pytest
 from replay_runner.trace.store import Store
 from tests.support.sweeps import copy_trace, multiply, sweep
 
+pytestmark = pytest.mark.slow
+
 
 def with_library(project, source, **more_modules):
     for name, text in {"__init__": source, **more_modules}.items():
