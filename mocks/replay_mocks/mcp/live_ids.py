@@ -18,6 +18,8 @@ class LiveIds:
         self.endpoints = {e.step: url for e in exchanges if (url := calls.endpoint_of(e))}
         """Where the client of each HTTP+SSE stream posts, by the stream's step."""
         self._by_session: dict[str, dict[tuple[str, str], Any]] = defaultdict(dict)
+        self._changed: dict[str, dict[tuple[str, str], Any]] = defaultdict(dict)
+        """Those of `_by_session` that differ from the recorded ones, which most runs have none of."""
         self._echoed: dict[int, set[tuple[str, str]]] = {}
 
     def _session_of(self, exchange: Exchange) -> str:
@@ -34,6 +36,10 @@ class LiveIds:
         if session := self._session_of(recorded):
             ids = jsonrpc.paired_ids(recorded.request.body.read(), live.body.read())
             self._by_session[session] |= ids
+            for old, new in ids.items():
+                self._changed[session].pop(old, None)
+                if old[1] != jsonrpc.key(new):
+                    self._changed[session][old] = new
             self._echoed[recorded.step] = {
                 (kind, jsonrpc.key(new)) for (kind, _), new in ids.items()
             }
@@ -45,16 +51,13 @@ class LiveIds:
             return data
         if not (session := self._session_of(recorded)):
             return data
-        ids = self._by_session[session]
         if recorded.step in self.endpoints:
-            data = _without_unasked(data, ids)
+            data = _without_unasked(data, self._by_session[session])
         echoed = self._echoed.get(recorded.step, ())
         changed = {
             old: new
-            for old, new in ids.items()
-            if old[1] != jsonrpc.key(new)
-            and old not in echoed
-            and not (is_stdio and old[0] == "id")
+            for old, new in self._changed[session].items()
+            if old not in echoed and not (is_stdio and old[0] == "id")
         }
         return jsonrpc.echo_ids(data, changed)
 
