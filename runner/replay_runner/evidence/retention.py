@@ -58,7 +58,7 @@ def _standing(store: Store, trace_id: str, policy: RetentionSettings, now: float
         arrived = arrival.of(folder)
         began = (arrived and arrived.at) or now
     expired = f"older than {days:g} days" if days is not None and now - began > days * _DAY else ""
-    listed_tags = {*run.tags, "failed"} if run.source and trace.facts("failure") else set(run.tags)
+    listed_tags = set(trace.listed_tags)
     protected = ""
     if is_live:
         protected = "it is being written"

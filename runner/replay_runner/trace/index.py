@@ -42,11 +42,10 @@ def _summarise(folder: Path) -> Summary:
     try:
         trace = Trace(folder)
         run, status = trace.run, trace.exit.status if trace.exit else None
-        has_failed = run.source and trace.facts("failure")
+        tags = trace.listed_tags
     except InputError as error:
         return Summary(folder.name, folder.stat().st_mtime, problem=str(error))
     agent = run.meta.get("agent_name", "")
-    tags = (*run.tags, "failed") if has_failed else run.tags
     fork = run.variation
     imported = arrived.at if (arrived := arrival.of(folder)) else 0
     return Summary(trace.id, run.created, run.role, run.parent, agent, run.command, tags,

@@ -173,6 +173,12 @@ class Trace:
         return self.sealed and self.exit is not None and self.exit.stopped_by != "interrupt"
 
     @property
+    def listed_tags(self) -> tuple[str, ...]:
+        """With `failed`, where an outside source saw the run fail."""
+        has_failed = self.run.source and self.facts("failure")
+        return (*self.run.tags, "failed") if has_failed else self.run.tags
+
+    @property
     def step_count(self) -> int:
         return sum(link.kind not in ("run", "fact", "erasure") for link in self._links)
 
