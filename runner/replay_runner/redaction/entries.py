@@ -15,7 +15,7 @@ from replay_runner.trace.events import Entry, Fact, Http
 STRUCTURAL = {"kind", "role", "code", "ending", "type", "sender", "change", "outcome", "parent",
                "stopped_by", "encoding", "method", "backend", "accepted_from", "chunks", "name",
                "image_digest", "runner_version", "answered_by", "factor"}  # fmt: skip
-_FACTS_WITH_TEXT = ("reachable", "given", "unwatched", "gap", "failure", "base url")
+_FACTS_WITH_TEXT = ("reachable", "given", "unwatched", "gap", "failure", "base url", "not held")
 
 
 def _map_texts(value: Any, change: Callable[[str], str]) -> Any:

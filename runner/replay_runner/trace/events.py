@@ -1,11 +1,13 @@
-"""What a trace holds. These models are format 1: see docs/trace-format.md before changing one."""
+"""What a trace holds. These models are format 2: see docs/trace-format.md before changing one."""
 
 from typing import Literal
 
 from replay_mocks.exchange import Body, Exchange, Model
 from replay_mocks.matching.rules import Rules
+from replay_runner.trace.git import RefChange, Repository
+from replay_runner.trace.streams import Signal, Streams
 
-FORMAT = 1
+FORMAT = 2
 EXHAUSTED = "the agent waited for more than the recording holds"
 """The `error` of an exchange that a replay had to end by itself."""
 
@@ -32,7 +34,39 @@ class Variation(Model):
     """Model calls from that step on went to the real endpoint."""
 
 
-class Run(Model):
+class Pin(Model):
+    """A program or a large input, which a replay takes from the machine that it runs on."""
+
+    path: str
+    """With no link in it."""
+    digest: str
+    size: int = 0
+
+
+class Used(Model):
+    """What a run used. A recording knows all of it only at its end."""
+
+    snapshot: Body = Body()
+    """The manifest of the files that the trace holds. Those outside the workspace are absolute."""
+    seen: Body = Body()
+    """The status of each path that the run looked at, and the order of each listing."""
+    runtime: tuple[str, ...] = ()
+    """The host paths that a replay mounts read-only."""
+    pins: tuple[Pin, ...] = ()
+    repositories: tuple[Repository, ...] = ()
+    readings: Body = Body()
+    """What the run's programs read from their clocks."""
+
+
+class Inputs(Used):
+    """Completes the `run` entry of a recording. A reader puts its fields in place of those."""
+
+    kind: Literal["inputs"] = "inputs"
+    min_reader: int = FORMAT
+    """The header is written before the run, which may then hold what needs a later reader."""
+
+
+class Run(Used):
     """The first entry: how the agent was started."""
 
     kind: Literal["run"] = "run"
@@ -58,12 +92,15 @@ class Run(Model):
     umask: int = 0o022
     mounts: tuple[str, ...] = ()
     """Those of `runtime` that replay.toml asked for."""
-    runtime: tuple[str, ...] = ()
-    """The host paths that were mounted read-only."""
+    hostname: str = ""
+    streams: Streams = Streams()
+    watched: bool = False
+    """Its commands, its commits and its writes outside the workspace were looked for."""
+    installed_as: str = ""
+    """The agent's name, if it is an installed program with no code in the workspace."""
     limits: Limits
     packages: dict[str, str] = {}
     git_commit: str = ""
-    snapshot: Body = Body()
     rules: Rules = Rules()
     redaction: dict[str, tuple[str, ...]] = {}
     entropy_scheme: int = 0
@@ -107,6 +144,7 @@ class FileChange(Step):
 
     kind: Literal["file"] = "file"
     path: str
+    """Relative in the workspace, and absolute outside it."""
     change: Literal["created", "changed", "deleted"]
     type: Literal["file", "folder", "link"] = "file"
     mode: int = 0
@@ -122,6 +160,30 @@ class FileChange(Step):
     @property
     def executable(self) -> bool:
         return bool(self.mode & 0o100)
+
+
+class Command(Step):
+    """A program that the agent, or a program below it, started."""
+
+    kind: Literal["command"] = "command"
+    arguments: tuple[str, ...]
+    path: str = ""
+    """The file that was executed."""
+    folder: str = ""
+    process: int = 0
+    parent_step: int = 0
+    """The command that started it; 0 for the agent."""
+    status: int | None = None
+    """None if a signal ended it, or it outlived the agent."""
+    replaced: bool = False
+    """It executed another program, whose status is its own."""
+    ended_at: float = 0
+    output: Body = Body()
+    """The start of what it, and the programs below it, wrote for the agent to read."""
+    changed: tuple[str, ...] = ()
+    """The paths that it wrote, made or removed."""
+    owner: int = 0
+    """The MCP server below which it ran."""
 
 
 type Outcome = Literal[
@@ -162,7 +224,7 @@ class Exit(Step):
 
 type FactName = Literal[
     "own port", "reachable", "stdin closed", "secret", "container", "given", "unwatched", "gap",
-    "failure", "base url",
+    "failure", "base url", "not held", "own sandbox", "process",
 ]  # fmt: skip
 
 
@@ -185,8 +247,8 @@ class Erasure(Model):
     created: float
 
 
-type Event = Http | Stream | FileChange | Connection | Exit
-type Entry = Run | Event | Fact
+type Event = Http | Stream | FileChange | Connection | Command | RefChange | Signal | Exit
+type Entry = Run | Inputs | Event | Fact
 
 ENTRY_MODELS: dict[str, type[Entry]] = {
     "run": Run,
@@ -196,6 +258,11 @@ ENTRY_MODELS: dict[str, type[Entry]] = {
     "stderr": Stream,
     "file": FileChange,
     "connection": Connection,
+    "command": Command,
+    "git": RefChange,
+    "signal": Signal,
+    "inputs": Inputs,
     "exit": Exit,
     "fact": Fact,
 }
+STEP_KINDS = ENTRY_MODELS.keys() - {"run", "inputs", "fact"}

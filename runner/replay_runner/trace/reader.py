@@ -20,8 +20,10 @@ from replay_runner.trace.events import (
     Exit,
     Fact,
     Header,
+    Inputs,
     Run,
     Stream,
+    Used,
 )
 from replay_runner.trace.pack import Pack, PackError
 from replay_runner.trace.snapshot import Content, Item, Objects, SnapshotError, parse_manifest
@@ -103,6 +105,7 @@ class Trace:
             for erasure in self.erasures:
                 self._blobs.erased |= erasure.blobs
             first = self._blobs.entry(self._links[0]) if self._links else None
+            later = [self._blobs.entry(link) for link in self._links if link.kind == "inputs"]
         if first is None and not self.sealed:
             raise InputError(
                 f"trace {self.id} is incomplete: its run has not begun, or was killed before it did. "
@@ -111,15 +114,21 @@ class Trace:
         if not isinstance(first, Run):
             raise DamagedTrace(self.id, "it ends before its run began")
         self.run = first
+        for inputs in (entry for entry in later if isinstance(entry, Inputs)):
+            self._check_reader(inputs.min_reader)
+            self.run = first.model_copy(update={n: getattr(inputs, n) for n in Used.model_fields})
+
+    def _check_reader(self, needed: int) -> None:
+        if needed > FORMAT:
+            raise InputError(
+                f"trace {self.id} was written by a newer Replay Runner: it needs format "
+                f"{needed}, and this version reads up to {FORMAT}. Upgrade replay-runner."
+            )
 
     def _check_header(self, header: Header) -> None:
         if header.min_reader > header.format:
             raise DamagedTrace(self.id, "its header contradicts itself")
-        if header.min_reader > FORMAT:
-            raise InputError(
-                f"trace {self.id} was written by a newer Replay Runner: it needs format "
-                f"{header.min_reader}, and this version reads up to {FORMAT}. Upgrade replay-runner."
-            )
+        self._check_reader(header.min_reader)
         if header.id != self.id:
             raise DamagedTrace(self.id, f"its header says {header.id}, so its folder was renamed")
 
@@ -140,7 +149,7 @@ class Trace:
     @cached_property
     def events(self) -> list[Event]:
         """In the order in which they began."""
-        steps = (entry for entry in self._entries if not isinstance(entry, Run | Fact))
+        steps = (entry for entry in self._entries if not isinstance(entry, Run | Inputs | Fact))
         return sorted(steps, key=lambda event: event.step)
 
     def of_type[T](self, kind: type[T]) -> list[T]:
@@ -170,7 +179,8 @@ class Trace:
     def complete(self) -> bool:
         if "exit" in self.run.lacks:
             return self.sealed and not self.facts("gap")
-        return self.sealed and self.exit is not None and self.exit.stopped_by != "interrupt"
+        has_ended = self.exit is not None and self.exit.stopped_by != "interrupt"
+        return self.sealed and has_ended and not self.facts("gap")
 
     @property
     def listed_tags(self) -> tuple[str, ...]:
@@ -180,7 +190,7 @@ class Trace:
 
     @property
     def step_count(self) -> int:
-        return sum(link.kind not in ("run", "fact", "erasure") for link in self._links)
+        return sum(link.kind not in ("run", "inputs", "fact", "erasure") for link in self._links)
 
     @property
     def links(self) -> list[chain.Link]:

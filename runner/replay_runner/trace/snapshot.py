@@ -43,6 +43,12 @@ class Item(Model):
     digest: str = ""
     object: str = ""
     offset: int = 0
+    on_use: bool = False
+    """Held because the run used it: it is outside the workspace, or git ignores it."""
+
+    @property
+    def is_outside(self) -> bool:
+        return self.path.startswith("/")
 
 
 type Content = tuple[Item, bytes]

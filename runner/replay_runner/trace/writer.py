@@ -10,7 +10,7 @@ from pathlib import Path
 
 from replay_mocks.exchange import Body
 from replay_runner.trace import chain, snapshot
-from replay_runner.trace.events import ENTRY_MODELS, Entry, Erasure, Header, Http, Run
+from replay_runner.trace.events import ENTRY_MODELS, Entry, Erasure, Header, Http, Run, Used
 from replay_runner.trace.pack import Lane, Pack, append_whole
 from replay_runner.trace.reader import Blobs
 
@@ -32,7 +32,8 @@ class TraceWriter:
         (folder / chain.SEAL_FILE).write_bytes(chain.UNSEALED)
         (folder / chain.HEADER_FILE).write_bytes(header)
         self._links = [chain.anchor(header)]
-        self._manifest = ""
+        self._manifests: list[str] = []
+        """The last names all the files of those before it."""
         self._private: set[str] = set()
 
     def __del__(self) -> None:
@@ -54,9 +55,11 @@ class TraceWriter:
         # The json module keeps names that are not UTF-8, which pydantic's own encoder refuses.
         fields = {"kind": entry.kind} | entry.model_dump(exclude_defaults=True)
         text = json.dumps(fields, default=stored, separators=(",", ":")).encode()
+        if isinstance(entry, Used):
+            self._manifests.append(stored(entry.snapshot))
+            self._private.add(stored(entry.readings))
         if isinstance(entry, Run):
-            self._manifest = stored(entry.snapshot)
-            self._private = {stored(entry.seed), stored(entry.secret_salt)}
+            self._private |= {stored(entry.seed), stored(entry.secret_salt)}
         return self._blobs.pack.add(text, Lane.ENTRY if isinstance(entry, Http) else Lane.OTHER)
 
     def append(self, entry: Entry | Erasure) -> None:
@@ -84,19 +87,18 @@ class TraceWriter:
         self.append(Erasure(blobs=replaced, reason=reason, created=time.time()))
         self._blobs.erased |= replaced
         self._rewrite_pack()
-        self._manifest = self._blobs.current(self._manifest)
+        self._manifests = list(map(self._blobs.current, self._manifests))
         self.objects.keep_only(self._snapshot())
 
     def _snapshot(self) -> list[snapshot.Item]:
-        return snapshot.parse_manifest(
-            self._blobs.body(self._manifest).read() if self._manifest else b""
-        )
+        newest = self._manifests[-1] if self._manifests else ""
+        return snapshot.parse_manifest(self._blobs.body(newest).read())
 
     def _cleaned_bodies(self, clean: Cleaner) -> Iterator[tuple[str, str]]:
         pack = self._blobs.pack
         spared = {self._blobs.current(link.blob) for link in self._links} | self._private
         for blob_id, record in list(pack.records.items()):
-            if blob_id not in spared and blob_id != self._manifest:
+            if blob_id not in spared and blob_id not in self._manifests:
                 data = pack.read(record)
                 if (cleaned := clean(data)) != data:
                     yield blob_id, pack.add(cleaned, record.lane)
@@ -110,7 +112,7 @@ class TraceWriter:
         if all(cleaned(*content) == content for content in self.objects.contents(items)):
             return {}
         manifest = self.objects.save(cleaned(*content) for content in self.objects.contents(items))
-        return {self._manifest: self._blobs.pack.add(manifest, Lane.OTHER)}
+        return dict.fromkeys(filter(None, self._manifests), self._blobs.pack.add(manifest, Lane.OTHER))
 
     def _rewrite_pack(self) -> None:
         """Later records may borrow bytes from an erased one, so all are packed afresh."""
