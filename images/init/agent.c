@@ -1,10 +1,11 @@
-/* Starts the agent, carries its standard streams, and ends everything it leaves behind. */
+/* Starts the agent and sees it end. In a sandbox, it also ends everything that is left behind. */
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -15,30 +16,31 @@
 #include "init.h"
 
 #define TEMPLATE_DESCRIPTOR 3
+#define SET_NOTIFICATION_FLAGS _IOW('!', 4, uint64_t)
+#define WAKE_ON_THIS_CORE 1UL
 
 enum start { AFRESH, AS_TEMPLATE, FROM_TEMPLATE };
 
 pid_t agent_pid;
-int agent_input = -1, agent_output[2] = {-1, -1};
+int page_file = -1;
+unsigned entropy_scheme;
 struct shared_page *page;
-char *workspace, *home;
+char *workspace;
 
 static mode_t file_mask;
 static long max_processes;
 static long long max_memory;
 static const char *limit_reached;
-static char *input;
-static size_t input_size, input_sent;
-static bool input_ended;
 
 static void make_page(const char *seed, int64_t wall_start) {
     if (page) munmap(page, sizeof *page);
-    unlink(SHARED_PAGE_PATH);
-    int file = open(SHARED_PAGE_PATH, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    if (file < 0 || ftruncate(file, sizeof *page) < 0) die(SHARED_PAGE_PATH);
-    page = mmap(NULL, sizeof *page, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    if (page_file >= 0) close(page_file);
+    if (!is_watching) unlink(SHARED_PAGE_PATH);
+    page_file = is_watching ? memfd_create("replay-page", MFD_CLOEXEC)
+                            : open(SHARED_PAGE_PATH, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    if (page_file < 0 || ftruncate(page_file, sizeof *page) < 0) die(SHARED_PAGE_PATH);
+    page = mmap(NULL, sizeof *page, PROT_READ | PROT_WRITE, MAP_SHARED, page_file, 0);
     if (page == MAP_FAILED) die(SHARED_PAGE_PATH);
-    close(file);
     page->entropy_pinned = strlen(seed) == 64;
     for (int word = 0; page->entropy_pinned && word < 8; word++)
         sscanf(seed + 8 * word, "%8x", &page->seed[word]);
@@ -63,15 +65,11 @@ static char **take_strings(char **cursor, const char *end, size_t count) {
 
 static _Noreturn void become_agent(char **command, char **environment, const char *folder,
                                    const int streams[3], int report, int channel) {
-    sigset_t none;
-    sigemptyset(&none);
-    sigprocmask(SIG_SETMASK, &none, NULL);
-    for (int number = 1; number < NSIG; number++) signal(number, SIG_DFL);
-    setsid();
+    enter_streams(streams);
+    restore_signals();
     umask(file_mask);
     int listener = install_filter();
     send_descriptor(report, listener, "", 1);
-    for (int index = 0; index < 3; index++) dup2(streams[index], index);
     report = fcntl(report, F_DUPFD_CLOEXEC, TEMPLATE_DESCRIPTOR + 1);
     if (channel >= 0) dup2(channel, TEMPLATE_DESCRIPTOR);
     environ = environment;
@@ -95,9 +93,11 @@ static int execute(char **command, char **environment, const char *folder, const
     template_socket = channel[0];
     if (receive_descriptors(report[0], &notifications, 1, &(char){0}, 1) < 0)
         errno = ENOSYS, die("watching the agent (Linux 5.9 or later is needed)");
+    ioctl(notifications, SET_NOTIFICATION_FLAGS, WAKE_ON_THIS_CORE); /* from Linux 6.6 */
     /* The agent's own execve() waits for us too, once for each folder on its PATH. */
     struct pollfd waiting[] = {{report[0], POLLIN, 0}, {notifications, POLLIN, 0}};
-    while (poll(waiting, 2, -1) > 0 && !waiting[0].revents) handle_notification();
+    while (poll(waiting, 2, -1) > 0 && !waiting[0].revents && waiting[1].revents & POLLIN)
+        handle_notification();
     int error = 0;
     if (read(report[0], &error, sizeof error) != sizeof error) error = 0;
     close(report[0]);
@@ -116,75 +116,26 @@ void start_agent(const char *words, char *data, size_t size) {
     char **settings = take_strings(&data, end, 3); /* seed, workspace, working folder */
     char **command = take_strings(&data, end, argument_count);
     char **environment = take_strings(&data, end, variable_count);
-    const char *home_variable = "HOME=/home";
-    for (char **variable = environment; *variable; variable++)
-        if (!strncmp(*variable, "HOME=", 5)) home_variable = *variable;
-    free(workspace), free(home);
-    home = strdup(home_variable + 5);
+    free(workspace);
     workspace = strdup(settings[1]);
     limit_reached = NULL;
-    input_size = input_sent = 0, input_ended = false;
-    forget_names(); /* a query can arrive after its run has ended */
     make_page(settings[0], wall_start);
+    EACH_PART(part)
+        if (part->begin_run) part->begin_run();
 
-    int in[2], out[2], err[2], error;
-    if (pipe2(in, O_CLOEXEC) || pipe2(out, O_CLOEXEC) || pipe2(err, O_CLOEXEC)) die("making pipes");
-    const int streams[] = {in[0], out[1], err[1]};
+    int streams[3], error;
+    open_streams(streams);
     if (start == FROM_TEMPLATE) {
         agent_pid = fork_from_template(words, request, size, streams);
         error = agent_pid ? 0 : ECHILD;
+        note_agent_started();
     } else {
         error = execute(command, environment, settings[2], streams, start == AS_TEMPLATE);
     }
-    close(in[0]), close(out[1]), close(err[1]);
-    agent_input = in[1], agent_output[0] = out[0], agent_output[1] = err[0];
-    fcntl(in[1], F_SETFL, O_NONBLOCK);
-    fcntl(out[0], F_SETFL, O_NONBLOCK);
-    fcntl(err[0], F_SETFL, O_NONBLOCK);
-    tell(NULL, 0, "started %d", error);
+    for (int index = 0; index < 3; index++) close(streams[index]);
+    tell(NULL, 0, "started %d %d", error, agent_pid);
     if (!agent_pid) finish_run(0, NULL, 0);
     free(settings), free(command), free(environment);
-}
-
-static void close_input(void) {
-    if (agent_input >= 0) close(agent_input);
-    agent_input = -1;
-    input_size = input_sent = 0;
-}
-
-void queue_input(const char *data, size_t size) {
-    if (agent_input < 0 || !size) return;
-    input = realloc(input, input_size + size);
-    if (!input) die("holding standard input");
-    memcpy(input + input_size, data, size);
-    input_size += size;
-}
-
-void end_input(void) {
-    input_ended = true;
-    if (!input_waiting()) close_input();
-}
-
-bool input_waiting(void) { return input_sent < input_size; }
-
-void pump_input(void) {
-    ssize_t sent = write(agent_input, input + input_sent, input_size - input_sent);
-    if (sent < 0 && errno != EAGAIN) close_input();
-    if (sent < 0) return;
-    input_sent += sent;
-    if (input_waiting()) return;
-    input_size = input_sent = 0;
-    tell(NULL, 0, "input-taken");
-    if (input_ended) close_input();
-}
-
-bool pump_output(int index) {
-    static char buffer[65536];
-    if (agent_output[index] < 0) return false;
-    ssize_t got = read(agent_output[index], buffer, sizeof buffer);
-    if (got > 0) tell(buffer, got, "output %d", index + 1);
-    if (got == 0) close(agent_output[index]), agent_output[index] = -1;
-    return got > 0;
 }
 
 static void end_all_and_wait(void) {
@@ -204,21 +155,16 @@ static void end_all_and_wait(void) {
 void finish_run(int status, const char *report, size_t report_size) {
     char programs[1024];
     size_t size = list_running(programs, sizeof programs);
-    end_all_and_wait();
-    for (int index = 0; index < 2; index++) {
-        while (pump_output(index)) {}
-        close(agent_output[index]);
-        agent_output[index] = -1;
-    }
-    close_input();
-    forget_connects();
-    forget_names();
+    if (!is_watching) end_all_and_wait();
+    EACH_PART(part)
+        if (part->end_run) part->end_run();
     forget_spawns();
     agent_pid = 0;
-    if (!template_pid) drop_template();
+    if (!template_pid && !is_watching) drop_template();
     if (report) tell(report, report_size, "exit 0 0 template");
     else tell(programs, size, "exit %d %d %s", WIFEXITED(status) ? WEXITSTATUS(status) : 0,
               WIFSIGNALED(status) ? WTERMSIG(status) : 0, limit_reached ? limit_reached : "-");
+    is_passing = is_watching;
 }
 
 void reap_children(void) {
@@ -238,7 +184,8 @@ void stop_agent(const char *limit) {
 void enforce_limits(void) {
     long processes;
     long long memory;
+    if (!max_processes && !max_memory) return;
     measure_usage(&processes, &memory);
-    if (processes > max_processes) stop_agent("processes");
-    if (memory > max_memory) stop_agent("memory");
+    if (max_processes && processes > max_processes) stop_agent("processes");
+    if (max_memory && memory > max_memory) stop_agent("memory");
 }

@@ -1,5 +1,6 @@
-/* The channel to the runner. When it closes the init exits, and the sandbox ends with it. */
+/* The channel to the runner. When it closes, a sandbox's init exits and the sandbox with it. */
 #include <errno.h>
+#include <fcntl.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -14,35 +15,38 @@
 
 int control_socket = -1, gateway_socket = -1;
 
-static int dial(const char *path, int type) {
+static int dial(const char *name, int type) {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
-    strncpy(address.sun_path, path, sizeof address.sun_path - 1);
+    int folder = open(run_folder, O_PATH | O_CLOEXEC); /* a socket's path has 107 bytes at most */
+    snprintf(address.sun_path, sizeof address.sun_path, "/proc/self/fd/%d/%s", folder, name);
     int channel = socket(AF_UNIX, type | SOCK_CLOEXEC, 0);
-    if (channel < 0 || connect(channel, (void *)&address, sizeof address) < 0) die(path);
+    if (channel < 0 || connect(channel, (void *)&address, sizeof address) < 0) die(name);
+    close(folder);
     return channel;
 }
 
 void open_channels(void) {
-    control_socket = dial(SANDBOX_DIR "/run/control.sock", SOCK_STREAM);
-    gateway_socket = dial(SANDBOX_DIR "/run/gateway.sock", SOCK_SEQPACKET);
+    control_socket = dial("control.sock", SOCK_STREAM);
+    gateway_socket = dial("gateway.sock", SOCK_SEQPACKET);
 }
 
 static void send_all(const char *data, size_t size) {
-    while (size) {
+    while (size && control_socket >= 0) {
         ssize_t sent = send(control_socket, data, size, MSG_NOSIGNAL);
         if (sent < 0 && errno == EINTR) continue;
-        if (sent <= 0) _exit(0);
-        data += sent, size -= sent;
+        if (sent <= 0) lose_runner();
+        else data += sent, size -= sent;
     }
 }
 
-static void receive_all(void *buffer, size_t size) {
+static bool receive_all(void *buffer, size_t size) {
     for (char *next = buffer; size;) {
         ssize_t got = recv(control_socket, next, size, 0);
         if (got < 0 && errno == EINTR) continue;
-        if (got <= 0) _exit(0);
+        if (got <= 0) return lose_runner(), false;
         next += got, size -= got;
     }
+    return true;
 }
 
 void tell(const void *data, size_t size, const char *format, ...) {
@@ -58,13 +62,14 @@ void tell(const void *data, size_t size, const char *format, ...) {
     send_all(data, size);
 }
 
-/* The caller frees the line; `data` points into the same allocation and ends with a NUL. */
+/* The caller frees the line; `data` points into the same allocation and ends with a NUL.
+ * NULL once the runner is gone. */
 char *next_command(char **data, size_t *size) {
     uint32_t total;
-    receive_all(&total, sizeof total);
+    if (!receive_all(&total, sizeof total)) return NULL;
     char *frame = total <= MAX_FRAME ? malloc(total + 1) : NULL;
     if (!frame) errno = EMSGSIZE, die("reading a command");
-    receive_all(frame, total);
+    if (!receive_all(frame, total)) return free(frame), NULL;
     frame[total] = 0;
     char *end = memchr(frame, '\n', total);
     if (!end) errno = EPROTO, die("reading a command");

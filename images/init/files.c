@@ -1,59 +1,173 @@
-/* Reads and writes files for the runner, from inside, where no link can lead to the host. */
+/* The init's part in the agent's calls on files. */
+#include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
-#include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
-#include "init.h"
+#include "files.h"
 
-#define MAX_FILE (1 << 30)
+#define NONE -1
+#define SYS_FCHMODAT2 452
+#define WRITING (O_WRONLY | O_RDWR | O_CREAT | O_TRUNC)
 
-void send_file(const char *path) {
-    struct stat status;
-    if (lstat(path, &status) < 0) {
-        tell(NULL, 0, "file absent 0");
-        return;
+enum kind { OPEN, STATUS, LOOK, LIST, EDIT, MAKE, REMOVE, MOVE };
+
+/* For each call, the arguments that hold a folder descriptor and a path, for up to two paths, and
+ * the one that holds its flags. */
+static const struct file_call {
+    int number;
+    enum kind kind;
+    int folder, path, flags, second_folder, second_path;
+} CALLS[] = {
+    {SYS_openat, OPEN, 0, 1, 2, NONE, NONE},        {SYS_newfstatat, STATUS, 0, 1, 3, NONE, NONE},
+    {SYS_statx, STATUS, 0, 1, 2, NONE, NONE},       {SYS_fstat, STATUS, 0, NONE, NONE, NONE, NONE},
+    {SYS_getdents64, LIST, 0, NONE, NONE, NONE, NONE}, {SYS_openat2, OPEN, 0, 1, NONE, NONE, NONE},
+    {SYS_faccessat, LOOK, 0, 1, NONE, NONE, NONE},  {SYS_faccessat2, LOOK, 0, 1, NONE, NONE, NONE},
+    {SYS_readlinkat, LOOK, 0, 1, NONE, NONE, NONE}, {SYS_chdir, LOOK, NONE, 0, NONE, NONE, NONE},
+    {SYS_truncate, EDIT, NONE, 0, NONE, NONE, NONE}, {SYS_fchmodat, EDIT, 0, 1, NONE, NONE, NONE},
+    {SYS_FCHMODAT2, EDIT, 0, 1, NONE, NONE, NONE},  {SYS_fchmod, EDIT, 0, NONE, NONE, NONE, NONE},
+    {SYS_mkdirat, MAKE, 0, 1, NONE, NONE, NONE},    {SYS_symlinkat, MAKE, 1, 2, NONE, NONE, NONE},
+    {SYS_unlinkat, REMOVE, 0, 1, NONE, NONE, NONE}, {SYS_linkat, MOVE, 0, 1, NONE, 2, 3},
+    {SYS_renameat, MOVE, 0, 1, NONE, 2, 3},         {SYS_renameat2, MOVE, 0, 1, NONE, 2, 3},
+#ifdef SYS_open
+    {SYS_open, OPEN, NONE, 0, 1, NONE, NONE},       {SYS_stat, STATUS, NONE, 0, NONE, NONE, NONE},
+    {SYS_lstat, STATUS, NONE, 0, NONE, NONE, NONE}, {SYS_access, LOOK, NONE, 0, NONE, NONE, NONE},
+    {SYS_readlink, LOOK, NONE, 0, NONE, NONE, NONE}, {SYS_creat, EDIT, NONE, 0, NONE, NONE, NONE},
+    {SYS_chmod, EDIT, NONE, 0, NONE, NONE, NONE},   {SYS_mkdir, MAKE, NONE, 0, NONE, NONE, NONE},
+    {SYS_symlink, MAKE, NONE, 1, NONE, NONE, NONE}, {SYS_unlink, REMOVE, NONE, 0, NONE, NONE, NONE},
+    {SYS_rmdir, REMOVE, NONE, 0, NONE, NONE, NONE}, {SYS_rename, MOVE, NONE, 0, NONE, NONE, 1},
+    {SYS_link, MOVE, NONE, 0, NONE, NONE, 1},
+#endif
+};
+
+#define EACH_CALL(known) \
+    for (const struct file_call *known = CALLS; known < CALLS + sizeof CALLS / sizeof *CALLS; known++)
+
+static char *store;
+static bool was_unreadable;
+
+static void add_rules(void) {
+    EACH_CALL(known) {
+        bool is_for_recordings = known->kind == LOOK, is_for_replays = known->number == SYS_fstat;
+        if (is_for_recordings ? is_collecting || is_watching : !(is_for_replays && is_watching))
+            watch_call(known->number);
     }
-    char *content = status.st_size < MAX_FILE ? malloc(status.st_size + 1) : NULL;
-    ssize_t size = -1;
-    if (content && S_ISLNK(status.st_mode)) size = readlink(path, content, status.st_size);
-    if (content && S_ISREG(status.st_mode)) {
-        int file = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
-        size = read(file, content, status.st_size);
-        close(file);
-    }
-    const char *type = S_ISDIR(status.st_mode) ? "folder" : size < 0 ? "unreadable"
-                       : S_ISLNK(status.st_mode) ? "link" : "file";
-    tell(content, size < 0 ? 0 : size, "file %s %d", type, status.st_mode & 0777);
-    free(content);
 }
 
-/* `data` is a path, a NUL and the content. A type of 0 removes the path. */
-void put_file(int type, int mode, char *data, size_t size) {
-    size_t length = strlen(data);
-    if (length >= size || data[0] != '/') return;
-    char *content = data + length + 1;
-    for (char *slash = data; type && (slash = strchr(slash + 1, '/'));) {
-        *slash = 0;
-        mkdir(data, 0755);
-        *slash = '/';
+static bool read_target(const struct seccomp_notif *call, int folder, int path, struct target *target) {
+    target->thread = call->pid, target->name[0] = 0;
+    target->folder = folder == NONE ? AT_FDCWD : (int)call->data.args[folder];
+    if (path == NONE || !call->data.args[path]) return true;
+    if (read_string(call->pid, call->data.args[path], target->name, sizeof target->name)) return true;
+    if ((errno == EACCES || errno == EPERM) && is_collecting && !was_unreadable) {
+        char program[PROGRAM_SIZE];
+        process_of(call->pid, program);
+        tell(program, strlen(program), "unreadable");
+        was_unreadable = true;
     }
-    struct stat status;
-    bool is_folder = !lstat(data, &status) && S_ISDIR(status.st_mode);
-    if (is_folder && type != S_IFDIR) empty_folder(data), rmdir(data);
-    /* A file is written in place, since the agent may have it open. */
-    if (!is_folder && !(type == S_IFREG && !access(data, W_OK) && S_ISREG(status.st_mode))) unlink(data);
-    if (type == S_IFDIR) mkdir(data, 0755);
-    if (type == S_IFLNK && symlink(content, data) < 0) return;
-    if (type != S_IFREG) return;
-    int file = open(data, O_WRONLY | O_CREAT | O_TRUNC | O_NONBLOCK | O_CLOEXEC, mode);
-    if (file < 0) return;
-    for (const char *end = data + size; content < end;) {
-        ssize_t written = write(file, content, end - content);
-        if (written < 0) die("writing a tool's file");
-        content += written;
-    }
-    fchmod(file, mode);
-    close(file);
+    return false;
 }
+
+static int flags_of(const struct seccomp_notif *call, const struct file_call *known) {
+    uint64_t flags = known->flags == NONE ? 0 : call->data.args[known->flags];
+    if (known->number == SYS_openat2) read_memory(call->pid, call->data.args[2], &flags, sizeof flags);
+#ifdef SYS_lstat
+    if (known->number == SYS_lstat) flags = AT_SYMLINK_NOFOLLOW;
+#endif
+    return flags;
+}
+
+/* A recording on the host has no /.sandbox, and its programs are given those files all the same. */
+static bool answer_for_sandbox(const struct seccomp_notif *call, enum kind kind, int file, int flags) {
+    char path[64];
+    if (kind == STATUS) return answer_status_of_file(call, file);
+    if (kind == LOOK) {
+        bool reads_link = call->data.nr == SYS_readlinkat;
+#ifdef SYS_readlink
+        reads_link |= call->data.nr == SYS_readlink;
+#endif
+        return answer_syscall(call->id, reads_link ? EINVAL : 0), true;
+    }
+    if (kind != OPEN || (flags & WRITING && file != page_file)) return false;
+    snprintf(path, sizeof path, "/proc/self/fd/%d", file);
+    int copy = open(path, (flags & O_ACCMODE) | O_CLOEXEC);
+    answer_with_file(call->id, copy, flags & O_CLOEXEC);
+    close(copy);
+    return true;
+}
+
+/* An agent that searches its project must not find its own trace, which no replay could show it. */
+static bool is_store(const struct target *target) {
+    char path[FULL_PATH_SIZE];
+    return store && full_path(target, path) && !strcmp(path, store);
+}
+
+static bool on_change(const struct seccomp_notif *call, const struct file_call *known,
+                      struct target *target) {
+    enum kind kind = known->kind;
+    char path[FULL_PATH_SIZE];
+    /* Programs make folders that exist all the time, and that changes nothing. */
+    if (kind == MAKE && (path_from_here(target, path), !faccessat(AT_FDCWD, path, F_OK, AT_SYMLINK_NOFOLLOW)))
+        return note_use(target, LOOKS), false;
+    enum use use = kind == MOVE ? MOVES : kind == REMOVE ? REMOVES : WRITES;
+    bool must_wait = note_change(target, use, kind == OPEN || kind == EDIT);
+    if (kind == MOVE && read_target(call, known->second_folder, known->second_path, target))
+        must_wait |= note_change(target, MOVES, false);
+    if (must_wait) hold_until_saved(call->id);
+    return must_wait;
+}
+
+static bool on_open(const struct seccomp_notif *call, const struct file_call *known,
+                    struct target *target, int flags) {
+    if (!strcmp(target->name, SHIM_CHANNEL)) return serve_shim(call), true;
+    bool only_looks = flags & (O_PATH | O_DIRECTORY); /* O_TMPFILE too */
+    if (!only_looks && !(flags & O_TRUNC)) report_if_not_held(target);
+    if (!only_looks && flags & WRITING) return on_change(call, known, target);
+    note_use(target, only_looks ? LOOKS : READS);
+    return false;
+}
+
+static bool on_call(const struct seccomp_notif *call) {
+    EACH_CALL(known) {
+        struct target target;
+        if (known->number != call->data.nr) continue;
+        if (!read_target(call, known->folder, known->path, &target)) return false;
+        int flags = flags_of(call, known), own_file = sandbox_file(target.name);
+        if (own_file >= 0) return answer_for_sandbox(call, known->kind, own_file, flags);
+        if (is_passing) return false;
+        switch (known->kind) {
+        case OPEN: return on_open(call, known, &target, flags);
+        case STATUS:
+        case LOOK:
+            if (target.name[0]) note_use(&target, LOOKS);
+            return known->kind == STATUS && answer_status(call, &target, flags);
+        case LIST:
+            if (is_store(&target)) return answer_value(call->id, 0), true;
+            note_use(&target, LISTS);
+            report_if_not_held(&target);
+            return answer_listing(call, &target);
+        default: return on_change(call, known, &target);
+        }
+    }
+    return false;
+}
+
+static bool obey(const struct command *command) {
+    if (IS("collect")) is_collecting = true;
+    else if (IS("quiet")) add_quiet_folders(command->data, command->size);
+    else if (IS("store")) free(store), store = strdup(command->data);
+    else if (IS("release")) release_call(command->first);
+    else if (IS("statuses")) load_statuses(command->data, command->size);
+    else if (IS("listings")) load_listings(command->data, command->size);
+    else return false;
+    return true;
+}
+
+static void end_run(void) {
+    forget_uses(), forget_statuses(), forget_listings(), forget_quiet_folders();
+    free(store), store = NULL, was_unreadable = false;
+}
+
+const struct part files_part = {add_rules, on_call, obey, start_file_times, end_run, NULL, NULL};

@@ -77,7 +77,7 @@ static void survey_thread(pid_t thread, struct activity *activity) {
 struct activity survey_threads(void) {
     struct activity activity = {.idle = true, .next_deadline = NEVER};
     DIR *processes = opendir("/proc");
-    for (pid_t process; (process = next_id(processes));) {
+    for (pid_t process; (process = next_process(processes));) {
         char path[64];
         snprintf(path, sizeof path, "/proc/%d/task", process);
         DIR *threads = activity.idle ? opendir(path) : NULL;

@@ -1,4 +1,5 @@
-/* Process 1 of a sandbox. It is single-threaded, and it alone talks to the runner and the gateway.
+/* The agent's parent: process 1 of a sandbox, or in a recording a plain process on the host. It is
+ * single-threaded, and it alone talks to the runner and the gateway.
  *
  * Confinement does not rest on it: the sandbox has no network whatever the init does. Its job is
  * to hand over the connections that would otherwise fail, and to report what it sees. */
@@ -9,6 +10,7 @@
 #include <poll.h>
 #include <stdbool.h>
 #include <stddef.h>
+#include <string.h>
 #include <sys/types.h>
 
 #include "shared_page.h"
@@ -17,6 +19,47 @@
 #define MAX_DESCRIPTORS 4
 #define NAME_SIZE 256
 #define PROGRAM_SIZE 32
+#define MAX_COMMAND (4 << 20)
+#define MAX_SOURCES 32
+
+struct command {
+    const char *verb, *words;
+    long long first, second;
+    char *data;
+    size_t size;
+};
+
+/* One concern of the init. Any member may be NULL. */
+struct part {
+    /* Calls `watch_call` for what it must see. This runs in the agent's process, before execve(). */
+    void (*add_rules)(void);
+    /* These return true if the call or the command is dealt with, and else the next part gets it. */
+    bool (*on_call)(const struct seccomp_notif *call);
+    bool (*obey)(const struct command *command);
+    void (*begin_run)(void), (*end_run)(void);
+    /* Returns how many it has added, and is given the same ones back. */
+    int (*add_sources)(struct pollfd *sources);
+    void (*on_sources)(const struct pollfd *sources);
+};
+
+#define IS(name) !strcmp(command->verb, name)
+#define EACH_PART(part) for (const struct part *const *next = PARTS, *part; (part = *next); next++)
+
+extern const struct part *const PARTS[];
+extern const struct part clock_part, streams_part, network_part, files_part, commands_part;
+
+/* watch.c */
+#define WATCHER_NAME "replay-watcher"
+/* In a recording on the host. */
+extern bool is_watching;
+/* The recording is over. Calls of the agent's detached children are let through, and nobody is told. */
+extern bool is_passing;
+extern const char *run_folder, *shim_path;
+void start_watching(const char *folder, const char *binaries);
+void restore_signals(void);
+void lose_runner(void);
+/* The file that stands for this name of a sandbox's, or -1. The caller does not close it. */
+int sandbox_file(const char *name);
 
 /* support.c */
 _Noreturn void die(const char *what);
@@ -28,6 +71,8 @@ ssize_t read_file(char *buffer, size_t size, const char *format, ...)
 ssize_t read_link(char *buffer, size_t size, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 ssize_t read_memory(pid_t thread, uint64_t address, void *buffer, size_t size);
+bool write_memory(pid_t thread, uint64_t address, const void *data, size_t size);
+bool read_string(pid_t thread, uint64_t address, char *buffer, size_t size);
 /* Also tells the runner which tapped child, if any, the process descends from. */
 pid_t process_of(pid_t thread, char program[PROGRAM_SIZE]);
 void send_descriptor(int channel, int descriptor, const void *data, size_t size);
@@ -59,26 +104,34 @@ void drop_template(void);
 
 /* agent.c */
 extern pid_t agent_pid;
-extern int agent_input, agent_output[2];
+extern int page_file;
+extern unsigned entropy_scheme;
 extern struct shared_page *page;
-extern char *workspace, *home;
+extern char *workspace;
 void start_agent(const char *words, char *data, size_t size);
-void queue_input(const char *data, size_t size);
-void end_input(void);
-bool input_waiting(void);
-void pump_input(void);
-bool pump_output(int index);
 void finish_run(int status, const char *report, size_t size);
 void reap_children(void);
 void stop_agent(const char *limit);
 void enforce_limits(void);
 
+/* streams.c */
+/* Makes the agent's three standard streams. The caller closes these ends once it has them. */
+void open_streams(int streams[3]);
+/* In the agent's process, before its filter is installed. */
+void enter_streams(const int streams[3]);
+
 /* filter.c */
+enum test { EQUALS, HAS_BITS };
+void watch_call(int call);
+void watch_call_if(int call, int argument, enum test test, uint32_t value);
 extern int notifications;
 int install_filter(void);
 void handle_notification(void);
 void let_through(uint64_t id);
 void answer_syscall(uint64_t id, int error);
+void answer_value(uint64_t id, int64_t value);
+/* Has an open() return a copy of this descriptor. */
+void answer_with_file(uint64_t id, int file, bool closes_on_exec);
 
 /* connect.c */
 void on_connect(const struct seccomp_notif *call);
@@ -104,22 +157,26 @@ const char *name_of(struct in_addr address);
 bool queries_undecided(void);
 void forget_names(void);
 
-/* touches.c */
-void on_file_call(const struct seccomp_notif *call);
-
 /* spawn.c */
-extern int shim_socket;
-void open_shim_socket(void);
-void on_execute(const struct seccomp_notif *call);
+#define SHIM_CHANNEL SANDBOX_DIR "/shim"
+/* True if the call now waits for the runner. */
+bool offer_to_tap(const struct seccomp_notif *call);
+/* Whether this execve() only takes a tapped child to the shim, or from there to its program. */
+bool is_detour(pid_t process);
+unsigned nearest_tap(pid_t process);
+int read_strings(pid_t thread, uint64_t slot, char *buffer, size_t *size);
 void decide_spawn(unsigned id, int mode);
-void serve_shim(void);
+void serve_shim(const struct seccomp_notif *call);
 void announce_owner(pid_t process);
 bool is_mock(pid_t process);
 bool spawns_undecided(void);
 void forget_spawns(void);
 _Noreturn void run_as_shim(char **arguments);
 
-/* files.c */
+/* commands.c */
+void note_agent_started(void);
+
+/* contents.c */
 void send_file(const char *path);
 void put_file(int type, int mode, char *data, size_t size);
 
@@ -135,6 +192,11 @@ void skip_time(int64_t amount);
 /* processes.c */
 /* The next process or thread in a folder of /proc. At the end it closes the folder and returns 0. */
 pid_t next_id(DIR *folder);
+/* As `next_id` for /proc itself, but only the agent and what it has started. */
+pid_t next_process(DIR *folder);
+bool lineage(pid_t process, pid_t *parent, long long *born);
+bool is_agents(pid_t process);
+pid_t process_id(pid_t thread);
 /* Valid until the next call. */
 const char *status_of(pid_t thread);
 long long status_field(const char *status, const char *name);

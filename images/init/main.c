@@ -6,34 +6,47 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
-#include "init.h"
+#include "files.h"
 
 #define USAGE_INTERVAL (50 * MILLISECOND)
+#define LONG_SKIP (500 * MILLISECOND)
 #define FIRST_SURVEY_INTERVAL (MILLISECOND / 5)
 #define LAST_SURVEY_INTERVAL (8 * MILLISECOND)
 
-enum { CONTROL, CHILDREN, OUTPUT, ERRORS, INPUT, DNS, CALLS, SHIMS, TEMPLATE, SOURCES };
+enum { CONTROL, CHILDREN, CALLS, TEMPLATE, OWN_SOURCES };
+
+/* Streams come before the rest, so that output is reported before the request that followed it. */
+const struct part *const PARTS[] = {&clock_part, &streams_part,  &network_part,
+                                    &files_part, &commands_part, NULL};
 
 static int child_signals;
 static int64_t next_survey = NEVER, survey_interval, next_usage_check;
 static struct activity reported;
 
-static int wait_for(struct pollfd sources[SOURCES], int64_t duration) {
-    int descriptors[] = {control_socket, child_signals, agent_output[0], agent_output[1],
-                         input_waiting() ? agent_input : -1, dns_socket, notifications, shim_socket,
-                         template_socket};
-    for (int index = 0; index < SOURCES; index++)
-        sources[index] = (struct pollfd){descriptors[index], index == INPUT ? POLLOUT : POLLIN, 0};
+struct sources {
+    struct pollfd all[MAX_SOURCES];
+    int count, first_of_part[sizeof PARTS / sizeof *PARTS];
+};
+
+static void wait_for(struct sources *sources, int64_t duration) {
+    int own[] = {control_socket, child_signals, notifications, template_socket};
+    for (int index = 0; index < OWN_SOURCES; index++)
+        sources->all[index] = (struct pollfd){own[index], POLLIN, 0};
+    sources->count = OWN_SOURCES;
+    EACH_PART(part) {
+        sources->first_of_part[next - PARTS] = sources->count;
+        if (part->add_sources) sources->count += part->add_sources(sources->all + sources->count);
+    }
     if (duration < 0) duration = 0;
-    return ppoll(sources, SOURCES, &(struct timespec){duration / SECOND, duration % SECOND}, NULL);
+    ppoll(sources->all, sources->count, &(struct timespec){duration / SECOND, duration % SECOND}, NULL);
 }
 
 static struct activity survey(void) {
-    struct pollfd sources[SOURCES];
+    struct sources sources;
     struct activity activity = survey_threads();
-    wait_for(sources, 0);
-    for (int index = CHILDREN; index < SOURCES; index++)
-        if (sources[index].revents) activity.idle = false;
+    wait_for(&sources, 0);
+    for (int index = CHILDREN; index < sources.count; index++)
+        if (sources.all[index].revents) activity.idle = false;
     if (connects_undecided() || queries_undecided() || spawns_undecided()) activity.idle = false;
     return activity;
 }
@@ -61,46 +74,65 @@ static void skip_if_still_idle(int64_t amount) {
     int64_t until_timer = now.next_deadline - page->skipped - real_now();
     if (amount > until_timer) amount = until_timer;
     if (amount < 0 || now.unknown_timer) amount = 0;
+    if (amount >= LONG_SKIP) await_file_clock_tick();
     if (amount) skip_time(amount);
+    note_clock_offset();
     tell(NULL, 0, "skipped %lld", (long long)amount);
 }
 
-static void obey(void) {
-    char *data, verb[32] = "";
-    size_t size;
-    char *line = next_command(&data, &size);
-    long long first = 0, second = 0;
-    sscanf(line, "%31s %lld %lld", verb, &first, &second);
-#define IS(name) !strcmp(verb, name)
-    if (IS("run")) start_agent(line + 3, data, size);
-    else if (IS("input")) queue_input(data, size);
-    else if (IS("input-end")) end_input();
-    else if (IS("resolved")) decide_name(first, second);
-    else if (IS("connected")) decide_connect(first, second);
+static void obey(const struct command *command) {
+    long long first = command->first, second = command->second;
+    EACH_PART(part)
+        if (part->obey && part->obey(command)) return;
+    if (IS("run")) start_agent(command->words, command->data, command->size);
+    else if (IS("entropy")) entropy_scheme = first;
     else if (IS("spawned")) decide_spawn(first, second);
-    else if (IS("get")) send_file(data);
-    else if (IS("put")) put_file(first, second, data, size), tell(NULL, 0, "put");
-    else if (IS("divert")) divert_connect(first, second);
-    else if (IS("dial")) dial_for_gateway(first, second);
-    else if (IS("listening")) tell_listening();
-    else if (IS("reserve")) reserve_port(first);
-    else if (IS("stall")) stall_connect(first);
+    else if (IS("get")) send_file(command->data);
+    else if (IS("put") && !is_watching)
+        put_file(first, second, command->data, command->size), tell(NULL, 0, "put");
     else if (IS("watch")) survey_interval = FIRST_SURVEY_INTERVAL, next_survey = real_now() + bounded(first);
     else if (IS("skip")) skip_if_still_idle(bounded(first));
     else if (IS("advance") && page) __atomic_add_fetch(&page->wall_offset, first, __ATOMIC_SEQ_CST);
-    else if (IS("signal") && agent_pid) kill(-agent_pid, first);
     else if (IS("stop")) stop_agent(NULL);
-    else if (IS("reset")) reset_sandbox(data, size);
+    else if (IS("reset") && !is_watching) reset_sandbox(command->data, command->size);
+}
+
+static void take_command(void) {
+    char verb[32] = "";
+    struct command command = {.verb = verb};
+    char *line = next_command(&command.data, &command.size);
+    if (!line) return;
+    sscanf(line, "%31s %lld %lld", verb, &command.first, &command.second);
+    command.words = line + strlen(verb);
+    obey(&command);
+    note_clock_offset();
     free(line);
 }
 
+static void serve(const struct sources *sources) {
+    const struct pollfd *own = sources->all;
+    EACH_PART(part)
+        if (part->on_sources) part->on_sources(own + sources->first_of_part[next - PARTS]);
+    if (own[CALLS].revents & POLLIN) handle_notification();
+    else if (own[CALLS].revents & POLLHUP && is_watching) close(notifications), notifications = -1;
+    if (own[TEMPLATE].revents) hear_template();
+    if (own[CONTROL].revents && control_socket >= 0) take_command();
+    if (own[CHILDREN].revents) {
+        struct signalfd_siginfo ignored;
+        while (read(child_signals, &ignored, sizeof ignored) > 0) {}
+        reap_children();
+    }
+}
+
 int main(int count, char **arguments) {
-    if (getpid() != 1) run_as_shim(arguments);
+    if (count == 3 && !strcmp(arguments[0], WATCHER_NAME)) start_watching(arguments[1], arguments[2]);
+    else if (getpid() != 1) run_as_shim(arguments);
     open_channels();
-    if (count > 1 && !strcmp(arguments[1], "--own-network")) make_own_network();
-    open_dns();
-    open_shim_socket();
-    drop_privileges();
+    if (!is_watching) {
+        if (count > 1 && !strcmp(arguments[1], "--own-network")) make_own_network();
+        open_dns();
+        drop_privileges();
+    }
     sigset_t children;
     sigemptyset(&children);
     sigaddset(&children, SIGCHLD);
@@ -111,23 +143,12 @@ int main(int count, char **arguments) {
     tell(NULL, 0, "ready");
 
     for (;;) {
-        struct pollfd sources[SOURCES];
+        struct sources sources;
         int64_t wake = next_survey < next_usage_check ? next_survey : next_usage_check;
-        wait_for(sources, agent_pid ? wake - real_now() : 3600 * SECOND);
-        /* Output first, so that it is reported before the request that followed it. */
-        if (sources[OUTPUT].revents) pump_output(0);
-        if (sources[ERRORS].revents) pump_output(1);
-        if (sources[INPUT].revents) pump_input();
-        if (sources[DNS].revents) handle_query();
-        if (sources[CALLS].revents & POLLIN) handle_notification();
-        if (sources[SHIMS].revents) serve_shim();
-        if (sources[TEMPLATE].revents) hear_template();
-        if (sources[CONTROL].revents) obey();
-        if (sources[CHILDREN].revents) {
-            struct signalfd_siginfo ignored;
-            while (read(child_signals, &ignored, sizeof ignored) > 0) {}
-            reap_children();
-        }
+        bool is_last_turn = is_passing && notifications < 0;
+        wait_for(&sources, is_last_turn ? 0 : agent_pid ? wake - real_now() : 3600 * SECOND);
+        serve(&sources);
+        if (is_last_turn) return 0;
         if (!agent_pid) continue;
         if (real_now() >= next_usage_check) {
             enforce_limits();

@@ -1,7 +1,9 @@
-/* Finds, counts and ends the sandbox's processes, other than the init and the template. */
+/* Finds, counts and ends the agent's processes: in a sandbox, all but the init and the template. */
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "init.h"
 
@@ -13,6 +15,35 @@ pid_t next_id(DIR *folder) {
         if (atoi(entry->d_name) > 1 && atoi(entry->d_name) != template_pid) return atoi(entry->d_name);
     if (folder) closedir(folder);
     return 0;
+}
+
+bool lineage(pid_t process, pid_t *parent, long long *born) {
+    char stat[1024];
+    read_file(stat, sizeof stat, "/proc/%d/stat", process);
+    const char *fields = strrchr(stat, ')');
+    return fields && sscanf(fields, ") %*c %d %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s "
+                                    "%*s %*s %*s %*s %lld", parent, born) == 2;
+}
+
+bool is_agents(pid_t process) {
+    long long born;
+    if (!is_watching) return process > 1;
+    for (pid_t self = getpid(); process > 1 && lineage(process, &process, &born);)
+        if (process == self) return true;
+    return false;
+}
+
+pid_t next_process(DIR *folder) {
+    pid_t process;
+    while ((process = next_id(folder)) && !is_agents(process)) {}
+    return process;
+}
+
+pid_t process_id(pid_t thread) {
+    char status[512];
+    read_file(status, sizeof status, "/proc/%d/status", thread);
+    const char *field = strstr(status, "\nTgid:");
+    return field ? atoi(field + 6) : thread;
 }
 
 const char *status_of(pid_t thread) {
@@ -28,15 +59,20 @@ long long status_field(const char *status, const char *name) {
 
 /* All but the template. They are stopped first, so that none can fork out of reach. */
 void end_processes(void) {
-    kill(-1, template_pid ? SIGSTOP : SIGKILL);
+    if (is_watching) {
+        DIR *running = opendir("/proc");
+        for (pid_t process; (process = next_process(running));) kill(process, SIGSTOP);
+    } else {
+        kill(-1, template_pid ? SIGSTOP : SIGKILL);
+    }
     DIR *processes = opendir("/proc");
-    for (pid_t process; (process = next_id(processes));) kill(process, SIGKILL);
+    for (pid_t process; (process = next_process(processes));) kill(process, SIGKILL);
     if (template_pid) kill(template_pid, SIGCONT);
 }
 
 bool any_process_left(void) {
     DIR *processes = opendir("/proc");
-    if (!next_id(processes)) return false;
+    if (!next_process(processes)) return false;
     closedir(processes);
     return true;
 }
@@ -45,7 +81,7 @@ void measure_usage(long *process_count, long long *memory) {
     long long most_shared = 0; /* processes that share it would each count it */
     *process_count = *memory = 0;
     DIR *processes = opendir("/proc");
-    for (pid_t process; (process = next_id(processes));) {
+    for (pid_t process; (process = next_process(processes));) {
         const char *status = status_of(process);
         *process_count += status_field(status, "\nThreads:");
         *memory += status_field(status, "\nRssAnon:") * 1024;
@@ -59,7 +95,7 @@ void measure_usage(long *process_count, long long *memory) {
 size_t list_running(char *buffer, size_t size) {
     size_t used = 0;
     DIR *processes = opendir("/proc");
-    for (pid_t process; (process = next_id(processes));) {
+    for (pid_t process; (process = next_process(processes));) {
         char status[256];
         read_file(status, sizeof status, "/proc/%d/status", process);
         if (strstr(status, "\nState:\tZ") || is_mock(process) || size - used < PROGRAM_SIZE) continue;

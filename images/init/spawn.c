@@ -14,9 +14,9 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ptrace.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/uio.h>
-#include <sys/un.h>
 #include <sys/user.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -25,8 +25,6 @@
 
 #define MAX_TAPS 256
 #define FIRST_TAP_ID (1u << 30) /* apart from the numbers of connections */
-#define MAX_COMMAND (4 << 20)
-#define SHIM_PATH SANDBOX_DIR "/init"
 #define RESTART_CALL 513 /* the kernel's ERESTARTNOINTR */
 #define RED_ZONE 128
 
@@ -39,23 +37,13 @@ static struct tap {
     pid_t process;
     long long born;
     uint64_t call;
-    bool exists;
+    bool exists, has_left_shim;
     char path[PATH_MAX];
 } taps[MAX_TAPS];
 
 #define EACH_TAP(tap) for (struct tap *tap = taps; tap < taps + MAX_TAPS; tap++)
 
-static const struct sockaddr_un SHIM_ADDRESS = {AF_UNIX, "\0replay-shim"};
 static unsigned tap_count;
-int shim_socket = -1;
-
-static bool lineage(pid_t process, pid_t *parent, long long *born) {
-    char stat[1024];
-    read_file(stat, sizeof stat, "/proc/%d/stat", process);
-    const char *fields = strrchr(stat, ')');
-    return fields && sscanf(fields, ") %*c %d %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s "
-                                    "%*s %*s %*s %*s %lld", parent, born) == 2;
-}
 
 static struct tap *tap_of(pid_t process, long long born) {
     EACH_TAP(tap)
@@ -63,13 +51,19 @@ static struct tap *tap_of(pid_t process, long long born) {
     return NULL;
 }
 
-void announce_owner(pid_t process) {
-    if (!tap_count) return;
-    struct tap *owner = NULL;
+static unsigned tap_above(pid_t process, bool only_if_tapped) {
     long long born;
-    for (pid_t next = process, parent; !owner && next > 1 && lineage(next, &parent, &born); next = parent)
-        if ((owner = tap_of(next, born)) && owner->state != TAPPED) owner = NULL;
-    tell(NULL, 0, "owner %d %u", process, owner ? owner->id : 0);
+    for (pid_t next = process, parent; tap_count && next > 1 && lineage(next, &parent, &born); next = parent) {
+        const struct tap *tap = tap_of(next, born);
+        if (tap && (tap->state == TAPPED || (tap->state == UNDECIDED && !only_if_tapped))) return tap->id;
+    }
+    return 0;
+}
+
+unsigned nearest_tap(pid_t process) { return tap_above(process, false); }
+
+void announce_owner(pid_t process) {
+    if (tap_count) tell(NULL, 0, "owner %d %u", process, tap_above(process, true));
 }
 
 static bool writes_to(pid_t process, const char *pipe) {
@@ -101,7 +95,7 @@ static bool converses_with(pid_t child, pid_t parent) {
 }
 
 /* Appends an array of strings. Returns how many, or -1. */
-static int read_strings(pid_t thread, uint64_t slot, char *buffer, size_t *size) {
+int read_strings(pid_t thread, uint64_t slot, char *buffer, size_t *size) {
     for (int count = 0;; count++, slot += sizeof slot) {
         uint64_t address = 0;
         if (slot && read_memory(thread, slot, &address, sizeof address) != sizeof address) return -1;
@@ -123,7 +117,23 @@ static struct tap *free_tap(void) {
     return NULL;
 }
 
-void on_execute(const struct seccomp_notif *call) {
+bool is_detour(pid_t process) {
+    pid_t parent;
+    long long born;
+    struct tap *tap = tap_count && lineage(process, &parent, &born) ? tap_of(process, born) : NULL;
+    if (!tap || tap->state == DECLINED || tap->has_left_shim) return false;
+    tap->has_left_shim = tap->state == TAPPED;
+    return true;
+}
+
+/* A sandbox of the agent's own may hide it. */
+static bool can_reach_shim(pid_t process) {
+    char path[PATH_MAX + 32];
+    snprintf(path, sizeof path, "/proc/%d/root%s", process, shim_path);
+    return !access(path, X_OK);
+}
+
+bool offer_to_tap(const struct seccomp_notif *call) {
     static char command[MAX_COMMAND];
     char seen_from_here[PATH_MAX + 32], program[PROGRAM_SIZE];
     pid_t parent;
@@ -131,15 +141,13 @@ void on_execute(const struct seccomp_notif *call) {
     struct tap *tap;
     size_t size = 0;
     int words;
-    if (!lineage(call->pid, &parent, &born) || parent <= 1 || tap_of(call->pid, born) ||
-        !converses_with(call->pid, parent) ||
+    if (!lineage(call->pid, &parent, &born) || parent <= 1 || parent == getpid() || tap_of(call->pid, born) ||
+        !converses_with(call->pid, parent) || !can_reach_shim(call->pid) ||
         (words = read_strings(call->pid, call->data.args[1], command, &size)) <= 0 ||
         read_strings(call->pid, call->data.args[2], command, &size) < 0 ||
-        !(tap = free_tap())) {
-        let_through(call->id);
-        return;
-    }
-    *tap = (struct tap){UNDECIDED, LEAVE, FIRST_TAP_ID + ++tap_count, call->pid, born, call->id, 0, ""};
+        !(tap = free_tap()))
+        return false;
+    *tap = (struct tap){UNDECIDED, LEAVE, FIRST_TAP_ID + ++tap_count, call->pid, born, call->id, 0, 0, ""};
     read_memory(call->pid, call->data.args[0], tap->path, sizeof tap->path - 1);
     snprintf(seen_from_here, sizeof seen_from_here, "/proc/%d/%s/%s", call->pid,
              tap->path[0] == '/' ? "root" : "cwd", tap->path);
@@ -148,28 +156,30 @@ void on_execute(const struct seccomp_notif *call) {
                   !access(seen_from_here, X_OK);
     process_of(parent, program);
     tell(command, size, "spawn %u %d %d %d", tap->id, parent, tap->exists, words);
+    return true;
 }
 
 /* Has the call start again, with the shim's path as its first argument. */
 static void turn_to_shim(struct tap *tap) {
     struct user_regs_struct registers;
     struct iovec view = {&registers, sizeof registers};
-    union { char text[16]; long words[2]; } path = {SHIM_PATH};
+    size_t size = strlen(shim_path) + 1;
     int status;
     if (ptrace(PTRACE_SEIZE, tap->process, 0, 0) || ptrace(PTRACE_INTERRUPT, tap->process, 0, 0)) {
-        if (errno != ESRCH) die("attaching to a child that may be an MCP server");
+        if (errno != ESRCH && !is_watching) die("attaching to a child that may be an MCP server");
+        tap->state = DECLINED; /* under a debugger, say: a real run goes on */
+        let_through(tap->call);
         return;
     }
     answer_syscall(tap->call, RESTART_CALL);
     if (waitpid(tap->process, &status, __WALL) < 0 || !WIFSTOPPED(status)) return;
     ptrace(PTRACE_GETREGSET, tap->process, NT_PRSTATUS, &view);
 #if defined(__x86_64__)
-    unsigned long spare = registers.rdi = registers.rsp - RED_ZONE - sizeof path;
+    unsigned long spare = registers.rdi = registers.rsp - RED_ZONE - size;
 #else
-    unsigned long spare = registers.regs[0] = registers.sp - RED_ZONE - sizeof path;
+    unsigned long spare = registers.regs[0] = registers.sp - RED_ZONE - size;
 #endif
-    for (int word = 0; word < 2; word++)
-        ptrace(PTRACE_POKEDATA, tap->process, spare + word * sizeof(long), path.words[word]);
+    write_memory(tap->process, spare, shim_path, size);
     ptrace(PTRACE_SETREGSET, tap->process, NT_PRSTATUS, &view);
     ptrace(PTRACE_DETACH, tap->process, 0, status >> 16 ? 0 : WSTOPSIG(status));
 }
@@ -185,18 +195,15 @@ void decide_spawn(unsigned id, int mode) {
     }
 }
 
-void open_shim_socket(void) {
-    shim_socket = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    if (bind(shim_socket, (void *)&SHIM_ADDRESS, sizeof SHIM_ADDRESS) || listen(shim_socket, MAX_TAPS))
-        die("opening the shim's socket");
-}
-
-void serve_shim(void) {
-    struct ucred peer = {0};
-    int shim = accept4(shim_socket, NULL, NULL, SOCK_CLOEXEC);
-    getsockopt(shim, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer});
+/* The shim has opened SHIM_CHANNEL. A file's name reaches us also from another network namespace. */
+void serve_shim(const struct seccomp_notif *call) {
+    int channel[2];
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, channel)) die("making pipes");
+    answer_with_file(call->id, channel[1], true);
+    close(channel[1]);
+    int shim = channel[0];
     EACH_TAP(tap) {
-        if (tap->state != REDIRECTED || tap->process != peer.pid) continue;
+        if (tap->state != REDIRECTED || tap->process != (pid_t)call->pid) continue;
         tap->state = TAPPED;
         /* The parent's two ends, then the child's: the gateway reads and writes, writes and reads. */
         int ends[4], input[2], output[2];
@@ -227,17 +234,19 @@ bool spawns_undecided(void) {
 }
 
 void forget_spawns(void) {
-    EACH_TAP(tap) tap->state = FREE;
+    EACH_TAP(tap) {
+        if (tap->state == UNDECIDED) let_through(tap->call);
+        tap->state = FREE;
+    }
     tap_count = 0;
 }
 
 _Noreturn void run_as_shim(char **arguments) {
     char path[PATH_MAX];
-    int pipes[2], init = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
+    int pipes[2], init = open(SHIM_CHANNEL, O_RDWR | O_CLOEXEC);
     struct stat output = {0}, errors = {0};
     fstat(1, &output), fstat(2, &errors);
-    if (connect(init, (void *)&SHIM_ADDRESS, sizeof SHIM_ADDRESS) < 0)
-        die("this program runs only in a sandbox");
+    if (init < 0) die("this program is started only by Replay Runner");
     send_descriptors(init, (int[]){0, 1}, 2, "", 1);
     if (receive_descriptors(init, pipes, 2, path, sizeof path) < 0) die("taking pipes from the init");
     dup2(pipes[0], 0), dup2(pipes[1], 1);

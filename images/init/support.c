@@ -6,16 +6,19 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <sys/uio.h>
 #include <time.h>
 #include <unistd.h>
 
 #include "init.h"
 
+#define SHORT_STRING 256
+
 _Noreturn void die(const char *what) {
     char message[256];
     snprintf(message, sizeof message, "%s: %s", what, strerror(errno));
-    fprintf(stderr, "sandbox init: %s\n", message);
-    if (control_socket >= 0 && getpid() == 1) tell(message, strlen(message), "fatal");
+    fprintf(stderr, "%s: %s\n", is_watching ? "replay" : "sandbox init", message);
+    if (control_socket >= 0 && (getpid() == 1 || is_watching)) tell(message, strlen(message), "fatal");
     _exit(125);
 }
 
@@ -53,21 +56,43 @@ ssize_t read_link(char *buffer, size_t size, const char *format, ...) {
     return length;
 }
 
-ssize_t read_memory(pid_t thread, uint64_t address, void *buffer, size_t size) {
+/* The direct calls are several times as quick, but Docker's profile may deny them. */
+static ssize_t move_memory(pid_t thread, uint64_t address, void *buffer, size_t size, bool writes) {
+    static bool is_denied;
+    struct iovec here = {buffer, size}, there = {(void *)address, size};
+    ssize_t length = is_denied ? -1 : (writes ? process_vm_writev : process_vm_readv)(thread, &here, 1, &there, 1, 0);
+    if (length >= 0 || (!is_denied && errno != EPERM && errno != ENOSYS)) return length;
     char path[64];
     snprintf(path, sizeof path, "/proc/%d/mem", thread);
-    int file = open(path, O_RDONLY | O_CLOEXEC);
+    int file = open(path, (writes ? O_WRONLY : O_RDONLY) | O_CLOEXEC);
     if (file < 0) return -1;
-    ssize_t length = pread(file, buffer, size, (off_t)address);
+    is_denied = true;
+    length = writes ? pwrite(file, buffer, size, (off_t)address) : pread(file, buffer, size, (off_t)address);
     close(file);
     return length;
 }
 
+ssize_t read_memory(pid_t thread, uint64_t address, void *buffer, size_t size) {
+    return move_memory(thread, address, buffer, size, false);
+}
+
+bool write_memory(pid_t thread, uint64_t address, const void *data, size_t size) {
+    return move_memory(thread, address, (void *)data, size, true) == (ssize_t)size;
+}
+
+bool read_string(pid_t thread, uint64_t address, char *buffer, size_t size) {
+    for (size_t done = 0; done < size;) {
+        size_t wanted = done || size < SHORT_STRING ? size - done : SHORT_STRING;
+        ssize_t got = read_memory(thread, address + done, buffer + done, wanted);
+        if (got <= 0) return false;
+        if (memchr(buffer + done, 0, got)) return true;
+        done += got;
+    }
+    return errno = ENAMETOOLONG, false;
+}
+
 pid_t process_of(pid_t thread, char program[PROGRAM_SIZE]) {
-    char status[512];
-    read_file(status, sizeof status, "/proc/%d/status", thread);
-    const char *field = strstr(status, "\nTgid:");
-    pid_t process = field ? atoi(field + 6) : thread;
+    pid_t process = process_id(thread);
     read_file(program, PROGRAM_SIZE, "/proc/%d/comm", process);
     program[strcspn(program, "\n")] = 0;
     announce_owner(process);
@@ -87,8 +112,8 @@ void send_descriptors(int channel, const int *descriptors, int count, const void
     space.header = (struct cmsghdr){.cmsg_len = CMSG_LEN(count * sizeof(int)),
                                     .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
     memcpy(CMSG_DATA(&space.header), descriptors, count * sizeof(int));
-    /* Only the gateway must be there; a shim may have been killed. */
-    if (sendmsg(channel, &message, MSG_NOSIGNAL) < 0 && channel == gateway_socket)
+    /* Only a sandbox's gateway must be there; a shim may have been killed. */
+    if (sendmsg(channel, &message, MSG_NOSIGNAL) < 0 && channel == gateway_socket && !is_watching)
         die("passing a descriptor to the gateway");
 }
 

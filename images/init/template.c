@@ -30,7 +30,11 @@ pid_t fork_from_template(const char *words, const char *data, size_t size, const
     if (request >= 0 && write(request, data, size) == (ssize_t)size) {
         send_descriptors(template_socket, (int[]){streams[0], streams[1], streams[2], request}, 4,
                          words, strlen(words));
-        if (poll(&(struct pollfd){template_socket, POLLIN, 0}, 1, FORK_TIMEOUT_MS) > 0)
+        /* The template's own calls wait for us meanwhile. */
+        struct pollfd waiting[] = {{template_socket, POLLIN, 0}, {notifications, POLLIN, 0}};
+        while (poll(waiting, 2, FORK_TIMEOUT_MS) > 0 && !waiting[0].revents && waiting[1].revents & POLLIN)
+            handle_notification();
+        if (waiting[0].revents)
             recv(template_socket, reply, sizeof reply - 1, 0);
     }
     close(request);

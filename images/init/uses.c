@@ -1,0 +1,108 @@
+/* Tells the runner which paths the agent uses, and which process is about to change which.
+ *
+ * A read is only reported. The first change of a path waits until the runner has saved what was
+ * there, and as the runner works in order, it has by then dealt with every earlier read too. */
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "files.h"
+
+#define MAX_HELD 8192
+
+bool is_collecting;
+
+static struct set reported, new_paths;
+static uint64_t held[MAX_HELD], change_count;
+static int held_count;
+
+void note_use(const struct target *target, enum use use) {
+    char path[FULL_PATH_SIZE];
+    if (!is_collecting || !full_path(target, path) || (use != EXECUTES && is_quiet(path))) return;
+    /* A listing is worth reporting again once something has changed. */
+    uint64_t hash = hash_text(use + (use == LISTS ? change_count << 8 : 0), path);
+    if (set_has(&reported, hash) || faccessat(AT_FDCWD, path, F_OK, AT_SYMLINK_NOFOLLOW) < 0) return;
+    set_add(&reported, hash);
+    tell(path, strlen(path), "use %c", use);
+}
+
+static bool must_be_saved(char *path, enum use use) {
+    char *last = strrchr(path, '/');
+    *last = 0;
+    bool is_in_new_folder = set_has(&new_paths, hash_text(0, path));
+    *last = '/';
+    if (set_has(&new_paths, hash_text(0, path)) && use != MOVES) return false;
+    if (is_in_new_folder || faccessat(AT_FDCWD, path, F_OK, AT_SYMLINK_NOFOLLOW) < 0) {
+        /* A path that was removed and is made again was reported at its removal. */
+        if (use != REMOVES && !set_has(&reported, hash_text(REMOVES, path))) set_add(&new_paths, hash_text(0, path));
+    }
+    if ((is_in_new_folder && use != MOVES) || !set_add(&reported, hash_text(use, path))) return false;
+    tell(path, strlen(path), "use %c", use);
+    return !is_in_new_folder;
+}
+
+static bool report_change(pid_t thread, char *path, enum use use) {
+    if (is_within(path, "/proc") || is_within(path, "/dev") || is_within(path, SANDBOX_DIR)) return false;
+    bool must_wait = is_collecting && must_be_saved(path, use);
+    size_t length = strlen(workspace);
+    bool is_inside = is_within(path, workspace) && path[length];
+    char program[PROGRAM_SIZE], data[PROGRAM_SIZE + FULL_PATH_SIZE];
+    pid_t process = process_of(thread, program);
+    const char *shown = is_inside ? path + length + 1 : path;
+    tell(data, snprintf(data, sizeof data, "%s%c%s", program, 0, shown), "touch %d", process);
+    if (command_of(process)) tell(shown, strlen(shown), "command-changed %u", command_of(process));
+    return must_wait;
+}
+
+/* Takes the links out of all but the last name. */
+static bool resolve_folder(char path[FULL_PATH_SIZE]) {
+    char folder[PATH_MAX], name[NAME_MAX + 1], *last = strrchr(path, '/');
+    if (!last[1] || snprintf(name, sizeof name, "%s", last + 1) > NAME_MAX) return false;
+    if (!strcmp(name, ".") || !strcmp(name, "..")) return realpath(path, folder) && strcpy(path, folder);
+    last[1] = 0;
+    if (!realpath(path, folder)) return false;
+    snprintf(path, FULL_PATH_SIZE, "%s/%s", folder[1] ? folder : "", name);
+    return true;
+}
+
+bool note_change(const struct target *target, enum use use, bool follows_links) {
+    char path[FULL_PATH_SIZE], link[PATH_MAX];
+    if (!full_path(target, path) || is_within(path, "/dev") || is_within(path, "/proc")) return false;
+    change_count++;
+    /* The links on the way are needed in a replay too. */
+    char given[FULL_PATH_SIZE];
+    strcpy(given, path);
+    /* A link may lead to a file that the call is about to make. */
+    for (int depth = 0; depth < 40; depth++) {
+        if (!resolve_folder(path)) return false;
+        ssize_t length = follows_links ? readlink(path, link, sizeof link - 1) : -1;
+        if (length < 0) break;
+        link[length] = 0;
+        strcpy(link[0] == '/' ? path : strrchr(path, '/') + 1, link);
+    }
+    bool must_wait = report_change(target->thread, path, use);
+    if (is_collecting && strcmp(given, path) && set_add(&reported, hash_text(LOOKS, given)))
+        tell(given, strlen(given), "use %c", LOOKS);
+    return must_wait;
+}
+
+void hold_until_saved(uint64_t call) {
+    if (held_count == MAX_HELD || control_socket < 0) {
+        let_through(call);
+        return;
+    }
+    held[held_count++] = call;
+    tell(NULL, 0, "held %lld", (long long)call);
+}
+
+void release_call(uint64_t call) {
+    for (int index = 0; index < held_count; index++)
+        if (held[index] == call) let_through(call), held[index] = held[--held_count];
+}
+
+void forget_uses(void) {
+    while (held_count) let_through(held[--held_count]);
+    set_clear(&reported), set_clear(&new_paths);
+    is_collecting = false;
+}
