@@ -159,7 +159,8 @@ def test_made_up_ids_bind_and_reach_later_answers(project, server):
     project.record_python("""
         import tempfile, uuid
         first, second, cache = (str(uuid.uuid4()) for _ in range(3))
-        assert call("/open", {"id": first, "folder": tempfile.mkdtemp()})["ticket"] == first
+        with tempfile.TemporaryDirectory() as folder:
+            assert call("/open", {"id": first, "folder": folder})["ticket"] == first
         calls = [{"id": first, "type": "function", "function": {"name": "a", "arguments": "{}"}},
                  {"id": second, "type": "function", "function": {"name": "b", "arguments": "{}"}}]
         results = [{"role": "tool", "tool_call_id": id, "content": content}

@@ -3,6 +3,7 @@
 import pytest
 
 from replay_runner.trace.store import Store
+from tests.support.project import apart
 from tests.support.sweeps import copy_trace, multiply, sweep
 
 pytestmark = pytest.mark.slow
@@ -58,7 +59,7 @@ def test_nothing_leaks_from_one_trace_to_the_next(project, backend):
     project.write("kept.txt", "clean")
     project.write("folder/file", "")
     project.write("agent.py", LITTERS)
-    project.record("python", "agent.py", stdin="typed")
+    project.record("python", "agent.py", stdin="typed", wrapper=apart(project.root.parent))
     (project.root / "folder").chmod(0o755)
     multiply(project, "run", 3)
     assert_all_forked(warm_sweep(project))
@@ -75,7 +76,7 @@ def test_nothing_leaks_from_one_trace_to_the_next(project, backend):
 )
 def test_a_sandbox_that_cannot_be_reset_is_replaced(project, deed):
     project.write("agent.py", f"import ctypes, os\n{deed}")
-    project.record("python", "agent.py")
+    project.record("python", "agent.py", wrapper=apart(project.root.parent))
     multiply(project, "run", 2)
     report = warm_sweep(project)
     assert report["counts"] == {"reproduced": 3} and not report["notes"]
@@ -205,7 +206,7 @@ def test_a_library_that_acts_at_import_is_not_forked(project, library, obstacle)
 
 
 def test_a_shell_agent_keeps_the_sandbox_and_starts_afresh(project):
-    project.write("agent.sh", 'ls /tmp/litter; touch /tmp/litter; curl -s "$URL/ask"')
+    project.write("agent.sh", 'ls ~/litter; touch ~/litter; curl -s "$URL/ask"')
     project.record("sh", "agent.sh")
     multiply(project, "run", 3)
     report = warm_sweep(project)

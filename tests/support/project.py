@@ -31,6 +31,25 @@ def lowered(name, value):
     return sys.executable, "-c", _LOWERED.format(name, value)
 
 
+def apart(folder):
+    """A `wrapper` for a recording that would harm this machine, as it is a real run.
+
+    Only `folder` is writable and shared. Scratch folders, ports, processes and shared memory are
+    the command's own, and go when it ends.
+    """
+    scratch = [
+        word for path in ("/tmp", "/var/tmp") for word in ("--perms", "1777", "--tmpfs", path)
+    ]
+    repository = AGENTS.parent.parent
+    # bubblewrap's own /proc is partly covered, and no sandbox can start under such a one.
+    return (
+        "unshare", "--map-current-user", "--pid", "--mount-proc", "--kill-child",
+        "bwrap", "--ro-bind", "/", "/", "--dev", "/dev", "--bind", "/proc", "/proc", *scratch,
+        "--ro-bind", repository, repository, "--bind", folder, folder,
+        "--unshare-ipc", "--unshare-net",
+    )  # fmt: skip
+
+
 class Project:
     def __init__(self, root, backend, environment):
         self.root, self.backend = root, backend

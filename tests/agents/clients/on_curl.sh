@@ -1,5 +1,6 @@
 set -eu
 work=$(mktemp -d)
+trap 'rm -r "$work"' EXIT
 system="You are a polite support agent. It is $(date -u +%Y-%m-%dT%H:%M:%SZ)."
 messages='{"role": "system", "content": "'$system'"},
   {"role": "user", "content": "Where are orders 1042 and 1043?"}'
