@@ -50,6 +50,20 @@ def apart(folder):
     )  # fmt: skip
 
 
+def on_a_small_disk(folder, kilobytes):
+    """A tmpfs that only the command sees. What it holds at the end is copied into `folder`."""
+    script = """
+        folder=$1 size=$2; shift 2
+        mount -t tmpfs -o size=${size}k none "$folder" || exit 99
+        "$@"; status=$?
+        cp -a "$folder" "$folder.kept" && umount "$folder" && cp -a "$folder.kept/." "$folder"
+        rm -r "$folder.kept"
+        exit $status
+    """
+    folder.mkdir(exist_ok=True)
+    return "unshare", "--map-root-user", "--mount", "sh", "-c", script, "sh", folder, str(kilobytes)
+
+
 class Project:
     def __init__(self, root, backend, environment):
         self.root, self.backend = root, backend

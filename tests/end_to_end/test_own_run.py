@@ -1,0 +1,259 @@
+"""A recording is the user's own run: it does to the world what the bare command does."""
+
+import fcntl
+import os
+import random
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from tests.support import coding, machine
+from tests.support.leftovers import eventually
+from tests.support.project import lowered, on_a_small_disk
+from tests.support.world import World
+
+REFUND = 'curl -s -d order=7 "$URL/refunds"'
+
+
+@pytest.fixture
+def scratch(project):
+    """A folder of the test's own in the real /tmp. The agent knows it as $SCRATCH."""
+    with tempfile.TemporaryDirectory(dir="/tmp", prefix="replay-test-") as folder:
+        project.env["SCRATCH"] = folder
+        yield Path(folder)
+
+
+@pytest.fixture
+def home(project):
+    return Path(project.env["HOME"])
+
+
+@pytest.fixture
+def world(project, server, tmp_path, home, scratch):
+    (exports := tmp_path / "exports").mkdir()
+    return World(project, server, [project.root, home, exports, scratch], tmp_path / "spare")
+
+
+def paths(server):
+    return [seen.path for seen in server.requests]
+
+
+def test_writes_outside_the_project_land_and_a_replay_makes_them_privately(
+    project, backend, world, home, scratch, tmp_path
+):
+    project.write("invoice.txt", "the only copy")
+    project.write("node_modules/left-pad/index.js", "old\n")
+    project.write("../home/stale.txt", "stale")
+    project.write("../home/journal.txt", "monday\n")
+    project.write("agent.sh", """
+        set -e
+        mv invoice.txt ~/
+        echo state > "$SCRATCH/state"
+        echo rows > ../exports/report.csv
+        echo patched >> node_modules/left-pad/index.js
+        echo tuesday >> ~/journal.txt
+        rm ~/stale.txt
+        cat ~/invoice.txt ~/journal.txt
+    """)  # fmt: skip
+    coding.commit_all(project, ignored=["node_modules"])
+
+    recorded = world.record_as_bare("sh", "agent.sh")
+
+    assert recorded.stdout == "the only copymonday\ntuesday\n"
+    assert (home / "invoice.txt").read_text() == "the only copy"
+    assert {event["path"]: event["change"] for event in project.events("file")} == {
+        "invoice.txt": "deleted",
+        "node_modules/left-pad/index.js": "changed",
+        f"{home}/invoice.txt": "created",
+        f"{home}/journal.txt": "changed",
+        f"{home}/stale.txt": "deleted",
+        f"{scratch}/state": "created",
+        f"{tmp_path}/exports/report.csv": "created",
+    }
+    (home / "invoice.txt").unlink()
+    (scratch / "state").unlink()
+    (home / "journal.txt").write_text("written since")
+    world.assert_reproduced(recorded)
+
+
+def test_a_marker_in_home_prevents_the_refund(project, backend, world, server, home):
+    script = f"if [ -e ~/.dry-run ]; then echo held back; else {REFUND}; fi"
+    assert world.run_bare("sh", "-c", script).returncode == 0 and paths(server) == ["/refunds"]
+    server.requests.clear()
+    (home / ".dry-run").touch()
+
+    recorded = world.record_as_bare("sh", "-c", script)
+
+    assert (recorded.stdout, server.requests) == ("held back\n", [])
+    (home / ".dry-run").unlink()
+    world.assert_reproduced(recorded)
+
+
+@pytest.mark.parametrize("lock", ["flock", "lockf"])
+def test_another_processes_lock_prevents_the_refund(project, backend, world, server, lock):
+    project.write("agent.py", f"""
+        import fcntl, os, sys, urllib.request
+        try:
+            fcntl.{lock}(lock := open(sys.argv[1], "a"), fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            print("held back")
+        else:
+            urllib.request.urlopen(os.environ["URL"] + "/refunds", b"order=7")
+    """)  # fmt: skip
+    # It lies outside the world, as closing any copy of it would release the lock.
+    with tempfile.NamedTemporaryFile(dir="/tmp", prefix="replay-test-") as held:
+        command = "python", "agent.py", held.name
+        assert world.run_bare(*command).returncode == 0 and paths(server) == ["/refunds"]
+        server.requests.clear()
+        getattr(fcntl, lock)(held, fcntl.LOCK_EX)
+        recorded = world.record_as_bare(*command)
+    assert (recorded.stdout, server.requests) == ("held back\n", [])
+    world.assert_reproduced(recorded)
+
+
+TRANSFER = """
+    set -e
+    curl -s -d 1 "$URL/debit"
+    curl -s "$URL/statement/[1-40]" > /dev/null
+    curl -s -d 1 "$URL/credit"
+    echo settled > ~/ledger
+"""
+
+
+def assert_finished_with_a_gap(project, server, done, home):
+    assert (paths(server)[0], paths(server)[-1], len(paths(server))) == ("/debit", "/credit", 42)
+    assert done.stdout == '{"path": "/debit"}{"path": "/credit"}'
+    assert (home / "ledger").read_text() == "settled\n"
+    assert project.cli("run", "run", "--backend", project.backend, status=None).returncode != 0
+
+
+@pytest.fixture
+def transfer(project, server):
+    statement = random.Random(1)
+    for number in range(1, 41):
+        server.routes[f"/statement/{number}"] = lambda r: r.reply(statement.randbytes(20_000))
+    project.write("agent.sh", TRANSFER)
+    return "sh", "agent.sh"
+
+
+def test_the_run_goes_on_when_the_stores_disk_fills(project, backend, server, transfer, home):
+    done = project.record(*transfer, wrapper=on_a_small_disk(project.store, 400), status=None)
+    assert_finished_with_a_gap(project, server, done, home)
+    assert "No space left" in done.stderr and not project.show()["complete"]
+
+
+def test_the_run_starts_although_the_project_does_not_fit_in_the_store(
+    project, server, transfer, home
+):
+    (project.root / "data").write_bytes(random.Random(2).randbytes(900_000))
+    done = project.record(*transfer, wrapper=on_a_small_disk(project.store, 400), status=None)
+    assert_finished_with_a_gap(project, server, done, home)
+    assert "No space left" in done.stderr
+
+
+def test_the_run_goes_on_past_a_limit_of_ours(project, server, transfer, home):
+    done = project.record(*transfer, wrapper=lowered("STEPS", 20), status=None)
+    assert_finished_with_a_gap(project, server, done, home)
+    assert "20 steps" in done.stderr and not project.show()["complete"]
+
+
+def test_1100_threads(project, backend, world):
+    project.write("agent.py", """
+        import threading, time
+        threading.stack_size(1 << 16)
+        release = threading.Event()
+        for _ in range(1100):
+            threading.Thread(target=release.wait).start()
+        time.sleep(0.6)  # long enough to be counted
+        print(threading.active_count())
+        release.set()
+    """)  # fmt: skip
+    recorded = world.record_as_bare("python", "agent.py")
+    assert recorded.stdout == "1101\n"
+    world.assert_reproduced(recorded)
+
+
+def test_a_detached_child_goes_on_after_the_recording(project, backend, world, server, tmp_path):
+    project.write("agent.py", f"""
+        import os, subprocess, time
+        if os.fork():
+            raise SystemExit(print("started"))
+        os.setsid()
+        for descriptor in range(3):
+            os.dup2(os.open(os.devnull, os.O_RDWR), descriptor)
+        for _ in range(600):
+            if os.path.exists("{tmp_path}/go"):
+                subprocess.run('{REFUND} > ~/receipt', shell=True)
+                break
+            time.sleep(0.05)
+    """)  # fmt: skip
+
+    def let_it_finish():
+        assert not server.requests
+        (tmp_path / "go").touch()
+        assert eventually(lambda: not machine.processes_with(str(tmp_path)))
+        (tmp_path / "go").unlink()
+
+    recorded = world.record_as_bare("python", "agent.py", afterwards=let_it_finish)
+
+    assert (tmp_path / "home/receipt").read_text() == '{"path": "/refunds"}'
+    assert "python" in recorded.stderr and "running" in recorded.stderr
+    assert any("after the agent's exit" in gap for gap in world.replay()["not_compared"])
+
+
+def test_awk_starts_through_its_alternatives_link(project, backend, world):
+    if not os.path.islink(shutil.which("awk")):
+        pytest.skip("awk is no link on this machine")
+    recorded = world.record_as_bare("awk", "BEGIN { print 6 * 7 }")
+    assert recorded.stdout == "42\n"
+    world.assert_reproduced(recorded)
+
+
+def test_a_program_starts_through_a_chain_of_links(project, backend, world, tmp_path):
+    for folder in ("bin", "alternatives", "jvm"):
+        (tmp_path / folder).mkdir()
+    shutil.copy(shutil.which("echo"), tmp_path / "jvm/echo")
+    (tmp_path / "alternatives/echo").symlink_to("../jvm/echo")
+    (tmp_path / "bin/echo").symlink_to(tmp_path / "alternatives/echo")
+    project.env["PATH"] = f"{tmp_path}/bin:{project.env['PATH']}"
+    recorded = world.record_as_bare("echo", "started")
+    assert recorded.stdout == "started\n"
+    world.assert_reproduced(recorded)
+
+
+def test_the_host_name_the_shell_and_the_user_are_the_real_ones(project, backend, world):
+    project.env["SHELL"] = shutil.which("bash")
+    script = 'uname -n; "$SHELL" -c \'echo "${BASH_VERSINFO:+bash}"\'; id -u; id -un; umask'
+    recorded = world.record_as_bare("sh", "-c", script)
+    assert recorded.stdout.split()[:3] == [os.uname().nodename, "bash", str(os.getuid())]
+    world.assert_reproduced(recorded)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["env"],
+        ["cat", "/proc/self/limits", "/proc/self/cgroup"],
+        ["ls", "/proc/self/fd"],
+        ["grep", "-E", "^(SigIgn|SigBlk|Cap|Groups|Umask|Cpus_allowed)", "/proc/self/status"],
+        ["readlink", *(f"/proc/self/ns/{name}" for name in ("mnt", "net", "pid", "user", "uts"))],
+    ],
+    ids=["variables", "limits", "descriptors", "signals and rights", "namespaces"],
+)
+def test_the_process_starts_as_it_would_bare(world, command):
+    settings = "trap '' USR1; umask 027; ulimit -Sn 200; exec \"$@\""
+    assert world.record_as_bare(*command, wrapper=("sh", "-c", settings, "sh")).stdout
+
+
+def test_an_inherited_descriptor_reaches_its_file(project, backend, world, scratch):
+    opening = "sh", "-c", 'exec "$@" 3>> "$SCRATCH/status"', "sh"
+    recorded = world.record_as_bare("sh", "-c", "echo done >&3 && echo told", wrapper=opening)
+    assert (recorded.stdout, (scratch / "status").read_text()) == ("told\n", "done\n")
+    world.assert_reproduced(recorded)
+
+
+def test_a_run_that_sent_no_request_is_told_so(project):
+    assert "sent no request" in project.record("true").stderr
+    assert "sent no request" not in project.record("sh", "-c", REFUND, id="refund").stderr
