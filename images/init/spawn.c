@@ -243,10 +243,11 @@ void forget_spawns(void) {
 
 _Noreturn void run_as_shim(char **arguments) {
     char path[PATH_MAX];
-    int pipes[2], init = open(SHIM_CHANNEL, O_RDWR | O_CLOEXEC);
+    int pipes[2], init;
     struct stat output = {0}, errors = {0};
     fstat(1, &output), fstat(2, &errors);
-    if (init < 0) die("this program is started only by Replay Runner");
+    /* From here until it has our streams, the init answers no other call. */
+    if ((init = open(SHIM_CHANNEL, O_RDWR | O_CLOEXEC)) < 0) die("this program is started only by Replay Runner");
     send_descriptors(init, (int[]){0, 1}, 2, "", 1);
     if (receive_descriptors(init, pipes, 2, path, sizeof path) < 0) die("taking pipes from the init");
     dup2(pipes[0], 0), dup2(pipes[1], 1);

@@ -13,6 +13,7 @@ from replay_mocks.matching.judge import Judge, Ruling
 from replay_runner.compare import effects, words
 from replay_runner.compare.findings import Findings
 from replay_runner.compare.report import Divergence, Effect, Place, Tolerated
+from replay_runner.compare.screen import compared_output
 from replay_runner.trace.events import Exit, FileChange, Http
 from replay_runner.trace.reader import Trace
 
@@ -97,7 +98,7 @@ class ResultComparer:
             yield 0, whole
 
     def compare_output(self) -> None:
-        old, new = (trace.stream_bytes("stdout") for trace in (self._recorded, self._replayed))
+        old, new = map(compared_output, (self._recorded, self._replayed))
         old_step, new_step = _steps_of_lines(self._recorded), _steps_of_lines(self._replayed)
         for line, ruling in self._by_line(old, new, ("stdout",)):
             if not (ruling.real or ruling.tolerated):

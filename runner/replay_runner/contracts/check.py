@@ -20,7 +20,7 @@ from replay_runner.redaction.redactor import Redactor
 from replay_runner.sandbox import backend as backends
 from replay_runner.sandbox import runtime
 from replay_runner.sandbox.layout import Layout, Mount
-from replay_runner.sandbox.sandbox import Launch
+from replay_runner.sandbox.spec import RunSpec
 from replay_runner.session import environment, mounts, snapshots
 from replay_runner.session.stage import Stage
 from replay_runner.workspace import restore
@@ -121,7 +121,7 @@ class SandboxCheck:
             tally.not_checked(f"the current content of {paths}: the recorded state was put back")
         layout = self._prepare(stage, session)
         variables = self._variables | session.variables
-        launch = Launch(
+        spec = RunSpec(
             self._command, environment.in_sandbox(variables, bytecode=self._needs_bytecode),
             str(root), os.getcwd(), clock_start=session.started,
         )  # fmt: skip
@@ -129,7 +129,7 @@ class SandboxCheck:
             session, self._project.config.match, lambda: (data for _, data in self._contents)
         )
         server = SandboxedServer(
-            stage, launch, self._settings.timeout, recording, self._redactor,
+            stage, spec, self._settings.timeout, recording, self._redactor,
             lambda stderr: "" if self._image else mounts.hint(stderr, layout),
         )  # fmt: skip
         trial = Trial(contract, index, server, tally, timeout)

@@ -12,7 +12,7 @@ from replay_runner.contracts.client import Effects, NoReply, Server
 from replay_runner.contracts.format import File
 from replay_runner.contracts.outbound import OutboundAnswerer, Recording
 from replay_runner.redaction.redactor import Redactor
-from replay_runner.sandbox.sandbox import Launch
+from replay_runner.sandbox.spec import RunSpec
 from replay_runner.session.stage import Stage
 from replay_runner.trace.events import Exit
 
@@ -24,13 +24,13 @@ class SandboxedServer(Server):
     def __init__(
         self,
         stage: Stage,
-        launch: Launch,
+        spec: RunSpec,
         lifetime: float,
         recording: Recording,
         redactor: Redactor,
         hint: Callable[[bytes], str],
     ) -> None:
-        self._stage, self._launch, self._lifetime, self._hint = stage, launch, lifetime, hint
+        self._stage, self._spec, self._lifetime, self._hint = stage, spec, lifetime, hint
         self.recording = recording
         self.answerer = OutboundAnswerer(recording, redactor, self._on_output)
         self._watch = files.Watch(stage.private_workspace)
@@ -48,7 +48,7 @@ class SandboxedServer(Server):
             self._inbox.put_nowait(None)
 
         self.answerer.start_clock()
-        self._run = asyncio.create_task(self._stage.run(self._launch, self._lifetime, [launched]))
+        self._run = asyncio.create_task(self._stage.run(self._spec, self._lifetime, [launched]))
         self._run.add_done_callback(ended)
         await is_launched.wait()
 
@@ -109,7 +109,7 @@ class SandboxedServer(Server):
     async def put(self, written: Sequence[File]) -> None:
         """From inside the sandbox, where no link can lead to the host."""
         for file in written:
-            path = os.path.join(self._launch.workspace, file.path)
+            path = os.path.join(self._spec.workspace, file.path)
             await self._stage.sandbox.put_file(
                 path, file.type, files.mode_of(file), file.content.read()
             )

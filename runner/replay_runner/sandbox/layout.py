@@ -52,18 +52,14 @@ class Layout:
     def scratch(self) -> tuple[str, ...]:
         return ("/tmp", "/var/tmp", "/dev/shm", self.home)
 
-    def all_mounts(self, binaries: str = "") -> list[Mount]:
-        """Parents before their children. `binaries` is a folder to take the init from."""
-        if not (binaries or (BINARIES / "init").exists()):
-            raise MachineError(
-                f"the sandbox's init is missing from {BINARIES}. Install replay-runner again; "
-                "in a checkout, run `python images/build_hook.py`."
-            )
+    def all_mounts(self, programs: str = "") -> list[Mount]:
+        """Parents before their children. `programs` is a folder to take the init from."""
+        programs = programs or str(binaries())
         mounts = [Mount(folder, writable=True) for folder in self.scratch]
         mounts += [] if self.image else _system_mounts()
         mounts += [
-            Mount(INIT, f"{binaries or BINARIES}/init"),
-            Mount(PRELOAD, f"{binaries or BINARIES}/preload.so"),
+            Mount(INIT, f"{programs}/init"),
+            Mount(PRELOAD, f"{programs}/preload.so"),
             Mount(RUN_FOLDER, str(self.run_folder)),
             *(Mount(bundle, str(self.run_folder / "ca.pem")) for bundle in _SYSTEM_BUNDLES),
         ]
@@ -88,6 +84,16 @@ class Layout:
             settings["passwd"] = f"{user}:x:{uid}:{gid}::{self.home}:/bin/sh\n"
             settings["group"] = f"{user}:x:{gid}:\n"
         return settings
+
+
+def binaries() -> Path:
+    """Returns the folder of the init and the preload library."""
+    if not (BINARIES / "init").exists():
+        raise MachineError(
+            f"the sandbox's init is missing from {BINARIES}. Install replay-runner again; "
+            "in a checkout, run `python images/build_hook.py`."
+        )
+    return BINARIES
 
 
 def trust_in_chromium(run_folder: Path, certificate: str) -> None:

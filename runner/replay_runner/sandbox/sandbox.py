@@ -2,22 +2,23 @@
 
 import asyncio
 import contextlib
-import enum
 import errno
 import os
 import socket
 import stat
 from collections import defaultdict, deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
 from replay_runner.errors import InputError, MachineError
 from replay_runner.folders import listen_at
 from replay_runner.framing import FramedStream
+from replay_runner.sandbox import host
 from replay_runner.sandbox.backend import Backend
 from replay_runner.sandbox.layout import Layout
 from replay_runner.sandbox.observer import Observer, notify
+from replay_runner.sandbox.spec import RunSpec, joined
 
 _START_TIMEOUT = 60
 _NANOSECONDS = 1_000_000_000
@@ -25,25 +26,6 @@ _NANOSECONDS = 1_000_000_000
 _ON_LINUX = {errno.ETIMEDOUT: 110, errno.ECONNREFUSED: 111, errno.EHOSTUNREACH: 113}
 
 type _Reply = tuple[list[str], bytes]
-
-
-class Start(enum.IntEnum):
-    AFRESH = 0
-    AS_TEMPLATE = 1
-    FROM_TEMPLATE = 2
-
-
-@dataclass(frozen=True)
-class Launch:
-    command: Sequence[str]
-    environment: Mapping[str, str]
-    workspace: str
-    cwd: str
-    seed: bytes = b""
-    clock_start: float = 0
-    """The Unix time at which the agent's clock starts; 0 leaves it the real clock."""
-    umask: int = 0o022
-    start: Start = Start.AFRESH
 
 
 @dataclass(frozen=True)
@@ -78,6 +60,11 @@ class Sandbox:
         self._starting: asyncio.Future[None] | None = None
         self._control: socket.socket | None = None
         self._pristine: list[str] = []
+        self.handlers: dict[str, Callable[[list[str], bytes], None]] = {}
+        """By verb, what hears the init's reports in place of the observer. A reset empties it."""
+        self.readings = b""
+        """What the last run's programs read from their clocks."""
+        self.agent_process = 0
 
     async def start(self) -> None:
         loop = asyncio.get_running_loop()
@@ -105,7 +92,8 @@ class Sandbox:
             finally:
                 connected.cancel()
         connected.result()
-        self._pristine = await self._empty_scratch()
+        if self._backend.name != host.NAME:
+            self._pristine = await self._empty_scratch()
 
     async def send_files(self) -> None:
         """Call it before a run, once the host's side of the workspace and run folder is ready."""
@@ -117,27 +105,31 @@ class Sandbox:
         if self._bridge:
             await asyncio.to_thread(self._bridge.fetch_files)
 
-    async def run(self, launch: Launch, observer: Observer) -> Ended:
+    async def run(self, spec: RunSpec, observer: Observer) -> Ended:
         """Returns when the agent has ended, and everything that it started."""
-        self._observer, self._environment = observer, launch.environment
-        variables = [f"{name}={value}" for name, value in launch.environment.items()]
-        strings = [launch.seed.hex(), launch.workspace, launch.cwd, *launch.command, *variables]
-        numbers = (len(launch.command), len(variables), int(launch.clock_start * _NANOSECONDS),
-                   self._layout.processes, self._layout.memory_mb << 20, launch.umask,
-                   int(launch.start))  # fmt: skip
+        self._observer, self._environment = observer, spec.environment
+        variables = [f"{name}={value}" for name, value in spec.environment.items()]
+        strings = [spec.seed.hex(), spec.workspace, spec.cwd, *spec.command, *variables]
+        numbers = (len(spec.command), len(variables), int(spec.clock_start * _NANOSECONDS),
+                   self._layout.processes, self._layout.memory_mb << 20, spec.umask,
+                   int(spec.start))  # fmt: skip
         started, ended = self._expect("started"), self._expect("exit")
-        self._send("run", *numbers, data=b"".join(os.fsencode(s) + b"\0" for s in strings))
-        ((error,), _), ((status, signal, limit), programs) = await asyncio.gather(started, ended)
+        self.readings = b""
+        for verb, values, data in spec.preparations():
+            self.send(verb, *values, data=data)
+        self.send("run", *numbers, data=joined(strings))
+        (error, process), _ = await started
+        self.agent_process = int(process)
+        (status, signal, limit), programs = await ended
         if int(error) == errno.ECHILD:
             raise MachineError("the process that held the agent's libraries has ended.")
         if limit == "template":
             return Ended(0, template_report=programs)
         if int(error):
             raise InputError(
-                f"cannot start `{launch.command[0]}` in the sandbox: {os.strerror(int(error))}. "
+                f"cannot start `{spec.command[0]}`: {os.strerror(int(error))}. "
                 + ("Check that the image has it." if self._layout.image else
-                   "Check the command; if it needs a folder outside the project, "
-                   "add that to `mounts` under [sandbox] in replay.toml.")
+                   "Check that it, and the interpreter that its first line names, are installed.")
             )  # fmt: skip
         left = tuple(sorted(set(os.fsdecode(programs).splitlines())))
         return Ended(128 + int(signal) if int(signal) else int(status), limit.strip("-"), left)
@@ -148,13 +140,14 @@ class Sandbox:
         The workspace is the caller's to restore.
         """
         self._observer = None
+        self.handlers.clear()
         await self.fetch_files()
         is_intact = not self._bridge or self._bridge.is_intact
         return await self._empty_scratch() == self._pristine and is_intact
 
     async def _empty_scratch(self) -> list[str]:
         reply = self._expect("reset")
-        self._send("reset", data=b"".join(os.fsencode(p) + b"\0" for p in self._layout.scratch))
+        self.send("reset", data=joined(self._layout.scratch))
         return (await reply)[0]
 
     async def stop(self) -> None:
@@ -171,63 +164,63 @@ class Sandbox:
 
     def write_input(self, data: bytes) -> None:
         for start in range(0, len(data), 1 << 20):
-            self._send("input", data=data[start : start + (1 << 20)])
+            self.send("input", data=data[start : start + (1 << 20)])
 
     def end_input(self) -> None:
-        self._send("input-end")
+        self.send("input-end")
 
     def signal(self, number: int) -> None:
-        self._send("signal", number)
+        self.send("signal", number)
 
     def kill(self) -> None:
-        self._send("stop")
+        self.send("stop")
 
     def answer_lookup(self, lookup: int, response_code: int) -> None:
-        self._send("resolved", lookup, response_code)
+        self.send("resolved", lookup, response_code)
 
     def decide(self, attempt_id: int, error: int = 0) -> None:
         """With no error the connection goes to the gateway."""
-        self._send("connected", attempt_id, _ON_LINUX.get(error, error))
+        self.send("connected", attempt_id, _ON_LINUX.get(error, error))
 
     def divert(self, attempt_id: int, port: int) -> None:
         """Connects the agent to a tool container's port, past the gateway."""
-        self._send("divert", attempt_id, port)
+        self.send("divert", attempt_id, port)
 
     def reserve_port(self, port: int) -> None:
         """Says that a tool container listens here, and no server of the agent's."""
-        self._send("reserve", port)
+        self.send("reserve", port)
 
     async def dial(self, number: int, port: int) -> bool:
         """Gives the gateway a connection to a port of the sandbox. Number 0 only tries it."""
         reply = self._expect("dialed")
-        self._send("dial", number, port)
+        self.send("dial", number, port)
         return (await reply)[0] == ["1"]
 
     async def listening(self) -> set[int]:
         """The TCP ports on which the agent listens."""
         reply = self._expect("listening")
-        self._send("listening")
+        self.send("listening")
         return set(map(int, (await reply)[1].split()))
 
     def stall(self, attempt_id: int) -> None:
         """Lets a non-blocking connect() return and stay in progress."""
-        self._send("stall", attempt_id)
+        self.send("stall", attempt_id)
 
     def decide_spawn(self, spawn_id: int, mode: Literal["leave", "relay", "mock"]) -> None:
         """Unless it is left alone, the child's input and output go through the gateway."""
-        self._send("spawned", spawn_id, ("leave", "relay", "mock").index(mode))
+        self.send("spawned", spawn_id, ("leave", "relay", "mock").index(mode))
 
     async def get_file(self, path: str) -> tuple[str, int, bytes]:
         """Its type (file, folder, link, absent or unreadable), mode and content."""
         reply = self._expect("file")
-        self._send("get", data=os.fsencode(path))
+        self.send("get", data=os.fsencode(path))
         (kind, mode), data = await reply
         return kind, int(mode), data
 
     async def put_file(self, path: str, kind: str, mode: int, data: bytes) -> None:
         types = {"absent": 0, "file": stat.S_IFREG, "folder": stat.S_IFDIR, "link": stat.S_IFLNK}
         reply = self._expect("put")
-        self._send("put", types[kind], mode, data=os.fsencode(path) + b"\0" + data)
+        self.send("put", types[kind], mode, data=os.fsencode(path) + b"\0" + data)
         await reply
 
     async def catch_up(self) -> None:
@@ -236,22 +229,22 @@ class Sandbox:
 
     async def idle(self) -> Idle:
         reply = self._expect("idle")
-        self._send("watch", 0)
+        self.send("watch", 0)
         timer, unknown, signature = map(int, (await reply)[0])
         return Idle(None if timer == -1 else timer / _NANOSECONDS, bool(unknown), signature)
 
     async def skip(self, seconds: float) -> float | None:
         """Moves the clock, at most to the next timer. None if a thread has run since `idle`."""
         reply = self._expect("skipped")
-        self._send("skip", int(seconds * _NANOSECONDS))
+        self.send("skip", int(seconds * _NANOSECONDS))
         skipped = int((await reply)[0][0])
         return None if skipped < 0 else skipped / _NANOSECONDS
 
     def advance_wall_clock(self, seconds: float) -> None:
-        self._send("advance", int(seconds * _NANOSECONDS))
+        self.send("advance", int(seconds * _NANOSECONDS))
         self._stream.flush()
 
-    def _send(self, verb: str, *numbers: int, data: bytes = b"") -> None:
+    def send(self, verb: str, *numbers: int, data: bytes = b"") -> None:
         self._stream.send(" ".join([verb, *map(str, numbers)]).encode(), data)
 
     def _expect(self, verb: str) -> asyncio.Future[_Reply]:
@@ -276,5 +269,9 @@ class Sandbox:
         elif self._replies[verb]:
             if not (reply := self._replies[verb].popleft()).done():
                 reply.set_result((words, data))
+        elif verb == "readings":
+            self.readings = data
+        elif verb in self.handlers:
+            self.handlers[verb](words, data)
         elif self._observer:
             notify(self._observer, verb, words, data, self._environment)

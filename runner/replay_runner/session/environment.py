@@ -51,6 +51,13 @@ def in_sandbox(recorded: Mapping[str, str], *, bytecode: bool) -> dict[str, str]
     return {**recorded, **added, **({"PYTHONPYCACHEPREFIX": BYTECODE} if bytecode else {})}
 
 
+def on_host(caller: Mapping[str, str]) -> dict[str, str]:
+    """Returns a watched agent's variables: the caller's, and the few that recording needs."""
+    defaults = {"PYTHONHASHSEED": "0", "PYTHONUNBUFFERED": "1"}
+    kept = {name: value for name, value in caller.items() if not name.upper().endswith("_PROXY")}
+    return defaults | kept | dict.fromkeys(_CA_VARIABLES, CA_BUNDLE)
+
+
 def for_helpers(host: Mapping[str, str]) -> dict[str, str]:
     """The gateway and the forwarder need none of the user's secrets."""
     wanted = {*_NOT_PASSED, "PYTHONHOME", "LD_LIBRARY_PATH", "HOME"} - {"LD_PRELOAD"}

@@ -12,13 +12,14 @@ from replay_mocks.matching.judge import Judge
 from replay_runner.compare.facts import facts_of
 from replay_runner.config import Project
 from replay_runner.sandbox.layout import Layout
-from replay_runner.sandbox.sandbox import Launch, Start
-from replay_runner.session import environment, mounts
+from replay_runner.sandbox.spec import RunSpec, Start
+from replay_runner.session import environment, mounts, streams
 from replay_runner.session.code import Code, redactor_for
 from replay_runner.session.console import Console
 from replay_runner.session.log import RunLog
 from replay_runner.session.replaying import tool_containers
 from replay_runner.session.replaying.caller import Caller
+from replay_runner.session.replaying.input import give_input
 from replay_runner.session.replaying.replayer import Replayer
 from replay_runner.session.replaying.variant import Variant
 from replay_runner.session.rig import Rig, Snapshot, Spoiled
@@ -105,13 +106,16 @@ class _Replay:
             snapshot = self._snapshot(current, writer)
             run = variant.describe(self._describe(setting, snapshot, current), redactor)
             rig.fill_workspace(snapshot, run)
-            launch = Launch(
+            spec = RunSpec(
                 run.command, environment.in_sandbox(run.environment, bytecode=bool(setting.bytecode)),
                 run.workspace, run.cwd, run.seed.read(), run.clock_start, run.umask,
+                entropy_scheme=run.entropy_scheme, readings=run.readings.read(),
+                streams=streams.numbers_for_init(run.streams),
+                terminal_modes=streams.modes_for_init(run.streams),
             )  # fmt: skip
-            launch = rig.forked(launch, layout, snapshot, run) if may_fork else rig.afresh(launch)
+            spec = rig.forked(spec, layout, snapshot, run) if may_fork else rig.afresh(spec)
             log.assume_scrubbed()
-            log.append(run.model_copy(update={"forked": launch.start == Start.FROM_TEMPLATE}))
+            log.append(run.model_copy(update={"forked": spec.start == Start.FROM_TEMPLATE}))
             self._console.say(
                 f"replaying {recording.id} on the {run.backend} backend, with the {run.code} code"
             )
@@ -124,7 +128,7 @@ class _Replay:
             )  # fmt: skip
             caller = Caller(recording, replayer, judge)
             ended = rig.stage.complete(
-                self._play(layout, launch, run.limits.timeout, patience, replayer, caller)
+                self._play(layout, spec, run.limits.timeout, patience, replayer, caller)
             )
             self._note_effects(log, setting, judge)
             log.exit(ended)
@@ -161,7 +165,7 @@ class _Replay:
     async def _play(
         self,
         layout: Layout,
-        launch: Launch,
+        spec: RunSpec,
         timeout: float,
         patience: float,
         replayer: Replayer,
@@ -193,14 +197,14 @@ class _Replay:
             pacer.start(stage.sandbox)
             replayer.log.now = lambda: round(pacer.now(), 6)
             beside = (
-                replayer.give_input,
+                lambda: give_input(self._recording, replayer, pacer),
                 keep_time,
                 call,
                 lambda: quota.watch(stage.private_workspace),
             )
-            ended = await stage.run(launch, min(timeout, patience), beside)
+            ended = await stage.run(spec, min(timeout, patience), beside)
             await stage.unless_failed(caller.finish())
-            await rig.check_fork(launch)
+            await rig.check_fork(spec)
             return ended
 
     def _note_effects(self, log: RunLog, setting: Setting, judge: Judge) -> None:

@@ -10,7 +10,7 @@ from replay_runner.config import Project
 from replay_runner.errors import InputError, MachineError
 from replay_runner.sandbox import backend as backends
 from replay_runner.sandbox.layout import Layout
-from replay_runner.sandbox.sandbox import Launch, Start
+from replay_runner.sandbox.spec import RunSpec, Start
 from replay_runner.session import foreign
 from replay_runner.session.code import Code, CodeSource, WorkingTree
 from replay_runner.session.console import Console
@@ -133,30 +133,30 @@ class Rig:
         cwd = os.path.relpath(run.cwd, run.workspace)
         self.workspace.fill(snapshot.items, snapshot.objects.contents, cwd)
 
-    def afresh(self, launch: Launch) -> Launch:
+    def afresh(self, spec: RunSpec) -> RunSpec:
         self.templates.forget_loaded()  # the init ends it when it starts another process
-        return launch
+        return spec
 
-    def forked(self, launch: Launch, layout: Layout, snapshot: Snapshot, run: Run) -> Launch:
-        """Loads a template if one is due. Where none is safe, the launch stays as it is."""
+    def forked(self, spec: RunSpec, layout: Layout, snapshot: Snapshot, run: Run) -> RunSpec:
+        """Loads a template if one is due. Where none is safe, the spec stays as it is."""
 
         async def load() -> None:
             async with self.stage.open(self.backend, layout):
-                await self.templates.load(self.stage, launch)
+                await self.templates.load(self.stage, spec)
 
-        self.templates.consider(launch, snapshot.items, layout)
+        self.templates.consider(spec, snapshot.items, layout)
         while self.templates.must_load:
             self.stage.complete(load())
             if not self._reset():
                 self.templates.give_up("a library changes the sandbox as it is imported")
                 raise Spoiled(self.templates.obstacle)
             self.fill_workspace(snapshot, run)
-        return self.afresh(launch) if self.templates.obstacle else self.templates.fork_of(launch)
+        return self.afresh(spec) if self.templates.obstacle else self.templates.fork_of(spec)
 
-    async def check_fork(self, launch: Launch) -> None:
+    async def check_fork(self, spec: RunSpec) -> None:
         """After its run."""
         stage = self.stage
-        if launch.start == Start.FROM_TEMPLATE and not await stage.unless_failed(
+        if spec.start == Start.FROM_TEMPLATE and not await stage.unless_failed(
             self.templates.was_faithful(stage.sandbox)
         ):
             stage.has_started = False  # so that its trace is not kept

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import signal
 import socket
 import ssl
@@ -14,7 +15,8 @@ from replay_runner.errors import InputError, MachineError, PastLimit, ReplayErro
 from replay_runner.gateway.link import Link, Message
 from replay_runner.sandbox.backend import Backend
 from replay_runner.sandbox.layout import Layout, trust_in_chromium
-from replay_runner.sandbox.sandbox import Launch, Sandbox
+from replay_runner.sandbox.sandbox import Sandbox
+from replay_runner.sandbox.spec import RunSpec
 from replay_runner.session.answerer import Answerer
 from replay_runner.session.backstage import Backstage
 from replay_runner.tasks import spawn
@@ -77,6 +79,8 @@ class Stage:
         self._stopped_by: StoppedBy = ""
         self._backend: Backend | None = None
         self._runner = asyncio.Runner()
+        self.on_signal: Callable[[int], None] | None = None
+        """If set, it gets SIGINT, SIGTERM and SIGHUP once the agent has started."""
 
     def __enter__(self) -> "Stage":
         return self
@@ -219,6 +223,8 @@ class Stage:
     def _interrupt(self, number: int) -> None:
         if not self.has_started:
             self.fail(KeyboardInterrupt())
+        elif self.on_signal:
+            self.on_signal(number)
         elif self._stopped_by:
             self.sandbox.kill()
         else:
@@ -232,14 +238,14 @@ class Stage:
 
     async def run(
         self,
-        launch: Launch,
+        spec: RunSpec,
         timeout: float,
         beside: Sequence[Callable[[], Coroutine[Any, Any, None]]],
     ) -> Exit:
-        """Returns once every request that the agent sent has been taken in."""
+        """Returns once every request that the agent sent has been taken in. 0 is no timeout."""
         self.has_started = True
-        timer = asyncio.get_running_loop().call_later(timeout, self.stop_agent, "time")
-        running = asyncio.ensure_future(self.sandbox.run(launch, self._answerer))
+        timer = asyncio.get_running_loop().call_later(timeout or math.inf, self.stop_agent, "time")
+        running = asyncio.ensure_future(self.sandbox.run(spec, self._answerer))
         companions = [spawn(start()) for start in beside]
         try:
             try:

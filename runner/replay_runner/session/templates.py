@@ -20,8 +20,9 @@ from replay_runner.errors import InputError
 from replay_runner.sandbox import sitecustomize
 from replay_runner.sandbox.layout import RUN_FOLDER, Layout
 from replay_runner.sandbox.observer import Attempt, Spawn
-from replay_runner.sandbox.sandbox import Launch, Sandbox, Start
+from replay_runner.sandbox.sandbox import Sandbox
 from replay_runner.sandbox.sitecustomize.watching import EVERY_VARIABLE, NOTES
+from replay_runner.sandbox.spec import RunSpec, Start
 from replay_runner.session.stage import Stage
 from replay_runner.trace.snapshot import Item
 
@@ -50,20 +51,20 @@ class _Experience:
 @dataclass
 class _Loaded:
     kind: Hashable
-    launch: Launch
+    spec: RunSpec
     fixed_words: int
     variables: Sequence[str]
     reads_arguments: bool
     has_lazy_imports: bool = False
     forks: int = 0
 
-    def serves(self, kind: Hashable, launch: Launch) -> bool:
-        old, new = self.launch.environment, launch.environment
+    def serves(self, kind: Hashable, spec: RunSpec) -> bool:
+        old, new = self.spec.environment, spec.environment
         names = {*old, *new} if EVERY_VARIABLE in self.variables else self.variables
         words = None if self.reads_arguments else self.fixed_words
         return (
             kind == self.kind
-            and launch.command[:words] == self.launch.command[:words]
+            and spec.command[:words] == self.spec.command[:words]
             and all(old.get(name) == new.get(name) for name in names)
         )
 
@@ -117,12 +118,12 @@ def program_of(command: Sequence[str]) -> tuple[str, ...]:
     return tuple(command[: script + 1])
 
 
-def _is_python(launch: Launch, layout: Layout) -> bool:
-    program = launch.command[0]
+def _is_python(spec: RunSpec, layout: Layout) -> bool:
+    program = spec.command[0]
     if _PYTHON.fullmatch(os.path.basename(program)):
         return True
-    folders = [""] if "/" in program else launch.environment.get("PATH", "").split(":")
-    for place in (Path(os.path.normpath(Path(launch.cwd, f, program))) for f in folders):
+    folders = [""] if "/" in program else spec.environment.get("PATH", "").split(":")
+    for place in (Path(os.path.normpath(Path(spec.cwd, f, program))) for f in folders):
         for mount in reversed(layout.mounts):
             if mount.source and place.is_relative_to(mount.target):
                 on_host = Path(mount.source, place.relative_to(mount.target))
@@ -132,12 +133,12 @@ def _is_python(launch: Launch, layout: Layout) -> bool:
     return False
 
 
-def _with_orders(launch: Launch, start: Start, **orders: object) -> Launch:
-    variables = {**launch.environment, _ORDERS: json.dumps(orders)}
+def _with_orders(spec: RunSpec, start: Start, **orders: object) -> RunSpec:
+    variables = {**spec.environment, _ORDERS: json.dumps(orders)}
     if start == Start.AS_TEMPLATE:
-        theirs = launch.environment.get("PYTHONPATH")
+        theirs = spec.environment.get("PYTHONPATH")
         variables["PYTHONPATH"] = f"{RUN_FOLDER}/template" + (f":{theirs}" if theirs else "")
-    return dataclasses.replace(launch, environment=variables, start=start)
+    return dataclasses.replace(spec, environment=variables, start=start)
 
 
 class Templates:
@@ -151,17 +152,17 @@ class Templates:
     def forget_loaded(self) -> None:
         self._loaded = None
 
-    def consider(self, launch: Launch, items: Sequence[Item], layout: Layout) -> None:
+    def consider(self, spec: RunSpec, items: Sequence[Item], layout: Layout) -> None:
         """Call this first, for each agent."""
         code = hash(tuple((i.path, i.digest) for i in items if _CODE_OR_SETTINGS.fullmatch(i.path)))
-        at_start = sorted(p for p in launch.environment.items() if _START_VARIABLES.fullmatch(p[0]))
-        is_python = _is_python(launch, layout)
-        program = program_of(launch.command)
-        self._kind = *program, launch.cwd, launch.umask, bool(launch.seed), code, *at_start
+        at_start = sorted(p for p in spec.environment.items() if _START_VARIABLES.fullmatch(p[0]))
+        is_python = _is_python(spec, layout)
+        program = program_of(spec.command)
+        self._kind = *program, spec.cwd, spec.umask, bool(spec.seed), code, *at_start
         self._known = self._experience.setdefault(self._kind, _Experience())
         if not is_python:
             self._known.obstacle = "its command is not Python with a script or a module"
-        if self._loaded and not self._loaded.serves(self._kind, launch):
+        if self._loaded and not self._loaded.serves(self._kind, spec):
             self._known.wasted += self._loaded.kind == self._kind and self._loaded.forks < 2
             self._loaded = None
         if self._known.wasted >= _MOST_WASTED:
@@ -173,24 +174,24 @@ class Templates:
         is_whole = self._loaded and (self._loaded.has_lazy_imports or not self._known.lazy_imports)
         return not (self._known.obstacle or is_whole)
 
-    async def load(self, stage: Stage, launch: Launch) -> None:
+    async def load(self, stage: Stage, spec: RunSpec) -> None:
         """The stage must be reset after this."""
         known, before = self._known, self._loaded
         if before:
-            request = _with_orders(launch, Start.FROM_TEMPLATE, load=known.lazy_imports)
+            request = _with_orders(spec, Start.FROM_TEMPLATE, load=known.lazy_imports)
         else:
             _install(stage.run_folder / "template/sitecustomize")
             await stage.unless_failed(stage.sandbox.send_files())
             request = _with_orders(
-                launch, Start.AS_TEMPLATE, workspace=launch.workspace, command=launch.command,
-                environment=launch.environment, eager=known.is_eager, pinned=bool(launch.seed),
+                spec, Start.AS_TEMPLATE, workspace=spec.workspace, command=spec.command,
+                environment=spec.environment, eager=known.is_eager, pinned=bool(spec.seed),
             )  # fmt: skip
         onlooker = _Onlooker(stage.sandbox)
         report, obstacle = await _load(stage, request, onlooker)
         if report:
             fields = json.loads(report)
             self._loaded = _Loaded(
-                self._kind, launch, fields["fixed_words"], fields["variables"], fields["arguments"],
+                self._kind, spec, fields["fixed_words"], fields["variables"], fields["arguments"],
                 has_lazy_imports=bool(before), forks=before.forks if before else 0,
             )  # fmt: skip
         elif before:
@@ -199,11 +200,11 @@ class Templates:
         else:
             self.obstacle = known.obstacle = obstacle
 
-    def fork_of(self, launch: Launch) -> Launch:
+    def fork_of(self, spec: RunSpec) -> RunSpec:
         assert self._loaded
         self._loaded.forks += 1
         return _with_orders(
-            launch, Start.FROM_TEMPLATE, note_imports=self._known.lazy_imports is None
+            spec, Start.FROM_TEMPLATE, note_imports=self._known.lazy_imports is None
         )
 
     async def was_faithful(self, sandbox: Sandbox) -> bool:
@@ -232,7 +233,7 @@ def _install(folder: Path) -> None:
             shutil.copy(source, folder)
 
 
-async def _load(stage: Stage, request: Launch, onlooker: _Onlooker) -> tuple[bytes, str]:
+async def _load(stage: Stage, request: RunSpec, onlooker: _Onlooker) -> tuple[bytes, str]:
     """The template's report, or else why there is none."""
     timer = asyncio.get_running_loop().call_later(_LOAD_TIMEOUT, stage.sandbox.kill)
     try:

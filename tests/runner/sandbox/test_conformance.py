@@ -22,7 +22,8 @@ from replay_runner.sandbox import backend as backends
 from replay_runner.sandbox import runtime
 from replay_runner.sandbox.backend import Image
 from replay_runner.sandbox.layout import Layout, Mount
-from replay_runner.sandbox.sandbox import Launch, Sandbox
+from replay_runner.sandbox.sandbox import Sandbox
+from replay_runner.sandbox.spec import RunSpec
 from tests.support import machine
 
 IS_REMOTE = "REPLAY_TESTS_REMOTE" in os.environ
@@ -83,7 +84,7 @@ class Box:
 
         async def run():
             running = asyncio.create_task(
-                self.sandbox.run(Launch(command, variables, place, place, **launch), self)
+                self.sandbox.run(RunSpec(command, variables, place, place, **launch), self)
             )
             await asyncio.sleep(0)
             self.sandbox.write_input(stdin)

@@ -1,8 +1,6 @@
 """The answerer of a recording: it relays between the gateway and the forwarder, and takes notes."""
 
 import asyncio
-import os
-import threading
 from collections.abc import Callable
 
 from replay_mocks.exchange import Ending, Response, header
@@ -39,51 +37,14 @@ class Recorder(Answerer):
         """For each request that is still being sent."""
         self._reachable: set[str] = set()
         self._resolved: set[str] = set()
-        self._input_taken = threading.Event()
 
     def _warn_once(self, text: str) -> None:
         if text not in self._warned:
             self._warned.add(text)
             self._warn(self.log.redactor.text(text))
 
-    async def pass_input(self, descriptor: int | None) -> None:
-        """Reads no further ahead than the agent's pipe holds."""
-        loop = asyncio.get_running_loop()
-
-        def deliver(data: bytes) -> None:
-            if self.is_over:
-                return
-            if data:
-                self.log.stream("stdin", data)
-                self.sandbox.write_input(data)
-            else:
-                self.log.fact("stdin closed")
-                self.sandbox.end_input()
-
-        def read(descriptor: int) -> None:
-            data = b"-"
-            while data:
-                try:
-                    in_background = (
-                        os.isatty(descriptor) and os.tcgetpgrp(descriptor) != os.getpgrp()
-                    )
-                    data = b"" if in_background else os.read(descriptor, 1 << 16)
-                except OSError:
-                    data = b""
-                self._input_taken.clear()
-                try:
-                    loop.call_soon_threadsafe(deliver, data)
-                except RuntimeError:
-                    return
-                self._input_taken.wait()
-
-        if descriptor is None:
-            deliver(b"")
-        else:
-            threading.Thread(target=read, args=[descriptor], daemon=True).start()
-
     def on_input_taken(self) -> None:
-        self._input_taken.set()
+        """`RecordedInput` hears of that."""
 
     def on_lookup(self, lookup: int, name: str) -> None:
         if name in self._resolved:

@@ -29,7 +29,7 @@ class ToolRecorder(Recorder):
         servers: Sequence[ServerSettings],
     ) -> None:
         super().__init__(log, on_output, warn)
-        self._children = Children(self, servers)
+        self.children = Children(self, servers)
         self._files = ToolFiles(log, workspace)
         self._held: dict[int, deque[Message]] = defaultdict(deque)
         """For each server, what it has said while its files are being read."""
@@ -38,14 +38,14 @@ class ToolRecorder(Recorder):
         self._captures: set[asyncio.Task[None]] = set()
 
     def on_spawn(self, child: Spawn) -> None:
-        self._children.tap(child, is_replay=False)
+        self.children.tap(child, is_replay=False)
 
     def on_owner(self, process: int, tap: int) -> None:
-        self._children.nearest_tap[process] = tap
+        self.children.nearest_tap[process] = tap
 
     def on_touch(self, path: str, process: int, program: str) -> None:
-        owner = self._children.owner_of(process)
-        if owner not in self._children.servers and self._running:
+        owner = self.children.owner_of(process)
+        if owner not in self.children.servers and self._running:
             owner = next(reversed(self._running))
         if owner:
             self._files.touch(owner, path, process, program)
@@ -53,9 +53,7 @@ class ToolRecorder(Recorder):
             self._files.touched_by_agent(path, process, program)
 
     def note(self, address: str, outcome: Outcome, **more: Any) -> None:
-        super().note(
-            address, outcome, **more, owner=self._children.owner_of(more.get("process", 0))
-        )
+        super().note(address, outcome, **more, owner=self.children.owner_of(more.get("process", 0)))
 
     def on_lookup(self, lookup: int, name: str) -> None:
         if name == hooks.HOST:
@@ -72,11 +70,11 @@ class ToolRecorder(Recorder):
 
     def respond(self, message: Message, flight: Flight | None) -> None:
         verb, number = message.verb, message.connection
-        if number in self._children.names:
+        if number in self.children.names:
             self._on_tap(message)
             return
         if flight and verb == "request":
-            owner = self._children.owner_of(flight.origin.process)
+            owner = self.children.owner_of(flight.origin.process)
             flight.origin = flight.origin.model_copy(update={"owner": owner})
         if self.attempts[number].host != hooks.HOST:
             super().respond(message, flight)
@@ -84,7 +82,7 @@ class ToolRecorder(Recorder):
             self._on_hook(flight)
 
     def land_all(self) -> None:
-        self._files.give_to_agent(self._children.names.keys() - self._children.servers)
+        self._files.give_to_agent(self.children.names.keys() - self.children.servers)
         self._files.give_to_agent(self._running)
         self.flights |= {flight.key: flight for flight in self._running.values()}
         for capture in self._captures:
@@ -94,9 +92,9 @@ class ToolRecorder(Recorder):
     def _on_tap(self, message: Message) -> None:
         verb, number, stream, fields, data = message
         if verb == "request":
-            self._children.servers.add(number)
+            self.children.servers.add(number)
         elif verb == "plain":
-            self._children.plain.add(number)
+            self.children.plain.add(number)
             self._files.give_to_agent([number])
         elif verb == "served":
             self._held[number].append(
@@ -119,7 +117,7 @@ class ToolRecorder(Recorder):
                 await self.sandbox.catch_up()
                 due = self._files.due(number, message.data)
                 await self._files.capture(
-                    self.sandbox, due, self._children.names[number], flight.step
+                    self.sandbox, due, self.children.names[number], flight.step
                 )
             self.on_forwarder(message)
             held.popleft()

@@ -66,7 +66,7 @@ class Replayer(Answerer):
             # The init cannot see whether a container is at work, so nothing may be skipped.
             sees_everything=not tools.containers,
         )
-        self.client, self._children = InwardClient(self), Children(self, tools.mcp)
+        self.client, self.children = InwardClient(self), Children(self, tools.mcp)
         self._responder = responder = Responder(self, pacer, judge, self._base_urls)
         self._containers = ContainerRelay(self, responder, self.client, tools.containers)
         self._mcp = McpMocks(self, responder, judge, recording.of_type(Http))
@@ -82,27 +82,16 @@ class Replayer(Answerer):
         self._open: set[int] = set()
         self._serving: dict[Flight, asyncio.Task[None]] = {}
 
-    async def give_input(self) -> None:
-        for event in self._recording.streams("stdin"):
-            await self.pacer.reach(event.at)
-            self.log.stream("stdin", event.body.read())
-            self.sandbox.write_input(event.body.read())
-        closings = self._recording.facts("stdin closed")
-        if closings or self._recording.run.source:
-            await self.pacer.reach(closings[0].at if closings else 0)
-            self.log.fact("stdin closed")
-            self.sandbox.end_input()
-
     def on_input_taken(self) -> None:
         self.pacer.stir()
 
     def on_spawn(self, child: Spawn) -> None:
         """One that was not recorded runs, with no way out. If it speaks MCP, it is mocked too."""
         self.pacer.stir()
-        self._children.tap(child, is_replay=True, address=self._mcp.take_session(child.command))
+        self.children.tap(child, is_replay=True, address=self._mcp.take_session(child.command))
 
     def on_owner(self, process: int, tap: int) -> None:
-        self._children.nearest_tap[process] = tap
+        self.children.nearest_tap[process] = tap
 
     def on_lookup(self, lookup: int, name: str) -> None:
         self.pacer.stir()

@@ -1,0 +1,60 @@
+"""The description of one run of an agent, for a recording and a replay alike."""
+
+import enum
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+
+class Start(enum.IntEnum):
+    AFRESH = 0
+    AS_TEMPLATE = 1
+    FROM_TEMPLATE = 2
+
+
+@dataclass(frozen=True)
+class RunSpec:
+    """All that the init needs to start an agent and to answer its calls."""
+
+    command: Sequence[str]
+    environment: Mapping[str, str]
+    workspace: str
+    cwd: str
+    seed: bytes = b""
+    clock_start: float = 0
+    """The Unix time at which the agent's clock starts; 0 leaves it the real clock."""
+    umask: int = 0o022
+    start: Start = Start.AFRESH
+    entropy_scheme: int = 1
+    readings: bytes = b""
+    """The clock readings of a recording, to be given back."""
+    streams: Sequence[int] = (0, 0, 0, 0, 0)
+    """The kind of each standard stream, then the terminal's rows and columns."""
+    terminal_modes: bytes = b""
+    collects: bool = False
+    """Whether the init reports each path that is used, and waits before a first change."""
+    quiet: Sequence[str] = ()
+    """Folders of programs and libraries. What is read in them is not reported."""
+    store: str = ""
+    """A folder that the agent finds empty when it lists it."""
+    statuses: bytes = b""
+    listings: bytes = b""
+    """What stat() and a folder's listing are to give, in the init's form."""
+
+    def preparations(self) -> Iterator[tuple[str, Sequence[int], bytes]]:
+        """Yields the commands that the init must have before it starts the agent."""
+        yield "entropy", [self.entropy_scheme], b""
+        yield "streams", self.streams, self.terminal_modes
+        yield "readings", (), self.readings
+        yield "quiet", (), joined(self.quiet)
+        yield "statuses", (), self.statuses
+        yield "listings", (), self.listings
+        if self.collects:
+            yield "collect", (), b""
+        if self.store:
+            yield "store", (), os.fsencode(self.store)
+
+
+def joined(strings: Iterable[str]) -> bytes:
+    """Returns the strings as the init reads them, each ended by a NUL."""
+    return b"".join(os.fsencode(string) + b"\0" for string in strings)
