@@ -12,6 +12,7 @@ from replay_runner.compare.facts import facts_of
 from replay_runner.compare.findings import Findings
 from replay_runner.compare.git import compare_git
 from replay_runner.git import capture, changes, locate, restore
+from replay_runner.git.tracked import AsRecorded
 from replay_runner.trace.reader import Trace
 from replay_runner.trace.snapshot import Item
 from replay_runner.trace.writer import TraceWriter
@@ -103,9 +104,15 @@ class Runs:
             path.write_bytes(data)
             path.chmod(item.mode)
             os.utime(path, ns=(item.modified_ns, item.modified_ns))
-        self.notes = restore.restore(self.repository, self.on_host, clone)
+        recorded = {item.path: data for item, data in self.files}
+        as_recorded = {
+            str(self.root / item.path): AsRecorded(item.modified_ns, PLACEHOLDER.encode() in data)
+            for item, data in files or self.files
+            if recorded.get(item.path) == data
+        }
+        self.notes = restore.restore(self.repository, self.on_host, clone, as_recorded)
         wrapper = ["bwrap", "--unshare-all", "--dev", "/dev", "--tmpfs", "/tmp"]
-        for path in ("/usr", "/bin", "/lib", "/lib64", "/etc", *options.pop("shown", ())):
+        for path in ("/usr", "/bin", "/lib", "/lib64", "/etc"):
             wrapper += "--ro-bind-try", path, path
         for number, folder in enumerate(restore.object_folders(self.repository, clone)):
             wrapper += "--ro-bind", folder, restore.mount_target(self.repository, number)

@@ -268,9 +268,10 @@ class _GitComparer:
             at = (*path, either.path)
             if _state(old) == _state(new) and old and new and old.id == self._as_recorded(new.id):
                 continue
-            if new and not old and new.is_only_redacted:
+            # On either side, because an accepted baseline was a replay.
+            if either.is_only_redacted and not (old and new):
                 self._findings.tolerate(
-                    self._place, [Difference(at, ABSENT, _state(new), _REDACTED)]
+                    self._place, [Difference(at, _state(old), _state(new), _REDACTED)]
                 )
                 continue
             detail = self._why(either.path)

@@ -1,56 +1,63 @@
-"""A private copy of a repository. It works on the files: git would run what the repository sets."""
+"""A private copy of the project's repository as it is now, less the branches that a session made."""
 
-import contextlib
 import json
+import os
 import re
 import shutil
 from pathlib import Path
 
+from replay_mocks.exchange import Body
 from replay_runner.contracts.format import Session
+from replay_runner.git import folder, locate, objects, refs
+from replay_runner.trace.git import GitFile
 
 _LOG_TIME = re.compile(r"> (\d+) [+-]\d{4}")
+_BRANCH = "refs/heads/"
 
 
 def copy(root: Path, private_root: Path, session: Session) -> None:
-    source, target = root / ".git", private_root / ".git"
-    if source.is_file():  # a linked working tree, whose repository is elsewhere
-        source = root / source.read_text().removeprefix("gitdir:").strip()
-    if not source.is_dir():
+    if not (location := locate.repository_at(root)):
         return
-    if not target.is_dir() or target.is_symlink():
-        target.unlink(missing_ok=True)
-    shared = source / "commondir"
-    for folder in [source / shared.read_text().strip(), source] if shared.exists() else [source]:
-        shutil.copytree(folder, target, ignore=_unwanted, dirs_exist_ok=True)
-    _drop_recorded_branches(target, session)
+    # A linked worktree becomes a repository by itself, with nothing that points outside the copy.
+    files = folder.read(location.common_folder) | folder.read(location.git_folder)
+    files = {
+        p: f
+        for p, f in files.items()
+        if p.split("/")[0] not in ("commondir", "gitdir", "worktrees")
+    }
+    _drop_recorded_branches(files, session)
+    target = private_root / ".git"
+    target.unlink(missing_ok=True)
+    for store in objects.with_alternates(location.common_folder / "objects"):
+        unwanted = shutil.ignore_patterns("alternates", "multi-pack-index*", "commit-graph*")
+        shutil.copytree(
+            store,
+            target / "objects",
+            ignore=unwanted,
+            copy_function=shutil.copyfile,
+            dirs_exist_ok=True,
+        )
+    folder.write(target, files.values())
 
 
-def _unwanted(folder: str, names: list[str]) -> list[str]:
-    """What points outside the copy, and the sockets of git's daemons."""
-    pointers = ("commondir", "gitdir", "worktrees") if "HEAD" in names else ()
-    paths = (Path(folder, name) for name in names)
-    return [p.name for p in paths if p.name in pointers or not (p.is_file() or p.is_dir())]
+def _drop_recorded_branches(files: dict[str, GitFile], session: Session) -> None:
+    """A contract holds nothing of .git, and a server cannot create the same branch twice."""
 
+    def text(path: str) -> str:
+        return os.fsdecode(folder.content(files, path))
 
-def _drop_recorded_branches(git: Path, session: Session) -> None:
-    """A trace holds nothing of .git, and a server cannot create the same branch twice."""
     arguments = json.dumps([call.arguments for call in session.calls])
-    for ref in [path for path in (git / "refs/heads").rglob("*") if path.is_file()]:
-        name = str(ref.relative_to(git / "refs/heads"))
-        log = git / "logs/refs/heads" / name
-        born = min([ref.stat().st_mtime, *map(int, _LOG_TIME.findall(_text(log)))])
+    for ref in [path for path in refs.read(files) if path.startswith(_BRANCH) and path in files]:
+        name = ref.removeprefix(_BRANCH)
+        born = min(
+            [files[ref].modified_ns / 1e9, *map(int, _LOG_TIME.findall(text(f"logs/{ref}")))]
+        )
         if json.dumps(name) not in arguments or not int(session.started) <= born <= session.ended:
             continue
-        ref.unlink()
-        log.unlink(missing_ok=True)
-        if _text(git / "HEAD").strip() == f"ref: refs/heads/{name}":
-            left = re.search(rf"moving from (\S+) to {re.escape(name)}\n", _text(git / "logs/HEAD"))
-            is_branch = left and not re.fullmatch(r"[0-9a-f]{40,}", left[1])
-            head = f"ref: refs/heads/{left[1]}" if left and is_branch else session.git_commit
-            (git / "HEAD").write_text(f"{head}\n", errors="surrogateescape")
-
-
-def _text(path: Path) -> str:
-    with contextlib.suppress(OSError):
-        return path.read_text(errors="surrogateescape")
-    return ""
+        del files[ref]
+        files.pop(f"logs/{ref}", None)
+        if text("HEAD").strip() == f"ref: {ref}":
+            left = re.search(rf"moving from (\S+) to {re.escape(name)}\n", text("logs/HEAD"))
+            is_branch = left and not refs.OBJECT_ID.fullmatch(left[1])
+            head = f"ref: {_BRANCH}{left[1]}" if left and is_branch else session.git_commit
+            files["HEAD"] = GitFile(path="HEAD", body=Body(os.fsencode(f"{head}\n")))

@@ -24,7 +24,10 @@ class Captured:
     def sealed(self) -> Repository:
         """Adds the copies. Call it after the run, because it may make the key in the user's HOME."""
         try:
-            return self.unsealed.model_copy(update={"sealed": copies.seal(self._copies)})
+            sealed = copies.seal(self._copies)
+            return self.unsealed.model_copy(
+                update={"sealed": sealed, "was_sealed": sealed.size > 0}
+            )
         except SealError as error:
             left_out = (*self.unsealed.left_out, f"the objects that no remote has, because {error}")
             return self.unsealed.model_copy(update={"left_out": left_out})
@@ -123,7 +126,7 @@ def _redacted(
         data = file.body.read()
         cleaned = clean(str(common / path), data) if data else data
         if folder.is_binary_table(path) and cleaned != data:
-            left_out.append(f"{path}, because a name in it holds a secret")
+            left_out.append(f"git's {path}, {folder.SECRET_IN_A_NAME}")
         else:
             kept.append(file.model_copy(update={"body": Body(cleaned)}))
     return kept, left_out

@@ -13,10 +13,11 @@ from pathlib import Path
 from typing import Literal
 
 from replay_mocks.exchange import Body
-from replay_runner.git import commits, copies, folder, objects, program, refs
+from replay_runner.git import commits, copies, folder, objects, own_files, program, refs
 from replay_runner.git.folder import Clean, OnHost
+from replay_runner.git.index import Index
 from replay_runner.git.reader import Reader, reading
-from replay_runner.git.restore import OWN_REFS, OWN_SETTINGS, object_folders
+from replay_runner.git.restore import object_folders
 from replay_runner.trace.git import GitFile, RefChange, Repository
 from replay_runner.trace.sealing import SealError
 
@@ -27,9 +28,8 @@ _BOOKKEEPING = re.compile(
     r"(logs|refs|reftable|rebase-merge|rebase-apply|sequencer|rr-cache|fsmonitor--daemon)(/.*)?"
     r"|\w*HEAD|(COMMIT|TAG|NOTES)_EDITMSG|(MERGE|SQUASH|BISECT|NOTES_MERGE)_\w+|AUTO_MERGE"
     r"|index|sharedindex\.\w+|packed-refs|shallow|info/refs|gc\.(log|pid)|.*\.lock"
-    rf"|hooks/[\w-]+\.sample|{OWN_SETTINGS}|{OWN_REFS}"
+    rf"|hooks/[\w-]+\.sample|{own_files.SETTINGS}|{own_files.REPLACED}"
 )
-_REPLACE = "refs/replace/"
 _NOT_OBJECTS = re.compile(
     r"(?!([0-9a-f]{2}(/[0-9a-f]+)?|pack(/[\w-]+\.(pack|idx))?)\Z).*", re.DOTALL
 )
@@ -55,7 +55,7 @@ def ref_changes(
     after = {path if path in before else cleaned(path): file for path, file in after.items()}
     changed = [
         path
-        for path in sorted(before | after)
+        for path in sorted((before | after).keys() - own_files.replacements(after).keys())
         if _differs(before.get(path), after.get(path), repository, clean)
     ]
     found = list(_file_changes(repository, before, after, changed, clean))
@@ -87,11 +87,7 @@ def ref_changes(
             else value
             for name, value in reader.refs(after).items()
         }
-        redacted = {
-            name.removeprefix(_REPLACE): named.pop(name)
-            for name in os.fsdecode(folder.content(after, OWN_REFS)).split()
-            if is_private and name in named and name.startswith(_REPLACE)
-        }
+        redacted = own_files.take_replacements(after, named)
         describer = commits.Describer(
             reader, earlier, repository.work_tree, clean, may_keep, redacted
         )
@@ -107,12 +103,17 @@ def _differs(
         return any(file and file.type != "folder" for file in (old, new))
     if old.type != new.type or (old.type == "file" and old.mode != new.mode):
         return True
-    path = f"{repository.common_folder}/{new.path}"
+    if old.body == new.body:
+        return False
+    if folder.is_binary_table(new.path):
+        try:
+            indexes = [Index(file.body.read(), repository.object_format) for file in (old, new)]
+        except ValueError:
+            return True
+        return indexes[0].meaning != indexes[1].meaning
     # The redactor may have learned a secret during the run, so both sides go through it now.
-    return old.body != new.body and (
-        folder.is_binary_table(new.path)
-        or clean(path, old.body.read()) != clean(path, new.body.read())
-    )
+    path = f"{repository.common_folder}/{new.path}"
+    return clean(path, old.body.read()) != clean(path, new.body.read())
 
 
 def _show_objects(reader: Reader, private: Path | None) -> list[Path]:
@@ -160,12 +161,12 @@ def _file_changes(
 
 def _changed_settings(old: bytes, new: bytes) -> bytes:
     """A name's values are listed in their order, because the last one is in force."""
-    if new.replace(f"\n[include]\n\tpath = {OWN_SETTINGS}\n".encode(), b"") == old:
+    if new.replace(own_files.INCLUDE_TEXT, b"") == old:
         return b""
     sides: list[dict[str, list[str]]] = [{}, {}]
     for side, config in zip(sides, (old, new), strict=True):
         for entry in program.settings(config):
-            if entry != f"include.path={OWN_SETTINGS}":
+            if entry != own_files.INCLUDE_ENTRY:
                 side.setdefault(entry.partition("=")[0], []).append(entry)
     names = [
         name for name in sorted(sides[0] | sides[1]) if sides[0].get(name) != sides[1].get(name)

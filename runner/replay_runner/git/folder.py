@@ -16,6 +16,7 @@ type Clean = Callable[[str, bytes], bytes]
 
 MOST_BYTES = 256 << 20
 MOST_FILES = 100_000
+SECRET_IN_A_NAME = "because a name in it holds a secret"
 # Stores of content, and the repositories of submodules, each of which is held by itself.
 _STORES = re.compile(r"(worktrees/[^/]+/)?(objects|modules|lfs|annex|lost-found)")
 _WORKTREE = re.compile(r"worktrees/[^/]+/")

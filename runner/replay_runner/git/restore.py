@@ -2,23 +2,25 @@
 
 import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePosixPath
 
 from replay_mocks.exchange import Body
 from replay_runner import folders
 from replay_runner.errors import InputError
-from replay_runner.git import copies, folder, objects, refs
-from replay_runner.git.folder import OnHost
+from replay_runner.git import copies, folder, objects, own_files, refs, tracked
+from replay_runner.git.folder import SECRET_IN_A_NAME, OnHost
 from replay_runner.git.locate import repository_at, repository_of, small_text
 from replay_runner.trace import sealing
 from replay_runner.trace.git import GitFile, Repository
 
-OWN_SETTINGS = "replay-settings"
-"""The file in the private git folder that its config includes, where a replay needs settings."""
-OWN_REFS = "replay-refs"
-"""Lists the refs that put redacted files in place of the real ones."""
 _MOUNTS = "/.sandbox-git"
+# The empty file and the empty tree, which anyone can name.
+_EVERYWHERE = {
+    hashlib.new(kind, empty).hexdigest()
+    for kind in ("sha1", "sha256")
+    for empty in (b"blob 0\0", b"tree 0\0")
+}
 
 
 def mount_target(repository: Repository, number: int) -> str:
@@ -57,23 +59,21 @@ def _clone(repository: Repository, project_root: Path) -> Path | None:
     return best
 
 
-# The empty file and the empty tree, which prove nothing.
-_EVERYWHERE = {
-    hashlib.new(kind, empty).hexdigest()
-    for kind in ("sha1", "sha256")
-    for empty in (b"blob 0\0", b"tree 0\0")
-}
-
-
 def object_folders(repository: Repository, project_root: Path) -> list[Path]:
     """The folders on the host that hold the repository's objects. They are only to be read."""
     clone = _clone(repository, project_root)
     return objects.with_alternates(clone / "objects") if clone else []
 
 
-def restore(repository: Repository, on_host: OnHost, project_root: Path) -> list[str]:
+def restore(
+    repository: Repository,
+    on_host: OnHost,
+    project_root: Path,
+    as_recorded: Mapping[str, tracked.AsRecorded] | None = None,
+) -> list[str]:
     """Replaces the private repository. Call it after the private files are in place.
 
+    `as_recorded` has, by absolute path, the private files whose content is the trace's copy.
     Returns a sentence for each thing that is missing but may not be needed.
     """
     place = folder.private_place(repository.common_folder, on_host)
@@ -92,9 +92,16 @@ def restore(repository: Repository, on_host: OnHost, project_root: Path) -> list
         folder.write(place, [*packs, *_borrowing(repository, stores)])
         available = [place / "objects", *stores]
         notes = _check(repository, available, no_copies)
+        notes += [
+            f"The trace leaves out {what}."
+            for what in repository.left_out
+            if what.endswith(SECRET_IN_A_NAME)
+        ]
         notes += _limit_history(files, clone)
         if repository.abbreviation not in (0, objects.abbreviation(available)):
-            _add_settings(files, repository, f"abbrev = {repository.abbreviation}")
+            own_files.add_settings(files, f"abbrev = {repository.abbreviation}")
+        if as_recorded is not None:
+            tracked.match_index(repository, files, on_host, as_recorded)
         folder.write(place, files.values())
         _point_work_trees(repository, files, on_host)
     except (OSError, ValueError, OverflowError) as error:
@@ -135,6 +142,11 @@ def _check(repository: Repository, available: list[Path], no_copies: str) -> lis
             f"The trace has sealed copies, but {no_copies}. Set {sealing.VARIABLE} to the text of "
             "~/.config/replay-runner/key on the machine that recorded it, or fetch them."
         )
+    elif repository.was_sealed and not repository.sealed.size:
+        remedy = (
+            "The trace's copies were erased, or it was exported without --with-git-objects. "
+            + remedy
+        )
     elif repository.left_out:
         remedy = f"The trace leaves out {'; and '.join(repository.left_out)}. {remedy}"
     where = f"the repository that was recorded at {repository.work_tree}"
@@ -167,22 +179,6 @@ def _limit_history(files: dict[str, GitFile], clone: Path | None) -> list[str]:
     return [
         "This clone is shallow, so the agent may see less history. Run `git fetch --unshallow`."
     ]
-
-
-def _add_settings(files: dict[str, GitFile], repository: Repository, *core: str) -> None:
-    """In a file of their own, so that they are told from those that the agent makes."""
-    if OWN_SETTINGS not in files:
-        config = (
-            folder.content(files, "config") + f"\n[include]\n\tpath = {OWN_SETTINGS}\n".encode()
-        )
-        files["config"] = files.get("config", GitFile(path="config")).model_copy(
-            update={"body": Body(config)}
-        )
-    text = (
-        folder.content(files, OWN_SETTINGS)
-        + "".join(f"[core]\n\t{line}\n" for line in core).encode()
-    )
-    files[OWN_SETTINGS] = GitFile(path=OWN_SETTINGS, body=Body(text))
 
 
 def _point_work_trees(repository: Repository, files: dict[str, GitFile], on_host: OnHost) -> None:

@@ -36,6 +36,8 @@ class Repository(Model):
     """The tracked files whose content was not that in the index."""
     sealed: Body = Body()
     """The objects that the clone could lose. They are not redacted, and leave only on request."""
+    was_sealed: bool = False
+    """With `sealed` empty, the copies were erased, or left out of a bundle."""
     left_out: tuple[str, ...] = ()
     """What a limit kept out of the trace, in words."""
 

@@ -172,7 +172,8 @@ def test_nothing_that_a_replays_repository_names_is_run_or_read(runs, tmp_path):
         done
         git config include.path {tmp_path}/waits
         echo {tmp_path}/other/.git/objects >> objects/info/alternates; echo {other} > refs/heads/other
-        mkdir -p objects/{other[:2]}; ln -s {tmp_path}/other/.git/objects/{other[:2]}/{other[2:]} objects/{other[:2]}/
+        mkdir -p objects/{other[:2]}
+        ln -s {tmp_path}/other/.git/objects/{other[:2]}/{other[2:]} objects/{other[:2]}/
         ln -s {tmp_path}/other/a hooks/link; mkfifo packed-refs objects/pack/pack-1.idx
     """)  # fmt: skip
     found = {change.ref: change for change in runs.changes}

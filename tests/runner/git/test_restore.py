@@ -217,6 +217,14 @@ def test_without_the_key_the_clone_serves_alone_or_the_error_says_what_to_do(
     assert list(home.iterdir()) == []
 
 
+def test_copies_that_a_bundle_left_out_are_named_as_the_cause(runs):
+    runs.record("true")
+    runs.repository = runs.repository.model_copy(update={"sealed": Body()})
+    sh(runs.root, FORGET)
+    with pytest.raises(InputError, match="exported without --with-git-objects"):
+        runs.replay("true")
+
+
 def test_a_key_that_cannot_be_made_is_noted_and_the_recording_goes_on(runs, home):
     (home / ".config").write_text("")
     recorded = runs.record(LOOK)
