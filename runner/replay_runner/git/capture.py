@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from replay_mocks.exchange import Body
-from replay_runner.git import copies, folder, objects, program, refs
+from replay_runner.git import copies, folder, history, objects, program, refs
 from replay_runner.git.folder import Clean
 from replay_runner.git.locate import Location
 from replay_runner.git.reader import Reader, is_sha256, reading
@@ -15,22 +15,31 @@ from replay_runner.trace.sealing import SealError
 _CONVERSIONS = ("core.autocrlf", "core.eol", "core.filemode", "core.symlinks")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Captured:
-    unsealed: Repository
-    """All but the copies of objects."""
-    _copies: copies.Copies = field(default_factory=copies.Copies, repr=False)
+    """A repository's state, with the parts that are not redacted still in memory."""
+
+    repository: Repository
+    copied: copies.Copies = field(default_factory=copies.Copies)
+    versions: history.Versions = field(default_factory=dict)
+    clean: Clean | None = None
 
     def sealed(self) -> Repository:
-        """Adds the copies. Call it after the run, because it may make the key in the user's HOME."""
+        """Call it after the run, because it may make the key in the user's HOME.
+
+        It calls `clean` again, so it comes before the trace's last scrubbing.
+        """
+        update: dict[str, object] = {}
+        if self.clean:
+            work_tree = self.repository.work_tree
+            update["redacted"] = tuple(history.redacted(self.versions, work_tree, self.clean))
         try:
-            sealed = copies.seal(self._copies)
-            return self.unsealed.model_copy(
-                update={"sealed": sealed, "was_sealed": sealed.size > 0}
-            )
+            sealed = copies.seal(self.copied)
+            update |= {"sealed": sealed, "was_sealed": sealed.size > 0}
         except SealError as error:
-            left_out = (*self.unsealed.left_out, f"the objects that no remote has, because {error}")
-            return self.unsealed.model_copy(update={"left_out": left_out})
+            lost = f"the objects that no remote has, because {error}"
+            update["left_out"] = (*self.repository.left_out, lost)
+        return self.repository.model_copy(update=update)
 
 
 def absent(location: Location) -> Captured:
@@ -54,7 +63,7 @@ def capture(location: Location, clean: Clean) -> Captured:
     files = folder.read(common)
     stores = objects.with_alternates(common / "objects")
     worktree = "" if location.git_folder == common else f"worktrees/{location.git_folder.name}/"
-    settings = _settings(location)
+    settings, object_format = _settings(location), "sha256" if is_sha256(files) else "sha1"
     with reading(files, stores) as reader:
         named = reader.refs(files)
         head = refs.resolve(named, f"{worktree}HEAD")
@@ -62,6 +71,8 @@ def capture(location: Location, clean: Clean) -> Captured:
         copied = copies.copy(reader, files, named, head, set().union(*staged.values()))
         reader.use_index(files, worktree)
         modified = _modified(reader, location, settings)
+        index = folder.content(files, f"{worktree}index")
+        versions = history.recent_versions(reader, head, index, object_format, modified)
 
     def cleaned(text: str) -> str:
         return os.fsdecode(clean(str(common / "packed-refs"), os.fsencode(text)))
@@ -69,18 +80,18 @@ def capture(location: Location, clean: Clean) -> Captured:
     needed = objects.held(stores, {head, *copied.bases, *staged.get(worktree, ())})
     is_automatic = settings.get("core.abbrev", "auto") == "auto"
     kept, left_out = _redacted(files, common, clean)
-    repository = absent(location).unsealed.model_copy(
+    repository = absent(location).repository.model_copy(
         update={
             "files": tuple(file.model_copy(update={"path": cleaned(file.path)}) for file in kept),
             "refs": {cleaned(name): cleaned(value) for name, value in named.items()},
-            "object_format": "sha256" if is_sha256(files) else "sha1",
+            "object_format": object_format,
             "abbreviation": objects.abbreviation(stores) if is_automatic else 0,
             "needed": tuple(sorted(needed)),
             "modified": tuple(map(cleaned, modified)),
             "left_out": tuple(filter(None, (*left_out, copied.left_out))),
         }
     )  # fmt: skip
-    return Captured(repository, copied)
+    return Captured(repository, copied, versions, clean)
 
 
 def _settings(location: Location) -> dict[str, str]:

@@ -1,6 +1,8 @@
 """What a replay adds to its private git folder. It is kept apart from what the agent adds."""
 
+import hashlib
 import os
+import zlib
 
 from replay_mocks.exchange import Body
 from replay_runner.git.folder import content
@@ -28,8 +30,15 @@ def add_settings(files: dict[str, GitFile], *core: str) -> None:
     _append(files, SETTINGS, "".join(f"[core]\n\t{line}\n" for line in core).encode())
 
 
-def add_replacement(files: dict[str, GitFile], real_id: str, own_id: str) -> None:
-    if (ref := f"refs/replace/{real_id}") not in files:
+def add_replacement(
+    files: dict[str, GitFile], real_id: str, data: bytes, object_format: str
+) -> None:
+    """Has git read the redacted content in place of the real one, whose id stays in the trees."""
+    blob = b"blob %d\0%b" % (len(data), data)
+    own_id, ref = hashlib.new(object_format, blob).hexdigest(), f"refs/replace/{real_id}"
+    if own_id != real_id and ref not in files and "reftable" not in files:
+        path = f"objects/{own_id[:2]}/{own_id[2:]}"
+        files[path] = GitFile(path=path, mode=0o444, body=Body(zlib.compress(blob)))
         _append(files, ref, f"{own_id}\n".encode())
         _append(files, REPLACED, f"{real_id}\n".encode())
 

@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 from replay_mocks.exchange import Body
 from replay_runner import folders
 from replay_runner.errors import InputError
-from replay_runner.git import copies, folder, objects, own_files, refs, tracked
+from replay_runner.git import copies, folder, history, objects, own_files, refs, tracked
 from replay_runner.git.folder import SECRET_IN_A_NAME, OnHost
 from replay_runner.git.locate import repository_at, repository_of, small_text
 from replay_runner.trace import sealing
@@ -102,6 +102,7 @@ def restore(
             own_files.add_settings(files, f"abbrev = {repository.abbreviation}")
         if as_recorded is not None:
             tracked.match_index(repository, files, on_host, as_recorded)
+        history.replace(repository, files, available)
         folder.write(place, files.values())
         _point_work_trees(repository, files, on_host)
     except (OSError, ValueError, OverflowError) as error:

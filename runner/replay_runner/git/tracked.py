@@ -1,9 +1,7 @@
 """Makes git in a replay take each private copy of a file for the file that it was recorded with."""
 
-import hashlib
 import os
 import stat
-import zlib
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -53,7 +51,7 @@ def match_index(
             index.set_modified(entry, copy.modified_ns)
             newest_redacted = max(newest_redacted or 0, copy.modified_ns)
             data = folder.private_place(path, on_host).read_bytes()
-            _replace(files, entry.id, data, repository.object_format)
+            own_files.add_replacement(files, entry.id, data, repository.object_format)
         else:
             plain.append(entry)
     if newest_redacted is not None:
@@ -66,13 +64,3 @@ def match_index(
             written = newest_redacted + 10**9
     update = {"body": Body(index.to_bytes()), "modified_ns": written}
     files[name] = files[name].model_copy(update=update)
-
-
-def _replace(files: dict[str, GitFile], real_id: str, data: bytes, object_format: str) -> None:
-    """Has git read the redacted content in place of the real one, whose id stays in the trees."""
-    blob = b"blob %d\0%b" % (len(data), data)
-    own_id = hashlib.new(object_format, blob).hexdigest()
-    if own_id != real_id and "reftable" not in files:
-        path = f"objects/{own_id[:2]}/{own_id[2:]}"
-        files[path] = GitFile(path=path, mode=0o444, body=Body(zlib.compress(blob)))
-        own_files.add_replacement(files, real_id, own_id)

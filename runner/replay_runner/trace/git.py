@@ -16,6 +16,21 @@ class GitFile(Model):
     body: Body = Body()
 
 
+class Lines(Model):
+    """Text that takes the place of the lines from `start` up to `end`, counted from 0."""
+
+    start: int
+    end: int
+    text: Body
+
+
+class RedactedObject(Model):
+    """An earlier version of a file that holds a secret."""
+
+    id: str
+    lines: tuple[Lines, ...]
+
+
 class Repository(Model):
     """A repository that the run used, as it was before the run. It includes its linked worktrees."""
 
@@ -34,6 +49,7 @@ class Repository(Model):
     """The objects without which HEAD and the index cannot be read."""
     modified: tuple[str, ...] = ()
     """The tracked files whose content was not that in the index."""
+    redacted: tuple[RedactedObject, ...] = ()
     sealed: Body = Body()
     """The objects that the clone could lose. They are not redacted, and leave only on request."""
     was_sealed: bool = False

@@ -134,6 +134,16 @@ def test_a_clone_that_borrows_objects_is_read_with_its_alternates(runs, origin, 
     assert runs.replay(LOOK, tmp_path / "shared") == recorded
 
 
+def test_a_partial_clone_is_recorded_without_fetching(runs, origin):
+    sh(origin, "git config uploadpack.allowFilter true")
+    shutil.rmtree(runs.root)
+    sh(runs.world, f"git clone -q --filter=blob:none file://{origin} shop")
+    packs = sorted((runs.root / ".git/objects/pack").iterdir())
+    script = f"git log --oneline; {COMMIT}"
+    assert runs.record(script) == runs.replay(script)
+    assert sorted((runs.root / ".git/objects/pack").iterdir()) == packs
+
+
 def test_a_subfolder_and_a_linked_worktree_work(runs):
     sh(runs.world, "mv shop first; cd first; git worktree add -q -b side ../shop")
     script = f"git rev-parse --show-toplevel --git-dir; cd ..; {COMMIT}; {LOOK}"

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from replay_runner.git import changes
+from replay_runner.git import changes, history
 from replay_runner.git.index import Index
 from tests.support.repositories import PLACEHOLDER, SECRET, clean, files_of, sh
 
@@ -68,6 +68,28 @@ def test_an_edit_that_keeps_the_size_and_the_time_is_not_hidden(runs, name, edit
 def test_a_file_that_was_modified_before_the_recording_still_is(runs):
     sh(runs.root, "sed -i 's/1$/2/' settings")
     assert runs.record("git status --short") == runs.replay("git status --short") == " M settings\n"
+
+
+def test_earlier_versions_are_redacted_too_and_only_those_lines_are_stored(runs):
+    sh(runs.root, f"""
+        printf 'customer list\\n{SECRET}\\n' > old; git add old; git commit -qm Add; git rm -q old
+        echo 'a = 1' >> settings; git commit -qam Change
+        echo 'b = 1' >> settings; git add settings; echo 'c = 1' >> settings
+    """)  # fmt: skip
+    script = "git log -p --stat; git diff HEAD | tail -n +3; git diff | tail -n +3; git checkout -q HEAD~ ."
+    recorded = runs.record(f"{script}; cat old")
+    assert runs.replay(f"{script}; cat old") == recorded
+    assert recorded.count(PLACEHOLDER) >= 5
+    assert runs.compare().divergences == []
+    texts = {part.text.read() for each in runs.repository.redacted for part in each.lines}
+    assert texts == {f"{PLACEHOLDER}\n".encode(), f"key = {PLACEHOLDER}\n".encode()}
+
+
+def test_a_secret_of_several_lines_is_replaced_whole():
+    data = b"first\nBEGIN\nkey\nEND\nlast\n"
+    versions = {"id": ("key.pem", data)}
+    [found] = history.redacted(versions, "/", lambda _, d: d.replace(b"BEGIN\nkey\nEND", b"X"))
+    assert [(part.start, part.end, part.text.read()) for part in found.lines] == [(1, 4, b"X\n")]
 
 
 def test_a_replay_that_only_looked_is_read_without_git(runs, monkeypatch):
