@@ -15,6 +15,7 @@ from urllib.parse import unquote_to_bytes
 from replay_mocks.codecs import rewrite
 from replay_runner.config import RedactSettings
 from replay_runner.redaction import dotenv, recognise
+from replay_runner.redaction.file_secrets import FileSecrets
 from replay_runner.redaction.personal import Pseudonyms
 from replay_runner.redaction.vault import PREFIX, Vault
 
@@ -59,6 +60,7 @@ class Redactor:
         self._scanned = b""
         self._looked_at: dict[bytes, int] = {}
         self._pseudonyms = Pseudonyms(self.vault, salt, settings.personal)
+        self._files = FileSecrets(self.vault, self.is_secret_name, self.is_kept_name)
         self.patterned: set[bytes] = set()
         """The unnamed placeholders of what the user's patterns found."""
 
@@ -224,17 +226,22 @@ class Redactor:
         """Replaces the secrets that are known so far, but for the first `since` spellings."""
         return rewrite.replace(data, self._known(since), self.vault.placeholder_pattern())
 
-    def scan_file(self, path: str, data: bytes) -> None:
+    def scan_file(self, path: str, data: bytes, *, is_written: bool = False) -> None:
+        """`path` is absolute outside the workspace. `is_written` is for what the agent wrote."""
         self.scan(os.fsencode(path))
         data = _as_utf8(data)[0]
         self.scan(data)
         self.scan(b"\n".join(rewrite.reassembled(data)))
+        self._files.scan(path, data, is_written=is_written)
 
     def clean_file(self, data: bytes, since: int = 0) -> bytes:
         text, encoding = _as_utf8(data)
-        if (cleaned := self.clean(text, since)) == text:
+        known = self._files.fit_for(text, self._known(since))
+        cleaned = rewrite.replace(self._files.edited(text), known, self.vault.placeholder_pattern())
+        if cleaned == text:
             return data
-        self.vault.note_in_file(rewrite.present(text, self._known(since)))
+        self._files.note_cleaned(text, cleaned)
+        self.vault.note_in_file(rewrite.present(text, known))
         return cleaned.decode(errors="replace").encode(encoding) if encoding else cleaned
 
     def chunks(self, chunks: Sequence[bytes]) -> list[bytes]:

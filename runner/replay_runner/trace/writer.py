@@ -112,7 +112,9 @@ class TraceWriter:
         if all(cleaned(*content) == content for content in self.objects.contents(items)):
             return {}
         manifest = self.objects.save(cleaned(*content) for content in self.objects.contents(items))
-        return dict.fromkeys(filter(None, self._manifests), self._blobs.pack.add(manifest, Lane.OTHER))
+        return dict.fromkeys(
+            filter(None, self._manifests), self._blobs.pack.add(manifest, Lane.OTHER)
+        )
 
     def _rewrite_pack(self) -> None:
         """Later records may borrow bytes from an erased one, so all are packed afresh."""
