@@ -4,6 +4,7 @@ A file may be damaged or half written, and must keep its layout, so none is pars
 Each finder takes linear time.
 """
 
+import codecs
 import contextlib
 import json
 import re
@@ -99,7 +100,8 @@ class _Settings:
         self._at = 0
 
     def fields(self, is_wanted: Callable[[str], bool]) -> Iterator[Field]:
-        line, is_comment = 0, False
+        line = len(codecs.BOM_UTF8) if self._data.startswith(codecs.BOM_UTF8) else 0
+        is_comment = False
         while found := _NAME.search(self._data, self._at):
             self._at = found.end()
             if found["newline"]:
