@@ -7,6 +7,7 @@ import json
 import os
 import shutil
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -63,13 +64,18 @@ def _masked_files(trace: Trace, mask: Mask) -> Iterator[snapshot.Content]:
         yield item.model_copy(update={"path": path}), mask.data(data)
 
 
-def _special_blobs(trace: Trace) -> tuple[str, set[str]]:
-    """The manifest, and the seed and salt, which are no text."""
-    run = _fields(trace, trace.links[0])
-    manifest, *private = (
-        trace.blobs.current(run.get(n, "")) for n in ("snapshot", "seed", "secret_salt")
-    )
-    return manifest, set(private)
+class _SpecialBlobs:
+    """The blobs that the `run` and `inputs` entries name, which are not searched as bodies are."""
+
+    def __init__(self, trace: Trace) -> None:
+        entries = [_fields(trace, link) for link in trace.links if link.kind in ("run", "inputs")]
+
+        def named(*fields: str) -> set[str]:
+            names = (entry.get(field, "") for entry in entries for field in fields)
+            return set(map(trace.blobs.current, names)) - {""}
+
+        self.manifests = named("snapshot")
+        self.without_text = named("seed", "secret_salt", "readings")
 
 
 class Search:
@@ -77,7 +83,7 @@ class Search:
         self.mask = mask
         self._snapshots: dict[bytes, tuple[bool, set[Doubt]]] = {}
 
-    def in_snapshot(self, trace: Trace) -> bool:
+    def _in_snapshot(self, trace: Trace) -> bool:
         """Most traces of a store share a few snapshots."""
         if (key := trace.run.snapshot.digest) not in self._snapshots:
             earlier, self.mask.doubts = self.mask.doubts, set()
@@ -95,11 +101,20 @@ class Search:
                 return True
             if any(_changed_messages(trace, fields, self.mask)):
                 return True
-        manifest, private = _special_blobs(trace)
-        others = {manifest, *private, *(trace.blobs.current(link.blob) for link in trace.links)}
+        special = _SpecialBlobs(trace)
+        others = {trace.blobs.current(link.blob) for link in trace.links}
+        others |= special.manifests | special.without_text
         pack = trace.blobs.pack
         bodies = (pack.read(record) for name, record in pack.records.items() if name not in others)
-        return any(self.mask.data(body) != body for body in bodies) or self.in_snapshot(trace)
+        return any(self.mask.data(body) != body for body in bodies) or self.in_files(trace)
+
+    def in_files(self, trace: Trace) -> bool:
+        """An earlier manifest has no files of its own, but it has its own copy of their paths."""
+        manifests = map(trace.blobs.body, _SpecialBlobs(trace).manifests)
+        earlier = (body.read() for body in manifests if body != trace.run.snapshot)
+        paths = (item.path for data in earlier for item in snapshot.parse_manifest(data))
+        named = os.fsencode("\n".join(paths))
+        return self._in_snapshot(trace) or self.mask.data(named) != named
 
 
 class _Repacker:
@@ -109,7 +124,7 @@ class _Repacker:
         self._trace, self._search, self._mask = trace, search, search.mask
         self._old = trace.blobs.pack
         self._objects = snapshot.Objects(folder)
-        self._manifest, self._private = _special_blobs(trace)
+        self._special = _SpecialBlobs(trace)
         self.pack = Pack(folder / chain.PACK_FILE, create=True)
         self.replaced: dict[str, str] = {}
 
@@ -125,13 +140,18 @@ class _Repacker:
         if not name or name in self.replaced or name in self.pack.records:
             return
         old = self._trace.blobs.body(name).read()
-        if name != self._manifest:
-            self._put(name, old, old if name in self._private else self._mask.data(old))
-        elif self._search.in_snapshot(self._trace):
-            self._put(name, old, self._objects.save(_masked_files(self._trace, self._mask)))
+        if name in self._special.manifests:
+            self._put(name, old, self._new_manifest or old)
         else:
-            self._objects.share(self._trace.objects, self._trace.snapshot)
-            self._put(name, old, old)
+            self._put(name, old, old if name in self._special.without_text else self._mask.data(old))
+
+    @cached_property
+    def _new_manifest(self) -> bytes:
+        """It takes the place of every manifest. Empty if no file changes."""
+        if self._search.in_files(self._trace):
+            return self._objects.save(_masked_files(self._trace, self._mask))
+        self._objects.share(self._trace.objects, self._trace.snapshot)
+        return b""
 
     def entry(self, link: chain.Link) -> None:
         name = self._trace.blobs.current(link.blob)

@@ -10,11 +10,9 @@ from pydantic import TypeAdapter, ValidationError
 from replay_mocks.mcp import stdio
 from replay_runner.modelcalls.decode import is_model_route
 from replay_runner.trace.chain import Link
-from replay_runner.trace.events import ENTRY_MODELS, Event, Fact, Http, Run
+from replay_runner.trace.events import STEP_KINDS, Event, Fact, Http, Used
 from replay_runner.trace.reader import Trace, as_damage
 from replay_runner.views import Document
-
-_STEP_KINDS = ENTRY_MODELS.keys() - {"run", "fact"}
 
 
 class _Request(TypedDict):
@@ -50,7 +48,7 @@ def field_reader() -> TypeAdapter[_Fields]:
 def _sketches(trace: Trace) -> Iterator[_Sketch]:
     reader, blobs = field_reader().validator, trace.blobs
     for link in trace.links:
-        if link.kind in _STEP_KINDS:
+        if link.kind in STEP_KINDS:
             data = blobs.read(link.blob)
             try:
                 fields = reader.validate_json(data)
@@ -77,7 +75,7 @@ class Outline:
 
     def event(self, step: int) -> Event:
         entry = self._trace.entry(self._sketches[step].link)
-        assert not isinstance(entry, Run | Fact)
+        assert not isinstance(entry, Used | Fact)
         return entry
 
     def exchange(self, step: int) -> Http:

@@ -14,7 +14,7 @@ from replay_runner.trace.events import Entry, Fact, Http
 # These hold the format's own words or digests, never the user's text.
 STRUCTURAL = {"kind", "role", "code", "ending", "type", "sender", "change", "outcome", "parent",
                "stopped_by", "encoding", "method", "backend", "accepted_from", "chunks", "name",
-               "image_digest", "runner_version", "answered_by", "factor"}  # fmt: skip
+               "image_digest", "runner_version", "answered_by", "factor", "kinds"}  # fmt: skip
 _FACTS_WITH_TEXT = ("reachable", "given", "unwatched", "gap", "failure", "base url", "not held")
 
 
