@@ -19,7 +19,8 @@ class Format(NamedTuple):
     What it writes beside that path is kept too. It may return or yield notes for the user.
     """
     can_hold_seed: bool = False
-    """The writer also takes `with_seed`. No other may write the seed or the salt."""
+    """The writer also takes `with_seed` and `with_git_objects`. No other may write what they
+    name, or the salt."""
 
 
 FORMATS = (
@@ -64,14 +65,24 @@ _BY_NAME = {row.name: row for row in FORMATS}
     is_flag=True,
     help="Include the entropy seed, from which the keys that the agent made can be made again.",
 )
-def export(trace_id: str, name: str, output: Path, with_seed: bool) -> None:
+@click.option(
+    "--with-git-objects",
+    is_flag=True,
+    help="Include the sealed copies of git objects that no remote has. They are not redacted.",
+)
+def export(trace_id: str, name: str, output: Path, with_seed: bool, with_git_objects: bool) -> None:
     """Write a trace as a file for another program or machine."""
     from replay_runner.exporting.output import staged
 
     chosen = _BY_NAME[name]
     if with_seed and not chosen.can_hold_seed:
         raise InputError(f"the {name} format has no place for the seed. Leave out --with-seed.")
-    options = {"with_seed": with_seed} if chosen.can_hold_seed else {}
+    if with_git_objects and not chosen.can_hold_seed:
+        raise InputError(
+            f"the {name} format has no place for git objects. Leave out --with-git-objects."
+        )
+    wishes = {"with_seed": with_seed, "with_git_objects": with_git_objects}
+    options = wishes if chosen.can_hold_seed else {}
     store = open_store()
     trace = store.open(trace_id)
     trace.verify()

@@ -50,8 +50,11 @@ def list_traces(tag: str | None, as_json: bool) -> None:
 @click.command()
 @click.argument("trace_id", metavar="ID")
 @click.option("--step", type=int, metavar="N", help="Show this step in full.")
+@click.option(
+    "--all", "is_flat", is_flag=True, help="List every step in order, with nothing folded."
+)
 @json_option
-def show(trace_id: str, step: int | None, as_json: bool) -> None:
+def show(trace_id: str, step: int | None, is_flat: bool, as_json: bool) -> None:
     """Show a trace's steps."""
     _collect_seldom()
     from replay_runner.views import trace as view
@@ -67,8 +70,10 @@ def show(trace_id: str, step: int | None, as_json: bool) -> None:
         )
     if as_json:
         print_json(document)
+    elif step is None:
+        print_text(view.overview(document, folded=not is_flat))
     else:
-        print_text(view.overview(document) if step is None else view.one_step(document))
+        print_text(view.one_step(document))
 
 
 @click.command()

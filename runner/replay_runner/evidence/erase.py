@@ -119,6 +119,11 @@ def _erase_trace(
         _drop_leftovers(trace)
     if search.mask.text(name) != name:
         return "a value is in its id, which cannot change. Delete the trace's folder."
+    if Doubt.SEALED in search.mask.doubts:
+        return (
+            "it holds sealed git objects, which could not be searched. Erase again with git on "
+            "PATH and REPLAY_KEY set to the recording's key, or delete the trace's folder."
+        )
     return (
         _UNREADABLE.format("the trace's folder") if Doubt.UNREADABLE in search.mask.doubts else ""
     )

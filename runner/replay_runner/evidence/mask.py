@@ -38,6 +38,7 @@ _AFTER_A_WORD = (
 class Doubt(enum.Enum):
     WITHIN_WORDS = enum.auto()
     UNREADABLE = enum.auto()
+    SEALED = enum.auto()
 
 
 def _like(character: str) -> str:

@@ -66,7 +66,7 @@ def signed_report(recorded: Trace, replayed: Trace, key: Ed25519PrivateKey) -> d
         "replay": _named(replayed),
         "code": {
             "which": run.code,
-            "digest": code_digest(replayed.snapshot),
+            "digest": code_digest(item for item in replayed.snapshot if not item.is_outside),
             "git_commit": run.git_commit,
             "command": run.command,
             "packages": run.packages,

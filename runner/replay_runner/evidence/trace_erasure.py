@@ -11,18 +11,20 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from replay_runner.evidence import custody
+from replay_runner.errors import ReplayError
+from replay_runner.evidence import custody, sealed
 from replay_runner.evidence.mask import Doubt, Mask
 from replay_runner.redaction.entries import STRUCTURAL
 from replay_runner.trace import chain, snapshot
 from replay_runner.trace.events import Erasure
+from replay_runner.trace.git import Repository
 from replay_runner.trace.pack import Lane, Pack
 from replay_runner.trace.reader import Trace
 
 type _Fields = dict[str, Any]
 
 _FORMATS_OWN = {*STRUCTURAL, "lacks", "source", "personal", "blobs"}
-_USERS_TABLES = ("meta", "environment", "packages")
+_USERS_TABLES = ("meta", "environment", "packages", "refs")
 _REWRITTEN = (chain.CHAIN_FILE, chain.PACK_FILE, chain.SEAL_FILE)
 
 
@@ -76,12 +78,19 @@ class _SpecialBlobs:
 
         self.manifests = named("snapshot")
         self.without_text = named("seed", "secret_salt", "readings")
+        stored = (each for entry in entries for each in entry.get("repositories", ()))
+        self.sealed = {
+            name: Repository.model_validate(each, context=trace.blobs)
+            for each in stored
+            if (name := trace.blobs.current(each.get("sealed", "")))
+        }
 
 
 class Search:
     def __init__(self, mask: Mask) -> None:
         self.mask = mask
         self._snapshots: dict[bytes, tuple[bool, set[Doubt]]] = {}
+        self._sealed: dict[bytes, bool] = {}
 
     def _in_snapshot(self, trace: Trace) -> bool:
         """Most traces of a store share a few snapshots."""
@@ -103,10 +112,24 @@ class Search:
                 return True
         special = _SpecialBlobs(trace)
         others = {trace.blobs.current(link.blob) for link in trace.links}
-        others |= special.manifests | special.without_text
+        others |= special.manifests | special.without_text | special.sealed.keys()
         pack = trace.blobs.pack
         bodies = (pack.read(record) for name, record in pack.records.items() if name not in others)
-        return any(self.mask.data(body) != body for body in bodies) or self.in_files(trace)
+        if any(self.mask.data(body) != body for body in bodies) or self.in_files(trace):
+            return True
+        return any(map(self.in_sealed, special.sealed.values()))
+
+    def in_sealed(self, repository: Repository) -> bool:
+        """Without their key, the copies of git objects cannot be searched."""
+        body = repository.sealed
+        if body.digest not in self._sealed:
+            try:
+                objects = sealed.contents(repository)
+                self._sealed[body.digest] = any(self.mask.data(each) != each for each in objects)
+            except ReplayError:
+                self.mask.doubts.add(Doubt.SEALED)
+                return False
+        return self._sealed[body.digest]
 
     def in_files(self, trace: Trace) -> bool:
         """An earlier manifest has no files of its own, but it has its own copy of their paths."""
@@ -140,10 +163,16 @@ class _Repacker:
         if not name or name in self.replaced or name in self.pack.records:
             return
         old = self._trace.blobs.body(name).read()
-        if name in self._special.manifests:
+        if name in self._special.sealed:
+            # An object's id is a digest of its content, so a pack cannot be masked. It goes whole.
+            if not self._search.in_sealed(self._special.sealed[name]):
+                self._put(name, old, old)
+        elif name in self._special.manifests:
             self._put(name, old, self._new_manifest or old)
         else:
-            self._put(name, old, old if name in self._special.without_text else self._mask.data(old))
+            self._put(
+                name, old, old if name in self._special.without_text else self._mask.data(old)
+            )
 
     @cached_property
     def _new_manifest(self) -> bytes:

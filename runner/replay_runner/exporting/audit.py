@@ -18,9 +18,11 @@ from replay_runner.exporting.tool_runs import (
 )
 from replay_runner.modelcalls.audit import prompt_fields
 from replay_runner.modelcalls.shape import ModelCall
-from replay_runner.trace.events import Http
+from replay_runner.trace.events import Command, Http
+from replay_runner.trace.git import RefChange
 from replay_runner.trace.reader import Trace
 from replay_runner.trace.snapshot import code_digest
+from replay_runner.trace.streams import Signal
 from replay_runner.views.documents import attempts, utc
 from replay_runner.views.tools import audit_fields
 
@@ -41,7 +43,7 @@ def _text(trace: Trace, stream: str) -> str:
 
 
 def _run(trace: Trace, supplied: _Row) -> _Row:
-    run = trace.run
+    run, code = trace.run, [item for item in trace.snapshot if not item.is_outside]
     return {
         **{name: supplied.get(name) for name in _OF_THE_RUN},
         "role": run.role,
@@ -54,7 +56,8 @@ def _run(trace: Trace, supplied: _Row) -> _Row:
         "git_commit": run.git_commit or None,
         "image_digest": run.image_digest or None,
         "package_versions": run.packages,
-        "workspace_snapshot": code_digest(trace.snapshot) if trace.snapshot else None,
+        "workspace_snapshot": code_digest(code) if code else None,
+        "files_outside": [item.path for item in trace.snapshot if item.is_outside],
         "redaction_policy": {"built_in": True, **run.redaction},
         "head": trace.head,
         "lacks": run.lacks,
@@ -148,6 +151,25 @@ def _approvals(reported: Sequence[hooks.Hook]) -> Iterator[_Timed]:
         yield "approval", end_of(hook.exchange), fields
 
 
+def _on_the_machine(trace: Trace) -> Iterator[_Timed]:
+    of_a_command = {"step", "arguments", "path", "folder", "parent_step", "status", "changed"}
+    for command in trace.of_type(Command):
+        row = command.model_dump(include=of_a_command)
+        yield (
+            "command",
+            command.at,
+            row | {"output": command.output.read().decode(errors="replace")},
+        )
+    for moved in trace.of_type(RefChange):
+        row = moved.model_dump(include={"step", "git_folder", "ref", "change", "before", "after"})
+        commits = [
+            c.model_dump(include={"id", "parents", "author", "message"}) for c in moved.commits
+        ]
+        yield "git", moved.at, row | {"commits": commits}
+    for signal in trace.of_type(Signal):
+        yield "signal", signal.at, {"step": signal.step, "number": signal.number}
+
+
 def _outcome(trace: Trace, supplied: _Row) -> _Row:
     status = trace.exit.status if trace.exit else None
     errors = _text(trace, "stderr").strip().splitlines()
@@ -172,6 +194,7 @@ def _records(trace: Trace) -> Iterator[_Timed]:
         *_requests(exchanges, calls, supplied),
         *_tools(tool_runs(exchanges, calls), calls, supplied),
         *_approvals(hooks.hooks_in(exchanges)),
+        *_on_the_machine(trace),
     ]
     yield "run", 0, _run(trace, supplied)
     yield from sorted(steps, key=lambda timed: timed[2]["step"])

@@ -10,7 +10,8 @@ from replay_mocks.matching import haystack, provenance
 from replay_mocks.matching.judge import values_that_may_bind
 from replay_runner.importing.bundle import packing
 from replay_runner.redaction.dotenv import is_dotenv
-from replay_runner.trace.events import Fact, FileChange, Http
+from replay_runner.trace.events import Command, Fact, FileChange, Http
+from replay_runner.trace.git import RefChange
 from replay_runner.trace.reader import Trace
 from replay_runner.trace.snapshot import Content
 from replay_runner.trace.store import Store
@@ -26,6 +27,11 @@ def _said(trace: Trace) -> Iterator[bytes]:
             yield exchange.response.body.read()
     for change in trace.of_type(FileChange):
         yield from (change.path.encode(errors="replace"), change.body.read())
+    for command in trace.of_type(Command):
+        yield from (argument.encode(errors="replace") for argument in command.arguments)
+    for moved in trace.of_type(RefChange):
+        texts = moved.ref, *(commit.message for commit in moved.commits)
+        yield from (text.encode(errors="replace") for text in texts)
 
 
 def _taken_from(files: Sequence[Content], trace: Trace) -> list[str]:
@@ -43,7 +49,9 @@ def _without_code(trace: Trace, store: Store) -> Trace:
     files, changed = list(trace.files()), {change.path for change in trace.of_type(FileChange)}
     writer = store.create(trace.id)
     kept = (
-        c for c in files if c[0].path in changed or (c[0].type == "file" and is_dotenv(c[0].path))
+        (item, data)
+        for item, data in files
+        if item.is_outside or item.path in changed or (item.type == "file" and is_dotenv(item.path))
     )
     lacks = (
         trace.run.lacks if trace.run.source else tuple(dict.fromkeys((*trace.run.lacks, "code")))
@@ -59,12 +67,18 @@ def _without_code(trace: Trace, store: Store) -> Trace:
     return Trace(writer.folder)
 
 
-def write(trace: Trace, path: Path, *, with_seed: bool) -> Iterator[str]:
+def write(
+    trace: Trace, path: Path, *, with_seed: bool, with_git_objects: bool = False
+) -> Iterator[str]:
     with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
         small = _without_code(trace, Store(Path(scratch)))
-        yield from packing.write(small, path, with_seed=with_seed)
+        yield from packing.write(
+            small, path, with_seed=with_seed, with_git_objects=with_git_objects
+        )
         held = f"{count(len(small.run.environment), 'environment variable')} and "
         held += count(len(small.snapshot), "file")
+        if outside := sum(item.is_outside and item.type == "file" for item in small.snapshot):
+            held += f" ({outside} from outside the project)"
     yield (
         f"{path.name} holds the run's prompts and answers, {held}, with credentials redacted. "
         "`replay show` on the trace shows what you would commit"

@@ -10,6 +10,7 @@ from replay_runner.compare.results import outcome
 from replay_runner.exporting.faults_seen import duplicated_writes, unapproved_tools
 from replay_runner.trace.reader import Trace
 from replay_runner.views.documents import trace_document
+from replay_runner.views.steps import rows
 from replay_runner.views.text import count, one_line, safe
 from replay_runner.views.trace import lacks_in_words, summary_of
 
@@ -66,14 +67,14 @@ def _preconditions(trace: Trace, document: _Document) -> Iterator[str]:
 
 
 def _steps(trace: Trace, document: _Document) -> Iterator[str]:
-    events = document["events"]
+    events = [row.event for row in rows(document, summary_of, folded=True) if row.event]
     command = f"replay-run {trace.id}" + (" -- COMMAND" if trace.run.source else "")
     yield from (f"To repeat them offline, run {_span(command)}.", "")
     for event in events[:_MOST_STEPS]:
         yield f"{event['step']}. {_span(event['kind'] + ': ' + summary_of(event))}"
-    if len(events) > _MOST_STEPS:
-        more = count(len(events) - _MOST_STEPS, "more step")
-        yield from ("", f"{_span(f'replay show {trace.id}')} lists {more}.")
+    if left_out := len(document["events"]) - len(events[:_MOST_STEPS]):
+        command = f"replay show {trace.id}" + (" --all" if trace.run.watched else "")
+        yield from ("", f"{_span(command)} lists {count(left_out, 'more step')}.")
 
 
 def _expected(trace: Trace) -> list[str]:

@@ -1,6 +1,7 @@
 """A run as OpenTelemetry spans in OTLP/JSON, under the GenAI and HTTP conventions."""
 
 import hashlib
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,8 +19,10 @@ from replay_runner.exporting.tool_runs import (
     tool_runs,
 )
 from replay_runner.modelcalls.shape import ModelCall
-from replay_runner.trace.events import Connection, Http
+from replay_runner.trace.events import Command, Connection, Http
+from replay_runner.trace.git import RefChange
 from replay_runner.trace.reader import Trace
+from replay_runner.trace.streams import Signal
 
 type _Object = dict[str, Any]
 
@@ -104,6 +107,30 @@ def _tool(run: ToolRun) -> _Span:
     return _Span(name, _INTERNAL, run.step, run.started, run.ended, attributes, error)
 
 
+def _command(command: Command) -> _Span:
+    name = os.path.basename(command.path)
+    attributes = {
+        "process.executable.name": name,
+        "process.executable.path": command.path,
+        "process.command_args": command.arguments,
+        "process.working_directory": command.folder,
+        "process.exit.code": command.status,
+        "replay.parent_step": command.parent_step or None,
+    }
+    ended, error = max(command.at, command.ended_at), command.status
+    reason = f"exit status {error}" if error else ""
+    return _Span(name, _INTERNAL, command.step, command.at, ended, attributes, reason)
+
+
+def _on_the_machine(trace: Trace) -> Iterator[_Span]:
+    yield from map(_command, trace.of_type(Command))
+    for moved in trace.of_type(RefChange):
+        about = {"vcs.ref.head.name": moved.ref, "replay.summary": moved.summary}
+        yield _Span(f"git {moved.ref}", _INTERNAL, moved.step, moved.at, moved.at, about)
+    for signal in trace.of_type(Signal):
+        yield _Span(f"signal {signal.number}", _INTERNAL, signal.step, signal.at, signal.at, {})
+
+
 def _children(trace: Trace) -> Iterator[_Span]:
     exchanges = trace.of_type(Http)
     calls = model_calls(exchanges)
@@ -126,6 +153,7 @@ def _children(trace: Trace) -> Iterator[_Span]:
         error = "" if dial.outcome == "opaque" else dial.outcome
         about = {"network.transport": dial.protocol}
         yield _Span(f"connect {dial.address}", _CLIENT, dial.step, dial.at, dial.at, about, error)
+    yield from _on_the_machine(trace)
 
 
 def _encoded(trace: Trace, number: int, span: _Span) -> str:

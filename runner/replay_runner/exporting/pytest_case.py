@@ -73,7 +73,9 @@ def _until(trace: Trace) -> str:
     )
 
 
-def write(trace: Trace, path: Path, *, with_seed: bool) -> Iterator[str]:
+def write(
+    trace: Trace, path: Path, *, with_seed: bool, with_git_objects: bool = False
+) -> Iterator[str]:
     project = Project.find()
     check_name(path)
     _check(trace, project)
@@ -81,7 +83,7 @@ def write(trace: Trace, path: Path, *, with_seed: bool) -> Iterator[str]:
     ends_early = trace.exit and trace.exit.stopped_by == "end"
     until = _until(trace) if checks and ends_early else ""
     bundle = path.with_suffix(".bundle")
-    yield from fixture.write(trace, bundle, with_seed=with_seed)
+    yield from fixture.write(trace, bundle, with_seed=with_seed, with_git_objects=with_git_objects)
     arguments = literal(bundle.name)
     if way := _way_to_project(project.root, destination(path).parent):
         arguments += f", project={literal(way)}"

@@ -13,8 +13,10 @@ from replay_runner.compare.results import outcome
 from replay_runner.errors import InputError
 from replay_runner.narrowing.attempts import Replays
 from replay_runner.narrowing.reports import Kept
-from replay_runner.trace.events import Connection, Event, Exit, FileChange, Http, Stream
+from replay_runner.trace.events import Command, Connection, Event, Exit, FileChange, Http, Stream
+from replay_runner.trace.git import RefChange
 from replay_runner.trace.reader import Trace
+from replay_runner.trace.streams import Signal
 from replay_runner.views import tools
 from replay_runner.views.conversation import Conversations
 from replay_runner.views.flags import Flag, Watcher
@@ -109,6 +111,12 @@ def _flagged(first: Trace, step: int | None) -> Failure | None:
     return Failure(kept, flag.step, lambda trace: _steady(flag) in map(_steady, _flags(trace)))
 
 
+def _meaning(change: RefChange) -> object:
+    """Without the ids of commits, which depend on the time."""
+    commits = [(commit.message, commit.paths) for commit in change.commits]
+    return change.git_folder, change.ref, change.change, commits, change.paths, change.body
+
+
 def _has_event(trace: Trace, event: Event) -> bool:
     if isinstance(event, Http):
         return any(exchange.answered_from == event.step for exchange in trace.of_type(Http))
@@ -120,6 +128,13 @@ def _has_event(trace: Trace, event: Event) -> bool:
     if isinstance(event, Connection):
         attempts = ((c.address, c.outcome) for c in trace.of_type(Connection))
         return (event.address, event.outcome) in attempts
+    if isinstance(event, Command):
+        runs = ((c.arguments, c.folder, c.status) for c in trace.of_type(Command))
+        return (event.arguments, event.folder, event.status) in runs
+    if isinstance(event, RefChange):
+        return _meaning(event) in map(_meaning, trace.of_type(RefChange))
+    if isinstance(event, Signal):
+        return any(signal.number == event.number for signal in trace.of_type(Signal))
     return outcome(trace.exit) == outcome(event)
 
 

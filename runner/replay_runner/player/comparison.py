@@ -7,7 +7,8 @@ from replay_runner.compare import words
 from replay_runner.compare.report import Report
 from replay_runner.compare.verdict import compare
 from replay_runner.player.episode import Episode
-from replay_runner.trace.events import Connection, Event, FileChange, Http, Stream
+from replay_runner.trace.events import Command, Connection, Event, FileChange, Http, Stream
+from replay_runner.trace.git import RefChange
 from replay_runner.trace.reader import Trace
 from replay_runner.views import Document
 
@@ -19,12 +20,18 @@ def _subject(event: Event) -> object:
         return event.request.method, event.request.url
     if isinstance(event, FileChange):
         return event.kind, event.path
+    if isinstance(event, Command):
+        return event.kind, event.arguments[:1]
+    if isinstance(event, RefChange):
+        return event.kind, event.git_folder, event.ref
     return event.kind, event.address if isinstance(event, Connection) else ""
 
 
 def _content(event: Event) -> object:
     if isinstance(event, Http):
         return _subject(event), event.request.body.digest
+    if isinstance(event, Command):
+        return event.kind, event.arguments, event.folder
     return _subject(event), event.body.digest if isinstance(event, Stream | FileChange) else b""
 
 

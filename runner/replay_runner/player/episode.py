@@ -1,6 +1,7 @@
 """One trace, opened for playing. Only the steps that are asked for are decoded."""
 
 import fcntl
+import shlex
 from bisect import bisect_right
 from collections.abc import Iterator
 from functools import cached_property
@@ -15,11 +16,13 @@ from replay_runner.player.outline import Outline
 from replay_runner.player.texts import readable, text_diff
 from replay_runner.player.web import NotFound
 from replay_runner.trace import chain
-from replay_runner.trace.events import Event, Exit, FileChange, Http, Stream
+from replay_runner.trace.events import Command, Event, Exit, FileChange, Http, Stream
+from replay_runner.trace.git import RefChange
 from replay_runner.trace.reader import Trace
 from replay_runner.views import Document
 from replay_runner.views.changes import changes_since
 from replay_runner.views.conversation import Conversations, content_of
+from replay_runner.views.diffs import Diffs
 from replay_runner.views.documents import attempts, event_document, run_document
 from replay_runner.views.flags import Flag, Watcher
 from replay_runner.views.tools import Annotations
@@ -166,6 +169,8 @@ class Episode:
             document["call"], document["attempt"] = self._attempts[step]
         if isinstance(event, FileChange) and event.type == "file" and event.change != "created":
             document["diff"] = text_diff(self._originals.get(event.path), event.body.read())
+        if isinstance(event, RefChange):
+            document["commits"] = Diffs(self.trace).of_commits(event)
         if isinstance(event, Exit) and event.status:
             written = self.outline.of_kind("stderr", Stream)
             tail = b"".join(piece.body.read() for piece in written)[-_STDERR_SHOWN:]
@@ -199,6 +204,10 @@ class Episode:
             texts = [f"{event.request.method} {event.request.url}", *map(readable, bodies)]
         elif isinstance(event, Stream | FileChange):
             texts = [row["title"], readable(event.body)]
+        elif isinstance(event, Command):
+            texts = [shlex.join(event.arguments), readable(event.output), *event.changed]
+        elif isinstance(event, RefChange):
+            texts = [event.summary, *(commit.message for commit in event.commits)]
         else:
             texts = [row["title"], row["detail"]]
         return "\n".join(filter(None, texts))

@@ -65,4 +65,4 @@ def page(trace: Trace) -> str:
 
 def write(trace: Trace, path: Path) -> Iterator[str]:
     path.write_text(page(trace), "utf-8")
-    yield "the file holds the run's prompts, answers, output and changed files"
+    yield "the file holds the run's prompts, answers, commands, output and changed files"

@@ -1,12 +1,15 @@
 """A step as one row of the timeline."""
 
+import shlex
 from collections import Counter
 from typing import Any
 from urllib.parse import urlsplit
 
 from replay_runner.compare.words import as_text
-from replay_runner.trace.events import Connection, Event, Exit, FileChange, Http, Stream
-from replay_runner.views import Document, tools
+from replay_runner.trace.events import Command, Connection, Event, Exit, FileChange, Http, Stream
+from replay_runner.trace.git import RefChange
+from replay_runner.trace.streams import Signal
+from replay_runner.views import Document, steps, tools
 from replay_runner.views.conversation import Turn
 from replay_runner.views.text import brief
 
@@ -81,7 +84,27 @@ def _request(exchange: Http) -> Document:
     }
 
 
-def _other(event: Stream | FileChange | Connection | Exit) -> Document:
+def _command(command: Command) -> Document:
+    ending = steps.ending_of({"status": command.status, "replaced": command.replaced})
+    above = f"started by step {command.parent_step}" if command.parent_step else ""
+    # Scripts ask questions by a program's status, so only that of the agent's own is a failure.
+    return {
+        "title": shlex.join(command.arguments),
+        "detail": " · ".join(filter(None, [ending, above])),
+        "error": bool(command.status) and not command.parent_step,
+        "end": max(command.at, command.ended_at),
+    }
+
+
+def _other(
+    event: Stream | FileChange | Connection | Command | RefChange | Signal | Exit,
+) -> Document:
+    if isinstance(event, Command):
+        return _command(event)
+    if isinstance(event, RefChange):
+        return {"title": event.summary, "detail": event.git_folder}
+    if isinstance(event, Signal):
+        return {"title": steps.signal_name(event.number), "detail": "sent to the agent"}
     if isinstance(event, Stream):
         text = event.body.read()[: 16 * _LONGEST].decode(errors="replace")
         return {"title": event.kind, "detail": text}

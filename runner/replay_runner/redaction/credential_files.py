@@ -43,9 +43,10 @@ _ONE_VALUE = _paths(
     r"(?:[^/]*[._-])?(?:token|secret|password|pass|pat|(?:api)?key)(?:\.txt)?",
     r"run/secrets/[^/]+",
 )
-# Libraries, vocabularies and these system files use the same names for other things.
+# Libraries, git's refs and messages, vocabularies and these system files use the same names for other things.
 _NOT_SETTINGS = re.compile(
     r"/(?:node_modules|site-packages|dist-packages)/|^/usr/(?:share|lib|include)/"
+    r"|\.git/(?!(?:modules/.*/|worktrees/.*/)?config(?:\.worktree)?\Z)"
     r"|/(?:vocab|tokenizer|encoder)\.json\Z|^/etc/(?:nsswitch\.conf|passwd|group|ssl/openssl\.cnf)\Z"
 )
 _SETTINGS_SUFFIX = re.compile(

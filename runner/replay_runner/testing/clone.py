@@ -68,7 +68,9 @@ class CloneRig(Rig):
         code = self._tree(recording)
         present = {item.path for item, _ in code.contents}
         lacking = [
-            c for c in recording.files() if is_dotenv(c[0].path) and c[0].path not in present
+            (item, data)
+            for item, data in recording.files()
+            if is_dotenv(item.path) and not item.is_outside and item.path not in present
         ]
         return dataclasses.replace(code, contents=[*code.contents, *lacking])
 

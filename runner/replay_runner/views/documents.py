@@ -10,10 +10,13 @@ from replay_mocks.exchange import Body, Exchange
 from replay_mocks.matching.fields import text_or_bytes
 from replay_runner.modelcalls import audit
 from replay_runner.modelcalls.shape import ModelCall
-from replay_runner.trace.events import Event, FileChange, Http, Stream
+from replay_runner.trace.events import Command, Event, FileChange, Http, Stream
+from replay_runner.trace.git import RefChange
 from replay_runner.trace.reader import Trace
 from replay_runner.views import Document, tools
+from replay_runner.views.causes import Causes
 from replay_runner.views.conversation import Conversations
+from replay_runner.views.diffs import Diffs, commit_document, path_document
 from replay_runner.views.flags import Watcher
 
 # What only the user can tell us, through replay.toml or --meta.
@@ -24,6 +27,9 @@ _SUPPLIED = (
     "retention_policy", "linked_test_case", "linked_requirement", "linked_incident",
 )  # fmt: skip
 _RETRIED_STATUSES = (408, 409, 429)
+_MOST_DIFFS = 500
+_DIFF_LINES = 40
+_OF_A_REPOSITORY = {"git_folder", "work_tree", "refs", "modified", "left_out"}
 
 
 def utc(seconds: float) -> str:
@@ -83,10 +89,25 @@ def _exchange(event: Http, call: ModelCall | None, *, whole: bool) -> Document:
     return document
 
 
+def _ref_change(event: RefChange) -> Document:
+    return event.model_dump(exclude={"body", "commits", "paths"}) | {
+        "summary": event.summary,
+        "commits": list(map(commit_document, event.commits)),
+        "paths": list(map(path_document, event.paths)),
+    }
+
+
 def event_document(event: Event, call: ModelCall | None, *, whole: bool) -> Document:
     head = {"step": event.step, "kind": event.kind, "at": event.at}
     if isinstance(event, Http):
         return head | _exchange(event, call, whole=whole)
+    if isinstance(event, Command):
+        output = {"output": _content(event.output)} if whole else {}
+        return head | event.model_dump(exclude={"output"}) | {"size": event.output.size} | output
+    if isinstance(event, RefChange):
+        return (
+            head | _ref_change(event) | (_content(event.body) if whole and event.body.size else {})
+        )
     fields = head | event.model_dump(exclude={"body"})
     if isinstance(event, Stream) or (isinstance(event, FileChange) and whole):
         return fields | _content(event.body)
@@ -114,7 +135,43 @@ def _audit(trace: Trace, calls: Sequence[tuple[Exchange, ModelCall]]) -> Documen
 
 def run_document(trace: Trace) -> Document:
     hidden = {"kind", "seed", "secret_salt", "snapshot", "created", "clock_start"}
-    return trace.run.model_dump(exclude=hidden) | {"created": utc(trace.run.created)}
+    run = trace.run
+    return run.model_dump(exclude=hidden | {"seen", "readings", "repositories"}) | {
+        "created": utc(run.created),
+        "repositories": [each.model_dump(include=_OF_A_REPOSITORY) for each in run.repositories],
+    }
+
+
+def _add_causes(
+    trace: Trace, documents: list[Document], calls: Sequence[tuple[Exchange, ModelCall]]
+) -> None:
+    events = {e.step: e for e in trace.events if isinstance(e, Command | FileChange | RefChange)}
+    if effects := [document for document in documents if document["step"] in events]:
+        causes = Causes(trace, calls)
+        for document in effects:
+            document |= causes.of(events[document["step"]])
+
+
+def _add_diffs(trace: Trace, documents: list[Document], *, whole: bool) -> None:
+    """A list of steps has only the start of each diff, and none for programs' own files."""
+    shown = {d["step"]: d for d in documents if whole or not d.get("housekeeping")}
+    diffs = Diffs(trace)
+    changes = [change for change in trace.of_type(FileChange) if change.step in shown]
+    for step, diff in diffs.of_files(changes[:_MOST_DIFFS]).items():
+        start = diff and "".join(f"{line}\n" for line in diff.split("\n")[:-1][:_DIFF_LINES])
+        shown[step]["diff"] = diff if whole else start
+    for moved in trace.of_type(RefChange) if whole else ():
+        if moved.step in shown:
+            shown[moved.step]["commits"] = diffs.of_commits(moved)
+
+
+def _started_by(trace: Trace, step: int) -> list[Document]:
+    below, found = {step}, []
+    for command in trace.of_type(Command):
+        if command.parent_step in below:
+            below.add(command.step)
+            found.append(event_document(command, None, whole=False))
+    return found
 
 
 def trace_document(trace: Trace, step: int | None = None) -> Document:
@@ -129,15 +186,20 @@ def trace_document(trace: Trace, step: int | None = None) -> Document:
             break
         added = annotations.of(event) if isinstance(event, Http) else {}
         raised = watcher.flags_at(event, added) if isinstance(event, Http) else []
+        if turn := conversations.turn(event.step):
+            calls.append((turn.exchange, turn.call))
         if step in (None, event.step):
-            turn = conversations.turn(event.step)
             call = turn.call if turn else None
             events.append(event_document(event, call, whole=step is not None) | added)
             flags += map(vars, raised)
             if event.step in retries:
                 events[-1] |= dict(zip(("call", "attempt"), retries[event.step], strict=True))
-            if turn:
-                calls.append((turn.exchange, turn.call))
+            if isinstance(event, Command) and step is not None:
+                events[-1]["started"] = _started_by(trace, step)
+    if trace.run.watched:
+        _add_causes(trace, events, calls)
+    if trace.run.watched or step is not None:
+        _add_diffs(trace, events, whole=step is not None)
     document = {"id": trace.id, "complete": trace.complete, "run": run_document(trace)}
     document |= {"events": events, "flags": flags}
     document["failures"] = [fact.value for fact in trace.facts("failure")]

@@ -10,7 +10,7 @@ from click import style
 
 from replay_runner.compare.words import as_text
 from replay_runner.trace.outside import LACKS
-from replay_runner.views import Document, tools
+from replay_runner.views import Document, steps, tools
 from replay_runner.views.text import count, one_line, safe, table
 
 _MARKS = {"borrowed": "answer recorded for a different request", "inbound": "sent to the agent"}
@@ -47,6 +47,12 @@ def _other(event: Document) -> str:
             return one_line(
                 f"{event['protocol']} {event['address']}: {outcome or event['outcome']}"
             )
+        case "command":
+            return steps.command_summary(event)
+        case "git":
+            return one_line(event["summary"])
+        case "signal":
+            return steps.signal_name(event["number"])
         case "exit":
             stopped = event["stopped_by"] and f"(stopped: {event['stopped_by']})"
             return one_line(
@@ -75,7 +81,14 @@ def _flags(flags: list[Document]) -> list[str]:
     return ["", style("Flags", bold=True), *table(rows, "  ")] if rows else []
 
 
-def overview(document: Document) -> str:
+def _row(row: steps.Row) -> tuple[str, ...]:
+    event, text = row.event, "  " * row.depth + row.text
+    if event is None:
+        return "", "", "", text
+    return f"{event['step']:>4}", f"{event['at']:7.2f}s", event["kind"], text
+
+
+def overview(document: Document, *, folded: bool = True) -> str:
     run = document["run"]
     about = [
         f"{_ROLES.get(run['role'], run['role'] + ' of')} {run['parent']}".strip(),
@@ -92,15 +105,16 @@ def overview(document: Document) -> str:
         lines.append(one_line(f"It lacks {'; '.join(lacks_in_words(run['lacks']))}.", 600))
     lines += [one_line(f"It has a gap: {cause}", 300) for cause in document["gaps"]]
     lines += [*(one_line(f"It failed: {reason}", 300) for reason in document["failures"]), ""]
-    rows = [
-        (f"{e['step']:>4}", f"{e['at']:7.2f}s", e["kind"], summary_of(e))
-        for e in document["events"]
-    ]
+    shown = steps.rows(document, summary_of, folded=folded)
+    rows = list(map(_row, shown))
     erased = [
         one_line(f"erased {count(erasure['blobs'], 'blob')}: {erasure['reason']}")
         for erasure in document["erasures"]
     ]
-    lines += table(rows) + _flags(document["flags"]) + (["", *erased] if erased else [])
+    lines += table(rows)
+    if hidden := len(document["events"]) - sum(row.event is not None for row in shown):
+        lines += ["", f"With --all, {count(hidden, 'more step')} would be listed."]
+    lines += _flags(document["flags"]) + (["", *erased] if erased else [])
     return "\n".join(lines)
 
 
@@ -126,7 +140,45 @@ def _conversation(llm: Document) -> Iterator[tuple[str, str]]:
         yield "usage", ", ".join(f"{v} {k.replace('_', ' ')}" for k, v in llm["usage"].items() if v)
 
 
+def _command(event: Document) -> Iterator[tuple[str, str]]:
+    yield "command", shlex.join(event["arguments"])
+    yield "program", event["path"]
+    yield "folder", event["folder"]
+    if event["parent_step"]:
+        yield "started by", f"step {event['parent_step']}"
+    if event["size"]:
+        yield "output", event["output"].get("text") or _body(event["output"])
+    elif event.get("part_of"):
+        yield "output", f"(what the agent read is in step {event['part_of']})"
+    changed = [path for each in (event, *event["started"]) for path in each["changed"]]
+    if changed:
+        yield "changed", "\n".join(dict.fromkeys(changed))
+    if started := [(f"step {e['step']}", steps.command_summary(e)) for e in event["started"]]:
+        yield "started", "\n".join(table(started))
+
+
+def _ref_change(event: Document) -> Iterator[tuple[str, str]]:
+    yield "repository", event["git_folder"]
+    if event["type"] == "ref":
+        yield event["ref"], f"{event['before'] or '(none)'} → {event['after'] or '(none)'}"
+    if event["tag"]:
+        yield f"tag of {event['tag']['target']}", event["tag"]["message"]
+    if event["paths"]:
+        yield "staged", "\n".join(f"{each['change']} {each['path']}" for each in event["paths"])
+    for commit in event["commits"]:
+        parents = " ".join(parent[:12] for parent in commit["parents"]) or "(none)"
+        about = f"author   {commit['author']}\nparents  {parents}"
+        yield f"commit {commit['id']}", f"{about}\n\n{commit['message']}"
+        for each in commit["paths"]:
+            yield f"{each['change']} {each['path']}", each["diff"] or "(no diff in the trace)"
+    if "text" in event or "base64" in event:
+        yield "content", event.get("text") or _body(event)
+
+
 def _sections(event: Document) -> Iterator[tuple[str, str]]:
+    if cause := event.get("led_by"):
+        asked = f"the call of {cause['name']}" if cause["name"] else "the answer"
+        yield "led to by", f"{asked} at step {cause['step']}"
     if "llm" in event:
         yield "request", f"{event['method']} {event['url']}"
         yield from _conversation(event["llm"])
@@ -137,6 +189,12 @@ def _sections(event: Document) -> Iterator[tuple[str, str]]:
                 yield name, f"{headers}\n{_body(part)}"
         for message in event["messages"]:
             yield f"{message['sender']} sent {message['type']}", _body(message)
+    elif event["kind"] == "command":
+        yield from _command(event)
+    elif event["kind"] == "git":
+        yield from _ref_change(event)
+    elif event.get("diff") and event["change"] != "created":
+        yield "diff", event["diff"]
     elif "text" in event or "base64" in event:
         yield "content", event.get("text") or _body(event)
     if problem := event.get("error") or event.get("detail"):

@@ -238,6 +238,8 @@ def test_claude_code_still_finds_its_key_approved():
         ("/home/ann/.bashrc", 'export A_TOKEN="$(pass a)" B_TOKEN=$A\nf() { local token=a; }\n'),
         ("/home/ann/.gitconfig", "[user]\n\tsigningkey = ~/.ssh/id.pub\n[credential]\nhelper=a"),
         ("/home/ann/a.yml", "# password: put yours here\nsecret:\n  name: db\npassword: *shared\n"),
+        ("/home/ann/x/.git/refs/heads/fix-token", "0123456789abcdef0123456789abcdef01234567\n"),
+        ("/home/ann/x/.git/COMMIT_EDITMSG", "password: mend the reset form\n"),
         ("/etc/nsswitch.conf", "passwd:         files systemd\nshadow: files\n"),
         ("/etc/passwd", "root:x:0:0:root:/root:/bin/bash\npass:x:1:1::/:/bin/sh\n"),
     ],

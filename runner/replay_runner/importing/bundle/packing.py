@@ -18,13 +18,19 @@ SEED_NOTE = (
     "the entropy seed is left out, so the agent's random values will be new ones. Its uuids still "
     "bind; to pin the rest, export with --with-seed"
 )
+_GIT_NOTE = (
+    "the sealed copies of git objects are left out, so a replay needs a clone that has the "
+    "recorded commit; to include them, export with --with-git-objects"
+)
 _SALT_NOTE = (
     "the bundle holds the store's salt, so whoever has it can test guesses at the passwords and "
     "personal data that were redacted, here and in other exports of this store"
 )
 
 
-def _repack(trace: Trace, path: Path, stand_ins: dict[bytes, bytes]) -> list[chain.Link]:
+def _repack(
+    trace: Trace, path: Path, stand_ins: dict[bytes, bytes], reason: str
+) -> list[chain.Link]:
     """`stand_ins` has, by digest, what takes a blob's place. It goes as any erased blob does."""
     old, new, links = trace.blobs.pack, Pack(path, create=True), list(trace.links)
     withheld = {}
@@ -35,16 +41,23 @@ def _repack(trace: Trace, path: Path, stand_ins: dict[bytes, bytes]) -> list[cha
         elif blob_id not in trace.blobs.erased:
             new.add(old.read(record), record.lane, record.digest, record.salt)
     if withheld:
-        reason = "the entropy seed was left out of a bundle"
         tombstone = Erasure(blobs=withheld, reason=reason, created=time.time())
         blob = new.add(json.dumps(tombstone.model_dump()).encode(), Lane.OTHER)
         links.append(links[-1].followed_by(tombstone.kind, blob))
     return links
 
 
-def write(trace: Trace, path: Path, *, with_seed: bool) -> Iterator[str]:
-    run, stand_ins = trace.run, {}
+def write(
+    trace: Trace, path: Path, *, with_seed: bool, with_git_objects: bool = False
+) -> Iterator[str]:
+    run, withheld = trace.run, {}
+    stand_ins: dict[bytes, bytes] = {}
+    sealed = [each.sealed.digest for each in run.repositories if each.sealed.size]
+    if sealed and not with_git_objects:
+        withheld["the sealed git pack"] = "--with-git-objects"
+        stand_ins |= dict.fromkeys(sealed, b"")
     if run.seed.size and not with_seed:
+        withheld["the entropy seed"] = "--with-seed"
         stand_ins[run.seed.digest] = b""
         if run.secret_salt.size and not salt.is_needed(trace):
             stand_ins[run.secret_salt.digest] = os.urandom(run.secret_salt.size)
@@ -53,7 +66,9 @@ def write(trace: Trace, path: Path, *, with_seed: bool) -> Iterator[str]:
         tempfile.TemporaryDirectory(dir=path.parent) as scratch,
         zipfile.ZipFile(path, "w", strict_timestamps=False) as archive,
     ):
-        links = _repack(trace, Path(scratch, chain.PACK_FILE), stand_ins)
+        what = " and ".join(withheld)
+        reason = f"{what} {'were' if len(withheld) > 1 else 'was'} left out of a bundle"
+        links = _repack(trace, Path(scratch, chain.PACK_FILE), stand_ins, reason)
         archive.writestr(LABEL_FILE, label.model_dump_json() + "\n")
         archive.write(trace.folder / chain.HEADER_FILE, chain.HEADER_FILE)
         lines = b"".join(link.line() for link in links)
@@ -66,7 +81,12 @@ def write(trace: Trace, path: Path, *, with_seed: bool) -> Iterator[str]:
         if signatures.exists() and links == trace.links:
             archive.write(signatures, signatures.name)
         elif signatures.exists():
-            yield "its signatures are left out, since they cover the seed. --with-seed keeps them"
+            flags = " with ".join(withheld.values())
+            yield f"its signatures are left out, since they cover {what}. {flags} keeps them"
+    if sealed and with_git_objects:
+        yield "it holds git objects that are not redacted. They open with this machine's key"
+    elif sealed:
+        yield _GIT_NOTE
     if run.seed.size and with_seed:
         yield "it holds the entropy seed, from which the keys that the agent made can be made again"
     elif run.seed.size:

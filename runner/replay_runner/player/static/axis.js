@@ -8,8 +8,8 @@ const MOST_LANES = 6;
 export const TRACKS = ["Model", "Tools", "Output"];
 const TRACK_OF = { llm: 0, tool: 1, http: 1, approval: 1 };
 
-/** A server that stays up, or a person who has not answered yet, is not work. */
-const isWork = (row) => !["approval", "inbound"].includes(row.kind) && row.title !== "(launch)";
+/** A server or a launcher that stays up, or a person who has not answered yet, is not work. */
+const isWork = (row) => !["approval", "inbound", "command"].includes(row.kind) && row.title !== "(launch)";
 
 /** Each step's start, and the seconds from it to the next. */
 export function pacing(rows, skipIdle) {

@@ -7,6 +7,7 @@ import { clock } from "./words.js";
 
 const COLOUR_CODES = /\x1b\[[0-9;]*m/g;
 const MOST_MESSAGES = 2000;
+const MOST_PATHS = 200;
 const has = (value) => value !== undefined && value !== null;
 
 /** Without Python's lines of carets, which point at nothing once a line wraps. */
@@ -76,6 +77,41 @@ function file(event, linkTo) {
   ];
 }
 
+const withoutColours = (part) => (part.text ? { text: part.text.replace(COLOUR_CODES, "") } : part);
+const pathList = (lines) => h("ul.plain", lines.slice(0, MOST_PATHS).map((line) => h("li.mono", line)),
+  lines.length > MOST_PATHS && h("li.faint", `and ${lines.length - MOST_PATHS} more`));
+const quoted = (word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", `'"'"'`)}'`);
+
+function command(event, linkTo) {
+  const ending = event.status ?? (event.replaced ? "none: it became another program" : "none");
+  return [
+    section("Command", code(event.arguments.map(quoted).join(" "))),
+    facts([["exit status", ending], ["folder", event.folder], ["program", event.path],
+      ["started by", event.parent_step > 0 && h("a", { href: linkTo(event.parent_step) }, `step ${event.parent_step}`)]]),
+    event.size > 0 && section("Output", body(withoutColours(event.output))),
+    event.changed.length > 0 && section("Changed", pathList(event.changed)),
+  ];
+}
+
+function commit({ id, author, parents, message, paths }) {
+  return section(`Commit ${id.slice(0, 12)}`,
+    prose(message),
+    facts([["author", author], ["parents", parents.map((parent) => parent.slice(0, 12)).join(", ")]]),
+    paths.slice(0, MOST_PATHS).map(({ change, path, diff }) => [h("p.mono", `${change} ${path}`), diff && code(diff)]),
+    paths.length > MOST_PATHS && h("p.faint", `and ${paths.length - MOST_PATHS} more`));
+}
+
+function git(event, linkTo) {
+  return [
+    facts([[event.type, event.ref], ["before", event.before], ["after", event.after],
+      ["written after", event.after_step > 0 && h("a", { href: linkTo(event.after_step) }, `step ${event.after_step}`)]]),
+    event.tag && section("Tag", prose(event.tag.message)),
+    event.paths.length > 0 && section("Staged", pathList(event.paths.map(({ change, path }) => `${change} ${path}`))),
+    event.commits.map(commit),
+    (event.text || event.base64) && section("Content", body(event)),
+  ];
+}
+
 export function eventView(event, linkTo) {
   if (event.mcp || event.hook) return tool(event);
   switch (event.kind) {
@@ -84,6 +120,12 @@ export function eventView(event, linkTo) {
       return http(event);
     case "file":
       return file(event, linkTo);
+    case "command":
+      return command(event, linkTo);
+    case "git":
+      return git(event, linkTo);
+    case "signal":
+      return notice("plain", `The agent got ${event.row.title} from outside.`);
     case "connection":
       return [
         facts([["outcome", event.outcome], ["protocol", event.protocol], ["program", event.program]]),
@@ -98,6 +140,6 @@ export function eventView(event, linkTo) {
         event.stderr && section("End of its error output", code(lastLines(event.stderr))),
       ];
     default:
-      return body(event.text ? { text: event.text.replace(COLOUR_CODES, "") } : event);
+      return body(withoutColours(event));
   }
 }

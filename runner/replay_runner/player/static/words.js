@@ -11,6 +11,9 @@ const KINDS = {
   stdin: ["output", "Input"],
   stdout: ["output", "Output"],
   stderr: ["output", "Error output"],
+  command: ["tool", "Command"],
+  git: ["file", "Git"],
+  signal: ["exit", "Signal"],
   file: ["file", "File"],
   exit: ["exit", "Exit"],
 };
