@@ -5,10 +5,10 @@ import re
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 
-from replay_runner.redaction import fields, recognise
+from replay_runner.redaction import dotenv, fields, recognise
 from replay_runner.redaction.fields import Field
 
-_COPY = r"(?:[.~_-](?:bak|backup|old|orig|save|tmp|lock|new|\d)[^/]*|[~-])?"
+_COPY = r"(?:[.~_-](?:bak|backup|local|old|orig|save|tmp|lock|new|\d)[^/]*|[~-])?"
 
 
 def _paths(*endings: str) -> re.Pattern[str]:
@@ -29,8 +29,8 @@ _SHELL = _paths(
 _ANYWHERE = _paths(
     r"[._]netrc", r"\.git-credentials", r"\.gitconfig", r"\.git/(?:.*/)?config(?:\.worktree)?",
     r"\.npmrc", r"\.yarnrc(?:\.yml)?", r"\.pypirc", r"pip\.(?:conf|ini)", r"\.pgpass",
-    r"\.my\.cnf", r"\.aws/[^/]+", r"\.docker/config\.json", r"\.dockercfg", r"\.kube/config",
-    r"kubeconfig", r"\.vault-token", r"\.terraformrc", r"credentials\.tfrc\.json", r"\.s3cfg",
+    r"\.my\.cnf", r"\.aws/[^/]+", r"\.docker/config\.json", r"\.dockercfg", r"\.kube/[^/]+",
+    r"[^/]*kubeconfig", r"\.vault-token", r"\.terraformrc", r"credentials\.tfrc\.json", r"\.s3cfg",
     r"\.cargo/credentials(?:\.toml)?", r"\.claude/\.credentials\.json", r"\.claude\.json",
     r"\.claude/settings\.local\.json", r"\.codex/auth\.json", r"\.aider\.conf\.yml", r"\.htpasswd",
     r"\.streamlit/secrets\.toml",
@@ -169,13 +169,14 @@ def _named_values(path: str, data: bytes, is_wanted: Callable[[str], bool]) -> I
     name = path.rpartition("/")[2]
     suffix = found[1].lower() if (found := _SETTINGS_SUFFIX.search(name)) else ""
     has_no_suffix = "." not in re.sub(rf"{_COPY}\Z", "", name[1:])
+    is_named = _OF_CREDENTIALS.search(path) or _ANYWHERE.search(path) or dotenv.is_dotenv(path)
     if _SHELL.search(path):
         yield from fields.in_shell(data)
     elif _NETRC.search(path):
         yield from fields.in_words(data, lambda word: word in ("password", "passwd"))
     elif _YARNRC.search(path):
         yield from fields.in_words(data, _is_strong_name)
-    elif not (suffix or has_no_suffix or _OF_CREDENTIALS.search(path)) or data.startswith(b"#!"):
+    elif not (suffix or has_no_suffix or is_named) or data.startswith(b"#!"):
         return
     elif suffix.startswith("json") or re.match(rb'(?:\xef\xbb\xbf)?\s*+(?:\[\s*+)?\{\s*+"', data):
         yield from fields.in_json(data)

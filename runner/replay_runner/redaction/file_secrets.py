@@ -20,6 +20,10 @@ _LONGEST_LABEL = 200
 _UNMISTAKABLE = 24
 _KEY_LINE = re.compile(rb"[A-Za-z0-9+/=]{40,}+")
 _ORDINARY = re.compile(rb"[A-Z]?[a-z]{1,15}+|[A-Z]{1,15}+|\d{1,11}+")
+_AFTER_A_LABEL = re.compile(
+    rb"(?i)((?:passw(?:or)?d|passphrase|pass|pwd|secret|token|api[_-]?key)"
+    rb"""(?:\\?["'])? ?[:=\s] ?(?:\\?["'])?)([^\s"'\\&,;<]++)"""
+)
 _SCHEME = re.compile(rb"(?i)(?:[\w-]++: *+(?=bearer |basic |token ))?(?:(bearer|basic|token) ++)")
 _BEFORE_VALUE = {"extraheader": rb"[\w-]++: *+", "api-key": rb"[a-z_]++=(?=[^=])"}
 _BASE64_NAMES = ("auth", "_auth", "_password", "npmauthident", "client-key-data")
@@ -50,6 +54,7 @@ class FileSecrets:
         self._is_kept_name = is_kept_name
         self._edited: dict[bytes, bytes] = {}
         self._labelled: set[bytes] = set()
+        self._plain: set[bytes] = set()
         self._code: set[int] = set()
 
     def scan(self, path: str, data: bytes, *, is_written: bool) -> None:
@@ -69,6 +74,14 @@ class FileSecrets:
                 self._learn_with_label(data, field, new)
         if edits:
             self._edited[_digest(data)] = b"".join(_edited_parts(data, edits))
+
+    def scan_for_plain(self, data: bytes) -> None:
+        """Finds a file's plain password under another label, as in `PGPASSWORD=requests`."""
+        for label, value in _AFTER_A_LABEL.findall(data) if self._plain else ():
+            if value in self._plain and label + value not in self._vault.replacements:
+                self._labelled.add(label + value)
+                new = label + self._vault.unnamed_placeholder(value)
+                self._vault.replacements[label + value] = new
 
     def edited(self, data: bytes) -> bytes:
         """A file that was scanned, with a placeholder in the place of each credential."""
@@ -128,6 +141,8 @@ class FileSecrets:
 
     def _learn_with_label(self, data: bytes, field: Field, new: bytes) -> None:
         """For when the agent prints the file, or sends it to a model."""
+        if new.startswith(PREFIX) and not recognise.is_stock(field.value):
+            self._plain.add(field.value)
         label = data[max(field.label, field.start - _LONGEST_LABEL) : field.start]
         old = label + data[field.start : field.end]
         if not label or len(old) < recognise.SHORTEST_SECRET:

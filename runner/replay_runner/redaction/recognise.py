@@ -90,8 +90,11 @@ def field_patterns(more_names: Sequence[str]) -> list[re.Pattern[bytes]]:
 
 def could_be_secret(value: bytes) -> bool:
     """Not if it is short, a stock word, or only says where the secret is (`${API_KEY}`)."""
-    is_stock = value.lower() in _STOCK_VALUES
-    return len(value) >= SHORTEST_SECRET and not is_stock and not is_reference(value)
+    return len(value) >= SHORTEST_SECRET and not is_stock(value) and not is_reference(value)
+
+
+def is_stock(value: bytes) -> bool:
+    return value.lower() in _STOCK_VALUES
 
 
 def is_reference(value: bytes) -> bool:

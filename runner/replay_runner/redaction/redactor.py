@@ -172,6 +172,7 @@ class Redactor:
 
     def scan_for_shapes(self, data: bytes) -> None:
         self._pseudonyms.scan(data)
+        self._files.scan_for_plain(data)
         for secret in recognise.by_shape(data):
             self.learn(secret)
         for before, spelled in recognise.URL_PASSWORD.findall(data):

@@ -69,6 +69,9 @@ FILES = {
     ".claude/shell-snapshots/snapshot-bash-1.sh": ('declare -x SHOP_TOKEN="@@"\n', None),
     ".m2/settings.xml": ("<server><password>@@</password></server>", None),
     "etc/shadow": ("daemon:*:19000:0:::\nann:@@:19000:0:::\n", None),
+    "app/.env.production": ("DB_PASSWORD=@@\n", None),
+    ".kube/shop.prod": ("user:\n  password: @@\n", yaml.safe_load),
+    ".zshrc.local": ("export SHOP_SECRET=@@\n", None),
     "app/a.yaml": ("db: {user: ann, password: @@, port: 1}\n", yaml.safe_load),
     "app/b.yaml": ("password: >-\n  @@\nport: 1\n", yaml.safe_load),
     "app/c.yaml": ("api_keys: [@@, '@@']\nport: 1\n", yaml.safe_load),
@@ -202,6 +205,9 @@ def test_a_plain_password_is_hidden_where_its_file_is_shown_and_code_is_left_alo
     cleaned = stored("/home/ann/.my.cnf", text, made).decode()
     for show in (str, json.dumps, lambda text: json.dumps(text.strip())):
         assert made.text(show(text)) == show(cleaned)
+    for form in ("PGPASSWORD=@@ psql", '{"password": "@@"}', "user=ann&pwd=@@&a=1", "--pass @@"):
+        sent = made.text(form.replace("@@", "requests"))
+        assert sent == form.replace("@@", placeholder("requests"))
     assert made.clean_file(code) == code
     assert made.text("import requests") == "import requests"
 
