@@ -5,6 +5,7 @@ NAMES = (
     "cold",
     "sweep",
     "recording",
+    "coding",
     "large",
     "scaling",
     "store",

@@ -49,8 +49,9 @@ def run(project: Project, *command: object, **variables: str) -> str:
     """Outside any sandbox. Returns its output."""
     words = [str(word) for word in command]
     done = subprocess.run(
-        words, cwd=project.root, env=project.env | variables, capture_output=True, text=True
-    )
+        words, cwd=project.root, env=project.env | variables,
+        stdin=subprocess.DEVNULL, capture_output=True, text=True,
+    )  # fmt: skip
     if done.returncode:
         raise SystemExit(f"bench: `{' '.join(words)}` failed:\n{done.stdout}{done.stderr}")
     return done.stdout

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import click
 
-from compat import environments, load, trial
+from compat import environments, load, table, trial
 from compat.catalogue import ENTRIES
 
 _COLUMNS = (
@@ -38,17 +38,12 @@ def _prepare(entry):
     return environment, ", ".join(versions)
 
 
-def _print_row(*cells):
-    click.echo(f"| {' | '.join(cells)} |")
-
-
 def _print_result(name, versions, result, replays):
-    _print_row(
+    table.print_row(
         name,
         versions,
         f"{result.passed} of {replays}",
-        ", ".join(f"{count} {verdict}" for verdict, count in result.verdicts.most_common())
-        or "none",
+        table.tally(result.verdicts),
         result.located or "not located",
         result.warm or "disagreed",
         f"{statistics.median(result.seconds):.1f}" if result.seconds else "",
@@ -74,8 +69,7 @@ def main(replays, busy, jobs, backend, names):
         click.echo(f"compat: {error}", err=True)
         sys.exit(3)
     folder, missed = Path(tempfile.mkdtemp(prefix="replay-compat-")), False
-    _print_row(*_COLUMNS)
-    _print_row(*["---"] * len(_COLUMNS))
+    table.print_head(*_COLUMNS)
     limit = len(prepared) * (replays + 14) * _MAX_SECONDS_A_RUN
 
     def try_agent(name):

@@ -55,7 +55,7 @@ def _record(entry, project, server):
     return trace
 
 
-def _replay(project, *flags):
+def replay_report(project, *flags):
     arguments = "run", "--backend", project.backend, "--json", *flags
     done = project.cli(*arguments, program="replay-run", status=None)
     if not done.stdout:
@@ -63,7 +63,7 @@ def _replay(project, *flags):
     return json.loads(done.stdout)
 
 
-def _describe(report):
+def describe(report):
     keys = "step", "kind", "subject", "path", "recorded", "replayed"
     lines = [json.dumps({key: found[key] for key in keys}) for found in report["divergences"]]
     return "\n  ".join([f"{report['verdict']} ({report['replay_id']}) {report['error']}", *lines])
@@ -71,11 +71,11 @@ def _describe(report):
 
 def _reproduce(entry, project, result):
     started = time.monotonic()
-    report = _replay(project)
+    report = replay_report(project)
     result.seconds.append(time.monotonic() - started)
     result.verdicts[report["verdict"]] += 1
     if report["verdict"] not in ("identical", "equivalent"):
-        raise Miss(_describe(report))
+        raise Miss(describe(report))
     if (output := project.stdout_of(report["replay_id"])) != entry.client.output:
         raise Miss(f"{report['verdict']}, but the agent printed {output!r}")
     result.passed += 1
@@ -88,13 +88,13 @@ def _carries_the_prompt(event):
 
 def _locate(entry, project, trace):
     entry.client.change_one_word(project)
-    report = _replay(project, "--code", "current")
+    report = replay_report(project, "--code", "current")
     first_call = next(event["step"] for event in trace["events"] if _carries_the_prompt(event))
     match report["divergences"]:
         case [found] if entry.client.is_the_change(found) and found["step"] == first_call:
             return f"step {found['step']}, `{found['path']}`"
     expected = f"one divergence, at step {first_call} in {entry.client.prompt_path}"
-    raise Miss(f"expected {expected}; got {_describe(report)}")
+    raise Miss(f"expected {expected}; got {describe(report)}")
 
 
 def _sweep(project):
@@ -110,7 +110,7 @@ def _reproduce_warm(entry, project):
     results, notes = _sweep(project)
     for result in results:
         if result["status"] != "reproduced":
-            raise Miss(_describe(result))
+            raise Miss(describe(result))
         if (output := project.stdout_of(result["replay_id"])) != entry.client.output:
             raise Miss(f"{result['verdict']}, but the agent printed {output!r}")
     if not results:
@@ -122,7 +122,7 @@ def _locate_warm(entry, project):
     results, _ = _sweep(project)
     for result in results:
         if not (len(found := result["divergences"]) == 1 and entry.client.is_the_change(found[0])):
-            raise Miss(_describe(result))
+            raise Miss(describe(result))
 
 
 def run(entry, environment, folder, backend, replays):

@@ -1,0 +1,1 @@
+"""The trial of real coding agents: each fixes a failing test and commits."""

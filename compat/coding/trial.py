@@ -1,0 +1,133 @@
+"""Records one coding agent, replays it with the model stopped, then makes changes that must show."""
+
+import json
+import subprocess
+import time
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from compat.coding import job, staging
+from compat.coding.agents import Agent
+from compat.coding.model import Document
+from compat.trial import Miss, describe, replay_report
+from tests.support import coding
+from tests.support.project import Project
+
+
+@dataclass(frozen=True)
+class Change:
+    name: str
+    old: str
+    new: str
+    shows_in: Callable[[Document], bool]
+    """Whether a divergence is this change's own effect. `git status` alone would list any edit."""
+    path: str = ""
+    """By default, the agent's instructions."""
+    must_be_first: bool = False
+
+
+def _is_the_word(found: Document) -> bool:
+    return "careful" in str(found["recorded"]) and "careless" in str(found["replayed"])
+
+
+def _is_the_failed_test(found: Document) -> bool:
+    is_the_command = found["cause"].startswith("command") and job.RUN_TESTS in found["subject"]
+    return is_the_command or (
+        "passed" in str(found["recorded"]) and "FAIL" in str(found["replayed"])
+    )
+
+
+def _is_the_branch(found: Document) -> bool:
+    return found["kind"] == "missing" and "refs/heads/main" in found["subject"] + found["path"]
+
+
+CHANGES = (
+    Change("one-word change", "careful", "careless", _is_the_word, must_be_first=True),
+    Change("broken test", "== 119", "== 120", _is_the_failed_test, job.TEST),
+    Change("dropped commit", "exit 0", "exit 1", _is_the_branch, job.HOOK),
+)
+
+
+@dataclass
+class Result:
+    passed: int = 0
+    verdicts: Counter[str] = field(default_factory=Counter)
+    seconds: list[float] = field(default_factory=list)
+    located: dict[str, str] = field(default_factory=dict)
+    """For each change that showed, where."""
+    misses: list[str] = field(default_factory=list)
+
+
+def _record(agent: Agent, project: Project) -> None:
+    done = project.record(*agent.command, status=None)
+    if undone := f"exit status {done.returncode}" if done.returncode else job.left_undone(project):
+        raise Miss(f"{undone}\n{done.stdout[-2000:]}\n{done.stderr[-2000:]}")
+    events = project.show()["events"]
+    for what, kind, text in (
+        ("a model call", "llm", ""),
+        ("the edit", "file", job.SOURCE),
+        ("the test run", "command", job.RUN_TESTS),
+        ("the commit", "git", "refs/heads/main"),
+    ):
+        if not any(event["kind"] == kind and text in json.dumps(event) for event in events):
+            raise Miss(f"the trace lacks {what}")
+
+
+def _reproduce(project: Project, result: Result) -> None:
+    started = time.monotonic()
+    report = replay_report(project)
+    result.seconds.append(time.monotonic() - started)
+    result.verdicts[report["verdict"]] += 1
+    if report["verdict"] not in ("identical", "equivalent"):
+        raise Miss(describe(report))
+    result.passed += 1
+
+
+def _reproduce_from_the_working_tree(project: Project) -> None:
+    """Without this, a change's divergence would prove nothing."""
+    report = replay_report(project, "--code", "current")
+    if report["verdict"] not in ("identical", "equivalent"):
+        raise Miss(describe(report))
+
+
+def _locate(agent: Agent, project: Project, change: Change, result: Result) -> None:
+    path = change.path or agent.instructions_file
+    project.edit(path, change.old, change.new)
+    try:
+        report = replay_report(project, "--code", "current")
+    finally:
+        project.edit(path, change.new, change.old)
+    candidates = report["divergences"][: 1 if change.must_be_first else None]
+    if not (found := next(filter(change.shows_in, candidates), None)):
+        raise Miss(
+            f"it is not {'first' if change.must_be_first else 'named'} in {describe(report)}"
+        )
+    result.located[change.name] = f"step {found['step']}, `{found['path'] or found['subject']}`"
+
+
+def run(
+    agent: Agent, path: str, folder: Path, backend: str, replays: int, *, in_a_clone: bool
+) -> Result:
+    result = Result()
+
+    def attempt(stage: str, action: Callable[..., None], *arguments: object) -> None:
+        try:
+            action(*arguments)
+        except (Miss, AssertionError, subprocess.TimeoutExpired) as miss:
+            result.misses.append(f"{stage}: {miss}")
+
+    with staging.staged(agent, path, folder, backend) as project:
+        start = coding.run(project, "git", "rev-parse", "HEAD").strip()
+        attempt("recording", _record, agent, project)
+    if result.misses:
+        return result
+    if in_a_clone:
+        project = coding.move_to_a_clone(project, folder / "other", start)
+    for number in range(1, replays + 1):
+        attempt(f"replay {number}", _reproduce, project, result)
+    attempt("working tree", _reproduce_from_the_working_tree, project)
+    for change in CHANGES:
+        attempt(change.name, _locate, agent, project, change, result)
+    return result
