@@ -64,6 +64,7 @@ def _configure_codex(project: Project, server: Server) -> None:
         feedback.enabled = false
         features = {{ plugins = false, apps = false }}
         sandbox_workspace_write.writable_roots = ["{project.root}/.git"]  # so that it can commit
+        sandbox_workspace_write.exclude_slash_tmp = true  # or it makes /tmp/.git for a while
 
         [model_providers.scripted]
         name = "scripted"
