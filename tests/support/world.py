@@ -18,6 +18,12 @@ def state_of(folders):
     }
 
 
+def _assert_same(expected, found):
+    (files, calls), (files_found, calls_found) = expected, found
+    assert calls_found == calls, f"the server got {calls_found}, not {calls}"
+    assert files_found == files, f"these differ: {files.items() ^ files_found.items()}"
+
+
 class World:
     """The folders that an agent may touch, and the server that it calls."""
 
@@ -50,16 +56,17 @@ class World:
             shutil.move(copy, folder)
         recorded = self.project.record(*command, wrapper=wrapper)
         afterwards()
-        assert recorded.stdout == bare.stdout
-        assert self.state() == expected
+        assert recorded.stdout == bare.stdout, f"bare:\n{bare.stdout}recorded:\n{recorded.stdout}"
+        _assert_same(expected, self.state())
         return recorded
 
     def replay(self, *flags, status=0):
         """Returns the report, once it is known that the replay touched nothing."""
         before = self.state()
         report = self.project.replay(*flags, status=status)
-        assert self.state() == before
+        _assert_same(before, self.state())
         return report
 
     def assert_reproduced(self, recorded):
-        assert self.project.stdout_of(self.replay()["replay_id"]) == recorded.stdout
+        replayed = self.project.stdout_of(self.replay()["replay_id"])
+        assert replayed == recorded.stdout, replayed
