@@ -103,7 +103,8 @@ static bool on_execute(const struct seccomp_notif *call) {
 
 static void report_output(const struct seccomp_notif *call) {
     static char data[MAX_OUTPUT];
-    const struct process *process = record_above(process_id(call->pid));
+    pid_t id = process_id(call->pid);
+    const struct process *process = record_above(id);
     struct process *first = process ? &processes[process->first % PROCESS_SLOTS] : NULL;
     if (!first || first->first_command != process->first_command || first->printed >= MAX_OUTPUT) return;
     ino_t inode = inode_of(call->pid, call->data.args[0]);
@@ -120,7 +121,7 @@ static void report_output(const struct seccomp_notif *call) {
         size += got > 0 ? got : 0;
     }
     first->printed += size;
-    tell(data, size, "command-output %u", first->first_command);
+    tell(data, size, "command-output %u %u %d", first->first_command, process->command, id != (pid_t)call->pid);
 }
 
 static void report_exit(const struct seccomp_notif *call) {

@@ -43,7 +43,7 @@ class Tolerated(Place):
 
 
 class Effect(Model):
-    kind: Literal["request", "file", "connection", "tool", "hosted tool"]
+    kind: Literal["request", "file", "connection", "tool", "hosted tool", "git"]
     subject: str
     status: Literal["recorded", "changed", "new", "missing"]
     step: int | None = None

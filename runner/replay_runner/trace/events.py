@@ -40,7 +40,10 @@ class Pin(Model):
     path: str
     """With no link in it."""
     digest: str
-    size: int = 0
+    called: str = ""
+    """For a program, the path by which it was started."""
+    stamp: str = ""
+    """Its inode, size and times. While they are the same, it need not be read again."""
 
 
 class Used(Model):
@@ -180,10 +183,12 @@ class Command(Step):
     ended_at: float = 0
     output: Body = Body()
     """The start of what it, and the programs below it, wrote for the agent to read."""
+    parallel: bool = False
+    """Several threads or processes wrote that output side by side."""
     changed: tuple[str, ...] = ()
     """The paths that it wrote, made or removed."""
     owner: int = 0
-    """The MCP server below which it ran."""
+    """The nearest child that the agent talked to, which may be an MCP server: itself, or one above."""
 
 
 type Outcome = Literal[
@@ -224,7 +229,8 @@ class Exit(Step):
 
 type FactName = Literal[
     "own port", "reachable", "stdin closed", "secret", "container", "given", "unwatched", "gap",
-    "failure", "base url", "not held", "own sandbox", "process",
+    "failure", "base url", "not held", "own sandbox", "process", "address", "certificate", "cue",
+    "output closed", "changed by others",
 ]  # fmt: skip
 
 

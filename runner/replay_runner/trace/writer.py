@@ -58,6 +58,7 @@ class TraceWriter:
         if isinstance(entry, Used):
             self._manifests.append(stored(entry.snapshot))
             self._private.add(stored(entry.readings))
+            self._private |= {stored(each.sealed) for each in entry.repositories}
         if isinstance(entry, Run):
             self._private |= {stored(entry.seed), stored(entry.secret_salt)}
         return self._blobs.pack.add(text, Lane.ENTRY if isinstance(entry, Http) else Lane.OTHER)
