@@ -15,6 +15,7 @@ from typing import Any
 IMAGES = Path(__file__).resolve().parent
 OUTPUT = IMAGES.parent / "runner/replay_runner/sandbox/bin"
 COMMON = ["-O2", "-std=gnu11", "-Wall", "-Wextra", "-D_GNU_SOURCE", "-s", f"-I{IMAGES}"]
+INIT = ["-static", "-pthread"]
 # No libc is linked, so that one library loads under any glibc and under musl.
 PRELOAD = [
     *("-shared", "-fPIC", "-nostdlib", "-fvisibility=hidden", "-fno-stack-protector"),
@@ -31,7 +32,7 @@ def build() -> None:
             "Install one (Debian and Ubuntu: apt-get install gcc libc6-dev), or set CC."
         )
     OUTPUT.mkdir(parents=True, exist_ok=True)
-    for name, folder, flags in (("init", "init", ["-static"]), ("preload.so", "preload", PRELOAD)):
+    for name, folder, flags in (("init", "init", INIT), ("preload.so", "preload", PRELOAD)):
         sources = sorted(map(str, (IMAGES / folder).glob("*.c")))
         # Renamed into place, because a running sandbox may have the old file mapped.
         partial = OUTPUT / f"{name}.{os.getpid()}"

@@ -16,6 +16,7 @@
 #include "init.h"
 
 #define TEMPLATE_DESCRIPTOR 3
+#define LAST_SPARE_DESCRIPTOR 9
 #define SET_NOTIFICATION_FLAGS _IOW('!', 4, uint64_t)
 #define WAKE_ON_THIS_CORE 1UL
 
@@ -23,7 +24,7 @@ enum start { AFRESH, AS_TEMPLATE, FROM_TEMPLATE };
 
 pid_t agent_pid;
 int page_file = -1;
-unsigned entropy_scheme;
+unsigned entropy_scheme, spare_descriptors;
 struct shared_page *page;
 char *workspace;
 
@@ -70,7 +71,12 @@ static _Noreturn void become_agent(char **command, char **environment, const cha
     umask(file_mask);
     int listener = install_filter();
     send_descriptor(report, listener, "", 1);
-    report = fcntl(report, F_DUPFD_CLOEXEC, TEMPLATE_DESCRIPTOR + 1);
+    report = fcntl(report, F_DUPFD_CLOEXEC, LAST_SPARE_DESCRIPTOR + 1);
+    for (int number = 3; number <= LAST_SPARE_DESCRIPTOR; number++) {
+        if (!(spare_descriptors >> number & 1)) continue;
+        int null = open("/dev/null", O_RDWR | O_CLOEXEC);
+        dup2(null, number), fcntl(number, F_SETFD, 0);
+    }
     if (channel >= 0) dup2(channel, TEMPLATE_DESCRIPTOR);
     environ = environment;
     if (chdir(folder) == 0) execvp(command[0], command);
@@ -128,10 +134,10 @@ void start_agent(const char *words, char *data, size_t size) {
     if (start == FROM_TEMPLATE) {
         agent_pid = fork_from_template(words, request, size, streams);
         error = agent_pid ? 0 : ECHILD;
-        note_agent_started();
     } else {
         error = execute(command, environment, settings[2], streams, start == AS_TEMPLATE);
     }
+    note_agent_started();
     for (int index = 0; index < 3; index++) close(streams[index]);
     tell(NULL, 0, "started %d %d", error, agent_pid);
     if (!agent_pid) finish_run(0, NULL, 0);

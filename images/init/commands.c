@@ -1,6 +1,5 @@
 /* Reports each program that the agent starts: its arguments, what it prints, and how it ends. */
 #include <fcntl.h>
-#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/syscall.h>
@@ -97,7 +96,6 @@ static bool on_execute(const struct seccomp_notif *call) {
     report_if_not_held(&target);
     note_use(&target, EXECUTES);
     if (has_agent_started && full_path(&target, path)) report_command(call, path, has_folder + 1);
-    has_agent_started = true;
     return is_waiting;
 }
 
@@ -135,15 +133,14 @@ static void add_rules(void) {
     watch_call(SYS_execve), watch_call(SYS_execveat), watch_call(SYS_exit_group);
     for (int stream = 1; stream <= 2; stream++)
         watch_call_if(SYS_write, 0, EQUALS, stream), watch_call_if(SYS_writev, 0, EQUALS, stream);
-    watch_call_if(SYS_unshare, 0, HAS_BITS, CLONE_NEWUSER), watch_call_if(SYS_clone, 0, HAS_BITS, CLONE_NEWUSER);
+    watch_call(SYS_pivot_root);
 }
 
 static bool on_call(const struct seccomp_notif *call) {
     int number = call->data.nr;
     if (is_passing) return false;
     if (number == SYS_execve || number == SYS_execveat) return on_execute(call);
-    if ((number == SYS_unshare || number == SYS_clone) && call->data.args[0] & CLONE_NEWUSER)
-        tell(NULL, 0, "own-sandbox");
+    if (number == SYS_pivot_root) tell(NULL, 0, "own-sandbox");
     if (!command_count) return false;
     if (number == SYS_exit_group) report_exit(call);
     if ((number == SYS_write || number == SYS_writev) && call->data.args[0] - 1 < 2) report_output(call);
@@ -152,7 +149,7 @@ static bool on_call(const struct seccomp_notif *call) {
 
 static void begin_run(void) { run_count++, command_count = 0, has_agent_started = false; }
 
-/* The execve() that starts the agent is no command, and one forked from a template makes none. */
+/* The execve() that starts the agent is no command. */
 void note_agent_started(void) { has_agent_started = true; }
 
 const struct part commands_part = {.add_rules = add_rules, .on_call = on_call, .begin_run = begin_run};

@@ -90,6 +90,11 @@ char *next_command(char **data, size_t *size);
 void make_own_network(void);
 void drop_privileges(void);
 
+/* nesting.c */
+extern const struct part nesting_part;
+extern bool helps_nesting;
+void prepare_nesting(void);
+
 /* reset.c */
 extern bool has_lasting_state;
 void empty_folder(const char *path);
@@ -106,6 +111,8 @@ void drop_template(void);
 extern pid_t agent_pid;
 extern int page_file;
 extern unsigned entropy_scheme;
+/* A bit for each descriptor up to 9 that the recorded agent inherited. */
+extern unsigned spare_descriptors;
 extern struct shared_page *page;
 extern char *workspace;
 void start_agent(const char *words, char *data, size_t size);

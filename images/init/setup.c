@@ -23,8 +23,10 @@ void drop_privileges(void) {
         if (prctl(PR_CAPBSET_READ, capability) && prctl(PR_CAPBSET_DROP, capability) < 0)
             die("dropping a capability");
     struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, 0};
-    struct __user_cap_data_struct none[2] = {0};
-    if (syscall(SYS_capset, &header, none) < 0) die("dropping capabilities");
+    /* With an empty bounding set, no program that we execute gets what we keep. */
+    struct __user_cap_data_struct kept[2] = {0};
+    if (helps_nesting) kept[0].permitted = kept[0].effective = 1U << CAP_SETFCAP;
+    if (syscall(SYS_capset, &header, kept) < 0) die("dropping capabilities");
     if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0) die("forbidding new privileges");
     /* The agent has our user id. This keeps it out of our memory and descriptors. */
     if (prctl(PR_SET_DUMPABLE, 0) < 0) die("closing the init to the agent");

@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "init.h"
@@ -66,6 +67,8 @@ void start_watching(const char *folder, const char *binaries) {
 void restore_signals(void) {
     for (int number = 1; number < NSIG; number++)
         signal(number, sigismember(&callers_ignored, number) == 1 ? SIG_IGN : SIG_DFL);
+    /* posix_spawn() leaves the C library's own two ignored, and signal() refuses to touch them. */
+    for (int number = 32; number <= 33; number++) syscall(SYS_rt_sigaction, number, (long[4]){0}, NULL, 8);
     sigprocmask(SIG_SETMASK, &callers_mask, NULL);
     if (is_watching) setrlimit(RLIMIT_NOFILE, &callers_file_limit);
 }

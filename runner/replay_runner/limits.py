@@ -7,6 +7,7 @@ HEAD_BYTES = 1 << 20
 STREAM_BYTES = 1 << 28
 STEPS = 1_000_000
 SNAPSHOT_BYTES = 1 << 30
+HELD_FILE_BYTES = 1 << 26
 WRITTEN_BYTES = 8 << 30
 FILES = 1_000_000
 FOLDER_DEPTH = 200
@@ -19,5 +20,5 @@ def megabytes(size: int) -> str:
 def body_too_large(what: str) -> PastLimit:
     return PastLimit(
         f"{what} is past the limit of {megabytes(BODY_BYTES)} for a body. "
-        "Have it sent in parts, or give it to the agent through `mounts` under [sandbox]."
+        "Have it sent in parts, or give it to the agent as a file."
     )

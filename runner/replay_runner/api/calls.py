@@ -71,9 +71,9 @@ def record(
             trace_id=id, tags=labels, meta=meta, backend_name=backend,
         )
     )  # fmt: skip
-    if made.exit and made.exit.stopped_by == "interrupt":
+    if made.exit.stopped_by == "interrupt":
         raise KeyboardInterrupt
-    return Trace(made)
+    return Trace(made.trace)
 
 
 def run(

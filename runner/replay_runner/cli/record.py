@@ -33,7 +33,7 @@ def record(
 ) -> None:
     """Run an agent for real, and record it.
 
-    Its requests go out and its writes land. Exits with the agent's status.
+    It runs as it would without us: its requests go out and its writes land. Exits with the agent's status.
     """
     from replay_runner.session.backstage import started_ahead
 
@@ -52,19 +52,21 @@ def record(
             "or set `command` under [agent] in replay.toml."
         )
     console = Console(say, pass_through, sys.stdin.fileno() if sys.stdin else None)
-    trace = session.record(
+    trace, ended, gap = session.record(
         project, open_store(), command, console,
         trace_id=trace_id, tags=tags, meta=meta_pairs(meta), backend_name=backend,
     )  # fmt: skip
-    assert trace.exit
-    if setting := _LIMITS.get(trace.exit.stopped_by):
-        say(f"the agent was {outcome(trace.exit)}. To raise it, set `{setting}` under [sandbox].")
-    summary = f"{count(trace.step_count, 'step')}, {outcome(trace.exit)}"
-    if not trace.complete:
+    if setting := _LIMITS.get(ended.stopped_by):
+        say(f"the agent was {outcome(ended)}. To raise it, set `{setting}` under [sandbox].")
+    summary = f"{count(trace.step_count, 'step')}, {outcome(ended)}"
+    if gap or not trace.complete:
         say(f"kept {trace.id}, incomplete: {summary}. Read it with: replay show {trace.id}")
-        sys.exit(130 if trace.exit.status in (0, 137) else trace.exit.status)
+        is_cut_off = ended.stopped_by == "interrupt" and ended.status in (0, 137)
+        sys.exit(130 if is_cut_off else ended.status)
+    if not any(link.kind == "http" for link in trace.links):
+        say("the agent sent no request")
     say(f"recorded {trace.id}: {summary}. Replay it with: replay-run {trace.id}")
-    sys.exit(trace.exit.status)
+    sys.exit(ended.status)
 
 
 COMMANDS = (record,)

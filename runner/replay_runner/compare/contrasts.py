@@ -15,6 +15,7 @@ def _aspects(trace: Trace) -> dict[str, Mapping[str, str]]:
             i.path: i.digest[:12] or "empty" for i in trace.snapshot if i.type != "folder"
         },
         "package": run.packages,
+        "program": {pin.called or pin.path: pin.digest[:12] or "missing" for pin in run.pins},
         "image": {"": run.image_digest},
         "environment": run.environment,
         "command": {"": shlex.join(run.command)},

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from replay_mocks import hooks
 from replay_mocks.mcp import stdio
-from replay_runner.trace.events import Connection, Http
+from replay_runner.trace.events import Command, Connection, Http
 from replay_runner.trace.reader import Trace
 
 
@@ -22,15 +22,15 @@ class Ownership:
         self.tools = [hook for hook in hooks.hooks_in(ran) if hook.kind in hooks.WITH_RESULT]
         self.exchanges = [e for e in exchanges if e.origin.owner not in self.servers]
         """Without those that an MCP server made, or the agent's callers."""
-        self.spare = self._during_tools(self.exchanges)
+        self.spare = self.during_tools(self.exchanges)
         """The steps that began while a hooked function ran. They may be its own, or the agent's."""
         if is_from_spans:  # a tool's span is asked for only where the agent has a hook on that tool
             self.spare = {hook.exchange.step for hook in hooks.hooks_in(exchanges)}
         connections = [c for c in trace.of_type(Connection) if c.owner not in self.servers]
-        of_tools = self._during_tools(connections)
+        of_tools = self.during_tools(connections)
         self.connections = [c for c in connections if c.step not in of_tools]
 
-    def _during_tools(self, events: Sequence[Http | Connection]) -> set[int]:
+    def during_tools(self, events: Sequence[Http | Connection | Command]) -> set[int]:
         to_come = deque(tool for tool in self.tools if tool.outcome)
         running: list[hooks.Hook] = []
         steps = set()
@@ -38,6 +38,6 @@ class Ownership:
             while to_come and to_come[0].exchange.step < event.step:
                 running.append(to_come.popleft())
             running = [tool for tool in running if event.at < tool.exchange.finished_at]
-            if any(isinstance(event, Connection) or t.may_have_made(event.origin) for t in running):
+            if any(not isinstance(event, Http) or t.may_have_made(event.origin) for t in running):
                 steps.add(event.step)
         return steps

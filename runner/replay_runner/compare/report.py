@@ -53,7 +53,9 @@ class Effect(Model):
 class Contrast(Model):
     """Something outside the verdict that differs between the two runs."""
 
-    kind: Literal["source file", "package", "image", "environment", "command", "stdin", "commit"]
+    kind: Literal[
+        "source file", "package", "program", "image", "environment", "command", "stdin", "commit"
+    ]
     name: str = ""
     recorded: str | None = None
     replayed: str | None = None

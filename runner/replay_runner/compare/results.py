@@ -12,6 +12,7 @@ from replay_mocks.matching.fields import Path, text_or_bytes
 from replay_mocks.matching.judge import Judge, Ruling
 from replay_runner.compare import effects, words
 from replay_runner.compare.findings import Findings
+from replay_runner.compare.own_state import own_state
 from replay_runner.compare.report import Divergence, Effect, Place, Tolerated
 from replay_runner.compare.screen import compared_output
 from replay_runner.trace.events import Exit, FileChange, Http
@@ -63,6 +64,8 @@ class ResultComparer:
         ends = (max((event.at for event in t.events), default=0) for t in (recorded, replayed))
         self._end = judge.moment(*ends)
         self._last_step = max((event.step for event in recorded.events), default=1)
+        self._own_state = own_state(recorded.run, replayed.run)
+        self._uncompared: set[str] = set()
 
     def _weigh(self, old: object, new: object, path: Path) -> Ruling:
         return self._judge.weigh(old, new, self._end, path=path)
@@ -109,9 +112,13 @@ class ResultComparer:
                 self._findings.changed(place, difference, "output changed", detail)
             self._findings.tolerate(place, ruling.tolerated)
 
+    def _counts(self, change: FileChange) -> bool:
+        are_watched = self._recorded.run.watched and self._replayed.run.watched
+        return not change.written_by and (are_watched or not change.path.startswith("/"))
+
     def compare_files(self) -> None:
         olds, news = (
-            {change.path: change for change in trace.of_type(FileChange) if not change.written_by}
+            {change.path: change for change in trace.of_type(FileChange) if self._counts(change)}
             for trace in (self._recorded, self._replayed)
         )
         # A write beside a hooked function is taken for that function's, and may be the agent's.
@@ -129,6 +136,11 @@ class ResultComparer:
             self._compare_file(old, news.get(path) or self._renamed(old, alike))
         for new in sorted(chain(*unpaired.values()), key=lambda change: change.step):
             self._compare_file(None, new)
+        if self._uncompared:
+            self._findings.not_compared.append(
+                f"the state that {self._recorded.run.installed_as} keeps for itself, which "
+                f"differs in {', '.join(sorted(self._uncompared))}"
+            )
 
     def list_files(self) -> None:
         """Where there is nothing to compare them with, they are still effects."""
@@ -164,6 +176,11 @@ class ResultComparer:
                 rulings.append(self._weigh(*contents, path))
         real = [difference for ruling in rulings for difference in ruling.real]
         self._findings.tolerate(place, [d for ruling in rulings for d in ruling.tolerated])
+        if real and self._own_state and (own := self._own_state.match(either.path)):
+            self._uncompared.add(own[0])
+            reason = "the unchanged agent's own state"
+            self._findings.tolerate(place, [Difference(("files", own[0]), own[0], own[0], reason)])
+            real = []
         for difference in real:
             if old and new:
                 self._findings.changed(place, difference, "file changed")

@@ -7,11 +7,13 @@ from collections.abc import Iterator
 from replay_mocks.matching.judge import Judge
 from replay_mocks.matching.rules import Rules
 from replay_runner.compare import base_urls, tools
+from replay_runner.compare.commands import CommandComparer
 from replay_runner.compare.connections import compare_connections
 from replay_runner.compare.contrasts import contrasts
 from replay_runner.compare.exchanges import ExchangeComparer
 from replay_runner.compare.facts import facts_of
 from replay_runner.compare.findings import Findings, folded
+from replay_runner.compare.git import compare_git
 from replay_runner.compare.ownership import Ownership
 from replay_runner.compare.replies import compare_replies
 from replay_runner.compare.report import Divergence, Report
@@ -34,6 +36,19 @@ def _in_order_of_cause(
     return sorted(on_the_wire, key=position)
 
 
+def _not_held(recorded: Trace, replayed: Trace) -> Iterator[Divergence]:
+    """The agent got an empty file in place of the real one, so all that follows is in doubt."""
+    for fact in replayed.facts("not held"):
+        earlier = [event.step for event in replayed.events if event.at <= fact.at]
+        last = max((event.step for event in recorded.events), default=1)
+        yield Divergence(
+            step=min(max(earlier, default=0) + 1, last), kind="extra", subject=fact.value,
+            replayed=fact.value, cause="file not in the recording",
+            detail="the recorded run only saw its name, so the trace lacks its content. "
+            "Record the run again; a store of keys that cannot be redacted needs `mounts`",
+        )  # fmt: skip
+
+
 def find(recorded: Trace, replayed: Trace, rules: Rules) -> Findings:
     """Every divergence by itself, the first cause first."""
     findings = Findings()
@@ -44,9 +59,12 @@ def find(recorded: Trace, replayed: Trace, rules: Rules) -> Findings:
     findings.not_compared += exchanges.sight.blind_spots()
     compare_connections(*sides, rules, findings)
     tools.name_what_did_not_run(recorded, replayed, findings)
+    if recorded.run.watched and replayed.run.watched:
+        CommandComparer(*sides, judge, findings).compare()
     paired = sorted((old.step, new.step) for old, new in exchanges.pairs)
     tools.check_approvals(replayed, {new: old for old, new in paired}, findings)
     findings.divergences = _in_order_of_cause(findings.divergences, paired)
+    findings.divergences[:0] = _not_held(recorded, replayed)
     findings.tolerated += base_urls.moved(recorded, replayed)
     compare_replies(recorded, replayed, judge, findings)
     only_stopped_short = all(
@@ -59,6 +77,7 @@ def find(recorded: Trace, replayed: Trace, rules: Rules) -> Findings:
         results.list_files()
     else:
         results.compare_files()
+        compare_git(recorded, replayed, judge, findings)
     if "stdout" not in lacks:
         results.compare_output()
     before_exit = len(findings.divergences)
@@ -85,6 +104,8 @@ def _blind_spots(recorded: Trace, replayed: Trace) -> Iterator[str]:
         yield f"the answer at step {', '.join(made_up)} of {replayed.id}, which the fork made up"
     if unwatched := [fact.value for fact in replayed.facts("unwatched")]:
         yield f"what the agent wrote, or tried to write, to {', '.join(unwatched)}"
+    if others := [fact.value for fact in recorded.facts("changed by others")]:
+        yield f"{', '.join(others)}, which something other than the agent changed during the recording"
     if replayed.exit and (left := replayed.exit.left_running):
         yield f"what {', '.join(left)} would have done after the agent's exit"
     run = replayed.run

@@ -18,7 +18,6 @@ from replay_runner.contracts.trial import Trial
 from replay_runner.errors import InputError
 from replay_runner.redaction.redactor import Redactor
 from replay_runner.sandbox import backend as backends
-from replay_runner.sandbox import runtime
 from replay_runner.sandbox.layout import Layout, Mount
 from replay_runner.sandbox.spec import RunSpec
 from replay_runner.session import environment, mounts, snapshots
@@ -93,8 +92,6 @@ class SandboxCheck:
         self._variables = {name: self._redactor.text(value) for name, value in variables.items()}
         self._command = [self._redactor.text(word) for word in command]
         self._visible = mounts.needed(project, tree, command, variables, in_image=bool(self._image))
-        sites = [] if self._image else runtime.python_sites(command, variables)
-        self._needs_bytecode = runtime.lacks_bytecode(sites)
         # Mounted as for a replay, which also covers the pipes and sockets that lead to the host.
         self._shown = mounts.for_replay(
             project, project.root, self._visible, store, in_image=bool(self._image)
@@ -122,16 +119,13 @@ class SandboxCheck:
         layout = self._prepare(stage, session)
         variables = self._variables | session.variables
         spec = RunSpec(
-            self._command, environment.in_sandbox(variables, bytecode=self._needs_bytecode),
+            self._command, environment.in_sandbox(variables, bytecode=False),
             str(root), os.getcwd(), clock_start=session.started,
         )  # fmt: skip
         recording = Recording(
             session, self._project.config.match, lambda: (data for _, data in self._contents)
         )
-        server = SandboxedServer(
-            stage, spec, self._settings.timeout, recording, self._redactor,
-            lambda stderr: "" if self._image else mounts.hint(stderr, layout),
-        )  # fmt: skip
+        server = SandboxedServer(stage, spec, self._settings.timeout, recording, self._redactor)
         trial = Trial(contract, index, server, tally, timeout)
         trial.substitutions[session.workspace] = str(root)
         async with stage.open(self._backend(), layout, server.answerer):
@@ -160,14 +154,12 @@ class SandboxCheck:
             if Path(mount.target).is_relative_to(root) and mount.source != os.devnull:
                 place = os.path.relpath(mount.target, root)
                 restore.mount_point(tree, place, is_folder=not os.path.isfile(mount.source))
-        libraries = map(str, self._visible)
         return Layout(
             stage.run_folder,
             self._variables["HOME"],
             (
                 *shown,
                 Mount(str(root), str(tree.root), writable=True),
-                *(mounts.bytecode(libraries, writable=False) if self._needs_bytecode else []),
             ),
             self._settings.memory_mb,
             self._settings.processes,

@@ -3,7 +3,7 @@
 import asyncio
 import json
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 from replay_mocks.codecs import jsonrpc
 from replay_mocks.codecs.jsonrpc import Message
@@ -28,9 +28,8 @@ class SandboxedServer(Server):
         lifetime: float,
         recording: Recording,
         redactor: Redactor,
-        hint: Callable[[bytes], str],
     ) -> None:
-        self._stage, self._spec, self._lifetime, self._hint = stage, spec, lifetime, hint
+        self._stage, self._spec, self._lifetime = stage, spec, lifetime
         self.recording = recording
         self.answerer = OutboundAnswerer(recording, redactor, self._on_output)
         self._watch = files.Watch(stage.private_workspace)
@@ -85,7 +84,7 @@ class SandboxedServer(Server):
         limit = f", at its {ending.stopped_by} limit" if ending.stopped_by else ""
         last = os.fsdecode(self._stderr).strip().splitlines()[-_LINES_SHOWN:]
         lines = [f"the server ended with status {ending.status}{limit}", *last]
-        raise NoReply("a crash", "\n".join(filter(None, [*lines, self._hint(self._stderr)])))
+        raise NoReply("a crash", "\n".join(lines))
 
     async def effects(self) -> Effects:
         await self._stage.sandbox.catch_up()

@@ -71,7 +71,7 @@ def prove(backend_name: str, image: str) -> list[Check]:
         project = Project(root, Config(sandbox=SandboxSettings(image=image, timeout=_TIMEOUT)))
         store = Store(folder / "store")
         command = ["python" if image else sys.executable, "probe.py"]
-        recording = record(project, store, command, Console(), backend_name=backend_name)
+        recording = record(project, store, command, Console(), backend_name=backend_name).trace
 
         unconfined = _Targets(root, stack, patience=0.01)
         subprocess.run([sys.executable, "probe.py"], capture_output=True, timeout=_TIMEOUT)

@@ -14,16 +14,12 @@ from replay_runner.trace.events import Entry, Fact, Http
 # These hold the format's own words or digests, never the user's text.
 STRUCTURAL = {"kind", "role", "code", "ending", "type", "sender", "change", "outcome", "parent",
                "stopped_by", "encoding", "method", "backend", "accepted_from", "chunks", "name",
-<<<<<<< ours
-               "image_digest", "runner_version", "answered_by", "factor", "kinds"}  # fmt: skip
-_FACTS_WITH_TEXT = ("reachable", "given", "unwatched", "gap", "failure", "base url", "not held")
-=======
-               "image_digest", "runner_version", "answered_by", "factor"}  # fmt: skip
+               "image_digest", "runner_version", "answered_by", "factor", "kinds", "digest",
+               "stamp"}  # fmt: skip
 _FACTS_WITH_TEXT = (
     "reachable", "given", "unwatched", "gap", "failure", "base url", "not held", "address",
-    "certificate",
+    "certificate", "changed by others",
 )  # fmt: skip
->>>>>>> theirs
 
 
 def _map_texts(value: Any, change: Callable[[str], str]) -> Any:

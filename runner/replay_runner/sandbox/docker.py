@@ -54,6 +54,7 @@ class DockerBackend:
     name = "docker"
     bridge: "Bridge | None" = None
     has_strays = False
+    _hostname = HOSTNAME
 
     def __init__(self, *, may_fall_back: bool = True) -> None:
         self.api = connect(", or use `--backend local`" if may_fall_back else "")
@@ -113,6 +114,7 @@ class DockerBackend:
         return _with_nested(layout.all_mounts())
 
     def start(self, layout: Layout) -> None:
+        self._hostname = layout.hostname
         mounts, user = self._mounts(layout), "uid={},gid={}".format(*self.user)
         memory = int(layout.memory_mb * _LIMIT_HEADROOM) << 20
         scratch = f"rw,exec,size={layout.memory_mb}m,mode=1777,{user}"
@@ -161,7 +163,7 @@ class DockerBackend:
                 name=name,
                 working_dir="/",
                 user="{}:{}".format(*self.user),
-                hostname=HOSTNAME,
+                hostname=self._hostname,
                 labels=self.labels,
                 healthcheck={"test": ["NONE"]},
                 host_config=settings,

@@ -3,6 +3,7 @@
 import json
 import os
 import pwd
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -28,6 +29,18 @@ _SYSTEM_SETTINGS = (
     "protocols", "services", "os-release", "debian_version", "python3*", "java-*", "chromium.d",
     "chromium/master_preferences", "chromium/policies/*/*",
 )  # fmt: skip
+_IN_ETC = (*_SYSTEM_SETTINGS, "hosts", "hostname", "resolv.conf", "nsswitch.conf", "ld.so.preload")
+_PROVIDED = re.compile(
+    "(?:{})(?:/|$)".format(
+        "|".join(
+            re.escape(path).replace(r"\*", "[^/]*")
+            for path in (
+                *SYSTEM_FOLDERS, "/proc", "/sys", "/dev", "/.sandbox", "/etc/ssl/certs",
+                *_SYSTEM_BUNDLES, *(f"/etc/{name}" for name in _IN_ETC),
+            )
+        )
+    )
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -47,10 +60,20 @@ class Layout:
     memory_mb: int
     processes: int
     image: str = ""
+    hostname: str = HOSTNAME
+    accounts: tuple[str, str] = ("", "")
+    """The recording's /etc/passwd and /etc/group."""
+    allows_nesting: bool = False
+    """Whether the agent may start a sandbox of its own."""
 
     @property
     def scratch(self) -> tuple[str, ...]:
-        return ("/tmp", "/var/tmp", "/dev/shm", self.home)
+        """The folders that are empty and in memory, since no private copy stands for them."""
+        private = [mount.target for mount in self.mounts if mount.writable and mount.source]
+        wanted = "/tmp", "/var/tmp", "/dev/shm", self.home
+        return tuple(
+            f for f in wanted if f != "/" and not any(map(Path(f).is_relative_to, private))
+        )
 
     def all_mounts(self, programs: str = "") -> list[Mount]:
         """Parents before their children. `programs` is a folder to take the init from."""
@@ -67,23 +90,37 @@ class Layout:
         policy.touch()
         mounts.append(Mount(_CHROMIUM_POLICY, str(policy)))
         for name, text in self._settings().items():
-            (self.run_folder / name).write_text(text)
+            (self.run_folder / name).write_bytes(os.fsencode(text))
             mounts.append(Mount(f"/etc/{name}", str(self.run_folder / name)))
         by_target = {mount.target: mount for mount in (*mounts, *self.mounts)}
         return sorted(by_target.values(), key=lambda mount: Path(mount.target).parts)
 
     def _settings(self) -> dict[str, str]:
         settings = {
-            "hosts": f"127.0.0.1 localhost {HOSTNAME}\n",
+            "hosts": f"127.0.0.1 localhost {self.hostname}\n",
+            "hostname": f"{self.hostname}\n",
             "resolv.conf": "nameserver 127.0.0.53\noptions timeout:30 attempts:1\n",
             "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
             "ld.so.preload": f"{PRELOAD}\n",
         }
         if not self.image:
             user, uid, gid = _user_name(), os.getuid(), os.getgid()
-            settings["passwd"] = f"{user}:x:{uid}:{gid}::{self.home}:/bin/sh\n"
-            settings["group"] = f"{user}:x:{gid}:\n"
+            passwd, group = self.accounts
+            settings["passwd"] = _with_account(
+                passwd, uid, f"{user}:x:{uid}:{gid}::{self.home}:/bin/sh"
+            )
+            settings["group"] = _with_account(group, gid, f"{user}:x:{gid}:")
         return settings
+
+
+def _with_account(table: str, number: int, line: str) -> str:
+    has_it = any(row.split(":")[2:3] == [str(number)] for row in table.splitlines())
+    return table if has_it else f"{line}\n{table}"
+
+
+def is_provided(path: str) -> bool:
+    """Whether a sandbox has this path by itself, so that a trace need not hold it."""
+    return bool(_PROVIDED.match(path))
 
 
 def binaries() -> Path:

@@ -1,5 +1,6 @@
 """The backend for Linux with no engine: bubblewrap, with no daemon, root or image."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -7,15 +8,17 @@ import tempfile
 
 from replay_runner.errors import InputError, MachineError
 from replay_runner.sandbox.backend import Image
-from replay_runner.sandbox.layout import HOSTNAME, INIT, Layout, system_links
+from replay_runner.sandbox.layout import INIT, Layout, system_links
 
 _ISOLATION = (
     *("--unshare-user", "--unshare-pid", "--unshare-net", "--unshare-ipc", "--unshare-uts"),
-    *("--unshare-cgroup-try", "--as-pid-1", "--new-session", "--hostname", HOSTNAME),
+    *("--unshare-cgroup-try", "--as-pid-1", "--new-session"),
     *("--proc", "/proc", "--dev", "/dev", "--chdir", "/", "--cap-drop", "ALL"),
 )
 # They hold only in the sandbox's user namespace, and the init drops them before any agent runs.
 _INIT_CAPABILITIES = ("CAP_SYS_ADMIN", "CAP_NET_ADMIN", "CAP_NET_BIND_SERVICE", "CAP_SETPCAP")
+# With these the init, and it alone, lets root's agent start a sandbox. See images/init/nesting.c.
+_FOR_NESTING = ("--cap-add", "CAP_SETFCAP", "--dir", "/.sandbox/proc")
 
 
 class LocalBackend:
@@ -41,7 +44,7 @@ class LocalBackend:
         raise InputError(f"the local backend cannot run {reference}. Use `--backend docker`.")
 
     def start(self, layout: Layout) -> None:
-        command = [self._program, *_ISOLATION]
+        command = [self._program, *_ISOLATION, "--hostname", layout.hostname]
         for capability in _INIT_CAPABILITIES:
             command += ["--cap-add", capability]
         for path, target in system_links().items():
@@ -53,12 +56,16 @@ class LocalBackend:
             else:
                 command += ["--size", str(layout.memory_mb << 20), "--tmpfs", mount.target]
                 sealed += [] if mount.writable else [mount.target]
-        # When root runs us, the agent owns these files even with no capabilities.
-        command += ["--ro-bind", "/proc/sys", "/proc/sys"]
+        # When root runs us, the agent owns these files even with no capabilities. For any other
+        # user a cover is not needed, and would keep a sandbox of the agent's from mounting /proc.
+        if os.stat("/proc/sys").st_uid == os.getuid() or not layout.allows_nesting:
+            command += ["--ro-bind", "/proc/sys", "/proc/sys"]
+        if layout.allows_nesting and not os.getuid():
+            command += _FOR_NESTING
         for path in sealed:
             command += ["--remount-ro", path]
         self._process = subprocess.Popen(
-            [*command, INIT, "--own-network"],
+            [*command, INIT, "--own-network", *["--nesting"] * layout.allows_nesting],
             env={},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,

@@ -4,6 +4,7 @@ import contextlib
 import glob
 import json
 import os
+import re
 import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -13,11 +14,24 @@ from replay_runner.sandbox.layout import SYSTEM_FOLDERS
 _PREFIX_MARKS = ("pyvenv.cfg", "conda-meta", "lib/python3*/os.py", "lib/node_modules")
 _SHARED_FOLDERS = ("/tmp", "/var/tmp", "/var", "/run", "/etc", "/opt", "/mnt", "/srv", "/home")
 _MAX_LINKS = 16
+_INTERPRETER = re.compile(rb"#![ \t]*(/[^\s\0]+)|\x7fELF.*?\0(/[!-~]*/ld-[!-~]+)\0", re.DOTALL)
+_LAUNCHERS = re.compile(
+    r"python[\d.]*|node|bun|deno|ruby|perl|php|java|(ba|da|z)?sh|env|make|go|cargo"
+    r"|uvx?|pipx|poetry|pytest|np[mx]|pnpm|yarn"
+)
 
 
 def is_runtime_folder(path: str) -> bool:
     marks = ("pyvenv.cfg", "conda-meta")
     return path.endswith("/node_modules") or any(os.path.exists(f"{path}/{m}") for m in marks)
+
+
+def is_installation(folder: Path) -> bool:
+    """Whether the folder holds installed programs or libraries, and nothing of the user's own."""
+    is_marked = folder.name in ("node_modules", "site-packages", "dist-packages") or any(
+        any(folder.glob(mark)) for mark in _PREFIX_MARKS
+    )
+    return is_marked and not is_too_wide(folder)
 
 
 def is_too_wide(path: Path) -> bool:
@@ -75,9 +89,16 @@ def _program_needs(program: Path, depth: int = 0) -> Iterator[Path]:
         return
     if "node_modules" in program.parts:
         yield Path(*program.parts[: program.parts.index("node_modules") + 1])
-    with contextlib.suppress(OSError), program.open("rb") as file:
-        if (line := file.readline(256)).startswith(b"#!") and line[2:].split():
-            yield from _program_needs(Path(os.fsdecode(line[2:].split()[0])), depth + 1)
+    if interpreter := interpreter_of(program):
+        yield from _program_needs(Path(interpreter), depth + 1)
+
+
+def interpreter_of(program: Path | str) -> str:
+    """Returns the absolute path in a script's first line, or of a program's loader, or ""."""
+    with contextlib.suppress(OSError), open(program, "rb") as file:
+        found = _INTERPRETER.match(file.read(4096))
+        return os.fsdecode(found[1] or found[2]) if found else ""
+    return ""
 
 
 def _needs(command: Sequence[str], environment: Mapping[str, str]) -> Iterator[Path]:
@@ -164,10 +185,22 @@ def python_sites(command: Sequence[str], environment: Mapping[str, str]) -> list
     return []
 
 
-def lacks_bytecode(sites: Iterable[Path]) -> bool:
-    """uv installs without compiling, and the sandbox cannot write beside the sources."""
-    packages = [init.parent for site in sites for init in site.glob("*/__init__.py")]
-    return sum(not (package / "__pycache__").exists() for package in packages) > len(packages) / 10
+def installed_as(command: Sequence[str], environment: Mapping[str, str], workspace: Path) -> str:
+    """Returns the name of an agent that runs none of the project's code as its own, or ""."""
+    found = shutil.which(command[0], path=environment.get("PATH", os.defpath))
+    if not found or _LAUNCHERS.fullmatch(name := os.path.basename(found)):
+        return ""
+    program = Path(found).resolve()
+    is_installed = not program.is_relative_to(workspace) or any(
+        is_runtime_folder(str(folder)) for folder in program.parents
+    )
+    needs = _program_needs(Path(os.path.abspath(found)))
+    sites = (site for prefix in needs if prefix.is_dir() for site in _site_folders(prefix))
+    is_editable = any(any(editable_sources(site)) for site in sites)
+    with contextlib.suppress(OSError), program.open("rb") as file:
+        is_packaged = file.read(4) == b"\x7fELF" or any(map(is_installation, program.parents))
+        return name if is_installed and is_packaged and not is_editable else ""
+    return ""
 
 
 def packages(sites: Iterable[Path], workspace: Path) -> dict[str, str]:

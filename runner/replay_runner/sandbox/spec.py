@@ -31,6 +31,8 @@ class RunSpec:
     streams: Sequence[int] = (0, 0, 0, 0, 0)
     """The kind of each standard stream, then the terminal's rows and columns."""
     terminal_modes: bytes = b""
+    descriptors: Sequence[int] = ()
+    """Those from 3 to 9 that are to be open, on the null device."""
     collects: bool = False
     """Whether the init reports each path that is used, and waits before a first change."""
     quiet: Sequence[str] = ()
@@ -45,6 +47,7 @@ class RunSpec:
         """Yields the commands that the init must have before it starts the agent."""
         yield "entropy", [self.entropy_scheme], b""
         yield "streams", self.streams, self.terminal_modes
+        yield "descriptors", [sum(1 << n for n in {*self.descriptors} if 2 < n < 10)], b""
         yield "readings", (), self.readings
         yield "quiet", (), joined(self.quiet)
         yield "statuses", (), self.statuses

@@ -11,6 +11,7 @@ from replay_runner.session import mounts, snapshots, trust
 from replay_runner.trace.reader import Trace
 from replay_runner.trace.snapshot import Content
 from replay_runner.trace.store import Store
+from replay_runner.workspace.tree import is_in_left_out_folder
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,17 @@ def redaction_of(recording: Trace) -> Hashable:
     )
 
 
+def ignored_in_use(recording: Trace) -> frozenset[str] | None:
+    """Returns the ignored files of the project that the run opened, or None if that is unknown."""
+    if not recording.run.watched:
+        return None
+    return frozenset(
+        item.path
+        for item in recording.snapshot
+        if item.on_use and not (item.is_outside or is_in_left_out_folder(item.path))
+    )
+
+
 class WorkingTree:
     """A `CodeSource`. It reads the files again only for a recording that was redacted otherwise."""
 
@@ -62,11 +74,12 @@ class WorkingTree:
         self._last: tuple[Hashable, Code] | None = None
 
     def __call__(self, recording: Trace) -> Code:
-        key, project = redaction_of(recording), self._project
+        used = ignored_in_use(recording)
+        key, project = (redaction_of(recording), used), self._project
         if self._last is None or self._last[0] != key:
             redactor = redactor_for(recording, project.config.redact)
             redactor.learn_variables(os.environ.items())
-            tree = mounts.workspace_tree(project, self._store.root)
+            tree = mounts.workspace_tree(project, self._store.root, used)
             contents = list(snapshots.redacted_tree(tree, redactor))
             self._last = key, Code(contents, redactor, snapshots.git_commit(project.root))
         code = self._last[1]

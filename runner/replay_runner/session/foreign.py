@@ -13,6 +13,7 @@ from replay_runner.errors import InputError
 from replay_runner.redaction.redactor import Redactor
 from replay_runner.sandbox import backend as backends
 from replay_runner.sandbox import runtime
+from replay_runner.sandbox.layout import is_provided
 from replay_runner.session import environment, mounts, trust
 from replay_runner.session.configured import configured_command
 from replay_runner.session.record import ENTROPY_SCHEME, check_command, limits_of
@@ -20,6 +21,7 @@ from replay_runner.trace.events import Http, Limits, Run
 from replay_runner.trace.outside import LACKS
 from replay_runner.trace.reader import Trace
 from replay_runner.trace.store import Store
+from replay_runner.workspace.seen import is_plain_path
 
 
 def why_only_viewed(trace: Trace) -> str:
@@ -106,10 +108,10 @@ def _launch_of_today(
 def _on_this_machine(project: Project, run: Run, given: Sequence[str]) -> dict[str, Any]:
     """A bundle does not choose what is mounted, nor how much of the machine it may use."""
     root, workspace = project.root, Path(run.workspace)
-    if not run.command or not all(map(_is_plain_path, (run.workspace, run.cwd))):
+    if not run.command or not all(map(is_plain_path, (run.workspace, run.cwd))):
         raise InputError("the bundle's command or working folder is not one that a recording has.")
     command = tuple(given or run.command)
-    recorded = (Path(path) for path in run.runtime if _is_plain_path(path))
+    recorded = (Path(path) for path in run.runtime if is_plain_path(path))
     names = {path.relative_to(workspace) for path in recorded if path.is_relative_to(workspace)}
     names |= {Path(name) for name in os.listdir(root)}
     inside = [root / name for name in sorted(names) if name.parts and _is_runtime(root / name)]
@@ -120,16 +122,13 @@ def _on_this_machine(project: Project, run: Run, given: Sequence[str]) -> dict[s
         # A program that is named by its path could be any file, so that is left to the user.
         program = command[0] if given or "/" not in command[0] else os.path.basename(command[0])
         shown += [*inside, *runtime.find([program], here, root, inside)]
+    pins = tuple(pin for pin in run.pins if is_provided(pin.path) and is_provided(pin.called))
     most = limits_of(project.config.sandbox)
     limits = {k: v if 0 < v < getattr(most, k) else getattr(most, k) for k, v in run.limits}
     return {
-        "command": command, "environment": variables, "mounts": (),
+        "command": command, "environment": variables, "mounts": (), "pins": pins,
         "runtime": tuple(dict.fromkeys(map(str, shown))), "limits": Limits(**limits),
     }  # fmt: skip
-
-
-def _is_plain_path(path: str) -> bool:
-    return path.startswith("/") and path == os.path.normpath(path) and "\0" not in path
 
 
 def _is_runtime(path: Path) -> bool:

@@ -1,19 +1,21 @@
 """Everything that a run does passes through here, and is redacted before it is written."""
 
 import asyncio
+import contextlib
 import os
 import re
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import Literal, Protocol
 
 from replay_mocks.exchange import Body
 from replay_runner import limits
-from replay_runner.errors import PastLimit
+from replay_runner.errors import PastLimit, ReplayError
 from replay_runner.redaction import dotenv
+from replay_runner.redaction.credential_files import cannot_be_redacted
 from replay_runner.redaction.entries import clean_entry, redact_entry
 from replay_runner.redaction.redactor import Redactor
 from replay_runner.trace.events import Entry, Exit, Fact, FactName, FileChange, Stream
@@ -23,7 +25,6 @@ from replay_runner.workspace.tree import Change
 type StreamName = Literal["stdin", "stdout", "stderr"]
 
 _FLUSH_DELAY = 0.5
-_MOST_UNWATCHED = 20
 _FLUSH_SIZE = 1 << 20
 _STDERR_KEPT = 1 << 16
 _SCRUB_SHARE = 20
@@ -56,7 +57,13 @@ class _Pending:
 
 
 class RunLog:
-    def __init__(self, writer: Writer, redactor: Redactor) -> None:
+    def __init__(
+        self, writer: Writer, redactor: Redactor, on_gap: Callable[[str], None] | None = None
+    ) -> None:
+        """With `on_gap` the run is a real one: where logging fails, it stops and the run goes on."""
+        self._on_gap = on_gap
+        self.gap = ""
+        """Why nothing more is logged."""
         self._writer = writer
         self.redactor = redactor
         self.now: Callable[[], float] = lambda: 0.0
@@ -69,9 +76,30 @@ class RunLog:
         self._timer: asyncio.TimerHandle | None = None
         self._touches: dict[str, tuple[int, int, str]] = {}
         self._facts: set[tuple[str, str]] = set()
-        self._unwatched: set[str] = set()
         self._scrubbed = 0
         self._next_scrub = 0.0
+
+    def give_up(self, reason: str) -> None:
+        """Stops logging a real run. Its trace then never passes."""
+        if not self.gap and self._on_gap:
+            self.gap = self.redactor.text(reason)
+            self._pending.clear()
+            self._on_gap(self.gap)
+
+    @contextlib.contextmanager
+    def sparing_the_run(self) -> Iterator[None]:
+        """In a real run, turns a limit of ours or a full disk into a gap."""
+        try:
+            yield
+        except (ReplayError, OSError) as error:
+            if not self._on_gap:
+                raise
+            is_disk = isinstance(error, OSError) and error.strerror
+            self.give_up(f"the trace could not be written: {error}." if is_disk else str(error))
+
+    def _past_limit(self, message: str) -> None:
+        with self.sparing_the_run():
+            raise PastLimit(message)
 
     def next_step(self) -> int:
         self._flush_streams()
@@ -81,16 +109,19 @@ class RunLog:
 
     def _check_steps(self) -> None:
         if self._step >= limits.STEPS:
-            raise PastLimit(
+            self._past_limit(
                 f"the run is past the limit of {limits.STEPS:,} steps. "
                 "Look for a loop in the agent, or record its work as several runs."
             )
 
     def append(self, entry: Entry) -> None:
         """Bodies must have been through the redactor. Texts are cleaned here."""
-        self._writer.append(redact_entry(self.redactor, entry))
-        if time.monotonic() >= self._next_scrub:
-            self.scrub()
+        if self.gap:
+            return
+        with self.sparing_the_run():
+            self._writer.append(redact_entry(self.redactor, entry))
+            if time.monotonic() >= self._next_scrub:
+                self.scrub()
 
     def scrub(self) -> None:
         """Takes secrets that were recognised late out of what is already written."""
@@ -120,12 +151,14 @@ class RunLog:
         self._check_steps()
         self._streamed[name] += len(data)
         if self._streamed[name] > limits.STREAM_BYTES:
-            raise PastLimit(
+            self._past_limit(
                 f"the agent's {name} is past the limit of {limits.megabytes(limits.STREAM_BYTES)}. "
                 "Look for a loop in the agent, or use a file for that much data."
             )
         if name == "stderr":
             self.stderr_tail = (self.stderr_tail + data)[-_STDERR_KEPT:]
+        if self.gap:
+            return
         pending = self._pending.setdefault(name, _Pending(self.now()))
         pending.data += data
         if len(pending.data) > _FLUSH_SIZE and b"\n" in data:
@@ -164,13 +197,14 @@ class RunLog:
         return end
 
     def touch(self, path: str, process: int, program: str) -> None:
-        if path.startswith(("/", ".git/")):
-            place = ".git" if path[0] == "." else path
-            if len(self._unwatched) < _MOST_UNWATCHED:
-                self._unwatched.add(place)
-                self.fact("unwatched", place)
-            return
         self._touches[path] = self._step, process, program
+
+    def step_of_touch(self, path: str) -> int:
+        return self._touches[path][0]
+
+    def not_held(self, path: str) -> None:
+        """Notes that a replayed agent opened a path whose content the trace lacks."""
+        self.fact("not held", path)
 
     @property
     def touched(self) -> set[str]:
@@ -187,14 +221,15 @@ class RunLog:
             return
         if dotenv.is_dotenv(item.path):
             self.redactor.learn_dotenv(change.data)
-        self.redactor.scan_file(item.path, change.data)
+        self.redactor.scan_file(item.path, change.data, is_written=True)
+        is_withheld = cannot_be_redacted(item.path, change.data)
         self._flush_streams(everything=True)
         after_step, process, program = touch or (self._step, 0, "")
         self.append(
             FileChange(
                 step=self.next_step(), at=self.now(), path=item.path, change=change.change,
                 type=item.type, mode=item.mode if item.type == "file" else 0,
-                body=Body(self.redactor.clean_file(change.data)),
+                body=Body(b"" if is_withheld else self.redactor.clean_file(change.data)),
                 after_step=after_step, process=process, program=program,
             )
         )  # fmt: skip
@@ -205,11 +240,15 @@ class RunLog:
         self.append(event.model_copy(update={"step": self.next_step(), "exception": exception}))
 
     def close(self) -> None:
+        """A trace that cannot be closed stays unsealed, and so never passes either."""
         self._flush_streams(everything=True)
-        self.scrub()
-        for fingerprint, note in self.redactor.vault.notes.items():
-            self._writer.append(Fact(name="secret", value=f"{fingerprint} {note}"))
-        self._writer.close()
+        with self.sparing_the_run():
+            self.scrub()
+            if self.gap:
+                self._writer.append(Fact(name="gap", value=self.gap, at=self.now()))
+            for fingerprint, note in self.redactor.vault.notes.items():
+                self._writer.append(Fact(name="secret", value=f"{fingerprint} {note}"))
+            self._writer.close()
 
 
 def _exception_type(stderr: str) -> str:

@@ -1,33 +1,23 @@
 """Decides what of the host an agent gets to see."""
 
 import contextlib
-import hashlib
-import json
 import os
-import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from replay_mocks.matching import haystack
 from replay_runner.config import Project
 from replay_runner.errors import InputError
+from replay_runner.git import locate
 from replay_runner.sandbox import runtime
-from replay_runner.sandbox.layout import SYSTEM_FOLDERS, Layout, Mount
-from replay_runner.session.environment import BYTECODE
+from replay_runner.sandbox.layout import SYSTEM_FOLDERS, Mount, is_provided
 from replay_runner.trace.events import Run
+from replay_runner.workspace.seen import parents
 from replay_runner.workspace.tree import Tree
 
 _MOST_SEARCHED = 512 << 20
 _RESERVED = ("/proc", "/sys", "/dev", "/.sandbox")
-_NOT_FOUND = re.compile(
-    r"no such file|ENOENT|not found|not exist|can.?(?:no)?t (?:find|open)", re.I
-)
-_CREDENTIAL_FILES = (
-    ("Unable to locate credentials", "~/.aws"),
-    ("ProfileNotFound", "~/.aws"),
-    ("DefaultCredentialsError", "~/.config/gcloud"),
-    ("Invalid kube-config", "~/.kube"),
-)
+_COPIED = 1 << 16
 
 
 def configured(project: Project) -> list[Path]:
@@ -48,18 +38,21 @@ def configured(project: Project) -> list[Path]:
     return paths
 
 
-def workspace_tree(project: Project, store: Path) -> Tree:
+def workspace_tree(project: Project, store: Path, used: Collection[str] | None = None) -> Tree:
+    """With `used`, the tree has no other file that git ignores."""
     root = project.root
     is_system = any(
         Path(folder).is_relative_to(root) for folder in (*SYSTEM_FOLDERS, "/tmp", "/etc")
     )
     if is_system or (root == Path.home() and (root / ".ssh").exists()):
         raise InputError(
-            f"the workspace would be {root}, and all of it would be snapshotted and shown to the "
-            "agent. Run this from your project's own folder."
+            f"the workspace would be {root}, and all of it would be stored in the "
+            "trace. Run this from your project's own folder."
         )
     inside = (path for path in (*configured(project), store) if path.is_relative_to(root))
-    return Tree(root, project.config.sandbox.exclude, {str(p.relative_to(root)) for p in inside})
+    opaque = {str(path.relative_to(root)) for path in inside}
+    ignored = None if used is None else locate.ignored(root)
+    return Tree(root, project.config.sandbox.exclude, opaque, ignored, used or ())
 
 
 def needed(
@@ -87,7 +80,13 @@ def read_only(sources: Mapping[Path, Path], store: Path) -> list[Mount]:
 
 
 def for_replay(
-    project: Project, workspace: Path, needed: Iterable[Path], store: Path, *, in_image: bool
+    project: Project,
+    workspace: Path,
+    needed: Iterable[Path],
+    store: Path,
+    *,
+    in_image: bool,
+    links: frozenset[str] = frozenset(),
 ) -> list[Mount]:
     """What the recording had, where this machine has it too, and what replay.toml adds."""
     sources = {}
@@ -97,7 +96,8 @@ def for_replay(
             project.root / path.relative_to(workspace) if path.is_relative_to(workspace) else path
         )
         source = moved if moved.exists() else path
-        if source.exists() and not runtime.is_too_wide(source.resolve()):
+        is_apart = in_image or not is_provided(str(path))
+        if is_apart and source.exists() and not runtime.is_too_wide(source.resolve()):
             sources[path] = source
     for path in configured(project):
         is_inside = path.is_relative_to(project.root)
@@ -105,7 +105,11 @@ def for_replay(
     if not in_image:
         # A virtual environment that was made anew may stand on another interpreter.
         for source in [s for s in sources.values() if (s / "pyvenv.cfg").exists()]:
-            sources = {p: p for p in runtime.beneath(source, project.root)} | sources
+            # A link on the way to it that the trace holds is the trace's to make.
+            below = (p for p in runtime.beneath(source, project.root) if not is_provided(str(p)))
+            sources = {
+                p: p for p in below if links.isdisjoint([str(p), *parents(str(p))])
+            } | sources
     declared = set(configured(project))
     doors = (door for pair in sources.items() if pair[1] in declared for door in _doors(*pair))
     return [*read_only(sources, store), *(Mount(door, os.devnull) for door in doors)]
@@ -146,40 +150,23 @@ def python_sites(shown: Sequence[Mount], run: Run) -> list[Path]:
     return runtime.python_sites([program], {"PATH": search_path})
 
 
-def bytecode(libraries: Iterable[str], *, writable: bool) -> list[Mount]:
-    """Recordings fill this cache, and replays only read it. The agent's own code stays out."""
-    base = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    mounts = [Mount(BYTECODE, writable=True)]
-    for library in ("/usr", *libraries):
-        cache = (
-            base / "replay-runner/bytecode" / hashlib.sha256(os.fsencode(library)).hexdigest()[:16]
-        )
-        with contextlib.suppress(OSError):  # without the cache, a run is only slower
-            if writable and any(Path(library).glob("lib/python3*")):
-                cache.mkdir(mode=0o700, parents=True, exist_ok=True)
-            if cache.is_dir():
-                mounts.append(Mount(BYTECODE + library, str(cache), writable))
-    return mounts
+def around(mount: Mount, private: Collection[str]) -> tuple[list[Mount], list[tuple[str, str]]]:
+    """Splits a read-only mount, so that these paths in it can be private and writable.
 
-
-def hint(stderr: bytes, layout: Layout) -> str:
-    """Says which setting would have given a failed agent the file that it wanted."""
-    text = os.fsdecode(stderr)
-    wanted = [os.path.expanduser(path) for sign, path in _CREDENTIAL_FILES if sign in text]
-    for line in filter(_NOT_FOUND.search, text.splitlines()):
-        wanted += re.findall(r"(?<![\w.:/])/[^\s'\"`:,()]+", line)
-    visible = [m.target for m in layout.mounts if m.source] + list(SYSTEM_FOLDERS)
-    for path in wanted:
-        if os.path.exists(path) and not any(map(Path(path).is_relative_to, visible)):
-            short = re.sub(f"^{re.escape(str(Path.home()))}/", "~/", path)
-            return (
-                f"the agent cannot see {short}, which is outside the sandbox. To mount it read-only, "
-                f"put `mounts = [{json.dumps(short)}]` under [sandbox] in replay.toml."
-            )
-    if "not a git repository" in text:
-        return (
-            'a replay has no .git. To show it read-only, put `mounts = [".git"]` under [sandbox].'
-        )
-    if "Read-only file system" in text:
-        return "in the sandbox, an agent can write only to its workspace, its home folder and /tmp."
-    return ""
+    Returns the mounts of all else in it, and the target and source of each folder, link and
+    small file that is to be copied in place of being mounted.
+    """
+    leading = {parent for path in private for parent in parents(path)}
+    mounts, copies, waiting = [], [], [(mount.target, mount.source)]
+    while waiting:
+        target, source = waiting.pop()
+        if target in private:
+            continue
+        if os.path.islink(source) or (os.path.isfile(source) and os.path.getsize(source) < _COPIED):
+            copies.append((target, source))
+        elif target in leading and os.path.isdir(source):
+            copies.append((target, source))
+            waiting += ((f"{target}/{name}", f"{source}/{name}") for name in os.listdir(source))
+        elif os.path.isdir(source) or os.path.isfile(source):
+            mounts.append(Mount(target, source))
+    return mounts, copies

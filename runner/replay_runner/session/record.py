@@ -1,32 +1,47 @@
 """A real run, recorded."""
 
+import contextlib
 import os
 import shutil
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from replay_mocks.exchange import Body
 from replay_runner.config import Project, SandboxSettings
-from replay_runner.errors import InputError
+from replay_runner.errors import InputError, MachineError
 from replay_runner.redaction.redactor import Redactor
 from replay_runner.sandbox import backend as backends
 from replay_runner.sandbox import runtime
 from replay_runner.sandbox.host import HostBackend
-from replay_runner.sandbox.layout import Layout, Mount
+from replay_runner.sandbox.layout import SYSTEM_FOLDERS, Layout, Mount
 from replay_runner.sandbox.spec import RunSpec
 from replay_runner.session import environment, mounts, snapshots, streams
+from replay_runner.session.commands import CommandLog
 from replay_runner.session.console import Console
+from replay_runner.session.log import RunLog
+from replay_runner.session.private_files import PrivateFiles
 from replay_runner.session.recording.input import RecordedInput
 from replay_runner.session.recording.recorder import Recorder
 from replay_runner.session.recording.tool_recorder import ToolRecorder
 from replay_runner.session.recording.turnstile import Turnstile
+from replay_runner.session.recording.used import UseRecorder
+from replay_runner.session.setting import private_in_image
 from replay_runner.session.stage import Stage
 from replay_runner.session.tracing import runner_version, tracing
-from replay_runner.trace.events import Exit, Inputs, Limits, Run
+from replay_runner.trace.events import Exit, Limits, Run
 from replay_runner.trace.reader import Trace
+from replay_runner.trace.snapshot import Objects
 from replay_runner.trace.store import Store
 
 ENTROPY_SCHEME = 2
+_FOLDER_VARIABLES = ("HOME", "PWD", "TMPDIR", "TMP", "TEMP", "XDG_RUNTIME_DIR")
+# An agent on the host has these, and a replay has what they name.
+_AS_THEY_ARE = (*_FOLDER_VARIABLES, "OLDPWD", "SSH_AUTH_SOCK", "DBUS_SESSION_BUS_ADDRESS", "_")
+_MOST_PROCESSES = 8192
+_MOST_NAMED = 5
 
 
 def check_command(command: Sequence[str]) -> None:
@@ -50,6 +65,30 @@ def _umask() -> int:
     return mask
 
 
+def _limits_for_replays(settings: SandboxSettings) -> Limits:
+    """Where the user set none, the recording had none, so its replays get generous ones."""
+    memory_mb = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") * 3 // 4 >> 20
+    generous = {"memory_mb": max(settings.memory_mb, memory_mb), "processes": _MOST_PROCESSES}
+    unset = {
+        name: value for name, value in generous.items() if name not in settings.model_fields_set
+    }
+    return limits_of(settings).model_copy(update=unset)
+
+
+def _inherited_descriptors() -> Iterator[int]:
+    for number in range(3, 10):
+        with contextlib.suppress(OSError):
+            if os.get_inheritable(number):
+                yield number
+
+
+class Recorded(NamedTuple):
+    trace: Trace
+    exit: Exit
+    """A trace with a gap lacks it."""
+    gap: str
+
+
 def record(
     project: Project,
     store: Store,
@@ -60,108 +99,187 @@ def record(
     tags: Sequence[str] = (),
     meta: Mapping[str, str] | None = None,
     backend_name: str | None = None,
-) -> Trace:
-    config, root = project.config, project.root
-    settings = config.sandbox
-    if not settings.image:
+) -> Recorded:
+    """Runs the agent on this machine as it is, or in the project's image if it has one."""
+    config = project.config
+    if not config.sandbox.image:
         check_command(command)
     named = {"agent_name": config.agent.name} if config.agent.name else {}
-    meta = {**named, **config.agent.meta, **(meta or {})}
-    tree = mounts.workspace_tree(project, store.root)
+    labels = {"tags": tuple(tags), "meta": {**named, **config.agent.meta, **(meta or {})}}
     with Stage(forwarding=True) as stage:
-        backend = (
+        recording = _Recording(project, store, stage, console, backend_name)
+        return recording.make(command, labels, trace_id)
+
+
+class _Recording:
+    def __init__(
+        self,
+        project: Project,
+        store: Store,
+        stage: Stage,
+        console: Console,
+        backend_name: str | None,
+    ) -> None:
+        self._project, self._store, self._stage, self._console = project, store, stage, console
+        self._settings = settings = project.config.sandbox
+        self._tree = mounts.workspace_tree(project, store.root, used=())
+        self._backend: backends.Backend = (
             backends.choose(backend_name or settings.backend, needs_image=True)
             if settings.image
             else HostBackend(inherits=console.input is not None)
         )
-        image = backend.find_image(settings.image) if settings.image else None
-        variables = environment.to_record(os.environ, root, image)
-        salt = store.secret_salt()
-        redactor = Redactor(salt, config.redact)
-        redactor.learn_variables([*{**os.environ, **variables}.items(), *meta.items()])
-        redactor.learn_command(command)
-        for text in (*command, *variables.values(), *tags, *meta.values()):
-            redactor.scan(os.fsencode(text))
-        contents = snapshots.redacted_tree(tree, redactor)
+        self._image = self._backend.find_image(settings.image) if settings.image else None
+        self._private: PrivateFiles | None = None
 
-        visible = mounts.needed(project, tree, command, variables, in_image=bool(image))
-        sites = [] if image else runtime.python_sites(command, variables)
-        given = settings.model_fields_set
-        layout = Layout(
-            stage.run_folder,
-            variables["HOME"],
-            (
-                *mounts.read_only({path: path for path in visible}, store.root),
-                Mount(str(root), str(root), writable=True),
-                *([Mount(str(store.root))] if store.root.is_relative_to(root) else []),
-            ),
-            settings.memory_mb if image or "memory_mb" in given else 0,
-            settings.processes if image or "processes" in given else 0,
-            image.digest if image else "",
-        )
-        seed = os.urandom(32) if settings.pin_entropy else b""
-        kinds = streams.describe(console)
-        spec = RunSpec(
-            command,
-            environment.in_sandbox(variables, bytecode=False) if image else environment.on_host(os.environ),
-            str(root), os.getcwd(), seed, umask=_umask(), entropy_scheme=ENTROPY_SCHEME,
-            streams=streams.numbers_for_init(kinds), terminal_modes=streams.modes_for_init(kinds),
-            store=str(store.root),
-        )  # fmt: skip
+    def make(
+        self, command: Sequence[str], labels: dict[str, Any], trace_id: str | None
+    ) -> Recorded:
+        project, store, stage, console = self._project, self._store, self._stage, self._console
+        run = self._describe(command).model_copy(update=labels)
+        redactor = Redactor(run.secret_salt.read(), project.config.redact)
+        redactor.learn_variables([*{**os.environ, **run.environment}.items(), *run.meta.items()])
+        redactor.learn_command(command)
+        for text in (*command, *run.environment.values(), *run.tags, *run.meta.values()):
+            redactor.scan(os.fsencode(text))
+        contents = snapshots.redacted_tree(self._tree, redactor)
+        in_image = bool(self._image)
+        visible = mounts.needed(project, self._tree, command, run.environment, in_image=in_image)
+        layout = self._layout_in_image(run, visible) if in_image else self._layout_on_host(run)
+
+        def on_gap(reason: str) -> None:
+            console.say(f"the agent goes on, but is no longer recorded: {reason}")
 
         writer = store.create(trace_id)
-        with tracing(store, writer, redactor, stage) as log:
-            run = Run(
-                created=0, clock_start=0, utc_offset=time.localtime().tm_gmtoff, tags=tuple(tags),
-                meta=meta, runner_version=runner_version(),
-                command=tuple(command), workspace=str(root), cwd=spec.cwd, environment=variables,
-                backend=backend.name, image=settings.image, image_digest=layout.image,
-                umask=spec.umask, mounts=tuple(map(str, mounts.configured(project))),
-                runtime=tuple(map(str, visible)), packages=runtime.packages(sites, root),
-                limits=limits_of(settings), streams=kinds,
-                git_commit=snapshots.git_commit(root), snapshot=Body(writer.objects.save(contents)),
-                rules=config.match, redaction=config.redact.model_dump(exclude_defaults=True),
-                entropy_scheme=ENTROPY_SCHEME if seed else 0, seed=Body(seed), secret_salt=Body(salt),
-            )  # fmt: skip
+        with tracing(store, writer, redactor, stage, on_gap) as log:
+            found = {
+                "snapshot": Body(writer.objects.save(contents)),
+                "runtime": (*map(str, visible),),
+            }
+            run = run.model_copy(update=found)
             log.assume_scrubbed()
+            hidden = str(store.root), str(stage.run_folder.parent)
+            used = UseRecorder(log, self._tree, hidden, console.say, in_image=in_image)
+            used.files.mount(visible)
+            for name in _FOLDER_VARIABLES:
+                if (folder := run.environment.get(name, "")).startswith("/"):
+                    used.files.note("look", folder)
             console.say(f"recording {writer.id}")
-            recorder = ToolRecorder(log, console.output, console.say, str(root), config.tools.mcp)
-            ended = stage.complete(_run(stage, backend, layout, spec, run, recorder, console))
-            touched = log.touched
-            for change in tree.changes(touched) if touched else ():
-                log.file_changed(change, only_if_touched=True)
-            log.append(
-                Inputs(
-                    snapshot=run.snapshot,
-                    runtime=run.runtime,
-                    readings=Body(stage.sandbox.readings),
+            tools = project.config.tools.mcp
+            recorder = ToolRecorder(log, console.output, console.say, run.workspace, tools)
+            commands = CommandLog(log)
+            ended = stage.complete(self._run(layout, run, recorder, used, commands))
+            with log.sparing_the_run():
+                if not log.gap:
+                    commands.finish()
+                    used.finish(writer, stage.sandbox.readings)
+                    self._keep_writes_in_image(log)
+            log.exit(ended)
+        if ended.left_running:
+            verb = (
+                "ended what the agent left running"
+                if in_image
+                else "still running, and not recorded"
+            )
+            console.say(f"{verb}: {', '.join(ended.left_running)}")
+        return Recorded(Trace(writer.folder), ended, log.gap)
+
+    def _describe(self, command: Sequence[str]) -> Run:
+        project, settings, image = self._project, self._settings, self._image
+        variables = environment.to_record(os.environ, project.root, image)
+        if not image:
+            variables |= {name: os.environ[name] for name in _AS_THEY_ARE if name in os.environ}
+        seed = os.urandom(32) if settings.pin_entropy else b""
+        sites = [] if image else runtime.python_sites(command, variables)
+        inherits = not image and self._console.input is not None
+        return Run(
+            created=0, clock_start=0, utc_offset=time.localtime().tm_gmtoff,
+            runner_version=runner_version(), command=tuple(command), workspace=str(project.root),
+            cwd=os.getcwd(), environment=variables, backend=self._backend.name,
+            image=settings.image, image_digest=image.digest if image else "", umask=_umask(),
+            mounts=tuple(map(str, mounts.configured(project))),
+            hostname="" if image else os.uname().nodename, streams=streams.describe(self._console),
+            descriptors=tuple(_inherited_descriptors()) if inherits else (), watched=True,
+            installed_as="" if image else runtime.installed_as(command, variables, project.root),
+            packages=runtime.packages(sites, project.root),
+            limits=limits_of(settings) if image else _limits_for_replays(settings),
+            git_commit=snapshots.git_commit(project.root), rules=project.config.match,
+            redaction=project.config.redact.model_dump(exclude_defaults=True),
+            entropy_scheme=ENTROPY_SCHEME if seed else 0, seed=Body(seed),
+            secret_salt=Body(self._store.secret_salt()),
+        )  # fmt: skip
+
+    def _own_limit(self, name: str) -> Any:
+        """Returns a limit that the user set, or 0 for none."""
+        return getattr(self._settings, name) if name in self._settings.model_fields_set else 0
+
+    def _layout_on_host(self, run: Run) -> Layout:
+        limits = self._own_limit("memory_mb"), self._own_limit("processes")
+        return Layout(self._stage.run_folder, run.environment["HOME"], (), *limits)
+
+    def _layout_in_image(self, run: Run, visible: Sequence[Path]) -> Layout:
+        """The workspace is the real one. HOME and the scratch folders are private, as in a container."""
+        store, copy, home = self._store.root, self._stage.private_workspace, run.environment["HOME"]
+        private = private_in_image([home])
+        layout = Layout(
+            self._stage.run_folder, home,
+            (
+                *(replace(mount, source=f"{copy}{mount.source}") for mount in private),
+                *mounts.read_only({path: path for path in visible}, store),
+                Mount(run.workspace, run.workspace, writable=True),
+                *([Mount(str(store))] if store.is_relative_to(run.workspace) else []),
+            ),
+            run.limits.memory_mb, run.limits.processes, run.image_digest,
+        )  # fmt: skip
+        self._private = PrivateFiles(copy, (), layout, run.workspace, private)
+        self._private.fill({}, Objects(copy), "/tmp", {})
+        return layout
+
+    def _keep_writes_in_image(self, log: RunLog) -> None:
+        changes = list(self._private.changes(log.touched)) if self._private else []
+        for change in changes:
+            log.file_changed(change, only_if_touched=True)
+        if files := [change.item.path for change in changes if change.item.type != "folder"]:
+            named = ", ".join(files[:_MOST_NAMED]) + (" and more" if files[_MOST_NAMED:] else "")
+            self._console.say(
+                log.redactor.text(
+                    f"written outside the workspace, and kept only in the trace: {named}"
                 )
             )
-            log.exit(ended)
-            if ended.left_running:
-                console.say(f"ended what the agent left running: {', '.join(ended.left_running)}")
-            if ended.status and not image and (hint := mounts.hint(log.stderr_tail, layout)):
-                console.say(redactor.text(hint))
-    return Trace(writer.folder)
 
-
-async def _run(
-    stage: Stage,
-    backend: backends.Backend,
-    layout: Layout,
-    spec: RunSpec,
-    run: Run,
-    recorder: Recorder,
-    console: Console,
-) -> Exit:
-    async with stage.open(backend, layout, recorder):
-        recorder.forwarder = stage.peers["forwarder"].link
-        stage.peers["forwarder"].on_message = Turnstile(recorder, stage.peers["gateway"].sync).put
-        clock_start, started = time.time(), time.monotonic()
-        recorder.log.now = lambda: round(time.monotonic() - started, 6)
-        recorder.log.append(
-            run.model_copy(update={"created": clock_start, "clock_start": clock_start})
+    def _spec(self, run: Run) -> RunSpec:
+        variables = (
+            environment.in_sandbox(run.environment, bytecode=False)
+            if self._image
+            else environment.on_host(os.environ)
         )
-        given = RecordedInput(stage, recorder, console, run.streams)
-        with given.active():
-            return await stage.run(spec, run.limits.timeout, [given.pass_on])
+        return RunSpec(
+            command=run.command, environment=variables, workspace=run.workspace, cwd=run.cwd,
+            seed=run.seed.read(), umask=run.umask, entropy_scheme=ENTROPY_SCHEME,
+            streams=streams.numbers_for_init(run.streams),
+            terminal_modes=streams.modes_for_init(run.streams), collects=True,
+            quiet=SYSTEM_FOLDERS if self._image else (), store=str(self._store.root),
+        )  # fmt: skip
+
+    async def _run(
+        self, layout: Layout, run: Run, recorder: Recorder, used: UseRecorder, commands: CommandLog
+    ) -> Exit:
+        stage = self._stage
+        async with stage.open(self._backend, layout, recorder):
+            recorder.forwarder = stage.peers["forwarder"].link
+            stage.peers["forwarder"].on_message = Turnstile(
+                recorder, stage.peers["gateway"].sync
+            ).put
+            used.attach(stage.sandbox)
+            commands.attach(stage.sandbox)
+            clock_start, started = time.time(), time.monotonic()
+            recorder.log.now = lambda: round(time.monotonic() - started, 6)
+            recorder.log.append(
+                run.model_copy(update={"created": clock_start, "clock_start": clock_start})
+            )
+            if recorder.log.gap:
+                raise MachineError(
+                    f"{recorder.log.gap} The agent was not started. Free some space."
+                )
+            given = RecordedInput(stage, recorder, self._console, run.streams)
+            with given.active():
+                return await stage.run(self._spec(run), self._own_limit("timeout"), [given.pass_on])

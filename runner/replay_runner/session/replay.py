@@ -2,8 +2,11 @@
 
 import contextlib
 import math
+import os
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Literal
 
@@ -11,35 +14,48 @@ from replay_mocks.exchange import Body
 from replay_mocks.matching.judge import Judge
 from replay_runner.compare.facts import facts_of
 from replay_runner.config import Project
-from replay_runner.sandbox.layout import Layout
+from replay_runner.sandbox.layout import SYSTEM_FOLDERS
 from replay_runner.sandbox.spec import RunSpec, Start
-from replay_runner.session import environment, mounts, streams
+from replay_runner.session import environment, mounts, ref_changes, streams
 from replay_runner.session.code import Code, redactor_for
+from replay_runner.session.commands import CommandLog
 from replay_runner.session.console import Console
 from replay_runner.session.log import RunLog
+from replay_runner.session.private_files import PrivateFiles
 from replay_runner.session.replaying import tool_containers
 from replay_runner.session.replaying.caller import Caller
+from replay_runner.session.replaying.files import StartingFiles, starting_files
 from replay_runner.session.replaying.input import give_input
 from replay_runner.session.replaying.replayer import Replayer
 from replay_runner.session.replaying.variant import Variant
 from replay_runner.session.rig import Rig, Snapshot, Spoiled
-from replay_runner.session.setting import Setting
+from replay_runner.session.setting import Found, Setting
 from replay_runner.session.tracing import runner_version, tracing
-from replay_runner.trace.events import Exit, Run
+from replay_runner.trace.events import Exit, Inputs, Run, Used
 from replay_runner.trace.reader import Trace
 from replay_runner.trace.store import Store
+from replay_runner.trace.streams import Signal
 from replay_runner.trace.writer import TraceWriter
 from replay_runner.workspace import quota
+from replay_runner.workspace.seen import Seen, as_stored, is_within, parents
+from replay_runner.workspace.tree import is_in_left_out_folder
 
 type WhichCode = Literal["recorded", "current"]
 
 _LEAST_PATIENCE = 120
 _PATIENCE_FACTOR = 3
+_MOST_NAMED = 20
 
 
 def patience_for(recording: Trace) -> float:
     """The real seconds after which one replay of many is taken to hang."""
     return max(_LEAST_PATIENCE, _PATIENCE_FACTOR * (recording.exit.at if recording.exit else 0))
+
+
+def _unlimited_time(recording: Trace) -> float:
+    """Returns the time to allow for a run that no limit stopped, however long it took."""
+    ended = recording.exit
+    return _PATIENCE_FACTOR * ended.at if ended and not ended.stopped_by else 0
 
 
 def replay(
@@ -97,28 +113,29 @@ class _Replay:
 
     def run(self, may_fork: bool, patience: float, variant: Variant) -> Trace:
         rig, recording = self._rig, self._recording
-        setting = rig.set_up(recording.run, is_current=self._code == "current")
-        layout = setting.layout_on(rig.stage)
+        seen = Seen.load(recording.run.seen.read())
+        found = rig.set_up(recording, seen, is_current=self._code == "current")
         current = rig.source(recording) if self._code == "current" else None
         redactor = current.redactor if current else redactor_for(recording)
         writer = rig.store.create()
         with tracing(rig.store, writer, redactor, rig.stage) as log:
             snapshot = self._snapshot(current, writer)
-            run = variant.describe(self._describe(setting, snapshot, current), redactor)
-            rig.fill_workspace(snapshot, run)
-            spec = RunSpec(
-                run.command, environment.in_sandbox(run.environment, bytecode=bool(setting.bytecode)),
-                run.workspace, run.cwd, run.seed.read(), run.clock_start, run.umask,
-                entropy_scheme=run.entropy_scheme, readings=run.readings.read(),
-                streams=streams.numbers_for_init(run.streams),
-                terminal_modes=streams.modes_for_init(run.streams),
-            )  # fmt: skip
-            spec = rig.forked(spec, layout, snapshot, run) if may_fork else rig.afresh(spec)
+            run = variant.describe(self._describe(found, snapshot, current), redactor)
+            start = starting_files(recording, seen, snapshot.items)
+            fill = partial(rig.fill_files, start, snapshot.objects, run)
+            remarks = [*fill(), *_remarks(recording, run)]
+            spec = _spec(run, start, found.setting)
+            # A template has neither a terminal nor spare descriptors to hand on.
+            is_plain = "terminal" not in run.streams.kinds and not run.descriptors
+            may_fork = may_fork and is_plain and not recording.of_type(Signal)
+            spec = rig.forked(spec, snapshot.items, fill) if may_fork else rig.afresh(spec)
             log.assume_scrubbed()
             log.append(run.model_copy(update={"forked": spec.start == Start.FROM_TEMPLATE}))
             self._console.say(
                 f"replaying {recording.id} on the {run.backend} backend, with the {run.code} code"
             )
+            for remark in remarks:
+                self._console.say(redactor.text(remark))
 
             replayed = facts_of(recording, lambda: snapshot.objects.contents(snapshot.items))
             judge = Judge(run.rules, facts_of(recording), replayed)
@@ -127,16 +144,18 @@ class _Replay:
                 self._config.tools, variant, real_time=self._real_time,
             )  # fmt: skip
             caller = Caller(recording, replayer, judge)
-            ended = rig.stage.complete(
-                self._play(layout, spec, run.limits.timeout, patience, replayer, caller)
-            )
-            self._note_effects(log, setting, judge)
+            commands = CommandLog(log)
+            if run.watched and spec.start == Start.FROM_TEMPLATE:
+                commands.add_earlier(rig.templates.commands)
+            ended = rig.stage.complete(self._play(spec, run, patience, replayer, caller, commands))
+            self._note_effects(log, run, judge)
+            if run.watched:
+                commands.finish()
+            if (readings := Body(rig.stage.sandbox.readings)) != run.readings:
+                # An accepted replay needs the readings that fit its own output.
+                used = {name: getattr(run, name) for name in Used.model_fields}
+                log.append(Inputs(**used | {"readings": readings}))
             log.exit(ended)
-            is_as_recorded = log.stderr_tail in recording.stream_bytes("stderr")
-            if not (layout.image or is_as_recorded) and (
-                hint := mounts.hint(log.stderr_tail, layout)
-            ):
-                self._console.say(redactor.text(hint))
         if ended.stopped_by == "interrupt":
             raise KeyboardInterrupt
         return Trace(writer.folder)
@@ -148,13 +167,13 @@ class _Replay:
         writer.objects.share(recording.objects, recording.snapshot)
         return Snapshot(recording.run.snapshot.read(), recording.snapshot, writer.objects)
 
-    def _describe(self, setting: Setting, snapshot: Snapshot, current: Code | None) -> Run:
-        recorded = self._recording.run
+    def _describe(self, found: Found, snapshot: Snapshot, current: Code | None) -> Run:
+        recorded, setting = self._recording.run, found.setting
         fields = {
             "role": "replay", "parent": self._recording.id, "accepted_from": "", "code": self._code,
             "created": time.time(), "runner_version": runner_version(), "limits": setting.limits,
             "backend": setting.backend_name, "image_digest": setting.image_digest,
-            "snapshot": Body(snapshot.manifest), "packages": setting.packages,
+            "snapshot": Body(snapshot.manifest), "packages": found.packages, "pins": found.pins,
             "rules": self._config.match, "source": "", "lacks": (), "variation": None,
         }  # fmt: skip
         if current:
@@ -164,14 +183,17 @@ class _Replay:
 
     async def _play(
         self,
-        layout: Layout,
         spec: RunSpec,
-        timeout: float,
+        run: Run,
         patience: float,
         replayer: Replayer,
         caller: Caller,
+        commands: CommandLog,
     ) -> Exit:
         rig, stage, pacer = self._rig, self._rig.stage, replayer.pacer
+        layout, timeout = rig.layout, run.limits.timeout
+        if "timeout" not in self._config.sandbox.model_fields_set:
+            timeout = max(timeout, _unlimited_time(self._recording))
         declared = self._config.tools.containers
         containers = tool_containers.prepare(rig.backend, declared, rig.project.root)
 
@@ -194,6 +216,11 @@ class _Replay:
             started = tool_containers.running(containers, stage.sandbox, layout)
             await stage.unless_failed(stack.enter_async_context(started))
             replayer.variant.attach(replayer, stage)
+            if run.watched:
+                commands.attach(stage.sandbox)
+            stage.sandbox.handlers["not-held"] = lambda _, path: replayer.log.not_held(
+                as_stored(os.path.normpath(os.fsdecode(path)), run.workspace)
+            )
             pacer.start(stage.sandbox)
             replayer.log.now = lambda: round(pacer.now(), 6)
             beside = (
@@ -207,18 +234,60 @@ class _Replay:
             await rig.check_fork(spec)
             return ended
 
-    def _note_effects(self, log: RunLog, setting: Setting, judge: Judge) -> None:
-        for change in self._rig.workspace.changes(log.touched):
-            log.file_changed(change, only_if_touched=False)
-        _note_writes_to_mounts(log, setting.mount_points)
-        declared = {*mounts.configured(self._rig.project), *map(Path, self._recording.run.mounts)}
+    def _note_effects(self, log: RunLog, run: Run, judge: Judge) -> None:
+        rig, files = self._rig, self._rig.files
+        for change in files.changes(log.touched):
+            if run.watched or not change.item.is_outside:
+                log.file_changed(change, only_if_touched=False)
+        repositories = (each for each in run.repositories if files.holds(each.common_folder))
+        ref_changes.log_all(log, repositories, files.on_host, rig.project.root, run.workspace)
+        for place in islice(_uncompared_writes(log.touched, run, files), _MOST_NAMED):
+            log.fact("unwatched", place)
+        inputs = (pin.path for pin in run.pins if not (pin.called or ".so" in pin.path))
+        declared = {*mounts.configured(rig.project), *map(Path, (*run.mounts, *inputs))}
         for value in mounts.holding(declared, judge.tolerated_values):
             log.fact("given", value)
 
 
-def _note_writes_to_mounts(log: RunLog, mounted: Iterable[str]) -> None:
-    """They failed, since mounts are read-only, so no changed file shows them."""
-    touched = [Path(path) for path in log.touched if "__pycache__" not in path]
-    for place in sorted(mounted):
-        if any(path.is_relative_to(place) for path in touched):
-            log.fact("unwatched", place)
+def _spec(run: Run, start: StartingFiles, setting: Setting) -> RunSpec:
+    mounted = (mount.target for mount in setting.shown if mount.source)
+    return RunSpec(
+        command=run.command, environment=environment.in_sandbox(run.environment, bytecode=False),
+        workspace=run.workspace, cwd=run.cwd, seed=run.seed.read(), clock_start=run.clock_start,
+        umask=run.umask, entropy_scheme=run.entropy_scheme, readings=run.readings.read(),
+        streams=streams.numbers_for_init(run.streams), descriptors=run.descriptors,
+        terminal_modes=streams.modes_for_init(run.streams), quiet=(*SYSTEM_FOLDERS, *mounted),
+        statuses=start.statuses, listings=start.listings,
+    )  # fmt: skip
+
+
+def _remarks(recording: Trace, run: Run) -> Iterator[str]:
+    """Yields what this machine cannot give the agent as it had it."""
+    for old, new in zip(recording.run.pins, run.pins, strict=True):
+        if old.digest != new.digest:
+            change = "has changed" if new.digest else "is missing"
+            yield f"{old.called or old.path} {change} since the recording"
+    if run.backend == "docker" and recording.facts("own sandbox"):
+        yield "the agent starts a sandbox of its own, which Docker forbids. Use `--backend local`"
+
+
+def _uncompared_writes(touched: Iterable[str], run: Run, files: PrivateFiles) -> Iterator[str]:
+    """Yields the places that the agent wrote to, or tried to, and that no changed file shows."""
+    places = set()
+    git_folders = [repository.common_folder for repository in run.repositories]
+    for stored in (path for path in touched if "__pycache__" not in path):
+        path = os.path.join(run.workspace, stored)
+        mount = next((p for p in (path, *parents(path)) if p in files.mount_points), "")
+        if any(is_within(path, folder) for folder in git_folders):
+            continue
+        if stored.startswith(".git/"):
+            places.add(".git")
+        elif mount:
+            places.add(as_stored(mount, run.workspace))
+        elif stored == path and run.watched and is_in_left_out_folder(path):
+            places.add(min(filter(is_in_left_out_folder, (path, *parents(path))), key=len))
+        elif stored == path and not (run.watched and files.holds(path)):
+            is_scratch = is_within(path, "/tmp") or is_within(path, "/var/tmp")
+            if not is_scratch or is_within(path, run.environment.get("HOME", "/home")):
+                places.add(path)
+    yield from sorted(places)

@@ -1,20 +1,22 @@
 """What replays run on. It keeps the sandbox, and all else that one replay can leave to the next."""
 
 import contextlib
-import os
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from replay_runner.config import Project
 from replay_runner.errors import InputError, MachineError
+from replay_runner.git import restore as git
 from replay_runner.sandbox import backend as backends
-from replay_runner.sandbox.layout import Layout
 from replay_runner.sandbox.spec import RunSpec, Start
 from replay_runner.session import foreign
+from replay_runner.session import setting as settings
 from replay_runner.session.code import Code, CodeSource, WorkingTree
 from replay_runner.session.console import Console
-from replay_runner.session.setting import Setting, kind_of
+from replay_runner.session.private_files import PrivateFiles
+from replay_runner.session.replaying.files import StartingFiles
+from replay_runner.session.setting import Found, Needs, Setting
 from replay_runner.session.stage import Stage
 from replay_runner.session.templates import Templates
 from replay_runner.trace.events import FileChange, Run
@@ -22,7 +24,7 @@ from replay_runner.trace.reader import Trace
 from replay_runner.trace.snapshot import Content, Item, Objects, SnapshotError, parse_manifest
 from replay_runner.trace.store import Store
 from replay_runner.workspace import restore
-from replay_runner.workspace.private import PrivateWorkspace
+from replay_runner.workspace.seen import Seen, is_within
 
 
 class Spoiled(MachineError):
@@ -51,7 +53,7 @@ class Rig:
         self.project, self.store, self.backend_name = project, store, backend_name
         self.source = source or WorkingTree(project, store)
         self.templates = Templates()
-        self._settings: dict[Hashable, Setting] = {}
+        self._settings: dict[Hashable, Found] = {}
         self._saved: tuple[Sequence[Content], Hashable, Snapshot] | None = None
         self._stage: Stage | None = None
         self._setting: Setting | None = None
@@ -87,70 +89,84 @@ class Rig:
         """Whether the last replay was not the first in its sandbox."""
         return self._resets > 0
 
-    def set_up(self, run: Run, *, is_current: bool) -> Setting:
+    def set_up(self, recording: Trace, seen: Seen, *, is_current: bool) -> Found:
         """Leaves a stage that fits the run, with nothing on it of an earlier one."""
-        key = kind_of(run), is_current
-        if key not in self._settings:
-            self._settings[key] = Setting.find(
-                self.project, self.store.root, run, self.backend_name, is_current=is_current
-            )
-        setting = self._settings[key]
+        needs = Needs.of(recording, seen, self.project.root)
+        if (key := (needs, is_current)) not in self._settings:
+            self._settings[key] = settings.find(
+                self.project, self.store.root, recording.run, needs, self.backend_name,
+                is_current=is_current,
+            )  # fmt: skip
+        setting = self._settings[key].setting
         # The init cannot clean up after tool containers, which share its network.
         fits = setting == self._setting and not self.project.config.tools.containers
         if self._setting and not (fits and self._reset()):
             self.cool()
         if not self._setting:
             self.backend = backends.choose(setting.backend_name, needs_image=False)
-            exclude = self.project.config.sandbox.exclude
-            self.workspace = PrivateWorkspace(
-                self.stage.private_workspace, exclude, setting.mount_points
+            copy, exclude = self.stage.private_workspace, self.project.config.sandbox.exclude
+            self.layout = setting.layout_on(self.stage.run_folder, copy)
+            self.files = PrivateFiles(
+                copy, exclude, self.layout, setting.workspace, setting.private, setting.copies
             )
             self._setting, self._resets = setting, 0
-        return setting
+        return self._settings[key]
 
     def _reset(self) -> bool:
         stage, self._resets = self.stage, self._resets + 1
-        return bool(stage.layout) and stage.complete(stage.reset()) and self.workspace.is_intact()
+        return bool(stage.layout) and stage.complete(stage.reset()) and self.files.is_intact()
 
     def snapshot_of(self, code: Code, recording: Trace, objects: Objects) -> Snapshot:
-        """The code, with the files that the recorded run changed put back, saved into `objects`."""
+        """Saves the code into `objects`, with what the recorded run changed or used beside it put back."""
         changed = {change.path for change in recording.of_type(FileChange)}
+        present = {item.path for item, _ in code.contents}
+        changed |= {i.path for i in recording.snapshot if i.on_use and i.path not in present}
         put_back = [item for item in recording.snapshot if item.path in changed]
-        present = {item.path for item, _ in code.contents if item.path in changed}
-        key = frozenset(put_back), frozenset(present)
+        key = frozenset(put_back), frozenset(present & changed)
         if self._saved and self._saved[0] is code.contents and self._saved[1] == key:
             with contextlib.suppress(SnapshotError):  # the trace that held them may be gone
                 objects.share(self._saved[2].objects, self._saved[2].items)
                 return Snapshot(self._saved[2].manifest, self._saved[2].items, objects)
-        earlier = recording.files() if put_back else ()
+        earlier = recording.objects.contents(put_back)
         manifest = objects.save(restore.as_before_the_run(code.contents, earlier, changed))
         self._saved = code.contents, key, Snapshot(manifest, parse_manifest(manifest), objects)
         return self._saved[2]
 
-    def fill_workspace(self, snapshot: Snapshot, run: Run) -> None:
+    def fill_files(self, start: StartingFiles, objects: Objects, run: Run) -> list[str]:
+        """Returns what a repository lacks, though the agent may not need it."""
         if not Path(run.cwd).is_relative_to(run.workspace):
             raise InputError(f"the trace's working folder {run.cwd} is outside its workspace.")
-        cwd = os.path.relpath(run.cwd, run.workspace)
-        self.workspace.fill(snapshot.items, snapshot.objects.contents, cwd)
+        # An editable install, or a script's first line, names this clone by its own path.
+        here = str(self.project.root)
+        is_apart = not (is_within(here, run.workspace) or is_within(run.workspace, here))
+        self.files.fill(start.items, objects, run.cwd, {here: run.workspace} if is_apart else {})
+        return [
+            note
+            for repository in run.repositories
+            if self.files.holds(repository.common_folder)
+            for note in git.restore(
+                repository, self.files.on_host, self.project.root, start.as_recorded
+            )
+        ]
 
     def afresh(self, spec: RunSpec) -> RunSpec:
         self.templates.forget_loaded()  # the init ends it when it starts another process
         return spec
 
-    def forked(self, spec: RunSpec, layout: Layout, snapshot: Snapshot, run: Run) -> RunSpec:
+    def forked(self, spec: RunSpec, items: Sequence[Item], refill: Callable[[], object]) -> RunSpec:
         """Loads a template if one is due. Where none is safe, the spec stays as it is."""
 
         async def load() -> None:
-            async with self.stage.open(self.backend, layout):
+            async with self.stage.open(self.backend, self.layout):
                 await self.templates.load(self.stage, spec)
 
-        self.templates.consider(spec, snapshot.items, layout)
+        self.templates.consider(spec, items, self.layout)
         while self.templates.must_load:
             self.stage.complete(load())
             if not self._reset():
                 self.templates.give_up("a library changes the sandbox as it is imported")
                 raise Spoiled(self.templates.obstacle)
-            self.fill_workspace(snapshot, run)
+            refill()
         return self.afresh(spec) if self.templates.obstacle else self.templates.fork_of(spec)
 
     async def check_fork(self, spec: RunSpec) -> None:

@@ -24,6 +24,10 @@ def _read_small(path: Path) -> bytes:
 
 
 def redacted_tree(tree: Tree, redactor: Redactor) -> Iterator[Content]:
+    # The shell may have loaded one that the agent never opens, and that is not stored.
+    for path in filter(dotenv.is_dotenv, sorted(tree.ignored or ())):
+        with contextlib.suppress(OSError):
+            redactor.learn_dotenv(_read_small(tree.root / path))
     return redacted(list(tree.read(tree.survey())), tree.root, redactor)
 
 
@@ -39,10 +43,11 @@ def redacted(contents: list[Content], root: Path, redactor: Redactor) -> Iterato
     redactor.vault.recall(
         data for _, data in contents if len(data) <= _LARGEST_SOURCE and b"\0" not in data
     )
-    return _cleaned(contents, redactor)
+    return cleaned(contents, redactor)
 
 
-def _cleaned(contents: list[Content], redactor: Redactor) -> Iterator[Content]:
+def cleaned(contents: list[Content], redactor: Redactor) -> Iterator[Content]:
+    """Takes the secrets that are known out of each file and its path. It empties `contents`."""
     while contents:
         item, data = contents.pop()
         path = os.fsdecode(redactor.clean(os.fsencode(item.path)))

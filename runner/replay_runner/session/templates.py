@@ -14,6 +14,7 @@ import re
 import shutil
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from replay_runner.errors import InputError
@@ -23,6 +24,7 @@ from replay_runner.sandbox.observer import Attempt, Spawn
 from replay_runner.sandbox.sandbox import Sandbox
 from replay_runner.sandbox.sitecustomize.watching import EVERY_VARIABLE, NOTES
 from replay_runner.sandbox.spec import RunSpec, Start
+from replay_runner.session.commands import REPORTS, Report
 from replay_runner.session.stage import Stage
 from replay_runner.trace.snapshot import Item
 
@@ -57,6 +59,7 @@ class _Loaded:
     reads_arguments: bool
     has_lazy_imports: bool = False
     forks: int = 0
+    commands: Sequence[Report] = ()
 
     def serves(self, kind: Hashable, spec: RunSpec) -> bool:
         old, new = self.spec.environment, spec.environment
@@ -74,6 +77,7 @@ class _Onlooker:
     """Ends a template that does anything but load."""
 
     sandbox: Sandbox
+    home: str
     deeds: list[str] = field(default_factory=list)
     errors: bytes = b""
 
@@ -99,7 +103,8 @@ class _Onlooker:
         self._saw(f"uses port {port}")
 
     def on_touch(self, path: str, process: int, program: str) -> None:
-        if "__pycache__" not in path:
+        is_scratch = path.startswith(("/tmp/", "/var/tmp/")) and not path.startswith(self.home)
+        if "__pycache__" not in path and not is_scratch:
             self._saw(f"writes {path}")
 
     def on_spawn(self, child: Spawn) -> None:
@@ -154,7 +159,8 @@ class Templates:
 
     def consider(self, spec: RunSpec, items: Sequence[Item], layout: Layout) -> None:
         """Call this first, for each agent."""
-        code = hash(tuple((i.path, i.digest) for i in items if _CODE_OR_SETTINGS.fullmatch(i.path)))
+        own = (item for item in items if _CODE_OR_SETTINGS.fullmatch(item.path))
+        code = hash(tuple((item.path, item.digest) for item in own))
         at_start = sorted(p for p in spec.environment.items() if _START_VARIABLES.fullmatch(p[0]))
         is_python = _is_python(spec, layout)
         program = program_of(spec.command)
@@ -186,19 +192,31 @@ class Templates:
                 spec, Start.AS_TEMPLATE, workspace=spec.workspace, command=spec.command,
                 environment=spec.environment, eager=known.is_eager, pinned=bool(spec.seed),
             )  # fmt: skip
-        onlooker = _Onlooker(stage.sandbox)
+        onlooker = _Onlooker(stage.sandbox, spec.environment.get("HOME", "/home"))
+        commands: list[Report] = []
+        for verb in REPORTS:
+            stage.sandbox.handlers[verb] = partial(_keep_report, commands, verb)
         report, obstacle = await _load(stage, request, onlooker)
-        if report:
+        if report and before and commands:
+            # Not every agent imports that library, and so not every one runs its commands.
+            known.lazy_imports, self._loaded = [], None
+        elif report:
             fields = json.loads(report)
             self._loaded = _Loaded(
                 self._kind, spec, fields["fixed_words"], fields["variables"], fields["arguments"],
                 has_lazy_imports=bool(before), forks=before.forks if before else 0,
+                commands=before.commands if before else commands,
             )  # fmt: skip
         elif before:
             known.lazy_imports = []
             self._loaded = None if onlooker.deeds else before
         else:
             self.obstacle = known.obstacle = obstacle
+
+    @property
+    def commands(self) -> Sequence[Report]:
+        """What the init reported of the commands that ran while the template was loaded."""
+        return self._loaded.commands if self._loaded else ()
 
     def fork_of(self, spec: RunSpec) -> RunSpec:
         assert self._loaded
@@ -224,6 +242,10 @@ class Templates:
 
     def give_up(self, obstacle: str) -> None:
         self.obstacle = self._known.obstacle = obstacle
+
+
+def _keep_report(kept: list[Report], verb: str, words: list[str], data: bytes) -> None:
+    kept.append((verb, words, data))
 
 
 def _install(folder: Path) -> None:

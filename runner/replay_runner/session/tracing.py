@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from importlib import metadata
 
 from replay_runner.errors import PastLimit
@@ -23,10 +23,14 @@ def runner_version() -> str:
 
 @contextlib.contextmanager
 def tracing(
-    store: Store, writer: TraceWriter, redactor: Redactor, stage: Stage
+    store: Store,
+    writer: TraceWriter,
+    redactor: Redactor,
+    stage: Stage,
+    on_gap: Callable[[str], None] | None = None,
 ) -> Iterator[RunLog]:
     """Whatever goes wrong, a trace is kept if its agent ran."""
-    log = RunLog(writer, redactor)
+    log = RunLog(writer, redactor, on_gap)
     try:
         yield log
     except BaseException as error:

@@ -15,9 +15,8 @@ from typing import Protocol
 from replay_runner.config import Project
 from replay_runner.errors import ReplayError
 from replay_runner.sandbox import backend as backends
-from replay_runner.session import foreign, snapshots
+from replay_runner.session import foreign, setting, snapshots
 from replay_runner.session.pool import Pool, RigJob
-from replay_runner.session.setting import Setting
 from replay_runner.session.templates import program_of
 from replay_runner.session.tracing import runner_version
 from replay_runner.sweep import grouping, history, journal
@@ -28,6 +27,7 @@ from replay_runner.sweep.tally import Tally
 from replay_runner.sweep.trial import Outcome, Rules, Task, failure, try_trace
 from replay_runner.trace.index import Summary
 from replay_runner.trace.store import Store
+from replay_runner.workspace.seen import Seen
 
 type _AnyPool = Pool[Task, Outcome] | ClusterPool
 
@@ -79,13 +79,16 @@ def _open_pool(project: Project, store: Store, options: Options) -> _AnyPool:
 
 def _libraries(
     project: Project, store: Store, traces: Sequence[Summary], options: Options
-) -> Iterator[Setting]:
+) -> Iterator[setting.Found]:
     """What the agents run on, so that a sweep does not resume after an upgrade."""
     for summary in {s.command[:1]: s for s in traces}.values():
         with contextlib.suppress(ReplayError):
             recording = store.open(summary.id)
-            run = foreign.as_runnable(project, store, recording, (), options.backend_name).run
-            yield Setting.find(project, store.root, run, options.backend_name, is_current=True)
+            trace = foreign.as_runnable(project, store, recording, (), options.backend_name)
+            needs = setting.Needs.of(trace, Seen.load(trace.run.seen.read()), project.root)
+            yield setting.find(
+                project, store.root, trace.run, needs, options.backend_name, is_current=True
+            )
 
 
 def _work_off(
@@ -117,10 +120,12 @@ def _resume(
     settings = list(_libraries(project, store, traces, options))
     name = journal.name_for(
         project, store, options.outputs, options.selection, options.rules, options.backend_name,
-        options.warm, runner_version(), [(s.packages, s.image_digest) for s in settings],
+        options.warm, runner_version(), [(s.packages, s.setting.image_digest) for s in settings],
     )  # fmt: skip
     kept = journal.Journal(store, name, restart=options.restart)
-    began = kept.begin({mount.source for s in settings for mount in s.shown if mount.source})
+    began = kept.begin(
+        {mount.source for s in settings for mount in s.setting.shown if mount.source}
+    )
     unchanged = {s.id for s in traces if max(s.created, s.imported) < began and not s.problem}
     for result in kept.earlier():
         if result.trace_id in unchanged:  # an id can be erased and given to another trace

@@ -97,6 +97,8 @@ class Run(Used):
     """Those of `runtime` that replay.toml asked for."""
     hostname: str = ""
     streams: Streams = Streams()
+    descriptors: tuple[int, ...] = ()
+    """The other descriptors, up to 9, that the agent inherited."""
     watched: bool = False
     """Its commands, its commits and its writes outside the workspace were looked for."""
     installed_as: str = ""

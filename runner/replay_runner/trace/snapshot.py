@@ -61,6 +61,11 @@ def parse_manifest(data: bytes) -> list[Item]:
     return _MANIFEST.validate_python(json.loads(data)) if data else []
 
 
+def manifest_of(items: Iterable[Item]) -> bytes:
+    in_order = sorted(items, key=lambda item: item.path)
+    return json.dumps([item.model_dump(exclude_defaults=True) for item in in_order]).encode()
+
+
 def code_digest(items: Iterable[Item]) -> str:
     """Of paths, permissions and contents, so that equal code has one digest wherever it is stored."""
     listed = sorted((item.path, item.type, item.mode, item.digest) for item in items)
@@ -98,6 +103,10 @@ class Objects:
 
     def save(self, contents: Iterable[Content]) -> bytes:
         """Returns the manifest."""
+        return manifest_of(self.put(contents))
+
+    def put(self, contents: Iterable[Content]) -> list[Item]:
+        """Stores the contents, and returns their items with their places."""
         items: list[Item] = []
         small: list[Content] = []
 
@@ -123,8 +132,7 @@ class Objects:
             buckets[zlib.crc32(os.fsencode(item.path)) % count].append((item, data))
         for members in buckets.values():
             bundle(members)
-        items.sort(key=lambda item: item.path)
-        return json.dumps([item.model_dump(exclude_defaults=True) for item in items]).encode()
+        return items
 
     def share(self, source: "Objects", items: Iterable[Item]) -> None:
         for name in {item.object for item in items} - {""}:

@@ -9,10 +9,11 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from replay_mocks.exchange import Body
-from replay_runner.trace import chain, snapshot
+from replay_runner.trace import chain
 from replay_runner.trace.events import ENTRY_MODELS, Entry, Erasure, Header, Http, Run, Used
 from replay_runner.trace.pack import Lane, Pack, append_whole
 from replay_runner.trace.reader import Blobs
+from replay_runner.trace.snapshot import Content, Item, Objects, parse_manifest
 
 type Cleaner = Callable[[bytes], bytes]
 
@@ -21,7 +22,7 @@ class TraceWriter:
     def __init__(self, folder: Path) -> None:
         self.id = folder.name
         self.folder = folder
-        self.objects = snapshot.Objects(folder)
+        self.objects = Objects(folder)
         header = Header(id=self.id).model_dump_json().encode() + b"\n"
         self._blobs = Blobs(Pack(folder / chain.PACK_FILE, create=True))
         self._chain = io.FileIO(
@@ -89,11 +90,12 @@ class TraceWriter:
         self._blobs.erased |= replaced
         self._rewrite_pack()
         self._manifests = list(map(self._blobs.current, self._manifests))
-        self.objects.keep_only(self._snapshot())
+        self.objects.keep_only(self.snapshot())
 
-    def _snapshot(self) -> list[snapshot.Item]:
+    def snapshot(self) -> list[Item]:
+        """Returns the files that the trace holds so far."""
         newest = self._manifests[-1] if self._manifests else ""
-        return snapshot.parse_manifest(self._blobs.body(newest).read())
+        return parse_manifest(self._blobs.body(newest).read())
 
     def _cleaned_bodies(self, clean: Cleaner) -> Iterator[tuple[str, str]]:
         pack = self._blobs.pack
@@ -105,11 +107,11 @@ class TraceWriter:
                     yield blob_id, pack.add(cleaned, record.lane)
 
     def _cleaned_snapshot(self, clean: Cleaner, clean_file: Cleaner) -> dict[str, str]:
-        def cleaned(item: snapshot.Item, data: bytes) -> snapshot.Content:
+        def cleaned(item: Item, data: bytes) -> Content:
             path = os.fsdecode(clean(os.fsencode(item.path)))
             return item.model_copy(update={"path": path}), clean_file(data)
 
-        items = self._snapshot()
+        items = self.snapshot()
         if all(cleaned(*content) == content for content in self.objects.contents(items)):
             return {}
         manifest = self.objects.save(cleaned(*content) for content in self.objects.contents(items))

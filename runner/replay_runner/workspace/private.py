@@ -1,28 +1,33 @@
-"""A replay's own copy of the workspace. For the next replay, only what differs is written again."""
+"""A replay's own copy of the files. For the next replay, only what differs is written again."""
 
 import os
 import stat
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from replay_runner.folders import remove
 from replay_runner.trace.snapshot import Content, Item
 from replay_runner.workspace import restore
+from replay_runner.workspace.seen import parents
 from replay_runner.workspace.tree import Change, Tree
-
-
-def _parents(path: str) -> list[str]:
-    return [str(parent) for parent in PurePosixPath(path).parents[:-1]]
 
 
 class PrivateWorkspace:
     def __init__(
-        self, root: Path, exclude: Collection[str], mount_points: Mapping[str, bool]
+        self,
+        root: Path,
+        exclude: Collection[str],
+        mount_points: Mapping[str, bool],
+        workspace: str = "",
+        mounted: Collection[str] = (),
     ) -> None:
-        """`mount_points` says of each whether it is a folder."""
-        self.tree = Tree(root, exclude, set(mount_points))
+        """All paths are relative to `root`. `mount_points` says of each whether it is a folder, and
+        `mounted` are the folders of this copy that the sandbox is given."""
+        self.tree = Tree(root, exclude, set(mount_points), workspace=workspace)
+        self._mounted = mounted
         self._mount_points = mount_points
-        self._lead_to_mounts = {parent for path in mount_points for parent in _parents(path)}
+        self._lead_to_mounts = {parent for path in mount_points for parent in parents(path)}
+        self._lead_to_mounts |= {place for path in mounted for place in (path, *parents(path))}
         self._inodes: dict[str, int] = {}
         self._touched: Collection[str] = ()
         root.mkdir()
@@ -41,18 +46,26 @@ class PrivateWorkspace:
         return {path: os.lstat(self.tree.root / path).st_ino for path in fixed}
 
     def fill(
-        self, items: Sequence[Item], read: Callable[[list[Item]], Iterable[Content]], cwd: str
+        self,
+        items: Sequence[Item],
+        read: Callable[[list[Item]], Iterable[Content]],
+        cwd: str,
+        folders: Iterable[str] = (),
     ) -> None:
+        """`cwd` and `folders` are made if no item makes them."""
         wanted = {item.path: item for item in items if not self._is_covered(item)}
         kept = self._remove_all_but(wanted)
         self.tree.forget_all_but({*kept, *self._lead_to_mounts, *self._mount_points})
+        for path, is_folder in (
+            dict.fromkeys(self._mounted, True) | dict(self._mount_points)
+        ).items():
+            restore.mount_point(self.tree, path, is_folder=is_folder)
         restore.restore(
             read([item for item in wanted.values() if item.path not in kept]), self.tree
         )
-        if not (self.tree.root / cwd).is_dir():
-            restore.mount_point(self.tree, cwd, is_folder=True)
-        for path, is_folder in self._mount_points.items():
-            restore.mount_point(self.tree, path, is_folder=is_folder)
+        for folder in (cwd, *folders):
+            if not os.path.lexists(self.tree.root / folder) or ".." in folder.split("/"):
+                restore.mount_point(self.tree, folder, is_folder=True)
         self._inodes = self._fixed_inodes()
 
     def changes(self, touched: Collection[str]) -> Iterator[Change]:
@@ -62,7 +75,7 @@ class PrivateWorkspace:
     def _is_covered(self, item: Item) -> bool:
         if item.path in self._lead_to_mounts:
             return item.type != "folder"
-        return any(f"{item.path}/".startswith(f"{path}/") for path in self._mount_points)
+        return any(place in self._mount_points for place in (item.path, *parents(item.path)))
 
     def _remove_all_but(self, wanted: Mapping[str, Item]) -> set[str]:
         """Returns the files and links that are still as wanted."""

@@ -4,7 +4,7 @@ import contextlib
 import errno
 import os
 from collections.abc import Collection, Iterable, Iterator
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 
 from replay_runner.errors import InputError, MachineError
 from replay_runner.trace.snapshot import Content, Item
@@ -37,13 +37,14 @@ def _explained(path: str, tree: Tree) -> Iterator[None]:
         raise InputError(f"the snapshot's {path!r} cannot be restored: {cause}. {_AGAIN}") from None
 
 
-def _make_folders(root: Path, parts: tuple[str, ...], known: set[tuple[str, ...]]) -> None:
+def _make_folders(tree: Tree, parts: tuple[str, ...], known: set[tuple[str, ...]]) -> None:
     """A link that an earlier snapshot left is no folder, wherever it leads."""
     for count in range(1, len(parts) + 1) if parts not in known else ():
         if parts[:count] not in known:
-            folder = root.joinpath(*parts[:count])
+            folder = tree.root.joinpath(*parts[:count])
             if folder.is_symlink() or not folder.is_dir():
                 folder.mkdir()
+            tree.remember(Item(path="/".join(parts[:count]), type="folder"), b"")
             known.add(parts[:count])
 
 
@@ -53,9 +54,9 @@ def restore(contents: Iterable[Content], tree: Tree) -> None:
     known: set[tuple[str, ...]] = set()
     for count, (item, data) in enumerate(contents, 1):
         parts = _parts(item.path)
-        check_place(item.path, count)
+        check_place(item.path.removeprefix(f"{tree.workspace}/"), count)
         with _explained(item.path, tree):
-            _make_folders(tree.root, parts if item.type == "folder" else parts[:-1], known)
+            _make_folders(tree, parts if item.type == "folder" else parts[:-1], known)
             if item.type == "link":
                 links.append((item, data))
             elif item.type == "folder":
@@ -78,7 +79,7 @@ def _not_through_links(path: str, flags: int) -> int:
 
 
 def _finish(item: Item, data: bytes, tree: Tree) -> None:
-    (tree.root / item.path).chmod(item.mode & 0o777)
+    (tree.root / item.path).chmod(item.mode & (0o3777 if item.type == "folder" else 0o777))
     os.utime(tree.root / item.path, ns=(item.modified_ns, item.modified_ns))
     tree.remember(item, data)
 

@@ -14,6 +14,7 @@ from replay_runner import limits
 from replay_runner.errors import PastLimit
 from replay_runner.sandbox.runtime import is_runtime_folder
 from replay_runner.trace.snapshot import Content, Item
+from replay_runner.workspace.seen import is_within, parents
 
 _LEFT_OUT = {".git", ".replay", "__pycache__", ".cache", ".pytest_cache", ".mypy_cache",
              ".ruff_cache", ".hypothesis", ".tox", ".nox"}  # fmt: skip
@@ -56,7 +57,7 @@ def check_place(path: str, count: int) -> None:
     )
 
 
-def _check_written(path: str, size: int, total: int) -> None:
+def check_written(path: str, size: int, total: int) -> None:
     if size > limits.BODY_BYTES or total > limits.WRITTEN_BYTES:
         raise PastLimit(
             f"{path!r} takes the changed files past the limit of "
@@ -72,6 +73,11 @@ class Tree:
     """Patterns of paths to leave out."""
     opaque: Collection[str] = ()
     """Paths that something else is mounted on."""
+    ignored: Collection[str] | None = None
+    """If given, these paths and all large files are left out, but for those in `wanted`."""
+    wanted: Collection[str] = ()
+    workspace: str = ""
+    """Where the tree is a copy of the whole file system: the workspace's path in it."""
     runtime: list[str] = field(default_factory=list)
     """Filled by a walk: the virtual environments and node_modules folders."""
     _before: dict[str, tuple[Item, tuple[str, int, bytes], tuple[int, ...]]] = field(
@@ -79,8 +85,30 @@ class Tree:
     )
 
     def _is_excluded(self, path: str, name: str) -> bool:
+        if self.workspace:
+            if not path.startswith(f"{self.workspace}/"):
+                return False
+            path = path[len(self.workspace) + 1 :]
         patterns = (pattern.strip("/") for pattern in self.exclude)
         return any(fnmatchcase(path, p) or fnmatchcase(name, p) for p in patterns)
+
+    def excludes(self, path: str) -> bool:
+        """Whether `exclude` covers this path or a folder above it."""
+        places = (path, *parents(path)) if self.exclude else ()
+        return any(self._is_excluded(place, place.rpartition("/")[2]) for place in places)
+
+    def ignores_changes_to(self, path: str) -> bool:
+        is_outside = path.startswith("/")
+        own_part = path.removeprefix(f"{self.workspace}/")
+        return is_in_left_out_folder(own_part) or (not is_outside and self.excludes(path))
+
+    def _is_skipped(self, name: str, path: str) -> bool:
+        """Whether a folder is a cache, which is not looked into."""
+        return name in _LEFT_OUT and not is_within(self.workspace, path)
+
+    def _is_ignored(self, path: str, status: os.stat_result) -> bool:
+        is_large = stat.S_ISREG(status.st_mode) and status.st_size > limits.HELD_FILE_BYTES
+        return self.ignored is not None and (path in self.ignored or is_large)
 
     def leaves_out(self, path: str) -> bool:
         """Whether a walk would miss a file at this path. Call `survey` first."""
@@ -102,8 +130,13 @@ class Tree:
                     kind != stat.S_IFDIR and path in self.opaque
                 ):
                     continue
-                check_place(path, count := count + 1)
-                if kind == stat.S_IFDIR and entry.name not in _LEFT_OUT and path not in self.opaque:
+                if self._is_ignored(path, status):
+                    if find_runtime and entry.is_dir() and is_runtime_folder(entry.path):
+                        self.runtime.append(path)
+                    continue
+                check_place(path.removeprefix(f"{self.workspace}/"), count := count + 1)
+                is_open = not self._is_skipped(entry.name, path) and path not in self.opaque
+                if kind == stat.S_IFDIR and is_open:
                     if find_runtime and is_runtime_folder(entry.path):
                         self.runtime.append(path)
                     elif path not in self.runtime:
@@ -111,46 +144,62 @@ class Tree:
                 elif kind == stat.S_IFLNK and find_runtime and is_runtime_folder(entry.path):
                     self.runtime.append(path)
                 if kind in _TYPES:
-                    mode, modified = stat.S_IMODE(status.st_mode) & 0o777, status.st_mtime_ns
-                    yield (
-                        Item(path=path, type=_TYPES[kind], mode=mode, modified_ns=modified),
-                        status,
-                    )
+                    yield item_of(path, kind, status.st_mode, status.st_mtime_ns), status
 
-    def _read(self, item: Item) -> bytes:
-        path = self.root / item.path
-        if item.type == "link":
-            return os.readlink(os.fsencode(path))
-        if item.type == "folder":
-            return b""
-        try:
-            # It may have become a link or a pipe since the walk.
-            with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
-                return file.read() or b""
-        except (PermissionError, FileNotFoundError):
-            return b""
+    def _wanted(self, found: Collection[str]) -> Iterator[tuple[Item, os.stat_result]]:
+        """Yields the ignored files that a recording opened, where no link leads to them."""
+        for path in (path for path in self.wanted if path not in found):
+            place = self.root / path
+            is_plain = os.path.realpath(place.parent) == str(place.parent)
+            with contextlib.suppress(OSError):
+                status = place.lstat()
+                kind = stat.S_IFMT(status.st_mode)
+                if is_plain and kind in _TYPES and not self.leaves_out(path):
+                    item = item_of(path, kind, status.st_mode, status.st_mtime_ns)
+                    yield item.model_copy(update={"on_use": True}), status
 
     def survey(self) -> list[tuple[Item, os.stat_result]]:
         self.runtime.clear()
         found = list(self._walk(find_runtime=True))
+        found += self._wanted({item.path for item, _ in found})
         if (total := sum(status.st_size for _, status in found)) > limits.SNAPSHOT_BYTES:
             largest = max(found, key=lambda pair: pair[1].st_size)[0].path
             raise PastLimit(
                 f"the workspace {self.root} holds {total >> 20} MB, and a snapshot may take "
-                f"{limits.SNAPSHOT_BYTES >> 20}. List large inputs (the largest is {largest}) "
-                "in `mounts` under [sandbox] in replay.toml, and what the agent does not need in `exclude`."
+                f"{limits.SNAPSHOT_BYTES >> 20}. Have git ignore what is not source (the largest is "
+                f"{largest}), or list it in `exclude` under [sandbox] in replay.toml."
             )
         return found
 
     def read(self, found: Iterable[tuple[Item, os.stat_result]]) -> Iterator[Content]:
         """What is read here is the state against which `changes` looks."""
         for item, status in found:
-            data = self._read(item)
+            data = read_content(self.root / item.path, item.type)
             self._before[item.path] = item, _state(item, data), _stamp(status)
             yield item, data
 
     def remember(self, item: Item, data: bytes) -> None:
         self._before[item.path] = item, _state(item, data), _stamp(os.lstat(self.root / item.path))
+
+    @property
+    def paths(self) -> Collection[str]:
+        """Those that have been read."""
+        return self._before.keys()
+
+    def held(self, path: str, data: bytes) -> bool:
+        """Whether the file had this content when it was read. One that was not counts as empty."""
+        before = self._before.get(path)
+        return before[1][2] == hashlib.sha256(data).digest() if before else not data
+
+    def changed_paths(self) -> Iterator[str]:
+        """Yields each file that has come, gone or been written since it was read."""
+        gone = {path for path, (item, _, _) in self._before.items() if item.type != "folder"}
+        for item, status in self._walk(find_runtime=False):
+            gone.discard(item.path)
+            before = self._before.get(item.path)
+            if item.type != "folder" and not (before and before[2] == _stamp(status)):
+                yield item.path
+        yield from gone
 
     def still_holds(self, item: Item, status: os.stat_result) -> bool:
         """Whether this very item was restored, and nothing has touched it since."""
@@ -171,12 +220,14 @@ class Tree:
             before = remaining.pop(item.path, None)
             if before and before[2] == _stamp(status) and item.path not in touched:
                 continue
-            _check_written(item.path, status.st_size, written := written + status.st_size)
-            data = self._read(item)
-            if (not before or before[1] != _state(item, data)) and not _is_left_out(item):
+            check_written(item.path, status.st_size, written := written + status.st_size)
+            data = read_content(self.root / item.path, item.type)
+            if (not before or before[1] != _state(item, data)) and not self.ignores_changes_to(
+                item.path
+            ):
                 yield Change(item, "changed" if before else "created", data)
         for item, _, _ in remaining.values():
-            if not _is_left_out(item):
+            if not self.ignores_changes_to(item.path):
                 yield Change(item, "deleted")
 
 
@@ -191,5 +242,17 @@ def is_in_left_out_folder(path: str) -> bool:
     return not _LEFT_OUT.isdisjoint(path.split("/"))
 
 
-def _is_left_out(item: Item) -> bool:
-    return item.type == "folder" and item.path.rpartition("/")[2] in _LEFT_OUT
+def item_of(path: str, kind: int, mode: int, modified_ns: int) -> Item:
+    return Item(path=path, type=_TYPES[kind], mode=mode & 0o777, modified_ns=modified_ns)
+
+
+def read_content(path: Path | str, kind: str) -> bytes:
+    """Returns a file's bytes or a link's target, and nothing for one that cannot be read."""
+    try:
+        if kind != "file":
+            return os.readlink(os.fsencode(path)) if kind == "link" else b""
+        # It may have become a link or a pipe since it was looked at.
+        with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+            return file.read() or b""
+    except (PermissionError, FileNotFoundError):
+        return b""

@@ -66,7 +66,7 @@ class ToolFiles:
             ):
                 continue
             self._states[path] = state
-            self._log.redactor.scan_file(path, data)
+            self._log.redactor.scan_file(path, data, is_written=True)
             change = {
                 "step": self._log.next_step(), "at": self._log.now(), "path": path,
                 "change": "deleted" if kind == "absent" else "changed",

@@ -6,11 +6,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from replay_mocks import answers, hooks
-from replay_mocks.exchange import Response
+from replay_mocks.exchange import Ending, Response
+from replay_runner import limits
 from replay_runner.config import ServerSettings
 from replay_runner.gateway.link import Message
 from replay_runner.sandbox.observer import Attempt, Spawn
-from replay_runner.session.answerer import Flight
+from replay_runner.session.answerer import Flight, Sender
 from replay_runner.session.children import Children
 from replay_runner.session.log import RunLog
 from replay_runner.session.recording.recorder import Recorder
@@ -36,6 +37,20 @@ class ToolRecorder(Recorder):
         self._running: dict[int, Flight] = {}
         """The hooked calls whose functions run now, by step."""
         self._captures: set[asyncio.Task[None]] = set()
+
+    def weigh(self, flight: Flight, sender: Sender, data: bytes) -> None:
+        """Past the limit the body is still passed on, and no longer kept."""
+        flight.sent[sender] += len(data)
+        if flight.sent[sender] > limits.BODY_BYTES:
+            what = "a request to" if sender == "agent" else "an answer from"
+            self.log.give_up(str(limits.body_too_large(f"{what} {flight.address}")))
+            flight.request_data.clear()
+            flight.pieces.clear()
+            flight.messages.clear()
+
+    def land(self, flight: Flight, ending: Ending, error: str = "") -> None:
+        with self.log.sparing_the_run():
+            super().land(flight, ending, error)
 
     def on_spawn(self, child: Spawn) -> None:
         self.children.tap(child, is_replay=False)

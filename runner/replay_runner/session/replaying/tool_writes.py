@@ -10,6 +10,7 @@ from replay_runner.session.answerer import Answerer
 from replay_runner.session.replaying.pacer import Pacer
 from replay_runner.trace.events import FileChange
 from replay_runner.trace.reader import Trace
+from replay_runner.workspace.seen import parents
 
 
 class ToolWrites:
@@ -30,7 +31,7 @@ class ToolWrites:
         log, substitutions = self._answerer.log, self._judge.substitutions
         path = os.fsdecode(rewrite.replace(os.fsencode(change.path), substitutions))
         data = rewrite.replace(change.body.read(), substitutions)
-        log.foreign.add(path)
+        log.foreign.update([path, *(parents(path) if path.startswith("/") else ())])
         kind = "absent" if change.change == "deleted" else change.type
         place = os.path.join(self._workspace, path)
         self._pacer.stir()

@@ -1,0 +1,155 @@
+"""Compares the programs that two runs started, by arguments, folder and exit status."""
+
+import os
+import shlex
+from collections import defaultdict, deque
+
+from replay_mocks.matching.differences import Difference
+from replay_mocks.matching.judge import Judge, Ruling
+from replay_mocks.mcp import stdio
+from replay_runner.compare.findings import Findings
+from replay_runner.compare.ownership import Ownership
+from replay_runner.compare.report import Divergence, Place
+from replay_runner.trace.events import Command, Http
+from replay_runner.trace.reader import Trace
+
+_PATH = ("command",)
+_NAME_SIZE = 15
+"""Of a process, as the kernel keeps it."""
+_MOST_TRIED = 8
+
+
+def _line(command: Command) -> str:
+    return shlex.join(command.arguments)
+
+
+def _fields(command: Command) -> dict[str, object]:
+    return {"arguments": list(command.arguments), "folder": command.folder}
+
+
+def _by_parent(trace: Trace) -> dict[int, list[Command]]:
+    """Without MCP servers, which a replay does not run."""
+    servers = {e.origin.connection for e in trace.of_type(Http) if stdio.is_launch(e)}
+    grouped = defaultdict(list)
+    for command in trace.of_type(Command):
+        if command.owner not in servers:
+            grouped[command.parent_step].append(command)
+    return grouped
+
+
+def _outlived(trace: Trace, command: Command) -> bool:
+    """Whether the run's end cut it short, so that nothing shows what else it would have done."""
+    if command.status is not None or not trace.exit:
+        return False
+    return (
+        bool(trace.exit.stopped_by or trace.exit.left_running) and command.ended_at >= trace.exit.at
+    )
+
+
+class CommandComparer:
+    """Commands with one parent may come in any order. Below one that differs, none is compared."""
+
+    def __init__(self, old: Ownership, new: Ownership, judge: Judge, findings: Findings) -> None:
+        self._traces = old.trace, new.trace
+        self._judge, self._findings = judge, findings
+        self._olds, self._news = map(_by_parent, self._traces)
+        self._of_tools = old.during_tools(self._olds[0])
+        self._last_step = max((event.step for event in old.trace.events), default=1)
+
+    def compare(self) -> None:
+        waiting = deque([(0, 0, False)])
+        while waiting:
+            old_step, new_step, is_cut_short = waiting.popleft()
+            for old, new in self._pair(self._olds[old_step], self._news[new_step], is_cut_short):
+                self._compare_status(old, new)
+                was_cut = old.status is None or new.status is None
+                waiting.append((old.step, new.step, was_cut))
+
+    def _weigh(self, old: Command, new: Command) -> Ruling:
+        moment = self._judge.moment(old.at, new.at)
+        return self._judge.weigh(_fields(old), _fields(new), moment, path=_PATH)
+
+    def _outline(self, command: Command) -> int:
+        return self._judge.outline(_fields(command), path=_PATH)
+
+    def _pair(
+        self, olds: list[Command], news: list[Command], is_cut_short: bool
+    ) -> list[tuple[Command, Command]]:
+        """Returns the commands that are the same, and reports the rest."""
+        alike: dict[int, deque[Command]] = defaultdict(deque)
+        for old in olds:
+            alike[self._outline(old)].append(old)
+        pairs, extra = [], []
+        for new in news:
+            candidates = alike[self._outline(new)]
+            for index in range(min(len(candidates), _MOST_TRIED)):
+                if not (ruling := self._weigh(candidates[index], new)).real:
+                    self._accept(candidates[index], new, ruling)
+                    pairs.append((candidates[index], new))
+                    del candidates[index]
+                    break
+            else:
+                extra.append(new)
+        left = (old for candidates in alike.values() for old in candidates)
+        missing = sorted(
+            (old for old in left if old.step not in self._of_tools), key=lambda c: c.step
+        )
+        self._report(missing, extra, is_cut_short)
+        return pairs
+
+    def _accept(self, old: Command, new: Command, ruling: Ruling) -> None:
+        ruling.moment = None
+        self._judge.accept(ruling, "\n".join(old.arguments))
+        self._findings.tolerate(_place(old, new), ruling.tolerated)
+
+    def _report(self, missing: list[Command], extra: list[Command], is_cut_short: bool) -> None:
+        by_program: dict[str, deque[Command]] = defaultdict(deque)
+        for old in missing:
+            by_program[os.path.basename(old.path)].append(old)
+        for new in extra:
+            if same_program := by_program[os.path.basename(new.path)]:
+                old = same_program.popleft()
+                for difference in self._weigh(old, new).real[:1]:
+                    self._findings.changed(_place(old, new), difference, "command changed")
+            else:
+                self._unpaired(None, new, is_cut_short)
+        for old in (old for commands in by_program.values() for old in commands):
+            self._unpaired(old, None, is_cut_short)
+
+    def _unpaired(self, old: Command | None, new: Command | None, is_cut_short: bool) -> None:
+        command = old or new
+        assert command
+        line = _line(command)
+        step = old.step if old else min(command.step, self._last_step)
+        place = Place(step=step, replay_step=new.step if new else None, subject=line)
+        values = {"recorded": line} if old else {"replayed": line}
+        if is_cut_short or (_outlived(self._traces[bool(new)], command) and old):
+            reason = "the command that would have started it was ended first, in the other run"
+            difference = Difference(_PATH, values.get("recorded"), values.get("replayed"), reason)
+            self._findings.tolerate(place, [difference])
+            return
+        kind = {"kind": "missing", "cause": "command not run"}
+        if new:
+            kind = {"kind": "extra", "cause": "command not in the recording"}
+        self._findings.divergences.append(Divergence.model_validate(dict(place) | values | kind))
+
+    def _compare_status(self, old: Command, new: Command) -> None:
+        if old.status == new.status or (old.replaced and new.replaced):
+            return
+        words = ("no exit" if c.status is None else f"exit status {c.status}" for c in (old, new))
+        recorded, replayed = words
+        was_killed = old.status is None or new.status is None
+        if any(map(_outlived, self._traces, (old, new))):
+            reason = "it was still running when the agent ended"
+        elif was_killed and old.parent_step:
+            reason = "a signal ended it, as in a pipeline, and its parent's status is compared"
+        else:
+            difference = Difference((*_PATH, "status"), recorded, replayed)
+            self._findings.changed(_place(old, new), difference, "command ended differently")
+            return
+        difference = Difference((*_PATH, "status"), recorded, replayed, reason)
+        self._findings.tolerate(_place(old, new), [difference])
+
+
+def _place(old: Command, new: Command) -> Place:
+    return Place(step=old.step, replay_step=new.step, subject=_line(old))

@@ -1,0 +1,123 @@
+"""Logs each program that the agent starts as a step."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+from replay_mocks.exchange import Body
+from replay_runner.sandbox.sandbox import Sandbox
+from replay_runner.session.log import RunLog
+from replay_runner.trace.events import Command
+from replay_runner.workspace.tree import is_in_left_out_folder
+
+type Report = tuple[str, list[str], bytes]
+REPORTS = "command", "command-output", "command-changed", "command-ended"
+
+_MOST_CHANGED = 200
+
+
+@dataclass(eq=False)
+class _Running:
+    command: Command
+    parent: "_Running | None"
+    replaces_parent: bool
+    status: int | None = None
+    ended_at: float | None = None
+    is_replaced: bool = False
+    output: bytearray = field(default_factory=bytearray)
+    writers: set["_Running"] = field(default_factory=set)
+    has_writing_threads: bool = False
+    changed: dict[str, None] = field(default_factory=dict)
+
+    def descends_from(self, other: "_Running") -> bool:
+        above = self.parent
+        while above and above is not other:
+            above = above.parent
+        return above is other
+
+    def wrote_in_parallel(self) -> bool:
+        in_turn = sorted(self.writers, key=lambda writer: writer.command.step)
+        return self.has_writing_threads or any(
+            (first.ended_at or second.command.at) > second.command.at
+            and not second.descends_from(first)
+            for first, second in pairwise(in_turn)
+        )
+
+
+class CommandLog:
+    """A command gets its step as it starts, and is written when the run ends."""
+
+    def __init__(self, log: RunLog) -> None:
+        self._log = log
+        self._all: list[_Running] = []
+        self._by_number: dict[str, _Running] = {}
+
+    def attach(self, sandbox: Sandbox) -> None:
+        self._sandbox = sandbox
+        for verb in REPORTS:
+            sandbox.handlers[verb] = lambda words, data, verb=verb: self._hear(verb, words, data)  # type: ignore[misc]
+
+    def add_earlier(self, reports: Iterable[Report]) -> None:
+        """Takes the commands that a warm agent's libraries ran as they were loaded."""
+        for report in reports:
+            self._hear(*report)
+
+    def _hear(self, verb: str, words: list[str], data: bytes) -> None:
+        if self._log.gap:
+            return
+        if verb == "command":
+            self._start(words, os.fsdecode(data).split("\0")[:-1])
+        elif not (running := self._by_number.get(words[0])):
+            return
+        elif verb == "command-output":
+            running.output += data
+            running.writers.add(self._by_number.get(words[1], running))
+            running.has_writing_threads |= words[2] == "1"
+        elif verb == "command-changed":
+            path = os.fsdecode(data)
+            if len(running.changed) < _MOST_CHANGED and not is_in_left_out_folder(path):
+                running.changed[path] = None
+        else:
+            self._end(running, int(words[1]))
+
+    def _start(self, words: list[str], strings: list[str]) -> None:
+        number, process, parent_number, replaces, tap = words
+        path, folder, *arguments = strings
+        parent = self._by_number.get(parent_number)
+        self._log.redactor.learn_command(arguments)
+        command = Command(
+            step=self._log.next_step(), at=self._log.now(), arguments=tuple(arguments), path=path,
+            folder=folder, process=int(process), parent_step=parent.command.step if parent else 0,
+            owner=int(tap),
+        )  # fmt: skip
+        running = self._by_number[number] = _Running(command, parent, replaces == "1")
+        self._all.append(running)
+        if parent and running.replaces_parent:
+            parent.is_replaced = True
+
+    def _end(self, running: _Running | None, status: int) -> None:
+        while running:
+            running.status, running.ended_at = status, self._log.now()
+            running = running.parent if running.replaces_parent else None
+
+    def finish(self) -> None:
+        log, starts = self._log, Counter[str]()
+        if self._all or self._sandbox.agent_process:
+            log.fact("process", f"{self._sandbox.agent_process} agent")
+        for running in self._all:
+            command = running.command
+            if not running.replaces_parent:
+                name = os.path.basename(command.path)
+                starts[name] += 1
+                log.fact("process", f"{command.process} {log.redactor.text(name)}#{starts[name]}")
+            ending = {
+                "status": running.status, "replaced": running.is_replaced,
+                "ended_at": log.now() if running.ended_at is None else running.ended_at,
+                "output": Body(log.redactor.data(bytes(running.output))),
+                "parallel": running.wrote_in_parallel(), "changed": tuple(running.changed),
+            }  # fmt: skip
+            for word in command.arguments:
+                log.redactor.scan(os.fsencode(word))
+            log.append(command.model_copy(update=ending))
