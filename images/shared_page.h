@@ -12,22 +12,74 @@
 #define THREAD_SLOTS 65536
 #define ALARM_SLOTS 256
 #define PROGRAM_SLOTS 1024
+#define MOST_PROGRAMS 16384
+#define MOST_CHUNKS 32768
+#define CHUNK_READINGS 7
+#define SERIES_SLOTS (2 * MOST_CHUNKS)
+
+/* The flags of an empty getrandom(), by which a Go program asks to be treated as a static one. */
+#define BYPASSES_LIBC 0x5253
 
 /* A kernel timer. It runs in real time, so the clock must not be skipped past it. */
 struct alarm {
     int64_t pid, due, real_due;
 };
 
+/* One start of a program. Traces store this and the next two structures as they are. */
+struct program {
+    uint32_t name, ordinal;     /* together they are its identity, in a recording and its replays */
+    uint32_t arguments, origin; /* digests, by which a replay tells starts of one name apart */
+    uint32_t is_paced;          /* the runner moves its clock, so its readings are not given back */
+    uint32_t is_claimed;
+};
+
+struct reading {
+    int64_t time;
+    uint32_t own_waits, all_waits; /* milliseconds of timed waits that had run out by then */
+};
+
+/* A series is what one thread read from one clock. It is kept as a chain of chunks. */
+struct chunk {
+    uint64_t series;
+    uint32_t next, used; /* chunks are numbered from 1 */
+    struct reading readings[CHUNK_READINGS];
+};
+
+struct run_log {
+    uint32_t program_count, chunk_count; /* they go on counting when the log is full */
+    struct program programs[MOST_PROGRAMS];
+    struct chunk chunks[MOST_CHUNKS];
+};
+
+/* A reading that was given back, and what the clock really said then. */
+struct mark {
+    struct reading recorded, live;
+    int64_t skipped;
+};
+
+struct known_process {
+    uint32_t pid;
+    uint32_t program; /* its place in the run's own log, from 1 */
+    uint32_t origin;
+};
+
 /* All deadlines are on the agent's monotonic clock, in nanoseconds. */
 struct shared_page {
     uint32_t clock_pinned, entropy_pinned;
+    uint32_t entropy_scheme;
     uint32_t skips;              /* a futex that sleepers wait on */
     uint32_t unplaced_streams;   /* entropy streams handed to threads of unknown descent */
+    uint32_t all_waits;
+    uint32_t has_agent;          /* its first program has taken an identity */
     uint32_t seed[8];
     int64_t skipped;             /* added to every clock */
     int64_t wall_offset;         /* added to the wall clock too */
+    struct mark wall_mark;       /* the last one of any process */
     uint32_t program_starts[PROGRAM_SLOTS];
     struct alarm alarms[ALARM_SLOTS];
     uint32_t tasks[THREAD_SLOTS];    /* by thread id: the asyncio task that last connected */
     int64_t deadlines[THREAD_SLOTS]; /* by thread id; 0 outside a timed wait */
+    struct known_process processes[THREAD_SLOTS]; /* by process id */
+    uint32_t first_chunks[SERIES_SLOTS];    /* a hash table of the recorded series */
+    struct run_log recorded, own;
 };

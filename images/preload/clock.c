@@ -1,9 +1,24 @@
-/* The agent's clocks: the real ones, plus the offsets on the shared page. */
+/* The agent's clocks: the real ones, plus the offsets on the shared page, or the recorded readings. */
 #include <sys/time.h>
 
 #include "preload.h"
+#include "readings.h"
 
 #define FOREVER_SECONDS 8000000000LL
+#define CLOCKS (CLOCK_BOOTTIME + 1)
+#define LEAST_SHARED_WAIT (200 * MILLISECOND)
+
+extern int Py_IsInitialized(void) __attribute__((weak, visibility("default")));
+
+static struct view views[CLOCKS];
+static __thread struct cursor cursors[CLOCKS];
+static __thread int64_t own_waits;
+
+static bool is_wall(clockid_t clock) { return clock == CLOCK_REALTIME || clock == CLOCK_REALTIME_COARSE; }
+
+static bool has_series(clockid_t clock) {
+    return clock >= 0 && clock < CLOCKS && clock != CLOCK_PROCESS_CPUTIME_ID && clock != CLOCK_THREAD_CPUTIME_ID;
+}
 
 static int read_real(clockid_t clock, struct timespec *time) {
     return REAL(clock_gettime)(clock, time);
@@ -40,21 +55,61 @@ int64_t deadline_after(int64_t duration) {
     return duration >= NEVER - now ? NEVER : now + (duration < 0 ? 0 : duration);
 }
 
+static int64_t own_offset(clockid_t clock) { return has_series(clock) ? views[clock].offset : 0; }
+
+static int64_t own_time(clockid_t clock) { return real_time(clock) + clock_offset(clock) + own_offset(clock); }
+
 int64_t deadline_at(clockid_t clock, const struct timespec *time) {
     int64_t due = nanoseconds(time);
-    if (due == NEVER || clock == CLOCK_MONOTONIC) return due > 0 ? due : 1;
-    return deadline_after(due - real_time(clock) - clock_offset(clock));
+    if (due == NEVER) return due;
+    if (clock != CLOCK_MONOTONIC) return deadline_after(due - own_time(clock));
+    due -= own_offset(clock);
+    return due > 0 ? due : 1;
+}
+
+int64_t duration_until(clockid_t clock, const struct timespec *time) {
+    bool has_read = has_series(clock) && cursors[clock].has_begun;
+    return nanoseconds(time) - (has_read ? cursors[clock].last : own_time(clock));
+}
+
+void count_wait(int64_t duration, bool is_a_sleep) {
+    if (duration <= 0) return;
+    own_waits += duration;
+    /* Polls, other threads' timers and the agent's event loop tick for as long as anything takes. */
+    if (duration >= LEAST_SHARED_WAIT && descent.is_main && (is_a_sleep || is_logged(shared(), own_identity)))
+        __atomic_add_fetch(&shared()->all_waits, duration / MILLISECOND, __ATOMIC_SEQ_CST);
+}
+
+void leave_recorded_readings(clockid_t clock) {
+    if (has_series(clock)) cursors[clock].has_stopped = true;
+}
+
+void forget_readings(void) { memset(cursors, 0, sizeof cursors), own_waits = 0; }
+
+static int64_t reading_at(clockid_t clock, int64_t time) {
+    /* An allocator reads before we start. Python's keeps that reading only for its statistics. */
+    if (!is_named) return Py_IsInitialized ? time : never_backwards(&views[clock], time);
+    if (!own_identity.has_readings && !is_logged(shared(), own_identity)) return time;
+    if (!descent.lineage)
+        return own_identity.has_readings ? never_backwards(&views[clock], time + own_offset(clock)) : time;
+    /* Python makes a float of each reading, so only equal readings give an equal difference. */
+    enum base base = is_wall(clock) ? WALL : Py_IsInitialized ? RECORDED_BOOT : FIRST_READING;
+    struct reader reader = {own_identity, descend(descent.lineage, 0, clock), base, &cursors[clock],
+                            &views[clock], own_waits / MILLISECOND};
+    return take_reading(shared(), reader, time);
 }
 
 EXPORT int clock_gettime(clockid_t clock, struct timespec *time) {
     int result = read_real(clock, time);
-    int64_t offset = clock_offset(clock);
-    if (!result && offset) *time = timespec_of(nanoseconds(time) + offset);
-    return result;
+    if (result || !is_in_a_run()) return result;
+    int64_t now = nanoseconds(time) + clock_offset(clock);
+    *time = timespec_of(has_series(clock) ? reading_at(clock, now) : now);
+    return 0;
 }
 
 EXPORT int gettimeofday(struct timeval *time, void *zone) {
     struct timespec now;
+    if (time && seed_bash(__builtin_return_address(0), time)) return 0;
     clock_gettime(CLOCK_REALTIME, &now);
     if (time) *time = (struct timeval){now.tv_sec, now.tv_nsec / 1000};
     if (zone) *(struct timezone *)zone = (struct timezone){0};

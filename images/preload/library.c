@@ -49,6 +49,8 @@ struct shared_page *shared(void) {
     return page = mapped == -1 ? &unpinned : (struct shared_page *)mapped;
 }
 
+bool is_in_a_run(void) { return shared() != &unpinned; }
+
 __attribute__((constructor)) static void start(int count, char **arguments) {
     /* musl passes a constructor no arguments. */
     name_process(gnu_get_libc_version ? count : 0, arguments);
@@ -69,8 +71,7 @@ EXPORT long syscall(long number, ...) {
         else draw_entropy((void *)a[0], a[1]);
         return a[1];
     }
-    if (number == SYS_clock_gettime && shared()->clock_pinned)
-        return clock_gettime(a[0], (void *)a[1]);
+    if (number == SYS_clock_gettime) return clock_gettime(a[0], (void *)a[1]);
     int command = a[1] & FUTEX_CMD_MASK;
     if (number == SYS_futex && (command == FUTEX_WAIT || command == FUTEX_WAIT_BITSET) && a[3] &&
         shared()->clock_pinned)

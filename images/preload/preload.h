@@ -1,12 +1,13 @@
-/* Loaded into every dynamically linked process of a sandbox. It pins the clock in a replay and
+/* Loaded into every dynamically linked process of a run. It pins the clock in a replay and
  * entropy in every run. It is an aid to reproduction and no part of the confinement. */
 #pragma once
 #include <errno.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <time.h>
+#include <sys/types.h>
 
-#include "shared_page.h"
+#include "programs.h"
 
 #define EXPORT __attribute__((visibility("default")))
 
@@ -21,6 +22,7 @@
 void *find_real(const char *name);
 /* Never NULL: outside a sandbox it is a page on which nothing is pinned. */
 struct shared_page *shared(void);
+bool is_in_a_run(void);
 /* Each run has its own page. The next use maps the one that is there then. */
 void forget_page(void);
 long raw_syscall(long number, long a, long b, long c, long d, long e, long f);
@@ -33,7 +35,35 @@ int64_t clock_offset(clockid_t clock);
 int64_t deadline_after(int64_t duration);
 int64_t deadline_at(clockid_t clock, const struct timespec *time);
 
+/* How long a wait until `time` was meant to be. It does not depend on the machine's load. */
+int64_t duration_until(clockid_t clock, const struct timespec *time);
+/* Notes a timed wait that has run out. */
+void count_wait(int64_t duration, bool is_a_sleep);
+/* The thread is about to read this clock at a point where it did not in the recording. */
+void leave_recorded_readings(clockid_t clock);
+void forget_readings(void);
+
+struct descent {
+    uint64_t lineage; /* 0 for a thread that was made behind our back */
+    uint64_t threads, forks, spawns;
+    bool is_main;
+};
+extern __thread struct descent descent;
+extern struct identity own_identity;
+extern bool is_named;
 void name_process(int count, char **arguments);
+void take_identity(void);
+
+/* From scheme 2, also what programs make of the time, process ids and addresses. */
+bool pins_all_entropy(void);
+void pin_runtimes(void);
+struct timeval;
+/* True if it is bash that asks, for the seed of $RANDOM, and `time` now gives a pinned one. */
+bool seed_bash(const void *caller, struct timeval *time);
+struct key program_key(void);
+/* For the next thread or fork that this thread makes. */
+struct key next_key(enum purpose kind);
+void adopt_key(struct key key);
 /* The hooks ask for this with an empty getrandom() that has these flags. */
 #define NEW_ENTROPY_STREAM 0x5252
 void start_new_draws(void);

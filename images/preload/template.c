@@ -22,6 +22,8 @@ EXPORT pid_t replay_fork(void) {
     while (getppid() != 1) sched_yield();
     prctl(PR_SET_DUMPABLE, 1);
     forget_page();
+    take_identity();
+    forget_readings();
     resume_draws();
     return 0;
 }

@@ -54,6 +54,19 @@ static int64_t next_slice(int64_t deadline) {
         result;                                                \
     })
 
+/* A wait of `duration`, which is made `bare` unless the clock is pinned. */
+#define TIMED(duration, until, bare, attempt, timed_out)                        \
+    ({                                                                          \
+        int64_t meant = (duration);                                             \
+        long outcome = pinned() ? IN_SLICES(until, attempt, timed_out) : (bare); \
+        long result = outcome;                                                  \
+        if (timed_out) count_wait(meant, false);                                \
+        result;                                                                 \
+    })
+#define TIMED_FOR(duration, bare, attempt) TIMED(duration, deadline_after(meant), bare, attempt, !result)
+#define TIMED_UNTIL(clock, time, bare, attempt) \
+    TIMED(duration_until(clock, time), deadline_at(clock, time), bare, attempt, TIMED_OUT)
+
 #define SPAN (struct timespec[]){timespec_of(span)}
 #define SPAN_MS ((span + MILLISECOND - 1) / MILLISECOND)
 #define SPAN_END(clock) (struct timespec[]){timespec_of(real_time(clock) + span)}
@@ -84,11 +97,15 @@ static bool is_valid(const struct timespec *time) {
 
 EXPORT int clock_nanosleep(clockid_t clock, int flags, const struct timespec *time,
                            struct timespec *left) {
-    if (!pinned() || !is_valid(time) ||
-        (clock != CLOCK_REALTIME && clock != CLOCK_MONOTONIC && clock != CLOCK_BOOTTIME))
+    if (!is_valid(time) || (clock != CLOCK_REALTIME && clock != CLOCK_MONOTONIC && clock != CLOCK_BOOTTIME))
         return REAL(clock_nanosleep)(clock, flags, time, left);
-    if (flags & TIMER_ABSTIME) return sleep_until(deadline_at(clock, time), NULL);
-    return sleep_until(deadline_after(nanoseconds(time)), left);
+    bool is_absolute = flags & TIMER_ABSTIME;
+    int64_t duration = is_absolute ? duration_until(clock, time) : nanoseconds(time);
+    int error = !pinned()     ? REAL(clock_nanosleep)(clock, flags, time, left)
+                : is_absolute ? sleep_until(deadline_at(clock, time), NULL)
+                              : sleep_until(deadline_after(duration), left);
+    if (!error) count_wait(duration, true);
+    return error;
 }
 
 EXPORT int nanosleep(const struct timespec *time, struct timespec *left) {
@@ -106,8 +123,8 @@ EXPORT unsigned sleep(unsigned seconds) {
 }
 
 EXPORT int poll(struct pollfd *sources, nfds_t count, int ms) {
-    if (!pinned() || ms <= 0) return REAL(poll)(sources, count, ms);
-    return IN_SLICES(deadline_after(ms * MILLISECOND), REAL(poll)(sources, count, SPAN_MS), !result);
+    if (ms <= 0) return REAL(poll)(sources, count, ms);
+    return TIMED_FOR(ms * MILLISECOND, REAL(poll)(sources, count, ms), REAL(poll)(sources, count, SPAN_MS));
 }
 
 EXPORT int __poll_chk(struct pollfd *sources, nfds_t count, int ms, size_t size) {
@@ -117,16 +134,17 @@ EXPORT int __poll_chk(struct pollfd *sources, nfds_t count, int ms, size_t size)
 
 EXPORT int ppoll(struct pollfd *sources, nfds_t count, const struct timespec *time,
                  const sigset_t *mask) {
-    if (!pinned() || !is_valid(time)) return REAL(ppoll)(sources, count, time, mask);
-    return IN_SLICES(deadline_after(nanoseconds(time)), REAL(ppoll)(sources, count, SPAN, mask),
-                     !result);
+    __auto_type real = REAL(ppoll);
+    if (!is_valid(time)) return real(sources, count, time, mask);
+    return TIMED_FOR(nanoseconds(time), real(sources, count, time, mask), real(sources, count, SPAN, mask));
 }
 
 EXPORT int epoll_pwait(int epoll, struct epoll_event *events, int count, int ms,
                        const sigset_t *mask) {
-    if (!pinned() || ms <= 0) return REAL(epoll_pwait)(epoll, events, count, ms, mask);
-    return IN_SLICES(deadline_after(ms * MILLISECOND),
-                     REAL(epoll_pwait)(epoll, events, count, SPAN_MS, mask), !result);
+    __auto_type real = REAL(epoll_pwait);
+    if (ms <= 0) return real(epoll, events, count, ms, mask);
+    return TIMED_FOR(ms * MILLISECOND, real(epoll, events, count, ms, mask),
+                     real(epoll, events, count, SPAN_MS, mask));
 }
 
 EXPORT int epoll_wait(int epoll, struct epoll_event *events, int count, int ms) {
@@ -142,19 +160,23 @@ static void copy_sets(fd_set *to[3], fd_set *from[3], int count) {
 
 EXPORT int pselect(int count, fd_set *reads, fd_set *writes, fd_set *errors,
                    const struct timespec *time, const sigset_t *mask) {
-    if (!pinned() || !is_valid(time) || count > FD_SETSIZE)
-        return REAL(pselect)(count, reads, writes, errors, time, mask);
+    __auto_type real = REAL(pselect);
+    if (!is_valid(time) || count > FD_SETSIZE) return real(count, reads, writes, errors, time, mask);
     fd_set space[3], *kept[] = {space, space + 1, space + 2}, *given[] = {reads, writes, errors};
-    copy_sets(kept, given, count);
-    return IN_SLICES(deadline_after(nanoseconds(time)),
-                     (copy_sets(given, kept, count),
-                      REAL(pselect)(count, reads, writes, errors, SPAN, mask)), !result);
+    if (pinned()) copy_sets(kept, given, count);
+    return TIMED_FOR(nanoseconds(time), real(count, reads, writes, errors, time, mask),
+                     (copy_sets(given, kept, count), real(count, reads, writes, errors, SPAN, mask)));
 }
 
 EXPORT int select(int count, fd_set *reads, fd_set *writes, fd_set *errors, struct timeval *time) {
-    if (!pinned() || !time || time->tv_sec < 0 || time->tv_usec < 0)
+    if (!time || time->tv_sec < 0 || time->tv_usec < 0 || count > FD_SETSIZE)
         return REAL(select)(count, reads, writes, errors, time);
     struct timespec span = {time->tv_sec + time->tv_usec / 1000000, time->tv_usec % 1000000 * 1000};
+    if (!pinned()) {
+        int ready = REAL(select)(count, reads, writes, errors, time);
+        if (!ready) count_wait(nanoseconds(&span), false);
+        return ready;
+    }
     int64_t deadline = deadline_after(nanoseconds(&span));
     int result = pselect(count, reads, writes, errors, &span, NULL);
     span = timespec_of(remaining(deadline));
@@ -163,20 +185,22 @@ EXPORT int select(int count, fd_set *reads, fd_set *writes, fd_set *errors, stru
 }
 
 EXPORT int sem_clockwait(sem_t *semaphore, clockid_t clock, const struct timespec *time) {
-    if (!pinned() || !is_valid(time)) return REAL(sem_clockwait)(semaphore, clock, time);
-    return IN_SLICES(deadline_at(clock, time), REAL(sem_clockwait)(semaphore, clock, SPAN_END(clock)),
-                     TIMED_OUT);
+    __auto_type real = REAL(sem_clockwait);
+    if (!is_valid(time)) return real(semaphore, clock, time);
+    return TIMED_UNTIL(clock, time, real(semaphore, clock, time), real(semaphore, clock, SPAN_END(clock)));
 }
 
 EXPORT int sem_timedwait(sem_t *semaphore, const struct timespec *time) {
-    if (!pinned() || !is_valid(time)) return REAL(sem_timedwait)(semaphore, time);
-    return IN_SLICES(deadline_at(CLOCK_REALTIME, time),
-                     REAL(sem_timedwait)(semaphore, SPAN_END(CLOCK_REALTIME)), TIMED_OUT);
+    __auto_type real = REAL(sem_timedwait);
+    if (!is_valid(time)) return real(semaphore, time);
+    return TIMED_UNTIL(CLOCK_REALTIME, time, real(semaphore, time), real(semaphore, SPAN_END(CLOCK_REALTIME)));
 }
 
 /* Waiting again could lose a signal, so the end of a slice is passed on as a spurious wake-up. */
-static int woken_unless_due(int result, int64_t deadline) {
-    return result == ETIMEDOUT && remaining(deadline) ? 0 : result;
+static int woken_unless_due(int result, clockid_t clock, int64_t deadline) {
+    if (result != ETIMEDOUT || !remaining(deadline)) return result;
+    leave_recorded_readings(clock);
+    return 0;
 }
 
 EXPORT int pthread_cond_clockwait(pthread_cond_t *condition, pthread_mutex_t *mutex, clockid_t clock,
@@ -184,7 +208,7 @@ EXPORT int pthread_cond_clockwait(pthread_cond_t *condition, pthread_mutex_t *mu
     __auto_type real = REAL(pthread_cond_clockwait);
     if (!pinned() || !is_valid(time)) return real(condition, mutex, clock, time);
     int64_t due = deadline_at(clock, time);
-    return woken_unless_due(IN_SLICES(due, real(condition, mutex, clock, SPAN_END(clock)), false), due);
+    return woken_unless_due(IN_SLICES(due, real(condition, mutex, clock, SPAN_END(clock)), false), clock, due);
 }
 
 EXPORT int pthread_cond_timedwait(pthread_cond_t *condition, pthread_mutex_t *mutex,
@@ -194,7 +218,7 @@ EXPORT int pthread_cond_timedwait(pthread_cond_t *condition, pthread_mutex_t *mu
     /* A condition's clock is private to libc, but no machine has been up since 1970. */
     clockid_t clock = time->tv_sec > YEAR_2001 ? CLOCK_REALTIME : CLOCK_MONOTONIC;
     int64_t due = deadline_at(clock, time);
-    return woken_unless_due(IN_SLICES(due, real(condition, mutex, SPAN_END(clock)), false), due);
+    return woken_unless_due(IN_SLICES(due, real(condition, mutex, SPAN_END(clock)), false), clock, due);
 }
 
 long wait_on_futex(long address, long operation, long value, const struct timespec *time, long mask) {
