@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 
 _UUID_DIGITS = re.compile(rb"[0-9a-f]{32}")
 _COULD_HOLD_A_UUID = re.compile(rb"[0-9a-f-]{32,}")
+_IN_A_WORD = re.compile(rb"[\w.]")
 _CONTINUATIONS = bytes(range(0x80, 0xC0))
 
 
@@ -62,3 +63,13 @@ class Haystack:
         packed = _packed(_needle(value))
         is_narrowed = packed and not _fits_in_text(packed)
         return finder(value, is_time=is_time)(self._for_uuids if is_narrowed else self.text)
+
+    def count_number(self, number: str, *, with_unit: bool = False) -> int:
+        """How often it stands by itself, with any count of zeros at the end of its fraction."""
+        whole, _, fraction = number.partition(".")
+        fraction = fraction.rstrip("0")
+        digits = re.escape(f"{whole}.{fraction}") + "0*" if fraction else rf"{whole}(?:\.0+)?"
+        unit = r" ?(?:m?s|secs?|(?:milli)?seconds?)\b" if with_unit else r"(?!\.?\d)"
+        # With the digits first, the search is as quick as one for plain text.
+        found = re.finditer((digits + unit).encode(), self.text)
+        return sum(not _IN_A_WORD.match(self.text, m.start() - 1) or not m.start() for m in found)

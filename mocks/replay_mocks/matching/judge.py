@@ -10,16 +10,17 @@ import re
 from collections import ChainMap
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from itertools import chain, zip_longest
+from itertools import chain, islice, zip_longest
 from typing import Any
 
 from replay_mocks.exchange import Exchange
-from replay_mocks.matching import timestamps
+from replay_mocks.matching import derived, timestamps
 from replay_mocks.matching.differences import Difference, leaves
 from replay_mocks.matching.fields import Number, Path, path_text
 from replay_mocks.matching.provenance import Provenance, RunFacts, request_text
 from replay_mocks.matching.rules import Rule, Rules
 from replay_mocks.matching.timestamps import Moment
+from replay_mocks.matching.variations import Explained, Place, Variations
 
 _HEX = "[0-9a-fA-F]"
 _MADE_UP = {
@@ -28,17 +29,22 @@ _MADE_UP = {
     "temporary": r"(?<=/tmp/)(?:tmp[a-z0-9_]{8}|tmp\.[A-Za-z0-9]{10}"
     r"|[\w.-]*-(?=[A-Za-z0-9]{0,5}[A-Z])[A-Za-z0-9]{6})(?![\w-])",
     "port": r"(?:(?<=localhost:)|(?<=127\.0\.0\.1:))(?:3[3-9]|[4-6]\d|32(?=[789]))\d{3}(?!\d)",
+    "chunk": r"(?<=Chunk ID: )[0-9a-f]{6}(?!\w)",
+    "address": r"(?<= at )0x(?:0000)?[57af][0-9a-f]{10}0(?!\w)",
     "time": timestamps.PATTERN,
 }
 _REASONS = {
     "uuid": "a random uuid",
     "temporary": "a temporary path",
     "port": "a temporary port",
+    "chunk": "the random id of a piece of a command's output",
+    "address": "the address of an object in memory",
     "time": "a timestamp at the same offset from its run's clock",
 }
 # Two random draws share few characters; a value with a slip or a counter in it shares most.
-_LEAST_DIFFERING = {"uuid": 5, "temporary": 4, "port": 1}
+_LEAST_DIFFERING = {"uuid": 5, "temporary": 4, "port": 1, "chunk": 2}
 _SHORTEST_SUBSTITUTE = 8
+_MOST_SOURCES = 64
 
 type _Token = tuple[str, str]
 
@@ -81,12 +87,20 @@ class Ruling:
     ids: dict[str, str] = field(default_factory=dict)
     reverse_ids: dict[str, str] = field(default_factory=dict)
     times: set[tuple[str, str]] = field(default_factory=set)
+    durations: set[tuple[str, str]] = field(default_factory=set)
+
+
+def _note(explained: Explained, path: Path, ruling: Ruling) -> str:
+    ruling.tolerated += (Difference(path, *difference) for difference in explained.differences)
+    ruling.durations |= explained.durations
+    return explained.replayed
 
 
 class Judge:
     def __init__(self, rules: Rules, recorded: RunFacts, replayed: RunFacts) -> None:
         self.rules = rules
         self._provenance = Provenance(recorded, replayed)
+        self._variations = Variations(self._provenance)
         self._moments = [Moment(recorded.clock_start, replayed.clock_start)]
         self._rules = {f"ignore{n}": rule for n, rule in enumerate(rules.ignore)}
         self._rules |= {f"bind{n}": rule for n, rule in enumerate(rules.bind)}
@@ -119,15 +133,36 @@ class Judge:
         first_only: bool = False,
     ) -> Ruling:
         ruling, was_tracking = Ruling(moment=moment), self.tracking
+        last = []  # the id from which one of these follows may come after it
         for leaf in leaves(recorded, replayed, path, equal_too=was_tracking):
+            place = len(ruling.real)
             self._weigh_leaf(leaf, url, ruling)
+            if len(ruling.real) > place and (ids := derived.ids_in(leaf.recorded, leaf.replayed)):
+                last.append((place, ruling.real.pop(), ids))
             if self.tracking != was_tracking:
                 return self.weigh(
                     recorded, replayed, moment, path=path, url=url, first_only=first_only
                 )
             if first_only and ruling.real:
                 break
+        for place, leaf, ids in reversed(last):
+            texts = (derived.texts_beside(t, leaf.path[len(path) :]) for t in (recorded, replayed))
+            if not self._bind_derived(leaf.path, ids, ruling, *texts):
+                ruling.real.insert(place, leaf)
         return ruling
+
+    def _bind_derived(
+        self, path: Path, ids: tuple[str, str], ruling: Ruling, *texts: list[str]
+    ) -> bool:
+        old, new = ids
+        if self._ids.get(old) != new:
+            bound = chain(ruling.ids.items(), self._ids.items())
+            changed = islice((pair for pair in bound if pair[0] != pair[1]), _MOST_SOURCES)
+            if not derived.source_of(ids, changed, *texts):
+                return False
+            ruling.ids[old], ruling.reverse_ids[new] = new, old
+        ruling.tolerated.append(Difference(path, old, new, "a uuid worked out from a random one"))
+        return True
 
     def outline(self, value: Any, *, path: Path = (), url: str = "") -> int:
         """The same for values that differ only in what may be tolerated. It finds what to weigh."""
@@ -155,6 +190,7 @@ class Judge:
         self._ids |= ruling.ids
         self._reverse_ids |= ruling.reverse_ids
         self._times |= ruling.times
+        self._variations.durations |= ruling.durations
         for old, new in (*ruling.ids.items(), *sorted(ruling.times)):
             if old != new and len(old) >= _SHORTEST_SUBSTITUTE:
                 self.substitutions[old.encode()] = new.encode()
@@ -199,23 +235,34 @@ class Judge:
         if not is_text:
             ruling.real.append(leaf)
             return
-        scanner = self._scanner_for(list(rules))
+        self._weigh_text(leaf, self._scanner_for(list(rules)), ruling)
+
+    def _weigh_text(self, leaf: Difference, scanner: re.Pattern[str], ruling: Ruling) -> None:
+        old, new = str(leaf.recorded), str(leaf.replayed)
+        if old != new:
+            new = _note(self._variations.in_recorded_order(old, new), leaf.path, ruling)
         (old_fixed, old_tokens), (new_fixed, new_tokens) = (
-            _split(scanner, str(side)) for side in (old, new)
+            _split(scanner, old),
+            _split(scanner, new),
         )
-        refusals = []
+        refused = []
         if len(old_tokens) == len(new_tokens):
             # Also in a text that has really changed, so that its ids still reach later answers.
+            values = []
             for old_token, new_token in zip(old_tokens, new_tokens, strict=True):
-                refusals.append(self._bind(old_token, new_token, leaf.path, ruling))
-        refused = [reason for reason in refusals if reason is not None]
-        if old_fixed != new_fixed or refused:
-            quiet = None
-            if isinstance(new, str) and None in refusals:
-                pairs = zip(old_tokens, new_tokens, refusals, strict=True)
-                values = [(was if refusal is None else now)[1] for was, now, refusal in pairs]
-                quiet = "".join(map(str.__add__, new_fixed, [*values, ""]))
-            reason = next(filter(None, refused), "")
+                refusal = self._bind(old_token, new_token, leaf.path, ruling)
+                values.append((old_token if refusal is None else new_token)[1])
+                refused += [] if refusal is None else [refusal]
+            if old_fixed == new_fixed and not refused:
+                return
+            new = "".join(map(str.__add__, new_fixed, [*values, ""]))
+        if old != new and ruling.moment:
+            key = f"{leaf.path[-1]}: " if isinstance(leaf.recorded, Number) and leaf.path else ""
+            place = Place(key, old, ruling.moment, self._moments[-1])
+            new = _note(self._variations.with_recorded_numbers(old, new, place), leaf.path, ruling)
+        if old != new or refused:
+            is_quieter = isinstance(leaf.replayed, str) and new != leaf.replayed
+            reason, quiet = next(filter(None, refused), ""), new if is_quieter else None
             ruling.real.append(replace(leaf, reason=reason, replayed_without_noise=quiet))
 
     def _rules_for(self, url: str, path: Path) -> dict[str, Rule]:

@@ -1,6 +1,6 @@
 """Whether a value was given to the agent, and so cannot be one that it made up."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
@@ -8,6 +8,26 @@ from itertools import pairwise
 from replay_mocks.codecs import rewrite
 from replay_mocks.exchange import Exchange
 from replay_mocks.matching.haystack import Haystack, finder
+
+
+@dataclass
+class CommandFacts:
+    """A program that the agent started. Times count from the run's start."""
+
+    arguments: tuple[str, ...]
+    at: float
+    ended_at: float
+    output: Callable[[], bytes] = bytes
+    is_parallel: bool = False
+    """Threads or processes that ran side by side wrote its output."""
+
+    @property
+    def duration(self) -> float:
+        return self.ended_at - self.at
+
+    @cached_property
+    def lines(self) -> list[str]:
+        return self.output().decode("utf-8", "replace").splitlines()
 
 
 @dataclass
@@ -21,6 +41,12 @@ class RunFacts:
 
     unseen_input: str = ""
     """Something that the agent read and no trace holds. Any id may have come from there."""
+
+    processes: Mapping[str, str] = field(default_factory=dict)
+    """For each process id, a key that the same process has in the other run."""
+    commands: Sequence[CommandFacts] = ()
+    exchanges: Sequence[tuple[float, float]] = ()
+    """When each began and ended, from the run's start."""
 
     @cached_property
     def given(self) -> Haystack:
@@ -52,15 +78,30 @@ class Provenance:
     _answers: Haystack = field(default_factory=Haystack)
     _ends: list[int] = field(default_factory=lambda: [0])
 
+    def _read_answers(self) -> None:
+        for exchange in self.exchanges[len(self._ends) - 1 :]:
+            self._answers.add(_answer_text(exchange))
+            self._ends.append(len(self._answers.text))
+
+    def gave_numbers(self, old: str, new: str) -> bool:
+        """Whether a change from one to the other can come from the agent's input or code.
+
+        Any project holds short numbers, so that one is there says little by itself.
+        """
+        before, after = self.recorded.given, self.replayed.given
+        if any(before.count_number(n) != after.count_number(n) for n in (old, new)):
+            return True
+        self._read_answers()
+        in_answers = all(float(n) and self._answers.count_number(n) for n in (old, new))
+        return in_answers or all(before.count_number(n, with_unit=True) for n in (old, new))
+
     def source(self, value: str, *, is_time: bool = False) -> str:
         """Where the agent was given this value, or ""."""
         if any(run.given.holds(value, is_time=is_time) for run in (self.recorded, self.replayed)):
             return "the agent's input or code"
         if self.replayed.unseen_input and not is_time:
             return f"{self.replayed.unseen_input}, for all we know"
-        for exchange in self.exchanges[len(self._ends) - 1 :]:
-            self._answers.add(_answer_text(exchange))
-            self._ends.append(len(self._answers.text))
+        self._read_answers()
         if not self._answers.holds(value, is_time=is_time):
             return ""
         found_in = finder(value, is_time=is_time)

@@ -1,0 +1,104 @@
+"""Decides whether two numbers are durations that their runs measured."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+_UNITS = {
+    1e-9: "ns|nanos|nanoseconds?",
+    1e-6: "us|µs|μs|micros|microseconds?",
+    1e-3: "ms|msecs?|millis|milliseconds?",
+    1: "s|secs?|seconds?",
+}
+_ANY_UNIT = "|".join(_UNITS.values())
+_UNIT_AFTER = re.compile(rf" ?({_ANY_UNIT})\b")
+_GAP = r"[\s\\\"':=(>~]{0,8}\Z"
+_UNIT_BEFORE = re.compile(rf"(?:_|\(|(?<=[a-z])(?=[A-Z]))(?i:({_ANY_UNIT}))\)?{_GAP}")
+_NAMED_UNIT = rf"(?:[_ (]{{0,2}}(?:{_ANY_UNIT})\)?)?"
+# Words that say that the time has passed, and words that may also name a setting or a length.
+_PASSED = re.compile(
+    r"(?:(?<![a-z])(?:wall[ _]?(?:clock[ _]?)?time|elapsed(?:[ _]?time)?|took|time[ _]?taken|"
+    r"(?:execution|response)[ _]?time|latency|duration_api)"
+    rf"{_NAMED_UNIT}|\b(?:passed|failed|errors?|skipped|deselected|warnings?|ran|collected|done|"
+    r"finished|completed?|built|compiled|installed|resolved|prepared|audited|checked|succeeded|"
+    rf"exited)\b[^.;:\n]{{0,50}} in|\Areal\s+0m){_GAP}",
+    re.IGNORECASE,
+)
+_MAY_HAVE_PASSED = re.compile(
+    rf"(?:duration|(?<![a-z])(?:run)?time){_NAMED_UNIT}{_GAP}", re.IGNORECASE
+)
+_SETTING = re.compile(
+    r"(?:time-?out|timed out|limit|max|deadline|budget|retry|retries|expire|ttl|target|allowed|within|"
+    r"will|must|should|estimated?|expected)[\w -]{0,30}" + _GAP,
+    re.IGNORECASE,
+)
+_DURATION_IN_MS = re.compile(rf"(?:duration|ttft|time_to)\w*_ms{_GAP}")
+_USAGE_REPORT = re.compile(r"duration_api_ms|<usage>")
+_CONTEXT = 80
+_CLOCK_SLACK = 0.01
+_MOST_SLOWDOWN, _STALL = 10, 3
+_CLOSE_SHARE, _CLOSE_SLACK = 0.8, 0.03
+
+type Interval = tuple[float, float]
+"""How long the same part of the run took in the recording, and in the replay."""
+
+
+@dataclass(frozen=True)
+class Label:
+    """What the words around a number say that it is."""
+
+    has_passed: bool
+    units: tuple[float, ...]
+
+    @classmethod
+    def of(cls, before: str, after: str, report: str = "") -> Self | None:
+        """`report` is the whole text that the number is in."""
+        before = before[-_CONTEXT:]
+        has_passed = bool(
+            _PASSED.search(before)
+            or (_DURATION_IN_MS.search(before) and _USAGE_REPORT.search(report))
+        )
+        if _SETTING.search(before) or not (has_passed or _MAY_HAVE_PASSED.search(before)):
+            return None
+        if unit := _UNIT_AFTER.match(after) or _UNIT_BEFORE.search(before):
+            name = unit[1].lower()
+            return cls(
+                has_passed, tuple(s for s, names in _UNITS.items() if re.fullmatch(names, name))
+            )
+        # "took 3 items" has a unit of another kind.
+        is_bare = not re.match(r" ?[^\W\d]|%", after) and not re.search(
+            r"(?i)(?:took| in)\W*\Z", before
+        )
+        return cls(has_passed, (1, 1e-3)) if is_bare else None
+
+
+def _step(number: str) -> float:
+    return 10.0 ** -len(number.partition(".")[2])
+
+
+def _is_round(number: str) -> bool:
+    """A measurement seldom ends in two zeros, and a setting often does."""
+    return number.replace(".", "").endswith("00")
+
+
+def are_measured(
+    old: str, new: str, label: Label, longest: Interval, latest: Sequence[Interval]
+) -> bool:
+    """`longest` is the most that can have passed, and `latest` are the parts that have just ended."""
+    if _is_round(old) and _is_round(new):
+        return False
+    for unit in label.units:
+        values = float(old) * unit, float(new) * unit
+        slack = max(_step(old), _step(new)) * unit + _CLOCK_SLACK
+        if max(values) > _MOST_SLOWDOWN * min(values) + _STALL:
+            continue
+        if label.has_passed and all(
+            v <= most + slack for v, most in zip(values, longest, strict=True)
+        ):
+            return True
+        for interval in latest:
+            pairs = zip(values, interval, strict=True)
+            if all(span * _CLOSE_SHARE - _CLOSE_SLACK <= v <= span + slack for v, span in pairs):
+                return "." in old + new or unit < 1  # whole seconds say too little
+    return False

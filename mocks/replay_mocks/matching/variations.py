@@ -1,0 +1,181 @@
+"""What no pinning makes equal: measured durations, process ids, and the order of parallel output.
+
+Invariant: a text is changed only where the facts of both runs explain the difference.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from replay_mocks.matching import durations
+from replay_mocks.matching.durations import Interval, Label
+from replay_mocks.matching.provenance import CommandFacts, Provenance
+from replay_mocks.matching.timestamps import Moment
+
+_NUMBER = re.compile(r"(?<![\d.])(\d{1,18}(?:\.\d{1,24})?)(?!\.?\d)")
+_DURATION = "a duration that each run measured"
+_PROCESS = "the id of the same process"
+_ORDER = "the order of the lines of a command that ran in parallel"
+
+type _Commands = tuple[CommandFacts, CommandFacts]
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a text is."""
+
+    key: str
+    """The name of its field, if it is a number."""
+    report: str
+    """The whole recorded text."""
+    moment: Moment
+    previous: Moment
+
+
+@dataclass
+class Explained:
+    replayed: str
+    """With the recorded value in the place of each that is explained."""
+    differences: list[tuple[str, str, str]] = field(default_factory=list)
+    """The recorded value, the replayed one, and the reason."""
+    durations: set[tuple[str, str]] = field(default_factory=set)
+
+
+def _is_subsequence(part: Iterable[str], whole: Iterable[str]) -> bool:
+    rest = iter(whole)
+    return all(line in rest for line in part)
+
+
+class Variations:
+    def __init__(self, provenance: Provenance) -> None:
+        self._provenance = provenance
+        self._recorded, self._replayed = provenance.recorded, provenance.replayed
+        self.durations: set[tuple[str, str]] = set()
+        """Those accepted so far, which a conversation goes on repeating."""
+
+    @cached_property
+    def _commands(self) -> list[_Commands]:
+        """Those with the same arguments, in their order."""
+        alike: dict[tuple[str, ...], list[CommandFacts]] = defaultdict(list)
+        for command in reversed(self._replayed.commands):
+            alike[command.arguments].append(command)
+        olds = self._recorded.commands
+        return [(old, alike[old.arguments].pop()) for old in olds if alike[old.arguments]]
+
+    @cached_property
+    def _parallel_outputs(self) -> list[tuple[list[str], list[str], set[str]]]:
+        # Not by arguments, since a shell's may hold a made-up name.
+        olds, news = (
+            [command.lines for command in run.commands if command.is_parallel]
+            for run in (self._recorded, self._replayed)
+        )
+        by_content = defaultdict(list)
+        for lines in news:
+            by_content[tuple(sorted(lines))].append(lines)
+        return [(old, new, set(old)) for old in olds for new in by_content[tuple(sorted(old))]]
+
+    def in_recorded_order(self, recorded: str, replayed: str) -> Explained:
+        explained = Explained(replayed)
+        if not self._parallel_outputs:
+            return explained
+        olds, news = recorded.split("\n"), replayed.split("\n")
+        for old_output, new_output, known in (
+            self._parallel_outputs if len(olds) == len(news) else ()
+        ):
+            moved = [n for n, pair in enumerate(zip(olds, news, strict=True))
+                     if pair[0] != pair[1] and known.issuperset(pair)]  # fmt: skip
+            old, new = [olds[n] for n in moved], [news[n] for n in moved]
+            if (
+                moved
+                and sorted(old) == sorted(new)
+                and _is_subsequence(old, old_output)
+                and _is_subsequence(new, new_output)
+            ):
+                explained.differences.append(("\n".join(old), "\n".join(new), _ORDER))
+                for number in moved:
+                    news[number] = olds[number]
+        explained.replayed = "\n".join(news)
+        return explained
+
+    def with_recorded_numbers(self, recorded: str, replayed: str, place: Place) -> Explained:
+        explained = Explained(replayed)
+        olds, news = recorded.split("\n"), replayed.split("\n")
+        # If lines were added or dropped, those before and after that place still pair.
+        shared = range(min(len(olds), len(news)))
+        for number in shared if len(olds) == len(news) else (*shared, *(-1 - n for n in shared)):
+            if olds[number] != news[number]:
+                news[number] = self._explain_line(olds[number], news[number], place, explained)
+        explained.replayed = "\n".join(news)
+        return explained
+
+    def _explain_line(
+        self, old_line: str, new_line: str, place: Place, explained: Explained
+    ) -> str:
+        olds, news = _NUMBER.split(old_line), _NUMBER.split(new_line)
+        if olds[::2] != news[::2]:
+            return new_line
+        end = 0
+        for index in range(1, len(olds), 2):
+            old, new = olds[index], news[index]
+            start = end + len(olds[index - 1])
+            end = start + len(old)
+            if old == new:
+                continue
+            before = place.key + old_line[max(0, start - 200) : start]
+            label = Label.of(before, old_line[end : end + 20], place.report)
+            if self._are_one_process(old, new):
+                explained.differences.append((old, new, _PROCESS))
+            elif label and self._are_measured(old, new, label, (old_line, new_line), place):
+                explained.differences.append((old, new, _DURATION))
+                explained.durations.add((old, new))
+            else:
+                continue
+            news[index] = old
+        return "".join(news)
+
+    def _are_one_process(self, old: str, new: str) -> bool:
+        key = self._recorded.processes.get(old)
+        is_same = key is not None and key == self._replayed.processes.get(new)
+        return is_same and not self._provenance.gave_numbers(old, new)
+
+    def _are_measured(
+        self, old: str, new: str, label: Label, lines: tuple[str, str], place: Place
+    ) -> bool:
+        if (old, new) in self.durations:
+            return True
+        now, previous = place.moment, place.previous
+        starts = self._recorded.clock_start, self._replayed.clock_start
+        longest = now.recorded - starts[0], now.replayed - starts[1]
+        recent = [
+            pair for pair in self._commands if pair[0].ended_at >= previous.recorded - starts[0]
+            and pair[0].at <= longest[0]
+        ]  # fmt: skip
+        # What a command prints about itself must fit into its own life.
+        if printers := [pair for pair in recent if all(map(_printed, pair, lines))]:
+            longest = max(p[0].duration for p in printers), max(p[1].duration for p in printers)
+        latest: Sequence[Interval] = [
+            (now.recorded - previous.recorded, now.replayed - previous.replayed),
+            *self._last_exchanges(place),
+            *((was.duration, did.duration) for was, did in recent),
+        ]
+        fits = durations.are_measured(old, new, label, longest, latest)
+        return fits and not self._provenance.gave_numbers(old, new)
+
+    def _last_exchanges(self, place: Place) -> list[Interval]:
+        """The latest that had ended in each run."""
+        ended = (
+            [(end, end - start) for start, end in run.exchanges if run.clock_start + end <= now]
+            for run, now in zip(
+                (self._recorded, self._replayed),
+                (place.moment.recorded, place.moment.replayed),
+                strict=True,
+            )
+        )
+        olds, news = ended
+        return [(max(olds)[1], max(news)[1])] if olds and news else []
+
+
+def _printed(command: CommandFacts, line: str) -> bool:
+    return line in command.lines
