@@ -13,7 +13,9 @@ from typing import Literal
 from replay_mocks.matching.differences import ABSENT, Difference
 from replay_mocks.matching.fields import Path, text_or_bytes
 from replay_mocks.matching.judge import Judge
+from replay_mocks.matching.rules import Rules
 from replay_runner.compare import effects
+from replay_runner.compare.facts import facts_of
 from replay_runner.compare.findings import Findings
 from replay_runner.compare.report import Effect, Place
 from replay_runner.trace.events import FileChange
@@ -30,6 +32,20 @@ _REDACTED = "the file is as it was recorded, but the replay has it redacted"
 def compare_git(recorded: Trace, replayed: Trace, judge: Judge, findings: Findings) -> None:
     if recorded.of_type(RefChange) or replayed.of_type(RefChange):
         _GitComparer(recorded, replayed, judge, findings).compare()
+
+
+def same_objects(recorded: Trace, replayed: Trace, rules: Rules) -> dict[str, str]:
+    """For each new commit or file of the replay's that means the same under another id, that id.
+
+    It is the evidence on which such ids are tolerated in prompts, commands and output.
+    """
+    if not (recorded.of_type(RefChange) and replayed.of_type(RefChange)):
+        return {}
+    # A judge of its own, so that what it binds here does not come before the run's requests.
+    judge = Judge(rules, facts_of(recorded), facts_of(replayed))
+    comparer = _GitComparer(recorded, replayed, judge, Findings())
+    comparer.compare()
+    return comparer.same
 
 
 def _in_order(change: RefChange) -> list[Commit]:
@@ -68,6 +84,8 @@ class _GitComparer:
         """By the start of a replayed commit's id: that id, and the recorded commit's."""
         self._results: dict[tuple[str, str], bool] = {}
         self._differences = 0
+        self.same: dict[str, str] = {}
+        """The recorded id of each replayed object that means the same, with all that it leads to."""
 
     def compare(self) -> None:
         olds, news = (
@@ -233,6 +251,8 @@ class _GitComparer:
         self._paired.setdefault(new.id[:_SHORTEST_ID], {}).setdefault(new.id, old.id)
         if is_same := self._differences == so_far:
             self._findings.tolerate(self._place, [Difference(path, old.id, new.id, _SAME_MEANING)])
+            if old.parents == tuple(self.same.get(parent, parent) for parent in new.parents):
+                self.same[new.id] = old.id
         return is_same
 
     def _pairs(
@@ -296,6 +316,8 @@ class _GitComparer:
                 )
             else:
                 self._compare_content(old.content.read(), new.content.read(), at, cause, detail)
+                if old.content == new.content:
+                    self.same[new.id] = old.id
 
     def _compare_content(
         self, old: bytes, new: bytes, path: Path, cause: str, detail: str = ""

@@ -87,8 +87,7 @@ def restore(
         packs, no_copies = [], str(error)
     files = {file.path: file for file in repository.files}
     try:
-        if place.is_dir():
-            folders.remove(place)
+        _empty(place)
         folder.write(place, [*packs, *_borrowing(repository, stores)])
         available = [place / "objects", *stores]
         notes = _check(repository, available, no_copies)
@@ -112,6 +111,18 @@ def restore(
             "If the disk has room, record the run again."
         ) from None
     return notes
+
+
+def _empty(place: Path) -> None:
+    """The folder itself stays, because a running sandbox may have it mounted."""
+    if place.is_dir():
+        place.chmod(0o755)
+        for path in place.iterdir():
+            if path.is_dir() and not path.is_symlink():
+                path.chmod(0o700)
+                folders.remove(path)
+            else:
+                path.unlink()
 
 
 def _borrowing(repository: Repository, stores: list[Path]) -> Iterator[GitFile]:

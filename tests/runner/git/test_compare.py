@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from replay_mocks.matching.rules import Rules
+from replay_runner.compare.git import same_objects
 from replay_runner.git import capture, changes, commits, locate
 from replay_runner.trace.git import RefChange
 from tests.support.repositories import SECRET, clean, files_of, sh
@@ -105,6 +107,16 @@ def test_other_work_diverges_and_is_named(runs, recorded, replayed, cause, path)
     assert findings.divergences[0].cause == cause
     assert path in findings.divergences[0].path
     assert any(effect.status != "recorded" for effect in findings.effects)
+
+
+def test_only_commits_that_mean_the_same_all_the_way_down_are_evidence(runs):
+    script = f"{SECOND}; {COMMIT}; git commit -q --allow-empty -m Last"
+    runs.record(script)
+    runs.replay(script.replace("Fix", "Break"), date=LATER)
+    [old], [new] = (t.of_type(RefChange) for t in (runs.recorded, runs.replayed))
+    assert same_objects(runs.recorded, runs.replayed, Rules()) == {
+        new.commits[0].id: old.commits[0].id
+    }
 
 
 def test_a_changed_commit_is_not_reported_again_for_its_children(runs):

@@ -5,7 +5,7 @@ import pytest
 
 from replay_mocks.exchange import Body
 from replay_runner.errors import InputError
-from replay_runner.git import capture, copies, locate, restore
+from replay_runner.git import capture, changes, copies, locate, restore
 from replay_runner.trace.git import GitFile
 from tests.support.repositories import PLACEHOLDER, PROJECT, SECRET, clean, sh, state_of
 from tests.support.stored import leaks, stored_bytes
@@ -89,6 +89,16 @@ def test_a_conflict_can_be_resolved_in_the_replay(runs, command):
     assert runs.replay(script) == recorded
     assert "both modified" in recorded
     assert runs.compare().divergences == []
+
+
+def test_restoring_again_removes_what_the_last_replay_did(runs, tmp_path):
+    runs.record("true")
+    (outside := tmp_path / "outside").mkdir()
+    (outside / "file").touch()
+    runs.replay(f"{COMMIT}; git branch left; ln -s {outside} .git/door; chmod 500 .git/hooks .git")
+    restore.restore(runs.repository, runs.on_host, runs.root)
+    assert changes.ref_changes(runs.repository, runs.on_host, runs.root, clean) == []
+    assert (outside / "file").exists()
 
 
 def test_a_repository_with_no_commit_gets_its_first(runs):
