@@ -9,12 +9,13 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
-#include <sys/xattr.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
-#include "destination.h"
+#include "network.h"
 
 #define REMEMBERED_SOCKETS 4096
+#define DNS_PORT 53
 
 static struct attempt {
     enum { FREE, UNDECIDED, STALLED, RELEASED } state;
@@ -23,6 +24,8 @@ static struct attempt {
     pid_t thread;
     int descriptor, family, flags, listener;
     ino_t inode;
+    in_port_t own_port;
+    void *held;
     struct destination destination;
 } attempts[MAX_PENDING];
 
@@ -34,59 +37,103 @@ static bool reserved[65536];
 static int64_t next_table_read;
 static ino_t swapped[REMEMBERED_SOCKETS];
 
-static ino_t inode_of(pid_t thread, int descriptor) {
-    char target[64];
-    read_link(target, sizeof target, "/proc/%d/fd/%d", thread, descriptor);
-    return strncmp(target, "socket:[", 8) ? 0 : strtoull(target + 8, NULL, 10);
-}
-
-static bool is_fresh_tcp_socket(pid_t thread, int descriptor) {
-    char path[64], protocol[32] = "";
-    snprintf(path, sizeof path, "/proc/%d/fd/%d", thread, descriptor);
-    getxattr(path, "system.sockprotoname", protocol, sizeof protocol - 1);
-    if (!strstr(protocol, "TCP")) return false;
-    /* Some clients call connect() again to learn how the first call went. */
-    ino_t inode = inode_of(thread, descriptor);
+/* Some clients call connect() again to learn how the first call went. */
+static bool was_swapped(const struct seccomp_notif *call) {
+    ino_t inode = inode_of(call->pid, call->data.args[0]);
     for (int index = 0; index < REMEMBERED_SOCKETS; index++)
-        if (swapped[index] == inode) return false;
-    return true;
+        if (swapped[index] == inode) return true;
+    return false;
 }
 
-static void ask_runner(const struct seccomp_notif *call, int family, const struct destination *to) {
+static int flags_of(const struct seccomp_notif *call) {
+    char info[256];
+    read_file(info, sizeof info, "/proc/%d/fdinfo/%d", call->pid, (int)call->data.args[0]);
+    const char *flags = strstr(info, "flags:");
+    return flags ? strtol(flags + 6, NULL, 8) : 0;
+}
+
+static struct attempt attempt_of(const struct seccomp_notif *call) {
+    return (struct attempt){.call = call->id, .thread = call->pid, .descriptor = call->data.args[0],
+                            .flags = flags_of(call), .listener = -1};
+}
+
+/* The address to which a watched agent has bound its socket, where we may take a copy of that. */
+static void find_source(const struct seccomp_notif *call, char source[NAME_SIZE]) {
+    union address address = {0};
+    struct destination bound;
+    int process = syscall(SYS_pidfd_open, process_id(call->pid), 0);
+    int copy = syscall(SYS_pidfd_getfd, process, (int)call->data.args[0], 0);
+    if (!getsockname(copy, &address.any, &(socklen_t){sizeof address.v6}) && describe(&address, &bound) &&
+        strcmp(bound.ip, "0.0.0.0") && strcmp(bound.ip, "::"))
+        strcpy(source, bound.ip);
+    close(copy), close(process);
+}
+
+/* `way` is a source address, or for a Unix socket the name of our listener. */
+static bool ask_runner(struct attempt asked, const char *way) {
     EACH_ATTEMPT(attempt) {
         if (attempt->state != FREE) continue;
-        char info[256], program[PROGRAM_SIZE], data[PROGRAM_SIZE + NAME_SIZE];
-        int descriptor = call->data.args[0];
-        read_file(info, sizeof info, "/proc/%d/fdinfo/%d", call->pid, descriptor);
-        const char *flags = strstr(info, "flags:");
-        *attempt = (struct attempt){UNDECIDED, ++last_id, call->id, call->pid, descriptor, family,
-                                    flags ? strtol(flags + 6, NULL, 8) : 0, -1, 0, *to};
-        pid_t process = process_of(call->pid, program);
-        int size = snprintf(data, sizeof data, "%s%c%s", program, 0, to->host);
-        tell(data, size, "connect %u %d %d %u %d %u", attempt->id, process, call->pid, to->port,
-             !(attempt->flags & O_NONBLOCK), page->tasks[call->pid % THREAD_SLOTS]);
-        return;
+        char program[PROGRAM_SIZE], data[PROGRAM_SIZE + 4 * NAME_SIZE];
+        const struct destination *to = &asked.destination;
+        *attempt = asked, attempt->state = UNDECIDED, attempt->id = ++last_id;
+        pid_t process = process_of(asked.thread, program);
+        int size = snprintf(data, sizeof data, "%s%c%s%c%s%c%s", program, 0, to->host, 0, to->ip, 0, way);
+        tell(data, size, "connect %u %d %d %u %d %u %d", attempt->id, process, asked.thread, to->port,
+             !(asked.flags & O_NONBLOCK), page->tasks[asked.thread % THREAD_SLOTS], is_watching);
+        return true;
     }
-    report_blocked(call->pid, "tcp", to->host, to->port);
-    answer_syscall(call->id, ENOBUFS);
+    return false;
+}
+
+bool offer_local_socket(pid_t thread, const struct destination *to, const char *relay, void *held) {
+    return ask_runner((struct attempt){.thread = thread, .listener = -1, .held = held, .destination = *to}, relay);
+}
+
+static void catch(const struct seccomp_notif *call, int family, const struct destination *to) {
+    char source[NAME_SIZE] = "";
+    struct attempt attempt = attempt_of(call);
+    attempt.family = family, attempt.destination = *to;
+    if (is_watching) find_source(call, source);
+    if (ask_runner(attempt, source)) return;
+    if (is_watching) report_passed(call->pid, "tcp", to), let_through(call->id);
+    else report_blocked(call->pid, "tcp", to->host, to->port), answer_syscall(call->id, ENOBUFS);
+}
+
+static bool is_own_server(const struct destination *to) {
+    return is_watching ? is_own_listener(to) : to->loopback && !reserved[to->port] && agent_listens_on(to->port);
+}
+
+static void on_local_connect(const struct seccomp_notif *call, const union address *address) {
+    struct destination to;
+    bool may_be_caught = shares_our(call->pid, "net") && has_protocol(call, "UNIX-STREAM") && !was_swapped(call);
+    if (may_be_caught && is_watching) watch_local_socket(call, address);
+    else if (may_be_caught && describe_local(call->pid, address, &to) && was_recorded(&to)) catch(call, AF_UNIX, &to);
+    else if (is_watching || !block_host_socket(call, address)) let_through(call->id);
 }
 
 void on_connect(const struct seccomp_notif *call) {
+    static const struct destination UNREADABLE = {.host = "an address that the process keeps unreadable"};
     union address address;
     struct destination to;
     tend_stalled_connects();
     if (!read_address(call, 1, &address)) {
-        report_blocked(call->pid, "tcp", "an address that the process keeps unreadable", 0);
-        answer_syscall(call->id, EACCES);
-    } else if (!is_watching && block_host_socket(call, &address)) {
-        return;
-    } else if (!describe(&address, &to) || !is_fresh_tcp_socket(call->pid, call->data.args[0])) {
+        if (is_watching) report_passed(call->pid, "tcp", &UNREADABLE), let_through(call->id);
+        else report_blocked(call->pid, "tcp", UNREADABLE.host, 0), answer_syscall(call->id, EACCES);
+    } else if (address.any.sa_family == AF_UNIX) {
+        on_local_connect(call, &address);
+    } else if (!describe(&address, &to) || !shares_our(call->pid, "net") || is_in_lookup(call->pid) ||
+               (is_watching && to.port == DNS_PORT) || was_swapped(call)) {
+        /* A child that the agent has cut off from the network must stay cut off. */
         let_through(call->id);
-    } else if (!is_watching && to.loopback && !reserved[to.port] && agent_listens_on(to.port)) {
+    } else if (has_protocol(call, "UDP")) {
+        on_datagram_connect(call, address.any.sa_family, &to);
+    } else if (!has_protocol(call, "TCP")) {
+        let_through(call->id);
+    } else if (is_own_server(&to)) {
         tell(NULL, 0, "own-port %u", to.port);
         let_through(call->id);
     } else {
-        ask_runner(call, address.any.sa_family, &to);
+        catch(call, address.any.sa_family, &to);
     }
 }
 
@@ -103,24 +150,13 @@ static void open_listener(struct attempt *attempt) {
         die("opening a listener");
 }
 
-static int dial_loopback(int family, in_port_t port, int flags) {
-    union address address = {.v4 = {AF_INET, port, {htonl(INADDR_LOOPBACK)}, {0}}};
-    if (family == AF_INET6) {
-        address.v6 = (struct sockaddr_in6){.sin6_family = AF_INET6, .sin6_port = port};
-        inet_pton(AF_INET6, "::ffff:127.0.0.1", &address.v6.sin6_addr);
-    }
-    int end = socket(family, SOCK_STREAM | SOCK_CLOEXEC | flags, 0);
-    send_at_once(end);
-    if (connect(end, &address.any, sizeof address.v6) == 0 || errno == EINPROGRESS) return end;
-    close(end);
-    return -1;
-}
-
-static int dial_listener(const struct attempt *attempt, int flags) {
+static int dial_listener(struct attempt *attempt, int flags) {
     struct sockaddr_in address = {0};
     getsockname(attempt->listener, (void *)&address, &(socklen_t){sizeof address});
-    int end = dial_loopback(attempt->family, address.sin_port, flags);
+    int end = dial_loopback(attempt->family, address.sin_port, SOCK_STREAM | flags);
     if (end < 0) die("making a socket pair");
+    getsockname(end, (void *)&address, &(socklen_t){sizeof address});
+    attempt->own_port = address.sin_port;
     return end;
 }
 
@@ -137,22 +173,38 @@ static void give_to_agent(struct attempt *attempt, int end, int error) {
     answer_syscall(attempt->call, error);
 }
 
+void swap_socket(const struct seccomp_notif *call, int end) {
+    struct attempt attempt = attempt_of(call);
+    give_to_agent(&attempt, end, 0);
+}
+
 static void release(struct attempt *attempt) {
     if (attempt->state != FREE && attempt->listener >= 0) close(attempt->listener);
     attempt->state = FREE;
 }
 
-static bool give_to_gateway(struct attempt *attempt, int wait_ms) {
-    poll(&(struct pollfd){attempt->listener, POLLIN, 0}, 1, wait_ms);
-    int end = accept4(attempt->listener, NULL, NULL, SOCK_CLOEXEC);
-    if (end < 0) return false;
-    char label[NAME_SIZE + 16];
-    send_at_once(end);
-    send_descriptor(gateway_socket, end, label,
-                    snprintf(label, sizeof label, "%u %s", attempt->id, attempt->destination.host));
+static const char *label_of(const struct attempt *attempt) {
+    static char label[NAME_SIZE + 32];
+    const struct destination *to = &attempt->destination;
+    snprintf(label, sizeof label, "%u %s", attempt->id, to->port ? to->host : "localhost");
+    return label;
+}
+
+static void hand_over(struct attempt *attempt, int end) {
+    const char *label = label_of(attempt);
+    send_descriptor(gateway_socket, end, label, strlen(label));
     close(end);
     release(attempt);
-    return true;
+}
+
+static bool give_to_gateway(struct attempt *attempt, int wait_ms) {
+    for (struct sockaddr_in peer = {0};;) {
+        poll(&(struct pollfd){attempt->listener, POLLIN, 0}, 1, wait_ms);
+        int end = accept4(attempt->listener, (void *)&peer, &(socklen_t){sizeof peer}, SOCK_CLOEXEC);
+        if (end < 0) return false;
+        if (peer.sin_port == attempt->own_port) return send_at_once(end), hand_over(attempt, end), true;
+        close(end); /* on the host, any process can dial the listener */
+    }
 }
 
 static struct attempt *find(unsigned id) {
@@ -164,12 +216,25 @@ static struct attempt *find(unsigned id) {
 void decide_connect(unsigned id, int error) {
     struct attempt *attempt = find(id);
     if (!attempt) return;
-    if (error) {
+    if (attempt->held) {
+        settle_local_socket(attempt->held, error ? NULL : label_of(attempt));
+        release(attempt);
+    } else if (is_watching && attempt->state == UNDECIDED && is_own_listener(&attempt->destination)) {
+        /* The agent's server has begun to listen since the call was made. */
+        tell(NULL, 0, "own-port %u", attempt->destination.port), tell(NULL, 0, "withdrawn %u", id);
+        let_through(attempt->call);
+        release(attempt);
+    } else if (error) {
         if (attempt->state == UNDECIDED) answer_syscall(attempt->call, error);
         release(attempt);
     } else if (attempt->state == STALLED) {
         close(accept(attempt->listener, NULL, NULL)); /* room for the agent's next SYN */
         attempt->state = RELEASED;
+    } else if (attempt->state == UNDECIDED && attempt->family == AF_UNIX) {
+        int pair[2];
+        if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair)) die("making a socket pair");
+        hand_over(attempt, pair[0]);
+        give_to_agent(attempt, pair[1], 0);
     } else if (attempt->state == UNDECIDED) {
         open_listener(attempt);
         int end = dial_listener(attempt, 0);
@@ -181,7 +246,7 @@ void decide_connect(unsigned id, int error) {
 void divert_connect(unsigned id, unsigned port) {
     struct attempt *attempt = find(id);
     if (!attempt || attempt->state != UNDECIDED) return;
-    int end = dial_loopback(attempt->family, htons(port), 0);
+    int end = dial_loopback(attempt->family, htons(port), SOCK_STREAM);
     if (end < 0) answer_syscall(attempt->call, ECONNREFUSED);
     else give_to_agent(attempt, end, 0);
     release(attempt);
@@ -222,7 +287,7 @@ void tell_listening(void) {
 
 void dial_for_gateway(unsigned id, unsigned port) {
     char label[16];
-    int end = dial_loopback(AF_INET, htons(port), 0);
+    int end = dial_loopback(AF_INET, htons(port), SOCK_STREAM);
     if (end < 0) end = dial_own_ipv6(port);
     if (end >= 0 && id)
         send_descriptor(gateway_socket, end, label, snprintf(label, sizeof label, "%u", id));
@@ -263,6 +328,13 @@ bool connects_undecided(void) {
 }
 
 void forget_connects(void) {
-    EACH_ATTEMPT(attempt) release(attempt);
-    last_id = 0, next_table_read = 0;
+    next_table_read = 0;
+    if (!last_id) return;
+    EACH_ATTEMPT(attempt) {
+        /* A watched agent's children go on, and so do their calls. */
+        if (attempt->state == UNDECIDED && attempt->held) settle_local_socket(attempt->held, NULL);
+        else if (attempt->state == UNDECIDED && is_watching) let_through(attempt->call);
+        release(attempt);
+    }
+    last_id = 0;
 }

@@ -1,10 +1,11 @@
-/* Gives each host name its own loopback address, so that a connect() reveals the name. */
+/* Gives each host name an address of its own, so that a connect() reveals the name. It is a loopback
+ * address, unless the runner has a recorded one. */
 #include <arpa/inet.h>
 #include <ctype.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "init.h"
+#include "network.h"
 
 #define FIRST_ADDRESS 0x7f4d0001 /* 127.77.0.1 */
 #define MAX_NAMES 16384
@@ -18,6 +19,7 @@ static struct name {
     char text[NAME_SIZE];
     bool asked;
     int response_code;
+    struct in_addr address;
 } names[MAX_NAMES];
 static unsigned name_count;
 
@@ -37,8 +39,13 @@ void open_dns(void) {
 }
 
 const char *name_of(struct in_addr address) {
-    unsigned index = ntohl(address.s_addr) - FIRST_ADDRESS;
-    return index < name_count ? names[index].text : NULL;
+    for (unsigned index = 0; index < name_count; index++)
+        if (names[index].address.s_addr == address.s_addr) return names[index].text;
+    return NULL;
+}
+
+void set_address(unsigned index, const char *address) {
+    if (index < name_count) inet_pton(AF_INET, address, &names[index].address);
 }
 
 static bool parse_question(struct query *query, size_t size, char text[NAME_SIZE]) {
@@ -65,9 +72,8 @@ static void respond(struct query *query, int response_code) {
     packet[2] = 0x80 | (packet[2] & 1), packet[3] = 0x80 | (response_code & 15);
     memcpy(packet + 4, (unsigned char[]){0, 1, 0, has_address, 0, 0, 0, 0}, 8);
     if (has_address) {
-        uint32_t address = htonl(FIRST_ADDRESS + query->name);
         memcpy(packet + query->size, "\xc0\x0c\0\1\0\1\0\0\0\0\0\4", 12);
-        memcpy(packet + query->size + 12, &address, 4);
+        memcpy(packet + query->size + 12, &names[query->name].address, 4);
     }
     sendto(dns_socket, packet, query->size + (has_address ? 16 : 0), 0, (void *)&query->sender,
            sizeof query->sender);
@@ -88,7 +94,7 @@ void handle_query(void) {
     }
     struct name *name = &names[query.name];
     if (query.name == name_count) {
-        *name = (struct name){0};
+        *name = (struct name){.address = {htonl(FIRST_ADDRESS + name_count)}};
         strcpy(name->text, text);
         name_count++;
     }

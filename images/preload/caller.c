@@ -1,4 +1,4 @@
-/* Tells the init which asyncio task is connecting.
+/* Tells the init which asyncio task is connecting, and hides that the init replaces the socket.
  *
  * Equal concurrent requests are told apart by who made them. The order of their connections is not
  * enough: aiohttp wakes the tasks that wait for one DNS lookup in the order of their addresses. */
@@ -6,9 +6,9 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
-#include <sys/syscall.h>
+#include <sys/un.h>
 
-#include "preload.h"
+#include "network.h"
 
 /* Python's stable ABI. Each is NULL in a process that is not Python. */
 #define PYTHON __attribute__((weak, visibility("default")))
@@ -43,10 +43,56 @@ static uint32_t current_task(void) {
     return number;
 }
 
+/* What a program can tell from its socket's behaviour. The init cannot read these in a container. */
+static const int KEPT_OPTIONS[] = {SO_RCVTIMEO, SO_SNDTIMEO, SO_KEEPALIVE, SO_LINGER, SO_RCVLOWAT};
+#define OPTION_COUNT (sizeof KEPT_OPTIONS / sizeof *KEPT_OPTIONS)
+#define PEER_SLOTS 1024
+
+static struct peer {
+    uint64_t cookie;
+    socklen_t size;
+    struct sockaddr_un address;
+} peers[PEER_SLOTS];
+
+/* The kernel's number for a socket, or 0. */
+static uint64_t cookie_of(int descriptor) {
+    uint64_t cookie = 0;
+    getsockopt(descriptor, SOL_SOCKET, SO_COOKIE, &cookie, &(socklen_t){sizeof cookie});
+    return cookie;
+}
+
 EXPORT int connect(int descriptor, __CONST_SOCKADDR_ARG address, socklen_t size) {
-    long slot = raw_syscall(SYS_gettid, 0, 0, 0, 0, 0, 0) % THREAD_SLOTS;
+    struct { char value[16]; socklen_t size; } options[OPTION_COUNT];
+    int saved = errno;
     /* An event loop's sockets never block, and other callers need not wait for the interpreter. */
     bool may_be_a_task = raw_syscall(SYS_fcntl, descriptor, F_GETFL, 0, 0, 0, 0) & O_NONBLOCK;
-    shared()->tasks[slot] = may_be_a_task ? current_task() : 0;
-    return REAL(connect)(descriptor, address, size);
+    if (*task_slot() != IN_LOOKUP) *task_slot() = may_be_a_task ? current_task() : 0;
+    for (size_t index = 0; index < OPTION_COUNT; index++) {
+        options[index].size = sizeof options[index].value;
+        getsockopt(descriptor, SOL_SOCKET, KEPT_OPTIONS[index], options[index].value, &options[index].size);
+    }
+    uint64_t before = cookie_of(descriptor);
+    errno = saved;
+    int result = REAL(connect)(descriptor, address, size);
+    saved = errno;
+    uint64_t after = cookie_of(descriptor);
+    if (after != before && size <= sizeof peers->address) {
+        struct peer *peer = &peers[descriptor % PEER_SLOTS];
+        peer->cookie = after, peer->size = size;
+        memcpy(&peer->address, address.__sockaddr__, size);
+        for (size_t index = 0; index < OPTION_COUNT; index++)
+            setsockopt(descriptor, SOL_SOCKET, KEPT_OPTIONS[index], options[index].value, options[index].size);
+    }
+    errno = saved;
+    return result;
+}
+
+EXPORT int getpeername(int descriptor, __SOCKADDR_ARG address, socklen_t *size) {
+    socklen_t room = size ? *size : 0;
+    int result = REAL(getpeername)(descriptor, address, size);
+    const struct peer *peer = &peers[(unsigned)descriptor % PEER_SLOTS];
+    if (result || !peer->cookie || peer->cookie != cookie_of(descriptor)) return result;
+    memcpy(address.__sockaddr__, &peer->address, room < peer->size ? room : peer->size);
+    *size = peer->size;
+    return 0;
 }

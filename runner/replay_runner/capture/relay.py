@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from replay_mocks.exchange import Ending, Headers, Response, without_headers
@@ -16,10 +16,11 @@ from replay_runner.capture.metrics import Metrics
 from replay_runner.capture.passage import LARGEST, Passage
 from replay_runner.capture.settings import Settings, Upstream
 from replay_runner.gateway import base_urls
-from replay_runner.gateway.certificates import Authority
 from replay_runner.gateway.dialing import Destination, ProxyError, proxy_for
 from replay_runner.gateway.link import LocalLink, Message
 from replay_runner.gateway.route import Route
+from replay_runner.gateway.stand_ins import StandIns
+from replay_runner.gateway.standing import Standing
 from replay_runner.gateway.terminator import AgentConnection
 from replay_runner.tasks import spawn
 
@@ -37,7 +38,7 @@ class Shared:
     episodes: Episodes
     endpoints: Endpoints
     metrics: Metrics
-    authority: Authority
+    issuers: StandIns
     warn_once: Callable[[str], None]
 
     def refusal(self, refusal: Refusal) -> Response:
@@ -96,7 +97,7 @@ class Relay:
         self.is_admitted = bool(tunnel or agent)
         link = LocalLink(self._from_client, self._flush, transport.close)
         host = tunnel.host if tunnel else "localhost"
-        self.connection = AgentConnection(0, host, link, shared.authority, lambda: None)
+        self.connection = AgentConnection(0, host, link, shared.issuers, lambda: None)
         self.connection.connection_made(transport)
 
     def _flush(self) -> None:
@@ -133,7 +134,9 @@ class Relay:
                 self._land(stream, "cancelled")
             for route in self._routes.values():
                 spawn(route.close())
-        elif verb == "raw":
+        elif verb == "hello":
+            self.connection.handle(Message("certify", 0, 0, asdict(Standing()), b""))
+        elif verb in ("raw", "tunnel"):
             self._transport.close()
         elif verb == "rejected" and self._tunnel:
             self._shared.warn_once(

@@ -27,6 +27,7 @@ from replay_runner.capture.settings import Settings, bracketed, is_local
 from replay_runner.errors import InputError, MachineError
 from replay_runner.gateway import dialing
 from replay_runner.gateway.certificates import Authority
+from replay_runner.gateway.stand_ins import StandIns
 from replay_runner.trace.store import Store
 
 _TICK = 0.5
@@ -93,8 +94,8 @@ class Gateway:
         self._episodes = Episodes(settings, self._outbox, metrics, self._log.put)
         self._endpoints = Endpoints(self._episodes, self._outbox, metrics, ca.pem)
         self._shared = Shared(
-            settings, Admission(settings, ports[0]), self._episodes, self._endpoints, metrics, ca,
-            self._warn_once,
+            settings, Admission(settings, ports[0]), self._episodes, self._endpoints, metrics,
+            StandIns(ca), self._warn_once,
         )  # fmt: skip
 
     def _warn_once(self, text: str) -> None:

@@ -12,7 +12,7 @@ from replay_runner.compare.ownership import Ownership
 from replay_runner.compare.report import Divergence, Effect, Place, Tolerated
 from replay_runner.trace.events import Connection
 
-_CERTIFICATE_REMEDY = "have it load the CA in $SSL_CERT_FILE; docs/runtimes.md has the ways"
+_CERTIFICATE_REMEDY = "the client no longer trusts that server; docs/network.md says what it may load"
 
 
 def _by_address(side: Ownership) -> dict[str, list[Connection]]:
@@ -34,6 +34,11 @@ def _blocked(new: Connection, was_opaque: bool) -> tuple[str, str]:
         return "connection not in the recording", new.detail
     if new.protocol == "websocket":
         return "traffic that cannot be replayed", "its WebSocket frames could not be read"
+    if new.address.startswith("unix:"):
+        return "traffic that cannot be replayed", (
+            f"the traffic to {new.address} is not HTTP, so it was not recorded. If the agent can do "
+            'without it, add [[match.ignore]] with host = "unix" to replay.toml'
+        )
     what = "gRPC" if new.protocol == "grpc" else "not HTTP"
     remedy = (
         "use the client's REST transport" if what == "gRPC" else "declare a tool container for it"

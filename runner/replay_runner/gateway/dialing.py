@@ -4,6 +4,7 @@ import asyncio
 import base64
 import errno
 import os
+import re
 import socket
 import ssl
 import urllib.request
@@ -17,6 +18,8 @@ from replay_runner.gateway.wire import Wire
 # The sandbox has one loopback name, so its localhost stands for both of the host's.
 _LOOPBACK = {"127.0.0.1": ("127.0.0.1", "::1"), "::1": ("::1", "127.0.0.1")}
 _LONGEST_HEAD = 1 << 16
+_END_OF_HEAD = re.compile(rb"\n\r?\n")
+_STATUS = re.compile(rb"HTTP/1\.[01] +(\d{3})")
 
 
 class ProxyError(OSError):
@@ -86,10 +89,44 @@ async def connect(host: str, port: int) -> Wire:
         raise failures.exceptions[0] from None
 
 
+async def read_head(wire: Wire) -> tuple[bytes, int]:
+    """A proxy's answer to a CONNECT, and its status, which is 0 if there is none."""
+    answer = b""
+    while not (end := _END_OF_HEAD.search(answer)):
+        if len(answer) > _LONGEST_HEAD or not (data := await wire.read()):
+            return answer, 0
+        answer += data
+    wire.unread[:0] = answer[end.end() :]
+    status = _STATUS.match(answer)
+    return answer[: end.end()], int(status[1]) if status else 0
+
+
 @dataclass(frozen=True)
 class Destination:
     host: str
     port: int
+    dialled: str = ""
+    """The IP address or the socket's path that a watched agent dialled. It is dialled as it is,
+    since that agent has made its own choice of a proxy."""
+    source: str = ""
+    """The IP address to which that agent had bound its socket."""
+
+    def proxy(self, scheme: str) -> SplitResult | None:
+        return None if self.dialled else proxy_for(scheme, self.host, self.port)
+
+    @property
+    def may_use_proxy(self) -> bool:
+        return not self.dialled and may_use_proxy(self.host, self.port)
+
+    async def connect(self) -> Wire:
+        loop = asyncio.get_running_loop()
+        if not self.dialled:
+            return await connect(self.host, self.port)
+        if self.dialled[0] in "/@":
+            path = re.sub("^@", "\0", self.dialled)
+            return (await loop.create_unix_connection(Wire, path))[1]
+        source = (self.source, 0) if self.source else None
+        return (await loop.create_connection(Wire, self.dialled, self.port, local_addr=source))[1]
 
     async def connect_to_proxy(self, proxy: SplitResult) -> Wire:
         if proxy.scheme not in ("http", "https") or not proxy.hostname:
@@ -109,17 +146,11 @@ class Destination:
         target = f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
         fields = "".join(f"{k}: {v}\r\n" for k, v in [("Host", target), *proxy_credentials(proxy)])
         wire.write(f"CONNECT {target} HTTP/1.1\r\n{fields}\r\n".encode())
-        answer = b""
-        while b"\r\n\r\n" not in answer and len(answer) < _LONGEST_HEAD:
-            if not (data := await wire.read()):
-                break
-            answer += data
-        head, is_whole, rest = answer.partition(b"\r\n\r\n")
-        status = head.partition(b"\r\n")[0].decode("latin-1") if is_whole else "no answer"
-        if status.split()[1:2] != ["200"]:
+        head, status = await read_head(wire)
+        if status != 200:
             wire.close()
-            raise ProxyError(f"the proxy refused the tunnel: {status}")
-        wire.unread[:0] = rest
+            line = head.splitlines()[0].decode("latin-1") if status else "no answer"
+            raise ProxyError(f"the proxy refused the tunnel: {line}")
         return wire
 
 

@@ -6,6 +6,7 @@ import socket
 import sys
 
 from replay_runner.gateway import dialing
+from replay_runner.gateway.judging import Roots
 from replay_runner.gateway.link import Link, Message, report_crashes
 from replay_runner.gateway.route import TIME_TO_FINISH_SENDING, Route
 from replay_runner.tasks import spawn
@@ -16,6 +17,7 @@ class Forwarder:
         self._finished = asyncio.get_running_loop().create_future()
         self._link = Link(self._on_message, lambda: self._finished.set_result(None))
         self._routes: dict[int, Route] = {}
+        self._roots = Roots()
         self._closing: set[asyncio.Task[None]] = set()
 
     async def serve(self, runner: socket.socket) -> None:
@@ -29,8 +31,11 @@ class Forwarder:
         if message.verb == "lookup":
             spawn(self._look_up(number, fields["name"]))
         elif message.verb == "dial":
-            destination = dialing.Destination(fields["host"], fields["port"])
-            self._routes[number] = Route(self._link, number, destination)
+            first = fields.pop("first", "")
+            destination = dialing.Destination(**fields)
+            self._routes[number] = Route(self._link, number, destination, self._roots, first)
+        elif message.verb == "roots":
+            self._roots.add(message.data)
         elif message.verb == "sync":
             spawn(self._finish_sending())
         elif message.verb == "close" and number in self._routes:

@@ -5,9 +5,11 @@ Towards the server                        Towards the agent
   data      body bytes                      data      body bytes, and the sizes of their chunks
   end       trailers                        end       trailers
   cancel    the agent hung up               drop      the server failed: error
-  hello     the agent began TLS             raw       bytes of another protocol
-  secured   TLS is set up: sni, alpn        close     end the connection: error
-  rejected  the agent refused TLS: error
+  hello     the agent began TLS: sni, alpn  certify   go on with TLS: scope, anchor, flaw
+  secured   TLS is set up: sni, alpn        raw       bytes of another protocol
+  rejected  the agent refused TLS: error    close     end the connection: error
+  tunnel    a CONNECT: host, port, its head tunnelled the proxy's consent: host
+  roots     CA certificates that it loaded  not-tunnelled  bytes of the proxy's refusal: status
   malformed a request we cannot take: error
   raw       bytes of another protocol
   close     the connection has ended

@@ -4,14 +4,17 @@ import asyncio
 import contextlib
 import re
 from collections.abc import Coroutine
+from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
+from urllib.parse import SplitResult
 
 import h2.exceptions
 import h11
 
-from replay_runner.gateway import dialing
+from replay_runner.gateway import dialing, judging
 from replay_runner.gateway.link import Link, Message
+from replay_runner.gateway.standing import Standing
 from replay_runner.gateway.upstream import Call, Http1Client, Http2Client
 from replay_runner.gateway.wire import Wire
 from replay_runner.tasks import spawn
@@ -27,8 +30,21 @@ _GREETING_PORTS = (21, 22, 25, 110, 143, 587, 2525, 3306, 4222)
 
 
 class Route:
-    def __init__(self, link: Link, number: int, destination: dialing.Destination) -> None:
+    def __init__(
+        self,
+        link: Link,
+        number: int,
+        destination: dialing.Destination,
+        roots: judging.Roots | None = None,
+        first: str = "",
+    ) -> None:
+        """`first` is a socket's name, which leads to a connection that the init has made already."""
         self._link, self._number, self._to = link, number, destination
+        self._roots = roots or judging.Roots()
+        self._standing: Standing | None = None
+        """That of the certificate which the agent was shown."""
+        self._tunnel: Message | None = None
+        """The agent's own CONNECT, which its proxy has accepted."""
         self._tls: tuple[str, tuple[str, ...]] | None = None
         self._spare: Wire | None = None
         """Dialled ahead of the first request, to learn whether the server is there."""
@@ -39,17 +55,17 @@ class Route:
         self._listening: asyncio.Task[None] | None = None
         self._turn = asyncio.Lock()
         """Keeps the steps of setting up, and raw bytes, in the order in which they were asked."""
-        self._setting_up = [spawn(self._dial())]
+        self._setting_up = [spawn(self._dial(first))]
 
-    async def _dial(self) -> None:
-        host, port, outcome = self._to.host, self._to.port, None
+    async def _dial(self, first: str) -> None:
+        to, outcome, code = replace(self._to, dialled=first) if first else self._to, None, None
         async with self._turn:
-            if port in _GREETING_PORTS or not dialing.may_use_proxy(host, port):
+            if to.port in _GREETING_PORTS or not to.may_use_proxy:
                 try:
-                    self._keep_spare(self._own(await dialing.connect(host, port)))
+                    self._keep_spare(self._own(await to.connect()))
                 except OSError as error:
-                    outcome = dialing.connect_outcome(error)
-        self._link.send("dialed", self._number, outcome=outcome)
+                    outcome, code = dialing.connect_outcome(error), error.errno
+        self._link.send("dialed", self._number, outcome=outcome, code=code)
 
     def _own(self, wire: Wire) -> Wire:
         self._wires = [w for w in self._wires if not (w.has_ended and w.is_flushed)] + [wire]
@@ -83,22 +99,76 @@ class Route:
             return None
         return spare
 
-    async def _open(self, spare: Wire | None, *, http1_only: bool = False) -> Wire:
-        host, port = self._to.host, self._to.port
-        proxy = dialing.proxy_for("https", host, port) if self._tls else None
-        wire = spare or self._own(
-            await (self._to.tunnel(proxy) if proxy else dialing.connect(host, port))
-        )
-        if self._tls:
-            name, offers = self._tls
-            await wire.secure(dialing.tls_context(("http/1.1",) if http1_only else offers), name)
+    def _proxy(self, scheme: str) -> SplitResult | None:
+        return None if self._tunnel else self._to.proxy(scheme)
+
+    async def _connect(self) -> Wire:
+        proxy = self._proxy("https") if self._tls else None
+        wire = self._own(await (self._to.tunnel(proxy) if proxy else self._to.connect()))
+        if self._tunnel:
+            wire.write(self._tunnel.data)
+            if not 200 <= (await dialing.read_head(wire))[1] < 300:
+                wire.close()
+                raise dialing.ProxyError("the proxy refused to open the tunnel again")
         return wire
+
+    async def _spare_or_new(self) -> Wire:
+        return self._take_spare() or await self._connect()
+
+    async def _open(self, spare: Wire | None, *, http1_only: bool = False) -> Wire:
+        wire = spare or await self._connect()
+        if self._tls:
+            name, offers = self._tls[0], ("http/1.1",) if http1_only else self._tls[1]
+            if self._standing:
+                await judging.secure_alike(self._roots, wire, name, offers, self._standing)
+            else:
+                await wire.secure(dialing.tls_context(offers), name)
+        return wire
+
+    async def _ask_for_tunnel(self, request: Message) -> None:
+        async with self._turn:
+            try:
+                wire = await self._spare_or_new()
+                wire.write(request.data)
+                head, status = await dialing.read_head(wire)
+            except OSError:
+                wire, head, status = None, b"", 0
+            if wire and 200 <= status < 300:
+                self._tunnel = request
+                self._link.send("tunnelled", self._number, data=head, host=request.fields["host"])
+                self._keep_spare(wire)
+            else:
+                self._link.send("not-tunnelled", self._number, data=head, status=status)
+                self._spare = wire
+                self._listening = spawn(self._relay_refusal(wire if status else None))
+
+    async def _relay_refusal(self, wire: Wire | None) -> None:
+        """Until the agent asks again, as it does with a password, or the proxy hangs up."""
+        with contextlib.suppress(OSError):
+            while wire and (data := await wire.read()):
+                self._link.send("not-tunnelled", self._number, data=data)
+        self._link.send("close", self._number)
+
+    async def _judge(self, sni: str | None, offers: list[str]) -> None:
+        """Shakes hands with the server while the agent's own handshake waits."""
+        async with self._turn:
+            host = self._tunnel.fields["host"] if self._tunnel else self._to.host
+            self._tls = sni or host, tuple(offers)
+            try:
+                self._standing, self._spare = await judging.judge(
+                    self._roots, self._spare_or_new, *self._tls
+                )
+            except OSError as error:
+                self._link.send("no-handshake", self._number, error=dialing.explain(error))
+            else:
+                self._link.send("certify", self._number, **asdict(self._standing))
 
     async def _secure(self, sni: str | None, offers: list[str]) -> None:
         async with self._turn:
-            self._tls = sni or self._to.host, tuple(offers)
+            self._tls = self._tls or (sni or self._to.host, tuple(offers))
             try:
-                self._keep_spare(await self._open(self._take_spare()))
+                judged = self._spare if self._standing else None
+                self._keep_spare(judged or await self._open(self._take_spare()))
             except OSError as error:
                 self._listening = spawn(self._hang_up(dialing.explain(error)))
 
@@ -112,7 +182,7 @@ class Route:
         if spare and is_upgrade and spare.speaks_http2:
             spare.close()
             spare = None
-        proxy = None if self._tls else dialing.proxy_for("http", self._to.host, self._to.port)
+        proxy = None if self._tls else self._proxy("http")
         if proxy and not (is_upgrade or head["is_http2"]):
             wire = self._own(await self._to.connect_to_proxy(proxy))
             return Http1Client(wire, dialing.proxy_credentials(proxy))
@@ -200,6 +270,10 @@ class Route:
             call.is_whole = call.is_whole or verb == "end"
         elif verb == "cancel":
             spawn(self._cancel(stream))
+        elif verb == "tunnel":
+            self._setting_up.append(spawn(self._ask_for_tunnel(message)))
+        elif verb == "hello":
+            self._setting_up.append(spawn(self._judge(fields["sni"], fields["alpn"])))
         elif verb == "secured":
             self._setting_up.append(spawn(self._secure(fields["sni"], fields["alpn"])))
         elif verb == "raw":

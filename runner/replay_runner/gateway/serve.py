@@ -4,17 +4,20 @@ import asyncio
 import contextlib
 import os
 import socket
+import ssl
 import sys
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from replay_runner.folders import remove
+from replay_runner.gateway import bundles
 from replay_runner.gateway.certificates import Authority
 from replay_runner.gateway.confinement import deny_network
 from replay_runner.gateway.helpers import FOLDER_VARIABLE
 from replay_runner.gateway.link import Link, Message, report_crashes
 from replay_runner.gateway.plain import PlainConnection
+from replay_runner.gateway.stand_ins import StandIns
 from replay_runner.gateway.terminator import AgentConnection
 from replay_runner.tasks import spawn
 
@@ -23,6 +26,7 @@ if TYPE_CHECKING:
 
 _QUIET_TURNS = 3
 _RECHECK = 0.001
+_LARGEST_CA_FILE = 8 << 20
 
 type _Connection = AgentConnection | PlainConnection | Tap
 
@@ -32,7 +36,7 @@ class Gateway:
         self._loop = asyncio.get_running_loop()
         self._finished = self._loop.create_future()
         self._link = Link(self._on_message, lambda: self._finished.set_result(None))
-        self._authority = Authority()
+        self._issuers = StandIns(Authority())
         self._connections: dict[int, _Connection] = {}
         self._written: set[_Connection] = set()
         self._early: dict[int, list[Message]] = {}
@@ -42,7 +46,7 @@ class Gateway:
     async def serve(self, runner: socket.socket, listener: socket.socket) -> None:
         report_crashes(self._link)
         await self._link.attach(runner)
-        self._link.send("ready", certificate=self._authority.pem)
+        self._link.send("ready", certificate=self._issuers.main.pem)
         self._loop.add_reader(listener, self._accept_init, listener)
         await self._finished
 
@@ -62,6 +66,10 @@ class Gateway:
                     self._loop.remove_reader(channel)
                     return
                 number, _, host = label.decode().partition(" ")
+                if number == "trust":
+                    self._opening += 1
+                    spawn(self._add_stand_ins(socket.socket(fileno=descriptors[0]), host))
+                    continue
                 if len(descriptors) > 1:
                     from replay_runner.gateway.tap import Tap  # a third of our start-up
 
@@ -70,13 +78,31 @@ class Gateway:
                 self._opening += 1
                 spawn(self._open(int(number), host, socket.socket(fileno=descriptors[0])))
 
+    async def _add_stand_ins(self, end: socket.socket, option: str) -> None:
+        """Reads a CA file that a client is loading, and answers with what to append to it."""
+        try:
+            with end:
+                end.setblocking(False)
+                text = b""
+                while len(text) < _LARGEST_CA_FILE and (
+                    more := await self._loop.sock_recv(end, 1 << 20)
+                ):
+                    text += more
+                roots = bundles.certificates_in(text)
+                private = (roots[name] for name in roots.keys() - bundles.public_roots().keys())
+                self._link.send("roots", data="".join(map(ssl.DER_cert_to_PEM_cert, private)).encode())
+                additions = self._issuers.additions(roots, with_public=option == "public")
+                await self._loop.sock_sendall(end, additions)
+        finally:
+            self._opening -= 1
+
     async def _open(self, number: int, host: str, end: socket.socket) -> None:
         def forget() -> None:
             self._connections.pop(number, None)
             self._gone.add(number)
 
         connection = (
-            AgentConnection(number, host, self._link, self._authority, forget)
+            AgentConnection(number, host, self._link, self._issuers, forget)
             if host
             else PlainConnection(number, self._link, forget)
         )

@@ -22,14 +22,16 @@ from mitmproxy.proxy.layers.http._http1 import Http1Server
 from mitmproxy.proxy.layers.http._http2 import Http2Server
 
 from replay_runner import limits
-from replay_runner.gateway.certificates import Authority
 from replay_runner.gateway.link import Link, Message, to_bytes, to_text
+from replay_runner.gateway.stand_ins import StandIns
+from replay_runner.gateway.standing import Standing
 from replay_runner.gateway.tls import TlsEnd, begins_tls
 
 _REQUEST_LINE = re.compile(rb"(?!CONNECT )[A-Z_-]{3,20} [/*h]\S* HTTP/(1\.[01]|2\.0)\r?\n")
 _REQUEST_LINE_SO_FAR = re.compile(
     rb"[A-Z_-]{0,20}|(?!CONNECT )[A-Z_-]{3,20} ([/*h]\S*( [HTP/012.\r]{0,9})?)?"
 )
+_TUNNEL_HEAD = re.compile(rb"CONNECT \[?([\w.:-]+?)\]?:(\d{1,5}) HTTP/1\.[01]\r?\n(?:.+\n)*?\r?\n")
 _NO_BODY = (101, 204, 304)
 _TIME_TO_FINISH_LINE = 2
 _LONG_HEAD = (
@@ -53,11 +55,11 @@ class AgentConnection(asyncio.Protocol):
         number: int,
         host: str,
         link: Link,
-        authority: Authority,
+        issuers: StandIns,
         on_gone: Callable[[], object],
     ) -> None:
         self._number, self._host, self._link = number, host, link
-        self._authority, self._on_gone = authority, on_gone
+        self._issuers, self._on_gone = issuers, on_gone
         self._client = connection.Client(
             peername=("sandbox", number),
             sockname=(host, 0),
@@ -69,6 +71,9 @@ class AgentConnection(asyncio.Protocol):
         self._http: Http1Server | Http2Server | None = None
         self._unsorted = b""
         self._is_raw = self._is_upgraded = self._is_closed = False
+        self._is_tunnel = self._may_half_close = False
+        self._for_tunnel: bytes | None = None
+        """What the agent has sent after a CONNECT that is not answered yet."""
         self._open: dict[int, http.Request] = {}
         self._dropped: set[int] = set()
         """HTTP/2 streams to reset, once the agent has taken what came before the failure."""
@@ -79,10 +84,15 @@ class AgentConnection(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         self._link.sent += 1  # progress, even where nothing is ready to be passed on
+        if self._for_tunnel is not None:
+            self._for_tunnel += data
+            if len(self._for_tunnel) > limits.HEAD_BYTES:
+                self._transport.pause_reading()
+            return
         is_first = not (self._tls or self._http or self._is_raw or self._unsorted)
         if is_first and begins_tls(data):
             report = partial(self._link.send, connection=self._number)
-            self._tls = TlsEnd(self._context, self._authority, self._host, report)
+            self._tls = TlsEnd(self._context, self._issuers, self._host, report)
         if plain := self._tls.decrypt(data) if self._tls else data:
             self._receive(plain)
         if self._tls and self._tls.is_over:
@@ -93,6 +103,10 @@ class AgentConnection(asyncio.Protocol):
         self._stop_sorting()
         if self._is_raw and not self._tls:
             self._link.send("raw", self._number)  # empty: the agent has no more to say
+            return True
+        if self._may_half_close and not self._tls:
+            for stream in self._open:
+                self._link.send("data", self._number, stream)  # empty too
             return True
         return False
 
@@ -110,10 +124,16 @@ class AgentConnection(asyncio.Protocol):
             return
         if not self._http and not self._is_raw:
             data, self._unsorted = self._unsorted + data, b""
+            may_ask_for_tunnel = data.startswith(b"CONNECT ") and not (self._tls or self._is_tunnel)
             if line := _REQUEST_LINE.match(data):
                 self._http = (Http2Server if line[1] == b"2.0" else Http1Server)(self._context)
                 self._feed_http(events.Start())
-            elif _REQUEST_LINE_SO_FAR.fullmatch(data):
+            elif may_ask_for_tunnel and (head := _TUNNEL_HEAD.match(data)):
+                self._for_tunnel = data[head.end() :]
+                host, port = head[1].decode(), int(head[2])
+                self._link.send("tunnel", self._number, data=head[0], host=host, port=port)
+                return
+            elif may_ask_for_tunnel or _REQUEST_LINE_SO_FAR.fullmatch(data):
                 if len(data) > limits.HEAD_BYTES:
                     self._refuse(_LONG_HEAD)
                     return
@@ -230,6 +250,12 @@ class AgentConnection(asyncio.Protocol):
             self._close(politely=True)
         elif verb == "raw":
             self._pass_raw(data)
+        elif verb == "certify" and self._tls:
+            self._tls.certify(Standing.of(fields))
+            if self._tls.is_over:
+                self._close()
+        elif verb in ("tunnelled", "not-tunnelled"):
+            self._answer_tunnel(data, fields.get("host"))
         elif stream not in self._open:
             return
         elif verb == "head":
@@ -249,6 +275,17 @@ class AgentConnection(asyncio.Protocol):
             self._feed_http(http_events.ResponseTrailers(stream, trailers))
         else:
             self._feed_http(http_events.ResponseEndOfMessage(stream))
+
+    def _answer_tunnel(self, answer: bytes, host: str | None) -> None:
+        """With a host the tunnel is open, and what follows is read as a connection to that host."""
+        early, self._for_tunnel = self._for_tunnel, None
+        self._write(answer)
+        self.flush()
+        self._transport.resume_reading()
+        if host:
+            self._host, self._is_tunnel = host, True
+            if early:
+                self.data_received(early)
 
     def _reset_dropped(self) -> None:
         for stream in list(self._dropped):
@@ -284,6 +321,8 @@ class AgentConnection(asyncio.Protocol):
         self._feed_http(http_events.ResponseHeaders(stream, response, end_stream=is_grpc_failure))
         if status == 101:
             self._is_upgraded = True
+            # Docker's client ends its side of such a stream, and goes on reading.
+            self._may_half_close = headers.get("upgrade", "").lower() != "websocket"
             self._feed_http(http_events.ResponseEndOfMessage(stream))
 
     def _write(self, data: bytes) -> None:

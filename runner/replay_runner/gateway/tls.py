@@ -8,7 +8,8 @@ from mitmproxy.proxy import commands, context, events, layer
 from mitmproxy.proxy.layers import tls
 from OpenSSL import SSL
 
-from replay_runner.gateway.certificates import Authority
+from replay_runner.gateway.stand_ins import StandIns
+from replay_runner.gateway.standing import Standing
 
 
 def begins_tls(data: bytes) -> bool:
@@ -20,10 +21,13 @@ def _choose_protocol(_connection: SSL.Connection, offers: Sequence[bytes]) -> by
 
 
 @lru_cache(1024)
-def _tls_context(authority: Authority, host: str) -> SSL.Context:
+def _tls_context(issuers: StandIns, host: str, standing: Standing) -> SSL.Context:
     settings = SSL.Context(SSL.TLS_SERVER_METHOD)
-    settings.use_certificate(authority.issue(host))
-    settings.use_privatekey(authority.server_key)
+    own, *others = issuers.chain(host, standing)
+    settings.use_certificate(own)
+    for certificate in others:
+        settings.add_extra_chain_cert(certificate)
+    settings.use_privatekey(issuers.main.server_key)
     settings.set_alpn_select_callback(_choose_protocol)
     return settings
 
@@ -50,17 +54,16 @@ class _Outlet(layer.Layer):
 
 
 class TlsEnd:
-    """It touches no socket. `report` takes a verb of the link, and its fields."""
+    """It touches no socket. `report` takes a verb of the link, and its fields.
+
+    After it has reported `hello`, the handshake waits for `certify`.
+    """
 
     def __init__(
-        self, ctx: context.Context, authority: Authority, host: str, report: Callable[..., None]
+        self, ctx: context.Context, issuers: StandIns, host: str, report: Callable[..., None]
     ) -> None:
-        self._client, self._authority, self._host, self._report = (
-            ctx.client,
-            authority,
-            host,
-            report,
-        )
+        self._client, self._issuers, self._host, self._report = ctx.client, issuers, host, report
+        self._hello: tls.TlsStartClientHook | None = None
         self.is_over = False
         self._decrypted: list[bytes] = []
         self._outgoing: list[bytes] = []
@@ -76,6 +79,14 @@ class TlsEnd:
         self._obey(self._layer.handle_event(events.DataReceived(self._client, data)))
         plain, self._decrypted = b"".join(self._decrypted), []
         return plain
+
+    def certify(self, standing: Standing) -> None:
+        hook, self._hello = self._hello, None
+        if hook:
+            settings = _tls_context(self._issuers, self._client.sni or self._host, standing)
+            hook.data.ssl_conn = SSL.Connection(settings)
+            hook.data.ssl_conn.set_accept_state()
+            self._obey(self._layer.handle_event(events.HookCompleted(hook)))
 
     def encrypt(self, data: bytes) -> None:
         self._holds_tickets = False
@@ -108,21 +119,21 @@ class TlsEnd:
                 self.is_over = True
             elif isinstance(order, commands.Log) and order.message.startswith("TLS Error"):
                 self.is_over = True  # mitmproxy would go on waiting after a record it cannot read
+            elif isinstance(order, tls.TlsStartClientHook):
+                self._hello = order
+                self._report("hello", sni=self._client.sni, alpn=self._offers())
             elif isinstance(order, commands.StartHook):
                 self._on_hook(order)
                 self._obey(self._layer.handle_event(events.HookCompleted(order)))
 
+    def _offers(self) -> list[str]:
+        return [offer.decode("latin-1") for offer in self._client.alpn_offers]
+
     def _on_hook(self, hook: commands.StartHook) -> None:
         client = self._client
-        if isinstance(hook, tls.TlsStartClientHook):
-            settings = _tls_context(self._authority, client.sni or self._host)
-            hook.data.ssl_conn = SSL.Connection(settings)
-            hook.data.ssl_conn.set_accept_state()
-            self._report("hello")
-        elif isinstance(hook, tls.TlsEstablishedClientHook):
+        if isinstance(hook, tls.TlsEstablishedClientHook):
             self._holds_tickets = client.tls_version == "TLSv1.3"
-            offers = [offer.decode("latin-1") for offer in client.alpn_offers]
-            self._report("secured", sni=client.sni, alpn=offers)
+            self._report("secured", sni=client.sni, alpn=self._offers())
         elif isinstance(hook, tls.TlsFailedClientHook):
             verb, error = _handshake_failure(client.error or "")
             self._report(verb, error=error)

@@ -120,7 +120,10 @@ class Http1Client:
         async def upwards() -> None:
             await call.sent.wait()
             while (data := await call.body.get()) is not None:
-                self.wire.write(data)
+                if data:
+                    self.wire.write(data)
+                else:
+                    self.wire.write_end()
 
         sending = asyncio.create_task(upwards())
         try:

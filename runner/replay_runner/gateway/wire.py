@@ -14,6 +14,7 @@ class Wire(asyncio.Protocol):
     def __init__(self) -> None:
         self.unread = bytearray()
         self.has_ended = self.speaks_http2 = False
+        self.verified_chain: list[bytes] = []
         self._error: OSError | None = None
         self._changed = asyncio.Event()
 
@@ -49,6 +50,7 @@ class Wire(asyncio.Protocol):
         if secured is None or (tls := secured.get_extra_info("ssl_object")) is None:
             raise ConnectionError("the server closed the connection")
         self._transport, self.speaks_http2 = secured, tls.selected_alpn_protocol() == "h2"
+        self.verified_chain = tls.get_verified_chain()
 
     async def wait(self) -> None:
         """Until there is something to read, or the end."""

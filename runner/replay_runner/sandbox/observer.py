@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
+UNIX = "unix:"
+
 
 def is_loopback(host: str) -> bool:
     try:
@@ -13,6 +15,25 @@ def is_loopback(host: str) -> bool:
     except ValueError:
         return False
     return address.is_loopback or address.is_unspecified
+
+
+def address_of(host: str, port: int) -> str:
+    """A Unix socket has no port, and its host is `unix:` and its path."""
+    if host.startswith(UNIX):
+        return host
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def host_and_port(address: str) -> tuple[str, int]:
+    host, _, port = address.rpartition(":")
+    is_whole = address.startswith(UNIX) or not port.isdecimal()
+    return (address, 0) if is_whole else (host.strip("[]"), int(port))
+
+
+def plain_host(host: str) -> str:
+    """Spells a host as a sandbox reports it, where `localhost` has one address."""
+    host = host.lower().removesuffix(".")
+    return "127.0.0.1" if host in ("localhost", "::1") else host
 
 
 @dataclass(frozen=True)
@@ -27,10 +48,17 @@ class Attempt:
     program: str
     blocking: bool
     task: int = 0
+    is_watched: bool = False
+    """It was made on the host, to a real address."""
+    dialled: str = ""
+    """The IP address, or the Unix socket's path."""
+    way: str = ""
+    """The address to which the socket is bound. For a Unix socket, the name of a listener that leads
+    to the connection which the init has made."""
 
     @property
     def address(self) -> str:
-        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+        return address_of(self.host, self.port)
 
 
 @dataclass(frozen=True)
@@ -71,10 +99,12 @@ def notify(
         case "resolve":
             observer.on_lookup(int(words[0]), subject)
         case "connect":
-            attempt_id, process, thread, port, blocking, task = map(int, words)
+            attempt_id, process, thread, port, blocking, task, is_watched = map(int, words)
+            program, host, dialled, way = os.fsdecode(data).split("\0")
             attempt = Attempt(
-                attempt_id, subject, port, process, thread, program, bool(blocking), task
-            )
+                attempt_id, host, port, process, thread, program, bool(blocking), task,
+                bool(is_watched), dialled, way,
+            )  # fmt: skip
             observer.on_connect(attempt)
         case "spawn":
             spawn_id, parent, exists, count = map(int, words)

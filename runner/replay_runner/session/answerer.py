@@ -9,8 +9,9 @@ import errno
 import os
 from collections import Counter
 from collections.abc import Callable, Container
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
+from urllib.parse import urlsplit
 
 from replay_mocks.codecs import websocket
 from replay_mocks.exchange import (
@@ -21,11 +22,13 @@ from replay_mocks.exchange import (
     Response,
     SocketMessage,
     header,
+    without_headers,
 )
 from replay_runner import limits
 from replay_runner.gateway.link import Link, Message
+from replay_runner.gateway.standing import Standing
 from replay_runner.redaction.exchanges import redact_request, redact_response
-from replay_runner.sandbox.observer import Attempt, Spawn
+from replay_runner.sandbox.observer import UNIX, Attempt, Spawn, address_of, plain_host
 from replay_runner.sandbox.sandbox import Sandbox
 from replay_runner.session.bodies import Pieces, decompressed, encoding_of, has_ended
 from replay_runner.session.log import RunLog
@@ -37,6 +40,8 @@ CONNECT_ERRORS = {
     "unreachable": errno.EHOSTUNREACH,
 }
 LOOKUP_ERRORS = {"name not found": 3, "lookup failed": 2}
+AT_SEVERAL = "at several addresses"
+"""In a failed connection's detail: the client tried more than one address of the name."""
 _DEFAULT_PORTS = {"http": ":80", "https": ":443", "mcp": ""}
 
 type Sender = Literal["agent", "server"]
@@ -80,15 +85,29 @@ class Flight:
         return kind == "application/grpc"
 
 
+def _host_in(head: dict[str, Any]) -> tuple[str, int]:
+    """The host and the port that a request names. The host is empty if they cannot be read."""
+    try:
+        parts = urlsplit(f"//{head['authority']}")
+        default = 443 if head.get("proxied_scheme") == "https" else 80
+        return plain_host(parts.hostname or ""), parts.port or default
+    except ValueError:
+        return "", 0
+
+
 class Answerer(abc.ABC):
     def __init__(self, log: RunLog, on_output: Callable[[int, bytes], None]) -> None:
         self.log = log
         self._on_output = on_output
         self.attempts: dict[int, Attempt] = {}
+        """Where each connection leads. Through a proxy, that is the host which was last asked for."""
+        self.proxies: dict[int, Attempt] = {}
+        """The connections to proxies, as they were dialled."""
         self.flights: dict[tuple[int, int], Flight] = {}
         self.used: Counter[int] = Counter()
         """For each connection, how many requests it has carried."""
         self.noted: set[int] = set()
+        self._named: set[int] = set()
         self._blocked: set[str] = set()
         self.redacted_bodies: Container[bytes] = ()
         """The digests of request bodies that a trace holds already."""
@@ -96,6 +115,7 @@ class Answerer(abc.ABC):
 
     def attach(self, sandbox: Sandbox, gateway: Link) -> None:
         self.sandbox, self.gateway = sandbox, gateway
+        sandbox.handlers["passed"] = self._on_passed
 
     @abc.abstractmethod
     def on_lookup(self, lookup: int, name: str) -> None: ...
@@ -139,12 +159,31 @@ class Answerer(abc.ABC):
             self._blocked.add(address)
             self.note(address, "blocked", protocol=protocol, process=process, program=program)
 
+    def _on_passed(self, words: list[str], data: bytes) -> None:
+        """Notes traffic that the init let go ahead, and that a trace cannot hold."""
+        program, _, host = os.fsdecode(data).partition("\0")
+        process, protocol, port = int(words[0]), words[1], int(words[2])
+        if protocol == "udp":
+            host = self.host_at(host, process)
+        address = address_of(host, port) if port or protocol == "udp" else host
+        if address not in self._blocked:
+            self._blocked.add(address)
+            self.note(address, "opaque", protocol=protocol, process=process, program=program)
+            self.on_passed(address, protocol)
+
+    def on_passed(self, address: str, protocol: str) -> None:  # noqa: B027
+        """Called once for each address of such traffic."""
+
+    def host_at(self, host: str, process: int) -> str:
+        """Returns the name by which a trace knows a host that the init has reported."""
+        return plain_host(host)
+
     def on_touch(self, path: str, process: int, program: str) -> None:
         self.log.touch(path, process, program)
 
     def note(self, address: str, outcome: Outcome, **more: Any) -> None:
-        step, at = self.log.next_step(), self.log.now()
-        self.log.append(Connection(step=step, at=at, address=address, outcome=outcome, **more))
+        fields = {"step": self.log.next_step(), "at": self.log.now()} | more
+        self.log.append(Connection(address=address, outcome=outcome, **fields))
 
     def note_connection(
         self, number: int, outcome: Outcome, protocol: str = "tcp", detail: str = ""
@@ -163,6 +202,15 @@ class Answerer(abc.ABC):
         flight = self.flights.get((number, stream))
         if verb == "request":
             flight = self.flights[number, stream] = self._take_off(number, stream, fields)
+        elif verb == "roots":
+            self.on_roots(message)
+            return
+        elif verb == "hello":
+            self._name(number, plain_host(fields["sni"] or ""))
+            self.on_hello(number)
+        elif verb == "tunnel":
+            self.pass_proxy(number, plain_host(fields["host"]), fields["port"])
+            self.on_tunnel(number, fields["host"])
         elif verb == "rejected":
             self.note_connection(number, "certificate rejected", "tls", fields["error"])
         elif verb == "malformed":
@@ -177,6 +225,35 @@ class Answerer(abc.ABC):
             for key in [key for key in self.flights if key[0] == number]:
                 self.land(self.flights[key], "cancelled")
 
+    def on_roots(self, message: Message) -> None:  # noqa: B027
+        """Called when a client has loaded a file of CA certificates."""
+
+    def on_hello(self, number: int) -> None:
+        """Decides how a TLS handshake goes on."""
+        self.gateway.send("certify", number, **asdict(Standing()))
+
+    def on_tunnel(self, number: int, host: str) -> None:
+        """Decides how a CONNECT is answered."""
+        consent = b"HTTP/1.1 200 Connection established\r\n\r\n"
+        self.gateway.send("tunnelled", number, data=consent, host=host)
+
+    def pass_proxy(self, number: int, host: str, port: int) -> None:
+        """Has a connection to a proxy stand for one to this host, as it is with no proxy set."""
+        self.proxies.setdefault(number, self.attempts[number])
+        self.attempts[number] = replace(self.attempts[number], host=host, port=port)
+
+    def accepts_name(self, attempt: Attempt, claimed: str) -> bool:
+        """Whether a connection is to be known by the name in its handshake or its first request."""
+        return False
+
+    def _name(self, number: int, claimed: str) -> None:
+        attempt = self.attempts[number]
+        is_fixed = number in self.proxies or number in self._named or not attempt.port
+        if claimed and not is_fixed:
+            self._named.add(number)
+            if claimed != attempt.host and self.accepts_name(attempt, claimed):
+                self.attempts[number] = replace(attempt, host=claimed)
+
     def weigh(self, flight: Flight, sender: Sender, data: bytes) -> None:
         flight.sent[sender] += len(data)
         if flight.sent[sender] > limits.BODY_BYTES:
@@ -185,8 +262,16 @@ class Answerer(abc.ABC):
             raise limits.body_too_large(f"{what} {flight.address}")
 
     def _take_off(self, number: int, stream: int, head: dict[str, Any]) -> Flight:
+        host, port = _host_in(head)
+        if head.get("is_for_proxy") and host:
+            self.pass_proxy(number, host, port)
+            # The forwarder still needs the head as it came.
+            headers = without_headers(head["headers"], "proxy-authorization")
+            head = head | {"headers": headers, "scheme": head["proxied_scheme"]}
+        self._name(number, host)
         attempt = self.attempts[number]
-        head["authority"] = head["authority"] or attempt.address
+        fallback = "localhost" if attempt.host.startswith(UNIX) else attempt.address
+        head["authority"] = head["authority"] or fallback
         origin = Origin(
             process=attempt.process, program=attempt.program, connection=number,
             thread=attempt.thread - attempt.process, task=attempt.task, position=self.used[number],

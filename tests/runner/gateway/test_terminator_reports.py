@@ -8,6 +8,7 @@ import h2.connection
 import pytest
 
 from replay_runner.gateway.certificates import Authority
+from replay_runner.gateway.stand_ins import StandIns
 from replay_runner.gateway.terminator import AgentConnection
 
 
@@ -24,7 +25,7 @@ class Listener:
 def heard(data):
     async def serve():
         link, gone = Listener(), asyncio.Event()
-        connection = AgentConnection(1, "shop.test", link, Authority(), gone.set)
+        connection = AgentConnection(1, "shop.test", link, StandIns(Authority()), gone.set)
         agent, gateway = socket.socketpair()
         with agent:
             agent.sendall(data)

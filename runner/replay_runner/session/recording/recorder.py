@@ -1,21 +1,34 @@
 """The answerer of a recording: it relays between the gateway and the forwarder, and takes notes."""
 
 import asyncio
+import errno
 import os
 import threading
 from collections.abc import Callable
+from dataclasses import asdict, replace
 
+from replay_mocks import hooks
 from replay_mocks.exchange import Ending, Response, header
 from replay_runner.gateway.link import Link, Message
-from replay_runner.sandbox.observer import Attempt, is_loopback
+from replay_runner.gateway.standing import Standing
+from replay_runner.sandbox.observer import UNIX, Attempt, plain_host
+from replay_runner.sandbox.sandbox import Sandbox
 from replay_runner.session.answerer import CONNECT_ERRORS, LOOKUP_ERRORS, Answerer, Flight
 from replay_runner.session.bodies import Pieces, decoded
 from replay_runner.session.log import RunLog
+from replay_runner.session.recording.failed_dials import FailedDials
+from replay_runner.session.recording.names import Names, is_ip_address
 from replay_runner.trace.events import Outcome
 
 _LONGEST_BLOCK = 0.5
 """Catching a connect() blocks its thread, even where the socket is non-blocking."""
-_TRUST_REMEDY = "Have it load the CA in $SSL_CERT_FILE; docs/runtimes.md has the ways."
+_LONG_HANDSHAKE = 0.2
+"""A client that leaves sooner has not timed out. Browsers drop connections that they do not need."""
+_LOOKUP_FAILURES: dict[str, Outcome] = {"unknown": "name not found", "failed": "lookup failed"}
+_TRUST_REMEDY = (
+    "If it does trust that server, name the server's CA file in $SSL_CERT_FILE, or for Node in "
+    "$NODE_EXTRA_CA_CERTS; docs/network.md has the ways."
+)
 
 
 def _server_said_goodbye(flight: Flight) -> bool:
@@ -37,9 +50,22 @@ class Recorder(Answerer):
         """Connections that began TLS."""
         self._early_answers: dict[tuple[int, int], list[Message]] = {}
         """For each request that is still being sent."""
-        self._reachable: set[str] = set()
+        self._names = Names()
+        self._dials = FailedDials(self.note, lambda: self.log.now())
+        self._shaking_since: dict[int, float] = {}
+        """Connections whose server has not finished its handshake yet."""
+        self._challenged: dict[str, int] = {}
+        """By host and port, a connection whose proxy asked for a password and has not got it."""
         self._resolved: set[str] = set()
         self._input_taken = threading.Event()
+
+    def attach(self, sandbox: Sandbox, gateway: Link) -> None:
+        super().attach(sandbox, gateway)
+        sandbox.handlers |= {
+            "looked-up": self._on_real_lookup,
+            "reached": lambda _, address: self.log.fact("reachable", address.decode(errors="replace")),
+            "withdrawn": lambda words, _: self.forwarder.send("close", int(words[0])),
+        }
 
     def _warn_once(self, text: str) -> None:
         if text not in self._warned:
@@ -91,14 +117,47 @@ class Recorder(Answerer):
         else:
             self.forwarder.send("lookup", lookup, name=name)
 
-    def dial(self, attempt: Attempt) -> None:
-        self.forwarder.send("dial", attempt.id, host=attempt.host, port=attempt.port)
-        if attempt.address in self._reachable and not is_loopback(attempt.host):
-            # Waiting for each would make an event loop connect one round trip at a time.
-            self.sandbox.decide(attempt.id)
+    def _on_real_lookup(self, words: list[str], data: bytes) -> None:
+        name, *found = data.decode(errors="replace").split() or [""]
+        name = name.lower().removesuffix(".")
+        if not found or name == hooks.HOST:
             return
+        if outcome := _LOOKUP_FAILURES.get(found[0]):
+            self.note(name, outcome, protocol="dns")
+            return
+        self._names.learn(name, found, *map(int, words))
+        if not is_ip_address(plain_host(name)):
+            self.log.fact("address", f"{name} {min(found, key=lambda address: ':' in address)}")
+
+    def host_at(self, host: str, process: int) -> str:
+        return self._names.host_of(host, process, process)
+
+    def on_passed(self, address: str, protocol: str) -> None:
+        if protocol != "udp":
+            self._warn_of_opaque(address, "not HTTP")
+
+    def on_connect(self, attempt: Attempt) -> None:
+        if attempt.is_watched and is_ip_address(attempt.host):
+            host = self._names.host_of(attempt.host, attempt.process, attempt.thread)
+            attempt = replace(attempt, host=host)
+        super().on_connect(attempt)
+
+    def accepts_name(self, attempt: Attempt, claimed: str) -> bool:
+        if not attempt.is_watched or not self._names.supports(attempt, claimed):
+            return False
+        if not is_ip_address(claimed):
+            self.log.fact("address", f"{claimed} {attempt.dialled}")
+        self.log.fact("reachable", replace(attempt, host=claimed).address)
+        return True
+
+    def dial(self, attempt: Attempt) -> None:
+        where = {"dialled": attempt.dialled} if attempt.is_watched else {}
+        where["first" if attempt.host.startswith(UNIX) else "source"] = attempt.way
+        self.forwarder.send("dial", attempt.id, host=attempt.host, port=attempt.port, **where)
+        lookup = self._names.lookup_of(attempt.dialled, attempt.process, attempt.thread)
+        self._dials.begin(attempt, lookup)
         self._undecided.add(attempt.id)
-        if not attempt.blocking:
+        if not attempt.blocking and attempt.port:
             asyncio.get_running_loop().call_later(_LONGEST_BLOCK, self._stall, attempt.id)
 
     def _stall(self, number: int) -> None:
@@ -107,13 +166,19 @@ class Recorder(Answerer):
             self.sandbox.stall(number)
 
     def on_abandoned(self, attempt_id: int) -> None:
-        self._undecided.discard(attempt_id)
         self.forwarder.send("close", attempt_id)
-        super().on_abandoned(attempt_id)
+        if attempt_id in self._undecided:
+            self._undecided.remove(attempt_id)
+            self._dials.fail(attempt_id, "timed out")
+        else:
+            super().on_abandoned(attempt_id)
 
     def land_all(self) -> None:
         for number in list(self._undecided):
             self.on_abandoned(number)
+        self._dials.settle_all()
+        for number in self._challenged.values():
+            self.note_connection(number, "refused", detail="the proxy answered 407")
         self._name_silent_clients()
         super().land_all()
 
@@ -127,23 +192,47 @@ class Recorder(Answerer):
             if (attempt.program, attempt.address) not in heard:
                 self._warn_once(
                     f"`{attempt.program}` began TLS with {attempt.host} and sent nothing. "
-                    f"It may not trust the gateway's certificate. {_TRUST_REMEDY}"
+                    f"It may have rejected the certificate. {_TRUST_REMEDY}"
                 )
 
     def land(self, flight: Flight, ending: Ending, error: str = "") -> None:
         self._early_answers.pop(flight.key, None)
         super().land(flight, ending, error)
 
+    def on_roots(self, message: Message) -> None:
+        self.forwarder.pass_on(message)
+
+    def on_hello(self, number: int) -> None:
+        """The forwarder shakes hands with the server first."""
+        self._shaking_since[number] = self.log.now()
+
+    def on_tunnel(self, number: int, host: str) -> None:
+        """The agent's proxy answers, but it cannot know the hooks' host."""
+        if host == hooks.HOST:
+            self.log.fact("reachable", self.attempts[number].address)
+            super().on_tunnel(number, host)
+
+    def on_gateway(self, message: Message) -> None:
+        super().on_gateway(message)
+        number = message.connection
+        if number in self.proxies and message.verb == "request":
+            self.log.fact("reachable", self.attempts[number].address)
+        elif number in self.proxies and message.verb == "close":
+            self.forwarder.send("close", number)  # also where the last request was a hook's
+
     def respond(self, message: Message, flight: Flight | None) -> None:
         self.forwarder.pass_on(message)
         attempt = self.attempts[message.connection]
-        if message.verb == "raw":
+        if message.verb == "request":
+            self._dials.settle_at(self.proxies.get(attempt.id, attempt))
+        if message.verb == "close" and attempt.id in self._shaking_since:
+            if self.log.now() - self._shaking_since.pop(attempt.id) > _LONG_HANDSHAKE:
+                self.note_connection(attempt.id, "timed out", "tls")
+        elif message.verb == "raw":
             self.on_unreadable(message.connection, "tcp")
-        elif message.verb == "hello":
-            self._greeters.add(message.connection)
         elif message.verb == "rejected":
             self._warn_once(
-                f"`{attempt.program}` does not trust the gateway's certificate for {attempt.host}. "
+                f"`{attempt.program}` rejected the certificate for {attempt.host}. "
                 + _TRUST_REMEDY
             )
         elif message.verb == "malformed":
@@ -164,17 +253,24 @@ class Recorder(Answerer):
     def on_unreadable(self, number: int, protocol: str) -> None:
         if self.note_connection(number, "opaque", protocol):
             what = "gRPC" if protocol == "grpc" else "not HTTP"
-            self._warn_once(
-                f"the traffic to {self.attempts[number].address} is {what}. It is passed on, "
-                "but it is not recorded, and a replay will block it."
-            )
+            self._warn_of_opaque(self.attempts[number].address, what)
+
+    def _warn_of_opaque(self, address: str, what: str) -> None:
+        self._warn_once(
+            f"the traffic to {address} is {what}. It is passed on, "
+            "but it is not recorded, and a replay will block it."
+        )
 
     def on_forwarder(self, message: Message) -> None:
         verb, number, stream, fields, _ = message
         if verb == "looked-up":
             self._looked_up(number, fields["name"], fields["outcome"])
         elif verb == "dialed":
-            self._dialed(number, fields["outcome"])
+            self._dialed(number, fields["outcome"], fields["code"])
+        elif verb in ("certify", "no-handshake"):
+            self._shaken(message)
+        elif verb in ("tunnelled", "not-tunnelled"):
+            self._tunnel_answered(message)
         elif self._must_wait(message):
             self._early_answers[number, stream].append(message)
         else:
@@ -207,22 +303,50 @@ class Recorder(Answerer):
             self._resolved.add(name)
         self.sandbox.answer_lookup(lookup, LOOKUP_ERRORS[outcome] if outcome else 0)
 
-    def _dialed(self, number: int, outcome: Outcome | None) -> None:
-        address = self.attempts[number].address
-        if outcome:
-            self._reachable.discard(address)
-        else:
-            self._reachable.add(address)
-            self.log.fact("reachable", address)
+    def _dialed(self, number: int, outcome: Outcome | None, code: int | None) -> None:
         if number not in self._undecided:
             return
         self._undecided.remove(number)
+        if not outcome:
+            self.log.fact("reachable", self.attempts[number].address)
+            self._dials.succeed(number)
+            self.sandbox.decide(number)
+            return
         if outcome == "unreachable" and number in self._stalled:
             outcome = "refused"  # the only failure that a connect() in progress can be given
-        if outcome:
-            self.note_connection(number, outcome)
-            self.forwarder.send("close", number)
-        self.sandbox.decide(number, CONNECT_ERRORS[outcome] if outcome else 0)
+        error, detail = CONNECT_ERRORS[outcome], ""
+        if outcome == "unreachable" and code and self.attempts[number].is_watched:
+            error, detail = code, errno.errorcode.get(code, "")
+        self._dials.fail(number, outcome, detail)
+        self.forwarder.send("close", number)
+        self.sandbox.decide(number, error)
+
+    def _shaken(self, message: Message) -> None:
+        number, attempt = message.connection, self.attempts[message.connection]
+        if self._shaking_since.pop(number, None) is None:
+            return
+        if error := message.fields.get("error"):
+            self._warn_once(f"a request to {attempt.address} failed: {error}.")
+            self.note_connection(number, "refused", "tls", error)
+            self.gateway.send("close", number)
+            return
+        standing = Standing.of(message.fields)
+        self._greeters.add(number)
+        self.log.fact("certificate", f"{attempt.address} {standing}")
+        shown = standing if attempt.is_watched else standing.with_one_bundle()
+        self.gateway.send("certify", number, **asdict(shown))
+
+    def _tunnel_answered(self, message: Message) -> None:
+        number, status = message.connection, message.fields.get("status")
+        address = self.attempts[number].address
+        self.gateway.pass_on(message)
+        if message.verb == "tunnelled":
+            self._challenged.pop(address, None)
+            self.log.fact("reachable", address)
+        elif status == 407:  # many clients give their password only now
+            self._challenged[address] = number
+        elif status is not None:
+            self.note_connection(number, "refused", detail=f"the proxy answered {status or 'nothing'}")
 
     def _take_answer(self, flight: Flight, message: Message) -> None:
         verb, number, _, fields, data = message

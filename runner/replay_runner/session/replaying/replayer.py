@@ -2,7 +2,9 @@
 
 import asyncio
 import errno
+import os
 from collections.abc import Callable
+from dataclasses import asdict, replace
 from typing import Any
 
 from replay_mocks import answers
@@ -15,11 +17,14 @@ from replay_mocks.mcp.stdio import is_launch
 from replay_runner.compare.ownership import Ownership
 from replay_runner.compare.sight import Sight
 from replay_runner.config import ToolSettings
-from replay_runner.gateway.link import Message
+from replay_runner.gateway.link import Link, Message
+from replay_runner.gateway.standing import Standing
 from replay_runner.sandbox.observer import Attempt, Spawn
+from replay_runner.sandbox.sandbox import Sandbox
 from replay_runner.session.answerer import CONNECT_ERRORS, LOOKUP_ERRORS, Answerer, Flight
 from replay_runner.session.children import Children
 from replay_runner.session.log import RunLog
+from replay_runner.session.replaying.addresses import Addresses
 from replay_runner.session.replaying.base_urls import BaseUrls
 from replay_runner.session.replaying.container_relay import ContainerRelay
 from replay_runner.session.replaying.inward_client import InwardClient
@@ -31,8 +36,10 @@ from replay_runner.session.replaying.responder import Responder
 from replay_runner.session.replaying.tool_writes import ToolWrites
 from replay_runner.session.replaying.variant import Pending, Variant
 from replay_runner.tasks import spawn
-from replay_runner.trace.events import EXHAUSTED, Http
+from replay_runner.trace.events import EXHAUSTED, Http, Outcome
 from replay_runner.trace.reader import Trace
+
+_ERROR_NUMBERS = {name: number for number, name in errno.errorcode.items()}
 
 
 class Replayer(Answerer):
@@ -58,6 +65,7 @@ class Replayer(Answerer):
         counted = [self._sight.of(e) for e in ownership.exchanges if not is_skipped(e.request.url)]
         self._matcher = Matcher(counted, judge, ownership.spare)
         self._network = Reachability(recording, ownership, self._matcher)
+        self._addresses = Addresses(recording)
         awaited = (e for e in counted if e.step not in ownership.spare)
         self.pacer = pacer = Pacer(
             Order([exchange for exchange in awaited if not download_remedy(exchange.request.url)]),
@@ -80,6 +88,7 @@ class Replayer(Answerer):
         self._last_finish = max((exchange.finished_at for exchange in answered), default=0)
         self._stalled: set[int] = set()
         self._open: set[int] = set()
+        self._unanswered_hellos: set[int] = set()
         self._serving: dict[Flight, asyncio.Task[None]] = {}
 
     async def give_input(self) -> None:
@@ -104,29 +113,81 @@ class Replayer(Answerer):
     def on_owner(self, process: int, tap: int) -> None:
         self._children.nearest_tap[process] = tap
 
+    def attach(self, sandbox: Sandbox, gateway: Link) -> None:
+        super().attach(sandbox, gateway)
+        for host, port in self._addresses.to_announce():
+            sandbox.send("recorded", port, data=os.fsencode(host))
+
     def on_lookup(self, lookup: int, name: str) -> None:
         self.pacer.stir()
         if failure := self._network.failure_of_lookup(name):
             self.note(name, failure, protocol="dns")
-        self.sandbox.answer_lookup(lookup, LOOKUP_ERRORS[failure] if failure else 0)
+        code, address = LOOKUP_ERRORS[failure] if failure else 0, self._addresses.given_to(name)
+        self.sandbox.send("resolved", lookup, code, data=address.encode())
+
+    def on_connect(self, attempt: Attempt) -> None:
+        super().on_connect(replace(attempt, host=self._addresses.host_of(attempt)))
+
+    def accepts_name(self, attempt: Attempt, claimed: str) -> bool:
+        return self._addresses.supports(attempt, claimed)
 
     def dial(self, attempt: Attempt) -> None:
         self.pacer.stir()
         if port := self._containers.ports.get(attempt.address):
             self._dial_container(attempt, port)
-            return
-        failure = self._network.failure_of(attempt)
-        if failure == "timed out" and not attempt.blocking:
-            self._stalled.add(attempt.id)
-            self.sandbox.stall(attempt.id)
-        elif failure:
-            self.note_connection(attempt.id, failure)
-            self.sandbox.decide(attempt.id, CONNECT_ERRORS.get(failure, errno.ECONNREFUSED))
+        elif repeated := self._network.repeated_failure(attempt):
+            self.noted.add(attempt.id)
+            self._fail(attempt, repeated.outcome, repeated.detail)
+        elif failure := self._network.failure_of(attempt):
+            self._fail(attempt, *failure)
         else:
             self._open.add(attempt.id)
             if attempt.address in self._network.reachable:
                 self.log.fact("reachable", attempt.address)
             self.sandbox.decide(attempt.id)
+
+    def _fail(self, attempt: Attempt, outcome: Outcome, detail: str) -> None:
+        if outcome == "timed out" and not attempt.blocking:
+            self._stalled.add(attempt.id)
+            self.sandbox.stall(attempt.id)
+            return
+        self.note_connection(attempt.id, outcome, detail=detail)
+        usual = CONNECT_ERRORS.get(outcome, errno.ECONNREFUSED)
+        self.sandbox.decide(attempt.id, _ERROR_NUMBERS.get(detail.partition(" ")[0], usual))
+
+    def pass_proxy(self, number: int, host: str, port: int) -> None:
+        proxy = self.proxies.get(number, self.attempts[number])
+        if proxy.address not in self._network.reachable and not self._recording.run.source:
+            self.on_blocked(proxy.address, "tcp", proxy.process, proxy.program)
+        # A trace in format 1 holds such requests under the proxy's address.
+        is_new = replace(proxy, host=host, port=port).address not in self._network.reachable
+        if not (is_new and proxy.address in self._spoke_http):
+            super().pass_proxy(number, host, port)
+
+    def on_tunnel(self, number: int, host: str) -> None:
+        if not (failure := self._network.failure_of(self.attempts[number])):
+            super().on_tunnel(number, host)
+            return
+        self.note_connection(number, failure[0], detail=failure[1])
+        status = failure[1].rpartition(" ")[2]
+        refusal = f"HTTP/1.1 {status if status.isdecimal() else 502} Refused\r\n\r\n"
+        self.gateway.send("not-tunnelled", number, data=refusal.encode())
+        self.gateway.send("close", number)
+
+    def on_hello(self, number: int) -> None:
+        attempt = self.attempts[number]
+        standing = self._addresses.standing_at(attempt.address)
+        failure = self._network.failure_of_handshake(attempt)
+        if failure and failure.outcome == "timed out":
+            self._unanswered_hellos.add(number)
+        elif failure and failure.outcome == "refused":
+            self.note_connection(number, "refused", "tls", failure.detail)
+            self.gateway.send("close", number)
+        else:
+            # A sandbox gives every client the machine's roots, and this one did not have them.
+            if failure and (standing.scope, standing.flaw) == ("machine", "-"):
+                standing = Standing("own", standing.anchor)
+            self.gateway.send("certify", number, **asdict(standing.with_one_bundle()))
 
     def _dial_container(self, attempt: Attempt, port: int) -> None:
         """An address that spoke HTTP in the recording is still read and compared. Any other is not."""
@@ -156,6 +217,8 @@ class Replayer(Answerer):
             self.on_unreadable(number, "tcp")
         elif verb == "close":
             self._open.discard(number)
+            if number in self._unanswered_hellos:
+                self.note_connection(number, "timed out", "tls")
             self._note_if_unused(number)
         elif flight is None:
             return

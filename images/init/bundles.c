@@ -1,0 +1,123 @@
+/* Adds to the CA bundles and the hosts file that programs read past the preload library's hooks:
+ * static programs, and those in Go and Rust. Any other program is given the files as they are. */
+#include <elf.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <sys/sendfile.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "files.h"
+#include "network.h"
+
+#define LARGEST_FILE (8 << 20)
+
+static const char *const SYSTEM_BUNDLES[] = {
+    "/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/cert.pem",
+    "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem", "/etc/ssl/ca-bundle.pem", "/usr/lib/ssl/cert.pem", NULL};
+static const char *const VARIABLES[] = {"SSL_CERT_FILE", "AWS_CA_BUNDLE", "CODEX_CA_CERTIFICATE", NULL};
+
+int open_stand_in_channel(bool with_public) {
+    const char *label = with_public ? "trust public" : "trust";
+    int pair[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair)) return -1;
+    send_descriptor(gateway_socket, pair[0], label, strlen(label));
+    close(pair[0]);
+    return pair[1];
+}
+
+static bool has_loader(const char *image, size_t size) {
+    const Elf64_Ehdr *head = (const void *)image;
+    if (size < sizeof *head || head->e_phoff > size || head->e_phnum * sizeof(Elf64_Phdr) > size - head->e_phoff)
+        return true;
+    for (int index = 0; index < head->e_phnum; index++)
+        if (((const Elf64_Phdr *)(image + head->e_phoff))[index].p_type == PT_INTERP) return true;
+    return false;
+}
+
+static bool image_reads_alone(const char *image, size_t size, const char *sign) {
+#define HOLDS(text) memmem(image, size, text, strlen(text))
+    /* A runtime for scripts opens files for any purpose. */
+    return HOLDS(sign) && (!has_loader(image, size) || HOLDS("Go buildinf:") ||
+                           (HOLDS("/rustc/") && !HOLDS("NODE_EXTRA_CA_CERTS")));
+}
+
+/* Whether the thread's program is of that kind and has this text in it. */
+static bool reads_alone(pid_t thread, const char *sign) {
+    static struct set searched, found;
+    char path[64];
+    struct stat status;
+    snprintf(path, sizeof path, "/proc/%d/exe", thread);
+    if (stat(path, &status)) return false;
+    uint64_t key = hash_text(status.st_ino * 1000003 + status.st_size + status.st_mtim.tv_nsec, sign);
+    if (set_add(&searched, key)) {
+        int file = open(path, O_RDONLY | O_CLOEXEC);
+        char *image = mmap(NULL, status.st_size, PROT_READ, MAP_PRIVATE, file, 0);
+        if (image != MAP_FAILED && image_reads_alone(image, status.st_size, sign)) set_add(&found, key);
+        if (image != MAP_FAILED) munmap(image, status.st_size);
+        close(file);
+    }
+    return set_has(&found, key);
+}
+
+static bool is_system_bundle(const char *name) {
+    for (const char *const *bundle = SYSTEM_BUNDLES; *bundle; bundle++)
+        if (!strcmp(name, *bundle)) return true;
+    return false;
+}
+
+static bool is_named_by_variable(pid_t thread, const char *name) {
+    static char variables[1 << 18];
+    const char *ending = strrchr(name, '.');
+    if (!ending || !(!strcmp(ending, ".pem") || !strcmp(ending, ".crt") || !strcmp(ending, ".cer"))) return false;
+    ssize_t size = read_file(variables, sizeof variables, "/proc/%d/environ", thread);
+    for (const char *entry = variables; entry < variables + size; entry += strlen(entry) + 1)
+        for (const char *const *known = VARIABLES; *known; known++) {
+            size_t length = strlen(*known);
+            if (!strncmp(entry, *known, length) && entry[length] == '=' && !strcmp(entry + length + 1, name))
+                return true;
+        }
+    return false;
+}
+
+static bool append_stand_ins(int copy) {
+    char buffer[16384];
+    struct timeval patience = {10, 0};
+    int channel = open_stand_in_channel(false);
+    setsockopt(channel, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
+    setsockopt(channel, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
+    for (off_t offset = 0; sendfile(channel, copy, &offset, LARGEST_FILE) > 0;) {}
+    shutdown(channel, SHUT_WR);
+    ssize_t size;
+    while ((size = read(channel, buffer, sizeof buffer)) > 0 && write(copy, buffer, size) == size) {}
+    close(channel);
+    return !size;
+}
+
+bool answer_own_resolver_or_tls(const struct seccomp_notif *call) {
+    struct target target = {call->pid, AT_FDCWD, ""};
+    char path[FULL_PATH_SIZE];
+    int first = call->data.nr == SYS_openat;
+#ifdef SYS_open
+    if (!first && call->data.nr != SYS_open) return false;
+#else
+    if (!first) return false;
+#endif
+    int flags = call->data.args[first + 1];
+    if (flags & (O_ACCMODE | O_PATH | O_DIRECTORY) ||
+        !read_string(call->pid, call->data.args[first], target.name, sizeof target.name))
+        return false;
+    bool is_hosts = is_watching && !strcmp(target.name, "/etc/hosts");
+    bool is_bundle = is_system_bundle(target.name) ? is_watching : is_named_by_variable(call->pid, target.name);
+    if (!(is_hosts || is_bundle) || !strcmp(target.name, CA_BUNDLE_PATH) ||
+        !reads_alone(call->pid, is_hosts ? HOOKS_HOST : "SSL_CERT_FILE"))
+        return false;
+    path_from_here(&target, path);
+    int real = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK), copy = memfd_create("bundle", MFD_CLOEXEC);
+    bool is_made = sendfile(copy, real, NULL, LARGEST_FILE) > 0 && write(copy, "\n", 1) == 1 &&
+                   (is_hosts ? dprintf(copy, HOOKS_ADDRESS " " HOOKS_HOST "\n") > 0 : append_stand_ins(copy));
+    if (is_made) note_use(&target, READS), lseek(copy, 0, SEEK_SET), answer_with_file(call->id, copy, flags & O_CLOEXEC);
+    close(real), close(copy);
+    return is_made;
+}

@@ -1,0 +1,22 @@
+/* What the preload library asks of the init about the network. A request is a sendto() on a
+ * descriptor that cannot exist, so it fails harmlessly where no init listens. */
+#pragma once
+
+#define REQUEST_DESCRIPTOR (-0x5252)
+#define HOOKS_HOST "hooks.replay.invalid"
+/* Where a watched agent finds that host. A sandbox gives it an address as it does any name. */
+#define HOOKS_ADDRESS "127.77.255.254"
+#define LONGEST_LOOKUP 2048
+/* In the shared page's `tasks`: the thread is inside the C library's resolver. */
+#define IN_LOOKUP UINT32_MAX
+
+/* It goes in place of sendto()'s flags. */
+enum network_request {
+    /* Returns 1 in a recording on the host. */
+    ASK_IF_WATCHED,
+    /* The data is a name, then its addresses or the word `unknown` or `failed`, parted by spaces. */
+    REPORT_LOOKUP,
+    /* These return a socket. It takes a CA file's text, and gives back what to append to it. */
+    ASK_FOR_STAND_INS,
+    ASK_FOR_STAND_INS_AND_PUBLIC,
+};

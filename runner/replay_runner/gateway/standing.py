@@ -1,0 +1,26 @@
+"""Describes how a server's certificate stands, so that the gateway can show one that stands alike."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+
+@dataclass(frozen=True)
+class Standing:
+    scope: str = "public"
+    """Who trusts its root. `public`: every client. `machine`: those that read the system's bundle or
+    a CA variable. `own`: those that load a file with that root. `nobody`: no client."""
+    anchor: str = "-"
+    """The fingerprint of that root."""
+    flaw: str = "-"
+    """`expired`, `other-name`, `self-signed` or `unknown-root`."""
+
+    def __str__(self) -> str:
+        return f"{self.scope} {self.anchor} {self.flaw}"
+
+    @classmethod
+    def of(cls, fields: dict[str, Any]) -> Self:
+        return cls(fields["scope"], fields["anchor"], fields["flaw"])
+
+    def with_one_bundle(self) -> "Standing":
+        """As it is in a sandbox, where one CA takes the place of the public and the machine's."""
+        return Standing("public", self.anchor, self.flaw) if self.scope == "machine" else self
