@@ -68,16 +68,10 @@ static bool is_system_bundle(const char *name) {
 }
 
 static bool is_named_by_variable(pid_t thread, const char *name) {
-    static char variables[1 << 18];
     const char *ending = strrchr(name, '.');
     if (!ending || !(!strcmp(ending, ".pem") || !strcmp(ending, ".crt") || !strcmp(ending, ".cer"))) return false;
-    ssize_t size = read_file(variables, sizeof variables, "/proc/%d/environ", thread);
-    for (const char *entry = variables; entry < variables + size; entry += strlen(entry) + 1)
-        for (const char *const *known = VARIABLES; *known; known++) {
-            size_t length = strlen(*known);
-            if (!strncmp(entry, *known, length) && entry[length] == '=' && !strcmp(entry + length + 1, name))
-                return true;
-        }
+    for (const char *const *known = VARIABLES; *known; known++)
+        if (has_variable(thread, *known, name)) return true;
     return false;
 }
 

@@ -151,14 +151,14 @@ void release_local_sockets(void) {
 }
 
 static bool is_left_alone(pid_t thread, const struct destination *to) {
-    const char *agent = getenv("SSH_AUTH_SOCK"), *name = strrchr(to->host, '/');
+    const char *name = strrchr(to->host, '/');
     char folder[32];
     struct stat owner;
     for (const char *const *part = LEFT_ALONE; *part; part++)
         if (strstr(to->host, *part)) return true;
     snprintf(folder, sizeof folder, "/proc/%d", thread);
     /* We must not connect where the caller could not, or to another socket of the same name. */
-    return (agent && !strcmp(agent, to->ip)) || (name && !strcmp(name, "/bus")) || is_in_lookup(thread) ||
+    return has_variable(thread, "SSH_AUTH_SOCK", to->ip) || (name && !strcmp(name, "/bus")) || is_in_lookup(thread) ||
            !shares_our(thread, "mnt") || stat(folder, &owner) || owner.st_uid != geteuid();
 }
 

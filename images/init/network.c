@@ -13,6 +13,14 @@ bool was_recorded(const struct destination *to) { return set_has(&recorded, hash
 
 bool is_in_lookup(pid_t thread) { return is_watching && page->tasks[thread % THREAD_SLOTS] == IN_LOOKUP; }
 
+bool has_variable(pid_t thread, const char *name, const char *value) {
+    static char variables[1 << 18];
+    ssize_t size = read_file(variables, sizeof variables, "/proc/%d/environ", thread), length = strlen(name);
+    for (const char *entry = variables; entry < variables + size; entry += strlen(entry) + 1)
+        if (!strncmp(entry, name, length) && entry[length] == '=') return !strcmp(entry + length + 1, value);
+    return false;
+}
+
 static void add_rules(void) {
     watch_call(SYS_connect), watch_call(SYS_sendmmsg);
     watch_call_if(SYS_sendto, 5, HAS_BITS, 0xffffffff);

@@ -9,6 +9,8 @@
 /* Whether the replay's recording used this Unix socket or sent datagrams there. */
 bool was_recorded(const struct destination *to);
 bool is_in_lookup(pid_t thread);
+/* Whether its program was started with this. */
+bool has_variable(pid_t thread, const char *name, const char *value);
 
 /* connect.c */
 /* The runner is asked about a connection whose ends `local_sockets.c` holds. False if it cannot be. */

@@ -14,7 +14,7 @@ _CA_VARIABLES = (
     "GIT_SSL_CAINFO", "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH", "HTTPLIB2_CA_CERTS", "DENO_CERT",
     "NIX_SSL_CERT_FILE", "PIP_CERT",
 )  # fmt: skip
-# The forwarder applies the proxies; the others name things that the sandbox does not have.
+# A sandbox needs no proxy, and does not have the things that the others name.
 _NOT_PASSED = {"HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY", "SSL_CERT_DIR", "TMPDIR", "TMP",
                "TEMP", "XDG_RUNTIME_DIR", "SSH_AUTH_SOCK", "DBUS_SESSION_BUS_ADDRESS", "LD_PRELOAD",
                "PYTHONPYCACHEPREFIX", "REPLAY_STORE", "OLDPWD", "_", *_CA_VARIABLES}  # fmt: skip
@@ -49,6 +49,12 @@ def in_sandbox(recorded: Mapping[str, str], *, bytecode: bool) -> dict[str, str]
     """LD_PRELOAD is for musl, which does not read /etc/ld.so.preload."""
     added = dict.fromkeys(_CA_VARIABLES, CA_BUNDLE) | {"LD_PRELOAD": PRELOAD}
     return {**recorded, **added, **({"PYTHONPYCACHEPREFIX": BYTECODE} if bytecode else {})}
+
+
+def on_host(caller: Mapping[str, str]) -> dict[str, str]:
+    """Returns a watched agent's variables: the caller's, and the few that recording needs."""
+    defaults = {"PYTHONHASHSEED": "0", "PYTHONUNBUFFERED": "1"}
+    return defaults | dict(caller)
 
 
 def for_helpers(host: Mapping[str, str]) -> dict[str, str]:

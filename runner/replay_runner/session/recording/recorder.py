@@ -2,8 +2,6 @@
 
 import asyncio
 import errno
-import os
-import threading
 from collections.abc import Callable
 from dataclasses import asdict, replace
 
@@ -57,7 +55,6 @@ class Recorder(Answerer):
         self._challenged: dict[str, int] = {}
         """By host and port, a connection whose proxy asked for a password and has not got it."""
         self._resolved: set[str] = set()
-        self._input_taken = threading.Event()
 
     def attach(self, sandbox: Sandbox, gateway: Link) -> None:
         super().attach(sandbox, gateway)
@@ -72,44 +69,8 @@ class Recorder(Answerer):
             self._warned.add(text)
             self._warn(self.log.redactor.text(text))
 
-    async def pass_input(self, descriptor: int | None) -> None:
-        """Reads no further ahead than the agent's pipe holds."""
-        loop = asyncio.get_running_loop()
-
-        def deliver(data: bytes) -> None:
-            if self.is_over:
-                return
-            if data:
-                self.log.stream("stdin", data)
-                self.sandbox.write_input(data)
-            else:
-                self.log.fact("stdin closed")
-                self.sandbox.end_input()
-
-        def read(descriptor: int) -> None:
-            data = b"-"
-            while data:
-                try:
-                    in_background = (
-                        os.isatty(descriptor) and os.tcgetpgrp(descriptor) != os.getpgrp()
-                    )
-                    data = b"" if in_background else os.read(descriptor, 1 << 16)
-                except OSError:
-                    data = b""
-                self._input_taken.clear()
-                try:
-                    loop.call_soon_threadsafe(deliver, data)
-                except RuntimeError:
-                    return
-                self._input_taken.wait()
-
-        if descriptor is None:
-            deliver(b"")
-        else:
-            threading.Thread(target=read, args=[descriptor], daemon=True).start()
-
     def on_input_taken(self) -> None:
-        self._input_taken.set()
+        """`RecordedInput` hears of that."""
 
     def on_lookup(self, lookup: int, name: str) -> None:
         if name in self._resolved:
