@@ -21,16 +21,18 @@ PASSWORD = "pr0xy-Pa55@word-7Hq2"
 
 
 def test_an_untrusted_server_is_refused_with_the_remedy(project, server):
-    del project.env["SSL_CERT_FILE"]
+    server.distrust(project.env)
     recording = project.record_python("""
+        import ssl
         try:
             call(os.environ["TLS_URL"], {"card": "4242"})
-        except ConnectionError:
+        except OSError as error:
+            assert isinstance(error.reason, ssl.SSLCertVerificationError)
             print("OK")
     """)
     assert server.requests == []
-    assert "its certificate was not accepted" in recording.stderr
-    assert "set SSL_CERT_FILE" in recording.stderr
+    assert "`python` rejected the certificate" in recording.stderr
+    assert "$SSL_CERT_FILE" in recording.stderr
     reproduce(project, server, recording)
 
 
@@ -58,7 +60,7 @@ def test_a_client_that_rejects_our_authority_is_named(project, server):
             assert isinstance(error.reason, ssl.SSLCertVerificationError)
             print("OK")
     """)
-    assert "`python` does not trust the gateway's certificate" in recording.stderr
+    assert "`python` rejected the certificate" in recording.stderr
     assert "$SSL_CERT_FILE" in recording.stderr
     reproduce(project, server, recording)
     assert [event["outcome"] for event in project.events("connection")] == ["certificate rejected"]
@@ -139,14 +141,13 @@ def guarded_proxy(server):
 
 
 def use_proxy(project, address):
-    project.env |= {"HTTP_PROXY": address, "HTTPS_PROXY": address}
+    project.env |= dict.fromkeys(["HTTP_PROXY", "HTTPS_PROXY", "http_proxy"], address)
 
 
-def test_the_callers_proxy_applies_upstream_and_the_agent_never_sees_it(project, server):
+def test_an_agent_uses_the_callers_proxy_and_replays_with_none(project, server):
     with guarded_proxy(server) as (port, heads):
         use_proxy(project, f"http://clerk:{PASSWORD.replace('@', '%40')}@127.0.0.1:{port}")
         recording = project.record_python("""
-            assert not [name for name in os.environ if name.lower().endswith("_proxy")]
             assert call("/direct") == {"path": "/direct"}
             print(call("http://shop.test/a"), call("https://shop.test/b"))
         """)
@@ -156,29 +157,56 @@ def test_the_callers_proxy_applies_upstream_and_the_agent_never_sees_it(project,
     assert b"proxy-authorization" not in heads[2].lower()
     reproduce(project, server, recording, token="relayed tunnelled")
     shown = json.dumps([project.show(), *(whole(project, event) for event in exchanges(project))])
+    assert [event["address"] for event in exchanges(project)[1:]] == [
+        "shop.test:80",
+        "shop.test:443",
+    ]
     assert "pr0xy" not in shown and "proxy-authorization" not in shown.lower()
 
 
-@pytest.mark.parametrize(
-    ("address", "message"),
-    [
-        ("http://clerk:wrong-pr0xy@127.0.0.1:{port}", "the proxy refused the tunnel: HTTP/1.1 407"),
-        ("http://clerk:wrong-pr0xy/x@127.0.0.1:{port}", "HTTPS_PROXY is not a valid URL"),
-        ("socks5://127.0.0.1:{port}", "use an HTTP one"),
-    ],
-)
-def test_a_proxy_that_cannot_be_used_is_explained(project, server, address, message):
+def test_a_proxys_refusal_reaches_the_agent_and_is_a_refusal_in_the_replay(project, server):
     with guarded_proxy(server) as (port, _):
-        use_proxy(project, address.format(port=port))
-        recording = project.record_python('call("https://shop.test/")', status=1)
-    assert message in recording.stderr
+        use_proxy(project, f"http://clerk:wrong-pr0xy@127.0.0.1:{port}")
+        recording = project.record_python("""
+            try:
+                call("https://shop.test/")
+            except OSError as error:
+                assert "407" in str(error) or "HTTPS_PROXY" not in os.environ
+                print("OK")
+        """)
     assert "pr0xy" not in recording.stderr
+    (event,) = project.events("connection")
+    assert (event["address"], event["detail"]) == ("shop.test:443", "the proxy answered 407")
+    reproduce(project, server, recording)
 
 
-def test_an_agent_with_a_proxy_setting_of_its_own_reaches_that_proxy(project, server):
-    recording = project.record("curl", "-sS", "--proxy", server.url, "http://shop.test/a")
-    assert server.requests[0].path == "http://shop.test/a"
+def test_a_client_may_give_its_proxy_the_password_only_when_asked(project, server):
+    def talk(connection):
+        while b"Proxy-Authorization" not in read_head(connection):
+            connection.sendall(
+                b"HTTP/1.1 407 No\r\nProxy-Authenticate: Basic\r\nContent-Length: 2\r\n\r\nno"
+            )
+        connection.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
+        with server.tls("shop.test").wrap_socket(connection, server_side=True) as tunnel:
+            read_head(tunnel)
+            tunnel.sendall(answer(b"admitted"))
+
+    with tcp_server(talk) as port:
+        use_proxy(project, f"http://clerk:word@127.0.0.1:{port}")
+        recording = project.record("curl", "-sS", "--proxy-anyauth", "https://shop.test/")
+    reproduce(project, server, recording, token="admitted")
+    assert project.events("connection") == []
+
+
+@pytest.mark.parametrize("url", ["http://shop.test/a", "https://shop.test/a"])
+def test_an_agent_with_a_proxy_setting_of_its_own_reaches_that_proxy(project, server, url):
+    project.write("agent.sh", f"curl -sS --proxy {server.url} {url}")
+    recording = project.record("sh", "agent.sh")
+    assert server.requests[0].path == url.removeprefix("https://shop.test")
     reproduce(project, server, recording, token='{"path": "/a"}')
+
+    project.edit("agent.sh", server.url, "http://proxy.test:3128")
+    assert ("blocked", "proxy.test:3128") in [(d["kind"], d["subject"]) for d in project.diverges()]
 
 
 def test_a_server_on_the_ipv6_loopback_is_reached(project, server):
@@ -238,7 +266,9 @@ def test_requests_that_the_agent_does_not_wait_for_still_reach_the_server(projec
             connection.close()
         for _ in range(5):
             fire(http.client.HTTPSConnection("localhost", port, context=context), "/tls", 10)
-            fire(http.client.HTTPSConnection("shop.test", context=context), "/proxied", 10)
+            proxied = http.client.HTTPSConnection("127.0.0.1", port, context=context)
+            proxied.set_tunnel("shop.test")
+            fire(proxied, "/proxied", 10)
         fire(http.client.HTTPConnection("localhost", port), "/large", 8_000_000)
         print("OK")
         os._exit(0)

@@ -31,7 +31,11 @@ def _copy(source, target):
 
 
 def _carry(client, port):
-    with contextlib.suppress(OSError), client, socket.create_connection(("127.0.0.1", port)) as server:
+    with (
+        contextlib.suppress(OSError),
+        client,
+        socket.create_connection(("127.0.0.1", port)) as server,
+    ):
         for end in (client, server):
             end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         upwards = threading.Thread(target=_copy, args=[client, server], daemon=True)

@@ -143,6 +143,11 @@ class Server(ThreadingHTTPServer):
         script = Path(__file__).with_name("private_network.py")
         return sys.executable, "-I", str(script), str(self.port), *hosts, "--"
 
+    def distrust(self, environment):
+        """Takes away the variables by which clients trust this server."""
+        for name in _CA_VARIABLES:
+            del environment[name]
+
     def certificate_file(self, host):
         """A certificate with its key, also for other test servers."""
         encoding, layout = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8

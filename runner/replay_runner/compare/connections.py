@@ -12,7 +12,9 @@ from replay_runner.compare.ownership import Ownership
 from replay_runner.compare.report import Divergence, Effect, Place, Tolerated
 from replay_runner.trace.events import Connection
 
-_CERTIFICATE_REMEDY = "the client no longer trusts that server; docs/network.md says what it may load"
+_CERTIFICATE_REMEDY = (
+    "the client no longer trusts that server; docs/network.md says what it may load"
+)
 
 
 def _by_address(side: Ownership) -> dict[str, list[Connection]]:

@@ -90,7 +90,9 @@ class Gateway:
                     text += more
                 roots = bundles.certificates_in(text)
                 private = (roots[name] for name in roots.keys() - bundles.public_roots().keys())
-                self._link.send("roots", data="".join(map(ssl.DER_cert_to_PEM_cert, private)).encode())
+                self._link.send(
+                    "roots", data="".join(map(ssl.DER_cert_to_PEM_cert, private)).encode()
+                )
                 additions = self._issuers.additions(roots, with_public=option == "public")
                 await self._loop.sock_sendall(end, additions)
         finally:

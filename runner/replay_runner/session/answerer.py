@@ -182,7 +182,7 @@ class Answerer(abc.ABC):
         self.log.touch(path, process, program)
 
     def note(self, address: str, outcome: Outcome, **more: Any) -> None:
-        fields = {"step": self.log.next_step(), "at": self.log.now()} | more
+        fields: dict[str, Any] = {"step": self.log.next_step(), "at": self.log.now()} | more
         self.log.append(Connection(address=address, outcome=outcome, **fields))
 
     def note_connection(

@@ -76,7 +76,11 @@ class FailedDials:
         attempt = tried.attempt
         for other in (success.attempt for success in self._successes):
             # The client gave up on this address because a later try had got through.
-            if other.id > number and other.dialled != attempt.dialled and tried.is_sibling_of(other):
+            if (
+                other.id > number
+                and other.dialled != attempt.dialled
+                and tried.is_sibling_of(other)
+            ):
                 return
         if not (found := self._round_of(tried)):
             self._rounds.append(found := _Round(attempt, outcome, detail, self._now()))

@@ -4,6 +4,7 @@ import asyncio
 import errno
 from collections.abc import Callable
 from dataclasses import asdict, replace
+from typing import Any
 
 from replay_mocks import hooks
 from replay_mocks.exchange import Ending, Response, header
@@ -60,7 +61,9 @@ class Recorder(Answerer):
         super().attach(sandbox, gateway)
         sandbox.handlers |= {
             "looked-up": self._on_real_lookup,
-            "reached": lambda _, address: self.log.fact("reachable", address.decode(errors="replace")),
+            "reached": lambda _, address: self.log.fact(
+                "reachable", address.decode(errors="replace")
+            ),
             "withdrawn": lambda words, _: self.forwarder.send("close", int(words[0])),
         }
 
@@ -112,7 +115,7 @@ class Recorder(Answerer):
         return True
 
     def dial(self, attempt: Attempt) -> None:
-        where = {"dialled": attempt.dialled} if attempt.is_watched else {}
+        where: dict[str, Any] = {"dialled": attempt.dialled} if attempt.is_watched else {}
         where["first" if attempt.host.startswith(UNIX) else "source"] = attempt.way
         self.forwarder.send("dial", attempt.id, host=attempt.host, port=attempt.port, **where)
         lookup = self._names.lookup_of(attempt.dialled, attempt.process, attempt.thread)
@@ -193,8 +196,7 @@ class Recorder(Answerer):
             self.on_unreadable(message.connection, "tcp")
         elif message.verb == "rejected":
             self._warn_once(
-                f"`{attempt.program}` rejected the certificate for {attempt.host}. "
-                + _TRUST_REMEDY
+                f"`{attempt.program}` rejected the certificate for {attempt.host}. " + _TRUST_REMEDY
             )
         elif message.verb == "malformed":
             self._warn_once(
@@ -307,7 +309,9 @@ class Recorder(Answerer):
         elif status == 407:  # many clients give their password only now
             self._challenged[address] = number
         elif status is not None:
-            self.note_connection(number, "refused", detail=f"the proxy answered {status or 'nothing'}")
+            self.note_connection(
+                number, "refused", detail=f"the proxy answered {status or 'nothing'}"
+            )
 
     def _take_answer(self, flight: Flight, message: Message) -> None:
         verb, number, _, fields, data = message

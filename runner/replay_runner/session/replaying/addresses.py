@@ -15,7 +15,8 @@ class Addresses:
         self._pairs = {(name, plain_host(address)) for name, address in pairs}
         connections = list(recording.of_type(Connection))
         self._known = {fact.value for fact in recording.facts("reachable")}
-        self._known |= {event.address for event in (*connections, *recording.of_type(Http))}
+        self._known |= {connection.address for connection in connections}
+        self._known |= {exchange.address for exchange in recording.of_type(Http)}
         self.beyond_tcp = {a for a in self._known if a.startswith(UNIX)} | {
             c.address for c in connections if (c.protocol, c.outcome) == ("udp", "opaque")
         }
@@ -32,7 +33,11 @@ class Addresses:
 
     def host_of(self, attempt: Attempt) -> str:
         """Recordings made in a sandbox kept ::1 apart from 127.0.0.1."""
-        return "127.0.0.1" if attempt.host == "::1" and attempt.address not in self._known else attempt.host
+        return (
+            "127.0.0.1"
+            if attempt.host == "::1" and attempt.address not in self._known
+            else attempt.host
+        )
 
     def supports(self, attempt: Attempt, claimed: str) -> bool:
         """Whether the recording named a connection after its handshake or request, as this one is."""
