@@ -1,16 +1,20 @@
 """A recording has the user's own network: each agent runs bare, recorded, and then replayed."""
 
 import contextlib
+import datetime
 import os
 import queue
 import shutil
 import socket
+import ssl
 import subprocess
 import textwrap
 import threading
 
 import pytest
+from cryptography.hazmat.primitives.serialization import Encoding
 
+from replay_runner.gateway.certificates import Authority
 from tests.support.wire import answer, exchanges, read_head, reproduce, tcp_server
 
 pytestmark = pytest.mark.slow
@@ -329,7 +333,7 @@ _TRIES = """
 def test_each_clients_own_trust_decides(project, server):
     server.distrust(project.env)
     project.write("ca.pem", server.authority.pem)
-    project.write("other.pem", type(server.authority)("Other CA").pem)
+    project.write("other.pem", Authority("Other CA").pem)
     recording = python_both_ways(project, _TRIES + """
     import certifi
     others = [ssl.create_default_context(cafile=path) for path in ("other.pem", certifi.where())]
@@ -354,11 +358,6 @@ def test_each_clients_own_trust_decides(project, server):
     ],
 )
 def test_a_flawed_certificate_fails_only_the_client_that_checks(project, server, flaw, message):
-    import datetime
-    import ssl
-
-    from cryptography.hazmat.primitives.serialization import Encoding
-
     certificate = {
         "self-signed": server.authority.self_signed("localhost"),
         "expired": server.authority.issue("localhost", datetime.datetime(2020, 1, 1)),

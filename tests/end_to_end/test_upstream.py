@@ -219,10 +219,8 @@ def test_a_server_on_the_ipv6_loopback_is_reached(project, server):
             port = stack.enter_context(tcp_server(talk, ("::1", 0), socket.AF_INET6))
         except OSError:
             pytest.skip("this machine has no IPv6 loopback")
-        recording = project.record_python(
-            f'print(call("http://[::1]:{port}/"), call("http://localhost:{port}/"))'
-        )
-    reproduce(project, server, recording, token="six six")
+        recording = project.record("curl", "-sS", f"http://[::1]:{port}/", f"localhost:{port}")
+    reproduce(project, server, recording, token='"six""six"')
     assert exchanges(project)[0]["url"] == f"http://[::1]:{port}/"
 
 

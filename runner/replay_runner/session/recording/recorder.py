@@ -2,8 +2,10 @@
 
 import asyncio
 import errno
+import os
 from collections.abc import Callable
 from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any
 
 from replay_mocks import hooks
@@ -23,6 +25,7 @@ _LONGEST_BLOCK = 0.5
 """Catching a connect() blocks its thread, even where the socket is non-blocking."""
 _LONG_HANDSHAKE = 0.2
 """A client that leaves sooner has not timed out. Browsers drop connections that they do not need."""
+_NODES = ("node", "nodejs", "bun")
 _LOOKUP_FAILURES: dict[str, Outcome] = {"unknown": "name not found", "failed": "lookup failed"}
 _TRUST_REMEDY = (
     "If it does trust that server, name the server's CA file in $SSL_CERT_FILE, or for Node in "
@@ -32,6 +35,12 @@ _TRUST_REMEDY = (
 
 def _server_said_goodbye(flight: Flight) -> bool:
     return any((m.sender, m.type) == ("server", "close") for m in flight.messages)
+
+
+def _is_node(attempt: Attempt) -> bool:
+    return (
+        attempt.is_watched and Path(os.path.realpath(f"/proc/{attempt.process}/exe")).name in _NODES
+    )
 
 
 class Recorder(Answerer):
@@ -45,8 +54,8 @@ class Recorder(Answerer):
         self._warned: set[str] = set()
         self._undecided: set[int] = set()
         self._stalled: set[int] = set()
-        self._greeters: set[int] = set()
-        """Connections that began TLS."""
+        self._greeters: dict[int, Standing | None] = {}
+        """Connections that began TLS. Where the client is Node, with the certificate's standing."""
         self._early_answers: dict[tuple[int, int], list[Message]] = {}
         """For each request that is still being sent."""
         self._names = Names()
@@ -154,6 +163,9 @@ class Recorder(Answerer):
         }
         for attempt in greeters.values():
             if (attempt.program, attempt.address) not in heard:
+                if (standing := self._greeters[attempt.id]) and standing.scope == "machine":
+                    lacking = replace(standing, scope="own")  # a sandbox would give it that root
+                    self.log.fact("certificate", f"{attempt.program}@{attempt.address} {lacking}")
                 self._warn_once(
                     f"`{attempt.program}` began TLS with {attempt.host} and sent nothing. "
                     f"It may have rejected the certificate. {_TRUST_REMEDY}"
@@ -294,7 +306,7 @@ class Recorder(Answerer):
             self.gateway.send("close", number)
             return
         standing = Standing.of(message.fields)
-        self._greeters.add(number)
+        self._greeters[number] = standing if _is_node(attempt) else None
         self.log.fact("certificate", f"{attempt.address} {standing}")
         shown = standing if attempt.is_watched else standing.with_one_bundle()
         self.gateway.send("certify", number, **asdict(shown))

@@ -46,8 +46,9 @@ class Addresses:
             return (claimed, dialled) in self._pairs
         return claimed == dialled and self.given_to(attempt.host) == dialled
 
-    def standing_at(self, address: str) -> Standing:
-        return self._standings.get(address, Standing())
+    def standing_at(self, attempt: Attempt) -> Standing:
+        for_all = self._standings.get(attempt.address, Standing())
+        return self._standings.get(f"{attempt.program}@{attempt.address}", for_all)
 
     def to_announce(self) -> list[tuple[str, int]]:
         return [host_and_port(address) for address in sorted(self.beyond_tcp)]

@@ -165,7 +165,7 @@ class Replayer(Answerer):
 
     def on_hello(self, number: int) -> None:
         attempt = self.attempts[number]
-        standing = self._addresses.standing_at(attempt.address)
+        standing = self._addresses.standing_at(attempt)
         failure = self._network.failure_of_handshake(attempt)
         if failure and failure.outcome == "timed out":
             self._unanswered_hellos.add(number)
