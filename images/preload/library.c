@@ -54,10 +54,8 @@ bool is_in_a_run(void) { return shared() != &unpinned; }
 __attribute__((constructor)) static void start(int count, char **arguments) {
     /* musl passes a constructor no arguments. */
     name_process(gnu_get_libc_version ? count : 0, arguments);
-    /* Parents strip the environment, and these have no other home. bash has its own setenv. */
+    /* Parents strip the environment, and this has no other home. bash has its own setenv. */
     REAL(setenv)("PYTHONHASHSEED", "0", 0);
-    REAL(setenv)("NODE_EXTRA_CA_CERTS", CA_BUNDLE_PATH, 0);
-    REAL(setenv)("SSL_CERT_FILE", CA_BUNDLE_PATH, 0);
 }
 
 EXPORT long syscall(long number, ...) {

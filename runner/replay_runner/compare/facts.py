@@ -3,9 +3,9 @@
 import os
 from collections.abc import Callable, Iterable, Iterator
 
-from replay_mocks.matching.provenance import RunFacts
+from replay_mocks.matching.provenance import CommandFacts, RunFacts
 from replay_runner.compare.replies import given_by_callers
-from replay_runner.trace.events import Connection
+from replay_runner.trace.events import Command, Connection, Http
 from replay_runner.trace.reader import Trace
 from replay_runner.trace.snapshot import Content
 
@@ -33,5 +33,14 @@ def facts_of(trace: Trace, files: Callable[[], Iterable[Content]] | None = None)
         c.outcome == "opaque" for c in trace.of_type(Connection)
     ) and trace.facts("container")
     return RunFacts(
-        run.clock_start, run.utc_offset, inputs, "a tool container" if reads_a_database else ""
+        run.clock_start,
+        run.utc_offset,
+        inputs,
+        "a tool container" if reads_a_database else "",
+        processes=dict(fact.value.partition(" ")[::2] for fact in trace.facts("process")),
+        commands=[
+            CommandFacts(c.arguments, c.at, c.ended_at, c.output.read, c.parallel)
+            for c in trace.of_type(Command)
+        ],
+        exchanges=[(exchange.at, exchange.finished_at) for exchange in trace.of_type(Http)],
     )
