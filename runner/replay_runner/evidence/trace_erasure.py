@@ -7,7 +7,7 @@ import json
 import os
 import shutil
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from replay_runner.trace.events import Erasure
 from replay_runner.trace.git import Repository
 from replay_runner.trace.pack import Lane, Pack
 from replay_runner.trace.reader import Trace
+from replay_runner.workspace.seen import Seen
 
 type _Fields = dict[str, Any]
 
@@ -66,6 +67,15 @@ def _masked_files(trace: Trace, mask: Mask) -> Iterator[snapshot.Content]:
         yield item.model_copy(update={"path": path}), mask.data(data)
 
 
+def _masked_seen(data: bytes, mask: Mask) -> bytes:
+    """Only its paths are masked, since a value may also spell one of its keys or numbers."""
+    if mask.data(data) == data:
+        return data
+    seen = Seen.load(data)
+    masked = seen.dump(cache(lambda path: os.fsdecode(mask.data(os.fsencode(path)))))
+    return data if masked == seen.dump(str) else masked
+
+
 class _SpecialBlobs:
     """The blobs that the `run` and `inputs` entries name, which are not searched as bodies are."""
 
@@ -77,6 +87,7 @@ class _SpecialBlobs:
             return set(map(trace.blobs.current, names)) - {""}
 
         self.manifests = named("snapshot")
+        self.seen = named("seen")
         self.without_text = named("seed", "secret_salt", "readings")
         stored = (each for entry in entries for each in entry.get("repositories", ()))
         self.sealed = {
@@ -112,10 +123,14 @@ class Search:
                 return True
         special = _SpecialBlobs(trace)
         others = {trace.blobs.current(link.blob) for link in trace.links}
-        others |= special.manifests | special.without_text | special.sealed.keys()
+        others |= special.manifests | special.seen | special.without_text | special.sealed.keys()
         pack = trace.blobs.pack
         bodies = (pack.read(record) for name, record in pack.records.items() if name not in others)
         if any(self.mask.data(body) != body for body in bodies) or self.in_files(trace):
+            return True
+        if any(
+            _masked_seen(data, self.mask) != data for data in map(trace.blobs.read, special.seen)
+        ):
             return True
         return any(map(self.in_sealed, special.sealed.values()))
 
@@ -167,6 +182,8 @@ class _Repacker:
             # An object's id is a digest of its content, so a pack cannot be masked. It goes whole.
             if not self._search.in_sealed(self._special.sealed[name]):
                 self._put(name, old, old)
+        elif name in self._special.seen:
+            self._put(name, old, _masked_seen(old, self._mask))
         elif name in self._special.manifests:
             self._put(name, old, self._new_manifest or old)
         else:

@@ -16,6 +16,7 @@ from replay_runner.importing.bundle import packing
 from replay_runner.trace import sealing
 from replay_runner.trace.events import Exit
 from replay_runner.trace.git import Commit, RefChange
+from replay_runner.workspace.seen import Seen, Status
 from tests.support.importing import imported
 from tests.support.player import numbered
 from tests.support.stored import leaks, stored_bytes
@@ -28,7 +29,7 @@ PLACES = {
     "tracked content": {"tracked": [("a.txt", NAME.encode())]},
     "outside path": {"opened": [(f"/home/ann/{NAME}.txt", b"a")]},
     "outside content": {"opened": [("/home/ann/a.txt", NAME.encode())]},
-    "seen": {"seen": Body(json.dumps([f"/home/ann/{NAME}"]).encode())},
+    "seen": {"seen": Body(Seen(listings={"/home/ann": [NAME]}).dump(str))},
     "arguments": {"events": numbered(command("mail", NAME))},
     "output": {"events": numbered(command("ls", output=NAME.encode()))},
     "changed": {"events": numbered(command("rm", changed=(NAME,)))},
@@ -59,6 +60,15 @@ def test_no_stored_byte_keeps_the_value(store, place):
     trace.verify()
     assert (len(trace.events), len(trace.snapshot)) == (steps, files)
     assert BEFORE in (data for _, data in trace.files())
+
+
+def test_only_the_paths_of_what_was_seen_are_masked(store):
+    status = Status(0o100644, 0x4711, 0, 1, 0, 0, 0, 0)
+    write_watched(store, seen=Body(Seen({"/home/ann/4711": status}).dump(str)))
+    assert erased(store, "stubs").erased == []
+    assert erased(store, "4711").erased == ["run"]
+    [(path, kept)] = Seen.load(store.open("run").run.seen.read()).statuses.items()
+    assert "4711" not in path and kept == status
 
 
 def test_clock_readings_are_not_text(store):
