@@ -1,8 +1,11 @@
 import base64
 import gzip
 import json
+from pathlib import Path
 
 import pytest
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from replay_runner.trace.store import Store
 from replay_runner.views import documents
@@ -179,3 +182,61 @@ def test_redact_settings(project):
     reports = project.replay(), project.replay("--code", "current")
     assert [report["verdict"] for report in reports] == ["identical"] * 2
     assert_nowhere(project, ["door-4711", "CUSTOMER-90417", "vault-code-omega"], *reports)
+
+
+def test_credential_files_in_home_are_stored_nowhere_and_the_replay_gets_stand_ins(
+    project, server, tmp_path
+):
+    """Hard case 50."""
+    key = {name: fake(name) for name in ("aws", "login", "docker", "shell", "renewed")}
+    plain = "sesame"
+    pem = Ed25519PrivateKey.generate().private_bytes(
+        Encoding.PEM, PrivateFormat.OpenSSH, NoEncryption()
+    )
+    docker = base64.b64encode(f"ann:{key['docker']}".encode()).decode()
+    files = {
+        ".aws/credentials": f"[default]\naws_secret_access_key = {key['aws']}\n",
+        ".ssh/id_ed25519": pem.decode(),
+        ".claude/.credentials.json": json.dumps({"claudeAiOauth": {"accessToken": key["login"]}}),
+        ".docker/config.json": json.dumps({"auths": {"shop.test": {"auth": docker}}}),
+        ".netrc": f"machine shop.test login ann password {plain}\n",
+        ".profile": f"export SHOP_TOKEN={key['shell']}\n",
+    }
+    for name, text in files.items():
+        project.write(Path(project.env["HOME"], name), text)
+    server.routes["/renew"] = lambda request: {"accessToken": key["renewed"]}
+    done = project.record_python(
+        """
+        import base64, configparser, netrc, subprocess
+        os.chdir(os.environ["HOME"])
+        aws = configparser.ConfigParser()
+        aws.read(".aws/credentials")
+        login = json.load(open(".claude/.credentials.json"))
+        auth = json.load(open(".docker/config.json"))["auths"]["shop.test"]["auth"]
+        user, _, password = netrc.netrc(".netrc").authenticators("shop.test")
+        call("/notes", [aws["default"]["aws_secret_access_key"], base64.b64decode(auth).decode()])
+        basic = base64.b64encode(f"{user}:{password}".encode()).decode()
+        login["claudeAiOauth"] = call("/renew", login, {"Authorization": "Basic " + basic})
+        json.dump(login, open(".claude/.credentials.json", "w"))
+        script = ". ./.profile; echo $SHOP_TOKEN; cat .netrc .ssh/id_ed25519"
+        shown = subprocess.check_output(["sh", "-c", script], text=True)
+        call("/notes", {"shown": shown})
+        print(shown)
+        """
+    )
+    assert key["shell"] in done.stdout and plain in done.stdout
+    report = project.replay()
+    assert project.stdout_of(report["replay_id"]).count("REPLAY_SECRET_") == 3
+    secrets = [*key.values(), plain, docker, *pem.decode().splitlines()[2:-2]]
+    assert_nowhere(project, secrets, report)
+    for name in ("html", "audit", "otlp", "har", "testcase"):
+        project.cli("export", "run", "--format", name, "-o", tmp_path / name)
+        assert not leaks({name: (tmp_path / name).read_bytes()}, secrets)
+
+
+def test_a_binary_store_of_credentials_is_not_kept(project):
+    secret = fake("store")
+    project.write(Path(project.env["HOME"], "client.p12"), f"\x30\0{secret}")
+    done = project.record_python("print(len(open(os.environ['HOME'] + '/client.p12').read()))")
+    assert done.stdout == f"{len(secret) + 2}\n"
+    assert not leaks(stored_bytes(project.store), [secret])
