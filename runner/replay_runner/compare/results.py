@@ -8,7 +8,7 @@ from itertools import accumulate, chain, zip_longest
 
 from replay_mocks.hooks import hook_of
 from replay_mocks.matching.differences import ABSENT, Difference
-from replay_mocks.matching.fields import Path, text_or_bytes
+from replay_mocks.matching.fields import Path, path_text, text_or_bytes
 from replay_mocks.matching.judge import Judge, Ruling
 from replay_runner.compare import effects, words
 from replay_runner.compare.findings import Findings
@@ -65,7 +65,6 @@ class ResultComparer:
         self._end = judge.moment(*ends)
         self._last_step = max((event.step for event in recorded.events), default=1)
         self._own_state = own_state(recorded.run, replayed.run)
-        self._uncompared: set[str] = set()
 
     def _weigh(self, old: object, new: object, path: Path) -> Ruling:
         return self._judge.weigh(old, new, self._end, path=path)
@@ -114,6 +113,8 @@ class ResultComparer:
 
     def _counts(self, change: FileChange) -> bool:
         are_watched = self._recorded.run.watched and self._replayed.run.watched
+        if self._own_state and self._own_state.match(change.path):
+            return False
         return not change.written_by and (are_watched or not change.path.startswith("/"))
 
     def compare_files(self) -> None:
@@ -136,11 +137,29 @@ class ResultComparer:
             self._compare_file(old, news.get(path) or self._renamed(old, alike))
         for new in sorted(chain(*unpaired.values()), key=lambda change: change.step):
             self._compare_file(None, new)
-        if self._uncompared:
-            self._findings.not_compared.append(
-                f"the state that {self._recorded.run.installed_as} keeps for itself, which "
-                f"differs in {', '.join(sorted(self._uncompared))}"
+        self._list_own_state()
+
+    def _list_own_state(self) -> None:
+        olds, news = (
+            {
+                (own[0], change.path, _state(change), change.body): change.step
+                for change in trace.of_type(FileChange)
+                if self._own_state and (own := self._own_state.match(change.path))
+            }
+            for trace in (self._recorded, self._replayed)
+        )
+        places = {
+            key[0]: olds.get(key, self._last_step)
+            for key in sorted(olds.keys() ^ news.keys(), key=lambda key: key[:2])
+        }
+        reason = f"the state that {self._recorded.run.installed_as}, which is unchanged, keeps for itself"
+        for place, step in places.items():
+            path = path_text(("files", place))
+            self._findings.tolerated.append(
+                Tolerated(step=step, path=path, subject=place, reason=reason)
             )
+        if places:
+            self._findings.not_compared.append(f"{reason}: {', '.join(places)}")
 
     def list_files(self) -> None:
         """Where there is nothing to compare them with, they are still effects."""
@@ -176,11 +195,6 @@ class ResultComparer:
                 rulings.append(self._weigh(*contents, path))
         real = [difference for ruling in rulings for difference in ruling.real]
         self._findings.tolerate(place, [d for ruling in rulings for d in ruling.tolerated])
-        if real and self._own_state and (own := self._own_state.match(either.path)):
-            self._uncompared.add(own[0])
-            reason = "the unchanged agent's own state"
-            self._findings.tolerate(place, [Difference(("files", own[0]), own[0], own[0], reason)])
-            real = []
         for difference in real:
             if old and new:
                 self._findings.changed(place, difference, "file changed")

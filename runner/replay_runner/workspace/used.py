@@ -150,7 +150,7 @@ class UsedFiles:
             return real
         if depth > _MOST_LINKS or is_within(real, "/proc") or is_within(real, "/dev"):
             return real
-        if not (self._is_hidden(real) or self._is_excluded(real)):
+        if not (self._is_hidden(real) or self._is_excluded(real) or self._is_gits(real, "look")):
             self._meet(real)
         return self._resolve(os.path.join(f"{above}/", target), depth + 1)
 
@@ -249,7 +249,7 @@ class UsedFiles:
         merged = [each for name in names for each in (*before.get(name, ()), name)]
         self._listings[folder] = [".", "..", *merged, *gone]
         for path in (os.path.join(folder, name) for name in names):
-            if not self._is_excluded(path):
+            if not (self._is_excluded(path) or self._is_gits(path, "look")):
                 self._meet(path)
 
     def _existing(self) -> Iterator[tuple[str, Status]]:
