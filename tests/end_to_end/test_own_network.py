@@ -15,7 +15,7 @@ import pytest
 from cryptography.hazmat.primitives.serialization import Encoding
 
 from replay_runner.gateway.certificates import Authority
-from tests.support.wire import answer, exchanges, read_head, reproduce, tcp_server
+from tests.support.wire import addresses, answer, exchanges, read_head, reproduce, tcp_server
 
 pytestmark = pytest.mark.slow
 
@@ -145,9 +145,8 @@ def test_http_over_a_unix_socket_is_recorded_and_replayed(project, server, tmp_p
     project.write("agent.sh", f"curl -sS --unix-socket {path} -X POST http://engine/stop/web")
     with unix_server(path, talk):
         recording = bare_then_recorded(project, "sh", "agent.sh")
-        assert [(e["url"], e["address"]) for e in exchanges(project)] == [
-            ("http://engine/stop/web", f"unix:{path}")
-        ]
+        assert [event["url"] for event in exchanges(project)] == ["http://engine/stop/web"]
+        assert addresses(project) == [f"unix:{path}"]
         reproduce(project, server, recording, token="stopped")
         project.edit("agent.sh", "web", "database")
         assert project.diverges()
@@ -164,7 +163,8 @@ def test_an_upgraded_stream_can_be_ended_on_one_side(project, tmp_path):
         recording = python_both_ways(project, f"""
             end = socket.socket(socket.AF_UNIX)
             end.connect("{tmp_path}/engine.sock")
-            end.sendall(b"POST /attach HTTP/1.1\\r\\nHost: a\\r\\nConnection: Upgrade\\r\\nUpgrade: tcp\\r\\n\\r\\n")
+            end.sendall(b"POST /attach HTTP/1.1\\r\\nHost: a\\r\\n")
+            end.sendall(b"Connection: Upgrade\\r\\nUpgrade: tcp\\r\\n\\r\\n")
             reader = end.makefile("rb")
             while reader.readline().strip():
                 pass
@@ -231,8 +231,7 @@ def test_a_fetch_tool_that_refuses_loopback_sees_real_addresses(direct, server):
         print(socket.create_connection(("docs.test", 80)).getpeername())
     """, hosts)  # fmt: skip
     assert recording.stdout.split()[:4] == ["/docs.test", "refused", "/wiki.test", "/docs.test"]
-    addresses = [event["address"] for event in exchanges(direct)]
-    assert addresses == ["docs.test:443", "wiki.test:443", "docs.test:443"]
+    assert addresses(direct) == ["docs.test:443", "wiki.test:443", "docs.test:443"]
     reproduce(direct, server, recording, token="('203.0.113.7', 80)")
 
 
@@ -241,7 +240,7 @@ def test_a_client_that_looks_nothing_up_is_named_by_its_request(direct, server):
     recording = bare_then_recorded(
         direct, "sh", "agent.sh", wrapper=server.as_hosts("a=203.0.113.7")
     )
-    assert exchanges(direct)[0]["address"] == "shop.test:443"
+    assert addresses(direct) == ["shop.test:443"]
     reproduce(direct, server, recording, token='{"path": "/a"}')
     direct.edit("agent.sh", "113.7", "113.8")
     assert direct.diverges()
@@ -270,10 +269,7 @@ def test_localhost_is_one_address(direct, server):
     """)  # fmt: skip
     direct.add_agent("web.py")
     recording = direct.record("sh", "agent.sh", wrapper=server.as_hosts("localhost=::1"))
-    assert {event["address"] for event in exchanges(direct)} == {
-        f"127.0.0.1:{server.port}",
-        "127.0.0.1:80",
-    }
+    assert set(addresses(direct)) == {f"127.0.0.1:{server.port}", "127.0.0.1:80"}
     assert connections(direct) == [("127.0.0.1:1", "tcp", "refused")]
     reproduce(direct, server, recording, token="{'path': '/a'}")
 
@@ -287,13 +283,14 @@ def test_a_refusal_after_a_success_is_still_a_refusal(direct, server):
 
     direct.env["URL"] = f"http://shop.test:{server.port}"
     hosts = direct.write("hosts", "127.0.0.1 shop.test\n")
+    own_hosts = "unshare", "-rm", "sh", "-c", 'mount --bind "$0" /etc/hosts && exec "$@"', hosts
     recording = direct.record_python("""
         call("/last")
         try:
             call("/refund")
         except OSError as error:
             print(type(error.reason).__name__)
-    """, wrapper=("unshare", "-rm", "sh", "-c", 'mount --bind "$0" /etc/hosts && exec "$@"', hosts))  # fmt: skip
+    """, wrapper=own_hosts)  # fmt: skip
     assert connections(direct) == [(f"shop.test:{server.port}", "tcp", "refused")]
     reproduce(direct, server, recording, token="ConnectionRefusedError")
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.wire import answer, exchanges, read_head, reproduce, tcp_server, whole
+from tests.support.wire import addresses, answer, exchanges, read_head, reproduce, tcp_server, whole
 
 pytestmark = pytest.mark.slow
 
@@ -157,10 +157,7 @@ def test_an_agent_uses_the_callers_proxy_and_replays_with_none(project, server):
     assert b"proxy-authorization" not in heads[2].lower()
     reproduce(project, server, recording, token="relayed tunnelled")
     shown = json.dumps([project.show(), *(whole(project, event) for event in exchanges(project))])
-    assert [event["address"] for event in exchanges(project)[1:]] == [
-        "shop.test:80",
-        "shop.test:443",
-    ]
+    assert addresses(project)[1:] == ["shop.test:80", "shop.test:443"]
     assert "pr0xy" not in shown and "proxy-authorization" not in shown.lower()
 
 

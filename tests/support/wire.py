@@ -8,6 +8,9 @@ import threading
 import hypercorn.asyncio
 import hypercorn.config
 
+from replay_runner.trace.events import Http
+from replay_runner.trace.store import Store
+
 
 def reproduce(project, server, recording, token="OK"):
     """The agent must have printed its token, and must print the same with the server stopped."""
@@ -21,6 +24,11 @@ def reproduce(project, server, recording, token="OK"):
 
 def exchanges(project, id="run"):
     return project.events("http", "llm", id=id)
+
+
+def addresses(project, id="run"):
+    """Where each exchange's connection led."""
+    return [exchange.address for exchange in Store(project.store).open(id).of_type(Http)]
 
 
 def whole(project, event, id="run"):
