@@ -1,103 +1,124 @@
-/* Carries the agent's standard streams, and signals from outside. */
-#include <errno.h>
+/* Sets up the agent's standard streams, and hands calls, commands and events to their files. */
 #include <fcntl.h>
-#include <signal.h>
-#include <stdlib.h>
+#include <stdio.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
-#include "init.h"
+#include "streams.h"
 
-static int agent_input = -1, agent_output[2] = {-1, -1};
-static char *input;
-static size_t input_size, input_sent;
-static bool input_ended;
+enum { SIGNALS, OUTPUT, INPUT = OUTPUT + 2 * OUTPUTS, MIRROR = INPUT + 2, KEYS = MIRROR + 2, SOURCES };
 
-void open_streams(int streams[3]) {
-    int in[2], out[2], err[2];
-    if (pipe2(in, O_CLOEXEC) || pipe2(out, O_CLOEXEC) || pipe2(err, O_CLOEXEC)) die("making pipes");
-    streams[0] = in[0], streams[1] = out[1], streams[2] = err[1];
-    agent_input = in[1], agent_output[0] = out[0], agent_output[1] = err[0];
-    fcntl(in[1], F_SETFL, O_NONBLOCK);
-    fcntl(out[0], F_SETFL, O_NONBLOCK);
-    fcntl(err[0], F_SETFL, O_NONBLOCK);
-    input_size = input_sent = 0, input_ended = false;
+static int kinds[3], rows, columns;
+static struct termios modes;
+static bool has_modes, has_terminal;
+
+/* The modes are four sets of flags and then the control characters, each in 32 bits. */
+static void describe_streams(const struct command *command) {
+    unsigned long long ignored = 0;
+    uint32_t numbers[4 + NCCS] = {0};
+    sscanf(command->words, "%d %d %d %d %d %llu", kinds, kinds + 1, kinds + 2, &rows, &columns, &ignored);
+    has_terminal = kinds[0] == TERMINAL_STREAM || kinds[1] == TERMINAL_STREAM || kinds[2] == TERMINAL_STREAM;
+    has_modes = command->size > 0;
+    memcpy(numbers, command->data, command->size < sizeof numbers ? command->size : sizeof numbers);
+    modes = (struct termios){.c_iflag = numbers[0], .c_oflag = numbers[1], .c_cflag = numbers[2], .c_lflag = numbers[3]};
+    for (int index = 0; index < NCCS; index++) modes.c_cc[index] = numbers[4 + index];
+    if (!is_watching) sigemptyset(&callers_ignored);
+    for (int number = 1; number < 32; number++)
+        if (ignored >> number & 1) sigaddset(&callers_ignored, number);
 }
 
+void open_streams(int streams[3]) {
+    if (is_watching) catch_signals(has_terminal);
+    if (has_terminal) {
+        int first = kinds[1] == TERMINAL_STREAM ? 1 : kinds[2] == TERMINAL_STREAM ? 2 : 0, destination = -1;
+        if (is_watching) destination = open_mirror(first);
+        else open_terminal(has_modes ? &modes : NULL, rows, columns);
+        add_output(TERMINAL_OUTPUT, terminal_master, first == 1 ? 1 : 2, destination);
+    }
+    streams[0] = open_input(kinds[0]);
+    for (int index = 1; index < 3; index++) {
+        int ends[2];
+        if (kinds[index] == TERMINAL_STREAM) {
+            streams[index] = fcntl(terminal_slave, F_DUPFD_CLOEXEC, 3);
+            continue;
+        }
+        if (pipe2(ends, O_CLOEXEC)) die("making a pipe");
+        streams[index] = ends[1];
+        add_output(index, ends[0], index, is_watching ? index : -1);
+    }
+}
+
+/* With no terminal, a recorded agent stays in the caller's process group. */
 void enter_streams(const int streams[3]) {
-    setsid();
+    if (has_terminal) {
+        signal(SIGTTOU, SIG_IGN);
+        setpgid(0, 0);
+        tcsetpgrp(terminal_slave, getpid());
+    } else if (!is_watching) {
+        setsid();
+    }
+    /* glibc's posix_spawn(), which started us, left its own two signals ignored. */
+    for (int number = 32; number <= 33; number++) syscall(SYS_rt_sigaction, number, (long[4]){0}, NULL, 8);
     for (int index = 0; index < 3; index++) dup2(streams[index], index);
 }
 
-static bool input_waiting(void) { return input_sent < input_size; }
-
-static void close_input(void) {
-    if (agent_input >= 0) close(agent_input);
-    agent_input = -1;
-    input_size = input_sent = 0;
+static void add_rules(void) {
+    if (has_terminal && is_watching) add_mirror_rules();
 }
 
-static void queue_input(const char *data, size_t size) {
-    if (agent_input < 0 || !size) return;
-    input = realloc(input, input_size + size);
-    if (!input) die("holding standard input");
-    memcpy(input + input_size, data, size);
-    input_size += size;
-}
-
-static void end_input(void) {
-    input_ended = true;
-    if (!input_waiting()) close_input();
-}
-
-static void pump_input(void) {
-    ssize_t sent = write(agent_input, input + input_sent, input_size - input_sent);
-    if (sent < 0 && errno != EAGAIN) close_input();
-    if (sent < 0) return;
-    input_sent += sent;
-    if (input_waiting()) return;
-    input_size = input_sent = 0;
-    tell(NULL, 0, "input-taken");
-    if (input_ended) close_input();
-}
-
-static bool pump_output(int index) {
-    static char buffer[65536];
-    if (agent_output[index] < 0) return false;
-    ssize_t got = read(agent_output[index], buffer, sizeof buffer);
-    if (got > 0) tell(buffer, got, "output %d", index + 1);
-    if (got == 0) close(agent_output[index]), agent_output[index] = -1;
-    return got > 0;
+static bool on_call(const struct seccomp_notif *call) {
+    bool writes = call->data.nr == SYS_write || call->data.nr == SYS_writev;
+    /* What is written from here on comes after the signal. */
+    if (writes) hear_signals(), before_write();
+    else if (!is_passing) before_terminal_call(call);
+    if (!is_passing) note_input_taken(call);
+    return false;
 }
 
 static void end_run(void) {
-    for (int index = 0; index < 2; index++) {
-        while (pump_output(index)) {}
-        close(agent_output[index]);
-        agent_output[index] = -1;
-    }
+    hear_signals();
     close_input();
+    flush_output();
+    close_mirror();
+    end_signals();
+    if (!is_watching) close_outputs();
 }
 
 static bool obey(const struct command *command) {
-    if (IS("input")) queue_input(command->data, command->size);
+    if (IS("streams")) describe_streams(command);
+    else if (IS("input")) queue_input(command->data, command->size);
     else if (IS("input-end")) end_input();
-    else if (IS("signal") && agent_pid) kill(-agent_pid, command->first);
+    else if (IS("keys")) queue_keys(command->data, command->size);
+    else if (IS("resize")) resize_terminal(command->first, command->second);
+    else if (IS("output-limit")) limit_output(command->first, command->second);
+    else if (IS("signal")) signal_agent(command->first, true);
+    else if (IS("signal-alone")) signal_agent(command->first, false);
+    else if (IS("runner-signalled")) on_signal_to_runner(command->first);
+    else if (IS("continue")) continue_agent();
     else return false;
     return true;
 }
 
 static int add_sources(struct pollfd *sources) {
-    sources[0] = (struct pollfd){agent_output[0], POLLIN, 0};
-    sources[1] = (struct pollfd){agent_output[1], POLLIN, 0};
-    sources[2] = (struct pollfd){input_waiting() ? agent_input : -1, POLLOUT, 0};
-    return 3;
+    if (has_terminal) follow_stops();
+    if (is_passing) release_unused_destinations(), release_unused_input();
+    sources[SIGNALS] = signal_source();
+    output_sources(sources + OUTPUT);
+    input_sources(sources + INPUT);
+    mirror_sources(sources + MIRROR);
+    sources[KEYS] = keys_source();
+    return SOURCES;
 }
 
 static void on_sources(const struct pollfd *sources) {
-    if (sources[0].revents) pump_output(0);
-    if (sources[1].revents) pump_output(1);
-    if (sources[2].revents) pump_input();
+    if (sources[SIGNALS].revents) hear_signals();
+    on_input_sources(sources + INPUT);
+    on_output_sources(sources + OUTPUT);
+    on_mirror_sources(sources + MIRROR);
+    if (sources[KEYS].revents) pump_keys();
+    /* The last child has gone, and we are about to. */
+    if (is_passing && notifications < 0) flush_output();
 }
 
-const struct part streams_part = {
-    .obey = obey, .end_run = end_run, .add_sources = add_sources, .on_sources = on_sources};
+const struct part streams_part = {.add_rules = add_rules, .on_call = on_call, .obey = obey, .end_run = end_run,
+                                  .add_sources = add_sources, .on_sources = on_sources};

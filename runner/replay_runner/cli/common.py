@@ -89,6 +89,15 @@ def pass_through(stream: int, data: bytes) -> None:
             return
 
 
+def end_by_interrupt() -> None:
+    """A shell ends its loop or script at Ctrl-C only if the command died of that signal."""
+    import signal
+
+    click.get_current_context().close()
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    signal.raise_signal(signal.SIGINT)
+
+
 def print_text(text: str) -> None:
     """A reader that leaves early, as `head` does, must not change the exit status."""
     try:

@@ -1,7 +1,170 @@
-"""What an agent's output says, as the verdict compares it."""
+"""Compares what two runs showed on a terminal.
 
+Three things count: the lines that are left to read at the end, scrollback included; the rows that
+were on the screen at an input, or when the screen was cleared or switched; and a row that passed
+by itself but has one word changed. Colours, and how often a spinner or a counter was drawn, do not.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from difflib import get_close_matches
+
+from replay_mocks.matching.differences import ABSENT, Difference
+from replay_mocks.matching.judge import Ruling
+from replay_runner.compare.display import SEQUENCE, Display, Words, words_of
 from replay_runner.trace.reader import Trace
+from replay_runner.trace.streams import Cue, Streams, offsets_in
+
+PATH = ("stdout",)
+PASSING = "this was on the screen for a while"
+DRAWN_DIFFERENTLY = Difference(
+    PATH, ABSENT, ABSENT, "the screen was drawn with other colours, spinners or counters"
+)
+PASSWORD_PROMPT = re.compile(
+    r"(?i)\b(?:pass(?:word|phrase|code)|secret|token|api[ _-]?key|pin)\b[^\n]{0,80}?[:?>\u203a]"
+)
+
+_MASK = re.compile(r"[*\u2022\u25cf]+\Z")
+_COLOUR = re.compile(r"\x1b\[[\d;:]*m")
+_MOVES = re.compile(r"\r(?!\n)|[\x08\x0b\x0c\x1b]")
+_MOST_REPORTED = 20
+_MOST_CANDIDATES = 200
+_LONGEST_ROW = 200
+
+type _Outline = tuple[Words, Words]
+"""The words of a row before and after one that is left out."""
 
 
-def compared_output(trace: Trace) -> bytes:
-    return trace.stream_bytes("stdout")
+@dataclass
+class Screen:
+    lines: list[str]
+    shown: dict[str, None]
+    held: dict[str, None]
+    redrawn: dict[tuple[str, str], None]
+
+    @property
+    def text(self) -> bytes:
+        return "".join(line + "\n" for line in self.lines).encode()
+
+
+def cues_of(trace: Trace) -> list[tuple[float, Cue]]:
+    return [(fact.at, Cue.parse(fact.value)) for fact in trace.facts("cue")]
+
+
+def screen_of(trace: Trace) -> Screen:
+    streams = trace.run.streams
+    cues = (cue for _, cue in cues_of(trace))
+    return read_screen(trace.stream_bytes(streams.shown), streams, cues)
+
+
+def read_screen(data: bytes, streams: Streams, cues: Iterable[Cue]) -> Screen:
+    plain = _COLOUR.sub("", data.decode(errors="backslashreplace"))
+    if not _MOVES.search(plain):  # nothing was drawn over, and this is many times quicker
+        lines = [line.rstrip() for line in plain.rstrip().split("\n")]
+        return Screen(list(map(_without_mask, lines)), {}, {}, {})
+    display, offset, done = Display(streams.rows, streams.columns), offsets_in(data), 0
+    for cue in cues:
+        end = max(done, offset(cue.output))
+        display.feed(data[done:end])
+        done = end
+        if cue.size:
+            display.set_size(*cue.size)
+        else:
+            display.hold()
+    display.feed(data[done:])
+    lines = display.finish()
+    shown, held = (dict.fromkeys(map(_without_mask, t)) for t in (display.shown, display.held))
+    return Screen(list(map(_without_mask, lines)), shown, held, display.redrawn)
+
+
+def last_line(output: bytes) -> str:
+    """The last that has any text in it."""
+    text = SEQUENCE.sub("", output.decode(errors="replace"))
+    return re.split(r"[\r\n]", text.rstrip())[-1]
+
+
+def _without_mask(line: str) -> str:
+    """A replay types a stand-in for a password, which may have another length."""
+    return _MASK.sub("*", line) if PASSWORD_PROMPT.search(line) else line
+
+
+def _outlines(words: Words) -> Iterator[_Outline]:
+    return ((words[:n], words[n + 1 :]) for n in range(min(len(words), _LONGEST_ROW)))
+
+
+class _Movement:
+    """Which rows were seen to move by themselves, in either run."""
+
+    def __init__(self, *screens: Screen) -> None:
+        self._spinners: set[Words] = set()
+        self._counters: set[_Outline] = set()
+        self._beginnings: set[str] = set()
+        self._counted_on: set[str] = set()
+        for before, after in (pair for screen in screens for pair in screen.redrawn):
+            old, new = words_of(before), words_of(after)
+            if after.startswith(before):
+                self._beginnings.add(before)
+            elif old == new:
+                self._spinners.add(old)
+            elif shared := set(_outlines(old)) & set(_outlines(new)):
+                self._counters |= shared
+                self._counted_on.add(before)
+
+    def counts(self, outline: _Outline) -> bool:
+        return outline in self._counters
+
+    def was_unfinished(self, row: str) -> bool:
+        return row in self._beginnings
+
+    def moves(self, row: str) -> bool:
+        """Not so a counter at the value at which it came to rest."""
+        words = words_of(row)
+        return not words or words in self._spinners or row in self._counted_on
+
+
+def compare_passing_rows(
+    recorded: Screen, replayed: Screen, weigh: Callable[[str, str], Ruling]
+) -> Iterator[Ruling]:
+    """Those that are no longer there at the end."""
+    movement = _Movement(recorded, replayed)
+    olds, news = _only_in(recorded, replayed, movement), _only_in(replayed, recorded, movement)
+    by_outline: dict[_Outline, list[str]] = defaultdict(list)
+    for row in news:
+        for outline in _outlines(words_of(row)):
+            if not movement.counts(outline):
+                by_outline[outline].append(row)
+    unpaired, reported = dict.fromkeys(news), 0
+    for old in olds:
+        must_pair = old in recorded.held and not movement.moves(old)
+        outlines = _outlines(words_of(old))
+        alike = [row for o in outlines for row in by_outline.get(o, ())[:_MOST_CANDIDATES]]
+        if must_pair:
+            alike += get_close_matches(old, news[:_MOST_CANDIDATES])
+        if not (alike or must_pair):
+            continue
+        ruling = Ruling([Difference(PATH, old, ABSENT)])
+        for new in alike[::-1]:
+            ruling = weigh(old, new)
+            if not ruling.real:
+                break
+        unpaired.pop(new if alike else "", None)
+        yield ruling
+        reported += bool(ruling.real)
+        if reported == _MOST_REPORTED:
+            return
+    extra = [row for row in unpaired if row in replayed.held and not movement.moves(row)]
+    yield from (Ruling([Difference(PATH, ABSENT, row)]) for row in extra[:_MOST_REPORTED])
+
+
+def _only_in(screen: Screen, other: Screen, movement: _Movement) -> list[str]:
+    texts = {row.strip() for row in (*other.shown, *other.lines)}
+    words = set(map(words_of, texts))
+    texts |= {line.strip() for line in screen.lines}
+    return [
+        row
+        for row in screen.shown
+        if not (row in texts or movement.was_unfinished(row))
+        and (words_of(row) not in words or (row in screen.held and not movement.moves(row)))
+    ]

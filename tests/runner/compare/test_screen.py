@@ -1,0 +1,98 @@
+"""What counts as a difference between two screens."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from replay_mocks.matching.differences import Difference
+from replay_mocks.matching.judge import Ruling
+from replay_runner.compare.display import Display
+from replay_runner.compare.screen import compare_passing_rows, read_screen
+from replay_runner.trace.streams import Cue, Streams, advanced
+
+INPUT = "\0"
+WIPE = "\r\x1b[2K"
+STREAMS = Streams(kinds=("terminal",) * 3, rows=5, columns=30)
+
+
+def screen(text):
+    """The user types at each `INPUT`."""
+    data, cues = b"", []
+    for piece in text.replace("\n", "\r\n").split(INPUT):
+        data += piece.encode()
+        cues.append(Cue(output=advanced((0, 0), data)))
+    return read_screen(data, STREAMS, cues[:-1])
+
+
+def differ(recorded, replayed):
+    old, new = screen(recorded), screen(replayed)
+    rulings = compare_passing_rows(old, new, lambda *rows: Ruling([Difference((), *rows)]))
+    return old.lines != new.lines or any(ruling.real for ruling in rulings)
+
+
+PLACES = {
+    "plain": "Pay {}\n",
+    "scrolled away": WIPE + "Pay {}\n" + "more\n" * 50,
+    "scrolled in a region": "\x1b[1;3rPay {}\n" + "more\n" * 9,
+    "wrapped": WIPE + "x" * 28 + " Pay {}\n",
+    "cleared": "Pay {}\n\x1b[2J\x1b[Hdone",
+    "scrollback cleared": "Pay {}\n" + "more\n" * 9 + "\x1b[2J\x1b[3J\x1b[Hdone",
+    "alternate screen": "\x1b[?1049hPay {}\x1b[?1049ldone",
+    "scrolled on the alternate screen": "\x1b[?1049hPay {}\n" + "more\n" * 9 + "\x1b[?1049l",
+    "drawn over on the alternate screen": "\x1b[?1049hPay {}\x1b[H\x1b[KDone\x1b[?1049l",
+    "answered and wiped": "Pay {}?" + INPUT + WIPE + "done",
+    "shown for a while": "Pay {}" + WIPE + "done",
+    "beside a spinner": "| Pay {0}\r/ Pay {0}" + WIPE + "done",
+    "where a counter came to rest": "Total 1\rTotal 2\rTotal {}" + INPUT + WIPE,
+    "after an emoji": WIPE + "\u26a0\ufe0f Pay {}\n",
+    "after unknown sequences": "\x1b[>4;2m\x1b[?u\x1bP+q\x1b\\\x1b]8;;x\x07Pay {}",
+    "in deleted lines": "Pay {}\x1b[M",
+}
+
+
+@pytest.mark.parametrize("place", PLACES)
+@pytest.mark.parametrize("change", [("50", "500"), ("50", "-50"), ("Alice", "Bob")])
+def test_a_changed_word_or_amount_differs(place, change):
+    old, new = (PLACES[place].format(value) for value in change)
+    assert differ(old, new) and differ(new, old) and not differ(old, old)
+
+
+@pytest.mark.parametrize("question", ["Pay \u20ac50?", "Shall I delete it all?", ""])
+def test_any_change_to_a_question_differs(question):
+    old, new = (text + INPUT + WIPE + "done" for text in ("Pay $50?", question))
+    assert differ(old, new) and differ(new, old)
+
+
+@pytest.mark.parametrize(
+    "frames",
+    [
+        (["| Working", "/ Working", "- Working"], ["| Working"]),
+        (["| Working", "/ Working"], []),
+        (["10% done", "45% done", "80% done"], ["30% done"]),
+        (["| Thinking 1s", "/ Thinking 1s", "- Thinking 2s"], ["| Thinking 0s"]),
+        (["Fixed ad", "Fixed add() now"], ["Fixed a", "Fixed add() now"]),
+        (["| Working", "/ Working" + INPUT, "- Working"], ["- Working" + INPUT]),
+    ],
+)
+def test_spinners_and_counters_do_not(frames):
+    old, new = ("".join(WIPE + frame for frame in run) + WIPE + "done\n" for run in frames)
+    assert not differ(old, new) and not differ(new, old)
+
+
+def test_colours_do_not():
+    assert not differ("\x1b[31mPay\x1b[0m 50\n", "Pay 50\n")
+
+
+PIECES = st.sampled_from(
+    ["\x1b", "[", "]", "?", ";", "0", "3", "999", "1049", "\r\n", "\b", "\t", "\u4e2d", "\u0301",
+     *"hlHJKLMPSTX@rsuABCDGdgc78 "]
+)  # fmt: skip
+
+
+@given(st.lists(PIECES | st.builds("\x1b[{}".format, PIECES), max_size=60), st.integers(0, 99))
+def test_any_output_shows_the_same_however_it_is_cut(pieces, cut):
+    data, whole, parts = "".join(pieces).encode(), Display(4, 6), Display(4, 6)
+    whole.feed(data)
+    parts.feed(data[:cut])
+    parts.feed(data[cut:])
+    assert whole.finish() == parts.finish()
