@@ -1,7 +1,8 @@
 """Plays every remote service, on loopback.
 
 One port serves HTTP, HTTPS and a proxy. The proxy answers for any host name itself and dials
-nowhere, so an agent can use real host names and still reach nothing but this server.
+nowhere, so an agent can use real host names and still reach nothing but this server. A client
+that ignores the proxy variables needs `Server.as_hosts`.
 """
 
 import contextlib
@@ -9,14 +10,21 @@ import functools
 import json
 import socket
 import ssl
+import sys
 import threading
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from cryptography.hazmat.primitives import serialization
 
 from replay_runner.gateway.certificates import Authority
+
+_CA_VARIABLES = (
+    "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "AWS_CA_BUNDLE",
+    "GIT_SSL_CAINFO", "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
+)  # fmt: skip
 
 
 @dataclass
@@ -111,19 +119,34 @@ class Server(ThreadingHTTPServer):
         self.routes, self.requests, self.connections = {}, [], []
         self.default = lambda request: {"path": urlsplit(request.path).path}
         self.stopping = threading.Event()
-        self.authority = Authority()
+        self.authority = Authority("Test CA")
         (folder / "test-ca.pem").write_text(self.authority.pem)
         self.url, self.tls_url = f"http://127.0.0.1:{self.port}", f"https://localhost:{self.port}"
         self.environment = {
             "URL": self.url,
             "TLS_URL": self.tls_url,
-            "SSL_CERT_FILE": str(folder / "test-ca.pem"),
+            **dict.fromkeys(_CA_VARIABLES, str(folder / "test-ca.pem")),
             "HTTP_PROXY": self.url,
             "HTTPS_PROXY": self.url,
+            "http_proxy": self.url,  # curl reads this one only in lower case
             "NO_PROXY": "localhost,127.0.0.1,::1",
         }
         self.tls = functools.cache(self._tls)
         self._lock = threading.Lock()
+
+    def as_hosts(self, *names):
+        """A `wrapper` under which these names lead here with no proxy, and no other name resolves.
+
+        `NAME=ADDRESS` chooses the address. Only those in 203.0.113.0/24 and 127.0.0.0/8 answer.
+        """
+        hosts = [n if "=" in n else f"{n}=203.0.113.{at}" for at, n in enumerate(names, 10)]
+        script = Path(__file__).with_name("private_network.py")
+        return sys.executable, "-I", str(script), str(self.port), *hosts, "--"
+
+    def distrust(self, environment):
+        """Takes away the variables by which clients trust this server."""
+        for name in _CA_VARIABLES:
+            del environment[name]
 
     def certificate_file(self, host):
         """A certificate with its key, also for other test servers."""

@@ -8,10 +8,11 @@ from itertools import accumulate, chain, zip_longest
 
 from replay_mocks.hooks import hook_of
 from replay_mocks.matching.differences import ABSENT, Difference
-from replay_mocks.matching.fields import Path, text_or_bytes
+from replay_mocks.matching.fields import Path, path_text, text_or_bytes
 from replay_mocks.matching.judge import Judge, Ruling
 from replay_runner.compare import effects, words
 from replay_runner.compare.findings import Findings
+from replay_runner.compare.own_state import own_state
 from replay_runner.compare.report import Divergence, Effect, Place, Tolerated
 from replay_runner.compare.screen import compared_output
 from replay_runner.trace.events import Exit, FileChange, Http
@@ -63,6 +64,7 @@ class ResultComparer:
         ends = (max((event.at for event in t.events), default=0) for t in (recorded, replayed))
         self._end = judge.moment(*ends)
         self._last_step = max((event.step for event in recorded.events), default=1)
+        self._own_state = own_state(recorded.run, replayed.run)
 
     def _weigh(self, old: object, new: object, path: Path) -> Ruling:
         return self._judge.weigh(old, new, self._end, path=path)
@@ -109,9 +111,15 @@ class ResultComparer:
                 self._findings.changed(place, difference, "output changed", detail)
             self._findings.tolerate(place, ruling.tolerated)
 
+    def _counts(self, change: FileChange) -> bool:
+        are_watched = self._recorded.run.watched and self._replayed.run.watched
+        if self._own_state and self._own_state.match(change.path):
+            return False
+        return not change.written_by and (are_watched or not change.path.startswith("/"))
+
     def compare_files(self) -> None:
         olds, news = (
-            {change.path: change for change in trace.of_type(FileChange) if not change.written_by}
+            {change.path: change for change in trace.of_type(FileChange) if self._counts(change)}
             for trace in (self._recorded, self._replayed)
         )
         # A write beside a hooked function is taken for that function's, and may be the agent's.
@@ -129,6 +137,29 @@ class ResultComparer:
             self._compare_file(old, news.get(path) or self._renamed(old, alike))
         for new in sorted(chain(*unpaired.values()), key=lambda change: change.step):
             self._compare_file(None, new)
+        self._list_own_state()
+
+    def _list_own_state(self) -> None:
+        olds, news = (
+            {
+                (own[0], change.path, _state(change), change.body): change.step
+                for change in trace.of_type(FileChange)
+                if self._own_state and (own := self._own_state.match(change.path))
+            }
+            for trace in (self._recorded, self._replayed)
+        )
+        places = {
+            key[0]: olds.get(key, self._last_step)
+            for key in sorted(olds.keys() ^ news.keys(), key=lambda key: key[:2])
+        }
+        reason = f"the state that {self._recorded.run.installed_as}, which is unchanged, keeps for itself"
+        for place, step in places.items():
+            path = path_text(("files", place))
+            self._findings.tolerated.append(
+                Tolerated(step=step, path=path, subject=place, reason=reason)
+            )
+        if places:
+            self._findings.not_compared.append(f"{reason}: {', '.join(places)}")
 
     def list_files(self) -> None:
         """Where there is nothing to compare them with, they are still effects."""
