@@ -32,11 +32,6 @@ async def give_input(recording: Trace, answerer: Answerer, pacer: Pacer) -> None
     await _Input(recording, answerer, pacer).give()
 
 
-def can_be_forked(recording: Trace) -> bool:
-    """A process forked from a template has the template's streams and signal handlers."""
-    return not (recording.run.streams.has_terminal or recording.facts("cue"))
-
-
 def _keys_of(cues: list[Cue], stdin: bytes) -> list[bytes]:
     """Where redaction has made a line longer, the keys before its Enter get the rest."""
     offset, keys, start = offsets_in(stdin), [b""] * len(cues), 0
