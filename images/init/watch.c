@@ -20,7 +20,8 @@
 bool is_watching, is_passing;
 const char *run_folder = SANDBOX_DIR "/run", *shim_path = SANDBOX_DIR "/init";
 
-static sigset_t callers_mask, callers_ignored;
+sigset_t callers_ignored;
+static sigset_t callers_mask;
 static int preload_list = -1, preload = -1, inherited[MAX_INHERITED], inherited_count;
 static struct rlimit callers_file_limit;
 static struct { char *name; int file; } run_files[MAX_RUN_FILES];

@@ -1,10 +1,11 @@
 """`replay record`"""
 
+import signal
 import sys
 
 import click
 
-from replay_runner.cli.common import backend_option, open_store, pass_through, say
+from replay_runner.cli.common import backend_option, end_by_interrupt, open_store, pass_through, say
 from replay_runner.errors import InputError
 from replay_runner.views.text import count
 
@@ -66,6 +67,8 @@ def record(
     if not any(link.kind == "http" for link in trace.links):
         say("the agent sent no request")
     say(f"recorded {trace.id}: {summary}. Replay it with: replay-run {trace.id}")
+    if ended.signal == signal.SIGINT:
+        end_by_interrupt()
     sys.exit(ended.status)
 
 

@@ -10,11 +10,10 @@ from replay_mocks.hooks import hook_of
 from replay_mocks.matching.differences import ABSENT, Difference
 from replay_mocks.matching.fields import Path, path_text, text_or_bytes
 from replay_mocks.matching.judge import Judge, Ruling
-from replay_runner.compare import effects, words
+from replay_runner.compare import effects, screen, words
 from replay_runner.compare.findings import Findings
 from replay_runner.compare.own_state import own_state
 from replay_runner.compare.report import Divergence, Effect, Place, Tolerated
-from replay_runner.compare.screen import compared_output
 from replay_runner.trace.events import Exit, FileChange, Http
 from replay_runner.trace.reader import Trace
 
@@ -100,7 +99,25 @@ class ResultComparer:
             yield 0, whole
 
     def compare_output(self) -> None:
-        old, new = map(compared_output, (self._recorded, self._replayed))
+        old, new = (trace.stream_bytes("stdout") for trace in (self._recorded, self._replayed))
+        if old != new and self._recorded.run.streams.kinds[1] == "terminal":
+            self._compare_screens()
+        else:
+            self._compare_lines(old, new)
+
+    def _compare_screens(self) -> None:
+        old, new = screen.screen_of(self._recorded), screen.screen_of(self._replayed)
+        place = Place(step=self._last_step)
+        for ruling in screen.compare_passing_rows(
+            old, new, lambda one, other: self._weigh(one, other, screen.PATH)
+        ):
+            for difference in ruling.real:
+                self._findings.changed(place, difference, "output changed", screen.PASSING)
+            self._findings.tolerate(place, ruling.tolerated)
+        self._compare_lines(old.text, new.text)
+        self._findings.tolerate(place, [screen.DRAWN_DIFFERENTLY])
+
+    def _compare_lines(self, old: bytes, new: bytes) -> None:
         old_step, new_step = _steps_of_lines(self._recorded), _steps_of_lines(self._replayed)
         for line, ruling in self._by_line(old, new, ("stdout",)):
             if not (ruling.real or ruling.tolerated):

@@ -8,7 +8,7 @@ import socket
 import stat
 from collections import defaultdict, deque
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from replay_runner.errors import InputError, MachineError
@@ -35,6 +35,7 @@ class Ended:
     left_running: tuple[str, ...] = ()
     template_report: bytes = b""
     """If there is one, the process lives on as the sandbox's template."""
+    signal: int = field(default=0, compare=False)
 
 
 @dataclass(frozen=True)
@@ -132,7 +133,8 @@ class Sandbox:
                    "Check that it, and the interpreter that its first line names, are installed.")
             )  # fmt: skip
         left = tuple(sorted(set(os.fsdecode(programs).splitlines())))
-        return Ended(128 + int(signal) if int(signal) else int(status), limit.strip("-"), left)
+        code = 128 + int(signal) if int(signal) else int(status)
+        return Ended(code, limit.strip("-"), left, signal=int(signal))
 
     async def reset(self) -> bool:
         """Empties the scratch folders. False if something of the last run is left all the same.

@@ -13,6 +13,7 @@ from typing import Literal, Protocol
 
 from replay_mocks.exchange import Body
 from replay_runner import limits
+from replay_runner.compare.display import SEQUENCE
 from replay_runner.errors import PastLimit, ReplayError
 from replay_runner.redaction import dotenv
 from replay_runner.redaction.credential_files import cannot_be_redacted
@@ -68,6 +69,8 @@ class RunLog:
         self.redactor = redactor
         self.now: Callable[[], float] = lambda: 0.0
         self.stderr_tail = b""
+        self.errors_in: StreamName = "stderr"
+        """It is stdout where both go to one terminal."""
         self.foreign: set[str] = set()
         """Paths that a tool has changed. They are the agent's too only if it touched them."""
         self._step = 0
@@ -147,7 +150,7 @@ class RunLog:
             self._facts.add((name, value))
             self.append(Fact(name=name, value=value, at=self.now()))
 
-    def stream(self, name: StreamName, data: bytes) -> None:
+    def stream(self, name: StreamName, data: bytes, at: float | None = None) -> None:
         self._check_steps()
         self._streamed[name] += len(data)
         if self._streamed[name] > limits.STREAM_BYTES:
@@ -155,11 +158,11 @@ class RunLog:
                 f"the agent's {name} is past the limit of {limits.megabytes(limits.STREAM_BYTES)}. "
                 "Look for a loop in the agent, or use a file for that much data."
             )
-        if name == "stderr":
+        if name == self.errors_in:
             self.stderr_tail = (self.stderr_tail + data)[-_STDERR_KEPT:]
         if self.gap:
             return
-        pending = self._pending.setdefault(name, _Pending(self.now()))
+        pending = self._pending.setdefault(name, _Pending(self.now() if at is None else at))
         pending.data += data
         if len(pending.data) > _FLUSH_SIZE and b"\n" in data:
             self._flush_streams()
@@ -174,7 +177,7 @@ class RunLog:
             self._timer.cancel()
             self._timer = None
         for name, pending in list(self._pending.items()):
-            end = len(pending.data) if everything else self._safe_end(pending.data)
+            end = len(pending.data) if everything else self._safe_end(pending.data, name)
             if not end:
                 continue
             self._step += 1
@@ -184,9 +187,9 @@ class RunLog:
             if end < len(pending.data):
                 self._pending[name] = _Pending(self.now(), pending.data[end:])
 
-    def _safe_end(self, data: bytearray) -> int:
+    def _safe_end(self, data: bytearray, name: StreamName) -> int:
         """After the last line that cannot be the start of a secret of several lines."""
-        end = data.rfind(b"\n") + 1
+        end = max(data.rfind(b"\n"), data.rfind(b"\r") if name == "stdin" else -1) + 1
         opening = data.rfind(b"-----BEGIN", 0, end)
         if opening > data.rfind(b"-----END", 0, end) and end - opening < _LONGEST_KEY:
             end = data.rfind(b"\n", 0, opening) + 1
@@ -254,7 +257,7 @@ class RunLog:
 def _exception_type(stderr: str) -> str:
     """That of Python's last traceback, or else of Node's first stack."""
     name, in_traceback = "", False
-    for line in stderr.split("\n"):
+    for line in SEQUENCE.sub("", stderr).replace("\r\n", "\n").split("\n"):
         if _TRACEBACK.match(line):
             in_traceback = True
         elif in_traceback and (found := _PYTHON_ERROR.match(line)):

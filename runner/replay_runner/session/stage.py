@@ -266,9 +266,8 @@ class Stage:
             self._answerer.land_all()
         stopped_by = self._stopped_by or ended.limit
         left = () if stopped_by else ended.left_running
-        return Exit.model_validate(
-            {"at": at, "status": ended.status, "stopped_by": stopped_by, "left_running": left}
-        )
+        fields = {"at": at, "status": ended.status, "signal": ended.signal, "left_running": left}
+        return Exit.model_validate(fields | {"stopped_by": stopped_by})
 
 
 def _certificates(bundle: bytes) -> Iterator[bytes]:

@@ -221,6 +221,8 @@ class Exit(Step):
     kind: Literal["exit"] = "exit"
     status: int
     """128 plus the signal, if one ended the agent."""
+    signal: int = 0
+    """That signal, which tells it from an agent that exited with the same status."""
     exception: str = ""
     stopped_by: StoppedBy = ""
     """`replay`: it is a server, and the replay had no more to send it. `end`: it made a request
