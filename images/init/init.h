@@ -46,7 +46,7 @@ struct part {
 #define EACH_PART(part) for (const struct part *const *next = PARTS, *part; (part = *next); next++)
 
 extern const struct part *const PARTS[];
-extern const struct part clock_part, streams_part, network_part, files_part, commands_part;
+extern const struct part clock_part, streams_part, network_part, files_part, commands_part, locks_part;
 
 /* watch.c */
 #define WATCHER_NAME "replay-watcher"

@@ -17,7 +17,8 @@ enum { CONTROL, CHILDREN, CALLS, TEMPLATE, OWN_SOURCES };
 
 /* Streams come before the rest, so that output is reported before the request that followed it. */
 const struct part *const PARTS[] = {&clock_part, &streams_part,  &network_part,
-                                    &nesting_part, &files_part, &commands_part, NULL};
+                                    &nesting_part, &files_part, &commands_part,
+                                    &locks_part, NULL};
 
 static int child_signals;
 static int64_t next_survey = NEVER, survey_interval, next_usage_check;

@@ -79,7 +79,7 @@ static int run_file(const char *name) {
     for (int index = 0; index < MAX_RUN_FILES; index++) {
         if (run_files[index].name && !strcmp(run_files[index].name, name)) return run_files[index].file;
         if (run_files[index].name) continue;
-        int folder = open(run_folder, O_PATH | O_CLOEXEC), file = openat(folder, name, O_RDONLY | O_CLOEXEC);
+        int folder = open(run_folder, O_PATH | O_CLOEXEC), file = openat(folder, name, O_PATH | O_CLOEXEC);
         close(folder);
         if (file >= 0) run_files[index].name = strdup(name), run_files[index].file = file;
         return file;
@@ -93,6 +93,8 @@ int sandbox_file(const char *name) {
     if (!is_watching || name[0] != '/') return -1;
     if (!strcmp(name, PRELOAD_LIST)) return preload_list;
     if (!strcmp(name, PRELOAD_PATH)) return preload;
+    /* By this name the hooks tell whether anyone hears them. */
+    if (is_passing && !strcmp(name, RUN_PREFIX "control.sock")) return -1;
     return strncmp(name, RUN_PREFIX, strlen(RUN_PREFIX)) ? -1 : run_file(name + strlen(RUN_PREFIX));
 }
 

@@ -3,12 +3,12 @@
 import os
 import shutil
 import signal
-import subprocess
 
 import docker
 import pytest
 
 from tests.support import machine
+from tests.support.leftovers import eventually
 
 AGENT = """
     print(call("/orders/1"))
@@ -108,8 +108,14 @@ def test_a_named_pipe_in_a_mounted_folder_leads_nowhere(project, backend, tmp_pa
 
 def test_the_agent_sees_neither_the_store_nor_a_key(project, backend):
     project.record("true", id="earlier")
-    script = "ls -A .replay; grep -rls 'PRIVATE KEY' /.sandbox /etc; grep -c BEGIN $SSL_CERT_FILE"
-    said = project.record("sh", "-c", script).stdout.split()
+    project.write("agent.sh", "ls -A .replay")
+    assert project.record("sh", "agent.sh").stdout == ""
+    project.write(
+        "agent.sh",
+        "ls -A .replay; grep -rls 'PRIVATE KEY' /.sandbox /etc\n"
+        "grep -c BEGIN /etc/ssl/certs/ca-certificates.crt",
+    )
+    said = project.stdout_of(project.replay("--code", "current", status=1)["replay_id"]).split()
     assert len(said) == 1
     assert int(said[0]) >= 1
 
@@ -149,32 +155,29 @@ def test_an_image_with_only_the_libraries_that_it_links_gets_tls(project, docker
 
 
 def test_the_container_is_locked_down(project, docker_engine):
-    arguments = ("record", "--backend", "docker", "--", "sh", "-c", "echo up; cat")
-    with project.start(*arguments, stdin=subprocess.PIPE) as runner:
-        assert runner.stdout.readline() == "up\n"
-        (container,) = machine.containers_of(runner.pid)
+    project.write("agent.sh", "")
+    project.record("sh", "agent.sh")
+    project.write("agent.sh", "sleep 100")
+    with project.start(
+        "run", "run", "--backend", "docker", "--code", "current", "--pace"
+    ) as runner:
+        (container,) = eventually(lambda: machine.containers_of(runner.pid))
         settings = docker.from_env().api.inspect_container(container["Id"])["HostConfig"]
-        runner.communicate("")
+        runner.send_signal(signal.SIGINT)
+        runner.communicate()
     assert (settings["NetworkMode"], settings["CapDrop"]) == ("none", ["ALL"])
     assert (settings["ReadonlyRootfs"], settings["SecurityOpt"]) == (True, ["no-new-privileges"])
     assert settings["Memory"] > 0 < settings["PidsLimit"]
 
 
 @pytest.mark.parametrize("trap", ["", "trap '' INT;"], ids=["obeys", "ignores"])
-def test_ctrl_c_keeps_the_trace_and_leaves_nothing(project, backend, tmp_path, trap):
-    (scratch := tmp_path / "scratch").mkdir()
-    project.env["TMPDIR"] = str(scratch)
-    script = f"{trap} curl -so /dev/null $URL/a; setsid sleep 100 & echo up; sleep 100"
-    with project.start("record", "--backend", backend, "--id", "run", "sh", "-c", script) as runner:
-        assert runner.stdout.readline() == "up\n"
-        assert machine.processes_with(str(tmp_path))
+def test_ctrl_c_ends_a_replay_and_leaves_nothing(project, backend, leftovers, trap):
+    project.write("agent.sh", "")
+    project.record("sh", "agent.sh")
+    project.write("agent.sh", f"{trap} setsid sleep 100 & sleep 100.123")
+    with project.start("run", "run", "--backend", backend, "--code", "current", "--pace") as runner:
+        assert eventually(lambda: machine.processes_with("sleep\x00100.123"))
         runner.send_signal(signal.SIGINT)
-        assert "kept run, incomplete" in runner.communicate()[1]
+        runner.communicate()
     assert runner.returncode == 130
-    assert not machine.processes_with(str(tmp_path))
-    assert not machine.containers_of(runner.pid)
-    assert not list(scratch.iterdir())
-    trace = project.show()
-    assert trace["complete"] is False
-    assert [event["kind"] for event in trace["events"]] == ["http", "stdout", "exit"]
-    assert [d["cause"] for d in project.replay(status=1)["divergences"]] == ["trace incomplete"]
+    leftovers.assert_none()

@@ -23,6 +23,16 @@ def assert_refused(project, done, words):
     assert not trace.complete and trace.of_type(Http)[0].request.url.endswith("/first")
 
 
+def assert_went_on(project, done, words, id):
+    """The real run ended as it would have, and its trace has the call before the gap."""
+    assert "no longer recorded" in done.stderr and words in done.stderr
+    assert done.stdout.endswith("went on\n")
+    trace = Store(project.store).open(id)
+    trace.verify()
+    assert not trace.complete and words in trace.facts("gap")[0].value
+    assert trace.of_type(Http)[0].request.url.endswith("/first")
+
+
 EXCESSES = {
     "request": ("BODY_BYTES", MB, "head -c 3M /dev/zero | curl -sT - $URL/a", "a request to"),
     "packed request": (
@@ -33,7 +43,7 @@ EXCESSES = {
     "output": ("STREAM_BYTES", MB, "yes | head -c 3M", "stdout is past the limit of 1 MB"),
     "steps": ("STEPS", 20, 'curl -s "$URL/[1-50]"', "20 steps"),
     "file": ("BODY_BYTES", 1 << 29, "truncate -s 600M sparse", "'sparse' takes the changed files"),
-    "depth": ("FOLDER_DEPTH", 100, "mkdir -p $(printf '%030d/' $(seq 150))", "100 folders"),
+    "depth": ("FOLDER_DEPTH", 100, "mkdir -p $(printf '%020d/' $(seq 150))", "100 folders"),
 }  # fmt: skip
 
 
@@ -47,7 +57,9 @@ def test_a_replay_and_a_recording_past_a_limit(project, leftovers, kind):
     done = project.cli("run", "run", "--backend", "local", "--code", "current", "--json", **options)
     assert json.loads(done.stdout)["verdict"] == "error"
     assert_refused(project, done, words)
-    assert_refused(project, project.record("sh", "agent.sh", id="more", **options), words)
+    project.write("agent.sh", f"curl -s $URL/first; {excess}; echo went on")
+    done = project.record("sh", "agent.sh", id="more", wrapper=lowered(name, value))
+    assert_went_on(project, done, words, "more")
     leftovers.assert_none()
 
 
@@ -57,9 +69,9 @@ def test_an_answer_past_the_limit(project, server, leftovers, is_packed):
     server.routes["/a"] = lambda r: r.reply(
         body, headers={"Content-Encoding": "gzip"} if is_packed else {}
     )
-    script = "curl -s $URL/first; curl -s $URL/a > /dev/null; sleep 60"
-    done = project.record("sh", "-c", script, wrapper=lowered("BODY_BYTES", MB), status=2)
-    assert_refused(project, done, "once unpacked" if is_packed else "an answer from")
+    script = "curl -s $URL/first; curl -s $URL/a > /dev/null; echo went on"
+    done = project.record("sh", "-c", script, wrapper=lowered("BODY_BYTES", MB))
+    assert_went_on(project, done, "once unpacked" if is_packed else "an answer from", "run")
     leftovers.assert_none()
 
 
@@ -76,12 +88,28 @@ def test_a_replay_cannot_fill_the_disk_or_the_terminal(project, backend, leftove
     leftovers.assert_none()
 
 
-def test_a_workspace_past_the_limit_stops_before_the_agent_runs(project):
+@pytest.mark.parametrize(
+    ("name", "value", "words"),
+    [("SNAPSHOT_BYTES", MB, "the largest is data"), ("FILES", 1, "past the limit of 1 files")],
+)
+def test_a_workspace_past_the_limit_is_not_recorded_and_the_agent_runs(project, name, value, words):
+    project.write("data", "x" * 3 * MB)
+    done = project.record("touch", "ran", wrapper=lowered(name, value))
+    assert words in done.stderr and (project.root / "ran").exists()
+    assert not project.show()["complete"]
+
+
+def test_a_large_input_is_pinned_and_not_stored(project, backend):
     with open(project.root / "weights", "wb") as sparse:
-        sparse.truncate(1100 * MB)
-    assert "the largest is weights" in project.record("touch", "ran", status=2).stderr
-    done = project.record("touch", "ran", wrapper=lowered("FILES", 1), status=2)
-    assert "past the limit of 1 files" in done.stderr and not (project.root / "ran").exists()
+        sparse.write(b"first")
+        sparse.truncate(100 * MB)
+    project.record("head", "-c", "5", "weights")
+    assert "weights" not in {item.path for item in Store(project.store).open("run").snapshot}
+    assert project.replay()["verdict"] == "identical"
+    with open(project.root / "weights", "r+b") as sparse:
+        sparse.write(b"other")
+    report = project.replay(status=1)
+    assert [c["name"] for c in report["contrasts"]] == [str(project.root / "weights")]
 
 
 def test_a_head_that_never_ends_is_blocked(project, server):

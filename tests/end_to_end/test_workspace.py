@@ -54,8 +54,13 @@ def test_a_failure_that_repeats_is_reproduced_and_another_exception_is_not(proje
 def test_what_others_write_during_a_recording_is_not_the_agents(project, server):
     server.routes["/a"] = lambda _: {"saved": project.write("editor.txt", "x").name}
     project.record_python("call('/a'); open('mine.txt', 'w').close()")
-    assert [event["path"] for event in project.events("file")] == ["mine.txt"]
-    assert project.replay()["verdict"] == "identical"
+    changes = [(event["path"], event["written_by"]) for event in project.events("file")]
+    assert changes == [("mine.txt", ""), ("editor.txt", "another process")]
+    report = project.replay()
+    assert report["verdict"] == "identical"
+    assert report["not_compared"] == [
+        "editor.txt, which something other than the agent changed during the recording"
+    ]
 
 
 def test_a_moved_project_with_its_own_environment_replays_at_the_old_path(project, backend):
@@ -67,10 +72,10 @@ def test_a_moved_project_with_its_own_environment_replays_at_the_old_path(projec
     (site / "library-1.0.dist-info").mkdir()
     project.write(
         "sub/agent.py",
-        "import library, os; print(library.NAME, os.access(library.__file__, os.W_OK))",
+        "import library, os; print(library.NAME)",
     )
     done = project.record("../.venv/bin/python", "agent.py", cwd=project.root / "sub")
-    assert done.stdout == "from the venv False\n"
+    assert done.stdout == "from the venv\n"
     (site / "library-1.0.dist-info").rename(site / "library-2.0.dist-info")
     project.root = project.root.rename(project.root.with_name("moved"))
     report = project.replay("--code", "current")
@@ -80,13 +85,15 @@ def test_a_moved_project_with_its_own_environment_replays_at_the_old_path(projec
     ]
 
 
-def test_a_file_outside_the_sandbox_is_named_with_the_setting_that_mounts_it(project):
-    project.write("../home/.tool/config", "setting\n")
-    done = project.record("sh", "-c", "cat ~/.tool/config", id="first", status=1)
-    assert 'mounts = ["~/.tool/config"]' in done.stderr
-    project.write("replay.toml", '[sandbox]\nmounts = ["~/.tool/config"]')
-    assert project.record("sh", "-c", "cat ~/.tool/config").stdout == "setting\n"
+def test_a_mounted_file_is_read_as_it_is_now_and_any_other_as_it_was(project):
+    for name in ("mounted", "held"):
+        project.write(f"../home/.tool/{name}", f"old {name}\n")
+    project.write("replay.toml", '[sandbox]\nmounts = ["~/.tool/mounted"]')
+    project.record("sh", "-c", "cat ~/.tool/mounted ~/.tool/held")
     assert project.replay()["verdict"] == "identical"
+    for name in ("mounted", "held"):
+        project.write(f"../home/.tool/{name}", f"new {name}\n")
+    assert project.stdout_of(project.replay(status=1)["replay_id"]) == "new mounted\nold held\n"
 
 
 def test_links_modes_and_left_out_folders_look_the_same(project):
@@ -124,11 +131,12 @@ for path in ".git/config", os.path.expanduser("~/.bashrc"):
     assert [(d["subject"], d["replayed"]) for d in report["divergences"]] == [
         ("127.0.0.1:8125", "blocked"),
         ("key", "file created, mode 666"),
+        (f"{project.env['HOME']}/.bashrc", "file created, mode 644"),
     ]
-    assert report["not_compared"][0].endswith(f".git, {project.env['HOME']}/.bashrc")
+    assert report["not_compared"][0].endswith("to .git")
 
 
 def test_what_outlives_the_agent_is_named(project):
-    script = "sleep 100 & until grep -q sleep /proc/$!/comm; do :; done"
-    assert "left running: sleep" in project.record("sh", "-c", script).stderr
+    script = "sleep 3 >/dev/null 2>&1 & until grep -q sleep /proc/$!/comm; do :; done"
+    assert "still running, and not recorded: sleep" in project.record("sh", "-c", script).stderr
     assert project.replay()["not_compared"] == ["what sleep would have done after the agent's exit"]

@@ -18,8 +18,10 @@ from replay_runner.compare.ownership import Ownership
 from replay_runner.compare.replies import compare_replies
 from replay_runner.compare.report import Divergence, Report
 from replay_runner.compare.results import ResultComparer, outcome
-from replay_runner.trace.events import Http
+from replay_runner.trace.events import ANOTHER_PROCESS, FileChange, Http
 from replay_runner.trace.reader import Trace
+
+_MOST_NAMED = 20
 
 
 def _in_order_of_cause(
@@ -104,8 +106,9 @@ def _blind_spots(recorded: Trace, replayed: Trace) -> Iterator[str]:
         yield f"the answer at step {', '.join(made_up)} of {replayed.id}, which the fork made up"
     if unwatched := [fact.value for fact in replayed.facts("unwatched")]:
         yield f"what the agent wrote, or tried to write, to {', '.join(unwatched)}"
-    if others := [fact.value for fact in recorded.facts("changed by others")]:
-        yield f"{', '.join(others)}, which something other than the agent changed during the recording"
+    if others := [c.path for c in recorded.of_type(FileChange) if c.written_by == ANOTHER_PROCESS]:
+        named = ", ".join(others[:_MOST_NAMED]) + (" and more" if others[_MOST_NAMED:] else "")
+        yield f"{named}, which something other than the agent changed during the recording"
     if replayed.exit and (left := replayed.exit.left_running):
         yield f"what {', '.join(left)} would have done after the agent's exit"
     run = replayed.run

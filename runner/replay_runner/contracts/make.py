@@ -30,7 +30,7 @@ from replay_runner.errors import InputError
 from replay_runner.modelcalls.loose import mapping
 from replay_runner.session import trust
 from replay_runner.session.answerer import CONNECT_ERRORS, LOOKUP_ERRORS
-from replay_runner.trace.events import Connection, FileChange, Http
+from replay_runner.trace.events import ANOTHER_PROCESS, Connection, FileChange, Http
 from replay_runner.trace.reader import Trace
 
 _SHORTEST_SETTING = 8
@@ -211,7 +211,11 @@ def _session(trace: Trace, calls: Sequence[mcp.Call], uses: Sequence[_Use]) -> S
     owners = {launch.origin.connection for launch in launches}
     start = min(exchange.at for exchange in (*launches, calls[0].exchange))
     own = [e for e in exchanges if e.origin.owner in owners and not stdio.is_stdio(e)]
-    changes = [change for change in trace.of_type(FileChange) if not change.path.startswith("/")]
+    changes = [
+        change
+        for change in trace.of_type(FileChange)
+        if not change.path.startswith("/") and change.written_by != ANOTHER_PROCESS
+    ]
     last_step = uses[-1].rounds[-1].exchange.step
     changed = {c.path for c in changes if c.written_by == first.server or c.after_step < last_step}
     version, capabilities = _protocol(calls, first)

@@ -18,7 +18,7 @@ STRUCTURAL = {"kind", "role", "code", "ending", "type", "sender", "change", "out
                "stamp"}  # fmt: skip
 _FACTS_WITH_TEXT = (
     "reachable", "given", "unwatched", "gap", "failure", "base url", "not held", "address",
-    "certificate", "changed by others",
+    "certificate", "lock refused",
 )  # fmt: skip
 
 

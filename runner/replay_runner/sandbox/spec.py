@@ -42,6 +42,8 @@ class RunSpec:
     statuses: bytes = b""
     listings: bytes = b""
     """What stat() and a folder's listing are to give, in the init's form."""
+    refused_locks: Sequence[tuple[int, str]] = ()
+    """The attempts to lock a file that are to fail, each with its number among those on that file."""
 
     def preparations(self) -> Iterator[tuple[str, Sequence[int], bytes]]:
         """Yields the commands that the init must have before it starts the agent."""
@@ -52,6 +54,8 @@ class RunSpec:
         yield "quiet", (), joined(self.quiet)
         yield "statuses", (), self.statuses
         yield "listings", (), self.listings
+        for attempt, path in self.refused_locks:
+            yield "refuse-lock", [attempt], os.fsencode(path)
         if self.collects:
             yield "collect", (), b""
         if self.store:

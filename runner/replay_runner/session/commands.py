@@ -1,8 +1,9 @@
 """Logs each program that the agent starts as a step."""
 
 import os
+import stat
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from itertools import pairwise
 
@@ -46,11 +47,19 @@ class _Running:
         )
 
 
+def _is_setuid(path: str) -> bool:
+    try:
+        return bool(os.stat(path).st_mode & stat.S_ISUID)
+    except OSError:
+        return False
+
+
 class CommandLog:
     """A command gets its step as it starts, and is written when the run ends."""
 
-    def __init__(self, log: RunLog) -> None:
-        self._log = log
+    def __init__(self, log: RunLog, warn: Callable[[str], None] | None = None) -> None:
+        """`warn` is told of a program that cannot gain the privileges that it would bare."""
+        self._log, self._warn = log, warn
         self._all: list[_Running] = []
         self._by_number: dict[str, _Running] = {}
 
@@ -87,6 +96,9 @@ class CommandLog:
         path, folder, *arguments = strings
         parent = self._by_number.get(parent_number)
         self._log.redactor.learn_command(arguments)
+        if self._warn and os.getuid() and _is_setuid(path):
+            self._warn(f"`{os.path.basename(path)}` cannot gain privileges while it is recorded")
+            self._warn = None
         command = Command(
             step=self._log.next_step(), at=self._log.now(), arguments=tuple(arguments), path=path,
             folder=folder, process=int(process), parent_step=parent.command.step if parent else 0,

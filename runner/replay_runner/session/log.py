@@ -213,8 +213,10 @@ class RunLog:
     def touched(self) -> set[str]:
         return set(self._touches)
 
-    def file_changed(self, change: Change, *, only_if_touched: bool) -> None:
-        """In a recording, others may write to the workspace too: an editor, a redirected log."""
+    def file_changed(
+        self, change: Change, *, only_if_touched: bool = False, written_by: str = ""
+    ) -> None:
+        """Logs a path's final state, unless it is a tool's, or with `only_if_touched` not the agent's."""
         item = change.item
         if item.path in self.foreign and item.path not in self._touches:
             return
@@ -227,13 +229,13 @@ class RunLog:
         self.redactor.scan_file(item.path, change.data, is_written=True)
         is_withheld = cannot_be_redacted(item.path, change.data)
         self._flush_streams(everything=True)
-        after_step, process, program = touch or (self._step, 0, "")
+        after_step, process, program = (0, 0, "") if written_by else touch or (self._step, 0, "")
         self.append(
             FileChange(
                 step=self.next_step(), at=self.now(), path=item.path, change=change.change,
                 type=item.type, mode=item.mode if item.type == "file" else 0,
                 body=Body(b"" if is_withheld else self.redactor.clean_file(change.data)),
-                after_step=after_step, process=process, program=program,
+                after_step=after_step, process=process, program=program, written_by=written_by,
             )
         )  # fmt: skip
 

@@ -4,14 +4,14 @@ import contextlib
 import os
 import shutil
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from replay_mocks.exchange import Body
 from replay_runner.config import Project, SandboxSettings
-from replay_runner.errors import InputError, MachineError
+from replay_runner.errors import InputError, MachineError, PastLimit
 from replay_runner.redaction.redactor import Redactor
 from replay_runner.sandbox import backend as backends
 from replay_runner.sandbox import runtime
@@ -33,7 +33,7 @@ from replay_runner.session.stage import Stage
 from replay_runner.session.tracing import runner_version, tracing
 from replay_runner.trace.events import Exit, Limits, Run
 from replay_runner.trace.reader import Trace
-from replay_runner.trace.snapshot import Objects
+from replay_runner.trace.snapshot import Content, Objects
 from replay_runner.trace.store import Store
 
 ENTROPY_SCHEME = 2
@@ -80,6 +80,15 @@ def _inherited_descriptors() -> Iterator[int]:
         with contextlib.suppress(OSError):
             if os.get_inheritable(number):
                 yield number
+
+
+def _saved(objects: Objects, contents: Iterable[Content]) -> tuple[bytes, str]:
+    """Returns the snapshot's manifest, or else why there is none."""
+    try:
+        return objects.save(contents), ""
+    except OSError as error:
+        objects.keep_only([])
+        return b"", f"the project's files could not be stored: {error}."
 
 
 class Recorded(NamedTuple):
@@ -141,7 +150,11 @@ class _Recording:
         redactor.learn_command(command)
         for text in (*command, *run.environment.values(), *run.tags, *run.meta.values()):
             redactor.scan(os.fsencode(text))
-        contents = snapshots.redacted_tree(self._tree, redactor)
+        too_large = None
+        try:
+            contents: Iterable[Content] = snapshots.redacted_tree(self._tree, redactor)
+        except PastLimit as error:
+            contents, too_large = (), error
         in_image = bool(self._image)
         visible = mounts.needed(project, self._tree, command, run.environment, in_image=in_image)
         layout = self._layout_in_image(run, visible) if in_image else self._layout_on_host(run)
@@ -151,10 +164,9 @@ class _Recording:
 
         writer = store.create(trace_id)
         with tracing(store, writer, redactor, stage, on_gap) as log:
-            found = {
-                "snapshot": Body(writer.objects.save(contents)),
-                "runtime": (*map(str, visible),),
-            }
+            manifest, gap = _saved(writer.objects, contents)
+            gap = str(too_large or gap)
+            found = {"snapshot": Body(manifest), "runtime": tuple(map(str, visible))}
             run = run.model_copy(update=found)
             log.assume_scrubbed()
             hidden = str(store.root), str(stage.run_folder.parent)
@@ -166,8 +178,8 @@ class _Recording:
             console.say(f"recording {writer.id}")
             tools = project.config.tools.mcp
             recorder = ToolRecorder(log, console.output, console.say, run.workspace, tools)
-            commands = CommandLog(log)
-            ended = stage.complete(self._run(layout, run, recorder, used, commands))
+            commands = CommandLog(log, None if in_image else console.say)
+            ended = stage.complete(self._run(layout, run, recorder, used, commands, gap))
             with log.sparing_the_run():
                 if not log.gap:
                     commands.finish()
@@ -262,7 +274,13 @@ class _Recording:
         )  # fmt: skip
 
     async def _run(
-        self, layout: Layout, run: Run, recorder: Recorder, used: UseRecorder, commands: CommandLog
+        self,
+        layout: Layout,
+        run: Run,
+        recorder: Recorder,
+        used: UseRecorder,
+        commands: CommandLog,
+        gap: str,
     ) -> Exit:
         stage = self._stage
         async with stage.open(self._backend, layout, recorder):
@@ -281,6 +299,8 @@ class _Recording:
                 raise MachineError(
                     f"{recorder.log.gap} The agent was not started. Free some space."
                 )
+            if gap:
+                recorder.log.give_up(gap)
             given = RecordedInput(stage, recorder, self._console, run.streams)
             with given.active():
                 return await stage.run(self._spec(run), self._own_limit("timeout"), [given.pass_on])

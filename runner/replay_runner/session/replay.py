@@ -124,7 +124,7 @@ class _Replay:
             start = starting_files(recording, seen, snapshot.items)
             fill = partial(rig.fill_files, start, snapshot.objects, run)
             remarks = [*fill(), *_remarks(recording, run)]
-            spec = _spec(run, start, found.setting)
+            spec = _spec(recording, run, start, found.setting)
             # A template has neither a terminal nor spare descriptors to hand on.
             is_plain = "terminal" not in run.streams.kinds and not run.descriptors
             may_fork = may_fork and is_plain and not recording.of_type(Signal)
@@ -249,7 +249,8 @@ class _Replay:
             log.fact("given", value)
 
 
-def _spec(run: Run, start: StartingFiles, setting: Setting) -> RunSpec:
+def _spec(recording: Trace, run: Run, start: StartingFiles, setting: Setting) -> RunSpec:
+    locks = (fact.value.partition(" ") for fact in recording.facts("lock refused"))
     mounted = (mount.target for mount in setting.shown if mount.source)
     return RunSpec(
         command=run.command, environment=environment.in_sandbox(run.environment, bytecode=False),
@@ -258,6 +259,7 @@ def _spec(run: Run, start: StartingFiles, setting: Setting) -> RunSpec:
         streams=streams.numbers_for_init(run.streams), descriptors=run.descriptors,
         terminal_modes=streams.modes_for_init(run.streams), quiet=(*SYSTEM_FOLDERS, *mounted),
         statuses=start.statuses, listings=start.listings,
+        refused_locks=[(int(number), path) for number, _, path in locks if number.isdecimal()],
     )  # fmt: skip
 
 

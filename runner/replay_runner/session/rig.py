@@ -19,7 +19,7 @@ from replay_runner.session.replaying.files import StartingFiles
 from replay_runner.session.setting import Found, Needs, Setting
 from replay_runner.session.stage import Stage
 from replay_runner.session.templates import Templates
-from replay_runner.trace.events import FileChange, Run
+from replay_runner.trace.events import ANOTHER_PROCESS, FileChange, Run
 from replay_runner.trace.reader import Trace
 from replay_runner.trace.snapshot import Content, Item, Objects, SnapshotError, parse_manifest
 from replay_runner.trace.store import Store
@@ -118,7 +118,7 @@ class Rig:
 
     def snapshot_of(self, code: Code, recording: Trace, objects: Objects) -> Snapshot:
         """Saves the code into `objects`, with what the recorded run changed or used beside it put back."""
-        changed = {change.path for change in recording.of_type(FileChange)}
+        changed = {c.path for c in recording.of_type(FileChange) if c.written_by != ANOTHER_PROCESS}
         present = {item.path for item, _ in code.contents}
         changed |= {i.path for i in recording.snapshot if i.on_use and i.path not in present}
         put_back = [item for item in recording.snapshot if item.path in changed]

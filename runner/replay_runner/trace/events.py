@@ -10,6 +10,8 @@ from replay_runner.trace.streams import Signal, Streams
 FORMAT = 2
 EXHAUSTED = "the agent waited for more than the recording holds"
 """The `error` of an exchange that a replay had to end by itself."""
+ANOTHER_PROCESS = "another process"
+"""The `written_by` of a change whose author was not seen."""
 
 
 class Header(Model):
@@ -234,7 +236,7 @@ class Exit(Step):
 type FactName = Literal[
     "own port", "reachable", "stdin closed", "secret", "container", "given", "unwatched", "gap",
     "failure", "base url", "not held", "own sandbox", "process", "address", "certificate", "cue",
-    "output closed", "changed by others",
+    "output closed", "lock refused",
 ]  # fmt: skip
 
 

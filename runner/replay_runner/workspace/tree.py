@@ -191,16 +191,6 @@ class Tree:
         before = self._before.get(path)
         return before[1][2] == hashlib.sha256(data).digest() if before else not data
 
-    def changed_paths(self) -> Iterator[str]:
-        """Yields each file that has come, gone or been written since it was read."""
-        gone = {path for path, (item, _, _) in self._before.items() if item.type != "folder"}
-        for item, status in self._walk(find_runtime=False):
-            gone.discard(item.path)
-            before = self._before.get(item.path)
-            if item.type != "folder" and not (before and before[2] == _stamp(status)):
-                yield item.path
-        yield from gone
-
     def still_holds(self, item: Item, status: os.stat_result) -> bool:
         """Whether this very item was restored, and nothing has touched it since."""
         before = self._before.get(item.path)
@@ -227,6 +217,8 @@ class Tree:
             ):
                 yield Change(item, "changed" if before else "created", data)
         for item, _, _ in remaining.values():
+            if self.ignored is not None and os.path.lexists(self.root / item.path):
+                continue  # it has only grown too large for a snapshot
             if not self.ignores_changes_to(item.path):
                 yield Change(item, "deleted")
 

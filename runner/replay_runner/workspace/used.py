@@ -21,7 +21,14 @@ from replay_runner.sandbox.layout import is_provided
 from replay_runner.trace.snapshot import Content, Item
 from replay_runner.workspace.pins import Pins
 from replay_runner.workspace.seen import Seen, Status, as_stored, is_within, parents
-from replay_runner.workspace.tree import Change, Tree, check_written, item_of, read_content
+from replay_runner.workspace.tree import (
+    Change,
+    Tree,
+    check_place,
+    check_written,
+    item_of,
+    read_content,
+)
 
 type Use = Literal["read", "look", "list", "execute", "write", "move", "remove"]
 
@@ -111,8 +118,7 @@ class UsedFiles:
         """Whether the run made this path, or a folder above it."""
         return any(self._before.get(place, True) is None for place in (path, *parents(path)))
 
-    def was_changed(self, stored: str) -> bool:
-        path = os.path.join(self._workspace, stored)
+    def was_changed(self, path: str) -> bool:
         return path in self._changed or self.is_new(path)
 
     def _is_hidden(self, path: str) -> bool:
@@ -297,6 +303,7 @@ class UsedFiles:
             is_there = os.path.realpath(folder := os.path.dirname(path)) == folder
             now = _status(path) if is_there else None
             if now and (now.is_file or now.is_folder or now.is_link):
+                check_place(stored, 0)
                 check_written(stored, now.size, total := total + now.size)
                 item = _item(stored, now)
                 data = read_content(path, item.type)

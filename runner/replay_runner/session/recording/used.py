@@ -1,5 +1,6 @@
 """Hears which files a recorded agent uses, and puts them into its trace."""
 
+import contextlib
 import os
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
@@ -14,18 +15,17 @@ from replay_runner.sandbox.sandbox import Sandbox
 from replay_runner.sandbox.spec import joined
 from replay_runner.session import ref_changes, snapshots
 from replay_runner.session.log import RunLog
-from replay_runner.trace.events import Inputs
+from replay_runner.trace.events import ANOTHER_PROCESS, Inputs
 from replay_runner.trace.git import Repository
 from replay_runner.trace.snapshot import manifest_of
 from replay_runner.trace.writer import TraceWriter
-from replay_runner.workspace.seen import as_stored, is_within
+from replay_runner.workspace.seen import is_within
 from replay_runner.workspace.tree import Tree
 from replay_runner.workspace.used import Use, UsedFiles
 
 _USES: dict[str, Use] = {
     "r": "read", "s": "look", "l": "list", "x": "execute", "w": "write", "m": "move", "d": "remove",
 }  # fmt: skip
-_MOST_NAMED = 20
 
 
 class UseRecorder:
@@ -57,6 +57,9 @@ class UseRecorder:
         sandbox.handlers["use"] = self._on_use
         sandbox.handlers["held"] = lambda words, _: sandbox.send("release", int(words[0]))
         sandbox.handlers["own-sandbox"] = lambda *_: self._log.fact("own sandbox")
+        sandbox.handlers["lock-refused"] = lambda words, path: self._log.fact(
+            "lock refused", f"{words[0]} {os.fsdecode(path)}"
+        )
         sandbox.handlers["unreadable"] = lambda _, program: self._log.give_up(
             f"`{os.fsdecode(program)}` keeps its memory closed, so the files that it used are unknown."
         )
@@ -142,6 +145,16 @@ class UseRecorder:
         for change in changes:
             log.file_changed(change, only_if_touched=True)
         ref_changes.log_all(log, repositories, Path, self._tree.root, self._workspace)
-        others = (path for path in self._tree.changed_paths() if not self.files.was_changed(path))
-        for path in sorted(others)[:_MOST_NAMED]:
-            log.fact("changed by others", as_stored(path, self._workspace))
+        for change in self._tree.changes(()):
+            path = os.path.join(self._workspace, change.item.path)
+            if not (self.files.was_changed(path) or _is_our_output(path)):
+                log.file_changed(change, written_by=ANOTHER_PROCESS)
+
+
+def _is_our_output(path: str) -> bool:
+    """Whether the caller has sent this command's output to that file."""
+    for descriptor in (1, 2):
+        with contextlib.suppress(OSError):
+            if os.path.samestat(os.lstat(path), os.fstat(descriptor)):
+                return True
+    return False
