@@ -15,6 +15,7 @@ class _Absent(enum.Enum):
 
 
 ABSENT = _Absent.ABSENT
+_PASSES_A_DESCRIPTOR = ["/proc/self/exe", "--codex-run-as-process-setup"]
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,12 @@ def _is_reordered_required_list(path: Path, recorded: list[Any], replayed: list[
     )
 
 
+def descriptor_place(items: list[Any]) -> int | None:
+    """Where a program that starts itself again is told the number of a descriptor."""
+    is_one = len(items) > 2 and items[:2] == _PASSES_A_DESCRIPTOR and str(items[2]).isdigit()
+    return 2 if is_one else None
+
+
 def leaves(
     recorded: Any, replayed: Any, path: Path = (), *, equal_too: bool = False
 ) -> Iterator[Difference]:
@@ -77,7 +84,10 @@ def leaves(
                 yield from leaves(old, new, (*path, key), equal_too=equal_too)
     elif isinstance(recorded, list) and isinstance(replayed, list):
         for index, old, new in _align(recorded, replayed):
-            yield from leaves(old, new, (*path, index), equal_too=equal_too)
+            if old != new and index == descriptor_place(recorded) == descriptor_place(replayed):
+                yield Difference((*path, index), old, new, "the number of a file descriptor")
+            else:
+                yield from leaves(old, new, (*path, index), equal_too=equal_too)
     else:
         yield Difference(path, recorded, replayed)
 

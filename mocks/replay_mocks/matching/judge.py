@@ -14,8 +14,8 @@ from itertools import chain, islice, zip_longest
 from typing import Any
 
 from replay_mocks.exchange import Exchange
-from replay_mocks.matching import derived, timestamps
-from replay_mocks.matching.differences import Difference, leaves
+from replay_mocks.matching import derived, own_names, timestamps
+from replay_mocks.matching.differences import Difference, descriptor_place, leaves
 from replay_mocks.matching.fields import Number, Path, path_text
 from replay_mocks.matching.provenance import Provenance, RunFacts, request_text
 from replay_mocks.matching.rules import Rule, Rules
@@ -39,12 +39,14 @@ _REASONS = {
     "port": "a temporary port",
     "chunk": "the random id of a piece of a command's output",
     "address": "the address of an object in memory",
+    "own": "a name that the agent, which is unchanged, made up for itself",
     "time": "a timestamp at the same offset from its run's clock",
 }
 # Two random draws share few characters; a value with a slip or a counter in it shares most.
 _LEAST_DIFFERING = {"uuid": 5, "temporary": 4, "port": 1, "chunk": 2}
 _SHORTEST_SUBSTITUTE = 8
 _MOST_SOURCES = 64
+_WHOLE_NUMBER = re.compile(r"(?<!\d)\d{1,7}(?!\d)")
 
 type _Token = tuple[str, str]
 
@@ -88,6 +90,8 @@ class Ruling:
     reverse_ids: dict[str, str] = field(default_factory=dict)
     times: set[tuple[str, str]] = field(default_factory=set)
     durations: set[tuple[str, str]] = field(default_factory=set)
+    own_names: dict[str, str] = field(default_factory=dict)
+    """The recorded name for each replayed one."""
 
 
 def _note(explained: Explained, path: Path, ruling: Ruling) -> str:
@@ -107,6 +111,10 @@ class Judge:
         self._ids: dict[str, str] = {}
         self._reverse_ids: dict[str, str] = {}
         self._times: set[tuple[str, str]] = set()
+        self._own_names: dict[str, str] = {}
+        has_own = recorded.own_paths and recorded.program == replayed.program
+        self._own = (("own", own_names.pattern(recorded.own_paths)),) if has_own else ()
+        self._process_ids = {*recorded.processes, *replayed.processes}
         self._equal_so_far: list[Any] = []
         self.tracking = False
         """Whether some id has differed. Until then, equal values need no closer look."""
@@ -165,7 +173,10 @@ class Judge:
         return True
 
     def outline(self, value: Any, *, path: Path = (), url: str = "") -> int:
-        """The same for values that differ only in what may be tolerated. It finds what to weigh."""
+        """The same for values that differ only in what may be tolerated. It finds what to weigh.
+
+        Durations and the order of lines are left in, so values that differ in those are not found.
+        """
         rules = self._rules_for(url, path)
         if any(not rule.pattern for rule in rules.values()):
             return 0
@@ -173,12 +184,20 @@ class Judge:
             return 0
         if isinstance(value, dict | list):
             members = value.items() if isinstance(value, dict) else enumerate(value)
-            return sum(self.outline(member, path=(*path, key), url=url) for key, member in members)
+            noise = descriptor_place(value) if isinstance(value, list) else None
+            return sum(
+                self.outline(m, path=(*path, key), url=url) for key, m in members if key != noise
+            )
         if not isinstance(value, str | Number):
             return hash(value)
         fixed, tokens = _split(self._scanner_for(list(rules)), str(value))
         is_nan = isinstance(value, Number) and value.value.is_nan()  # each has a hash of its own
+        if self._process_ids and isinstance(value, str):
+            return hash(tuple(_WHOLE_NUMBER.sub(self._without_process_id, text) for text in fixed))
         return hash(fixed if tokens or is_nan else value)
+
+    def _without_process_id(self, number: re.Match[str]) -> str:
+        return "" if number[0] in self._process_ids else number[0]
 
     def _may_lose_an_item(self, items: list[Any], path: Path, url: str) -> bool:
         """An ignored item may be absent, and another then has its place."""
@@ -190,6 +209,7 @@ class Judge:
         self._ids |= ruling.ids
         self._reverse_ids |= ruling.reverse_ids
         self._times |= ruling.times
+        self._own_names |= ruling.own_names
         self._variations.durations |= ruling.durations
         for old, new in (*ruling.ids.items(), *sorted(ruling.times)):
             if old != new and len(old) >= _SHORTEST_SUBSTITUTE:
@@ -217,7 +237,7 @@ class Judge:
         self._equal_so_far.clear()
 
     def _scanner_for(self, rule_names: list[str]) -> re.Pattern[str]:
-        return _scanner(tuple((name, self._rules[name].pattern) for name in rule_names))
+        return _scanner((*((name, self._rules[name].pattern) for name in rule_names), *self._own))
 
     def _weigh_leaf(self, leaf: Difference, url: str, ruling: Ruling) -> None:
         old, new = leaf.recorded, leaf.replayed
@@ -256,6 +276,8 @@ class Judge:
             if old_fixed == new_fixed and not refused:
                 return
             new = "".join(map(str.__add__, new_fixed, [*values, ""]))
+        if old != new and (ruling.own_names or self._own_names):
+            new = own_names.put_back(new, self._own_names | ruling.own_names)
         if old != new and ruling.moment:
             key = f"{leaf.path[-1]}: " if isinstance(leaf.recorded, Number) and leaf.path else ""
             place = Place(key, old, ruling.moment, self._moments[-1])
@@ -284,6 +306,8 @@ class Judge:
             refusal, reason = None, f"ignored by the rule {self._rules[kind]}"
         elif kind == "time":
             refusal, reason = self._bind_time(old, new, ruling), _REASONS[kind]
+        elif kind == "own":
+            refusal, reason = self._bind_own(old, new, ruling), _REASONS[kind]
         else:
             refusal = self._bind_id(kind, old, new, ruling)
             reason = _REASONS.get(kind) or f"bound by the rule {self._rules[kind]}"
@@ -309,6 +333,20 @@ class Judge:
         ruling.times.add((old, new))
         return None
 
+    def _bind_own(self, old: str, new: str, ruling: Ruling) -> str | None:
+        pieces = own_names.changed_pieces(old, new)
+        if pieces is None:
+            return ""
+        for was, now, *file_names in pieces:
+            # A short word comes up twice by chance, and is in any input.
+            if len(was) < _SHORTEST_SUBSTITUTE:
+                refusal = self._given(*file_names)
+            elif (refusal := self._bind_id("own", was, now, ruling)) is None:
+                ruling.own_names[now] = was
+            if refusal is not None:
+                return refusal
+        return None
+
     def _bind_id(self, kind: str, old: str, new: str, ruling: Ruling) -> str | None:
         if old != new and not self.tracking:
             self._start_tracking()
@@ -322,7 +360,8 @@ class Judge:
         if new in ruling.reverse_ids or new in self._reverse_ids:
             return f"the replay used {new} again here, where the recording has another value"
         if old != new:
-            if sum(a != b for a, b in zip_longest(old, new)) < _LEAST_DIFFERING.get(kind, 1):
+            is_near = sum(a != b for a, b in zip_longest(old, new)) < _LEAST_DIFFERING.get(kind, 1)
+            if is_near and not (kind == "uuid" and self._differ_in_their_time(old, new, ruling)):
                 return ""
             if kind == "temporary" and not _are_temporary_names(old, new):
                 return ""
@@ -330,3 +369,8 @@ class Judge:
                 return refusal
         ruling.ids[old], ruling.reverse_ids[new] = new, old
         return None
+
+    def _differ_in_their_time(self, old: str, new: str, ruling: Ruling) -> bool:
+        """With pinned entropy, two version 7 uuids may share all the rest."""
+        start, now = self._moments[0], ruling.moment or self._moments[-1]
+        return old[:13] != new[:13] and timestamps.were_made_in_their_runs(old, new, start, now)

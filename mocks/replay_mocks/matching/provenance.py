@@ -45,6 +45,10 @@ class RunFacts:
     processes: Mapping[str, str] = field(default_factory=dict)
     """For each process id, a key that the same process has in the other run."""
     commands: Sequence[CommandFacts] = ()
+    own_paths: tuple[str, ...] = ()
+    """How the paths begin at which it keeps its own state, if it is an installed program."""
+    program: object = None
+    """Equal in two runs of the very same installed program."""
     exchanges: Sequence[tuple[float, float]] = ()
     """When each began and ended, from the run's start."""
 

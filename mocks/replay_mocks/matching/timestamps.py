@@ -111,3 +111,13 @@ def same_offset(recorded: str, replayed: str, moments: Iterable[Moment], utc_off
     zones = {0.0, utc_offset} if old.resolution == DAY else {0.0}
     spans = pairwise(moments)
     return any(_fits_span(old, new, start, end, zone) for end, start in spans for zone in zones)
+
+
+def were_made_in_their_runs(recorded: str, replayed: str, start: Moment, now: Moment) -> bool:
+    """Whether both are version 7 uuids, each with a time between its run's start and now."""
+    spans = (start.recorded, now.recorded), (start.replayed, now.replayed)
+    return all(
+        uuid[13:15] == "-7"
+        and first - _SLACK <= int(uuid[:13].replace("-", ""), 16) / 1000 <= last + _JITTER
+        for uuid, (first, last) in zip((recorded, replayed), spans, strict=True)
+    )

@@ -144,3 +144,37 @@ def test_a_version_5_uuid_must_follow_from_a_random_id():
 def test_an_address_binds_only_as_an_object_shows_it():
     assert listed(weigh("<Job at 0x7f3a5c1e2d90>", "<Job at 0x7fb8114c6d90>"))
     assert weigh("wallet 0x7f3a5c1e2d90", "wallet 0x7fb8114c6d90").real
+
+
+def test_version_7_uuids_that_differ_only_in_their_time_must_be_of_their_runs():
+    def made(at):
+        time = f"{int((1_798_000_000 + at) * 1000):012x}"
+        return f"{time[:8]}-{time[8:]}-74d1-a5bb-9856c926bbc3"
+
+    assert listed(weigh(made(1.2), made(1.1)))
+    assert weigh(made(-50.2), made(-50.1)).real
+    assert weigh(made(1.2), made(1.2)[:-1] + "4").real
+
+
+def test_an_unchanged_agents_own_names_bind_wherever_they_show():
+    def installed(program="1.0", code=""):
+        return run(code, own_paths=("/tmp/coder", "/home/a/.coder"), program=program)
+
+    form = "ID: {0}. Output is in /tmp/coder-0/tasks/{0}.output. pwd > /tmp/coder-{1}-cwd"
+    old, new = form.format("b35bkq35o", "12ab"), form.format("byz2rdukk", "9f00")
+    assert len(listed(weigh(old, new, installed(), installed()))) == 2
+    assert weigh(old, new).real
+    assert weigh(old, new, installed(), installed("1.1")).real
+    assert weigh(old, new, installed(), installed(code="task byz2rdukk")).real
+    assert weigh(old, new.replace("ID: byz2rdukk", "ID: bqqqqqqqq"), installed(), installed()).real
+    for paths in ("/tmp/coders/aaaa", "/tmp/coders/bbbb"), ("/tmp/coder/notes", "/tmp/coder/plan"):
+        assert weigh(*paths, installed(), installed()).real
+
+
+def test_commands_that_differ_in_a_pid_and_a_descriptor_have_one_outline():
+    judge = Judge(Rules(), run(processes={"4711": "agent"}), run(processes={"2": "agent"}))
+    start = ["/proc/self/exe", "--codex-run-as-process-setup"]
+    old, new = [*start, "48", "4711", "ls"], [*start, "45", "2", "ls"]
+    assert judge.outline(old) == judge.outline(new) != judge.outline([*new[:-1], "rm"])
+    assert listed(judge.weigh(old, new, judge.moment(1, 1))) == [("48", "45"), ("4711", "2")]
+    assert judge.weigh(["head", "-n", "48"], ["head", "-n", "45"], judge.moment(1, 1)).real
