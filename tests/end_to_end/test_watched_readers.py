@@ -14,6 +14,7 @@ AGENT = """
     import subprocess
     from words import GREETING
     name = open(os.path.expanduser("~/.agentrc")).read().strip()
+    open("build/template.txt").read()
     print(sorted(os.listdir(os.path.expanduser("~/letters"))))
     said = subprocess.check_output(["sh", "-c", f"echo {GREETING} {name} | tee card.txt"], text=True)
     call("/send", {"text": said})
@@ -45,6 +46,7 @@ def recorded(project, server):
     project.write(home / ".agentrc", "Quilleran\n")
     project.write(home / "letters/Quilleran.txt", "never opened")
     project.write(".gitignore", "build/\n__pycache__/\n")
+    project.write("build/template.txt", "a template")
     project.write("build/unread.txt", "never opened")
     project.add_agent("web.py")
     project.write("agent.py", "    from web import *" + AGENT)
@@ -91,6 +93,9 @@ def test_an_exported_test_passes_in_a_fresh_clone_with_an_empty_home(recorded, t
     git(recorded, "clone", "-q", ".", clone := tmp_path / "clone")
     shutil.rmtree(recorded.root)
     shutil.rmtree(recorded.env["HOME"])
+    status, output = run_pytest(clone, recorded.env)
+    assert status == 1 and "build/template.txt" in output  # git ignores it, so it is not exported
+    recorded.write(clone / "build/template.txt", "built again")
     status, output = run_pytest(clone, recorded.env)
     assert status == 0, output
     (clone / "words.py").write_text('GREETING = "hi"')

@@ -65,7 +65,7 @@ class _Search:
                 f"git cannot read {rig.project.root}: {error}\n"
                 "`replay bisect` needs a project that is in a git repository."
             ) from None
-        self._checkouts = Checkouts(rig.project, store, self._repository)
+        self._checkouts = Checkouts(rig.project, store, self._repository, recording)
         self._places: set[Hashable] = set()
         self._by_files: dict[int, _Trial] = {}
         self._tried: dict[str, _Trial] = {}

@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 from replay_runner.config import Project
 from replay_runner.narrowing.git import Entry, GitError, Repository
 from replay_runner.session import mounts, snapshots
-from replay_runner.session.code import Code, redactor_for
+from replay_runner.session.code import Code, ignored_in_use, redactor_for
 from replay_runner.trace.reader import Trace
 from replay_runner.trace.snapshot import Content, Item
 from replay_runner.trace.store import Store
@@ -21,9 +21,11 @@ def _parents(path: str) -> list[str]:
 
 
 class Checkouts:
-    def __init__(self, project: Project, store: Store, repository: Repository) -> None:
+    def __init__(
+        self, project: Project, store: Store, repository: Repository, recording: Trace
+    ) -> None:
         self._project, self._repository = project, repository
-        self._tree = mounts.workspace_tree(project, store.root)
+        self._tree = mounts.workspace_tree(project, store.root, ignored_in_use(recording))
         self.notes: dict[str, None] = {}
         found = self._tree.survey()
         self._today = {item.path: item for item, _ in found}

@@ -113,8 +113,10 @@ def _flagged(first: Trace, step: int | None) -> Failure | None:
 
 def _meaning(change: RefChange) -> object:
     """Without the ids of commits, which depend on the time."""
-    commits = [(commit.message, commit.paths) for commit in change.commits]
-    return change.git_folder, change.ref, change.change, commits, change.paths, change.body
+    trees = change.paths, *(commit.paths for commit in change.commits)
+    contents = [[(each.path, each.mode, each.id) for each in paths] for paths in trees]
+    messages = [commit.message for commit in change.commits]
+    return change.git_folder, change.ref, change.change, messages, contents, change.body
 
 
 def _has_event(trace: Trace, event: Event) -> bool:

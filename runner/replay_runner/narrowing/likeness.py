@@ -30,8 +30,8 @@ def only_lost_words(old: object, new: object) -> bool:
 
 
 def is_left_behind(divergence: Divergence) -> bool:
-    """Output and files, as opposed to what the agent sent and how it ended."""
-    return divergence.path.startswith(("stdout", "files"))
+    """Output, files and commits, as opposed to what the agent sent and how it ended."""
+    return divergence.path.startswith(("stdout", "files", "git"))
 
 
 def errors_of(trace: Trace) -> str:

@@ -18,7 +18,9 @@ from replay_runner.session.console import Console
 from replay_runner.session.rig import Rig
 from replay_runner.trace.events import Run
 from replay_runner.trace.reader import Trace
+from replay_runner.trace.snapshot import Item
 from replay_runner.trace.store import Store
+from replay_runner.workspace.seen import Seen, as_stored
 
 
 def _in_workspace(run: Run, variable: str) -> list[Path]:
@@ -58,6 +60,15 @@ def _portable_command(run: Run, root: Path) -> tuple[str, ...]:
     return program.name, *run.command[1:]
 
 
+def _naming_what_it_opened(recording: Trace) -> Trace:
+    """A fixture holds no file that git ignores, but the clone's own copies must reach the agent."""
+    run, named = recording.run, copy.copy(recording)
+    seen = Seen.load(run.seen.read())
+    paths = (as_stored(path, run.workspace) for path in seen.statuses.keys() - seen.stubs)
+    named.snapshot = [Item(path=path, type="file", on_use=True) for path in paths]
+    return named
+
+
 class CloneRig(Rig):
     def __init__(self, project: Project, store: Store) -> None:
         super().__init__(project, store, source=self._with_recorded_settings)
@@ -65,7 +76,7 @@ class CloneRig(Rig):
 
     def _with_recorded_settings(self, recording: Trace) -> Code:
         """Git leaves `.env` out of a clone, so the fixture's redacted one stands in."""
-        code = self._tree(recording)
+        code = self._tree(_naming_what_it_opened(recording))
         present = {item.path for item, _ in code.contents}
         lacking = [
             (item, data)

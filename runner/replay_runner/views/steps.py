@@ -12,6 +12,7 @@ from replay_runner.views import Document
 from replay_runner.views.text import count, one_line
 
 _MOST_OWN_COMMANDS = 5
+_MOST_UNCAUSED = 2
 _MOST_FILES = 20
 _MOST_NAMES = 4
 _DIFF_LINES = 12
@@ -101,7 +102,9 @@ class _Folding:
     def _effects(self, events: list[Document], depth: int) -> Iterator[Row]:
         commands = [event for event in events if event["kind"] == "command"]
         own = [command for command in commands if "asked_as" not in command]
-        is_crowded = len(own) > _MOST_OWN_COMMANDS or len(own) < len(commands)
+        is_crowded = len(own) > (_MOST_OWN_COMMANDS if depth else _MOST_UNCAUSED) or len(own) < len(
+            commands
+        )
         folded = own if self._has_model and is_crowded else []
         files = [event for event in events if event["kind"] == "file"][_MOST_FILES:]
         hidden = {event["step"] for event in (*folded, *files)}
