@@ -88,7 +88,7 @@ def test_a_plain_websocket_goes_through_the_callers_proxy_in_a_tunnel(project, s
             connection.sendall(websocket.server_frame("close", b"\x03\xe8"))
 
     with tcp_server(proxy) as port:
-        project.env["HTTP_PROXY"] = project.env["http_proxy"] = f"http://127.0.0.1:{port}"
+        project.env["HTTPS_PROXY"] = f"http://127.0.0.1:{port}"
         recording = project.record_python("""
             from websockets.sync.client import connect
             with connect("ws://chat.test/") as socket:

@@ -129,7 +129,7 @@ class Server(ThreadingHTTPServer):
             "HTTP_PROXY": self.url,
             "HTTPS_PROXY": self.url,
             "http_proxy": self.url,  # curl reads this one only in lower case
-            "NO_PROXY": "localhost,127.0.0.1,::1",
+            **dict.fromkeys(["NO_PROXY", "no_proxy"], "localhost,127.0.0.1,::1"),
         }
         self.tls = functools.cache(self._tls)
         self._lock = threading.Lock()
