@@ -8,6 +8,7 @@ from replay_mocks.matching.differences import Difference
 from replay_mocks.matching.judge import Judge, Ruling
 from replay_mocks.mcp import stdio
 from replay_runner.compare.findings import Findings
+from replay_runner.compare.own_state import own_state
 from replay_runner.compare.ownership import Ownership
 from replay_runner.compare.report import Divergence, Place
 from replay_runner.trace.events import Command, Http
@@ -17,6 +18,7 @@ _PATH = ("command",)
 _NAME_SIZE = 15
 """Of a process, as the kernel keeps it."""
 _MOST_TRIED = 8
+_SHELLS = frozenset({"sh", "bash", "dash", "zsh", "fish", "ksh", "env"})
 
 
 def _line(command: Command) -> str:
@@ -55,6 +57,10 @@ class CommandComparer:
         self._olds, self._news = map(_by_parent, self._traces)
         self._of_tools = old.during_tools(self._olds[0])
         self._last_step = max((event.step for event in old.trace.events), default=1)
+        self._is_unchanged = own_state(old.trace.run, new.trace.run) is not None
+        self._own_programs = set.intersection(
+            *({command.path for command in side[0]} for side in (self._olds, self._news))
+        )
 
     def compare(self) -> None:
         waiting = deque([(0, 0, False)])
@@ -94,27 +100,45 @@ class CommandComparer:
         missing = sorted(
             (old for old in left if old.step not in self._of_tools), key=lambda c: c.step
         )
-        self._report(missing, extra, is_cut_short)
-        return pairs
+        return pairs + self._report(missing, extra, is_cut_short)
 
     def _accept(self, old: Command, new: Command, ruling: Ruling) -> None:
         ruling.moment = None
         self._judge.accept(ruling, "\n".join(old.arguments))
         self._findings.tolerate(_place(old, new), ruling.tolerated)
 
-    def _report(self, missing: list[Command], extra: list[Command], is_cut_short: bool) -> None:
+    def _report(
+        self, missing: list[Command], extra: list[Command], is_cut_short: bool
+    ) -> list[tuple[Command, Command]]:
+        """Returns those that prove to be the same after all."""
         by_program: dict[str, deque[Command]] = defaultdict(deque)
         for old in missing:
             by_program[os.path.basename(old.path)].append(old)
+        pairs = []
         for new in extra:
-            if same_program := by_program[os.path.basename(new.path)]:
-                old = same_program.popleft()
-                for difference in self._weigh(old, new).real[:1]:
-                    self._findings.changed(_place(old, new), difference, "command changed")
-            else:
+            if not (same_program := by_program[os.path.basename(new.path)]):
                 self._unpaired(None, new, is_cut_short)
+            elif not (ruling := self._weigh(old := same_program.popleft(), new)).real:
+                self._accept(old, new, ruling)
+                pairs.append((old, new))
+            else:
+                self._findings.changed(_place(old, new), ruling.real[0], "command changed")
         for old in (old for commands in by_program.values() for old in commands):
             self._unpaired(old, None, is_cut_short)
+        return pairs
+
+    def _is_own_query(self, command: Command, children: dict[int, list[Command]]) -> bool:
+        """Whether an unchanged agent only looked something up, as it does on timers of its own.
+
+        What it learned is compared wherever it shows, and what the model asks for runs in a shell.
+        """
+        return (
+            self._is_unchanged
+            and not command.parent_step
+            and command.path in self._own_programs
+            and os.path.basename(command.path) not in _SHELLS
+            and not (command.changed or children[command.step])
+        )
 
     def _unpaired(self, old: Command | None, new: Command | None, is_cut_short: bool) -> None:
         command = old or new
@@ -123,8 +147,12 @@ class CommandComparer:
         step = old.step if old else min(command.step, self._last_step)
         place = Place(step=step, replay_step=new.step if new else None, subject=line)
         values = {"recorded": line} if old else {"replayed": line}
+        reason = ""
         if is_cut_short or (_outlived(self._traces[bool(new)], command) and old):
             reason = "the command that would have started it was ended first, in the other run"
+        elif self._is_own_query(command, self._olds if old else self._news):
+            reason = "the agent, which is unchanged, started it for itself, and it changed nothing"
+        if reason:
             difference = Difference(_PATH, values.get("recorded"), values.get("replayed"), reason)
             self._findings.tolerate(place, [difference])
             return

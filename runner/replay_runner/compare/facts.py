@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 
 from replay_mocks.matching.provenance import CommandFacts, RunFacts
+from replay_runner.compare.own_state import own_paths, program_of
 from replay_runner.compare.replies import given_by_callers
 from replay_runner.trace.events import Command, Connection, Http
 from replay_runner.trace.reader import Trace
@@ -42,5 +43,7 @@ def facts_of(trace: Trace, files: Callable[[], Iterable[Content]] | None = None)
             CommandFacts(c.arguments, c.at, c.ended_at, c.output.read, c.parallel)
             for c in trace.of_type(Command)
         ],
+        own_paths=own_paths(run),
+        program=program_of(run),
         exchanges=[(exchange.at, exchange.finished_at) for exchange in trace.of_type(Http)],
     )

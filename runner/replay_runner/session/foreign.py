@@ -13,7 +13,6 @@ from replay_runner.errors import InputError
 from replay_runner.redaction.redactor import Redactor
 from replay_runner.sandbox import backend as backends
 from replay_runner.sandbox import runtime
-from replay_runner.sandbox.layout import is_provided
 from replay_runner.session import environment, mounts, trust
 from replay_runner.session.configured import configured_command
 from replay_runner.session.record import ENTROPY_SCHEME, check_command, limits_of
@@ -122,11 +121,10 @@ def _on_this_machine(project: Project, run: Run, given: Sequence[str]) -> dict[s
         # A program that is named by its path could be any file, so that is left to the user.
         program = command[0] if given or "/" not in command[0] else os.path.basename(command[0])
         shown += [*inside, *runtime.find([program], here, root, inside)]
-    pins = tuple(pin for pin in run.pins if is_provided(pin.path) and is_provided(pin.called))
     most = limits_of(project.config.sandbox)
     limits = {k: v if 0 < v < getattr(most, k) else getattr(most, k) for k, v in run.limits}
     return {
-        "command": command, "environment": variables, "mounts": (), "pins": pins,
+        "command": command, "environment": variables, "mounts": (),
         "runtime": tuple(dict.fromkeys(map(str, shown))), "limits": Limits(**limits),
     }  # fmt: skip
 

@@ -11,8 +11,8 @@ from replay_runner.errors import MachineError
 from replay_runner.git import restore as git
 from replay_runner.sandbox import backend as backends
 from replay_runner.sandbox import runtime
-from replay_runner.sandbox.layout import HOSTNAME, Layout, Mount, is_provided
-from replay_runner.session import mounts
+from replay_runner.sandbox.layout import HOSTNAME, SYSTEM_FOLDERS, Layout, Mount, is_provided
+from replay_runner.session import mounts, trust
 from replay_runner.trace.events import Limits, Pin, Run
 from replay_runner.trace.reader import Trace
 from replay_runner.workspace import pins
@@ -44,6 +44,8 @@ class Needs:
     accounts: tuple[str, str]
     git_objects: tuple[Mount, ...]
     has_own_sandbox: bool
+    is_from_bundle: bool
+    """A bundle may not choose a file of this machine's to be shown."""
 
     @classmethod
     def of(cls, recording: Trace, seen: Seen, project_root: Path) -> "Needs":
@@ -71,7 +73,7 @@ class Needs:
                 for repository in run.repositories
                 for number, folder in enumerate(git.object_folders(repository, project_root))
             ),
-            bool(recording.facts("own sandbox")),
+            bool(recording.facts("own sandbox")), trust.is_from_bundle(recording),
         )  # fmt: skip
 
 
@@ -104,7 +106,11 @@ def _source_of(path: str, shown: Sequence[Mount]) -> str:
     for mount in sorted(shown, key=lambda mount: -len(mount.target)):
         if is_within(path, mount.target):
             return mount.source and mount.source + path[len(mount.target) :]
-    return path if is_provided(path) else ""
+    return path if _is_systems(path) else ""
+
+
+def _is_systems(path: str) -> bool:
+    return any(is_within(path, folder) for folder in SYSTEM_FOLDERS)
 
 
 def _stand_ins(needs: Needs, shown: Sequence[Mount]) -> Iterator[Mount]:
@@ -118,7 +124,8 @@ def _stand_ins(needs: Needs, shown: Sequence[Mount]) -> Iterator[Mount]:
 def _pins_now(needs: Needs, shown: Sequence[Mount]) -> Iterator[Pin]:
     for pin in needs.pins:
         # The system's links are mounted as they are today.
-        source = pin.called if is_provided(pin.called) else _source_of(pin.path, shown)
+        called = os.path.normpath(pin.called)
+        source = called if _is_systems(called) else _source_of(os.path.normpath(pin.path), shown)
         yield pins.as_it_is_now(pin, source)
 
 
@@ -192,7 +199,7 @@ def find(
         project, Path(run.workspace), map(Path, run.runtime), store, in_image=bool(digest),
         links=frozenset(path for path, _ in needs.links),
     )  # fmt: skip
-    stand_ins = [] if digest else list(_stand_ins(needs, whole))
+    stand_ins = [] if digest or needs.is_from_bundle else list(_stand_ins(needs, whole))
     moved = {link for link, target in needs.links if _has_moved(link, target, whole)}
     own = {*needs.written, *moved, *(mount.target for mount in stand_ins)}
     shown, copies = [], []

@@ -128,7 +128,9 @@ class UseRecorder:
     def finish(self, writer: TraceWriter, readings: bytes) -> None:
         """Logs what the run used and what it changed."""
         log, redactor = self._log, self._log.redactor
-        changes = list(self.files.changes())
+        # Before the repositories are sealed, which may make a key in a folder that the agent made.
+        for change in self.files.changes():
+            log.file_changed(change, only_if_touched=True)
         repositories = tuple(self._repositories())
         log.scrub()  # first, since it may replace the snapshot's items
         used = writer.objects.put(snapshots.cleaned(list(self.files.contents()), redactor))
@@ -142,8 +144,6 @@ class UseRecorder:
                 repositories=repositories, readings=Body(readings),
             )
         )  # fmt: skip
-        for change in changes:
-            log.file_changed(change, only_if_touched=True)
         ref_changes.log_all(log, repositories, Path, self._tree.root, self._workspace)
         for change in self._tree.changes(()):
             path = os.path.join(self._workspace, change.item.path)

@@ -1,0 +1,58 @@
+"""Whatever an agent does to files, its trace has each change, and its replay makes them again."""
+
+import os
+import random
+import stat
+
+import pytest
+
+from tests.support import coding
+
+
+def plant(folder, chance, depth=0):
+    folder.mkdir(exist_ok=True)
+    for name in "abc":
+        kind = chance.choice(["folder", "folder", "file", "link", "none"])
+        if kind == "folder" and depth < 2:
+            plant(folder / name, chance, depth + 1)
+        elif kind == "link":
+            (folder / name).symlink_to(chance.choice("abc"))
+        elif kind != "none":
+            (folder / name).write_text(f"{depth}{name}")
+
+
+def state(folders):
+    found = {}
+    for top in folders:
+        for folder, names, files in os.walk(top):
+            for path in (os.path.join(folder, name) for name in names + files):
+                mode = os.lstat(path).st_mode
+                if stat.S_ISREG(mode):
+                    with open(path) as file:
+                        found[path] = mode, file.read()
+                else:
+                    found[path] = os.readlink(path) if stat.S_ISLNK(mode) else None
+    return found
+
+
+@pytest.mark.parametrize("seed", range(6 * int(os.environ.get("FUZZ_SCALE", 1))))
+def test_seeded_changes_in_tracked_ignored_and_outside_folders(project, seed):
+    folders = [project.root / "tracked", project.root / "ignored", project.root.parent / "beside"]
+    for folder in folders:
+        plant(folder, random.Random(f"{seed} {folder.name}"))
+    project.add_agent("shuffler.py")
+    coding.commit_all(project, ignored=["ignored"])
+    before = state(folders)
+
+    project.record("python", "shuffler.py", seed, *folders)
+
+    after = state(folders)
+    differing = {p for p in before | after if before.get(p, "absent") != after.get(p, "absent")}
+    logged = {
+        os.path.join(project.root, event["path"]): event["written_by"]
+        for event in project.events("file")
+    }
+    assert differing and logged == dict.fromkeys(differing, "")
+    assert project.replay()["verdict"] == "identical"
+    assert project.replay("--code", "current")["verdict"] == "identical"
+    assert state(folders) == after
