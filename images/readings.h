@@ -55,7 +55,9 @@ static inline uint32_t *slot_of_series(struct shared_page *page, uint64_t series
     return &page->first_chunks[slot];
 }
 
-static inline bool waited_alike(struct mark before, struct mark now, int64_t stall) {
+static inline int64_t lag_of(struct mark mark) { return mark.live.time - mark.recorded.time; }
+
+static inline bool waited_alike(struct mark before, struct mark now, enum base base, bool is_first) {
     int64_t old_gap = now.recorded.time - before.recorded.time, gap = now.live.time - before.live.time;
     int64_t old_own = now.recorded.own_waits - before.recorded.own_waits;
     int64_t own = now.live.own_waits - before.live.own_waits;
@@ -66,9 +68,14 @@ static inline bool waited_alike(struct mark before, struct mark now, int64_t sta
     int64_t longer = (gap - old_gap) / MILLISECOND;
     if (magnitude(more) > OTHER_WAIT_SLACK_MS && (more > 0 ? longer > more / 2 : longer < more / 2))
         return false;
+    /* Between two commands, the runner brings a replay that was early or late back into step. */
+    bool may_be_paced = base == WALL && is_first;
+    if (may_be_paced && magnitude(lag_of(now)) <= magnitude(lag_of(before))) return true;
+    int64_t lead = may_be_paced && lag_of(before) < 0 ? -lag_of(before) : 0;
+    old_gap = magnitude(old_gap), gap = magnitude(gap - lead);
     /* Time is skipped only while everything waits, whatever the machine's load. */
-    old_gap = magnitude(old_gap), gap = magnitude(gap);
-    if (now.skipped - before.skipped - SKIP_SLACK > old_gap) return false;
+    if (now.skipped - before.skipped - lead - SKIP_SLACK > old_gap) return false;
+    int64_t stall = is_first ? STALL_BEFORE_A_SERIES : STALL_IN_A_SERIES;
     return (gap - stall) / MOST_SLOWDOWN < old_gap && (old_gap - stall) / MOST_SLOWDOWN < gap;
 }
 
@@ -95,8 +102,7 @@ static inline bool follow(struct shared_page *page, struct reader reader, struct
         before = reader.base == WALL ? page->wall_mark : view->is_marked ? view->mark : now;
         before.recorded.own_waits = before.live.own_waits = 0;
     }
-    if (!waited_alike(before, now, cursor->has_begun ? STALL_IN_A_SERIES : STALL_BEFORE_A_SERIES))
-        return false;
+    if (!waited_alike(before, now, reader.base, !cursor->has_begun)) return false;
     if (reader.base == FIRST_READING && !view->is_marked) view->shift = live.time - recorded->time;
     if (reader.base == WALL) page->wall_mark = now;
     cursor->mark = view->mark = now, view->is_marked = true;

@@ -98,6 +98,50 @@ def test_a_changed_wait_between_two_commands_shows(project):
     assert int(replayed_output(project, "--code", "current")) >= 20
 
 
+def test_a_replay_that_is_quicker_than_its_recording_gets_the_readings(project, server):
+    server.routes["/slow"] = lambda _: time.sleep(0.3) or {}
+    project.write("work.py", """
+        import time
+        while time.process_time() < float(open("work").read()): pass
+    """)  # fmt: skip
+    project.write("work", "2")
+    printed = project.record_python("""
+        import subprocess
+        subprocess.run(["sh", "-c", "python work.py; date +%s%N"])
+        call("/slow")
+        subprocess.run(["date", "+%s%N"])
+    """).stdout
+    assert len(printed.split()) == 2
+    project.write("work", "0")
+    assert replayed_output(project, "--code", "current") == printed
+
+
+def test_a_pid_and_the_order_of_parallel_output_are_tolerated_and_listed(project):
+    project.write("job.sh", """
+        read a b < delays
+        python says.py one <<< $a & python says.py two <<< $b &
+        wait
+        echo pid $$
+    """)  # fmt: skip
+    project.write("says.py", """
+        import sys, time
+        time.sleep(float(input())); print(sys.argv[1], flush=True); time.sleep(1)
+    """)  # fmt: skip
+    project.write("delays", "0 2\n")
+    project.record_python("""
+        import subprocess
+        chat(subprocess.check_output(["bash", "job.sh"], text=True))
+    """)
+    project.write("delays", "2 0\n")
+    reasons = {item["reason"] for item in project.replay("--code", "current")["tolerated"]}
+    assert reasons == {
+        "the id of the same process",
+        "the order of the lines of a command that ran in parallel",
+    }
+    project.edit("job.sh", "pid $$", "pid $(($$ + 100))")
+    assert project.diverges()[0]["path"] == "messages[1].content"
+
+
 def test_clocks_run_forward_through_threads_and_past_the_end_of_the_log(project):
     project.write("reads.py", """
         import threading, time

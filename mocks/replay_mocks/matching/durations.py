@@ -79,7 +79,7 @@ def _step(number: str) -> float:
 
 def _is_round(number: str) -> bool:
     """A measurement seldom ends in two zeros, and a setting often does."""
-    return number.replace(".", "").endswith("00")
+    return bool(float(number)) and number.replace(".", "").endswith("00")
 
 
 def are_measured(

@@ -48,12 +48,14 @@ class Haystack:
 
     def __init__(self, pieces: Iterable[bytes] = ()) -> None:
         self.text, self._for_uuids = bytearray(), bytearray()
+        self._counts: dict[bytes, int] = {}
         for piece in pieces:
             self.add(piece)
 
     def add(self, piece: bytes) -> None:
         piece = piece.lower() + b"\0"
         self.text += piece
+        self._counts.clear()
         is_text = _fits_in_text(piece) and piece[0] not in _CONTINUATIONS
         self._for_uuids += (
             b"\0".join([*_COULD_HOLD_A_UUID.findall(piece), b""]) if is_text else piece
@@ -71,5 +73,10 @@ class Haystack:
         digits = re.escape(f"{whole}.{fraction}") + "0*" if fraction else rf"{whole}(?:\.0+)?"
         unit = r" ?(?:m?s|secs?|(?:milli)?seconds?)\b" if with_unit else r"(?!\.?\d)"
         # With the digits first, the search is as quick as one for plain text.
-        found = re.finditer((digits + unit).encode(), self.text)
-        return sum(not _IN_A_WORD.match(self.text, m.start() - 1) or not m.start() for m in found)
+        pattern = (digits + unit).encode()
+        if pattern not in self._counts:
+            starts = (found.start() for found in re.finditer(pattern, self.text))
+            self._counts[pattern] = sum(
+                not (n and _IN_A_WORD.match(self.text, n - 1)) for n in starts
+            )
+        return self._counts[pattern]

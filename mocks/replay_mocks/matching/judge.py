@@ -20,7 +20,7 @@ from replay_mocks.matching.fields import Number, Path, path_text
 from replay_mocks.matching.provenance import Provenance, RunFacts, request_text
 from replay_mocks.matching.rules import Rule, Rules
 from replay_mocks.matching.timestamps import Moment
-from replay_mocks.matching.variations import Explained, Place, Variations
+from replay_mocks.matching.variations import Explained, Place, Variations, with_late_field
 
 _HEX = "[0-9a-fA-F]"
 _MADE_UP = {
@@ -29,7 +29,7 @@ _MADE_UP = {
     "temporary": r"(?<=/tmp/)(?:tmp[a-z0-9_]{8}|tmp\.[A-Za-z0-9]{10}"
     r"|[\w.-]*-(?=[A-Za-z0-9]{0,5}[A-Z])[A-Za-z0-9]{6})(?![\w-])",
     "port": r"(?:(?<=localhost:)|(?<=127\.0\.0\.1:))(?:3[3-9]|[4-6]\d|32(?=[789]))\d{3}(?!\d)",
-    "chunk": r"(?<=Chunk ID: )[0-9a-f]{6}(?!\w)",
+    "chunk": r"Chunk ID: [0-9a-f]{6}(?=(?:\n|\\n)Wall time)",
     "address": r"(?<= at )0x(?:0000)?[57af][0-9a-f]{10}0(?!\w)",
     "time": timestamps.PATTERN,
 }
@@ -261,6 +261,7 @@ class Judge:
         old, new = str(leaf.recorded), str(leaf.replayed)
         if old != new:
             new = _note(self._variations.in_recorded_order(old, new), leaf.path, ruling)
+            new = _note(with_late_field(leaf.path, old, new), leaf.path, ruling)
         (old_fixed, old_tokens), (new_fixed, new_tokens) = (
             _split(scanner, old),
             _split(scanner, new),

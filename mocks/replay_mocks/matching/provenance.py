@@ -87,14 +87,18 @@ class Provenance:
             self._answers.add(_answer_text(exchange))
             self._ends.append(len(self._answers.text))
 
+    def was_edited(self, number: str) -> bool:
+        """Whether one run's input and code hold it more often than the other's."""
+        return self.recorded.given.count_number(number) != self.replayed.given.count_number(number)
+
     def gave_numbers(self, old: str, new: str) -> bool:
         """Whether a change from one to the other can come from the agent's input or code.
 
         Any project holds short numbers, so that one is there says little by itself.
         """
-        before, after = self.recorded.given, self.replayed.given
-        if any(before.count_number(n) != after.count_number(n) for n in (old, new)):
+        if any(float(number) and self.was_edited(number) for number in (old, new)):
             return True
+        before = self.recorded.given
         self._read_answers()
         in_answers = all(float(n) and self._answers.count_number(n) for n in (old, new))
         return in_answers or all(before.count_number(n, with_unit=True) for n in (old, new))

@@ -3,6 +3,7 @@
 Invariant: a text is changed only where the facts of both runs explain the difference.
 """
 
+import json
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -11,6 +12,7 @@ from functools import cached_property
 
 from replay_mocks.matching import durations
 from replay_mocks.matching.durations import Interval, Label
+from replay_mocks.matching.fields import Path
 from replay_mocks.matching.provenance import CommandFacts, Provenance
 from replay_mocks.matching.timestamps import Moment
 
@@ -18,6 +20,8 @@ _NUMBER = re.compile(r"(?<![\d.])(\d{1,18}(?:\.\d{1,24})?)(?!\.?\d)")
 _DURATION = "a duration that each run measured"
 _PROCESS = "the id of the same process"
 _ORDER = "the order of the lines of a command that ran in parallel"
+_LATE = "a field that Codex fills in as it goes, and had filled in one run only"
+_LATE_FIELD = re.compile(r',"workspaces":(?=\{)')
 
 type _Commands = tuple[CommandFacts, CommandFacts]
 
@@ -46,6 +50,32 @@ class Explained:
 def _is_subsequence(part: Iterable[str], whole: Iterable[str]) -> bool:
     rest = iter(whole)
     return all(line in rest for line in part)
+
+
+def _late_field(text: str) -> tuple[int, int] | None:
+    found = _LATE_FIELD.search(text)
+    try:
+        return (
+            (found.start(), json.JSONDecoder().raw_decode(text, found.end())[1]) if found else None
+        )
+    except (ValueError, RecursionError):
+        return None
+
+
+def with_late_field(path: Path, recorded: str, replayed: str) -> Explained:
+    """Codex asks git about its workspace beside its first requests, and does not wait for it."""
+    if path[-1:] != ("x-codex-turn-metadata",):
+        return Explained(replayed)
+    old, new = _late_field(recorded), _late_field(replayed)
+    if new and not old:
+        return Explained(
+            replayed[: new[0]] + replayed[new[1] :], [("", replayed[slice(*new)], _LATE)]
+        )
+    # What comes before the field has one length in both runs, if it differs only in its ids.
+    if old and not new:
+        missing = recorded[slice(*old)]
+        return Explained(replayed[: old[0]] + missing + replayed[old[0] :], [(missing, "", _LATE)])
+    return Explained(replayed)
 
 
 class Variations:
@@ -138,7 +168,7 @@ class Variations:
     def _are_one_process(self, old: str, new: str) -> bool:
         key = self._recorded.processes.get(old)
         is_same = key is not None and key == self._replayed.processes.get(new)
-        return is_same and not self._provenance.gave_numbers(old, new)
+        return is_same and not all(map(self._provenance.was_edited, (old, new)))
 
     def _are_measured(
         self, old: str, new: str, label: Label, lines: tuple[str, str], place: Place

@@ -37,6 +37,7 @@ def command(output="", took=0.5, *, parallel=False):
     [
         ("Wall time: {} seconds\nOutput:", "0.2040", "0.3177"),
         ("Wall time: {} seconds", "0.0000", "0.0123"),
+        ("Wall time: {} seconds", "0.0000", "0.1200"),
         ("Wall time: {} seconds", "0", "0.1"),
         ("=== 1 failed, 2 passed in {}s ===", "0.12", "0.31"),
         ("Ran 3 tests in {}s", "0.001", "0.002"),
@@ -178,3 +179,22 @@ def test_commands_that_differ_in_a_pid_and_a_descriptor_have_one_outline():
     assert judge.outline(old) == judge.outline(new) != judge.outline([*new[:-1], "rm"])
     assert listed(judge.weigh(old, new, judge.moment(1, 1))) == [("48", "45"), ("4711", "2")]
     assert judge.weigh(["head", "-n", "48"], ["head", "-n", "45"], judge.moment(1, 1)).real
+
+
+def test_an_edit_elsewhere_does_not_make_noise_a_change():
+    runs = run("x = 1", processes={"4711": "a"}), run("x = [0, 7] # e94bcde1", processes={"7": "a"})
+    form = "Chunk ID: {}\nWall time: {} seconds\npid {}"
+    texts = form.format("94bcde", "0.0000", 4711), form.format("32975f", "0.3177", 7)
+    assert len(listed(weigh(*texts, *runs))) == 3
+    assert weigh("Chunk ID: 94bcde\nText", "Chunk ID: 32975f\nText").real
+
+
+def test_codexs_workspaces_may_be_absent_but_not_changed():
+    def metadata(turn, **workspaces):
+        fields = {"turn_id": turn, **workspaces, "model": "m"}
+        return {"x-codex-turn-metadata": json.dumps(fields, separators=(",", ":"))}
+
+    clean, changed = ({"/w": {"has_changes": value}} for value in (False, True))
+    assert len(listed(weigh(metadata(A, workspaces=clean), metadata(B)))) == 2
+    assert len(listed(weigh(metadata(A), metadata(B, workspaces=clean)))) == 2
+    assert weigh(metadata(A, workspaces=clean), metadata(B, workspaces=changed)).real
