@@ -7,6 +7,7 @@ import shutil
 from pathlib import Path
 
 from replay_mocks.exchange import Body
+from replay_runner import folders
 from replay_runner.contracts.format import Session
 from replay_runner.git import folder, locate, objects, refs
 from replay_runner.trace.git import GitFile
@@ -27,6 +28,8 @@ def copy(root: Path, private_root: Path, session: Session) -> None:
     }
     _drop_recorded_branches(files, session)
     target = private_root / ".git"
+    if target.is_dir() and not target.is_symlink():
+        folders.remove(target)
     target.unlink(missing_ok=True)
     for store in objects.with_alternates(location.common_folder / "objects"):
         unwanted = shutil.ignore_patterns("alternates", "multi-pack-index*", "commit-graph*")

@@ -1,6 +1,8 @@
 """Takes a repository's state before a run. Nothing is written to the repository."""
 
+import contextlib
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -80,6 +82,7 @@ def capture(location: Location, clean: Clean) -> Captured:
     needed = objects.held(stores, {head, *copied.bases, *staged.get(worktree, ())})
     is_automatic = settings.get("core.abbrev", "auto") == "auto"
     kept, left_out = _redacted(files, common, clean)
+    kept += _empty_object_folders(common)
     repository = absent(location).repository.model_copy(
         update={
             "files": tuple(file.model_copy(update={"path": cleaned(file.path)}) for file in kept),
@@ -92,6 +95,14 @@ def capture(location: Location, clean: Clean) -> Captured:
         }
     )  # fmt: skip
     return Captured(repository, copied, versions, clean)
+
+
+def _empty_object_folders(common: Path) -> Iterator[GitFile]:
+    """`ls -l` of the git folder shows how many there are."""
+    for place in (common / "objects", *sorted(common.glob("objects/*/"))):
+        with contextlib.suppress(FileNotFoundError):
+            path = str(place.relative_to(common))
+            yield GitFile(path=path, type="folder", modified_ns=place.stat().st_mtime_ns)
 
 
 def _settings(location: Location) -> dict[str, str]:

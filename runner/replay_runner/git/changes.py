@@ -8,7 +8,7 @@ import contextlib
 import os
 import re
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -36,10 +36,15 @@ _NOT_OBJECTS = re.compile(
 
 
 def ref_changes(
-    repository: Repository, on_host: OnHost, project_root: Path, clean: Clean
+    repository: Repository,
+    on_host: OnHost,
+    project_root: Path,
+    clean: Clean,
+    others: Sequence[Repository] = (),
 ) -> list[RefChange]:
     """Every ref that moved, and each changed index, config or hook. It starts no git if none did.
 
+    `others` are the run's other repositories, from which it may have cloned, fetched or pushed.
     Raises ReplayError or OSError if the repository cannot be read.
     """
     try:
@@ -65,14 +70,13 @@ def ref_changes(
     ):
         return found
     is_private = place != Path(repository.common_folder)
-    stores = (
-        object_folders(repository, project_root)
-        if is_private
-        else objects.with_alternates(place / "objects")
-    )
-    with reading(after or before, stores) as reader:
-        with contextlib.suppress(SealError):  # the run may have pruned what its refs led to
-            folder.write(reader.place, copies.unseal(repository))
+    known = [repository, *(each for each in others if each is not repository)]
+    stores = [] if is_private else objects.with_alternates(place / "objects")
+    stores += (store for each in known for store in object_folders(each, project_root))
+    with reading(after or before, list(dict.fromkeys(stores))) as reader:
+        for each in known:  # the run may have pruned what their refs led to
+            with contextlib.suppress(SealError, FileExistsError):
+                folder.write(reader.place, copies.unseal(each))
         borrowed = _show_objects(reader, place / "objects" if is_private else None)
 
         def may_keep(ids: set[str]) -> set[str]:
@@ -80,7 +84,7 @@ def ref_changes(
             return ids - objects.held([*borrowed, *stores], ids) if is_private else ids
 
         logged = (refs.logged(before, f"{each}HEAD") for each in refs.worktrees(repository.refs))
-        earlier = refs.ids(repository.refs).union(repository.needed, *logged)
+        earlier = set(repository.needed).union(*logged, *(refs.ids(each.refs) for each in known))
         named = {
             name if name in repository.refs else cleaned(name): cleaned(value)
             if value.startswith("ref: ")

@@ -63,15 +63,18 @@ class Describer:
         """Each after its parents."""
         if self._left["commits"] <= 0:
             return ()
-        options = "--topo-order", "--reverse", f"--max-count={self._left['commits']}"
+        options = "--topo-order", "--reverse", f"--max-count={self._left['commits']}", "--stdin"
         given = lines([tip, *self._not_earlier])
-        ids = (
-            self._reader.run("rev-list", "--ignore-missing", *options, "--stdin", given=given)
-            .decode()
-            .split()
-        )
+        try:
+            ids = (
+                self._reader.run("rev-list", "--ignore-missing", *options, given=given)
+                .decode()
+                .split()
+            )
+            self._read([each for each in ids if each not in self._commits])
+        except program.GitError:  # an object is missing, so the ref is compared by its id
+            return ()
         self._left["commits"] -= len(ids)
-        self._read([each for each in ids if each not in self._commits])
         return tuple(self._commits[each] for each in ids)
 
     def _read(self, ids: list[str]) -> None:

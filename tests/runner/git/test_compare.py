@@ -13,6 +13,7 @@ EDIT = "echo 'total = 2' > src/shop.py"
 COMMIT = f"{EDIT}; git commit -qam 'Fix the total'"
 SECOND = "echo a > a; git add a; git commit -qm 'Add a'"
 BINARY = f"printf '\\377a' > b; git add b; {COMMIT}"
+LOSE_THE_TREE = "rm .git/objects/$(git rev-parse HEAD: | sed 's,..,&/,')"
 LATER = "2027-05-06T07:08:09Z"
 
 
@@ -95,6 +96,7 @@ def test_other_ids_are_listed_as_tolerated_wherever_they_show(runs, script):
         ("git tag -a v1 -m One", "git tag v1", "ref changed", ""),
         (f"{EDIT}; git add -A", EDIT, "index changed", "src/shop.py"),
         ("true", "echo junk > .git/index", "repository changed", "index"),
+        (COMMIT, f"echo 3 > README; {COMMIT}; {LOSE_THE_TREE}", "commit not made", ""),
         ("git config a.b 1", "git config a.b 2", "repository changed", "config"),
         ("true", "cd .git/hooks; cp pre-push.sample pre-push", "repository changed", "pre-push"),
         ("echo 1 > .git/own", "echo 2 > .git/own", "repository changed", "own"),

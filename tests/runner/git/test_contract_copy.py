@@ -18,6 +18,7 @@ def test_the_copy_stands_alone_without_the_branch_that_the_session_made(runs, tm
     calls = [SimpleNamespace(arguments={"branch": name}) for name in ("notes", "older")]
     session = SimpleNamespace(calls=calls, started=started, ended=time.time() + 1, git_commit="")
     (private := tmp_path / "private").mkdir()
+    (private / ".git").mkdir()
     git_copy.copy(runs.world / "other", private, session)
     shutil.rmtree(runs.world)
     assert (

@@ -91,6 +91,11 @@ def test_a_conflict_can_be_resolved_in_the_replay(runs, command):
     assert runs.compare().divergences == []
 
 
+def test_the_git_folder_lists_as_it_did(runs):
+    script = "cd .git; stat -c '%n %h %Y %A' * hooks/*"
+    assert runs.record(script) == runs.replay(script)
+
+
 def test_restoring_again_removes_what_the_last_replay_did(runs, tmp_path):
     runs.record("true")
     (outside := tmp_path / "outside").mkdir()
