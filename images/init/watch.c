@@ -20,7 +20,8 @@
 bool is_watching, is_passing;
 const char *run_folder = SANDBOX_DIR "/run", *shim_path = SANDBOX_DIR "/init";
 
-static sigset_t callers_mask, callers_ignored;
+sigset_t callers_ignored;
+static sigset_t callers_mask;
 static int preload_list = -1, preload = -1, inherited[MAX_INHERITED], inherited_count;
 static struct rlimit callers_file_limit;
 static struct { char *name; int file; } run_files[MAX_RUN_FILES];
@@ -78,7 +79,7 @@ static int run_file(const char *name) {
     for (int index = 0; index < MAX_RUN_FILES; index++) {
         if (run_files[index].name && !strcmp(run_files[index].name, name)) return run_files[index].file;
         if (run_files[index].name) continue;
-        int folder = open(run_folder, O_PATH | O_CLOEXEC), file = openat(folder, name, O_RDONLY | O_CLOEXEC);
+        int folder = open(run_folder, O_PATH | O_CLOEXEC), file = openat(folder, name, O_PATH | O_CLOEXEC);
         close(folder);
         if (file >= 0) run_files[index].name = strdup(name), run_files[index].file = file;
         return file;
@@ -92,6 +93,8 @@ int sandbox_file(const char *name) {
     if (!is_watching || name[0] != '/') return -1;
     if (!strcmp(name, PRELOAD_LIST)) return preload_list;
     if (!strcmp(name, PRELOAD_PATH)) return preload;
+    /* By this name the hooks tell whether anyone hears them. */
+    if (is_passing && !strcmp(name, RUN_PREFIX "control.sock")) return -1;
     return strncmp(name, RUN_PREFIX, strlen(RUN_PREFIX)) ? -1 : run_file(name + strlen(RUN_PREFIX));
 }
 
