@@ -19,6 +19,13 @@ FORGET = """
     git reset -q --hard HEAD~2; git stash clear; echo later > later; git add later; git commit -qm Later
     git reflog expire --expire=now --all; git gc -q --prune=now
 """
+QUOTES_IDS = """
+    import subprocess
+    script = "sed -i s/=.1$/=.2/ settings.py; git diff; git commit -m Limit settings.py; git rev-parse HEAD"
+    said = subprocess.check_output(script, shell=True, text=True)
+    chat(said)
+    print(subprocess.check_output(["git", "show", "--stat", "--oneline", said.split()[-1]], text=True))
+"""
 
 
 def sh(project, script, folder="."):
@@ -147,3 +154,33 @@ def test_a_repository_that_the_agent_makes_is_compared(shop):
     assert any(subject.startswith('committed "First"') for subject, _ in reproduces(shop))
     shop.edit("agent.sh", "First", "Second")
     assert "Second" in str(shop.diverges())
+
+
+def test_quoted_ids_of_a_commit_with_a_redacted_file_are_tolerated_and_no_other_is(shop):
+    shop.write("settings.py", f'API_KEY = "{KEY}"\nLIMIT = 1\n')
+    sh(shop, "touch -d '1 hour ago' settings.py; git add settings.py; git commit -qm Settings")
+    shop.record_python(QUOTES_IDS)
+    report = shop.replay()
+    quoted = [t for t in report["tolerated"] if "git object" in t["reason"]]
+    assert sh(shop, "git rev-parse HEAD").strip() in {t["recorded"] for t in quoted}
+    shop.edit("agent.py", "chat(said)", "chat(said.replace(said.split()[-1], 'f' * 40))")
+    assert "messages" in shop.diverges()[0]["path"]
+
+
+def test_a_push_to_a_remote_on_this_machine_is_compared_and_stores_no_object(backend, shop):
+    shop.record("sh", "-c", f"{FIX}git push origin main 2>&1")
+    sh(shop, "git update-ref refs/heads/main main~; git gc -q", "../origin.git")
+    effects = reproduces(shop)
+    assert [status for subject, status in effects if "origin.git" in subject] == ["recorded"]
+    assert not [event for event in shop.events("file") if "origin.git" in event["path"]]
+    assert sh(shop, "git log -1 --format=%s", "../origin.git") == "Say more\n"
+
+
+def test_a_clone_that_the_agent_makes_has_only_its_own_commits_as_new(shop):
+    shop.record(
+        "sh", "-c", "git clone -q . copy; cd copy; git commit -q --allow-empty -m Own; git log"
+    )
+    subjects = [subject for subject, _ in reproduces(shop) if subject.startswith("committed")]
+    assert [subject.partition(" in /")[0] for subject in subjects] == [
+        'committed "Own" to refs/heads/main'
+    ]

@@ -56,3 +56,13 @@ def test_seeded_changes_in_tracked_ignored_and_outside_folders(project, seed):
     assert project.replay()["verdict"] == "identical"
     assert project.replay("--code", "current")["verdict"] == "identical"
     assert state(folders) == after
+
+
+def test_a_key_in_a_variable_keeps_its_public_start(project, server):
+    project.env["MODEL_API_KEY"] = key = "sk-ant-api03-0123456789abcdefghijklmnopqrstuv"
+    project.record_python("""
+        key = os.environ["MODEL_API_KEY"]
+        call("/small" if key.startswith("sk-ant-api03-") else "/large", {"key": key})
+    """)
+    assert project.replay()["verdict"] == "identical"
+    assert key not in project.cli("show", "run", "--step", "1", "--json").stdout

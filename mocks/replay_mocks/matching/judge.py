@@ -8,6 +8,7 @@ Invariants:
 
 import re
 from collections import ChainMap
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import chain, islice, zip_longest
@@ -17,6 +18,7 @@ from replay_mocks.exchange import Exchange
 from replay_mocks.matching import derived, own_names, timestamps
 from replay_mocks.matching.differences import Difference, descriptor_place, leaves
 from replay_mocks.matching.fields import Number, Path, path_text
+from replay_mocks.matching.object_ids import ObjectIds
 from replay_mocks.matching.provenance import Provenance, RunFacts, request_text
 from replay_mocks.matching.rules import Rule, Rules
 from replay_mocks.matching.timestamps import Moment
@@ -101,7 +103,15 @@ def _note(explained: Explained, path: Path, ruling: Ruling) -> str:
 
 
 class Judge:
-    def __init__(self, rules: Rules, recorded: RunFacts, replayed: RunFacts) -> None:
+    def __init__(
+        self,
+        rules: Rules,
+        recorded: RunFacts,
+        replayed: RunFacts,
+        same_objects: Mapping[str, str] | None = None,
+    ) -> None:
+        """`same_objects` has the recorded id of each git object of the replay's that means the same."""
+        self._object_ids = ObjectIds(same_objects or {})
         self.rules = rules
         self._provenance = Provenance(recorded, replayed)
         self._variations = Variations(self._provenance)
@@ -260,6 +270,7 @@ class Judge:
     def _weigh_text(self, leaf: Difference, scanner: re.Pattern[str], ruling: Ruling) -> None:
         old, new = str(leaf.recorded), str(leaf.replayed)
         if old != new:
+            new = _note(self._object_ids.as_recorded(old, new), leaf.path, ruling)
             new = _note(self._variations.in_recorded_order(old, new), leaf.path, ruling)
         (old_fixed, old_tokens), (new_fixed, new_tokens) = (
             _split(scanner, old),

@@ -13,7 +13,7 @@ from replay_runner.compare.contrasts import contrasts
 from replay_runner.compare.exchanges import ExchangeComparer
 from replay_runner.compare.facts import facts_of
 from replay_runner.compare.findings import Findings, folded
-from replay_runner.compare.git import compare_git
+from replay_runner.compare.git import compare_git, same_objects
 from replay_runner.compare.ownership import Ownership
 from replay_runner.compare.replies import compare_replies
 from replay_runner.compare.report import Divergence, Report
@@ -54,7 +54,8 @@ def _not_held(recorded: Trace, replayed: Trace) -> Iterator[Divergence]:
 def find(recorded: Trace, replayed: Trace, rules: Rules) -> Findings:
     """Every divergence by itself, the first cause first."""
     findings = Findings()
-    judge = Judge(rules, facts_of(recorded), facts_of(replayed))
+    objects = same_objects(recorded, replayed, rules)
+    judge = Judge(rules, facts_of(recorded), facts_of(replayed), objects)
     sides = Ownership(recorded), Ownership(replayed)
     exchanges = ExchangeComparer(*sides, judge, findings)
     exchanges.compare()

@@ -18,7 +18,7 @@ from replay_runner.sandbox import runtime
 from replay_runner.sandbox.host import HostBackend
 from replay_runner.sandbox.layout import SYSTEM_FOLDERS, Layout, Mount
 from replay_runner.sandbox.spec import RunSpec
-from replay_runner.session import environment, mounts, snapshots, streams
+from replay_runner.session import environment, key_prefixes, mounts, snapshots, streams
 from replay_runner.session.commands import CommandLog
 from replay_runner.session.console import Console
 from replay_runner.session.log import RunLog
@@ -299,6 +299,8 @@ class _Recording:
                 raise MachineError(
                     f"{recorder.log.gap} The agent was not started. Free some space."
                 )
+            for value in key_prefixes.found_in(run.environment, recorder.log.redactor):
+                recorder.log.fact("key prefix", value)
             if gap:
                 recorder.log.give_up(gap)
             given = RecordedInput(stage, recorder, self._console, run.streams)

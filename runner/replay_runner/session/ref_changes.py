@@ -1,7 +1,7 @@
 """Logs what a run did to its git repositories."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -20,7 +20,7 @@ def clean(redactor: Redactor, workspace: str, path: str, data: bytes) -> bytes:
 
 def log_all(
     log: RunLog,
-    repositories: Iterable[Repository],
+    repositories: Sequence[Repository],
     on_host: Callable[[str], Path],
     project_root: Path,
     workspace: str,
@@ -35,7 +35,9 @@ def log_all(
             if is_within(place := os.path.join(workspace, path), common)
         }
         moves_many = f"{common}/packed-refs" in written or common in written
-        for change in ref_changes(repository, on_host, project_root, cleaner) if written else ():
+        for change in (
+            ref_changes(repository, on_host, project_root, cleaner, repositories) if written else ()
+        ):
             step = written.get(f"{common}/{change.ref}")
             if step is None and change.ref.startswith("refs/remotes/") and not moves_many:
                 continue

@@ -16,7 +16,7 @@ from replay_runner.compare.facts import facts_of
 from replay_runner.config import Project
 from replay_runner.sandbox.layout import SYSTEM_FOLDERS
 from replay_runner.sandbox.spec import RunSpec, Start
-from replay_runner.session import environment, mounts, ref_changes, streams
+from replay_runner.session import environment, key_prefixes, mounts, ref_changes, streams
 from replay_runner.session.code import Code, redactor_for
 from replay_runner.session.commands import CommandLog
 from replay_runner.session.console import Console
@@ -124,13 +124,19 @@ class _Replay:
             start = starting_files(recording, seen, snapshot.items)
             fill = partial(rig.fill_files, start, snapshot.objects, run)
             remarks = [*fill(), *_remarks(recording, run)]
-            spec = _spec(recording, run, start, found.setting)
+            prefixes = recording.facts("key prefix")
+            variables = key_prefixes.put_back(run.environment, prefixes, redactor)
+            spec = _spec(
+                recording, run.model_copy(update={"environment": variables}), start, found.setting
+            )
             # A template has neither a terminal nor spare descriptors to hand on.
             is_plain = "terminal" not in run.streams.kinds and not run.descriptors
             may_fork = may_fork and is_plain and not recording.of_type(Signal)
             spec = rig.forked(spec, snapshot.items, fill) if may_fork else rig.afresh(spec)
             log.assume_scrubbed()
             log.append(run.model_copy(update={"forked": spec.start == Start.FROM_TEMPLATE}))
+            for fact in (*prefixes, *recording.facts("lock refused", "own sandbox")):
+                log.fact(fact.name, fact.value)  # an accepted replay needs them too
             self._console.say(
                 f"replaying {recording.id} on the {run.backend} backend, with the {run.code} code"
             )
@@ -236,10 +242,11 @@ class _Replay:
 
     def _note_effects(self, log: RunLog, run: Run, judge: Judge) -> None:
         rig, files = self._rig, self._rig.files
+        repositories = [each for each in run.repositories if files.holds(each.common_folder)]
         for change in files.changes(log.touched):
-            if run.watched or not change.item.is_outside:
+            is_gits = any(is_within(change.item.path, each.common_folder) for each in repositories)
+            if not is_gits and (run.watched or not change.item.is_outside):
                 log.file_changed(change, only_if_touched=False)
-        repositories = (each for each in run.repositories if files.holds(each.common_folder))
         ref_changes.log_all(log, repositories, files.on_host, rig.project.root, run.workspace)
         for place in islice(_uncompared_writes(log.touched, run, files), _MOST_NAMED):
             log.fact("unwatched", place)

@@ -51,7 +51,8 @@ def cleaned(contents: list[Content], redactor: Redactor) -> Iterator[Content]:
     while contents:
         item, data = contents.pop()
         path = os.fsdecode(redactor.clean(os.fsencode(item.path)))
-        yield item.model_copy(update={"path": path}), redactor.clean_file(data)
+        clean = redactor.clean_file(data)
+        yield item.model_copy(update={"path": path, "redacted": clean != data}), clean
 
 
 def git_commit(root: Path) -> str:

@@ -43,6 +43,7 @@ class Item(Model):
     digest: str = ""
     object: str = ""
     offset: int = 0
+    redacted: bool = False
     on_use: bool = False
     """Held because the run used it: it is outside the workspace, or git ignores it."""
 

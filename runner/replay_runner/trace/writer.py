@@ -109,7 +109,9 @@ class TraceWriter:
     def _cleaned_snapshot(self, clean: Cleaner, clean_file: Cleaner) -> dict[str, str]:
         def cleaned(item: Item, data: bytes) -> Content:
             path = os.fsdecode(clean(os.fsencode(item.path)))
-            return item.model_copy(update={"path": path}), clean_file(data)
+            content = clean_file(data)
+            is_redacted = item.redacted or content != data
+            return item.model_copy(update={"path": path, "redacted": is_redacted}), content
 
         items = self.snapshot()
         if all(cleaned(*content) == content for content in self.objects.contents(items)):

@@ -89,6 +89,9 @@ class UseRecorder:
         """Whether the path lies in a repository's own folder. The first such use saves its state."""
         above, found, _ = f"{path}/".partition("/.git/")
         folder = f"{above}/.git" if found else self._own_git_folder
+        if not (found or is_within(path, self._workspace)) and ".git/" in f"{path}/":
+            bare = f"{path}/".partition(".git/")[0] + ".git"  # a remote on this machine
+            folder = folder if self.files.is_new(bare) or not os.path.isdir(bare) else bare
         if not (folder and is_within(path, folder)) or (path == folder and use == "look"):
             return False
         if path == folder and use == "write" and not os.path.lexists(path):

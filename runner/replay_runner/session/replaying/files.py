@@ -49,7 +49,7 @@ def starting_files(recording: Trace, seen: Seen, snapshot: Sequence[Item]) -> St
             continue
         content = _AS_IT_WAS
         if item and item.type == "file":
-            content = _AS_IT_WAS if item.size == status.size else _REDACTED
+            content = _REDACTED if item.redacted or item.size != status.size else _AS_IT_WAS
             as_recorded[path] = AsRecorded(status.modified_ns, content == _REDACTED)
         elif path in stubs and "/__pycache__" in path:
             content = _EMPTY  # Python compiles the source again
