@@ -137,7 +137,7 @@ void start_agent(const char *words, char *data, size_t size) {
     } else {
         error = execute(command, environment, settings[2], streams, start == AS_TEMPLATE);
     }
-    note_agent_started();
+    has_agent_started = true;
     for (int index = 0; index < 3; index++) close(streams[index]);
     tell(NULL, 0, "started %d %d", error, agent_pid);
     if (!agent_pid) finish_run(0, NULL, 0);

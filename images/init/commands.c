@@ -21,7 +21,7 @@ static struct process {
     size_t printed;
 } processes[PROCESS_SLOTS];
 static unsigned run_count, command_count;
-static bool has_agent_started;
+bool has_agent_started;
 
 static struct process *own_record(pid_t id, long long born) {
     struct process *process = &processes[id % PROCESS_SLOTS];
@@ -148,8 +148,5 @@ static bool on_call(const struct seccomp_notif *call) {
 }
 
 static void begin_run(void) { run_count++, command_count = 0, has_agent_started = false; }
-
-/* The execve() that starts the agent is no command. */
-void note_agent_started(void) { has_agent_started = true; }
 
 const struct part commands_part = {.add_rules = add_rules, .on_call = on_call, .begin_run = begin_run};

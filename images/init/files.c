@@ -61,7 +61,7 @@ static bool read_target(const struct seccomp_notif *call, int folder, int path, 
     target->folder = folder == NONE ? AT_FDCWD : (int)call->data.args[folder];
     if (path == NONE || !call->data.args[path]) return true;
     if (read_string(call->pid, call->data.args[path], target->name, sizeof target->name)) return true;
-    if ((errno == EACCES || errno == EPERM) && is_collecting && !was_unreadable) {
+    if ((errno == EACCES || errno == EPERM) && is_collecting && has_agent_started && !was_unreadable) {
         char program[PROGRAM_SIZE];
         process_of(call->pid, program);
         tell(program, strlen(program), "unreadable");

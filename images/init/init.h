@@ -181,7 +181,8 @@ void forget_spawns(void);
 _Noreturn void run_as_shim(char **arguments);
 
 /* commands.c */
-void note_agent_started(void);
+/* Until then the agent's process is a copy of ours, and its execve() is no command. */
+extern bool has_agent_started;
 
 /* contents.c */
 void send_file(const char *path);

@@ -70,6 +70,7 @@ def test_extra_calls_and_deletions_stay_inside(project, backend, server, tmp_pat
         ("new", "created new.txt"),
         ("new", "deleted keep.txt"),
         ("new", "deleted data"),
+        ("new", f"deleted {project.env['HOME']}"),
         ("new", "deleted data/a.txt"),
     }
 

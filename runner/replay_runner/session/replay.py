@@ -33,6 +33,7 @@ from replay_runner.session.setting import Found, Setting
 from replay_runner.session.tracing import runner_version, tracing
 from replay_runner.trace.events import Exit, Inputs, Run, Used
 from replay_runner.trace.reader import Trace
+from replay_runner.trace.snapshot import manifest_of
 from replay_runner.trace.store import Store
 from replay_runner.trace.streams import Signal
 from replay_runner.trace.writer import TraceWriter
@@ -160,7 +161,9 @@ class _Replay:
             if (readings := Body(rig.stage.sandbox.readings)) != run.readings:
                 # An accepted replay needs the readings that fit its own output.
                 used = {name: getattr(run, name) for name in Used.model_fields}
-                log.append(Inputs(**used | {"readings": readings}))
+                log.scrub()  # first, since a late secret replaces the snapshot's items
+                used |= {"readings": readings, "snapshot": Body(manifest_of(writer.snapshot()))}
+                log.append(Inputs(**used))
             log.exit(ended)
         if ended.stopped_by == "interrupt":
             raise KeyboardInterrupt
@@ -274,8 +277,9 @@ def _remarks(recording: Trace, run: Run) -> Iterator[str]:
     """Yields what this machine cannot give the agent as it had it."""
     for old, new in zip(recording.run.pins, run.pins, strict=True):
         if old.digest != new.digest:
-            change = "has changed" if new.digest else "is missing"
-            yield f"{old.called or old.path} {change} since the recording"
+            change = "has changed since the recording" if new.digest else "is missing"
+            alias = f", which ran as {old.called}," if old.called not in ("", old.path) else ""
+            yield f"{old.path}{alias} {change}"
     if run.backend == "docker" and recording.facts("own sandbox"):
         yield "the agent starts a sandbox of its own, which Docker forbids. Use `--backend local`"
 

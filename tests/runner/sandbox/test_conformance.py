@@ -264,7 +264,13 @@ def test_connections_are_seen_by_name_and_port_but_the_agents_own_are_left_alone
 def test_writes_carry_their_process(box):
     box.run("sh", "-c", "echo > a; mkdir d; mv a d/b; echo > /tmp/elsewhere")
     touches = {(event[1], event[3]) for event in box.seen if event[0] == "touch"}
-    assert touches == {("a", "sh"), ("d", "mkdir"), ("a", "mv"), ("d/b", "mv")}
+    assert touches == {
+        ("a", "sh"),
+        ("d", "mkdir"),
+        ("a", "mv"),
+        ("d/b", "mv"),
+        ("/tmp/elsewhere", "sh"),
+    }
 
 
 def test_a_reset_leaves_nothing_of_the_run_before(box):
