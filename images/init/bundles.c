@@ -1,5 +1,6 @@
 /* Adds to the CA bundles and the hosts file that programs read past the preload library's hooks:
- * static programs, and those in Go and Rust. Any other program is given the files as they are. */
+ * static programs, Bun, and those in Go and Rust. Any other program is given the files as they are.
+ * Chromium reads no bundle, and is given a policy. */
 #include <elf.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -12,11 +13,14 @@
 #include "network.h"
 
 #define LARGEST_FILE (8 << 20)
+#define NOTES_END 8192
+#define POLICY_NAME "replay-runner.json"
 
 static const char *const SYSTEM_BUNDLES[] = {
     "/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/cert.pem",
     "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem", "/etc/ssl/ca-bundle.pem", "/usr/lib/ssl/cert.pem", NULL};
-static const char *const VARIABLES[] = {"SSL_CERT_FILE", "AWS_CA_BUNDLE", "CODEX_CA_CERTIFICATE", NULL};
+static const char *const VARIABLES[] = {"SSL_CERT_FILE", "AWS_CA_BUNDLE", "CODEX_CA_CERTIFICATE",
+                                        "NODE_EXTRA_CA_CERTS", NULL};
 
 int open_stand_in_channel(bool with_public) {
     const char *label = with_public ? "trust public" : "trust";
@@ -38,8 +42,9 @@ static bool has_loader(const char *image, size_t size) {
 
 static bool image_reads_alone(const char *image, size_t size, const char *sign) {
 #define HOLDS(text) memmem(image, size, text, strlen(text))
-    /* A runtime for scripts opens files for any purpose. */
-    return HOLDS(sign) && (!has_loader(image, size) || HOLDS("Go buildinf:") ||
+    bool is_go = memmem(image, size < NOTES_END ? size : NOTES_END, "\4\0\0\0Go\0\0", 8);
+    /* Node and Deno open files for any purpose, and have other ways to trust us. Bun has none. */
+    return HOLDS(sign) && (is_go || !has_loader(image, size) || HOLDS("bun:ffi") ||
                            (HOLDS("/rustc/") && !HOLDS("NODE_EXTRA_CA_CERTS")));
 }
 
@@ -67,18 +72,23 @@ static bool is_system_bundle(const char *name) {
     return false;
 }
 
-static bool is_named_by_variable(pid_t thread, const char *name) {
+static bool is_named_like_pem(const char *name) {
     const char *ending = strrchr(name, '.');
-    if (!ending || !(!strcmp(ending, ".pem") || !strcmp(ending, ".crt") || !strcmp(ending, ".cer"))) return false;
+    return ending && (!strcmp(ending, ".pem") || !strcmp(ending, ".crt") || !strcmp(ending, ".cer") ||
+                      !strcmp(ending, ".cert") || !strcmp(ending, ".key"));
+}
+
+static bool is_named_by_variable(pid_t thread, const char *name) {
+    if (!is_named_like_pem(name)) return false;
     for (const char *const *known = VARIABLES; *known; known++)
         if (has_variable(thread, *known, name)) return true;
     return false;
 }
 
-static bool append_stand_ins(int copy) {
+static bool append_stand_ins(int copy, bool with_public) {
     char buffer[16384];
     struct timeval patience = {10, 0};
-    int channel = open_stand_in_channel(false);
+    int channel = open_stand_in_channel(with_public);
     setsockopt(channel, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
     setsockopt(channel, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
     for (off_t offset = 0; sendfile(channel, copy, &offset, LARGEST_FILE) > 0;) {}
@@ -87,6 +97,44 @@ static bool append_stand_ins(int copy) {
     while ((size = read(channel, buffer, sizeof buffer)) > 0 && write(copy, buffer, size) == size) {}
     close(channel);
     return !size;
+}
+
+static bool answer_with_copy(const struct seccomp_notif *call, int copy, bool is_made, int flags) {
+    if (is_made) lseek(copy, 0, SEEK_SET), answer_with_file(call->id, copy, flags & O_CLOEXEC);
+    close(copy);
+    return is_made;
+}
+
+static bool answer_with_more(const struct seccomp_notif *call, const struct target *target, int flags, bool is_hosts) {
+    char path[FULL_PATH_SIZE];
+    path_from_here(target, path);
+    int real = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK), copy = memfd_create("bundle", MFD_CLOEXEC);
+    /* Bun adds that file to public roots of its own. */
+    bool with_public = has_variable(call->pid, "NODE_EXTRA_CA_CERTS", target->name);
+    bool is_made = sendfile(copy, real, NULL, LARGEST_FILE) > 0 && write(copy, "\n", 1) == 1 &&
+                   (is_hosts ? dprintf(copy, HOOKS_ADDRESS " " HOOKS_HOST "\n") > 0 : append_stand_ins(copy, with_public));
+    close(real);
+    if (is_made) note_use(target, READS);
+    return answer_with_copy(call, copy, is_made, flags);
+}
+
+/* Chromium lists its folder of policies, and then opens each by its path there. */
+static bool answer_for_policies(const struct seccomp_notif *call, const char *name, int flags) {
+    const char *rest = strncmp(name, "/etc/", 5) ? NULL : strstr(name, "/policies/managed");
+    char program[PROGRAM_SIZE], folder[PATH_MAX];
+    if (!rest || (process_of(call->pid, program), !strstr(program, "chrom") && !strstr(program, "headless")))
+        return false;
+    rest += strlen("/policies/managed");
+    bool is_ours = !strcmp(rest, "/" POLICY_NAME);
+    if (rest[0] && !is_ours) return false;
+    snprintf(folder, sizeof folder, "%s/%s", run_folder, is_ours ? POLICY_NAME : "policies");
+    if (!is_ours) mkdir(folder, 0700);
+    int file = open(folder, O_RDONLY | O_CLOEXEC);
+    DIR *real = is_ours ? NULL : opendir(name);
+    for (struct dirent *entry; real && (entry = readdir(real));) mknodat(file, entry->d_name, S_IFREG | 0600, 0);
+    if (real) closedir(real);
+    if (!is_ours) mknodat(file, POLICY_NAME, S_IFREG | 0600, 0);
+    return answer_with_copy(call, file, file >= 0, flags);
 }
 
 bool answer_own_resolver_or_tls(const struct seccomp_notif *call) {
@@ -99,19 +147,22 @@ bool answer_own_resolver_or_tls(const struct seccomp_notif *call) {
     if (!first) return false;
 #endif
     int flags = call->data.args[first + 1];
-    if (flags & (O_ACCMODE | O_PATH | O_DIRECTORY) ||
-        !read_string(call->pid, call->data.args[first], target.name, sizeof target.name))
+    if (flags & (O_ACCMODE | O_PATH) || !read_string(call->pid, call->data.args[first], target.name, sizeof target.name))
         return false;
-    bool is_hosts = is_watching && !strcmp(target.name, "/etc/hosts");
+    if (first) target.folder = call->data.args[0];
+    if (!strcmp(target.name, MAIN_CA_PATH)) {
+        int copy = memfd_create("bundle", MFD_CLOEXEC);
+        if (!is_passing) append_stand_ins(copy, true);
+        return answer_with_copy(call, copy, copy >= 0, flags);
+    }
+    if (is_passing || !strcmp(target.name, CA_BUNDLE_PATH)) return false;
+    if (is_watching && answer_for_policies(call, target.name, flags)) return true;
+    if (is_watching && !strcmp(target.name, "/etc/hosts") && !is_in_lookup(call->pid))
+        return reads_alone(call->pid, HOOKS_HOST) && answer_with_more(call, &target, flags, true);
     bool is_bundle = is_system_bundle(target.name) ? is_watching : is_named_by_variable(call->pid, target.name);
-    if (!(is_hosts || is_bundle) || !strcmp(target.name, CA_BUNDLE_PATH) ||
-        !reads_alone(call->pid, is_hosts ? HOOKS_HOST : "SSL_CERT_FILE"))
-        return false;
-    path_from_here(&target, path);
-    int real = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK), copy = memfd_create("bundle", MFD_CLOEXEC);
-    bool is_made = sendfile(copy, real, NULL, LARGEST_FILE) > 0 && write(copy, "\n", 1) == 1 &&
-                   (is_hosts ? dprintf(copy, HOOKS_ADDRESS " " HOOKS_HOST "\n") > 0 : append_stand_ins(copy));
-    if (is_made) note_use(&target, READS), lseek(copy, 0, SEEK_SET), answer_with_file(call->id, copy, flags & O_CLOEXEC);
-    close(real), close(copy);
-    return is_made;
+    if (is_bundle && reads_alone(call->pid, "SSL_CERT_FILE")) return answer_with_more(call, &target, flags, false);
+    /* Its roots or its key may go to a TLS library by a way that we cannot add to. */
+    if (is_watching && is_named_like_pem(target.name) && !is_system_bundle(target.name) && full_path(&target, path))
+        tell(path, strlen(path), "opened-pem %d %d", process_id(call->pid), call->pid);
+    return false;
 }

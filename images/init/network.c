@@ -34,6 +34,7 @@ static void on_request(const struct seccomp_notif *call) {
     int kind = call->data.args[3], channel;
     size_t size = call->data.args[2];
     if (kind == ASK_FOR_STAND_INS || kind == ASK_FOR_STAND_INS_AND_PUBLIC) {
+        if (is_watching) tell(NULL, 0, "stood-in %d %d", process_id(call->pid), call->pid);
         if ((channel = open_stand_in_channel(kind != ASK_FOR_STAND_INS)) < 0) answer_syscall(call->id, errno);
         else answer_with_file(call->id, channel, true), close(channel);
         return;
@@ -48,7 +49,7 @@ static void on_request(const struct seccomp_notif *call) {
 
 static bool on_call(const struct seccomp_notif *call) {
     int number = call->data.nr;
-    if (is_passing) return false;
+    if (is_passing) return answer_own_resolver_or_tls(call);
     if (number == SYS_connect) on_connect(call);
     else if (number == SYS_sendto && (int)call->data.args[0] == REQUEST_DESCRIPTOR) on_request(call);
     else if (number == SYS_sendto || number == SYS_sendmsg || number == SYS_sendmmsg) on_send(call);

@@ -14,9 +14,6 @@
 
 #include "network.h"
 
-/* What OpenSSL would call the gateway's main CA in a folder of roots. No such file exists. */
-#define MAIN_CA_NAME "/e7ffe489.0"
-#define MAIN_CA_PATH "/etc/ssl/certs" MAIN_CA_NAME
 #define LARGEST_FILE (8 << 20)
 #define CALLER __builtin_return_address(0)
 

@@ -12,9 +12,10 @@ import textwrap
 import threading
 
 import pytest
-from cryptography.hazmat.primitives.serialization import Encoding
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from replay_runner.gateway.certificates import Authority
+from tests.support.project import AGENTS
 from tests.support.wire import addresses, answer, exchanges, read_head, reproduce, tcp_server
 
 pytestmark = pytest.mark.slow
@@ -403,6 +404,64 @@ def test_clients_with_roots_of_their_own_trust_the_gateway(direct, server, tmp_p
     recording = direct.record("sh", "agent.sh", wrapper=server.as_hosts("shop.test"))
     assert [seen.path for seen in server.requests] == ["/curl", "/python", "/node"]
     reproduce(direct, server, recording, token="/node")
+
+
+@pytest.mark.skipif(not shutil.which("go"), reason="Go is not installed")
+def test_a_static_program_is_named_trusts_the_gateway_and_finds_the_hooks(direct, server, tmp_path):
+    cache = os.environ.get("GOCACHE", str(tmp_path / "cache"))
+    subprocess.run(
+        ["go", "build", "-o", direct.root / "fetcher", AGENTS / "fetcher.go"], check=True,
+        env=os.environ | {"CGO_ENABLED": "0", "GOCACHE": cache},
+    )  # fmt: skip
+    hosts = server.as_hosts("shop.test=203.0.113.7", "wiki.test=203.0.113.7")
+    recording = direct.record(
+        "./fetcher", "https://shop.test/a", "http://wiki.test/b", wrapper=hosts
+    )
+    assert addresses(direct) == ["shop.test:443", "wiki.test:80", "hooks.replay.invalid:80"]
+    reproduce(direct, server, recording, token="200")
+
+
+def test_the_hooks_are_reached_past_a_proxy(project, server):
+    recording = project.record(
+        "curl", "-sS", "-d", '{"name": "begun"}', "http://hooks.replay.invalid/v1/checkpoint"
+    )
+    assert server.requests == []
+    reproduce(project, server, recording, token="{}")
+
+
+def assert_passed_on_then_blocked(project, server, recording, cause):
+    assert cause in recording.stderr
+    assert [seen.path for seen in server.requests] == ["/refund"] * 2
+    first = project.replay(status=1)["divergences"][0]
+    assert first["kind"] == "blocked" and cause in first["detail"]
+    assert len(server.requests) == 2
+
+
+def test_a_client_that_reads_its_ca_file_by_itself_still_works(project, server):
+    server.distrust(project.env)
+    project.write("ca.pem", server.authority.pem)
+    recording = python_both_ways(project, """
+        context = ssl.create_default_context(cadata=open("ca.pem").read())
+        print(urllib.request.urlopen(os.environ["TLS_URL"] + "/refund", context=context).status)
+    """)  # fmt: skip
+    assert_passed_on_then_blocked(project, server, recording, "it reads its CA file by itself")
+
+
+def test_a_client_with_a_certificate_of_its_own_still_works(project, server):
+    identity = server.certificate_file("localhost")
+    context = server.tls("127.0.0.1")
+    context.verify_mode, context.sni_callback = ssl.CERT_REQUIRED, None
+    context.load_cert_chain(identity)
+    client_ca = Authority("Clerk")
+    context.load_verify_locations(cadata=client_ca.pem)
+    key = client_ca._key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
+    (project.root / "clerk.pem").write_bytes(key + client_ca.pem.encode())
+    recording = python_both_ways(project, """
+        context = ssl.create_default_context()
+        context.load_cert_chain("clerk.pem")
+        print(urllib.request.urlopen(os.environ["TLS_URL"] + "/refund", context=context).status)
+    """)  # fmt: skip
+    assert_passed_on_then_blocked(project, server, recording, "the server asks for its certificate")
 
 
 def test_ca_files_are_copied_and_hashed_as_they_are(project, server):

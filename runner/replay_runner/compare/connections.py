@@ -36,6 +36,11 @@ def _blocked(new: Connection, was_opaque: bool) -> tuple[str, str]:
         return "connection not in the recording", new.detail
     if new.protocol == "websocket":
         return "traffic that cannot be replayed", "its WebSocket frames could not be read"
+    if new.protocol == "tls":
+        return "traffic that cannot be replayed", (
+            f"the traffic of `{new.program}` to {new.address} was not recorded, because {new.detail}. "
+            "docs/network.md has the remedies"
+        )
     if new.address.startswith("unix:"):
         return "traffic that cannot be replayed", (
             f"the traffic to {new.address} is not HTTP, so it was not recorded. If the agent can do "

@@ -5,6 +5,7 @@ import binascii
 import contextlib
 import hashlib
 import re
+import ssl
 from functools import cache
 from pathlib import Path
 
@@ -37,3 +38,9 @@ def certificates_at(path: str | Path) -> dict[str, bytes]:
 @cache
 def public_roots() -> dict[str, bytes]:
     return certificates_at(certifi.where())
+
+
+def private_among(roots: dict[str, bytes]) -> bytes:
+    """Returns those that are not public roots, as the text of a CA file."""
+    private = (root for name, root in roots.items() if name not in public_roots())
+    return "".join(map(ssl.DER_cert_to_PEM_cert, private)).encode()

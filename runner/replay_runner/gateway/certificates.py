@@ -30,7 +30,7 @@ class Authority:
         key: ec.EllipticCurvePrivateKey | None = None,
         server_key: ec.EllipticCurvePrivateKey | None = None,
     ) -> None:
-        """images/preload/trust.c holds OpenSSL's hash of the default name."""
+        """images/network_requests.h holds OpenSSL's hash of the default name."""
         self._key = key or ec.generate_private_key(ec.SECP256R1())
         self._subject = _name(name)
         self.server_key = server_key or ec.generate_private_key(ec.SECP256R1())

@@ -21,6 +21,7 @@ _FILE_VARIABLES = (
     "NIX_SSL_CERT_FILE", "PIP_CERT",
 )  # fmt: skip
 _SYSTEM_BUNDLES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt")
+_HANDSHAKE, _CERTIFICATE_REQUEST = 22, 13
 # By OpenSSL's verification codes. It looks at dates and names only once the chain is whole.
 _OTHER_NAME = (62, 64)
 _FAILURES = {
@@ -101,6 +102,20 @@ async def judge(
         return roots.standing_of(wire, "other-name"), wire
     except ssl.SSLCertVerificationError as error:
         return _FAILURES.get(error.verify_code, Standing("nobody")), None
+
+
+async def asks_for_certificate(open_wire: Open, name: str) -> bool:
+    """Whether the server wants one of its client. The connection carries nothing."""
+    kinds: list[int] = []
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    # The standard library has no public way to see the messages of a handshake.
+    context._msg_callback = lambda _c, _d, _v, record, kind, _data: kinds.append(  # type: ignore[attr-defined]
+        kind if record == _HANDSHAKE else 0
+    )
+    with contextlib.suppress(OSError), contextlib.closing(await open_wire()) as wire:
+        await wire.secure(context, name)
+    return _CERTIFICATE_REQUEST in kinds
 
 
 async def secure_alike(

@@ -10,7 +10,7 @@ Towards the server                        Towards the agent
   rejected  the agent refused TLS: error    close     end the connection: error
   tunnel    a CONNECT: host, port, its head tunnelled the proxy's consent: host
   roots     CA certificates that it loaded  not-tunnelled  bytes of the proxy's refusal: status
-  malformed a request we cannot take: error
+  malformed a request we cannot take: error  pass-on   do not end this TLS; its bytes are `raw`
   raw       bytes of another protocol
   close     the connection has ended
 

@@ -149,19 +149,29 @@ class Route:
                 self._link.send("not-tunnelled", self._number, data=data)
         self._link.send("close", self._number)
 
-    async def _judge(self, sni: str | None, offers: list[str]) -> None:
+    async def _judge(self, sni: str | None, offers: list[str], has_key: bool) -> None:
         """Shakes hands with the server while the agent's own handshake waits."""
         async with self._turn:
             host = self._tunnel.fields["host"] if self._tunnel else self._to.host
             self._tls = sni or host, tuple(offers)
             try:
+                if has_key and await judging.asks_for_certificate(self._spare_or_new, self._tls[0]):
+                    self._link.send("certify", self._number, is_mutual=True, **asdict(Standing()))
+                    return
                 self._standing, self._spare = await judging.judge(
                     self._roots, self._spare_or_new, *self._tls
                 )
             except OSError as error:
                 self._link.send("no-handshake", self._number, error=dialing.explain(error))
-            else:
-                self._link.send("certify", self._number, **asdict(self._standing))
+                return
+            # A cluster's client has its roots and its key in a file of settings, which we do not see.
+            may_be_cluster = (
+                self._standing == Standing("nobody") and self._to.dialled and not has_key
+            )
+            is_mutual = may_be_cluster and await judging.asks_for_certificate(
+                self._connect, self._tls[0]
+            )
+            self._link.send("certify", self._number, is_mutual=is_mutual, **asdict(self._standing))
 
     async def _secure(self, sni: str | None, offers: list[str]) -> None:
         async with self._turn:
@@ -273,7 +283,13 @@ class Route:
         elif verb == "tunnel":
             self._setting_up.append(spawn(self._ask_for_tunnel(message)))
         elif verb == "hello":
-            self._setting_up.append(spawn(self._judge(fields["sni"], fields["alpn"])))
+            self._setting_up.append(
+                spawn(self._judge(fields["sni"], fields["alpn"], fields["has_key"]))
+            )
+        elif verb == "pass-on":
+            if spare := self._take_spare():
+                spare.close()
+            self._tls = self._standing = None
         elif verb == "secured":
             self._setting_up.append(spawn(self._secure(fields["sni"], fields["alpn"])))
         elif verb == "raw":

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import os
 import socket
-import ssl
 import sys
 import time
 from pathlib import Path
@@ -89,10 +88,7 @@ class Gateway:
                 ):
                     text += more
                 roots = bundles.certificates_in(text)
-                private = (roots[name] for name in roots.keys() - bundles.public_roots().keys())
-                self._link.send(
-                    "roots", data="".join(map(ssl.DER_cert_to_PEM_cert, private)).encode()
-                )
+                self._link.send("roots", data=bundles.private_among(roots))
                 additions = self._issuers.additions(roots, with_public=option == "public")
                 await self._loop.sock_sendall(end, additions)
         finally:

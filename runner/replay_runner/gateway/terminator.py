@@ -74,6 +74,8 @@ class AgentConnection(asyncio.Protocol):
         self._is_tunnel = self._may_half_close = False
         self._for_tunnel: bytes | None = None
         """What the agent has sent after a CONNECT that is not answered yet."""
+        self._hello: bytes | None = b""
+        """What the agent has sent of a handshake that may still be passed on unread."""
         self._open: dict[int, http.Request] = {}
         self._dropped: set[int] = set()
         """HTTP/2 streams to reset, once the agent has taken what came before the failure."""
@@ -93,6 +95,8 @@ class AgentConnection(asyncio.Protocol):
         if is_first and begins_tls(data):
             report = partial(self._link.send, connection=self._number)
             self._tls = TlsEnd(self._context, self._issuers, self._host, report)
+        if self._tls and self._hello is not None:
+            self._hello += data
         if plain := self._tls.decrypt(data) if self._tls else data:
             self._receive(plain)
         if self._tls and self._tls.is_over:
@@ -251,9 +255,13 @@ class AgentConnection(asyncio.Protocol):
         elif verb == "raw":
             self._pass_raw(data)
         elif verb == "certify" and self._tls:
+            self._hello = None
             self._tls.certify(Standing.of(fields))
             if self._tls.is_over:
                 self._close()
+        elif verb == "pass-on" and self._hello:
+            self._tls, self._is_raw = None, True
+            self._link.send("raw", self._number, data=self._hello)
         elif verb in ("tunnelled", "not-tunnelled"):
             self._answer_tunnel(data, fields.get("host"))
         elif stream not in self._open:

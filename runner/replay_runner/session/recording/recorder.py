@@ -2,10 +2,8 @@
 
 import asyncio
 import errno
-import os
 from collections.abc import Callable
 from dataclasses import asdict, replace
-from pathlib import Path
 from typing import Any
 
 from replay_mocks import hooks
@@ -19,6 +17,7 @@ from replay_runner.session.bodies import Pieces, decoded
 from replay_runner.session.log import RunLog
 from replay_runner.session.recording.failed_dials import FailedDials
 from replay_runner.session.recording.names import Names, is_ip_address
+from replay_runner.session.recording.reach import Reach, executable_of
 from replay_runner.trace.events import Outcome
 
 _LONGEST_BLOCK = 0.5
@@ -37,12 +36,6 @@ def _server_said_goodbye(flight: Flight) -> bool:
     return any((m.sender, m.type) == ("server", "close") for m in flight.messages)
 
 
-def _is_node(attempt: Attempt) -> bool:
-    return (
-        attempt.is_watched and Path(os.path.realpath(f"/proc/{attempt.process}/exe")).name in _NODES
-    )
-
-
 class Recorder(Answerer):
     forwarder: Link
 
@@ -54,8 +47,11 @@ class Recorder(Answerer):
         self._warned: set[str] = set()
         self._undecided: set[int] = set()
         self._stalled: set[int] = set()
-        self._greeters: dict[int, Standing | None] = {}
-        """Connections that began TLS. Where the client is Node, with the certificate's standing."""
+        self._greeters: dict[int, Standing] = {}
+        """The connections that were shown a certificate."""
+        self._of_node: set[int] = set()
+        self._served: set[tuple[int, str]] = set()
+        self._reach = Reach()
         self._early_answers: dict[tuple[int, int], list[Message]] = {}
         """For each request that is still being sent."""
         self._names = Names()
@@ -69,6 +65,8 @@ class Recorder(Answerer):
     def attach(self, sandbox: Sandbox, gateway: Link) -> None:
         super().attach(sandbox, gateway)
         sandbox.handlers |= {
+            "opened-pem": self._reach.on_opened,
+            "stood-in": self._reach.on_stood_in,
             "looked-up": self._on_real_lookup,
             "reached": lambda _, address: self.log.fact(
                 "reachable", address.decode(errors="replace")
@@ -163,7 +161,8 @@ class Recorder(Answerer):
         }
         for attempt in greeters.values():
             if (attempt.program, attempt.address) not in heard:
-                if (standing := self._greeters[attempt.id]) and standing.scope == "machine":
+                standing = self._greeters[attempt.id]
+                if attempt.id in self._of_node and standing.scope == "machine":
                     lacking = replace(standing, scope="own")  # a sandbox would give it that root
                     self.log.fact("certificate", f"{attempt.program}@{attempt.address} {lacking}")
                 self._warn_once(
@@ -181,6 +180,8 @@ class Recorder(Answerer):
     def on_hello(self, number: int) -> None:
         """The forwarder shakes hands with the server first."""
         self._shaking_since[number] = self.log.now()
+        if roots := self._reach.new_roots(self.attempts[number].process):
+            self.forwarder.send("roots", data=roots)
 
     def on_tunnel(self, number: int, host: str) -> None:
         """The agent's proxy answers, but it cannot know the hooks' host."""
@@ -197,9 +198,18 @@ class Recorder(Answerer):
             self.forwarder.send("close", number)  # also where the last request was a hook's
 
     def respond(self, message: Message, flight: Flight | None) -> None:
-        self.forwarder.pass_on(message)
         attempt = self.attempts[message.connection]
+        if message.verb == "hello":
+            message.fields["has_key"] = self._reach.has_key(attempt.process)
+        self.forwarder.pass_on(message)
+        left_silently = (
+            message.verb == "close" and attempt.id in self._of_node and not self.used[attempt.id]
+        )
+        objected = message.verb == "rejected" and "connection closed" not in message.fields["error"]
+        if (objected or left_silently) and self._may_lack_our_ca(attempt):
+            self._reach.note_rejection(attempt, self._greeters[attempt.id])
         if message.verb == "request":
+            self._served.add((attempt.process, attempt.address))
             self._dials.settle_at(self.proxies.get(attempt.id, attempt))
         if message.verb == "close" and attempt.id in self._shaking_since:
             if self.log.now() - self._shaking_since.pop(attempt.id) > _LONG_HANDSHAKE:
@@ -224,6 +234,12 @@ class Recorder(Answerer):
                 self.on_forwarder(answer)
         elif flight and message.verb == "data" and flight.is_upgraded:
             self.take_frames(flight, "agent", message.data)
+
+    def _may_lack_our_ca(self, attempt: Attempt) -> bool:
+        """Not if the same process has sent a request there: then it has only dropped a spare connection."""
+        return (
+            attempt.id in self._greeters and (attempt.process, attempt.address) not in self._served
+        )
 
     def on_unreadable(self, number: int, protocol: str) -> None:
         if self.note_connection(number, "opaque", protocol):
@@ -306,10 +322,32 @@ class Recorder(Answerer):
             self.gateway.send("close", number)
             return
         standing = Standing.of(message.fields)
-        self._greeters[number] = standing if _is_node(attempt) else None
+        is_mutual, executable = message.fields["is_mutual"], executable_of(attempt)
+        obstacle = (
+            "the server asks for its certificate"
+            if is_mutual
+            else self._reach.obstacle(attempt, standing)
+        )
+        if obstacle:
+            self._pass_on_unread(attempt, obstacle)
+            return
+        self._greeters[number] = standing
+        if executable in _NODES:
+            self._of_node.add(number)
         self.log.fact("certificate", f"{attempt.address} {standing}")
-        shown = standing if attempt.is_watched else standing.with_one_bundle()
+        # Chromium's private roots are in a database that we do not read, so the machine's stand in.
+        has_one_bundle = not attempt.is_watched or "chrom" in executable or "headless" in executable
+        shown = standing.with_one_bundle() if has_one_bundle else standing
         self.gateway.send("certify", number, **asdict(shown))
+
+    def _pass_on_unread(self, attempt: Attempt, obstacle: str) -> None:
+        self.note_connection(attempt.id, "opaque", "tls", obstacle)
+        self._warn_once(
+            f"the traffic of `{attempt.program}` to {attempt.address} is passed on and not recorded, "
+            f"because {obstacle}. A replay will block it; docs/network.md has the remedies."
+        )
+        self.forwarder.send("pass-on", attempt.id)
+        self.gateway.send("pass-on", attempt.id)
 
     def _tunnel_answered(self, message: Message) -> None:
         number, status = message.connection, message.fields.get("status")

@@ -169,8 +169,9 @@ class Replayer(Answerer):
         failure = self._network.failure_of_handshake(attempt)
         if failure and failure.outcome == "timed out":
             self._unanswered_hellos.add(number)
-        elif failure and failure.outcome == "refused":
-            self.note_connection(number, "refused", "tls", failure.detail)
+        elif failure and failure.outcome in ("refused", "opaque"):
+            outcome: Outcome = "refused" if failure.outcome == "refused" else "blocked"
+            self.note_connection(number, outcome, "tls", failure.detail)
             self.gateway.send("close", number)
         else:
             # A sandbox gives every client the machine's roots, and this one did not have them.
