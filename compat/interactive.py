@@ -74,7 +74,10 @@ def _as_if_used_before(project: Project) -> None:
 def work(project: Project, *prefix: object) -> int:
     """Gives the task, approves each step that it asks about, and leaves. Returns how many."""
     _as_if_used_before(project)
-    environment = project.env | {"TERM": "xterm-256color"}
+    environment = project.env | {
+        "TERM": "xterm-256color",
+        "CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL": "1",
+    }
     command = *prefix, "claude", "--permission-mode", "default"
     with Terminal(command, cwd=project.root, env=environment, size=_SIZE) as terminal:
         user, approvals = User(terminal), 0

@@ -171,7 +171,9 @@ class Display(pyte.Screen):
             if final == "J" and (numbers[0] == 2 or (self.cursor.y, self.cursor.x) == (0, 0)):
                 self._clear()
             if final in "JKPX@":
-                self._note_rows()
+                # Erasing what is left of an old text, behind a new one, is a part of drawing it.
+                is_to_the_right = final in "PX@" or numbers[0] == 0
+                (self._before_change if is_to_the_right else self._note_rows)()
                 self._rows[self.cursor.y].continues = False
             name, arity = _CSI[final]
             getattr(self, name)(*numbers[: 1 if final in "JKhl" else arity])

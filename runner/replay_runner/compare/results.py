@@ -106,7 +106,7 @@ class ResultComparer:
             self._compare_lines(old, new)
 
     def _compare_screens(self) -> None:
-        old, new = screen.screen_of(self._recorded), screen.screen_of(self._replayed)
+        old, new = screen.screens_of(self._recorded, self._replayed)
         place = Place(step=self._last_step)
         for ruling in screen.compare_passing_rows(
             old, new, lambda one, other: self._weigh(one, other, screen.PATH)

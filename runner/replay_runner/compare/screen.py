@@ -7,13 +7,16 @@ by itself but has one word changed. Colours, and how often a spinner or a counte
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
+from itertools import pairwise
 
 from replay_mocks.matching.differences import ABSENT, Difference
 from replay_mocks.matching.judge import Ruling
-from replay_runner.compare.display import SEQUENCE, Display, Words, words_of
+from replay_runner.compare.display import SEQUENCE, Display, words_of
+from replay_runner.compare.movement import Movement, Outline, Spinners, outlines_of
+from replay_runner.compare.own_state import own_state
 from replay_runner.trace.reader import Trace
 from replay_runner.trace.streams import Cue, Streams, offsets_in
 
@@ -29,12 +32,9 @@ PASSWORD_PROMPT = re.compile(
 _MASK = re.compile(r"[*\u2022\u25cf]+\Z")
 _COLOUR = re.compile(r"\x1b\[[\d;:]*m")
 _MOVES = re.compile(r"\r(?!\n)|[\x08\x0b\x0c\x1b]")
+_TIME_TO_READ = 0.25
 _MOST_REPORTED = 20
 _MOST_CANDIDATES = 200
-_LONGEST_ROW = 200
-
-type _Outline = tuple[Words, Words]
-"""The words of a row before and after one that is left out."""
 
 
 @dataclass
@@ -53,10 +53,25 @@ def cues_of(trace: Trace) -> list[tuple[float, Cue]]:
     return [(fact.at, Cue.parse(fact.value)) for fact in trace.facts("cue")]
 
 
-def screen_of(trace: Trace) -> Screen:
-    streams = trace.run.streams
-    cues = (cue for _, cue in cues_of(trace))
-    return read_screen(trace.stream_bytes(streams.shown), streams, cues)
+def typed_in_a_row(cues: Sequence[tuple[float, Cue]]) -> set[int]:
+    """The places of the keys that came too soon after others of their line for anything to be read."""
+    return {
+        place
+        for place, ((earlier, before), (at, cue)) in enumerate(pairwise(cues), 1)
+        if before.keys_end and before.keys_end[1] and cue.keys and at - earlier < _TIME_TO_READ
+    }
+
+
+def screens_of(recorded: Trace, replayed: Trace) -> list[Screen]:
+    unread = typed_in_a_row(cues_of(recorded))
+
+    def screen_of(trace: Trace) -> Screen:
+        streams = trace.run.streams
+        cues = (cue for place, (_, cue) in enumerate(cues_of(trace)) if place not in unread)
+        return read_screen(trace.stream_bytes(streams.shown), streams, cues)
+
+    is_one_program = own_state(recorded.run, replayed.run) is not None
+    return without_spinners(screen_of(recorded), screen_of(replayed), is_one_program=is_one_program)
 
 
 def read_screen(data: bytes, streams: Streams, cues: Iterable[Cue]) -> Screen:
@@ -79,6 +94,25 @@ def read_screen(data: bytes, streams: Streams, cues: Iterable[Cue]) -> Screen:
     return Screen(list(map(_without_mask, lines)), shown, held, display.redrawn)
 
 
+def without_spinners(recorded: Screen, replayed: Screen, *, is_one_program: bool) -> list[Screen]:
+    """Takes out what a spinner's row says of time, also in the frame at which it stopped.
+
+    Some programs pick a spinner's first word by chance. That goes too if both runs had the very
+    same installed program, since no code of the user's can then have changed it.
+    """
+    spinners = Spinners([*recorded.redrawn, *replayed.redrawn], picks_words=is_one_program)
+    plain = spinners.plain
+    return [
+        Screen(
+            list(map(plain, screen.lines)),
+            dict.fromkeys(map(plain, screen.shown)),
+            dict.fromkeys(map(plain, screen.held)),
+            dict.fromkeys((plain(before), plain(after)) for before, after in screen.redrawn),
+        )
+        for screen in (recorded, replayed)
+    ]
+
+
 def last_line(output: bytes) -> str:
     """The last that has any text in it."""
     text = SEQUENCE.sub("", output.decode(errors="replace"))
@@ -90,55 +124,21 @@ def _without_mask(line: str) -> str:
     return _MASK.sub("*", line) if PASSWORD_PROMPT.search(line) else line
 
 
-def _outlines(words: Words) -> Iterator[_Outline]:
-    return ((words[:n], words[n + 1 :]) for n in range(min(len(words), _LONGEST_ROW)))
-
-
-class _Movement:
-    """Which rows were seen to move by themselves, in either run."""
-
-    def __init__(self, *screens: Screen) -> None:
-        self._spinners: set[Words] = set()
-        self._counters: set[_Outline] = set()
-        self._beginnings: set[str] = set()
-        self._counted_on: set[str] = set()
-        for before, after in (pair for screen in screens for pair in screen.redrawn):
-            old, new = words_of(before), words_of(after)
-            if after.startswith(before):
-                self._beginnings.add(before)
-            elif old == new:
-                self._spinners.add(old)
-            elif shared := set(_outlines(old)) & set(_outlines(new)):
-                self._counters |= shared
-                self._counted_on.add(before)
-
-    def counts(self, outline: _Outline) -> bool:
-        return outline in self._counters
-
-    def was_unfinished(self, row: str) -> bool:
-        return row in self._beginnings
-
-    def moves(self, row: str) -> bool:
-        """Not so a counter at the value at which it came to rest."""
-        words = words_of(row)
-        return not words or words in self._spinners or row in self._counted_on
-
-
 def compare_passing_rows(
     recorded: Screen, replayed: Screen, weigh: Callable[[str, str], Ruling]
 ) -> Iterator[Ruling]:
     """Those that are no longer there at the end."""
-    movement = _Movement(recorded, replayed)
+    movement = Movement([*recorded.redrawn, *replayed.redrawn])
     olds, news = _only_in(recorded, replayed, movement), _only_in(replayed, recorded, movement)
-    by_outline: dict[_Outline, list[str]] = defaultdict(list)
+    by_outline: dict[Outline, list[str]] = defaultdict(list)
     for row in news:
-        for outline in _outlines(words_of(row)):
+        for outline in outlines_of(words_of(row)):
             if not movement.counts(outline):
                 by_outline[outline].append(row)
     unpaired, reported = dict.fromkeys(news), 0
     for old in olds:
         must_pair = old in recorded.held and not movement.moves(old)
-        outlines = _outlines(words_of(old))
+        outlines = outlines_of(words_of(old))
         alike = [row for o in outlines for row in by_outline.get(o, ())[:_MOST_CANDIDATES]]
         if must_pair:
             alike += get_close_matches(old, news[:_MOST_CANDIDATES])
@@ -158,7 +158,7 @@ def compare_passing_rows(
     yield from (Ruling([Difference(PATH, ABSENT, row)]) for row in extra[:_MOST_REPORTED])
 
 
-def _only_in(screen: Screen, other: Screen, movement: _Movement) -> list[str]:
+def _only_in(screen: Screen, other: Screen, movement: Movement) -> list[str]:
     texts = {row.strip() for row in (*other.shown, *other.lines)}
     words = set(map(words_of, texts))
     texts |= {line.strip() for line in screen.lines}

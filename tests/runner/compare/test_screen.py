@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from replay_mocks.matching.differences import Difference
 from replay_mocks.matching.judge import Ruling
 from replay_runner.compare.display import Display
-from replay_runner.compare.screen import compare_passing_rows, read_screen
+from replay_runner.compare.screen import compare_passing_rows, read_screen, without_spinners
 from replay_runner.trace.streams import Cue, Streams, advanced
 
 INPUT = "\0"
@@ -24,8 +24,8 @@ def screen(text):
     return read_screen(data, STREAMS, cues[:-1])
 
 
-def differ(recorded, replayed):
-    old, new = screen(recorded), screen(replayed)
+def differ(recorded, replayed, is_one_program=False):
+    old, new = without_spinners(screen(recorded), screen(replayed), is_one_program=is_one_program)
     rulings = compare_passing_rows(old, new, lambda *rows: Ruling([Difference((), *rows)]))
     return old.lines != new.lines or any(ruling.real for ruling in rulings)
 
@@ -77,6 +77,25 @@ def test_any_change_to_a_question_differs(question):
 def test_spinners_and_counters_do_not(frames):
     old, new = ("".join(WIPE + frame for frame in run) + WIPE + "done\n" for run in frames)
     assert not differ(old, new) and not differ(new, old)
+
+
+def spun(label, last):
+    return "".join(f"{WIPE}{sign} {label}" for sign in "\u2722*\u273b-") + WIPE + last + "\n"
+
+
+def test_the_time_at_which_a_spinner_stopped_does_not_but_its_amount_does():
+    recorded = spun("Working", "\u273b Paid 50 in 1m 2s")
+    assert not differ(recorded, spun("Working", "\u273b Paid 50 in 9s"))
+    assert differ(recorded, spun("Working", "\u273b Paid 51 in 1m 2s"))
+    assert differ(spun("Working", "- lease 1s"), spun("Working", "- lease 3s"))
+    assert differ("\u273b lease 1s\n", "\u273b lease 3s\n")
+
+
+def test_only_an_unchanged_installed_program_may_pick_a_spinners_word():
+    old, new = (spun(f"{w}ing\u2026", f"\u273b {w}ed for 2s") for w in ("Cook", "Brew"))
+    assert differ(old, new) and not differ(old, new, is_one_program=True)
+    old, new = (spun("Cooking\u2026", f"\u273b {w} 50 in 2s") for w in ("Paid", "Kept"))
+    assert differ(old, new, is_one_program=True)
 
 
 def test_colours_do_not():

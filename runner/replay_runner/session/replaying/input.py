@@ -12,7 +12,7 @@ from collections.abc import Callable, Coroutine, Iterator
 from functools import partial
 from typing import Any
 
-from replay_runner.compare.screen import cues_of
+from replay_runner.compare.screen import cues_of, typed_in_a_row
 from replay_runner.session.answerer import Answerer
 from replay_runner.session.cues import CueLog
 from replay_runner.session.replaying.pacer import Pacer
@@ -106,11 +106,11 @@ class _Input:
         self._exchange_times.sort()
         signals = {event.step: event for event in recording.of_type(Signal)}
         all_keys = _keys_of([cue for _, cue in cues], recording.stream_bytes("stdin"))
-        latest = 0.0
-        for (at, cue), keys in zip(cues, all_keys, strict=True):
+        latest, unprompted = 0.0, typed_in_a_row(cues)
+        for place, (at, cue) in enumerate(cues):
             latest = max(latest, at)
-            signal = signals.get(cue.signal_step)
-            yield latest, partial(self._give, prompts, latest, cue, keys, signal)
+            given = signals.get(cue.signal_step) or all_keys[place]
+            yield latest, partial(self._give, prompts, latest, cue, given, place not in unprompted)
 
     def _on_output(self, words: list[str], data: bytes) -> None:
         if self._cues.note_output(int(words[0]), data) and self._prompts:
@@ -120,30 +120,31 @@ class _Input:
         self._answerer.on_output(int(words[0]), data)
 
     async def _give(
-        self, prompts: Prompts, at: float, cue: Cue, keys: bytes, signal: Signal | None
+        self, prompts: Prompts, at: float, cue: Cue, given: Signal | bytes, is_prompted: bool
     ) -> None:
         pacer = self._pacer
         await pacer.turn_or_give_up(at)
         earlier = bisect_right(self._exchange_times, at)
         since = max(self._last_given, self._exchange_times[earlier - 1] if earlier else 0)
         prompts.expect(cue)
-        await self._await_prompt(prompts, max(0, cue.output_at - since))
+        took = max(0, cue.output_at - since)
+        await self._await_prompt(prompts, took, is_needed=is_prompted)
         due = pacer.now() + at - max(since, cue.output_at)
         await pacer.until(due)
         await pacer.settle()
-        if signal:
-            self._cues.signal(signal.number, to_group=signal.to_group)
-            self._sandbox.send("signal" if signal.to_group else "signal-alone", signal.number)
+        if isinstance(given, Signal):
+            self._cues.signal(given.number, to_group=given.to_group)
+            self._sandbox.send("signal" if given.to_group else "signal-alone", given.number)
         elif cue.size:
             prompts.resize(*cue.size)
             self._cues.size(*cue.size)
             self._sandbox.send("resize", *cue.size)
-        elif keys:
-            self._cues.keys(keys)
-            self._sandbox.send("keys", data=keys)
+        else:
+            self._cues.keys(given)
+            self._sandbox.send("keys", data=given)
         pacer.stir()
 
-    async def _await_prompt(self, prompts: Prompts, took: float) -> None:
+    async def _await_prompt(self, prompts: Prompts, took: float, *, is_needed: bool) -> None:
         """Timers are skipped for as long as the prompt `took` in the recording, and no further:
         the next one may be the agent's time limit for an answer."""
 
@@ -154,6 +155,8 @@ class _Input:
 
         async def wait() -> None:
             await pacer.until(pacer.now() + took)
+            if not is_needed:
+                return
             with _real_time(pacer):
                 await pacer.settle()
                 await asyncio.sleep(self._patience + min(took, _LONGEST_REAL_WAIT))
