@@ -104,7 +104,12 @@ class Variations:
         by_content = defaultdict(list)
         for lines in news:
             by_content[tuple(sorted(lines))].append(lines)
-        return [(old, new, set(old)) for old in olds for new in by_content[tuple(sorted(old))]]
+        # An output with other noise in it is paired by its turn.
+        return [
+            (old, new, set(old))
+            for turn, old in enumerate(olds)
+            for new in by_content[tuple(sorted(old))] or news[turn : turn + 1]
+        ]
 
     def in_recorded_order(self, recorded: str, replayed: str) -> Explained:
         explained = Explained(replayed)
