@@ -139,7 +139,8 @@ def test_an_image_without_python_replays_by_digest(project, docker_engine, serve
             project.edit("agent.sh", "word", "other")
             report = project.replay("--code", "current", status=1)
         (divergence,) = report["divergences"]
-        assert (divergence["recorded"], divergence["replayed"]) == ("word", "other")
+        assert (divergence["recorded"], divergence["replayed"]) == ("say=word", "say=other")
+        assert [echo["path"] for echo in divergence["echoes"]] == ["say"]
         assert {"kind": "image", "name": "", "recorded": digest, "replayed": moved} in report[
             "contrasts"
         ]

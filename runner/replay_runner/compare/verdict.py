@@ -112,6 +112,8 @@ def _blind_spots(recorded: Trace, replayed: Trace) -> Iterator[str]:
         yield f"{named}, which something other than the agent changed during the recording"
     if replayed.exit and (left := replayed.exit.left_running):
         yield f"what {', '.join(left)} would have done after the agent's exit"
+    if stale := [fact.value for fact in replayed.facts("as recorded")]:
+        yield f"today's {', '.join(stale)}: the replay had the recorded content"
     run = replayed.run
     script = os.path.normpath(os.path.join(run.cwd, *run.command[1:2]))
     if run.role == "replay" and script in run.runtime:

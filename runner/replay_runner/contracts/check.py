@@ -119,7 +119,7 @@ class SandboxCheck:
         layout = self._prepare(stage, session)
         variables = self._variables | session.variables
         spec = RunSpec(
-            self._command, environment.in_sandbox(variables, bytecode=False),
+            self._command, environment.in_sandbox(variables),
             str(root), os.getcwd(), clock_start=session.started,
         )  # fmt: skip
         recording = Recording(

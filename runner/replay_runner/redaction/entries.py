@@ -18,7 +18,7 @@ STRUCTURAL = {"kind", "role", "code", "ending", "type", "sender", "change", "out
                "stamp"}  # fmt: skip
 _FACTS_WITH_TEXT = (
     "reachable", "given", "unwatched", "gap", "failure", "base url", "not held", "address",
-    "certificate", "lock refused",
+    "certificate", "lock refused", "as recorded",
 )  # fmt: skip
 
 

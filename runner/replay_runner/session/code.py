@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from replay_runner.config import Project, RedactSettings
 from replay_runner.redaction.redactor import Redactor
-from replay_runner.session import mounts, snapshots, trust
+from replay_runner.session import mounts, outside_code, snapshots, trust
 from replay_runner.trace.reader import Trace
 from replay_runner.trace.snapshot import Content
 from replay_runner.trace.store import Store
@@ -21,6 +21,8 @@ class Code:
     redactor: Redactor
     """It knows the secrets that were taken out."""
     git_commit: str = ""
+    as_recorded: Sequence[str] = ()
+    """Inputs outside the workspace that have changed, and of which a replay gets the old content."""
 
 
 type CodeSource = Callable[[Trace], Code]
@@ -75,12 +77,15 @@ class WorkingTree:
 
     def __call__(self, recording: Trace) -> Code:
         used = ignored_in_use(recording)
-        key, project = (redaction_of(recording), used), self._project
+        project = self._project
+        outside = outside_code.sources(recording, project.root)
+        key = redaction_of(recording), used, outside
         if self._last is None or self._last[0] != key:
             redactor = redactor_for(recording, project.config.redact)
             redactor.learn_variables(os.environ.items())
             tree = mounts.workspace_tree(project, self._store.root, used)
-            contents = list(snapshots.redacted_tree(tree, redactor))
+            contents = list(snapshots.redacted_tree(tree, redactor, outside_code.contents(outside)))
             self._last = key, Code(contents, redactor, snapshots.git_commit(project.root))
         code = self._last[1]
-        return Code(code.contents, copy.deepcopy(code.redactor), code.git_commit)
+        stale = outside_code.changed_inputs(recording, outside)
+        return Code(code.contents, copy.deepcopy(code.redactor), code.git_commit, stale)

@@ -8,7 +8,6 @@ from pathlib import Path
 from replay_runner.sandbox.backend import Image
 from replay_runner.sandbox.layout import CA_BUNDLE, PRELOAD
 
-BYTECODE = "/.sandbox/bytecode"
 _CA_VARIABLES = (
     "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "AWS_CA_BUNDLE",
     "GIT_SSL_CAINFO", "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH", "HTTPLIB2_CA_CERTS", "DENO_CERT",
@@ -45,10 +44,10 @@ def to_record(host: Mapping[str, str], workspace: Path, image: Image | None) -> 
     return defaults | variables | {"HOME": str(home), "PWD": os.getcwd()}
 
 
-def in_sandbox(recorded: Mapping[str, str], *, bytecode: bool) -> dict[str, str]:
+def in_sandbox(recorded: Mapping[str, str]) -> dict[str, str]:
     """LD_PRELOAD is for musl, which does not read /etc/ld.so.preload."""
     added = dict.fromkeys(_CA_VARIABLES, CA_BUNDLE) | {"LD_PRELOAD": PRELOAD}
-    return {**recorded, **added, **({"PYTHONPYCACHEPREFIX": BYTECODE} if bytecode else {})}
+    return {**recorded, **added}
 
 
 def on_host(caller: Mapping[str, str]) -> dict[str, str]:

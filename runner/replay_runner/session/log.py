@@ -205,10 +205,6 @@ class RunLog:
     def step_of_touch(self, path: str) -> int:
         return self._touches[path][0]
 
-    def not_held(self, path: str) -> None:
-        """Notes that a replayed agent opened a path whose content the trace lacks."""
-        self.fact("not held", path)
-
     @property
     def touched(self) -> set[str]:
         return set(self._touches)

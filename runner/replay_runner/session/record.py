@@ -16,9 +16,8 @@ from replay_runner.redaction.redactor import Redactor
 from replay_runner.sandbox import backend as backends
 from replay_runner.sandbox import runtime
 from replay_runner.sandbox.host import HostBackend
-from replay_runner.sandbox.layout import SYSTEM_FOLDERS, Layout, Mount
-from replay_runner.sandbox.spec import RunSpec
-from replay_runner.session import environment, key_prefixes, mounts, snapshots, streams
+from replay_runner.sandbox.layout import Layout, Mount
+from replay_runner.session import environment, key_prefixes, mounts, snapshots, specs, streams
 from replay_runner.session.commands import CommandLog
 from replay_runner.session.console import Console
 from replay_runner.session.log import RunLog
@@ -259,20 +258,6 @@ class _Recording:
                 )
             )
 
-    def _spec(self, run: Run) -> RunSpec:
-        variables = (
-            environment.in_sandbox(run.environment, bytecode=False)
-            if self._image
-            else environment.on_host(os.environ)
-        )
-        return RunSpec(
-            command=run.command, environment=variables, workspace=run.workspace, cwd=run.cwd,
-            seed=run.seed.read(), umask=run.umask, entropy_scheme=ENTROPY_SCHEME,
-            streams=streams.numbers_for_init(run.streams),
-            terminal_modes=streams.modes_for_init(run.streams), collects=True,
-            quiet=SYSTEM_FOLDERS if self._image else (), store=str(self._store.root),
-        )  # fmt: skip
-
     async def _run(
         self,
         layout: Layout,
@@ -305,4 +290,8 @@ class _Recording:
                 recorder.log.give_up(gap)
             given = RecordedInput(stage, recorder, self._console, run.streams)
             with given.active():
-                return await stage.run(self._spec(run), self._own_limit("timeout"), [given.pass_on])
+                return await stage.run(
+                    specs.for_recording(run, str(self._store.root)),
+                    self._own_limit("timeout"),
+                    [given.pass_on],
+                )

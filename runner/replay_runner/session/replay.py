@@ -4,32 +4,27 @@ import contextlib
 import math
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from itertools import islice
-from pathlib import Path
 from typing import Literal
 
 from replay_mocks.exchange import Body
 from replay_mocks.matching.judge import Judge
 from replay_runner.compare.facts import facts_of
 from replay_runner.config import Project
-from replay_runner.sandbox.layout import SYSTEM_FOLDERS
 from replay_runner.sandbox.spec import RunSpec, Start
-from replay_runner.session import environment, key_prefixes, mounts, ref_changes, streams
+from replay_runner.session import key_prefixes, specs
 from replay_runner.session.code import Code, redactor_for
 from replay_runner.session.commands import CommandLog
 from replay_runner.session.console import Console
-from replay_runner.session.log import RunLog
-from replay_runner.session.private_files import PrivateFiles
-from replay_runner.session.replaying import tool_containers
+from replay_runner.session.replaying import effects, tool_containers
 from replay_runner.session.replaying.caller import Caller
-from replay_runner.session.replaying.files import StartingFiles, starting_files
+from replay_runner.session.replaying.files import starting_files
 from replay_runner.session.replaying.input import give_input
 from replay_runner.session.replaying.replayer import Replayer
 from replay_runner.session.replaying.variant import Variant
 from replay_runner.session.rig import Rig, Snapshot, Spoiled
-from replay_runner.session.setting import Found, Setting
+from replay_runner.session.setting import Found
 from replay_runner.session.tracing import runner_version, tracing
 from replay_runner.trace.events import Exit, Inputs, Run, Used
 from replay_runner.trace.reader import Trace
@@ -38,14 +33,12 @@ from replay_runner.trace.store import Store
 from replay_runner.trace.streams import Signal
 from replay_runner.trace.writer import TraceWriter
 from replay_runner.workspace import quota
-from replay_runner.workspace.seen import Seen, as_stored, is_within, parents
-from replay_runner.workspace.tree import is_in_left_out_folder
+from replay_runner.workspace.seen import Seen, as_stored
 
 type WhichCode = Literal["recorded", "current"]
 
 _LEAST_PATIENCE = 120
 _PATIENCE_FACTOR = 3
-_MOST_NAMED = 20
 
 
 def patience_for(recording: Trace) -> float:
@@ -127,9 +120,7 @@ class _Replay:
             remarks = [*fill(), *_remarks(recording, run)]
             prefixes = recording.facts("key prefix")
             variables = key_prefixes.put_back(run.environment, prefixes, redactor)
-            spec = _spec(
-                recording, run.model_copy(update={"environment": variables}), start, found.setting
-            )
+            spec = specs.for_replay(recording, run, variables, start, found.setting)
             # A template has neither a terminal nor spare descriptors to hand on.
             is_plain = "terminal" not in run.streams.kinds and not run.descriptors
             may_fork = may_fork and is_plain and not recording.of_type(Signal)
@@ -138,6 +129,8 @@ class _Replay:
             log.append(run.model_copy(update={"forked": spec.start == Start.FROM_TEMPLATE}))
             for fact in (*prefixes, *recording.facts("lock refused", "own sandbox")):
                 log.fact(fact.name, fact.value)  # an accepted replay needs them too
+            for path in current.as_recorded if current else ():
+                log.fact("as recorded", path)
             self._console.say(
                 f"replaying {recording.id} on the {run.backend} backend, with the {run.code} code"
             )
@@ -155,7 +148,8 @@ class _Replay:
             if run.watched and spec.start == Start.FROM_TEMPLATE:
                 commands.add_earlier(rig.templates.commands)
             ended = rig.stage.complete(self._play(spec, run, patience, replayer, caller, commands))
-            self._note_effects(log, run, judge)
+            effects.log_changes(log, run, rig.files, rig.project.root)
+            effects.log_given_values(log, run, rig.project, judge.tolerated_values)
             if run.watched:
                 commands.finish()
             if (readings := Body(rig.stage.sandbox.readings)) != run.readings:
@@ -227,8 +221,8 @@ class _Replay:
             replayer.variant.attach(replayer, stage)
             if run.watched:
                 commands.attach(stage.sandbox)
-            stage.sandbox.handlers["not-held"] = lambda _, path: replayer.log.not_held(
-                as_stored(os.path.normpath(os.fsdecode(path)), run.workspace)
+            stage.sandbox.handlers["not-held"] = lambda _, path: replayer.log.fact(
+                "not held", as_stored(os.path.normpath(os.fsdecode(path)), run.workspace)
             )
             pacer.start(stage.sandbox)
             replayer.log.now = lambda: round(pacer.now(), 6)
@@ -243,35 +237,6 @@ class _Replay:
             await rig.check_fork(spec)
             return ended
 
-    def _note_effects(self, log: RunLog, run: Run, judge: Judge) -> None:
-        rig, files = self._rig, self._rig.files
-        repositories = [each for each in run.repositories if files.holds(each.common_folder)]
-        for change in files.changes(log.touched):
-            is_gits = any(is_within(change.item.path, each.common_folder) for each in repositories)
-            if not is_gits and (run.watched or not change.item.is_outside):
-                log.file_changed(change, only_if_touched=False)
-        ref_changes.log_all(log, repositories, files.on_host, rig.project.root, run.workspace)
-        for place in islice(_uncompared_writes(log.touched, run, files), _MOST_NAMED):
-            log.fact("unwatched", place)
-        inputs = (pin.path for pin in run.pins if not (pin.called or ".so" in pin.path))
-        declared = {*mounts.configured(rig.project), *map(Path, (*run.mounts, *inputs))}
-        for value in mounts.holding(declared, judge.tolerated_values):
-            log.fact("given", value)
-
-
-def _spec(recording: Trace, run: Run, start: StartingFiles, setting: Setting) -> RunSpec:
-    locks = (fact.value.partition(" ") for fact in recording.facts("lock refused"))
-    mounted = (mount.target for mount in setting.shown if mount.source)
-    return RunSpec(
-        command=run.command, environment=environment.in_sandbox(run.environment, bytecode=False),
-        workspace=run.workspace, cwd=run.cwd, seed=run.seed.read(), clock_start=run.clock_start,
-        umask=run.umask, entropy_scheme=run.entropy_scheme, readings=run.readings.read(),
-        streams=streams.numbers_for_init(run.streams), descriptors=run.descriptors,
-        terminal_modes=streams.modes_for_init(run.streams), quiet=(*SYSTEM_FOLDERS, *mounted),
-        statuses=start.statuses, listings=start.listings,
-        refused_locks=[(int(number), path) for number, _, path in locks if number.isdecimal()],
-    )  # fmt: skip
-
 
 def _remarks(recording: Trace, run: Run) -> Iterator[str]:
     """Yields what this machine cannot give the agent as it had it."""
@@ -282,25 +247,3 @@ def _remarks(recording: Trace, run: Run) -> Iterator[str]:
             yield f"{old.path}{alias} {change}"
     if run.backend == "docker" and recording.facts("own sandbox"):
         yield "the agent starts a sandbox of its own, which Docker forbids. Use `--backend local`"
-
-
-def _uncompared_writes(touched: Iterable[str], run: Run, files: PrivateFiles) -> Iterator[str]:
-    """Yields the places that the agent wrote to, or tried to, and that no changed file shows."""
-    places = set()
-    git_folders = [repository.common_folder for repository in run.repositories]
-    for stored in (path for path in touched if "__pycache__" not in path):
-        path = os.path.join(run.workspace, stored)
-        mount = next((p for p in (path, *parents(path)) if p in files.mount_points), "")
-        if any(is_within(path, folder) for folder in git_folders):
-            continue
-        if stored.startswith(".git/"):
-            places.add(".git")
-        elif mount:
-            places.add(as_stored(mount, run.workspace))
-        elif stored == path and run.watched and is_in_left_out_folder(path):
-            places.add(min(filter(is_in_left_out_folder, (path, *parents(path))), key=len))
-        elif stored == path and not (run.watched and files.holds(path)):
-            is_scratch = is_within(path, "/tmp") or is_within(path, "/var/tmp")
-            if not is_scratch or is_within(path, run.environment.get("HOME", "/home")):
-                places.add(path)
-    yield from sorted(places)

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from replay_runner.redaction import dotenv
@@ -23,12 +23,14 @@ def _read_small(path: Path) -> bytes:
         return file.read(_LARGEST_LINKED)
 
 
-def redacted_tree(tree: Tree, redactor: Redactor) -> Iterator[Content]:
+def redacted_tree(
+    tree: Tree, redactor: Redactor, more: Iterable[Content] = ()
+) -> Iterator[Content]:
     # The shell may have loaded one that the agent never opens, and that is not stored.
     for path in filter(dotenv.is_dotenv, sorted(tree.ignored or ())):
         with contextlib.suppress(OSError):
             redactor.learn_dotenv(_read_small(tree.root / path))
-    return redacted(list(tree.read(tree.survey())), tree.root, redactor)
+    return redacted([*tree.read(tree.survey()), *more], tree.root, redactor)
 
 
 def redacted(contents: list[Content], root: Path, redactor: Redactor) -> Iterator[Content]:

@@ -236,7 +236,7 @@ class Exit(Step):
 type FactName = Literal[
     "own port", "reachable", "stdin closed", "secret", "container", "given", "unwatched", "gap",
     "failure", "base url", "not held", "own sandbox", "process", "address", "certificate", "cue",
-    "output closed", "lock refused", "key prefix",
+    "output closed", "lock refused", "key prefix", "as recorded",
 ]  # fmt: skip
 
 

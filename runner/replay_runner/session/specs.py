@@ -1,0 +1,51 @@
+"""Turns a trace's description of a run into the `RunSpec` of its recording or of a replay."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+
+from replay_runner.sandbox.layout import SYSTEM_FOLDERS
+from replay_runner.sandbox.spec import RunSpec
+from replay_runner.session import environment, streams
+from replay_runner.session.replaying.files import StartingFiles
+from replay_runner.session.setting import Setting
+from replay_runner.trace.events import Run
+from replay_runner.trace.reader import Trace
+
+
+def _common(run: Run, variables: Mapping[str, str]) -> RunSpec:
+    return RunSpec(
+        command=run.command,
+        environment=variables,
+        workspace=run.workspace,
+        cwd=run.cwd,
+        seed=run.seed.read(),
+        entropy_scheme=run.entropy_scheme,
+        umask=run.umask,
+        streams=streams.numbers_for_init(run.streams),
+        terminal_modes=streams.modes_for_init(run.streams),
+    )
+
+
+def for_recording(run: Run, store: str) -> RunSpec:
+    if run.image:
+        spec = replace(_common(run, environment.in_sandbox(run.environment)), quiet=SYSTEM_FOLDERS)
+    else:
+        spec = _common(run, environment.on_host(os.environ))
+    return replace(spec, collects=True, store=store)
+
+
+def for_replay(
+    recording: Trace, run: Run, variables: Mapping[str, str], start: StartingFiles, setting: Setting
+) -> RunSpec:
+    locks = (fact.value.partition(" ") for fact in recording.facts("lock refused"))
+    return replace(
+        _common(run, environment.in_sandbox(variables)),
+        clock_start=run.clock_start,
+        readings=run.readings.read(),
+        descriptors=run.descriptors,
+        quiet=(*SYSTEM_FOLDERS, *(mount.target for mount in setting.shown if mount.source)),
+        statuses=start.statuses,
+        listings=start.listings,
+        refused_locks=[(int(number), path) for number, _, path in locks if number.isdecimal()],
+    )
