@@ -62,11 +62,10 @@ def record(
     summary = f"{count(trace.step_count, 'step')}, {outcome(ended)}"
     if gap or not trace.complete:
         say(f"kept {trace.id}, incomplete: {summary}. Read it with: replay show {trace.id}")
-        is_cut_off = ended.stopped_by == "interrupt" and ended.status in (0, 137)
-        sys.exit(130 if is_cut_off else ended.status)
-    if not any(link.kind == "http" for link in trace.links):
-        say("the agent sent no request")
-    say(f"recorded {trace.id}: {summary}. Replay it with: replay-run {trace.id}")
+    else:
+        if not any(link.kind == "http" for link in trace.links):
+            say("the agent sent no request")
+        say(f"recorded {trace.id}: {summary}. Replay it with: replay-run {trace.id}")
     if ended.signal == signal.SIGINT:
         end_by_interrupt()
     sys.exit(ended.status)

@@ -5,6 +5,7 @@ import stat
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import pairwise
 
 from replay_mocks.exchange import Body
@@ -66,7 +67,7 @@ class CommandLog:
     def attach(self, sandbox: Sandbox) -> None:
         self._sandbox = sandbox
         for verb in REPORTS:
-            sandbox.handlers[verb] = lambda words, data, verb=verb: self._hear(verb, words, data)  # type: ignore[misc]
+            sandbox.handlers[verb] = partial(self._hear, verb)
 
     def add_earlier(self, reports: Iterable[Report]) -> None:
         """Takes the commands that a warm agent's libraries ran as they were loaded."""
@@ -74,8 +75,11 @@ class CommandLog:
             self._hear(*report)
 
     def _hear(self, verb: str, words: list[str], data: bytes) -> None:
-        if self._log.gap:
-            return
+        if not self._log.gap:
+            with self._log.sparing_the_run():
+                self._take(verb, words, data)
+
+    def _take(self, verb: str, words: list[str], data: bytes) -> None:
         if verb == "command":
             self._start(words, os.fsdecode(data).split("\0")[:-1])
         elif not (running := self._by_number.get(words[0])):

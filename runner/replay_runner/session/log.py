@@ -5,6 +5,7 @@ import contextlib
 import os
 import re
 import time
+import traceback
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -91,14 +92,22 @@ class RunLog:
 
     @contextlib.contextmanager
     def sparing_the_run(self) -> Iterator[None]:
-        """In a real run, turns a limit of ours or a full disk into a gap."""
+        """In a real run, turns any failure of ours into a gap."""
         try:
             yield
-        except (ReplayError, OSError) as error:
+        except Exception as error:
             if not self._on_gap:
                 raise
-            is_disk = isinstance(error, OSError) and error.strerror
-            self.give_up(f"the trace could not be written: {error}." if is_disk else str(error))
+            if isinstance(error, ReplayError):
+                self.give_up(str(error))
+            elif isinstance(error, OSError):
+                self.give_up(f"the trace could not be written: {error}.")
+            else:
+                place = traceback.extract_tb(error.__traceback__)[-1]
+                self.give_up(
+                    f"{type(error).__name__} in {place.name}, line {place.lineno}. "
+                    "This is a bug in Replay Runner; please report it."
+                )
 
     def _past_limit(self, message: str) -> None:
         with self.sparing_the_run():
@@ -176,6 +185,10 @@ class RunLog:
         if self._timer:
             self._timer.cancel()
             self._timer = None
+        with self.sparing_the_run():
+            self._write_pending(everything)
+
+    def _write_pending(self, everything: bool) -> None:
         for name, pending in list(self._pending.items()):
             end = len(pending.data) if everything else self._safe_end(pending.data, name)
             if not end:
@@ -183,6 +196,8 @@ class RunLog:
             self._step += 1
             body = Body(self.redactor.data(bytes(pending.data[:end])))
             self.append(Stream(kind=name, step=self._step, at=pending.at, body=body))
+            if self.gap:
+                return
             del self._pending[name]
             if end < len(pending.data):
                 self._pending[name] = _Pending(self.now(), pending.data[end:])
