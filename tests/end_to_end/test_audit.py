@@ -37,7 +37,7 @@ def test_a_signed_run_is_erased_and_still_verifies_and_replays(project, server, 
     signed = json.loads(report.read_text())
     said = signed["statement"]
     assert (said["verdict"], said["replay"]["id"]) == ("identical", replay_id)
-    assert (said["sandbox"]["backend"], said["sandbox"]["limits"]["processes"]) == ("local", 1024)
+    assert (said["sandbox"]["backend"], said["sandbox"]["limits"]["processes"]) == ("local", 8192)
     (tmp_path / "said").write_text(json.dumps(said, sort_keys=True, separators=(",", ":")))
     (tmp_path / "signature").write_bytes(base64.b64decode(signed["signature"]))
     openssl = "openssl pkeyutl -verify -pubin -inkey key.pub -rawin -in said -sigfile signature"

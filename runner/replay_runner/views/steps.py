@@ -38,9 +38,8 @@ def ending_of(command: Document) -> str:
 
 
 def command_summary(event: Document) -> str:
-    line = shlex.join(event["arguments"])
-    if event.get("asked_as", line) != line:
-        line = f"{_program(event)}: {event['asked_as']}"
+    """As the model wrote it, where it did: an agent wraps that in a long line of its own."""
+    line = f"$ {event['asked_as']}" if "asked_as" in event else shlex.join(event["arguments"])
     return f"{one_line(line, 80)} → {ending_of(event)}"
 
 

@@ -140,5 +140,5 @@ def test_exports_have_commands_commits_and_signals(store, tmp_path):
     assert statuses["pytest"] == "exit status 1"
     assert {"git refs/heads/main", "signal 2"} <= statuses.keys()
     markdown_case.write(trace, path)
-    assert "3. `command: bash: pytest -q → status 1`" in path.read_text()
+    assert "3. `command: $ pytest -q → status 1`" in path.read_text()
     assert "`replay show run --all` lists 5 more steps." in path.read_text()

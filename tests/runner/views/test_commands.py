@@ -32,7 +32,7 @@ def test_each_command_diff_and_commit_stands_under_its_tool_call(store):
     assert "\n".join(listed(write_watched(store))) == """\
    1  llm      m → Bash({"command": "pytest -q"})
                  (1 command of the agent's own: bash)
-   3  command    bash: pytest -q → status 1 [ran pytest]
+   3  command    $ pytest -q → status 1 [ran pytest]
    5  llm      m → Edit({"path": "/project/calc.py"})
   12  file       changed calc.py
                    @@ -1,2 +1,2 @@
@@ -41,11 +41,11 @@ def test_each_command_diff_and_commit_stands_under_its_tool_call(store):
                    +    return a + b
    6  llm      m → Bash({"command": "git commit -am Fix"}) Bash({"command": "mv invoice.txt ~/"})
                  Bash({"command": "git commit -am Fix"})
-   7  command      bash: git commit -am Fix → status 0
+   7  command      $ git commit -am Fix → status 0
   16  git          committed "Fix" to refs/heads/main
                      bbbbbbbbbbbb Fix (calc.py)
                  Bash({"command": "mv invoice.txt ~/"})
-   8  command      bash: mv invoice.txt ~/ → status 0 [ran mv]
+   8  command      $ mv invoice.txt ~/ → status 0 [ran mv]
   13  file         created /home/ann/invoice.txt
                      @@ -0,0 +1 @@
                      +9
