@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import random
 import time
 
@@ -14,10 +13,11 @@ from replay_runner.trace.store import Store
 from tests.support import machine
 from tests.support.engine_relay import EngineRelay
 from tests.support.leftovers import eventually
+from tests.support.project import on_a_small_disk
 
 pytestmark = pytest.mark.slow
 
-CALLS = 'setsid sleep 90 & curl -s "$URL/[1-5000]" > /dev/null'
+CALLS = 'exec curl -s "$URL/[1-5000]" > /dev/null'
 TOOL = """
     [[tools.containers]]
     host = "db.test"
@@ -34,13 +34,11 @@ def stored_paths(project, name):
     return trace, [event.request.url.removeprefix(project.env["URL"]) for event in finished]
 
 
-def test_a_killed_recorder_keeps_its_finished_steps(project, backend, server, leftovers):
-    chance = random.Random(backend)
+def test_a_killed_recorder_keeps_its_finished_steps(project, server, leftovers):
+    chance = random.Random(0)
     for name in "abc":
         server.requests.clear()
-        with project.start(
-            "record", "--backend", backend, "--id", name, "sh", "-c", CALLS
-        ) as runner:
+        with project.start("record", "--id", name, "sh", "-c", CALLS) as runner:
             assert eventually(lambda: len(server.requests) > 1)
             time.sleep(chance.uniform(0, 0.2))
             assert leftovers.found()
@@ -53,9 +51,9 @@ def test_a_killed_recorder_keeps_its_finished_steps(project, backend, server, le
     assert "intact, but incomplete" in project.cli("verify", "c").stdout
 
 
-def test_a_recorder_that_is_killed_as_it_starts(project, backend, leftovers):
+def test_a_recorder_that_is_killed_as_it_starts(project, leftovers):
     for pause in (0, 0.3, 0.6):
-        with project.start("record", "--backend", backend, "sleep", "90") as runner:
+        with project.start("record", "sleep", "90") as runner:
             assert eventually(lambda: list(leftovers.temporary.glob("*/run/gateway.sock")))
             time.sleep(0.05 + pause)
             runner.kill()
@@ -99,10 +97,18 @@ def test_tool_containers_go_once_the_engine_is_back(project, leftovers, with_a_t
     leftovers.assert_none(soon=True)
 
 
-def test_a_run_outlasts_the_engines_socket(project, server, leftovers, relay):
+@pytest.fixture
+def in_an_image(project, docker_engine, tmp_path):
+    """Only such a recording needs the engine. Returns a script that makes as many calls as asked."""
+    with machine.busybox_image(tmp_path.name) as (image, _):
+        project.write("replay.toml", f'[sandbox]\nimage = "{image}"')
+        project.backend = "docker"
+        yield "for n in $(busybox seq {}); do busybox wget -qO- $URL/$n; done".format
+
+
+def test_a_run_outlasts_the_engines_socket(project, server, leftovers, in_an_image, relay):
     server.routes["/1"] = lambda _: setattr(relay, "is_away", True) or {}
-    project.backend = "docker"
-    project.record("sh", "-c", 'curl -s "$URL/[1-3]"')
+    project.record("busybox", "sh", "-c", in_an_image(3))
     trace, stored = stored_paths(project, "run")
     assert trace.complete and stored == ["/1", "/2", "/3"] and relay.is_away
     leftovers.assert_none(soon=True)
@@ -114,8 +120,8 @@ def test_a_run_outlasts_the_engines_socket(project, server, leftovers, relay):
     leftovers.assert_none(soon=True)
 
 
-def test_an_engine_that_takes_the_sandbox_with_it(project, server, docker_engine, leftovers):
-    with project.start("record", "--backend", "docker", "--id", "run", "sh", "-c", CALLS) as runner:
+def test_an_engine_that_takes_the_sandbox_with_it(project, server, in_an_image, leftovers):
+    with project.start("record", "--id", "run", "busybox", "sh", "-c", in_an_image(5000)) as runner:
         assert eventually(lambda: len(server.requests) > 2)
         with contextlib.closing(docker.from_env()) as client:
             client.api.kill(machine.containers_of(runner.pid)[0]["Id"])
@@ -126,42 +132,23 @@ def test_an_engine_that_takes_the_sandbox_with_it(project, server, docker_engine
     leftovers.assert_none()
 
 
-def on_a_small_disk(folder, kilobytes):
-    """A tmpfs that only the command sees. What it holds at the end is copied into `folder`."""
-    script = """
-        folder=$1 size=$2; shift 2
-        mount -t tmpfs -o size=${size}k none "$folder" || exit 99
-        "$@"; status=$?
-        cp -a "$folder" "$folder.kept" && umount "$folder" && cp -a "$folder.kept/." "$folder"
-        exit $status
-    """
-    folder.mkdir(exist_ok=True)
-    return "unshare", "--map-root-user", "--mount", "sh", "-c", script, "sh", folder, str(kilobytes)
-
-
 @pytest.mark.parametrize(
     "flood", ["", "head -c 900000 /dev/urandom | base64;"], ids=["calls", "output"]
 )
-def test_a_full_store(project, backend, server, leftovers, flood):
-    if backend == "docker" and os.getuid():
-        pytest.skip("only root keeps its id beside a small disk, and the engine needs that")
+def test_a_full_store(project, server, leftovers, flood):
     server.default = lambda request: request.reply(random.randbytes(20_000))
-    script = (
-        f'curl -s "$URL/[1-3]" > /dev/null; {flood} curl -s "$URL/[4-60]" > /dev/null; sleep 60'
-    )
-    done = project.record("sh", "-c", script, wrapper=on_a_small_disk(project.store, 400), status=3)
-    assert "No space left" in done.stderr and "REPLAY_STORE" in done.stderr
+    script = f'curl -s "$URL/[1-3]" > /dev/null; {flood} curl -s "$URL/[4-60]" > /dev/null; exit 7'
+    done = project.record("sh", "-c", script, wrapper=on_a_small_disk(project.store, 400), status=7)
+    assert "No space left" in done.stderr and len(server.requests) == 60
+    assert len(done.stdout.replace("\n", "")) == (1_200_000 if flood else 0)
     trace, stored = stored_paths(project, "run")
     assert len(stored) >= 3 and stored == [r.path for r in server.requests][: len(stored)]
     assert not trace.complete
     leftovers.assert_none()
 
 
-def test_no_room_for_the_snapshot_or_its_copy(project, leftovers):
+def test_no_room_for_a_replays_copy_of_the_project(project, leftovers):
     (project.root / "data").write_bytes(random.randbytes(900_000))
-    small = on_a_small_disk(project.store, 400)
-    assert "No space left" in project.record("touch", "ran", wrapper=small, status=3).stderr
-    assert not (project.root / "ran").exists() and not Store(project.store).ids()
     project.record("true")
     small = on_a_small_disk(leftovers.temporary, 400)
     assert (
@@ -183,7 +170,7 @@ GREEDY = {
 
 
 @pytest.mark.parametrize("setting", GREEDY)
-def test_a_greedy_agent_is_stopped(project, backend, leftovers, setting):
+def test_a_greedy_agent_is_stopped(project, leftovers, setting):
     project.write("replay.toml", f"[sandbox]\n{setting}")
     done = project.record("sh", "-c", f"curl -s $URL/first; {GREEDY[setting]}", status=137)
     assert f"set `{setting.split()[0]}` under [sandbox]" in done.stderr

@@ -54,21 +54,26 @@ def cues_of(trace: Trace) -> list[tuple[float, Cue]]:
 
 
 def typed_in_a_row(cues: Sequence[tuple[float, Cue]]) -> set[int]:
-    """The places of the keys that came too soon after others of their line for anything to be read."""
+    """The places of the keys that followed others of their line, with nothing read between."""
     return {
         place
         for place, ((earlier, before), (at, cue)) in enumerate(pairwise(cues), 1)
-        if before.keys_end and before.keys_end[1] and cue.keys and at - earlier < _TIME_TO_READ
+        if before.keys_end and before.keys_end[1] and cue.keys
+        if at - earlier < _TIME_TO_READ or cue.output == before.output
     }
 
 
 def screens_of(recorded: Trace, replayed: Trace) -> list[Screen]:
     unread = typed_in_a_row(cues_of(recorded))
+    typed = " ".join(words_of(recorded.stream_bytes("stdin").decode(errors="replace")))
 
     def screen_of(trace: Trace) -> Screen:
         streams = trace.run.streams
         cues = (cue for place, (_, cue) in enumerate(cues_of(trace)) if place not in unread)
-        return read_screen(trace.stream_bytes(streams.shown), streams, cues)
+        screen = read_screen(trace.stream_bytes(streams.shown), streams, cues)
+        # A busy agent may not get to draw what is typed before the next key takes it away.
+        screen.held = {row: None for row in screen.held if " ".join(words_of(row)) not in typed}
+        return screen
 
     is_one_program = own_state(recorded.run, replayed.run) is not None
     return without_spinners(screen_of(recorded), screen_of(replayed), is_one_program=is_one_program)
