@@ -34,6 +34,11 @@ void add_quiet_folders(const char *paths, size_t size);
 void forget_quiet_folders(void);
 bool is_quiet(const char *path);
 
+/* mounts.c */
+extern bool has_own_mounts;
+/* Where the caller's path lies in a folder that we know by another name, puts that name in. */
+void rename_as_here(const struct target *target, char path[FULL_PATH_SIZE]);
+
 /* uses.c. The runner knows these letters. */
 enum use { READS = 'r', LOOKS = 's', LISTS = 'l', EXECUTES = 'x', WRITES = 'w', MOVES = 'm', REMOVES = 'd' };
 extern bool is_collecting;

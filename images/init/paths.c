@@ -49,6 +49,7 @@ bool full_path(const struct target *target, char path[FULL_PATH_SIZE]) {
     if (!strcmp(folder, "/") && rest[0]) folder[0] = 0;
     size_t length = snprintf(path, FULL_PATH_SIZE, "%s%s%s", folder, separator(rest), rest);
     while (length > 1 && path[length - 1] == '/') path[--length] = 0;
+    if (length) rename_as_here(target, path);
     return length;
 }
 

@@ -257,3 +257,12 @@ def test_an_inherited_descriptor_reaches_its_file(project, backend, world, scrat
 def test_a_run_that_sent_no_request_is_told_so(project):
     assert "sent no request" in project.record("true").stderr
     assert "sent no request" not in project.record("sh", "-c", REFUND, id="refund").stderr
+
+
+def test_a_child_on_pipes_has_its_writes_outside_the_project_recorded(project, home):
+    project.record_python("""
+        import subprocess
+        subprocess.run("echo 1 > ~/note", shell=True, input=b"", stdout=subprocess.PIPE)
+    """)
+    assert [event["path"] for event in project.events("file")] == [str(home / "note")]
+    assert project.replay()["verdict"] == "identical"

@@ -34,3 +34,21 @@ def test_it_gives_the_agent_no_rights_in_a_replay(project):
     """)  # fmt: skip
     report = project.replay("--code", "current", status=1)
     assert project.stdout_of(report["replay_id"]).split() == ["0" * 16, "started", "False", "False"]
+
+
+def test_files_are_known_by_their_names_outside_the_sandbox(project):
+    """bubblewrap also makes the folder `cover` here, before its root is in place."""
+    project.write("../home/notes/a b/read.txt", "read\n")
+    journal = project.write("../home/notes/a b/journal.txt", "monday\n")
+    project.write("agent.sh", """
+        bwrap --unshare-user --ro-bind /usr /usr --ro-bind /bin /bin \\
+            --ro-bind /lib /lib --ro-bind-try /lib64 /lib64 \\
+            --bind "$HOME/notes/a b" /notes --bind "$PWD" /work --tmpfs /work/cover \\
+            sh -c 'echo tuesday >> /notes/journal.txt; cat /notes/read.txt /notes/journal.txt'
+        rmdir cover
+    """)  # fmt: skip
+    recorded = project.record("sh", "agent.sh")
+    assert recorded.stdout == "read\nmonday\ntuesday\n"
+    changes = {event["path"]: event["change"] for event in project.events("file")}
+    assert changes == {str(journal.resolve()): "changed"}
+    assert project.stdout_of(project.replay()["replay_id"]) == recorded.stdout

@@ -113,10 +113,14 @@ class CommandComparer:
         """Returns those that prove to be the same after all."""
         by_program: dict[str, deque[Command]] = defaultdict(deque)
         for old in missing:
-            by_program[os.path.basename(old.path)].append(old)
+            if self._is_own_query(old, self._olds):
+                self._unpaired(old, None, is_cut_short)
+            else:
+                by_program[os.path.basename(old.path)].append(old)
         pairs = []
         for new in extra:
-            if not (same_program := by_program[os.path.basename(new.path)]):
+            same_program = by_program[os.path.basename(new.path)]
+            if not same_program or self._is_own_query(new, self._news):
                 self._unpaired(None, new, is_cut_short)
             elif not (ruling := self._weigh(old := same_program.popleft(), new)).real:
                 self._accept(old, new, ruling)

@@ -62,6 +62,8 @@ _BINARY_STORES = _paths(
     r"\.mylogin\.cnf", r"msal_[^/]*\.bin", r"gcloud/[^/]+\.db(?:-journal|-wal)?",
     r"(?:Cookies|Login Data(?: For Account)?|Web Data|cookies\.sqlite|key[34]\.db)(?:-journal|-wal)?",
     r"Cookies\.binarycookies",
+    # Git's objects are compressed. A repository that is known as one has sealed copies instead.
+    r"objects/[0-9a-f]{2}/[0-9a-f]{38,62}", r"objects/pack/pack-[0-9a-f]+\.pack",
 )  # fmt: skip
 _TEXT_STORES = _paths(r"private-keys-v1\.d/[^/]+", r"keyrings/[^/]+\.keyring", r"logins\.json")
 _DER_PRIVATE_KEY = re.compile(rb"\x30(?:\x82..|\x81.|[\0-\x7f])\x02\x01[\0\1][\x02\x04\x30]", re.S)

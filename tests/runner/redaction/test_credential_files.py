@@ -287,6 +287,7 @@ def test_binary_stores_cannot_be_redacted(private_key, monkeypatch):
         "/home/ann/.config/gcloud/credentials.db": database,
         "/home/ann/.config/replay-runner/key": b"0a1b",
         "/settings/replay-runner/key": b"0a1b",
+        f"/srv/bare/objects/0a/{'1b' * 19}": b"x\x01K\xca",
     }
     others = {
         "/home/ann/shop.db": database,

@@ -25,10 +25,13 @@ class ToolFiles:
         self._touched: dict[int, dict[str, tuple[int, str]]] = defaultdict(dict)
         self._watched: dict[int, dict[str, tuple[int, str]]] = defaultdict(dict)
         """A file that a server keeps open changes with no further sign."""
+        self._outside: dict[int, dict[str, tuple[int, str]]] = defaultdict(dict)
         self._states: dict[str, object] = {}
 
     def touch(self, owner: int, path: str, process: int, program: str) -> None:
-        if not (path.startswith("/") or is_in_left_out_folder(path)):
+        if path.startswith("/"):
+            self._outside[owner][path] = process, program
+        elif not is_in_left_out_folder(path):
             self._touched[owner][path] = process, program
             self._log.foreign.add(path)
 
@@ -41,7 +44,8 @@ class ToolFiles:
     def give_to_agent(self, owners: Iterable[int]) -> None:
         """For children that were no servers after all."""
         for owner in owners:
-            for path, toucher in self._touched.pop(owner, {}).items():
+            touched = self._touched.pop(owner, {}) | self._outside.pop(owner, {})
+            for path, toucher in touched.items():
                 self.touched_by_agent(path, *toucher)
 
     def due(self, owner: int, answer: bytes) -> dict[str, tuple[int, str]]:
