@@ -29,7 +29,8 @@ _MADE_UP = {
     "uuid": rf"(?<!{_HEX})(?:{_HEX}{{8}}-{_HEX}{{4}}-[147]{_HEX}{{3}}-[89abAB]{_HEX}{{3}}-{_HEX}{{12}}"
     rf"|{_HEX}{{12}}4{_HEX}{{3}}[89abAB]{_HEX}{{15}})(?!{_HEX})",
     "temporary": r"(?<=/tmp/)(?:tmp[a-z0-9_]{8}|tmp\.[A-Za-z0-9]{10}"
-    r"|[\w.-]*-(?=[A-Za-z0-9]{0,5}[A-Z])[A-Za-z0-9]{6})(?![\w-])",
+    r"|[\w.-]*-(?=[A-Za-z0-9]{0,5}[A-Z])[A-Za-z0-9]{6})(?![\w-])"
+    r"|(?<=/)\.tmp[A-Za-z0-9]{6}(?![\w-])",  # Rust's, which it makes from the monotonic clock
     "port": r"(?:(?<=localhost:)|(?<=127\.0\.0\.1:))(?:3[3-9]|[4-6]\d|32(?=[789]))\d{3}(?!\d)",
     "chunk": r"Chunk ID: [0-9a-f]{6}(?=(?:\n|\\n)Wall time)",
     "address": r"(?<= at )0x(?:0000)?[57af][0-9a-f]{10}0(?!\w)",
