@@ -3,9 +3,11 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <stdio.h>
 #include <sys/epoll.h>
 #include <sys/random.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "clocks.h"
@@ -19,6 +21,7 @@
 static struct device {
     bool is_open;
     int socket;
+    ino_t inode; /* of the agent's end */
     struct key key;
     uint64_t sent;
 } devices[MAX_DEVICES];
@@ -82,12 +85,27 @@ void close_devices(void) {
         if (device->is_open) close_device(device);
 }
 
+bool has_random_input(pid_t process) {
+    char path[64];
+    struct stat status;
+    snprintf(path, sizeof path, "/proc/%d/fd/0", process);
+    if (hungry_devices < 0 || stat(path, &status) || !S_ISSOCK(status.st_mode)) return false;
+    for (const struct device *device = devices; device < devices + MAX_DEVICES; device++)
+        if (device->is_open && device->inode == status.st_ino) return true;
+    return false;
+}
+
+static bool names_a_device(pid_t thread, uint64_t path) {
+    char name[sizeof "/dev/urandom" + 1] = "";
+    if (read_memory(thread, path, name, sizeof name - 1) <= 0) return false;
+    /* The kernel cannot open a socket again by its name. */
+    if (!strcmp(name, "/dev/stdin")) return has_random_input(thread);
+    return !strcmp(name, "/dev/urandom") || !strcmp(name, "/dev/random");
+}
+
 /* The answer is a socket that we keep full. A file would end, and a pipe would cut a large read short. */
 bool answer_device(const struct seccomp_notif *call, uint64_t path, int flags) {
-    char name[sizeof "/dev/urandom"] = "";
-    if (flags & (O_ACCMODE | O_PATH | O_DIRECTORY) || read_memory(call->pid, path, name, sizeof name) <= 0 ||
-        (memcmp(name, "/dev/urandom", sizeof "/dev/urandom") && memcmp(name, "/dev/random", sizeof "/dev/random")))
-        return false;
+    if (flags & (O_ACCMODE | O_PATH | O_DIRECTORY) || !names_a_device(call->pid, path)) return false;
     struct device *device = devices;
     while (device < devices + MAX_DEVICES && device->is_open) device++;
     if (hungry_devices < 0) hungry_devices = epoll_create1(EPOLL_CLOEXEC);
@@ -98,7 +116,9 @@ bool answer_device(const struct seccomp_notif *call, uint64_t path, int flags) {
         return false;
     }
     struct caller *caller = caller_of(call->pid);
-    *device = (struct device){true, ends[0], key_of_caller(caller, DEVICE, 0, caller->devices++), 0};
+    struct stat status = {0};
+    fstat(ends[1], &status);
+    *device = (struct device){true, ends[0], status.st_ino, key_of_caller(caller, DEVICE, 0, caller->devices++), 0};
     setsockopt(ends[0], SOL_SOCKET, SO_SNDBUF, &(int){DEVICE_BUFFER}, sizeof(int));
     setsockopt(ends[1], SOL_SOCKET, SO_RCVLOWAT, &(int){INT_MAX}, sizeof(int));
     feed(device);

@@ -38,6 +38,8 @@ void pin_start_bytes(struct caller *caller);
 /* These return true if they have answered the call. */
 bool answer_draw(const struct seccomp_notif *call);
 bool answer_device(const struct seccomp_notif *call, uint64_t path, int flags);
+/* Whether its standard input stands for /dev/urandom, and so is no conversation. */
+bool has_random_input(pid_t process);
 extern int hungry_devices;
 void feed_devices(void);
 void close_devices(void);

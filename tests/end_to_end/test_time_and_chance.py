@@ -180,9 +180,10 @@ def test_the_random_device_gives_whole_reads_and_never_ends(project):
         dd if=/dev/urandom bs=3M count=2 status=none | wc -c
         head -c 1000000 /dev/urandom | gzip | wc -c
         echo more > /dev/urandom
+        head -c 5 /dev/stdin < /dev/urandom | wc -c
     """
-    read, packed = map(int, record_script(project, script).split())
-    assert read == 6 << 20
+    read, packed, reopened = map(int, record_script(project, script).split())
+    assert (read, reopened) == (6 << 20, 5)
     assert packed > 1000000
 
 
