@@ -32,7 +32,7 @@ for line in sys.stdin:
         send(id=reply_to, method="sampling/createMessage", params={"maxTokens": 5})
         send(id=reply_to, result={"heard": json.loads(sys.stdin.readline())["result"]})
     elif name == "screenshot":
-        with open(shot := os.path.expanduser("~/shot.png"), "wb") as file:
+        with open(shot := os.path.abspath("../shot.png"), "wb") as file:
             file.write(bytes([calls, 255]))
         with open("log.txt", "a") as file:
             file.write(f"{calls},")
