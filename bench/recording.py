@@ -20,9 +20,8 @@ def main() -> None:
             1000 * float(word) for word in common.run(project, "python", "stopwatch.py").split()
         ]
         rows = [("bare agent", f"{bare[0]:.2f} ms a call", f"{bare[1]:.2f} ms a chunk", "")]
-        for project.backend in common.backends():
-            said = project.record("python", "stopwatch.py", id=project.backend).stdout.split()
-            call, chunk = (1000 * float(word) - base for word, base in zip(said, bare, strict=True))
-            verdict = common.against(call < 5 and chunk < 1, "5 ms and 1 ms")
-            rows.append((project.backend, f"{call:+.2f} ms", f"{chunk:+.2f} ms", verdict))
+        said = project.record("python", "stopwatch.py").stdout.split()
+        call, chunk = (1000 * float(word) - base for word, base in zip(said, bare, strict=True))
+        verdict = common.against(call < 5 and chunk < 1, "5 ms and 1 ms")
+        rows.append(("recorded", f"{call:+.2f} ms", f"{chunk:+.2f} ms", verdict))
     common.show(rows)

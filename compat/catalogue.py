@@ -21,6 +21,10 @@ class Entry:
     sends: bytes = b""
     """Something that the library makes up, which a recording must hold to be worth replaying."""
     screenshots: tuple = ()
+    ignores_proxies: bool = False
+    """It is recorded in a network of its own, in which its hosts lead to the scripted server."""
+    prompt_is_an_argument: bool = False
+    """A changed word then shows in a command, before the request that it sends."""
 
 
 _QUIET_CREWAI = {
@@ -64,10 +68,11 @@ _ENTRIES = [
         "sdks",
         "aiohttp",
         serve=services.sampling_model,
+        ignores_proxies=True,
     ),
-    Entry(Client("node", "on_node.mjs"), program="node"),
-    Entry(clients.CURL, program="curl"),
-    Entry(clients.LLM, "sdks", "llm"),
+    Entry(Client("node", "on_node.mjs"), program="node", ignores_proxies=True),
+    Entry(clients.CURL, program="curl", prompt_is_an_argument=True),
+    Entry(clients.LLM, "sdks", "llm", prompt_is_an_argument=True),
     Entry(
         Client("browser", "on_browser.py"),
         "browser",

@@ -7,11 +7,13 @@ from collections import Counter
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
+from tests.support.clients import NEW_WORD, OLD_WORD
 from tests.support.project import Project
 from tests.support.server import Server
 from tests.support.sweeps import multiply, sweep
 
 _WARM_COPIES = 4
+_HOSTS = "api.openai.com", "shop.example"
 _PNG_MAGIC = b"\x89PNG"
 
 
@@ -31,7 +33,8 @@ class Result:
 
 def _record(entry, project, server):
     """Returns the trace, once it is known to hold the run that the agent was written for."""
-    done = project.record(*entry.client.command, status=None)
+    wrapper = server.as_hosts(*_HOSTS) if entry.ignores_proxies else ()
+    done = project.record(*entry.client.command, status=None, wrapper=wrapper)
     if (done.returncode, done.stdout) != (0, entry.client.output):
         raise Miss(f"exit status {done.returncode}, output {done.stdout!r}\n{done.stderr}")
     if strays := [
@@ -86,14 +89,27 @@ def _carries_the_prompt(event):
     return event["kind"] == "llm" or event.get("url", "").endswith("/input_tokens")
 
 
+def _is_the_change(entry, found):
+    if not entry.prompt_is_an_argument:
+        return entry.client.is_the_change(found)
+    is_an_argument = found["path"].startswith("command.arguments")
+    return is_an_argument and OLD_WORD in found["recorded"] and NEW_WORD in found["replayed"]
+
+
 def _locate(entry, project, trace):
     entry.client.change_one_word(project)
     report = replay_report(project, "--code", "current")
     first_call = next(event["step"] for event in trace["events"] if _carries_the_prompt(event))
-    match report["divergences"]:
-        case [found] if entry.client.is_the_change(found) and found["step"] == first_call:
-            return f"step {found['step']}, `{found['path']}`"
     expected = f"one divergence, at step {first_call} in {entry.client.prompt_path}"
+    steps = [first_call]
+    if entry.prompt_is_an_argument:
+        expected, steps = (
+            f"one divergence, in a command before step {first_call}",
+            range(first_call),
+        )
+    match report["divergences"]:
+        case [found] if _is_the_change(entry, found) and found["step"] in steps:
+            return f"step {found['step']}, `{found['path']}`"
     raise Miss(f"expected {expected}; got {describe(report)}")
 
 
@@ -121,7 +137,7 @@ def _reproduce_warm(entry, project):
 def _locate_warm(entry, project):
     results, _ = _sweep(project)
     for result in results:
-        if not (len(found := result["divergences"]) == 1 and entry.client.is_the_change(found[0])):
+        if not (len(found := result["divergences"]) == 1 and _is_the_change(entry, found[0])):
             raise Miss(describe(result))
 
 
