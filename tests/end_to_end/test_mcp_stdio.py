@@ -173,7 +173,8 @@ def test_replay_toml_names_or_excludes_a_server(project, record):
     """)
     assert {event["mcp"]["server"] for event in project.events("mcp")} == {"greeter"}
     assert project.replay()["verdict"] == "identical"
-    assert project.diverges()[0]["path"] in ("stdout", "exit")
+    first = project.diverges()[0]  # the excluded one really runs, and its script is gone
+    assert (first["path"], first["subject"].split()[-1]) == ("command.status", "plain_server.py")
 
 
 def test_a_changed_command_is_a_divergence_and_is_still_mocked(project, record):

@@ -234,7 +234,7 @@ def test_the_host_name_the_shell_and_the_user_are_the_real_ones(project, backend
 @pytest.mark.parametrize(
     "command",
     [
-        ["env"],
+        ["sh", "-c", "env | sort"],
         ["cat", "/proc/self/limits", "/proc/self/cgroup"],
         ["ls", "/proc/self/fd"],
         ["grep", "-E", "^(SigIgn|SigBlk|Cap|Groups|Umask|Cpus_allowed)", "/proc/self/status"],
@@ -242,7 +242,9 @@ def test_the_host_name_the_shell_and_the_user_are_the_real_ones(project, backend
     ],
     ids=["variables", "limits", "descriptors", "signals and rights", "namespaces"],
 )
-def test_the_process_starts_as_it_would_bare(world, command):
+def test_the_process_starts_as_it_would_bare(project, world, command):
+    # A recording sets these two, unless the user has.
+    project.env |= {"PYTHONHASHSEED": "7", "PYTHONUNBUFFERED": ""}
     settings = "trap '' USR1; umask 027; ulimit -Sn 200; exec \"$@\""
     assert world.record_as_bare(*command, wrapper=("sh", "-c", settings, "sh")).stdout
 
