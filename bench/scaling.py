@@ -33,7 +33,7 @@ CASES = {
 EXCESSES = {
     "stdout": "yes | head -c 300M",
     "request": "head -c 1100M /dev/zero | curl -sT - $URL/a",
-    "decompression": "curl -s $URL/bomb > /dev/null; sleep 60",
+    "decompression": "curl -s $URL/bomb > /dev/null",
     "changed file": "truncate -s 100G sparse",
 }
 _MEASURED = """import atexit, runpy, sys, time
@@ -43,13 +43,14 @@ del sys.argv[0]
 runpy.run_path(sys.argv[0], run_name="__main__")"""
 
 
-def _measure(project: Project, *arguments: object, status: int = 0) -> tuple[float, float]:
+def _measure(
+    project: Project, *arguments: object, status: int = 0, is_excess: bool = False
+) -> tuple[float, float]:
     """The runner's CPU seconds, which other load barely moves, and its peak memory in MB."""
     wrapper = sys.executable, "-c", _MEASURED
     said = project.cli(*arguments, wrapper=wrapper, stdout=subprocess.DEVNULL, status=None)
-    assert said.returncode == status and (status != 2 or "past the limit" in said.stderr), (
-        said.stderr
-    )
+    assert said.returncode == status, said.stderr
+    assert ("past the limit" in said.stderr) == is_excess, said.stderr
     spent, peak = re.findall(r"(?s)\ncpu (\S+).*VmHWM:\s*(\d+)", said.stderr)[-1]
     return float(spent), int(peak) / 1000
 
@@ -101,22 +102,22 @@ def _growth() -> None:
 
 
 def _refusals() -> None:
-    rows = [("past the limit", "CPU until refused", "memory")]
+    rows = [("past the limit", "CPU", "memory")]
     for name, script in EXCESSES.items():
         with common.project_with() as (project, server):
             _serve(server)
             server.RequestHandlerClass = _Discarding
-            spent, peak = _measure(
-                project, "record", "--backend", "local", "sh", "-c", script, status=2
-            )
+            spent, peak = _measure(project, "record", "sh", "-c", script, is_excess=True)
             rows.append((name, f"{spent:.1f} s", f"{peak:.0f} MB"))
     common.show(rows)
 
 
 class _Discarding(Handler):
     def do_PUT(self) -> None:
-        while self.rfile.read(1 << 20):
-            pass
+        while size := int(self.rfile.readline() or b"0", 16):
+            self.rfile.read(size + 2)
+        self.rfile.readline()
+        self.reply()
 
 
 def main() -> None:

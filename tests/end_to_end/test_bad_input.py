@@ -56,16 +56,15 @@ def test_a_missing_command(project):
 def test_no_engine_and_no_bubblewrap(project, tmp_path):
     project.env = {k: v for k, v in project.env.items() if not k.startswith("DOCKER_")}
     project.env["DOCKER_HOST"] = f"unix://{tmp_path}/absent.sock"
-    message = refused(project, "record", "--backend", "docker", "--", "true", status=3)
+    project.record("true")
+    message = refused(project, "run", "run", "--backend", "docker", "--json", status=3)
     assert "absent.sock" in message and "--backend local" in message
-    assert "on the local backend" in project.cli("record", "--", "true").stderr
-    assert "absent.sock" in refused(
-        project, "run", "last", "--backend", "docker", "--json", status=3
-    )
+    assert "on the local backend" in project.cli("run", "run").stderr
     project.env["PATH"] = str(BIN)
-    message = refused(project, "record", "--", "python", "-V", status=3)
+    assert project.cli("record", "--id", "bare", "--", "python", "-V").stdout.startswith("Python")
+    message = refused(project, "run", "bare", status=3)
     assert "no Docker engine" in message and "install bubblewrap" in message
-    assert len(os.listdir(project.store / "traces")) == 1
+    assert len(os.listdir(project.store / "traces")) == 3
 
 
 @pytest.mark.parametrize(
@@ -77,7 +76,8 @@ def test_no_engine_and_no_bubblewrap(project, tmp_path):
 )
 def test_an_engine_that_cannot_be_asked(project, setting, said):
     project.env = {k: v for k, v in project.env.items() if not k.startswith("DOCKER_")} | setting
-    assert said in refused(project, "record", "--backend", "docker", "--", "true", status=3)
+    project.record("true")
+    assert said in refused(project, "run", "run", "--backend", "docker", status=3)
 
 
 def test_a_missing_image(project, backend):

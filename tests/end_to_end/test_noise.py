@@ -8,7 +8,8 @@ import pytest
 pytestmark = pytest.mark.slow
 
 NOISY = """
-    noise = lambda size: open("/dev/urandom", "rb").read(size).hex()
+    import ssl
+    noise = lambda size: ssl.RAND_bytes(size).hex()  # a source that is not pinned
     ticket = "req_" + noise(7)
     assert call("/echo", {"note": f"ticket {ticket} for order 42"})["note"].split()[1] == ticket
     call("/close", {"ticket": ticket})
