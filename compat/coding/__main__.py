@@ -47,6 +47,10 @@ def main(
     Then change one word of its instructions, break a test, and make its commit fail. Prints a
     Markdown table. Exits 1 on any miss, and 3 if an agent cannot be set up.
     """
+    if not names and backend == "docker":
+        names = tuple(name for name, agent in AGENTS.items() if not agent.has_own_sandbox)
+        left_out = ", ".join(name for name in AGENTS if name not in names)
+        click.echo(f"compat: {left_out} is left out, as it needs the local backend.", err=True)
     try:
         installed = {name: staging.install(AGENTS[name]) for name in names or AGENTS}
         staging.leave_the_network()

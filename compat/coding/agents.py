@@ -30,6 +30,8 @@ class Agent:
     programs: str = "bin"
     """The folder of its program, as a pattern in its virtual environment."""
     python: str = ""
+    has_own_sandbox: bool = False
+    """None can start under Docker."""
 
 
 def _configure_claude(project: Project, server: Server) -> None:
@@ -123,6 +125,7 @@ def _codex(name: str, sandbox: str) -> Agent:
     return Agent(
         name, "codex", "openai-codex-cli-bin", ("codex", "exec", "--sandbox", sandbox, job.TASK),
         _configure_codex, _codex_turn, programs="lib/*/site-packages/codex_cli_bin/bin",
+        has_own_sandbox=sandbox != "danger-full-access",
     )  # fmt: skip
 
 
