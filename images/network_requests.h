@@ -9,6 +9,8 @@
 /* What OpenSSL would call the gateway's main CA in a folder of roots. No such file exists. */
 #define MAIN_CA_NAME "/e7ffe489.0"
 #define MAIN_CA_PATH "/etc/ssl/certs" MAIN_CA_NAME
+/* The file in the run folder from which Chromium takes that CA. */
+#define POLICY_NAME "replay-runner.json"
 #define LONGEST_LOOKUP 2048
 /* In the shared page's `tasks`: the thread is inside the C library's resolver. */
 #define IN_LOOKUP UINT32_MAX

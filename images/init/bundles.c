@@ -14,7 +14,6 @@
 
 #define LARGEST_FILE (8 << 20)
 #define NOTES_END 8192
-#define POLICY_NAME "replay-runner.json"
 
 static const char *const SYSTEM_BUNDLES[] = {
     "/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/cert.pem",

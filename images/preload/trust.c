@@ -155,10 +155,12 @@ EXPORT FILE *fopen(const char *path, const char *mode) { return open_for(CALLER,
 
 EXPORT FILE *fopen64(const char *path, const char *mode) { return open_for(CALLER, path, mode); }
 
-/* OpenSSL tests for a root in a folder before it opens it. Before glibc 2.33, programs call the
- * last two of these. The kernel's structure is the C library's on both of our architectures. */
+/* OpenSSL tests for a root in a folder before it opens it, as Chromium does for a policy. Before glibc
+ * 2.33, programs call the last two of these. The kernel's structure is the C library's on both of our architectures. */
 static int status_of(const char *path, void *status) {
-    return raw_syscall(SYS_newfstatat, AT_FDCWD, (long)(is_main_ca(path) ? "/dev/null" : path), (long)status, 0, 0, 0);
+    if (is_main_ca(path)) path = "/dev/null";
+    else if (path && ends_with(path, "/policies/managed/" POLICY_NAME)) path = SANDBOX_DIR "/run/" POLICY_NAME;
+    return raw_syscall(SYS_newfstatat, AT_FDCWD, (long)path, (long)status, 0, 0, 0);
 }
 EXPORT int stat(const char *path, struct stat *status) { return status_of(path, status); }
 EXPORT int stat64(const char *path, struct stat64 *status) { return status_of(path, status); }

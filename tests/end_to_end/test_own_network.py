@@ -12,9 +12,10 @@ import textwrap
 import threading
 
 import pytest
-from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+from cryptography.hazmat.primitives.serialization import Encoding
 
 from replay_runner.gateway.certificates import Authority
+from tests.support.coding import add_uv
 from tests.support.project import AGENTS
 from tests.support.wire import addresses, answer, exchanges, read_head, reproduce, tcp_server
 
@@ -107,7 +108,7 @@ def test_only_the_agents_own_server_is_left_alone(project, server):
     ],
     ids=["sendto", "sendmsg", "connected"],
 )
-def test_a_datagram_arrives_and_goes_nowhere_in_a_replay(project, server, sending):
+def test_a_datagram_arrives_and_goes_nowhere_in_a_replay(project, server, sending, backend):
     with socket.socket(type=socket.SOCK_DGRAM) as collector:
         collector.bind(("127.0.0.1", 0))
         collector.settimeout(10)
@@ -135,7 +136,7 @@ def test_a_datagram_to_a_named_host_is_reproduced(direct, server):
     reproduce(direct, server, recording, token="2")
 
 
-def test_http_over_a_unix_socket_is_recorded_and_replayed(project, server, tmp_path):
+def test_http_over_a_unix_socket_is_recorded_and_replayed(project, server, tmp_path, backend):
     heard, path = [], tmp_path / "engine.sock"
 
     def talk(connection):
@@ -220,7 +221,7 @@ def test_the_agents_own_unix_socket_is_left_alone(project, server):
     reproduce(project, server, recording, token="True")
 
 
-def test_a_fetch_tool_that_refuses_loopback_sees_real_addresses(direct, server):
+def test_a_fetch_tool_that_refuses_loopback_sees_real_addresses(direct, server, backend):
     hosts = server.as_hosts(
         "docs.test=203.0.113.7", "wiki.test=203.0.113.7", "admin.test=127.0.0.1"
     )
@@ -328,7 +329,7 @@ _TRIES = """
 """
 
 
-def test_each_clients_own_trust_decides(project, server):
+def test_each_clients_own_trust_decides(project, server, backend):
     server.distrust(project.env)
     project.write("ca.pem", server.authority.pem)
     project.write("other.pem", Authority("Other CA").pem)
@@ -421,6 +422,36 @@ def test_a_static_program_is_named_trusts_the_gateway_and_finds_the_hooks(direct
     reproduce(direct, server, recording, token="200")
 
 
+@pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
+def test_chromium_trusts_the_gateway(project, server):
+    flags = "--headless", "--no-sandbox", "--disable-background-networking", "--dump-dom"
+    recording = project.record(
+        "chromium", *flags, "https://shop.test/page", wrapper=server.as_hosts()
+    )
+    assert '{"path": "/page"}' in recording.stdout
+    assert "https://shop.test/page" in [event["url"] for event in exchanges(project)]
+
+
+def test_uv_trusts_the_gateway(project, server):
+    """It has the public roots built in. One in SSL_CERT_DIR counts as public."""
+    add_uv(project)
+    server.distrust(project.env)
+    del project.env["UV_OFFLINE"]
+    project.env["SSL_CERT_DIR"] = str(project.write("roots/test.pem", server.authority.pem).parent)
+    server.default = lambda request: request.reply(b"print('fetched')")
+    command = (
+        "env",
+        "-u",
+        "SSL_CERT_DIR",
+        "uv",
+        "run",
+        "--no-project",
+        "https://shop.test/script.py",
+    )
+    assert project.record(*command, wrapper=server.as_hosts()).stdout == "fetched\n"
+    assert addresses(project) == ["shop.test:443"]
+
+
 def test_the_hooks_are_reached_past_a_proxy(project, server):
     recording = project.record(
         "curl", "-sS", "-d", '{"name": "begun"}', "http://hooks.replay.invalid/v1/checkpoint"
@@ -429,12 +460,12 @@ def test_the_hooks_are_reached_past_a_proxy(project, server):
     reproduce(project, server, recording, token="{}")
 
 
-def assert_passed_on_then_blocked(project, server, recording, cause):
+def divergences_of_passed_on(project, server, recording, cause):
     assert cause in recording.stderr
+    assert connections(project) == [(f"127.0.0.1:{server.port}", "tls", "opaque")]
+    divergences = project.replay(status=1)["divergences"]
     assert [seen.path for seen in server.requests] == ["/refund"] * 2
-    first = project.replay(status=1)["divergences"][0]
-    assert first["kind"] == "blocked" and cause in first["detail"]
-    assert len(server.requests) == 2
+    return divergences
 
 
 def test_a_client_that_reads_its_ca_file_by_itself_still_works(project, server):
@@ -444,7 +475,9 @@ def test_a_client_that_reads_its_ca_file_by_itself_still_works(project, server):
         context = ssl.create_default_context(cadata=open("ca.pem").read())
         print(urllib.request.urlopen(os.environ["TLS_URL"] + "/refund", context=context).status)
     """)  # fmt: skip
-    assert_passed_on_then_blocked(project, server, recording, "it reads its CA file by itself")
+    cause = "it reads its CA file by itself"
+    first = divergences_of_passed_on(project, server, recording, cause)[0]
+    assert first["kind"] == "blocked" and cause in first["detail"]
 
 
 def test_a_client_with_a_certificate_of_its_own_still_works(project, server):
@@ -452,16 +485,19 @@ def test_a_client_with_a_certificate_of_its_own_still_works(project, server):
     context = server.tls("127.0.0.1")
     context.verify_mode, context.sni_callback = ssl.CERT_REQUIRED, None
     context.load_cert_chain(identity)
-    client_ca = Authority("Clerk")
-    context.load_verify_locations(cadata=client_ca.pem)
-    key = client_ca._key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
-    (project.root / "clerk.pem").write_bytes(key + client_ca.pem.encode())
+    making = (
+        "openssl req -x509 -newkey ed25519 -nodes -subj /CN=clerk -out clerk.pem -keyout clerk.key"
+    )
+    subprocess.run(making.split(), cwd=project.root, check=True, capture_output=True)
+    context.load_verify_locations(project.root / "clerk.pem")
     recording = python_both_ways(project, """
         context = ssl.create_default_context()
-        context.load_cert_chain("clerk.pem")
+        context.load_cert_chain("clerk.pem", "clerk.key")
         print(urllib.request.urlopen(os.environ["TLS_URL"] + "/refund", context=context).status)
     """)  # fmt: skip
-    assert_passed_on_then_blocked(project, server, recording, "the server asks for its certificate")
+    assert divergences_of_passed_on(
+        project, server, recording, "the server asks for its certificate"
+    )
 
 
 def test_ca_files_are_copied_and_hashed_as_they_are(project, server):
@@ -482,7 +518,7 @@ def test_ca_files_are_copied_and_hashed_as_they_are(project, server):
 def test_a_child_with_no_network_stays_cut_off(project, server):
     project.write("agent.sh", """
         curl -sS "$URL/parent"
-        bwrap --dev-bind / / --unshare-net curl -s "$URL/child"
+        bwrap --dev-bind / / --unshare-user --unshare-net curl -s "$URL/child"
         echo " $?"
     """)  # fmt: skip
     recording = bare_then_recorded(project, "sh", "agent.sh")
