@@ -48,7 +48,9 @@ class Reach:
 
     def on_stood_in(self, words: list[str], _data: bytes) -> None:
         process, thread = map(int, words)
-        self._stood_in[process].add(self._last_opened.pop(thread, b""))
+        if path := self._last_opened.pop(thread, b""):
+            self._stood_in[process].add(path)
+            self._unread[process][path] = None  # another thread's handshake may have come between
 
     def new_roots(self, process: int) -> bytes:
         """Returns the roots that the forwarder has not been told of. Call it at each handshake."""

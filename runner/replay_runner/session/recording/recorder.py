@@ -18,6 +18,7 @@ from replay_runner.session.log import RunLog
 from replay_runner.session.recording.failed_dials import FailedDials
 from replay_runner.session.recording.names import Names, is_ip_address
 from replay_runner.session.recording.reach import Reach, executable_of
+from replay_runner.tasks import spawn
 from replay_runner.trace.events import Outcome
 
 _LONGEST_BLOCK = 0.5
@@ -180,8 +181,14 @@ class Recorder(Answerer):
     def on_hello(self, number: int) -> None:
         """The forwarder shakes hands with the server first."""
         self._shaking_since[number] = self.log.now()
-        if roots := self._reach.new_roots(self.attempts[number].process):
+
+    async def _pass_on_hello(self, message: Message, attempt: Attempt) -> None:
+        if attempt.is_watched:  # the init's reports of the client's CA files come by another channel
+            await self.sandbox.catch_up()
+        if roots := self._reach.new_roots(attempt.process):
             self.forwarder.send("roots", data=roots)
+        message.fields["has_key"] = self._reach.has_key(attempt.process)
+        self.forwarder.pass_on(message)
 
     def on_tunnel(self, number: int, host: str) -> None:
         """The agent's proxy answers, but it cannot know the hooks' host."""
@@ -200,7 +207,8 @@ class Recorder(Answerer):
     def respond(self, message: Message, flight: Flight | None) -> None:
         attempt = self.attempts[message.connection]
         if message.verb == "hello":
-            message.fields["has_key"] = self._reach.has_key(attempt.process)
+            spawn(self._pass_on_hello(message, attempt))
+            return
         self.forwarder.pass_on(message)
         left_silently = (
             message.verb == "close" and attempt.id in self._of_node and not self.used[attempt.id]
