@@ -500,8 +500,12 @@ def test_a_client_with_a_certificate_of_its_own_still_works(project, server):
     )
 
 
-def test_clients_that_load_their_ca_file_just_before_the_handshake_are_all_recorded(project, server):
-    project.write("agent.sh", 'for n in $(seq 30); do curl -sS -o /dev/null "$TLS_URL/$n" & done; wait')
+def test_clients_that_load_their_ca_file_just_before_the_handshake_are_all_recorded(
+    project, server
+):
+    project.write(
+        "agent.sh", 'for n in $(seq 30); do curl -sS -o /dev/null "$TLS_URL/$n" & done; wait'
+    )
     project.record("sh", "agent.sh")
     assert (len(exchanges(project)), connections(project)) == (30, [])
 

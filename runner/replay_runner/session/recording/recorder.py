@@ -183,7 +183,9 @@ class Recorder(Answerer):
         self._shaking_since[number] = self.log.now()
 
     async def _pass_on_hello(self, message: Message, attempt: Attempt) -> None:
-        if attempt.is_watched:  # the init's reports of the client's CA files come by another channel
+        if (
+            attempt.is_watched
+        ):  # the init's reports of the client's CA files come by another channel
             await self.sandbox.catch_up()
         if roots := self._reach.new_roots(attempt.process):
             self.forwarder.send("roots", data=roots)
