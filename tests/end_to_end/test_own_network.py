@@ -500,14 +500,14 @@ def test_a_client_with_a_certificate_of_its_own_still_works(project, server):
     )
 
 
-def test_clients_that_load_their_ca_file_just_before_the_handshake_are_all_recorded(
-    project, server
-):
+def test_clients_that_load_their_ca_file_during_the_handshake_are_all_recorded(project, server):
+    server.distrust(project.env)
+    project.write("ca.pem", server.authority.pem)
     project.write(
-        "agent.sh", 'for n in $(seq 30); do curl -sS -o /dev/null "$TLS_URL/$n" & done; wait'
+        "agent.sh", 'for n in $(seq 20); do curl -s --cacert ca.pem "$TLS_URL/$n" & done; wait'
     )
     project.record("sh", "agent.sh")
-    assert (len(exchanges(project)), connections(project)) == (30, [])
+    assert (len(exchanges(project)), connections(project)) == (20, [])
 
 
 def test_ca_files_are_copied_and_hashed_as_they_are(project, server):

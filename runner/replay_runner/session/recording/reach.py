@@ -3,9 +3,12 @@
 Their connections are passed on unread. The trace then lacks them, but the run is the user's own.
 """
 
+import asyncio
+import contextlib
 import os
 import stat
 from collections import defaultdict
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from replay_runner.gateway import bundles
@@ -13,6 +16,8 @@ from replay_runner.gateway.standing import Standing
 from replay_runner.sandbox.observer import Attempt
 
 _LARGEST_FILE = 1 << 20
+_RECHECK = 0.01
+_LONGEST_WAIT = 3
 
 
 def executable_of(attempt: Attempt) -> str:
@@ -29,6 +34,17 @@ def _read(path: bytes) -> bytes:
         return b""
 
 
+def _sleep_mark(attempt: Attempt) -> str | None:
+    """Returns what stays the same while the client's thread sleeps, or None if it runs."""
+    folder = Path(f"/proc/{attempt.process}/task/{attempt.thread}")
+    try:
+        lines = (folder / "status").read_text(errors="replace").splitlines()
+    except OSError:
+        return ""
+    is_asleep = any(line.startswith("State:\tS") for line in lines)
+    return str([line for line in lines if "ctxt_switches" in line]) if is_asleep else None
+
+
 class Reach:
     def __init__(self) -> None:
         self._unread: dict[int, dict[bytes, None]] = defaultdict(dict)
@@ -39,6 +55,9 @@ class Reach:
         self._missed: dict[int, set[str]] = defaultdict(set)
         """By process, the roots that it has read with no stand-ins beside them."""
         self._key_holders: set[int] = set()
+        self._asked = 0
+        self.files_heard = 0
+        """How many CA files the gateway has reported."""
         self._rejections: set[tuple[str, str]] = set()
 
     def on_opened(self, words: list[str], path: bytes) -> None:
@@ -48,9 +67,27 @@ class Reach:
 
     def on_stood_in(self, words: list[str], _data: bytes) -> None:
         process, thread = map(int, words)
+        self._asked += 1
         if path := self._last_opened.pop(thread, b""):
             self._stood_in[process].add(path)
             self._unread[process][path] = None  # another thread's handshake may have come between
+
+    async def until_client_waits(
+        self, attempt: Attempt, catch_up: Callable[[], Awaitable[None]]
+    ) -> None:
+        """Returns once a client has loaded its CA files, which curl does after its first message."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_LONGEST_WAIT):
+                while True:
+                    mark = _sleep_mark(attempt)
+                    await asyncio.sleep(_RECHECK)
+                    await asyncio.shield(catch_up())
+                    if (
+                        mark is not None
+                        and mark == _sleep_mark(attempt)
+                        and self.files_heard >= self._asked
+                    ):
+                        return
 
     def new_roots(self, process: int) -> bytes:
         """Returns the roots that the forwarder has not been told of. Call it at each handshake."""

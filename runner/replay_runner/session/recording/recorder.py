@@ -51,6 +51,9 @@ class Recorder(Answerer):
         self._greeters: dict[int, Standing] = {}
         """The connections that were shown a certificate."""
         self._of_node: set[int] = set()
+        self._hellos: dict[int, tuple[Message, int]] = {}
+        """Handshakes that may be judged again, with the number of CA files that were known."""
+        self._waited_for: set[tuple[int, str]] = set()
         self._served: set[tuple[int, str]] = set()
         self._reach = Reach()
         self._early_answers: dict[tuple[int, int], list[Message]] = {}
@@ -176,6 +179,7 @@ class Recorder(Answerer):
         super().land(flight, ending, error)
 
     def on_roots(self, message: Message) -> None:
+        self._reach.files_heard += 1
         self.forwarder.pass_on(message)
 
     def on_hello(self, number: int) -> None:
@@ -187,10 +191,27 @@ class Recorder(Answerer):
             attempt.is_watched
         ):  # the init's reports of the client's CA files come by another channel
             await self.sandbox.catch_up()
+        self._pass_on_roots(attempt)
+        message.fields["has_key"] = self._reach.has_key(attempt.process)
+        self._hellos[attempt.id] = message, self._reach.files_heard
+        self.forwarder.pass_on(message)
+
+    def _pass_on_roots(self, attempt: Attempt) -> bool:
         if roots := self._reach.new_roots(attempt.process):
             self.forwarder.send("roots", data=roots)
-        message.fields["has_key"] = self._reach.has_key(attempt.process)
-        self.forwarder.pass_on(message)
+        return bool(roots)
+
+    async def _look_again(
+        self, verdict: Message, attempt: Attempt, hello: Message, heard: int
+    ) -> None:
+        """Before a client is refused or passed on, its CA files must all be known."""
+        await self._reach.until_client_waits(attempt, self.sandbox.catch_up)
+        has_more = self._pass_on_roots(attempt) or self._reach.files_heard > heard
+        self._waited_for.add((attempt.process, attempt.address))
+        if has_more and verdict.fields["scope"] == "nobody":
+            self.forwarder.pass_on(hello)
+        else:
+            self._shaken(verdict)
 
     def on_tunnel(self, number: int, host: str) -> None:
         """The agent's proxy answers, but it cannot know the hooks' host."""
@@ -324,6 +345,14 @@ class Recorder(Answerer):
 
     def _shaken(self, message: Message) -> None:
         number, attempt = message.connection, self.attempts[message.connection]
+        hello, scope = self._hellos.pop(number, None), message.fields.get("scope")
+        if hello and scope and (attempt.process, attempt.address) not in self._waited_for:
+            is_doubted = scope == "nobody" or self._reach.obstacle(
+                attempt, Standing.of(message.fields)
+            )
+            if is_doubted and attempt.is_watched:
+                spawn(self._look_again(message, attempt, *hello))
+                return
         if self._shaking_since.pop(number, None) is None:
             return
         if error := message.fields.get("error"):
