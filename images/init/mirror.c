@@ -32,7 +32,7 @@ static struct winsize size_now;
 /* Both terminals echo what is typed. This is the agent's terminal's echo, still to be left out. */
 static char echo[4 * LINE_SIZE];
 static size_t echo_size;
-static int64_t echo_expires;
+static int64_t echo_expires, last_passed;
 
 static void tick_in(int64_t delay) {
     timerfd_settime(timer, 0, &(struct itimerspec){{0, INTERVAL}, {0, delay}}, NULL);
@@ -71,7 +71,7 @@ static bool are_equal(const struct termios *one, const struct termios *other) {
 }
 
 /* Others change the caller's terminal too: the shell while we are stopped, a pager after us. */
-static void mirror_modes(void) {
+void mirror_modes(void) {
     struct termios agents, callers;
     if (!is_open || tcgetattr(terminal_master, &agents) || tcgetattr(callers_terminal, &callers)) return;
     bool agent_changed = !are_equal(&agents, &mirrored);
@@ -190,7 +190,7 @@ void before_terminal_call(const struct seccomp_notif *call) {
         pass_keys(true);
         return;
     }
-    flush_output();
+    flush_terminal();
     mirror_modes();
     bool discards = request == TCSETSF || request == SET_MODES_2(2) ||
                     (request == TCFLSH && (int)arguments[2] != TCOFLUSH);
@@ -211,7 +211,11 @@ void on_mirror_sources(const struct pollfd sources[2]) {
         mirror_size();
         keys_can_wait = false;
     }
-    if (sources[1].revents) keys_can_wait = !pass_keys(false);
+    if (!sources[1].revents) return;
+    keys_can_wait = !pass_keys(false);
+    /* The next of many pasted lines is soon wanted. */
+    if (!keys_can_wait) last_passed = real_now();
+    else if (real_now() - last_passed < INTERVAL) tick_in(MILLISECOND / 4);
 }
 
 /* Output still passes, for a child that outlives the agent. */

@@ -149,7 +149,16 @@ void before_write(void) {
     bool shares_queue = outputs[1].queue && outputs[1].queue == outputs[2].queue;
     for (struct output *output = outputs; output < outputs + OUTPUTS; output++)
         if (output->limit != LLONG_MAX || (shares_queue && output->queue == &queues[1])) drain(output);
-    send_queue(&queues[1], queues[1].size - queues[1].sent > MOST_DRAINED ? -1 : 0);
+    /* The writer waits for a slow reader, as it would without us. A signal must still reach it. */
+    struct pollfd awaited[] = {{queues[1].destination, POLLOUT, 0}, signal_source(), {control_socket, POLLIN, 0}};
+    do send_queue(&queues[1], 0);
+    while (queues[1].size - queues[1].sent > MOST_DRAINED && poll(awaited, 3, -1) > 0 &&
+           !(awaited[1].revents | awaited[2].revents));
+}
+
+void flush_terminal(void) {
+    drain_output();
+    send_queue(&queues[TERMINAL_OUTPUT], -1);
 }
 
 void flush_output(void) {

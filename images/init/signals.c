@@ -140,8 +140,8 @@ void follow_stops(void) {
         agent_is_stopped = false;
     } else if (change.si_code == CLD_STOPPED) {
         agent_is_stopped = true;
-        flush_output();
-        if (is_watching) adapt_output("", 0), tell(NULL, 0, "stopped %d", change.si_status);
+        flush_terminal();
+        if (is_watching) mirror_modes(), tell(NULL, 0, "stopped %d", change.si_status);
         else continue_agent();
     }
 }

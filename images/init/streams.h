@@ -22,7 +22,8 @@ void on_output_sources(const struct pollfd sources[2 * OUTPUTS]);
 void before_write(void);
 /* Reports all that has been written so far. */
 void drain_output(void);
-/* Also waits until the caller has taken it. */
+/* These also wait until the caller has taken it: what is for its terminal, or all. */
+void flush_terminal(void);
 void flush_output(void);
 void close_outputs(void);
 void release_unused_destinations(void);
@@ -51,6 +52,7 @@ void hang_up_terminal(void);
 /* Opens the agent's terminal too. Returns the descriptor to which its output goes. */
 int open_mirror(int callers);
 void add_mirror_rules(void);
+void mirror_modes(void);
 void before_terminal_call(const struct seccomp_notif *call);
 void mirror_sources(struct pollfd sources[2]);
 void on_mirror_sources(const struct pollfd sources[2]);

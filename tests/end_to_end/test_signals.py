@@ -27,6 +27,13 @@ COUNTS = f"""
         print(signal.sigwait(wanted).name, flush=True)
     print("more:", signal.sigtimedwait(wanted, 0.5))
 """
+STALLED = """if 1:
+    import os, signal
+    signal.signal(signal.SIGTERM, lambda *_: open("ended", "w") and os._exit(0))
+    open("began", "w")
+    while True:
+        os.write(1, bytes(9999))
+"""
 
 
 @contextlib.contextmanager
@@ -145,6 +152,16 @@ def test_an_ignored_signal_stays_ignored(project, number):
     )
     assert status == 0 and int(output.split()[1], 16) >> (number - 1) & 1
     assert project.replay()["verdict"] == "identical"
+
+
+def test_a_signal_reaches_an_agent_whose_reader_has_stalled(project):
+    wrapper = "sh", "-c", 'exec "$@" 2>&1', "sh"
+    with started(project, *wrapper, *RECORD, "python", "-c", STALLED) as runner:
+        assert eventually((project.root / "began").exists)
+        time.sleep(1)
+        runner.terminate()
+        assert eventually((project.root / "ended").exists, 20)
+        runner.stdout.read()
 
 
 def test_the_agents_own_signal_to_its_group_is_no_step(project):

@@ -81,6 +81,11 @@ def test_an_agent_whose_reader_has_gone(project):
     assert project.replay(id="last")["verdict"] == "identical"
 
 
+def test_a_reader_of_both_streams_that_leaves_does_not_change_the_status(project):
+    script = "$R sh -c 'echo one; sleep 1; exit 6' 2>&1 | grep -m1 one; echo ${PIPESTATUS[0]}"
+    assert as_bare(project, script) == "one\n6\n"
+
+
 def test_a_slow_reader_gets_everything(project):
     assert as_bare(project, "$R seq 200000 | { sleep 3; tail -1; }") == "200000\n"
 

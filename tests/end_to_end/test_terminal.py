@@ -229,6 +229,46 @@ def test_dev_tty_beside_piped_input_and_output(project, backend):
     assert project.stdout_of(report["replay_id"]) == "piped yes\n"
 
 
+def test_a_window_that_is_closed(project):
+    script = "trap 'echo saved > state; exit 4' HUP; echo ready; while :; do sleep 0.5; done"
+    for prefix in ((), RECORD):
+        (project.root / "state").unlink(missing_ok=True)
+        with on_terminal(project, *prefix, "sh", "-c", script) as terminal:
+            terminal.expect("ready\r\n")
+            terminal.hang_up()
+            assert terminal.process.wait(60) == 4
+        assert (project.root / "state").read_text() == "saved\n"
+    assert reproduces(project)
+
+
+def test_many_pasted_lines(project):
+    lines = "".join(f"line {number}\r" for number in range(300))
+    command = "sh", "-c", "echo go; wc -l"
+    shown = as_bare(project, lambda terminal: terminal.answer("go\r\n", lines + "\x04"), command)
+    assert shown.endswith("line 299\r\n300\r\n") and reproduces(project)
+
+
+def test_a_password_beside_piped_input_is_not_stored(project, server):
+    write_agent(project, UNSEEN)
+    with on_terminal(project, "sh", "-c", 'echo | "$@"', "sh", *RECORD, *AGENT) as terminal:
+        terminal.answer("Password: ", "hunter2\r")
+        assert terminal.wait() == 0
+    assert b"hunter2" in server.requests[0].body and reproduces(project)
+    cues = Store(project.store).open("run").facts("cue")
+    assert cues and not any("hunter2" in cue.value for cue in cues)
+
+
+def test_a_terminal_that_never_echoes_has_no_passwords_but_those_asked_for(project):
+    agent = "printf 'Name: '; read a; printf 'Password: '; read b; echo hello $a"
+    script = 'stty -echo; exec "$@"'
+    with on_terminal(project, "sh", "-c", script, "sh", *RECORD, "sh", "-c", agent) as terminal:
+        terminal.answer("Name: ", "Alice\r")
+        terminal.answer("Password: ", "hunter2\r")
+        assert terminal.wait() == 0
+    typed = Store(project.store).open("run").stream_bytes("stdin")
+    assert typed.startswith(b"Alice\n") and b"hunter2" not in typed and reproduces(project)
+
+
 MASKED = """
     import os, tty
     tty.setraw(0)

@@ -16,11 +16,12 @@ class Terminal:
     """The program leads a session of its own, in the terminal's foreground."""
 
     def __init__(self, command, *, cwd, env, size=(24, 80)):
-        self.master, self._slave = os.openpty()
+        self._ends = list(os.openpty())
+        self.master, slave = self._ends
         self.resize(*size)
         self.modes_at_start = self.modes()
         self.output, self._read_up_to = b"", 0
-        streams = dict.fromkeys(("stdin", "stdout", "stderr"), self._slave)
+        streams = dict.fromkeys(("stdin", "stdout", "stderr"), slave)
         self.process = subprocess.Popen(
             ["setsid", "--ctty", *map(str, command)], cwd=cwd, env=env, **streams
         )
@@ -29,14 +30,18 @@ class Terminal:
         return self
 
     def __exit__(self, *_):
-        os.close(self.master)
-        os.close(self._slave)
+        self.hang_up()
         if self.process.poll() is None:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self.process.wait(5)
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(self.process.pid, signal.SIGKILL)
         self.process.wait()
+
+    def hang_up(self):
+        """As when its window is closed."""
+        while self._ends:
+            os.close(self._ends.pop())
 
     def read(self, seconds):
         """Returns whether anything came."""

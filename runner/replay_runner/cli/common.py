@@ -72,7 +72,11 @@ def code_option(
 
 
 def say(text: str) -> None:
-    click.echo(f"replay: {safe(text)}", err=True)
+    """A reader or a terminal that has gone must not change the run or the exit status."""
+    try:
+        click.echo(f"replay: {safe(text)}", err=True)
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
 
 
 def pass_through(stream: int, data: bytes) -> None:

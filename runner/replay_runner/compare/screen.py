@@ -82,7 +82,7 @@ def screens_of(recorded: Trace, replayed: Trace) -> list[Screen]:
 def read_screen(data: bytes, streams: Streams, cues: Iterable[Cue]) -> Screen:
     plain = _COLOUR.sub("", data.decode(errors="backslashreplace"))
     if not _MOVES.search(plain):  # nothing was drawn over, and this is many times quicker
-        lines = [line.rstrip() for line in plain.rstrip().split("\n")]
+        lines = [line.rstrip().expandtabs() for line in plain.rstrip().split("\n")]
         return Screen(list(map(_without_mask, lines)), {}, {}, {})
     display, offset, done = Display(streams.rows, streams.columns), offsets_in(data), 0
     for cue in cues:

@@ -32,7 +32,7 @@ class RecordedInput:
         self._log, self._streams = answerer.log, streams
         self._in_image = bool(stage.layout and stage.layout.image)
         self._cues = CueLog(self._log, streams)
-        self._keyboard = Keyboard(self._cues, self._log.redactor)
+        self._keyboard = Keyboard(self._cues, self._log.redactor, streams)
         self._taken = threading.Event()
         self._to_pass: set[int] = set()
 

@@ -1,13 +1,15 @@
 """Keeps what is typed at a password prompt out of a trace."""
 
 import re
+import termios
 
 from replay_runner.compare.screen import PASSWORD_PROMPT, last_line
 from replay_runner.redaction.redactor import Redactor
 from replay_runner.session.cues import CueLog
-from replay_runner.trace.streams import Cue
+from replay_runner.trace.streams import Cue, Streams
 
 _PROMPT_SIZE = 2048
+_LOCAL_FLAGS = 3
 _SHORTEST = 4
 _LINE = re.compile(rb"([^\r\n\x03\x04]*)(.*)", re.DOTALL)
 _ERASE, _ERASE_LINE = b"\x08\x7f", 0x15
@@ -16,8 +18,10 @@ _ERASE, _ERASE_LINE = b"\x08\x7f", 0x15
 class Keyboard:
     """Logs keys. A password is held back until it is whole, and is then logged as a stand-in."""
 
-    def __init__(self, cues: CueLog, redactor: Redactor) -> None:
+    def __init__(self, cues: CueLog, redactor: Redactor, streams: Streams) -> None:
         self._cues, self._redactor = cues, redactor
+        # The shell buffer of an editor has echo off all the time.
+        self._had_echo = bool(streams.modes and streams.modes[_LOCAL_FLAGS] & termios.ECHO)
         self._output = b""
         self._hidden: bytearray | None = None
         self._began: tuple[float, Cue] | None = None
@@ -33,7 +37,7 @@ class Keyboard:
             prompt = last_line(self._output)
             found = [*PASSWORD_PROMPT.finditer(prompt)]
             self._is_asked_for = bool(found) and prompt.endswith(found[-1][0][-1])
-            if by_line or self._is_asked_for:
+            if (by_line and self._had_echo) or self._is_asked_for:
                 self._hidden, self._began = bytearray(), self._cues.now()
         if self._hidden is None or is_control:
             self._cues.keys(keys)
