@@ -21,7 +21,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "init.h"
+#include "clocks.h"
 
 #define MAX_TAPS 256
 #define FIRST_TAP_ID (1u << 30) /* apart from the numbers of connections */
@@ -85,6 +85,7 @@ static bool writes_to(pid_t process, const char *pipe) {
 /* Not so in a shell's pipeline, where a tap would take input that is meant for a later command. */
 static bool converses_with(pid_t child, pid_t parent) {
     char own[64], parents[64];
+    if (has_random_input(child)) return false;
     for (int stream = 1; stream >= 0; stream--) {
         read_link(own, sizeof own, "/proc/%d/fd/%d", child, stream);
         read_link(parents, sizeof parents, "/proc/%d/fd/%d", parent, stream);

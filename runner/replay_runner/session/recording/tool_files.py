@@ -12,7 +12,7 @@ from replay_runner.session.log import RunLog
 from replay_runner.trace.events import FileChange
 from replay_runner.workspace.tree import is_in_left_out_folder
 
-_SCRATCH_PATH = re.compile(rb"/tmp/[\w./@%+=-]*\w")
+_ABSOLUTE_PATH = re.compile(rb"/[\w./@%+=-]*\w")
 _MOST_MENTIONED = 64
 _MOST_WATCHED = 256
 
@@ -50,7 +50,9 @@ class ToolFiles:
 
     def due(self, owner: int, answer: bytes) -> dict[str, tuple[int, str]]:
         """Outside the workspace, only the files that the answer names."""
-        mentioned = map(os.fsdecode, _SCRATCH_PATH.findall(answer)[:_MOST_MENTIONED])
+        named = map(os.fsdecode, _ABSOLUTE_PATH.findall(answer))
+        written = self._outside.get(owner, {})
+        mentioned = [p for p in named if p in written or p.startswith("/tmp/")][:_MOST_MENTIONED]
         outside = (path for path in mentioned if not f"{path}/".startswith(f"{self._workspace}/"))
         watched = self._watched[owner] | self._touched.pop(owner, {})
         self._watched[owner] = dict(list(watched.items())[-_MOST_WATCHED:])
