@@ -22,6 +22,14 @@ def small(project):
     return Store(project.store).open("small")
 
 
+def in_project(paths):
+    return [path for path in paths if not path.startswith("/")]
+
+
+def files_left(project):
+    return in_project(item.path for item in small(project).snapshot)
+
+
 def answers(project):
     return [json.loads(e.response.body.read()) for e in small(project).of_type(Http)]
 
@@ -44,8 +52,8 @@ def test_the_double_refund(project, backend):
 
     assert (found["failure"]["kind"], found["failure"]["step"]) == ("duplicated_write", 5)
     assert (found["cut"]["after_step"], found["cut"]["exchanges"]) == (5, 1)
-    assert found["cut"]["files"] == ["notes/private.txt", "replay.toml"]
-    assert [item.path for item in small(project).snapshot] == ["agent.py"]
+    assert in_project(found["cut"]["files"]) == ["notes/private.txt", "replay.toml"]
+    assert files_left(project) == ["agent.py"]
     assert {"MODEL_URL", "SHOP_URL"} <= small(project).run.environment.keys()
     assert "DO_NOT_TRACK" in set(found["cut"]["variables"]) - small(project).run.environment.keys()
     assert answers(project)[1] == {"order": 1042}  # the model goes on to repeat it
@@ -80,7 +88,7 @@ def test_a_crash_keeps_the_item_that_causes_it(project, server):
     found = minimize(project)
     assert found["failure"]["description"] == "exit status 1, KeyError at agent.py:6: 'price'"
     assert answers(project) == [{"items": [{"name": "gift"}]}]
-    assert [item.path for item in small(project).snapshot] == ["agent.py", "rate.txt", "web.py"]
+    assert files_left(project) == ["agent.py", "rate.txt", "web.py"]
     assert found["borrowed"] == []
     assert project.replay(id="small")["outcome"] == "exit status 1, KeyError"
 
@@ -129,7 +137,7 @@ def test_a_cut_that_the_agent_swallows_is_not_harmless(project, server):
     found = minimize(project)
     assert answers(project)[0] == {"state": "shipped"}
     assert found["cut"]["results"][0]["parts"] == ["notes", "unread"]
-    assert found["cut"]["files"] == ["replay.toml"] and "REGION" not in found["cut"]["variables"]
+    assert in_project(found["cut"]["files"]) == ["replay.toml"] and "REGION" not in found["cut"]["variables"]
 
 
 def test_a_divergence_of_the_current_code(project, server):
@@ -156,7 +164,7 @@ def test_a_divergence_of_the_current_code(project, server):
 
 
 def test_a_trace_that_does_not_reproduce_is_refused(project):
-    project.record_python("print(open('/dev/urandom', 'rb').read(8).hex()); exit(1)", status=1)
+    project.record_python("print(os.readlink('/proc/self/ns/net')); exit(1)", status=1)
     assert "does not reproduce" in minimize(project, status=2)["error"]
 
 

@@ -14,6 +14,7 @@ from replay_runner.trace.events import Http
 
 # Without these a run may still reproduce here and now, and not on another machine or day.
 _PINS = re.compile(r"HOME|PWD|TZ|LANG|LC_.*|PYTHON.*")
+_SYSTEM_SETTINGS = "/etc/"
 _SOURCE = re.compile(r".*\.(py|[cm]?[jt]s|sh|toml)")
 _CLIENT_SETTING = re.compile(r".*(_API_KEY|_BASE_URL)")
 _SHORTEST_QUOTE = 2
@@ -36,8 +37,12 @@ def _words_of_the_code(drafts: Drafts, cuts: Cuts) -> set[str]:
 
 def files(drafts: Drafts, cuts: Cuts) -> list[list[str]]:
     named = _words_of_the_code(drafts, cuts)
-    paths = (item.path for item, _ in drafts.contents if item.type != "folder")
-    return _apart(paths, lambda path: named.issuperset(words_in(PurePosixPath(path).stem)))
+    items = [item for item, _ in drafts.contents if item.type != "folder"]
+    opened = {item.path for item in items if item.on_use}
+    paths = (item.path for item in items if not item.path.startswith(_SYSTEM_SETTINGS))
+    return _apart(
+        paths, lambda path: path in opened or named.issuperset(words_in(PurePosixPath(path).stem))
+    )
 
 
 def empty_folders(drafts: Drafts, cuts: Cuts) -> list[list[str]]:
