@@ -234,7 +234,7 @@ def test_the_host_name_the_shell_and_the_user_are_the_real_ones(project, backend
 @pytest.mark.parametrize(
     "command",
     [
-        ["env"],
+        ["sh", "-c", "env | sort"],
         ["cat", "/proc/self/limits", "/proc/self/cgroup"],
         ["ls", "/proc/self/fd"],
         ["grep", "-E", "^(SigIgn|SigBlk|Cap|Groups|Umask|Cpus_allowed)", "/proc/self/status"],
@@ -242,7 +242,9 @@ def test_the_host_name_the_shell_and_the_user_are_the_real_ones(project, backend
     ],
     ids=["variables", "limits", "descriptors", "signals and rights", "namespaces"],
 )
-def test_the_process_starts_as_it_would_bare(world, command):
+def test_the_process_starts_as_it_would_bare(project, world, command):
+    # A recording sets these two, unless the user has.
+    project.env |= {"PYTHONHASHSEED": "7", "PYTHONUNBUFFERED": ""}
     settings = "trap '' USR1; umask 027; ulimit -Sn 200; exec \"$@\""
     assert world.record_as_bare(*command, wrapper=("sh", "-c", settings, "sh")).stdout
 
@@ -257,3 +259,12 @@ def test_an_inherited_descriptor_reaches_its_file(project, backend, world, scrat
 def test_a_run_that_sent_no_request_is_told_so(project):
     assert "sent no request" in project.record("true").stderr
     assert "sent no request" not in project.record("sh", "-c", REFUND, id="refund").stderr
+
+
+def test_a_child_on_pipes_has_its_writes_outside_the_project_recorded(project, home):
+    project.record_python("""
+        import subprocess
+        subprocess.run("echo 1 > ~/note", shell=True, input=b"", stdout=subprocess.PIPE)
+    """)
+    assert [event["path"] for event in project.events("file")] == [str(home / "note")]
+    assert project.replay()["verdict"] == "identical"

@@ -8,6 +8,7 @@ Invariants:
 
 import re
 from collections import ChainMap
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import chain, islice, zip_longest
@@ -17,19 +18,21 @@ from replay_mocks.exchange import Exchange
 from replay_mocks.matching import derived, own_names, timestamps
 from replay_mocks.matching.differences import Difference, descriptor_place, leaves
 from replay_mocks.matching.fields import Number, Path, path_text
+from replay_mocks.matching.object_ids import ObjectIds
 from replay_mocks.matching.provenance import Provenance, RunFacts, request_text
 from replay_mocks.matching.rules import Rule, Rules
 from replay_mocks.matching.timestamps import Moment
-from replay_mocks.matching.variations import Explained, Place, Variations
+from replay_mocks.matching.variations import Explained, Place, Variations, with_late_field
 
 _HEX = "[0-9a-fA-F]"
 _MADE_UP = {
     "uuid": rf"(?<!{_HEX})(?:{_HEX}{{8}}-{_HEX}{{4}}-[147]{_HEX}{{3}}-[89abAB]{_HEX}{{3}}-{_HEX}{{12}}"
     rf"|{_HEX}{{12}}4{_HEX}{{3}}[89abAB]{_HEX}{{15}})(?!{_HEX})",
     "temporary": r"(?<=/tmp/)(?:tmp[a-z0-9_]{8}|tmp\.[A-Za-z0-9]{10}"
-    r"|[\w.-]*-(?=[A-Za-z0-9]{0,5}[A-Z])[A-Za-z0-9]{6})(?![\w-])",
+    r"|[\w.-]*-(?=[A-Za-z0-9]{0,5}[A-Z])[A-Za-z0-9]{6})(?![\w-])"
+    r"|(?<=/)\.tmp[A-Za-z0-9]{6}(?![\w-])",  # Rust's, which it makes from the monotonic clock
     "port": r"(?:(?<=localhost:)|(?<=127\.0\.0\.1:))(?:3[3-9]|[4-6]\d|32(?=[789]))\d{3}(?!\d)",
-    "chunk": r"(?<=Chunk ID: )[0-9a-f]{6}(?!\w)",
+    "chunk": r"Chunk ID: [0-9a-f]{6}(?=(?:\n|\\n)Wall time)",
     "address": r"(?<= at )0x(?:0000)?[57af][0-9a-f]{10}0(?!\w)",
     "time": timestamps.PATTERN,
 }
@@ -101,7 +104,15 @@ def _note(explained: Explained, path: Path, ruling: Ruling) -> str:
 
 
 class Judge:
-    def __init__(self, rules: Rules, recorded: RunFacts, replayed: RunFacts) -> None:
+    def __init__(
+        self,
+        rules: Rules,
+        recorded: RunFacts,
+        replayed: RunFacts,
+        same_objects: Mapping[str, str] | None = None,
+    ) -> None:
+        """`same_objects` has the recorded id of each git object of the replay's that means the same."""
+        self._object_ids = ObjectIds(same_objects or {})
         self.rules = rules
         self._provenance = Provenance(recorded, replayed)
         self._variations = Variations(self._provenance)
@@ -260,7 +271,9 @@ class Judge:
     def _weigh_text(self, leaf: Difference, scanner: re.Pattern[str], ruling: Ruling) -> None:
         old, new = str(leaf.recorded), str(leaf.replayed)
         if old != new:
+            new = _note(self._object_ids.as_recorded(old, new), leaf.path, ruling)
             new = _note(self._variations.in_recorded_order(old, new), leaf.path, ruling)
+            new = _note(with_late_field(leaf.path, old, new), leaf.path, ruling)
         (old_fixed, old_tokens), (new_fixed, new_tokens) = (
             _split(scanner, old),
             _split(scanner, new),

@@ -13,7 +13,7 @@ from replay_runner.compare.contrasts import contrasts
 from replay_runner.compare.exchanges import ExchangeComparer
 from replay_runner.compare.facts import facts_of
 from replay_runner.compare.findings import Findings, folded
-from replay_runner.compare.git import compare_git
+from replay_runner.compare.git import compare_git, same_objects
 from replay_runner.compare.ownership import Ownership
 from replay_runner.compare.replies import compare_replies
 from replay_runner.compare.report import Divergence, Report
@@ -54,7 +54,8 @@ def _not_held(recorded: Trace, replayed: Trace) -> Iterator[Divergence]:
 def find(recorded: Trace, replayed: Trace, rules: Rules) -> Findings:
     """Every divergence by itself, the first cause first."""
     findings = Findings()
-    judge = Judge(rules, facts_of(recorded), facts_of(replayed))
+    objects = same_objects(recorded, replayed, rules)
+    judge = Judge(rules, facts_of(recorded), facts_of(replayed), objects)
     sides = Ownership(recorded), Ownership(replayed)
     exchanges = ExchangeComparer(*sides, judge, findings)
     exchanges.compare()
@@ -111,6 +112,8 @@ def _blind_spots(recorded: Trace, replayed: Trace) -> Iterator[str]:
         yield f"{named}, which something other than the agent changed during the recording"
     if replayed.exit and (left := replayed.exit.left_running):
         yield f"what {', '.join(left)} would have done after the agent's exit"
+    if stale := [fact.value for fact in replayed.facts("as recorded")]:
+        yield f"today's {', '.join(stale)}: the replay had the recorded content"
     run = replayed.run
     script = os.path.normpath(os.path.join(run.cwd, *run.command[1:2]))
     if run.role == "replay" and script in run.runtime:
