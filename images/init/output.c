@@ -10,6 +10,7 @@
 #include "streams.h"
 
 #define CHUNK 65536
+#define SLOW_READER_WAIT_MS 200
 /* More than any pipe holds by default, so that an endless writer cannot keep us draining. */
 #define MOST_DRAINED (1 << 20)
 
@@ -145,15 +146,18 @@ void drain_output(void) {
     }
 }
 
-void before_write(void) {
-    bool shares_queue = outputs[1].queue && outputs[1].queue == outputs[2].queue;
+/* All that was written to one stream is queued before the other is written to. */
+void before_write(int descriptor) {
+    static int last_descriptor;
+    struct queue *queue = &queues[1];
+    size_t size_before = queue->size - queue->sent;
+    bool is_switch = outputs[1].queue && outputs[1].queue == outputs[2].queue && descriptor != last_descriptor;
+    last_descriptor = descriptor;
     for (struct output *output = outputs; output < outputs + OUTPUTS; output++)
-        if (output->limit != LLONG_MAX || (shares_queue && output->queue == &queues[1])) drain(output);
-    /* The writer waits for a slow reader, as it would without us. A signal must still reach it. */
-    struct pollfd awaited[] = {{queues[1].destination, POLLOUT, 0}, signal_source(), {control_socket, POLLIN, 0}};
-    do send_queue(&queues[1], 0);
-    while (queues[1].size - queues[1].sent > MOST_DRAINED && poll(awaited, 3, -1) > 0 &&
-           !(awaited[1].revents | awaited[2].revents));
+        if (output->limit != LLONG_MAX || (is_switch && output->queue == queue)) drain(output);
+    /* No full pipe holds back a writer that switches, so we do. Not for long: it gets no signal meanwhile. */
+    bool is_far_ahead = size_before > MOST_DRAINED && queue->size - queue->sent > size_before;
+    send_queue(queue, is_far_ahead ? SLOW_READER_WAIT_MS : 0);
 }
 
 void flush_terminal(void) {

@@ -19,7 +19,7 @@ void add_output(int index, int source, int stream, int destination);
 void limit_output(int stream, long long size);
 void output_sources(struct pollfd sources[2 * OUTPUTS]);
 void on_output_sources(const struct pollfd sources[2 * OUTPUTS]);
-void before_write(void);
+void before_write(int descriptor);
 /* Reports all that has been written so far. */
 void drain_output(void);
 /* These also wait until the caller has taken it: what is for its terminal, or all. */

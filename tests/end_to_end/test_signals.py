@@ -65,6 +65,7 @@ def as_bare(project, user, *command, wrapper=()):
 def when_ready(send, number):
     def user(process):
         assert process.stdout.readline() == "ready\n"
+        time.sleep(0.5)  # for it to start waiting
         send(process.pid, number)
 
     return user
@@ -93,7 +94,7 @@ def test_each_signal_arrives_once(project, backend, send):
 
 @pytest.mark.parametrize(("send", "status"), [(os.kill, 0), (os.killpg, 143)])
 def test_only_a_signal_to_the_group_reaches_a_child(project, send, status):
-    script = "trap : TERM; sh -c 'echo ready; exec sleep 2'; echo child $?"
+    script = "trap : TERM; sh -c 'echo ready; exec sleep 3'; echo child $?"
     done = as_bare(project, when_ready(send, signal.SIGTERM), "sh", "-c", script)
     assert done == (0, f"child {status}\n")
     assert project.replay()["verdict"] == "identical"
@@ -146,7 +147,7 @@ def test_a_handler_may_take_its_time(project):
 @pytest.mark.parametrize("number", [signal.SIGHUP, signal.SIGINT])
 def test_an_ignored_signal_stays_ignored(project, number):
     wrapper = "sh", "-c", f'trap "" {number:d}; exec "$@"', "sh"
-    script = "echo ready; sleep 1; grep SigIgn /proc/self/status"
+    script = "echo ready; sleep 2; grep SigIgn /proc/self/status"
     status, output = as_bare(
         project, when_ready(os.killpg, number), "sh", "-c", script, wrapper=wrapper
     )

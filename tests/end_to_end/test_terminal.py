@@ -165,7 +165,13 @@ def test_an_agent_that_waits_before_it_reads(project, way):
 
 def test_ctrl_c_reaches_the_agent_and_its_child_once(project, backend):
     script = "trap 'echo caught' INT; sh -c 'echo working; exec sleep 60'; echo ended $?"
-    shown = as_bare(project, lambda t: t.answer("working\r\n", "\x03"), ("bash", "-c", script))
+
+    def user(terminal):
+        terminal.expect("working\r\n")
+        time.sleep(0.5)  # for it to start waiting
+        terminal.type("\x03")
+
+    shown = as_bare(project, user, ("bash", "-c", script))
     assert shown == "working\r\n^Ccaught\r\nended 130\r\n"
     assert project.replay()["verdict"] == "identical"
 

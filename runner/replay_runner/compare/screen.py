@@ -8,13 +8,13 @@ by itself but has one word changed. Colours, and how often a spinner or a counte
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from itertools import pairwise
 
 from replay_mocks.matching.differences import ABSENT, Difference
 from replay_mocks.matching.judge import Ruling
-from replay_runner.compare.display import SEQUENCE, Display, words_of
+from replay_runner.compare.display import SEQUENCE, Display, Words, words_of
 from replay_runner.compare.movement import Movement, Outline, Spinners, outlines_of
 from replay_runner.compare.own_state import own_state
 from replay_runner.trace.reader import Trace
@@ -107,6 +107,11 @@ def without_spinners(recorded: Screen, replayed: Screen, *, is_one_program: bool
     """
     spinners = Spinners([*recorded.redrawn, *replayed.redrawn], picks_words=is_one_program)
     plain = spinners.plain
+    if is_one_program:
+        recorded, replayed = (
+            _without_captions(recorded, replayed),
+            _without_captions(replayed, recorded),
+        )
     return [
         Screen(
             list(map(plain, screen.lines)),
@@ -116,6 +121,27 @@ def without_spinners(recorded: Screen, replayed: Screen, *, is_one_program: bool
         )
         for screen in (recorded, replayed)
     ]
+
+
+def _without_captions(screen: Screen, other: Screen) -> Screen:
+    """Which caption of work in progress is up at an input depends on timers.
+
+    One that says nothing but what the other run showed too counts as a row that passed by itself.
+    """
+    known = {word for row in (*other.shown, *other.lines) for word in words_of(row)}
+    held = (
+        row
+        for row in screen.held
+        if not (row.endswith("\u2026") and _are_known(words_of(row), known))
+    )
+    return replace(screen, held=dict.fromkeys(held))
+
+
+def _are_known(words: Words, known: set[str]) -> bool:
+    """The last may be cut short."""
+    return not words or (
+        known.issuperset(words[:-1]) and any(w.startswith(words[-1]) for w in known)
+    )
 
 
 def last_line(output: bytes) -> str:

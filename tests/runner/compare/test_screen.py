@@ -98,6 +98,15 @@ def test_only_an_unchanged_installed_program_may_pick_a_spinners_word():
     assert differ(old, new, is_one_program=True)
 
 
+def test_a_caption_may_lag_behind_but_not_say_anything_new():
+    def asked(caption):
+        return f"$ pay 50 now\n{caption}\u2026{INPUT}{WIPE}Running 1 tool\n"
+
+    assert not differ(asked("Running 1 tool"), asked("Running pay 50 n"), is_one_program=True)
+    assert differ(asked("Running 1 tool"), asked("Running pay 51 n"), is_one_program=True)
+    assert differ(asked("Running 1 tool"), asked("Running pay 50 n"))
+
+
 def test_colours_do_not():
     assert not differ("\x1b[31mPay\x1b[0m 50\n", "Pay 50\n")
 
