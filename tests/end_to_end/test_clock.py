@@ -80,7 +80,8 @@ SLEEPS = {
     "asyncio": "asyncio.run(asyncio.sleep(WAIT))",
     "event": "threading.Event().wait(WAIT)",
     "select": "select.select([], [], [], WAIT)",
-    "child": "subprocess.run(['sleep', str(WAIT)])",
+    # Not as an argument, since a changed command diverges.
+    "child": "subprocess.run([sys.executable, '-c', NAP], env={'WAIT': str(WAIT)})",
     "polling": "[time.sleep(WAIT / 500) for _ in range(500)]",
 }
 
@@ -93,7 +94,8 @@ def test_every_kind_of_sleep_is_skipped(project, backend):
     project.record_python(
         "\n".join(
             [
-                "import asyncio, select, subprocess, threading, time",
+                "import asyncio, select, subprocess, sys, threading, time",
+                "NAP = 'import os, time; time.sleep(int(os.environ[\"WAIT\"]))'",
                 "WAIT = 0",
                 *lines,
                 "call('/a')",
