@@ -64,7 +64,9 @@ def _changed_messages(trace: Trace, fields: _Fields, mask: Mask) -> Iterator[tup
 def _masked_files(trace: Trace, mask: Mask) -> Iterator[snapshot.Content]:
     for item, data in trace.files():
         path = os.fsdecode(mask.data(os.fsencode(item.path)))
-        yield item.model_copy(update={"path": path}), mask.data(data)
+        content = mask.data(data)
+        is_redacted = item.redacted or content != data
+        yield item.model_copy(update={"path": path, "redacted": is_redacted}), content
 
 
 def _masked_seen(data: bytes, mask: Mask) -> bytes:

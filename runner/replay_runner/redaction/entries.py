@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from replay_mocks.exchange import Body
 from replay_runner.redaction.redactor import Redactor
 from replay_runner.trace.events import Entry, Fact, Http
+from replay_runner.trace.streams import Cue
 
 # These hold the format's own words or digests, never the user's text.
 STRUCTURAL = {"kind", "role", "code", "ending", "type", "sender", "change", "outcome", "parent",
@@ -52,9 +53,15 @@ def _all_texts(entry: Entry) -> bytes:
     return os.fsencode(joined) + (b"" if joined.isascii() else joined.encode("latin-1", "replace"))
 
 
+def _has_text(fact: Fact) -> bool:
+    return fact.name in _FACTS_WITH_TEXT or (
+        fact.name == "cue" and bool(Cue.parse(fact.value).typed)
+    )
+
+
 def clean_entry(redactor: Redactor, entry: Entry, since: int = 0) -> Entry:
     """Replaces the secrets that are known so far."""
-    if isinstance(entry, Fact) and entry.name not in _FACTS_WITH_TEXT:
+    if isinstance(entry, Fact) and not _has_text(entry):
         return entry
     if redactor.clean(texts := _all_texts(entry), since) == texts:
         return entry
