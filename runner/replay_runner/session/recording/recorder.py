@@ -3,34 +3,25 @@
 import asyncio
 import errno
 from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 from replay_mocks import hooks
 from replay_mocks.exchange import Ending, Response, header
 from replay_runner.gateway.link import Link, Message
-from replay_runner.gateway.standing import Standing
 from replay_runner.sandbox.observer import UNIX, Attempt, plain_host
 from replay_runner.sandbox.sandbox import Sandbox
 from replay_runner.session.answerer import CONNECT_ERRORS, LOOKUP_ERRORS, Answerer, Flight
 from replay_runner.session.bodies import Pieces, decoded
 from replay_runner.session.log import RunLog
 from replay_runner.session.recording.failed_dials import FailedDials
+from replay_runner.session.recording.handshakes import Handshakes
 from replay_runner.session.recording.names import Names, is_ip_address
-from replay_runner.session.recording.reach import Reach, executable_of
-from replay_runner.tasks import spawn
 from replay_runner.trace.events import Outcome
 
 _LONGEST_BLOCK = 0.5
 """Catching a connect() blocks its thread, even where the socket is non-blocking."""
-_LONG_HANDSHAKE = 0.2
-"""A client that leaves sooner has not timed out. Browsers drop connections that they do not need."""
-_NODES = ("node", "nodejs", "bun")
 _LOOKUP_FAILURES: dict[str, Outcome] = {"unknown": "name not found", "failed": "lookup failed"}
-_TRUST_REMEDY = (
-    "If it does trust that server, name the server's CA file in $SSL_CERT_FILE, or for Node in "
-    "$NODE_EXTRA_CA_CERTS; docs/network.md has the ways."
-)
 
 
 def _server_said_goodbye(flight: Flight) -> bool:
@@ -48,20 +39,11 @@ class Recorder(Answerer):
         self._warned: set[str] = set()
         self._undecided: set[int] = set()
         self._stalled: set[int] = set()
-        self._greeters: dict[int, Standing] = {}
-        """The connections that were shown a certificate."""
-        self._of_node: set[int] = set()
-        self._hellos: dict[int, tuple[Message, int]] = {}
-        """Handshakes that may be judged again, with the number of CA files that were known."""
-        self._waited_for: set[tuple[int, str]] = set()
-        self._served: set[tuple[int, str]] = set()
-        self._reach = Reach()
+        self._handshakes = Handshakes(self, lambda: self.forwarder, self._warn_once)
         self._early_answers: dict[tuple[int, int], list[Message]] = {}
         """For each request that is still being sent."""
         self._names = Names()
         self._dials = FailedDials(self.note, lambda: self.log.now())
-        self._shaking_since: dict[int, float] = {}
-        """Connections whose server has not finished its handshake yet."""
         self._challenged: dict[str, int] = {}
         """By host and port, a connection whose proxy asked for a password and has not got it."""
         self._resolved: set[str] = set()
@@ -69,8 +51,8 @@ class Recorder(Answerer):
     def attach(self, sandbox: Sandbox, gateway: Link) -> None:
         super().attach(sandbox, gateway)
         sandbox.handlers |= {
-            "opened-pem": self._reach.on_opened,
-            "stood-in": self._reach.on_stood_in,
+            "opened-pem": self._handshakes.reach.on_opened,
+            "stood-in": self._handshakes.reach.on_stood_in,
             "looked-up": self._on_real_lookup,
             "reached": lambda _, address: self.log.fact(
                 "reachable", address.decode(errors="replace")
@@ -154,64 +136,19 @@ class Recorder(Answerer):
         self._dials.settle_all()
         for number in self._challenged.values():
             self.note_connection(number, "refused", detail="the proxy answered 407")
-        self._name_silent_clients()
+        self._handshakes.name_silent_clients()
         super().land_all()
-
-    def _name_silent_clients(self) -> None:
-        """Node checks a certificate after the handshake, and then just hangs up."""
-        greeters = {n: self.attempts[n] for n in self._greeters}
-        heard = {
-            (a.program, a.address) for n, a in greeters.items() if self.used[n] or n in self.noted
-        }
-        for attempt in greeters.values():
-            if (attempt.program, attempt.address) not in heard:
-                standing = self._greeters[attempt.id]
-                if attempt.id in self._of_node and standing.scope == "machine":
-                    lacking = replace(standing, scope="own")  # a sandbox would give it that root
-                    self.log.fact("certificate", f"{attempt.program}@{attempt.address} {lacking}")
-                self._warn_once(
-                    f"`{attempt.program}` began TLS with {attempt.host} and sent nothing. "
-                    f"It may have rejected the certificate. {_TRUST_REMEDY}"
-                )
 
     def land(self, flight: Flight, ending: Ending, error: str = "") -> None:
         self._early_answers.pop(flight.key, None)
         super().land(flight, ending, error)
 
     def on_roots(self, message: Message) -> None:
-        self._reach.files_heard += 1
+        self._handshakes.reach.files_heard += 1
         self.forwarder.pass_on(message)
 
     def on_hello(self, number: int) -> None:
         """The forwarder shakes hands with the server first."""
-        self._shaking_since[number] = self.log.now()
-
-    async def _pass_on_hello(self, message: Message, attempt: Attempt) -> None:
-        if (
-            attempt.is_watched
-        ):  # the init's reports of the client's CA files come by another channel
-            await self.sandbox.catch_up()
-        self._pass_on_roots(attempt)
-        message.fields["has_key"] = self._reach.has_key(attempt.process)
-        self._hellos[attempt.id] = message, self._reach.files_heard
-        self.forwarder.pass_on(message)
-
-    def _pass_on_roots(self, attempt: Attempt) -> bool:
-        if roots := self._reach.new_roots(attempt.process):
-            self.forwarder.send("roots", data=roots)
-        return bool(roots)
-
-    async def _look_again(
-        self, verdict: Message, attempt: Attempt, hello: Message, heard: int
-    ) -> None:
-        """Before a client is refused or passed on, its CA files must all be known."""
-        await self._reach.until_client_waits(attempt, self.sandbox.catch_up)
-        has_more = self._pass_on_roots(attempt) or self._reach.files_heard > heard
-        self._waited_for.add((attempt.process, attempt.address))
-        if has_more and verdict.fields["scope"] == "nobody":
-            self.forwarder.pass_on(hello)
-        else:
-            self._shaken(verdict)
 
     def on_tunnel(self, number: int, host: str) -> None:
         """The agent's proxy answers, but it cannot know the hooks' host."""
@@ -230,27 +167,14 @@ class Recorder(Answerer):
     def respond(self, message: Message, flight: Flight | None) -> None:
         attempt = self.attempts[message.connection]
         if message.verb == "hello":
-            spawn(self._pass_on_hello(message, attempt))
+            self._handshakes.begin(message)
             return
         self.forwarder.pass_on(message)
-        left_silently = (
-            message.verb == "close" and attempt.id in self._of_node and not self.used[attempt.id]
-        )
-        objected = message.verb == "rejected" and "connection closed" not in message.fields["error"]
-        if (objected or left_silently) and self._may_lack_our_ca(attempt):
-            self._reach.note_rejection(attempt, self._greeters[attempt.id])
+        self._handshakes.follow(message)
         if message.verb == "request":
-            self._served.add((attempt.process, attempt.address))
             self._dials.settle_at(self.proxies.get(attempt.id, attempt))
-        if message.verb == "close" and attempt.id in self._shaking_since:
-            if self.log.now() - self._shaking_since.pop(attempt.id) > _LONG_HANDSHAKE:
-                self.note_connection(attempt.id, "timed out", "tls")
-        elif message.verb == "raw":
+        if message.verb == "raw":
             self.on_unreadable(message.connection, "tcp")
-        elif message.verb == "rejected":
-            self._warn_once(
-                f"`{attempt.program}` rejected the certificate for {attempt.host}. " + _TRUST_REMEDY
-            )
         elif message.verb == "malformed":
             self._warn_once(
                 f"a request to {attempt.address} was blocked: {message.fields['error']}."
@@ -265,12 +189,6 @@ class Recorder(Answerer):
                 self.on_forwarder(answer)
         elif flight and message.verb == "data" and flight.is_upgraded:
             self.take_frames(flight, "agent", message.data)
-
-    def _may_lack_our_ca(self, attempt: Attempt) -> bool:
-        """Not if the same process has sent a request there: then it has only dropped a spare connection."""
-        return (
-            attempt.id in self._greeters and (attempt.process, attempt.address) not in self._served
-        )
 
     def on_unreadable(self, number: int, protocol: str) -> None:
         if self.note_connection(number, "opaque", protocol):
@@ -290,7 +208,7 @@ class Recorder(Answerer):
         elif verb == "dialed":
             self._dialed(number, fields["outcome"], fields["code"])
         elif verb in ("certify", "no-handshake"):
-            self._shaken(message)
+            self._handshakes.on_judged(message)
         elif verb in ("tunnelled", "not-tunnelled"):
             self._tunnel_answered(message)
         elif self._must_wait(message):
@@ -342,51 +260,6 @@ class Recorder(Answerer):
         self._dials.fail(number, outcome, detail)
         self.forwarder.send("close", number)
         self.sandbox.decide(number, error)
-
-    def _shaken(self, message: Message) -> None:
-        number, attempt = message.connection, self.attempts[message.connection]
-        hello, scope = self._hellos.pop(number, None), message.fields.get("scope")
-        if hello and scope and (attempt.process, attempt.address) not in self._waited_for:
-            is_doubted = scope == "nobody" or self._reach.obstacle(
-                attempt, Standing.of(message.fields)
-            )
-            if is_doubted and attempt.is_watched:
-                spawn(self._look_again(message, attempt, *hello))
-                return
-        if self._shaking_since.pop(number, None) is None:
-            return
-        if error := message.fields.get("error"):
-            self._warn_once(f"a request to {attempt.address} failed: {error}.")
-            self.note_connection(number, "refused", "tls", error)
-            self.gateway.send("close", number)
-            return
-        standing = Standing.of(message.fields)
-        is_mutual, executable = message.fields["is_mutual"], executable_of(attempt)
-        obstacle = (
-            "the server asks for its certificate"
-            if is_mutual
-            else self._reach.obstacle(attempt, standing)
-        )
-        if obstacle:
-            self._pass_on_unread(attempt, obstacle)
-            return
-        self._greeters[number] = standing
-        if executable in _NODES:
-            self._of_node.add(number)
-        self.log.fact("certificate", f"{attempt.address} {standing}")
-        # Chromium's private roots are in a database that we do not read, so the machine's stand in.
-        has_one_bundle = not attempt.is_watched or "chrom" in executable or "headless" in executable
-        shown = standing.with_one_bundle() if has_one_bundle else standing
-        self.gateway.send("certify", number, **asdict(shown))
-
-    def _pass_on_unread(self, attempt: Attempt, obstacle: str) -> None:
-        self.note_connection(attempt.id, "opaque", "tls", obstacle)
-        self._warn_once(
-            f"the traffic of `{attempt.program}` to {attempt.address} is passed on and not recorded, "
-            f"because {obstacle}. A replay will block it; docs/network.md has the remedies."
-        )
-        self.forwarder.send("pass-on", attempt.id)
-        self.gateway.send("pass-on", attempt.id)
 
     def _tunnel_answered(self, message: Message) -> None:
         number, status = message.connection, message.fields.get("status")
