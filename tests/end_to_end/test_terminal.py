@@ -165,7 +165,13 @@ def test_an_agent_that_waits_before_it_reads(project, way):
 
 def test_ctrl_c_reaches_the_agent_and_its_child_once(project, backend):
     script = "trap 'echo caught' INT; sh -c 'echo working; exec sleep 60'; echo ended $?"
-    shown = as_bare(project, lambda t: t.answer("working\r\n", "\x03"), ("bash", "-c", script))
+
+    def user(terminal):
+        terminal.expect("working\r\n")
+        time.sleep(0.5)  # for it to start waiting
+        terminal.type("\x03")
+
+    shown = as_bare(project, user, ("bash", "-c", script))
     assert shown == "working\r\n^Ccaught\r\nended 130\r\n"
     assert project.replay()["verdict"] == "identical"
 
@@ -227,6 +233,46 @@ def test_dev_tty_beside_piped_input_and_output(project, backend):
     report = project.replay()
     assert report["verdict"] == "identical"
     assert project.stdout_of(report["replay_id"]) == "piped yes\n"
+
+
+def test_a_window_that_is_closed(project):
+    script = "trap 'echo saved > state; exit 4' HUP; echo ready; while :; do sleep 0.5; done"
+    for prefix in ((), RECORD):
+        (project.root / "state").unlink(missing_ok=True)
+        with on_terminal(project, *prefix, "sh", "-c", script) as terminal:
+            terminal.expect("ready\r\n")
+            terminal.hang_up()
+            assert terminal.process.wait(60) == 4
+        assert (project.root / "state").read_text() == "saved\n"
+    assert reproduces(project)
+
+
+def test_many_pasted_lines(project):
+    lines = "".join(f"line {number}\r" for number in range(300))
+    command = "sh", "-c", "echo go; wc -l"
+    shown = as_bare(project, lambda terminal: terminal.answer("go\r\n", lines + "\x04"), command)
+    assert shown.endswith("line 299\r\n300\r\n") and reproduces(project)
+
+
+def test_a_password_beside_piped_input_is_not_stored(project, server):
+    write_agent(project, UNSEEN)
+    with on_terminal(project, "sh", "-c", 'echo | "$@"', "sh", *RECORD, *AGENT) as terminal:
+        terminal.answer("Password: ", "hunter2\r")
+        assert terminal.wait() == 0
+    assert b"hunter2" in server.requests[0].body and reproduces(project)
+    cues = Store(project.store).open("run").facts("cue")
+    assert cues and not any("hunter2" in cue.value for cue in cues)
+
+
+def test_a_terminal_that_never_echoes_has_no_passwords_but_those_asked_for(project):
+    agent = "printf 'Name: '; read a; printf 'Password: '; read b; echo hello $a"
+    script = 'stty -echo; exec "$@"'
+    with on_terminal(project, "sh", "-c", script, "sh", *RECORD, "sh", "-c", agent) as terminal:
+        terminal.answer("Name: ", "Alice\r")
+        terminal.answer("Password: ", "hunter2\r")
+        assert terminal.wait() == 0
+    typed = Store(project.store).open("run").stream_bytes("stdin")
+    assert typed.startswith(b"Alice\n") and b"hunter2" not in typed and reproduces(project)
 
 
 MASKED = """
