@@ -81,7 +81,7 @@ def test_parallel_tools_on_threads_lose_no_call(project, backend, server):
         async def main():
             async with aiohttp.ClientSession() as session:
                 async def one(n):
-                    async with session.post("http://shop.test/draw", json={"kind": n % 4}) as answer:
+                    async with session.post(URL + "/draw", json={"kind": n % 4}) as answer:
                         return (await answer.json())["n"]
                 print(json.dumps(await asyncio.gather(*map(one, range(20)))))
         asyncio.run(main())
@@ -227,15 +227,17 @@ def test_telemetry_is_answered_listed_and_outside_the_verdict(project, server):
 
 def test_a_first_run_download_works_or_is_named(project):
     source = """
-        cache = os.path.expanduser("~/encoding")
+        cache = os.path.expanduser("~/.cache/encoding")
         if not (os.path.exists(cache) or os.path.exists("warm")):
             json.dump(call("https://openaipublic.blob.core.windows.net/encodings/x"), open(cache, "w"))
         call("/work")
     """
+    cache = project.write("../home/.cache/other", "").with_name("encoding")
     project.record_python(source, id="cold")
     assert project.replay(id="cold")["verdict"] == "identical"
     project.write("warm", "")
     assert project.replay("--code", "current", id="cold")["verdict"] == "equivalent"
+    cache.unlink()
     project.record_python(source, id="warm")
     (project.root / "warm").unlink()
     first = project.diverges(id="warm")[0]

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from replay_mocks.exchange import Body
-from replay_runner.trace.events import Connection, Exit, FileChange, Stream
+from replay_runner.trace.events import FORMAT, Connection, Exit, FileChange, Stream
 from replay_runner.trace.store import Store
 from tests.support.stored import exchange, write_trace
 
@@ -147,7 +147,7 @@ def test_a_damaged_trace_is_refused(project, name):
 def test_new_incomplete_and_missing_traces_each_have_their_message(project):
     store = Store(project.store)
     (write_trace(store, "new").folder / "header.json").write_text(
-        '{"format": 3, "min_reader": 2, "id": "new"}'
+        json.dumps({"format": FORMAT + 2, "min_reader": FORMAT + 1, "id": "new"})
     )
     write_trace(store, "cut", events=[exchange(1)], close=False)
     assert "Upgrade replay-runner" in project.cli("show", "new", status=2).stderr
