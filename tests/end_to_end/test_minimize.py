@@ -137,7 +137,10 @@ def test_a_cut_that_the_agent_swallows_is_not_harmless(project, server):
     found = minimize(project)
     assert answers(project)[0] == {"state": "shipped"}
     assert found["cut"]["results"][0]["parts"] == ["notes", "unread"]
-    assert in_project(found["cut"]["files"]) == ["replay.toml"] and "REGION" not in found["cut"]["variables"]
+    assert (
+        in_project(found["cut"]["files"]) == ["replay.toml"]
+        and "REGION" not in found["cut"]["variables"]
+    )
 
 
 def test_a_divergence_of_the_current_code(project, server):

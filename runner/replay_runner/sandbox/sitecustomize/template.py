@@ -51,7 +51,7 @@ class Template:
         self._draws = Draws(self._native, is_pinned=orders["pinned"])
         self._channel = _socket.socket(fileno=_CHANNEL)
         self._workspace = orders["workspace"] + "/"
-        self._given = orders["environment"]
+        self._given, self._folder = orders["environment"], os.getcwd()
         self._fixed_words = len(orders["command"]) - len(sys.argv) + 1
         self._arguments = watching.Arguments(sys.argv)
         self._read: set[str] = set()
@@ -172,6 +172,7 @@ class Template:
         strings = os.fsdecode(os.pread(request, os.fstat(request).st_size, 0)).split("\0")[3:-1]
         command, variables = strings[: numbers[0]], strings[numbers[0] :]
         os.setsid()
+        os.chdir(self._folder)  # a reset may have made it anew
         for number, stream in enumerate(streams):
             os.dup2(stream, number)
         for descriptor in descriptors:
