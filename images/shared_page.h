@@ -77,6 +77,7 @@ struct shared_page {
     struct mark wall_mark;       /* the last one of any process */
     uint32_t program_starts[PROGRAM_SLOTS];
     struct alarm alarms[ALARM_SLOTS];
+    uint32_t thread_numbers[THREAD_SLOTS]; /* by thread id: its turn among its process's threads */
     uint32_t tasks[THREAD_SLOTS];    /* by thread id: the asyncio task that last connected */
     int64_t deadlines[THREAD_SLOTS]; /* by thread id; 0 outside a timed wait */
     struct known_process processes[THREAD_SLOTS]; /* by process id */

@@ -78,8 +78,12 @@ static bool ask_runner(struct attempt asked, const char *way) {
         *attempt = asked, attempt->state = UNDECIDED, attempt->id = ++last_id;
         pid_t process = process_of(asked.thread, program);
         int size = snprintf(data, sizeof data, "%s%c%s%c%s%c%s", program, 0, to->host, 0, to->ip, 0, way);
-        tell(data, size, "connect %u %d %d %u %d %u %d", attempt->id, process, asked.thread, to->port,
-             !(asked.flags & O_NONBLOCK), page->tasks[asked.thread % THREAD_SLOTS], is_watching);
+        /* On the host, other processes take ids between those of two threads. Traces of the first
+         * entropy scheme were made in a sandbox, and count by ids. */
+        uint32_t turn = entropy_scheme == 1 ? 0 : page->thread_numbers[asked.thread % THREAD_SLOTS];
+        tell(data, size, "connect %u %d %d %u %d %u %d %d", attempt->id, process, asked.thread, to->port,
+             !(asked.flags & O_NONBLOCK), page->tasks[asked.thread % THREAD_SLOTS], is_watching,
+             turn && asked.thread != process ? (int)turn : asked.thread - process);
         return true;
     }
     return false;

@@ -1,6 +1,7 @@
 /* Who this process and thread are, in terms that are the same in a recording and its replays. */
 #include <pthread.h>
 #include <stdlib.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "preload.h"
@@ -81,12 +82,16 @@ struct thread_start {
     void *(*run)(void *), *argument;
     struct key key;
     uint64_t lineage;
+    uint32_t number;
 };
+
+static uint32_t threads_made;
 
 static void *start_thread(void *allocated) {
     struct thread_start start = *(struct thread_start *)allocated;
     adopt_key(start.key);
     descent.lineage = start.lineage;
+    shared()->thread_numbers[raw_syscall(SYS_gettid, 0, 0, 0, 0, 0, 0) % THREAD_SLOTS] = start.number;
     free(allocated);
     return start.run(start.argument);
 }
@@ -95,7 +100,8 @@ EXPORT int pthread_create(pthread_t *thread, const pthread_attr_t *attributes, v
                           void *argument) {
     struct thread_start *start = is_in_a_run() ? malloc(sizeof *start) : NULL;
     if (!start) return REAL(pthread_create)(thread, attributes, run, argument);
-    *start = (struct thread_start){run, argument, next_key(THREAD), next_lineage(THREAD, &descent.threads)};
+    *start = (struct thread_start){run, argument, next_key(THREAD), next_lineage(THREAD, &descent.threads),
+                                   __atomic_add_fetch(&threads_made, 1, __ATOMIC_SEQ_CST)};
     int error = REAL(pthread_create)(thread, attributes, start_thread, start);
     if (error) free(start);
     return error;

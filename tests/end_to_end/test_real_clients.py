@@ -68,9 +68,7 @@ def test_an_agent_is_reproduced_and_a_changed_word_is_located(client, backend, p
 
     client.change_one_word(project)
     divergences = project.diverges()
-    if (
-        client is clients.CURL
-    ):  # its prompt is an argument of a command, which comes before the request
+    if client in (clients.CURL, clients.LLM):  # the prompt is an argument of a command
         (first,) = divergences
         assert first["cause"] == "command changed" and clients.NEW_WORD in first["replayed"]
         return

@@ -38,3 +38,26 @@ def test_format_1_can_be_erased_from(project, stored):
     after = project.show("format-1")
     assert "SHOP_API_KEY" not in after["run"]["environment"]
     assert [event["kind"] for event in after["events"]] == [e["kind"] for e in before["events"]]
+
+
+@pytest.fixture
+def watched(project):
+    shutil.copytree(FIXTURES / "format-2", project.store / "traces/format-2")
+
+
+def test_format_2_opens_whole(project, watched):
+    project.cli("verify", "format-2")
+    commands = project.events("command", id="format-2")
+    assert [os.path.basename(command["path"]) for command in commands] == [
+        "cat", "date", "od", "mkdir", "git", "cp", "git", "git",
+    ]  # fmt: skip
+    files = {event["path"] for event in project.events("file", id="format-2")}
+    assert files == {"/tmp/format-2/home/state.txt", "ledger", "ledger/order.txt"}
+    assert "refs/heads/main" in {event["ref"] for event in project.events("git", id="format-2")}
+
+
+@pytest.mark.skipif(not os.path.exists("/usr/bin/git"), reason="its agent needs /usr/bin/git")
+def test_format_2_replays_with_its_home_clock_and_entropy(project, watched):
+    replayed = project.replay(id="format-2")["replay_id"]
+    assert project.stdout_of(replayed) == project.stdout_of("format-2")
+    assert project.stdout_of(replayed).startswith("refund 10\n")

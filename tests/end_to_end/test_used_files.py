@@ -85,3 +85,12 @@ def test_current_code_beside_the_project_is_run_and_a_changed_setting_is_named(p
     library.write_text("REFUND = 9999")
     assert project.replay()["verdict"] == "identical"
     assert [(d["recorded"], d["replayed"]) for d in project.diverges()] == [(10, 9999)]
+
+
+def test_what_a_wrapper_writes_among_an_installed_agents_state_is_compared(project):
+    project.write("agent.sh", "mkdir ~/.cp; echo 10 > ~/.cp/amount; exec cp /proc/uptime ~/.cp/log")
+    project.record("sh", "agent.sh")
+    assert project.show()["run"]["installed_as"] == "cp"
+    assert project.replay()["verdict"] == "equivalent"
+    project.edit("agent.sh", "10", "9999")
+    assert [d["replayed"] for d in project.diverges()] == ["9999\n"]

@@ -8,7 +8,7 @@ from replay_mocks.matching.differences import Difference
 from replay_mocks.matching.judge import Judge, Ruling
 from replay_mocks.mcp import stdio
 from replay_runner.compare.findings import Findings
-from replay_runner.compare.own_state import own_state
+from replay_runner.compare.own_state import first_step_of_program, own_state
 from replay_runner.compare.ownership import Ownership
 from replay_runner.compare.report import Divergence, Place
 from replay_runner.trace.events import Command, Http
@@ -58,9 +58,12 @@ class CommandComparer:
         self._of_tools = old.during_tools(self._olds[0])
         self._last_step = max((event.step for event in old.trace.events), default=1)
         self._is_unchanged = own_state(old.trace.run, new.trace.run) is not None
-        self._own_programs = set.intersection(
-            *({command.path for command in side[0]} for side in (self._olds, self._news))
-        )
+        started = [
+            side[first_step_of_program(trace)]
+            for side, trace in zip((self._olds, self._news), self._traces, strict=True)
+        ]
+        self._own_commands = {id(command) for side in started for command in side}
+        self._own_programs = set.intersection(*({c.path for c in side} for side in started))
 
     def compare(self) -> None:
         waiting = deque([(0, 0, False)])
@@ -138,7 +141,7 @@ class CommandComparer:
         """
         return (
             self._is_unchanged
-            and not command.parent_step
+            and id(command) in self._own_commands
             and command.path in self._own_programs
             and os.path.basename(command.path) not in _SHELLS
             and not (command.changed or children[command.step])

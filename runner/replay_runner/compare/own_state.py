@@ -3,7 +3,18 @@
 import os
 import re
 
-from replay_runner.trace.events import Run
+from replay_runner.trace.events import Command, Run
+from replay_runner.trace.reader import Trace
+
+
+def first_step_of_program(trace: Trace) -> int:
+    """Returns the step at which a wrapper became the installed agent, or 0 if there was none."""
+    own = {fact.value for fact in trace.facts("process")}
+    commands = (c for c in trace.of_type(Command) if f"{c.process} agent" in own)
+    name = trace.run.installed_as
+    if os.path.basename(trace.run.command[0] if trace.run.command else "") == name:
+        return 0
+    return next((c.step for c in commands if os.path.basename(c.path) == name), 0)
 
 
 def program_of(run: Run) -> object:
@@ -35,5 +46,9 @@ def own_state(recorded: Run, replayed: Run) -> re.Pattern[str] | None:
     """
     if not recorded.installed_as or program_of(recorded) != program_of(replayed):
         return None
-    starts = f".{recorded.installed_as}", *own_paths(recorded)
-    return re.compile(rf"(?:{'|'.join(map(re.escape, starts))})(?:[._-][^/]*)?(?=/|$)")
+    name = recorded.installed_as
+    starts = [re.escape(start) for start in (f".{name}", *own_paths(recorded))]
+    # Some programs put their maker's domain before the name, as in io.datasette.llm.
+    folders = (start.removesuffix(name) for start in own_paths(recorded)[1:])
+    starts += (rf"{re.escape(folder)}(?:[a-z]+\.){{2}}{re.escape(name)}" for folder in folders)
+    return re.compile(rf"(?:{'|'.join(starts)})(?:[._-][^/]*)?(?=/|$)")

@@ -12,7 +12,7 @@ from replay_mocks.matching.fields import Path, path_text, text_or_bytes
 from replay_mocks.matching.judge import Judge, Ruling
 from replay_runner.compare import effects, screen, words
 from replay_runner.compare.findings import Findings
-from replay_runner.compare.own_state import own_state
+from replay_runner.compare.own_state import first_step_of_program, own_state
 from replay_runner.compare.report import Divergence, Effect, Place, Tolerated
 from replay_runner.trace.events import Exit, FileChange, Http
 from replay_runner.trace.reader import Trace
@@ -64,6 +64,7 @@ class ResultComparer:
         self._end = judge.moment(*ends)
         self._last_step = max((event.step for event in recorded.events), default=1)
         self._own_state = own_state(recorded.run, replayed.run)
+        self._program_starts = {t: first_step_of_program(t) for t in (recorded, replayed)}
 
     def _weigh(self, old: object, new: object, path: Path) -> Ruling:
         return self._judge.weigh(old, new, self._end, path=path)
@@ -128,15 +129,24 @@ class ResultComparer:
                 self._findings.changed(place, difference, "output changed", detail)
             self._findings.tolerate(place, ruling.tolerated)
 
-    def _counts(self, change: FileChange) -> bool:
+    def _own_place(self, trace: Trace, change: FileChange) -> str:
+        """Returns the place of the agent's own state that a change is in, unless a wrapper made it."""
+        found = self._own_state and self._own_state.match(change.path)
+        return found[0] if found and change.after_step >= self._program_starts[trace] else ""
+
+    def _counts(self, trace: Trace, change: FileChange) -> bool:
         are_watched = self._recorded.run.watched and self._replayed.run.watched
-        if self._own_state and self._own_state.match(change.path):
+        if self._own_place(trace, change):
             return False
         return not change.written_by and (are_watched or not change.path.startswith("/"))
 
     def compare_files(self) -> None:
         olds, news = (
-            {change.path: change for change in trace.of_type(FileChange) if self._counts(change)}
+            {
+                change.path: change
+                for change in trace.of_type(FileChange)
+                if self._counts(trace, change)
+            }
             for trace in (self._recorded, self._replayed)
         )
         # A write beside a hooked function is taken for that function's, and may be the agent's.
@@ -159,9 +169,9 @@ class ResultComparer:
     def _list_own_state(self) -> None:
         olds, news = (
             {
-                (own[0], change.path, _state(change), change.body): change.step
+                (own, change.path, _state(change), change.body): change.step
                 for change in trace.of_type(FileChange)
-                if self._own_state and (own := self._own_state.match(change.path))
+                if (own := self._own_place(trace, change))
             }
             for trace in (self._recorded, self._replayed)
         )

@@ -1,7 +1,7 @@
 """Compares two traces. The result depends on nothing else."""
 
 import os
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 
 from replay_mocks.matching.judge import Judge
@@ -18,18 +18,25 @@ from replay_runner.compare.ownership import Ownership
 from replay_runner.compare.replies import compare_replies
 from replay_runner.compare.report import Divergence, Report
 from replay_runner.compare.results import ResultComparer, outcome
-from replay_runner.trace.events import ANOTHER_PROCESS, FileChange, Http
+from replay_runner.trace.events import ANOTHER_PROCESS, Command, Connection, FileChange, Http
 from replay_runner.trace.reader import Trace
 
 _MOST_NAMED = 20
 
 
 def _in_order_of_cause(
-    on_the_wire: list[Divergence], paired: list[tuple[int, int]]
+    on_the_wire: list[Divergence], paired: list[tuple[int, int]], replayed: Trace
 ) -> list[Divergence]:
     """As the replay met them. A missing step is met at the first request that came after it."""
 
+    ends = {command.step: command.ended_at for command in replayed.of_type(Command)}
+    begun = [event for event in replayed.events if isinstance(event, Http | Connection | Command)]
+
     def position(divergence: Divergence) -> tuple[float, int]:
+        if divergence.path == "command.status" and divergence.replay_step in ends:
+            # A status follows from all that happened while its command ran.
+            count = bisect_right(begun, ends[divergence.replay_step], key=lambda event: event.at)
+            return begun[max(count, 1) - 1].step + 0.25, -divergence.step
         if divergence.replay_step is not None:
             return divergence.replay_step, divergence.step
         later = bisect_left(paired, (divergence.step, 0))
@@ -66,7 +73,7 @@ def find(recorded: Trace, replayed: Trace, rules: Rules) -> Findings:
         CommandComparer(*sides, judge, findings).compare()
     paired = sorted((old.step, new.step) for old, new in exchanges.pairs)
     tools.check_approvals(replayed, {new: old for old, new in paired}, findings)
-    findings.divergences = _in_order_of_cause(findings.divergences, paired)
+    findings.divergences = _in_order_of_cause(findings.divergences, paired, replayed)
     findings.divergences[:0] = _not_held(recorded, replayed)
     findings.tolerated += base_urls.moved(recorded, replayed)
     compare_replies(recorded, replayed, judge, findings)

@@ -55,6 +55,8 @@ class Attempt:
     way: str = ""
     """The address to which the socket is bound. For a Unix socket, the name of a listener that leads
     to the connection which the init has made."""
+    thread_number: int = 0
+    """The thread's turn among those of its process; 0 for the main one."""
 
     @property
     def address(self) -> str:
@@ -99,11 +101,11 @@ def notify(
         case "resolve":
             observer.on_lookup(int(words[0]), subject)
         case "connect":
-            attempt_id, process, thread, port, blocking, task, is_watched = map(int, words)
+            attempt_id, process, thread, port, blocking, task, is_watched, turn = map(int, words)
             program, host, dialled, way = os.fsdecode(data).split("\0")
             attempt = Attempt(
                 attempt_id, host, port, process, thread, program, bool(blocking), task,
-                bool(is_watched), dialled, way,
+                bool(is_watched), dialled, way, turn,
             )  # fmt: skip
             observer.on_connect(attempt)
         case "spawn":

@@ -195,10 +195,16 @@ def installed_as(command: Sequence[str], environment: Mapping[str, str], workspa
         is_runtime_folder(str(folder)) for folder in program.parents
     )
     needs = _program_needs(Path(os.path.abspath(found)))
-    sites = (site for prefix in needs if prefix.is_dir() for site in _site_folders(prefix))
-    is_editable = any(any(editable_sources(site)) for site in sites)
+    sites = [site for prefix in needs if prefix.is_dir() for site in _site_folders(prefix)]
+    editable = [source for site in sites for source in editable_sources(site)]
     with contextlib.suppress(OSError), program.open("rb") as file:
-        is_packaged = file.read(4) == b"\x7fELF" or any(map(is_installation, program.parents))
+        start = file.read(4096)
+        is_packaged = start.startswith(b"\x7fELF") or any(map(is_installation, program.parents))
+        entry = re.findall(rb"from (\w+)[\w.]* import", start)[-1:]
+        is_copied = any((site / os.fsdecode(module)).is_dir() for site in sites for module in entry)
+        is_editable = (editable and not is_copied) or any(
+            source.is_relative_to(workspace) for source in editable
+        )
         return name if is_installed and is_packaged and not is_editable else ""
     return ""
 

@@ -274,7 +274,7 @@ class Answerer(abc.ABC):
         head["authority"] = head["authority"] or fallback
         origin = Origin(
             process=attempt.process, program=attempt.program, connection=number,
-            thread=attempt.thread - attempt.process, task=attempt.task, position=self.used[number],
+            thread=attempt.thread_number, task=attempt.task, position=self.used[number],
         )  # fmt: skip
         self.used[number] += 1
         step = self.log.next_step()

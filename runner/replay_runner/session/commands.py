@@ -118,6 +118,11 @@ class CommandLog:
             running.status, running.ended_at = status, self._log.now()
             running = running.parent if running.replaces_parent else None
 
+    def last_of_agent(self) -> Command | None:
+        """Returns the program that the agent's own process last became, as a wrapper's does."""
+        own = (r.command for r in self._all if r.command.process == self._sandbox.agent_process)
+        return max(own, key=lambda command: command.step, default=None)
+
     def finish(self) -> None:
         log, starts = self._log, Counter[str]()
         if self._all or self._sandbox.agent_process:

@@ -182,7 +182,7 @@ class _Recording:
             with log.sparing_the_run():
                 if not log.gap:
                     commands.finish()
-                    used.finish(writer, stage.sandbox.readings)
+                    used.finish(writer, stage.sandbox.readings, self._installed_as(run, commands))
                     self._keep_writes_in_image(log)
             log.exit(ended)
         if ended.left_running:
@@ -211,7 +211,6 @@ class _Recording:
             hostname="" if image else os.uname().nodename,
             streams=streams.describe(self._console, in_image=bool(image)),
             descriptors=tuple(_inherited_descriptors()) if inherits else (), watched=True,
-            installed_as="" if image else runtime.installed_as(command, variables, project.root),
             packages=runtime.packages(sites, project.root),
             limits=limits_of(settings) if image else _limits_for_replays(settings),
             git_commit=snapshots.git_commit(project.root), rules=project.config.match,
@@ -219,6 +218,12 @@ class _Recording:
             entropy_scheme=ENTROPY_SCHEME if seed else 0, seed=Body(seed),
             secret_salt=Body(self._store.secret_salt()),
         )  # fmt: skip
+
+    def _installed_as(self, run: Run, commands: CommandLog) -> str:
+        last = commands.last_of_agent()
+        programs = [] if self._image else [run.command[0], *([last.path] if last else [])]
+        names = (runtime.installed_as([p], run.environment, self._project.root) for p in programs)
+        return next(filter(None, names), "")
 
     def _own_limit(self, name: str) -> Any:
         """Returns a limit that the user set, or 0 for none."""

@@ -59,6 +59,8 @@ class Used(Model):
     """The host paths that a replay mounts read-only."""
     pins: tuple[Pin, ...] = ()
     repositories: tuple[Repository, ...] = ()
+    installed_as: str = ""
+    """The name of the program that the agent was or became, if that is an installed one."""
     readings: Body = Body()
     """What the run's programs read from their clocks."""
 
@@ -103,8 +105,6 @@ class Run(Used):
     """The other descriptors, up to 9, that the agent inherited."""
     watched: bool = False
     """Its commands, its commits and its writes outside the workspace were looked for."""
-    installed_as: str = ""
-    """The agent's name, if it is an installed program with no code in the workspace."""
     limits: Limits
     packages: dict[str, str] = {}
     git_commit: str = ""
