@@ -39,7 +39,13 @@ static void end(const struct report *report) {
 EXPORT int getaddrinfo(const char *name, const char *service, const struct addrinfo *hints,
                        struct addrinfo **found) {
     struct report report;
-    if (!name || !name[0] || strchr(name, ' ')) return REAL(getaddrinfo)(name, service, hints, found);
+    if (!name || !name[0] || strchr(name, ' ')) {
+        /* With no name it still connects datagram sockets, to sort its answers. */
+        *task_slot() = IN_LOOKUP;
+        int error = REAL(getaddrinfo)(name, service, hints, found);
+        *task_slot() = 0;
+        return error;
+    }
     int error = REAL(getaddrinfo)(begin(&report, name), service, hints, found);
     const struct addrinfo *first = error ? NULL : *found;
     for (const struct addrinfo *each = first; each; each = each->ai_next) {

@@ -250,11 +250,12 @@ def test_the_agents_own_server_is_no_part_of_the_verdict(project):
         import socket, subprocess, sys, time
         with socket.create_server(("127.0.0.1", 0)) as probe:
             port = probe.getsockname()[1]
-        subprocess.Popen([sys.executable, "-m", "http.server", str(port)], stdout=subprocess.DEVNULL)
+        own = subprocess.Popen([sys.executable, "-m", "http.server", str(port)], stdout=subprocess.DEVNULL)
         while socket.socket().connect_ex(("127.0.0.1", port)):
             time.sleep(0.02)
         status = urllib.request.urlopen(f"http://127.0.0.1:{port}/").status
         call("/register", {"callback": f"http://localhost:{port}/", "status": status})
+        own.kill()
     """)
     assert project.replay()["divergences"] == []
 

@@ -232,9 +232,9 @@ def test_an_engine_that_goes_out_of_reach_is_named_and_cleans_up_by_itself(proje
 
 def test_with_no_image_auto_is_local_and_docker_names_the_remedy(project):
     project.write("replay.toml", "")
-    assert "on the local backend" in project.record("true").stderr
-    project.backend = "docker"
-    assert "Run `replay init`" in project.record("true", id="other", status=2).stderr
+    project.record("true")
+    assert "on the local backend" in project.cli("run", "run").stderr
+    assert "Run `replay init`" in project.cli("run", "run", "--backend", "docker", status=2).stderr
 
 
 def test_a_user_id_that_the_engine_cannot_give_is_not_asked_of_it(project):

@@ -147,7 +147,8 @@ def test_a_handler_may_take_its_time(project):
 @pytest.mark.parametrize("number", [signal.SIGHUP, signal.SIGINT])
 def test_an_ignored_signal_stays_ignored(project, number):
     wrapper = "sh", "-c", f'trap "" {number:d}; exec "$@"', "sh"
-    script = "echo ready; sleep 2; grep SigIgn /proc/self/status"
+    # Signals 1 to 28. Whether the C library's own two are ignored depends on how pytest was started.
+    script = "echo ready; sleep 2; grep SigIgn /proc/self/status | cut -c1-8,18-"
     status, output = as_bare(
         project, when_ready(os.killpg, number), "sh", "-c", script, wrapper=wrapper
     )

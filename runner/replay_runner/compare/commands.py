@@ -25,8 +25,10 @@ def _line(command: Command) -> str:
     return shlex.join(command.arguments)
 
 
-def _fields(command: Command) -> dict[str, object]:
-    return {"arguments": list(command.arguments), "folder": command.folder}
+def _fields(command: Command, own_ports: set[str]) -> dict[str, object]:
+    """A port on which the agent's own server listened is written as an address, so that it may bind."""
+    words = [f"localhost:{word}" if word in own_ports else word for word in command.arguments]
+    return {"arguments": words, "folder": command.folder}
 
 
 def _by_parent(trace: Trace) -> dict[int, list[Command]]:
@@ -54,6 +56,7 @@ class CommandComparer:
     def __init__(self, old: Ownership, new: Ownership, judge: Judge, findings: Findings) -> None:
         self._traces = old.trace, new.trace
         self._judge, self._findings = judge, findings
+        self._ports = {fact.value for trace in self._traces for fact in trace.facts("own port")}
         self._olds, self._news = map(_by_parent, self._traces)
         self._of_tools = old.during_tools(self._olds[0])
         self._last_step = max((event.step for event in old.trace.events), default=1)
@@ -76,10 +79,11 @@ class CommandComparer:
 
     def _weigh(self, old: Command, new: Command) -> Ruling:
         moment = self._judge.moment(old.at, new.at)
-        return self._judge.weigh(_fields(old), _fields(new), moment, path=_PATH)
+        recorded, replayed = (_fields(command, self._ports) for command in (old, new))
+        return self._judge.weigh(recorded, replayed, moment, path=_PATH)
 
     def _outline(self, command: Command) -> int:
-        return self._judge.outline(_fields(command), path=_PATH)
+        return self._judge.outline(_fields(command, self._ports), path=_PATH)
 
     def _pair(
         self, olds: list[Command], news: list[Command], is_cut_short: bool

@@ -10,14 +10,12 @@ from inspect import signature
 import pyte
 from pyte.screens import Margins, wcwidth
 
+from replay_runner.compare.sequences import SEQUENCE
+
 # pyte's own parser draws the text of sequences that it does not know, and fails on some.
-_SEQUENCE = (
-    r"\x1b\[(?P<parameters>[0-?]*+[ -/]*+)(?P<final>[@-~])"
-    r"|\x1b[]PX^_][^\x07\x1b]{0,8192}+(?:\x07|\x1b\\)"
-    r"|\x1b(?P<escape>[ -/]*+[0-~])"
+_TOKEN = re.compile(
+    SEQUENCE.pattern + r"|(?P<text>[^\x00-\x1f\x7f]++)|(?P<control>[\x00-\x1f\x7f])"
 )
-SEQUENCE = re.compile(_SEQUENCE)
-_TOKEN = re.compile(_SEQUENCE + r"|(?P<text>[^\x00-\x1f\x7f]++)|(?P<control>[\x00-\x1f\x7f])")
 _UNFINISHED = re.compile(r"\x1b(?:\[[0-?]*+[ -/]*+|[]PX^_][^\x07\x1b]{0,8192}+\x1b?|[ -/]*+)\Z")
 _QUESTION = re.compile(
     r"\x1b\[(?:[>=]?0?c|\??\d+n|>0?q|\?u|\??\d+\$p|1[468]t)|\x1b\].*;\?(?:\x07|\x1b\\)"

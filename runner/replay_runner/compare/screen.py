@@ -14,9 +14,10 @@ from itertools import pairwise
 
 from replay_mocks.matching.differences import ABSENT, Difference
 from replay_mocks.matching.judge import Ruling
-from replay_runner.compare.display import SEQUENCE, Display, Words, words_of
+from replay_runner.compare.display import Display, Words, words_of
 from replay_runner.compare.movement import Movement, Outline, Spinners, outlines_of
 from replay_runner.compare.own_state import own_state
+from replay_runner.compare.sequences import SEQUENCE
 from replay_runner.trace.reader import Trace
 from replay_runner.trace.streams import Cue, Streams, offsets_in
 

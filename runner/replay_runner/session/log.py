@@ -14,7 +14,7 @@ from typing import Literal, Protocol
 
 from replay_mocks.exchange import Body
 from replay_runner import limits
-from replay_runner.compare.display import SEQUENCE
+from replay_runner.compare.sequences import SEQUENCE
 from replay_runner.errors import PastLimit, ReplayError
 from replay_runner.redaction import dotenv
 from replay_runner.redaction.credential_files import cannot_be_redacted

@@ -170,11 +170,15 @@ class _Recording:
             log.assume_scrubbed()
             hidden = str(store.root), str(stage.run_folder.parent)
             used = UseRecorder(log, self._tree, hidden, console.say, in_image=in_image)
-            used.files.mount(visible)
-            for name in _FOLDER_VARIABLES:
-                if (folder := run.environment.get(name, "")).startswith("/"):
-                    used.files.note("look", folder)
-            console.say(f"recording {writer.id}")
+            try:
+                used.files.mount(visible)
+                for name in _FOLDER_VARIABLES:
+                    if (folder := run.environment.get(name, "")).startswith("/"):
+                        used.files.note("look", folder)
+            except PastLimit as error:
+                gap = gap or str(error)
+            place = f" on the {run.backend} backend" if in_image else ""
+            console.say(f"recording {writer.id}{place}")
             tools = project.config.tools.mcp
             recorder = ToolRecorder(log, console.output, console.say, run.workspace, tools)
             commands = CommandLog(log, None if in_image else console.say)

@@ -210,7 +210,8 @@ class Tree:
             before = remaining.pop(item.path, None)
             if before and before[2] == _stamp(status) and item.path not in touched:
                 continue
-            check_written(item.path, status.st_size, written := written + status.st_size)
+            shown = item.path.removeprefix(f"{self.workspace}/")
+            check_written(shown, status.st_size, written := written + status.st_size)
             data = read_content(self.root / item.path, item.type)
             if (not before or before[1] != _state(item, data)) and not self.ignores_changes_to(
                 item.path
