@@ -94,8 +94,9 @@ def test_a_changed_wait_is_not_given_the_old_duration(project, wait):
 def test_a_changed_wait_between_two_commands_shows(project):
     script = "a=$(date +%s); sleep 0.1; b=$(date +%s); echo $((b - a))"
     assert int(record_script(project, script)) < 20
-    project.edit("job.sh", "sleep 0.1", "sleep 20")
-    assert int(replayed_output(project, "--code", "current")) >= 20
+    project.edit("job.sh", "sleep 0.1", "sleep 60")
+    # The first reading is the recorded one, which a slow recording took later than this run would.
+    assert int(replayed_output(project, "--code", "current")) >= 40
 
 
 def test_a_replay_that_is_quicker_than_its_recording_gets_the_readings(project, server):
