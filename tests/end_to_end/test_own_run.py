@@ -237,7 +237,13 @@ def test_the_host_name_the_shell_and_the_user_are_the_real_ones(project, backend
         ["sh", "-c", "env | sort"],
         ["cat", "/proc/self/limits", "/proc/self/cgroup"],
         ["ls", "/proc/self/fd"],
-        ["grep", "-E", "^(SigIgn|SigBlk|Cap|Groups|Umask|Cpus_allowed)", "/proc/self/status"],
+        # Signals 1 to 28: the C library's own two depend on how pytest was started.
+        [
+            "sed",
+            "-nE",
+            "s/^(SigIgn:).{10}/\\1/; /^(Sig(Ign|Blk)|Cap|Groups|Umask|Cpus_all)/p",
+            "/proc/self/status",
+        ],
         ["readlink", *(f"/proc/self/ns/{name}" for name in ("mnt", "net", "pid", "user", "uts"))],
     ],
     ids=["variables", "limits", "descriptors", "signals and rights", "namespaces"],

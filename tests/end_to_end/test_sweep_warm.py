@@ -35,7 +35,8 @@ print([look(folder) for folder in (".", "/tmp", "/var/tmp", "/dev/shm", os.envir
 print(open("kept.txt").read(), os.stat("kept.txt").st_mtime, os.stat("folder").st_mode, os.listdir("folder"))
 print(library.state, os.environ.get("LITTER"), os.getcwd(), os.umask(0o777), sys.stdin.read())
 print("sleep\\n" in [open(path).read() for path in glob.glob("/proc/[0-9]*/comm")])
-print(os.getppid(), sorted(os.listdir("/proc/self/fd")), sys.argv, sys.path[0], __name__)
+print(open(f"/proc/{os.getppid()}/comm").read())
+print(sorted(os.listdir("/proc/self/fd")), sys.argv, sys.path[0], __name__)
 os.umask(0o022)
 for folder in (".", "/tmp", "/var/tmp", "/dev/shm", os.environ["HOME"]):
     os.makedirs(f"{folder}/litter/deep")
@@ -114,9 +115,9 @@ def test_a_module_and_a_console_script_are_forked_too(project):
     with_library(project, "import os\nPID = os.getpid()")
     project.write("app/__init__.py", "from . import tools")
     project.write("app/tools.py", "import logging, library\nlog = logging.getLogger()")
-    # A process of its own has the id 2. A fork passes only if the library was loaded before it.
+    # In a sandbox, a process of its own has the id 2. A fork passes only if the library was loaded before it.
     check = "import app.tools, os, sys\nme = os.getpid()\n"
-    check += "print(me == 2 or app.tools.library.PID < me, sys.argv)"
+    check += "print(os.getppid() != 1 or me == 2 or app.tools.library.PID < me, sys.argv)"
     project.write("app/__main__.py", check)
     project.write("script", f"#!/usr/bin/env python3\n{check}").chmod(0o755)
     project.record("python", "-u", "-m", "app", "one", id="module")

@@ -11,7 +11,7 @@ from itertools import pairwise
 from replay_mocks.exchange import Body
 from replay_runner.sandbox.sandbox import Sandbox
 from replay_runner.session.log import RunLog
-from replay_runner.trace.events import Command
+from replay_runner.trace.events import Command, Exit
 from replay_runner.workspace.tree import is_in_left_out_folder
 
 type Report = tuple[str, list[str], bytes]
@@ -62,6 +62,7 @@ class CommandLog:
         """`warn` is told of a program that cannot gain the privileges that it would bare."""
         self._log, self._warn = log, warn
         self._all: list[_Running] = []
+        self._of_template: list[_Running] = []
         self._by_number: dict[str, _Running] = {}
 
     def attach(self, sandbox: Sandbox) -> None:
@@ -69,10 +70,19 @@ class CommandLog:
         for verb in REPORTS:
             sandbox.handlers[verb] = partial(self._hear, verb)
 
-    def add_earlier(self, reports: Iterable[Report]) -> None:
+    def add_earlier(self, reports: Iterable[Report], template: int) -> None:
         """Takes the commands that a warm agent's libraries ran as they were loaded."""
         for report in reports:
             self._hear(*report)
+        self._of_template = [each for each in self._all if each.command.process == template]
+
+    def end_with_agent(self, ended: Exit) -> None:
+        """What the template itself executed, as `env` does Python, lived on in the forked agent."""
+        for running in self._of_template:
+            running.command = running.command.model_copy(
+                update={"process": self._sandbox.agent_process}
+            )
+            running.status, running.ended_at = None if ended.signal else ended.status, ended.at
 
     def _hear(self, verb: str, words: list[str], data: bytes) -> None:
         if not self._log.gap:

@@ -146,11 +146,12 @@ class _Replay:
             caller = Caller(recording, replayer, judge)
             commands = CommandLog(log)
             if run.watched and spec.start == Start.FROM_TEMPLATE:
-                commands.add_earlier(rig.templates.commands)
+                commands.add_earlier(*rig.templates.commands)
             ended = rig.stage.complete(self._play(spec, run, patience, replayer, caller, commands))
             effects.log_changes(log, run, rig.files, rig.project.root)
             effects.log_given_values(log, run, rig.project, judge.tolerated_values)
             if run.watched:
+                commands.end_with_agent(ended)
                 commands.finish()
             if (readings := Body(rig.stage.sandbox.readings)) != run.readings:
                 # An accepted replay needs the readings that fit its own output.

@@ -60,6 +60,7 @@ class _Loaded:
     has_lazy_imports: bool = False
     forks: int = 0
     commands: Sequence[Report] = ()
+    process: int = 0
 
     def serves(self, kind: Hashable, spec: RunSpec) -> bool:
         old, new = self.spec.environment, spec.environment
@@ -206,6 +207,7 @@ class Templates:
                 self._kind, spec, fields["fixed_words"], fields["variables"], fields["arguments"],
                 has_lazy_imports=bool(before), forks=before.forks if before else 0,
                 commands=before.commands if before else commands,
+                process=before.process if before else stage.sandbox.agent_process,
             )  # fmt: skip
         elif before:
             known.lazy_imports = []
@@ -214,9 +216,9 @@ class Templates:
             self.obstacle = known.obstacle = obstacle
 
     @property
-    def commands(self) -> Sequence[Report]:
-        """What the init reported of the commands that ran while the template was loaded."""
-        return self._loaded.commands if self._loaded else ()
+    def commands(self) -> tuple[Sequence[Report], int]:
+        """What the init reported of commands while the template was loaded, and its process id."""
+        return (self._loaded.commands, self._loaded.process) if self._loaded else ((), 0)
 
     def fork_of(self, spec: RunSpec) -> RunSpec:
         assert self._loaded
