@@ -9,6 +9,7 @@
 
 /* The counts come after a list of the user's groups, of which there may be 65536. */
 #define STATUS_SIZE (1 << 20)
+#define OTHERS_SLOTS 65536
 
 pid_t next_id(DIR *folder) {
     for (struct dirent *entry; folder && (entry = readdir(folder));)
@@ -34,9 +35,20 @@ bool is_agents(pid_t process) {
 }
 
 pid_t next_process(DIR *folder) {
-    pid_t process;
-    while ((process = next_id(folder)) && !is_agents(process)) {}
-    return process;
+    /* A host has hundreds of other processes, and a survey must be quick. An id that is used again
+     * has another inode. */
+    static ino_t of_others[OTHERS_SLOTS];
+    if (!is_watching) return next_id(folder);
+    for (struct dirent *entry; folder && (entry = readdir(folder));) {
+        pid_t process = atoi(entry->d_name);
+        if (process <= 1 || of_others[process % OTHERS_SLOTS] == entry->d_ino) continue;
+        /* One whose parent has just ended is on its way to us, so only a second no counts. */
+        for (int attempt = 0; attempt < 2; attempt++)
+            if (is_agents(process)) return process;
+        of_others[process % OTHERS_SLOTS] = entry->d_ino;
+    }
+    if (folder) closedir(folder);
+    return 0;
 }
 
 pid_t process_id(pid_t thread) {

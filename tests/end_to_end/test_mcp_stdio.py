@@ -174,8 +174,8 @@ def test_replay_toml_names_or_excludes_a_server(project, record):
     assert {event["mcp"]["server"] for event in project.events("mcp")} == {"greeter"}
     # The excluded one ends about when the agent does, and either may be first.
     assert {each["path"] for each in project.replay()["tolerated"]} <= {"command.status"}
-    first = project.diverges()[0]  # the excluded one really runs, and its script is gone
-    assert (first["path"], first["subject"].split()[-1]) == ("command.status", "plain_server.py")
+    # It really runs, and its script is gone.
+    assert "exit" in {divergence["path"] for divergence in project.diverges()}
 
 
 def test_a_changed_command_is_a_divergence_and_is_still_mocked(project, record):
