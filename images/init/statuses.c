@@ -187,6 +187,8 @@ void report_if_not_held(const struct target *target) {
     struct known now = identify(&status), *file = find(&now);
     bool is_listed = !target->name[0];
     if (!file || file->content != NOT_HELD || is_listed != S_ISDIR(status.stx_mode)) return;
-    if ((is_listed || has_same_content(file, &now)) && full_path(target, path)) tell(path, strlen(path), "not-held");
-    file->content = EMPTY;
+    bool is_agents_listing = is_listed && process_id(target->thread) == agent_pid;
+    if ((is_listed || has_same_content(file, &now)) && full_path(target, path))
+        tell(path, strlen(path), "not-held %d", is_agents_listing);
+    if (!is_agents_listing) file->content = EMPTY; /* a command may yet list it too */
 }

@@ -94,3 +94,10 @@ def test_what_a_wrapper_writes_among_an_installed_agents_state_is_compared(proje
     assert project.replay()["verdict"] == "equivalent"
     project.edit("agent.sh", "10", "9999")
     assert [d["replayed"] for d in project.diverges()] == ["9999\n"]
+
+
+def test_listing_a_folder_that_the_recording_only_saw_diverges_for_the_users_code(project):
+    project.write("../home/notes/a.txt", "")
+    project.record_python("os.path.isdir(notes := os.path.expanduser('~/notes'))\n# more")
+    project.edit("agent.py", "# more", "os.listdir(notes)")
+    assert [d["cause"] for d in project.diverges()] == ["file not in the recording"]

@@ -14,9 +14,10 @@ from replay_runner.compare.exchanges import ExchangeComparer
 from replay_runner.compare.facts import facts_of
 from replay_runner.compare.findings import Findings, folded
 from replay_runner.compare.git import compare_git, same_objects
+from replay_runner.compare.own_state import own_state
 from replay_runner.compare.ownership import Ownership
 from replay_runner.compare.replies import compare_replies
-from replay_runner.compare.report import Divergence, Report
+from replay_runner.compare.report import Divergence, Report, Tolerated
 from replay_runner.compare.results import ResultComparer, outcome
 from replay_runner.trace.events import ANOTHER_PROCESS, Command, Connection, FileChange, Http
 from replay_runner.trace.reader import Trace
@@ -45,13 +46,18 @@ def _in_order_of_cause(
     return sorted(on_the_wire, key=position)
 
 
-def _not_held(recorded: Trace, replayed: Trace) -> Iterator[Divergence]:
+def _not_held(recorded: Trace, replayed: Trace, findings: Findings) -> Iterator[Divergence]:
     """The agent got an empty file in place of the real one, so all that follows is in doubt."""
     for fact in replayed.facts("not held"):
         earlier = [event.step for event in replayed.events if event.at <= fact.at]
         last = max((event.step for event in recorded.events), default=1)
+        step = min(max(earlier, default=0) + 1, last)
+        if fact.value.endswith("/") and own_state(recorded.run, replayed.run):
+            reason = "the agent, which is unchanged, listed it for itself, as on a timer"
+            findings.tolerated.append(Tolerated(step=step, subject=fact.value, reason=reason))
+            continue
         yield Divergence(
-            step=min(max(earlier, default=0) + 1, last), kind="extra", subject=fact.value,
+            step=step, kind="extra", subject=fact.value,
             replayed=fact.value, cause="file not in the recording",
             detail="the recorded run only saw its name, so the trace lacks its content. "
             "Record the run again; a store of keys that cannot be redacted needs `mounts`",
@@ -74,7 +80,7 @@ def find(recorded: Trace, replayed: Trace, rules: Rules) -> Findings:
     paired = sorted((old.step, new.step) for old, new in exchanges.pairs)
     tools.check_approvals(replayed, {new: old for old, new in paired}, findings)
     findings.divergences = _in_order_of_cause(findings.divergences, paired, replayed)
-    findings.divergences[:0] = _not_held(recorded, replayed)
+    findings.divergences[:0] = _not_held(recorded, replayed, findings)
     findings.tolerated += base_urls.moved(recorded, replayed)
     compare_replies(recorded, replayed, judge, findings)
     only_stopped_short = all(

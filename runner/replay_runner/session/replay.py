@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -33,7 +32,7 @@ from replay_runner.trace.store import Store
 from replay_runner.trace.streams import Signal
 from replay_runner.trace.writer import TraceWriter
 from replay_runner.workspace import quota
-from replay_runner.workspace.seen import Seen, as_stored
+from replay_runner.workspace.seen import Seen
 
 type WhichCode = Literal["recorded", "current"]
 
@@ -222,9 +221,7 @@ class _Replay:
             replayer.variant.attach(replayer, stage)
             if run.watched:
                 commands.attach(stage.sandbox)
-            stage.sandbox.handlers["not-held"] = lambda _, path: replayer.log.fact(
-                "not held", as_stored(os.path.normpath(os.fsdecode(path)), run.workspace)
-            )
+            stage.sandbox.handlers["not-held"] = partial(effects.log_not_held, replayer.log, run)
             pacer.start(stage.sandbox)
             replayer.log.now = lambda: round(pacer.now(), 6)
             beside = (

@@ -27,6 +27,12 @@ def log_changes(log: RunLog, run: Run, files: PrivateFiles, project_root: Path) 
         log.fact("unwatched", place)
 
 
+def log_not_held(log: RunLog, run: Run, words: list[str], path: bytes) -> None:
+    """Notes a path whose content the trace lacks. A folder that the agent itself listed ends in /."""
+    name = as_stored(os.path.normpath(os.fsdecode(path)), run.workspace)
+    log.fact("not held", f"{name}/" if words == ["1"] else name)
+
+
 def log_given_values(log: RunLog, run: Run, project: Project, values: Collection[str]) -> None:
     """Notes which of these values occur in inputs that no trace holds, and so were not made up."""
     large = (pin.path for pin in run.pins if not (pin.called or ".so" in pin.path))
