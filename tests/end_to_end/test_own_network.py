@@ -1,6 +1,5 @@
 """A recording has the user's own network: each agent runs bare, recorded, and then replayed."""
 
-import contextlib
 import datetime
 import os
 import queue
@@ -9,7 +8,6 @@ import socket
 import ssl
 import subprocess
 import textwrap
-import threading
 
 import pytest
 from cryptography.hazmat.primitives.serialization import Encoding
@@ -52,23 +50,8 @@ def direct(project):
     return project
 
 
-@contextlib.contextmanager
 def unix_server(path, talk):
-    def serve(connection):
-        with contextlib.suppress(OSError), connection:
-            talk(connection)
-
-    def accept():
-        with contextlib.suppress(OSError):
-            while True:
-                threading.Thread(target=serve, args=[listener.accept()[0]], daemon=True).start()
-
-    with socket.create_server(str(path), family=socket.AF_UNIX) as listener:
-        threading.Thread(target=accept, daemon=True).start()
-        try:
-            yield
-        finally:
-            listener.shutdown(socket.SHUT_RDWR)
+    return tcp_server(talk, str(path), socket.AF_UNIX)
 
 
 def test_a_callback_from_outside_reaches_the_agents_port(project, server):
