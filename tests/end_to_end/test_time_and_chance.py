@@ -4,6 +4,7 @@ import os
 import platform
 import shutil
 import subprocess
+import sys
 import time
 
 import pytest
@@ -43,6 +44,8 @@ def build_chance(project, *flags):
 
 def test_a_tests_duration_and_a_commits_hash_come_back(project, backend):
     project.write("test_it.py", "def test_it():\n    assert sum(range(10**6))\n")
+    # A first run compiles installed modules, and so reads the clock more often than its replay.
+    project.cli("-q", "-p", "no:cacheprovider", program="pytest")
     printed = record_script(project, """
         pytest -q -p no:cacheprovider
         python -c 'import time; t = time.perf_counter(); sum(range(999)); print(time.perf_counter() - t)'
@@ -53,6 +56,26 @@ def test_a_tests_duration_and_a_commits_hash_come_back(project, backend):
     assert "1 passed in" in printed
     assert "(root-commit)" in printed
     assert replayed_output(project) == printed
+
+
+def test_a_first_run_that_compiles_its_installed_modules_reproduces(project, tmp_path):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "env"], check=True)
+    [site] = (tmp_path / "env").glob("lib/*/site-packages")
+    for number in range(50):
+        (site / f"part{number}.py").write_text("")
+    project.write("check.py", """
+        import time
+        for number in range(50): __import__(f"part{number}")
+        start = time.perf_counter()
+        sum(range(10**6))
+        print(f"1 passed in {time.perf_counter() - start:.6f}s")
+    """)  # fmt: skip
+    project.record_python(f"""
+        import subprocess
+        chat(subprocess.check_output(["{tmp_path}/env/bin/python", "check.py"], text=True))
+    """)
+    assert len(list(site.glob("__pycache__/*"))) == 50
+    assert project.replay()["verdict"] in ("identical", "equivalent")
 
 
 def test_processes_of_one_name_get_their_own_readings_in_any_order(project):
