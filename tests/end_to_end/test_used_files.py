@@ -101,3 +101,28 @@ def test_listing_a_folder_that_the_recording_only_saw_diverges_for_the_users_cod
     project.record_python("os.path.isdir(notes := os.path.expanduser('~/notes'))\n# more")
     project.edit("agent.py", "# more", "os.listdir(notes)")
     assert [d["cause"] for d in project.diverges()] == ["file not in the recording"]
+
+
+def test_an_installed_agents_commands_diverge_when_its_input_changes_them(project):
+    project.write("amounts", "10\n20\n")
+    project.record("xargs", "-a", "amounts", "-n", "1", "test")
+    assert project.show()["run"]["installed_as"] == "xargs"
+    project.write("amounts", "10\n9999\n")
+    assert [(d["recorded"], d["replayed"]) for d in project.diverges()] == [("20", "9999")]
+    project.write("amounts", "10\n")
+    assert [d["cause"] for d in project.diverges()] == ["command not run"]
+
+
+def test_an_installed_agents_own_queries_may_vary_while_its_input_is_the_same(project):
+    project.record("xargs", "-a", "/proc/uptime", "-n", "1", "test")
+    report = project.replay()
+    assert report["verdict"] == "equivalent"
+    assert all("started it for itself" in item["reason"] for item in report["tolerated"])
+
+
+def test_a_folder_that_an_installed_agents_changed_input_has_it_list_diverges(project):
+    notes = project.write("../home/notes/a.txt", "").parent
+    project.write("job.sh", f"test -d {notes}; exec find . -maxdepth 1 -false")
+    project.record("sh", "job.sh")
+    project.edit("job.sh", "find .", f"find {notes}")
+    assert "file not in the recording" in [d["cause"] for d in project.diverges()]

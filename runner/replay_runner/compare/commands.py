@@ -7,6 +7,7 @@ from collections import defaultdict, deque
 from replay_mocks.matching.differences import Difference
 from replay_mocks.matching.judge import Judge, Ruling
 from replay_mocks.mcp import stdio
+from replay_runner.compare.contrasts import had_same_inputs
 from replay_runner.compare.findings import Findings
 from replay_runner.compare.own_state import first_step_of_program, own_state
 from replay_runner.compare.ownership import Ownership
@@ -67,6 +68,13 @@ class CommandComparer:
         ]
         self._own_commands = {id(command) for side in started for command in side}
         self._own_programs = set.intersection(*({c.path for c in side} for side in started))
+        self._own_lines = set.intersection(*(set(map(_line, side)) for side in started))
+        self._had_same_inputs = self._is_unchanged and had_same_inputs(*self._traces)
+        self._doubted_lines: set[str] = set()
+
+    def may_be_on_a_timer(self, divergence: Divergence) -> bool:
+        """Whether it would have been tolerated, had the inputs been the recorded ones."""
+        return divergence.subject in self._doubted_lines
 
     def compare(self) -> None:
         waiting = deque([(0, 0, False)])
@@ -142,14 +150,19 @@ class CommandComparer:
         """Whether an unchanged agent only looked something up, as it does on timers of its own.
 
         What it learned is compared wherever it shows, and what the model asks for runs in a shell.
+        With other inputs, only a command that both runs have is known not to follow from them.
         """
-        return (
+        is_query = (
             self._is_unchanged
             and id(command) in self._own_commands
             and command.path in self._own_programs
             and os.path.basename(command.path) not in _SHELLS
             and not (command.changed or children[command.step])
         )
+        if is_query and not (self._had_same_inputs or _line(command) in self._own_lines):
+            self._doubted_lines.add(_line(command))
+            return False
+        return is_query
 
     def _unpaired(self, old: Command | None, new: Command | None, is_cut_short: bool) -> None:
         command = old or new

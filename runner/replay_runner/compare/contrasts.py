@@ -1,4 +1,4 @@
-"""What differs between two runs' circumstances. It explains a verdict, and is no part of it."""
+"""What differs between two runs' circumstances. It explains a verdict, and is no divergence."""
 
 import shlex
 from collections.abc import Iterator, Mapping
@@ -6,6 +6,8 @@ from typing import Any
 
 from replay_runner.compare.report import Contrast
 from replay_runner.trace.reader import Trace
+
+_INPUTS = ("source file", "environment", "command", "stdin")
 
 
 def _aspects(trace: Trace) -> dict[str, Mapping[str, str]]:
@@ -21,6 +23,11 @@ def _aspects(trace: Trace) -> dict[str, Mapping[str, str]]:
         "command": {"": shlex.join(run.command)},
         "commit": {"": run.git_commit},
     }
+
+
+def had_same_inputs(recorded: Trace, replayed: Trace) -> bool:
+    """Whether the replay was given the recording's files, variables, command and input."""
+    return not any(found.kind in _INPUTS for found in contrasts(recorded, replayed))
 
 
 def contrasts(recorded: Trace, replayed: Trace) -> Iterator[Contrast]:

@@ -9,7 +9,7 @@ from replay_mocks.matching.rules import Rules
 from replay_runner.compare import base_urls, tools
 from replay_runner.compare.commands import CommandComparer
 from replay_runner.compare.connections import compare_connections
-from replay_runner.compare.contrasts import contrasts
+from replay_runner.compare.contrasts import contrasts, had_same_inputs
 from replay_runner.compare.exchanges import ExchangeComparer
 from replay_runner.compare.facts import facts_of
 from replay_runner.compare.findings import Findings, folded
@@ -23,6 +23,7 @@ from replay_runner.trace.events import ANOTHER_PROCESS, Command, Connection, Fil
 from replay_runner.trace.reader import Trace
 
 _MOST_NAMED = 20
+_NOT_HELD = "file not in the recording"
 
 
 def _in_order_of_cause(
@@ -46,19 +47,23 @@ def _in_order_of_cause(
     return sorted(on_the_wire, key=position)
 
 
+def _is_own_listing(path: str, recorded: Trace, replayed: Trace) -> bool:
+    return path.endswith("/") and own_state(recorded.run, replayed.run) is not None
+
+
 def _not_held(recorded: Trace, replayed: Trace, findings: Findings) -> Iterator[Divergence]:
     """The agent got an empty file in place of the real one, so all that follows is in doubt."""
     for fact in replayed.facts("not held"):
         earlier = [event.step for event in replayed.events if event.at <= fact.at]
         last = max((event.step for event in recorded.events), default=1)
         step = min(max(earlier, default=0) + 1, last)
-        if fact.value.endswith("/") and own_state(recorded.run, replayed.run):
+        if _is_own_listing(fact.value, recorded, replayed) and had_same_inputs(recorded, replayed):
             reason = "the agent, which is unchanged, listed it for itself, as on a timer"
             findings.tolerated.append(Tolerated(step=step, subject=fact.value, reason=reason))
             continue
         yield Divergence(
             step=step, kind="extra", subject=fact.value,
-            replayed=fact.value, cause="file not in the recording",
+            replayed=fact.value, cause=_NOT_HELD,
             detail="the recorded run only saw its name, so the trace lacks its content. "
             "Record the run again; a store of keys that cannot be redacted needs `mounts`",
         )  # fmt: skip
@@ -75,8 +80,9 @@ def find(recorded: Trace, replayed: Trace, rules: Rules) -> Findings:
     findings.not_compared += exchanges.sight.blind_spots()
     compare_connections(*sides, rules, findings)
     tools.name_what_did_not_run(recorded, replayed, findings)
+    commands = CommandComparer(*sides, judge, findings)
     if recorded.run.watched and replayed.run.watched:
-        CommandComparer(*sides, judge, findings).compare()
+        commands.compare()
     paired = sorted((old.step, new.step) for old, new in exchanges.pairs)
     tools.check_approvals(replayed, {new: old for old, new in paired}, findings)
     findings.divergences = _in_order_of_cause(findings.divergences, paired, replayed)
@@ -104,6 +110,13 @@ def find(recorded: Trace, replayed: Trace, rules: Rules) -> Findings:
     has_crashed = replayed.exit and (replayed.exit.exception or replayed.exit.stopped_by)
     if only_stopped_short and has_crashed and len(findings.divergences) > before_exit:
         findings.divergences.insert(0, findings.divergences.pop())  # the rest follows from it
+    # What an agent may have done on a timer of its own is the least likely cause.
+    findings.divergences.sort(
+        key=lambda found: (
+            commands.may_be_on_a_timer(found)
+            or (found.cause == _NOT_HELD and _is_own_listing(found.subject, recorded, replayed))
+        )
+    )
     return findings
 
 
