@@ -1,28 +1,11 @@
 """The compatibility suite's command line."""
 
-import contextlib
-import shutil
-import statistics
 import sys
-import tempfile
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import click
 
-from compat import environments, load, table, trial
+from compat import environments, running, trial
 from compat.catalogue import ENTRIES
-
-_COLUMNS = (
-    "agent",
-    "library",
-    "replays passed",
-    "verdicts",
-    "one-word change",
-    "warm sweep",
-    "seconds a replay",
-)
-_MAX_SECONDS_A_RUN = 240
 
 
 def _prepare(entry):
@@ -36,20 +19,6 @@ def _prepare(entry):
             f"{entry.package} {environments.package_version(environment, entry.package)}"
         )
     return environment, ", ".join(versions)
-
-
-def _print_result(name, versions, result, replays):
-    table.print_row(
-        name,
-        versions,
-        f"{result.passed} of {replays}",
-        table.tally(result.verdicts),
-        result.located or "not located",
-        result.warm or "disagreed",
-        f"{statistics.median(result.seconds):.1f}" if result.seconds else "",
-    )
-    for miss in result.misses:
-        click.echo(f"{name}, {miss}", err=True)
 
 
 @click.command()
@@ -68,25 +37,12 @@ def main(replays, busy, jobs, backend, names):
     except environments.SetupError as error:
         click.echo(f"compat: {error}", err=True)
         sys.exit(3)
-    folder, missed = Path(tempfile.mkdtemp(prefix="replay-compat-")), False
-    table.print_head(*_COLUMNS)
-    limit = len(prepared) * (replays + 14) * _MAX_SECONDS_A_RUN
 
-    def try_agent(name):
-        return trial.run(ENTRIES[name], prepared[name][0], folder / name, backend, replays)
+    def try_agent(name, folder):
+        return trial.run(ENTRIES[name], prepared[name][0], folder, backend, replays)
 
-    spinners = load.busy_cores(limit) if busy else contextlib.nullcontext()
-    with spinners, ThreadPoolExecutor(jobs) as pool:
-        for name, result in zip(prepared, pool.map(try_agent, prepared), strict=True):
-            _print_result(name, prepared[name][1], result, replays)
-            if result.misses:
-                missed = True
-                click.echo(f"{name}: its traces are in {folder / name / 'project'}", err=True)
-            else:
-                shutil.rmtree(folder / name)
-    if missed:
-        sys.exit(1)
-    folder.rmdir()
+    versions = {name: version for name, (_, version) in prepared.items()}
+    running.try_all(versions, try_agent, trial.CHECKS, replays=replays, jobs=jobs, busy=busy)
 
 
 main(prog_name="compat/run")

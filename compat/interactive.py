@@ -14,7 +14,7 @@ import click
 from compat import environments
 from compat.coding import job, staging
 from compat.coding.agents import AGENTS
-from compat.trial import Miss, describe, replay_report
+from compat.running import Miss, describe, replay_report
 from replay_runner.compare.display import Display
 from tests.support.project import BIN, Project
 from tests.support.terminal import Terminal

@@ -1,34 +1,17 @@
 """Records one agent, replays it with its services stopped, then changes one word of its prompt."""
 
-import json
-import subprocess
-import time
-from collections import Counter
-from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
+from compat.running import Miss, Result, describe, replay_report
 from tests.support.clients import NEW_WORD, OLD_WORD
 from tests.support.project import Project
 from tests.support.server import Server
 from tests.support.sweeps import multiply, sweep
 
+CHECKS = "one-word change", "warm sweep"
 _WARM_COPIES = 4
 _HOSTS = "api.openai.com", "shop.example"
 _PNG_MAGIC = b"\x89PNG"
-
-
-class Miss(Exception):
-    pass
-
-
-@dataclass
-class Result:
-    passed: int = 0
-    verdicts: Counter = field(default_factory=Counter)
-    seconds: list = field(default_factory=list)
-    located: str = ""
-    warm: str = ""
-    misses: list = field(default_factory=list)
 
 
 def _record(entry, project, server):
@@ -56,32 +39,6 @@ def _record(entry, project, server):
         if path not in files or not (project.root / path).read_bytes().startswith(_PNG_MAGIC):
             raise Miss(f"{path} is not kept as a screenshot of the run")
     return trace
-
-
-def replay_report(project, *flags):
-    arguments = "run", "--backend", project.backend, "--json", *flags
-    done = project.cli(*arguments, program="replay-run", status=None)
-    if not done.stdout:
-        raise Miss(f"exit status {done.returncode} and no report\n{done.stderr}")
-    return json.loads(done.stdout)
-
-
-def describe(report):
-    keys = "step", "kind", "subject", "path", "recorded", "replayed"
-    lines = [json.dumps({key: found[key] for key in keys}) for found in report["divergences"]]
-    return "\n  ".join([f"{report['verdict']} ({report['replay_id']}) {report['error']}", *lines])
-
-
-def _reproduce(entry, project, result):
-    started = time.monotonic()
-    report = replay_report(project)
-    result.seconds.append(time.monotonic() - started)
-    result.verdicts[report["verdict"]] += 1
-    if report["verdict"] not in ("identical", "equivalent"):
-        raise Miss(describe(report))
-    if (output := project.stdout_of(report["replay_id"])) != entry.client.output:
-        raise Miss(f"{report['verdict']}, but the agent printed {output!r}")
-    result.passed += 1
 
 
 def _carries_the_prompt(event):
@@ -143,14 +100,6 @@ def _locate_warm(entry, project):
 
 def run(entry, environment, folder, backend, replays):
     result = Result()
-
-    def attempt(stage, action, *arguments):
-        try:
-            return action(entry, project, *arguments)
-        except (Miss, AssertionError, subprocess.TimeoutExpired) as miss:
-            result.misses.append(f"{stage}: {miss}")
-            return None
-
     folder.mkdir()
     with Server(folder) as server:
         entry.serve(server)
@@ -159,11 +108,10 @@ def run(entry, environment, folder, backend, replays):
             _runner_programs, _, others = project.env["PATH"].partition(":")
             project.env["PATH"] = f"{environment / 'bin'}:{others}"
         entry.client.install(project)
-        trace = attempt("recording", _record, server)
+        trace = result.attempt("recording", _record, entry, project, server)
     if trace:
-        for number in range(1, replays + 1):
-            attempt(f"replay {number}", _reproduce, result)
-        result.warm = attempt("warm sweep", _reproduce_warm) or ""
-        result.located = attempt("one-word change", _locate, trace) or ""
-        attempt("one-word change, warm", _locate_warm)
+        result.reproduce(project, replays, entry.client.output)
+        result.check("warm sweep", _reproduce_warm, entry, project)
+        result.check("one-word change", _locate, entry, project, trace)
+        result.attempt("one-word change, warm", _locate_warm, entry, project)
     return result

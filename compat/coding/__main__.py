@@ -1,35 +1,13 @@
 """The command line of the coding agents' trial."""
 
-import contextlib
-import shutil
-import statistics
 import sys
-import tempfile
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import click
 
-from compat import environments, load, table
+from compat import environments, running
 from compat.coding import staging, trial
 from compat.coding.agents import AGENTS
-
-_CHANGES = tuple(change.name for change in trial.CHANGES)
-_COLUMNS = ("agent", "package", "replays passed", "verdicts", *_CHANGES, "seconds a replay")
-_MAX_SECONDS_A_RUN = 240
-
-
-def _print_result(name: str, package: str, result: trial.Result, replays: int) -> None:
-    table.print_row(
-        name,
-        package,
-        f"{result.passed} of {replays}",
-        table.tally(result.verdicts),
-        *(result.located.get(change, "not located") for change in _CHANGES),
-        f"{statistics.median(result.seconds):.1f}" if result.seconds else "",
-    )
-    for miss in result.misses:
-        click.echo(f"{name}, {miss}", err=True)
 
 
 @click.command()
@@ -57,26 +35,14 @@ def main(
     except environments.SetupError as error:
         click.echo(f"compat: {error}", err=True)
         sys.exit(3)
-    folder, missed = Path(tempfile.mkdtemp(prefix="replay-compat-")), False
-    table.print_head(*_COLUMNS)
-    limit = len(installed) * (replays + 5) * _MAX_SECONDS_A_RUN
 
-    def try_agent(name: str) -> trial.Result:
+    def try_agent(name: str, folder: Path) -> running.Result:
         path = installed[name][0]
-        return trial.run(AGENTS[name], path, folder / name, backend, replays, in_a_clone=clone)
+        return trial.run(AGENTS[name], path, folder, backend, replays, in_a_clone=clone)
 
-    spinners = load.busy_cores(limit) if busy else contextlib.nullcontext()
-    with spinners, ThreadPoolExecutor(jobs) as pool:
-        for name, result in zip(installed, pool.map(try_agent, installed), strict=True):
-            _print_result(name, installed[name][1], result, replays)
-            if result.misses:
-                missed = True
-                click.echo(f"{name}: its repository and traces are under {folder / name}", err=True)
-            else:
-                shutil.rmtree(folder / name)
-    if missed:
-        sys.exit(1)
-    folder.rmdir()
+    versions = {name: version for name, (_, version) in installed.items()}
+    checks = [change.name for change in trial.CHANGES]
+    running.try_all(versions, try_agent, checks, replays=replays, jobs=jobs, busy=busy)
 
 
 main(prog_name="compat/run-coding")

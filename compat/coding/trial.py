@@ -1,17 +1,13 @@
 """Records one coding agent, replays it with the model stopped, then makes changes that must show."""
 
 import json
-import subprocess
-import time
-from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from compat.coding import job, staging
 from compat.coding.agents import Agent
-from compat.coding.model import Document
-from compat.trial import Miss, describe, replay_report
+from compat.running import PASSES, Document, Miss, Result, describe, replay_report
 from tests.support import coding
 from tests.support.project import Project
 
@@ -50,16 +46,6 @@ CHANGES = (
 )
 
 
-@dataclass
-class Result:
-    passed: int = 0
-    verdicts: Counter[str] = field(default_factory=Counter)
-    seconds: list[float] = field(default_factory=list)
-    located: dict[str, str] = field(default_factory=dict)
-    """For each change that showed, where."""
-    misses: list[str] = field(default_factory=list)
-
-
 def _record(agent: Agent, project: Project) -> None:
     done = project.record(*agent.command, status=None)
     if undone := f"exit status {done.returncode}" if done.returncode else job.left_undone(project):
@@ -75,24 +61,14 @@ def _record(agent: Agent, project: Project) -> None:
             raise Miss(f"the trace lacks {what}")
 
 
-def _reproduce(project: Project, result: Result) -> None:
-    started = time.monotonic()
-    report = replay_report(project)
-    result.seconds.append(time.monotonic() - started)
-    result.verdicts[report["verdict"]] += 1
-    if report["verdict"] not in ("identical", "equivalent"):
-        raise Miss(describe(report))
-    result.passed += 1
-
-
 def _reproduce_from_the_working_tree(project: Project) -> None:
     """Without this, a change's divergence would prove nothing."""
     report = replay_report(project, "--code", "current")
-    if report["verdict"] not in ("identical", "equivalent"):
+    if report["verdict"] not in PASSES:
         raise Miss(describe(report))
 
 
-def _locate(agent: Agent, project: Project, change: Change, result: Result) -> None:
+def _locate(agent: Agent, project: Project, change: Change) -> str:
     path = change.path or agent.instructions_file
     project.edit(path, change.old, change.new)
     try:
@@ -104,30 +80,22 @@ def _locate(agent: Agent, project: Project, change: Change, result: Result) -> N
         raise Miss(
             f"it is not {'first' if change.must_be_first else 'named'} in {describe(report)}"
         )
-    result.located[change.name] = f"step {found['step']}, `{found['path'] or found['subject']}`"
+    return f"step {found['step']}, `{found['path'] or found['subject']}`"
 
 
 def run(
     agent: Agent, path: str, folder: Path, backend: str, replays: int, *, in_a_clone: bool
 ) -> Result:
     result = Result()
-
-    def attempt(stage: str, action: Callable[..., None], *arguments: object) -> None:
-        try:
-            action(*arguments)
-        except (Miss, AssertionError, subprocess.TimeoutExpired) as miss:
-            result.misses.append(f"{stage}: {miss}")
-
     with staging.staged(agent, path, folder, backend) as project:
         start = coding.run(project, "git", "rev-parse", "HEAD").strip()
-        attempt("recording", _record, agent, project)
+        result.attempt("recording", _record, agent, project)
     if result.misses:
         return result
     if in_a_clone:
         project = coding.move_to_a_clone(project, folder / "other", start)
-    for number in range(1, replays + 1):
-        attempt(f"replay {number}", _reproduce, project, result)
-    attempt("working tree", _reproduce_from_the_working_tree, project)
+    result.reproduce(project, replays)
+    result.attempt("working tree", _reproduce_from_the_working_tree, project)
     for change in CHANGES:
-        attempt(change.name, _locate, agent, project, change, result)
+        result.check(change.name, _locate, agent, project, change)
     return result
