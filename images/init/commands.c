@@ -19,6 +19,7 @@ static struct process {
     unsigned run, command, first_command;
     ino_t outputs[2];
     size_t printed;
+    bool is_copy; /* it was forked from that command, and has executed nothing since */
 } processes[PROCESS_SLOTS];
 static unsigned run_count, command_count;
 bool has_agent_started;
@@ -67,15 +68,18 @@ static void report_command(const struct seccomp_notif *call, const char *path, i
     const struct process *above = record_above(id);
     unsigned parent_command = above ? above->command : 0;
     struct process *process = own_record(id, born);
-    bool replaces = process;
+    bool replaces = process && !process->is_copy;
     if (!process) {
         struct process fresh = {id, above ? above->first : id, born, run_count, 0,
-                                above ? above->first_command : command_count + 1, {0}, 0};
+                                above ? above->first_command : command_count + 1, {0}, 0, false};
         *(process = &processes[id % PROCESS_SLOTS]) = fresh;
         if (!above) note_outputs(process);
     }
-    process->command = ++command_count;
-    tell(data, size, "command %u %d %u %d %u", process->command, id, parent_command, replaces, nearest_tap(id));
+    process->command = ++command_count, process->is_copy = false;
+    above = record_above(parent);
+    pid_t subshell = above && (above->id != parent || above->is_copy) ? parent : 0;
+    tell(data, size, "command %u %d %u %d %u %d", process->command, id, parent_command, replaces,
+         nearest_tap(id), subshell);
 }
 
 static bool on_execute(const struct seccomp_notif *call) {
@@ -122,11 +126,23 @@ static void report_output(const struct seccomp_notif *call) {
     tell(data, size, "command-output %u %u %d", first->first_command, process->command, id != (pid_t)call->pid);
 }
 
+/* After `server &` the shell may end before its child executes anything, or may not. */
+static void remember_children(pid_t id, struct process heir) {
+    char list[4096], *next = list;
+    read_file(list, sizeof list, "/proc/%d/task/%d/children", id, id);
+    heir.is_copy = true;
+    for (pid_t parent; (heir.id = strtol(next, &next, 10));)
+        if (lineage(heir.id, &parent, &heir.born) && !own_record(heir.id, heir.born))
+            processes[heir.id % PROCESS_SLOTS] = heir;
+}
+
 static void report_exit(const struct seccomp_notif *call) {
     pid_t id = process_id(call->pid);
     const struct process *process = record_above(id);
-    if (process && process->id == id)
+    if (!process) return;
+    if (process->id == id && !process->is_copy)
         tell(NULL, 0, "command-ended %u %d", process->command, (int)call->data.args[0] & 0xff);
+    remember_children(id, *process);
 }
 
 static void add_rules(void) {

@@ -64,6 +64,10 @@ class CommandLog:
         self._all: list[_Running] = []
         self._of_template: list[_Running] = []
         self._by_number: dict[str, _Running] = {}
+        self._starts = Counter[str]()
+        self._subshells: set[str] = set()
+        self.processes: dict[str, int] = {}
+        """Each process's id, by a key that the same process has in another run."""
 
     def attach(self, sandbox: Sandbox) -> None:
         self._sandbox = sandbox
@@ -78,6 +82,9 @@ class CommandLog:
 
     def end_with_agent(self, ended: Exit) -> None:
         """What the template itself executed, as `env` does Python, lived on in the forked agent."""
+        templates = {running.command.process for running in self._of_template}
+        for key in [key for key, process in self.processes.items() if process in templates]:
+            self.processes[key] = self._sandbox.agent_process
         for running in self._of_template:
             running.command = running.command.model_copy(
                 update={"process": self._sandbox.agent_process}
@@ -106,7 +113,7 @@ class CommandLog:
             self._end(running, int(words[1]))
 
     def _start(self, words: list[str], strings: list[str]) -> None:
-        number, process, parent_number, replaces, tap = words
+        number, process, parent_number, replaces, tap, subshell = words
         path, folder, *arguments = strings
         parent = self._by_number.get(parent_number)
         self._log.redactor.learn_command(arguments)
@@ -122,6 +129,17 @@ class CommandLog:
         self._all.append(running)
         if parent and running.replaces_parent:
             parent.is_replaced = True
+        if not running.replaces_parent:
+            self._name_process(os.path.basename(path), process, subshell)
+
+    def _name_process(self, program: str, process: str, subshell: str) -> None:
+        self._starts[program] += 1
+        key = f"{self._log.redactor.text(program)}#{self._starts[program]}"
+        self.processes[key] = int(process)
+        # After `a && b &`, `$!` is a copy of the shell that never executes a program.
+        if subshell != "0" and subshell not in self._subshells:
+            self._subshells.add(subshell)
+            self.processes[f"parent of {key}"] = int(subshell)
 
     def _end(self, running: _Running | None, status: int) -> None:
         while running:
@@ -134,15 +152,13 @@ class CommandLog:
         return max(own, key=lambda command: command.step, default=None)
 
     def finish(self) -> None:
-        log, starts = self._log, Counter[str]()
+        log = self._log
         if self._all or self._sandbox.agent_process:
             log.fact("process", f"{self._sandbox.agent_process} agent")
+        for key, process in self.processes.items():
+            log.fact("process", f"{process} {key}")
         for running in self._all:
             command = running.command
-            if not running.replaces_parent:
-                name = os.path.basename(command.path)
-                starts[name] += 1
-                log.fact("process", f"{command.process} {log.redactor.text(name)}#{starts[name]}")
             ending = {
                 "status": running.status, "replaced": running.is_replaced,
                 "ended_at": log.now() if running.ended_at is None else running.ended_at,

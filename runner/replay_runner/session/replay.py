@@ -20,6 +20,7 @@ from replay_runner.session.replaying import effects, tool_containers
 from replay_runner.session.replaying.caller import Caller
 from replay_runner.session.replaying.files import starting_files
 from replay_runner.session.replaying.input import give_input
+from replay_runner.session.replaying.process_ids import ProcessIds
 from replay_runner.session.replaying.replayer import Replayer
 from replay_runner.session.replaying.variant import Variant
 from replay_runner.session.rig import Rig, Snapshot, Spoiled
@@ -137,13 +138,14 @@ class _Replay:
                 self._console.say(redactor.text(remark))
 
             replayed = facts_of(recording, lambda: snapshot.objects.contents(snapshot.items))
-            judge = Judge(run.rules, facts_of(recording), replayed)
+            recorded, commands = facts_of(recording), CommandLog(log)
+            judge = Judge(run.rules, recorded, replayed)
             replayer = Replayer(
                 log, self._console.output, lambda: rig.stage.stop_agent("end"), recording, judge,
-                self._config.tools, variant, real_time=self._real_time,
+                self._config.tools, variant, ProcessIds(recorded.processes, commands.processes),
+                real_time=self._real_time,
             )  # fmt: skip
             caller = Caller(recording, replayer, judge)
-            commands = CommandLog(log)
             if run.watched and spec.start == Start.FROM_TEMPLATE:
                 commands.add_earlier(*rig.templates.commands)
             ended = rig.stage.complete(self._play(spec, run, patience, replayer, caller, commands))

@@ -14,6 +14,7 @@ from replay_mocks.mcp.live_ids import LiveIds
 from replay_mocks.mcp.stdio import is_launch, is_stdio
 from replay_runner.session.answerer import Answerer, Flight
 from replay_runner.session.replaying.pacer import Pacer
+from replay_runner.session.replaying.process_ids import ProcessIds
 from replay_runner.session.replaying.reachability import Reachability
 from replay_runner.session.replaying.responder import Responder
 from replay_runner.session.replaying.tool_writes import ToolWrites
@@ -39,10 +40,11 @@ class Playback:
         network: Reachability,
         live_ids: LiveIds,
         tool_writes: ToolWrites,
+        process_ids: ProcessIds,
     ) -> None:
         self._answerer, self._responder, self._pacer = answerer, responder, pacer
         self._judge, self._matcher, self._network = judge, matcher, network
-        self._live_ids, self._tool_writes = live_ids, tool_writes
+        self._live_ids, self._tool_writes, self._process_ids = live_ids, tool_writes, process_ids
         self._finished_at: dict[int, float] = {}
         self._heard: dict[Flight, asyncio.Event] = defaultdict(asyncio.Event)
         self._last_answer: tuple[float, Flight | None] = (0, None)
@@ -103,10 +105,14 @@ class Playback:
             answered_at, other = self._last_answer
         self._last_answer = self._answerer.log.now(), flight
 
+    def _substitutions(self, body: Body) -> rewrite.Replacements:
+        bound = self._judge.substitutions
+        return bound | ids if (ids := self._process_ids.substitutions(body)) else bound
+
     async def _play_response(self, flight: Flight, recorded: Exchange, response: Response) -> None:
         await self._reach(flight, recorded, response.at)
         request = self._answerer.request_of(flight)
-        answer = answers.prepare(recorded, response, request, self._judge.substitutions)
+        answer = answers.prepare(recorded, response, request, self._substitutions(response.body))
         self._responder.head(flight, response.model_copy(update={"headers": answer.headers}))
         self._pacer.passed(recorded.step, "answered")
         sent, is_encoded = 0, bool(response.encoding) and not is_session_stream(recorded)
@@ -139,7 +145,7 @@ class Playback:
         for message in recorded.messages:
             if message.sender == "server":
                 await self._reach(flight, recorded, message.at)
-                payload = rewrite.replace(message.body.read(), self._judge.substitutions)
+                payload = rewrite.replace(message.body.read(), self._substitutions(message.body))
                 self._responder.chunks(flight, [websocket.server_frame(message.type, payload)])
                 as_sent = {"body": Body(payload), "at": self._answerer.log.now()}
                 flight.messages.append(message.model_copy(update=as_sent))

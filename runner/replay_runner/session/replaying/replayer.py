@@ -31,6 +31,7 @@ from replay_runner.session.replaying.inward_client import InwardClient
 from replay_runner.session.replaying.mcp_mocks import McpMocks
 from replay_runner.session.replaying.pacer import Pacer
 from replay_runner.session.replaying.playback import PROMPT_END, Playback
+from replay_runner.session.replaying.process_ids import ProcessIds
 from replay_runner.session.replaying.reachability import Reachability
 from replay_runner.session.replaying.responder import Responder
 from replay_runner.session.replaying.tool_writes import ToolWrites
@@ -52,6 +53,7 @@ class Replayer(Answerer):
         judge: Judge,
         tools: ToolSettings,
         variant: Variant,
+        process_ids: ProcessIds,
         *,
         real_time: bool,
     ) -> None:
@@ -80,7 +82,7 @@ class Replayer(Answerer):
         self._mcp = McpMocks(self, responder, judge, recording.of_type(Http))
         self._playback = Playback(
             self, responder, pacer, judge, self._matcher, self._network, self._mcp.live_ids,
-            ToolWrites(self, pacer, judge, recording),
+            ToolWrites(self, pacer, judge, recording), process_ids,
         )  # fmt: skip
         self._spoke_http = {exchange.address for exchange in recording.of_type(Http)}
         self._ends_early = bool(recording.exit and recording.exit.stopped_by == "end")
