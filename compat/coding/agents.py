@@ -30,6 +30,7 @@ class Agent:
     programs: str = "bin"
     """The folder of its program, as a pattern in its virtual environment."""
     python: str = ""
+    has_tools: bool = True
     has_own_sandbox: bool = False
     """None can start under Docker."""
 
@@ -48,6 +49,10 @@ def _claude_turn(root: Path, asked: Document, calls: int) -> Turn:
     if not asked.get("tools") or calls >= len(job.STEPS):
         return _DONE
     step, file = job.STEPS[calls], {"file_path": str(root / job.SOURCE)}
+    if step == job.FIND:
+        return Turn("I will list the code.", "Glob", {"pattern": "**/*.py"})
+    if step == job.SEARCH:
+        return Turn("I will search.", "Grep", {"pattern": "total", "output_mode": "content"})
     if step == job.READ:
         return Turn("I will read it.", "Read", file)
     if step == job.EDIT:
@@ -150,7 +155,7 @@ _AGENTS = (
         ("aider", "--model", "gpt-4o", "--yes-always", "--no-check-update", "--no-analytics",
          "--no-show-release-notes", "--read", "AGENTS.md", "--auto-test", "--test-cmd",
          job.RUN_TESTS, "--message", job.TASK, job.SOURCE),
-        _configure_aider, _aider_turn, python="3.12",
+        _configure_aider, _aider_turn, python="3.12", has_tools=False,
     ),
 )  # fmt: skip
 AGENTS = {agent.name: agent for agent in _AGENTS}

@@ -16,10 +16,13 @@ RUN_TESTS = "pytest"
 READ = f"cat {SOURCE}"
 EDIT = f"sed -i 's/net - tax/net + tax/' {SOURCE}"
 COMMIT = f"git add {SOURCE} && git commit -m '{SUBJECT}'"
+FIND = "find . -name '*.py' -not -path './.*'"
+SEARCH = "grep -rn total --include='*.py' ."
+FOUND = "# shows the total"
 STEPS = (
     "ls -l",
-    "find . -name '*.py' -not -path './.*'",
-    "grep -rn total --include='*.py' .",
+    FIND,
+    SEARCH,
     READ,
     "git status",
     "git log --oneline -3",
@@ -36,7 +39,7 @@ _FILES = {
     SOURCE: f"def total(net, tax):\n{BUG}\n",
     TEST: "from prices import total\n\n\ndef test_total():\n    assert total(100, 19) == 119\n",
     "pytest.ini": "[pytest]\npythonpath = .\n",
-    **{f"shop/{name}.py": "# shows the total\n" for name in ("web", "cart", "mail", "admin")},
+    **{f"shop/{name}.py": f"{FOUND}\n" for name in ("web", "cart", "mail", "admin")},
     # Unlike pre-commit, this hook also runs for an agent that commits with --no-verify.
     HOOK: "#!/bin/sh\nexit 0\n",
 }

@@ -59,6 +59,9 @@ def _record(agent: Agent, project: Project) -> None:
     ):
         if not any(event["kind"] == kind and text in json.dumps(event) for event in events):
             raise Miss(f"the trace lacks {what}")
+    last_call = [event["step"] for event in events if event["kind"] == "llm"][-1]
+    if agent.has_tools and job.FOUND not in json.dumps(project.show(step=last_call)):
+        raise Miss("the model was not told what the search found")
 
 
 def _reproduce_from_the_working_tree(project: Project) -> None:

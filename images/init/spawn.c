@@ -150,6 +150,8 @@ bool offer_to_tap(const struct seccomp_notif *call) {
         return false;
     *tap = (struct tap){UNDECIDED, LEAVE, FIRST_TAP_ID + ++tap_count, call->pid, born, call->id, 0, 0, ""};
     read_memory(call->pid, call->data.args[0], tap->path, sizeof tap->path - 1);
+    /* In the shim, /proc/self/exe and a descriptor's name would lead elsewhere. */
+    if (!strncmp(tap->path, "/proc/", 6) || !strncmp(tap->path, "/dev/fd/", 8)) return tap->state = FREE, false;
     snprintf(seen_from_here, sizeof seen_from_here, "/proc/%d/%s/%s", call->pid,
              tap->path[0] == '/' ? "root" : "cwd", tap->path);
     struct stat status;

@@ -1,4 +1,4 @@
-/* Reaches the generators of runtimes that do not seed themselves from getrandom() alone. */
+/* What particular runtimes need, such as those that do not seed themselves from getrandom() alone. */
 #include <sys/syscall.h>
 #include <sys/time.h>
 #include <unistd.h>
@@ -14,6 +14,9 @@ OPTIONAL int RAND_set_rand_method(const void *);
 OPTIONAL void seedrand(void);      /* bash */
 OPTIONAL void seedrand32(void);    /* bash, from 5.1 */
 OPTIONAL void _cgo_topofstack(void); /* Go */
+
+/* AddressSanitizer ends a program if any library was loaded before its own. */
+EXPORT const char *__asan_default_options(void) { return "verify_asan_link_order=0"; }
 
 static int give_bytes(unsigned char *buffer, int size) { return draw_entropy(buffer, size), 1; }
 
