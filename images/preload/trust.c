@@ -183,7 +183,7 @@ EXPORT char *getenv(const char *name) {
     if (value && value[0]) return value;
     if (!strcmp(name, "NODE_EXTRA_CA_CERTS") && is_beside(name, "")) return MAIN_CA_PATH;
     if (!strcmp(name, "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH") && is_beside(name, "")) return system_bundle();
-    if (!strcmp(name, "DENO_CERT") && is_beside(CALLER, "/rustc/") && ask_init(ASK_IF_WATCHED, NULL, 0) == 1)
+    if (!strcmp(name, "DENO_CERT") && is_beside(CALLER, "/rustc/") && ask_init(ASK_IF_WATCHED, NULL, 0) >= 0)
         return CA_BUNDLE_PATH;
     if (!strcmp(name, "SSL_CERT_FILE") && is_beside(CALLER, "/rustc/") && !is_beside(CALLER, "NODE_EXTRA_CA_CERTS"))
         return system_bundle();

@@ -274,3 +274,29 @@ def test_a_child_on_pipes_has_its_writes_outside_the_project_recorded(project, h
     """)
     assert [event["path"] for event in project.events("file")] == [str(home / "note")]
     assert project.replay()["verdict"] == "identical"
+
+
+def test_a_program_starts_itself_again_on_pipes(project, backend, world):
+    """Claude Code's search tools start ripgrep in this way."""
+    project.write("agent.py", """
+        import subprocess, sys
+        again = [sys.executable, "-c", "print(input())"]
+        print(subprocess.check_output(again, executable="/proc/self/exe", input=b"hit").decode(), end="")
+    """)  # fmt: skip
+    recorded = world.record_as_bare("python", "agent.py")
+    assert recorded.stdout == "hit\n"
+    world.assert_reproduced(recorded)
+
+
+def test_a_program_built_with_the_address_sanitizer_runs(project, world):
+    project.write("main.c", '#include <stdio.h>\nint main(void) { puts("ran"); }')
+    if world.run_bare("sh", "-c", "cc -fsanitize=address main.c && ./a.out").returncode:
+        pytest.skip("the address sanitizer does not work here")
+    world.assert_reproduced(world.record_as_bare("./a.out"))
+
+
+def test_a_replay_has_the_recordings_variables_and_no_others(project, backend):
+    project.env = {k: v for k, v in project.env.items() if not k.upper().endswith("_PROXY")}
+    project.record("env")
+    assert "SSL_CERT_FILE=" in project.stdout_of("run")
+    assert project.replay()["verdict"] == "identical"

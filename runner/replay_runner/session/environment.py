@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import platform
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -14,9 +15,16 @@ _CA_VARIABLES = (
     "NIX_SSL_CERT_FILE", "PIP_CERT",
 )  # fmt: skip
 # A sandbox needs no proxy, and does not have the things that the others name.
-_NOT_PASSED = {"HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY", "SSL_CERT_DIR", "TMPDIR", "TMP",
-               "TEMP", "XDG_RUNTIME_DIR", "SSH_AUTH_SOCK", "DBUS_SESSION_BUS_ADDRESS", "LD_PRELOAD",
-               "PYTHONPYCACHEPREFIX", "REPLAY_STORE", "OLDPWD", "_", *_CA_VARIABLES}  # fmt: skip
+_NEVER_KEPT = {
+    "HTTP_PROXY",
+    "HTTPS_PROXY",
+    "ALL_PROXY",
+    "LD_PRELOAD",
+    "PYTHONPYCACHEPREFIX",
+    "REPLAY_STORE",
+}
+_NOT_PASSED = {*_NEVER_KEPT, "NO_PROXY", "SSL_CERT_DIR", "TMPDIR", "TMP", "TEMP", "XDG_RUNTIME_DIR",
+               "SSH_AUTH_SOCK", "DBUS_SESSION_BUS_ADDRESS", "OLDPWD", "_", *_CA_VARIABLES}  # fmt: skip
 HOST_RUNTIME = {"PATH", "PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV", "NODE_PATH", "LD_LIBRARY_PATH"}
 _IMAGE_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
@@ -42,6 +50,17 @@ def to_record(host: Mapping[str, str], workspace: Path, image: Image | None) -> 
         home = Path("/home/agent")
     defaults = {"TZ": _time_zone(), "PYTHONHASHSEED": "0", "PYTHONUNBUFFERED": "1"}
     return defaults | variables | {"HOME": str(home), "PWD": os.getcwd()}
+
+
+def to_record_on_host(host: Mapping[str, str], workspace: Path) -> dict[str, str]:
+    """Returns the variables of a watched agent, in their order. A replay has what they name."""
+    kept = {name: value for name, value in on_host(host).items() if name.upper() not in _NEVER_KEPT}
+    return kept if "HOME" in kept else kept | {"HOME": to_record(host, workspace, None)["HOME"]}
+
+
+def in_replay_of_host(recorded: Mapping[str, str]) -> dict[str, str]:
+    """Clients trust the gateway as they did in the recording, with no variable of ours."""
+    return dict(recorded) | ({} if platform.libc_ver()[0] == "glibc" else {"LD_PRELOAD": PRELOAD})
 
 
 def in_sandbox(recorded: Mapping[str, str]) -> dict[str, str]:

@@ -37,8 +37,6 @@ from replay_runner.trace.store import Store
 
 ENTROPY_SCHEME = 2
 _FOLDER_VARIABLES = ("HOME", "PWD", "TMPDIR", "TMP", "TEMP", "XDG_RUNTIME_DIR")
-# An agent on the host has these, and a replay has what they name.
-_AS_THEY_ARE = (*_FOLDER_VARIABLES, "OLDPWD", "SSH_AUTH_SOCK", "DBUS_SESSION_BUS_ADDRESS", "_")
 _MOST_PROCESSES = 8192
 _MOST_NAMED = 5
 
@@ -172,6 +170,7 @@ class _Recording:
             used = UseRecorder(log, self._tree, hidden, console.say, in_image=in_image)
             try:
                 used.files.mount(visible)
+                used.files.note("read", "/etc/localtime")  # changed code may ask for the zone
                 for name in _FOLDER_VARIABLES:
                     if (folder := run.environment.get(name, "")).startswith("/"):
                         used.files.note("look", folder)
@@ -200,9 +199,11 @@ class _Recording:
 
     def _describe(self, command: Sequence[str]) -> Run:
         project, settings, image = self._project, self._settings, self._image
-        variables = environment.to_record(os.environ, project.root, image)
-        if not image:
-            variables |= {name: os.environ[name] for name in _AS_THEY_ARE if name in os.environ}
+        variables = (
+            environment.to_record(os.environ, project.root, image)
+            if image
+            else environment.to_record_on_host(os.environ, project.root)
+        )
         seed = os.urandom(32) if settings.pin_entropy else b""
         sites = [] if image else runtime.python_sites(command, variables)
         inherits = not image and self._console.input is not None

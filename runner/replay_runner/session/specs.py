@@ -39,8 +39,10 @@ def for_replay(
     recording: Trace, run: Run, variables: Mapping[str, str], start: StartingFiles, setting: Setting
 ) -> RunSpec:
     locks = (fact.value.partition(" ") for fact in recording.facts("lock refused"))
+    was_on_host = run.hostname and not run.image
+    complete = environment.in_replay_of_host if was_on_host else environment.in_sandbox
     return replace(
-        _common(run, environment.in_sandbox(variables)),
+        _common(run, complete(variables)),
         clock_start=run.clock_start,
         readings=run.readings.read(),
         descriptors=run.descriptors,
