@@ -123,7 +123,8 @@ static void report_output(const struct seccomp_notif *call) {
         size += got > 0 ? got : 0;
     }
     first->printed += size;
-    tell(data, size, "command-output %u %u %d", first->first_command, process->command, id != (pid_t)call->pid);
+    tell(data, size, "command-output %u %u %d", first->first_command, process->command,
+         id == (pid_t)call->pid ? id : 0);
 }
 
 /* After `server &` the shell may end before its child executes anything, or may not. */

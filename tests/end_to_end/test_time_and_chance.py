@@ -284,3 +284,65 @@ def test_a_signal_fails_only_the_calls_that_would_have_blocked(project):
     """
     assert project.record_python(source).stdout == "0 True True\n"
     assert project.replay()["verdict"] == "identical"
+
+
+def test_what_time_and_curl_measure_is_tolerated(project, server):
+    server.routes["/slow"] = lambda _: time.sleep(0.2) or {"amount": 25}
+    project.write("job.sh", "time python -c 'sum(range(3 * 10**6))'; curl $URL/slow")
+    project.record_python("""
+        import subprocess
+        chat(subprocess.check_output(["bash", "job.sh"], stderr=subprocess.STDOUT).decode())
+    """)
+    reasons = {item["reason"] for item in project.replay()["tolerated"]}
+    assert "the speeds and times in curl's progress meter" in reasons
+
+
+def test_a_duration_with_no_label_is_tolerated_only_while_nothing_has_changed(project):
+    project.write("job.py", """
+        import time
+        while time.process_time() < 0.05: pass
+        print(f"ok  shop  {time.process_time():.7f}s")
+    """)  # fmt: skip
+    project.record_python("""
+        import subprocess
+        chat(subprocess.check_output(["python", "job.py"], text=True))
+    """)
+    assert ["a length of time" in item["reason"] for item in project.replay()["tolerated"]] == [
+        True
+    ]
+    project.edit("job.py", "process_time():", "process_time() / 2:")
+    assert project.diverges()[0]["path"] == "messages[1].content"
+
+
+def test_an_installed_agents_random_token_binds_only_while_nothing_has_changed(project):
+    project.write("replay.toml", "[sandbox]\npin_entropy = false\n")
+    project.record("od", "-An", "-N8", "-tx8", "/dev/urandom")
+    assert ["a random token" in item["reason"] for item in project.replay()["tolerated"]] == [True]
+    project.write("notes.txt", "new")
+    assert [found["cause"] for found in project.diverges()] == ["output changed"]
+
+
+def test_a_changed_sort_is_not_taken_for_parallel_output(project):
+    project.write("job.py", """
+        import threading
+        thread = threading.Thread(target=print, args=["working"])
+        thread.start(), thread.join()
+        for number in sorted(["9", "10", "100"], key=int): print("rank", number)
+    """)  # fmt: skip
+    project.record_python("""
+        import subprocess
+        chat(subprocess.check_output(["python", "job.py"], text=True))
+    """)
+    assert project.events("command")[0]["parallel"]
+    project.edit("job.py", "key=int", "key=str")
+    assert project.diverges()[0]["path"] == "messages[1].content"
+
+
+def test_a_changed_number_of_whole_seconds_is_not_taken_for_a_measurement(project):
+    project.write("job.sh", 'sleep 4; echo "Delivery took $((2 + 1)) seconds"')
+    project.record_python("""
+        import subprocess
+        chat(subprocess.check_output(["bash", "job.sh"], text=True))
+    """)
+    project.edit("job.sh", "2 + 1", "2 * 1")
+    assert project.diverges()[0]["path"] == "messages[1].content"

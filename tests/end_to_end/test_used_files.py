@@ -126,3 +126,11 @@ def test_a_folder_that_an_installed_agents_changed_input_has_it_list_diverges(pr
     project.record("sh", "job.sh")
     project.edit("job.sh", "find .", f"find {notes}")
     assert "file not in the recording" in [d["cause"] for d in project.diverges()]
+
+
+def test_what_an_installed_agents_shell_writes_among_its_state_is_compared(project):
+    project.write("job.sh", "mkdir ~/.xargs; echo careful > ~/.xargs/rules")
+    project.write("jobs", "job.sh")
+    project.record("xargs", "-a", "jobs", "sh")
+    project.edit("job.sh", "careful", "careless")
+    assert [d["replayed"] for d in project.diverges()] == ["careless\n"]

@@ -8,6 +8,7 @@ from pathlib import Path
 from replay_mocks.exchange import Body
 from replay_mocks.matching.judge import Judge
 from replay_mocks.matching.rules import Rules
+from replay_runner.compare.ending import Ending
 from replay_runner.compare.facts import facts_of
 from replay_runner.compare.findings import Findings
 from replay_runner.compare.git import compare_git
@@ -126,5 +127,7 @@ class Runs:
     def compare(self):
         findings = Findings()
         judge = Judge(Rules(), facts_of(self.recorded), facts_of(self.replayed))
-        compare_git(self.recorded, self.replayed, judge, findings)
+        compare_git(
+            self.recorded, self.replayed, Ending(self.recorded, self.replayed, judge), findings
+        )
         return findings

@@ -22,7 +22,7 @@ _PASSED = re.compile(
     r"(?:execution|response)[ _]?time|latency|duration_api)"
     rf"{_NAMED_UNIT}|\b(?:passed|failed|errors?|skipped|deselected|warnings?|ran|collected|done|"
     r"finished|completed?|built|compiled|installed|resolved|prepared|audited|checked|succeeded|"
-    rf"exited)\b[^.;:\n]{{0,50}} in|\Areal\s+0m){_GAP}",
+    rf"exited)\b[^.;:\n]{{0,50}} in|\A(?:real|user|sys)\s+0m){_GAP}",
     re.IGNORECASE,
 )
 _MAY_HAVE_PASSED = re.compile(
@@ -62,15 +62,25 @@ class Label:
         if _SETTING.search(before) or not (has_passed or _MAY_HAVE_PASSED.search(before)):
             return None
         if unit := _UNIT_AFTER.match(after) or _UNIT_BEFORE.search(before):
-            name = unit[1].lower()
-            return cls(
-                has_passed, tuple(s for s, names in _UNITS.items() if re.fullmatch(names, name))
-            )
+            return cls(has_passed, _scales(unit[1]))
         # "took 3 items" has a unit of another kind.
         is_bare = not re.match(r" ?[^\W\d]|%", after) and not re.search(
             r"(?i)(?:took| in)\W*\Z", before
         )
         return cls(has_passed, (1, 1e-3)) if is_bare else None
+
+    @classmethod
+    def of_unit_alone(cls, before: str, number: str, after: str) -> Self | None:
+        """For `ok  shop  0.003s`, where no word says what the number is."""
+        unit = _UNIT_AFTER.match(after)
+        if not unit or _SETTING.search(before[-_CONTEXT:]):
+            return None
+        is_fine = "." in number or max(_scales(unit[1])) < 1
+        return cls(True, _scales(unit[1])) if is_fine else None
+
+
+def _scales(unit: str) -> tuple[float, ...]:
+    return tuple(scale for scale, names in _UNITS.items() if re.fullmatch(names, unit.lower()))
 
 
 def _step(number: str) -> float:

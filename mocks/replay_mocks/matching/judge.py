@@ -8,7 +8,7 @@ Invariants:
 
 import re
 from collections import ChainMap
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import chain, islice, zip_longest
@@ -17,12 +17,19 @@ from typing import Any
 from replay_mocks.exchange import Exchange
 from replay_mocks.matching import derived, own_names, timestamps
 from replay_mocks.matching.differences import Difference, descriptor_place, leaves
+from replay_mocks.matching.doubts import Doubt
 from replay_mocks.matching.fields import Number, Path, path_text
 from replay_mocks.matching.object_ids import ObjectIds
 from replay_mocks.matching.provenance import Provenance, RunFacts, request_text
 from replay_mocks.matching.rules import Rule, Rules
 from replay_mocks.matching.timestamps import Moment
-from replay_mocks.matching.variations import Explained, Place, Variations, with_late_field
+from replay_mocks.matching.variations import (
+    Explained,
+    Place,
+    Variations,
+    with_late_field,
+    with_recorded_meters,
+)
 
 _HEX = "[0-9a-fA-F]"
 _MADE_UP = {
@@ -36,6 +43,8 @@ _MADE_UP = {
     "address": r"(?<= at )0x(?:0000)?[57af][0-9a-f]{10}0(?!\w)",
     "time": timestamps.PATTERN,
 }
+# Shorter ones may be git's ids, and longer ones are digests.
+_TOKEN = r"(?<![0-9A-Za-z])(?=[0-9]*[a-f])[0-9a-f]{16,30}(?![0-9A-Za-z])"
 _REASONS = {
     "uuid": "a random uuid",
     "temporary": "a temporary path",
@@ -43,10 +52,11 @@ _REASONS = {
     "chunk": "the random id of a piece of a command's output",
     "address": "the address of an object in memory",
     "own": "a name that the agent, which is unchanged, made up for itself",
+    "token": Doubt.OWN_TOKEN,
     "time": "a timestamp at the same offset from its run's clock",
 }
 # Two random draws share few characters; a value with a slip or a counter in it shares most.
-_LEAST_DIFFERING = {"uuid": 5, "temporary": 4, "port": 1, "chunk": 2}
+_LEAST_DIFFERING = {"uuid": 5, "token": 8, "temporary": 4, "port": 1, "chunk": 2}
 _SHORTEST_SUBSTITUTE = 8
 _MOST_SOURCES = 64
 _WHOLE_NUMBER = re.compile(r"(?<!\d)\d{1,7}(?!\d)")
@@ -92,7 +102,7 @@ class Ruling:
     ids: dict[str, str] = field(default_factory=dict)
     reverse_ids: dict[str, str] = field(default_factory=dict)
     times: set[tuple[str, str]] = field(default_factory=set)
-    durations: set[tuple[str, str]] = field(default_factory=set)
+    durations: set[tuple[str, str, str]] = field(default_factory=set)
     own_names: dict[str, str] = field(default_factory=dict)
     """The recorded name for each replayed one."""
 
@@ -110,12 +120,13 @@ class Judge:
         recorded: RunFacts,
         replayed: RunFacts,
         same_objects: Mapping[str, str] | None = None,
+        allowed: Collection[Doubt] = (),
     ) -> None:
         """`same_objects` has the recorded id of each git object of the replay's that means the same."""
         self._object_ids = ObjectIds(same_objects or {})
         self.rules = rules
         self._provenance = Provenance(recorded, replayed)
-        self._variations = Variations(self._provenance)
+        self._variations = Variations(self._provenance, allowed)
         self._moments = [Moment(recorded.clock_start, replayed.clock_start)]
         self._rules = {f"ignore{n}": rule for n, rule in enumerate(rules.ignore)}
         self._rules |= {f"bind{n}": rule for n, rule in enumerate(rules.bind)}
@@ -123,8 +134,10 @@ class Judge:
         self._reverse_ids: dict[str, str] = {}
         self._times: set[tuple[str, str]] = set()
         self._own_names: dict[str, str] = {}
-        has_own = recorded.own_paths and recorded.program == replayed.program
-        self._own = (("own", own_names.pattern(recorded.own_paths)),) if has_own else ()
+        self._own: list[tuple[str, str]] = []
+        if self._provenance.has_same_installed_agent:
+            self._own.append(("own", own_names.pattern(recorded.own_paths)))
+            self._own += [("token", _TOKEN)] if Doubt.OWN_TOKEN in allowed else []
         self._process_ids = {*recorded.processes, *replayed.processes}
         self._equal_so_far: list[Any] = []
         self.tracking = False
@@ -274,6 +287,7 @@ class Judge:
             new = _note(self._object_ids.as_recorded(old, new), leaf.path, ruling)
             new = _note(self._variations.in_recorded_order(old, new), leaf.path, ruling)
             new = _note(with_late_field(leaf.path, old, new), leaf.path, ruling)
+            new = _note(with_recorded_meters(old, new), leaf.path, ruling)
         (old_fixed, old_tokens), (new_fixed, new_tokens) = (
             _split(scanner, old),
             _split(scanner, new),
@@ -327,6 +341,10 @@ class Judge:
         if refusal is None and old != new:
             ruling.tolerated.append(Difference(path, old, new, reason))
         return refusal
+
+    def was_given(self, value: str) -> bool:
+        """Whether the agent had it from its input, its code or an answer."""
+        return bool(self._provenance.source(value))
 
     def _given(self, *values: str, is_time: bool = False) -> str | None:
         for value in values:

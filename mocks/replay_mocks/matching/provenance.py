@@ -1,5 +1,6 @@
 """Whether a value was given to the agent, and so cannot be one that it made up."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -8,6 +9,11 @@ from itertools import pairwise
 from replay_mocks.codecs import rewrite
 from replay_mocks.exchange import Exchange
 from replay_mocks.matching.haystack import Haystack, finder
+
+
+def is_subsequence(part: Iterable[str], whole: Iterable[str]) -> bool:
+    rest = iter(whole)
+    return all(line in rest for line in part)
 
 
 @dataclass
@@ -20,6 +26,8 @@ class CommandFacts:
     output: Callable[[], bytes] = bytes
     is_parallel: bool = False
     """Threads or processes that ran side by side wrote its output."""
+    line_writers: Sequence[int] = ()
+    """For each line, the process whose main thread wrote it, or 0."""
 
     @property
     def duration(self) -> float:
@@ -28,6 +36,19 @@ class CommandFacts:
     @cached_property
     def lines(self) -> list[str]:
         return self.output().decode("utf-8", "replace").splitlines()
+
+    def keeps_each_writers_order(self, other: "CommandFacts") -> bool:
+        """Whether the other has the lines of each main thread in the order that they have here."""
+        lines, others = (
+            each.output().decode("utf-8", "replace").split("\n")[:-1] for each in (self, other)
+        )
+        if len(lines) != len(self.line_writers):
+            return False
+        by_writer, shared = defaultdict(list), set(others)
+        for line, writer in zip(lines, self.line_writers, strict=True):
+            if writer and line in shared:
+                by_writer[writer].append(line)
+        return all(is_subsequence(own, others) for own in by_writer.values())
 
 
 @dataclass
@@ -81,6 +102,10 @@ class Provenance:
     """The recorded exchanges that have been asked for so far."""
     _answers: Haystack = field(default_factory=Haystack)
     _ends: list[int] = field(default_factory=lambda: [0])
+
+    @property
+    def has_same_installed_agent(self) -> bool:
+        return bool(self.recorded.own_paths) and self.recorded.program == self.replayed.program
 
     def _read_answers(self) -> None:
         for exchange in self.exchanges[len(self._ends) - 1 :]:

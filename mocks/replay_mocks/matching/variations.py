@@ -6,20 +6,22 @@ Invariant: a text is changed only where the facts of both runs explain the diffe
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from replay_mocks.matching import durations
+from replay_mocks.matching import durations, progress
+from replay_mocks.matching.doubts import Doubt
 from replay_mocks.matching.durations import Interval, Label
 from replay_mocks.matching.fields import Path
-from replay_mocks.matching.provenance import CommandFacts, Provenance
+from replay_mocks.matching.provenance import CommandFacts, Provenance, is_subsequence
 from replay_mocks.matching.timestamps import Moment
 
 _NUMBER = re.compile(r"(?<![\d.])(\d{1,18}(?:\.\d{1,24})?)(?!\.?\d)")
 _DURATION = "a duration that each run measured"
 _PROCESS = "the id of the same process"
 _ORDER = "the order of the lines of a command that ran in parallel"
+_METER = "the speeds and times in curl's progress meter"
 _LATE = "a field that Codex fills in as it goes, and had filled in one run only"
 _LATE_FIELD = re.compile(r',"workspaces":(?=\{)')
 
@@ -44,12 +46,7 @@ class Explained:
     """With the recorded value in the place of each that is explained."""
     differences: list[tuple[str, str, str]] = field(default_factory=list)
     """The recorded value, the replayed one, and the reason."""
-    durations: set[tuple[str, str]] = field(default_factory=set)
-
-
-def _is_subsequence(part: Iterable[str], whole: Iterable[str]) -> bool:
-    rest = iter(whole)
-    return all(line in rest for line in part)
+    durations: set[tuple[str, str, str]] = field(default_factory=set)
 
 
 def _late_field(text: str) -> tuple[int, int] | None:
@@ -78,12 +75,18 @@ def with_late_field(path: Path, recorded: str, replayed: str) -> Explained:
     return Explained(replayed)
 
 
+def with_recorded_meters(recorded: str, replayed: str) -> Explained:
+    text, pairs = progress.with_recorded_meters(recorded, replayed)
+    return Explained(text, [(old, new, _METER) for old, new in pairs])
+
+
 class Variations:
-    def __init__(self, provenance: Provenance) -> None:
+    def __init__(self, provenance: Provenance, allowed: Collection[Doubt]) -> None:
+        self._allowed = allowed
         self._provenance = provenance
         self._recorded, self._replayed = provenance.recorded, provenance.replayed
-        self.durations: set[tuple[str, str]] = set()
-        """Those accepted so far, which a conversation goes on repeating."""
+        self.durations: set[tuple[str, str, str]] = set()
+        """Those accepted so far, with their reasons, which a conversation goes on repeating."""
 
     @cached_property
     def _commands(self) -> list[_Commands]:
@@ -95,28 +98,32 @@ class Variations:
         return [(old, alike[old.arguments].pop()) for old in olds if alike[old.arguments]]
 
     @cached_property
-    def _parallel_outputs(self) -> list[tuple[list[str], list[str], set[str]]]:
+    def _parallel_outputs(self) -> list[tuple[list[str], list[str], set[str], str]]:
+        """Each pair's lines, the recorded ones as a set, and the reason for which they may move."""
         # Not by arguments, since a shell's may hold a made-up name.
         olds, news = (
-            [command.lines for command in run.commands if command.is_parallel]
+            [command for command in run.commands if command.is_parallel]
             for run in (self._recorded, self._replayed)
         )
         by_content = defaultdict(list)
-        for lines in news:
-            by_content[tuple(sorted(lines))].append(lines)
-        # An output with other noise in it is paired by its turn.
-        return [
-            (old, new, set(old))
-            for turn, old in enumerate(olds)
-            for new in by_content[tuple(sorted(old))] or news[turn : turn + 1]
-        ]
+        for new in news:
+            by_content[tuple(sorted(new.lines))].append(new)
+        outputs = []
+        for turn, old in enumerate(olds):
+            # An output with other noise in it is paired by its turn.
+            for new in by_content[tuple(sorted(old.lines))] or news[turn : turn + 1]:
+                is_certain = old.keeps_each_writers_order(new)
+                if is_certain or Doubt.ONE_WRITERS_ORDER in self._allowed:
+                    reason = _ORDER if is_certain else Doubt.ONE_WRITERS_ORDER
+                    outputs.append((old.lines, new.lines, set(old.lines), reason))
+        return outputs
 
     def in_recorded_order(self, recorded: str, replayed: str) -> Explained:
         explained = Explained(replayed)
         if not self._parallel_outputs:
             return explained
         olds, news = recorded.split("\n"), replayed.split("\n")
-        for old_output, new_output, known in (
+        for old_output, new_output, known, reason in (
             self._parallel_outputs if len(olds) == len(news) else ()
         ):
             moved = [n for n, pair in enumerate(zip(olds, news, strict=True))
@@ -125,10 +132,10 @@ class Variations:
             if (
                 moved
                 and sorted(old) == sorted(new)
-                and _is_subsequence(old, old_output)
-                and _is_subsequence(new, new_output)
+                and is_subsequence(old, old_output)
+                and is_subsequence(new, new_output)
             ):
-                explained.differences.append(("\n".join(old), "\n".join(new), _ORDER))
+                explained.differences.append(("\n".join(old), "\n".join(new), reason))
                 for number in moved:
                     news[number] = olds[number]
         explained.replayed = "\n".join(news)
@@ -159,12 +166,12 @@ class Variations:
             if old == new:
                 continue
             before = place.key + old_line[max(0, start - 200) : start]
-            label = Label.of(before, old_line[end : end + 20], place.report)
+            words = before, old_line[end : end + 20]
             if self._are_one_process(old, new):
                 explained.differences.append((old, new, _PROCESS))
-            elif label and self._are_measured(old, new, label, (old_line, new_line), place):
-                explained.differences.append((old, new, _DURATION))
-                explained.durations.add((old, new))
+            elif reason := self._why_measured(old, new, words, (old_line, new_line), place):
+                explained.differences.append((old, new, reason))
+                explained.durations.add((old, new, reason))
             else:
                 continue
             news[index] = old
@@ -175,11 +182,18 @@ class Variations:
         is_same = key is not None and key == self._replayed.processes.get(new)
         return is_same and not all(map(self._provenance.was_edited, (old, new)))
 
-    def _are_measured(
-        self, old: str, new: str, label: Label, lines: tuple[str, str], place: Place
-    ) -> bool:
-        if (old, new) in self.durations:
-            return True
+    def _why_measured(
+        self, old: str, new: str, words: tuple[str, str], lines: tuple[str, str], place: Place
+    ) -> str:
+        """Returns the reason for which two numbers are one duration, or "". `words` are around them."""
+        before, after = words
+        reasons: tuple[str, ...] = _DURATION, Doubt.WHOLE_SECONDS
+        if not (label := Label.of(before, after, place.report)):
+            label, reasons = Label.of_unit_alone(before, old, after), (Doubt.BARE_DURATION,)
+        if not label:
+            return ""
+        if known := [reason for reason in reasons if (old, new, reason) in self.durations]:
+            return known[0]
         now, previous = place.moment, place.previous
         starts = self._recorded.clock_start, self._replayed.clock_start
         longest = now.recorded - starts[0], now.replayed - starts[1]
@@ -190,13 +204,22 @@ class Variations:
         # What a command prints about itself must fit into its own life.
         if printers := [pair for pair in recent if all(map(_printed, pair, lines))]:
             longest = max(p[0].duration for p in printers), max(p[1].duration for p in printers)
+        # A command gets its clock readings back, so a whole second more is seldom a measurement.
+        is_coarse = printers and label.units == (1,) and "." not in old + new
+        reason = reasons[-1] if is_coarse else reasons[0]
+        if isinstance(reason, Doubt) and (
+            reason not in self._allowed
+            or self._replayed.unseen_input
+            or not (printers or self._provenance.has_same_installed_agent)
+        ):
+            return ""
         latest: Sequence[Interval] = [
             (now.recorded - previous.recorded, now.replayed - previous.replayed),
             *self._last_exchanges(place),
             *((was.duration, did.duration) for was, did in recent),
         ]
         fits = durations.are_measured(old, new, label, longest, latest)
-        return fits and not self._provenance.gave_numbers(old, new)
+        return reason if fits and not self._provenance.gave_numbers(old, new) else ""
 
     def _last_exchanges(self, place: Place) -> list[Interval]:
         """The latest that had ended in each run."""

@@ -3,13 +3,14 @@
 import os
 import shlex
 from collections import defaultdict, deque
+from collections.abc import Collection
 
 from replay_mocks.matching.differences import Difference
+from replay_mocks.matching.doubts import Doubt
 from replay_mocks.matching.judge import Judge, Ruling
 from replay_mocks.mcp import stdio
-from replay_runner.compare.contrasts import had_same_inputs
 from replay_runner.compare.findings import Findings
-from replay_runner.compare.own_state import first_step_of_program, own_state
+from replay_runner.compare.own_state import SHELLS, first_step_of_program, own_state
 from replay_runner.compare.ownership import Ownership
 from replay_runner.compare.report import Divergence, Place
 from replay_runner.trace.events import Command, Http
@@ -19,7 +20,7 @@ _PATH = ("command",)
 _NAME_SIZE = 15
 """Of a process, as the kernel keeps it."""
 _MOST_TRIED = 8
-_SHELLS = frozenset({"sh", "bash", "dash", "zsh", "fish", "ksh", "env"})
+_REPEATED = "the agent, which is unchanged, repeats it for itself, and it changed nothing"
 
 
 def _line(command: Command) -> str:
@@ -54,7 +55,15 @@ def _outlived(trace: Trace, command: Command) -> bool:
 class CommandComparer:
     """Commands with one parent may come in any order. Below one that differs, none is compared."""
 
-    def __init__(self, old: Ownership, new: Ownership, judge: Judge, findings: Findings) -> None:
+    def __init__(
+        self,
+        old: Ownership,
+        new: Ownership,
+        judge: Judge,
+        findings: Findings,
+        allowed: Collection[Doubt],
+    ) -> None:
+        self._allows_own = Doubt.OWN_COMMAND in allowed
         self._traces = old.trace, new.trace
         self._judge, self._findings = judge, findings
         self._ports = {fact.value for trace in self._traces for fact in trace.facts("own port")}
@@ -69,12 +78,6 @@ class CommandComparer:
         self._own_commands = {id(command) for side in started for command in side}
         self._own_programs = set.intersection(*({c.path for c in side} for side in started))
         self._own_lines = set.intersection(*(set(map(_line, side)) for side in started))
-        self._had_same_inputs = self._is_unchanged and had_same_inputs(*self._traces)
-        self._doubted_lines: set[str] = set()
-
-    def may_be_on_a_timer(self, divergence: Divergence) -> bool:
-        """Whether it would have been tolerated, had the inputs been the recorded ones."""
-        return divergence.subject in self._doubted_lines
 
     def compare(self) -> None:
         waiting = deque([(0, 0, False)])
@@ -150,19 +153,15 @@ class CommandComparer:
         """Whether an unchanged agent only looked something up, as it does on timers of its own.
 
         What it learned is compared wherever it shows, and what the model asks for runs in a shell.
-        With other inputs, only a command that both runs have is known not to follow from them.
         """
-        is_query = (
+        return (
             self._is_unchanged
+            and (self._allows_own or _line(command) in self._own_lines)
             and id(command) in self._own_commands
             and command.path in self._own_programs
-            and os.path.basename(command.path) not in _SHELLS
+            and os.path.basename(command.path) not in SHELLS
             and not (command.changed or children[command.step])
         )
-        if is_query and not (self._had_same_inputs or _line(command) in self._own_lines):
-            self._doubted_lines.add(_line(command))
-            return False
-        return is_query
 
     def _unpaired(self, old: Command | None, new: Command | None, is_cut_short: bool) -> None:
         command = old or new
@@ -175,7 +174,7 @@ class CommandComparer:
         if is_cut_short or (_outlived(self._traces[bool(new)], command) and old):
             reason = "the command that would have started it was ended first, in the other run"
         elif self._is_own_query(command, self._olds if old else self._news):
-            reason = "the agent, which is unchanged, started it for itself, and it changed nothing"
+            reason = _REPEATED if line in self._own_lines else Doubt.OWN_COMMAND
         if reason:
             difference = Difference(_PATH, values.get("recorded"), values.get("replayed"), reason)
             self._findings.tolerate(place, [difference])

@@ -4,10 +4,9 @@ import shlex
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from replay_mocks.matching.doubts import Doubt
 from replay_runner.compare.report import Contrast
 from replay_runner.trace.reader import Trace
-
-_INPUTS = ("source file", "environment", "command", "stdin")
 
 
 def _aspects(trace: Trace) -> dict[str, Mapping[str, str]]:
@@ -25,9 +24,13 @@ def _aspects(trace: Trace) -> dict[str, Mapping[str, str]]:
     }
 
 
-def had_same_inputs(recorded: Trace, replayed: Trace) -> bool:
-    """Whether the replay was given the recording's files, variables, command and input."""
-    return not any(found.kind in _INPUTS for found in contrasts(recorded, replayed))
+def allowed_doubts(recorded: Trace, replayed: Trace) -> set[Doubt]:
+    """Returns the doubtful differences that no change between the runs can have caused."""
+    changed = {contrast.kind for contrast in contrasts(recorded, replayed)} - {"commit"}
+    if recorded.run.source or replayed.run.source or changed - {"program", "image"}:
+        return set()
+    # The agent's own program is compared by itself, but any other may print something else now.
+    return {Doubt.OWN_COMMAND, Doubt.OWN_LISTING, Doubt.OWN_TOKEN} if changed else set(Doubt)
 
 
 def contrasts(recorded: Trace, replayed: Trace) -> Iterator[Contrast]:

@@ -40,7 +40,7 @@ def facts_of(trace: Trace, files: Callable[[], Iterable[Content]] | None = None)
         "a tool container" if reads_a_database else "",
         processes=dict(fact.value.partition(" ")[::2] for fact in trace.facts("process")),
         commands=[
-            CommandFacts(c.arguments, c.at, c.ended_at, c.output.read, c.parallel)
+            CommandFacts(c.arguments, c.at, c.ended_at, c.output.read, c.parallel, c.line_writers)
             for c in trace.of_type(Command)
         ],
         own_paths=own_paths(run),

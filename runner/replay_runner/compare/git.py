@@ -15,6 +15,7 @@ from replay_mocks.matching.fields import Path, text_or_bytes
 from replay_mocks.matching.judge import Judge
 from replay_mocks.matching.rules import Rules
 from replay_runner.compare import effects
+from replay_runner.compare.ending import Ending
 from replay_runner.compare.facts import facts_of
 from replay_runner.compare.findings import Findings
 from replay_runner.compare.report import Effect, Place
@@ -29,9 +30,9 @@ _SAME_MEANING = "a commit with the same tree, message and parents"
 _REDACTED = "the file is as it was recorded, but the replay has it redacted"
 
 
-def compare_git(recorded: Trace, replayed: Trace, judge: Judge, findings: Findings) -> None:
+def compare_git(recorded: Trace, replayed: Trace, ending: Ending, findings: Findings) -> None:
     if recorded.of_type(RefChange) or replayed.of_type(RefChange):
-        _GitComparer(recorded, replayed, judge, findings).compare()
+        _GitComparer(recorded, replayed, ending, findings).compare()
 
 
 def same_objects(recorded: Trace, replayed: Trace, rules: Rules) -> dict[str, str]:
@@ -43,7 +44,7 @@ def same_objects(recorded: Trace, replayed: Trace, rules: Rules) -> dict[str, st
         return {}
     # A judge of its own, so that what it binds here does not come before the run's requests.
     judge = Judge(rules, facts_of(recorded), facts_of(replayed))
-    comparer = _GitComparer(recorded, replayed, judge, Findings())
+    comparer = _GitComparer(recorded, replayed, Ending(recorded, replayed, judge), Findings())
     comparer.compare()
     return comparer.same
 
@@ -72,12 +73,12 @@ def _state(change: PathChange | None) -> object:
 
 
 class _GitComparer:
-    def __init__(self, recorded: Trace, replayed: Trace, judge: Judge, findings: Findings) -> None:
+    def __init__(
+        self, recorded: Trace, replayed: Trace, ending: Ending, findings: Findings
+    ) -> None:
         self._recorded, self._replayed = recorded, replayed
-        self._judge, self._findings = judge, findings
-        ends = (max((event.at for event in t.events), default=0) for t in (recorded, replayed))
-        self._end = judge.moment(*ends)
-        self._last_step = max((event.step for event in recorded.events), default=1)
+        self._judge, self._findings = ending.judge, findings
+        self._end, self._last_step = ending.moment, ending.last_step
         self._place = Place(step=self._last_step)
         self._git_folder = ""
         self._paired: dict[str, dict[str, str]] = {}

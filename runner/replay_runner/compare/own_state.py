@@ -6,6 +6,8 @@ import re
 from replay_runner.trace.events import Command, Run
 from replay_runner.trace.reader import Trace
 
+SHELLS = frozenset({"sh", "bash", "dash", "zsh", "fish", "ksh", "env"})
+
 
 def first_step_of_program(trace: Trace) -> int:
     """Returns the step at which a wrapper became the installed agent, or 0 if there was none."""
@@ -17,11 +19,30 @@ def first_step_of_program(trace: Trace) -> int:
     return next((c.step for c in commands if os.path.basename(c.path) == name), 0)
 
 
+def changed_through_shells(trace: Trace) -> set[str]:
+    """Returns the absolute paths that the agent's shells, and the programs below them, changed."""
+    own = {fact.value for fact in trace.facts("process")}
+    in_shells, paths = set(), set[str]()
+    for command in sorted(trace.of_type(Command), key=lambda command: command.step):
+        is_shell = (
+            os.path.basename(command.path) in SHELLS and f"{command.process} agent" not in own
+        )
+        if is_shell or command.parent_step in in_shells:
+            in_shells.add(command.step)
+            paths.update(os.path.join(trace.run.workspace, path) for path in command.changed)
+    return paths
+
+
 def program_of(run: Run) -> object:
     """Returns what is equal in two runs of the very same program."""
     name = run.installed_as
     versions = {key: version for key, version in run.packages.items() if key.startswith(name)}
     return name, versions, [pin.digest for pin in run.pins if os.path.basename(pin.called) == name]
+
+
+def _spellings(name: str) -> list[str]:
+    """A program `code-puppy` may keep its state in `.code_puppy`."""
+    return sorted({name, name.replace("-", "_")} - {""})
 
 
 def own_paths(run: Run) -> tuple[str, ...]:
@@ -35,7 +56,7 @@ def own_paths(run: Run) -> tuple[str, ...]:
         variables.get("TMPDIR") or "/tmp",
     ]
     starts = [f"{home}/.", *(os.path.join(folder, "") for folder in folders)]
-    return tuple(start + run.installed_as for start in starts if run.installed_as)
+    return tuple(start + name for name in _spellings(run.installed_as) for start in starts)
 
 
 def own_state(recorded: Run, replayed: Run) -> re.Pattern[str] | None:
@@ -49,6 +70,8 @@ def own_state(recorded: Run, replayed: Run) -> re.Pattern[str] | None:
     name = recorded.installed_as
     starts = [re.escape(start) for start in (f".{name}", *own_paths(recorded))]
     # Some programs put their maker's domain before the name, as in io.datasette.llm.
-    folders = (start.removesuffix(name) for start in own_paths(recorded)[1:])
+    folders = (
+        start.removesuffix(name) for start in own_paths(recorded) if start.endswith(f"/{name}")
+    )
     starts += (rf"{re.escape(folder)}(?:[a-z]+\.){{2}}{re.escape(name)}" for folder in folders)
     return re.compile(rf"(?:{'|'.join(starts)})(?:[._-][^/]*)?(?=/|$)")

@@ -2,16 +2,19 @@
 
 import os
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
+from replay_mocks.matching.doubts import Doubt
 from replay_mocks.matching.judge import Judge
 from replay_mocks.matching.rules import Rules
 from replay_runner.compare import base_urls, tools
 from replay_runner.compare.commands import CommandComparer
 from replay_runner.compare.connections import compare_connections
-from replay_runner.compare.contrasts import contrasts, had_same_inputs
+from replay_runner.compare.contrasts import allowed_doubts, contrasts
+from replay_runner.compare.ending import Ending
 from replay_runner.compare.exchanges import ExchangeComparer
 from replay_runner.compare.facts import facts_of
+from replay_runner.compare.files import FileComparer
 from replay_runner.compare.findings import Findings, folded
 from replay_runner.compare.git import compare_git, same_objects
 from replay_runner.compare.own_state import own_state
@@ -23,7 +26,6 @@ from replay_runner.trace.events import ANOTHER_PROCESS, Command, Connection, Fil
 from replay_runner.trace.reader import Trace
 
 _MOST_NAMED = 20
-_NOT_HELD = "file not in the recording"
 
 
 def _in_order_of_cause(
@@ -47,23 +49,21 @@ def _in_order_of_cause(
     return sorted(on_the_wire, key=position)
 
 
-def _is_own_listing(path: str, recorded: Trace, replayed: Trace) -> bool:
-    return path.endswith("/") and own_state(recorded.run, replayed.run) is not None
-
-
-def _not_held(recorded: Trace, replayed: Trace, findings: Findings) -> Iterator[Divergence]:
+def _not_held(
+    recorded: Trace, replayed: Trace, findings: Findings, allowed: Collection[Doubt]
+) -> Iterator[Divergence]:
     """The agent got an empty file in place of the real one, so all that follows is in doubt."""
     for fact in replayed.facts("not held"):
         earlier = [event.step for event in replayed.events if event.at <= fact.at]
         last = max((event.step for event in recorded.events), default=1)
         step = min(max(earlier, default=0) + 1, last)
-        if _is_own_listing(fact.value, recorded, replayed) and had_same_inputs(recorded, replayed):
-            reason = "the agent, which is unchanged, listed it for itself, as on a timer"
+        is_own = fact.value.endswith("/") and own_state(recorded.run, replayed.run)
+        if is_own and (reason := Doubt.OWN_LISTING) in allowed:
             findings.tolerated.append(Tolerated(step=step, subject=fact.value, reason=reason))
             continue
         yield Divergence(
             step=step, kind="extra", subject=fact.value,
-            replayed=fact.value, cause=_NOT_HELD,
+            replayed=fact.value, cause="file not in the recording",
             detail="the recorded run only saw its name, so the trace lacks its content. "
             "Record the run again; a store of keys that cannot be redacted needs `mounts`",
         )  # fmt: skip
@@ -71,35 +71,48 @@ def _not_held(recorded: Trace, replayed: Trace, findings: Findings) -> Iterator[
 
 def find(recorded: Trace, replayed: Trace, rules: Rules) -> Findings:
     """Every divergence by itself, the first cause first."""
+    certain = _find(recorded, replayed, rules, set(Doubt))
+    doubts = {found.reason for found in certain.tolerated} & set(Doubt)
+    if not doubts or doubts <= (allowed := allowed_doubts(recorded, replayed)):
+        return certain
+    # A doubtful difference is the least likely cause, so it comes last.
+    findings = _find(recorded, replayed, rules, allowed)
+    places = {(found.step, found.path, found.subject) for found in certain.divergences}
+    findings.divergences.sort(key=lambda d: (d.step, d.path, d.subject) not in places)
+    return findings
+
+
+def _find(recorded: Trace, replayed: Trace, rules: Rules, allowed: Collection[Doubt]) -> Findings:
     findings = Findings()
     objects = same_objects(recorded, replayed, rules)
-    judge = Judge(rules, facts_of(recorded), facts_of(replayed), objects)
+    judge = Judge(rules, facts_of(recorded), facts_of(replayed), objects, allowed)
     sides = Ownership(recorded), Ownership(replayed)
     exchanges = ExchangeComparer(*sides, judge, findings)
     exchanges.compare()
     findings.not_compared += exchanges.sight.blind_spots()
     compare_connections(*sides, rules, findings)
     tools.name_what_did_not_run(recorded, replayed, findings)
-    commands = CommandComparer(*sides, judge, findings)
     if recorded.run.watched and replayed.run.watched:
-        commands.compare()
+        CommandComparer(*sides, judge, findings, allowed).compare()
     paired = sorted((old.step, new.step) for old, new in exchanges.pairs)
     tools.check_approvals(replayed, {new: old for old, new in paired}, findings)
     findings.divergences = _in_order_of_cause(findings.divergences, paired, replayed)
-    findings.divergences[:0] = _not_held(recorded, replayed, findings)
+    findings.divergences[:0] = _not_held(recorded, replayed, findings, allowed)
     findings.tolerated += base_urls.moved(recorded, replayed)
     compare_replies(recorded, replayed, judge, findings)
     only_stopped_short = all(
         d.kind == "missing" and d.step > (paired[-1][0] if paired else 0)
         for d in findings.divergences
     )
-    results = ResultComparer(recorded, replayed, judge, findings)
+    ending = Ending(recorded, replayed, judge)
+    files = FileComparer(recorded, replayed, ending, findings, allowed)
+    results = ResultComparer(recorded, replayed, ending, findings)
     lacks = exchanges.sight.lacks
     if "files" in lacks:
-        results.list_files()
+        files.list_only()
     else:
-        results.compare_files()
-        compare_git(recorded, replayed, judge, findings)
+        files.compare()
+        compare_git(recorded, replayed, ending, findings)
     if "stdout" not in lacks:
         results.compare_output()
     before_exit = len(findings.divergences)
@@ -110,13 +123,6 @@ def find(recorded: Trace, replayed: Trace, rules: Rules) -> Findings:
     has_crashed = replayed.exit and (replayed.exit.exception or replayed.exit.stopped_by)
     if only_stopped_short and has_crashed and len(findings.divergences) > before_exit:
         findings.divergences.insert(0, findings.divergences.pop())  # the rest follows from it
-    # What an agent may have done on a timer of its own is the least likely cause.
-    findings.divergences.sort(
-        key=lambda found: (
-            commands.may_be_on_a_timer(found)
-            or (found.cause == _NOT_HELD and _is_own_listing(found.subject, recorded, replayed))
-        )
-    )
     return findings
 
 

@@ -31,6 +31,7 @@ class _Running:
     output: bytearray = field(default_factory=bytearray)
     writers: set["_Running"] = field(default_factory=set)
     has_writing_threads: bool = False
+    line_writers: list[int] = field(default_factory=list)
     changed: dict[str, None] = field(default_factory=dict)
 
     def descends_from(self, other: "_Running") -> bool:
@@ -104,7 +105,8 @@ class CommandLog:
         elif verb == "command-output":
             running.output += data
             running.writers.add(self._by_number.get(words[1], running))
-            running.has_writing_threads |= words[2] == "1"
+            running.has_writing_threads |= words[2] == "0"
+            running.line_writers += [int(words[2])] * data.count(b"\n")
         elif verb == "command-changed":
             path = os.fsdecode(data)
             if len(running.changed) < _MOST_CHANGED and not is_in_left_out_folder(path):
@@ -158,12 +160,13 @@ class CommandLog:
         for key, process in self.processes.items():
             log.fact("process", f"{process} {key}")
         for running in self._all:
-            command = running.command
+            command, is_parallel = running.command, running.wrote_in_parallel()
             ending = {
                 "status": running.status, "replaced": running.is_replaced,
                 "ended_at": log.now() if running.ended_at is None else running.ended_at,
                 "output": Body(log.redactor.data(bytes(running.output))),
-                "parallel": running.wrote_in_parallel(), "changed": tuple(running.changed),
+                "parallel": is_parallel, "changed": tuple(running.changed),
+                "line_writers": tuple(running.line_writers) if is_parallel else (),
             }  # fmt: skip
             for word in command.arguments:
                 log.redactor.scan(os.fsencode(word))

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Literal
 
 from replay_mocks.exchange import Body
+from replay_mocks.matching.doubts import Doubt
 from replay_mocks.matching.judge import Judge
 from replay_runner.compare.facts import facts_of
 from replay_runner.config import Project
@@ -139,7 +140,7 @@ class _Replay:
 
             replayed = facts_of(recording, lambda: snapshot.objects.contents(snapshot.items))
             recorded, commands = facts_of(recording), CommandLog(log)
-            judge = Judge(run.rules, recorded, replayed)
+            judge = Judge(run.rules, recorded, replayed, allowed=set(Doubt))
             replayer = Replayer(
                 log, self._console.output, lambda: rig.stage.stop_agent("end"), recording, judge,
                 self._config.tools, variant, ProcessIds(recorded.processes, commands.processes),

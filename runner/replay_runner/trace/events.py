@@ -189,6 +189,8 @@ class Command(Step):
     """The start of what it, and the programs below it, wrote for the agent to read."""
     parallel: bool = False
     """Several threads or processes wrote that output side by side."""
+    line_writers: tuple[int, ...] = ()
+    """If so, for each line the id of the process whose main thread ended it, or else 0."""
     changed: tuple[str, ...] = ()
     """The paths that it wrote, made or removed."""
     owner: int = 0

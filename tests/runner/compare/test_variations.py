@@ -29,7 +29,7 @@ def listed(ruling):
 
 
 def command(output="", took=0.5, *, parallel=False):
-    return CommandFacts(("tool",), 1, 1 + took, output.encode, parallel)
+    return CommandFacts(("tool",), 1, 1 + took, output.encode, parallel, [0] * output.count("\n"))
 
 
 @pytest.mark.parametrize(

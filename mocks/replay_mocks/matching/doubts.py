@@ -1,0 +1,15 @@
+"""The differences that are tolerated only because nothing was changed that could have caused them."""
+
+from enum import StrEnum
+
+
+class Doubt(StrEnum):
+    """Each value is the reason that a report gives."""
+
+    OWN_COMMAND = "the agent, which is unchanged, started it for itself, and it changed nothing"
+    OWN_LISTING = "the agent, which is unchanged, listed it for itself, as on a timer"
+    OWN_TOKEN = "a random token that the agent, which is unchanged, made for itself"
+    OWN_FILE = "a file that a shell wrote among the state that the unchanged agent keeps for itself"
+    ONE_WRITERS_ORDER = "the order of the lines that one thread of a parallel command printed"
+    WHOLE_SECONDS = "a duration in whole seconds that fits into the command that printed it"
+    BARE_DURATION = "a length of time that fits into what each run had just done"

@@ -1,0 +1,66 @@
+"""Reads a SQLite file as its rows, since the same rows can be laid out in many ways."""
+
+import contextlib
+import sqlite3
+import tempfile
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+from replay_mocks.matching.fields import Number
+
+LOG_SUFFIX, INDEX_SUFFIX = "-wal", "-shm"
+_MAGIC = b"SQLite format 3\0"
+_SETTINGS = "user_version", "application_id"
+_COMPUTED_ON_READING = 2
+
+
+def is_database(data: bytes) -> bool:
+    return data.startswith(_MAGIC)
+
+
+def _quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def _value(value: object) -> object:
+    return Number(Decimal(repr(value)), repr(value)) if isinstance(value, int | float) else value
+
+
+def _rows(database: sqlite3.Connection, table: str, has_ids: bool) -> dict[str, Any]:
+    described = database.execute("SELECT name, hidden FROM pragma_table_xinfo(?)", (table,))
+    columns = [name for name, hidden in described if hidden != _COMPUTED_ON_READING]
+    number = "_rowid_" if has_ids and "_rowid_" not in columns else "row_number() OVER ()"
+    query = f"SELECT {number}, {', '.join(map(_quoted, columns))} FROM {_quoted(table)} NOT INDEXED"
+    return {
+        f"row {row}": dict(zip(columns, map(_value, values), strict=True))
+        for row, *values in database.execute(query)
+    }
+
+
+def _read(database: sqlite3.Connection) -> dict[str, Any] | None:
+    # The agent made this file, so none of its views, triggers or virtual tables may run here.
+    database.execute("PRAGMA trusted_schema = OFF")
+    database.execute("PRAGMA ignore_check_constraints = ON")
+    if database.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
+        return None
+    schema = dict(database.execute("SELECT type || ' ' || name, sql FROM sqlite_schema"))
+    schema |= {name: _value(database.execute(f"PRAGMA {name}").fetchone()[0]) for name in _SETTINGS}
+    tables = database.execute(
+        "SELECT name, wr FROM pragma_table_list "
+        "WHERE schema = 'main' AND type IN ('table', 'shadow') AND name != 'sqlite_schema'"
+    )
+    rows = {name: _rows(database, name, not keyed) for name, keyed in sorted(tables)}
+    return {"sqlite_schema": schema} | rows
+
+
+def contents(data: bytes, log: bytes = b"") -> dict[str, Any] | None:
+    """Returns each table's rows, or None for a damaged file. `log` is its write-ahead log."""
+    with tempfile.TemporaryDirectory(prefix="replay-sqlite-") as folder:
+        Path(folder, "copy").write_bytes(data)
+        Path(folder, f"copy{LOG_SUFFIX}").write_bytes(log)
+        try:
+            with contextlib.closing(sqlite3.connect(Path(folder, "copy"))) as database:
+                return _read(database)
+        except sqlite3.Error:
+            return None
