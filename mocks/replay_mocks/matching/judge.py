@@ -40,6 +40,8 @@ _MADE_UP = {
     r"|(?<=/)\.tmp[A-Za-z0-9]{6}(?![\w-])",  # Rust's, which it makes from the monotonic clock
     "port": r"(?:(?<=localhost:)|(?<=127\.0\.0\.1:))(?:3[3-9]|[4-6]\d|32(?=[789]))\d{3}(?!\d)",
     "chunk": r"Chunk ID: [0-9a-f]{6}(?=(?:\n|\\n)Wall time)",
+    "session": r"Process running with session ID \d{4,5}(?=\n|\\n)",
+    "session_argument": r'session_id": ?\d{4,5}(?![\d.])',
     "address": r"(?<= at )0x(?:0000)?[57af][0-9a-f]{10}0(?!\w)",
     "time": timestamps.PATTERN,
 }
@@ -50,6 +52,8 @@ _REASONS = {
     "temporary": "a temporary path",
     "port": "a temporary port",
     "chunk": "the random id of a piece of a command's output",
+    "session": "the random number of a command that was left running",
+    "session_argument": "the random number of a command that was left running",
     "address": "the address of an object in memory",
     "own": "a name that the agent, which is unchanged, made up for itself",
     "token": Doubt.OWN_TOKEN,
@@ -238,6 +242,9 @@ class Judge:
         for old, new in (*ruling.ids.items(), *sorted(ruling.times)):
             if old != new and len(old) >= _SHORTEST_SUBSTITUTE:
                 self.substitutions[old.encode()] = new.encode()
+                if '"' in old:  # as it stands in a tool call's arguments
+                    escaped_old, escaped_new = (v.replace('"', '\\"').encode() for v in (old, new))
+                    self.substitutions[escaped_old] = escaped_new
             elif old != new and old.isdigit():
                 for host in ("localhost", "127.0.0.1"):
                     self.substitutions[f"{host}:{old}".encode()] = f"{host}:{new}".encode()
@@ -394,11 +401,16 @@ class Judge:
             is_near = sum(a != b for a, b in zip_longest(old, new)) < _LEAST_DIFFERING.get(kind, 1)
             if is_near and not (kind == "uuid" and self._differ_in_their_time(old, new, ruling)):
                 return ""
+            if kind == "session_argument":  # it binds only with the session that it names
+                return ""
             if kind == "temporary" and not _are_temporary_names(old, new):
                 return ""
             if refusal := self._given(old, new):
                 return refusal
         ruling.ids[old], ruling.reverse_ids[new] = new, old
+        for start in ('session_id":', 'session_id": ') if kind == "session" else ():
+            was, now = (start + value.rpartition(" ")[2] for value in (old, new))
+            ruling.ids[was], ruling.reverse_ids[now] = now, was
         return None
 
     def _differ_in_their_time(self, old: str, new: str, ruling: Ruling) -> bool:

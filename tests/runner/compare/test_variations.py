@@ -198,3 +198,18 @@ def test_codexs_workspaces_may_be_absent_but_not_changed():
     assert len(listed(weigh(metadata(A, workspaces=clean), metadata(B)))) == 2
     assert len(listed(weigh(metadata(A), metadata(B, workspaces=clean)))) == 2
     assert weigh(metadata(A, workspaces=clean), metadata(B, workspaces=changed)).real
+
+
+def test_codexs_session_binds_in_the_call_that_names_it_and_nowhere_else():
+    judge = Judge(Rules(), run(), run())
+    call = '{{"session_id": {}}}'.format
+
+    def weighed(old, new):
+        return judge.weigh(old, new, judge.moment(1, 1))
+
+    assert weighed(call(29310), call(94768)).real
+    running = "Process running with session ID {}\n".format
+    judge.accept(weighed(running(29310), running(94768)))
+    assert not weighed(call(29310), call(94768)).real
+    assert weighed(call(29310), call(94769)).real
+    assert judge.substitutions[rb"session_id\":29310"] == rb"session_id\":94768"
