@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 
-from replay_runner.redaction import dotenv, fields, recognise
+from replay_runner.redaction import dotenv, fields, password_options, recognise
 from replay_runner.redaction.fields import Field
 
 _COPY = r"(?:[.~_-](?:bak|backup|local|old|orig|save|tmp|lock|new|\d)[^/]*|[~-])?"
@@ -207,7 +207,9 @@ def _in_urls(data: bytes) -> Iterator[Field]:
 
 def _by_place(path: str, data: bytes) -> Iterator[Field]:
     """For formats in which a credential has no name."""
-    if _PGPASS.search(path):
+    if _SHELL.search(path):
+        yield from password_options.passwords(data)
+    elif _PGPASS.search(path):
         for found in _PGPASS_LINE.finditer(data):
             if found[1].strip() != b"password" or b"#" not in found[0][:4]:
                 yield _secret(found, 1, re.sub(rb"\\(.)", rb"\1", found[1]))

@@ -14,7 +14,7 @@ from urllib.parse import unquote_to_bytes
 
 from replay_mocks.codecs import rewrite
 from replay_runner.config import RedactSettings
-from replay_runner.redaction import dotenv, recognise
+from replay_runner.redaction import dotenv, password_options, recognise
 from replay_runner.redaction.file_secrets import FileSecrets
 from replay_runner.redaction.personal import Pseudonyms
 from replay_runner.redaction.vault import PREFIX, Vault
@@ -127,6 +127,8 @@ class Redactor:
             self.vault.add_spelling(spelled, value)
 
     def learn_command(self, command: Sequence[str]) -> None:
+        for found in password_options.passwords(os.fsencode(" ".join(command))):
+            self.learn_under(found.name, found.value)
         for word, following in zip(command, [*command[1:], ""], strict=True):
             name, equals, value = word.partition("=")
             is_flag = re.fullmatch(r"--(?!no-)[\w-]+", name)
