@@ -2,7 +2,8 @@
  *
  * Invariants:
  * - No clock runs backwards within a process.
- * - A series is followed only while the thread waits as it did. A slow machine is no reason to stop.
+ * - A series is followed only while the thread waits as it did. Unless the code has changed, a slow
+ *   machine is no reason to stop.
  * - After the last value that was given back, the clock runs on from that value. */
 #pragma once
 #include "programs.h"
@@ -11,6 +12,7 @@
 #define OWN_WAIT_SLACK_MS 20
 #define OTHER_WAIT_SLACK_MS 300
 #define SKIP_SLACK (SECOND / 2)
+#define SLOWER_CODE_SLACK (SECOND / 4)
 #define MOST_SLOWDOWN 10
 #define STALL_IN_A_SERIES (3 * SECOND)
 #define STALL_BEFORE_A_SERIES (30 * SECOND)
@@ -79,6 +81,11 @@ static inline bool waited_alike(struct mark before, struct mark now, enum base b
     return (gap - stall) / MOST_SLOWDOWN < old_gap && (old_gap - stall) / MOST_SLOWDOWN < gap;
 }
 
+/* Changed code that got the old readings would pass a test of its own speed. */
+static inline bool is_much_slower(struct mark before, struct mark now) {
+    return now.live.time - before.live.time > 2 * (now.recorded.time - before.recorded.time) + SLOWER_CODE_SLACK;
+}
+
 static inline const struct reading *next_recorded(struct shared_page *page, struct cursor *cursor) {
     while (cursor->chunk) {
         const struct chunk *chunk = &page->recorded.chunks[(cursor->chunk - 1) % MOST_CHUNKS];
@@ -103,6 +110,7 @@ static inline bool follow(struct shared_page *page, struct reader reader, struct
         before.recorded.own_waits = before.live.own_waits = 0;
     }
     if (!waited_alike(before, now, reader.base, !cursor->has_begun)) return false;
+    if (page->has_other_code && cursor->has_begun && is_much_slower(before, now)) return false;
     if (reader.base == FIRST_READING && !view->is_marked) view->shift = live.time - recorded->time;
     if (reader.base == WALL) page->wall_mark = now;
     cursor->mark = view->mark = now, view->is_marked = true;

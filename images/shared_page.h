@@ -71,6 +71,7 @@ struct shared_page {
     uint32_t unplaced_streams;   /* entropy streams handed to threads of unknown descent */
     uint32_t all_waits;
     uint32_t has_agent;          /* its first program has taken an identity */
+    uint32_t has_other_code;     /* the project's files are not the recording's */
     uint32_t seed[8];
     int64_t skipped;             /* added to every clock */
     int64_t wall_offset;         /* added to the wall clock too */

@@ -20,6 +20,7 @@ struct log_head {
 
 static char *recorded;
 static size_t recorded_size;
+static bool has_other_code;
 
 static int64_t run_time(clockid_t clock) {
     struct timespec now;
@@ -159,6 +160,7 @@ static bool on_call(const struct seccomp_notif *call) {
 
 static bool obey(const struct command *command) {
     if (!IS("readings")) return false;
+    has_other_code = command->first;
     free(recorded);
     recorded = malloc(command->size);
     recorded_size = recorded ? command->size : 0;
@@ -168,7 +170,7 @@ static bool obey(const struct command *command) {
 
 static void begin_run(void) {
     forget_callers();
-    page->entropy_scheme = entropy_scheme;
+    page->entropy_scheme = entropy_scheme, page->has_other_code = has_other_code;
     page->wall_mark.recorded.time = page->wall_mark.live.time = run_time(CLOCK_REALTIME);
     if (page->clock_pinned) load_log();
     free(recorded), recorded = NULL, recorded_size = 0;

@@ -4,6 +4,8 @@ import fcntl
 import os
 import random
 import shutil
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -299,4 +301,17 @@ def test_a_replay_has_the_recordings_variables_and_no_others(project, backend):
     project.env = {k: v for k, v in project.env.items() if not k.upper().endswith("_PROXY")}
     project.record("env")
     assert "SSL_CERT_FILE=" in project.stdout_of("run")
+    assert project.replay()["verdict"] == "identical"
+
+
+def test_git_clean_succeeds_and_spares_the_store(project, backend):
+    project.record("sh", "-c", "git init -q && git clean -qfdx && ls -A")
+    assert project.replay()["verdict"] == "identical"
+
+
+def test_a_folder_with_an_installation_in_it_is_moved_and_removed(project, backend, scratch):
+    """pytest clears the folders of its earlier runs in this way."""
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", scratch / "old/env"], check=True)
+    (scratch / "old/node_modules/left-pad").mkdir(parents=True)
+    project.record("sh", "-c", 'cd "$SCRATCH" && mv old garbage && rm -r garbage')
     assert project.replay()["verdict"] == "identical"

@@ -346,3 +346,15 @@ def test_a_changed_number_of_whole_seconds_is_not_taken_for_a_measurement(projec
     """)
     project.edit("job.sh", "2 + 1", "2 * 1")
     assert project.diverges()[0]["path"] == "messages[1].content"
+
+
+def test_changed_code_that_is_slower_sees_that_it_is(project):
+    project.write("speed.py", """
+        import time
+        start = time.perf_counter()
+        while time.process_time() < 0.1: pass
+        print(time.perf_counter() - start)
+    """)  # fmt: skip
+    recorded = float(record_script(project, "python speed.py"))
+    project.edit("speed.py", "0.1", str(2 * recorded + 0.7))
+    assert float(replayed_output(project, "--code", "current")) > 2 * recorded

@@ -29,6 +29,7 @@ from replay_mocks.matching.variations import (
     Variations,
     with_late_field,
     with_recorded_meters,
+    with_recorded_token_count,
 )
 
 _HEX = "[0-9a-fA-F]"
@@ -291,6 +292,7 @@ class Judge:
     def _weigh_text(self, leaf: Difference, scanner: re.Pattern[str], ruling: Ruling) -> None:
         old, new = str(leaf.recorded), str(leaf.replayed)
         if old != new:
+            new = _note(with_recorded_token_count(old, new), leaf.path, ruling)
             new = _note(self._object_ids.as_recorded(old, new), leaf.path, ruling)
             new = _note(self._variations.in_recorded_order(old, new), leaf.path, ruling)
             new = _note(with_late_field(leaf.path, old, new), leaf.path, ruling)

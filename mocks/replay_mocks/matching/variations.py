@@ -4,6 +4,7 @@ Invariant: a text is changed only where the facts of both runs explain the diffe
 """
 
 import json
+import math
 import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -23,6 +24,7 @@ _PROCESS = "the id of the same process"
 _ORDER = "the order of the lines of a command that ran in parallel"
 _METER = "the speeds and times in curl's progress meter"
 _LATE = "a field that Codex fills in as it goes, and had filled in one run only"
+_TOKEN_COUNT = re.compile(r"\nOriginal token count: (\d{1,9})\nOutput:\n")
 _LATE_FIELD = re.compile(r',"workspaces":(?=\{)')
 
 type _Commands = tuple[CommandFacts, CommandFacts]
@@ -73,6 +75,21 @@ def with_late_field(path: Path, recorded: str, replayed: str) -> Explained:
         missing = recorded[slice(*old)]
         return Explained(replayed[: old[0]] + missing + replayed[old[0] :], [(missing, "", _LATE)])
     return Explained(replayed)
+
+
+def _counts_its_output(text: str) -> re.Match[str] | None:
+    found = _TOKEN_COUNT.search(text)
+    size = len(text[found.end() :].encode("utf-8", "replace")) if found else 0
+    return found if found and int(found[1]) == math.ceil(size / 4) else None
+
+
+def with_recorded_token_count(recorded: str, replayed: str) -> Explained:
+    """Codex tells the model how long an output is, and a process id in it may have other digits."""
+    old, new = _counts_its_output(recorded), _counts_its_output(replayed)
+    if not (old and new and old[1] != new[1]):
+        return Explained(replayed)
+    text = replayed[: new.start(1)] + old[1] + replayed[new.end(1) :]
+    return Explained(text, [(old[1], new[1], "the length of the output below it")])
 
 
 def with_recorded_meters(recorded: str, replayed: str) -> Explained:

@@ -28,6 +28,8 @@ class RunSpec:
     entropy_scheme: int = 1
     readings: bytes = b""
     """The clock readings of a recording, to be given back."""
+    has_other_code: bool = False
+    """Whether a thread that is much slower than it was is to have the running clock."""
     streams: Sequence[int] = (0, 0, 0, 0, 0)
     """The kind of each standard stream, then the terminal's rows and columns."""
     terminal_modes: bytes = b""
@@ -38,7 +40,7 @@ class RunSpec:
     quiet: Sequence[str] = ()
     """Folders of programs and libraries. What is read in them is not reported."""
     store: str = ""
-    """A folder that the agent finds empty when it lists it."""
+    """A folder that the agent finds empty when it lists it, and cannot remove."""
     statuses: bytes = b""
     listings: bytes = b""
     """What stat() and a folder's listing are to give, in the init's form."""
@@ -50,7 +52,7 @@ class RunSpec:
         yield "entropy", [self.entropy_scheme], b""
         yield "streams", self.streams, self.terminal_modes
         yield "descriptors", [sum(1 << n for n in {*self.descriptors} if 2 < n < 10)], b""
-        yield "readings", (), self.readings
+        yield "readings", [int(self.has_other_code)], self.readings
         yield "quiet", (), joined(self.quiet)
         yield "statuses", (), self.statuses
         yield "listings", (), self.listings

@@ -3,7 +3,8 @@
 import contextlib
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Literal
 
@@ -29,7 +30,7 @@ from replay_runner.session.setting import Found
 from replay_runner.session.tracing import runner_version, tracing
 from replay_runner.trace.events import Exit, Inputs, Run, Used
 from replay_runner.trace.reader import Trace
-from replay_runner.trace.snapshot import manifest_of
+from replay_runner.trace.snapshot import Item, manifest_of
 from replay_runner.trace.store import Store
 from replay_runner.trace.streams import Signal
 from replay_runner.trace.writer import TraceWriter
@@ -51,6 +52,10 @@ def _unlimited_time(recording: Trace) -> float:
     """Returns the time to allow for a run that no limit stopped, however long it took."""
     ended = recording.exit
     return _PATIENCE_FACTOR * ended.at if ended and not ended.stopped_by else 0
+
+
+def _files(items: Iterable[Item]) -> set[tuple[str, str]]:
+    return {(item.path, item.digest) for item in items}
 
 
 def replay(
@@ -122,6 +127,9 @@ class _Replay:
             prefixes = recording.facts("key prefix")
             variables = key_prefixes.put_back(run.environment, prefixes, redactor)
             spec = specs.for_replay(recording, run, variables, start, found.setting)
+            spec = replace(
+                spec, has_other_code=_files(snapshot.items) != _files(recording.snapshot)
+            )
             # A template has neither a terminal nor spare descriptors to hand on.
             is_plain = "terminal" not in run.streams.kinds and not run.descriptors
             may_fork = may_fork and is_plain and not recording.of_type(Signal)

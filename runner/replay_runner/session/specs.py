@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import replace
 
+from replay_runner.locations import STORE_NAME
 from replay_runner.sandbox.layout import SYSTEM_FOLDERS
 from replay_runner.sandbox.spec import RunSpec
 from replay_runner.session import environment, streams
@@ -47,6 +48,7 @@ def for_replay(
         readings=run.readings.read(),
         descriptors=run.descriptors,
         quiet=(*SYSTEM_FOLDERS, *(mount.target for mount in setting.shown if mount.source)),
+        store=os.path.join(run.workspace, STORE_NAME) if run.watched else "",
         statuses=start.statuses,
         listings=start.listings,
         refused_locks=[(int(number), path) for number, _, path in locks if number.isdecimal()],

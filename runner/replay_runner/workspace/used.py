@@ -229,7 +229,7 @@ class UsedFiles:
             place = waiting.pop()
             status = self._meet(place)
             if status and status.is_folder and use == "move" and "/__pycache__" not in place:
-                self._list(place)
+                self._note_names(place)
                 waiting += (f"{place}/{name}" for name in _names(place))
             elif status and status.is_file and place not in self._contents:
                 was_pinned = place in self.pins
@@ -241,8 +241,10 @@ class UsedFiles:
         self._runtime_of(path.rpartition("/")[0])
 
     def _list(self, folder: str) -> None:
-        if is_provided(folder) or self._runtime_of(folder.rstrip("/")):
-            return
+        if not (is_provided(folder) or self._runtime_of(folder.rstrip("/"))):
+            self._note_names(folder)
+
+    def _note_names(self, folder: str) -> None:
         names = [] if folder in self._hidden else _names(folder)
         known = self._listings.get(folder, [])
         # A name that is gone keeps its place, before the next one that is still there.

@@ -213,3 +213,10 @@ def test_codexs_session_binds_in_the_call_that_names_it_and_nowhere_else():
     assert not weighed(call(29310), call(94768)).real
     assert weighed(call(29310), call(94769)).real
     assert judge.substitutions[rb"session_id\":29310"] == rb"session_id\":94768"
+
+
+def test_codexs_token_count_follows_from_its_output():
+    runs = run(processes={"23469": "a"}), run(processes={"24": "a"})
+    form = "Done\nOriginal token count: {}\nOutput:\n{}\n".format
+    assert listed(weigh(form(2, 23469), form(1, 24), *runs)) == [("2", "1"), ("23469", "24")]
+    assert weigh(form(2, 23469), form(9, 24), *runs).real
