@@ -134,3 +134,10 @@ def test_what_an_installed_agents_shell_writes_among_its_state_is_compared(proje
     project.record("xargs", "-a", "jobs", "sh")
     project.edit("job.sh", "careful", "careless")
     assert [d["replayed"] for d in project.diverges()] == ["careless\n"]
+
+
+def test_a_command_that_an_installed_agent_ends_early_shows_by_what_follows(project):
+    project.write("job.sh", "exec sleep 0.1")
+    project.record("timeout", "3", "sh", "job.sh")
+    project.edit("job.sh", "0.1", "30")
+    assert "exit changed" in [found["cause"] for found in project.diverges()]

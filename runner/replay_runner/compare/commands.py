@@ -194,6 +194,8 @@ class CommandComparer:
             reason = "it was still running when the agent ended"
         elif was_killed and old.parent_step:
             reason = "a signal ended it, as in a pipeline, and its parent's status is compared"
+        elif was_killed and self._is_unchanged and not (old.status or new.status):
+            reason = "the agent, which is unchanged, ended it in one run, and all that followed is compared"
         else:
             difference = Difference((*_PATH, "status"), recorded, replayed)
             self._findings.changed(_place(old, new), difference, "command ended differently")

@@ -66,7 +66,6 @@ class CommandLog:
         self._of_template: list[_Running] = []
         self._by_number: dict[str, _Running] = {}
         self._starts = Counter[str]()
-        self._subshells: set[str] = set()
         self.processes: dict[str, int] = {}
         """Each process's id, by a key that the same process has in another run."""
 
@@ -139,8 +138,7 @@ class CommandLog:
         key = f"{self._log.redactor.text(program)}#{self._starts[program]}"
         self.processes[key] = int(process)
         # After `a && b &`, `$!` is a copy of the shell that never executes a program.
-        if subshell != "0" and subshell not in self._subshells:
-            self._subshells.add(subshell)
+        if subshell != "0":
             self.processes[f"parent of {key}"] = int(subshell)
 
     def _end(self, running: _Running | None, status: int) -> None:
@@ -157,7 +155,9 @@ class CommandLog:
         log = self._log
         if self._all or self._sandbox.agent_process:
             log.fact("process", f"{self._sandbox.agent_process} agent")
-        for key, process in self.processes.items():
+        # One key for each, whichever of its children came first.
+        keys = {process: key for key, process in sorted(self.processes.items(), reverse=True)}
+        for process, key in keys.items():
             log.fact("process", f"{process} {key}")
         for running in self._all:
             command, is_parallel = running.command, running.wrote_in_parallel()
