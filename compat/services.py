@@ -38,6 +38,7 @@ def site(server):
         return lambda request: request.reply(body, headers={"Content-Type": media_type})
 
     providers.serve(server)
+    server.routes["/ListAccounts"] = lambda _: []  # Chromium's own call
     server.routes["/track"] = file(_PAGE, "text/html; charset=utf-8")
     server.routes["/track.css"] = file(_STYLE, "text/css")
     server.routes["/track.js"] = file(_SCRIPT, "text/javascript")

@@ -91,6 +91,14 @@ static inline bool compares_file_times(const char *program) {
     return false;
 }
 
+/* Its pages put the time into requests, which another of its processes sends. */
+static inline bool is_a_browser(const char *program) {
+    static const char *const STARTS[] = {"chromium", "chrome", "headless_shell", "msedge", "firefox"};
+    for (size_t index = 0; index < sizeof STARTS / sizeof *STARTS; index++)
+        if (!strncmp(program, STARTS[index], strlen(STARTS[index]))) return true;
+    return false;
+}
+
 static inline bool is_logged(const struct shared_page *page, struct identity identity) {
     return identity.place && !is_paced(page, identity.place);
 }

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/signalfd.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "files.h"
@@ -12,6 +13,7 @@
 #define LONG_SKIP (500 * MILLISECOND)
 #define FIRST_SURVEY_INTERVAL (MILLISECOND / 5)
 #define LAST_SURVEY_INTERVAL (8 * MILLISECOND)
+#define REST_FACTOR 4
 
 enum { CONTROL, CHILDREN, CALLS, TEMPLATE, OWN_SOURCES };
 
@@ -52,8 +54,16 @@ static struct activity survey(void) {
     return activity;
 }
 
+/* The agent's calls wait while we survey, and a browser has a hundred threads. */
 static void report_if_idle(void) {
+    static int64_t rest_until;
+    if (real_now() < rest_until) {
+        next_survey = rest_until;
+        return;
+    }
+    clock_t before = clock();
     reported = survey();
+    rest_until = real_now() + REST_FACTOR * (clock() - before) * (SECOND / CLOCKS_PER_SEC);
     if (!reported.idle) {
         if (survey_interval < LAST_SURVEY_INTERVAL) survey_interval *= 2;
         next_survey = real_now() + survey_interval;

@@ -39,6 +39,8 @@ void name_process(int count, char **arguments) {
     for (int index = 1; index < count; index++) own_arguments = hash_word(own_arguments + 1, arguments[index]);
     take_identity();
     if (count > 0 && compares_file_times(base_name(arguments[0]))) own_identity.has_readings = false;
+    if (count > 0 && is_a_browser(base_name(arguments[0])))
+        mark_paced(shared(), own_identity.place), own_identity.has_readings = false;
     is_named = true;
     adopt_key(program_key());
     pin_runtimes();

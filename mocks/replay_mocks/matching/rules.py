@@ -22,7 +22,11 @@ TELEMETRY = (
     ("api.segment.io", "/v1/batch"), ("www.google-analytics.com", "*"),
     ("http-intake.logs.datadoghq.*", "*"), ("statsig.anthropic.com", "*"),
 )  # fmt: skip
-_OTLP_COLLECTOR = re.compile(r"https?://[^/]+:4318/v1/(traces|metrics|logs)")
+_TELEMETRY_BY_URL = re.compile(
+    r"https?://[^/]+:4318/v1/(traces|metrics|logs)"
+    # Chromium asks who is signed in whenever it believes that it is online, and no flag stops that.
+    r"|https://accounts\.google\.com/ListAccounts\?gpsia=1&source=ChromiumBrowser.*"
+)
 
 FIRST_RUN_DOWNLOADS = (
     (
@@ -125,7 +129,7 @@ def _fits(host: str, path: str, host_pattern: str, path_pattern: str) -> bool:
 @lru_cache(256)
 def _is_telemetry(url: str) -> bool:
     host, path = host_and_path(url)
-    return bool(_OTLP_COLLECTOR.fullmatch(url)) or any(_fits(host, path, *t) for t in TELEMETRY)
+    return bool(_TELEMETRY_BY_URL.fullmatch(url)) or any(_fits(host, path, *t) for t in TELEMETRY)
 
 
 @lru_cache(256)

@@ -33,12 +33,21 @@ def _fields(command: Command, own_ports: set[str]) -> dict[str, object]:
     return {"arguments": words, "folder": command.folder}
 
 
+def _is_part_of_chromium(command: Command) -> bool:
+    """A browser starts its own processes when it sees fit, and gives them random handles."""
+    if os.path.basename(command.path) == "chrome_crashpad_handler":
+        return True
+    kind, *rest = command.arguments[1:] or [""]
+    has_handle = any(word.startswith("--field-trial-handle=") for word in rest)
+    return kind == "--type=zygote" or (kind.startswith("--type=") and has_handle)
+
+
 def _by_parent(trace: Trace) -> dict[int, list[Command]]:
-    """Without MCP servers, which a replay does not run."""
+    """Without MCP servers, which a replay does not run, and without the parts of a browser."""
     servers = {e.origin.connection for e in trace.of_type(Http) if stdio.is_launch(e)}
     grouped = defaultdict(list)
     for command in trace.of_type(Command):
-        if command.owner not in servers:
+        if command.owner not in servers and not _is_part_of_chromium(command):
             grouped[command.parent_step].append(command)
     return grouped
 
