@@ -15,10 +15,17 @@
 #define MOST_PROGRAMS 16384
 #define MOST_CHUNKS 32768
 #define CHUNK_READINGS 7
+#define MOST_QUIET_FOLDERS 64
 #define SERIES_SLOTS (2 * MOST_CHUNKS)
 
 /* The flags of an empty getrandom(), by which a Go program asks to be treated as a static one. */
 #define BYPASSES_LIBC 0x5253
+
+/* In the place of a folder's descriptor, which an absolute path does not need, it has a stat() go unwatched. */
+#define UNWATCHED_FOLDER (-0x5253)
+
+#define EMPTY_TEXT_HASH 14695981039346656037u
+static inline uint64_t hash_byte(uint64_t hash, char byte) { return (hash ^ (unsigned char)byte) * 1099511628211; }
 
 /* A kernel timer. It runs in real time, so the clock must not be skipped past it. */
 struct alarm {
@@ -76,6 +83,7 @@ struct shared_page {
     int64_t skipped;             /* added to every clock */
     int64_t wall_offset;         /* added to the wall clock too */
     struct mark wall_mark;       /* the last one of any process */
+    uint64_t quiet_folders[MOST_QUIET_FOLDERS]; /* hashes of some whose use the init ignores; 0 ends them */
     uint32_t program_starts[PROGRAM_SLOTS];
     struct alarm alarms[ALARM_SLOTS];
     uint32_t thread_numbers[THREAD_SLOTS]; /* by thread id: its turn among its process's threads */

@@ -49,6 +49,8 @@ static char *store;
 static bool was_unreadable;
 
 static void add_rules(void) {
+    ignore_call_if(SYS_newfstatat, 0, UNWATCHED_FOLDER);
+    if (is_watching) ignore_call_if(SYS_newfstatat, 3, AT_EMPTY_PATH); /* the C library's fstat() */
     EACH_CALL(known) {
         bool is_for_recordings = known->kind == LOOK, is_for_replays = known->number == SYS_fstat;
         if (is_for_recordings ? is_collecting || is_watching : !(is_for_replays && is_watching))
@@ -167,9 +169,11 @@ static bool obey(const struct command *command) {
     return true;
 }
 
+static void begin_run(void) { start_file_times(), publish_quiet_folders(); }
+
 static void end_run(void) {
     forget_uses(), forget_statuses(), forget_listings(), forget_quiet_folders();
     free(store), store = NULL, was_unreadable = false;
 }
 
-const struct part files_part = {add_rules, on_call, obey, start_file_times, end_run, NULL, NULL};
+const struct part files_part = {add_rules, on_call, obey, begin_run, end_run, NULL, NULL};

@@ -31,6 +31,7 @@ bool set_add(struct set *set, uint64_t hash);
 void set_clear(struct set *set);
 /* Quiet folders hold programs and libraries, which a replay mounts as they are. */
 void add_quiet_folders(const char *paths, size_t size);
+void publish_quiet_folders(void); /* to the preload library */
 void forget_quiet_folders(void);
 bool is_quiet(const char *path);
 

@@ -18,6 +18,8 @@
 #error "Replay Runner's sandbox supports x86-64 and arm64"
 #endif
 
+#define SET_LISTENER_FLAGS SECCOMP_IOW(4, __u64)
+#define WAKE_ON_SAME_CORE 1
 #define X32_BIT 0x40000000
 #define WAIT_KILLABLE_RECV (1UL << 5)
 #define ADD_AND_ANSWER (1U << 1)
@@ -50,11 +52,19 @@ static void add_steps(const struct sock_filter *added, size_t count) {
 
 void watch_call(int call) { ADD(UNLESS(call, 1), RETURN(SECCOMP_RET_USER_NOTIF)); }
 
-void watch_call_if(int call, int argument, enum test test, uint32_t value) {
+static void add_rule(int call, int argument, enum test test, uint32_t value, uint32_t action) {
     uint32_t offset = offsetof(struct seccomp_data, args) + argument * sizeof(uint64_t);
     ADD(UNLESS(call, 4), BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offset),
         BPF_JUMP(BPF_JMP | (test == EQUALS ? BPF_JEQ : BPF_JSET) | BPF_K, value, 0, 1),
-        RETURN(SECCOMP_RET_USER_NOTIF), LOAD(nr));
+        RETURN(action), LOAD(nr));
+}
+
+void watch_call_if(int call, int argument, enum test test, uint32_t value) {
+    add_rule(call, argument, test, value, SECCOMP_RET_USER_NOTIF);
+}
+
+void ignore_call_if(int call, int argument, uint32_t value) {
+    add_rule(call, argument, EQUALS, value, SECCOMP_RET_ALLOW);
 }
 
 static void add_confinement(void) {
@@ -90,6 +100,8 @@ int install_filter(void) {
     int listener = load_filter();
     if (listener < 0 && errno == EACCES && !prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)) listener = load_filter();
     if (listener < 0) die("installing the seccomp filter");
+    /* From Linux 6.6 the caller and the init then hand over one core, and wake no other. */
+    ioctl(listener, SET_LISTENER_FLAGS, WAKE_ON_SAME_CORE);
     return listener;
 }
 

@@ -131,6 +131,8 @@ void enter_streams(const int streams[3]);
 enum test { EQUALS, HAS_BITS };
 void watch_call(int call);
 void watch_call_if(int call, int argument, enum test test, uint32_t value);
+/* It must come before the rules that watch that call. */
+void ignore_call_if(int call, int argument, uint32_t value);
 extern int notifications;
 int install_filter(void);
 void handle_notification(void);

@@ -60,10 +60,8 @@ void path_from_here(const struct target *target, char path[FULL_PATH_SIZE]) {
     snprintf(path, FULL_PATH_SIZE, "%s%s%s", link, separator(rest), rest);
 }
 
-static uint64_t hash_byte(uint64_t hash, char byte) { return (hash ^ (unsigned char)byte) * 1099511628211; }
-
 uint64_t hash_text(uint64_t seed, const char *text) {
-    uint64_t hash = 14695981039346656037u + seed * 0x9e3779b97f4a7c15;
+    uint64_t hash = EMPTY_TEXT_HASH + seed * 0x9e3779b97f4a7c15;
     while (*text) hash = hash_byte(hash, *text++);
     return hash;
 }
@@ -92,12 +90,20 @@ bool set_add(struct set *set, uint64_t hash) {
 
 void set_clear(struct set *set) { free(set->slots), *set = (struct set){0}; }
 
+void publish_quiet_folders(void) {
+    int count = 0;
+    for (size_t index = 0; page && index < quiet_folders.size && count < MOST_QUIET_FOLDERS; index++)
+        if (quiet_folders.slots[index]) page->quiet_folders[count++] = quiet_folders.slots[index];
+    if (page && count < MOST_QUIET_FOLDERS) page->quiet_folders[count] = 0;
+}
+
 void add_quiet_folders(const char *paths, size_t size) {
     for (const char *path = paths; path < paths + size; path += strlen(path) + 1)
         set_add(&quiet_folders, hash_text(0, path));
+    publish_quiet_folders();
 }
 
-void forget_quiet_folders(void) { set_clear(&quiet_folders); }
+void forget_quiet_folders(void) { set_clear(&quiet_folders), publish_quiet_folders(); }
 
 /* Only what lies inside one: the folder's own status shows in its parent's listing. */
 bool is_quiet(const char *path) {

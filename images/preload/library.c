@@ -51,6 +51,16 @@ struct shared_page *shared(void) {
 
 bool is_in_a_run(void) { return shared() != &unpinned; }
 
+bool is_quiet(const char *path) {
+    const uint64_t *folders = shared()->quiet_folders;
+    uint64_t hash = EMPTY_TEXT_HASH;
+    if (!path || path[0] != '/' || strstr(path, "/..")) return false;
+    for (const char *next = path; *next; hash = hash_byte(hash, *next++))
+        for (int index = 0; *next == '/' && index < MOST_QUIET_FOLDERS && folders[index]; index++)
+            if (folders[index] == (hash | 1)) return true;
+    return false;
+}
+
 __attribute__((constructor)) static void start(int count, char **arguments) {
     /* musl passes a constructor no arguments. */
     name_process(gnu_get_libc_version ? count : 0, arguments);

@@ -23,6 +23,8 @@ void *find_real(const char *name);
 /* Never NULL: outside a sandbox it is a page on which nothing is pinned. */
 struct shared_page *shared(void);
 bool is_in_a_run(void);
+/* Whether the path lies among programs and libraries, so that the init need not hear of a look at it. */
+bool is_quiet(const char *path);
 /* Each run has its own page. The next use maps the one that is there then. */
 void forget_page(void);
 long raw_syscall(long number, long a, long b, long c, long d, long e, long f);

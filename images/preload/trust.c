@@ -160,7 +160,7 @@ EXPORT FILE *fopen64(const char *path, const char *mode) { return open_for(CALLE
 static int status_of(const char *path, void *status) {
     if (is_main_ca(path)) path = "/dev/null";
     else if (path && ends_with(path, "/policies/managed/" POLICY_NAME)) path = SANDBOX_DIR "/run/" POLICY_NAME;
-    return raw_syscall(SYS_newfstatat, AT_FDCWD, (long)path, (long)status, 0, 0, 0);
+    return raw_syscall(SYS_newfstatat, is_quiet(path) ? UNWATCHED_FOLDER : AT_FDCWD, (long)path, (long)status, 0, 0, 0);
 }
 EXPORT int stat(const char *path, struct stat *status) { return status_of(path, status); }
 EXPORT int stat64(const char *path, struct stat64 *status) { return status_of(path, status); }

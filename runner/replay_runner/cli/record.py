@@ -39,11 +39,11 @@ def record(
     from replay_runner.session.backstage import started_ahead
 
     click.get_current_context().with_resource(started_ahead(forwarding=True))
-    from replay_runner.compare.results import outcome
     from replay_runner.config import Project
     from replay_runner.session import record as session
     from replay_runner.session.configured import configured_command
     from replay_runner.session.console import Console
+    from replay_runner.trace.outcome import outcome
 
     project = Project.find()
     command = command or configured_command(project)

@@ -9,26 +9,9 @@ from replay_runner.compare import screen
 from replay_runner.compare.ending import Ending
 from replay_runner.compare.findings import Findings
 from replay_runner.compare.report import Divergence, Place, Tolerated
-from replay_runner.trace.events import Exit, Http
+from replay_runner.trace.events import Http
+from replay_runner.trace.outcome import outcome
 from replay_runner.trace.reader import Trace
-
-_STOPPED = {
-    "time": "stopped at the time limit",
-    "memory": "stopped at the memory limit",
-    "processes": "stopped at the process limit",
-    "interrupt": "interrupted",
-    "deadlock": "stopped while waiting for something that could never come",
-    "replay": "ended by the replay, as it is a server",
-    "end": "stopped where the minimized trace ends",
-}
-
-
-def outcome(event: Exit | None) -> str:
-    if event is None:
-        return "no exit was recorded"
-    if event.stopped_by:
-        return _STOPPED[event.stopped_by]
-    return f"exit status {event.status}" + (f", {event.exception}" if event.exception else "")
 
 
 def _steps_of_lines(trace: Trace) -> Callable[[int], int | None]:

@@ -17,7 +17,7 @@ from replay_mocks.matching.judge import Ruling
 from replay_runner.compare.display import Display, Words, words_of
 from replay_runner.compare.movement import Movement, Outline, Spinners, outlines_of
 from replay_runner.compare.own_state import own_state
-from replay_runner.compare.sequences import SEQUENCE
+from replay_runner.compare.sequences import PASSWORD_PROMPT
 from replay_runner.trace.reader import Trace
 from replay_runner.trace.streams import Cue, Streams, offsets_in
 
@@ -26,10 +26,6 @@ PASSING = "this was on the screen for a while"
 DRAWN_DIFFERENTLY = Difference(
     PATH, ABSENT, ABSENT, "the screen was drawn with other colours, spinners or counters"
 )
-PASSWORD_PROMPT = re.compile(
-    r"(?i)\b(?:pass(?:word|phrase|code)|secret|token|api[ _-]?key|pin)\b[^\n]{0,80}?[:?>\u203a]"
-)
-
 _MASK = re.compile(r"[*\u2022\u25cf]+\Z")
 _COLOUR = re.compile(r"\x1b\[[\d;:]*m")
 _MOVES = re.compile(r"\r(?!\n)|[\x08\x0b\x0c\x1b]")
@@ -143,12 +139,6 @@ def _are_known(words: Words, known: set[str]) -> bool:
     return not words or (
         known.issuperset(words[:-1]) and any(w.startswith(words[-1]) for w in known)
     )
-
-
-def last_line(output: bytes) -> str:
-    """The last that has any text in it."""
-    text = SEQUENCE.sub("", output.decode(errors="replace"))
-    return re.split(r"[\r\n]", text.rstrip())[-1]
 
 
 def _without_mask(line: str) -> str:

@@ -1,4 +1,4 @@
-"""The escape sequences of a terminal."""
+"""The escape sequences and prompts in a terminal's output. This module is quick to import."""
 
 import re
 
@@ -7,3 +7,12 @@ SEQUENCE = re.compile(
     r"|\x1b[]PX^_][^\x07\x1b]{0,8192}+(?:\x07|\x1b\\)"
     r"|\x1b(?P<escape>[ -/]*+[0-~])"
 )
+PASSWORD_PROMPT = re.compile(
+    r"(?i)\b(?:pass(?:word|phrase|code)|secret|token|api[ _-]?key|pin)\b[^\n]{0,80}?[:?>\u203a]"
+)
+
+
+def last_line(output: bytes) -> str:
+    """The last that has any text in it."""
+    text = SEQUENCE.sub("", output.decode(errors="replace"))
+    return re.split(r"[\r\n]", text.rstrip())[-1]

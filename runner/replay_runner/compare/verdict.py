@@ -21,8 +21,9 @@ from replay_runner.compare.own_state import own_state
 from replay_runner.compare.ownership import Ownership
 from replay_runner.compare.replies import compare_replies
 from replay_runner.compare.report import Divergence, Report, Tolerated
-from replay_runner.compare.results import ResultComparer, outcome
+from replay_runner.compare.results import ResultComparer
 from replay_runner.trace.events import ANOTHER_PROCESS, Command, Connection, FileChange, Http
+from replay_runner.trace.outcome import outcome
 from replay_runner.trace.reader import Trace
 
 _MOST_NAMED = 20

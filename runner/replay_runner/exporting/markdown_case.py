@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from replay_runner.compare.results import outcome
 from replay_runner.exporting.faults_seen import duplicated_writes, unapproved_tools
+from replay_runner.trace.outcome import outcome
 from replay_runner.trace.reader import Trace
 from replay_runner.views.documents import trace_document
 from replay_runner.views.steps import rows

@@ -9,12 +9,12 @@ from dataclasses import dataclass, replace
 from replay_runner.compare import words
 from replay_runner.compare.exchanges import subject
 from replay_runner.compare.report import Divergence
-from replay_runner.compare.results import outcome
 from replay_runner.errors import InputError
 from replay_runner.narrowing.attempts import Replays
 from replay_runner.narrowing.reports import Kept
 from replay_runner.trace.events import Command, Connection, Event, Exit, FileChange, Http, Stream
 from replay_runner.trace.git import RefChange
+from replay_runner.trace.outcome import outcome
 from replay_runner.trace.reader import Trace
 from replay_runner.trace.streams import Signal
 from replay_runner.views import tools

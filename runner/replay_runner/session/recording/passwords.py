@@ -3,7 +3,7 @@
 import re
 import termios
 
-from replay_runner.compare.screen import PASSWORD_PROMPT, last_line
+from replay_runner.compare.sequences import PASSWORD_PROMPT, last_line
 from replay_runner.redaction.redactor import Redactor
 from replay_runner.session.cues import CueLog
 from replay_runner.trace.streams import Cue, Streams
