@@ -157,7 +157,7 @@ static bool on_call(const struct seccomp_notif *call) {
     int number = call->data.nr;
     if (is_passing) return false;
     if (number == SYS_execve || number == SYS_execveat) return on_execute(call);
-    if (number == SYS_pivot_root) has_own_mounts = true, tell(NULL, 0, "own-sandbox");
+    if (number == SYS_pivot_root) note_own_mounts(), tell(NULL, 0, "own-sandbox");
     if (!command_count) return false;
     if (number == SYS_exit_group) report_exit(call);
     if ((number == SYS_write || number == SYS_writev) && call->data.args[0] - 1 < 2) report_output(call);

@@ -37,6 +37,7 @@ bool is_quiet(const char *path);
 
 /* mounts.c */
 extern bool has_own_mounts;
+void note_own_mounts(void);
 /* Where the caller's path lies in a folder that we know by another name, puts that name in. */
 void rename_as_here(const struct target *target, char path[FULL_PATH_SIZE]);
 

@@ -7,7 +7,16 @@
 
 #include "files.h"
 
+#define KEPT_ANSWERS 1024
+
 bool has_own_mounts;
+
+/* A folder's path here, or NULL if only the agent's sandbox has it. */
+static struct answer {
+    dev_t device;
+    ino_t inode;
+    char *path;
+} answers[KEPT_ANSWERS];
 
 struct mount {
     long long id;
@@ -71,6 +80,24 @@ static bool find_here(pid_t thread, int folder, const struct stat *status, char 
     return is_found;
 }
 
+/* Reading two tables of mounts is slow, and a sandbox asks about the same few folders hundreds of times. */
+static bool recall_or_find(pid_t thread, int folder, const struct stat *status, char found[FULL_PATH_SIZE]) {
+    struct answer *known = &answers[(status->st_dev * 31 + status->st_ino) % KEPT_ANSWERS];
+    bool is_known = known->device == status->st_dev && known->inode == status->st_ino;
+    if (is_known && (!known->path || is_same(known->path, status))) return known->path && strcpy(found, known->path);
+    bool is_found = find_here(thread, folder, status, found);
+    free(known->path);
+    *known = (struct answer){status->st_dev, status->st_ino, is_found ? strdup(found) : NULL};
+    return is_found;
+}
+
+void note_own_mounts(void) {
+    has_own_mounts = true;
+    /* The numbers of a file system that has gone are given to the next. */
+    for (int index = 0; index < KEPT_ANSWERS; index++)
+        if (!answers[index].path) answers[index].device = 0;
+}
+
 void rename_as_here(const struct target *target, char path[FULL_PATH_SIZE]) {
     char theirs[FULL_PATH_SIZE], name[NAME_MAX + 2], *last = strrchr(path, '/');
     struct stat status;
@@ -84,7 +111,7 @@ void rename_as_here(const struct target *target, char path[FULL_PATH_SIZE]) {
     int folder = open(theirs, O_PATH | O_DIRECTORY | O_CLOEXEC);
     if (folder < 0) return;
     *last = 0;
-    if (!fstat(folder, &status) && !is_same(path, &status) && find_here(target->thread, folder, &status, theirs))
+    if (!fstat(folder, &status) && !is_same(path, &status) && recall_or_find(target->thread, folder, &status, theirs))
         strcpy(path, theirs);
     strcat(path, name[0] || path[0] ? name : "/");
     close(folder);
