@@ -8,6 +8,7 @@
 #include "files.h"
 
 #define KEPT_ANSWERS 1024
+#define KEPT_DEVICES 61
 
 bool has_own_mounts;
 
@@ -17,6 +18,7 @@ static struct answer {
     ino_t inode;
     char *path;
 } answers[KEPT_ANSWERS];
+static dev_t foreign_devices[KEPT_DEVICES]; /* those that only the agent's sandbox has mounted */
 
 struct mount {
     long long id;
@@ -69,14 +71,19 @@ static bool locate(pid_t thread, int folder, struct mount *mount, char inner[FUL
 static bool find_here(pid_t thread, int folder, const struct stat *status, char found[FULL_PATH_SIZE]) {
     struct mount theirs, ours;
     char inner[FULL_PATH_SIZE];
+    if (foreign_devices[status->st_dev % KEPT_DEVICES] == status->st_dev) return false;
     if (!locate(thread, folder, &theirs, inner)) return false;
     FILE *table = open_table(getpid());
-    bool is_found = false;
-    while (!is_found && next_mount(table, &ours))
-        is_found = !strcmp(ours.device, theirs.device) && is_within(inner, ours.root) &&
+    bool is_found = false, has_device = !table;
+    while (!is_found && next_mount(table, &ours)) {
+        if (strcmp(ours.device, theirs.device)) continue;
+        has_device = true;
+        is_found = is_within(inner, ours.root) &&
                    snprintf(found, FULL_PATH_SIZE, "%s%s", ours.point, inner + strlen(ours.root)) < PATH_MAX &&
                    is_same(found, status);
+    }
     if (table) fclose(table);
+    if (!has_device) foreign_devices[status->st_dev % KEPT_DEVICES] = status->st_dev;
     return is_found;
 }
 
@@ -94,6 +101,7 @@ static bool recall_or_find(pid_t thread, int folder, const struct stat *status, 
 void note_own_mounts(void) {
     has_own_mounts = true;
     /* The numbers of a file system that has gone are given to the next. */
+    memset(foreign_devices, 0, sizeof foreign_devices);
     for (int index = 0; index < KEPT_ANSWERS; index++)
         if (!answers[index].path) answers[index].device = 0;
 }

@@ -13,13 +13,24 @@
 
 bool is_collecting;
 
-static struct set reported, new_paths;
+static struct set reported, new_paths, seen_in_sandbox;
 static uint64_t held[MAX_HELD], change_count;
 static int held_count;
 
+/* To name a path of the agent's own sandbox takes many calls, and it looks at the same ones for each
+ * of its mounts. One call tells whether this name has led to this file before, or leads nowhere. */
+static bool is_nothing_new(const struct target *target, enum use use) {
+    char path[FULL_PATH_SIZE];
+    struct stat status;
+    path_from_here(target, path);
+    if (fstatat(AT_FDCWD, path, &status, target->name[0] ? AT_SYMLINK_NOFOLLOW : 0)) return true;
+    return !set_add(&seen_in_sandbox, hash_text((status.st_dev * 1000003 + status.st_ino) * 256 + use, target->name));
+}
+
 void note_use(const struct target *target, enum use use) {
     char path[FULL_PATH_SIZE];
-    if (!is_collecting || !full_path(target, path) || (use != EXECUTES && is_quiet(path))) return;
+    if (!is_collecting || (has_own_mounts && (use == LOOKS || use == READS) && is_nothing_new(target, use))) return;
+    if (!full_path(target, path) || (use != EXECUTES && is_quiet(path))) return;
     /* A listing is worth reporting again once something has changed. */
     uint64_t hash = hash_text(use + (use == LISTS ? change_count << 8 : 0), path);
     if (set_has(&reported, hash) || faccessat(AT_FDCWD, path, F_OK, AT_SYMLINK_NOFOLLOW) < 0) return;
@@ -103,6 +114,6 @@ void release_call(uint64_t call) {
 
 void forget_uses(void) {
     while (held_count) let_through(held[--held_count]);
-    set_clear(&reported), set_clear(&new_paths);
+    set_clear(&reported), set_clear(&new_paths), set_clear(&seen_in_sandbox);
     is_collecting = false;
 }
