@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import stat
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,6 +18,10 @@ if TYPE_CHECKING:
     from replay_runner.trace.writer import TraceWriter
 
 _VALID_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}")
+_OWN_NAMES = (
+    "traces", "files", "sweeps", "salt", "salt.[0-9]*", "index.sqlite*", "audit.jsonl", ".trials",
+    ".replay-scratch",
+)  # fmt: skip
 
 
 class Store:
@@ -119,11 +124,25 @@ class Store:
             self._check_root()
             self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
             if not os.listdir(self.root):
-                (self.root / ".gitignore").write_text("*\n")
                 with contextlib.suppress(OSError):  # an empty folder that was made for us
                     if not self.root.stat().st_mode & stat.S_ISVTX:
                         self.root.chmod(0o700)
             self._traces.mkdir(mode=0o700, exist_ok=True)
+        self._hide_from_git()
+
+    def _hide_from_git(self) -> None:
+        """In a folder that has the user's files too, only our own names are ignored."""
+        path = self.root / ".gitignore"
+        lines = path.read_bytes().splitlines() if path.exists() else []
+        if b"*" in lines or not os.access(self.root, os.W_OK):
+            return
+        is_ours = all(
+            any(fnmatchcase(name, own) for own in _OWN_NAMES) for name in os.listdir(self.root)
+        )
+        wanted = [b"*"] if is_ours else [f"/{name}".encode() for name in _OWN_NAMES]
+        if missing := [line for line in wanted if line not in lines]:
+            with path.open("ab") as file:
+                file.write(b"\n" * bool(lines) + b"\n".join(missing) + b"\n")
 
     def secret_salt(self) -> bytes:
         """One for the store, so that a secret has the same placeholder in all its traces."""

@@ -1,5 +1,6 @@
 import shutil
 import sqlite3
+import subprocess
 
 import pytest
 
@@ -86,3 +87,21 @@ def test_a_copied_folder_is_a_whole_trace(store, tmp_path):
     shutil.rmtree(store.root)
     trace = Store(tmp_path / "other").open("order")
     assert [data for _, data in trace.files()] == [b"print('done')\n"]
+
+
+@pytest.mark.parametrize(
+    "before", [{}, {"notes.txt": ""}, {".gitignore": "*.log"}, {"traces/x": ""}]
+)
+def test_git_sees_nothing_of_a_store_and_all_of_the_users_files_beside_it(tmp_path, before):
+    for name, text in before.items():
+        (tmp_path / "kept" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "kept" / name).write_text(text)
+    store = Store(tmp_path / "kept")
+    write_trace(store, "run", [])
+    store.secret_salt()
+    git = "git", "-C", tmp_path, "-c", "core.excludesFile="
+    subprocess.run([*git, "init", "-q"], check=True)
+    seen = subprocess.check_output([*git, "ls-files", "--others", "--exclude-standard"], text=True)
+    assert set(seen.split()) - {"kept/.gitignore"} == {"kept/notes.txt"} & {
+        f"kept/{n}" for n in before
+    }
