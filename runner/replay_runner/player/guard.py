@@ -20,10 +20,8 @@ _HEADERS = {
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, token: str, port: int) -> None:
+    def __init__(self, app: ASGIApp, token: str) -> None:
         self._app, self._token = app, token
-        # Browsers share cookies between ports, so two players need two names.
-        self._cookie = f"replay_token_{port}"
 
     def _is_token(self, given: str | None) -> bool:
         return secrets.compare_digest((given or "").encode(errors="replace"), self._token.encode())
@@ -37,9 +35,11 @@ class Guard:
             )
         if request.headers.get("origin", f"http://{host}") != f"http://{host}":
             return 403, "the player does not answer other sites' pages."
+        # The page holds no data. A cookie would spare it the token, but goes to every port of a host.
+        if request.scope["path"] == "/":
+            return None
         offered = (
             request.query_params.get("token"),
-            request.cookies.get(self._cookie),
             request.headers.get("authorization", "").removeprefix("Bearer "),
         )
         if not any(map(self._is_token, offered)):
@@ -57,11 +57,7 @@ class Guard:
 
         async def send_guarded(message: Message) -> None:
             if message["type"] == "http.response.start":
-                headers = MutableHeaders(scope=message)
-                headers.update(_HEADERS)
-                if not refusal and self._is_token(request.query_params.get("token")):
-                    cookie = f"{self._cookie}={self._token}; Path=/; HttpOnly; SameSite=Strict"
-                    headers.append("Set-Cookie", cookie)
+                MutableHeaders(scope=message).update(_HEADERS)
             await send(message)
 
         app: ASGIApp | Response = self._app

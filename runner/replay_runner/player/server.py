@@ -40,7 +40,7 @@ def _failure(request: Request, error: Exception) -> Response:
     return web.answer({"error": str(error)}, status)
 
 
-def application(store: Store, token: str, port: int) -> ASGIApp:
+def application(store: Store, token: str) -> ASGIApp:
     api, page = Api(store), assets.page()
 
     async def index(_: Request) -> Response:
@@ -53,9 +53,7 @@ def application(store: Store, token: str, port: int) -> ASGIApp:
 
     routes = [Route("/", index), Mount("/api", routes=api.routes())]
     handlers = dict.fromkeys((HTTPException, ReplayError, OSError, Exception), _failure)
-    return Guard(
-        Starlette(routes=routes, exception_handlers=handlers, lifespan=lifespan), token, port
-    )
+    return Guard(Starlette(routes=routes, exception_handlers=handlers, lifespan=lifespan), token)
 
 
 def _listen(port: int) -> socket.socket:
@@ -78,7 +76,7 @@ def serve(store: Store, port: int, announce: Callable[[str], None]) -> None:
     with _listen(port) as listener:
         port, token = listener.getsockname()[1], secrets.token_urlsafe(24)
         config = uvicorn.Config(
-            application(store, token, port), log_level="warning", access_log=False, ws="none",
+            application(store, token), log_level="warning", access_log=False, ws="none",
             server_header=False, proxy_headers=False, timeout_graceful_shutdown=2, lifespan="on",
         )  # fmt: skip
         for model in (Run, Http, ModelCall, Message, ToolCall, ToolResult, Usage):

@@ -35,7 +35,7 @@ def test_only_the_token_lets_a_request_in(player):
         return httpx.get(player.origin + path, headers=headers, trust_env=False).status_code
 
     bearer = {"Authorization": f"Bearer {player.token}"}
-    assert [status(), status("/"), status("/api/sweeps"), status("/?token=é")] == [401] * 4
+    assert [status(), status("/api/sweeps"), status("/api/sweeps?token=é")] == [401] * 3
     assert status(**bearer) == status(**bearer, Origin=player.origin) == 200
     assert status(**bearer, Host="rebound.test") == status(**bearer, Host="localhost.test") == 403
     assert status(**bearer, Origin="http://127.0.0.1:1") == status(**bearer, Origin="null") == 403
@@ -44,12 +44,11 @@ def test_only_the_token_lets_a_request_in(player):
     )
 
 
-def test_the_url_leaves_a_cookie_which_other_pages_cannot_use(player):
+def test_the_url_leaves_no_cookie_and_other_pages_cannot_start_a_replay(player):
     with httpx.Client(base_url=player.origin, trust_env=False) as client:
-        cookie = client.get(player.url).headers["set-cookie"]
-        assert "HttpOnly" in cookie and "SameSite=Strict" in cookie
-        assert client.get("/api/episodes").status_code == 200
-        foreign = {"Origin": "http://127.0.0.1:1"}
+        assert "set-cookie" not in client.get(player.url).headers
+        assert client.get("/api/episodes").status_code == 401
+        foreign = {"Origin": "http://127.0.0.1:1", "Authorization": f"Bearer {player.token}"}
         assert client.post("/api/episodes/menu/replay", headers=foreign).status_code == 403
     player.get("jobs/1", 404)
 

@@ -218,3 +218,14 @@ def test_lanes_and_idle_time(page, player):
     )
     assert lanes == [[0, 0, 1], [1, 0, 2], [1, 1, 2], [1, 0, 1]]
     assert lengths == [[2, 1, 62, 1], [2, 1, 2.2, 1]]
+
+
+def test_a_server_on_another_port_learns_nothing_and_a_run_still_exports(page, player, server):
+    page.goto(f"{player.url}#/runs/seeing")
+    with page.expect_download() as saving:
+        page.get_by_role("button", name="Export").click()
+    assert "the button is red" in saving.value.path().read_text()
+    assert player.token not in page.url
+    page.goto(server.url)
+    assert page.evaluate("localStorage.length") == 0
+    assert server.requests and player.token not in repr(server.requests)

@@ -48,8 +48,6 @@ async function route() {
   }
 }
 
-// The cookie holds the token now, and a link that is copied should not.
-if (!recording && location.search) history.replaceState(null, "", location.pathname + location.hash);
 restoreTheme();
 fill(document.body,
   h("header.bar",

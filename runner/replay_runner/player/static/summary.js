@@ -1,6 +1,6 @@
 // The top of a run: what it is, what can be done with it, and where to look first.
 
-import { episodePath } from "./api.js";
+import { download, episodePath } from "./api.js";
 import { facts } from "./content.js";
 import { dialog, fill, h } from "./dom.js";
 import { icon } from "./icons.js";
@@ -35,13 +35,16 @@ function title({ about, source }) {
   ];
 }
 
+const saveAsPage = (id) =>
+  download(`${episodePath(id)}/export`, `${id}.html`).catch((error) => dialog("Export", errorNotice(error)));
+
 function actions(session) {
   const { id, run, open } = session.about;
   return [
     iconButton("About this run", "info", () => details(session.about)),
     session.source.isServed && [
       treeButton(session),
-      h("a.button", { href: `api/${episodePath(id)}/export`, download: `${id}.html` }, icon("download"), "Export"),
+      h("button", { onclick: () => saveAsPage(id) }, icon("download"), "Export"),
       h("button", { onclick: () => chooseComparison(session.about) }, icon("compare"), "Compare"),
       run.lacks.includes("content") ? badge("view only") : !open && h("button.primary", { onclick: () => replayDialog(session.about) }, icon("replay"), "Replay"),
     ],
