@@ -137,7 +137,8 @@ def _codex(name: str, sandbox: str) -> Agent:
 _AGENTS = (
     Agent(
         "claude", "claude", "claude-agent-sdk",
-        ("claude", "-p", job.TASK, "--permission-mode", "acceptEdits", "--allowedTools", "Bash"),
+        ("claude", "-p", job.TASK, "--permission-mode", "acceptEdits", "--allowedTools",
+         "Bash,Glob,Grep"),
         _configure_claude, _claude_turn, instructions_file="CLAUDE.md",
         programs="lib/*/site-packages/claude_agent_sdk/_bundled",
     ),
