@@ -43,7 +43,10 @@ def check_player() -> None:
                 page = client.get(url).raise_for_status()
                 # The page holds its modules and styles itself.
                 assert '"main.js": "data:text/javascript' in page.text and ":root" in page.text
-                assert "refund" in client.get(page.url.join("api/episodes")).raise_for_status().text
+                assert (
+                    "refund"
+                    in client.get(page.url.copy_with(path="/api/episodes")).raise_for_status().text
+                )
         finally:
             player.terminate()
 
