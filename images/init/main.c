@@ -158,7 +158,8 @@ int main(int count, char **arguments) {
     for (;;) {
         struct sources sources;
         int64_t wake = next_survey < next_usage_check ? next_survey : next_usage_check;
-        bool is_last_turn = is_passing && notifications < 0;
+        /* A runner that wrote to us after we had gone would lose the reports that it has yet to read. */
+        bool is_last_turn = is_passing && notifications < 0 && control_socket < 0;
         wait_for(&sources, is_last_turn ? 0 : agent_pid ? wake - real_now() : 3600 * SECOND);
         serve(&sources);
         if (is_last_turn) return 0;

@@ -79,7 +79,7 @@ def test_gc_beside_a_real_recorder_in_a_store_that_only_its_owner_reads(project,
     ]  # fmt: skip
     assert project.replay(id="last")["verdict"] == "identical"
     readable = {path.name for path in shared.iterdir() if path.stat().st_mode & 0o077}
-    assert readable == {"notes.txt"} and (shared / "index.sqlite").exists()
+    assert readable == {"notes.txt", ".gitignore"} and (shared / "index.sqlite").exists()
 
 
 @pytest.mark.parametrize(

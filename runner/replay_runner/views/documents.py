@@ -103,7 +103,12 @@ def event_document(event: Event, call: ModelCall | None, *, whole: bool) -> Docu
         return head | _exchange(event, call, whole=whole)
     if isinstance(event, Command):
         output = {"output": _content(event.output)} if whole else {}
-        return head | event.model_dump(exclude={"output"}) | {"size": event.output.size} | output
+        return (
+            head
+            | event.model_dump(exclude={"output", "line_writers"})
+            | {"size": event.output.size}
+            | output
+        )
     if isinstance(event, RefChange):
         return (
             head | _ref_change(event) | (_content(event.body) if whole and event.body.size else {})
