@@ -315,3 +315,19 @@ def test_a_folder_with_an_installation_in_it_is_moved_and_removed(project, backe
     (scratch / "old/node_modules/left-pad").mkdir(parents=True)
     project.record("sh", "-c", 'cd "$SCRATCH" && mv old garbage && rm -r garbage')
     assert project.replay()["verdict"] == "identical"
+
+
+SLOW_TO_ANSWER = """import runpy, sys, time
+from replay_runner.sandbox.sandbox import Sandbox
+send = Sandbox.send
+Sandbox.send = lambda self, verb, *words, **more: (
+    time.sleep(0.5 * (verb == "quiet")), send(self, verb, *words, **more)
+)
+del sys.argv[0]
+runpy.run_path(sys.argv[0], run_name="__main__")"""
+
+
+def test_a_run_that_ends_before_the_runner_has_caught_up_is_kept(project, scratch):
+    program = shutil.copy(shutil.which("sleep"), scratch)
+    project.record(program, "0.1", wrapper=(sys.executable, "-c", SLOW_TO_ANSWER))
+    assert project.show()["complete"]
