@@ -110,9 +110,9 @@ static bool on_change(const struct seccomp_notif *call, const struct file_call *
                       struct target *target) {
     enum kind kind = known->kind;
     char path[FULL_PATH_SIZE];
-    /* Programs make folders that exist all the time, and that changes nothing. */
     /* It looks empty, so `git clean -fdx` expects it to go. */
     if (kind == REMOVE && is_store(target)) return answer_value(call->id, 0), true;
+    /* Programs make folders that exist all the time, and that changes nothing. */
     if (kind == MAKE && (path_from_here(target, path), !faccessat(AT_FDCWD, path, F_OK, AT_SYMLINK_NOFOLLOW)))
         return note_use(target, LOOKS), false;
     enum use use = kind == MOVE ? MOVES : kind == REMOVE ? REMOVES : WRITES;

@@ -85,6 +85,7 @@ class FileComparer:
     def _read_databases(self, olds: dict[str, FileChange], news: dict[str, FileChange]) -> None:
         """Keeps the rows of each that both runs changed, and takes away the logs that went into them."""
         for path in sorted(olds.keys() & news.keys()):
+            # A log may have been taken away by now, with its database.
             if not (path in olds and sqlite_files.is_database(olds[path].body.read())):
                 continue
             log, index = path + sqlite_files.LOG_SUFFIX, path + sqlite_files.INDEX_SUFFIX
@@ -142,9 +143,10 @@ class FileComparer:
         return None
 
     def _compare_contents(self, old: FileChange, new: FileChange, path: Path) -> list[Ruling]:
-        ending, contents = self._ending, (old.body.read(), new.body.read())
+        ending = self._ending
         if old.path in self._rows:
             return [ending.accept(ending.weigh(*self._rows.pop(old.path), path))]
+        contents = old.body.read(), new.body.read()
         if contents[0] != contents[1] and self._is_a_new_key(old) and self._is_a_new_key(new):
             was, now = (data.decode() for data in contents)
             return [

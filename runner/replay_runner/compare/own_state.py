@@ -9,10 +9,15 @@ from replay_runner.trace.reader import Trace
 SHELLS = frozenset({"sh", "bash", "dash", "zsh", "fish", "ksh", "env"})
 
 
+def _commands_of_agent(trace: Trace) -> list[Command]:
+    """Returns the programs that the agent's own process became."""
+    own = {fact.value for fact in trace.facts("process")}
+    return [command for command in trace.of_type(Command) if f"{command.process} agent" in own]
+
+
 def first_step_of_program(trace: Trace) -> int:
     """Returns the step at which a wrapper became the installed agent, or 0 if there was none."""
-    own = {fact.value for fact in trace.facts("process")}
-    commands = (c for c in trace.of_type(Command) if f"{c.process} agent" in own)
+    commands = _commands_of_agent(trace)
     name = trace.run.installed_as
     if os.path.basename(trace.run.command[0] if trace.run.command else "") == name:
         return 0
@@ -21,12 +26,10 @@ def first_step_of_program(trace: Trace) -> int:
 
 def changed_through_shells(trace: Trace) -> set[str]:
     """Returns the absolute paths that the agent's shells, and the programs below them, changed."""
-    own = {fact.value for fact in trace.facts("process")}
+    own = {command.step for command in _commands_of_agent(trace)}
     in_shells, paths = set(), set[str]()
     for command in sorted(trace.of_type(Command), key=lambda command: command.step):
-        is_shell = (
-            os.path.basename(command.path) in SHELLS and f"{command.process} agent" not in own
-        )
+        is_shell = os.path.basename(command.path) in SHELLS and command.step not in own
         if is_shell or command.parent_step in in_shells:
             in_shells.add(command.step)
             paths.update(os.path.join(trace.run.workspace, path) for path in command.changed)
@@ -62,8 +65,8 @@ def own_paths(run: Run) -> tuple[str, ...]:
 def own_state(recorded: Run, replayed: Run) -> re.Pattern[str] | None:
     """Returns what matches the start of such a path, if both runs had the very same program.
 
-    None of the user's code writes there. The program's inputs are all compared, so what differs
-    in these files is its own noise.
+    The program's inputs are all compared, so what it writes there itself differs only by its own
+    noise. Its shells can write there too: see `changed_through_shells`.
     """
     if not recorded.installed_as or program_of(recorded) != program_of(replayed):
         return None
