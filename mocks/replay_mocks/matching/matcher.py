@@ -173,7 +173,7 @@ class Matcher:
     def _due_instead(self, chosen: Exchange, replayed: Exchange) -> Exchange:
         """A clock that is a second ahead makes a request equal to the one after it."""
         due = next(self._stock.unused(_route, _route(chosen)), chosen)
-        if due is chosen or due.finished_at >= chosen.at:
+        if due.finished_at >= chosen.at or _identity(due) == _identity(chosen):
             return chosen
         ruling = self._weigh(due, replayed, request_fields(replayed), first_only=True)
         has_new_ids = any(old != new for old, new in ruling.ids.items())
@@ -226,14 +226,16 @@ class Matcher:
     def _matching(
         self, pool: Iterable[Exchange], replayed: Exchange, fields: Any
     ) -> list[Exchange]:
-        """The first that matches, and those in flight beside it."""
+        """The first that matches, those in flight beside it, and its equal from the same caller."""
         found: list[Exchange] = []
         for candidate in pool:
             if found and candidate.at > found[0].finished_at:
                 break
             if not self._weigh(candidate, replayed, fields, first_only=True).real:
                 found.append(candidate)
-        return found
+        equal = self._stock.unused(_identity, _identity(found[0])) if found else ()
+        own = next(_of_same_caller(equal, replayed), None)
+        return [*found, own] if own and all(own is not e for e in found) else found
 
     def _repeat_of(self, replayed: Exchange, fields: Any) -> Match | None:
         same = self._stock.all(_identity, _identity(replayed))

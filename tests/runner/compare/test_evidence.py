@@ -5,7 +5,13 @@ from datetime import UTC, datetime
 
 import pytest
 
+from replay_mocks.exchange import Origin
+from replay_mocks.matching.judge import Judge
+from replay_mocks.matching.matcher import Matcher
+from replay_mocks.matching.rules import Rules
+from replay_runner.compare.facts import facts_of
 from replay_runner.compare.verdict import compare
+from replay_runner.trace.events import Http
 from tests.support.exchanges import START, MadeTrace, divergences, http, stdout
 
 A, B = "0b0e7c3a-52f1-4d0e-9a55-6c1f3f1e2a10", "f47ac10b-58cc-4372-a567-0e02b2c3d479"
@@ -125,6 +131,17 @@ def test_a_clock_one_second_ahead_is_no_change_of_order():
         )
 
     assert compare(run(0), run(0.6)).divergences == ()
+
+
+def test_equal_requests_keep_their_callers_when_the_clock_is_ahead():
+    def run(lag, tasks):
+        steps = (http({"t": int(START + 0.5 + lag)}, origin=Origin(task=task)) for task in tasks)
+        return MadeTrace(*steps, start=START + lag)
+
+    recorded, replayed = run(0, [1, 2]), run(0.6, [2, 1])
+    judge = Judge(Rules(), facts_of(recorded), facts_of(replayed))
+    matcher = Matcher(recorded.of_type(Http), judge)
+    assert [matcher.match(e).recorded.origin.task for e in replayed.of_type(Http)] == [2, 1]
 
 
 def test_each_write_in_a_batch_of_mcp_calls_is_an_effect():
