@@ -9,13 +9,15 @@
 
 #include "preload.h"
 
+#define NAME_CLASSES 31
+
 static __thread struct stream {
     struct key key;
     pid_t process;
-    uint64_t threads, forks, draws[SIZE_CLASSES];
+    uint64_t threads, forks, draws[SIZE_CLASSES], names[NAME_CLASSES];
 } stream;
 
-static struct stream marked;
+static struct stream marked, *first_thread;
 
 bool pins_all_entropy(void) { return shared()->entropy_pinned && shared()->entropy_scheme >= 2; }
 
@@ -23,7 +25,10 @@ struct key program_key(void) {
     return derive(key_of(shared()->seed), PROGRAM, own_identity.name, own_identity.ordinal);
 }
 
-void adopt_key(struct key key) { stream = (struct stream){.key = key, .process = getpid()}; }
+void adopt_key(struct key key) {
+    stream = (struct stream){.key = key, .process = getpid()};
+    if (raw_syscall(SYS_gettid, 0, 0, 0, 0, 0, 0) == stream.process) first_thread = &stream;
+}
 
 /* A thread or process that was made behind our back must still not repeat another's bytes. */
 static struct stream *own_stream(void) {
@@ -55,6 +60,15 @@ void resume_draws(void) {
 void draw_entropy(void *buffer, size_t size) {
     struct stream *own = own_stream();
     expand(derive(own->key, DRAW, size, own->draws[size % SIZE_CLASSES]++), 0, buffer, size);
+}
+
+/* Counted for the whole process, since Node and Tokio give the job to whichever thread is free. */
+uint64_t draw_name(uint32_t kind) {
+    struct stream *own = own_stream();
+    if (first_thread && first_thread->process == own->process) own = first_thread;
+    uint64_t count = __atomic_fetch_add(&own->names[kind % NAME_CLASSES], 1, __ATOMIC_SEQ_CST);
+    struct key drawn = derive(own->key, NAME, kind, count);
+    return (uint64_t)drawn.words[0] << 32 | drawn.words[1];
 }
 
 void start_new_draws(void) { adopt_key(derive(own_stream()->key, RESTART, 0, 0)); }

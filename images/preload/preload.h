@@ -72,4 +72,5 @@ void start_new_draws(void);
 /* In a template's child: goes on from the marked draws, with the key that this run's seed gives. */
 void resume_draws(void);
 void draw_entropy(void *buffer, size_t size);
+uint64_t draw_name(uint32_t kind);
 long wait_on_futex(long address, long operation, long value, const struct timespec *timeout, long mask);

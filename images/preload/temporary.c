@@ -12,6 +12,15 @@
 
 static const char LETTERS[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789";
 
+/* A hash of the letters before the blanks. Digits are left out, as they may be a process's id. */
+static uint32_t kind_of(const char *pattern, const char *blanks) {
+    uint32_t hash = 0;
+    for (const char *at = pattern; at < blanks; at++)
+        if (*at == '/') hash = 0;
+        else if (*at < '0' || *at > '9') hash = hash * 33 + (uint8_t)*at;
+    return hash;
+}
+
 /* Returns the new file's descriptor, or 0 for a folder. */
 static int create(char *pattern, int suffix, int flags, bool is_folder) {
     size_t length = strlen(pattern);
@@ -19,12 +28,9 @@ static int create(char *pattern, int suffix, int flags, bool is_folder) {
     char *blanks = pattern + length - suffix - BLANK_COUNT;
     if (strncmp(blanks, BLANKS, BLANK_COUNT)) return errno = EINVAL, -1;
     int saved = errno;
+    uint32_t kind = kind_of(pattern, blanks);
     for (int tries = 0; tries < MOST_TRIES; tries++) {
-        /* Of a size that programs do not draw, so that a name that is taken shifts nothing else. */
-        uint8_t drawn[11];
-        uint64_t number;
-        draw_entropy(drawn, sizeof drawn);
-        memcpy(&number, drawn, sizeof number);
+        uint64_t number = draw_name(kind);
         for (int index = 0; index < BLANK_COUNT; index++, number /= sizeof LETTERS - 1)
             blanks[index] = LETTERS[number % (sizeof LETTERS - 1)];
         int result = is_folder ? mkdir(pattern, 0700)

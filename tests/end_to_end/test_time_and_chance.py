@@ -199,6 +199,19 @@ def test_a_shells_chance_repeats(project, backend):
     assert_repeats_in_a_replay_only(project, script, 18)
 
 
+@needs_node
+def test_a_temporary_name_repeats_whichever_thread_makes_it(project):
+    project.write("names.mjs", """
+        import { mkdtemp, stat } from "node:fs/promises";
+        for (let round = 0; round < 6; round++) {
+            await Promise.all(Array.from({ length: round * 5 }, () => stat(".")));
+            const made = await Promise.all([mkdtemp("one-"), mkdtemp("two-")]);
+            console.log(made.map((name) => name.slice(4)).join(" "));
+        }
+    """)  # fmt: skip
+    assert_repeats_in_a_replay_only(project, "node names.mjs; rmdir one-* two-*", 12)
+
+
 def test_the_random_device_gives_whole_reads_and_never_ends(project):
     script = """
         dd if=/dev/urandom bs=3M count=2 status=none | wc -c
