@@ -12,6 +12,15 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def key_of_the_session(tmp_path_factory):
+    """Writing a trace makes a key, which must not be the developer's."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("REPLAY_KEY", raising=False)
+        patch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("settings")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def docker_engine():
     """In CI, an engine that is installed but does not answer is a failure, not a skip."""

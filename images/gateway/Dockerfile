@@ -6,7 +6,7 @@ ENV PYTHONPATH=/opt/replay REPLAY_STORE=/data
 COPY pyproject.toml constraints.txt /opt/replay/
 # A base that has the libraries builds with no network.
 RUN python -c 'import sys; sys.exit(sys.version_info < (3, 13) and "Python 3.13 or later is needed")' \
-    && (python -c 'import click, mitmproxy, pydantic.root_model' 2>/dev/null \
+    && (python -c 'import click, mitmproxy, pydantic.root_model, re2' 2>/dev/null \
     || (cd /opt/replay \
     && python -c 'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["project"]["dependencies"], sep="\n")' > requirements.txt \
     && python -m pip install --no-cache-dir -r requirements.txt -c constraints.txt))

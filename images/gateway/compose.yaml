@@ -13,6 +13,8 @@ services:
       # - --agent=http://agent:8000
     environment:
       REPLAY_GATEWAY_TOKEN: "${REPLAY_GATEWAY_TOKEN:?make one with openssl rand -hex 16}"
+      # The key of the machines that replay these traces. The container cannot keep one of its own.
+      REPLAY_KEY: "${REPLAY_KEY:-}"
     ports:
       - "127.0.0.1:${GATEWAY_PORT:-8470}:8470"
     volumes:

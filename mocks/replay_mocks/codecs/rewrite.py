@@ -15,11 +15,33 @@ type _Spared = re.Pattern[bytes] | None
 _MANY = 512
 _OPENING = 8
 _STRUCTURE = re.compile(rb'["\0]')
+_TWO_LETTERS = re.compile(rb"\w\w")
+_ESCAPE = re.compile(rb"(?:\\[nrt]|\\u[0-9a-fA-F]{4}|%[0-9A-Fa-f]{2})\Z")
 _STRING_FIELD = re.compile(rb'"(\w++)": ?"([^"\\]*+(?:\\.[^"\\]*+)*+)"')
 _STREAM = re.compile(rb"\A(?:\xef\xbb\xbf)?\s*+(?:data:|event:|id:|retry:|:|\[\s*\{|\{.*\}\r?\n\{)")
 
 
+class WholeWord(bytes):
+    """A value that is replaced only where it is not a part of a longer word."""
+
+
+def _stands_alone(data: bytes, start: int, end: int) -> bool:
+    is_joined_before = start and _TWO_LETTERS.match(data, start - 1)
+    if is_joined_before and not _ESCAPE.search(data, max(start - 6, 0), start):
+        return False
+    return not _TWO_LETTERS.match(data, end - 1)
+
+
 def _search(data: bytes, values: Replacements) -> Iterator[tuple[int, bytes]]:
+    words: set[bytes] | None = None
+    for start, value in _search_anywhere(data, values):
+        if words is None:
+            words = {each for each in values if isinstance(each, WholeWord)}
+        if value not in words or _stands_alone(data, start, start + len(value)):
+            yield start, value
+
+
+def _search_anywhere(data: bytes, values: Replacements) -> Iterator[tuple[int, bytes]]:
     """One search for each value is fastest, until a body can bring thousands of its own."""
     lengths: dict[bytes, set[int]] = defaultdict(set)
     for value in values:
@@ -34,6 +56,10 @@ def _search(data: bytes, values: Replacements) -> Iterator[tuple[int, bytes]]:
         for length in lengths.get(data[start : start + _OPENING], ()):
             if (value := data[start : start + length]) in values:
                 yield start, value
+
+
+def places(data: bytes, values: Replacements) -> list[int]:
+    return [start for start, _ in _search(data, values)]
 
 
 def present(data: bytes, values: Replacements) -> set[bytes]:

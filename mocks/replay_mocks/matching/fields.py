@@ -15,19 +15,26 @@ type Path = tuple[str | int, ...]
 NOISE_HEADERS = {
     "client software": ("user-agent", "x-stainless-*", "x-amz-user-agent", "x-goog-api-client",
                         "sec-ch-ua*"),
-    "retry counts": ("amz-sdk-request", "amz-sdk-invocation-id"),
+    "retry counts": ("amz-sdk-request", "amz-sdk-invocation-id", "x-ms-client-request-id"),
     "trace context": ("traceparent", "tracestate", "baggage", "b3", "x-b3-*", "sentry-trace",
                       "x-amzn-trace-id", "x-cloud-trace-context", "x-datadog-*", "langsmith-trace",
                       "x-replay-run-id"),
     "signatures": ("date", "x-amz-date", "x-amz-content-sha256", "x-amz-checksum-crc*",
-                   "content-md5", "content-digest"),
+                   "content-md5", "content-digest", "x-ms-date", "x-ms-content-sha256"),
     "framing": ("host", "connection", "keep-alive", "proxy-connection", "content-length",
                 "transfer-encoding", "te", "expect", "accept-encoding", "content-encoding",
                 "http2-settings", "sec-websocket-key", "sec-websocket-extensions"),
 }  # fmt: skip
 _NOISE = re.compile("|".join(n.replace("*", ".*") for ns in NOISE_HEADERS.values() for n in ns))
 _NOISE_META = {"traceparent", "tracestate", "baggage", "io.modelcontextprotocol/clientInfo"}
-_NOISE_PARAMETERS = {"X-Amz-Date", "X-Amz-Signature"}
+_NOISE_PARAMETERS = {
+    "X-Amz-Date",
+    "X-Amz-Signature",
+    "X-Goog-Date",
+    "oauth_nonce",
+    "oauth_timestamp",
+}
+_OAUTH_NOISE = re.compile(r'(?<=oauth_nonce=")[^"]*|(?<=oauth_timestamp=")\d*')
 _SIGV4_NOISE = re.compile(
     r"/\d{8}(?=/[^/]*/[^/]*/aws4_request)|,\s*(?:SignedHeaders|Signature)=[^,]*"
 )
@@ -85,7 +92,8 @@ def _by_name(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _form(text: str) -> dict[str, Any]:
-    return _by_name(parse_qsl(text, keep_blank_values=True, errors="surrogateescape"))
+    pairs = parse_qsl(text, keep_blank_values=True, errors="surrogateescape")
+    return _by_name([pair for pair in pairs if pair[0] not in _NOISE_PARAMETERS])
 
 
 def body_fields(data: bytes, content_type: str = "") -> Any:
@@ -122,6 +130,8 @@ def header_fields(headers: Headers) -> dict[str, Any]:
             pairs.append((name, multipart.without_boundary(value)))
         elif name == "authorization" and value.startswith("AWS4-"):
             pairs.append((name, _SIGV4_NOISE.sub("", value)))
+        elif name == "authorization" and value.startswith("OAuth "):
+            pairs.append((name, _OAUTH_NOISE.sub("", value)))
         elif not (
             _NOISE.fullmatch(name) or (name == "priority" and _STREAM_PRIORITY.fullmatch(value))
         ):
@@ -156,7 +166,7 @@ def request_fields(exchange: Exchange) -> dict[str, Any]:
     request = exchange.request
     origin, target = split_url(request.url)
     path, _, query_text = target.partition("?")
-    query = {k: v for k, v in _form(query_text).items() if k not in _NOISE_PARAMETERS}
+    query = _form(query_text)
     if isinstance(query.get("X-Amz-Credential"), str):
         query["X-Amz-Credential"] = _SIGV4_NOISE.sub("", query["X-Amz-Credential"])
     return {

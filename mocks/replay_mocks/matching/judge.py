@@ -10,12 +10,11 @@ import re
 from collections import ChainMap
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
 from itertools import chain, islice, zip_longest
 from typing import Any
 
 from replay_mocks.exchange import Exchange
-from replay_mocks.matching import derived, own_names, timestamps
+from replay_mocks.matching import derived, made_up, own_names, timestamps
 from replay_mocks.matching.differences import Difference, descriptor_place, leaves
 from replay_mocks.matching.doubts import Doubt
 from replay_mocks.matching.fields import Number, Path, path_text
@@ -32,71 +31,9 @@ from replay_mocks.matching.variations import (
     with_recorded_token_count,
 )
 
-_HEX = "[0-9a-fA-F]"
-_MADE_UP = {
-    "uuid": rf"(?<!{_HEX})(?:{_HEX}{{8}}-{_HEX}{{4}}-[147]{_HEX}{{3}}-[89abAB]{_HEX}{{3}}-{_HEX}{{12}}"
-    rf"|{_HEX}{{12}}4{_HEX}{{3}}[89abAB]{_HEX}{{15}})(?!{_HEX})",
-    "temporary": r"(?<=/tmp/)(?:tmp[a-z0-9_]{8}|tmp\.[A-Za-z0-9]{10}"
-    r"|[\w.-]*-(?=[A-Za-z0-9]{0,5}[A-Z])[A-Za-z0-9]{6})(?![\w-])"
-    r"|(?<=/)\.tmp[A-Za-z0-9]{6}(?![\w-])",  # Rust's, which it makes from the monotonic clock
-    "port": r"(?:(?<=localhost:)|(?<=127\.0\.0\.1:))(?:3[3-9]|[4-6]\d|32(?=[789]))\d{3}(?!\d)",
-    "chunk": r"Chunk ID: [0-9a-f]{6}(?=(?:\n|\\n)Wall time)",
-    "session": r"Process running with session ID \d{4,5}(?=\n|\\n)",
-    "session_argument": r'session_id": ?\d{4,5}(?![\d.])',
-    "address": r"(?<= at )0x(?:0000)?[57af][0-9a-f]{10}0(?!\w)",
-    "time": timestamps.PATTERN,
-}
-# Shorter ones may be git's ids, and longer ones are digests.
-_TOKEN = r"(?<![0-9A-Za-z])(?=[0-9]*[a-f])[0-9a-f]{16,30}(?![0-9A-Za-z])"
-_REASONS = {
-    "uuid": "a random uuid",
-    "temporary": "a temporary path",
-    "port": "a temporary port",
-    "chunk": "the random id of a piece of a command's output",
-    "session": "the random number of a command that was left running",
-    "session_argument": "the random number of a command that was left running",
-    "address": "the address of an object in memory",
-    "own": "a name that the agent, which is unchanged, made up for itself",
-    "token": Doubt.OWN_TOKEN,
-    "time": "a timestamp at the same offset from its run's clock",
-}
-# Two random draws share few characters; a value with a slip or a counter in it shares most.
-_LEAST_DIFFERING = {"uuid": 5, "token": 8, "temporary": 4, "port": 1, "chunk": 2}
 _SHORTEST_SUBSTITUTE = 8
 _MOST_SOURCES = 64
 _WHOLE_NUMBER = re.compile(r"(?<!\d)\d{1,7}(?!\d)")
-
-type _Token = tuple[str, str]
-
-
-@lru_cache(64)
-def _scanner(user_patterns: tuple[tuple[str, str], ...]) -> re.Pattern[str]:
-    patterns = (*user_patterns, *_MADE_UP.items())
-    return re.compile("|".join(f"(?P<{name}>{pattern})" for name, pattern in patterns))
-
-
-@lru_cache(16384)
-def _split(scanner: re.Pattern[str], text: str) -> tuple[tuple[str, ...], tuple[_Token, ...]]:
-    """The fixed text, and the values between its pieces that might be made up."""
-    fixed, tokens, position = [], [], 0
-    for found in scanner.finditer(text):
-        fixed.append(text[position : found.start()])
-        tokens.append((found.lastgroup or "", found[0]))
-        position = found.end()
-    return (*fixed, text[position:]), tuple(tokens)
-
-
-def values_that_may_bind(text: str, rules: Rules) -> tuple[_Token, ...]:
-    """Each with its kind."""
-    patterns = tuple((f"bind{n}", rule.pattern) for n, rule in enumerate(rules.bind))
-    return _split(_scanner(patterns), text)[1]
-
-
-def _are_temporary_names(old: str, new: str) -> bool:
-    """`export-Client` and `export-Vendor` have the shape of Node's, and are words."""
-    (stem, _, ending), (new_stem, _, new_ending) = (name.rpartition("-") for name in (old, new))
-    are_words = all(re.fullmatch(r"[A-Z][a-z]+\d*|[A-Z\d]+", e) for e in (ending, new_ending))
-    return stem == new_stem and not are_words
 
 
 @dataclass
@@ -142,7 +79,8 @@ class Judge:
         self._own: list[tuple[str, str]] = []
         if self._provenance.has_same_installed_agent:
             self._own.append(("own", own_names.pattern(recorded.own_paths)))
-            self._own += [("token", _TOKEN)] if Doubt.OWN_TOKEN in allowed else []
+            self._own += [("token", made_up.OWN_TOKEN)] if Doubt.OWN_TOKEN in allowed else []
+        self._own += [("secret", made_up.UNNAMED_SECRET)] if replayed.has_other_salt else []
         self._process_ids = {*recorded.processes, *replayed.processes}
         self._equal_so_far: list[Any] = []
         self.tracking = False
@@ -219,7 +157,7 @@ class Judge:
             )
         if not isinstance(value, str | Number):
             return hash(value)
-        fixed, tokens = _split(self._scanner_for(list(rules)), str(value))
+        fixed, tokens = made_up.split(self._scanner_for(list(rules)), str(value))
         is_nan = isinstance(value, Number) and value.value.is_nan()  # each has a hash of its own
         if self._process_ids and isinstance(value, str):
             return hash(tuple(_WHOLE_NUMBER.sub(self._without_process_id, text) for text in fixed))
@@ -263,13 +201,15 @@ class Judge:
             text = seen if isinstance(seen, str) else request_text(seen).decode("utf-8", "replace")
             # Line by line and string by string, so that a growing history is scanned once.
             for piece in set(re.split(r'[\n"]', text)):
-                for kind, value in _split(scanner, piece)[1]:
-                    if kind != "time":
+                for kind, value in made_up.split(scanner, piece)[1]:
+                    if kind not in ("time", "signature", "jwt"):
                         self._ids[value] = self._reverse_ids[value] = value
         self._equal_so_far.clear()
 
     def _scanner_for(self, rule_names: list[str]) -> re.Pattern[str]:
-        return _scanner((*((name, self._rules[name].pattern) for name in rule_names), *self._own))
+        return made_up.scanner(
+            (*((name, self._rules[name].pattern) for name in rule_names), *self._own)
+        )
 
     def _weigh_leaf(self, leaf: Difference, url: str, ruling: Ruling) -> None:
         old, new = leaf.recorded, leaf.replayed
@@ -298,8 +238,8 @@ class Judge:
             new = _note(with_late_field(leaf.path, old, new), leaf.path, ruling)
             new = _note(with_recorded_meters(old, new), leaf.path, ruling)
         (old_fixed, old_tokens), (new_fixed, new_tokens) = (
-            _split(scanner, old),
-            _split(scanner, new),
+            made_up.split(scanner, old),
+            made_up.split(scanner, new),
         )
         refused = []
         if len(old_tokens) == len(new_tokens):
@@ -333,20 +273,26 @@ class Judge:
             if (rule.json_path or rule.pattern) and rule.covers(url, name)
         }
 
-    def _bind(self, recorded: _Token, replayed: _Token, path: Path, ruling: Ruling) -> str | None:
+    def _bind(
+        self, recorded: made_up.Token, replayed: made_up.Token, path: Path, ruling: Ruling
+    ) -> str | None:
         """None if the two values may stand for each other; else why not, where that helps."""
         (kind, old), (new_kind, new) = recorded, replayed
         if kind != new_kind:
             return ""
+        if kind == "jwt":
+            return self._bind_jwt(old, new, path, ruling)
         if kind.startswith("ignore"):
             refusal, reason = None, f"ignored by the rule {self._rules[kind]}"
         elif kind == "time":
-            refusal, reason = self._bind_time(old, new, ruling), _REASONS[kind]
+            refusal, reason = self._bind_time(old, new, ruling), made_up.REASONS[kind]
+        elif kind == "signature":
+            refusal, reason = self._bind_signature(old, new, ruling), made_up.REASONS[kind]
         elif kind == "own":
-            refusal, reason = self._bind_own(old, new, ruling), _REASONS[kind]
+            refusal, reason = self._bind_own(old, new, ruling), made_up.REASONS[kind]
         else:
             refusal = self._bind_id(kind, old, new, ruling)
-            reason = _REASONS.get(kind) or f"bound by the rule {self._rules[kind]}"
+            reason = made_up.REASONS.get(kind) or f"bound by the rule {self._rules[kind]}"
         if refusal is None and old != new:
             ruling.tolerated.append(Difference(path, old, new, reason))
         return refusal
@@ -360,6 +306,31 @@ class Judge:
             if source := self._provenance.source(value, is_time=is_time):
                 return f"{value} came from {source}"
         return None
+
+    def _bind_jwt(self, old: str, new: str, path: Path, ruling: Ruling) -> str | None:
+        """One that the agent signed holds the time and ids, so it is compared claim by claim."""
+        before = len(ruling.real)
+        for leaf in leaves(made_up.parts_of_jwt(old), made_up.parts_of_jwt(new), path):
+            self._weigh_leaf(leaf, "", ruling)
+        real, ruling.real[before:] = ruling.real[before:], []
+        if not real:
+            return None
+        where = path_text(real[0].path[len(path) :])
+        return f"the token's {where} was {real[0].recorded!r}, and is {real[0].replayed!r}"
+
+    def _bind_signature(self, old: str, new: str, ruling: Ruling) -> str | None:
+        """Not one-to-one: whether two signatures are equal depends on the second they were made in."""
+        if old == new:
+            return None
+        has_other_salt = self._provenance.replayed.has_other_salt
+        if refusal := self._in_both_runs(old, new) if has_other_salt else self._given(old, new):
+            return refusal
+        ruling.times.add((old, new))
+        return None
+
+    def _in_both_runs(self, *values: str) -> str | None:
+        given = next(filter(self._provenance.is_in_both_runs, values), None)
+        return given and f"{given} was given to both runs"
 
     def _bind_time(self, old: str, new: str, ruling: Ruling) -> str | None:
         # Not one-to-one: two readings can fall in one second in one run and in two in the other.
@@ -400,14 +371,16 @@ class Judge:
         if new in ruling.reverse_ids or new in self._reverse_ids:
             return f"the replay used {new} again here, where the recording has another value"
         if old != new:
-            is_near = sum(a != b for a, b in zip_longest(old, new)) < _LEAST_DIFFERING.get(kind, 1)
+            is_near = sum(a != b for a, b in zip_longest(old, new)) < made_up.LEAST_DIFFERING.get(
+                kind, 1
+            )
             if is_near and not (kind == "uuid" and self._differ_in_their_time(old, new, ruling)):
                 return ""
             if kind == "session_argument":  # it binds only with the session that it names
                 return ""
-            if kind == "temporary" and not _are_temporary_names(old, new):
+            if kind == "temporary" and not made_up.are_temporary_names(old, new):
                 return ""
-            if refusal := self._given(old, new):
+            if refusal := (self._in_both_runs if kind == "secret" else self._given)(old, new):
                 return refusal
         ruling.ids[old], ruling.reverse_ids[new] = new, old
         for start in ('session_id":', 'session_id": ') if kind == "session" else ():

@@ -63,6 +63,9 @@ class RunFacts:
     unseen_input: str = ""
     """Something that the agent read and no trace holds. Any id may have come from there."""
 
+    has_other_salt: bool = False
+    """Its recording's salt was sealed, so one secret may have a placeholder in each run."""
+
     processes: Mapping[str, str] = field(default_factory=dict)
     """For each process id, a key that the same process has in the other run."""
     commands: Sequence[CommandFacts] = ()
@@ -128,12 +131,21 @@ class Provenance:
         in_answers = all(float(n) and self._answers.count_number(n) for n in (old, new))
         return in_answers or all(before.count_number(n, with_unit=True) for n in (old, new))
 
+    def is_in_both_runs(self, value: str) -> bool:
+        """Whether the replay was given this value of the recording's too."""
+        if all(run.given.holds(value, is_time=False) for run in (self.recorded, self.replayed)):
+            return True
+        return bool(self._answer_with(value, is_time=False))
+
     def source(self, value: str, *, is_time: bool = False) -> str:
         """Where the agent was given this value, or ""."""
         if any(run.given.holds(value, is_time=is_time) for run in (self.recorded, self.replayed)):
             return "the agent's input or code"
         if self.replayed.unseen_input and not is_time:
             return f"{self.replayed.unseen_input}, for all we know"
+        return self._answer_with(value, is_time=is_time)
+
+    def _answer_with(self, value: str, *, is_time: bool) -> str:
         self._read_answers()
         if not self._answers.holds(value, is_time=is_time):
             return ""

@@ -10,7 +10,7 @@ from replay_runner.compare.sight import callers_secrets
 from replay_runner.errors import InputError
 from replay_runner.redaction.entries import redact_entry
 from replay_runner.redaction.patterned import patterned_data
-from replay_runner.redaction.redactor import Redactor
+from replay_runner.session import redactors
 from replay_runner.session.log import RunLog
 from replay_runner.session.tracing import runner_version
 from replay_runner.trace.events import Entry, Fact, FactName
@@ -40,8 +40,8 @@ class Draft:
 
     def __init__(self, desk: Desk, cover: Cover) -> None:
         self._store, self._cover = Store(desk.store), cover
-        salt = self._store.secret_salt()
-        self._redactor = redactor = Redactor(salt, desk.redact)
+        redactor, salt = redactors.for_new_trace(self._store, desk.redact)
+        self._redactor = redactor
         redactor.learn(desk.token.encode())
         redactor.learn_variables(desk.meta.items())
         run_id = redactor.text(cover.run_id)

@@ -60,6 +60,7 @@ def to_entry(passage: Passage, redactor: Redactor, origin: float) -> Http:
     request = redact_request(
         redactor,
         Request(method=passage.method, url=passage.url, headers=passage.headers, body=body),
+        is_inbound=passage.inbound,
     )
     response = _response(passage, redactor, origin) if passage.status else None
     messages = tuple(_messages(passage, redactor, origin)) if passage.status == 101 else ()

@@ -22,6 +22,7 @@ from replay_runner.capture.passage import Passage
 from replay_runner.framing import FramedStream
 from replay_runner.session import environment
 from replay_runner.tasks import spawn
+from replay_runner.trace import sealing
 
 _MOST_BACKLOG = 256 << 20
 _MOST_UNSEALED = 10_000
@@ -64,9 +65,10 @@ class Outbox:
         ours, theirs = socket.socketpair()
         # -P, because the current folder is the agent's, and its modules must not run here.
         command = [sys.executable, "-P", "-m", "replay_runner.capture.scribe", str(theirs.fileno())]
+        key = {name: os.environ[name] for name in sealing.VARIABLES if name in os.environ}
         with theirs:
             self._process = subprocess.Popen(
-                command, pass_fds=[theirs.fileno()], env=environment.for_helpers(os.environ),
+                command, pass_fds=[theirs.fileno()], env=environment.for_helpers(os.environ) | key,
                 stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, process_group=0,
             )  # fmt: skip
         stream = self._stream = FramedStream(self._on_receipt, self._on_scribe_gone)

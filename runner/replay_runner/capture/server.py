@@ -28,6 +28,7 @@ from replay_runner.errors import InputError, MachineError
 from replay_runner.gateway import dialing
 from replay_runner.gateway.certificates import Authority
 from replay_runner.gateway.stand_ins import StandIns
+from replay_runner.trace.seed_and_salt import salt_of_store
 from replay_runner.trace.store import Store
 
 _TICK = 0.5
@@ -67,7 +68,7 @@ def _check_for_loops(settings: Settings, ports: list[int]) -> None:
 def _authority(store: Store, say: Say) -> Authority:
     """A store that cannot work is an error now. One that is only full must not stop the traffic."""
     try:
-        store.secret_salt()
+        salt_of_store(store)
         if not os.access(store.root / "traces", os.W_OK):
             raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), store.root)
         return authority.stored_authority(store.root)

@@ -20,7 +20,7 @@ class Format(NamedTuple):
     """
     can_hold_seed: bool = False
     """The writer also takes `with_seed` and `with_git_objects`. No other may write what they
-    name, or the salt."""
+    name, or the sealed salt."""
 
 
 FORMATS = (

@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterable, Iterator
 from replay_mocks.matching.provenance import CommandFacts, RunFacts
 from replay_runner.compare.own_state import own_paths, program_of
 from replay_runner.compare.replies import given_by_callers
-from replay_runner.trace.events import Command, Connection, Http
+from replay_runner.trace.events import Command, Connection, Http, Run
 from replay_runner.trace.reader import Trace
-from replay_runner.trace.snapshot import Content
+from replay_runner.trace.snapshot import Content, is_bundle
 
 
-def _is_a_bundle(data: bytes) -> bool:
-    """A test's fixture holds every id of its run, and is no input of the agent's."""
-    return data.startswith(b"PK\x03\x04") and data[30:57] == b'bundle.json{"replay_bundle"'
+def may_bind_secrets(run: Run) -> bool:
+    """What the user's patterns hide may be data, in which a change must never pass."""
+    return not run.redaction.get("patterns")
 
 
 def facts_of(trace: Trace, files: Callable[[], Iterable[Content]] | None = None) -> RunFacts:
@@ -27,7 +27,7 @@ def facts_of(trace: Trace, files: Callable[[], Iterable[Content]] | None = None)
         yield from (os.fsencode(fact.value) for fact in trace.facts("given"))
         for item, data in (files or trace.files)():
             yield os.fsencode(item.path)
-            if not _is_a_bundle(data):
+            if not is_bundle(data):  # it holds every id of its run, and format 1 held it whole
                 yield data
 
     reads_a_database = any(
@@ -43,6 +43,8 @@ def facts_of(trace: Trace, files: Callable[[], Iterable[Content]] | None = None)
             CommandFacts(c.arguments, c.at, c.ended_at, c.output.read, c.parallel, c.line_writers)
             for c in trace.of_type(Command)
         ],
+        has_other_salt=may_bind_secrets(run)
+        and any(fact.value.startswith("salt ") for fact in trace.facts("no key")),
         own_paths=own_paths(run),
         program=program_of(run),
         exchanges=[(exchange.at, exchange.finished_at) for exchange in trace.of_type(Http)],

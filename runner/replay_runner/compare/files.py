@@ -1,11 +1,11 @@
 """Compares the files that two runs changed."""
 
 import os
-import re
 from collections import defaultdict
 from collections.abc import Collection
 from itertools import chain
 
+from replay_mocks import placeholders
 from replay_mocks.matching.differences import ABSENT, Difference
 from replay_mocks.matching.doubts import Doubt
 from replay_mocks.matching.fields import Path, path_text, text_or_bytes
@@ -19,7 +19,6 @@ from replay_runner.trace.events import FileChange
 from replay_runner.trace.reader import Trace
 
 _FILE_NAME = ("file_name",)
-_UNNAMED_SECRET = re.compile(rb"REPLAY_SECRET_[0-9a-f]{12}\n?")
 
 
 class FileComparer:
@@ -161,7 +160,9 @@ class FileComparer:
     def _is_a_new_key(self, change: FileChange) -> bool:
         """OpenSSL's generator is not pinned. A key that is used shows in what it is used for."""
         data = change.body.read()
-        is_key = change.change == "created" and _UNNAMED_SECRET.fullmatch(data)
+        is_key = change.change == "created" and placeholders.UNNAMED.fullmatch(
+            data.removesuffix(b"\n")
+        )
         return bool(is_key) and not self._judge.was_given(data.decode().strip())
 
     def _compare_file(self, old: FileChange | None, new: FileChange | None) -> None:

@@ -6,6 +6,7 @@ from dataclasses import asdict
 from itertools import zip_longest
 from typing import Any
 
+from replay_mocks import placeholders
 from replay_mocks.codecs import sse
 from replay_mocks.exchange import Body, Exchange, header, without_headers
 from replay_mocks.matching.differences import Difference
@@ -18,7 +19,6 @@ from replay_runner.trace.events import Http
 from replay_runner.trace.reader import Trace
 
 _ID = re.compile(rb"[\w-]{12,}")
-_PLACEHOLDER = re.compile(rb"REPLAY_SECRET_\w+")
 _ANY_CREDENTIAL = b"REPLAY_SECRET"
 
 
@@ -100,10 +100,10 @@ class _Credentials:
         if self._numbers is None:
             exchanges = self._trace.of_type(Http)
             sent = (request_text(e) for e in exchanges if e.inbound)
-            given = dict.fromkeys(name for text in sent for name in _PLACEHOLDER.findall(text))
+            given = dict.fromkeys(name for text in sent for name in placeholders.ANY.findall(text))
             self._numbers = {name: b"%s_%d" % (_ANY_CREDENTIAL, n) for n, name in enumerate(given)}
             answers = (_reply_text(e) for e in exchanges if not e.inbound)
-            issued = {name: name for text in answers for name in _PLACEHOLDER.findall(text)}
+            issued = {name: name for text in answers for name in placeholders.ANY.findall(text)}
             self._numbers = issued | self._numbers
         self.has_met_others |= found[0] not in self._numbers
         return self._numbers.get(found[0], _ANY_CREDENTIAL)
@@ -112,10 +112,10 @@ class _Credentials:
         if not (response := exchange.response):
             return exchange
         headers = tuple(
-            (name, _PLACEHOLDER.sub(self._stand_in, value.encode()).decode())
+            (name, placeholders.ANY.sub(self._stand_in, value.encode()).decode())
             for name, value in response.headers
         )
-        body = Body(_PLACEHOLDER.sub(self._stand_in, response.body.read()))
+        body = Body(placeholders.ANY.sub(self._stand_in, response.body.read()))
         response = response.model_copy(update={"headers": headers, "body": body})
         return exchange.model_copy(update={"response": response})
 

@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 
-from replay_mocks import hooks
+from replay_mocks import hooks, placeholders
 from replay_mocks.exchange import Body, Exchange, Headers, Request
 from replay_mocks.matching.fields import header_fields
 from replay_mocks.matching.provenance import request_text
@@ -23,8 +23,6 @@ from replay_runner.trace.events import Http
 from replay_runner.trace.outside import LACKS
 from replay_runner.trace.reader import Trace
 
-_PLACEHOLDER = re.compile(rb"REPLAY_SECRET_\w+")
-_UNNAMED = re.compile(rb"REPLAY_SECRET_[0-9a-f]{12}")
 _ANY_CREDENTIAL = b"REPLAY_SECRET"
 
 
@@ -39,7 +37,7 @@ def said_in(exchange: Exchange) -> object | None:
 def callers_secrets(exchanges: Iterable[Http]) -> set[str]:
     """The placeholders in the requests to an agent that is a server."""
     texts = (request_text(exchange) for exchange in exchanges if exchange.inbound)
-    return {found.decode() for text in texts for found in _UNNAMED.findall(text)}
+    return {found.decode() for text in texts for found in placeholders.UNNAMED.findall(text)}
 
 
 class Sight:
@@ -86,10 +84,10 @@ class Sight:
         issued: set[bytes] = set()
         own: set[bytes] = set()
         for exchange in (e for trace in self._outside for e in trace.of_type(Http)):
-            own |= set(_PLACEHOLDER.findall(request_text(exchange))) - issued
+            own |= set(placeholders.ANY.findall(request_text(exchange))) - issued
             if response := exchange.response:
                 text = repr(response.headers).encode() + response.body.read()
-                issued |= set(_PLACEHOLDER.findall(text)) - own
+                issued |= set(placeholders.ANY.findall(text)) - own
         return issued
 
     @cached_property
@@ -152,7 +150,7 @@ class Sight:
             return _ANY_CREDENTIAL
 
         def text(value: str) -> str:
-            data = _PLACEHOLDER.sub(stand_in, value.encode("utf-8", "surrogateescape"))
+            data = placeholders.ANY.sub(stand_in, value.encode("utf-8", "surrogateescape"))
             return data.decode("utf-8", "surrogateescape")
 
         def header_value(name: str, value: str) -> str:
@@ -166,7 +164,7 @@ class Sight:
             method=request.method,
             url=text(request.url),
             headers=tuple((name, header_value(name, value)) for name, value in request.headers),
-            body=Body(_PLACEHOLDER.sub(stand_in, data)) if b"REPLAY_" in data else request.body,
+            body=Body(placeholders.ANY.sub(stand_in, data)) if b"REPLAY_" in data else request.body,
         )
 
     @cached_property

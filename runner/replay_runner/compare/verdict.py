@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from replay_mocks.matching.doubts import Doubt
 from replay_mocks.matching.judge import Judge
 from replay_mocks.matching.rules import Rules
-from replay_runner.compare import base_urls, tools
+from replay_runner.compare import base_urls, secret_notes, tools
 from replay_runner.compare.commands import CommandComparer
 from replay_runner.compare.connections import compare_connections
 from replay_runner.compare.contrasts import allowed_doubts, contrasts
@@ -156,7 +156,7 @@ def _blind_spots(recorded: Trace, replayed: Trace) -> Iterator[str]:
 def compare(recorded: Trace, replayed: Trace) -> Report:
     findings = find(recorded, replayed, replayed.run.rules)
     divergences = folded(findings.divergences)
-    next_command = ""
+    differing, next_command = tuple(contrasts(recorded, replayed)), ""
     if divergences:
         first = divergences[0]
         trace, step = (replayed, first.replay_step) if first.replay_step else (recorded, first.step)
@@ -171,7 +171,11 @@ def compare(recorded: Trace, replayed: Trace) -> Report:
         divergences=tuple(divergences),
         tolerated=tuple(findings.tolerated),
         effects=tuple(findings.effects),
-        contrasts=tuple(contrasts(recorded, replayed)),
+        contrasts=differing,
+        notes=(
+            *secret_notes.about_stand_ins(replayed, divergences, differing),
+            *secret_notes.about_the_key(replayed),
+        ),
         not_compared=(*findings.not_compared, *_blind_spots(recorded, replayed)),
         exchanges=len(recorded.of_type(Http)),
         outcome=outcome(replayed.exit),

@@ -16,6 +16,7 @@ from replay_runner.contracts.running import RunningServer
 from replay_runner.contracts.sandboxed import SandboxedServer
 from replay_runner.contracts.trial import Trial
 from replay_runner.errors import InputError
+from replay_runner.redaction.project_words import ProjectWords
 from replay_runner.redaction.redactor import Redactor
 from replay_runner.sandbox import backend as backends
 from replay_runner.sandbox.layout import Layout, Mount
@@ -28,8 +29,9 @@ from replay_runner.workspace.tree import Tree
 _SCRIPTS = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh")
 
 
-def _redactor(project: Project, command: Sequence[str]) -> Redactor:
+def _redactor(project: Project, command: Sequence[str], words: ProjectWords) -> Redactor:
     redactor = Redactor(os.urandom(32), project.config.redact)
+    redactor.words = words
     redactor.learn_variables(os.environ.items())
     redactor.learn_command(command)
     return redactor
@@ -66,7 +68,7 @@ def check_running(
     )
     for index in sorted({0, *(place.session for place in allowed)}):
         asyncio.run(Trial(contract, index, server, tally, timeout).run(allowed))
-    return tally.report("", _redactor(project, [url]).text)
+    return tally.report("", _redactor(project, [url], ProjectWords()).text)
 
 
 class SandboxCheck:
@@ -85,9 +87,10 @@ class SandboxCheck:
         backend = self._backend()
         self.backend_name = backend.name
         self._image = backend.find_image(self._settings.image) if self._settings.image else None
-        self._redactor = _redactor(project, command)
         tree = mounts.workspace_tree(project, store)
-        self._contents = list(snapshots.redacted_tree(tree, self._redactor))
+        read = snapshots.read(tree)
+        self._redactor = _redactor(project, command, snapshots.words_of(read, project.root))
+        self._contents = list(snapshots.redacted_tree(read, tree, self._redactor))
         variables = environment.to_record(os.environ, project.root, self._image)
         self._variables = {name: self._redactor.text(value) for name, value in variables.items()}
         self._command = [self._redactor.text(word) for word in command]

@@ -15,6 +15,7 @@ from replay_runner.redaction.personal import Pseudonyms
 from replay_runner.redaction.vault import Vault
 from replay_runner.trace import chain, trials
 from replay_runner.trace.reader import Trace
+from replay_runner.trace.seed_and_salt import salt_of
 from replay_runner.trace.store import Store
 
 _UNREADABLE = (
@@ -58,12 +59,13 @@ def _pseudonyms(store: Store, values: Sequence[str]) -> Iterator[str]:
     salts = set()
     for name in store.ids():
         try:
-            run = store.open(name).run
-            if run.redaction.get("personal"):
-                salts.add(run.secret_salt.read())
+            trace = store.open(name)
         except InputError:
             continue  # it is named when its turn comes
-    for salt in salts:
+        if trace.run.redaction.get("personal") and trace.run.secret_salt.size:
+            # Without the key, nobody here can tell whose a pseudonym is.
+            salts.add(salt_of(trace).value)
+    for salt in salts - {b""}:
         vault = Vault(salt, {})
         Pseudonyms(vault, salt, ("email", "phone", "card")).scan(os.fsencode("\n".join(values)))
         found = (vault.replacements.get(os.fsencode(value)) for value in values)

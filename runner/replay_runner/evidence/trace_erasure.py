@@ -25,7 +25,7 @@ from replay_runner.workspace.seen import Seen
 type _Fields = dict[str, Any]
 
 _FORMATS_OWN = {*STRUCTURAL, "lacks", "source", "personal", "blobs"}
-_USERS_TABLES = ("meta", "environment", "packages", "refs")
+_USERS_TABLES = ("meta", "environment", "variables", "packages", "refs")
 _REWRITTEN = (chain.CHAIN_FILE, chain.PACK_FILE, chain.SEAL_FILE)
 
 

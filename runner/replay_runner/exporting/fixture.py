@@ -1,18 +1,20 @@
 """A trace cut down to what a replay on the working tree needs, as a bundle for a repository."""
 
 import re
+import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from replay_mocks.exchange import Body
 from replay_mocks.matching import haystack, provenance
-from replay_mocks.matching.judge import values_that_may_bind
+from replay_mocks.matching.made_up import values_that_may_bind
 from replay_runner.importing.bundle import packing
 from replay_runner.redaction.dotenv import is_dotenv
 from replay_runner.trace.events import Command, Fact, FileChange, Http
 from replay_runner.trace.git import RefChange
 from replay_runner.trace.reader import Trace
+from replay_runner.trace.seed_and_salt import SEED_FILE
 from replay_runner.trace.snapshot import Content
 from replay_runner.trace.store import Store
 from replay_runner.views.text import count
@@ -64,6 +66,8 @@ def _without_code(trace: Trace, store: Store) -> Trace:
     for event in trace.events:
         writer.append(event)
     writer.close()
+    if (seed := trace.folder / SEED_FILE).exists():
+        shutil.copy(seed, writer.folder)
     return Trace(writer.folder)
 
 

@@ -5,8 +5,9 @@ import re
 from collections.abc import Iterable
 from urllib.parse import urlsplit
 
+from replay_mocks.placeholders import PREFIX
 from replay_runner.errors import InputError
-from replay_runner.redaction.vault import PREFIX, Vault
+from replay_runner.redaction.vault import Vault
 
 # Only hosts that no customer of the provider can control.
 _USUAL_VARIABLES = {

@@ -5,7 +5,7 @@ read the results in place of those.
 """
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import takewhile
 from operator import eq
 from pathlib import Path
@@ -77,7 +77,12 @@ def _changed_lines(old: bytes, new: bytes) -> Iterator[Lines]:
     yield Lines(start=start, end=len(olds) - tail, text=Body(text))
 
 
-def replace(repository: Repository, files: dict[str, GitFile], stores: Sequence[Path]) -> None:
+def replace(
+    repository: Repository,
+    files: dict[str, GitFile],
+    stores: Sequence[Path],
+    unredact: Callable[[bytes], bytes],
+) -> None:
     """Adds the redacted versions to `files`."""
     if not repository.redacted:
         return
@@ -86,5 +91,5 @@ def replace(repository: Repository, files: dict[str, GitFile], stores: Sequence[
     for each in (each for each in repository.redacted if each.id in contents):
         lines = contents[each.id].splitlines(keepends=True)
         for part in reversed(each.lines):
-            lines[part.start : part.end] = [part.text.read()]
+            lines[part.start : part.end] = [unredact(part.text.read())]
         own_files.add_replacement(files, each.id, b"".join(lines), repository.object_format)

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path, PurePosixPath
 
 from replay_mocks.exchange import Body
@@ -70,10 +70,12 @@ def restore(
     on_host: OnHost,
     project_root: Path,
     as_recorded: Mapping[str, tracked.AsRecorded] | None = None,
+    unredact: Callable[[bytes], bytes] = bytes,
 ) -> list[str]:
     """Replaces the private repository. Call it after the private files are in place.
 
     `as_recorded` has, by absolute path, the private files whose content is the trace's copy.
+    `unredact` puts stand-ins into a text.
     Returns a sentence for each thing that is missing but may not be needed.
     """
     place = folder.private_place(repository.common_folder, on_host)
@@ -85,7 +87,7 @@ def restore(
         packs, no_copies = copies.unseal(repository), ""
     except sealing.SealError as error:
         packs, no_copies = [], str(error)
-    files = {file.path: file for file in repository.files}
+    files = {file.path: _with_stand_ins(file, unredact) for file in repository.files}
     try:
         _empty(place)
         folder.write(place, [*packs, *_borrowing(repository, stores)])
@@ -101,7 +103,7 @@ def restore(
             own_files.add_settings(files, f"abbrev = {repository.abbreviation}")
         if as_recorded is not None:
             tracked.match_index(repository, files, on_host, as_recorded)
-        history.replace(repository, files, available)
+        history.replace(repository, files, available, unredact)
         folder.write(place, files.values())
         _point_work_trees(repository, files, on_host)
     except (OSError, ValueError, OverflowError) as error:
@@ -111,6 +113,13 @@ def restore(
             "If the disk has room, record the run again."
         ) from None
     return notes
+
+
+def _with_stand_ins(file: GitFile, unredact: Callable[[bytes], bytes]) -> GitFile:
+    data = file.body.read()
+    if folder.is_binary_table(file.path) or (given := unredact(data)) == data:
+        return file
+    return file.model_copy(update={"body": Body(given)})
 
 
 def _empty(place: Path) -> None:

@@ -9,6 +9,7 @@ from replay_runner.importing.reading import Reading
 from replay_runner.redaction.exchanges import redact_request, redact_response
 from replay_runner.redaction.patterned import patterned_data
 from replay_runner.redaction.redactor import Redactor
+from replay_runner.session import redactors
 from replay_runner.session.log import RunLog
 from replay_runner.session.tracing import runner_version
 from replay_runner.trace import arrival
@@ -22,7 +23,7 @@ def _redacted(redactor: Redactor, exchange: Http) -> Http:
     response = exchange.response
     return exchange.model_copy(
         update={
-            "request": redact_request(redactor, exchange.request),
+            "request": redact_request(redactor, exchange.request, is_inbound=exchange.inbound),
             "response": response and redact_response(redactor, response, response.pieces()),
             "messages": tuple(
                 message.model_copy(update={"body": Body(redactor.data(message.body.read()))})
@@ -33,8 +34,8 @@ def _redacted(redactor: Redactor, exchange: Http) -> Http:
 
 
 def save(project: Project, store: Store, reading: Reading, trace_id: str | None) -> Trace:
-    salt, settings = store.secret_salt(), project.config.redact
-    redactor = Redactor(salt, settings)
+    settings = project.config.redact
+    redactor, salt = redactors.for_new_trace(store, settings)
     redactor.learn_variables(os.environ.items())
     exchanges = sorted(reading.exchanges, key=lambda exchange: exchange.at)
     for exchange in exchanges:  # to learn every secret before the first byte is written

@@ -11,12 +11,12 @@ from replay_mocks.exchange import Exchange, Response, without_headers
 from replay_mocks.matching.fields import header_fields
 from replay_mocks.mcp import calls as mcp
 from replay_mocks.mcp import protocol, stdio
+from replay_mocks.placeholders import PREFIX
 from replay_mocks.standalone import revisions
 from replay_mocks.standalone.data import HttpCall, Interim, McpCall, MockData
 from replay_mocks.standalone.http_mock import without_caller
 from replay_runner.compare.ownership import Ownership
 from replay_runner.errors import InputError
-from replay_runner.redaction.vault import PREFIX
 from replay_runner.trace.reader import Trace
 
 

@@ -6,8 +6,8 @@ from pathlib import Path, PurePosixPath
 
 from replay_runner.config import Project
 from replay_runner.narrowing.git import Entry, GitError, Repository
-from replay_runner.session import mounts, snapshots
-from replay_runner.session.code import Code, ignored_in_use, redactor_for
+from replay_runner.session import mounts, redactors, snapshots
+from replay_runner.session.code import Code, ignored_in_use
 from replay_runner.trace.reader import Trace
 from replay_runner.trace.snapshot import Content, Item
 from replay_runner.trace.store import Store
@@ -108,7 +108,11 @@ class Checkouts:
         return list(files.values())
 
     def code(self, commit: str, recording: Trace) -> Code:
-        redactor = redactor_for(recording, self._project.config.redact)
+        redactor, read = (
+            redactors.for_replay(recording, self._project.config.redact),
+            self._contents(commit),
+        )
+        redactor.words = snapshots.words_of(read, self._project.root)
         redactor.learn_variables(os.environ.items())
-        contents = snapshots.redacted(self._contents(commit), self._project.root, redactor)
+        contents = snapshots.redacted(read, self._project.root, redactor)
         return Code(list(contents), redactor, commit)

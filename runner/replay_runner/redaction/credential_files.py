@@ -3,11 +3,13 @@
 import os
 import re
 from collections.abc import Callable, Iterator
-from functools import lru_cache
 
-from replay_runner.redaction import dotenv, fields, password_options, recognise
+from replay_runner.redaction import dotenv, fields, labelled, names, password_options, values
 from replay_runner.redaction.fields import Field
+from replay_runner.redaction.project_words import is_code
 
+VARIABLE = "/variable"
+"""Stands for a path, where a variable's value is searched as a file is."""
 _COPY = r"(?:[.~_-](?:bak|backup|local|old|orig|save|tmp|lock|new|\d)[^/]*|[~-])?"
 
 
@@ -33,7 +35,8 @@ _ANYWHERE = _paths(
     r"[^/]*kubeconfig", r"\.vault-token", r"\.terraformrc", r"credentials\.tfrc\.json", r"\.s3cfg",
     r"\.cargo/credentials(?:\.toml)?", r"\.claude/\.credentials\.json", r"\.claude\.json",
     r"\.claude/settings\.local\.json", r"\.codex/auth\.json", r"\.aider\.conf\.yml", r"\.htpasswd",
-    r"\.streamlit/secrets\.toml",
+    r"\.streamlit/secrets\.toml", r"[^/]*\.tf(?:state|vars)", r"\.composer/auth\.json",
+    r"\.gem/credentials", r"\.m2/settings\.xml", r"gradle\.properties", r"rclone\.conf",
 )  # fmt: skip
 _OF_CREDENTIALS = _paths(
     r"(?:[^/]*[._-])?(?:credentials?|creds|secrets?|auth|keys|(?:access|stored_)?tokens?)"
@@ -53,9 +56,10 @@ _SETTINGS_SUFFIX = re.compile(
     r"(?i)\.(json[c5]?|ya?ml|toml|ini|cfg|conf|config|cnf|properties|xml|hcl|tfvars|tfstate|env)"
     rf"{_COPY}\Z"
 )
-_CODE_SUFFIX = re.compile(
-    r"\.(?:pyi?|ipynb|[cm]?[jt]sx?|go|rs|rb|php|java|kts?|scala|swift|cs|[ch](?:pp)?|cc|lua|pl|sh)\Z"
+_TRANSLATIONS = re.compile(
+    r"(?i)(?:^|/)(?:locales?|i18n|l10n|langs?|translations?)/|\.(?:po|arb|xlf)\Z"
 )
+_PROSE_SUFFIX = re.compile(r"(?i)\.(?:mdx?|rst|adoc|html?|vue|svelte)\Z")
 _BINARY_STORES = _paths(
     r"[^/]*\.(?:p12|pfx|jks|keystore|kdbx?|keyring|keychain(?:-db)?|kwl|keytab)", r"krb5cc_[^/]+",
     r"keyrings/[^/]+", r"private-keys-v1\.d/[^/]+", r"secring\.gpg", r"\.password-store/.+\.gpg",
@@ -68,12 +72,6 @@ _BINARY_STORES = _paths(
 _TEXT_STORES = _paths(r"private-keys-v1\.d/[^/]+", r"keyrings/[^/]+\.keyring", r"logins\.json")
 _DER_PRIVATE_KEY = re.compile(rb"\x30(?:\x82..|\x81.|[\0-\x7f])\x02\x01[\0\1][\x02\x04\x30]", re.S)
 
-_STRONG_NAME = re.compile(
-    r"(?:^|_)(?:[A-Z]*(?:PASSWORD|PASSWD|PASSPHRASE)|SECRETS?|PASS|PWD|API_?KEYS?|AUTHORIZATION"
-    r"|(?:SECRET|PRIVATE|ACCESS|ACCOUNT|LICENSE|MASTER|SIGNING|ENCRYPTION)_?KEY|KEY_DATA"
-    r"|(?:ACCESS|REFRESH|SESSION|SECURITY|O?AUTH|BEARER|API|ID|IDENTITY|REGISTRY)_?TOKEN"
-    r"|AUTH_IDENT|EXTRA_?HEADER)\d*+$|^_*+TOKEN$|^_AUTH$"
-)
 _NOT_A_VALUE = re.compile(
     rb"(?i:true|false|null|none|yes|no|on|off)|~|\$\{.*\}|\{\{.*\}\}|\{env:.*"
 )
@@ -107,19 +105,18 @@ def _is_binary(data: bytes) -> bool:
     return bool(re.search(rb"[\0-\x08\x0e-\x1a]", data))
 
 
-def is_code(path: str) -> bool:
-    return bool(_CODE_SUFFIX.search(path))
-
-
-@lru_cache(1024)
-def _is_strong_name(name: str) -> bool:
-    """Whether it names a credential whatever the value is. `key` and `eos_token` do not."""
-    return bool(_STRONG_NAME.search(re.sub(r"\W|(?<=[a-z])(?=[A-Z])", "_", name).upper()))
+def kind_of_text(path: str) -> labelled.Text:
+    if _NOT_SETTINGS.search(f"/{path}") or _TRANSLATIONS.search(path):
+        return "unlabelled"
+    if is_code(path) or _PROSE_SUFFIX.search(path):
+        return "code"
+    is_setting = _SETTINGS_SUFFIX.search(path) or dotenv.is_dotenv(path) or path == VARIABLE
+    return "settings" if is_setting else "unknown"
 
 
 def credentials(path: str, data: bytes, is_secret_name: Callable[[str], bool]) -> Iterator[Field]:
-    """In the workspace, whose paths are relative, only well-known files are searched."""
-    is_known = bool(_ANYWHERE.search(path))
+    """In the workspace, whose paths are relative, only files named as such are searched."""
+    is_known = _ANYWHERE.search(path) or _OF_CREDENTIALS.search(path) or _ONE_VALUE.search(path)
     if not (is_known or path.startswith("/")) or _NOT_SETTINGS.search(path) or b"\0" in data:
         return
     yield from _by_place(path, data)
@@ -130,21 +127,21 @@ def credentials(path: str, data: bytes, is_secret_name: Callable[[str], bool]) -
     has_only_secrets = bool(_ALL_VALUES.search(path))
 
     def is_wanted(name: str) -> bool:
-        return is_of_credentials or _is_strong_name(name) or is_secret_name(name)
+        return is_of_credentials or names.is_certain(name) or is_secret_name(name)
 
     for field in _named_values(path, data, is_wanted):
         name, value = field.name, field.value
-        if not value or _NOT_A_VALUE.fullmatch(value) or recognise.is_reference(value):
+        if not value or _NOT_A_VALUE.fullmatch(value) or values.is_reference(value):
             continue
         if has_only_secrets:
             is_secret = not name.startswith("//")
         elif field.needs_quotes and value[:1].isdigit():
-            is_secret = _is_strong_name(name) and bool(re.search("(?i)passw|passph|pwd", name))
-        elif _is_strong_name(name) and not field.is_comment:
+            is_secret = names.is_certain(name) and bool(re.search("(?i)passw|passph|pwd", name))
+        elif names.is_certain(name) and not field.is_comment:
             is_secret = not _PATH.fullmatch(value) or "pass" in name.lower()
         elif _PATH.fullmatch(value) or _VARIABLE_NAME.fullmatch(value):
             is_secret = False
-        elif is_secret_name(name) or _is_strong_name(name):
+        elif is_secret_name(name) or names.is_certain(name):
             is_sure = is_shell or is_of_credentials or name.isupper()
             is_secret = _fits_vague_name(field, is_token_sure=is_sure)
         else:
@@ -158,13 +155,13 @@ def _fits_vague_name(field: Field, *, is_token_sure: bool) -> bool:
         return True
     is_marker_or_version = re.match(rb"[<\[^~>=]|v?\d++\.\d", field.value)
     if field.name.lower() == "key":
-        return recognise.looks_like_a_key(field.value)
-    return recognise.looks_generated(field.value) and not is_marker_or_version
+        return values.looks_like_a_key(field.value)
+    return values.looks_generated(field.value) and not is_marker_or_version
 
 
 def _is_unnamed_key(field: Field) -> bool:
     is_id = re.search(r"(?:[._-]id|Id|ID|^id)\Z", field.name)
-    return recognise.looks_like_a_key(field.value) and not is_id
+    return values.looks_like_a_key(field.value) and not is_id
 
 
 def _named_values(path: str, data: bytes, is_wanted: Callable[[str], bool]) -> Iterator[Field]:
@@ -177,7 +174,7 @@ def _named_values(path: str, data: bytes, is_wanted: Callable[[str], bool]) -> I
     elif _NETRC.search(path):
         yield from fields.in_words(data, lambda word: word in ("password", "passwd"))
     elif _YARNRC.search(path):
-        yield from fields.in_words(data, _is_strong_name)
+        yield from fields.in_words(data, names.is_certain)
     elif not (suffix or has_no_suffix or is_named) or data.startswith(b"#!"):
         return
     elif suffix.startswith("json") or re.match(rb'(?:\xef\xbb\xbf)?\s*+(?:\[\s*+)?\{\s*+"', data):
@@ -197,7 +194,7 @@ def _secret(found: re.Match[bytes], group: int, value: bytes | None = None) -> F
 
 def _in_urls(data: bytes) -> Iterator[Field]:
     for found in _TOKEN_AS_USER.finditer(data):
-        if recognise.looks_generated(found[1]):
+        if values.looks_generated(found[1]):
             yield _secret(found, 1)
     for found in _URL_USER.finditer(data):
         # The redactor finds the password of a well-formed URL in any text.

@@ -1,41 +1,19 @@
 """Finds the credentials in an HTTP exchange."""
 
-import base64
-import binascii
 import os
 import re
 
 from replay_mocks.exchange import Body, Headers, Request, Response, chunk_table, header
-from replay_runner.redaction import recognise
+from replay_runner.redaction import signatures, values
 from replay_runner.redaction.redactor import Redactor
 
 _COOKIE = re.compile(rb'(?:^|(?<=;))([^=;]*+)(="?)([^;"]*+)')
 _SESSION_COOKIE = re.compile(r"(?i)sess|sid$")
+_CHECKSUM = re.compile(
+    r"content-(?:md5|digest)|x-(?:amz|ms)-content-sha256|x-amz-(?:crc32|checksum-(?:crc32|sha1|sha256))"
+)
+_TAG = re.compile(rb'"([^"]{16,}+)"')
 _CHALLENGES = ("www-authenticate", "proxy-authenticate")
-
-
-def _credential(redactor: Redactor, value: bytes, name: str = "") -> bytes:
-    redactor.learn_under(name, value)
-    return redactor.stand_in(value)
-
-
-def _basic(redactor: Redactor, encoded: bytes, name: str) -> bytes:
-    """Redacted inside the encoding, as the replayed agent will encode its placeholder."""
-    try:
-        user, colon, password = base64.b64decode(encoded, validate=True).partition(b":")
-    except binascii.Error:
-        return _credential(redactor, encoded, name)
-    # Some services take the key as the user's name, with no password or a fixed one.
-    if not password or recognise.looks_like_a_key(user):
-        user = _credential(redactor, user)
-    password = _credential(redactor, password)
-    redacted = base64.b64encode(redactor.data(user) + colon + password)
-    if redactor.vault.is_kept(encoded) or redacted == encoded:
-        return encoded
-    if len(encoded) < recognise.SHORTEST_SECRET:
-        return redacted
-    # If the agent was given it already encoded, a replay gives it that value's placeholder.
-    return redactor.vault.replacements.setdefault(encoded, redacted)
 
 
 def _cookies(redactor: Redactor, text: bytes, *, only_first: bool) -> bytes:
@@ -44,16 +22,16 @@ def _cookies(redactor: Redactor, text: bytes, *, only_first: bool) -> bytes:
         if redactor.is_kept_name(name):
             return found[0]
         is_telling = redactor.is_secret_name(name) or _SESSION_COOKIE.search(name)
-        if is_telling or recognise.looks_generated(value):
+        if is_telling or values.looks_generated(value):
             redactor.learn_under(name, value)
-        if len(value) < recognise.SHORTEST_SECRET:
+        if len(value) < values.SHORTEST_SECRET:
             return found[0]
-        return found[1] + found[2] + redactor.stand_in(value)
+        return found[1] + found[2] + redactor.hide(value)
 
     return _COOKIE.sub(cookie, text, count=int(only_first))
 
 
-def _header_value(redactor: Redactor, name: str, value: bytes) -> bytes:
+def _header_value(redactor: Redactor, name: str, value: bytes, is_outbound: bool) -> bytes:
     if redactor.is_kept_name(name):
         return value
     redactor.scan(value)
@@ -63,15 +41,17 @@ def _header_value(redactor: Redactor, name: str, value: bytes) -> bytes:
         if key_id := re.search(rb"Credential=([^/]+)", value):
             redactor.learn(key_id[1])
         value = re.sub(rb"Signature=\w+", b"Signature=removed", value)
+    elif is_outbound and (hidden := signatures.hide_in_header(redactor, name, value)):
+        value = hidden
     elif name in ("location", "referer"):
         redactor.learn_parameters(value.partition(b"?")[2])
         redactor.learn_parameters(value.partition(b"#")[2])
     elif name not in _CHALLENGES and _is_credential_header(redactor, name):
         scheme, space, rest = value.partition(b" ")
         if not (space and re.fullmatch(rb"[A-Za-z-]{1,20}", scheme)):
-            return _credential(redactor, value, name)
-        hide = _basic if scheme.lower() == b"basic" else _credential
-        return scheme + space + hide(redactor, rest.strip(), name)
+            return redactor.hide_credential(value, name)
+        hide = redactor.hide_login if scheme.lower() == b"basic" else redactor.hide_credential
+        return scheme + space + hide(rest.strip(), name)
     return value
 
 
@@ -79,24 +59,34 @@ def _is_credential_header(redactor: Redactor, name: str) -> bool:
     return not name.startswith("access-control-") and redactor.is_secret_name(name)
 
 
-def _headers(redactor: Redactor, headers: Headers) -> Headers:
-    values = [
-        _header_value(redactor, k.lower(), v.encode("latin-1", "replace")) for k, v in headers
+def _headers(redactor: Redactor, headers: Headers, *, is_outbound: bool = False) -> Headers:
+    redacted = [
+        _header_value(redactor, k.lower(), v.encode("latin-1", "replace"), is_outbound)
+        for k, v in headers
     ]
     return tuple(
         (name, redactor.clean(value).decode("latin-1"))
-        for (name, _), value in zip(headers, values, strict=True)
+        for (name, _), value in zip(headers, redacted, strict=True)
     )
 
 
-def redact_request(redactor: Redactor, request: Request, *, spare_body: bool = False) -> Request:
+def _without_checksums(headers: Headers) -> Headers:
+    """For a body that held a secret, at which its checksum would let a guess be tested."""
+    return tuple((k, "removed" if _CHECKSUM.fullmatch(k.lower()) else v) for k, v in headers)
+
+
+def redact_request(
+    redactor: Redactor, request: Request, *, spare_body: bool = False, is_inbound: bool = False
+) -> Request:
     url, body = os.fsencode(request.url), request.body.read()
     redactor.scan(url)
-    redactor.learn_parameters(url.partition(b"?")[2])
+    redactor.learn_url(url)
     if "x-www-form-urlencoded" in header(request.headers, "content-type"):
         redactor.learn_parameters(body)
-    headers = _headers(redactor, request.headers)
-    redacted = request.body if spare_body else Body(redactor.data(body))
+    headers = _headers(redactor, request.headers, is_outbound=not is_inbound)
+    redacted = request.body
+    if not spare_body and (data := redactor.clean_archive(body) or redactor.data(body)) != body:
+        headers, redacted = _without_checksums(headers), Body(data)
     return Request(
         method=request.method,
         url=os.fsdecode(redactor.clean(url)),
@@ -113,6 +103,11 @@ def redact_response(
     if "x-www-form-urlencoded" in header(head.headers, "content-type"):
         redactor.learn_parameters(b"".join(data for data, _ in pieces))
     chunks = redactor.chunks([data for data, _ in pieces])
+    if chunks != [data for data, _ in pieces]:
+        # A tag is often a checksum too, but the agent may send it back.
+        for tag in _TAG.findall(header(headers, "etag").encode("latin-1")):
+            redactor.learn(tag)
+        headers = _without_checksums(_headers(redactor, headers))
     timed = [(chunk, at) for chunk, (_, at) in zip(chunks, pieces, strict=True) if chunk]
     body, table = Body(b"".join(chunks)), chunk_table(head.at, timed)
     return head.model_copy(

@@ -1,6 +1,6 @@
 """Learns the credentials that a credential file holds, however plain their values are.
 
-A value that is unlike a word is replaced wherever it occurs. One such as `requests` or `1234` is
+A value that may occur by chance, such as `1234` or a word that the project's code uses, is
 replaced in its file, and elsewhere only together with the name that it has there.
 """
 
@@ -8,18 +8,18 @@ import base64
 import binascii
 import hashlib
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from urllib.parse import unquote_to_bytes
 
-from replay_runner.redaction import credential_files, fields, recognise
+from replay_mocks.placeholders import PREFIX
+from replay_runner.redaction import credential_files, fields, private_keys, tokens, values
 from replay_runner.redaction.fields import Field
+from replay_runner.redaction.learner import Learner
+from replay_runner.redaction.project_words import is_code
 from replay_runner.redaction.spellings import spellings
-from replay_runner.redaction.vault import PREFIX, Vault
 
 _LONGEST_LABEL = 200
 _UNMISTAKABLE = 24
-_KEY_LINE = re.compile(rb"[A-Za-z0-9+/=]{40,}+")
-_ORDINARY = re.compile(rb"[A-Z]?[a-z]{1,15}+|[A-Z]{1,15}+|\d{1,11}+")
 _AFTER_A_LABEL = re.compile(
     rb"(?i)((?:passw(?:or)?d|passphrase|pass|pwd|secret|token|api[_-]?key)"
     rb"""(?:\\?["'])? ?[:=\s] ?(?:\\?["'])?)([^\s"'\\&,;<]++)"""
@@ -43,32 +43,27 @@ def _digest(data: bytes) -> bytes:
 
 
 class FileSecrets:
-    def __init__(
-        self,
-        vault: Vault,
-        is_secret_name: Callable[[str], bool],
-        is_kept_name: Callable[[str], bool],
-    ) -> None:
-        self._vault = vault
-        self._is_secret_name = is_secret_name
-        self._is_kept_name = is_kept_name
+    def __init__(self, learner: Learner) -> None:
+        self._learner, self._vault = learner, learner.vault
         self._edited: dict[bytes, bytes] = {}
-        self._labelled: set[bytes] = set()
         self._plain: set[bytes] = set()
         self._code: set[int] = set()
 
-    def scan(self, path: str, data: bytes, *, is_written: bool) -> None:
-        if credential_files.is_code(path) and not path.startswith("/"):
+    def note_if_code(self, path: str, data: bytes) -> None:
+        if is_code(path) and not path.startswith("/"):
             self._code.add(hash(data))
+
+    def scan(self, path: str, data: bytes, *, is_written: bool) -> None:
+        self.note_if_code(path, data)
         edits = []
-        found = credential_files.credentials(path, data, self._is_secret_name)
-        for field in (_without_scheme(f, data) for f in found if not self._is_kept_name(f.name)):
+        found = credential_files.credentials(path, data, self._learner.is_secret_name)
+        for field in (
+            _without_scheme(f, data) for f in found if not self._learner.is_kept_name(f.name)
+        ):
             if new := self._learn(field, data[field.start : field.end]):
                 edits.append((field, b'"' + new + b'"' if field.needs_quotes else new))
         if ".claude.json" in path:
             edits += self._key_endings(data)
-        if path.startswith("/") and b"PRIVATE KEY" in data:
-            self._learn_key_lines(data)
         for field, new in edits:
             if not is_written and data[field.start : field.end] not in self._vault.replacements:
                 self._learn_with_label(data, field, new)
@@ -79,8 +74,8 @@ class FileSecrets:
         """Finds a file's plain password under another label, as in `PGPASSWORD=requests`."""
         for label, value in _AFTER_A_LABEL.findall(data) if self._plain else ():
             if value in self._plain and label + value not in self._vault.replacements:
-                self._labelled.add(label + value)
-                new = label + self._vault.unnamed_placeholder(value)
+                self._vault.not_in_code.add(label + value)
+                new = label + self._vault.placeholder(value)
                 self._vault.replacements[label + value] = new
 
     def edited(self, data: bytes) -> bytes:
@@ -89,9 +84,9 @@ class FileSecrets:
 
     def fit_for(self, data: bytes, known: Mapping[bytes, bytes]) -> Mapping[bytes, bytes]:
         """In the project's code, `password = requests` is no copy of a credential file's line."""
-        if not self._labelled or hash(data) not in self._code:
+        if not self._vault.not_in_code or hash(data) not in self._code:
             return known
-        return {old: new for old, new in known.items() if old not in self._labelled}
+        return {old: new for old, new in known.items() if old not in self._vault.not_in_code}
 
     def note_cleaned(self, data: bytes, cleaned: bytes) -> None:
         if hash(data) in self._code:
@@ -102,24 +97,24 @@ class FileSecrets:
         value = field.value
         if PREFIX in value or b"PRIVATE KEY" in value or self._vault.is_kept(value):
             return b""
-        if recognise.is_reference(value):
+        if values.is_reference(value):
             return b""
-        if token := recognise.JWT.search(value):
-            self._vault.add(token[1])
+        if token := next(tokens.jwts_in(value), None):
+            self._learner.learn_signature(token)
             return b""
         if field.name.lower() in _BASE64_NAMES and (plain := _decoded(value)):
             return self._learn_encoded(field.name, plain, spelled)
         placeholder = self._placeholder(value)
         if value in self._vault.replacements and not field.needs_quotes:
             for spelling in (*spellings(spelled), unquote_to_bytes(spelled)):
-                if len(spelling) >= recognise.SHORTEST_SECRET:
+                if len(spelling) >= values.SHORTEST_SECRET:
                     self._vault.add_spelling(spelling, value)
         return placeholder
 
     def _placeholder(self, value: bytes) -> bytes:
-        if recognise.could_be_secret(value) and not _ORDINARY.fullmatch(value):
-            self._vault.add(value)
-        return self._vault.replacements.get(value) or self._vault.unnamed_placeholder(value)
+        if not value.isdigit() or not values.is_plain(value):
+            self._learner.learn(value, is_password=True)
+        return self._vault.placeholder(value)
 
     def _learn_encoded(self, name: str, plain: bytes, spelled: bytes) -> bytes:
         """Clients decode such a value, and expect a user's name before the password."""
@@ -128,10 +123,10 @@ class FileSecrets:
         user, colon, password = plain.partition(b":")
         if not colon or "auth" not in name.lower():
             user, colon, password = b"", b"", plain
-        if not password or recognise.looks_like_a_key(user):
+        if not password or values.looks_like_a_key(user):
             user = self._placeholder(user)
         new = base64.b64encode(user + colon + (password and self._placeholder(password)))
-        if len(spelled) >= recognise.SHORTEST_SECRET:
+        if len(spelled) >= values.SHORTEST_SECRET:
             self._add_with_spellings(spelled, new)
         return new
 
@@ -141,11 +136,11 @@ class FileSecrets:
 
     def _learn_with_label(self, data: bytes, field: Field, new: bytes) -> None:
         """For when the agent prints the file, or sends it to a model."""
-        if new.startswith(PREFIX) and not recognise.is_stock(field.value):
+        if new.startswith(PREFIX) and not values.is_stock(field.value):
             self._plain.add(field.value)
         label = data[max(field.label, field.start - _LONGEST_LABEL) : field.start]
         old = label + data[field.start : field.end]
-        if not label or len(old) < recognise.SHORTEST_SECRET:
+        if not label or len(old) < values.SHORTEST_SECRET:
             return
         following = data[field.end : field.end + 1].strip(b"\r\n")
         # What follows keeps `password=abc` from being found in `password=abcdef`.
@@ -161,12 +156,12 @@ class FileSecrets:
         for spelled, replacement in pairs:
             if spelled not in self._vault.replacements:
                 self._vault.replacements[spelled] = replacement
-                self._labelled.add(spelled)
+                self._vault.not_in_code.add(spelled)
 
-    def _learn_key_lines(self, data: bytes) -> None:
+    def learn_key_lines(self, path: str, data: bytes) -> None:
         """Agents show a file with a number before each line, which hides the shape of a key."""
-        for key in recognise.by_shape(data):
-            for line in _KEY_LINE.findall(key) if b"\n" in key else ():
+        for key in private_keys.bodies_in(data) if not is_code(path) else ():
+            for line in private_keys.long_lines(key):
                 self._vault.add_spelling(line, key)
 
     def _key_endings(self, data: bytes) -> Iterator[tuple[Field, bytes]]:

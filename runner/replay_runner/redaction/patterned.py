@@ -6,11 +6,10 @@ In a replay of an outside trace any key will do, but any customer's number will 
 import os
 import re
 
+from replay_mocks import placeholders
 from replay_mocks.exchange import Request
 from replay_runner.redaction.redactor import Redactor
-from replay_runner.redaction.vault import PREFIX
 
-_PLACEHOLDER = re.compile(PREFIX + rb"[0-9a-f]{12}")
 _NAME_BEFORE = re.compile(rb'([\w-]+)"?\s*[:=]\s*"?(?:\w+ )?\Z')
 _LOOK_BACK = 80
 
@@ -21,7 +20,7 @@ def patterned_data(redactor: Redactor, redacted: Request) -> list[str]:
         return []
     head = "\n".join((redacted.url, *map(": ".join, redacted.headers), ""))
     text, found = os.fsencode(head) + redacted.body.read(), set()
-    for place in _PLACEHOLDER.finditer(text):
+    for place in placeholders.UNNAMED.finditer(text):
         if place[0] in redactor.patterned and place[0] not in found:
             name = _NAME_BEFORE.search(text[max(0, place.start() - _LOOK_BACK) : place.start()])
             if not (name and redactor.is_secret_name(name[1].decode())):

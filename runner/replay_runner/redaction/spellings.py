@@ -43,3 +43,8 @@ def cased_like(model: bytes, text: bytes) -> bytes:
     return b"".join(
         b.upper() if a.isupper() else b.lower() if a.islower() else b for a, b in letters
     )
+
+
+def without_json_escapes(data: bytes) -> bytes:
+    """Also those of a text that was escaped more than once."""
+    return re.sub(rb'\\++(["/])', rb"\1", _ESCAPE.sub(_unescaped, data))

@@ -10,13 +10,22 @@ import base64
 import hmac
 import re
 from collections.abc import Iterable, Mapping
+from itertools import islice
 
-from replay_runner.redaction.recognise import SHORTEST_SECRET
+from replay_mocks.codecs.rewrite import WholeWord
+from replay_mocks.placeholders import PREFIX, SIGNATURE_PREFIX, UNNAMED
+from replay_runner.redaction import encoded, tokens
 from replay_runner.redaction.spellings import spellings
+from replay_runner.redaction.values import SHORTEST_SECRET, is_plain
 
-PREFIX = b"REPLAY_SECRET_"
 _KEPT = "kept"
 _LONGEST_RECALLED = 512
+_SHORTEST_TRACE = 6
+_MOST_TRIED = 200
+
+
+def placeholder_of_name(name: str) -> bytes:
+    return PREFIX + re.sub(r"\W", "_", name, flags=re.ASCII).encode()
 
 
 class Vault:
@@ -27,11 +36,21 @@ class Vault:
         self._named = {text.encode() for text in self._earlier.values() if text != _KEPT}
         self._pattern: re.Pattern[bytes] | None = None
         self._met: set[str] = set()
+        self._placeholders: dict[bytes, bytes] = {}
         self.replacements: dict[bytes, bytes] = {}
+        self.not_in_code: set[bytes] = set()
+        """The keys of `replacements` that source code may hold with another meaning."""
+        self.in_base64: dict[bytes, bytes] = {}
+        """Its keys show that a base64 text may hold a secret."""
         self.secrets: dict[bytes, bytes] = {}
         """By placeholder, the first that was given it."""
+        self.shapes: dict[bytes, str] = {}
+        """By placeholder, the shapes that the secret's own bytes do not show."""
+        self.fernet_keys: dict[bytes, bytes] = {}
         self.notes = dict(earlier)
         """What a replay must know, by fingerprint: `kept`, or a placeholder and maybe a length."""
+        self.keeps_everything = False
+        """While it is set, whatever is taken for a secret is noted as one to keep."""
 
     def _fingerprint(self, secret: bytes) -> str:
         return hmac.digest(self._salt, secret, "sha256").hex()[:12]
@@ -42,7 +61,7 @@ class Vault:
     def placeholder_pattern(self) -> re.Pattern[bytes]:
         if self._pattern is None:
             named = map(re.escape, sorted(self._named, key=len, reverse=True))
-            self._pattern = re.compile(b"|".join([*named, PREFIX + b"[0-9a-f]{12}"]))
+            self._pattern = re.compile(b"|".join([*named, UNNAMED.pattern]))
         return self._pattern
 
     def keep(self, value: bytes) -> None:
@@ -56,27 +75,74 @@ class Vault:
             self.notes.setdefault(fingerprint, placeholder)
 
     def is_kept(self, value: bytes) -> bool:
+        if self.keeps_everything and PREFIX not in value:
+            self.keep(value)
         return self.notes.get(self._fingerprint(value)) == _KEPT
 
-    def add(self, secret: bytes, name: str = "", *, exclusive: bool = True) -> None:
-        """A placeholder made from a name outlives a rotation of the secret."""
-        if not secret or PREFIX in secret or self.is_kept(secret):
-            return
-        if secret not in self.replacements:
-            placeholder = self._choose(secret, name)
-            self.secrets.setdefault(placeholder, secret)
-            for spelling in spellings(secret):
-                self.replacements.setdefault(spelling, placeholder)
-            if len(secret) >= SHORTEST_SECRET:
-                self.replacements.setdefault(*map(base64.b64encode, (secret, placeholder)))
-        if exclusive:
-            self._taken.add(self.replacements[secret])
+    def was_named_earlier(self, value: bytes) -> bool:
+        return self._earlier.get(self._fingerprint(value), _KEPT) != _KEPT
 
-    def _choose(self, secret: bytes, name: str) -> bytes:
+    def first_secrets(self) -> dict[bytes, bytes]:
+        """Returns those that are worth trying as a key: the ones that the run was started with."""
+        return dict(islice(self.secrets.items(), _MOST_TRIED))
+
+    def placeholder(
+        self, secret: bytes, name: str = "", *, exclusive: bool = True, is_signature: bool = False
+    ) -> bytes:
+        """Gives the secret a placeholder, and replaces it nowhere.
+
+        A placeholder made from a name outlives a rotation of the secret.
+        """
+        placeholder = self._placeholders.get(secret) or self.replacements.get(secret)
+        if not placeholder:
+            placeholder = self._placeholders[secret] = self._choose(secret, name, is_signature)
+            self.secrets.setdefault(placeholder, secret)
+        if exclusive:
+            self._taken.add(placeholder)
+        return placeholder
+
+    def add(
+        self, secret: bytes, name: str = "", *, exclusive: bool = True, is_signature: bool = False
+    ) -> None:
+        """Has the secret replaced wherever it occurs."""
+        if secret and PREFIX not in secret and not self.is_kept(secret):
+            chosen = self.placeholder(secret, name, exclusive=exclusive, is_signature=is_signature)
+            self.replace_everywhere(secret, chosen)
+
+    def add_word(self, secret: bytes, name: str = "", *, exclusive: bool = True) -> None:
+        """Has the secret replaced wherever it is a word by itself."""
+        if PREFIX not in secret and not self.is_kept(secret):
+            placeholder = self.placeholder(secret, name, exclusive=exclusive)
+            for spelling in spellings(secret):
+                self.replacements.setdefault(WholeWord(spelling), placeholder)
+
+    def add_with_label(self, label: bytes, spelled: bytes, new: bytes) -> None:
+        """Has a value that may occur by chance replaced only after the text that names it."""
+        for old, replacement in zip(
+            spellings(label + spelled), spellings(label + new), strict=True
+        ):
+            if old not in self.replacements:
+                self.replacements[WholeWord(old)] = replacement
+                self.not_in_code.add(old)
+
+    def replace_everywhere(self, value: bytes, placeholder: bytes) -> None:
+        if value in self.replacements:
+            return
+        for spelling in spellings(value):
+            self.replacements.setdefault(spelling, placeholder)
+        if tokens.FERNET_KEY.fullmatch(value):
+            self.fernet_keys[value] = placeholder
+        if len(value) >= SHORTEST_SECRET and not placeholder.startswith(SIGNATURE_PREFIX):
+            self.replacements.setdefault(*map(base64.b64encode, (value, placeholder)))
+            traces = (trace for trace in encoded.traces_of(value) if len(trace) >= _SHORTEST_TRACE)
+            self.in_base64 |= dict.fromkeys(traces, placeholder)
+
+    def _choose(self, secret: bytes, name: str, is_signature: bool) -> bytes:
         fingerprint, unnamed = self._fingerprint(secret), self.unnamed_placeholder(secret)
         self._met.add(fingerprint)
-        by_name = PREFIX + re.sub(r"\W", "_", name, flags=re.ASCII).encode() if name else unnamed
-        placeholder = self._earlier.get(fingerprint, "").encode() or by_name
+        usual = SIGNATURE_PREFIX + fingerprint.encode() if is_signature else unnamed
+        placeholder = self._earlier.get(fingerprint, "").encode()
+        placeholder = placeholder or (placeholder_of_name(name) if name else usual)
         if placeholder in self._taken:
             placeholder = unnamed
         if name:
@@ -86,14 +152,18 @@ class Vault:
         return placeholder
 
     def add_spelling(self, spelled: bytes, secret: bytes) -> None:
-        if secret in self.replacements:
-            self.replacements.setdefault(spelled, self.replacements[secret])
+        if secret in self.replacements and spelled not in self.replacements:
+            is_short = len(spelled) < SHORTEST_SECRET
+            self.replacements[WholeWord(spelled) if is_short else spelled] = self.replacements[
+                secret
+            ]
 
     def note_in_file(self, found: Iterable[bytes]) -> None:
         """The working tree keeps these, and a replay of it may never send them."""
         for spelled in found:
             replacement = self.replacements[spelled]
-            if len(spelled) <= _LONGEST_RECALLED and re.fullmatch(rb"[\w+/=]+", replacement):
+            is_alone = spelled not in self.not_in_code and re.fullmatch(rb"[\w+/=]+", replacement)
+            if is_alone and len(spelled) <= _LONGEST_RECALLED:
                 self.notes[self._fingerprint(spelled)] = f"{replacement.decode()} {len(spelled)}"
 
     def recall(self, files: Iterable[bytes]) -> None:
@@ -110,7 +180,9 @@ class Vault:
                 if (key := self._fingerprint(candidate)) not in wanted:
                     continue
                 replacement = self.notes[key].partition(" ")[0].encode()
-                if replacement.startswith(PREFIX):
-                    self.add(candidate)
-                else:
+                if not replacement.startswith(PREFIX):
                     self.replacements.setdefault(candidate, replacement)
+                elif is_plain(candidate):
+                    self.add_word(candidate)
+                else:
+                    self.add(candidate)

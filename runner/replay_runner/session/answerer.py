@@ -28,6 +28,8 @@ from replay_runner import limits
 from replay_runner.gateway.link import Link, Message
 from replay_runner.gateway.standing import Standing
 from replay_runner.redaction.exchanges import redact_request, redact_response
+from replay_runner.redaction.stand_ins import StandIns
+from replay_runner.redaction.vault import Vault
 from replay_runner.sandbox.observer import UNIX, Attempt, Spawn, address_of, plain_host
 from replay_runner.sandbox.sandbox import Sandbox
 from replay_runner.session.bodies import Pieces, decompressed, encoding_of, has_ended
@@ -111,6 +113,8 @@ class Answerer(abc.ABC):
         self._blocked: set[str] = set()
         self.redacted_bodies: Container[bytes] = ()
         """The digests of request bodies that a trace holds already."""
+        self.stand_ins = StandIns(Vault(b"", {}), {})
+        """A real run has none."""
         self.is_over = False
 
     def attach(self, sandbox: Sandbox, gateway: Link) -> None:
@@ -291,7 +295,8 @@ class Answerer(abc.ABC):
                 method=head["method"], url=url, headers=headers, body=Body(b"".join(chunks))
             )
             is_known = bool(self.redacted_bodies) and plain.body.digest in self.redacted_bodies
-            flight.request = redact_request(self.log.redactor, plain, spare_body=is_known)
+            with self.stand_ins.hearing_the_agent():
+                flight.request = redact_request(self.log.redactor, plain, spare_body=is_known)
             flight.request_data = []
         return flight.request
 

@@ -5,9 +5,9 @@ import os
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 
-from replay_runner.config import Project, RedactSettings
+from replay_runner.config import Project
 from replay_runner.redaction.redactor import Redactor
-from replay_runner.session import mounts, outside_code, snapshots, trust
+from replay_runner.session import mounts, outside_code, redactors, snapshots
 from replay_runner.trace.reader import Trace
 from replay_runner.trace.snapshot import Content
 from replay_runner.trace.store import Store
@@ -26,35 +26,6 @@ class Code:
 
 
 type CodeSource = Callable[[Trace], Code]
-
-
-def _notes(recording: Trace) -> dict[str, str]:
-    return dict(fact.value.partition(" ")[::2] for fact in recording.facts("secret"))
-
-
-def redactor_for(recording: Trace, today: RedactSettings | None = None) -> Redactor:
-    """As it was set for the recording, so that the same values get the same placeholders."""
-    settings = RedactSettings.model_validate(recording.run.redaction)
-    if today:  # the working tree may hold secrets that were declared since
-        added = {
-            "patterns": (*settings.patterns, *today.patterns),
-            "names": (*settings.names, *today.names),
-        }
-        if trust.is_from_bundle(recording):  # it has no say over what is kept of this machine's
-            added["keep"] = today.keep
-        settings = settings.model_copy(update=added)
-    return Redactor(recording.run.secret_salt.read(), settings, _notes(recording))
-
-
-def redaction_of(recording: Trace) -> Hashable:
-    """Recordings for which this is equal are given the same redacted tree."""
-    run = recording.run
-    return (
-        trust.is_from_bundle(recording),
-        run.secret_salt.digest,
-        *sorted(run.redaction.items()),
-        *_notes(recording).items(),
-    )
 
 
 def ignored_in_use(recording: Trace) -> frozenset[str] | None:
@@ -79,12 +50,14 @@ class WorkingTree:
         used = ignored_in_use(recording)
         project = self._project
         outside = outside_code.sources(recording, project.root)
-        key = redaction_of(recording), used, outside
+        key = redactors.kind_of_redaction(recording), used, outside
         if self._last is None or self._last[0] != key:
-            redactor = redactor_for(recording, project.config.redact)
-            redactor.learn_variables(os.environ.items())
+            redactor = redactors.for_replay(recording, project.config.redact)
             tree = mounts.workspace_tree(project, self._store.root, used)
-            contents = list(snapshots.redacted_tree(tree, redactor, outside_code.contents(outside)))
+            read = [*snapshots.read(tree), *outside_code.contents(outside)]
+            redactor.words = snapshots.words_of(read, project.root)
+            redactor.learn_variables(os.environ.items())
+            contents = list(snapshots.redacted_tree(read, tree, redactor))
             self._last = key, Code(contents, redactor, snapshots.git_commit(project.root))
         code = self._last[1]
         stale = outside_code.changed_inputs(recording, outside)

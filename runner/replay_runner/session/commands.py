@@ -146,6 +146,11 @@ class CommandLog:
             running.status, running.ended_at = status, self._log.now()
             running = running.parent if running.replaces_parent else None
 
+    @property
+    def programs(self) -> list[str]:
+        """The names of those that have been started."""
+        return [os.path.basename(program) for program in self._starts]
+
     def last_of_agent(self) -> Command | None:
         """Returns the program that the agent's own process last became, as a wrapper's does."""
         own = (r.command for r in self._all if r.command.process == self._sandbox.agent_process)

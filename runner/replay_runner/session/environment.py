@@ -22,6 +22,7 @@ _NEVER_KEPT = {
     "LD_PRELOAD",
     "PYTHONPYCACHEPREFIX",
     "REPLAY_STORE",
+    "REPLAY_KEY",
 }
 _NOT_PASSED = {*_NEVER_KEPT, "NO_PROXY", "SSL_CERT_DIR", "TMPDIR", "TMP", "TEMP", "XDG_RUNTIME_DIR",
                "SSH_AUTH_SOCK", "DBUS_SESSION_BUS_ADDRESS", "OLDPWD", "_", *_CA_VARIABLES}  # fmt: skip
@@ -77,7 +78,7 @@ def on_host(caller: Mapping[str, str]) -> dict[str, str]:
 
 def for_helpers(host: Mapping[str, str]) -> dict[str, str]:
     """The gateway and the forwarder need none of the user's secrets."""
-    wanted = {*_NOT_PASSED, "PYTHONHOME", "LD_LIBRARY_PATH", "HOME"} - {"LD_PRELOAD"}
+    wanted = {*_NOT_PASSED, "PYTHONHOME", "LD_LIBRARY_PATH", "HOME"} - {"LD_PRELOAD", "REPLAY_KEY"}
     variables = {name: value for name, value in host.items() if name.upper() in wanted}
     search_path = (path for path in host.get("PYTHONPATH", "").split(":") if path[:1] == "/")
     return variables | {"PYTHONPATH": ":".join(search_path)}

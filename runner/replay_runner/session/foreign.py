@@ -13,7 +13,7 @@ from replay_runner.errors import InputError
 from replay_runner.redaction.redactor import Redactor
 from replay_runner.sandbox import backend as backends
 from replay_runner.sandbox import runtime
-from replay_runner.session import environment, mounts, trust
+from replay_runner.session import environment, mounts, redactors, trust
 from replay_runner.session.configured import configured_command
 from replay_runner.session.record import ENTROPY_SCHEME, check_command, limits_of
 from replay_runner.trace.events import Http, Limits, Run
@@ -83,7 +83,7 @@ def _launch_of_today(
     else:
         check_command(command)
     variables = environment.to_record(os.environ, root, image)
-    redactor = Redactor(recording.run.secret_salt.read(), project.config.redact)
+    redactor = Redactor(redactors.salt_for(recording), project.config.redact)
     redactor.vault.pin(callers_secrets(recording.of_type(Http)))
     redactor.learn_variables({**os.environ, **variables}.items())
     redactor.learn_command(command)

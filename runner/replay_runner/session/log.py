@@ -20,8 +20,9 @@ from replay_runner.redaction import dotenv
 from replay_runner.redaction.credential_files import cannot_be_redacted
 from replay_runner.redaction.entries import clean_entry, redact_entry
 from replay_runner.redaction.redactor import Redactor
+from replay_runner.redaction.stand_ins import shapes_in
 from replay_runner.trace.events import Entry, Exit, Fact, FactName, FileChange, Stream
-from replay_runner.trace.writer import Cleaner
+from replay_runner.trace.writer import Cleaner, FileCleaner
 from replay_runner.workspace.tree import Change
 
 type StreamName = Literal["stdin", "stdout", "stderr"]
@@ -44,7 +45,7 @@ class Writer(Protocol):
     def scrub(
         self,
         clean: Cleaner,
-        clean_file: Cleaner,
+        clean_file: FileCleaner,
         clean_entry: Callable[[Entry], Entry],
         reason: str,
         /,
@@ -74,6 +75,8 @@ class RunLog:
         """It is stdout where both go to one terminal."""
         self.foreign: set[str] = set()
         """Paths that a tool has changed. They are the agent's too only if it touched them."""
+        self.shapes: dict[bytes, str] = {}
+        """In a replay, those of the stand-ins, which an accepted replay needs too."""
         self._step = 0
         self._pending: dict[StreamName, _Pending] = {}
         self._streamed: Counter[StreamName] = Counter()
@@ -142,8 +145,8 @@ class RunLog:
             return
         started = time.monotonic()
         self._writer.scrub(
-            lambda data: self.redactor.clean(data, since),
-            lambda data: self.redactor.clean_file(data, since),
+            lambda data: self.redactor.clean_again(data, since),
+            lambda path, data: self.redactor.clean_file_again(path, data, since),
             lambda entry: clean_entry(self.redactor, entry, since),
             "a secret was recognised after it had been written",
         )
@@ -264,7 +267,11 @@ class RunLog:
                 self._writer.append(Fact(name="gap", value=self.gap, at=self.now()))
             for fingerprint, note in self.redactor.vault.notes.items():
                 self._writer.append(Fact(name="secret", value=f"{fingerprint} {note}"))
+            for placeholder, shape in (shapes_in(self.redactor.vault) | self.shapes).items():
+                self._writer.append(Fact(name="shape", value=f"{placeholder.decode()} {shape}"))
             self._writer.close()
+            with contextlib.suppress(OSError):  # the trace is whole without it
+                self.redactor.remember_secrets()
 
 
 def _exception_type(stderr: str) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from replay_runner import limits
 from replay_runner.git.locate import repository_of
-from replay_runner.redaction.credential_files import is_code
+from replay_runner.redaction.project_words import is_code
 from replay_runner.session import trust
 from replay_runner.trace.events import FileChange
 from replay_runner.trace.reader import Trace

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import stat
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -54,9 +54,14 @@ class PrivateFiles:
         return self._tree.is_intact()
 
     def fill(
-        self, items: Mapping[str, Item], objects: Objects, cwd: str, links: Mapping[str, str]
+        self,
+        items: Mapping[str, Item],
+        objects: Objects,
+        cwd: str,
+        links: Mapping[str, str],
+        unredact: Callable[[bytes], bytes] = bytes,
     ) -> None:
-        """`links` are made too, where nothing else is."""
+        """`links` are made too, where nothing else is. `unredact` puts stand-ins into a file."""
         if bad := next((path for path in (cwd, *items) if not is_plain_path(path)), None):
             raise InputError(
                 f"the trace names {bad!r}, which is no plain path. Record the run again."
@@ -77,7 +82,7 @@ class PrivateFiles:
                 path = f"/{item.path}"
                 if path in sources:
                     data = read_content(sources[path], item.type)
-                yield item, made.get(path, data)
+                yield item, made.get(path, unredact(data) if item.redacted else data)
 
         inside = (
             item.model_copy(update={"path": path[1:]})

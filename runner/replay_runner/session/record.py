@@ -6,18 +6,18 @@ import shutil
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from replay_mocks.exchange import Body
 from replay_runner.config import Project, SandboxSettings
 from replay_runner.errors import InputError, MachineError, PastLimit
-from replay_runner.redaction.redactor import Redactor
 from replay_runner.sandbox import backend as backends
 from replay_runner.sandbox import runtime
 from replay_runner.sandbox.host import HostBackend
 from replay_runner.sandbox.layout import Layout, Mount
-from replay_runner.session import environment, key_prefixes, mounts, snapshots, specs, streams
+from replay_runner.session import environment, mounts, redactors, snapshots, specs, streams
 from replay_runner.session.commands import CommandLog
 from replay_runner.session.console import Console
 from replay_runner.session.log import RunLog
@@ -27,9 +27,11 @@ from replay_runner.session.recording.recorder import Recorder
 from replay_runner.session.recording.tool_recorder import ToolRecorder
 from replay_runner.session.recording.turnstile import Turnstile
 from replay_runner.session.recording.used import UseRecorder
+from replay_runner.session.recording.variables import RecordedVariables
 from replay_runner.session.setting import private_in_image
 from replay_runner.session.stage import Stage
 from replay_runner.session.tracing import runner_version, tracing
+from replay_runner.trace import sealing, seed_and_salt
 from replay_runner.trace.events import Exit, Limits, Run
 from replay_runner.trace.reader import Trace
 from replay_runner.trace.snapshot import Content, Objects
@@ -141,17 +143,21 @@ class _Recording:
         self, command: Sequence[str], labels: dict[str, Any], trace_id: str | None
     ) -> Recorded:
         project, store, stage, console = self._project, self._store, self._stage, self._console
-        run = self._describe(command).model_copy(update=labels)
-        redactor = Redactor(run.secret_salt.read(), project.config.redact)
-        redactor.learn_variables([*{**os.environ, **run.environment}.items(), *run.meta.items()])
-        redactor.learn_command(command)
-        for text in (*command, *run.environment.values(), *run.tags, *run.meta.values()):
-            redactor.scan(os.fsencode(text))
+        redactor, salt = redactors.for_new_trace(store, project.config.redact)
+        run = self._describe(command, salt).model_copy(update=labels)
         too_large = None
         try:
-            contents: Iterable[Content] = snapshots.redacted_tree(self._tree, redactor)
+            read = snapshots.read(self._tree)
         except PastLimit as error:
-            contents, too_large = (), error
+            read, too_large = [], error
+        redactor.words = snapshots.words_of(read, project.root)
+        redactor.learn_variables([*{**os.environ, **run.environment}.items(), *run.meta.items()])
+        redactor.learn_command(command)
+        of_image = self._image.environment if self._image else ()
+        self._variables = RecordedVariables(run.environment, redactor, of_image)
+        for text in (*command, *run.tags, *run.meta.values()):
+            redactor.scan(os.fsencode(text))
+        contents = snapshots.redacted_tree(read, self._tree, redactor)
         in_image = bool(self._image)
         visible = mounts.needed(project, self._tree, command, run.environment, in_image=in_image)
         layout = self._layout_in_image(run, visible) if in_image else self._layout_on_host(run)
@@ -178,6 +184,11 @@ class _Recording:
                 gap = gap or str(error)
             place = f" on the {run.backend} backend" if in_image else ""
             console.say(f"recording {writer.id}{place}")
+            if not run.secret_salt.size:
+                console.say(
+                    f"{sealing.key_path()} cannot be made, so replays will get new random values. "
+                    f"To keep them, set {sealing.VARIABLE}"
+                )
             tools = project.config.tools.mcp
             recorder = ToolRecorder(log, console.output, console.say, run.workspace, tools)
             commands = CommandLog(log, None if in_image else console.say)
@@ -185,7 +196,10 @@ class _Recording:
             with log.sparing_the_run():
                 if not log.gap:
                     commands.finish()
-                    used.finish(writer, stage.sandbox.readings, self._installed_as(run, commands))
+                    installed_as = self._installed_as(run, commands)
+                    software = (*run.packages, installed_as, *commands.programs)
+                    variables = partial(self._variables.used, software)
+                    used.finish(writer, stage.sandbox.readings, installed_as, variables)
                     self._keep_writes_in_image(log)
             log.exit(ended)
         if ended.left_running:
@@ -197,14 +211,14 @@ class _Recording:
             console.say(f"{verb}: {', '.join(ended.left_running)}")
         return Recorded(Trace(writer.folder), ended, log.gap)
 
-    def _describe(self, command: Sequence[str]) -> Run:
+    def _describe(self, command: Sequence[str], salt: bytes) -> Run:
         project, settings, image = self._project, self._settings, self._image
         variables = (
             environment.to_record(os.environ, project.root, image)
             if image
             else environment.to_record_on_host(os.environ, project.root)
         )
-        seed = os.urandom(32) if settings.pin_entropy else b""
+        seed = self._seed = os.urandom(seed_and_salt.SIZE) if settings.pin_entropy else b""
         sites = [] if image else runtime.python_sites(command, variables)
         inherits = not image and self._console.input is not None
         return Run(
@@ -220,8 +234,8 @@ class _Recording:
             limits=limits_of(settings) if image else _limits_for_replays(settings),
             git_commit=snapshots.git_commit(project.root), rules=project.config.match,
             redaction=project.config.redact.model_dump(exclude_defaults=True),
-            entropy_scheme=ENTROPY_SCHEME if seed else 0, seed=Body(seed),
-            secret_salt=Body(self._store.secret_salt()),
+            entropy_scheme=ENTROPY_SCHEME if seed else 0, seed=seed_and_salt.sealed(seed, "seed"),
+            secret_salt=seed_and_salt.sealed(salt, "salt"),
         )  # fmt: skip
 
     def _installed_as(self, run: Run, commands: CommandLog) -> str:
@@ -287,21 +301,23 @@ class _Recording:
             commands.attach(stage.sandbox)
             clock_start, started = time.time(), time.monotonic()
             recorder.log.now = lambda: round(time.monotonic() - started, 6)
-            recorder.log.append(
-                run.model_copy(update={"created": clock_start, "clock_start": clock_start})
-            )
+            start = {
+                "created": clock_start,
+                "clock_start": clock_start,
+                "environment": self._variables.at_start,
+            }
+            with self._variables.not_looking():
+                recorder.log.append(run.model_copy(update=start))
             if recorder.log.gap:
                 raise MachineError(
                     f"{recorder.log.gap} The agent was not started. Free some space."
                 )
-            for value in key_prefixes.found_in(run.environment, recorder.log.redactor):
-                recorder.log.fact("key prefix", value)
             if gap:
                 recorder.log.give_up(gap)
             given = RecordedInput(stage, recorder, self._console, run.streams)
             with given.active():
                 return await stage.run(
-                    specs.for_recording(run, str(self._store.root)),
+                    specs.for_recording(run, self._seed, str(self._store.root)),
                     self._own_limit("timeout"),
                     [given.pass_on],
                 )

@@ -11,11 +11,11 @@ from typing import Literal
 from replay_mocks.exchange import Body
 from replay_mocks.matching.doubts import Doubt
 from replay_mocks.matching.judge import Judge
-from replay_runner.compare.facts import facts_of
+from replay_runner.compare.facts import facts_of, may_bind_secrets
 from replay_runner.config import Project
 from replay_runner.sandbox.spec import RunSpec, Start
-from replay_runner.session import key_prefixes, specs
-from replay_runner.session.code import Code, redactor_for
+from replay_runner.session import redactors, specs
+from replay_runner.session.code import Code
 from replay_runner.session.commands import CommandLog
 from replay_runner.session.console import Console
 from replay_runner.session.replaying import effects, tool_containers
@@ -28,6 +28,7 @@ from replay_runner.session.replaying.variant import Variant
 from replay_runner.session.rig import Rig, Snapshot, Spoiled
 from replay_runner.session.setting import Found
 from replay_runner.session.tracing import runner_version, tracing
+from replay_runner.trace import seed_and_salt
 from replay_runner.trace.events import Exit, Inputs, Run, Used
 from replay_runner.trace.reader import Trace
 from replay_runner.trace.snapshot import Item, manifest_of
@@ -110,23 +111,26 @@ class _Replay:
         self._rig, self._recording, self._console = rig, recording, console
         self._code, self._real_time = code, real_time
         self._config = rig.project.config
+        self._seed, self._salt = seed_and_salt.seed_of(recording), seed_and_salt.salt_of(recording)
 
     def run(self, may_fork: bool, patience: float, variant: Variant) -> Trace:
         rig, recording = self._rig, self._recording
         seen = Seen.load(recording.run.seen.read())
         found = rig.set_up(recording, seen, is_current=self._code == "current")
         current = rig.source(recording) if self._code == "current" else None
-        redactor = current.redactor if current else redactor_for(recording)
+        redactor = current.redactor if current else redactors.for_recorded_code(recording)
         writer = rig.store.create()
         with tracing(rig.store, writer, redactor, rig.stage) as log:
             snapshot = self._snapshot(current, writer)
             run = variant.describe(self._describe(found, snapshot, current), redactor)
+            stand_ins = redactors.stand_ins_for(recording, redactor)
+            log.shapes = stand_ins.shapes
             start = starting_files(recording, seen, snapshot.items)
-            fill = partial(rig.fill_files, start, snapshot.objects, run)
+            fill = partial(rig.fill_files, start, snapshot.objects, run, stand_ins)
             remarks = [*fill(), *_remarks(recording, run)]
-            prefixes = recording.facts("key prefix")
-            variables = key_prefixes.put_back(run.environment, prefixes, redactor)
-            spec = specs.for_replay(recording, run, variables, start, found.setting)
+            spec = specs.for_replay(
+                recording, run, self._seed.value, stand_ins, start, found.setting
+            )
             spec = replace(
                 spec, has_other_code=_files(snapshot.items) != _files(recording.snapshot)
             )
@@ -136,8 +140,11 @@ class _Replay:
             spec = rig.forked(spec, snapshot.items, fill) if may_fork else rig.afresh(spec)
             log.assume_scrubbed()
             log.append(run.model_copy(update={"forked": spec.start == Start.FROM_TEMPLATE}))
-            for fact in (*prefixes, *recording.facts("lock refused", "own sandbox")):
+            for fact in recording.facts("lock refused", "own sandbox"):
                 log.fact(fact.name, fact.value)  # an accepted replay needs them too
+            for kind, opened in ("seed", self._seed), ("salt", self._salt):
+                if opened.why_not:
+                    log.fact("no key", f"{kind} {opened.why_not}")
             for path in current.as_recorded if current else ():
                 log.fact("as recorded", path)
             self._console.say(
@@ -148,11 +155,12 @@ class _Replay:
 
             replayed = facts_of(recording, lambda: snapshot.objects.contents(snapshot.items))
             recorded, commands = facts_of(recording), CommandLog(log)
+            replayed.has_other_salt = bool(self._salt.why_not) and may_bind_secrets(run)
             judge = Judge(run.rules, recorded, replayed, allowed=set(Doubt))
             replayer = Replayer(
                 log, self._console.output, lambda: rig.stage.stop_agent("end"), recording, judge,
                 self._config.tools, variant, ProcessIds(recorded.processes, commands.processes),
-                real_time=self._real_time,
+                stand_ins, real_time=self._real_time,
             )  # fmt: skip
             caller = Caller(recording, replayer, judge)
             if run.watched and spec.start == Start.FROM_TEMPLATE:
@@ -189,6 +197,8 @@ class _Replay:
             "backend": setting.backend_name, "image_digest": setting.image_digest,
             "snapshot": Body(snapshot.manifest), "packages": found.packages, "pins": found.pins,
             "rules": self._config.match, "source": "", "lacks": (), "variation": None,
+            "seed": seed_and_salt.sealed(self._seed.value, "seed"),
+            "secret_salt": redactors.sealed_salt_for(self._recording),
         }  # fmt: skip
         if current:
             image = self._config.sandbox.image or recorded.image

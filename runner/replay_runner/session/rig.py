@@ -8,6 +8,7 @@ from pathlib import Path
 from replay_runner.config import Project
 from replay_runner.errors import InputError, MachineError
 from replay_runner.git import restore as git
+from replay_runner.redaction.stand_ins import StandIns
 from replay_runner.sandbox import backend as backends
 from replay_runner.sandbox.spec import RunSpec, Start
 from replay_runner.session import foreign
@@ -132,20 +133,24 @@ class Rig:
         self._saved = code.contents, key, Snapshot(manifest, parse_manifest(manifest), objects)
         return self._saved[2]
 
-    def fill_files(self, start: StartingFiles, objects: Objects, run: Run) -> list[str]:
+    def fill_files(
+        self, start: StartingFiles, objects: Objects, run: Run, stand_ins: StandIns
+    ) -> list[str]:
         """Returns what a repository lacks, though the agent may not need it."""
         if not Path(run.cwd).is_relative_to(run.workspace):
             raise InputError(f"the trace's working folder {run.cwd} is outside its workspace.")
         # An editable install, or a script's first line, names this clone by its own path.
         here = str(self.project.root)
         is_apart = not (is_within(here, run.workspace) or is_within(run.workspace, here))
-        self.files.fill(start.items, objects, run.cwd, {here: run.workspace} if is_apart else {})
+        links = {here: run.workspace} if is_apart else {}
+        items = {stand_ins.text(path): item for path, item in start.items.items()}
+        self.files.fill(items, objects, run.cwd, links, stand_ins.file)
         return [
             note
             for repository in run.repositories
             if self.files.holds(repository.common_folder)
             for note in git.restore(
-                repository, self.files.on_host, self.project.root, start.as_recorded
+                repository, self.files.on_host, self.project.root, start.as_recorded, stand_ins.data
             )
         ]
 

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from replay_runner.redaction import dotenv
+from replay_runner.redaction.credential_files import cannot_be_redacted
+from replay_runner.redaction.project_words import ProjectWords, is_code
 from replay_runner.redaction.redactor import Redactor
 from replay_runner.trace.snapshot import Content
 from replay_runner.workspace.tree import Tree
@@ -23,14 +25,22 @@ def _read_small(path: Path) -> bytes:
         return file.read(_LARGEST_LINKED)
 
 
-def redacted_tree(
-    tree: Tree, redactor: Redactor, more: Iterable[Content] = ()
-) -> Iterator[Content]:
+def read(tree: Tree) -> list[Content]:
+    return list(tree.read(tree.survey()))
+
+
+def words_of(contents: Iterable[Content], root: Path) -> ProjectWords:
+    code = [(item, data if is_code(item.path) else b"") for item, data in contents]
+    return ProjectWords(code.copy, [str(root), os.environ.get("HOME", "")])
+
+
+def redacted_tree(contents: list[Content], tree: Tree, redactor: Redactor) -> Iterator[Content]:
+    """`contents` are those of the tree."""
     # The shell may have loaded one that the agent never opens, and that is not stored.
     for path in filter(dotenv.is_dotenv, sorted(tree.ignored or ())):
         with contextlib.suppress(OSError):
             redactor.learn_dotenv(_read_small(tree.root / path))
-    return redacted([*tree.read(tree.survey()), *more], tree.root, redactor)
+    return redacted(contents, tree.root, redactor)
 
 
 def redacted(contents: list[Content], root: Path, redactor: Redactor) -> Iterator[Content]:
@@ -53,7 +63,8 @@ def cleaned(contents: list[Content], redactor: Redactor) -> Iterator[Content]:
     while contents:
         item, data = contents.pop()
         path = os.fsdecode(redactor.clean(os.fsencode(item.path)))
-        clean = redactor.clean_file(data)
+        is_withheld = item.type == "file" and cannot_be_redacted(item.path, data)
+        clean = b"" if is_withheld else redactor.clean_file(data)
         yield item.model_copy(update={"path": path, "redacted": clean != data}), clean
 
 

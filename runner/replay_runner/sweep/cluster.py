@@ -11,8 +11,9 @@ from typing import Any
 from replay_runner.config import Project
 from replay_runner.errors import InputError, MachineError, ReplayError
 from replay_runner.session import pool
-from replay_runner.session.code import WorkingTree, redaction_of
+from replay_runner.session.code import WorkingTree
 from replay_runner.session.console import Console
+from replay_runner.session.redactors import kind_of_redaction
 from replay_runner.session.rig import Rig
 from replay_runner.session.tracing import runner_version
 from replay_runner.session.worker import Worker, WorkerDied
@@ -107,7 +108,7 @@ class ClusterPool:
     def _submit(self, task: Task) -> Any:
         recording = self._store.open(task.trace_id)
         runnable = self._rig.runnable(recording, Console())
-        if (key := redaction_of(recording)) not in self._codes:
+        if (key := kind_of_redaction(recording)) not in self._codes:
             # As a task, and not scattered, so that it outlives the worker that held it.
             code = ShippedCode.of(self._tree(recording))
             self._codes[key] = self._client.submit(_same, code, pure=False)

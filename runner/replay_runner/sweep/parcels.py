@@ -10,14 +10,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from replay_mocks.exchange import Body
 from replay_runner.config import Project
 from replay_runner.errors import MachineError
-from replay_runner.session.code import Code, redactor_for
+from replay_runner.redaction.stand_ins import shapes_in
+from replay_runner.session import redactors, snapshots
+from replay_runner.session.code import Code
 from replay_runner.session.console import Console
 from replay_runner.session.rig import Rig
 from replay_runner.sweep.trial import Outcome, Rules, Task, try_trace
 from replay_runner.trace import trials
 from replay_runner.trace.reader import Trace
+from replay_runner.trace.seed_and_salt import salt_of, seed_of
 from replay_runner.trace.snapshot import Content
 from replay_runner.trace.store import Store
 
@@ -50,11 +54,13 @@ class ShippedCode:
     name: str
     contents: Sequence[Content]
     notes: dict[str, str]
+    shapes: dict[bytes, str]
     git_commit: str
 
     @classmethod
     def of(cls, code: Code) -> "ShippedCode":
-        return cls(os.urandom(8).hex(), code.contents, code.redactor.vault.notes, code.git_commit)
+        name, vault = os.urandom(8).hex(), code.redactor.vault
+        return cls(name, code.contents, vault.notes, shapes_in(vault), code.git_commit)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, ShippedCode) and other.name == self.name
@@ -70,6 +76,9 @@ class Parcel:
     @classmethod
     def of(cls, task: Task, recording: Trace, runnable: Trace) -> "Parcel":
         launch = {name: v for name, v in runnable.run if v is not getattr(recording.run, name)}
+        # The other machine need not have the key.
+        opened = {"seed": seed_of(runnable).value, "secret_salt": salt_of(runnable).value}
+        launch |= {name: Body(value) for name, value in opened.items() if value}
         return cls(task, _pack(recording.folder), launch)
 
 
@@ -103,8 +112,10 @@ class RemoteJob:
         shutil.rmtree(self.folder, ignore_errors=True)
 
     def _code_for(self, recording: Trace) -> Code:
-        redactor = redactor_for(recording, self.project.config.redact)
+        redactor = redactors.for_replay(recording, self.project.config.redact)
         redactor.vault.notes |= self._code.notes
+        redactor.vault.shapes |= self._code.shapes
+        redactor.words = snapshots.words_of(self._code.contents, self.project.root)
         redactor.learn_variables(os.environ.items())
         return Code(self._code.contents, redactor, self._code.git_commit)
 

@@ -71,6 +71,8 @@ class Inputs(Used):
     kind: Literal["inputs"] = "inputs"
     min_reader: int = FORMAT
     """The header is written before the run, which may then hold what needs a later reader."""
+    variables: dict[str, str] = {}
+    """Those of which the `run` entry has only the name, and that the run turned out to use."""
 
 
 class Run(Used):
@@ -114,7 +116,7 @@ class Run(Used):
     """0 if entropy was not pinned."""
     seed: Body = Body()
     secret_salt: Body = Body()
-    """`seed` and `secret_salt` are sensitive. They are blobs so that they can be erased."""
+    """`seed` and `secret_salt` are sealed. They are blobs so that they can be erased."""
     source: str = ""
     """What saw the run, where it was not our sandbox: `gateway`, or an imported file's format."""
     lacks: tuple[str, ...] = ()
@@ -238,7 +240,7 @@ class Exit(Step):
 type FactName = Literal[
     "own port", "reachable", "stdin closed", "secret", "container", "given", "unwatched", "gap",
     "failure", "base url", "not held", "own sandbox", "process", "address", "certificate", "cue",
-    "output closed", "lock refused", "key prefix", "as recorded",
+    "output closed", "lock refused", "shape", "as recorded", "no key",
 ]  # fmt: skip
 
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from replay_mocks.exchange import Body
 from replay_runner.trace.events import Limits, Run
+from replay_runner.trace.seed_and_salt import sealed
 
 LACKS = {
     "stdout": "the agent's output",
@@ -47,5 +47,5 @@ def outside_run(
         source=source, lacks=tuple(name for name in LACKS if name in missing),
         created=started, clock_start=started, tags=tuple(tags), meta=dict(meta or {}),
         command=(), workspace="", cwd="", limits=Limits(memory_mb=0, processes=0, timeout=0),
-        redaction=dict(redaction or {}), secret_salt=Body(salt), runner_version=runner_version,
+        redaction=dict(redaction or {}), secret_salt=sealed(salt, "salt"), runner_version=runner_version,
     )  # fmt: skip

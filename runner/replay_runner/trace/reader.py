@@ -91,7 +91,8 @@ class Trace:
         self._parsed: dict[int, Entry] = {}
         with as_damage(self.id):
             header = (folder / chain.HEADER_FILE).read_bytes()
-            self._check_header(Header.model_validate_json(header))
+            self._check_header(parsed := Header.model_validate_json(header))
+            self.format = parsed.format
             # In the reverse of the order of writing, so that a trace can be read while it grows.
             seal = (folder / chain.SEAL_FILE).read_bytes()
             self._links = chain.parse(header, (folder / chain.CHAIN_FILE).read_bytes(), seal)
@@ -116,7 +117,9 @@ class Trace:
         self.run = first
         for inputs in (entry for entry in later if isinstance(entry, Inputs)):
             self._check_reader(inputs.min_reader)
-            self.run = first.model_copy(update={n: getattr(inputs, n) for n in Used.model_fields})
+            used = {name: getattr(inputs, name) for name in Used.model_fields}
+            variables = first.environment | inputs.variables
+            self.run = first.model_copy(update=used | {"environment": variables})
 
     def _check_reader(self, needed: int) -> None:
         if needed > FORMAT:

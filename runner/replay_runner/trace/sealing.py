@@ -14,6 +14,8 @@ from replay_runner.errors import InputError
 
 MARKER = b"replay-sealed-1\n"
 VARIABLE = "REPLAY_KEY"
+VARIABLES = VARIABLE, "XDG_CONFIG_HOME"
+"""Those that say where the key is."""
 _SHORTEST_KEY = 32
 _ID_BYTES = 8
 _NONCE_BYTES = 12
@@ -21,6 +23,10 @@ _NONCE_BYTES = 12
 
 class SealError(InputError):
     """There is no key, or not the right one."""
+
+
+class NoKey(SealError):
+    """None is set, and none can be read or made."""
 
 
 def key_path() -> Path:
@@ -53,7 +59,7 @@ def _key(*, create: bool) -> bytes:
                 _make_key(path)
             source, key = str(path), path.read_bytes().strip()
         except OSError as error:
-            raise SealError(
+            raise NoKey(
                 f"there is no key: {VARIABLE} is not set, and {path} cannot be "
                 f"{'made' if create else 'read'} ({error.strerror})"
             ) from None
@@ -69,9 +75,14 @@ def _header(key: bytes) -> bytes:
     return MARKER + hmac.digest(key, b"id", "sha256")[:_ID_BYTES]
 
 
+def derive(label: bytes) -> bytes:
+    """Returns bytes that only the key's holder can work out. Makes the key on first use."""
+    return hmac.digest(_key(create=True), b"derive " + label, "sha256")
+
+
 def seal(data: bytes, purpose: str) -> bytes:
     """Makes the key on first use. What is sealed for one purpose does not open for another."""
-    from cryptography.hazmat.primitives.ciphers.aead import AESGCM  # slow, and seldom needed
+    from cryptography.hazmat.primitives.ciphers.aead import AESGCM  # slow to import
 
     key, nonce = _key(create=True), secrets.token_bytes(_NONCE_BYTES)
     cipher = AESGCM(hmac.digest(key, f"seal {purpose}".encode(), "sha256"))

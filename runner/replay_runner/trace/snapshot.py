@@ -67,6 +67,11 @@ def manifest_of(items: Iterable[Item]) -> bytes:
     return json.dumps([item.model_dump(exclude_defaults=True) for item in in_order]).encode()
 
 
+def is_bundle(data: bytes) -> bool:
+    """Whether a file is a trace that `replay export` wrote."""
+    return data.startswith(b"PK\x03\x04") and data[30:57] == b'bundle.json{"replay_bundle"'
+
+
 def code_digest(items: Iterable[Item]) -> str:
     """Of paths, permissions and contents, so that equal code has one digest wherever it is stored."""
     listed = sorted((item.path, item.type, item.mode, item.digest) for item in items)

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 _VALID_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}")
 _OWN_NAMES = (
     "traces", "files", "sweeps", "salt", "salt.[0-9]*", "index.sqlite*", "audit.jsonl", ".trials",
-    ".replay-scratch",
+    ".replay-scratch", "known-secrets",
 )  # fmt: skip
 
 
@@ -144,8 +144,8 @@ class Store:
             with path.open("ab") as file:
                 file.write(b"\n" * bool(lines) + b"\n".join(missing) + b"\n")
 
-    def secret_salt(self) -> bytes:
-        """One for the store, so that a secret has the same placeholder in all its traces."""
+    def salt_input(self) -> bytes:
+        """Returns the random bytes from which, with the key, the store's salt is worked out."""
         self.prepare()
         path = self.root / "salt"
         if not path.exists():

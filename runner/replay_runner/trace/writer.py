@@ -16,6 +16,7 @@ from replay_runner.trace.reader import Blobs
 from replay_runner.trace.snapshot import Content, Item, Objects, parse_manifest
 
 type Cleaner = Callable[[bytes], bytes]
+type FileCleaner = Callable[[str, bytes], bytes]
 
 
 class TraceWriter:
@@ -72,7 +73,7 @@ class TraceWriter:
     def scrub(
         self,
         clean: Cleaner,
-        clean_file: Cleaner,
+        clean_file: FileCleaner,
         clean_entry: Callable[[Entry], Entry],
         reason: str,
     ) -> None:
@@ -106,10 +107,10 @@ class TraceWriter:
                 if (cleaned := clean(data)) != data:
                     yield blob_id, pack.add(cleaned, record.lane)
 
-    def _cleaned_snapshot(self, clean: Cleaner, clean_file: Cleaner) -> dict[str, str]:
+    def _cleaned_snapshot(self, clean: Cleaner, clean_file: FileCleaner) -> dict[str, str]:
         def cleaned(item: Item, data: bytes) -> Content:
             path = os.fsdecode(clean(os.fsencode(item.path)))
-            content = clean_file(data)
+            content = clean_file(item.path, data)
             is_redacted = item.redacted or content != data
             return item.model_copy(update={"path": path, "redacted": is_redacted}), content
 

@@ -72,6 +72,11 @@ class PrivateWorkspace:
         self._touched = touched  # a file's times are too coarse to show every write
         return self.tree.changes(touched)
 
+    def _is_as_wanted(self, item: Item, status: os.stat_result) -> bool:
+        """A redacted file has stand-ins, which may have other shapes for another trace."""
+        is_in_doubt = item.redacted or item.path in self._touched
+        return not is_in_doubt and self.tree.still_holds(item, status)
+
     def _is_covered(self, item: Item) -> bool:
         if item.path in self._lead_to_mounts:
             return item.type != "folder"
@@ -95,7 +100,7 @@ class PrivateWorkspace:
                         remove(Path(entry.path))
                         if os.path.lexists(entry.path):
                             os.rmdir(entry.path)  # raises what kept it from being removed
-                elif item and path not in self._touched and self.tree.still_holds(item, status):
+                elif item and self._is_as_wanted(item, status):
                     kept.add(path)
                 else:
                     os.unlink(entry.path)

@@ -16,7 +16,9 @@ from hypothesis import strategies as st
 
 from replay_runner.config import RedactSettings
 from replay_runner.redaction.credential_files import cannot_be_redacted
+from replay_runner.redaction.project_words import ProjectWords
 from replay_runner.redaction.redactor import Redactor
+from replay_runner.trace.snapshot import Item
 
 KEY = "q7Lm2Xv9Rt4Kp8Zs1Wd6"
 VALUES = [KEY, "Correct-Horse-Battery", "requests", "hunter2", "4711"]
@@ -203,6 +205,7 @@ def test_no_line_of_a_private_key_is_left(private_key, form):
 
 def test_a_plain_password_is_hidden_where_its_file_is_shown_and_code_is_left_alone():
     made, code = redactor(), b"import requests\npassword = requests\n"
+    made.words = ProjectWords(lambda: [(Item(path="agent.py", type="file"), code)])
     made.scan_file("agent.py", code)
     text = "[client]\npassword = requests\n"
     cleaned = stored("/home/ann/.my.cnf", text, made).decode()

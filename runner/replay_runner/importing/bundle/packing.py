@@ -1,15 +1,15 @@
 """Writes a bundle."""
 
 import json
-import os
 import tempfile
 import time
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from replay_runner.importing.bundle import FORMAT, LABEL_FILE, Label, salt
-from replay_runner.trace import chain, snapshot
+from replay_runner.errors import InputError
+from replay_runner.importing.bundle import FORMAT, LABEL_FILE, Label
+from replay_runner.trace import chain, sealing, seed_and_salt, snapshot
 from replay_runner.trace.events import Erasure
 from replay_runner.trace.pack import Lane, Pack
 from replay_runner.trace.reader import Trace
@@ -21,10 +21,6 @@ SEED_NOTE = (
 _GIT_NOTE = (
     "the sealed copies of git objects are left out, so a replay needs a clone that has the "
     "recorded commit; to include them, export with --with-git-objects"
-)
-_SALT_NOTE = (
-    "the bundle holds the store's salt, so whoever has it can test guesses at the passwords and "
-    "personal data that were redacted, here and in other exports of this store"
 )
 
 
@@ -56,11 +52,18 @@ def write(
     if sealed and not with_git_objects:
         withheld["the sealed git pack"] = "--with-git-objects"
         stand_ins |= dict.fromkeys(sealed, b"")
+    seed = seed_and_salt.seed_of(trace)
+    if with_seed and seed.why_not:
+        raise InputError(
+            f"the seed of trace {trace.id} is sealed, and {seed.why_not}. "
+            f"Set {sealing.VARIABLE} to the key that it was recorded with, or leave out --with-seed."
+        )
     if run.seed.size and not with_seed:
         withheld["the entropy seed"] = "--with-seed"
         stand_ins[run.seed.digest] = b""
-        if run.secret_salt.size and not salt.is_needed(trace):
-            stand_ins[run.secret_salt.digest] = os.urandom(run.secret_salt.size)
+    if run.secret_salt.size and not sealing.is_sealed(salt := run.secret_salt.read()):
+        withheld["the unsealed salt"] = ""
+        stand_ins[run.secret_salt.digest] = seed_and_salt.sealed(salt, "salt").read()
     label = Label(replay_bundle=FORMAT, min_reader=FORMAT)
     with (
         tempfile.TemporaryDirectory(dir=path.parent) as scratch,
@@ -77,19 +80,20 @@ def write(
         archive.write(Path(scratch, chain.PACK_FILE), chain.PACK_FILE)
         for name in sorted({item.object for item in trace.snapshot} - {""}):
             archive.write(trace.folder / snapshot.FOLDER / name, f"{snapshot.FOLDER}/{name}")
+        if with_seed and seed.value:
+            archive.writestr(seed_and_salt.SEED_FILE, seed.value)
         signatures = trace.folder / chain.SIGNATURES_FILE
         if signatures.exists() and links == trace.links:
             archive.write(signatures, signatures.name)
         elif signatures.exists():
-            flags = " with ".join(withheld.values())
-            yield f"its signatures are left out, since they cover {what}. {flags} keeps them"
+            remedy = f". {' with '.join(withheld.values())} keeps them"
+            is_possible = all(withheld.values())
+            yield f"its signatures are left out, since they cover {what}{remedy * is_possible}"
     if sealed and with_git_objects:
         yield "it holds git objects that are not redacted. They open with this machine's key"
     elif sealed:
         yield _GIT_NOTE
-    if run.seed.size and with_seed:
+    if seed.value and with_seed:
         yield "it holds the entropy seed, from which the keys that the agent made can be made again"
     elif run.seed.size:
         yield SEED_NOTE
-    if run.secret_salt.size and run.secret_salt.digest not in stand_ins:
-        yield _SALT_NOTE

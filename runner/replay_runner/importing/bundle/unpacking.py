@@ -22,7 +22,7 @@ from replay_runner.errors import DamagedTrace
 from replay_runner.importing import limits
 from replay_runner.importing.bundle import FORMAT, LABEL_FILE, OBJECT, TRACE_FILES, Label
 from replay_runner.limits import SNAPSHOT_BYTES as MOST_IN_WORKSPACE
-from replay_runner.trace import arrival, chain, snapshot
+from replay_runner.trace import arrival, chain, seed_and_salt, snapshot
 from replay_runner.trace.events import Header
 from replay_runner.trace.pack import MAX_DEPTH, Pack
 from replay_runner.trace.reader import Trace
@@ -32,7 +32,7 @@ MOST_STORED = 4 << 30
 MOST_IN_BLOBS = 32 << 30
 """A growing conversation is stored as differences, and is far larger when each call is read."""
 _SMALL_FILE = 1 << 20
-_NAMES = (LABEL_FILE, *TRACE_FILES, chain.SIGNATURES_FILE)
+_NAMES = (LABEL_FILE, *TRACE_FILES, chain.SIGNATURES_FILE, seed_and_salt.SEED_FILE)
 _LINE = 256
 _RECORDS_PER_STEP = 10
 
@@ -161,6 +161,13 @@ def _rename(trace: Trace, trace_id: str) -> None:
         (trace.folder / chain.SEAL_FILE).write_bytes(links[-1].seal())
 
 
+def _seal_seed(path: Path) -> None:
+    if path.exists():
+        if len(seed := path.read_bytes()) != seed_and_salt.SIZE:
+            raise limits.corrupt("its seed is not as a bundle has it")
+        path.write_bytes(seed_and_salt.sealed(seed, "seed").read())
+
+
 def unpack(file: IO[bytes], store: Store, trace_id: str | None) -> tuple[Trace, list[str]]:
     """With notes for the user."""
     notes = []
@@ -180,6 +187,7 @@ def unpack(file: IO[bytes], store: Store, trace_id: str | None) -> tuple[Trace, 
             with contextlib.suppress(FileNotFoundError):
                 (folder / chain.SIGNATURES_FILE).unlink()
                 notes.append(f"its signatures are dropped, since they are for the id {own_id}")
+        _seal_seed(folder / seed_and_salt.SEED_FILE)
         arrival.note(folder, in_bundle=True)
         for path in filter(Path.is_file, folder.rglob("*")):
             with path.open("rb") as written:

@@ -64,6 +64,6 @@ class Keyboard:
         if len(text) >= _SHORTEST:
             self._redactor.vault.add(text)
         if len(text) >= _SHORTEST or self._is_asked_for:
-            text = self._redactor.stand_in(text)
+            text = self._redactor.hide(text)
         if text + ending:
             self._cues.keys(text + ending, self._began)

@@ -128,7 +128,13 @@ class UseRecorder:
                 self._say(f"the trace of {repository.work_tree} lacks {what}")
             yield repository
 
-    def finish(self, writer: TraceWriter, readings: bytes, installed_as: str) -> None:
+    def finish(
+        self,
+        writer: TraceWriter,
+        readings: bytes,
+        installed_as: str,
+        variables: Callable[[], dict[str, str]],
+    ) -> None:
         """Logs what the run used and what it changed."""
         log, redactor = self._log, self._log.redactor
         # Before the repositories are sealed, which may make a key in a folder that the agent made.
@@ -145,6 +151,7 @@ class UseRecorder:
                 seen=Body(seen.dump(lambda text: os.fsdecode(redactor.clean(os.fsencode(text))))),
                 runtime=tuple(map(str, mounted)), pins=self.files.pins.finish(),
                 repositories=repositories, readings=Body(readings), installed_as=installed_as,
+                variables=variables(),
             )
         )  # fmt: skip
         ref_changes.log_all(log, repositories, Path, self._tree.root, self._workspace)

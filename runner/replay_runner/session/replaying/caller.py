@@ -8,10 +8,10 @@ from collections.abc import Callable
 from replay_mocks.codecs import rewrite
 from replay_mocks.exchange import Body, Ending, Request, Response
 from replay_mocks.matching.judge import Judge
+from replay_mocks.placeholders import PREFIX
 from replay_runner import limits
 from replay_runner.compare import replies
 from replay_runner.redaction.exchanges import redact_response
-from replay_runner.redaction.vault import PREFIX
 from replay_runner.session.bodies import decoded
 from replay_runner.session.replaying.replayer import Replayer
 from replay_runner.tasks import spawn
@@ -115,7 +115,9 @@ class Caller:
         async def hear() -> Ending:
             nonlocal head
             size = 0
-            asking = self._replayer.client.ask(self._port, request, may_be_encoded=True)
+            asking = self._replayer.client.ask(
+                self._port, self._replayer.stand_ins.request(request), may_be_encoded=True
+            )
             try:
                 async with contextlib.aclosing(asking) as parts:
                     async for part in parts:

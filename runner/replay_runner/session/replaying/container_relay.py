@@ -35,7 +35,9 @@ class ContainerRelay:
         """The agent goes on using the recorded MCP session id, so that its requests still match."""
         live_sessions = {old: new for new, old in self._recorded_sessions.items()}
         request = _with_session(self._answerer.request_of(flight), live_sessions)
-        asking = self._client.ask(self.ports[flight.address], request)
+        asking = self._client.ask(
+            self.ports[flight.address], self._answerer.stand_ins.request(request)
+        )
         try:
             async with contextlib.aclosing(asking) as parts:
                 async for part in parts:

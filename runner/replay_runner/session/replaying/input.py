@@ -87,7 +87,7 @@ class _Input:
 
     async def _write(self, at: float, read: Callable[[], bytes]) -> None:
         await self._pacer.reach(at)
-        self._log.stream("stdin", data := read())
+        self._log.stream("stdin", data := self._answerer.stand_ins.data(read()))
         self._sandbox.write_input(data)
 
     async def _close(self, at: float) -> None:
@@ -105,7 +105,9 @@ class _Input:
             self._exchange_times += exchange.at, exchange.finished_at
         self._exchange_times.sort()
         signals = {event.step: event for event in recording.of_type(Signal)}
-        all_keys = _keys_of([cue for _, cue in cues], recording.stream_bytes("stdin"))
+        stand_ins = self._answerer.stand_ins
+        stdin = stand_ins.data(recording.stream_bytes("stdin"))
+        all_keys = list(map(stand_ins.data, _keys_of([cue for _, cue in cues], stdin)))
         latest, unprompted = 0.0, typed_in_a_row(cues)
         for place, (at, cue) in enumerate(cues):
             latest = max(latest, at)

@@ -112,7 +112,8 @@ class Playback:
     async def _play_response(self, flight: Flight, recorded: Exchange, response: Response) -> None:
         await self._reach(flight, recorded, response.at)
         request = self._answerer.request_of(flight)
-        answer = answers.prepare(recorded, response, request, self._substitutions(response.body))
+        changes = self._answerer.stand_ins.in_answer(response, self._substitutions(response.body))
+        answer = answers.prepare(recorded, response, request, changes)
         self._responder.head(flight, response.model_copy(update={"headers": answer.headers}))
         self._pacer.passed(recorded.step, "answered")
         sent, is_encoded = 0, bool(response.encoding) and not is_session_stream(recorded)
@@ -146,7 +147,8 @@ class Playback:
             if message.sender == "server":
                 await self._reach(flight, recorded, message.at)
                 payload = rewrite.replace(message.body.read(), self._substitutions(message.body))
-                self._responder.chunks(flight, [websocket.server_frame(message.type, payload)])
+                given = self._answerer.stand_ins.data(payload)
+                self._responder.chunks(flight, [websocket.server_frame(message.type, given)])
                 as_sent = {"body": Body(payload), "at": self._answerer.log.now()}
                 flight.messages.append(message.model_copy(update=as_sent))
                 continue

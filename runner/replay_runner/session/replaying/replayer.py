@@ -19,6 +19,7 @@ from replay_runner.compare.sight import Sight
 from replay_runner.config import ToolSettings
 from replay_runner.gateway.link import Link, Message
 from replay_runner.gateway.standing import Standing
+from replay_runner.redaction.stand_ins import StandIns
 from replay_runner.sandbox.observer import Attempt, Spawn
 from replay_runner.sandbox.sandbox import Sandbox
 from replay_runner.session.answerer import CONNECT_ERRORS, LOOKUP_ERRORS, Answerer, Flight
@@ -54,11 +55,13 @@ class Replayer(Answerer):
         tools: ToolSettings,
         variant: Variant,
         process_ids: ProcessIds,
+        stand_ins: StandIns,
         *,
         real_time: bool,
     ) -> None:
         """`on_end` is called when the agent goes past the end of a minimized trace."""
         super().__init__(log, on_output)
+        self.stand_ins = stand_ins
         self._recording, self._judge, self._on_end, self.variant = recording, judge, on_end, variant
         self._sight, self._base_urls = Sight(recording), BaseUrls(recording, log)
         ownership, is_skipped = Ownership(recording), judge.rules.reason_to_skip

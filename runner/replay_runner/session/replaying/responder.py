@@ -43,7 +43,9 @@ class Responder:
     def at_once(self, flight: Flight, response: Response, recorded: Exchange | None = None) -> None:
         """`recorded` is the exchange whose ids the response holds, if it is not made up."""
         request = self._answerer.request_of(flight)
-        bound = self._judge.substitutions if recorded else {}
+        bound = self._answerer.stand_ins.in_answer(
+            response, self._judge.substitutions if recorded else {}
+        )
         answer = answers.prepare(recorded or Exchange(request=request), response, request, bound)
         self.head(flight, response.model_copy(update={"headers": answer.headers}))
         if request.method != "HEAD":

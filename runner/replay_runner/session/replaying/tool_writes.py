@@ -33,9 +33,10 @@ class ToolWrites:
         data = rewrite.replace(change.body.read(), substitutions)
         log.foreign.update([path, *(parents(path) if path.startswith("/") else ())])
         kind = "absent" if change.change == "deleted" else change.type
-        place = os.path.join(self._workspace, path)
+        stand_ins = self._answerer.stand_ins
+        place = os.path.join(self._workspace, stand_ins.text(path))
         self._pacer.stir()
-        await self._answerer.sandbox.put_file(place, kind, change.mode, data)
+        await self._answerer.sandbox.put_file(place, kind, change.mode, stand_ins.file(data))
         self._pacer.stir()
         now = {"step": log.next_step(), "at": log.now(), "after_step": step, "path": path}
         log.append(change.model_copy(update=now | {"body": Body(data)}))
