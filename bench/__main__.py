@@ -5,6 +5,7 @@ NAMES = (
     "cold",
     "sweep",
     "recording",
+    "redaction",
     "coding",
     "large",
     "scaling",

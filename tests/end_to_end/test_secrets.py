@@ -8,30 +8,8 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from replay_runner.trace.store import Store
-from replay_runner.views import documents
-from replay_runner.views import trace as view
+from tests.support.secrets import assert_nowhere, fake
 from tests.support.stored import leaks, stored_bytes
-
-
-def fake(name):
-    """No known shape, and no half in common with another."""
-    return "".join(f"{letter}{ord(letter) % 7}" for letter in (name * 12)[:12])
-
-
-def assert_nowhere(project, secrets, *reports):
-    places = {f"report {n}": json.dumps(report).encode() for n, report in enumerate(reports)}
-    places["list"] = project.cli("list", "--json").stdout.encode()
-    store = Store(project.store)
-    for trace in map(store.open, store.ids()):
-        trace.verify()
-        whole = documents.trace_document(trace)
-        places[f"show {trace.id}"] = (json.dumps(whole) + view.overview(whole)).encode()
-        for event in trace.events:
-            one = documents.trace_document(trace, event.step)
-            shown = json.dumps(one) + view.one_step(one)
-            places[f"show {trace.id} {event.step}"] = shown.encode()
-    assert (project.store / "index.sqlite").exists()
-    assert not leaks(places | stored_bytes(project.store), secrets)
 
 
 def test_keys_from_every_source_are_stored_nowhere(project, server, backend):

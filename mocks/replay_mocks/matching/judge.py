@@ -12,6 +12,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice, zip_longest
 from typing import Any
+from urllib.parse import unquote
 
 from replay_mocks.exchange import Exchange
 from replay_mocks.matching import derived, made_up, own_names, timestamps
@@ -339,7 +340,7 @@ class Judge:
         moments = chain(filter(None, [ruling.moment]), reversed(self._moments))
         if not timestamps.same_offset(old, new, moments, self._provenance.recorded.utc_offset):
             return ""
-        if refusal := self._given(old, new, is_time=True):
+        if refusal := self._given(old, new, *map(unquote, (old, new)), is_time=True):
             return refusal
         ruling.times.add((old, new))
         return None

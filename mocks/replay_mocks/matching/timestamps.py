@@ -11,6 +11,7 @@ DAY = 86400
 _TIME = r"\d\d?:\d\d(?::\d\d(?:[.,]\d{1,9})?)?"
 PATTERN = (
     r"(?<![\d.])(?:"
+    r"\d{4}-\d\d-\d\dT\d\d%3A\d\d%3A\d\d(?:\.\d{1,9})?Z?|"  # as a signed URL has it
     rf"\d{{4}}-\d\d-\d\d(?:[T ]{_TIME}(?:Z|[+-]\d\d:?\d\d)?|[T_ -]\d\d[-._]\d\d[-._]\d\d(?:[-._]\d{{3,6}})?)?"
     r"|20\d{6}[T_-]?\d{6}(?:[._-]?\d{3}(?:\d{3})?)?"
     rf"|{_TIME}(?:\s?[AaPp][Mm]\b)?"
@@ -47,7 +48,7 @@ def _resolution(text: str) -> float:
 
 
 def _read(text: str) -> _Reading | None:
-    text = text.replace(",", ".")
+    text = text.replace(",", ".").replace("%3A", ":")
     if face := _CLOCK_FACE.fullmatch(text):
         hour = int(face[1]) % 12 + 12 * (face[4].lower() == "pm") if face[4] else int(face[1])
         seconds = hour * 3600 + int(face[2]) * 60 + float(face[3] or 0)

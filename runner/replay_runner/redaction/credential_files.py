@@ -8,7 +8,7 @@ from replay_runner.redaction import dotenv, fields, labelled, names, password_op
 from replay_runner.redaction.fields import Field
 from replay_runner.redaction.project_words import is_code
 
-VARIABLE = "/variable"
+VARIABLE = "/variable.value"
 """Stands for a path, where a variable's value is searched as a file is."""
 _COPY = r"(?:[.~_-](?:bak|backup|local|old|orig|save|tmp|lock|new|\d)[^/]*|[~-])?"
 
@@ -73,7 +73,7 @@ _TEXT_STORES = _paths(r"private-keys-v1\.d/[^/]+", r"keyrings/[^/]+\.keyring", r
 _DER_PRIVATE_KEY = re.compile(rb"\x30(?:\x82..|\x81.|[\0-\x7f])\x02\x01[\0\1][\x02\x04\x30]", re.S)
 
 _NOT_A_VALUE = re.compile(
-    rb"(?i:true|false|null|none|yes|no|on|off)|~|\$\{.*\}|\{\{.*\}\}|\{env:.*"
+    rb"(?s)(?i:true|false|null|none|yes|no|on|off)|~|\$\{.*\}|\{\{.*\}\}|\{env:.*|%s.*"
 )
 _VARIABLE_NAME = re.compile(rb"[A-Z]++(?:_[A-Z0-9]++)++")
 _PATH = re.compile(rb"(?:~|\.\.?)?(?:/[a-z._][\w.-]*+){2,}+|\w++://.*")

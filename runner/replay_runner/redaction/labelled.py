@@ -90,13 +90,17 @@ class Finder:
 
     def __iter__(self) -> Iterator[Labelled]:
         data = b"" if self._text == "unlabelled" else self._data
+        taken = 0
         for found in _labels(tuple(sorted(self._own_names))).finditer(data):
+            if found.start() < taken:
+                continue
             end = min(filter(lambda at: at >= 0, map(found.start, (2, 3, 4, 5))))
             ending = data[found.start() : end].partition(b" ")[0].rstrip(b"\t")
             before = data[max(found.start() - _LONGEST_NAME, 0) : found.start()]
             before = re.split(rb"\\[nrt]|\\u00\w\w|%[0-9A-F]{2}|[^\w.-]", before)[-1]
             name, start = (before + ending).decode("latin-1"), found.start() - len(before)
             if self._is_telling(name) and (field := self._field(name, start, found)):
+                taken = start + len(field.label) + len(field.spelled)
                 yield field
 
     def _is_telling(self, name: str) -> bool:

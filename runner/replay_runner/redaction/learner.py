@@ -100,7 +100,7 @@ class Learner:
         """For a value whose name says that it is secret. The user's word holds for short ones too."""
         if name.lower() in self._names and len(value) >= _SHORTEST_NAMED:
             self.vault.add(value)
-        elif (replaced := self._replaced(value)) == value:
+        elif (replaced := self._replaced(value)) == value or tokens.JWT.search(value):
             self.learn(value, is_password=names.is_password(name))
         else:
             # The agent may have joined a known secret with more, as its replay will a stand-in.

@@ -50,15 +50,15 @@ def describe(secret: bytes) -> str:
     if values.is_uuid(secret):
         return "{h8}-{h4}-4{h3}-a{h3}-{h12}"
     prefix = key_shapes.public_prefix(secret)
+    if (
+        not prefix
+        and (words := _WORDS_IN_FRONT.match(secret))
+        and _is_random(secret[words.end() :])
+    ):
+        prefix = words[0]
     rest = secret[len(prefix) :]
-    is_generated = len(rest) >= 16 and re.fullmatch(rb"[\w+/=:.|~-]++", rest)
-    if is_generated and (prefix or any(map(_is_random, _SEPARATOR.split(rest)))):
-        if (
-            not prefix
-            and (words := _WORDS_IN_FRONT.match(rest))
-            and _is_random(rest[words.end() :])
-        ):
-            prefix, rest = words[0], rest[words.end() :]
+    is_one_word = len(rest) >= 16 and re.fullmatch(rb"[\w+/=:.|~-]++", rest)
+    if is_one_word and (prefix or any(map(_is_random, _SEPARATOR.split(rest)))):
         parts = _SEPARATOR.split(rest)
         runs = (part.decode() if index % 2 else _run(part) for index, part in enumerate(parts))
         return prefix.decode() + "".join(runs)
@@ -69,11 +69,9 @@ def describe(secret: bytes) -> str:
 
 
 def _is_random(text: bytes) -> bool:
-    return (
-        len(text) >= 16
-        and not re.search(rb"[A-Za-z][a-z]{3}[_-][A-Za-z][a-z]{3}", text[:24])
-        and (values.looks_generated(text))
-    )
+    """A passphrase such as `correct-horse-battery-9` is not."""
+    has_words = re.search(rb"[A-Za-z][a-z]{2}[_-][A-Za-z][a-z]{3}", text[:24])
+    return len(text) >= 16 and values.looks_generated(text) and not has_words
 
 
 def make(placeholder: bytes, shape: str) -> bytes:

@@ -115,6 +115,7 @@ class Vault:
             placeholder = self.placeholder(secret, name, exclusive=exclusive)
             for spelling in spellings(secret):
                 self.replacements.setdefault(WholeWord(spelling), placeholder)
+            self._look_for_in_base64(secret, placeholder)
 
     def add_with_label(self, label: bytes, spelled: bytes, new: bytes) -> None:
         """Has a value that may occur by chance replaced only after the text that names it."""
@@ -134,8 +135,11 @@ class Vault:
             self.fernet_keys[value] = placeholder
         if len(value) >= SHORTEST_SECRET and not placeholder.startswith(SIGNATURE_PREFIX):
             self.replacements.setdefault(*map(base64.b64encode, (value, placeholder)))
-            traces = (trace for trace in encoded.traces_of(value) if len(trace) >= _SHORTEST_TRACE)
-            self.in_base64 |= dict.fromkeys(traces, placeholder)
+            self._look_for_in_base64(value, placeholder)
+
+    def _look_for_in_base64(self, value: bytes, placeholder: bytes) -> None:
+        traces = (trace for trace in encoded.traces_of(value) if len(trace) >= _SHORTEST_TRACE)
+        self.in_base64 |= dict.fromkeys(traces, placeholder)
 
     def _choose(self, secret: bytes, name: str, is_signature: bool) -> bytes:
         fingerprint, unnamed = self._fingerprint(secret), self.unnamed_placeholder(secret)
