@@ -29,6 +29,7 @@ DRAWN_DIFFERENTLY = Difference(
 _MASK = re.compile(r"[*\u2022\u25cf]+\Z")
 _COLOUR = re.compile(r"\x1b\[[\d;:]*m")
 _MOVES = re.compile(r"\r(?!\n)|[\x08\x0b\x0c\x1b]")
+_BETWEEN_HINTS = " \u00b7 "
 _TIME_TO_READ = 0.25
 _MOST_REPORTED = 20
 _MOST_CANDIDATES = 200
@@ -124,12 +125,15 @@ def _without_captions(screen: Screen, other: Screen) -> Screen:
     """Which caption of work in progress is up at an input depends on timers.
 
     One that says nothing but what the other run showed too counts as a row that passed by itself.
+    So does a row of hints from which the last has gone, where both runs showed the whole row.
     """
+    shortened = {row.rpartition(_BETWEEN_HINTS)[0] for row in other.shown if row in screen.shown}
     known = {word for row in (*other.shown, *other.lines) for word in words_of(row)}
     held = (
         row
         for row in screen.held
-        if not (row.endswith("\u2026") and _are_known(words_of(row), known))
+        if row not in shortened
+        and not (row.endswith("\u2026") and _are_known(words_of(row), known))
     )
     return replace(screen, held=dict.fromkeys(held))
 

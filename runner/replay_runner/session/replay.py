@@ -18,6 +18,8 @@ from replay_runner.session import redactors, specs
 from replay_runner.session.code import Code
 from replay_runner.session.commands import CommandLog
 from replay_runner.session.console import Console
+from replay_runner.session.log import RunLog
+from replay_runner.session.recording.variables import RecordedVariables
 from replay_runner.session.replaying import effects, tool_containers
 from replay_runner.session.replaying.caller import Caller
 from replay_runner.session.replaying.files import starting_files
@@ -139,7 +141,7 @@ class _Replay:
             may_fork = may_fork and is_plain and not recording.of_type(Signal)
             spec = rig.forked(spec, snapshot.items, fill) if may_fork else rig.afresh(spec)
             log.assume_scrubbed()
-            log.append(run.model_copy(update={"forked": spec.start == Start.FROM_TEMPLATE}))
+            variables = self._begin(log, run, snapshot, spec.start == Start.FROM_TEMPLATE)
             for fact in recording.facts("lock refused", "own sandbox"):
                 log.fact(fact.name, fact.value)  # an accepted replay needs them too
             for kind, opened in ("seed", self._seed), ("salt", self._salt):
@@ -171,16 +173,32 @@ class _Replay:
             if run.watched:
                 commands.end_with_agent(ended)
                 commands.finish()
-            if (readings := Body(rig.stage.sandbox.readings)) != run.readings:
+            if (readings := Body(rig.stage.sandbox.readings)) != run.readings or variables:
                 # An accepted replay needs the readings that fit its own output.
                 used = {name: getattr(run, name) for name in Used.model_fields}
                 log.scrub()  # first, since a late secret replaces the snapshot's items
                 used |= {"readings": readings, "snapshot": Body(manifest_of(writer.snapshot()))}
-                log.append(Inputs(**used))
+                software = (*run.packages, *commands.programs)
+                log.append(Inputs(**used, variables=variables.used(software) if variables else {}))
             log.exit(ended)
         if ended.stopped_by == "interrupt":
             raise KeyboardInterrupt
         return Trace(writer.folder)
+
+    def _begin(
+        self, log: RunLog, run: Run, snapshot: Snapshot, is_forked: bool
+    ) -> RecordedVariables | None:
+        """Logs the first entry. An outside trace runs with today's variables, which are sifted."""
+        run = run.model_copy(update={"forked": is_forked})
+        if not self._recording.run.source:
+            log.append(run)
+            return None
+        variables = RecordedVariables(run.environment, log.redactor)
+        for _, data in snapshot.objects.contents(snapshot.items):
+            variables.look_into(data)
+        with variables.not_looking():
+            log.append(run.model_copy(update={"environment": variables.at_start}))
+        return variables
 
     def _snapshot(self, current: Code | None, writer: TraceWriter) -> Snapshot:
         recording = self._recording

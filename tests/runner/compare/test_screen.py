@@ -107,6 +107,16 @@ def test_a_caption_may_lag_behind_but_not_say_anything_new():
     assert differ(asked("Running 1 tool"), asked("Running pay 50 n"))
 
 
+def test_a_hint_may_go_on_a_timer_but_a_choice_that_only_one_run_showed_counts():
+    def asked(*rows):
+        return "".join(f"{row}{INPUT}{WIPE}" for row in rows) + "Done\n"
+
+    whole, short = "manual \u00b7 left for agents", "manual"
+    assert not differ(asked(whole, short), asked(whole, whole), is_one_program=True)
+    assert differ(asked(short, short), asked(whole, whole), is_one_program=True)
+    assert differ(asked(whole, short), asked(whole, whole))
+
+
 def test_colours_do_not():
     assert not differ("\x1b[31mPay\x1b[0m 50\n", "Pay 50\n")
 

@@ -75,16 +75,16 @@ class RecordedVariables:
         only_named = {name: placeholder_of_name(name).decode() for name in self._signs}
         self.at_start = self._values | only_named
         """For the trace's first entry."""
-        self._redactor, redactor.on_text = redactor, self._look_into
+        self._redactor, redactor.on_text = redactor, self.look_into
 
     @contextlib.contextmanager
     def not_looking(self) -> Iterator[None]:
         """For the trace's first entry, which names every variable."""
         self._redactor.on_text = None
         yield
-        self._redactor.on_text = self._look_into
+        self._redactor.on_text = self.look_into
 
-    def _look_into(self, data: bytes) -> None:
+    def look_into(self, data: bytes) -> None:
         if self._signs and self._any_sign.search(data):
             self._used |= {
                 n for n, signs in self._signs.items() if linear.compile(signs).search(data)
