@@ -51,6 +51,13 @@ def project(request, tmp_path, server):
 
 
 @pytest.fixture
+def direct(project):
+    """The project, with no proxy set."""
+    project.env = {k: v for k, v in project.env.items() if not k.upper().endswith("_PROXY")}
+    return project
+
+
+@pytest.fixture
 def leftovers(project):
     return Leftovers(project)
 
