@@ -39,8 +39,25 @@ static bool has_loader(const char *image, size_t size) {
     return false;
 }
 
+/* Machine code is most of a large program, and has no text in it, so it is not searched. */
+static bool holds_text(const char *image, size_t size, const char *text) {
+    const Elf64_Ehdr *head = (const void *)image;
+    size_t code_start = size, code_size = 0;
+    bool has_sections = size >= sizeof *head && head->e_shoff <= size &&
+                        head->e_shnum * sizeof(Elf64_Shdr) <= size - head->e_shoff;
+    for (int index = 0; has_sections && index < head->e_shnum; index++) {
+        const Elf64_Shdr *section = (const Elf64_Shdr *)(image + head->e_shoff) + index;
+        bool fits = section->sh_offset <= size && section->sh_size <= size - section->sh_offset;
+        if (fits && section->sh_flags & SHF_EXECINSTR && section->sh_size > code_size)
+            code_start = section->sh_offset, code_size = section->sh_size;
+    }
+    size_t code_end = code_start + code_size;
+    return memmem(image, code_start, text, strlen(text)) ||
+           memmem(image + code_end, size - code_end, text, strlen(text));
+}
+
 static bool image_reads_alone(const char *image, size_t size, const char *sign) {
-#define HOLDS(text) memmem(image, size, text, strlen(text))
+#define HOLDS(text) holds_text(image, size, text)
     bool is_go = memmem(image, size < NOTES_END ? size : NOTES_END, "\4\0\0\0Go\0\0", 8);
     /* Node and Deno open files for any purpose, and have other ways to trust us. Bun has none. */
     return HOLDS(sign) && (is_go || !has_loader(image, size) || HOLDS("bun:ffi") ||
