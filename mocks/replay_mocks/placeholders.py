@@ -9,3 +9,5 @@ SIGNATURE_PREFIX = PREFIX + b"signed_"
 ANY = re.compile(PREFIX + rb"\w+")
 UNNAMED = re.compile(PREFIX + rb"(?:signed_)?[0-9a-f]{12}")
 """The digits are an HMAC of the secret under the trace's salt."""
+SIGNER_DIGITS = 4
+"""A signature's first digits stand for the key that made it, where that is known."""

@@ -218,6 +218,29 @@ def test_a_presigned_url_is_fetched_sent_and_printed(project, server, version):
     assert project.diverges()
 
 
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("hmac.new(key", "hmac.new(other"),
+        ('b"%d.%b" % (now, body)', 'b"%d" % now'),
+        ("jwt.encode(claims, key", "jwt.encode(claims, other"),
+    ],
+)
+def test_an_hmac_made_with_another_key_or_over_another_text_diverges(project, server, old, new):
+    project.env |= {"A_SECRET": fake("one") * 2, "B_SECRET": fake("two") * 2}
+    project.record_python("""
+        import hmac, jwt, time
+        key, other, now = os.environb[b"A_SECRET"], os.environb[b"B_SECRET"], time.time()
+        body, claims = json.dumps({"a": 1}).encode(), {"iat": now}
+        signed = hmac.new(key, b"%d.%b" % (now, body), "sha256").hexdigest()
+        call("/hook", {"a": 1}, {"X-Signature": f"t={int(now)},v1={signed}"})
+        call("/pay", headers={"Authorization": "Bearer " + jwt.encode(claims, key)})
+    """)
+    reproduces(project, server, [server.requests[0].headers["x-signature"][-64:]])
+    project.edit("agent.py", old, new)
+    assert project.diverges()[0]["path"].startswith("headers.")
+
+
 def test_a_signature_that_a_server_gave_must_come_back_as_it_was(project, server):
     links = [f"{server.url}/file?sig={fake(name)}" for name in ("first", "second")]
     server.routes["/links"] = lambda _: links

@@ -14,6 +14,7 @@ from itertools import chain, islice, zip_longest
 from typing import Any
 from urllib.parse import unquote
 
+from replay_mocks import placeholders
 from replay_mocks.exchange import Exchange
 from replay_mocks.matching import derived, made_up, own_names, timestamps
 from replay_mocks.matching.differences import Difference, descriptor_place, leaves
@@ -316,6 +317,8 @@ class Judge:
         real, ruling.real[before:] = ruling.real[before:], []
         if not real:
             return None
+        if real[0].reason:
+            return real[0].reason
         where = path_text(real[0].path[len(path) :])
         return f"the token's {where} was {real[0].recorded!r}, and is {real[0].replayed!r}"
 
@@ -323,6 +326,9 @@ class Judge:
         """Not one-to-one: whether two signatures are equal depends on the second they were made in."""
         if old == new:
             return None
+        mark = len(placeholders.SIGNATURE_PREFIX) + placeholders.SIGNER_DIGITS
+        if old[:mark] != new[:mark]:
+            return "it was signed with another key, or over another text"
         has_other_salt = self._provenance.replayed.has_other_salt
         if refusal := self._in_both_runs(old, new) if has_other_salt else self._given(old, new):
             return refusal

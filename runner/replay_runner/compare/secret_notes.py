@@ -17,8 +17,17 @@ _WHAT_THE_KEY_ADDS = {
 }
 
 
-def about_the_key(replayed: Trace) -> Iterator[str]:
+def about_the_key(replayed: Trace, divergences: Sequence[Divergence]) -> Iterator[str]:
     reasons = dict(fact.value.partition(" ")[::2] for fact in replayed.facts("no key"))
+    if (
+        divergences
+        and replayed.run.entropy_scheme
+        and not (replayed.run.seed.size or "seed" in reasons)
+    ):
+        yield (
+            "The trace has no entropy seed, so the agent got new random values. "
+            "A bundle has the seed if it is exported with --with-seed."
+        )
     if reasons:
         gains = ", and ".join(text for kind, text in _WHAT_THE_KEY_ADDS.items() if kind in reasons)
         yield (
@@ -53,11 +62,12 @@ def about_stand_ins(
     if shaped and (not is_changed or _ABOUT_KEYS.search(errors)):
         named = {name.removeprefix(prefix) for name in shaped if not _is_unnamed(name)}
         suspects = sorted(name for name in named if name in said) or sorted(named)
-        others = ["other secrets" if suspects else "its secrets"] * (len(named) < len(shaped))
+        files = (f"what {item.path} holds" for item in replayed.snapshot if item.redacted)
+        others = [*files, "the secrets in its traffic"] if len(named) < len(shaped) else []
         yield (
             f"The agent had stand-ins for {_some([*suspects, *others])}. If it depends on more than "
             "a secret's shape, as on a checksum or a part of it, that is the cause. Record with a "
-            "test credential that is listed in `keep` under [redact]."
+            "test credential whose variable or field is listed in `keep` under [redact]."
         )
 
 

@@ -174,7 +174,7 @@ def compare(recorded: Trace, replayed: Trace) -> Report:
         contrasts=differing,
         notes=(
             *secret_notes.about_stand_ins(replayed, divergences, differing),
-            *secret_notes.about_the_key(replayed),
+            *secret_notes.about_the_key(replayed, divergences),
         ),
         not_compared=(*findings.not_compared, *_blind_spots(recorded, replayed)),
         exchanges=len(recorded.of_type(Http)),

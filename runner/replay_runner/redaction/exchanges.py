@@ -31,7 +31,7 @@ def _cookies(redactor: Redactor, text: bytes, *, only_first: bool) -> bytes:
     return _COOKIE.sub(cookie, text, count=int(only_first))
 
 
-def _header_value(redactor: Redactor, name: str, value: bytes, is_outbound: bool) -> bytes:
+def _header_value(redactor: Redactor, name: str, value: bytes, outbound: Request | None) -> bytes:
     if redactor.is_kept_name(name):
         return value
     redactor.scan(value)
@@ -41,7 +41,7 @@ def _header_value(redactor: Redactor, name: str, value: bytes, is_outbound: bool
         if key_id := re.search(rb"Credential=([^/]+)", value):
             redactor.learn(key_id[1])
         value = re.sub(rb"Signature=\w+", b"Signature=removed", value)
-    elif is_outbound and (hidden := signatures.hide_in_header(redactor, name, value)):
+    elif outbound and (hidden := signatures.hide_in_header(redactor, name, value, outbound)):
         value = hidden
     elif name in ("location", "referer"):
         redactor.learn_parameters(value.partition(b"?")[2])
@@ -59,9 +59,9 @@ def _is_credential_header(redactor: Redactor, name: str) -> bool:
     return not name.startswith("access-control-") and redactor.is_secret_name(name)
 
 
-def _headers(redactor: Redactor, headers: Headers, *, is_outbound: bool = False) -> Headers:
+def _headers(redactor: Redactor, headers: Headers, outbound: Request | None = None) -> Headers:
     redacted = [
-        _header_value(redactor, k.lower(), v.encode("latin-1", "replace"), is_outbound)
+        _header_value(redactor, k.lower(), v.encode("latin-1", "replace"), outbound)
         for k, v in headers
     ]
     return tuple(
@@ -83,7 +83,7 @@ def redact_request(
     redactor.learn_url(url)
     if "x-www-form-urlencoded" in header(request.headers, "content-type"):
         redactor.learn_parameters(body)
-    headers = _headers(redactor, request.headers, is_outbound=not is_inbound)
+    headers = _headers(redactor, request.headers, None if is_inbound else request)
     redacted = request.body
     if not spare_body and (data := redactor.clean_archive(body) or redactor.data(body)) != body:
         headers, redacted = _without_checksums(headers), Body(data)

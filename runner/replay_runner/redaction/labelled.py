@@ -40,6 +40,12 @@ _AFTER_NAME = (
     rb"""|("\r\n\r\n))"""
 )
 _LONGEST_NAME = 64
+_NOT_IN_A_NAME = re.compile(rb"\\[nrt]|\\u00\w\w|%[0-9A-F]{2}|[^\w.-]")
+_OF_AN_ACTION = re.compile(r"(?:TEST|CHANGE|RESET|FORGOT|GENERATE|ENTER|SHOW|HIDE|INVALID|WRONG)_")
+_NO_PASSWORD = re.compile(
+    rb"[\^~]?\d++\.\d++\.\d++|\d{4}-\d\d-\d\d|0x[0-9a-fA-F]{40}|#[a-z-]*password"
+)
+_IN_BRACES = re.compile(rb"\{((?:[^}\r\n]|\}\}){1,200}+)\}")
 _GAP = re.compile(rb"[ \t]{0,20}+")
 _OPENING = re.compile(rb"""[bru]?(\\{0,7}+["'])""")
 _IN_ELEMENT = re.compile(rb"\s{0,40}+(?:<!\[CDATA\[(.{1,512}?)\]\]>|([^<]{1,8192}+))\s{0,40}+<\\?/")
@@ -83,6 +89,18 @@ def _unescaped(spelled: bytes, depth: int) -> bytes:
     return spelled
 
 
+def name_ending_at(data: bytes, start: int, ending: bytes) -> str:
+    """Returns the whole name whose last part begins at `start`."""
+    before = data[max(start - _LONGEST_NAME, 0) : start]
+    return (_NOT_IN_A_NAME.split(before)[-1] + ending).decode("latin-1")
+
+
+def is_in_code(data: bytes, at: int, text: Text) -> bool:
+    if text != "unknown":
+        return text == "code"
+    return bool(_CODE.search(data, max(at - _AROUND, 0), at + _AROUND))
+
+
 class Finder:
     def __init__(self, data: bytes, own_names: frozenset[str], text: Text) -> None:
         """`own_names` are the user's, in lower case."""
@@ -96,9 +114,8 @@ class Finder:
                 continue
             end = min(filter(lambda at: at >= 0, map(found.start, (2, 3, 4, 5))))
             ending = data[found.start() : end].partition(b" ")[0].rstrip(b"\t")
-            before = data[max(found.start() - _LONGEST_NAME, 0) : found.start()]
-            before = re.split(rb"\\[nrt]|\\u00\w\w|%[0-9A-F]{2}|[^\w.-]", before)[-1]
-            name, start = (before + ending).decode("latin-1"), found.start() - len(before)
+            name = name_ending_at(data, found.start(), ending)
+            start = found.start() + len(ending) - len(name)
             if self._is_telling(name) and (field := self._field(name, start, found)):
                 taken = start + len(field.label) + len(field.spelled)
                 yield field
@@ -108,9 +125,7 @@ class Finder:
         return is_own or names.is_secret(name) or names.is_certain(name) or _is_signature(name)
 
     def _in_code(self, at: int) -> bool:
-        if self._text != "unknown":
-            return self._text == "code"
-        return bool(_CODE.search(self._data, max(at - _AROUND, 0), at + _AROUND))
+        return is_in_code(self._data, at, self._text)
 
     def _field(self, name: str, start: int, found: re.Match[bytes]) -> Labelled | None:
         data, (_, name_quote, sign, element, part) = self._data, found.groups()
@@ -128,6 +143,10 @@ class Finder:
             if not (inside := _IN_PART.match(data, at)):
                 return None
             value = spelled = inside[0]
+        elif data[start - 1 : start] == b";" and (inside := _IN_BRACES.match(data, at)):  # ODBC
+            at, spelled, value = inside.start(1), inside[1], inside[1].replace(b"}}", b"}")
+            if _IDENTIFIER.fullmatch(value) and not values.looks_generated(value):
+                return None  # a blank in a template
         elif opening := _OPENING.match(data, at):
             if not (inside := _up_to(opening[1]).match(data, opening.end())):
                 return None
@@ -185,13 +204,21 @@ class Finder:
         if name.lower() in self._own_names:
             return True
         if field.is_signature:
-            return len(value) >= 16 and values.looks_generated(value) and b"." not in value
+            is_a_name = b"." in value or b" " in field.label or _VARIABLE.fullmatch(value)
+            return len(value) >= 16 and values.looks_generated(value) and not is_a_name
         if _VARIABLE.fullmatch(value) or _PLACE.fullmatch(value) or value[:2] in (b'{"', b'["'):
             return False
         words = names.words(name)
+        is_a_message = re.search(rb"(?i)error", self._data[max(start - 16, 0) : start])
+        if _NO_PASSWORD.fullmatch(value) or (
+            (is_a_message or _OF_AN_ACTION.match(words)) and values.is_made_of_words(value)
+        ):
+            return False
         if words == "PWD" and value.startswith((b"/", b"~", b".")):
             return False
         if not names.is_certain(name) or words in ("TOKEN", "PASS", "PW", "PIN"):
+            if values.SETTING.fullmatch(value) and words != "PIN":
+                return False
             if words == "PIN":
                 return value.isdigit() and len(value) >= 4
             if words.endswith(("KEY", "PASS", "PW")):

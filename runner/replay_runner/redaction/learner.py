@@ -9,7 +9,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from urllib.parse import unquote_to_bytes
 
 from replay_mocks import placeholders
-from replay_mocks.codecs import rewrite
 from replay_runner.config import RedactSettings
 from replay_runner.redaction import (
     credential_files,
@@ -32,6 +31,11 @@ _PAIR = re.compile(rb"(?:^|(?<=[\s,;]))([\w.-]++)=([\w+/=-]{20,}+)")
 _PLACE = re.compile(rb"\w++://|(?:~|\.\.?)/|[\w./-]+\.(?:json|pem|key|p12|txt|ya?ml|toml)\Z")
 _HAS_PARTS = re.compile(rb'\A\s*+\{\s*+"|PRIVATE KEY|://|\A[\w ]++=[^;]*+;[\w ]++=')
 _JSON_OR_PEM_IN_BASE64 = re.compile(rb"(?:eyJ|eyA|ewo|ew0|LS0tLS)[A-Za-z0-9+/]{40,}+=*+")
+_LOGIN = re.compile(
+    rb"[\w+]++://[^\s:/@]*+:(?!\d++/)(\S{1,200})@[\w.-]++(?:[:/?]\S*+)?"  # a password that is not quoted
+    rb"|[\w.-]++:(?!//)(\S{1,200})@(?:tcp|unix)\(.*"  # Go's MySQL driver
+    rb"|(?:jdbc:oracle:thin:)?\w++/(\S{1,200})@(?://)?[\w.-]++[:/]\S++"  # Oracle
+)
 _COMMIT = re.compile(rb"[0-9a-f]{40}")
 
 
@@ -67,9 +71,6 @@ class Learner:
         is_secret = name.lower() in self._names or names.is_secret(name)
         return is_secret and not self.is_kept_name(name)
 
-    def _replaced(self, value: bytes) -> bytes:
-        return rewrite.replace(value, self.vault.replacements, self.vault.placeholder_pattern())
-
     def learn(
         self, secret: bytes, name: str = "", *, exclusive: bool = True, is_password: bool = False
     ) -> None:
@@ -92,15 +93,16 @@ class Learner:
     def learn_signature(self, token: tokens.Jwt) -> None:
         vault = self.vault
         if token.signature not in vault.replacements:
-            vault.add(token.signature, is_signature=True)
-            if placeholder := vault.replacements.get(token.signature):
-                vault.shapes[placeholder] = tokens.shape_of_signature(token, vault.first_secrets())
+            signer = tokens.signer_of(token, vault.keys_to_try())
+            vault.add(token.signature, signer=signer)
+            if signer and (placeholder := vault.replacements.get(token.signature)):
+                vault.shapes[placeholder] = f"hmac {signer} {token.signed.decode()}"
 
     def learn_under(self, name: str, value: bytes) -> None:
         """For a value whose name says that it is secret. The user's word holds for short ones too."""
         if name.lower() in self._names and len(value) >= _SHORTEST_NAMED:
             self.vault.add(value)
-        elif (replaced := self._replaced(value)) == value or tokens.JWT.search(value):
+        elif (replaced := self.vault.clean(value)) == value or tokens.JWT.search(value):
             self.learn(value, is_password=names.is_password(name))
         else:
             # The agent may have joined a known secret with more, as its replay will a stand-in.
@@ -108,12 +110,12 @@ class Learner:
                 if len(rest) >= 16 and values.looks_generated(rest):
                     self.learn(rest.strip(b":._-"))
 
-    def hide(self, value: bytes, *, is_signature: bool = False) -> bytes:
+    def hide(self, value: bytes, *, signer: str | None = None) -> bytes:
         """For one place that is known to hold a credential, however short or plain it is."""
-        replaced = self._replaced(value)
+        replaced = self.vault.clean(value)
         if placeholders.PREFIX in replaced or not value or self.vault.is_kept(value):
             return replaced
-        return self.vault.placeholder(value, is_signature=is_signature)
+        return self.vault.placeholder(value, signer=signer)
 
     def hide_credential(self, value: bytes, name: str = "") -> bytes:
         self.learn_under(name, value)
@@ -129,7 +131,7 @@ class Learner:
         if not password or values.looks_like_a_key(user):
             user = self.hide_credential(user)
         password = self.hide_credential(password, "password")
-        redacted = base64.b64encode(self._replaced(user) + colon + password)
+        redacted = base64.b64encode(self.vault.clean(user) + colon + password)
         if self.vault.is_kept(encoded) or redacted == encoded:
             return encoded
         if len(encoded) < values.SHORTEST_SECRET:
@@ -166,13 +168,13 @@ class Learner:
             self.vault.add(bare, name, exclusive=exclusive)
         elif self.is_secret_name(name) and not _is_place(value):
             is_password = names.is_password(name)
-            if bare.isdigit() and values.is_plain(bare) and not names.is_certain(name):
+            if not names.is_certain(name) and values.SETTING.fullmatch(bare):
                 return
             self.learn(bare, name, exclusive=exclusive, is_password=is_password)
             is_worth_hiding = values.could_be_secret(bare) or (
                 is_password and not (values.is_stock(bare) or values.is_no_value(bare))
             )
-            is_replaced = self._replaced(bare) != bare or placeholders.PREFIX in bare
+            is_replaced = self.vault.clean(bare) != bare or placeholders.PREFIX in bare
             if is_worth_hiding and not (is_replaced or self.vault.is_kept(bare)):
                 placeholder = self.vault.placeholder(bare, name, exclusive=exclusive)
                 self.vault.add_with_label(os.fsencode(f"{name}="), bare, placeholder)
@@ -184,13 +186,16 @@ class Learner:
             self.learn_parameters(text.partition(b"?")[2])
             for key in urls.keys_in(text, is_setting=True, is_webhook="HOOK" in name.upper()):
                 self.learn_under("", key)
+        login = _LOGIN.fullmatch(text)
+        if login and not urls.PASSWORD.search(text):
+            self.learn_under("password", login[login.lastindex or 0])
         for inner, key in _PAIR.findall(text):
             if values.looks_like_a_key(key) and not names.is_of_an_id(inner.decode()):
                 self.learn_under("", key)
         if _HAS_PARTS.search(text) or b"=" in text.rstrip(b"="):
             is_document = self.is_secret_name(name) and text.lstrip().startswith(b"{")
             self.scan_file("/credentials.json" if is_document else credential_files.VARIABLE, text)
-            if self._replaced(text) == text:
+            if self.vault.clean(text) == text:
                 self._learn_whole(name, value, exclusive)
         elif values.looks_like_a_key(value) and not (
             _is_place(value) or names.is_of_an_id(name) or _COMMIT.fullmatch(value)
@@ -203,7 +208,11 @@ class Learner:
         found.sort(key=lambda line: line.name)
         self._learn_variables([(line.name, line.value) for line in found if not line.is_comment])
         for name, value, spelled, _ in found:
-            is_key = self.is_secret_name(name) and values.looks_generated(value)
+            is_key = (
+                self.is_secret_name(name)
+                and values.looks_generated(value)
+                and not values.SETTING.fullmatch(value)
+            )
             has_parts = _HAS_PARTS.search(_decoded(value))
             if (is_key or values.looks_like_a_key(value)) and not (_is_place(value) or has_parts):
                 self.learn_under("", value)
@@ -242,7 +251,7 @@ class Learner:
                 value = unquote_to_bytes(spelled)  # its sender did not quote a plus sign
             if self.is_kept_name(name):
                 continue
-            if name.lower() == "key" and "key" not in self._names:
+            if name.lower() in ("key", "appid") and name.lower() not in self._names:
                 if len(value) >= 16 and values.looks_generated(value) and b"." not in value:
                     self.learn_under("", value)
             elif self.is_secret_name(name) and not re.match(rb"\w++://", value):
@@ -253,6 +262,6 @@ class Learner:
 
     def learn_with_label(self, label: bytes, spelled: bytes, value: bytes) -> None:
         """For a value that `learn` may have found too plain: it is replaced after this label."""
-        is_replaced = self._replaced(value) != value or placeholders.PREFIX in value
+        is_replaced = self.vault.clean(value) != value or placeholders.PREFIX in value
         if not (is_replaced or self.vault.is_kept(value)):
             self.vault.add_with_label(label, spelled, self.vault.placeholder(value))

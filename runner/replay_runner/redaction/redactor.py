@@ -21,6 +21,7 @@ from replay_runner.redaction import (
     encoded,
     key_shapes,
     labelled,
+    nearby,
     private_keys,
     tokens,
     urls,
@@ -96,6 +97,9 @@ class Redactor(Learner):
         for field in labelled.Finder(data, self._names, text):
             if not self.is_kept_name(field.name):
                 self._learn_field(field)
+        for name, value in nearby.find(data, text):
+            if not self.is_kept_name(name):
+                self.learn_under(name, value)
         self._recall(data)
         self._learn_base64(data, self.vault.in_base64)
 
@@ -108,8 +112,8 @@ class Redactor(Learner):
                 field.label, field.spelled, field.quote + placeholder + field.quote
             )
         elif field.is_signature:
-            if self._replaced(value) == value:
-                vault.add(value, is_signature=True)
+            if self.vault.clean(value) == value:
+                vault.add(value, signer="")
         elif field.label.lower().endswith(b"basic "):
             self.hide_login(value, field.name)
         elif value not in vault.replacements:
@@ -125,7 +129,7 @@ class Redactor(Learner):
         elif placeholders.PREFIX not in body and not vault.is_kept(body):
             vault.add(body)
             vault.add_spelling(line, body)
-            passphrases = {k: v for k, v in vault.first_secrets().items() if b"PASS" in k.upper()}
+            passphrases = {k: v for k, v in vault.keys_to_try() if b"PASS" in k.upper()}
             vault.shapes[vault.replacements[body]] = private_keys.describe(body, passphrases)
 
     def _learn_fernet_token(self, token: bytes) -> None:
@@ -142,7 +146,11 @@ class Redactor(Learner):
     def _learn_url_password(self, before: bytes, spelled: bytes) -> None:
         """Documentation is full of `user:password@`, so a plain word is replaced only there."""
         password = unquote_to_bytes(spelled)
-        if values.is_reference(spelled) or placeholders.PREFIX in spelled:
+        if (
+            values.is_reference(spelled)
+            or values.is_stock(spelled)
+            or placeholders.PREFIX in spelled
+        ):
             return
         if values.looks_generated(password):
             self.learn(password)
@@ -153,7 +161,7 @@ class Redactor(Learner):
 
     def _learn_base64(self, data: bytes, traces: Mapping[bytes, bytes]) -> None:
         places = rewrite.places(data, traces)
-        for old, new in encoded.replacements(data, places, self._replaced).items():
+        for old, new in encoded.replacements(data, places, self.vault.clean).items():
             self.vault.replacements.setdefault(old, new)
 
     def _recall(self, data: bytes) -> None:
@@ -207,7 +215,11 @@ class Redactor(Learner):
 
     def clean(self, data: bytes, since: int = 0) -> bytes:
         """Replaces the secrets that are known so far, but for the first `since` spellings."""
-        return rewrite.replace(data, self._learned_after(since), self.vault.placeholder_pattern())
+        if since:
+            return rewrite.replace(
+                data, self._learned_after(since), self.vault.placeholder_pattern()
+            )
+        return self.vault.clean(data)
 
     def clean_again(self, data: bytes, since: int) -> bytes:
         """For what is stored already, and was scanned before the latest secrets were known."""

@@ -41,7 +41,7 @@ class StandIns:
         """`recorded` has the recording's shapes. The vault may know those of the working tree."""
         self._vault = vault
         self.shapes = shapes_in(vault) | dict(recorded)
-        self._given: dict[bytes, bytes] = {}
+        self._given = vault.stand_ins
         self._keys: dict[bytes, bytes] = {}
         # Those that are made with another's stand-in come last.
         for placeholder, shape in sorted(self.shapes.items(), key=lambda pair: " " in pair[1]):

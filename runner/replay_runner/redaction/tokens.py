@@ -7,7 +7,7 @@ import base64
 import contextlib
 import hmac
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 # Without its signature a JWT opens nothing, and clients read the expiry from the rest.
@@ -36,12 +36,12 @@ def sign(key: bytes, signed: bytes, algorithm: str) -> bytes:
     return base64.urlsafe_b64encode(hmac.digest(key, signed, algorithm)).rstrip(b"=")
 
 
-def shape_of_signature(token: Jwt, keys: Mapping[bytes, bytes]) -> str:
-    """Returns "" unless one of the keys, which are by placeholder, made it."""
+def signer_of(token: Jwt, keys: Iterable[tuple[bytes, bytes]]) -> str:
+    """Returns the algorithm and the placeholder of the key that made the signature, or ""."""
     algorithm = _HASHES.get(len(token.signature), "")
-    for placeholder, key in keys.items() if algorithm else ():
+    for placeholder, key in keys if algorithm else ():
         if sign(key, token.signed, algorithm) == token.signature:
-            return f"hmac {algorithm} {placeholder.decode()} {token.signed.decode()}"
+            return f"{algorithm} {placeholder.decode()}"
     return ""
 
 

@@ -12,6 +12,7 @@ _STOCK = {
     b"admin", b"root", b"guest", b"user", b"test", b"pass", b"secret", b"example", b"default",
     b"mysql", b"redis", b"mongo", b"dummy", b"invalid", b"missing", b"expired", b"enabled",
     b"function", b"content", b"message", b"object", b"system", b"assistant", b"success",
+    b"passed", b"failed", b"skipped", b"current-password", b"new-password", b"passwd",
 }  # fmt: skip
 _NO_VALUE = re.compile(
     rb"(?i:true|false|null|none|nil|yes|no|on|off|str|string|bytes|text|redacted|hidden|masked"
@@ -20,6 +21,10 @@ _NO_VALUE = re.compile(
 _WORDS = re.compile(rb"(?:(?:[A-Z]?[a-z]{2,}+|[A-Z]{2,}+(?![a-z]))[_./-]?+)++")
 _REFERENCE = re.compile(rb"\$[A-Z_][A-Z0-9_]*+|\$\{[^}]*+\}|\$\(.*\)|%\w++%|%(?:\(\w++\))?s")
 _ONE_WORD = re.compile(rb"[A-Z]?[a-z]{1,15}+|[A-Z]{1,15}+|\d{1,11}+")
+# Under a vague name such as S3_KEY or EOS_TOKEN: a number, a marker, or a file's path.
+SETTING = re.compile(
+    rb"\d{1,11}+|\d*+\.[\de-]++|[<\[].*[>\]]|(?:[\w.=-]++/)++[\w=-]*+(?:\.\w{1,7}+)++"
+)
 _UUID = re.compile(rb"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
 
 

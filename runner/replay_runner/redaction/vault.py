@@ -7,20 +7,23 @@ Invariants:
 """
 
 import base64
+import hashlib
 import hmac
 import re
 from collections.abc import Iterable, Mapping
 from itertools import islice
 
+from replay_mocks.codecs import rewrite
 from replay_mocks.codecs.rewrite import WholeWord
-from replay_mocks.placeholders import PREFIX, SIGNATURE_PREFIX, UNNAMED
+from replay_mocks.placeholders import PREFIX, SIGNATURE_PREFIX, SIGNER_DIGITS, UNNAMED
 from replay_runner.redaction import encoded, tokens
 from replay_runner.redaction.spellings import spellings
 from replay_runner.redaction.values import SHORTEST_SECRET, is_plain
 
 _KEPT = "kept"
 _LONGEST_RECALLED = 512
-_SHORTEST_TRACE = 6
+_SHORTEST_TRACE = 8
+_FEW, _SHORT_TEXT = 200, 1024
 _MOST_TRIED = 200
 
 
@@ -37,6 +40,9 @@ class Vault:
         self._pattern: re.Pattern[bytes] | None = None
         self._met: set[str] = set()
         self._placeholders: dict[bytes, bytes] = {}
+        self._spelled: dict[bytes, bytes] = {}
+        """Each key of `replacements`, which may be a `WholeWord`, by its bytes."""
+        self._lengths: set[int] = set()
         self.replacements: dict[bytes, bytes] = {}
         self.not_in_code: set[bytes] = set()
         """The keys of `replacements` that source code may hold with another meaning."""
@@ -46,6 +52,8 @@ class Vault:
         """By placeholder, the first that was given it."""
         self.shapes: dict[bytes, str] = {}
         """By placeholder, the shapes that the secret's own bytes do not show."""
+        self.stand_ins: dict[bytes, bytes] = {}
+        """By placeholder, in a replay."""
         self.fernet_keys: dict[bytes, bytes] = {}
         self.notes = dict(earlier)
         """What a replay must know, by fingerprint: `kept`, or a placeholder and maybe a length."""
@@ -82,31 +90,50 @@ class Vault:
     def was_named_earlier(self, value: bytes) -> bool:
         return self._earlier.get(self._fingerprint(value), _KEPT) != _KEPT
 
-    def first_secrets(self) -> dict[bytes, bytes]:
-        """Returns those that are worth trying as a key: the ones that the run was started with."""
-        return dict(islice(self.secrets.items(), _MOST_TRIED))
+    def clean(self, data: bytes) -> bytes:
+        """Replaces the secrets that are known so far."""
+        is_quicker_by_length = len(self.replacements) > _FEW and len(data) < _SHORT_TEXT
+        found = self._occurring_in(data) if is_quicker_by_length else self.replacements
+        return rewrite.replace(data, found, self.placeholder_pattern())
+
+    def _occurring_in(self, data: bytes) -> dict[bytes, bytes]:
+        """Takes no longer for thousands of secrets than for one of each length."""
+        spelled = self._spelled
+        for old in islice(reversed(self.replacements), len(self.replacements) - len(spelled)):
+            spelled[old] = old
+            self._lengths.add(len(old))
+        pieces = (
+            data[at : at + size] for size in self._lengths for at in range(len(data) - size + 1)
+        )
+        return {spelled[piece]: self.replacements[piece] for piece in pieces if piece in spelled}
+
+    def keys_to_try(self) -> list[tuple[bytes, bytes]]:
+        """Returns the first secrets and stand-ins, each after its placeholder."""
+        tables = self.stand_ins, self.secrets
+        return [pair for table in tables for pair in islice(table.items(), _MOST_TRIED)]
 
     def placeholder(
-        self, secret: bytes, name: str = "", *, exclusive: bool = True, is_signature: bool = False
+        self, secret: bytes, name: str = "", *, exclusive: bool = True, signer: str | None = None
     ) -> bytes:
         """Gives the secret a placeholder, and replaces it nowhere.
 
-        A placeholder made from a name outlives a rotation of the secret.
+        A placeholder made from a name outlives a rotation of the secret. `signer` is given for a
+        signature: it names the key that made it, or is empty where that is not known.
         """
         placeholder = self._placeholders.get(secret) or self.replacements.get(secret)
         if not placeholder:
-            placeholder = self._placeholders[secret] = self._choose(secret, name, is_signature)
+            placeholder = self._placeholders[secret] = self._choose(secret, name, signer)
             self.secrets.setdefault(placeholder, secret)
         if exclusive:
             self._taken.add(placeholder)
         return placeholder
 
     def add(
-        self, secret: bytes, name: str = "", *, exclusive: bool = True, is_signature: bool = False
+        self, secret: bytes, name: str = "", *, exclusive: bool = True, signer: str | None = None
     ) -> None:
         """Has the secret replaced wherever it occurs."""
         if secret and PREFIX not in secret and not self.is_kept(secret):
-            chosen = self.placeholder(secret, name, exclusive=exclusive, is_signature=is_signature)
+            chosen = self.placeholder(secret, name, exclusive=exclusive, signer=signer)
             self.replace_everywhere(secret, chosen)
 
     def add_word(self, secret: bytes, name: str = "", *, exclusive: bool = True) -> None:
@@ -141,10 +168,13 @@ class Vault:
         traces = (trace for trace in encoded.traces_of(value) if len(trace) >= _SHORTEST_TRACE)
         self.in_base64 |= dict.fromkeys(traces, placeholder)
 
-    def _choose(self, secret: bytes, name: str, is_signature: bool) -> bytes:
+    def _choose(self, secret: bytes, name: str, signer: str | None) -> bytes:
         fingerprint, unnamed = self._fingerprint(secret), self.unnamed_placeholder(secret)
         self._met.add(fingerprint)
-        usual = SIGNATURE_PREFIX + fingerprint.encode() if is_signature else unnamed
+        usual = unnamed
+        if signer is not None:
+            mark = hashlib.sha256(signer.encode()).hexdigest()[:SIGNER_DIGITS]
+            usual = SIGNATURE_PREFIX + (mark + fingerprint[SIGNER_DIGITS:]).encode()
         placeholder = self._earlier.get(fingerprint, "").encode()
         placeholder = placeholder or (placeholder_of_name(name) if name else usual)
         if placeholder in self._taken:

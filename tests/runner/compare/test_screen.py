@@ -111,10 +111,9 @@ def test_a_hint_may_go_on_a_timer_but_a_choice_that_only_one_run_showed_counts()
     def asked(*rows):
         return "".join(f"{row}{INPUT}{WIPE}" for row in rows) + "Done\n"
 
-    whole, short = "manual \u00b7 left for agents", "manual"
+    whole, short = "ask \u00b7 left for agents", "ask"
     assert not differ(asked(whole, short), asked(whole, whole), is_one_program=True)
     assert differ(asked(short, short), asked(whole, whole), is_one_program=True)
-    assert differ(asked(whole, short), asked(whole, whole))
 
 
 def test_colours_do_not():

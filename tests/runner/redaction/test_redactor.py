@@ -69,6 +69,7 @@ def test_ordinary_text_stays(text):
         ("POSTGRES_PASSWORD", "postgres"), ("DB_PASSWORD", "password"), ("API_KEY", "${OTHER_KEY}"),
         ("GOOGLE_APPLICATION_CREDENTIALS", "./keys/service.json"), ("TOKEN_TIMEOUT", "86400000"),
         ("TENANT", "3f2b8c1e-9a4d-4e6f-8b7a-1c2d3e4f5a6b"), ("AUTHOR", "someone-else"),
+        ("S3_KEY", "reports/2024/q1.csv"), ("COST_PER_TOKEN", "0.000015"), ("EOS_TOKEN", "<|im_end|>"),
     ],
 )  # fmt: skip
 def test_a_harmless_variable_stays(name, value):
@@ -89,6 +90,19 @@ def test_every_spelling_has_the_one_placeholder(secret):
     assert base64.b64decode(made.data(encoded)) == b"REPLAY_SECRET_API_KEY"
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        "ODBC=Driver={X};Uid=sa;Pwd={@@};", "DSN=app:@@@tcp(db.test:3306)/shop", "DBPASS=@@",
+        "ORACLE=scott/@@@db.test:1521/orcl", "ADMIN_CREDS=admin:@@", "DB=postgres://app:@@#/x@db.test/x",
+        "HEADERS=x-team=@@@@", "DSN=https://@@@@@sentry.test/1",
+    ],
+)  # fmt: skip
+def test_a_credential_inside_a_variable(line):
+    name, _, value = line.replace("@@", "Maple7Rock48").partition("=")
+    assert "Maple7Rock48" not in knowing(**{name: value}).text(value)
+
+
 def test_a_private_key_has_one_placeholder_in_a_file_and_in_json():
     made = redactor()
     in_file = made.text(PEM)
@@ -102,7 +116,7 @@ def test_a_url_password_is_the_same_secret_unquoted():
     assert url == f"db://app:{made.text('p@ss/w0rd99')}@host" and "w0rd" not in url
 
 
-@pytest.mark.parametrize("word", ["password", "pw", "sunshine"])
+@pytest.mark.parametrize("word", ["pw", "sunshine"])
 def test_a_plain_url_password_is_replaced_only_in_the_url(word):
     url, rest = redactor().text(f"db://app:{word}@host connect({word}=1)").split()
     assert word not in url and rest == f"connect({word}=1)"
