@@ -16,6 +16,7 @@ from replay_runner.trace.events import Exit, Http
 from replay_runner.trace.store import Store
 from tests.support import clients, providers
 from tests.support.mocks import recording_project
+from tests.support.secrets import seed_and_salt_of
 from tests.support.stored import exchange, write_trace
 
 KEY = clients.FAKE_KEYS["ANTHROPIC_API_KEY"]
@@ -78,8 +79,8 @@ def export(project, name, id="run"):
     path = project.root / f"{id}.{name}"
     done = project.cli("export", id, "--format", name, "-o", path)
     assert path.stat().st_mode & 0o777 == 0o600
-    data, run = path.read_bytes(), Store(project.store).open(id).run
-    for hidden in filter(None, (KEY.encode(), run.seed.read(), run.secret_salt.read())):
+    data = path.read_bytes()
+    for hidden in filter(None, (KEY.encode(), *seed_and_salt_of(project, id))):
         assert not [
             s for s in (hidden, hidden.hex().encode(), base64.b64encode(hidden)) if s in data
         ]

@@ -20,6 +20,7 @@ from replay_runner.testing import Replay
 from replay_runner.trace.events import Exit
 from replay_runner.trace.store import Store
 from tests.support.regression import run_pytest
+from tests.support.secrets import seed_and_salt_of
 from tests.support.stored import exchange, leaks, stored_bytes, write_trace
 
 pytestmark = pytest.mark.slow
@@ -139,7 +140,7 @@ def test_a_clone_needs_neither_the_venv_nor_the_ignored_files(project, tmp_path)
     project.cli("import", "tests/test_run.bundle", env=project.env | {"REPLAY_STORE": str(store)})
     held = stored_bytes(store)
     assert not leaks(held, [KEY, "nothing that belongs in a repository"])
-    seed = Store(project.store).open("run").run.seed.read()
+    seed, _ = seed_and_salt_of(project)
     assert seed and not any(seed in data for data in held.values())
 
     clone = clone_of(project, tmp_path / "clone")

@@ -63,11 +63,18 @@ def test_variables_that_the_run_used_come_back(project):
     assert used.items() <= project.show()["run"]["environment"].items()
 
 
+def test_changed_code_gets_a_variable_that_the_recording_did_not_use(project):
+    project.env["GREETING"] = "Dear customer, hello"
+    project.record_python("print(20)")
+    project.edit("agent.py", "20", 'len(os.environ["GREETING"])')
+    assert project.replay("--code", "current")["verdict"] == "identical"
+
+
 def test_the_report_names_a_variable_that_was_used_unseen(project):
     project.env["PLAN"] = "1,2,4"
     source = 'print(sum(map(int, os.environ["nalp"[::-1].upper()].split(","))))'
     project.record_python(source)
-    assert "only the name of PLAN" in project.replay(status=1)["notes"][0]
+    assert "only the name of PLAN" in project.replay(status=1)["secret_notes"][0]
     project.write("replay.toml", '[redact]\nkeep = ["PLAN"]')
     project.record_python(source, id="kept")
     assert project.replay(id="kept")["verdict"] == "identical"
@@ -158,13 +165,14 @@ def test_a_copied_store_replays_and_does_not_make_the_real_password_again(
     report = other.replay()
     assert report["verdict"] == "equivalent"
     assert (
-        "With its key in REPLAY_KEY, the agent would get the recorded random" in report["notes"][0]
+        "With its key in REPLAY_KEY, the agent would get the recorded random"
+        in report["secret_notes"][0]
     )
     assert real[:9] not in other.stdout_of(other.replay(id="shown", status=1)["replay_id"])
 
     other.env["REPLAY_KEY"] = Path(project.env["HOME"], ".config/replay-runner/key").read_text()
     report = other.replay(id="shown")
-    assert (report["verdict"], report["notes"]) == ("identical", [])
+    assert (report["verdict"], report["secret_notes"]) == ("identical", [])
 
 
 def test_no_stored_or_exported_byte_lets_a_guess_be_tested(project, server, tmp_path, monkeypatch):

@@ -26,7 +26,7 @@ AGENT = """
 def capture(project, trace_id="run", lacks=()):
     store = Store(project.store)
     writer = store.create(trace_id)
-    writer.append(outside_run("gateway", 1.7e9, store.secret_salt(), lacks=lacks))
+    writer.append(outside_run("gateway", 1.7e9, bytes(32), lacks=lacks))
     headers = (
         ("authorization", "Bearer REPLAY_SECRET_0123456789ab"),
         ("content-type", "text/json"),

@@ -29,7 +29,7 @@ def reproduces(project, server, secrets):
     server.stop()
     reports = project.replay(), project.replay("--code", "current")
     assert_nowhere(project, secrets, *reports)
-    assert not any(report["notes"] for report in reports)
+    assert not any(report["secret_notes"] for report in reports)
     return reports[0]
 
 
@@ -307,6 +307,6 @@ def test_the_report_names_the_stand_in_on_which_a_replay_fails(project):
     project.env |= {"LICENSE_KEY": fake("licence"), "OTHER_TOKEN": fake("other")}
     total = sum(fake("licence").encode())
     project.record_python(f'assert sum(os.environb[b"LICENSE_KEY"]) == {total}')
-    [note] = project.replay(status=1)["notes"]
+    [note] = project.replay(status=1)["secret_notes"]
     assert "stand-ins for LICENSE_KEY." in note and "`keep`" in note
     assert note in " ".join(project.cli("run", program="replay-run", status=1).stdout.split())

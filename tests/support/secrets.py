@@ -3,7 +3,10 @@
 import json
 import zipfile
 
+import pytest
+
 from replay_runner.cli.export import FORMATS
+from replay_runner.trace import seed_and_salt
 from replay_runner.trace.store import Store
 from replay_runner.views import documents
 from replay_runner.views import trace as view
@@ -48,3 +51,11 @@ def exports(project, folder, may_fail=("playwright", "mooncake")):
             "export", "run", "--format", name, "-o", folder / f"test_{name}.py", status=status
         )
     return unpacked(folder)
+
+
+def seed_and_salt_of(project, id="run"):
+    """Opens them with the project's key. A trace from outside has no seed."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CONFIG_HOME", f"{project.env['HOME']}/.config")
+        trace = Store(project.store).open(id)
+        return seed_and_salt.seed_of(trace).value, seed_and_salt.salt_of(trace).value

@@ -71,7 +71,7 @@ class Report(Model):
     effects: tuple[Effect, ...] = ()
     contrasts: tuple[Contrast, ...] = ()
     not_compared: tuple[str, ...] = ()
-    notes: tuple[str, ...] = ()
+    secret_notes: tuple[str, ...] = ()
     """What the replay lacked of the recording's secrets, where that matters."""
     exchanges: int = 0
     outcome: str = ""

@@ -17,6 +17,19 @@ _WHAT_THE_KEY_ADDS = {
 }
 
 
+def only_named(trace: Trace) -> set[str]:
+    """Returns the variables of which the trace holds neither the value nor its shape."""
+    shaped = {fact.value.partition(" ")[0] for fact in trace.facts("shape")}
+    prefix, variables = placeholders.PREFIX.decode(), trace.run.environment
+    return {
+        name
+        for name, value in variables.items()
+        if trace.run.watched
+        and value == prefix + re.sub(r"(?a)\W", "_", name)
+        and value not in shaped
+    }
+
+
 def about_the_key(replayed: Trace, divergences: Sequence[Divergence]) -> Iterator[str]:
     reasons = dict(fact.value.partition(" ")[::2] for fact in replayed.facts("no key"))
     if (
@@ -45,15 +58,9 @@ def about_stand_ins(
     shaped = {fact.value.partition(" ")[0] for fact in replayed.facts("shape")}
     errors = replayed.stream_bytes("stderr") if replayed.exit and replayed.exit.status else b""
     said = os.fsdecode(errors) + repr([found.replayed for found in divergences])
+    quoted = set(map(bytes.decode, placeholders.ANY.findall(os.fsencode(said))))
     variables = replayed.run.environment
-    withheld = [
-        name
-        for name, value in variables.items()
-        if value.startswith(prefix)
-        and value not in shaped
-        and re.search(rf"{re.escape(value)}\b", said)
-    ]
-    if withheld and replayed.run.watched:
+    if withheld := sorted(name for name in only_named(replayed) if variables[name] in quoted):
         yield (
             f"The trace holds only the name of {_some(withheld)}, because nothing in the recording "
             "showed that it was used. List it in `keep` under [redact], and record again."

@@ -172,7 +172,7 @@ def compare(recorded: Trace, replayed: Trace) -> Report:
         tolerated=tuple(findings.tolerated),
         effects=tuple(findings.effects),
         contrasts=differing,
-        notes=(
+        secret_notes=(
             *secret_notes.about_stand_ins(replayed, divergences, differing),
             *secret_notes.about_the_key(replayed, divergences),
         ),

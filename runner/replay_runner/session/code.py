@@ -2,12 +2,13 @@
 
 import copy
 import os
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from replay_runner.config import Project
 from replay_runner.redaction.redactor import Redactor
 from replay_runner.session import mounts, outside_code, redactors, snapshots
+from replay_runner.session.recording.variables import RecordedVariables
 from replay_runner.trace.reader import Trace
 from replay_runner.trace.snapshot import Content
 from replay_runner.trace.store import Store
@@ -23,6 +24,8 @@ class Code:
     git_commit: str = ""
     as_recorded: Sequence[str] = ()
     """Inputs outside the workspace that have changed, and of which a replay gets the old content."""
+    variables: Mapping[str, str] = field(default_factory=dict)
+    """The caller's variables that this code names, redacted."""
 
 
 type CodeSource = Callable[[Trace], Code]
@@ -57,8 +60,11 @@ class WorkingTree:
             read = [*snapshots.read(tree), *outside_code.contents(outside)]
             redactor.words = snapshots.words_of(read, project.root)
             redactor.learn_variables(os.environ.items())
+            variables = RecordedVariables(os.environ, redactor)
             contents = list(snapshots.redacted_tree(read, tree, redactor))
-            self._last = key, Code(contents, redactor, snapshots.git_commit(project.root))
+            redactor.on_text = None
+            commit = snapshots.git_commit(project.root)
+            self._last = key, Code(contents, redactor, commit, variables=variables.used(()))
         code = self._last[1]
         stale = outside_code.changed_inputs(recording, outside)
-        return Code(code.contents, copy.deepcopy(code.redactor), code.git_commit, stale)
+        return replace(code, redactor=copy.deepcopy(code.redactor), as_recorded=stale)

@@ -12,6 +12,7 @@ from replay_mocks.exchange import Body
 from replay_mocks.matching.doubts import Doubt
 from replay_mocks.matching.judge import Judge
 from replay_runner.compare.facts import facts_of, may_bind_secrets
+from replay_runner.compare.secret_notes import only_named
 from replay_runner.config import Project
 from replay_runner.sandbox.spec import RunSpec, Start
 from replay_runner.session import redactors, specs
@@ -220,7 +221,10 @@ class _Replay:
         }  # fmt: skip
         if current:
             image = self._config.sandbox.image or recorded.image
-            fields |= {"git_commit": current.git_commit, "image": image}
+            # Changed code may need one of which the recording holds only the name.
+            now_used = only_named(self._recording) & current.variables.keys()
+            variables = recorded.environment | {name: current.variables[name] for name in now_used}
+            fields |= {"git_commit": current.git_commit, "image": image, "environment": variables}
         return recorded.model_copy(update=fields)
 
     async def _play(

@@ -106,7 +106,7 @@ def render(report: Report) -> str:
     lines += _section(
         "Different in the two runs", list(map(_contrast, report.contrasts)), 2 * _SHOWN
     )
-    lines += _section("Secrets", [(one_line(note, 500),) for note in report.notes], _SHOWN)
+    lines += _section("Secrets", [(one_line(note, 500),) for note in report.secret_notes], _SHOWN)
     if report.next_command:
         lines += ["", f"Next: {one_line(report.next_command, 300)}"]
     return "\n".join(lines)

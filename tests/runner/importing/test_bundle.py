@@ -21,11 +21,10 @@ from replay_runner.importing.bundle import packing, unpacking
 from replay_runner.session import trust
 from replay_runner.session.accept import accept
 from replay_runner.session.foreign import as_runnable
-from replay_runner.trace import arrival
-from replay_runner.trace.events import Fact
+from replay_runner.trace import arrival, seed_and_salt
 from replay_runner.trace.store import Store
 from tests.support.importing import cassette, imported, store_in
-from tests.support.stored import exchange, stored_bytes, write_trace
+from tests.support.stored import stored_bytes, write_trace
 
 SEED = bytes(range(100, 132))
 
@@ -62,30 +61,13 @@ def test_it_holds_the_whole_trace_and_the_seed_only_on_request(tmp_path, with_se
     assert (holds_seed, trace.run.seed.read() == SEED, not result.notes) == (with_seed,) * 3
 
 
-NAMED = Fact(name="secret", value="3f9a1c0b7e42 REPLAY_SECRET_DB_PASSWORD")
-
-
-@pytest.mark.parametrize(
-    ("run", "needs_salt"),
-    [
-        ({"events": [NAMED, exchange(1, b"REPLAY_SECRET_DB_PASSWORD")]}, False),
-        ({"events": [Fact(name="secret", value=f"{NAMED.value} 12")]}, True),
-        ({"events": [Fact(name="secret", value="3f9a1c0b7e42 kept")]}, True),
-        ({"events": [exchange(1, b"REPLAY_SECRET_3f9a1c0b7e42")]}, True),
-        ({"events": [exchange(1, headers=(("Authorization", "Basic YTpi"),))]}, True),
-        ({"redaction": {"personal": ("phone",)}}, True),
-        ({"mounts": ("/home/me/.aws",)}, True),
-        ({"source": "gateway"}, True),
-    ],
-)
-def test_the_stores_salt_goes_along_only_where_a_replay_needs_it(tmp_path, run, needs_salt):
-    store, path = Store(tmp_path / "origin"), tmp_path / "run.bundle"
-    salt = store.secret_salt()
-    write_trace(store, seed=Body(SEED), secret_salt=Body(salt), **run)
-    notes = " ".join(packing.write(store.open("run"), path, with_seed=False))
-    assert imported(tmp_path, path).trace.run.secret_salt.size == len(salt)
-    is_there = any(salt in data for data in stored_bytes(store_in(tmp_path).root).values())
-    assert is_there == ("holds the store's salt" in notes) == needs_salt
+@pytest.mark.parametrize("with_seed", [False, True])
+def test_a_salt_that_format_1_left_unsealed_is_sealed_in_a_bundle(tmp_path, with_seed):
+    store, path, salt = Store(tmp_path / "origin"), tmp_path / "run.bundle", bytes(range(100, 132))
+    write_trace(store, seed=Body(SEED), secret_salt=Body(salt))
+    list(packing.write(store.open("run"), path, with_seed=with_seed))
+    assert seed_and_salt.salt_of(imported(tmp_path, path).trace).value == salt
+    assert not any(salt in data for data in stored_bytes(store_in(tmp_path).root).values())
 
 
 def test_it_overwrites_nothing_and_can_take_another_id(tmp_path):

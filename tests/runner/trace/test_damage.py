@@ -84,7 +84,12 @@ def test_erasing_one_body_leaves_those_that_borrowed_from_it(store):
     writer = write_trace(store, events=events, close=False)
     before = {name: (writer.folder / name).read_bytes() for name in ("events.jsonl", "blobs.pack")}
     assert leaks(stored_bytes(store.root), ["private remark"])
-    writer.scrub(lambda data: b"" if data == bodies[0] else data, bytes, lambda e: e, "on request")
+    writer.scrub(
+        lambda data: b"" if data == bodies[0] else data,
+        lambda _, data: data,
+        lambda e: e,
+        "on request",
+    )
     writer.close()
     trace = store.open("run")
     assert [event.request.body.read() for event in trace.of_type(Http)] == [b"", *bodies[1:]]

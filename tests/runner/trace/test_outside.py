@@ -7,7 +7,7 @@ def test_an_outside_trace_is_whole_without_an_exit_unless_it_is_open_or_has_a_ga
     store = Store(tmp_path)
     writers = {name: store.create(name) for name in ("whole", "gap", "open")}
     for writer in writers.values():
-        writer.append(outside_run("gateway", 1e9, store.secret_salt(), lacks=["traffic"]))
+        writer.append(outside_run("gateway", 1e9, bytes(32), lacks=["traffic"]))
     writers["gap"].append(Fact(name="gap", value="the disk was full"))
     writers["whole"].close()
     writers["gap"].close()

@@ -98,7 +98,7 @@ def test_git_sees_nothing_of_a_store_and_all_of_the_users_files_beside_it(tmp_pa
         (tmp_path / "kept" / name).write_text(text)
     store = Store(tmp_path / "kept")
     write_trace(store, "run", [])
-    store.secret_salt()
+    store.salt_input()
     git = "git", "-C", tmp_path, "-c", "core.excludesFile="
     subprocess.run([*git, "init", "-q"], check=True)
     seen = subprocess.check_output([*git, "ls-files", "--others", "--exclude-standard"], text=True)

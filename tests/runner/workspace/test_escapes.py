@@ -92,7 +92,10 @@ def test_links_are_stored_as_links_and_never_waited_on(tmp_path, outside):
     os.mkfifo(tmp_path / "pipe")
     for name, target in ("folder", outside), ("file", outside / "a"), (".env", tmp_path / "pipe"):
         (root / name).symlink_to(target)
-    contents = snapshots.redacted_tree(Tree(root), Redactor(bytes(32), RedactSettings()))
+    tree = Tree(root)
+    contents = snapshots.redacted_tree(
+        snapshots.read(tree), tree, Redactor(bytes(32), RedactSettings())
+    )
     assert {item.path: item.type for item, _ in contents} == dict.fromkeys(os.listdir(root), "link")
     (root / ".git").mkdir()
     (root / ".git/HEAD").write_text("ref: ../../outside/a")
