@@ -11,6 +11,7 @@ from replay_mocks.exchange import Exchange
 from replay_mocks.matching.provenance import request_text
 from replay_mocks.mcp import calls as mcp
 from replay_mocks.mcp import protocol, stdio
+from replay_runner.compare.secret_notes import only_named
 from replay_runner.contracts import results
 from replay_runner.contracts.format import (
     FORMAT,
@@ -169,10 +170,11 @@ def _outbound(exchange: Exchange, uses: Sequence[_Use], start: float) -> Outboun
 def _variables(trace: Trace, exchanges: Sequence[Exchange]) -> dict[str, str]:
     """The secrets' placeholders, and the settings that show in the server's requests."""
     sent = b"\n".join(map(request_text, exchanges)).decode(errors="replace")
+    unused = only_named(trace)
     return {
         name: value
         for name, value in sorted(trace.run.environment.items())
-        if PLACEHOLDER in value
+        if (PLACEHOLDER in value and name not in unused)
         or (len(value) >= _SHORTEST_SETTING and value[0] != "/" and value in sent)
     }
 
