@@ -56,12 +56,13 @@ _LINE_START = re.compile(rb"""(?:\A|[\r\n"]|\\[nrt]|\t|\xe2\x86\x92|\d:|export |
 _LINE_END = re.compile(rb"""[ \t]{0,20}+(?:\Z|[\r\n#]|\\+[nr]|\\*+["'])""")
 _SCHEME = re.compile(rb"(?i)(?:bearer|basic|token) ++(?=\S)")
 _EXPRESSION = re.compile(
-    rb"[A-Za-z_][\w.]*+[(\[].*|[A-Za-z_]++(?:\.\w++)++|[${(\[*&%@!|-].{0,3}|[${(\[].*|[*&][a-z_]++"
+    rb"[A-Za-z_][\w.]*+[(\[].*|[A-Za-z_]\w{0,23}+(?:\.\w{1,40}+)++|.*,[\w.]++[=:].*|[${(\[*&%@!|-].{0,3}|[${(\[].*|[*&][a-z_]++"
 )
 _IDENTIFIER = re.compile(rb"[A-Za-z_]\w{0,40}+")
-_VARIABLE = re.compile(rb"[A-Z]++(?:_[A-Z0-9]++)++")
+_VARIABLE = re.compile(rb"_?[A-Z]++(?:_[A-Z0-9]++)++|os\.environ/\w++")
+_BLANK = re.compile(rb"(?i)\byour[_-]|\.\.\.|\*\*\*|x{5}|<\w++>|\n|\Astring\?")
 _PLACE = re.compile(rb"(?:~|\.\.?)?(?:/[a-z._][\w.-]*+){2,}+|\w++://.*|arn:.*")
-_ABOUT_SECRETS = re.compile(rb"(?i)passw|secret|token|key|auth|bearer|credential")
+_ABOUT_SECRETS = re.compile(rb"(?i)passw|passph|secret|token|key|auth|bearer|credential")
 _PROSE = re.compile(rb"[^ ]++(?: [^ ]++)++")
 _CODE = re.compile(
     rb"(?:\b|\\[nt])(?:def \w++\(|class \w++[:( ]|assert[ E(]|import \w|return [\w{(\[]|const \w"
@@ -184,15 +185,20 @@ class Finder:
         if not word or word[0].startswith(b"=") or (at > found.end() and not is_spaced):
             return b""
         value = word[0].rstrip(b",;)]}'`")
-        if _EXPRESSION.fullmatch(word[0]):
+        if _EXPRESSION.fullmatch(word[0]) or _EXPRESSION.fullmatch(value):
             return b""
         if scheme or values.looks_like_a_key(value):
             return data[at : word.start() + len(value)]
+        if found[3] == b":" and at == found.end():
+            return b""  # settings have a space here, and packed code has none
         if is_spaced and not (value == word[0] and _LINE_END.match(data, word.end())):
             return b""
         is_an_argument = value != word[0] and _IDENTIFIER.fullmatch(value)
         names_a_variable = _IDENTIFIER.fullmatch(value) and _ABOUT_SECRETS.search(value)
-        if is_an_argument or (is_spaced and names_a_variable and not values.looks_generated(value)):
+        may_be_code = is_spaced or (self._text != "settings" and not name.isupper())
+        if is_an_argument or (
+            may_be_code and names_a_variable and not values.looks_generated(value)
+        ):
             return b""
         is_setting = not is_spaced and name.isupper() and not _IDENTIFIER.fullmatch(value)
         return value if is_setting or not self._in_code(start) else b""
@@ -206,9 +212,11 @@ class Finder:
         if field.is_signature:
             is_a_name = b"." in value or b" " in field.label or _VARIABLE.fullmatch(value)
             return len(value) >= 16 and values.looks_generated(value) and not is_a_name
+        if _BLANK.search(value) or len(value.decode(errors="replace")) < 3:
+            return False
         if _VARIABLE.fullmatch(value) or _PLACE.fullmatch(value) or value[:2] in (b'{"', b'["'):
             return False
-        words = names.words(name)
+        words = names.words(name).rstrip("0123456789")
         is_a_message = re.search(rb"(?i)error", self._data[max(start - 16, 0) : start])
         if _NO_PASSWORD.fullmatch(value) or (
             (is_a_message or _OF_AN_ACTION.match(words)) and values.is_made_of_words(value)
@@ -231,10 +239,19 @@ class Finder:
         if value.isdigit() and len(value) < 4:
             return False
         is_ordinary = values.is_plain(value) or (
-            not values.looks_generated(value)
+            not values.looks_generated(re.sub(rb"(?i)\Ax-", b"", value))
             and (_ABOUT_SECRETS.search(value) or _IDENTIFIER.fullmatch(value) or b" " in value)
         )
         has_blank = not is_bare and re.search(rb"\{\w[\w.]*+\}|%s", value)
+        # `TOKEN_HEADER = "X-Auth-Token"` is code wherever it is seen.
+        is_assigned = not is_bare and re.search(rb"\w ?[=:] ?\\*+[\"']\Z", field.label)
+        if (
+            is_assigned
+            and is_ordinary
+            and self._text != "settings"
+            and _ABOUT_SECRETS.search(value)
+        ):
+            return False
         return not ((is_ordinary or has_blank) and self._in_code(start))
 
 

@@ -29,6 +29,7 @@ _LONGEST_COMMAND = _LONGEST_VALUE = 600
 _LONGEST_GAP = 120
 _OF_KUBERNETES = rb"""\bkind\\*"?: ?\\*"?Secret\b"""
 _IN_SECRET = re.compile(rb""": ?\\*+"?([A-Za-z0-9+/]{10,}+={0,2})(?=[\s\\"]|\Z)""")
+_NAME_IN_CODE = re.compile(rb"(?:Key|Token|Password)\Z|:")
 _SIZE_OF_SECRET = 4096
 _NOT_MADE_UP = re.compile(
     rb"[0-9a-f]{40}|[0-9a-f]{8,19}|0x\w++|\w++://.*|[\w.-]++=.*[^=]|[\d.:T+Z-]++|v?\d++\.\d.*"
@@ -44,7 +45,8 @@ def _any_sign() -> re.Pattern[bytes]:
 
 def _is_made_up(value: bytes) -> bool:
     has_signs = len(re.findall(rb"[\d!#$%&*@^~]", value)) > 1 and values.looks_generated(value)
-    is_ordinary = (
+    is_a_blank = re.search(rb"\*\*\*|\.\.\.", value)
+    is_ordinary = is_a_blank or (
         _NOT_MADE_UP.fullmatch(value) or values.is_uuid(value) or b"REPLAY_SECRET" in value
     )
     return has_signs and not is_ordinary
@@ -74,16 +76,22 @@ def find(data: bytes, text: labelled.Text) -> Iterator[tuple[str, bytes]]:
             continue
         name, value, at = (
             labelled.name_ending_at(data, found.start(), ending),
-            value.rstrip(b".:"),
+            re.split(rb"&\w++=", value)[0].rstrip(b".:"),
             found.end(1),
         )
         is_telling = names.is_certain(name) or name.endswith(("requirepass", "_TOKEN"))
         is_telling = (is_telling and name.lower() != "token") or not ending.isalpha()
         is_apart = gap not in (b"", b":") or ending.endswith(b"=")
         is_a_call = data.startswith(b"(", found.end())
+        is_a_name = not gap.endswith((b'"', b"'")) and _NAME_IN_CODE.search(value)
         is_in_code = labelled.is_in_code(data, at, text) and not gap.endswith(
             (b'"', b"'", b"earer ")
         )
-        if is_telling and is_apart and _is_made_up(value) and not (is_a_call or is_in_code):
+        if (
+            is_telling
+            and is_apart
+            and _is_made_up(value)
+            and not (is_a_call or is_a_name or is_in_code)
+        ):
             at = found.end()
             yield name, value
