@@ -59,6 +59,8 @@ class Redactor(Learner):
         self._known, self._compared_with_known = known, 0
         self.may_recall: Callable[[bytes], bool] = bool
         """Whether to redact a secret that only the store's other runs recognised."""
+        self.hides_stock_in_urls = False
+        """Format 1 has a placeholder in `user:password@`, so its replays must have one too."""
         self.on_text: Callable[[bytes], None] | None = None
         """It is shown all that is scanned."""
         self.patterned: set[bytes] = set()
@@ -146,11 +148,8 @@ class Redactor(Learner):
     def _learn_url_password(self, before: bytes, spelled: bytes) -> None:
         """Documentation is full of `user:password@`, so a plain word is replaced only there."""
         password = unquote_to_bytes(spelled)
-        if (
-            values.is_reference(spelled)
-            or values.is_stock(spelled)
-            or placeholders.PREFIX in spelled
-        ):
+        is_left = values.is_stock(spelled) and not self.hides_stock_in_urls
+        if values.is_reference(spelled) or is_left or placeholders.PREFIX in spelled:
             return
         if values.looks_generated(password):
             self.learn(password)

@@ -16,7 +16,8 @@ _STOCK = {
 }  # fmt: skip
 _NO_VALUE = re.compile(
     rb"(?i:true|false|null|none|nil|yes|no|on|off|str|string|bytes|text|redacted|hidden|masked"
-    rb"|x++|n/a|bearer\W*+|\*++[a-z]++\*++)|[^A-Za-z0-9\x80-\xff]++|<[\w -]++>|\[[\w -]++\]|\{+[\w .:|-]*+\}++"
+    rb"|x++|n/a|bearer\W*+|\*++[a-z]++\*++)"
+    rb"|[^A-Za-z0-9\x80-\xff]++|<[\w -]++>|\[[\w -]++\]|\{+[\w .:|-]*+\}++"
 )
 _WORDS = re.compile(rb"(?:(?:[A-Z]?[a-z]{2,}+|[A-Z]{2,}+(?![a-z]))[_./-]?+)++")
 _REFERENCE = re.compile(rb"\$[A-Z_][A-Z0-9_]*+|\$\{[^}]*+\}|\$\(.*\)|%\w++%|%(?:\(\w++\))?s")

@@ -66,7 +66,10 @@ def for_replay(recording: Trace, today: RedactSettings | None = None) -> Redacto
             added["keep"] = today.keep
         settings = settings.model_copy(update=added)
     known = KnownSecrets(store.root, seed_and_salt.salt_of_store(store))
-    return Redactor(salt, settings, notes, known)
+    redactor, run = Redactor(salt, settings, notes, known), recording.run
+    # A baseline that was accepted from one in format 1 is not watched either.
+    redactor.hides_stock_in_urls = recording.format == 1 or not (run.watched or run.source)
+    return redactor
 
 
 def for_recorded_code(recording: Trace) -> Redactor:

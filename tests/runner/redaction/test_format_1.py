@@ -18,3 +18,4 @@ def test_a_replay_leaves_what_the_trace_holds_and_redacts_the_rest(tmp_path):
     redactor = redactors.for_replay(trace)
     assert redactor.data(STORED) == STORED
     assert b"Another-Horse" not in redactor.data(NEW)
+    assert b":password@" not in redactor.data(b"db://ann:password@host")
