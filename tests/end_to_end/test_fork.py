@@ -61,9 +61,10 @@ def test_a_fork_is_a_trace_that_replays_and_overrides_answer_new_calls(project):
 
 
 def test_a_secret_in_a_variable_reaches_neither_the_agent_nor_the_store(project):
-    project.record_python("call('/a'); print(len(os.environ.get('SHOP_TOKEN', '')))")
+    project.record_python("call('/a'); print(os.environ.get('SHOP_TOKEN', '')[::-1])")
     report = fork(project, "--at", 1, "--env", "SHOP_TOKEN=tok_5e1f00aa93b7")
-    assert output_of(project, report) == f"{len('REPLAY_SECRET_SHOP_TOKEN')}\n"
+    given = output_of(project, report).strip()[::-1]
+    assert len(given) == 16 and "5e1f00aa93b7" not in given
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@ import json
 
 import pytest
 
+from replay_runner.redaction import shapes
 from tests.support import providers
 
 pytestmark = pytest.mark.slow
@@ -86,7 +87,8 @@ def test_the_sandbox_never_holds_the_key_though_the_provider_quotes_it(recorded,
     # Reversed, so that no redaction of the output could hide it.
     recorded.edit("agent.py", "# More.", "print(decision[::-1], str(dict(os.environ))[::-1])")
     said = recorded.stdout_of(live(recorded, "--at", 1, "--code", "current")["replay_id"])
-    assert "Incorrect key: Bearer REPLAY_SECRET_OPENAI_API_KEY" in said[::-1]
+    stand_in = shapes.make(b"REPLAY_SECRET_OPENAI_API_KEY", shapes.describe(KEY.encode()))
+    assert f"Incorrect key: Bearer {stand_in.decode()}" in said[::-1]
     assert KEY not in said + said[::-1]
 
 

@@ -19,7 +19,7 @@ COMPOSE_FILE = Path(__file__).parents[2] / "images/gateway/compose.yaml"
 
 
 def test_the_compose_service_records_and_keeps_its_traces_when_stopped(docker_engine, tmp_path):
-    base = images.python_base_image(("click", "mitmproxy", "pydantic"))
+    base = images.python_base_image(("click", "google-re2", "mitmproxy", "pydantic"))
     shop = {
         "image": base,
         "command": ["python", "-m", "http.server", "80"],

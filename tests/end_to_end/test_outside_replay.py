@@ -53,7 +53,8 @@ def test_it_replays_with_the_given_command_and_the_replay_can_be_a_baseline(capt
     assert (report["verdict"], report["exchanges"]) == ("identical", 1)
     assert "the agent's output" in report["not_compared"][0]
     assert "created receipt.txt" in [effect["subject"] for effect in report["effects"]]
-    assert captured.stdout_of(report["replay_id"]) == "shipped REPLAY\n"
+    said = captured.stdout_of(report["replay_id"])
+    assert said.startswith("shipped sk-") and KEY[:6] not in said
     assert not (captured.root / "receipt.txt").exists()
     assert leaks(stored_bytes(captured.store), [KEY]) == []
     if backend == "local":

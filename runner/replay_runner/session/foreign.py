@@ -2,14 +2,16 @@
 
 import copy
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from replay_mocks import placeholders
 from replay_mocks.exchange import Body
 from replay_runner.compare.sight import callers_secrets
 from replay_runner.config import Project
 from replay_runner.errors import InputError
+from replay_runner.redaction import shapes
 from replay_runner.redaction.redactor import Redactor
 from replay_runner.sandbox import backend as backends
 from replay_runner.sandbox import runtime
@@ -19,6 +21,7 @@ from replay_runner.session.record import ENTROPY_SCHEME, check_command, limits_o
 from replay_runner.trace.events import Http, Limits, Run
 from replay_runner.trace.outside import LACKS
 from replay_runner.trace.reader import Trace
+from replay_runner.trace.seed_and_salt import salt_of
 from replay_runner.trace.store import Store
 from replay_runner.workspace.seen import is_plain_path
 
@@ -90,10 +93,11 @@ def _launch_of_today(
     tree = mounts.workspace_tree(project, store.root)
     tree.survey()
     visible = mounts.needed(project, tree, command, variables, in_image=bool(image))
+    redacted = {name: redactor.text(value) for name, value in variables.items()}
     seed = os.urandom(32) if settings.pin_entropy else b""
     return {
         "command": tuple(map(redactor.text, command)),
-        "environment": {name: redactor.text(value) for name, value in variables.items()},
+        "environment": redacted | _holding_callers_secrets(recording, variables, redacted),
         "workspace": str(root), "cwd": os.getcwd(), "limits": limits_of(project.config.sandbox),
         "image": settings.image, "image_digest": image.digest if image else "",
         "mounts": tuple(map(str, mounts.configured(project))),
@@ -102,6 +106,22 @@ def _launch_of_today(
         "redaction": recording.run.redaction | {"keep": project.config.redact.keep},
         "seed": Body(seed), "entropy_scheme": ENTROPY_SCHEME if seed else 0,
     }  # fmt: skip
+
+
+def _holding_callers_secrets(
+    recording: Trace, variables: Mapping[str, str], redacted: Mapping[str, str]
+) -> dict[str, str]:
+    """Without the salt, a caller's credential is taken to be the one variable of its shape."""
+    if salt_of(recording).value:
+        return {}
+    found, recorded = {}, redactors.shapes_of(recording)
+    secret = [name for name in variables if placeholders.ANY.fullmatch(os.fsencode(redacted[name]))]
+    for placeholder in callers_secrets(recording.of_type(Http)):
+        shape = recorded.get(placeholder.encode())
+        alike = [name for name in secret if shapes.describe(os.fsencode(variables[name])) == shape]
+        if len(alike) == 1:
+            found[alike[0]] = placeholder
+    return found
 
 
 def _on_this_machine(project: Project, run: Run, given: Sequence[str]) -> dict[str, Any]:

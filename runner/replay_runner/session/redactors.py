@@ -46,7 +46,7 @@ def _notes(recording: Trace) -> dict[str, str]:
     return dict(fact.value.partition(" ")[::2] for fact in recording.facts("secret"))
 
 
-def _shapes(recording: Trace) -> dict[bytes, str]:
+def shapes_of(recording: Trace) -> dict[bytes, str]:
     pairs = (fact.value.partition(" ") for fact in recording.facts("shape"))
     return {placeholder.encode(): shape for placeholder, _, shape in pairs}
 
@@ -80,7 +80,7 @@ def for_recorded_code(recording: Trace) -> Redactor:
 
 def stand_ins_for(recording: Trace, redactor: Redactor) -> StandIns:
     """Call it once the redactor knows all that the agent starts with."""
-    shapes, vault = _shapes(recording), redactor.vault
+    shapes, vault = shapes_of(recording), redactor.vault
     # One that the recording left as it was must stay so in the replay, or the two would differ.
     redactor.may_recall = lambda secret: (
         vault.was_named_earlier(secret) or vault.unnamed_placeholder(secret) in shapes
