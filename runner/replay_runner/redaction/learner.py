@@ -36,7 +36,6 @@ _LOGIN = re.compile(
     rb"|[\w.-]++:(?!//)(\S{1,200})@(?:tcp|unix)\(.*"  # Go's MySQL driver
     rb"|(?:jdbc:oracle:thin:)?\w++/(\S{1,200})@(?://)?[\w.-]++[:/]\S++"  # Oracle
 )
-_COMMIT = re.compile(rb"[0-9a-f]{40}")
 
 
 def _is_place(value: bytes) -> bool:
@@ -198,7 +197,7 @@ class Learner:
             if self.vault.clean(text) == text:
                 self._learn_whole(name, value, exclusive)
         elif values.looks_like_a_key(value) and not (
-            _is_place(value) or names.is_of_an_id(name) or _COMMIT.fullmatch(value)
+            _is_place(value) or names.is_of_an_id(name) or values.is_commit_id(value)
         ):
             self.learn_under("", value)
 

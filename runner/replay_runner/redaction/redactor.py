@@ -1,6 +1,6 @@
 """Learns secrets from what passes through it, and replaces each with its placeholder.
 
-Redacting twice changes nothing, because a replayed agent sends the placeholders it was given.
+Redacting twice changes nothing, and a stand-in becomes the placeholder that it stands for.
 """
 
 import base64
@@ -103,7 +103,7 @@ class Redactor(Learner):
             if not self.is_kept_name(name):
                 self.learn_under(name, value)
         self._recall(data)
-        self._learn_base64(data, self.vault.in_base64)
+        self._learn_base64(data)
 
     def _learn_field(self, field: labelled.Labelled) -> None:
         vault, value = self.vault, field.value
@@ -158,8 +158,8 @@ class Redactor(Learner):
             hidden = before + self.vault.placeholder(password) + b"@"
             self.vault.replacements.setdefault(before + spelled + b"@", hidden)
 
-    def _learn_base64(self, data: bytes, traces: Mapping[bytes, bytes]) -> None:
-        places = rewrite.places(data, traces)
+    def _learn_base64(self, data: bytes) -> None:
+        places = rewrite.places(data, self.vault.in_base64)
         for old, new in encoded.replacements(data, places, self.vault.clean).items():
             self.vault.replacements.setdefault(old, new)
 
@@ -222,7 +222,7 @@ class Redactor(Learner):
 
     def clean_again(self, data: bytes, since: int) -> bytes:
         """For what is stored already, and was scanned before the latest secrets were known."""
-        self._learn_base64(data, self.vault.in_base64)
+        self._learn_base64(data)
         learned = self._files.fit_for(data, self._learned_after(since))
         return rewrite.replace(data, learned, self.vault.placeholder_pattern())
 
@@ -253,7 +253,7 @@ class Redactor(Learner):
 
     def _clean_text(self, text: bytes, since: int) -> bytes:
         if since:
-            self._learn_base64(text, self.vault.in_base64)
+            self._learn_base64(text)
         learned = self._files.fit_for(text, self._learned_after(since))
         cleaned = rewrite.replace(
             self._files.edited(text), learned, self.vault.placeholder_pattern()

@@ -41,11 +41,10 @@ def hide_in_header(learner: Learner, name: str, value: bytes, request: Request) 
         return found[group - 1] + learner.hide(found[group], signer="")
 
     def by_itself(found: re.Match[bytes]) -> bytes:
+        if not values.looks_generated(found[0]):
+            return found[0]
         # Where we cannot tell what was signed, the replay must make the very same signature.
-        signer = _signer(learner, found[0], request)
-        return (
-            learner.hide(found[0], signer=signer) if values.looks_generated(found[0]) else found[0]
-        )
+        return learner.hide(found[0], signer=_signer(learner, found[0], request))
 
     if name.endswith("authorization") and _WITH_PARAMETERS.match(value):
         return _IN_AUTHORIZATION.sub(in_authorization, value)

@@ -103,10 +103,7 @@ class StandIns:
     def in_answer(self, response: Response, bound: rewrite.Replacements) -> rewrite.Replacements:
         """Returns `bound`, which has the values that this run made up, with the stand-ins added."""
         head = "\n".join(value for _, value in response.headers).encode("latin-1", "replace")
-        return self.beside(bound, head + b"\n" + response.body.read())
-
-    def beside(self, bound: rewrite.Replacements, data: bytes) -> rewrite.Replacements:
-        if not (found := self.replacements_in(data)):
+        if not (found := self.replacements_in(head + b"\n" + response.body.read())):
             return bound
         return {**bound, **found, **{old: self.data(bound[old]) for old in found.keys() & bound}}
 

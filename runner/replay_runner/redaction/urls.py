@@ -9,7 +9,6 @@ PASSWORD = re.compile(rb"(://[^\s/:@\"'<>\\{}]*+:)([^\s/@\"'<>\\{}]++)@(?=[\w\[]
 """Groups: the text from the scheme's end up to the password, and the password."""
 _PARTS = re.compile(rb"\w{1,20}+://(?:([^\s/:@]++)@)?[^\s/?#]*+([^\s?#]*+)")
 _BEFORE_A_KEY = re.compile(rb"(?i)(?:api[_-]?)?(?:key|token|secret)")
-_COMMIT = re.compile(rb"[0-9a-f]{40}")
 
 
 def keys_in(url: bytes, *, is_setting: bool = False, is_webhook: bool = False) -> Iterator[bytes]:
@@ -26,5 +25,5 @@ def keys_in(url: bytes, *, is_setting: bool = False, is_webhook: bool = False) -
         if is_named or (is_last and is_setting and (is_webhook or has_hook)):
             if len(segment) >= 12 and values.looks_generated(segment) and b"." not in segment:
                 yield segment
-        elif (is_setting or (has_hook and is_last)) and not _COMMIT.fullmatch(segment):
+        elif (is_setting or (has_hook and is_last)) and not values.is_commit_id(segment):
             yield from filter(values.looks_like_a_key, [segment])

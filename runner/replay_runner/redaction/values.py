@@ -60,6 +60,10 @@ def is_uuid(value: bytes) -> bool:
     return bool(_UUID.fullmatch(value))
 
 
+def is_commit_id(value: bytes) -> bool:
+    return bool(re.fullmatch(rb"[0-9a-f]{40}", value))
+
+
 def _has_endless_word(value: bytes) -> bool:
     return bool(re.search(rb"[a-z]{24}|[A-Z]{24}", value))
 
