@@ -159,7 +159,9 @@ int main(int count, char **arguments) {
         struct sources sources;
         int64_t wake = next_survey < next_usage_check ? next_survey : next_usage_check;
         /* A runner that wrote to us after we had gone would lose the reports that it has yet to read. */
-        bool is_last_turn = is_passing && notifications < 0 && control_socket < 0;
+        bool is_alone = is_passing && notifications < 0 && control_socket < 0;
+        /* A killed agent's calls can end before its exit is reported, which restores the terminal. */
+        bool is_last_turn = is_alone && !agent_pid;
         wait_for(&sources, is_last_turn ? 0 : agent_pid ? wake - real_now() : 3600 * SECOND);
         serve(&sources);
         if (is_last_turn) return 0;

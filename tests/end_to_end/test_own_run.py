@@ -35,6 +35,7 @@ def home(project):
 @pytest.fixture
 def world(project, server, tmp_path, home, scratch):
     (exports := tmp_path / "exports").mkdir()
+    project.write("../home/.config/replay-runner/key", "0" * 64)  # a first recording would make it
     return World(project, server, [project.root, home, exports, scratch], tmp_path / "spare")
 
 

@@ -183,6 +183,10 @@ class RunLog:
         elif not self._timer:
             self._timer = asyncio.get_running_loop().call_later(_FLUSH_DELAY, self._flush_streams)
 
+    def end_streams(self) -> None:
+        """Logs the input and output that is still pending, once no more can follow."""
+        self._flush_streams(everything=True)
+
     def _flush_streams(self, *, everything: bool = False) -> None:
         """By whole lines, so that no secret is cut in two."""
         if self._timer:

@@ -137,7 +137,7 @@ class UseRecorder:
     ) -> None:
         """Logs what the run used and what it changed."""
         log, redactor = self._log, self._log.redactor
-        # Before the repositories are sealed, which may make a key in a folder that the agent made.
+        log.end_streams()  # the last output may show that a variable was used
         for change in self.files.changes():
             log.file_changed(change, only_if_touched=True)
         repositories = tuple(self._repositories())
