@@ -12,7 +12,7 @@ from tests.support.server import Server
 
 pytestmark = pytest.mark.slow
 
-TOKEN = "shop-token-5f2c91d7e3"
+TOKEN = "sk-5f2c91d7e3a4b8c06d1e9f72"
 SERVER = ("python", "breakable_server.py")
 CALLS = {
     "first": [
@@ -96,6 +96,14 @@ def test_a_true_server_passes_and_refunds_nothing(recorded, backend, tmp_path):
         ("close_ticket", 1, 2), ("look_up", 2, 2), ("open_ticket", 1, 0), ("refund", 3, 2),
     ]  # fmt: skip
     assert [path.read_text() for path in elsewhere.root.glob("receipt*")] == ["earlier"]
+
+
+def test_a_server_that_checks_its_keys_form_gets_a_stand_in(recorded, tmp_path):
+    elsewhere = Project(tmp_path / "elsewhere", "local", {})
+    elsewhere.add_agent("mcp/breakable_server.py")
+    for project in recorded, elsewhere:
+        report = check(project, "checks-key", file=recorded.root / "first.json", status=0)
+        assert report["findings"] == []
 
 
 def test_an_approval_in_the_agent_is_noted(project):

@@ -224,3 +224,28 @@ def test_a_bundle_in_the_project_stays_out_of_later_traces(project):
     held = {item.path: data for item, data in Store(project.store).open("run").files()}
     assert len(held["test_first.bundle"]) < 100
     assert project.replay()["verdict"] == "identical"
+
+
+def test_a_tracked_password_stops_an_export_that_holds_its_files_id(project, tmp_path):
+    project.write("keys.ini", f"api_key = {fake('strong')}\npassword = Maple-Rock-77\n")
+    coding.commit_all(project)
+    project.record("git", "status", "--short", id="strong")
+    project.cli("export", "strong", "--format", "bundle", "-o", tmp_path / "strong.zip")
+
+    project.write("db.ini", "password = Maple-Rock-77\n")
+    project.record("git", "add", "db.ini", id="staged")
+    project.record("git", "status", "--short", id="tracked")
+    project.record("true", id="no-git")
+    project.cli("export", "no-git", "--format", "bundle", "-o", tmp_path / "no-git.zip")
+    for name, form in ("staged", "bundle"), ("tracked", "bundle"), ("tracked", "pytest"):
+        words = (
+            "export",
+            name,
+            "--format",
+            form,
+            "-o",
+            (path := tmp_path / f"test_{name}_{form}.py"),
+        )
+        assert "a password in db.ini," in project.cli(*words, status=2).stderr
+        assert not path.exists()
+        project.cli(*words, "--with-git-ids")

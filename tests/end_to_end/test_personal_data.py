@@ -46,6 +46,10 @@ def test_a_redacted_run_replays_and_a_change_still_shows(project, server):
 
     # The salt would lead from the pseudonym back to the address, so erasing takes that too.
     pseudonym = project.stdout_of("run").split()[1]
+    project.env["REPLAY_KEY"] = "another key " * 4
+    without_key = project.cli("erase", EMAIL, "--reason", "asked", status=1)
+    assert "cannot be worked out without its key" in without_key.stdout + without_key.stderr
+    del project.env["REPLAY_KEY"]
     project.cli("erase", EMAIL, "--reason", "asked")
     assert leaks(stored_bytes(project.store), [pseudonym]) == []
     assert project.replay()["verdict"] == "identical"

@@ -1,8 +1,11 @@
 """A replayed agent gets, for each secret, one of the same shape, and real libraries accept it."""
 
 import base64
+import gzip
+import io
 import json
 import tarfile
+import zipfile
 
 import jwt
 import pytest
@@ -10,11 +13,10 @@ from cryptography.fernet import Fernet
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
-from replay_runner.redaction import archives
 from replay_runner.trace.store import Store
 from tests.support import coding
 from tests.support.secrets import assert_nowhere, fake
-from tests.support.stored import stored_bytes
+from tests.support.stored import leaks, stored_bytes
 
 
 def pem_of(key, passphrase=b""):
@@ -23,6 +25,22 @@ def pem_of(key, passphrase=b""):
         encryption = serialization.BestAvailableEncryption(passphrase)
     forms = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8
     return key.private_bytes(*forms, encryption).decode()
+
+
+def zipped(members):
+    with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+    return file.getvalue()
+
+
+def members_of(data):
+    if data.startswith(b"\x1f\x8b"):
+        return members_of(gzip.decompress(data))
+    if not zipfile.is_zipfile(file := io.BytesIO(data)):
+        return [data]
+    archive = zipfile.ZipFile(file)
+    return [inner for name in archive.namelist() for inner in members_of(archive.read(name))]
 
 
 def reproduces(project, server, secrets):
@@ -288,8 +306,52 @@ def test_a_secret_inside_an_archive_or_a_longer_base64_text(project, server):
     trace = Store(project.store).open("run")
     held = [data for item, data in trace.files() if item.path == "old.tar.gz"]
     held += [data for data in stored_bytes(project.store).values() if data.startswith(b"PK")]
-    members = [content for data in held for _, content in archives.members(data)]
+    members = [content for data in held for content in members_of(data)]
     assert len(members) > 1 and all(b"=REPLAY_SECRET_SHOP_TOKEN" in member for member in members)
+
+
+def test_secrets_in_nested_archives_that_are_read_downloaded_and_uploaded(project, server):
+    inner = gzip.compress(f"DB_PASSWORD={fake('inner')}\n".encode())
+    (project.root / "backup.zip").write_bytes(zipped({"settings.gz": inner}))
+    remote = zipped({"users.csv": f"user,password\nann,{fake('remote')}\n".encode()})
+    server.routes["/export"] = lambda request: request.reply(remote)
+    project.record_python("""
+        import gzip, io, requests, zipfile
+        def read(source, name): return zipfile.ZipFile(source).read(name)
+        print(len(gzip.decompress(read("backup.zip", "settings.gz"))))
+        print(len(read(io.BytesIO(requests.get(URL + "/export").content), "users.csv")))
+        requests.post(URL + "/upload", files={"file": open("backup.zip", "rb")})
+    """)
+    reproduces(project, server, hidden := [fake("inner"), fake("remote")])
+    stored = stored_bytes(project.store).values()
+    members = [
+        content for data in stored if b"PK\5\6" in data[-200:] for content in members_of(data)
+    ]
+    assert len(members) >= 3 and not leaks(dict(enumerate(members)), hidden)
+
+
+def test_a_package_that_is_downloaded_keeps_its_digest(project, server):
+    project.env["DB_PASSWORD"] = "sunshine"
+    text = f'sunshine = {{"password": "{fake("example")}"}}'.encode()
+    wheel = zipped({"demo/settings.json": text, "demo-1.0.dist-info/WHEEL": b""})
+    server.routes["/demo.whl"] = lambda request: request.reply(wheel)
+    project.record_python("""
+        import hashlib, requests
+        print(hashlib.sha256(requests.get(URL + "/demo.whl").content).hexdigest())
+    """)
+    assert project.replay()["verdict"] == "identical"
+
+
+def test_a_secret_among_a_jwts_claims(project, server):
+    project.env |= {"JWT_SECRET": fake("jwt") * 2, "SHOP_TOKEN": fake("claim")}
+    given = jwt.encode({"upstream": fake("claim")}, fake("jwt") * 2)
+    server.routes["/login"] = lambda _: {"token": given}
+    project.record_python("""
+        import jwt
+        claims = jwt.decode(call("/login")["token"], os.environ["JWT_SECRET"], ["HS256"])
+        assert claims["upstream"] == os.environ["SHOP_TOKEN"]
+    """)
+    reproduces(project, server, [fake("claim"), given.split(".")[1][16:]])
 
 
 def test_a_password_that_the_agent_made_comes_back_to_it_as_it_is(project, server):

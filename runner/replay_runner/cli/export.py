@@ -70,9 +70,22 @@ _BY_NAME = {row.name: row for row in FORMATS}
     is_flag=True,
     help="Include the sealed copies of git objects that no remote has. They are not redacted.",
 )
-def export(trace_id: str, name: str, output: Path, with_seed: bool, with_git_objects: bool) -> None:
+@click.option(
+    "--with-git-ids",
+    is_flag=True,
+    help="Export although git's ids let a guess at a password in a tracked file be tested.",
+)
+def export(
+    trace_id: str,
+    name: str,
+    output: Path,
+    with_seed: bool,
+    with_git_objects: bool,
+    with_git_ids: bool,
+) -> None:
     """Write a trace as a file for another program or machine."""
     from replay_runner.exporting.output import staged
+    from replay_runner.importing.bundle.git_ids import files_open_to_guessing
 
     chosen = _BY_NAME[name]
     if with_seed and not chosen.can_hold_seed:
@@ -86,6 +99,12 @@ def export(trace_id: str, name: str, output: Path, with_seed: bool, with_git_obj
     store = open_store()
     trace = store.open(trace_id)
     trace.verify()
+    if chosen.can_hold_seed and not with_git_ids and (paths := files_open_to_guessing(trace)):
+        raise InputError(
+            f"git tracks a password in {', '.join(paths[:5])}, and a guess at it could be tested "
+            "against the ids that this export needs. If it is no real password, or all who get the "
+            "export can read the repository anyway, add --with-git-ids."
+        )
     with staged(output, store.root) as path:
         notes = list(pkgutil.resolve_name(chosen.writer)(trace, path, **options) or ())
     if not trace.complete:

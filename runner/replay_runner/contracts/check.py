@@ -18,6 +18,7 @@ from replay_runner.contracts.trial import Trial
 from replay_runner.errors import InputError
 from replay_runner.redaction.project_words import ProjectWords
 from replay_runner.redaction.redactor import Redactor
+from replay_runner.redaction.stand_ins import StandIns
 from replay_runner.sandbox import backend as backends
 from replay_runner.sandbox.layout import Layout, Mount
 from replay_runner.sandbox.spec import RunSpec
@@ -119,16 +120,19 @@ class SandboxCheck:
         if session.files_before:
             paths = ", ".join(file.path for file in session.files_before)
             tally.not_checked(f"the current content of {paths}: the recorded state was put back")
-        layout = self._prepare(stage, session)
-        variables = self._variables | session.variables
+        shapes = {placeholder.encode(): shape for placeholder, shape in session.shapes.items()}
+        stand_ins = StandIns(self._redactor.vault, shapes)
+        layout = self._prepare(stage, session, stand_ins)
+        variables = {k: stand_ins.text(v) for k, v in (self._variables | session.variables).items()}
         spec = RunSpec(
-            self._command, environment.in_sandbox(variables),
+            stand_ins.texts(self._command), environment.in_sandbox(variables),
             str(root), os.getcwd(), clock_start=session.started,
         )  # fmt: skip
         recording = Recording(
             session, self._project.config.match, lambda: (data for _, data in self._contents)
         )
         server = SandboxedServer(stage, spec, self._settings.timeout, recording, self._redactor)
+        server.answerer.stand_ins = stand_ins
         trial = Trial(contract, index, server, tally, timeout)
         trial.substitutions[session.workspace] = str(root)
         async with stage.open(self._backend(), layout, server.answerer):
@@ -148,10 +152,11 @@ class SandboxCheck:
         calls = tuple(call.model_copy(update=spared(call.files_before)) for call in session.calls)
         return session.model_copy(update={"calls": calls, **spared(session.files_before)})
 
-    def _prepare(self, stage: Stage, session: Session) -> Layout:
+    def _prepare(self, stage: Stage, session: Session, stand_ins: StandIns) -> Layout:
         root, tree, shown = self._project.root, Tree(stage.private_workspace), self._shown
         tree.root.mkdir()
-        restore.restore(files.as_recorded(self._contents, session.files_before), tree)
+        contents = files.as_recorded(self._contents, session.files_before)
+        restore.restore([(item, stand_ins.file(data)) for item, data in contents], tree)
         git_copy.copy(root, tree.root, session)
         for mount in shown:
             if Path(mount.target).is_relative_to(root) and mount.source != os.devnull:

@@ -146,6 +146,8 @@ class Session(_Part):
     utc_offset: float = 0
     git_commit: str = ""
     variables: dict[_Text, _Text] = {}
+    shapes: dict[str, str] = {}
+    """By placeholder, the shape of each secret that this session mentions."""
     files_before: tuple[File, ...] = ()
     """The paths that the run changed, as they were before it."""
     calls: Annotated[tuple[Call, ...], Field(min_length=1)]

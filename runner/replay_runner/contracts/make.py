@@ -1,11 +1,12 @@
 """Draws a contract from traces. Whatever it copies was redacted when it was recorded."""
 
+import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from replay_mocks import hooks
+from replay_mocks import hooks, placeholders
 from replay_mocks.codecs import jsonrpc
 from replay_mocks.exchange import Exchange
 from replay_mocks.matching.provenance import request_text
@@ -31,6 +32,7 @@ from replay_runner.errors import InputError
 from replay_runner.modelcalls.loose import mapping
 from replay_runner.session import trust
 from replay_runner.session.answerer import CONNECT_ERRORS, LOOKUP_ERRORS
+from replay_runner.session.redactors import shapes_of
 from replay_runner.trace.events import ANOTHER_PROCESS, Connection, FileChange, Http
 from replay_runner.trace.reader import Trace
 
@@ -222,7 +224,7 @@ def _session(trace: Trace, calls: Sequence[mcp.Call], uses: Sequence[_Use]) -> S
     changed = {c.path for c in changes if c.written_by == first.server or c.after_step < last_step}
     version, capabilities = _protocol(calls, first)
     reached = {place for e in own for place in (e.address, e.address.rpartition(":")[0])}
-    return Session(
+    session = Session(
         trace=trace.id, protocol_version=version, client_capabilities=capabilities,
         workspace=run.workspace,
         started=round(run.clock_start + start, 3),
@@ -236,6 +238,9 @@ def _session(trace: Trace, calls: Sequence[mcp.Call], uses: Sequence[_Use]) -> S
             and c.outcome in CONNECT_ERRORS | LOOKUP_ERRORS
         },
     )  # fmt: skip
+    mentioned = set(placeholders.ANY.findall(json.dumps(session.model_dump()).encode()))
+    shapes = {name.decode(): shape for name, shape in shapes_of(trace).items() if name in mentioned}
+    return session.model_copy(update={"shapes": shapes})
 
 
 def _tool(name: str, definition: Json | None, sessions: Sequence[Session]) -> Tool:

@@ -208,9 +208,8 @@ class OutboundAnswerer(Answerer):
     def _play(self, flight: Flight, recorded: Exchange) -> None:
         request, send = self.request_of(flight), self.gateway.send
         if response := recorded.response:
-            answer = answers.prepare(
-                recorded, response, request, self.recording.judge.substitutions
-            )
+            changes = self.stand_ins.in_answer(response, self.recording.judge.substitutions)
+            answer = answers.prepare(recorded, response, request, changes)
             send("head", *flight.key, status=response.status, reason="", headers=answer.headers)
             if request.method != "HEAD" and any(answer.wire):
                 send("data", *flight.key, b"".join(answer.wire))

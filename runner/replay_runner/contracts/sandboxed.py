@@ -71,11 +71,12 @@ class SandboxedServer(Server):
             *lines, self._line = self._line.split(b"\n")
             for line in lines:
                 # As in the SDKs, a message with other text before it is lost.
-                for message in jsonrpc.in_body(bytes(line)):
+                for message in jsonrpc.in_body(self.answerer.log.redactor.clean(bytes(line))):
                     self._inbox.put_nowait(message)
 
     async def send(self, message: Message) -> None:
-        self._stage.sandbox.write_input(json.dumps(message).encode() + b"\n")
+        line = self.answerer.stand_ins.data(json.dumps(message).encode())
+        self._stage.sandbox.write_input(line + b"\n")
 
     async def receive(self) -> Message:
         if message := await self._inbox.get():
@@ -109,8 +110,7 @@ class SandboxedServer(Server):
         """From inside the sandbox, where no link can lead to the host."""
         for file in written:
             path = os.path.join(self._spec.workspace, file.path)
-            await self._stage.sandbox.put_file(
-                path, file.type, files.mode_of(file), file.content.read()
-            )
+            data = self.answerer.stand_ins.file(file.content.read())
+            await self._stage.sandbox.put_file(path, file.type, files.mode_of(file), data)
         await self._stage.sandbox.fetch_files()
         self._watch.changed(file.path for file in written)

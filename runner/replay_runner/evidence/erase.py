@@ -63,13 +63,16 @@ def _pseudonyms(store: Store, values: Sequence[str]) -> Iterator[str]:
         except InputError:
             continue  # it is named when its turn comes
         if trace.run.redaction.get("personal") and trace.run.secret_salt.size:
-            # Without the key, nobody here can tell whose a pseudonym is.
             salts.add(salt_of(trace).value)
     for salt in salts - {b""}:
-        vault = Vault(salt, {})
-        Pseudonyms(vault, salt, ("email", "phone", "card")).scan(os.fsencode("\n".join(values)))
-        found = (vault.replacements.get(os.fsencode(value)) for value in values)
-        yield from map(os.fsdecode, filter(None, found))
+        yield from _pseudonyms_under(salt, values)
+
+
+def _pseudonyms_under(salt: bytes, values: Sequence[str]) -> list[str]:
+    vault = Vault(salt, {})
+    Pseudonyms(vault, salt, ("email", "phone", "card")).scan(os.fsencode("\n".join(values)))
+    found = (vault.replacements.get(os.fsencode(value)) for value in values)
+    return list(map(os.fsdecode, filter(None, found)))
 
 
 def _rewrite(store: Store, trace: Trace, search: trace_erasure.Search, request: Request) -> bool:
@@ -121,6 +124,12 @@ def _erase_trace(
         _drop_leftovers(trace)
     if search.mask.text(name) != name:
         return "a value is in its id, which cannot change. Delete the trace's folder."
+    has_pseudonyms = trace.run.redaction.get("personal") and trace.run.secret_salt.size
+    if has_pseudonyms and not salt_of(trace).value and _pseudonyms_under(b"any", request.values):
+        return (
+            "its pseudonyms cannot be worked out without its key, so a value's may be left. Erase "
+            "again with REPLAY_KEY set to the recording's key, or delete the trace's folder."
+        )
     if Doubt.SEALED in search.mask.doubts:
         return (
             "it holds sealed git objects, which could not be searched. Erase again with git on "

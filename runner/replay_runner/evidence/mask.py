@@ -19,7 +19,7 @@ from typing import Any
 
 from replay_mocks.codecs import eventstream, rewrite
 from replay_runner.evidence import base64_runs
-from replay_runner.evidence.archives import Archives
+from replay_runner.redaction.archives import Archives
 from replay_runner.redaction.spellings import cased_like, spellings
 
 SHORTEST = 4

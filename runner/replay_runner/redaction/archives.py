@@ -1,66 +1,182 @@
-"""Looks into compressed files and zip archives, and packs them again once a member has changed."""
+"""Rewrites what is compressed, wherever in a body it lies: in an upload's part, a tar or a PDF."""
 
 import bz2
+import contextlib
 import gzip
 import io
 import lzma
+import re
+import struct
 import zipfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
-_MOST_UNPACKED = 64 << 20
-_MOST_MEMBERS = 10_000
-_ZIP = b"PK\x03\x04"
-_CODECS: dict[bytes, tuple[Callable[..., Any], Callable[[bytes], bytes]]] = {
-    b"\x1f\x8b\x08": (gzip.open, partial(gzip.compress, mtime=0)),
-    b"BZh": (bz2.open, bz2.compress),
-    b"\xfd7z": (lzma.open, lzma.compress),
-}
-_UNREADABLE = (
-    OSError,
-    EOFError,
-    ValueError,
-    RuntimeError,
-    zlib.error,
-    lzma.LZMAError,
-    zipfile.BadZipFile,
+import zstandard
+from zstandard import ZstdDecompressor
+
+from replay_mocks.codecs import rewrite
+from replay_runner import limits
+
+type _Rewritten = tuple[int, bytes]
+"""Where an archive ends, and what takes its place."""
+
+
+class _Codec(NamedTuple):
+    opening: bytes
+    decoder: Callable[[], Any]
+    pack: Callable[[bytes], bytes]
+    slice_size: int = 64
+    """Not every decoder takes a bound on its output, so each is fed a little at a time."""
+
+
+_CODECS = (
+    _Codec(rb"\x1f\x8b\x08", partial(zlib.decompressobj, 31), partial(gzip.compress, mtime=0), 4096),
+    _Codec(rb"\x28\xb5\x2f\xfd", lambda: ZstdDecompressor().decompressobj(), zstandard.compress, 512),
+    _Codec(rb"BZh[1-9]1AY&SY", bz2.BZ2Decompressor, bz2.compress),
+    _Codec(rb"\xfd7zXZ\x00", lzma.LZMADecompressor, lzma.compress, 2048),
+    # zlib's opening is too short to trust but at the start of a line, where a PDF has it.
+    _Codec(rb"x(?<![^\n]x)[\x01\x5e\x9c\xda]", zlib.decompressobj, zlib.compress, 4096),
+)  # fmt: skip
+_SURELY_AN_ARCHIVE = re.compile(
+    b"|".join([*(codec.opening for codec in _CODECS[:-1]), rb"PK\x03\x04|7z\xbc\xaf|Rar!\x1a"])
 )
+_ZIP_END = re.compile(rb"PK\x05\x06.{16}(..)", re.DOTALL)
+_DAMAGE = (zlib.error, zstandard.ZstdError, lzma.LZMAError, zipfile.BadZipFile, OSError, EOFError,
+           ValueError, RuntimeError, OverflowError, struct.error)  # fmt: skip
+_DEEPEST = 8
+_PACKAGE = re.compile(
+    rb"\A(?:!<arch>\ndebian-binary|package/|metadata\.gz\0|[^/\0]+-\d{1,3}\.\d[^/\0]*+/)"
+    rb"|PK\x01\x02.{42}(?:[^/\0]{1,200}\.dist-info/|META-INF/|pkg-[^/\0]{1,200}\.tar\.zst)",
+    re.DOTALL,
+)
+"""How Debian's, npm's, gems, source releases, wheels, jars and conda's packages begin or list."""
+_GIT_PACK = b"PACK\0\0\0\2"
 
 
-def members(data: bytes) -> list[tuple[str, bytes]]:
-    """Returns each with its name, and none for other data or for an archive past the limits."""
-    try:
-        if codec := _CODECS.get(data[:3]):
-            with codec[0](io.BytesIO(data)) as file:
-                content = file.read(_MOST_UNPACKED + 1)
-            return [("", content)] if len(content) <= _MOST_UNPACKED else []
-        if data.startswith(_ZIP):
-            with zipfile.ZipFile(io.BytesIO(data)) as archive:
-                listed = archive.infolist()
-                is_small = sum(member.file_size for member in listed) <= _MOST_UNPACKED
-                if is_small and len(listed) <= _MOST_MEMBERS:
-                    return [(member.filename, archive.read(member)) for member in listed]
-    except _UNREADABLE:
-        pass
-    return []
+def _zips(data: bytes) -> Iterator[tuple[int, int]]:
+    """A zip archive is read from its end, which says where it starts."""
+    for ending in _ZIP_END.finditer(data):
+        end = ending.end() + int.from_bytes(ending[1], "little")
+        with contextlib.suppress(*_DAMAGE):
+            members = zipfile.ZipFile(io.BytesIO(data[:end])).infolist()
+            start = min(member.header_offset for member in members)
+            if start >= 0 and data.startswith(b"PK\x03\x04", start):
+                yield start, end
 
 
-def edit(data: bytes, change: Callable[[bytes], bytes]) -> bytes:
-    """Returns nothing unless the data is an archive and a member changes. None is opened twice."""
-    old = [content for _, content in members(data)]
-    new = [content if _is_archive(content) else change(content) for content in old]
-    if new == old:
-        return b""
-    if codec := _CODECS.get(data[:3]):
-        return codec[1](new[0])
-    packed = io.BytesIO()
-    with zipfile.ZipFile(io.BytesIO(data)) as source, zipfile.ZipFile(packed, "w") as target:
-        for member, content in zip(source.infolist(), new, strict=True):
-            target.writestr(member, content)
-    return packed.getvalue()
+class Archives:
+    """For one body. All that is unpacked from it shares one allowance."""
+
+    def __init__(self, clean: Callable[[bytes], bytes], shows: Callable[[bytes], bool]) -> None:
+        """`shows` finds a value in an archive's own bytes, such as a comment. Repacking drops those."""
+        self._clean, self._shows = clean, shows
+        self._left = limits.BODY_BYTES
+        self.met_unreadable = False
+
+    @property
+    def is_past_limit(self) -> bool:
+        return self._left < 0
+
+    def _spend(self, size: int) -> bool:
+        self._left -= size
+        self.met_unreadable |= self._left < 0
+        return self._left >= 0
+
+    def _stream(self, codec: _Codec, data: bytes, start: int) -> _Rewritten | None:
+        decoder, parts, position = codec.decoder(), [], start
+        with contextlib.suppress(*_DAMAGE):
+            while not decoder.eof and (piece := data[position : position + codec.slice_size]):
+                parts.append(decoder.decompress(piece))
+                position += len(piece)
+                if not self._spend(len(parts[-1])):
+                    return None
+        new = self._clean(content := b"".join(parts))
+        if not decoder.eof:  # cut off, or bytes that only look like an opening
+            self.met_unreadable |= new != content
+            return None
+        old = data[start : position - len(decoder.unused_data)]
+        is_changed = new != content or self._shows(old)
+        return start + len(old), codec.pack(new) if is_changed else old
+
+    def _rezipped(self, archive: zipfile.ZipFile, data: bytes) -> bytes:
+        members = archive.infolist()
+        if not self._spend(sum(member.file_size for member in members)):
+            return data
+        old = [(member.filename.encode(), archive.read(member)) for member in members]
+        new = [(self._clean(name), self._clean(content)) for name, content in old]
+        if new == old and not self._shows(data):
+            return data
+        with zipfile.ZipFile(file := io.BytesIO(), "w") as rewritten:
+            for member, (name, content) in zip(members, new, strict=True):
+                entry = zipfile.ZipInfo(name.decode(errors="replace"), member.date_time)
+                entry.external_attr = member.external_attr
+                rewritten.writestr(entry, content, member.compress_type)
+        return file.getvalue()
+
+    def _zip(self, data: bytes, end: int, start: int) -> _Rewritten | None:
+        try:
+            archive = zipfile.ZipFile(io.BytesIO(data[start:end]))
+            return end, self._rezipped(archive, data[start:end])
+        except _DAMAGE:
+            self.met_unreadable = True
+            return None
+
+    def replacements(self, data: bytes) -> dict[bytes, bytes]:
+        """Each outermost archive with what takes its place, which may be itself."""
+        openings: dict[int, Callable[[int], _Rewritten | None]] = {
+            found.start(): partial(self._stream, codec, data)
+            for codec in _CODECS
+            for found in re.finditer(codec.opening, data)
+        }
+        openings |= {start: partial(self._zip, data, end) for start, end in _zips(data)}
+        archives, position = {}, 0
+        for start in sorted(openings):
+            if start >= position and (rewritten := openings[start](start)):
+                position, new = rewritten
+                archives[data[start:position]] = new
+        if _SURELY_AN_ARCHIVE.match(data) and not any(map(data.startswith, archives)):
+            self.met_unreadable = True
+        return archives
 
 
-def _is_archive(data: bytes) -> bool:
-    return data[:3] in _CODECS or data.startswith(_ZIP)
+class TooLarge(Exception):
+    """What a body unpacks to is past the limit for a body."""
+
+
+def edits(data: bytes, change: Callable[[bytes, bool], bytes]) -> dict[bytes, bytes]:
+    """Returns each outermost archive whose content `change` alters, with its new form.
+
+    `change` gets each member, and whether that belongs to a software package. Raises TooLarge.
+    """
+    in_package: list[bool] = []
+
+    def changed_in(content: bytes) -> dict[bytes, bytes]:
+        # Git checks each object against its id, so an edited pack would be of no use.
+        if len(in_package) > _DEEPEST or content.isascii() or _GIT_PACK in content:
+            return {}
+        return {old: new for old, new in archives.replacements(content).items() if old != new}
+
+    def in_member(content: bytes) -> bytes:
+        in_package.append(in_package[-1] or _is_package(content))
+        edited = change(rewrite.replace(content, changed_in(content)), in_package[-1])
+        in_package.pop()
+        return edited
+
+    archives = Archives(in_member, shows=lambda _: False)
+    in_package.append(_is_package(data))
+    found = changed_in(data)
+    if archives.is_past_limit:
+        raise TooLarge
+    return found
+
+
+def is_tar(data: bytes) -> bool:
+    return data.startswith(b"ustar", 257)
+
+
+def _is_package(data: bytes) -> bool:
+    if data.startswith(b"PK"):
+        return bool(_PACKAGE.search(data))
+    return (is_tar(data) or data.startswith(b"!<arch>")) and bool(_PACKAGE.match(data))

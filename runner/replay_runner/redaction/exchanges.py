@@ -85,7 +85,7 @@ def redact_request(
         redactor.learn_parameters(body)
     headers = _headers(redactor, request.headers, None if is_inbound else request)
     redacted = request.body
-    if not spare_body and (data := redactor.clean_archive(body) or redactor.data(body)) != body:
+    if not spare_body and (data := redactor.data(body)) != body:
         headers, redacted = _without_checksums(headers), Body(data)
     return Request(
         method=request.method,

@@ -15,7 +15,9 @@ from replay_runner.redaction import labelled, linear, names, password_options, v
 
 _NAME = (
     rb"((?i:pass(?:w(?:or)?d|phrase)?|secret|token|keys?|authorization|identified by"
-    rb"""|cookie: [\w.-]{1,40}=|;jsessionid|auth=\(\\*["'][^"']{1,40}["']))"""
+    rb"""|cookie: [\w.-]{1,40}=|;jsessionid|auth=\(\\*["'][^"']{1,40}["']"""
+    rb"""|keyName\\*": ?\\*"(?:key|kerb)\d\\*",(?:\s|\\+n)*\\*"permissions\\*": ?\\*"\w+"""
+    rb"""|keyName\\*": ?\\*"(?:key|kerb)\d))"""
 )
 _BREAK = rb"(?:\r?\n|\\+[rn])[ \t]*"
 _GAP = (

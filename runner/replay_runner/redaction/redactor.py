@@ -4,6 +4,7 @@ Redacting twice changes nothing, and a stand-in becomes the placeholder that it 
 """
 
 import base64
+import contextlib
 import os
 import re
 from bisect import bisect_left
@@ -16,8 +17,8 @@ from replay_mocks.codecs import rewrite
 from replay_runner.config import RedactSettings
 from replay_runner.redaction import (
     archives,
+    columns,
     credential_files,
-    dotenv,
     encoded,
     key_shapes,
     labelled,
@@ -40,6 +41,7 @@ _MOST_REMEMBERED = 1024
 _LONG_BODY = 16384
 _LONGEST_SHAPE = 8192
 _BUNDLE_LEFT_OUT = b"\0A bundle of Replay Runner's, which a trace leaves out.\n"
+_ARCHIVE_LEFT_OUT = b"\0An archive that is too large to search, which a trace leaves out: %b\n"
 
 
 class Redactor(Learner):
@@ -100,6 +102,9 @@ class Redactor(Learner):
             if not self.is_kept_name(field.name):
                 self._learn_field(field)
         for name, value in nearby.find(data, text):
+            if not self.is_kept_name(name):
+                self.learn_under(name, value)
+        for name, value in columns.find(data, text):
             if not self.is_kept_name(name):
                 self.learn_under(name, value)
         self._recall(data)
@@ -223,6 +228,7 @@ class Redactor(Learner):
     def clean_again(self, data: bytes, since: int) -> bytes:
         """For what is stored already, and was scanned before the latest secrets were known."""
         self._learn_base64(data)
+        data = rewrite.replace(data, self.archives_without_secrets(data))
         learned = self._files.fit_for(data, self._learned_after(since))
         return rewrite.replace(data, learned, self.vault.placeholder_pattern())
 
@@ -231,9 +237,7 @@ class Redactor(Learner):
         self.scan(os.fsencode(path))
         if is_bundle(data):
             return
-        for name, content in archives.members(data) if is_written else ():
-            if dotenv.is_dotenv(name):
-                self.learn_dotenv(content)
+        self.scan_archives(data)
         data, text = as_utf8(data), credential_files.kind_of_text(path)
         self._files.scan(path, data, is_written=is_written)
         self.scan(data, text)
@@ -243,9 +247,8 @@ class Redactor(Learner):
     def clean_file(self, data: bytes, since: int = 0) -> bytes:
         if is_bundle(data):
             return _BUNDLE_LEFT_OUT
-        return self.clean_archive(data) or edit_as_utf8(
-            data, lambda text: self._clean_text(text, since)
-        )
+        data = rewrite.replace(data, self.archives_without_secrets(data))
+        return edit_as_utf8(data, lambda text: self._clean_text(text, since))
 
     def clean_file_again(self, path: str, data: bytes, since: int) -> bytes:
         self._files.note_if_code(path, data)
@@ -263,21 +266,36 @@ class Redactor(Learner):
             self.vault.note_in_file(rewrite.present(text, learned))
         return cleaned
 
-    def clean_archive(self, data: bytes) -> bytes:
-        """Returns nothing unless the data is an archive that holds a known secret."""
+    def scan_archives(self, data: bytes) -> None:
+        """Learns from their texts. A package is public, and the agent checks its digest."""
 
-        def clean_member(content: bytes) -> bytes:
-            # A package that the agent downloads holds every word, and its digest is checked.
-            learned = self.vault.replacements.items()
-            sure = {old: new for old, new in learned if not isinstance(old, rewrite.WholeWord)}
-            return rewrite.replace(content, sure, self.vault.placeholder_pattern())
+        def scan_member(content: bytes, is_in_package: bool) -> bytes:
+            if not is_in_package and (archives.is_tar(content) or b"\0" not in content):
+                self.scan(content.replace(b"\0", b"\n"))
+            return content
 
-        return archives.edit(data, clean_member) if self.vault.replacements else b""
+        with contextlib.suppress(archives.TooLarge):
+            archives.edits(data, scan_member)
+
+    def archives_without_secrets(self, data: bytes) -> dict[bytes, bytes]:
+        """Returns each archive in the data that holds a known secret, with its redacted form."""
+
+        def clean_member(content: bytes, is_in_package: bool) -> bytes:
+            known = self.vault.replacements
+            if is_in_package:  # it holds every word
+                known = {k: v for k, v in known.items() if not isinstance(k, rewrite.WholeWord)}
+            return rewrite.replace(content, known, self.vault.placeholder_pattern())
+
+        try:
+            return archives.edits(data, clean_member) if self.vault.replacements else {}
+        except archives.TooLarge:
+            return {data: _ARCHIVE_LEFT_OUT % self.vault.unnamed_placeholder(data)}
 
     def chunks(self, chunks: Sequence[bytes]) -> list[bytes]:
-        data = b"".join(chunks)
+        self.scan_archives(data := b"".join(chunks))
         self.scan(data)
         self.scan(b"\n".join(rewrite.reassembled(data)))
+        chunks = rewrite.replace_in_chunks(chunks, self.archives_without_secrets(data))
         spared = self.vault.placeholder_pattern()
         return rewrite.replace_in_chunks(chunks, self.vault.replacements, spared)
 

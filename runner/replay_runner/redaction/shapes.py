@@ -92,3 +92,9 @@ def make(placeholder: bytes, shape: str) -> bytes:
         return letters[:-1] + "A" if name == "m" and length >= 16 else letters
 
     return _RUN.sub(text, shape).encode()
+
+
+def is_guessable(shape: str) -> bool:
+    """Whether a person may have chosen the secret, or it is short enough to try every value."""
+    runs = _RUN.findall(shape)
+    return bool(runs) and sum(int(length) for name, length in runs if name not in "adp") < 16

@@ -28,7 +28,17 @@ _NUMBER = "number "
 def shapes_in(vault: Vault) -> dict[bytes, str]:
     """Returns the shape of each of the vault's secrets, by its placeholder."""
     found = {name: shapes.describe(secret) for name, secret in vault.secrets.items()}
-    return found | {name: shape for name, shape in vault.shapes.items() if shape}
+    noted = {name: shape for name, shape in vault.shapes.items() if shape}
+    return found | {name: _without_secrets(shape, vault) for name, shape in noted.items()}
+
+
+def _without_secrets(shape: str, vault: Vault) -> str:
+    """A JWT's claims and a Fernet token's text are in base64, and may hold a secret."""
+    if not shape.startswith(("hmac ", "fernet ")):
+        return shape
+    start, _, text = shape.encode().rpartition(b" ")
+    edits = encoded.replacements(text, rewrite.places(text, vault.in_base64), vault.clean)
+    return (start + b" " + rewrite.replace(text, edits)).decode()
 
 
 def shape_of_number(secret: bytes) -> str:
@@ -43,11 +53,11 @@ class StandIns:
         self.shapes = shapes_in(vault) | dict(recorded)
         self._given = vault.stand_ins
         self._keys: dict[bytes, bytes] = {}
+        self._lengths = sorted(set(map(len, (*self._given, *self.shapes))), reverse=True)
         # Those that are made with another's stand-in come last.
         for placeholder, shape in sorted(self.shapes.items(), key=lambda pair: " " in pair[1]):
             with contextlib.suppress(ValueError, KeyError, OverflowError):  # a forged shape
                 self._add(placeholder, self._make(placeholder, shape))
-        self._lengths = sorted(set(map(len, self._given)), reverse=True)
 
     def _make(self, placeholder: bytes, shape: str) -> bytes:
         match shape.split(" "):
@@ -58,7 +68,7 @@ class StandIns:
                     self._vault.replace_everywhere(text, placeholder)
                 return private_keys.on_one_line(body)
             case ["hmac", algorithm, key, signed]:
-                return tokens.sign(self._given[key.encode()], signed.encode(), algorithm)
+                return tokens.sign(self._given[key.encode()], self.data(signed.encode()), algorithm)
             case ["fernet", key, time, text]:
                 plain = rewrite.replace(base64.b64decode(text), self._given)
                 return tokens.encrypt(plain, self._given[key.encode()], int(time))
@@ -103,7 +113,8 @@ class StandIns:
     def in_answer(self, response: Response, bound: rewrite.Replacements) -> rewrite.Replacements:
         """Returns `bound`, which has the values that this run made up, with the stand-ins added."""
         head = "\n".join(value for _, value in response.headers).encode("latin-1", "replace")
-        if not (found := self.replacements_in(head + b"\n" + response.body.read())):
+        body = response.body.read()
+        if not (found := self.replacements_in(head + b"\n" + body) | self._in_archives(body)):
             return bound
         return {**bound, **found, **{old: self.data(bound[old]) for old in found.keys() & bound}}
 
@@ -112,7 +123,7 @@ class StandIns:
             (name, self.data(value.encode("latin-1", "replace")).decode("latin-1"))
             for name, value in request.headers
         )
-        body = Body(self.data(request.body.read()))
+        body = Body(self.file(request.body.read()))
         return Request(
             method=request.method, url=self.text(request.url), headers=tuple(headers), body=body
         )
@@ -126,8 +137,13 @@ class StandIns:
     def texts(self, texts: Sequence[str]) -> tuple[str, ...]:
         return tuple(map(self.text, texts))
 
+    def _in_archives(self, data: bytes) -> dict[bytes, bytes]:
+        with contextlib.suppress(archives.TooLarge):  # then the recording put no placeholder there
+            return archives.edits(data, lambda member, _: self.data(member)) if self._given else {}
+        return {}
+
     def file(self, data: bytes) -> bytes:
-        given = archives.edit(data, self.file) or edit_as_utf8(data, self.data)
+        given = edit_as_utf8(rewrite.replace(data, self._in_archives(data)), self.data)
         # Claude Code remembers which keys the user approved by their last 20 characters.
         if b'"customApiKeyResponses"' in given:
             ends = {b'"%b"' % old[-20:]: b'"%b"' % new[-20:] for old, new in self._given.items()}

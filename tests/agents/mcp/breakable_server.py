@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 import threading
 import urllib.request
@@ -30,7 +31,9 @@ def send(**message):
 
 
 def shop(path, document=None):
-    headers = {"Authorization": f"Bearer {os.environ['SHOP_TOKEN']}"}
+    token = os.environ["SHOP_TOKEN"]
+    assert "checks-key" not in faults or re.fullmatch(r"sk-[0-9a-f]{24}", token), "not a key"
+    headers = {"Authorization": f"Bearer {token}"}
     body = document and json.dumps(document).encode()
     with urllib.request.urlopen(
         urllib.request.Request(os.environ["SHOP_URL"] + path, body, headers)

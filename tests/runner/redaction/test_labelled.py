@@ -60,6 +60,8 @@ def test_a_value_goes_whatever_it_looks_like_and_its_stand_in_leads_back(place, 
         '{"api_key": "sk-..."}',
         "    EllipticCurvePrivateKey | Ed25519PrivateKey,", '{"api_key": "your-api-key"}',
         '"generate-password": "1.7.1"', 'CHANGE_PASSWORD = "auth/change-password"',
+        "user, password\nfirst, second_value\n", "from a import (\n  user,password,\n  getter,setter,\n)",
+        "| name | password |\n|---|---|\n| rule | at least eight letters |\n", "id,key\n1,invoice-2024\n",
         "Rotate the API key 3f9a1c0b7e", "password reset.py:120: in test", 'get("API_KEY", "gpt-4o-2024")',
     ],
 )  # fmt: skip
@@ -80,6 +82,7 @@ def test_code_and_ordinary_fields_stay(text):
         "define( 'DB_PASSWORD', '@@' );", "pass: '@@'", 'proxy_set_header Authorization "Bearer @@";',
         "requirepass @@", "WITH PASSWORD '@@'", "IDENTIFIED BY '@@'", "< Set-Cookie: sid=@@; HttpOnly",
         "root 12 mysql -uroot -p@@ shop", "**Password:** `@@`", "| api_key | @@ |", "/a;jsessionid=@@",
+        '{"keyName":"key1","value":"@@"}', '{"keyName": "key2",\n "permissions": "FULL",\n "value": "@@"}',
         '\x1b[34;1m"password"\x1b[0m: \x1b[32m"@@"\x1b[0m',
     ],
 )  # fmt: skip
@@ -89,6 +92,27 @@ def test_a_made_up_value_near_a_telling_name_goes_in_any_syntax(place):
         stored = recording.text(nested(place.replace("@@", value), depth))
         [placeholder] = shapes_in(recording.vault)
         assert stored == nested(place.replace("@@", placeholder.decode()), depth)
+
+
+@pytest.mark.parametrize("depth", [0, 1, 2])
+@pytest.mark.parametrize(
+    "table",
+    [
+        "user,password\nann,@@\nbob,%%", "\ufeffPassword;Name\r\n@@;Ann Lee\r\n%%;Bob\r\n",
+        '"id","db_password","city"\n"1","@@","Hull, UK"\n"2","%%","York"\n',
+        "user\tpasswd\nann\t@@\nbob\t%%\n", "| user | password |\n|---|---|\n| ann | @@ |\n| bob | %% |\n",
+        " id | password \n----+---------\n  1 | @@\n  2 | %%\n(2 rows)\n",
+    ],
+)  # fmt: skip
+def test_the_values_of_a_column_with_a_telling_heading(table, depth):
+    def filled(first, second):
+        return nested(table.replace("@@", first).replace("%%", second), depth)
+
+    recording = redactor()
+    stored = recording.text(filled("swordfish", "Maple-Rock-77"))
+    names = {secret: name.decode() for name, secret in recording.vault.secrets.items()}
+    assert names.keys() == {b"swordfish", b"Maple-Rock-77"}
+    assert stored == filled(names[b"swordfish"], names[b"Maple-Rock-77"])
 
 
 def test_the_values_of_a_kubernetes_secret():
@@ -116,6 +140,8 @@ def test_a_word_is_replaced_only_where_it_stands_alone():
         "key ",
         "curl -",
         "kind: Secret ",
+        "a,password\n",
+        "password,",
     ],
 )
 def test_hostile_text_is_got_through(unit):
