@@ -31,6 +31,7 @@ static struct process *own_record(pid_t id, long long born) {
 
 /* That of the process, or of the nearest one above it that has executed a program. */
 static struct process *record_above(pid_t id) {
+    if (id == agent_pid && !own_record(id, processes[id % PROCESS_SLOTS].born)) return NULL;
     long long born;
     for (pid_t parent; command_count && id > 1 && id != getpid() && lineage(id, &parent, &born); id = parent)
         if (own_record(id, born)) return own_record(id, born);

@@ -50,7 +50,7 @@ static bool receive_all(void *buffer, size_t size) {
 }
 
 void tell(const void *data, size_t size, const char *format, ...) {
-    char head[256];
+    char head[8192];
     va_list arguments;
     va_start(arguments, format);
     int length = vsnprintf(head + 4, sizeof head - 5, format, arguments);
@@ -58,8 +58,11 @@ void tell(const void *data, size_t size, const char *format, ...) {
     head[4 + length++] = '\n';
     uint32_t total = length + size;
     memcpy(head, &total, 4);
-    send_all(head, 4 + length);
-    send_all(data, size);
+    /* In one piece where it fits, as each piece wakes the runner. */
+    bool fits = size && size <= sizeof head - 4 - length;
+    if (fits) memcpy(head + 4 + length, data, size);
+    send_all(head, 4 + length + (fits ? size : 0));
+    if (!fits) send_all(data, size);
 }
 
 /* The caller frees the line; `data` points into the same allocation and ends with a NUL.

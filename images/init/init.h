@@ -73,6 +73,7 @@ ssize_t read_link(char *buffer, size_t size, const char *format, ...)
 ssize_t read_memory(pid_t thread, uint64_t address, void *buffer, size_t size);
 bool write_memory(pid_t thread, uint64_t address, const void *data, size_t size);
 bool read_string(pid_t thread, uint64_t address, char *buffer, size_t size);
+void forget_string(void);
 /* Also tells the runner which tapped child, if any, the process descends from. */
 pid_t process_of(pid_t thread, char program[PROGRAM_SIZE]);
 void send_descriptor(int channel, int descriptor, const void *data, size_t size);

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "init.h"
@@ -53,6 +54,8 @@ pid_t next_process(DIR *folder) {
 
 pid_t process_id(pid_t thread) {
     char status[512];
+    /* No signal is sent. It tells a main thread from others far quicker than /proc does. */
+    if (!syscall(SYS_tgkill, thread, thread, 0)) return thread;
     read_file(status, sizeof status, "/proc/%d/status", thread);
     const char *field = strstr(status, "\nTgid:");
     return field ? atoi(field + 6) : thread;

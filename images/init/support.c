@@ -80,12 +80,27 @@ bool write_memory(pid_t thread, uint64_t address, const void *data, size_t size)
     return move_memory(thread, address, (void *)data, size, true) == (ssize_t)size;
 }
 
+/* Several parts ask for the path of one call. */
+static struct {
+    pid_t thread;
+    uint64_t address;
+    char text[SHORT_STRING];
+} last_string;
+
+void forget_string(void) { last_string.thread = 0; }
+
 bool read_string(pid_t thread, uint64_t address, char *buffer, size_t size) {
+    if (last_string.thread == thread && last_string.address == address && strlen(last_string.text) < size)
+        return strcpy(buffer, last_string.text);
     for (size_t done = 0; done < size;) {
         size_t wanted = done || size < SHORT_STRING ? size - done : SHORT_STRING;
         ssize_t got = read_memory(thread, address + done, buffer + done, wanted);
         if (got <= 0) return false;
-        if (memchr(buffer + done, 0, got)) return true;
+        if (memchr(buffer + done, 0, got)) {
+            if (!done && strlen(buffer) < SHORT_STRING)
+                last_string.thread = thread, last_string.address = address, strcpy(last_string.text, buffer);
+            return true;
+        }
         done += got;
     }
     return errno = ENAMETOOLONG, false;

@@ -22,8 +22,13 @@ static int held_count;
 static bool is_nothing_new(const struct target *target, enum use use) {
     char path[FULL_PATH_SIZE];
     struct stat status;
+    /* A static program resolves a path by looking at each folder above it, over and over. */
+    bool is_fixed = target->name[0] == '/' && use == LOOKS && !is_within(target->name, "/proc");
+    uint64_t by_thread = hash_text(((change_count << 24) + target->thread) * 256, target->name);
+    if (is_fixed && set_has(&seen_in_sandbox, by_thread)) return true;
     path_from_here(target, path);
     if (fstatat(AT_FDCWD, path, &status, target->name[0] ? AT_SYMLINK_NOFOLLOW : 0)) return true;
+    if (is_fixed) set_add(&seen_in_sandbox, by_thread);
     return !set_add(&seen_in_sandbox, hash_text((status.st_dev * 1000003 + status.st_ino) * 256 + use, target->name));
 }
 
@@ -62,7 +67,8 @@ static bool report_change(pid_t thread, char *path, enum use use) {
     pid_t process = process_of(thread, program);
     const char *shown = is_inside ? path + length + 1 : path;
     tell(data, snprintf(data, sizeof data, "%s%c%s", program, 0, shown), "touch %d", process);
-    if (command_of(process)) tell(shown, strlen(shown), "command-changed %u", command_of(process));
+    unsigned command = command_of(process);
+    if (command) tell(shown, strlen(shown), "command-changed %u", command);
     return must_wait;
 }
 

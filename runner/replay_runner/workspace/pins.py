@@ -2,10 +2,15 @@
 
 import hashlib
 import os
+import threading
+import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from io import BufferedReader
 
 from replay_runner.trace.events import Pin
+
+_LARGE = 16 << 20
+_START_SECONDS = 1.5
 
 
 def _stamp(status: os.stat_result) -> str:
@@ -34,7 +39,9 @@ class Pins:
     """Reads the files beside the run, since an agent's program may have hundreds of megabytes."""
 
     def __init__(self) -> None:
+        self._started = time.monotonic()
         self._reader = ThreadPoolExecutor(1)
+        self._is_finishing = threading.Event()
         self._found: dict[str, tuple[Pin, Future[str]]] = {}
 
     def __contains__(self, path: str) -> bool:
@@ -44,12 +51,21 @@ class Pins:
         if path not in self._found:
             file = open(path, "rb")  # noqa: SIM115
             pin = Pin(path=path, digest="", called=called, stamp=_stamp(os.fstat(file.fileno())))
-            self._found[path] = pin, self._reader.submit(_digest, file)
+            # The kernel lets nothing write to a program that runs, so that one can wait.
+            is_large_program = called and os.fstat(file.fileno()).st_size > _LARGE
+            read = self._digest_later if is_large_program else _digest
+            self._found[path] = pin, self._reader.submit(read, file)
+
+    def _digest_later(self, file: BufferedReader) -> str:
+        """Leaves the cores to the agent and our own processes while they start."""
+        self._is_finishing.wait(self._started + _START_SECONDS - time.monotonic())
+        return _digest(file)
 
     def discard(self, path: str) -> None:
         self._found.pop(path, None)
 
     def finish(self) -> tuple[Pin, ...]:
+        self._is_finishing.set()
         self._reader.shutdown()
         found = (self._found[path] for path in sorted(self._found))
         return tuple(pin.model_copy(update={"digest": digest.result()}) for pin, digest in found)
