@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import os
 import socket
 import sys
@@ -10,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from replay_runner.folders import remove
-from replay_runner.gateway import bundles
+from replay_runner.gateway import bundles, mitmproxy_layers  # noqa: F401
 from replay_runner.gateway.certificates import Authority
 from replay_runner.gateway.confinement import deny_network
 from replay_runner.gateway.helpers import FOLDER_VARIABLE
@@ -160,6 +161,7 @@ class Gateway:
 
 async def _main(runner: socket.socket, listener: socket.socket) -> None:
     deny_network()
+    gc.freeze()  # or the first full collection would hold up a request
     await Gateway().serve(runner, listener)
 
 

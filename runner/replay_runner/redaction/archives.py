@@ -2,6 +2,7 @@
 
 import bz2
 import contextlib
+import functools
 import gzip
 import io
 import lzma
@@ -18,6 +19,7 @@ from zstandard import ZstdDecompressor
 
 from replay_mocks.codecs import rewrite
 from replay_runner import limits
+from replay_runner.redaction import linear
 
 type _Rewritten = tuple[int, bytes]
 """Where an archive ends, and what takes its place."""
@@ -141,6 +143,12 @@ class Archives:
         return archives
 
 
+@functools.cache
+def _any_opening() -> re.Pattern[bytes]:
+    zlib_opening = rb"(?:\A|\n)x[\x01\x5e\x9c\xda]"
+    return linear.compile(_SURELY_AN_ARCHIVE.pattern + b"|" + zlib_opening)
+
+
 class TooLarge(Exception):
     """What a body unpacks to is past the limit for a body."""
 
@@ -150,11 +158,13 @@ def edits(data: bytes, change: Callable[[bytes, bool], bytes]) -> dict[bytes, by
 
     `change` gets each member, and whether that belongs to a software package. Raises TooLarge.
     """
+    if data.isascii():
+        return {}
     in_package: list[bool] = []
 
     def changed_in(content: bytes) -> dict[bytes, bytes]:
         # Git checks each object against its id, so an edited pack would be of no use.
-        if len(in_package) > _DEEPEST or content.isascii() or _GIT_PACK in content:
+        if len(in_package) > _DEEPEST or not _any_opening().search(content) or _GIT_PACK in content:
             return {}
         return {old: new for old, new in archives.replacements(content).items() if old != new}
 

@@ -44,7 +44,10 @@ class Backstage:
 
     @classmethod
     def take(cls, *, forwarding: bool) -> "Backstage":
-        return _ahead.pop(forwarding, None) or cls(forwarding=forwarding)
+        if forwarding not in _ahead:
+            return cls(forwarding=forwarding)
+        gc.freeze()  # the imports are done, and later collections need not look through them
+        return _ahead.pop(forwarding)
 
     def close(self, *, has_strays: bool = False) -> None:
         for helper in self.helpers.values():
