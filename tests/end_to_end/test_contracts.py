@@ -106,6 +106,17 @@ def test_a_server_that_checks_its_keys_form_gets_a_stand_in(recorded, tmp_path):
         assert report["findings"] == []
 
 
+def test_a_read_only_tool_that_posted_in_the_recording_passes(project, server):
+    project.env |= {"SHOP_URL": server.url, "SHOP_TOKEN": TOKEN}
+    project.add_agent("mcp/calling_agent.py")
+    project.add_agent("mcp/breakable_server.py")
+    server.default = lambda request: {"total": 49}
+    calls = json.dumps([("look_up", {"order": 42})])
+    project.record("python", "calling_agent.py", "handshake", calls, *SERVER, "posts")
+    project.cli("contract", "make", "run", "-o", "first.json")
+    assert check(project, "posts", status=0)["findings"] == []
+
+
 def test_an_approval_in_the_agent_is_noted(project):
     project.add_agent("mcp/calling_agent.py")
     project.add_agent("mcp/breakable_server.py")

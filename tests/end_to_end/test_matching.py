@@ -112,6 +112,19 @@ def test_equal_concurrent_calls_each_get_their_own_answer(project, server, sourc
         assert project.replay()["divergences"] == []
 
 
+def test_swapped_reads_after_a_slow_start_show_as_order_and_not_as_a_crash(project):
+    project.record_python("""
+        import time, urllib.request
+        busy_until = time.monotonic() + 4
+        while time.monotonic() < busy_until: pass
+        for path in "/first", "/second":
+            urllib.request.urlopen(URL + path, timeout=2).read()
+    """)
+    project.edit("agent.py", "+ 4", "+ 0")
+    project.edit("agent.py", '"/first", "/second"', '"/second", "/first"')
+    assert [divergence["kind"] for divergence in project.diverges()] == ["order"]
+
+
 def test_answers_are_released_in_the_recorded_order(project, server):
     server.default = lambda request: time.sleep(int(request.path[1:]) / 5) or {"path": request.path}
     done = project.record_python("""

@@ -1,6 +1,6 @@
 """Finds the MCP calls in a run's exchanges, whichever transport carried them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 from urllib.parse import urljoin
@@ -164,7 +164,8 @@ def _add_get_streams(streams: Sequence[Exchange], calls: list[Call]) -> None:
             _add_side_stream(stream, calls)
 
 
-def _calls_made_by(exchange: Exchange, streams: dict[str, Exchange]) -> list[Call]:
+def calls_made_by(exchange: Exchange, streams: Mapping[str, Exchange]) -> list[Call]:
+    """Returns the client's messages. `streams` has the HTTP+SSE streams, by their endpoints."""
     url, messages = exchange.request.url, jsonrpc.in_body(exchange.request.body.read())
     if stdio.is_stdio(exchange):
         return [Call(exchange, url.split("/")[2], exchange.address, "stdio", m) for m in messages]
@@ -192,7 +193,7 @@ def calls_in(exchanges: Sequence[Exchange]) -> list[Call]:
     streams = {url: exchange for exchange in exchanges if (url := endpoint_of(exchange))}
     calls: list[Call] = []
     for exchange in exchanges:
-        found = _calls_made_by(exchange, streams)
+        found = calls_made_by(exchange, streams)
         _take_all(exchange, found)
         calls += found
     for url, stream in streams.items():
@@ -219,8 +220,3 @@ def tools_offered(calls: Sequence[Call]) -> dict[tuple[str, str], dict[str, Any]
         for tool in tools
         if isinstance(tool, dict) and isinstance(tool.get("name"), str)
     }
-
-
-def is_read_only(tool: dict[str, Any]) -> bool:
-    annotations = tool.get("annotations")
-    return isinstance(annotations, dict) and annotations.get("readOnlyHint") is True

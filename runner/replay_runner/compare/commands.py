@@ -9,9 +9,9 @@ from replay_mocks.matching.differences import Difference
 from replay_mocks.matching.doubts import Doubt
 from replay_mocks.matching.judge import Judge, Ruling
 from replay_mocks.mcp import stdio
+from replay_runner.calls.ownership import Ownership
 from replay_runner.compare.findings import Findings
 from replay_runner.compare.own_state import SHELLS, first_step_of_program, own_state
-from replay_runner.compare.ownership import Ownership
 from replay_runner.compare.report import Divergence, Place
 from replay_runner.trace.events import Command, Http
 from replay_runner.trace.reader import Trace

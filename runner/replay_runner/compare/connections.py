@@ -6,9 +6,9 @@ from typing import Any
 
 from replay_mocks.matching.differences import Difference
 from replay_mocks.matching.rules import Rules
+from replay_runner.calls.ownership import Ownership
 from replay_runner.compare import effects
 from replay_runner.compare.findings import Findings
-from replay_runner.compare.ownership import Ownership
 from replay_runner.compare.report import Divergence, Effect, Place, Tolerated
 from replay_runner.trace.events import Connection
 

@@ -1,21 +1,11 @@
 """The ledger's rows for HTTP: the requests that would have changed something."""
 
-from collections import defaultdict
-from collections.abc import Iterator
 from typing import Literal
 
 from replay_mocks.exchange import Exchange
-from replay_mocks.hooks import hook_of
-from replay_mocks.mcp import calls as mcp
-from replay_mocks.mcp.stdio import is_stdio
+from replay_runner.calls.call import Call, Calls
 from replay_runner.compare.report import Effect
-from replay_runner.modelcalls.decode import decode, is_model_call
-from replay_runner.trace.events import Http
 from replay_runner.trace.reader import Trace
-
-type _Kind = Literal["request", "tool", "hosted tool"]
-
-READ_METHODS = ("GET", "HEAD", "OPTIONS", "TRACE")
 
 
 def status(
@@ -27,48 +17,31 @@ def status(
 
 
 class Ledger:
+    """Lists the calls that may have changed something, with how each differs between two runs."""
+
     def __init__(self, recorded: Trace, replayed: Trace) -> None:
-        self._calls: dict[tuple[bool, int], list[mcp.Call]] = defaultdict(list)
-        """By whether they were replayed, and their step. A batch has several."""
-        for is_replayed, trace in ((False, recorded), (True, replayed)):
-            for call in mcp.calls_in(trace.of_type(Http)):
-                self._calls[is_replayed, call.exchange.step].append(call)
-        self._tools = mcp.tools_offered([call for calls in self._calls.values() for call in calls])
+        self._calls = Calls(recorded, replay=replayed)
 
     def rows(
         self, recorded: Exchange | None, replayed: Exchange | None, changed: bool = False
     ) -> list[Effect]:
         exchange = replayed or recorded
         assert exchange
-        calls = self._calls.get((replayed is not None, exchange.step), [])
         return [
             Effect(
-                kind=kind, subject=subject, status=status(recorded, replayed, changed),
-                step=recorded.step if recorded else None, replay_step=replayed.step if replayed else None,
+                kind=_kind(call),
+                subject=f"{call.tool} on {call.server}" if call.server else call.tool or call.label,
+                status=status(recorded, replayed, changed),
+                step=recorded.step if recorded else None,
+                replay_step=replayed.step if replayed else None,
+                evidence=call.effect.evidence,
             )
-            for kind, subject in self._writes(exchange, calls)
-        ]  # fmt: skip
+            for call in self._calls.all_in(exchange)
+            if call.effect.may_write
+        ]
 
-    def _writes(self, exchange: Exchange, calls: list[mcp.Call]) -> Iterator[tuple[_Kind, str]]:
-        request = exchange.request
-        is_socket = any(message.sender == "agent" for message in exchange.messages)
-        if hook := hook_of(exchange):
-            if hook.kind == "tool":
-                yield "tool", hook.name
-        elif calls:
-            for call in calls:
-                name = str(call.params.get("name"))
-                is_read = mcp.is_read_only(self._tools.get((call.server, name), {}))
-                if call.method == "tools/call" and not is_read:
-                    yield "tool", f"{name} on {call.server}"
-        elif is_stdio(exchange) or mcp.has_mcp_headers(exchange):
-            return
-        elif not is_model_call(request):
-            if request.method not in READ_METHODS or is_socket:
-                yield "request", f"{request.method} {request.url}"
-        # A provider can act on the world too. Decoding is slow, so look for its signs first.
-        elif exchange.response and b"mcp_" in exchange.response.body.read():
-            decoded = decode(exchange)
-            yield from (
-                ("hosted tool", t.name) for t in (decoded.tool_calls if decoded else ()) if t.hosted
-            )
+
+def _kind(call: Call) -> Literal["request", "tool", "hosted tool"]:
+    if call.kind == "hosted tool":
+        return "hosted tool"
+    return "tool" if call.tool else "request"

@@ -11,10 +11,10 @@ from replay_mocks.matching.judge import Judge, Ruling
 from replay_mocks.matching.matcher import Match, Matcher
 from replay_mocks.matching.rules import download_remedy
 from replay_mocks.mcp.stdio import is_launch
+from replay_runner.calls.ownership import Ownership
 from replay_runner.compare import base_urls, conversation, effects
 from replay_runner.compare.causes import Causes
 from replay_runner.compare.findings import Findings
-from replay_runner.compare.ownership import Ownership
 from replay_runner.compare.report import Divergence, Nearest, Place, Tolerated
 from replay_runner.compare.sight import Sight, said_in
 from replay_runner.trace.events import EXHAUSTED, Http

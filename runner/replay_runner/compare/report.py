@@ -48,6 +48,8 @@ class Effect(Model):
     status: Literal["recorded", "changed", "new", "missing"]
     step: int | None = None
     replay_step: int | None = None
+    evidence: str = ""
+    """For a request or a tool: why it counts as a write."""
 
 
 class Contrast(Model):

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator
 from replay_mocks.matching.doubts import Doubt
 from replay_mocks.matching.judge import Judge
 from replay_mocks.matching.rules import Rules
+from replay_runner.calls.ownership import Ownership
 from replay_runner.compare import base_urls, secret_notes, tools
 from replay_runner.compare.commands import CommandComparer
 from replay_runner.compare.connections import compare_connections
@@ -18,7 +19,6 @@ from replay_runner.compare.files import FileComparer
 from replay_runner.compare.findings import Findings, folded
 from replay_runner.compare.git import compare_git, same_objects
 from replay_runner.compare.own_state import own_state
-from replay_runner.compare.ownership import Ownership
 from replay_runner.compare.replies import compare_replies
 from replay_runner.compare.report import Divergence, Report, Tolerated
 from replay_runner.compare.results import ResultComparer

@@ -34,6 +34,8 @@ class Effects:
     """What a server was seen to do, besides replying."""
 
     writes: list[str] = field(default_factory=list)
+    as_recorded: set[str] = field(default_factory=set)
+    """The requests that got a recorded answer, named as in `writes`."""
     unrecorded: dict[str, str] = field(default_factory=dict)
     """Each request or connection that got no recorded answer, with what is known of why."""
 

@@ -18,7 +18,7 @@ from replay_mocks.matching.fields import path_text, request_fields
 from replay_mocks.matching.judge import Judge
 from replay_mocks.matching.provenance import RunFacts
 from replay_mocks.matching.rules import Rule, Rules
-from replay_runner.compare.effects import READ_METHODS
+from replay_runner.calls import effects
 from replay_runner.contracts.client import Effects
 from replay_runner.contracts.format import PLACEHOLDER, Outbound, Session, is_contract
 from replay_runner.gateway.link import Message
@@ -81,7 +81,7 @@ class Recording:
     def answer(self, asked: Exchange, call: int) -> Exchange | str:
         """The recorded exchange, or how the nearest one differs."""
         requests, fields = self.session.requests, request_fields(asked)
-        is_read = asked.request.method in READ_METHODS
+        is_read = not effects.of_exchange(asked).may_write
         candidates = [
             n for n, recorded in enumerate(requests)
             if (recorded.method, recorded.address) == (asked.request.method, asked.address)
@@ -114,7 +114,11 @@ class Recording:
     def unsent_writes(self) -> Iterator[tuple[str, tuple[int, ...]]]:
         for n, recorded in enumerate(self.session.requests):
             is_counted = not self.rules.reason_to_skip(recorded.url)
-            if n not in self._used and recorded.method not in READ_METHODS and is_counted:
+            if (
+                n not in self._used
+                and is_counted
+                and effects.of_exchange(self._exchanges[n]).may_write
+            ):
                 yield _route(recorded), recorded.during
 
 
@@ -193,11 +197,12 @@ class OutboundAnswerer(Answerer):
         request = self.request_of(flight)
         if self.recording.rules.reason_to_skip(request.url):
             return self.recording.answer_uncounted(request)
-        if request.method not in READ_METHODS:
-            self.effects.writes.append(_route(request))
         asked = Exchange(request=request, address=flight.address, at=flight.at)
         found = self.recording.answer(asked, self.call)
+        if effects.of_exchange(asked).may_write:
+            self.effects.writes.append(_route(request))
         if isinstance(found, Exchange):
+            self.effects.as_recorded.add(_route(request))
             return found
         self.effects.unrecorded[_route(request)] = found
         text = (

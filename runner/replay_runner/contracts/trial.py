@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from replay_mocks.codecs import jsonrpc
 from replay_mocks.codecs.jsonrpc import Message
-from replay_mocks.mcp.calls import is_read_only
+from replay_runner.calls.effects import of_mcp_tool
 from replay_runner.contracts import rating, results, schemas
 from replay_runner.contracts.client import Client, Effects, NoReply, Server
 from replay_runner.contracts.format import ELICITATION, Call, Contract, Json, Place, Question
@@ -147,8 +147,10 @@ class Trial:
         answers = _Answers(call.questions)
         reply, effects = await self._send(call, call.arguments, answers, is_recorded=True)
         tool, listed = self._contract.tools[call.tool], self._listed.get(call.tool, {})
-        if is_read_only(listed) or is_read_only(tool.definition or {}):
-            for write in effects.writes:
+        was_read_only = not of_mcp_tool(tool.definition or {}).may_write
+        for write in effects.writes if was_read_only or not of_mcp_tool(listed).may_write else ():
+            # What such a tool sent in the recording too is how it reads, and no change.
+            if not (was_read_only and write in effects.as_recorded):
                 self._breaks(call, "read-only", f"a write by a read-only tool (`{write}`)")
         for request, why in effects.unrecorded.items():
             self._breaks(call, "request", f"unrecorded request `{request}`", why)

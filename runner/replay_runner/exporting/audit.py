@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from replay_mocks import hooks
-from replay_runner.exporting.encoding import write_lines
-from replay_runner.exporting.tool_runs import (
+from replay_runner.calls.tool_runs import (
     ModelCalls,
     ToolRun,
     end_of,
@@ -16,6 +15,7 @@ from replay_runner.exporting.tool_runs import (
     model_calls,
     tool_runs,
 )
+from replay_runner.exporting.encoding import write_lines
 from replay_runner.modelcalls.audit import prompt_fields
 from replay_runner.modelcalls.shape import ModelCall
 from replay_runner.trace.events import Command, Http

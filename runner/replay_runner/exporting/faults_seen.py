@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from replay_mocks import hooks
 from replay_mocks.matching.made_up import values_that_may_bind
-from replay_runner.exporting.actions import Actions, different_writes, repeats, short_name
+from replay_runner.calls.actions import Actions, different_writes, repeats, short_name
 from replay_runner.trace.reader import Trace
 from replay_runner.views.documents import trace_document
 

@@ -10,8 +10,8 @@ from typing import Any
 from urllib.parse import parse_qsl
 
 from replay_mocks.exchange import Body, Headers, Request, Response, header, without_headers
+from replay_runner.calls.tool_runs import is_on_the_wire
 from replay_runner.exporting.encoding import to_json
-from replay_runner.exporting.tool_runs import is_on_the_wire
 from replay_runner.trace.events import Http
 from replay_runner.trace.reader import Trace
 from replay_runner.views.documents import utc

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from replay_runner.calls.tool_runs import end_of
 from replay_runner.errors import InputError
 from replay_runner.exporting.encoding import to_json
-from replay_runner.exporting.tool_runs import end_of
 from replay_runner.modelcalls.decode import decode
 from replay_runner.modelcalls.shape import Message, ModelCall
 from replay_runner.trace.events import Http

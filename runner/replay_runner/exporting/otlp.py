@@ -9,15 +9,15 @@ from typing import Any
 
 from replay_mocks import hooks
 from replay_mocks.mcp.calls import calls_in
-from replay_runner.exporting import genai
-from replay_runner.exporting.encoding import to_json
-from replay_runner.exporting.tool_runs import (
+from replay_runner.calls.tool_runs import (
     ToolRun,
     end_of,
     is_on_the_wire,
     model_calls,
     tool_runs,
 )
+from replay_runner.exporting import genai
+from replay_runner.exporting.encoding import to_json
 from replay_runner.modelcalls.shape import ModelCall
 from replay_runner.trace.events import Command, Connection, Http
 from replay_runner.trace.git import RefChange

@@ -7,9 +7,10 @@ from typing import Literal
 from urllib.parse import urlsplit
 
 from replay_mocks.exchange import Exchange, Model
+from replay_runner.calls.call import Call, Calls
+from replay_runner.calls.effects import was_refused
 from replay_runner.compare.report import Report
 from replay_runner.fork.faults import WORDS, Fault
-from replay_runner.fork.steps import Call, Calls
 from replay_runner.trace.events import EXHAUSTED, Http
 from replay_runner.trace.reader import Trace
 
@@ -50,11 +51,10 @@ def _repeats(calls: Calls, forked: Trace, at: int) -> Iterator[list[Call]]:
     steps_by_route: dict[str, int] = {}
     for exchange in forked.of_type(Http):
         call = calls.of(exchange)
-        was_turned_away = exchange.response is not None and exchange.response.status == 429
-        if call.is_write and not was_turned_away:
+        if call.effect.may_write and not (call.is_ignored or was_refused(exchange)):
             step = exchange.answered_from or steps_by_route.get(call.route, 0)
             steps_by_route[call.route] = step
-            sent[merged.get(step, step) or call.content].append(call)
+            sent[merged.get(step, step) or call.identity.content].append(call)
     return (attempts for attempts in sent.values() if len(attempts) > 1)
 
 
@@ -68,20 +68,20 @@ def _is_let_go(calls: Calls, forked: Trace, report: Report, at: int, fault: Faul
     )
     if now > before or _has_failed(recorded):
         return False
-    return bool(report.divergences) or (call.is_write and fault not in ("cut", "malformed"))
+    return bool(report.divergences) or (call.effect.may_write and fault not in ("cut", "malformed"))
 
 
 def _is_safe(attempts: list[Call]) -> bool:
-    keys = {call.key for call in attempts}
-    is_same = len({call.content for call in attempts}) == 1
+    keys = {call.identity.key for call in attempts}
+    is_same = len({call.identity.content for call in attempts}) == 1
     # One host knows nothing of the keys that another has seen.
     hosts = {urlsplit(call.url).netloc for call in attempts}
     has_one_key = len(keys) == len(hosts) == 1 and "" not in keys
-    return has_one_key or (attempts[0].is_idempotent and is_same)
+    return has_one_key or (attempts[0].effect.is_idempotent and is_same)
 
 
 def _how(attempts: list[Call]) -> str:
-    keys = {call.key for call in attempts}
+    keys = {call.identity.key for call in attempts}
     if _is_safe(attempts):
         return "the same effect" if "" in keys else "the same idempotency key"
     if len(keys) > 1:
@@ -96,7 +96,7 @@ def _describe(attempts: list[Call]) -> str:
 
 
 def _remedy(call: Call) -> str:
-    if not call.may_only_read:
+    if not call.effect.looks_like_a_read:
         return ""
     return f". If that only reads, add --read {shlex.quote(urlsplit(call.url).path)}"
 
@@ -112,7 +112,7 @@ def judge(calls: Calls, forked: Trace, report: Report, at: int, fault: Fault) ->
         return found("error", "was never injected: the agent did not come to that step")
     repeats = list(_repeats(calls, forked, at))
     if unsafe := [attempts for attempts in repeats if not _is_safe(attempts)]:
-        gravest = min(unsafe, key=lambda attempts: attempts[0].may_only_read)
+        gravest = min(unsafe, key=lambda attempts: attempts[0].effect.looks_like_a_read)
         return found("repeated a write", _describe(gravest) + _remedy(gravest[0]))
     if forked.exit and forked.exit.stopped_by in ("time", "deadlock"):
         return found("hung", f"leaves the agent waiting: it was {report.outcome}")

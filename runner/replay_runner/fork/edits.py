@@ -7,8 +7,8 @@ from typing import Any, NoReturn
 from replay_mocks.exchange import Body, Exchange, Headers, Request, Response, header
 from replay_mocks.mcp import stdio
 from replay_mocks.standalone.overrides import McpRule, wraps_text
+from replay_runner.calls.call import Call
 from replay_runner.errors import InputError
-from replay_runner.fork.steps import Call
 from replay_runner.modelcalls import rebuild
 from replay_runner.modelcalls.decode import decode
 from replay_runner.modelcalls.shape import ToolCall

@@ -7,8 +7,8 @@ from replay_mocks import answers
 from replay_mocks.codecs import jsonrpc
 from replay_mocks.exchange import Body, Exchange, header
 from replay_mocks.mcp import stdio
+from replay_runner.calls.call import Call
 from replay_runner.fork import edits
-from replay_runner.fork.steps import Call
 
 type Fault = Literal["429", "500", "timeout", "cut", "malformed", "error"]
 

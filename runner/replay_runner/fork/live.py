@@ -16,6 +16,7 @@ from urllib.parse import quote, urlsplit
 
 from replay_mocks.exchange import Body, Exchange, Request, Response, header
 from replay_mocks.placeholders import PREFIX
+from replay_runner.calls.identity import is_key_name
 from replay_runner.compare import conversation
 from replay_runner.errors import InputError
 from replay_runner.fork.hosted import hosted_tools
@@ -23,7 +24,6 @@ from replay_runner.fork.keys import Keys, Refused, is_private_way
 from replay_runner.fork.rewriting import MODEL_IN_PATH
 from replay_runner.modelcalls.decode import decode, is_model_call, model_named
 from replay_runner.modelcalls.loose import mapping, parse
-from replay_runner.views.writes import is_key_name
 
 _PLACEHOLDER = re.compile(PREFIX.decode() + r"\w+", re.ASCII)
 _NOT_SENT = (

@@ -9,12 +9,12 @@ from replay_mocks.exchange import Exchange, Response
 from replay_mocks.standalone import override_file
 from replay_mocks.standalone.data import MockError
 from replay_mocks.standalone.overrides import HttpRule, McpRule
+from replay_runner.calls.call import Call, Calls, Kind
 from replay_runner.errors import InputError
 from replay_runner.fork import edits, faults
 from replay_runner.fork.keys import Keys, Refused, allowed_hosts
 from replay_runner.fork.live import Budget, Gate
 from replay_runner.fork.rewriting import Rewriting
-from replay_runner.fork.steps import Call, Calls, Kind
 from replay_runner.fork.variants import Edit, Plan
 from replay_runner.session import trust
 from replay_runner.session.rig import Rig

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from replay_mocks.exchange import Model
+from replay_runner.calls.call import Calls
 from replay_runner.compare.report import Report
 from replay_runner.compare.verdict import compare
 from replay_runner.config import Project
@@ -15,7 +16,6 @@ from replay_runner.fork import conduct, faults
 from replay_runner.fork.conduct import Conduct, Finding
 from replay_runner.fork.faults import Fault
 from replay_runner.fork.planning import fault_edit
-from replay_runner.fork.steps import Calls
 from replay_runner.fork.variants import Fork, Plan
 from replay_runner.session.console import Console
 from replay_runner.session.pool import Pool, RigJob

@@ -10,13 +10,13 @@ from replay_mocks.exchange import Exchange, Request, Response
 from replay_mocks.matching.matcher import Match, Matcher
 from replay_mocks.standalone.http_mock import fields_of
 from replay_mocks.standalone.overrides import HttpRule, McpRule, Rules
+from replay_runner.calls.call import Call, Calls
 from replay_runner.fork import edits
 from replay_runner.fork.ids import Ids
 from replay_runner.fork.keys import Refused
 from replay_runner.fork.live import Budget, Gate
 from replay_runner.fork.outside import Outside
 from replay_runner.fork.rewriting import Rewriting
-from replay_runner.fork.steps import Call, Calls
 from replay_runner.redaction.exchanges import redact_response
 from replay_runner.redaction.redactor import Redactor
 from replay_runner.session.answerer import Flight
@@ -81,13 +81,14 @@ class Fork(Variant):
 
     def before_matching(self, flight: Flight, asked: Exchange, matcher: Matcher) -> Pending | None:
         self._matcher, call = matcher, self._calls.of(asked)
-        earlier = self._answered.get(call.content) if self._has_parted else None
+        earlier = self._answered.get(call.identity.content) if self._has_parted else None
         if not (earlier and self._may_repeat(call)):
             return None
         alike = (e for e in matcher.unused() if e.request.url == earlier.request.url)
-        recorded = self._calls.of(earlier).content
+        recorded = self._calls.of(earlier).identity.content
         if any(
-            self._calls.of(self._calls.exchanges.get(e.step, e)).content == recorded for e in alike
+            self._calls.of(self._calls.exchanges.get(e.step, e)).identity.content == recorded
+            for e in alike
         ):
             return None  # the recording asked it again too
         return self._override(flight, asked, call) or self._repeat(flight, earlier)
@@ -95,7 +96,9 @@ class Fork(Variant):
     def _may_repeat(self, call: Call) -> bool:
         if call.kind == "other" or (call.kind == "model" and self._plan.live):
             return False
-        is_held = call.kind == "approval" or (call.is_write and not call.may_only_read)
+        is_held = call.kind == "approval" or (
+            call.effect.may_write and not call.effect.looks_like_a_read
+        )
         return self._plan.repeats_writes or not is_held
 
     def _repeat(self, flight: Flight, earlier: Exchange) -> Pending | None:
@@ -107,9 +110,11 @@ class Fork(Variant):
     def after_matching(self, flight: Flight, asked: Exchange, match: Match) -> Pending | None:
         call, recorded = self._calls.of(asked), match.recorded
         if recorded:
-            self._answered[call.content] = self._calls.exchanges.get(recorded.step, recorded)
-            if call.is_write:
-                self._written[call.route] = self._answered[call.content]
+            self._answered[call.identity.content] = self._calls.exchanges.get(
+                recorded.step, recorded
+            )
+            if call.effect.may_write:
+                self._written[call.route] = self._answered[call.identity.content]
         if not self._is_past_the_fork(match):
             return None
         self._has_parted = True
@@ -144,7 +149,7 @@ class Fork(Variant):
         flight.answered_by, self._edited, self._has_parted = "variation", flight, True
         varied = self._plan.edit(recorded, self._replayer.request_of(flight))
         if varied.response is None:  # nothing else is to wait for it
-            self._replayer.pacer.passed(recorded.step)
+            self._replayer.clock.passed(recorded.step)
         return varied
 
     def is_withholding(self) -> bool:
@@ -170,7 +175,7 @@ class Fork(Variant):
     async def _ask_model(self, flight: Flight, gate: Gate, budget: Budget) -> Substitute:
         replayer = self._replayer
         asked = replayer.request_of(flight)
-        replayer.pacer.live_calls += 1
+        replayer.clock.live_calls += 1
         try:
             request = gate.check(self._ids.for_provider(asked))
             outgoing, reserved = gate.with_keys(request), budget.reserve(request)
@@ -183,8 +188,8 @@ class Fork(Variant):
             flight.answered_from = 0  # or the verdict would take this error for the recorded answer
             return Substitute(answers.miss(message, asked.url))
         finally:
-            replayer.pacer.live_calls -= 1
-            replayer.pacer.stir()
+            replayer.clock.live_calls -= 1
+            replayer.clock.note_activity()
         budget.settle(reserved, request, response)
         flight.answered_by = "model"
         # The sandbox gets the answer only once no key is left in it, since errors quote them.

@@ -15,7 +15,7 @@ from replay_mocks.placeholders import PREFIX
 from replay_mocks.standalone import revisions
 from replay_mocks.standalone.data import HttpCall, Interim, McpCall, MockData
 from replay_mocks.standalone.http_mock import without_caller
-from replay_runner.compare.ownership import Ownership
+from replay_runner.calls.ownership import Ownership
 from replay_runner.errors import InputError
 from replay_runner.trace.reader import Trace
 

@@ -7,9 +7,9 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from replay_mocks.hooks import hook_of
 from replay_mocks.matching.fields import text_or_bytes
+from replay_runner.calls.call import Calls, Kind
 from replay_runner.errors import InputError
 from replay_runner.fork import faults
-from replay_runner.fork.steps import Calls, Kind
 from replay_runner.modelcalls.decode import decode
 from replay_runner.trace.events import Http
 from replay_runner.trace.reader import Trace

@@ -236,7 +236,7 @@ class _Replay:
         caller: Caller,
         commands: CommandLog,
     ) -> Exit:
-        rig, stage, pacer = self._rig, self._rig.stage, replayer.pacer
+        rig, stage, clock = self._rig, self._rig.stage, replayer.clock
         layout, timeout = rig.layout, run.limits.timeout
         if "timeout" not in self._config.sandbox.model_fields_set:
             timeout = max(timeout, _unlimited_time(self._recording))
@@ -252,7 +252,7 @@ class _Replay:
             await stage.peers["gateway"].sync()
 
         async def keep_time() -> None:
-            await pacer.drive(sync, on_deadlock, timeout)
+            await clock.drive(sync, on_deadlock, timeout)
             stage.stop_agent("time")
 
         async def call() -> None:
@@ -265,10 +265,10 @@ class _Replay:
             if run.watched:
                 commands.attach(stage.sandbox)
             stage.sandbox.handlers["not-held"] = partial(effects.log_not_held, replayer.log, run)
-            pacer.start(stage.sandbox)
-            replayer.log.now = lambda: round(pacer.now(), 6)
+            clock.start(stage.sandbox)
+            replayer.log.now = lambda: round(clock.now(), 6)
             beside = (
-                lambda: give_input(self._recording, replayer, pacer),
+                lambda: give_input(self._recording, replayer, clock),
                 keep_time,
                 call,
                 lambda: quota.watch(stage.private_workspace),

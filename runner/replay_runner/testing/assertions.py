@@ -10,8 +10,8 @@ from typing import NoReturn
 
 from replay_mocks import hooks
 from replay_runner.api.values import Report, Trace
+from replay_runner.calls.actions import Action, different_writes, repeats
 from replay_runner.compare.exchanges import subject
-from replay_runner.exporting.actions import Action, different_writes, repeats
 from replay_runner.testing.evidence import Evidence
 from replay_runner.trace.outcome import outcome
 from replay_runner.views.text import count, one_line

@@ -9,15 +9,15 @@ from pathlib import Path
 import click
 
 from replay_mocks import hooks
+from replay_runner.calls.actions import Action, Actions, repeats
+from replay_runner.calls.identity import is_key_name
 from replay_runner.compare.exchanges import subject
 from replay_runner.compare.report import Effect, Report
-from replay_runner.exporting.actions import Action, Actions, repeats
 from replay_runner.trace.events import EXHAUSTED, Http
 from replay_runner.trace.outcome import outcome
 from replay_runner.trace.reader import Trace
 from replay_runner.views.report import render
 from replay_runner.views.text import one_line, safe
-from replay_runner.views.writes import is_key_name
 
 _LINES_OF_STDERR = 12
 

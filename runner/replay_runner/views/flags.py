@@ -9,14 +9,15 @@ from typing import Any, Literal
 
 from replay_mocks.hooks import HOST as HOOKS_HOST
 from replay_mocks.mcp.calls import has_mcp_headers
+from replay_runner.calls.call import http_call
+from replay_runner.calls.effects import Effect, of_mcp_tool, was_refused
 from replay_runner.compare.words import as_text
-from replay_runner.modelcalls.loose import mapping, parse
+from replay_runner.modelcalls.loose import mapping, objects, parse
 from replay_runner.modelcalls.shape import ToolResult
 from replay_runner.trace.events import Http, Run
 from replay_runner.views import Document, tools
 from replay_runner.views.conversation import Conversations, Turn, content_of
 from replay_runner.views.text import brief
-from replay_runner.views.writes import write_in
 
 type Kind = Literal[
     "repeated_call", "tool_error", "cut_off", "task_dropped", "system_dropped", "duplicated_write"
@@ -77,7 +78,7 @@ class Watcher:
         self._tool_calls: deque[tuple[str, int]] = deque(maxlen=_CALLS_REMEMBERED)
         self._repeats_asked: set[str] = set()
         self._writes: dict[object, tuple[int, str]] = {}
-        self._writing_tools: set[str] = set()
+        self._listed: dict[tuple[str, str], Effect] = {}
         self._last_tool_error = 0
 
     def flags_at(self, exchange: Http, annotation: Document) -> list[Flag]:
@@ -158,18 +159,22 @@ class Watcher:
 
     def _tool(self, step: int, annotation: Document) -> Iterator[Flag]:
         part = annotation.get("mcp") or annotation["hook"]
-        self._writing_tools.update(tools.declared_writers(part))
+        server = part.get("server", "")
+        if part.get("method") == "tools/list":
+            for tool in objects(mapping(part.get("result")).get("tools")):
+                self._listed[server, as_text(tool.get("name"))] = of_mcp_tool(tool)
         if annotation["kind"] != "tool" and part.get("method") != "tools/call":
             return
         name = as_text(part.get("name"))
         if failure := tools.failure(part):
             yield self._tool_error(step, f"{name} failed: {failure}")
         signature = _signature(name, part.get("arguments"))
-        if part.get("guarded") or name in self._writing_tools:
-            if earlier := self._writes.get(signature):
+        effect = self._listed.get((server, name)) or of_mcp_tool({})
+        if part.get("guarded") or (effect.kind == "write" and not effect.is_idempotent):
+            if earlier := self._writes.get((server, signature)):
                 message = f"{_quote(signature)} was already run at step {earlier[0]}"
                 yield Flag(step, "duplicated_write", message, earlier[0])
-            self._writes[signature] = step, ""
+            self._writes[server, signature] = step, ""
         elif (first := dict(self._tool_calls).get(signature)) and (
             signature not in self._repeats_asked
         ):
@@ -194,10 +199,17 @@ class Watcher:
             yield self._tool_error(step, f"{subject} answered {response.status}")
         elif exchange.ending == "dropped" or (not response and exchange.ending == "cancelled"):
             yield self._tool_error(step, f"{subject} got no whole answer")
-        if write := write_in(exchange):
-            earlier = self._writes.get(write.action)
-            if earlier and not (write.key and write.key == earlier[1]):
-                how = "another idempotency key" if write.key else "no idempotency key"
+        call = http_call(exchange)
+        is_harmless = call.effect.is_idempotent or call.effect.looks_like_a_read
+        if (
+            call.kind == "http"
+            and call.effect.may_write
+            and not (is_harmless or was_refused(exchange))
+        ):
+            content, key = call.identity
+            earlier = self._writes.get(content)
+            if earlier and not (key and key == earlier[1]):
+                how = "another idempotency key" if key else "no idempotency key"
                 message = f"{_quote(subject)} was already sent at step {earlier[0]}, with {how}"
                 yield Flag(step, "duplicated_write", message, earlier[0])
-            self._writes[write.action] = step, write.key
+            self._writes[content] = step, key

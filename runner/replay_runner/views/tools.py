@@ -8,7 +8,7 @@ from replay_mocks.exchange import header
 from replay_mocks.mcp import calls, stdio
 from replay_runner.compare.words import as_text
 from replay_runner.modelcalls.decode import has_model_path
-from replay_runner.modelcalls.loose import mapping, objects
+from replay_runner.modelcalls.loose import mapping
 from replay_runner.modelcalls.parts import error_text, result_text
 from replay_runner.trace.events import Http
 from replay_runner.trace.reader import Trace
@@ -85,18 +85,6 @@ def failure(part: Document) -> str:
         return error_text(error)
     result = mapping(part.get("result"))
     return result_text(result.get("content")) or "no message" if result.get("isError") else ""
-
-
-def declared_writers(part: Document) -> list[str]:
-    """The tools of a listing that say that they change something, and do so on every call."""
-    listed = mapping(part.get("result")).get("tools") if part.get("method") == "tools/list" else ()
-    hints = ((tool.get("name"), mapping(tool.get("annotations"))) for tool in objects(listed))
-    return [
-        as_text(name)
-        for name, hint in hints
-        if (hint.get("readOnlyHint") is False or hint.get("destructiveHint"))
-        and not hint.get("idempotentHint")
-    ]
 
 
 def summary(event: Document) -> str:

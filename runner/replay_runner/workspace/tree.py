@@ -6,15 +6,18 @@ import os
 import stat
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
+from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from replay_runner import limits
 from replay_runner.errors import PastLimit
 from replay_runner.sandbox.runtime import is_runtime_folder
 from replay_runner.trace.snapshot import Content, Item
 from replay_runner.workspace.seen import is_within, parents
+
+if TYPE_CHECKING:
+    from pathspec import GitIgnoreSpec
 
 _LEFT_OUT = {".git", ".replay", "__pycache__", ".cache", ".pytest_cache", ".mypy_cache",
              ".ruff_cache", ".hypothesis", ".tox", ".nox"}  # fmt: skip
@@ -70,7 +73,7 @@ def check_written(path: str, size: int, total: int) -> None:
 class Tree:
     root: Path
     exclude: Collection[str] = ()
-    """Patterns of paths to leave out."""
+    """The paths to leave out, as lines of a `.gitignore`."""
     opaque: Collection[str] = ()
     """Paths that something else is mounted on."""
     ignored: Collection[str] | None = None
@@ -84,18 +87,24 @@ class Tree:
         default_factory=dict
     )
 
-    def _is_excluded(self, path: str, name: str) -> bool:
-        if self.workspace:
-            if not path.startswith(f"{self.workspace}/"):
-                return False
-            path = path[len(self.workspace) + 1 :]
-        patterns = (pattern.strip("/") for pattern in self.exclude)
-        return any(fnmatchcase(path, p) or fnmatchcase(name, p) for p in patterns)
+    @cached_property
+    def _excluded(self) -> "GitIgnoreSpec":
+        from pathspec import GitIgnoreSpec  # slow to import, and few projects exclude anything
+
+        return GitIgnoreSpec.from_lines(self.exclude, backend="simple")
+
+    def _is_excluded(self, path: str, *, is_folder: bool) -> bool:
+        if not self.exclude or (self.workspace and not path.startswith(f"{self.workspace}/")):
+            return False
+        path = path.removeprefix(f"{self.workspace}/")
+        return self._excluded.match_file(f"{path}/" if is_folder else path)
 
     def excludes(self, path: str) -> bool:
         """Whether `exclude` covers this path or a folder above it."""
-        places = (path, *parents(path)) if self.exclude else ()
-        return any(self._is_excluded(place, place.rpartition("/")[2]) for place in places)
+        return bool(self.exclude) and (
+            any(self._is_excluded(folder, is_folder=True) for folder in parents(path))
+            or self._is_excluded(path, is_folder=os.path.isdir(self.root / path))
+        )
 
     def ignores_changes_to(self, path: str) -> bool:
         is_outside = path.startswith("/")
@@ -114,10 +123,8 @@ class Tree:
         """Whether a walk would miss a file at this path. Call `survey` first."""
         names = path.split("/")
         places = ["/".join(names[:count]) for count in range(1, len(names) + 1)]
-        return not _LEFT_OUT.isdisjoint(names[:-1]) or any(
-            self._is_excluded(place, name) or place in self.opaque or place in self.runtime
-            for place, name in zip(places, names, strict=True)
-        )
+        is_covered = any(place in self.opaque or place in self.runtime for place in places)
+        return is_covered or not _LEFT_OUT.isdisjoint(names[:-1]) or self.excludes(path)
 
     def _walk(self, *, find_runtime: bool) -> Iterator[tuple[Item, os.stat_result]]:
         """Links are never followed. A folder that is left out still appears, empty."""
@@ -126,7 +133,7 @@ class Tree:
             folder = folders.pop()
             for entry, status in _entries(self.root / folder):
                 path, kind = folder + entry.name, stat.S_IFMT(status.st_mode)
-                if self._is_excluded(path, entry.name) or (
+                if self._is_excluded(path, is_folder=kind == stat.S_IFDIR) or (
                     kind != stat.S_IFDIR and path in self.opaque
                 ):
                     continue

@@ -30,7 +30,7 @@ _TIME_TO_HEAR_THE_END = 5
 class Caller:
     def __init__(self, recording: Trace, replayer: Replayer, judge: Judge) -> None:
         self._replayer, self._judge = replayer, judge
-        self._log, self._pacer = replayer.log, replayer.pacer
+        self._log, self._clock = replayer.log, replayer.clock
         self._requests = replies.inbound(recording)
         self._end = max((e.ended_at for e in recording.of_type(Http)), default=0)
         self._calls: list[tuple[Http, asyncio.Task[None]]] = []
@@ -42,7 +42,7 @@ class Caller:
     def _use(self, port: int) -> None:
         self._port, self._is_waiting = port, False
         self._stopped_waiting.set()
-        self._pacer.stir()
+        self._clock.note_activity()
 
     async def look(self) -> None:
         """Call it before time is skipped, or the clock would run on while the agent listens."""
@@ -52,7 +52,7 @@ class Caller:
         self._others = await self._replayer.sandbox.listening()
         if wanted in self._others:
             self._use(wanted)
-        elif self._pacer.now() > (_TIME_FOR_ITS_PORT if self._others else _TIME_FOR_ANY_PORT):
+        elif self._clock.now() > (_TIME_FOR_ITS_PORT if self._others else _TIME_FOR_ANY_PORT):
             self.stop_waiting()
 
     def stop_waiting(self) -> bool:
@@ -69,16 +69,16 @@ class Caller:
             await self.look()
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._stopped_waiting.wait(), _RECHECK)
-        self._pacer.lag = max(0, self._pacer.now() - self._requests[0].at)
+        self._clock.lag = max(0, self._clock.now() - self._requests[0].at)
         if self._port:
             for recorded in filter(replies.can_be_sent, self._requests):
                 await self._wait_for_calls(before=recorded.at)
-                await self._pacer.reach(recorded.at)
+                await self._clock.reach(recorded.at)
                 self._calls.append((recorded, spawn(self._call(recorded))))
             await self._wait_for_calls(before=float("inf"))
-            await self._pacer.reach(self._end)
-            await self._pacer.until(self._pacer.now() + _TIME_AFTER_REPLY)
-            await self._pacer.settle()
+            await self._clock.reach(self._end)
+            await self._clock.until(self._clock.now() + _TIME_AFTER_REPLY)
+            await self._clock.settle()
         end_agent()
 
     async def finish(self) -> None:
@@ -121,7 +121,7 @@ class Caller:
             try:
                 async with contextlib.aclosing(asking) as parts:
                     async for part in parts:
-                        self._pacer.stir()
+                        self._clock.note_activity()
                         if isinstance(part, Response):
                             head = part.model_copy(update={"at": log.now()})
                         elif (size := size + len(part)) > limits.BODY_BYTES:
@@ -133,7 +133,7 @@ class Caller:
                 return "dropped"
             return "complete"
 
-        self._pacer.stir()
+        self._clock.note_activity()
         hearing = asyncio.create_task(hear())
         ending: Ending = "open"
         try:
@@ -144,7 +144,7 @@ class Caller:
                 ending = await hearing
         finally:
             hearing.cancel()
-            self._pacer.stir()
+            self._clock.note_activity()
             reply = head and redact_response(log.redactor, *decoded(head, pieces))
             replayed = Http(
                 step=step, request=request, response=reply,
@@ -159,11 +159,11 @@ class Caller:
         self, recorded: Http, hearing: asyncio.Task[Ending], pieces: list[tuple[bytes, float]]
     ) -> None:
         """Returns when the recorded caller hung up, or later if less has come than it had read."""
-        await self._pacer.reach(recorded.ended_at)
-        await self._pacer.settle()
+        await self._clock.reach(recorded.ended_at)
+        await self._clock.settle()
         wanted = recorded.response.body.size if recorded.response else 0
-        deadline = self._pacer.now() + _TIME_TO_CATCH_UP
+        deadline = self._clock.now() + _TIME_TO_CATCH_UP
         while not hearing.done() and sum(len(data) for data, _ in pieces) < wanted:
-            if self._pacer.now() > deadline:
+            if self._clock.now() > deadline:
                 return
-            await self._pacer.until(self._pacer.now() + _RECHECK)
+            await self._clock.until(self._clock.now() + _RECHECK)

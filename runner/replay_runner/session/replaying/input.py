@@ -15,7 +15,7 @@ from typing import Any
 from replay_runner.compare.screen import cues_of, typed_in_a_row
 from replay_runner.session.answerer import Answerer
 from replay_runner.session.cues import CueLog
-from replay_runner.session.replaying.pacer import Pacer
+from replay_runner.session.replaying.clock import ReplayClock
 from replay_runner.session.replaying.prompts import Prompts
 from replay_runner.trace.events import Http
 from replay_runner.trace.reader import Trace
@@ -28,8 +28,8 @@ _LONGEST_REAL_WAIT = 20
 type _Action = Callable[[], Coroutine[Any, Any, None]]
 
 
-async def give_input(recording: Trace, answerer: Answerer, pacer: Pacer) -> None:
-    await _Input(recording, answerer, pacer).give()
+async def give_input(recording: Trace, answerer: Answerer, clock: ReplayClock) -> None:
+    await _Input(recording, answerer, clock).give()
 
 
 def _keys_of(cues: list[Cue], stdin: bytes) -> list[bytes]:
@@ -52,8 +52,8 @@ def _keys_of(cues: list[Cue], stdin: bytes) -> list[bytes]:
 
 
 class _Input:
-    def __init__(self, recording: Trace, answerer: Answerer, pacer: Pacer) -> None:
-        self._recording, self._answerer, self._pacer = recording, answerer, pacer
+    def __init__(self, recording: Trace, answerer: Answerer, clock: ReplayClock) -> None:
+        self._recording, self._answerer, self._clock = recording, answerer, clock
         self._sandbox, self._log = answerer.sandbox, answerer.log
         self._cues = CueLog(self._log, recording.run.streams)
         self._prompts: Prompts | None = None
@@ -86,12 +86,12 @@ class _Input:
             yield at, partial(self._close, at)
 
     async def _write(self, at: float, read: Callable[[], bytes]) -> None:
-        await self._pacer.reach(at)
+        await self._clock.reach(at)
         self._log.stream("stdin", data := self._answerer.stand_ins.data(read()))
         self._sandbox.write_input(data)
 
     async def _close(self, at: float) -> None:
-        await self._pacer.reach(at)
+        await self._clock.reach(at)
         self._log.fact("stdin closed")
         self._sandbox.end_input()
 
@@ -118,22 +118,22 @@ class _Input:
         if self._cues.note_output(int(words[0]), data) and self._prompts:
             self._prompts.note_output(data)
             self._has_output.set()
-            self._pacer.stir()
+            self._clock.note_activity()
         self._answerer.on_output(int(words[0]), data)
 
     async def _give(
         self, prompts: Prompts, at: float, cue: Cue, given: Signal | bytes, is_prompted: bool
     ) -> None:
-        pacer = self._pacer
-        await pacer.turn_or_give_up(at)
+        clock = self._clock
+        await clock.turn_or_give_up(at)
         earlier = bisect_right(self._exchange_times, at)
         since = max(self._last_given, self._exchange_times[earlier - 1] if earlier else 0)
         prompts.expect(cue)
         took = max(0, cue.output_at - since)
         await self._await_prompt(prompts, took, is_needed=is_prompted)
-        due = pacer.now() + at - max(since, cue.output_at)
-        await pacer.until(due)
-        await pacer.settle()
+        due = clock.now() + at - max(since, cue.output_at)
+        await clock.until(due)
+        await clock.settle()
         if isinstance(given, Signal):
             self._cues.signal(given.number, to_group=given.to_group)
             self._sandbox.send("signal" if given.to_group else "signal-alone", given.number)
@@ -144,7 +144,7 @@ class _Input:
         else:
             self._cues.keys(given)
             self._sandbox.send("keys", data=given)
-        pacer.stir()
+        clock.note_activity()
 
     async def _await_prompt(self, prompts: Prompts, took: float, *, is_needed: bool) -> None:
         """Timers are skipped for as long as the prompt `took` in the recording, and no further:
@@ -156,17 +156,17 @@ class _Input:
                 await self._has_output.wait()
 
         async def wait() -> None:
-            await pacer.until(pacer.now() + took)
+            await clock.until(clock.now() + took)
             if not is_needed:
                 return
-            with _real_time(pacer):
-                await pacer.settle()
+            with _real_time(clock):
+                await clock.settle()
                 await asyncio.sleep(self._patience + min(took, _LONGEST_REAL_WAIT))
             self._patience = _PATIENCE_AFTER_A_MISS
 
         if prompts.has_come():
             return
-        pacer = self._pacer
+        clock = self._clock
         async with asyncio.TaskGroup() as group:
             either = group.create_task(arrival()), group.create_task(wait())
             await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
@@ -175,10 +175,10 @@ class _Input:
 
 
 @contextlib.contextmanager
-def _real_time(pacer: Pacer) -> Iterator[None]:
+def _real_time(clock: ReplayClock) -> Iterator[None]:
     """The agent's timers then run as they are, and its waiting is not taken for a deadlock."""
-    pacer.live_calls += 1
+    clock.live_calls += 1
     try:
         yield
     finally:
-        pacer.live_calls -= 1
+        clock.live_calls -= 1

@@ -13,7 +13,7 @@ from replay_mocks.mcp.calls import is_session_stream
 from replay_mocks.mcp.live_ids import LiveIds
 from replay_mocks.mcp.stdio import is_launch, is_stdio
 from replay_runner.session.answerer import Answerer, Flight
-from replay_runner.session.replaying.pacer import Pacer
+from replay_runner.session.replaying.clock import ReplayClock
 from replay_runner.session.replaying.process_ids import ProcessIds
 from replay_runner.session.replaying.reachability import Reachability
 from replay_runner.session.replaying.responder import Responder
@@ -34,7 +34,7 @@ class Playback:
         self,
         answerer: Answerer,
         responder: Responder,
-        pacer: Pacer,
+        clock: ReplayClock,
         judge: Judge,
         matcher: Matcher,
         network: Reachability,
@@ -42,7 +42,7 @@ class Playback:
         tool_writes: ToolWrites,
         process_ids: ProcessIds,
     ) -> None:
-        self._answerer, self._responder, self._pacer = answerer, responder, pacer
+        self._answerer, self._responder, self._clock = answerer, responder, clock
         self._judge, self._matcher, self._network = judge, matcher, network
         self._live_ids, self._tool_writes, self._process_ids = live_ids, tool_writes, process_ids
         self._finished_at: dict[int, float] = {}
@@ -52,17 +52,17 @@ class Playback:
     async def hold(self, flight: Flight, recorded: Exchange) -> Exchange:
         """Keeps an early request until those before it have come. Returns what is to answer it."""
         if is_launch(recorded):  # also during a hooked call, its banner comes before its replies
-            self._pacer.order.include(recorded)
+            self._clock.order.include(recorded)
         while True:
             flight.answered_from = recorded.step
-            self._pacer.arrived(recorded.step, recorded.at)
-            if await self._pacer.turn(recorded.at, recorded.step):
+            self._clock.arrived(recorded.step, recorded.at)
+            if await self._clock.turn(recorded.at, recorded.step):
                 return recorded
             if earlier := self._matcher.swap_for_earlier(recorded):
-                self._pacer.order.expect(recorded)
+                self._clock.order.expect(recorded)
                 recorded = earlier
             else:
-                self._pacer.give_up_before(recorded.at, recorded.step)
+                self._clock.give_up_before(recorded.at, recorded.step)
 
     async def play(self, flight: Flight, recorded: Exchange) -> None:
         self._finished_at[recorded.step] = recorded.finished_at
@@ -87,10 +87,10 @@ class Playback:
 
     async def _reach(self, flight: Flight, recorded: Exchange, at: float) -> None:
         """Waits for the point of the recording at which the server did its next thing."""
-        pacer = self._pacer
-        await pacer.turn_or_give_up(at, recorded.step)
+        clock = self._clock
+        await clock.turn_or_give_up(at, recorded.step)
         same_delay = flight.at + at - recorded.at
-        await pacer.until(same_delay if pacer.real_time else min(same_delay, at + pacer.lag))
+        await clock.until(same_delay if clock.real_time else min(same_delay, at + clock.lag))
         if at >= self._finished_at[recorded.step]:
             await self._after_other_answers(flight)
         await self._tool_writes.put_due(recorded.step, at, flight.step)
@@ -99,7 +99,7 @@ class Playback:
         """Threads that get two answers at once would race; the recording had one come first."""
         answered_at, other = self._last_answer
         while other is not flight and answered_at > flight.at:
-            await self._pacer.settle()
+            await self._clock.settle()
             if self._last_answer[1] is other:
                 break
             answered_at, other = self._last_answer
@@ -115,7 +115,7 @@ class Playback:
         changes = self._answerer.stand_ins.in_answer(response, self._substitutions(response.body))
         answer = answers.prepare(recorded, response, request, changes)
         self._responder.head(flight, response.model_copy(update={"headers": answer.headers}))
-        self._pacer.passed(recorded.step, "answered")
+        self._clock.passed(recorded.step, "answered")
         sent, is_encoded = 0, bool(response.encoding) and not is_session_stream(recorded)
         while sent < len(answer.pieces):
             end = self._end_of_burst(recorded, answer.pieces, sent)
@@ -125,17 +125,17 @@ class Playback:
             wire = answer.wire[sent:end] if is_encoded else decoded
             self._responder.chunks(flight, wire, decoded)
             if is_stdio(recorded):
-                self._pacer.passed(recorded.step, f"chunk {sent}")
+                self._clock.passed(recorded.step, f"chunk {sent}")
             sent = end
 
     def _end_of_burst(
         self, recorded: Exchange, pieces: list[tuple[bytes, float]], start: int
     ) -> int:
         """Chunks that came close together, with nothing between them, cross the link as one."""
-        if self._pacer.real_time or is_stdio(recorded):
+        if self._clock.real_time or is_stdio(recorded):
             return start + 1
         end = bisect_right(pieces, pieces[start][1] + _BURST, start, key=lambda piece: piece[1])
-        return start + 1 if self._pacer.order.blocker(pieces[end - 1][1], recorded.step) else end
+        return start + 1 if self._clock.order.blocker(pieces[end - 1][1], recorded.step) else end
 
     async def _play_upgraded(self, flight: Flight, recorded: Exchange) -> None:
         was_readable = self._network.unreadable.get(flight.address) != "websocket"

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Callable
 
 from replay_mocks.matching.matcher import Matcher
-from replay_runner.compare.ownership import Ownership
+from replay_runner.calls.ownership import Ownership
 from replay_runner.sandbox.observer import Attempt, is_loopback
 from replay_runner.session.answerer import AT_SEVERAL, CONNECT_ERRORS, LOOKUP_ERRORS
 from replay_runner.trace.events import Connection, Outcome

@@ -11,10 +11,9 @@ from replay_mocks import answers
 from replay_mocks.exchange import Ending, Exchange, Request, Response
 from replay_mocks.matching.judge import Judge
 from replay_mocks.matching.matcher import Match, Matcher
-from replay_mocks.matching.order import Order
 from replay_mocks.matching.rules import download_remedy
 from replay_mocks.mcp.stdio import is_launch
-from replay_runner.compare.ownership import Ownership
+from replay_runner.calls.ownership import Ownership
 from replay_runner.compare.sight import Sight
 from replay_runner.config import ToolSettings
 from replay_runner.gateway.link import Link, Message
@@ -27,14 +26,15 @@ from replay_runner.session.children import Children
 from replay_runner.session.log import RunLog
 from replay_runner.session.replaying.addresses import Addresses
 from replay_runner.session.replaying.base_urls import BaseUrls
+from replay_runner.session.replaying.clock import ReplayClock
 from replay_runner.session.replaying.container_relay import ContainerRelay
 from replay_runner.session.replaying.inward_client import InwardClient
 from replay_runner.session.replaying.mcp_mocks import McpMocks
-from replay_runner.session.replaying.pacer import Pacer
 from replay_runner.session.replaying.playback import PROMPT_END, Playback
 from replay_runner.session.replaying.process_ids import ProcessIds
 from replay_runner.session.replaying.reachability import Reachability
 from replay_runner.session.replaying.responder import Responder
+from replay_runner.session.replaying.scheduler import Scheduler
 from replay_runner.session.replaying.tool_writes import ToolWrites
 from replay_runner.session.replaying.variant import Pending, Variant
 from replay_runner.tasks import spawn
@@ -72,20 +72,22 @@ class Replayer(Answerer):
         self._network = Reachability(recording, ownership, self._matcher)
         self._addresses = Addresses(recording)
         awaited = (e for e in counted if e.step not in ownership.spare)
-        self.pacer = pacer = Pacer(
-            Order([exchange for exchange in awaited if not download_remedy(exchange.request.url)]),
-            max((event.at for event in recording.events), default=0),
-            real_time=real_time,
+        self.clock = clock = ReplayClock(
+            Scheduler(
+                [exchange for exchange in awaited if not download_remedy(exchange.request.url)],
+                max((event.at for event in recording.events), default=0),
+                real_time=real_time,
+            ),
             # The init cannot see whether a container is at work, so nothing may be skipped.
             sees_everything=not tools.containers,
         )
         self.client, self.children = InwardClient(self), Children(self, tools.mcp)
-        self._responder = responder = Responder(self, pacer, judge, self._base_urls)
+        self._responder = responder = Responder(self, clock, judge, self._base_urls)
         self._containers = ContainerRelay(self, responder, self.client, tools.containers)
         self._mcp = McpMocks(self, responder, judge, recording.of_type(Http))
         self._playback = Playback(
-            self, responder, pacer, judge, self._matcher, self._network, self._mcp.live_ids,
-            ToolWrites(self, pacer, judge, recording), process_ids,
+            self, responder, clock, judge, self._matcher, self._network, self._mcp.live_ids,
+            ToolWrites(self, clock, judge, recording), process_ids,
         )  # fmt: skip
         self._spoke_http = {exchange.address for exchange in recording.of_type(Http)}
         self._ends_early = bool(recording.exit and recording.exit.stopped_by == "end")
@@ -97,11 +99,11 @@ class Replayer(Answerer):
         self._serving: dict[Flight, asyncio.Task[None]] = {}
 
     def on_input_taken(self) -> None:
-        self.pacer.stir()
+        self.clock.note_activity()
 
     def on_spawn(self, child: Spawn) -> None:
         """One that was not recorded runs, with no way out. If it speaks MCP, it is mocked too."""
-        self.pacer.stir()
+        self.clock.note_activity()
         self.children.tap(child, is_replay=True, address=self._mcp.take_session(child.command))
 
     def on_owner(self, process: int, tap: int) -> None:
@@ -113,7 +115,7 @@ class Replayer(Answerer):
             sandbox.send("recorded", port, data=os.fsencode(host))
 
     def on_lookup(self, lookup: int, name: str) -> None:
-        self.pacer.stir()
+        self.clock.note_activity()
         if failure := self._network.failure_of_lookup(name):
             self.note(name, failure, protocol="dns")
         code, address = LOOKUP_ERRORS[failure] if failure else 0, self._addresses.given_to(name)
@@ -126,7 +128,7 @@ class Replayer(Answerer):
         return self._addresses.supports(attempt, claimed)
 
     def dial(self, attempt: Attempt) -> None:
-        self.pacer.stir()
+        self.clock.note_activity()
         if port := self._containers.ports.get(attempt.address):
             self._dial_container(attempt, port)
         elif repeated := self._network.repeated_failure(attempt):
@@ -197,7 +199,7 @@ class Replayer(Answerer):
         super().on_abandoned(attempt_id)
 
     def on_gateway(self, message: Message) -> None:
-        self.pacer.stir()
+        self.clock.note_activity()
         if not self.client.takes(message):
             super().on_gateway(message)
 
@@ -239,7 +241,7 @@ class Replayer(Answerer):
         if task and task is not asyncio.current_task():
             task.cancel()
         if flight.answered_from:
-            self.pacer.passed(flight.answered_from)
+            self.clock.passed(flight.answered_from)
         super().land(flight, ending, error)
 
     def land_all(self) -> None:
@@ -286,7 +288,7 @@ class Replayer(Answerer):
         match = self._matcher.match(self._sight.of(asked))
         flight.answered_from = match.recorded.step if match.recorded else 0
         if pending := self.variant.after_matching(flight, asked, match):
-            self.pacer.passed(flight.answered_from)
+            self.clock.passed(flight.answered_from)
             self._serving[flight] = spawn(self._substitute(flight, pending))
         elif flight.address in self._containers.ports:
             self._serving[flight] = spawn(self._ask_container(flight, match.recorded))
@@ -304,7 +306,7 @@ class Replayer(Answerer):
     async def _ask_container(self, flight: Flight, recorded: Exchange | None) -> None:
         if recorded:
             recorded = await self._playback.hold(flight, recorded)
-            self.pacer.passed(recorded.step)
+            self.clock.passed(recorded.step)
         await self._containers.relay(flight, recorded)
 
     async def _substitute(self, flight: Flight, pending: Pending) -> None:
@@ -316,8 +318,8 @@ class Replayer(Answerer):
 
     async def _end_early(self) -> None:
         """Once the agent has had, and dealt with, all that a minimized trace holds."""
-        await self.pacer.turn(self._last_finish + PROMPT_END)
-        await self.pacer.settle()
+        await self.clock.turn(self._last_finish + PROMPT_END)
+        await self.clock.settle()
         self._on_end()
 
     def _uncounted_answer(self, request: Request) -> Response:

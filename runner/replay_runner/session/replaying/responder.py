@@ -8,16 +8,18 @@ from replay_mocks.exchange import Exchange, Headers, Response
 from replay_mocks.matching.judge import Judge
 from replay_runner.session.answerer import Answerer, Flight
 from replay_runner.session.replaying.base_urls import BaseUrls
-from replay_runner.session.replaying.pacer import Pacer
+from replay_runner.session.replaying.clock import ReplayClock
 
 
 class Responder:
-    def __init__(self, answerer: Answerer, pacer: Pacer, judge: Judge, base_urls: BaseUrls) -> None:
+    def __init__(
+        self, answerer: Answerer, clock: ReplayClock, judge: Judge, base_urls: BaseUrls
+    ) -> None:
         self._answerer, self._log = answerer, answerer.log
-        self._pacer, self._judge, self._base_urls = pacer, judge, base_urls
+        self._clock, self._judge, self._base_urls = clock, judge, base_urls
 
     def _send(self, flight: Flight, verb: str, data: bytes = b"", **fields: Any) -> None:
-        self._pacer.stir()
+        self._clock.note_activity()
         self._answerer.gateway.send(verb, *flight.key, data, **fields)
 
     def head(self, flight: Flight, response: Response) -> None:

@@ -7,15 +7,17 @@ from replay_mocks.codecs import rewrite
 from replay_mocks.exchange import Body
 from replay_mocks.matching.judge import Judge
 from replay_runner.session.answerer import Answerer
-from replay_runner.session.replaying.pacer import Pacer
+from replay_runner.session.replaying.clock import ReplayClock
 from replay_runner.trace.events import FileChange
 from replay_runner.trace.reader import Trace
 from replay_runner.workspace.seen import parents
 
 
 class ToolWrites:
-    def __init__(self, answerer: Answerer, pacer: Pacer, judge: Judge, recording: Trace) -> None:
-        self._answerer, self._pacer, self._judge = answerer, pacer, judge
+    def __init__(
+        self, answerer: Answerer, clock: ReplayClock, judge: Judge, recording: Trace
+    ) -> None:
+        self._answerer, self._clock, self._judge = answerer, clock, judge
         self._workspace = recording.run.workspace
         self._waiting: dict[int, deque[FileChange]] = defaultdict(deque)
         for change in recording.of_type(FileChange):
@@ -35,8 +37,8 @@ class ToolWrites:
         kind = "absent" if change.change == "deleted" else change.type
         stand_ins = self._answerer.stand_ins
         place = os.path.join(self._workspace, stand_ins.text(path))
-        self._pacer.stir()
+        self._clock.note_activity()
         await self._answerer.sandbox.put_file(place, kind, change.mode, stand_ins.file(data))
-        self._pacer.stir()
+        self._clock.note_activity()
         now = {"step": log.next_step(), "at": log.now(), "after_step": step, "path": path}
         log.append(change.model_copy(update=now | {"body": Body(data)}))

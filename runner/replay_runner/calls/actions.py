@@ -3,17 +3,18 @@
 import json
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from replay_mocks import answers, hooks
+from replay_mocks import hooks
 from replay_mocks.matching.fields import host_and_path
 from replay_mocks.mcp import calls as mcp
-from replay_runner.compare.ownership import Ownership
-from replay_runner.exporting.tool_runs import ToolRun, is_on_the_wire, model_calls, tool_runs
+from replay_runner.calls.call import http_call
+from replay_runner.calls.effects import was_refused
+from replay_runner.calls.ownership import Ownership
+from replay_runner.calls.tool_runs import ToolRun, is_on_the_wire, model_calls, tool_runs
 from replay_runner.trace.events import Http
 from replay_runner.trace.reader import Trace
-from replay_runner.views.writes import write_in
 
 _REQUEST_NAME = re.compile(r"([A-Z]+) (\S+)")
 _NEAREST_SOURCE_FIRST = ("hook", "mcp", "model")
@@ -31,25 +32,17 @@ class Action:
     """The idempotency key."""
     is_certain: bool = True
     """False where a model asked for a tool, and nothing shows that the agent ran it."""
-
-
-def is_miss(exchange: Http) -> bool:
-    """Our own refusal of a request, which a real service might have carried out."""
-    response = exchange.response
-    if not (response and response.status == answers.MISS_STATUS):
-        return False
-    return b'"replay_miss"' in response.body.read()
+    is_idempotent: bool = False
 
 
 def _of_request(exchange: Http) -> Action:
-    request = exchange.request
-    write = write_in(
-        exchange.model_copy(update={"response": None}) if is_miss(exchange) else exchange
-    )
-    return Action(
-        exchange.step, f"{request.method} {request.url}", hooks.document(request.body.read()),
-        exchange.at, write and write.action, write.key if write else "",
-    )  # fmt: skip
+    call = http_call(exchange)
+    arguments = hooks.document(exchange.request.body.read())
+    action = Action(exchange.step, call.label, arguments, exchange.at)
+    if not call.effect.may_write or was_refused(exchange):
+        return action
+    content, key = call.identity
+    return replace(action, write=content, key=key, is_idempotent=call.effect.is_idempotent)
 
 
 def _of_tool(run: ToolRun) -> Action:
@@ -115,7 +108,7 @@ def repeats(actions: Iterable[Action]) -> Iterator[tuple[Action, Action]]:
     """Each write that would be carried out again, with the first of its kind."""
     first: dict[object, Action] = {}
     for action in actions:
-        if action.write:
+        if action.write and not action.is_idempotent:
             earlier = first.setdefault(action.write, action)
             if earlier is not action and not (action.key and action.key == earlier.key):
                 yield earlier, action

@@ -1,0 +1,1 @@
+"""What an agent did: its calls, and whether each may have changed something."""
