@@ -237,7 +237,14 @@ def test_a_tracked_password_stops_an_export_that_holds_its_files_id(project, tmp
     project.record("git", "status", "--short", id="tracked")
     project.record("true", id="no-git")
     project.cli("export", "no-git", "--format", "bundle", "-o", tmp_path / "no-git.zip")
-    for name, form in ("staged", "bundle"), ("tracked", "bundle"), ("tracked", "pytest"):
+    project.cli("export", "tracked", "--format", "html", "-o", tmp_path / "status.html")
+    project.record("sh", "-c", "echo more >> db.ini; git --no-pager diff", id="diff")
+    for name, form in (
+        ("diff", "html"),
+        ("staged", "bundle"),
+        ("tracked", "bundle"),
+        ("tracked", "pytest"),
+    ):
         words = (
             "export",
             name,

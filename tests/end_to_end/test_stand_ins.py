@@ -336,10 +336,68 @@ def test_a_package_that_is_downloaded_keeps_its_digest(project, server):
     wheel = zipped({"demo/settings.json": text, "demo-1.0.dist-info/WHEEL": b""})
     server.routes["/demo.whl"] = lambda request: request.reply(wheel)
     project.record_python("""
-        import hashlib, requests
-        print(hashlib.sha256(requests.get(URL + "/demo.whl").content).hexdigest())
+        import hashlib, requests, zipfile
+        print(hashlib.sha256(wheel := requests.get(URL + "/demo.whl").content).hexdigest())
+        open("demo.whl", "wb").write(wheel)
+        zipfile.ZipFile("demo.whl").extractall("lib")
     """)
     assert project.replay()["verdict"] == "identical"
+
+
+def test_credential_files_and_sheets_inside_the_projects_archives(project, server):
+    def cell(place, number):
+        return f'<c r="{place}" t="s"><v>{number}</v></c>'
+
+    texts = "".join(
+        f"<si><t>{text}</t></si>" for text in ("User", "Password", "ann", fake("sheet"))
+    )
+    rows = f"<row>{cell('A1', 0)}{cell('B1', 1)}</row><row>{cell('A2', 2)}{cell('B2', 3)}</row>"
+    (project.root / "staff.xlsx").write_bytes(
+        zipped({"xl/sharedStrings.xml": texts, "xl/worksheets/sheet1.xml": rows})
+    )
+    held = {
+        "shop-1.0/.pgpass": f"db:5432:shop:ann:{fake('postgres')}\n".encode(),
+        "shop-1.0/old.ini": f"password={fake('wide')}\r\n".encode("utf-16"),
+        "shop-1.0/PKG-INFO": b"",
+    }
+    with tarfile.open(project.root / "shop.tar.gz", "w:gz") as archive:
+        for name, content in held.items():
+            (member := tarfile.TarInfo(name)).size = len(content)
+            archive.addfile(member, io.BytesIO(content))
+    project.record_python("""
+        import tarfile
+        archive = tarfile.open("shop.tar.gz")
+        print([len(archive.extractfile(member).read()) for member in archive])
+    """)
+    reproduces(project, server, hidden := [fake("sheet"), fake("postgres"), fake("wide")])
+    files = Store(project.store).open("run").files()
+    members = [member.replace(b"\0", b"") for _, data in files for member in members_of(data)]
+    assert sum(member.count(b"REPLAY_SECRET_") for member in members) == 3
+    assert not leaks(dict(enumerate(members)), hidden)
+
+
+@pytest.mark.parametrize("decode", ["bytes.fromhex", "base64.b64decode"])
+def test_an_hmac_with_a_decoded_key_is_checked(project, server, decode):
+    project.env["SIGN_SECRET"] = secret = "5f2c91d7e3a4b8c06d1e9f72a3b4c5d6"
+    project.record_python(f"""
+        import base64, hmac
+        key = {decode}(os.environ["SIGN_SECRET"])
+        signature = hmac.digest(key, json.dumps([1]).encode(), "sha256").hex()
+        call("/hook", [1], headers={{"X-Signature": signature}})
+    """)
+    reproduces(project, server, [secret])
+    project.edit("agent.py", "digest(key", "digest(b'wrong'")
+    assert project.diverges()[0]["path"] == "headers.x-signature"
+
+
+def test_a_signature_over_an_unknown_text_never_binds_without_the_key(project):
+    project.record_python("""
+        import hmac
+        call("/hook", headers={"X-Signature": hmac.digest(b"k", b"ten", "sha256").hex()})
+    """)
+    project.edit("agent.py", "ten", "all")
+    project.env["REPLAY_KEY"] = "another key " * 4
+    assert project.diverges()[0]["path"] == "headers.x-signature"
 
 
 def test_a_secret_among_a_jwts_claims(project, server):

@@ -99,10 +99,11 @@ def export(
     store = open_store()
     trace = store.open(trace_id)
     trace.verify()
-    if chosen.can_hold_seed and not with_git_ids and (paths := files_open_to_guessing(trace)):
+    is_part = not chosen.can_hold_seed
+    if not with_git_ids and (paths := files_open_to_guessing(trace, only_steps=is_part)):
         raise InputError(
             f"git tracks a password in {', '.join(paths[:5])}, and a guess at it could be tested "
-            "against the ids that this export needs. If it is no real password, or all who get the "
+            "against the ids that this export would hold. If it is no real password, or all who get the "
             "export can read the repository anyway, add --with-git-ids."
         )
     with staged(output, store.root) as path:

@@ -70,7 +70,7 @@ def about_stand_ins(
         named = {name.removeprefix(prefix) for name in shaped if not _is_unnamed(name)}
         suspects = sorted(name for name in named if name in said) or sorted(named)
         files = (f"what {item.path} holds" for item in replayed.snapshot if item.redacted)
-        others = [*files, "the secrets in its traffic"] if len(named) < len(shaped) else []
+        others = [*files, "the other secrets that it met"] if len(named) < len(shaped) else []
         yield (
             f"The agent had stand-ins for {_some([*suspects, *others])}. If it depends on more than "
             "a secret's shape, as on a checksum or a part of it, that is the cause. Record with a "

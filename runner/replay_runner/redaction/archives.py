@@ -8,9 +8,10 @@ import io
 import lzma
 import re
 import struct
+import tarfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -48,12 +49,10 @@ _ZIP_END = re.compile(rb"PK\x05\x06.{16}(..)", re.DOTALL)
 _DAMAGE = (zlib.error, zstandard.ZstdError, lzma.LZMAError, zipfile.BadZipFile, OSError, EOFError,
            ValueError, RuntimeError, OverflowError, struct.error)  # fmt: skip
 _DEEPEST = 8
-_PACKAGE = re.compile(
-    rb"\A(?:!<arch>\ndebian-binary|package/|metadata\.gz\0|[^/\0]+-\d{1,3}\.\d[^/\0]*+/)"
-    rb"|PK\x01\x02.{42}(?:[^/\0]{1,200}\.dist-info/|META-INF/|pkg-[^/\0]{1,200}\.tar\.zst)",
-    re.DOTALL,
+_IN_A_PACKAGE = re.compile(
+    r"[^/]+\.dist-info/WHEEL|[^/]+/(?:PKG-INFO|Cargo\.toml\.orig)|package/package\.json"
+    r"|META-INF/MANIFEST\.MF|info/index\.json|pkg-[^/]+\.tar\.zst|metadata\.gz"
 )
-"""How Debian's, npm's, gems, source releases, wheels, jars and conda's packages begin or list."""
 _GIT_PACK = b"PACK\0\0\0\2"
 
 
@@ -74,6 +73,8 @@ class Archives:
     def __init__(self, clean: Callable[[bytes], bytes], shows: Callable[[bytes], bool]) -> None:
         """`shows` finds a value in an archive's own bytes, such as a comment. Repacking drops those."""
         self._clean, self._shows = clean, shows
+        self.member_name = ""
+        """That of the zip's member which `clean` is being given, or else empty."""
         self._left = limits.BODY_BYTES
         self.met_unreadable = False
 
@@ -102,12 +103,18 @@ class Archives:
         is_changed = new != content or self._shows(old)
         return start + len(old), codec.pack(new) if is_changed else old
 
+    def _clean_member(self, name: bytes, content: bytes) -> bytes:
+        self.member_name = name.decode()
+        cleaned = self._clean(content)
+        self.member_name = ""
+        return cleaned
+
     def _rezipped(self, archive: zipfile.ZipFile, data: bytes) -> bytes:
         members = archive.infolist()
         if not self._spend(sum(member.file_size for member in members)):
             return data
         old = [(member.filename.encode(), archive.read(member)) for member in members]
-        new = [(self._clean(name), self._clean(content)) for name, content in old]
+        new = [(self._clean(name), self._clean_member(name, content)) for name, content in old]
         if new == old and not self._shows(data):
             return data
         with zipfile.ZipFile(file := io.BytesIO(), "w") as rewritten:
@@ -153,40 +160,78 @@ class TooLarge(Exception):
     """What a body unpacks to is past the limit for a body."""
 
 
-def edits(data: bytes, change: Callable[[bytes, bool], bytes]) -> dict[bytes, bytes]:
+type Change = Callable[[str, bytes], bytes]
+"""Gets a member's name, which may be empty, and its content."""
+
+
+def _retarred(data: bytes, change: Change) -> bytes | None:
+    """Returns None unless the data is a tar that can be read."""
+    if not data.startswith(b"ustar", 257):
+        return None
+    with contextlib.suppress(tarfile.TarError), tarfile.open(fileobj=io.BytesIO(data)) as archive:
+        old = [
+            (m, data[m.offset_data : m.offset_data + m.size] if m.isreg() else b"") for m in archive
+        ]
+        new = [(member, change(member.name, content)) for member, content in old]
+        if new == old:
+            return data
+        with tarfile.open(fileobj=(file := io.BytesIO()), mode="w") as rewritten:
+            for member, content in new:
+                member.size = len(content)
+                rewritten.addfile(member, io.BytesIO(content))
+        return file.getvalue()
+    return None
+
+
+def edits(data: bytes, change: Change) -> dict[bytes, bytes]:
     """Returns each outermost archive whose content `change` alters, with its new form.
 
-    `change` gets each member, and whether that belongs to a software package. Raises TooLarge.
+    Raises TooLarge.
     """
-    if data.isascii():
+    if data.isascii() and not data.startswith(b"ustar", 257):
         return {}
-    in_package: list[bool] = []
+    depth = 0
 
     def changed_in(content: bytes) -> dict[bytes, bytes]:
+        if (tar := _retarred(content, in_member)) is not None:
+            found = {content: tar}
         # Git checks each object against its id, so an edited pack would be of no use.
-        if len(in_package) > _DEEPEST or not _any_opening().search(content) or _GIT_PACK in content:
-            return {}
-        return {old: new for old, new in archives.replacements(content).items() if old != new}
+        elif _any_opening().search(content) and _GIT_PACK not in content:
+            found = archives.replacements(content)
+        else:
+            found = {}
+        return {old: new for old, new in found.items() if old != new}
 
-    def in_member(content: bytes) -> bytes:
-        in_package.append(in_package[-1] or _is_package(content))
-        edited = change(rewrite.replace(content, changed_in(content)), in_package[-1])
-        in_package.pop()
-        return edited
+    def in_member(name: str, content: bytes) -> bytes:
+        nonlocal depth
+        depth, archives.member_name = depth + 1, ""
+        inner = changed_in(content) if depth <= _DEEPEST else {}
+        depth -= 1
+        return change(name, rewrite.replace(content, inner))
 
-    archives = Archives(in_member, shows=lambda _: False)
-    in_package.append(_is_package(data))
+    archives: Archives = Archives(
+        lambda data: in_member(archives.member_name, data), lambda _: False
+    )
     found = changed_in(data)
     if archives.is_past_limit:
         raise TooLarge
     return found
 
 
-def is_tar(data: bytes) -> bool:
-    return data.startswith(b"ustar", 257)
+def members(data: bytes) -> list[tuple[str, bytes]]:
+    """Returns the members at any depth, each with its name. There are none past the limit."""
+    found = []
+
+    def note(name: str, content: bytes) -> bytes:
+        found.append((name.removeprefix("./"), content))
+        return content
+
+    with contextlib.suppress(TooLarge):
+        edits(data, note)
+        return found
+    return []
 
 
-def _is_package(data: bytes) -> bool:
-    if data.startswith(b"PK"):
-        return bool(_PACKAGE.search(data))
-    return (is_tar(data) or data.startswith(b"!<arch>")) and bool(_PACKAGE.match(data))
+def is_package(names: Iterable[str]) -> bool:
+    """Whether these are the members of a wheel, a source release, a jar or the like."""
+    return any(map(_IN_A_PACKAGE.fullmatch, names))

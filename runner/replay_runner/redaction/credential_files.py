@@ -114,10 +114,15 @@ def kind_of_text(path: str) -> labelled.Text:
     return "settings" if is_setting else "unknown"
 
 
+def is_known(path: str) -> bool:
+    """Whether this is the name of some tool's credential file, wherever it lies."""
+    return bool(_ANYWHERE.search(path))
+
+
 def credentials(path: str, data: bytes, is_secret_name: Callable[[str], bool]) -> Iterator[Field]:
     """In the workspace, whose paths are relative, only files named as such are searched."""
-    is_known = _ANYWHERE.search(path) or _OF_CREDENTIALS.search(path) or _ONE_VALUE.search(path)
-    if not (is_known or path.startswith("/")) or _NOT_SETTINGS.search(path) or b"\0" in data:
+    is_named = is_known(path) or _OF_CREDENTIALS.search(path) or _ONE_VALUE.search(path)
+    if not (is_named or path.startswith("/")) or _NOT_SETTINGS.search(path) or b"\0" in data:
         return
     yield from _by_place(path, data)
     if _PGPASS.search(path) or _SHADOW.search(path):

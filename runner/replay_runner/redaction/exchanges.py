@@ -102,7 +102,7 @@ def redact_response(
     headers, trailers = _headers(redactor, head.headers), _headers(redactor, head.trailers)
     if "x-www-form-urlencoded" in header(head.headers, "content-type"):
         redactor.learn_parameters(b"".join(data for data, _ in pieces))
-    chunks = redactor.chunks([data for data, _ in pieces])
+    chunks = redactor.chunks([data for data, _ in pieces], is_answer=True)
     if chunks != [data for data, _ in pieces]:
         # A tag is often a checksum too, but the agent may send it back.
         for tag in _TAG.findall(header(headers, "etag").encode("latin-1")):

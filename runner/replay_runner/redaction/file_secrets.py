@@ -114,7 +114,8 @@ class FileSecrets:
     def _placeholder(self, value: bytes) -> bytes:
         if not value.isdigit() or not values.is_plain(value):
             self._learner.learn(value, is_password=True)
-        return self._vault.placeholder(value)
+        self._vault.in_use.add(placeholder := self._vault.placeholder(value))
+        return placeholder
 
     def _learn_encoded(self, name: str, plain: bytes, spelled: bytes) -> bytes:
         """Clients decode such a value, and expect a user's name before the password."""

@@ -83,7 +83,7 @@ def _up_to(quote: bytes) -> re.Pattern[bytes]:
     return re.compile(rb"((?:(?!%b)(?:[^\\\r\n]|\\++.)){1,8192}+)%b" % (escaped, escaped))
 
 
-def _unescaped(spelled: bytes, depth: int) -> bytes:
+def unescaped(spelled: bytes, depth: int) -> bytes:
     for _ in range(depth if b"\\" in spelled else 0):
         with contextlib.suppress(ValueError):
             spelled = str(json.loads(b'"' + spelled + b'"', strict=False)).encode()
@@ -155,9 +155,9 @@ class Finder:
             # In `input("Password: ") + "x"`, that quote ends a text.
             if not name_quote and re.match(rb"[\s),;+.%\]}]|\\+n", spelled):
                 return None
-            value = _unescaped(spelled, len(opening[1]).bit_length())
+            value = unescaped(spelled, len(opening[1]).bit_length())
         elif spelled := self._bare(name, start, found, at):
-            value, is_bare = _unescaped(spelled, 2), True
+            value, is_bare = unescaped(spelled, 2), True
             quote = name_quote if name_quote and value.isdigit() else b""
             if data[start - 1 : start] in (b"?", b"&") or _is_signature(name):
                 value = unquote_to_bytes(value)
@@ -253,6 +253,13 @@ class Finder:
         ):
             return False
         return not ((is_ordinary or has_blank) and self._in_code(start))
+
+
+def is_no_credential(name: str, value: bytes) -> bool:
+    """Whether a value under a telling name is a path, a date or a blank, or tells of an action."""
+    is_of_an_action = _OF_AN_ACTION.match(names.words(name)) and not values.is_made_up(value)
+    is_other = _PLACE.fullmatch(value) or _NO_PASSWORD.match(value) or _VARIABLE.fullmatch(value)
+    return bool(is_of_an_action or is_other or _BLANK.search(value) or value.startswith(b"/"))
 
 
 def _is_a_sentence(value: bytes) -> bool:

@@ -118,7 +118,8 @@ class Learner:
 
     def hide_credential(self, value: bytes, name: str = "") -> bytes:
         self.learn_under(name, value)
-        return self.hide(value)
+        self.vault.in_use.add(hidden := self.hide(value))
+        return hidden
 
     def hide_login(self, encoded: bytes, name: str) -> bytes:
         """For Basic authentication. The password is hidden inside the base64, as a replay's will be."""

@@ -33,25 +33,12 @@ _OF_KUBERNETES = rb"""\bkind\\*"?: ?\\*"?Secret\b"""
 _IN_SECRET = re.compile(rb""": ?\\*+"?([A-Za-z0-9+/]{10,}+={0,2})(?=[\s\\"]|\Z)""")
 _NAME_IN_CODE = re.compile(rb"(?:Key|Token|Password)\Z|:")
 _SIZE_OF_SECRET = 4096
-_NOT_MADE_UP = re.compile(
-    rb"[0-9a-f]{40}|[0-9a-f]{8,19}|0x\w++|\w++://.*|[\w.-]++=.*[^=]|[\d.:T+Z-]++|v?\d++\.\d.*"
-    rb"|[\w./-]+\.[a-z]{1,5}+(?::\d++)*+:?|[A-Z\d]++(?:_[A-Z\d]++)++|[a-z\d]{1,12}+(?:[_./-][a-z\d]{1,12}+)++"
-)
 
 
 @functools.cache
 def _any_sign() -> re.Pattern[bytes]:
     after_name = b"%b(%b*)%b" % (_NAME, _GAP, _VALUE)
     return linear.compile(b"%b|(%b)|(%b)" % (after_name, _PROGRAMS, _OF_KUBERNETES))
-
-
-def _is_made_up(value: bytes) -> bool:
-    has_signs = len(re.findall(rb"[\d!#$%&*@^~]", value)) > 1 and values.looks_generated(value)
-    is_a_blank = re.search(rb"\*\*\*|\.\.\.", value)
-    is_ordinary = is_a_blank or (
-        _NOT_MADE_UP.fullmatch(value) or values.is_uuid(value) or b"REPLAY_SECRET" in value
-    )
-    return has_signs and not is_ordinary
 
 
 def _in_kubernetes_secret(data: bytes, at: int) -> Iterator[bytes]:
@@ -92,7 +79,7 @@ def find(data: bytes, text: labelled.Text) -> Iterator[tuple[str, bytes]]:
         if (
             is_telling
             and is_apart
-            and _is_made_up(value)
+            and values.is_made_up(value)
             and not (is_a_call or is_a_name or is_in_code)
         ):
             at = found.end()

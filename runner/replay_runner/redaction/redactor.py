@@ -4,7 +4,6 @@ Redacting twice changes nothing, and a stand-in becomes the placeholder that it 
 """
 
 import base64
-import contextlib
 import os
 import re
 from bisect import bisect_left
@@ -19,11 +18,13 @@ from replay_runner.redaction import (
     archives,
     columns,
     credential_files,
+    dotenv,
     encoded,
     key_shapes,
     labelled,
     nearby,
     private_keys,
+    spreadsheets,
     tokens,
     urls,
     values,
@@ -57,6 +58,7 @@ class Redactor(Learner):
         self._scanned = b""
         self._looked_at: dict[bytes, int] = {}
         self._pseudonyms = Pseudonyms(self.vault, salt, settings.personal)
+        self._packages: set[int] = set()
         self._files = FileSecrets(self)
         self._known, self._compared_with_known = known, 0
         self.may_recall: Callable[[bytes], bool] = bool
@@ -228,7 +230,7 @@ class Redactor(Learner):
     def clean_again(self, data: bytes, since: int) -> bytes:
         """For what is stored already, and was scanned before the latest secrets were known."""
         self._learn_base64(data)
-        data = rewrite.replace(data, self.archives_without_secrets(data))
+        data = rewrite.replace(data, self._archives_without_secrets(data))
         learned = self._files.fit_for(data, self._learned_after(since))
         return rewrite.replace(data, learned, self.vault.placeholder_pattern())
 
@@ -237,8 +239,11 @@ class Redactor(Learner):
         self.scan(os.fsencode(path))
         if is_bundle(data):
             return
-        self.scan_archives(data)
-        data, text = as_utf8(data), credential_files.kind_of_text(path)
+        self._scan_archives(data, may_be_public=path.startswith("/") and not is_written)
+        self._scan_text(path, as_utf8(data), is_written=is_written)
+
+    def _scan_text(self, path: str, data: bytes, *, is_written: bool) -> None:
+        text = credential_files.kind_of_text(path)
         self._files.scan(path, data, is_written=is_written)
         self.scan(data, text)
         self.scan(b"\n".join(rewrite.reassembled(data)), text)
@@ -247,7 +252,7 @@ class Redactor(Learner):
     def clean_file(self, data: bytes, since: int = 0) -> bytes:
         if is_bundle(data):
             return _BUNDLE_LEFT_OUT
-        data = rewrite.replace(data, self.archives_without_secrets(data))
+        data = rewrite.replace(data, self._archives_without_secrets(data))
         return edit_as_utf8(data, lambda text: self._clean_text(text, since))
 
     def clean_file_again(self, path: str, data: bytes, since: int) -> bytes:
@@ -266,36 +271,45 @@ class Redactor(Learner):
             self.vault.note_in_file(rewrite.present(text, learned))
         return cleaned
 
-    def scan_archives(self, data: bytes) -> None:
-        """Learns from their texts. A package is public, and the agent checks its digest."""
+    def _scan_archives(self, data: bytes, *, may_be_public: bool) -> None:
+        """Learns from the members. Of a package from elsewhere, only credential files count.
 
-        def scan_member(content: bytes, is_in_package: bool) -> bytes:
-            if not is_in_package and (archives.is_tar(content) or b"\0" not in content):
-                self.scan(content.replace(b"\0", b"\n"))
-            return content
+        Such a package is full of examples, and its installer checks its digest.
+        """
+        found = archives.members(data)
+        if may_be_public and archives.is_package(name for name, _ in found):
+            self._packages.add(hash(data))
+        is_package, before = hash(data) in self._packages, len(self.vault.secrets)
+        for name, content in (*found, *(("", sheet) for sheet in spreadsheets.sheets(data))):
+            is_wanted = not is_package or credential_files.is_known(name) or dotenv.is_dotenv(name)
+            if is_wanted and b"\0" not in (text := as_utf8(content)):
+                self._scan_text(name, text, is_written=False)
+        if is_package:
+            self.vault.in_use.update(islice(self.vault.secrets, before, None))
 
-        with contextlib.suppress(archives.TooLarge):
-            archives.edits(data, scan_member)
-
-    def archives_without_secrets(self, data: bytes) -> dict[bytes, bytes]:
+    def _archives_without_secrets(self, data: bytes) -> dict[bytes, bytes]:
         """Returns each archive in the data that holds a known secret, with its redacted form."""
+        vault = self.vault
 
-        def clean_member(content: bytes, is_in_package: bool) -> bytes:
-            known = self.vault.replacements
-            if is_in_package:  # it holds every word
-                known = {k: v for k, v in known.items() if not isinstance(k, rewrite.WholeWord)}
-            return rewrite.replace(content, known, self.vault.placeholder_pattern())
+        def in_package(_name: str, content: bytes) -> bytes:
+            return rewrite.replace(content, credentials, vault.placeholder_pattern())
 
+        def in_other(_name: str, content: bytes) -> bytes:
+            return edit_as_utf8(content, lambda text: self._clean_text(text, 0))
+
+        is_package = bool(self._packages) and hash(data) in self._packages
+        credentials = vault.replacements_in_use() if is_package else {}
         try:
-            return archives.edits(data, clean_member) if self.vault.replacements else {}
+            change = in_package if is_package else in_other
+            return archives.edits(data, change) if vault.secrets or vault.replacements else {}
         except archives.TooLarge:
-            return {data: _ARCHIVE_LEFT_OUT % self.vault.unnamed_placeholder(data)}
+            return {data: _ARCHIVE_LEFT_OUT % vault.unnamed_placeholder(data)}
 
-    def chunks(self, chunks: Sequence[bytes]) -> list[bytes]:
-        self.scan_archives(data := b"".join(chunks))
+    def chunks(self, chunks: Sequence[bytes], *, is_answer: bool = False) -> list[bytes]:
+        self._scan_archives(data := b"".join(chunks), may_be_public=is_answer)
         self.scan(data)
         self.scan(b"\n".join(rewrite.reassembled(data)))
-        chunks = rewrite.replace_in_chunks(chunks, self.archives_without_secrets(data))
+        chunks = rewrite.replace_in_chunks(chunks, self._archives_without_secrets(data))
         spared = self.vault.placeholder_pattern()
         return rewrite.replace_in_chunks(chunks, self.vault.replacements, spared)
 

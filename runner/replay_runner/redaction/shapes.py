@@ -97,4 +97,6 @@ def make(placeholder: bytes, shape: str) -> bytes:
 def is_guessable(shape: str) -> bool:
     """Whether a person may have chosen the secret, or it is short enough to try every value."""
     runs = _RUN.findall(shape)
-    return bool(runs) and sum(int(length) for name, length in runs if name not in "adp") < 16
+    is_a_key = len(runs) > 1 or not shape.removeprefix("number ").startswith("{")
+    random = sum(int(length) for name, length in runs if name not in "adp")
+    return bool(runs) and random < (16 if is_a_key else 24)

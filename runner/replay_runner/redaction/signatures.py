@@ -5,6 +5,7 @@ makes another. The rest of such a header stays, and is compared.
 """
 
 import base64
+import contextlib
 import hmac
 import os
 import re
@@ -14,6 +15,7 @@ from replay_mocks.exchange import Request
 from replay_mocks.matching.fields import split_url
 from replay_runner.redaction import values
 from replay_runner.redaction.learner import Learner
+from replay_runner.redaction.vault import UNCHECKED
 
 _IN_AUTHORIZATION = re.compile(
     rb"""(?ix)
@@ -43,7 +45,6 @@ def hide_in_header(learner: Learner, name: str, value: bytes, request: Request) 
     def by_itself(found: re.Match[bytes]) -> bytes:
         if not values.looks_generated(found[0]):
             return found[0]
-        # Where we cannot tell what was signed, the replay must make the very same signature.
         return learner.hide(found[0], signer=_signer(learner, found[0], request))
 
     if name.endswith("authorization") and _WITH_PARAMETERS.match(value):
@@ -62,12 +63,22 @@ def _messages(request: Request) -> Iterator[tuple[str, bytes]]:
         yield "time, target, body", time + target + body
 
 
-def _signer(learner: Learner, signature: bytes, request: Request) -> str | None:
+def _keys(learner: Learner) -> Iterator[tuple[str, bytes]]:
+    """Yields each secret after its placeholder, also decoded, as services hand out binary keys."""
+    for placeholder, key in learner.vault.keys_to_try():
+        yield placeholder.decode(), key
+        with contextlib.suppress(ValueError):
+            yield f"{placeholder.decode()} hex", bytes.fromhex(key.decode())
+        with contextlib.suppress(ValueError):
+            yield f"{placeholder.decode()} base64", base64.b64decode(key.removeprefix(b"whsec_"))
+
+
+def _signer(learner: Learner, signature: bytes, request: Request) -> str:
     """Returns the placeholder of the key and the name of the text, if this is an HMAC of that."""
     algorithm = _HASHES.get(len(signature), "")
     for form, message in _messages(request) if algorithm else ():
-        for placeholder, key in learner.vault.keys_to_try():
+        for placeholder, key in _keys(learner):
             digest = hmac.digest(key, message, algorithm)
             if signature.lower() == digest.hex().encode() or signature == base64.b64encode(digest):
-                return f"{placeholder.decode()} {form}"
-    return None
+                return f"{placeholder} {form}"
+    return UNCHECKED

@@ -16,7 +16,7 @@ from replay_mocks import placeholders
 from replay_mocks.codecs import rewrite
 from replay_mocks.exchange import Body, Request, Response
 from replay_runner.redaction import archives, encoded, private_keys, shapes, tokens
-from replay_runner.redaction.text_files import edit_as_utf8
+from replay_runner.redaction.text_files import as_utf8, edit_as_utf8
 from replay_runner.redaction.vault import Vault
 
 _IN_BASE64 = dict.fromkeys(encoded.traces_of(placeholders.PREFIX), b"")
@@ -44,6 +44,20 @@ def _without_secrets(shape: str, vault: Vault) -> str:
 def shape_of_number(secret: bytes) -> str:
     """For one that JSON held with no quotes."""
     return _NUMBER + shapes.describe(secret)
+
+
+def placeholders_in(file: bytes) -> set[bytes]:
+    """Returns those of a redacted file, also where they are in base64 or in an archive."""
+    found: set[bytes] = set()
+
+    def note(data: bytes) -> bytes:
+        found.update(placeholders.ANY.findall(data))
+        encoded.replacements(data, rewrite.places(data, _IN_BASE64), note)
+        return data
+
+    for content in (file, *(content for _, content in archives.members(file))):
+        note(as_utf8(content))
+    return found
 
 
 class StandIns:
@@ -138,8 +152,11 @@ class StandIns:
         return tuple(map(self.text, texts))
 
     def _in_archives(self, data: bytes) -> dict[bytes, bytes]:
+        def in_member(_name: str, content: bytes) -> bytes:
+            return edit_as_utf8(content, self.data)
+
         with contextlib.suppress(archives.TooLarge):  # then the recording put no placeholder there
-            return archives.edits(data, lambda member, _: self.data(member)) if self._given else {}
+            return archives.edits(data, in_member) if self._given else {}
         return {}
 
     def file(self, data: bytes) -> bytes:

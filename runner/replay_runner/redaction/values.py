@@ -28,6 +28,11 @@ SETTING = re.compile(
 )
 _UUID = re.compile(rb"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
 
+_NOT_MADE_UP = re.compile(
+    rb"[0-9a-f]{40}|[0-9a-f]{8,19}|0x\w++|\w++://.*|[\w.-]++=.*[^=]|[\d.:T+Z-]++|v?\d++\.\d.*"
+    rb"|[\w./-]+\.[a-z]{1,5}+(?::\d++)*+:?|[A-Z\d]++(?:_[A-Z\d]++)++|[a-z\d]{1,12}+(?:[_./-][a-z\d]{1,12}+)++"
+)
+
 
 def could_be_secret(value: bytes) -> bool:
     """Not if it is short, a stock word, or only says where the secret is (`${API_KEY}`)."""
@@ -82,3 +87,13 @@ def looks_like_a_key(value: bytes) -> bool:
     runs = re.findall(rb"[A-Za-z0-9+]{16,}", value)
     is_one_word = re.fullmatch(rb"[\w+=-][\w+/=-]++", value)
     return bool(is_one_word) and any(len(re.findall(rb"\d+", run)) > 1 for run in runs)
+
+
+def is_made_up(value: bytes) -> bool:
+    """Whether it is plainly a password or a key, and no id, version, path or blank."""
+    has_signs = len(re.findall(rb"[\d!#$%&*@^~]", value)) > 1 and looks_generated(value)
+    is_a_blank = re.search(rb"\*\*\*|\.\.\.", value)
+    is_ordinary = is_a_blank or (
+        _NOT_MADE_UP.fullmatch(value) or is_uuid(value) or b"REPLAY_SECRET" in value
+    )
+    return has_signs and not is_ordinary

@@ -15,11 +15,13 @@ from itertools import islice
 
 from replay_mocks.codecs import rewrite
 from replay_mocks.codecs.rewrite import WholeWord
-from replay_mocks.placeholders import PREFIX, SIGNATURE_PREFIX, SIGNER_DIGITS, UNNAMED
+from replay_mocks.placeholders import EXACT_PREFIX, PREFIX, SIGNATURE_PREFIX, SIGNER_DIGITS, UNNAMED
 from replay_runner.redaction import encoded, tokens
 from replay_runner.redaction.spellings import spellings
 from replay_runner.redaction.values import SHORTEST_SECRET, is_plain
 
+UNCHECKED = "unchecked"
+"""The signer of a signature that a replay must repeat, since we cannot tell what it signs."""
 _KEPT = "kept"
 _LONGEST_RECALLED = 512
 _SHORTEST_TRACE = 8
@@ -54,6 +56,8 @@ class Vault:
         """By placeholder, the shapes that the secret's own bytes do not show."""
         self.stand_ins: dict[bytes, bytes] = {}
         """By placeholder, in a replay."""
+        self.in_use: set[bytes] = set()
+        """The placeholders of what the run was given or sent as a credential."""
         self.fernet_keys: dict[bytes, bytes] = {}
         self.notes = dict(earlier)
         """What a replay must know, by fingerprint: `kept`, or a placeholder and maybe a length."""
@@ -106,6 +110,15 @@ class Vault:
             data[at : at + size] for size in self._lengths for at in range(len(data) - size + 1)
         )
         return {spelled[piece]: self.replacements[piece] for piece in pieces if piece in spelled}
+
+    def replacements_in_use(self) -> dict[bytes, bytes]:
+        """Returns those of stand-ins, and of the credentials in use that are no plain words."""
+        given = set(self.stand_ins.values())
+        return {
+            old: new
+            for old, new in self.replacements.items()
+            if old in given or (new in self.in_use and not isinstance(old, WholeWord))
+        }
 
     def keys_to_try(self) -> list[tuple[bytes, bytes]]:
         """Returns the first secrets and stand-ins, each after its placeholder."""
@@ -172,7 +185,9 @@ class Vault:
         fingerprint, unnamed = self._fingerprint(secret), self.unnamed_placeholder(secret)
         self._met.add(fingerprint)
         usual = unnamed
-        if signer is not None:
+        if signer == UNCHECKED:
+            usual = EXACT_PREFIX + fingerprint.encode()
+        elif signer is not None:
             mark = hashlib.sha256(signer.encode()).hexdigest()[:SIGNER_DIGITS]
             usual = SIGNATURE_PREFIX + (mark + fingerprint[SIGNER_DIGITS:]).encode()
         placeholder = self._earlier.get(fingerprint, "").encode()
@@ -181,6 +196,7 @@ class Vault:
             placeholder = unnamed
         if name:
             self._named.add(placeholder)
+            self.in_use.add(placeholder)
             self._pattern = None
             self.notes[fingerprint] = placeholder.decode()
         return placeholder

@@ -1,10 +1,12 @@
 """Values under a telling name, in the texts that agents send, read and write."""
 
 import json
+import random
 
 import pytest
 
 from replay_runner.config import RedactSettings
+from replay_runner.redaction import columns
 from replay_runner.redaction.redactor import Redactor
 from replay_runner.redaction.stand_ins import StandIns, shapes_in
 
@@ -62,6 +64,10 @@ def test_a_value_goes_whatever_it_looks_like_and_its_stand_in_leads_back(place, 
         '"generate-password": "1.7.1"', 'CHANGE_PASSWORD = "auth/change-password"',
         "user, password\nfirst, second_value\n", "from a import (\n  user,password,\n  getter,setter,\n)",
         "| name | password |\n|---|---|\n| rule | at least eight letters |\n", "id,key\n1,invoice-2024\n",
+        'import sys\nprint("Missing API key, see the docs\\n")\n', "cmd,pwd\nls,/usr/share/doc\n",
+        "id,user,reset_password\n1,ann,2026-01-02\n2,bob,pending\n",
+        "Keys = (\n    RSAPrivateKey\n    | EllipticCurvePrivateKey\n    | Ed448PrivateKey\n)",
+        "| id | integer |\n| password | text |\n| created | date |", "host,db\npassword,\ntimeout,30\n",
         "Rotate the API key 3f9a1c0b7e", "password reset.py:120: in test", 'get("API_KEY", "gpt-4o-2024")',
     ],
 )  # fmt: skip
@@ -101,6 +107,11 @@ def test_a_made_up_value_near_a_telling_name_goes_in_any_syntax(place):
         "user,password\nann,@@\nbob,%%", "\ufeffPassword;Name\r\n@@;Ann Lee\r\n%%;Bob\r\n",
         '"id","db_password","city"\n"1","@@","Hull, UK"\n"2","%%","York"\n',
         "user\tpasswd\nann\t@@\nbob\t%%\n", "| user | password |\n|---|---|\n| ann | @@ |\n| bob | %% |\n",
+        "Straße,Cost ($),Password [Required]\rA,1,@@\rB,2,%%\r", "a,password,b\nann\n\nx,@@,y\r\nx,%%,y",
+        "Here are the rows: id,password\n1,@@\n2,%%\n",
+        "| **User** | **Password** |\n|-|-|\n| ann | `@@` |\n| b | %% |",
+        "┌────┬───┐\n│ id │ password │\n├────┼───┤\n│ 1  │ @@ │\n├─┤\n│ 2  │ %% │\n",
+        "<tr><th>id</th><th>password</th></tr>\n<tr><td>1</td><td>@@</td></tr><tr><td>2</td><td>%%</td></tr>",
         " id | password \n----+---------\n  1 | @@\n  2 | %%\n(2 rows)\n",
     ],
 )  # fmt: skip
@@ -113,6 +124,41 @@ def test_the_values_of_a_column_with_a_telling_heading(table, depth):
     names = {secret: name.decode() for name, secret in recording.vault.secrets.items()}
     assert names.keys() == {b"swordfish", b"Maple-Rock-77"}
     assert stored == filled(names[b"swordfish"], names[b"Maple-Rock-77"])
+
+
+@pytest.mark.parametrize(
+    "table",
+    ["user, password\nann, @@\n", "password\n@@\n", " password\n-----\n @@\n(1 row)\n",
+     "id  password  city\n--  --------  ----\n1   @@  Hull\n", "a,password,b\nann,@@\n",
+     "  id  password\n   1  @@\n"],
+)  # fmt: skip
+def test_where_it_may_be_no_table_only_a_made_up_value_goes(table):
+    assert "Maple" not in redactor().text(table.replace("@@", "MapleRock77!"))
+    assert "swordfish" in redactor().text(table.replace("@@", "swordfish"))
+
+
+def test_no_text_makes_the_search_fail():
+    pieces = [
+        "password",
+        "key",
+        ",",
+        "|",
+        '"',
+        "\\",
+        "n",
+        "\n",
+        "\r",
+        " ",
+        "</tr>",
+        "</th>",
+        "x9",
+        "\0",
+        "\xe2",
+    ]
+    draw = random.Random(14)
+    for _ in range(3000):
+        text = "".join(draw.choices(pieces, k=14)).encode("latin-1")
+        assert all(value.strip() for _, value in columns.find(text, "unknown"))
 
 
 def test_the_values_of_a_kubernetes_secret():
