@@ -8,7 +8,7 @@ import re
 import zipfile
 from collections.abc import Iterator
 
-_CELL = re.compile(r'<c r="([A-Z]{1,3})\d++"([^<>]*+)(?<!/)>((?:[^<]++|<(?!/?c\b))*+)')
+_CELL = re.compile(r'<c\b(?: r="([A-Z]{1,3})\d++")?([^<>]*+)>((?:[^<]++|<(?!/?c\b))*+)')
 _TEXT = re.compile(r"<[tv](?: [^<>]*+)?>([^<]*+)")
 _LARGEST_PART = 256 << 20
 
@@ -20,8 +20,10 @@ def _text(markup: str) -> str:
 def _as_csv(sheet: str, shared: dict[str, str]) -> bytes:
     rows = [
         {
-            column: shared.get(_text(inside), "") if 't="s"' in attributes else _text(inside)
-            for column, attributes, inside in _CELL.findall(row)
+            column or f"{place:05}": shared.get(_text(inside), "")
+            if 't="s"' in attributes
+            else _text(inside)
+            for place, (column, attributes, inside) in enumerate(_CELL.findall(row))
         }
         for row in sheet.split("</row>")
     ]
