@@ -3,10 +3,10 @@
 import base64
 import hmac
 from dataclasses import dataclass
-from typing import Any
 
 from replay_mocks.exchange import Headers, header
 from replay_runner.capture.settings import OWN_NAMES, TOKEN_VARIABLE, Settings, Upstream, is_local
+from replay_runner.gateway import messages as m
 from replay_runner.gateway.base_urls import Target
 
 _PUBLIC = ("healthz", "ca.pem")
@@ -73,30 +73,30 @@ class Admission:
         found = self._upstreams_at(_server("https", authority))
         return found[0] if found else _not_configured(f"https://{authority}")
 
-    def in_tunnel(self, head: dict[str, Any], tunnel: Upstream) -> Forward | Refusal:
-        server = _server(head["scheme"], head["authority"])
-        if head["authority"] and server[0] != tunnel.host:
+    def in_tunnel(self, head: m.RequestHead, tunnel: Upstream) -> Forward | Refusal:
+        server = _server(head.scheme, head.authority)
+        if head.authority and server[0] != tunnel.host:
             return Refusal(421, f"this tunnel leads to {tunnel.authority} alone.")
-        return self._proxied(head["scheme"], (tunnel.host, tunnel.port), head)
+        return self._proxied(head.scheme, (tunnel.host, tunnel.port), head)
 
     def _proxied(
-        self, scheme: str, server: tuple[str, int], head: dict[str, Any]
+        self, scheme: str, server: tuple[str, int], head: m.RequestHead
     ) -> Forward | Refusal:
         for upstream in self._upstreams_at(server):
-            if upstream.scheme == scheme and upstream.covers(head["target"]):
-                return Forward(upstream, head["target"])
-        return _not_configured(f"{scheme}://{head['authority']}")
+            if upstream.scheme == scheme and upstream.covers(head.target):
+                return Forward(upstream, head.target)
+        return _not_configured(f"{scheme}://{head.authority}")
 
-    def request(self, head: dict[str, Any]) -> Forward | Own | Refusal:
-        scheme = head["proxied_scheme"] or "http"
-        host, port = _server(scheme, head["authority"])
-        if head["is_for_proxy"] and not (is_local(host) and port == self._port):
-            refusal = self._without_proxy_token(head["headers"])
+    def request(self, head: m.RequestHead) -> Forward | Own | Refusal:
+        scheme = head.proxied_scheme or "http"
+        host, port = _server(scheme, head.authority)
+        if head.is_for_proxy and not (is_local(host) and port == self._port):
+            refusal = self._without_proxy_token(head.headers)
             return refusal or self._proxied(scheme, (host, port), head)
         if not (self._settings.token or is_local(host)):
             # A web page can make a name of its own resolve to loopback.
             return Refusal(403, f"call it by a loopback address, or give it {TOKEN_VARIABLE}.")
-        return self._by_name(Target.parse(head["target"]), head["headers"])
+        return self._by_name(Target.parse(head.target), head.headers)
 
     def _by_name(self, target: Target, headers: Headers) -> Forward | Own | Refusal:
         # On the way to an upstream, that header holds the upstream's key.

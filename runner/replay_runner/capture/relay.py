@@ -3,8 +3,7 @@
 import asyncio
 import os
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
 
 from replay_mocks.exchange import Ending, Headers, Response, without_headers
 from replay_runner.capture import endpoints
@@ -16,11 +15,12 @@ from replay_runner.capture.metrics import Metrics
 from replay_runner.capture.passage import LARGEST, Passage
 from replay_runner.capture.settings import Settings, Upstream
 from replay_runner.gateway import base_urls
+from replay_runner.gateway import messages as m
 from replay_runner.gateway.dialing import Destination, ProxyError, proxy_for
-from replay_runner.gateway.link import LocalLink, Message
+from replay_runner.gateway.link import LocalLink
+from replay_runner.gateway.messages import Message
 from replay_runner.gateway.route import Route
 from replay_runner.gateway.stand_ins import StandIns
-from replay_runner.gateway.standing import Standing
 from replay_runner.gateway.terminator import AgentConnection
 from replay_runner.tasks import spawn
 
@@ -58,7 +58,7 @@ class _Local:
     """Answered once the request is whole, so that the client gets to read the answer."""
 
     decision: Own | Refusal
-    head: dict[str, Any]
+    head: m.RequestHead
     body: bytearray = field(default_factory=bytearray)
 
 
@@ -115,40 +115,40 @@ class Relay:
         self._transport.resume_reading()
 
     def _from_client(self, message: Message) -> None:
-        verb, _, stream, fields, data = message
-        if verb == "request":
-            self._admit(stream, fields)
+        stream = message.key[1]
+        if isinstance(message, m.RequestHead):
+            self._admit(stream, message)
         elif stream in self._local:
-            self._take_local(message)
+            self._take_local(stream, message)
         elif forwarded := self._forwarded.get(stream):
             forwarded.route.handle(message)
-            if verb == "data":
-                forwarded.passage.add("agent", data)
+            if isinstance(message, m.RequestData):
+                forwarded.passage.add("agent", message.data)
                 if forwarded.passage.size > _LARGE_UPLOAD and self._transport.is_reading():
                     self._transport.pause_reading()
                     spawn(self._resume_after(forwarded.route))
-            elif verb == "cancel":
+            elif isinstance(message, m.Cancel):
                 self._land(stream, "cancelled")
-        elif verb == "close":
+        elif isinstance(message, m.Close):
             for stream in list(self._forwarded):
                 self._land(stream, "cancelled")
             for route in self._routes.values():
                 spawn(route.close())
-        elif verb == "hello":
-            self.connection.handle(Message("certify", 0, 0, asdict(Standing()), b""))
-        elif verb in ("raw", "tunnel"):
+        elif isinstance(message, m.Hello):
+            self.connection.handle(m.Certify())
+        elif isinstance(message, m.Raw | m.Tunnel):
             self._transport.close()
-        elif verb == "rejected" and self._tunnel:
+        elif isinstance(message, m.Rejected) and self._tunnel:
             self._shared.warn_once(
                 f"a client does not trust the gateway's certificate for {self._tunnel.host}. "
                 "Have it load the CA that /ca.pem serves, or give it a base URL."
             )
 
-    def _admit(self, stream: int, head: dict[str, Any]) -> None:
+    def _admit(self, stream: int, head: m.RequestHead) -> None:
         admission = self._shared.admission
         decision: Forward | Own | Refusal
         if self._agent:
-            decision = Forward(self._agent, head["target"])
+            decision = Forward(self._agent, head.target)
         elif self._tunnel:
             decision = admission.in_tunnel(head, self._tunnel)
         else:
@@ -160,48 +160,54 @@ class Relay:
             self.is_admitted |= isinstance(decision, Own) and decision.name == "hooks"
             self._local[stream] = _Local(decision, head)
 
-    def _take_local(self, message: Message) -> None:
-        stream, local = message.stream, self._local[message.stream]
-        if message.verb == "data":
+    def _take_local(self, stream: int, message: Message) -> None:
+        local = self._local[stream]
+        if isinstance(message, m.RequestData):
             if isinstance(local.decision, Own) and len(local.body) <= LARGEST:
                 local.body += message.data
             return
         del self._local[stream]
-        if message.verb != "end":
+        if not isinstance(message, m.RequestEnd):
             return
         if isinstance(local.decision, Refusal):
             response = self._shared.refusal(local.decision)
         else:
-            labels = Labels.of(local.head["headers"], self._shared.settings.run_header)
+            labels = Labels.of(local.head.headers, self._shared.settings.run_header)
             response = self._shared.endpoints.answer(
                 local.decision, bytes(local.body), labels, self._client
             )
-        head = {"status": response.status, "reason": "", "headers": response.headers}
-        body = b"" if local.head["method"] == "HEAD" else response.body.read()
-        for verb, fields, data in (("head", head, b""), ("data", {}, body), ("end", {}, b"")):
-            self.connection.handle(Message(verb, 0, stream, fields, data))
+        body = b"" if local.head.method == "HEAD" else response.body.read()
+        self.connection.handle(m.ResponseHead(0, stream, response.status, "", response.headers))
+        self.connection.handle(m.ResponseData(0, stream, body))
+        self.connection.handle(m.ResponseEnd(0, stream))
 
-    def _forward(self, stream: int, head: dict[str, Any], forward: Forward) -> None:
+    def _forward(self, stream: int, head: m.RequestHead, forward: Forward) -> None:
         shared, upstream, via = self._shared, forward.upstream, forward.via
-        headers: Headers = without_headers(head["headers"], *_FOR_THE_PROXY)
+        headers: Headers = without_headers(head.headers, *_FOR_THE_PROXY)
         authority = upstream.authority
         if self._agent:  # it builds links from the name by which it was called
             if not _is_behind_proxy(upstream):  # which would go to whatever host a caller names
-                authority = head["authority"] or authority
+                authority = head.authority or authority
             headers = labelled(headers, shared.settings.run_header)
         headers = tuple((k, authority if k.lower() == "host" else v) for k, v in headers)
         target = os.fsdecode(forward.target.encode("latin-1"))
         passage = Passage(
-            head["method"], f"{upstream.scheme}://{authority}{target}", headers, upstream.address,
+            head.method, f"{upstream.scheme}://{authority}{target}", headers, upstream.address,
             inbound=bool(self._agent),
-            base_url=f"http://{head['authority']}/{via.name} {upstream.url}" if via else "",
+            base_url=f"http://{head.authority}/{via.name} {upstream.url}" if via else "",
         )  # fmt: skip
-        route = self._route(upstream, speaks_http2=head["is_http2"])
+        route = self._route(upstream, speaks_http2=head.is_http2)
         self._forwarded[stream] = _Forwarded(passage, forward, route)
-        changed = {"scheme": upstream.scheme, "authority": authority, "target": forward.target,
-                   "headers": list(headers), "is_for_proxy": False,
-                   "is_http2": head["is_http2"] and not self._agent}  # fmt: skip
-        route.handle(Message("request", 0, stream, head | changed, b""))
+        changed = replace(
+            head,
+            scheme=upstream.scheme,
+            authority=authority,
+            target=forward.target,
+            headers=headers,
+            is_for_proxy=False,
+            is_http2=head.is_http2 and not self._agent,
+        )
+        route.handle(changed)
         kind = "inbound" if self._agent else "base_url" if via else "proxy"
         shared.metrics.count("requests_total", kind)
         labels = Labels.of(headers, shared.settings.run_header)
@@ -214,33 +220,33 @@ class Relay:
             route = self._routes[upstream] = Route(link, 0, destination)
             if upstream.scheme == "https":
                 offers = ["h2", "http/1.1"] if speaks_http2 else ["http/1.1"]
-                route.handle(Message("secured", 0, 0, {"sni": upstream.host, "alpn": offers}, b""))
+                route.handle(m.Secured(0, upstream.host, offers))
         return self._routes[upstream]
 
     def _from_server(self, message: Message) -> None:
-        verb, _, stream, fields, data = message
+        stream = message.key[1]
         # News of a hang-up takes more turns of the loop than an answer, which the client never got.
         if self._transport.is_closing() or not (forwarded := self._forwarded.get(stream)):
             return
         passage, forward = forwarded.passage, forwarded.forward
         upstream, via = forward.upstream, forward.via
-        if verb == "data":
-            passage.add("server", data)
-        elif verb == "head":
-            passage.answer(fields["status"], fields["reason"], tuple(fields["headers"]))
+        if isinstance(message, m.ResponseData):
+            passage.add("server", message.data)
+        elif isinstance(message, m.ResponseHead):
+            passage.answer(message.status, message.reason, message.headers)
             if via:
-                fields["headers"] = base_urls.redirected(
-                    fields["headers"], passage.url, upstream.url, via.prefix
+                message.headers = tuple(
+                    base_urls.redirected(message.headers, passage.url, upstream.url, via.prefix)
                 )
         self.connection.handle(message)
-        if verb == "end":
-            passage.trailers = tuple(fields.get("trailers", ()))
+        if isinstance(message, m.ResponseEnd):
+            passage.trailers = message.trailers
             self._land(stream, "complete")
-        elif verb == "drop":
+        elif isinstance(message, m.Drop):
             self._shared.metrics.count("upstream_errors_total")
             if not passage.status:
-                self._shared.warn_once(f"a request to {upstream.url} failed: {fields['error']}.")
-            self._land(stream, "dropped", fields["error"])
+                self._shared.warn_once(f"a request to {upstream.url} failed: {message.error}.")
+            self._land(stream, "dropped", message.error)
 
     def _land(self, stream: int, ending: Ending, error: str = "") -> None:
         passage = self._forwarded.pop(stream).passage

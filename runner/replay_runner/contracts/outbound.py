@@ -21,7 +21,8 @@ from replay_mocks.matching.rules import Rule, Rules
 from replay_runner.calls import effects
 from replay_runner.contracts.client import Effects
 from replay_runner.contracts.format import PLACEHOLDER, Outbound, Session, is_contract
-from replay_runner.gateway.link import Message
+from replay_runner.gateway import messages as m
+from replay_runner.gateway.messages import Message
 from replay_runner.redaction.redactor import Redactor
 from replay_runner.sandbox.observer import Attempt, Spawn
 from replay_runner.session.answerer import CONNECT_ERRORS, LOOKUP_ERRORS, Answerer, Flight
@@ -182,15 +183,15 @@ class OutboundAnswerer(Answerer):
 
     def on_unreadable(self, number: int, protocol: str) -> None:
         self.note_connection(number, "blocked", protocol)
-        self.gateway.send("close", number)
+        self.gateway.send(m.Close(number))
 
     def respond(self, message: Message, flight: Flight | None) -> None:
-        if message.verb == "raw":
+        if isinstance(message, m.Raw):
             self.on_unreadable(message.connection, "tcp")
-        elif flight and message.verb == "request" and flight.is_grpc:
+        elif flight and isinstance(message, m.RequestHead) and flight.is_grpc:
             del self.flights[flight.key]
             self.on_unreadable(message.connection, "grpc")
-        elif flight and message.verb == "end":
+        elif flight and isinstance(message, m.RequestEnd):
             self._play(flight, self._find_answer(flight))
 
     def _find_answer(self, flight: Flight) -> Exchange:
@@ -215,8 +216,8 @@ class OutboundAnswerer(Answerer):
         if response := recorded.response:
             changes = self.stand_ins.in_answer(response, self.recording.judge.substitutions)
             answer = answers.prepare(recorded, response, request, changes)
-            send("head", *flight.key, status=response.status, reason="", headers=answer.headers)
+            send(m.ResponseHead(*flight.key, response.status, headers=answer.headers))
             if request.method != "HEAD" and any(answer.wire):
-                send("data", *flight.key, b"".join(answer.wire))
-        send("drop" if recorded.ending == "dropped" else "end", *flight.key)
+                send(m.ResponseData(*flight.key, b"".join(answer.wire)))
+        send((m.Drop if recorded.ending == "dropped" else m.ResponseEnd)(*flight.key))
         self.land(flight, recorded.ending)

@@ -8,7 +8,8 @@ from urllib.parse import urlsplit
 from replay_mocks.codecs import compression
 from replay_mocks.exchange import Body, Request, Response, without_headers
 from replay_mocks.matching.fields import split_url
-from replay_runner.gateway.link import Message
+from replay_runner.gateway import messages as m
+from replay_runner.gateway.messages import Message
 from replay_runner.session.bodies import encoding_of
 from replay_runner.session.stage import Peer
 
@@ -35,34 +36,44 @@ class Outside:
             return await _receive(inbox)
         finally:
             del self._inboxes[number]
-            self._link.send("close", number)
+            self._link.send(m.Close(number))
 
     def _send(self, number: int, request: Request) -> None:
         url, body, send = urlsplit(request.url), request.body.read(), self._link.send
         is_secure = url.scheme == "https"
-        send("dial", number, host=url.hostname, port=url.port or (443 if is_secure else 80))
+        send(m.Dial(number, url.hostname or "", url.port or (443 if is_secure else 80)))
         if is_secure:
-            send("secured", number, sni=url.hostname, alpn=["http/1.1"])
+            send(m.Secured(number, url.hostname, ["http/1.1"]))
         framing = [("Host", url.netloc), ("Content-Length", str(len(body)))]
-        send(
-            "request", number, _STREAM, method=request.method, scheme=url.scheme, authority=url.netloc,
+        head = m.RequestHead(
+            number,
+            _STREAM,
+            method=request.method,
+            scheme=url.scheme,
+            authority=url.netloc,
             target=os.fsencode(split_url(request.url)[1]).decode("latin-1"),
-            headers=[*framing, *request.headers], is_whole=False, is_http2=False, is_for_proxy=False,
-        )  # fmt: skip
-        send("data", number, _STREAM, body)
-        send("end", number, _STREAM)
+            headers=(*framing, *request.headers),
+        )
+        send(head)
+        send(m.RequestData(number, _STREAM, body))
+        send(m.RequestEnd(number, _STREAM))
 
 
 async def _receive(inbox: asyncio.Queue[Message]) -> Response:
     head, chunks = None, list[bytes]()
-    while (message := await inbox.get()).verb != "end":
-        if message.verb == "head":
-            head = Response(**message.fields)
-        elif message.verb == "data":
-            chunks.append(message.data)
-        elif message.verb != "dialed" or message.fields["outcome"]:
-            fields = message.fields
-            raise ConnectionError(fields.get("error") or fields.get("outcome") or "it hung up")
+    while not isinstance(message := await inbox.get(), m.ResponseEnd):
+        match message:
+            case m.ResponseHead(status=status, reason=reason, headers=headers):
+                head = Response(status=status, reason=reason, headers=headers)
+            case m.ResponseData(data=data):
+                chunks.append(data)
+            case m.Dialled(failure=failure):
+                if failure:
+                    raise ConnectionError(failure)
+            case m.Drop(error=error) | m.Close(error=error) if error:
+                raise ConnectionError(error)
+            case _:
+                raise ConnectionError("it hung up")
     assert head
     if encoding := encoding_of(head.headers):
         if (decoded := compression.decode(encoding, chunks)) is None:

@@ -13,6 +13,7 @@ from functools import lru_cache
 from typing import cast
 from urllib.parse import SplitResult, unquote, urlsplit
 
+from replay_runner.gateway import messages as m
 from replay_runner.gateway.wire import Wire
 
 # The sandbox has one loopback name, so its localhost stands for both of the host's.
@@ -154,13 +155,13 @@ class Destination:
         return wire
 
 
-def lookup_outcome(error: OSError | UnicodeError) -> str:
+def lookup_outcome(error: OSError | UnicodeError) -> m.LookupFailure:
     is_temporary = isinstance(error, OSError) and error.errno == socket.EAI_AGAIN
     return "lookup failed" if is_temporary else "name not found"
 
 
-def connect_outcome(error: OSError) -> str:
-    known = {errno.ECONNREFUSED: "refused", errno.ETIMEDOUT: "timed out"}
+def connect_outcome(error: OSError) -> m.DialFailure:
+    known: dict[int, m.DialFailure] = {errno.ECONNREFUSED: "refused", errno.ETIMEDOUT: "timed out"}
     return known.get(error.errno or 0, "unreachable")
 
 

@@ -1,4 +1,4 @@
-"""The forwarder process: the only part of Replay Runner that dials out. A replay has none."""
+"""The forwarder process: the only part of a recording that dials out. A replay has none."""
 
 import asyncio
 import os
@@ -6,8 +6,10 @@ import socket
 import sys
 
 from replay_runner.gateway import dialing
+from replay_runner.gateway import messages as m
 from replay_runner.gateway.judging import Roots
-from replay_runner.gateway.link import Link, Message, report_crashes
+from replay_runner.gateway.link import Link, report_crashes
+from replay_runner.gateway.messages import Message
 from replay_runner.gateway.route import TIME_TO_FINISH_SENDING, Route
 from replay_runner.tasks import spawn
 
@@ -23,27 +25,27 @@ class Forwarder:
     async def serve(self, runner: socket.socket) -> None:
         report_crashes(self._link)
         await self._link.attach(runner)
-        self._link.send("ready")
+        self._link.send(m.Ready())
         await self._finished
 
     def _on_message(self, message: Message) -> None:
-        number, fields = message.connection, message.fields
-        if message.verb == "lookup":
-            spawn(self._look_up(number, fields["name"]))
-        elif message.verb == "dial":
-            first = fields.pop("first", "")
-            destination = dialing.Destination(**fields)
-            self._routes[number] = Route(self._link, number, destination, self._roots, first)
-        elif message.verb == "roots":
-            self._roots.add(message.data)
-        elif message.verb == "sync":
-            spawn(self._finish_sending())
-        elif message.verb == "close" and number in self._routes:
-            closing = spawn(self._routes.pop(number).close())
-            self._closing.add(closing)
-            closing.add_done_callback(self._closing.discard)
-        elif number in self._routes:
-            self._routes[number].handle(message)
+        number = message.connection
+        match message:
+            case m.Lookup(name=name):
+                spawn(self._look_up(number, name))
+            case m.Dial(host=host, port=port):
+                to = dialing.Destination(host, port, message.dialled, message.source)
+                self._routes[number] = Route(self._link, number, to, self._roots, message.first)
+            case m.Roots(data=data):
+                self._roots.add(data)
+            case m.Sync():
+                spawn(self._finish_sending())
+            case m.Close() if number in self._routes:
+                closing = spawn(self._routes.pop(number).close())
+                self._closing.add(closing)
+                closing.add_done_callback(self._closing.discard)
+            case _ if number in self._routes:
+                self._routes[number].handle(message)
 
     async def _look_up(self, number: int, name: str) -> None:
         outcome = None
@@ -52,12 +54,12 @@ class Forwarder:
                 await asyncio.get_running_loop().getaddrinfo(name, None, type=socket.SOCK_STREAM)
         except (OSError, UnicodeError) as error:
             outcome = dialing.lookup_outcome(error)
-        self._link.send("looked-up", number, name=name, outcome=outcome)
+        self._link.send(m.LookedUp(number, name, outcome))
 
     async def _finish_sending(self) -> None:
         if self._closing:
             await asyncio.wait(self._closing, timeout=TIME_TO_FINISH_SENDING)
-        self._link.send("synced")
+        self._link.send(m.Synced())
 
 
 async def _main(runner: socket.socket) -> None:

@@ -1,61 +1,80 @@
-"""The narrow interface between the runner and the gateway or the forwarder.
-
-Towards the server                        Towards the agent
-  request   method, scheme, target, …       head      status, reason, headers
-  data      body bytes                      data      body bytes, and the sizes of their chunks
-  end       trailers                        end       trailers
-  cancel    the agent hung up               drop      the server failed: error
-  hello     the agent began TLS: sni, alpn  certify   go on with TLS: scope, anchor, flaw
-  secured   TLS is set up: sni, alpn        raw       bytes of another protocol
-  rejected  the agent refused TLS: error    close     end the connection: error
-  tunnel    a CONNECT: host, port, its head tunnelled the proxy's consent: host
-  roots     CA certificates that it loaded  not-tunnelled  bytes of the proxy's refusal: status
-  malformed a request we cannot take: error  pass-on   do not end this TLS; its bytes are `raw`
-  raw       bytes of another protocol
-  close     the connection has ended
-
-After a 101 answer, `data` carries the upgraded protocol in both directions.
-"""
+"""Carries `messages` between the runner and the proxy or the forwarder."""
 
 import asyncio
 import json
 import socket
 import traceback
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable
+from typing import Any
 
+from replay_runner import debug_log
 from replay_runner.errors import PastLimit
 from replay_runner.framing import FramedStream
+from replay_runner.gateway import messages
+from replay_runner.gateway.messages import Headers, Message
+from replay_runner.gateway.standing import Standing
+
+_BY_NAME = {
+    name: kind
+    for name, kind in vars(messages).items()
+    if isinstance(kind, type) and issubclass(kind, Message)
+}
 
 
-class Message(NamedTuple):
-    verb: str
-    connection: int
-    stream: int
-    fields: dict[str, Any]
-    data: bytes
+def encode(message: Message) -> tuple[bytes, bytes]:
+    """Returns a frame's line and its payload."""
+    fields = dict(vars(message))
+    data = fields.pop("data", b"")
+    return json.dumps([type(message).__name__, fields], default=vars).encode(), data
+
+
+def decode(line: bytes, data: bytes) -> Message:
+    name, fields = json.loads(line)
+    for key in fields.keys() & {"headers", "trailers"}:
+        fields[key] = tuple(map(tuple, fields[key]))
+    if "standing" in fields:
+        fields["standing"] = Standing(**fields["standing"])
+    if data:
+        fields["data"] = data
+    return _BY_NAME[name](**fields)
+
+
+def _for_debug_log(message: Message) -> str:
+    """Names its kind and its numbers. Any text may hold a secret."""
+    numbers = {
+        name: len(value) if isinstance(value, bytes) else value
+        for name, value in vars(message).items()
+        if isinstance(value, int | bytes)
+    }
+    return " ".join([type(message).__name__, *(f"{k}={v}" for k, v in numbers.items())])
 
 
 class Link:
-    def __init__(self, on_message: Callable[[Message], None], on_end: Callable[[], None]) -> None:
-        def on_frame(line: bytes, data: bytes) -> None:
-            verb, connection, stream, fields = json.loads(line)
-            on_message(Message(verb, connection, stream, fields, data))
+    """One end of a socket that carries messages."""
 
+    def __init__(
+        self, on_message: Callable[[Message], None], on_end: Callable[[], None], peer: str = ""
+    ) -> None:
+        """With the name of the `peer`, the traffic goes into the debug log."""
+
+        def on_frame(line: bytes, data: bytes) -> None:
+            message = decode(line, data)
+            if self._logged_as:
+                debug_log.write(f"from-{peer}", _for_debug_log(message))
+            on_message(message)
+
+        self._logged_as = peer if peer and debug_log.is_on() else ""
         self._stream = FramedStream(on_frame, on_end)
         self.sent = 0
 
     async def attach(self, channel: socket.socket) -> None:
         await asyncio.get_running_loop().create_unix_connection(lambda: self._stream, sock=channel)
 
-    def send(
-        self, verb: str, connection: int = 0, stream: int = 0, data: bytes = b"", **fields: Any
-    ) -> None:
+    def send(self, message: Message) -> None:
         self.sent += 1
-        self._stream.send(json.dumps([verb, connection, stream, fields]).encode(), data)
-
-    def pass_on(self, message: Message) -> None:
-        self.send(message.verb, message.connection, message.stream, message.data, **message.fields)
+        if self._logged_as:
+            debug_log.write(f"to-{self._logged_as}", _for_debug_log(message))
+        self._stream.send(*encode(message))
 
     def flush(self) -> None:
         self._stream.flush()
@@ -77,12 +96,10 @@ class LocalLink(Link):
         self._waiting: list[Message] = []
         self.sent = 0
 
-    def send(
-        self, verb: str, connection: int = 0, stream: int = 0, data: bytes = b"", **fields: Any
-    ) -> None:
+    def send(self, message: Message) -> None:
         if not self._waiting:
             asyncio.get_running_loop().call_soon(self.flush)
-        self._waiting.append(Message(verb, connection, stream, fields, data))
+        self._waiting.append(message)
 
     def flush(self) -> None:
         messages, self._waiting = self._waiting, []
@@ -101,16 +118,16 @@ def report_crashes(link: Link) -> None:
     def report(_loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
         error = context.get("exception")
         if isinstance(error, PastLimit):
-            link.send("past-limit", error=str(error))
+            link.send(messages.PastLimit(error=str(error)))
         elif error and not isinstance(error, OSError):
-            link.send("crashed", error="".join(traceback.format_exception(error, limit=-3)))
+            link.send(messages.Crashed(error="".join(traceback.format_exception(error, limit=-3))))
 
     asyncio.get_running_loop().set_exception_handler(report)
 
 
-def to_text(headers: Any) -> list[tuple[str, str]]:
-    return [(bytes(k).decode("latin-1"), bytes(v).decode("latin-1")) for k, v in headers]
+def to_text(headers: Any) -> Headers:
+    return tuple((bytes(k).decode("latin-1"), bytes(v).decode("latin-1")) for k, v in headers)
 
 
-def to_bytes(headers: Any) -> list[tuple[bytes, bytes]]:
+def to_bytes(headers: Iterable[tuple[str, str]]) -> list[tuple[bytes, bytes]]:
     return [(k.encode("latin-1"), v.encode("latin-1", "replace")) for k, v in headers]

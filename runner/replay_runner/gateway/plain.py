@@ -4,7 +4,9 @@ import asyncio
 from collections.abc import Callable
 from typing import cast
 
-from replay_runner.gateway.link import Link, Message
+from replay_runner.gateway import messages as m
+from replay_runner.gateway.link import Link
+from replay_runner.gateway.messages import Message
 
 
 class PlainConnection(asyncio.Protocol):
@@ -15,14 +17,14 @@ class PlainConnection(asyncio.Protocol):
         self._transport = cast(asyncio.Transport, transport)
 
     def data_received(self, data: bytes) -> None:
-        self._link.send("raw", self._number, data=data)
+        self._link.send(m.Raw(self._number, data))
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._link.send("close", self._number)
+        self._link.send(m.Close(self._number))
         self._on_gone()
 
     def handle(self, message: Message) -> None:
-        if message.verb == "raw":
+        if isinstance(message, m.Raw):
             self._transport.write(message.data)
         else:
             self._transport.close()

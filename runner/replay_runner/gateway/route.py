@@ -3,9 +3,8 @@
 import asyncio
 import contextlib
 import re
-from collections.abc import Coroutine
-from dataclasses import asdict, replace
-from functools import partial
+from collections.abc import Coroutine, Sequence
+from dataclasses import replace
 from typing import Any
 from urllib.parse import SplitResult
 
@@ -13,7 +12,9 @@ import h2.exceptions
 import h11
 
 from replay_runner.gateway import dialing, judging
-from replay_runner.gateway.link import Link, Message
+from replay_runner.gateway import messages as m
+from replay_runner.gateway.link import Link
+from replay_runner.gateway.messages import Message
 from replay_runner.gateway.standing import Standing
 from replay_runner.gateway.upstream import Call, Http1Client, Http2Client
 from replay_runner.gateway.wire import Wire
@@ -43,7 +44,7 @@ class Route:
         self._roots = roots or judging.Roots()
         self._standing: Standing | None = None
         """That of the certificate which the agent was shown."""
-        self._tunnel: Message | None = None
+        self._tunnel: m.Tunnel | None = None
         """The agent's own CONNECT, which its proxy has accepted."""
         self._tls: tuple[str, tuple[str, ...]] | None = None
         self._spare: Wire | None = None
@@ -65,7 +66,7 @@ class Route:
                     self._keep_spare(self._own(await to.connect()))
                 except OSError as error:
                     outcome, code = dialing.connect_outcome(error), error.errno
-        self._link.send("dialed", self._number, outcome=outcome, code=code)
+        self._link.send(m.Dialled(self._number, outcome, code))
 
     def _own(self, wire: Wire) -> Wire:
         self._wires = [w for w in self._wires if not (w.has_ended and w.is_flushed)] + [wire]
@@ -81,14 +82,14 @@ class Route:
         with contextlib.suppress(OSError):
             while data := await wire.read():
                 self._is_raw = True
-                self._link.send("raw", self._number, data=data)
+                self._link.send(m.Raw(self._number, data))
         await self._hang_up()
 
     async def _hang_up(self, error: str = "") -> None:
         """A request would dial again and record the failure, so the agent gets time to send one."""
         if not self._is_raw:
             await asyncio.sleep(_TIME_TO_SPEAK)
-        self._link.send("close", self._number, error=error)
+        self._link.send(m.Close(self._number, error))
 
     def _take_spare(self) -> Wire | None:
         if self._listening:
@@ -125,7 +126,7 @@ class Route:
                 await wire.secure(dialing.tls_context(offers), name)
         return wire
 
-    async def _ask_for_tunnel(self, request: Message) -> None:
+    async def _ask_for_tunnel(self, request: m.Tunnel) -> None:
         async with self._turn:
             try:
                 wire = await self._spare_or_new()
@@ -135,10 +136,10 @@ class Route:
                 wire, head, status = None, b"", 0
             if wire and 200 <= status < 300:
                 self._tunnel = request
-                self._link.send("tunnelled", self._number, data=head, host=request.fields["host"])
+                self._link.send(m.Tunnelled(self._number, request.host, head))
                 self._keep_spare(wire)
             else:
-                self._link.send("not-tunnelled", self._number, data=head, status=status)
+                self._link.send(m.NotTunnelled(self._number, status, head))
                 self._spare = wire
                 self._listening = spawn(self._relay_refusal(wire if status else None))
 
@@ -146,23 +147,23 @@ class Route:
         """Until the agent asks again, as it does with a password, or the proxy hangs up."""
         with contextlib.suppress(OSError):
             while wire and (data := await wire.read()):
-                self._link.send("not-tunnelled", self._number, data=data)
-        self._link.send("close", self._number)
+                self._link.send(m.NotTunnelled(self._number, data=data))
+        self._link.send(m.Close(self._number))
 
-    async def _judge(self, sni: str | None, offers: list[str], has_key: bool) -> None:
+    async def _judge(self, sni: str | None, offers: Sequence[str], has_key: bool) -> None:
         """Shakes hands with the server while the agent's own handshake waits."""
         async with self._turn:
-            host = self._tunnel.fields["host"] if self._tunnel else self._to.host
+            host = self._tunnel.host if self._tunnel else self._to.host
             self._tls = sni or host, tuple(offers)
             try:
                 if has_key and await judging.asks_for_certificate(self._spare_or_new, self._tls[0]):
-                    self._link.send("certify", self._number, is_mutual=True, **asdict(Standing()))
+                    self._link.send(m.Certify(self._number, is_mutual=True))
                     return
                 self._standing, self._spare = await judging.judge(
                     self._roots, self._spare_or_new, *self._tls
                 )
             except OSError as error:
-                self._link.send("no-handshake", self._number, error=dialing.explain(error))
+                self._link.send(m.NoHandshake(self._number, dialing.explain(error)))
                 return
             # A cluster's client has its roots and its key in a file of settings, which we do not see.
             may_be_cluster = (
@@ -171,9 +172,9 @@ class Route:
             is_mutual = may_be_cluster and await judging.asks_for_certificate(
                 self._connect, self._tls[0]
             )
-            self._link.send("certify", self._number, is_mutual=is_mutual, **asdict(self._standing))
+            self._link.send(m.Certify(self._number, self._standing, bool(is_mutual)))
 
-    async def _secure(self, sni: str | None, offers: list[str]) -> None:
+    async def _secure(self, sni: str | None, offers: Sequence[str]) -> None:
         async with self._turn:
             self._tls = self._tls or (sni or self._to.host, tuple(offers))
             try:
@@ -182,8 +183,8 @@ class Route:
             except OSError as error:
                 self._listening = spawn(self._hang_up(dialing.explain(error)))
 
-    async def _client(self, head: dict[str, Any]) -> Http1Client | Http2Client:
-        is_upgrade = any(name.lower() == "upgrade" for name, _ in head["headers"])
+    async def _client(self, head: m.RequestHead) -> Http1Client | Http2Client:
+        is_upgrade = any(name.lower() == "upgrade" for name, _ in head.headers)
         self._clients = [client for client in self._clients if not client.wire.has_ended]
         for client in self._clients:
             if client.is_available and not (is_upgrade and isinstance(client, Http2Client)):
@@ -193,14 +194,14 @@ class Route:
             spare.close()
             spare = None
         proxy = None if self._tls else self._proxy("http")
-        if proxy and not (is_upgrade or head["is_http2"]):
+        if proxy and not (is_upgrade or head.is_http2):
             wire = self._own(await self._to.connect_to_proxy(proxy))
             return Http1Client(wire, dialing.proxy_credentials(proxy))
         if proxy:  # proxies pass on only plain HTTP/1 requests
             wire = self._own(await self._to.tunnel(proxy))
         else:
             wire = spare or await self._open(None, http1_only=is_upgrade)
-        if wire.speaks_http2 or (head["is_http2"] and not self._tls):
+        if wire.speaks_http2 or (head.is_http2 and not self._tls):
             return await Http2Client(wire).greeted()
         return Http1Client(wire, None)
 
@@ -212,7 +213,7 @@ class Route:
                     self._clients.append(client)
             await client.carry(call)
         except _FAILURES as error:
-            call.reply("drop", error=dialing.explain(error))
+            call.reply(m.Drop(*call.head.key, dialing.explain(error)))
         finally:
             call.sent.set()
             call.answered.set()
@@ -270,36 +271,36 @@ class Route:
             client.wire.throttle(is_on)
 
     def handle(self, message: Message) -> None:
-        verb, _, stream, fields, data = message
-        if verb == "request":
-            call = Call(fields, partial(self._reply, stream))
-            self._calls[stream] = call, spawn(self._carry(stream, call))
-        elif verb in ("data", "end") and stream in self._calls:
-            call = self._calls[stream][0]
-            call.body.put_nowait(data if verb == "data" else None)
-            call.is_whole = call.is_whole or verb == "end"
-        elif verb == "cancel":
-            spawn(self._cancel(stream))
-        elif verb == "tunnel":
-            self._setting_up.append(spawn(self._ask_for_tunnel(message)))
-        elif verb == "hello":
-            self._setting_up.append(
-                spawn(self._judge(fields["sni"], fields["alpn"], fields["has_key"]))
-            )
-        elif verb == "pass-on":
-            if spare := self._take_spare():
-                spare.close()
-            self._tls = self._standing = None
-        elif verb == "secured":
-            self._setting_up.append(spawn(self._secure(fields["sni"], fields["alpn"])))
-        elif verb == "raw":
-            self._is_raw = True
-            spawn(self._send_raw(data))
+        match message:
+            case m.RequestHead(stream=stream):
+                call = Call(message, self._reply)
+                self._calls[stream] = call, spawn(self._carry(stream, call))
+            case m.RequestData(stream=stream) if stream in self._calls:
+                self._calls[stream][0].body.put_nowait(message.data)
+            case m.RequestEnd(stream=stream) if stream in self._calls:
+                call = self._calls[stream][0]
+                call.body.put_nowait(None)
+                call.is_whole = True
+            case m.Cancel(stream=stream):
+                spawn(self._cancel(stream))
+            case m.Tunnel():
+                self._setting_up.append(spawn(self._ask_for_tunnel(message)))
+            case m.Hello(sni=sni, alpn=offers):
+                self._setting_up.append(spawn(self._judge(sni, offers, message.has_key)))
+            case m.PassOn():
+                if spare := self._take_spare():
+                    spare.close()
+                self._tls = self._standing = None
+            case m.Secured(sni=sni, alpn=offers):
+                self._setting_up.append(spawn(self._secure(sni, offers)))
+            case m.Raw(data=data):
+                self._is_raw = True
+                spawn(self._send_raw(data))
 
-    def _reply(self, stream: int, verb: str, **fields: Any) -> None:
-        if stream in self._calls:
-            self._calls[stream][0].answered.set()
-        self._link.send(verb, self._number, stream, **fields)
+    def _reply(self, part: m.OnStream) -> None:
+        if part.stream in self._calls:
+            self._calls[part.stream][0].answered.set()
+        self._link.send(part)
 
 
 async def _at_most(seconds: float, work: Coroutine[Any, Any, object]) -> None:

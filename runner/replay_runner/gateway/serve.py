@@ -12,10 +12,12 @@ from typing import TYPE_CHECKING
 
 from replay_runner.folders import remove
 from replay_runner.gateway import bundles, mitmproxy_layers  # noqa: F401
+from replay_runner.gateway import messages as m
 from replay_runner.gateway.certificates import Authority
 from replay_runner.gateway.confinement import deny_network
 from replay_runner.gateway.helpers import FOLDER_VARIABLE
-from replay_runner.gateway.link import Link, Message, report_crashes
+from replay_runner.gateway.link import Link, report_crashes
+from replay_runner.gateway.messages import Message
 from replay_runner.gateway.plain import PlainConnection
 from replay_runner.gateway.stand_ins import StandIns
 from replay_runner.gateway.terminator import AgentConnection
@@ -46,7 +48,7 @@ class Gateway:
     async def serve(self, runner: socket.socket, listener: socket.socket) -> None:
         report_crashes(self._link)
         await self._link.attach(runner)
-        self._link.send("ready", certificate=self._issuers.main.pem)
+        self._link.send(m.Ready(certificate=self._issuers.main.pem))
         self._loop.add_reader(listener, self._accept_init, listener)
         await self._finished
 
@@ -89,7 +91,7 @@ class Gateway:
                 ):
                     text += more
                 roots = bundles.certificates_in(text)
-                self._link.send("roots", data=bundles.private_among(roots))
+                self._link.send(m.Roots(data=bundles.private_among(roots)))
                 additions = self._issuers.additions(roots, with_public=option == "public")
                 await self._loop.sock_sendall(end, additions)
         finally:
@@ -118,9 +120,9 @@ class Gateway:
             self._on_message(message)
 
     def _on_message(self, message: Message) -> None:
-        if message.verb == "sync":
+        if isinstance(message, m.Sync):
             spawn(self._sync())
-        elif message.verb == "forget":
+        elif isinstance(message, m.Forget):
             spawn(self._forget())
         elif connection := self._connections.get(message.connection):
             connection.handle(message)
@@ -138,18 +140,18 @@ class Gateway:
     async def _sync(self) -> None:
         """Replies once all that the agent has sent is reported, and all that we were sent is out."""
         await self._fall_quiet()
-        self._link.send("synced")
+        self._link.send(m.Synced())
 
     async def _forget(self) -> None:
         """Between runs, since the next one numbers its connections from 1 again."""
         await self._fall_quiet()
         for number, connection in list(self._connections.items()):
-            connection.handle(Message("close", number, 0, {}, b""))
+            connection.handle(m.Close(number))
         while any(isinstance(c, asyncio.Protocol) for c in self._connections.values()):
             await asyncio.sleep(_RECHECK)
         await self._fall_quiet()
         self._connections, self._early, self._gone = {}, {}, set()
-        self._link.send("synced")
+        self._link.send(m.Synced())
 
     async def _fall_quiet(self) -> None:
         quiet = 0

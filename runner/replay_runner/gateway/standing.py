@@ -1,7 +1,6 @@
 """Describes how a server's certificate stands, so that the gateway can show one that stands alike."""
 
 from dataclasses import dataclass
-from typing import Any, Self
 
 
 @dataclass(frozen=True)
@@ -16,10 +15,6 @@ class Standing:
 
     def __str__(self) -> str:
         return f"{self.scope} {self.anchor} {self.flaw}"
-
-    @classmethod
-    def of(cls, fields: dict[str, Any]) -> Self:
-        return cls(fields["scope"], fields["anchor"], fields["flaw"])
 
     def with_one_bundle(self) -> "Standing":
         """As it is in a sandbox, where one CA takes the place of the public and the machine's."""

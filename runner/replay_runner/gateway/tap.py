@@ -2,16 +2,18 @@
 
 Until the agent's first line shows that the child is an MCP server, and for ever if it does not,
 bytes pass straight through. After that the agent gets only what the runner sends. In a recording
-the runner learns the server's side from `served` messages, which wrap what a forwarder would say.
+the runner learns the server's side from the messages that a forwarder would send.
 """
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Literal
 
 from replay_mocks.codecs import jsonrpc
 from replay_mocks.mcp import stdio
 from replay_runner import limits
-from replay_runner.gateway.link import Link, Message
+from replay_runner.gateway import messages as m
+from replay_runner.gateway.link import Link
+from replay_runner.gateway.messages import Message
 from replay_runner.gateway.pipes import Sink, Source
 
 _LAUNCH = 1
@@ -51,25 +53,25 @@ class Tap:
         banner, self._from_server_so_far = bytes(self._from_server_so_far), bytearray()
         self._already_seen = len(banner)
         if self._state == "recorded":
-            self._served("head", _LAUNCH, status=200, reason="")
-            self._served("data", _LAUNCH, banner)
+            self._link.send(m.ResponseHead(self._number, _LAUNCH))
+            if banner:
+                self._link.send(m.ResponseData(self._number, _LAUNCH, banner))
 
     def _ask(self, stream: int, target: str, body: bytes) -> None:
         self._open.add(stream)
-        head: dict[str, Any] = {
-            "method": stdio.METHOD,
-            "scheme": stdio.SCHEME,
-            "authority": self._name,
-        }
-        self._link.send(
-            "request", self._number, stream, **head, target=target, headers=[], is_http2=False
+        number, send = self._number, self._link.send
+        send(
+            m.RequestHead(
+                number,
+                stream,
+                method=stdio.METHOD,
+                scheme=stdio.SCHEME,
+                authority=self._name,
+                target=target,
+            )
         )
-        self._link.send("data", self._number, stream, body)
-        self._link.send("end", self._number, stream)
-
-    def _served(self, what: str, stream: int, data: bytes = b"", **fields: object) -> None:
-        if data or what != "data":
-            self._link.send("served", self._number, stream, data, what=what, fields=fields)
+        send(m.RequestData(number, stream, body))
+        send(m.RequestEnd(number, stream))
 
     def _decide(self, at_end: bool) -> None:
         text = bytes(self._from_agent_so_far).lstrip()
@@ -79,7 +81,7 @@ class Tap:
         elif newline or at_end or text[:1] not in (b"", b"{") or len(text) > _LONGEST_BANNER:
             self._state = "plain"
             self._from_agent_so_far.clear()
-            self._link.send("plain", self._number)
+            self._link.send(m.NotMcp(self._number))
 
     def _gather(self, line: bytearray, data: bytes) -> None:
         if len(line) > limits.BODY_BYTES:
@@ -110,8 +112,8 @@ class Tap:
         if self._router.asked(stream, line):
             self._unanswered.add(stream)
         elif self._state == "recorded":
-            self._served("head", stream, status=202, reason="")
-            self._served("end", stream)
+            self._link.send(m.ResponseHead(self._number, stream, 202))
+            self._link.send(m.ResponseEnd(self._number, stream))
 
     def _on_server(self, data: bytes) -> None:
         self._progress()
@@ -136,16 +138,16 @@ class Tap:
         call, is_last = self._router.route(line)
         if call in self._unanswered:
             self._unanswered.remove(call)
-            self._served("head", call, status=200, reason="")
-        self._served("data", call or _LAUNCH, line)
+            self._link.send(m.ResponseHead(self._number, call))
+        self._link.send(m.ResponseData(self._number, call or _LAUNCH, line))
         if call and is_last:
-            self._served("end", call)
+            self._link.send(m.ResponseEnd(self._number, call))
 
     def _on_server_gone(self) -> None:
         if self._from_agent.is_closed:
-            self._served("close", _LAUNCH)
+            self._link.send(m.ServerEnded(self._number))
         else:
-            self._served("drop", _LAUNCH, error="the server exited")
+            self._link.send(m.Drop(self._number, _LAUNCH, "the server exited"))
 
     def _hang_up_if_done(self) -> None:
         """A client may close its side and still wait for its answers."""
@@ -159,23 +161,26 @@ class Tap:
             self._from_server.close()
             self._to_server.close()
             self._to_agent.close()
-            self._link.send("close", self._number)
+            self._link.send(m.Close(self._number))
 
     def handle(self, message: Message) -> None:
-        """A message from the runner."""
-        verb, _, stream, fields, data = message
-        if verb == "tap":
-            self._start(fields["name"], data, fields["is_known"], fields["is_replay"])
-        elif verb == "close" or (verb == "drop" and stream == _LAUNCH):
-            self._hang_up()
-        elif verb == "data":
-            seen = min(self._already_seen, len(data)) if stream == _LAUNCH else 0
-            self._already_seen -= seen
-            self._to_agent.write(data[seen:])
-        elif verb in ("end", "drop") and stream in self._open - {_LAUNCH}:
-            self._open.remove(stream)
-            if self._state == "mocked":
-                self._hang_up_if_done()
+        """Carries out a message from the runner."""
+        match message:
+            case m.WatchChild():
+                self._start(message.name, message.data, message.is_known, message.is_replay)
+            case m.Close():
+                self._hang_up()
+            case m.Drop(stream=stream) if stream == _LAUNCH:
+                self._hang_up()
+            case m.ResponseData(stream=stream, data=data):
+                seen = min(self._already_seen, len(data)) if stream == _LAUNCH else 0
+                self._already_seen -= seen
+                self._to_agent.write(data[seen:])
+            case m.ResponseEnd(stream=stream) | m.Drop(stream=stream):
+                if stream in self._open - {_LAUNCH}:
+                    self._open.remove(stream)
+                    if self._state == "mocked":
+                        self._hang_up_if_done()
 
     def flush(self) -> None:
         pass  # pipes are written at once

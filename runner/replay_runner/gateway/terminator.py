@@ -10,7 +10,7 @@ import os
 import re
 import time
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import lru_cache
 from itertools import accumulate, pairwise
 from typing import cast
 
@@ -22,9 +22,10 @@ from mitmproxy.proxy.layers.http._http1 import Http1Server
 from mitmproxy.proxy.layers.http._http2 import Http2Server
 
 from replay_runner import limits
-from replay_runner.gateway.link import Link, Message, to_bytes, to_text
+from replay_runner.gateway import messages as m
+from replay_runner.gateway.link import Link, to_bytes, to_text
+from replay_runner.gateway.messages import Message
 from replay_runner.gateway.stand_ins import StandIns
-from replay_runner.gateway.standing import Standing
 from replay_runner.gateway.tls import TlsEnd, begins_tls
 
 _REQUEST_LINE = re.compile(rb"(?!CONNECT )[A-Z_-]{3,20} [/*h]\S* HTTP/(1\.[01]|2\.0)\r?\n")
@@ -93,8 +94,9 @@ class AgentConnection(asyncio.Protocol):
             return
         is_first = not (self._tls or self._http or self._is_raw or self._unsorted)
         if is_first and begins_tls(data):
-            report = partial(self._link.send, connection=self._number)
-            self._tls = TlsEnd(self._context, self._issuers, self._host, report)
+            self._tls = TlsEnd(
+                self._context, self._issuers, self._host, self._number, self._link.send
+            )
         if self._tls and self._hello is not None:
             self._hello += data
         if plain := self._tls.decrypt(data) if self._tls else data:
@@ -106,11 +108,11 @@ class AgentConnection(asyncio.Protocol):
     def eof_received(self) -> bool:
         self._stop_sorting()
         if self._is_raw and not self._tls:
-            self._link.send("raw", self._number)  # empty: the agent has no more to say
+            self._link.send(m.Raw(self._number))  # empty: the agent has no more to say
             return True
         if self._may_half_close and not self._tls:
             for stream in self._open:
-                self._link.send("data", self._number, stream)  # empty too
+                self._link.send(m.RequestData(self._number, stream))  # empty too
             return True
         return False
 
@@ -135,7 +137,7 @@ class AgentConnection(asyncio.Protocol):
             elif may_ask_for_tunnel and (head := _TUNNEL_HEAD.match(data)):
                 self._for_tunnel = data[head.end() :]
                 host, port = head[1].decode(), int(head[2])
-                self._link.send("tunnel", self._number, data=head[0], host=host, port=port)
+                self._link.send(m.Tunnel(self._number, host, port, head[0]))
                 return
             elif may_ask_for_tunnel or _REQUEST_LINE_SO_FAR.fullmatch(data):
                 if len(data) > limits.HEAD_BYTES:
@@ -153,7 +155,7 @@ class AgentConnection(asyncio.Protocol):
             self._check_unparsed()
         else:
             self._is_raw = True
-            self._link.send("raw", self._number, data=data)
+            self._link.send(m.Raw(self._number, data))
 
     def _check_unparsed(self) -> None:
         """HTTP/2 has limits of its own."""
@@ -167,11 +169,11 @@ class AgentConnection(asyncio.Protocol):
     def _stop_sorting(self, only_if: bytes | None = None) -> None:
         if self._unsorted and only_if in (None, self._unsorted):
             self._is_raw = True
-            self._link.send("raw", self._number, data=self._unsorted)
+            self._link.send(m.Raw(self._number, self._unsorted))
             self._unsorted = b""
 
     def _refuse(self, error: str) -> None:
-        self._link.send("malformed", self._number, error=error)
+        self._link.send(m.Malformed(self._number, error))
         self._close(politely=True)
 
     def _feed_http(self, event: events.Event) -> None:
@@ -208,12 +210,12 @@ class AgentConnection(asyncio.Protocol):
         elif isinstance(event, http_events.RequestHeaders):
             self._report_request(event.stream_id, event.request, event.end_stream)
         elif isinstance(event, http_events.RequestData):
-            send("data", number, event.stream_id, event.data)
+            send(m.RequestData(number, event.stream_id, event.data))
         elif isinstance(event, http_events.RequestEndOfMessage):
-            send("end", number, event.stream_id)
+            send(m.RequestEnd(number, event.stream_id))
         elif isinstance(event, http_events.RequestProtocolError):
             self._open.pop(event.stream_id, None)
-            send("cancel", number, event.stream_id)
+            send(m.Cancel(number, event.stream_id))
 
     def _report_request(self, stream: int, request: http.Request, is_whole: bool) -> None:
         size = len(request.data.path) + sum(len(k) + len(v) for k, v in request.headers.fields)
@@ -232,8 +234,9 @@ class AgentConnection(asyncio.Protocol):
             for name in ("upgrade", "http2-settings", "connection"):
                 headers.pop(name, None)
         headers.pop("sec-websocket-extensions", None)  # so that frames stay readable
-        self._link.send(
-            "request", self._number, stream,
+        head = m.RequestHead(
+            self._number,
+            stream,
             method=request.data.method.decode("latin-1"),
             scheme="https" if self._tls else "http",
             authority=request.data.authority.decode("latin-1") or headers.get("host", ""),
@@ -243,46 +246,56 @@ class AgentConnection(asyncio.Protocol):
             is_http2=request.is_http2,
             is_for_proxy=bool(request.authority) and not request.is_http2,
             proxied_scheme="" if request.is_http2 else request.scheme,
-        )  # fmt: skip
+        )
+        self._link.send(head)
 
     def handle(self, message: Message) -> None:
-        """A message from the runner."""
-        verb, _, stream, fields, data = message
+        """Carries out a message from the runner."""
         if self._is_closed:
             return
-        if verb == "close":
-            self._close(politely=True)
-        elif verb == "raw":
-            self._pass_raw(data)
-        elif verb == "certify" and self._tls:
-            self._hello = None
-            self._tls.certify(Standing.of(fields))
-            if self._tls.is_over:
+        match message:
+            case m.Close():
+                self._close(politely=True)
+            case m.Raw(data=data):
+                self._pass_raw(data)
+            case m.Certify(standing=standing) if self._tls:
+                self._hello = None
+                self._tls.certify(standing)
+                if self._tls.is_over:
+                    self._close()
+            case m.PassOn() if self._hello:
+                self._tls, self._is_raw = None, True
+                self._link.send(m.Raw(self._number, self._hello))
+            case m.Tunnelled(data=data, host=host):
+                self._answer_tunnel(data, host)
+            case m.NotTunnelled(data=data):
+                self._answer_tunnel(data, None)
+            case m.OnStream(stream=stream) if stream in self._open:
+                self._answer(message)
+
+    def _answer(self, part: m.OnStream) -> None:
+        stream = part.stream
+        match part:
+            case m.ResponseHead():
+                self._send_head(part)
+            case m.ResponseData(data=data):
+                for start, end in pairwise([0, *accumulate(part.sizes or [len(data)])]):
+                    if end > start:
+                        self._feed_http(http_events.ResponseData(stream, data[start:end]))
+            case _ if self._is_upgraded:
                 self._close()
-        elif verb == "pass-on" and self._hello:
-            self._tls, self._is_raw = None, True
-            self._link.send("raw", self._number, data=self._hello)
-        elif verb in ("tunnelled", "not-tunnelled"):
-            self._answer_tunnel(data, fields.get("host"))
-        elif stream not in self._open:
-            return
-        elif verb == "head":
-            self._send_head(stream, fields["status"], fields["reason"], fields["headers"])
-        elif verb == "data":
-            for start, end in pairwise([0, *accumulate(fields.get("sizes") or [len(data)])]):
-                if end > start:
-                    self._feed_http(http_events.ResponseData(stream, data[start:end]))
-        elif self._is_upgraded or (verb == "drop" and isinstance(self._http, Http1Server)):
-            self._close()
-        elif verb == "drop":
-            del self._open[stream]
-            self._dropped.add(stream)
-            self._reset_dropped()
-        elif self._open.pop(stream).is_http2 and fields.get("trailers"):
-            trailers = http.Headers(to_bytes(fields["trailers"]))
-            self._feed_http(http_events.ResponseTrailers(stream, trailers))
-        else:
-            self._feed_http(http_events.ResponseEndOfMessage(stream))
+            case m.Drop() if isinstance(self._http, Http1Server):
+                self._close()
+            case m.Drop():
+                del self._open[stream]
+                self._dropped.add(stream)
+                self._reset_dropped()
+            case m.ResponseEnd():
+                if self._open.pop(stream).is_http2 and part.trailers:
+                    trailers = http.Headers(to_bytes(part.trailers))
+                    self._feed_http(http_events.ResponseTrailers(stream, trailers))
+                else:
+                    self._feed_http(http_events.ResponseEndOfMessage(stream))
 
     def _answer_tunnel(self, answer: bytes, host: str | None) -> None:
         """With a host the tunnel is open, and what follows is read as a connection to that host."""
@@ -311,8 +324,9 @@ class AgentConnection(asyncio.Protocol):
         self._is_raw = True
         self._write(data)
 
-    def _send_head(self, stream: int, status: int, reason: str, fields: list[list[str]]) -> None:
-        request, headers = self._open[stream], http.Headers(to_bytes(fields))
+    def _send_head(self, head: m.ResponseHead) -> None:
+        stream, status, reason = head.stream, head.status, head.reason
+        request, headers = self._open[stream], http.Headers(to_bytes(head.headers))
         has_body = request.method != "HEAD" and status not in _NO_BODY
         if has_body and "transfer-encoding" in headers:
             headers.pop("content-length", None)
@@ -352,4 +366,4 @@ class AgentConnection(asyncio.Protocol):
         self.flush()
         self._transport.close()
         # Later than whatever the layers still have to report about this connection.
-        asyncio.get_running_loop().call_soon(self._link.send, "close", self._number)
+        asyncio.get_running_loop().call_soon(self._link.send, m.Close(self._number))

@@ -8,6 +8,7 @@ from mitmproxy.proxy import commands, context, events, layer
 from mitmproxy.proxy.layers import tls
 from OpenSSL import SSL
 
+from replay_runner.gateway import messages as m
 from replay_runner.gateway.stand_ins import StandIns
 from replay_runner.gateway.standing import Standing
 
@@ -32,13 +33,13 @@ def _tls_context(issuers: StandIns, host: str, standing: Standing) -> SSL.Contex
     return settings
 
 
-def _handshake_failure(error: str) -> tuple[str, str]:
-    """The verb and the error. mitmproxy's own words name its options, and quote bytes in hex."""
+def _handshake_failure(number: int, error: str) -> m.Message:
+    """Says why a handshake failed. mitmproxy's own words name its options, and quote bytes in hex."""
     if error.startswith("Cannot parse ClientHello") or "does not speak TLS" in error:
-        return "malformed", "its handshake was not valid TLS"
+        return m.Malformed(number, "its handshake was not valid TLS")
     if "protocol" in error or "TLS version" in error:
-        return "malformed", "the client offered no TLS version from 1.2 on"
-    return "rejected", error
+        return m.Malformed(number, "the client offered no TLS version from 1.2 on")
+    return m.Rejected(number, error)
 
 
 class _Outlet(layer.Layer):
@@ -54,14 +55,20 @@ class _Outlet(layer.Layer):
 
 
 class TlsEnd:
-    """It touches no socket. `report` takes a verb of the link, and its fields.
+    """Our end of one TLS connection. It touches no socket.
 
-    After it has reported `hello`, the handshake waits for `certify`.
+    After it has reported `Hello`, the handshake waits for `certify`.
     """
 
     def __init__(
-        self, ctx: context.Context, issuers: StandIns, host: str, report: Callable[..., None]
+        self,
+        ctx: context.Context,
+        issuers: StandIns,
+        host: str,
+        number: int,
+        report: Callable[[m.Message], None],
     ) -> None:
+        self._number = number
         self._client, self._issuers, self._host, self._report = ctx.client, issuers, host, report
         self._hello: tls.TlsStartClientHook | None = None
         self.is_over = False
@@ -121,7 +128,7 @@ class TlsEnd:
                 self.is_over = True  # mitmproxy would go on waiting after a record it cannot read
             elif isinstance(order, tls.TlsStartClientHook):
                 self._hello = order
-                self._report("hello", sni=self._client.sni, alpn=self._offers())
+                self._report(m.Hello(self._number, self._client.sni, self._offers()))
             elif isinstance(order, commands.StartHook):
                 self._on_hook(order)
                 self._obey(self._layer.handle_event(events.HookCompleted(order)))
@@ -133,7 +140,6 @@ class TlsEnd:
         client = self._client
         if isinstance(hook, tls.TlsEstablishedClientHook):
             self._holds_tickets = client.tls_version == "TLSv1.3"
-            self._report("secured", sni=client.sni, alpn=self._offers())
+            self._report(m.Secured(self._number, client.sni, self._offers()))
         elif isinstance(hook, tls.TlsFailedClientHook):
-            verb, error = _handshake_failure(client.error or "")
-            self._report(verb, error=error)
+            self._report(_handshake_failure(self._number, client.error or ""))

@@ -13,6 +13,7 @@ import h2.events
 import h2.exceptions
 import h11
 
+from replay_runner.gateway import messages as m
 from replay_runner.gateway.dialing import explain
 from replay_runner.gateway.link import to_bytes, to_text
 from replay_runner.gateway.wire import Wire
@@ -26,8 +27,8 @@ _HOP_BY_HOP = (b"host", b"connection", b"keep-alive", b"proxy-connection", b"tra
 class Call:
     """One request on its way out."""
 
-    head: dict[str, Any]
-    reply: Callable[..., None]
+    head: m.RequestHead
+    reply: Callable[[m.OnStream], None]
     body: asyncio.Queue[bytes | None] = field(default_factory=asyncio.Queue)
     """None ends the request."""
     sent: asyncio.Event = field(default_factory=asyncio.Event)
@@ -48,21 +49,21 @@ class Http1Client:
     def is_available(self) -> bool:
         return self.wire.is_quiet and not self._is_busy
 
-    def _request(self, head: dict[str, Any]) -> h11.Request:
-        headers, target = list(head["headers"]), head["target"]
+    def _request(self, head: m.RequestHead) -> h11.Request:
+        headers, target = list(head.headers), head.target
         names = {name.lower() for name, _ in headers}
         if "host" not in names:
             cookies = [value for name, value in headers if name == "cookie"]
-            headers = [("Host", head["authority"]), *(h for h in headers if h[0] != "cookie")]
+            headers = [("Host", head.authority), *(h for h in headers if h[0] != "cookie")]
             headers += [("cookie", "; ".join(cookies))] if cookies else []
-        if not head["is_whole"] and not names & {"content-length", "transfer-encoding"}:
+        if not head.is_whole and not names & {"content-length", "transfer-encoding"}:
             headers.append(("Transfer-Encoding", "chunked"))
-        if self._proxy_headers is not None or head["is_for_proxy"]:
+        if self._proxy_headers is not None or head.is_for_proxy:
             headers += self._proxy_headers or []
-            target = f"{head['scheme']}://{head['authority']}{target}"
+            target = f"{head.scheme}://{head.authority}{target}"
         # h11 accepts only ASCII here; clients such as curl send what they were given.
         spelled = "".join(c if c.isascii() else f"%{ord(c):02X}" for c in target)
-        return h11.Request(method=head["method"], target=spelled, headers=to_bytes(headers))
+        return h11.Request(method=head.method, target=spelled, headers=to_bytes(headers))
 
     async def _send_body(self, call: Call) -> None:
         with contextlib.suppress(OSError, h11.ProtocolError):  # the reading side reports it
@@ -103,12 +104,12 @@ class Http1Client:
                 if event.status_code >= 200 or event.status_code == 101:
                     reason, headers = event.reason.decode("latin-1"), event.headers.raw_items()
                     call.reply(
-                        "head", status=event.status_code, reason=reason, headers=to_text(headers)
+                        m.ResponseHead(*call.head.key, event.status_code, reason, to_text(headers))
                     )
             elif isinstance(event, h11.Data):
-                call.reply("data", data=bytes(event.data))
+                call.reply(m.ResponseData(*call.head.key, bytes(event.data)))
             elif isinstance(event, h11.EndOfMessage):
-                call.reply("end", trailers=to_text(event.headers))
+                call.reply(m.ResponseEnd(*call.head.key, to_text(event.headers)))
                 return
             elif event is h11.PAUSED:
                 await self._pass_through(call)
@@ -129,9 +130,9 @@ class Http1Client:
         try:
             data = self._parser.trailing_data[0]
             while data := data or await self.wire.read():
-                call.reply("data", data=data)
+                call.reply(m.ResponseData(*call.head.key, data))
                 data = b""
-            call.reply("end")
+            call.reply(m.ResponseEnd(*call.head.key))
         finally:
             sending.cancel()
 
@@ -180,12 +181,12 @@ class Http2Client:
 
     async def carry(self, call: Call) -> None:
         head, stream = call.head, self._h2.get_next_available_stream_id()
-        pseudo = [(":method", head["method"]), (":scheme", head["scheme"]),
-                  (":authority", head["authority"]), (":path", head["target"])]  # fmt: skip
-        headers = [h for h in to_bytes(pseudo + head["headers"]) if h[0].lower() not in _HOP_BY_HOP]
+        pseudo = [(":method", head.method), (":scheme", head.scheme),
+                  (":authority", head.authority), (":path", head.target)]  # fmt: skip
+        headers = [h for h in to_bytes((*pseudo, *head.headers)) if h[0].lower() not in _HOP_BY_HOP]
         finished = asyncio.get_running_loop().create_future()
         self._calls[stream] = call, finished
-        self._h2.send_headers(stream, headers, end_stream=head["is_whole"])
+        self._h2.send_headers(stream, headers, end_stream=head.is_whole)
         self._flush()
         sending = asyncio.create_task(self._send_body(stream, call))
         try:
@@ -209,7 +210,7 @@ class Http2Client:
                     else:
                         self._progress.clear()
                         await self._progress.wait()
-            if not call.head["is_whole"]:
+            if not call.head.is_whole:
                 self._h2.end_stream(stream)
                 self._flush()
             await self.wire.flush()
@@ -246,14 +247,14 @@ class Http2Client:
             return
         if isinstance(event, h2.events.ResponseReceived):
             headers = to_text(event.headers)
-            regular = [pair for pair in headers if not pair[0].startswith(":")]
+            regular = tuple(pair for pair in headers if not pair[0].startswith(":"))
             if not (status := dict(headers).get(":status", "")).isdecimal():
                 raise ConnectionError("the server's answer has no status")
-            call.reply("head", status=int(status), reason="", headers=regular)
+            call.reply(m.ResponseHead(*call.head.key, int(status), headers=regular))
         elif isinstance(event, h2.events.DataReceived) and event.data:
-            call.reply("data", data=event.data)
+            call.reply(m.ResponseData(*call.head.key, event.data))
         elif isinstance(event, h2.events.TrailersReceived | h2.events.StreamEnded):
-            call.reply("end", trailers=to_text(getattr(event, "headers", ())))
+            call.reply(m.ResponseEnd(*call.head.key, to_text(getattr(event, "headers", ()))))
             finished.set_result(None)
         elif isinstance(event, h2.events.StreamReset):
             finished.set_exception(ConnectionError("the server reset the stream"))

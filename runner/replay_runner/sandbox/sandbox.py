@@ -11,6 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal
 
+from replay_runner import debug_log
 from replay_runner.errors import InputError, MachineError
 from replay_runner.folders import listen_at
 from replay_runner.framing import FramedStream
@@ -266,6 +267,7 @@ class Sandbox:
 
     def _receive(self, line: bytes, data: bytes) -> None:
         verb, *words = line.decode().split()
+        debug_log.write("from-init", f"{verb} data={len(data)}")
         if verb == "fatal":
             self._lost(data.decode(errors="replace"))
         elif self._replies[verb]:

@@ -9,7 +9,7 @@ import errno
 import os
 from collections import Counter
 from collections.abc import Callable, Container
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 from urllib.parse import urlsplit
 
@@ -25,8 +25,9 @@ from replay_mocks.exchange import (
     without_headers,
 )
 from replay_runner import limits
-from replay_runner.gateway.link import Link, Message
-from replay_runner.gateway.standing import Standing
+from replay_runner.gateway import messages as m
+from replay_runner.gateway.link import Link
+from replay_runner.gateway.messages import Message
 from replay_runner.redaction.exchanges import redact_request, redact_response
 from replay_runner.redaction.stand_ins import StandIns
 from replay_runner.redaction.vault import Vault
@@ -58,7 +59,7 @@ class Flight:
     at: float
     address: str
     origin: Origin
-    head: dict[str, Any]
+    head: m.RequestHead
     request_data: list[bytes] = field(default_factory=list)
     request: Request | None = None
     """Redacted, once it is whole."""
@@ -83,15 +84,15 @@ class Flight:
 
     @property
     def is_grpc(self) -> bool:
-        kind = header(self.head["headers"], "content-type").partition("+")[0]
+        kind = header(self.head.headers, "content-type").partition("+")[0]
         return kind == "application/grpc"
 
 
-def _host_in(head: dict[str, Any]) -> tuple[str, int]:
+def _host_in(head: m.RequestHead) -> tuple[str, int]:
     """The host and the port that a request names. The host is empty if they cannot be read."""
     try:
-        parts = urlsplit(f"//{head['authority']}")
-        default = 443 if head.get("proxied_scheme") == "https" else 80
+        parts = urlsplit(f"//{head.authority}")
+        default = 443 if head.proxied_scheme == "https" else 80
         return plain_host(parts.hostname or ""), parts.port or default
     except ValueError:
         return "", 0
@@ -202,30 +203,30 @@ class Answerer(abc.ABC):
         return True
 
     def on_gateway(self, message: Message) -> None:
-        verb, number, stream, fields, data = message
-        flight = self.flights.get((number, stream))
-        if verb == "request":
-            flight = self.flights[number, stream] = self._take_off(number, stream, fields)
-        elif verb == "roots":
-            self.on_roots(message)
-            return
-        elif verb == "hello":
-            self._name(number, plain_host(fields["sni"] or ""))
-            self.on_hello(number)
-        elif verb == "tunnel":
-            self.pass_proxy(number, plain_host(fields["host"]), fields["port"])
-            self.on_tunnel(number, fields["host"])
-        elif verb == "rejected":
-            self.note_connection(number, "certificate rejected", "tls", fields["error"])
-        elif verb == "malformed":
-            self.note_connection(number, "blocked", "http", fields["error"])
-        elif flight and verb == "data" and not flight.is_upgraded:
-            self.weigh(flight, "agent", data)
-            flight.request_data.append(data)
+        number, flight = message.connection, self.flights.get(message.key)
+        match message:
+            case m.RequestHead():
+                flight = self.flights[message.key] = self._take_off(message)
+            case m.Roots():
+                self.on_roots(message)
+                return
+            case m.Hello(sni=sni):
+                self._name(number, plain_host(sni or ""))
+                self.on_hello(number)
+            case m.Tunnel(host=host, port=port):
+                self.pass_proxy(number, plain_host(host), port)
+                self.on_tunnel(number, host)
+            case m.Rejected(error=error):
+                self.note_connection(number, "certificate rejected", "tls", error)
+            case m.Malformed(error=error):
+                self.note_connection(number, "blocked", "http", error)
+            case m.RequestData(data=data) if flight and not flight.is_upgraded:
+                self.weigh(flight, "agent", data)
+                flight.request_data.append(data)
         self.respond(message, flight)
-        if verb == "cancel" and flight:
+        if isinstance(message, m.Cancel) and flight:
             self.land(flight, "cancelled")
-        elif verb == "close":
+        elif isinstance(message, m.Close):
             for key in [key for key in self.flights if key[0] == number]:
                 self.land(self.flights[key], "cancelled")
 
@@ -234,12 +235,12 @@ class Answerer(abc.ABC):
 
     def on_hello(self, number: int) -> None:
         """Decides how a TLS handshake goes on."""
-        self.gateway.send("certify", number, **asdict(Standing()))
+        self.gateway.send(m.Certify(number))
 
     def on_tunnel(self, number: int, host: str) -> None:
         """Decides how a CONNECT is answered."""
         consent = b"HTTP/1.1 200 Connection established\r\n\r\n"
-        self.gateway.send("tunnelled", number, data=consent, host=host)
+        self.gateway.send(m.Tunnelled(number, host, consent))
 
     def pass_proxy(self, number: int, host: str, port: int) -> None:
         """Has a connection to a proxy stand for one to this host, as it is with no proxy set."""
@@ -265,34 +266,34 @@ class Answerer(abc.ABC):
             what = "a request to" if sender == "agent" else "an answer from"
             raise limits.body_too_large(f"{what} {flight.address}")
 
-    def _take_off(self, number: int, stream: int, head: dict[str, Any]) -> Flight:
-        host, port = _host_in(head)
-        if head.get("is_for_proxy") and host:
+    def _take_off(self, head: m.RequestHead) -> Flight:
+        number, (host, port) = head.connection, _host_in(head)
+        if head.is_for_proxy and host:
             self.pass_proxy(number, host, port)
             # The forwarder still needs the head as it came.
-            headers = without_headers(head["headers"], "proxy-authorization")
-            head = head | {"headers": headers, "scheme": head["proxied_scheme"]}
+            headers = without_headers(head.headers, "proxy-authorization")
+            head = replace(head, headers=headers, scheme=head.proxied_scheme)
         self._name(number, host)
         attempt = self.attempts[number]
         fallback = "localhost" if attempt.host.startswith(UNIX) else attempt.address
-        head["authority"] = head["authority"] or fallback
+        head.authority = head.authority or fallback
         origin = Origin(
             process=attempt.process, program=attempt.program, connection=number,
             thread=attempt.thread_number, task=attempt.task, position=self.used[number],
         )  # fmt: skip
         self.used[number] += 1
         step = self.log.next_step()
-        return Flight((number, stream), step, self.log.now(), attempt.address, origin, head)
+        return Flight(head.key, step, self.log.now(), attempt.address, origin, head)
 
     def request_of(self, flight: Flight) -> Request:
         if flight.request is None:
             head, chunks = flight.head, flight.request_data
-            headers = tuple((name, value) for name, value in head["headers"])
+            headers = head.headers
             chunks = decompressed(encoding_of(headers), chunks, whole=True) or chunks
-            authority = head["authority"].lower().removesuffix(_DEFAULT_PORTS[head["scheme"]])
-            url = f"{head['scheme']}://{authority}{os.fsdecode(head['target'].encode('latin-1'))}"
+            authority = head.authority.lower().removesuffix(_DEFAULT_PORTS[head.scheme])
+            url = f"{head.scheme}://{authority}{os.fsdecode(head.target.encode('latin-1'))}"
             plain = Request(
-                method=head["method"], url=url, headers=headers, body=Body(b"".join(chunks))
+                method=head.method, url=url, headers=headers, body=Body(b"".join(chunks))
             )
             is_known = bool(self.redacted_bodies) and plain.body.digest in self.redacted_bodies
             with self.stand_ins.hearing_the_agent():

@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 
 from replay_mocks.mcp import stdio
 from replay_runner.config import ServerSettings
+from replay_runner.gateway import messages as m
 from replay_runner.sandbox.observer import Attempt, Spawn
 from replay_runner.session.answerer import Answerer
 
@@ -75,12 +76,6 @@ class Children:
         )
         is_known = bool(address or setting)
         answerer.gateway.send(
-            "tap",
-            spawn.id,
-            0,
-            _launch_body(spawn),
-            name=name,
-            is_known=is_known,
-            is_replay=is_replay,
+            m.WatchChild(spawn.id, name, is_known, is_replay, _launch_body(spawn))
         )
         answerer.sandbox.decide_spawn(spawn.id, "mock" if address else "relay")

@@ -9,10 +9,12 @@ import ssl
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from replay_runner.errors import InputError, MachineError, PastLimit, ReplayError
-from replay_runner.gateway.link import Link, Message
+from replay_runner.gateway import messages as m
+from replay_runner.gateway.link import Link
+from replay_runner.gateway.messages import Message
 from replay_runner.sandbox.backend import Backend
 from replay_runner.sandbox.layout import Layout, trust_in_chromium
 from replay_runner.sandbox.sandbox import Sandbox
@@ -33,13 +35,13 @@ class Peer:
         self, name: str, channel: socket.socket, fail: Callable[[BaseException], None]
     ) -> None:
         self._name, self._channel, self._fail = name, channel, fail
-        self.link = Link(self._receive, lambda: self.on_end())
+        self.link = Link(self._receive, lambda: self.on_end(), name)
         self.on_end: Callable[[], None] = lambda: self._failed("it ended unexpectedly")
         self.on_message: Callable[[Message], None] = lambda _: None
-        self._replies: asyncio.Queue[Message] = asyncio.Queue()
+        self._replies: asyncio.Queue[m.Ready] = asyncio.Queue()
         self._syncs: list[asyncio.Future[None]] = []
 
-    async def greeting(self) -> Message:
+    async def greeting(self) -> m.Ready:
         await self.link.attach(self._channel)
         return await self._replies.get()
 
@@ -47,21 +49,21 @@ class Peer:
         self._fail(MachineError(f"the {self._name} failed: {cause}. Please report this."))
 
     def _receive(self, message: Message) -> None:
-        if message.verb == "crashed":
-            self._failed(message.fields["error"])
-        elif message.verb == "past-limit":
-            self._fail(PastLimit(message.fields["error"]))
-        elif message.verb == "ready":
+        if isinstance(message, m.Crashed):
+            self._failed(message.error)
+        elif isinstance(message, m.PastLimit):
+            self._fail(PastLimit(message.error))
+        elif isinstance(message, m.Ready):
             self._replies.put_nowait(message)
-        elif message.verb == "synced":
+        elif isinstance(message, m.Synced):
             if not (reply := self._syncs.pop(0)).done():
                 reply.set_result(None)
         else:
             self.on_message(message)
 
-    async def sync(self, verb: Literal["sync", "forget"] = "sync") -> None:
+    async def sync(self, *, forgets: bool = False) -> None:
         self._syncs.append(asyncio.get_running_loop().create_future())
-        self.link.send(verb)
+        self.link.send(m.Forget() if forgets else m.Sync())
         await self._syncs[-1]
 
 
@@ -175,7 +177,8 @@ class Stage:
             await self.unless_failed(started)  # its error says more than the gateway's end would
         greetings = (peer.greeting() for peer in self.peers.values())
         _, authority, *_ = await self.unless_failed(asyncio.gather(started, *greetings))
-        self._publish(authority.fields["certificate"])
+        assert authority
+        self._publish(authority.certificate)
 
     async def _stop(self) -> None:
         self.fail(ReplayError("the run is over"))
@@ -191,7 +194,7 @@ class Stage:
         gateway.on_message = lambda _: None
         with contextlib.suppress(MachineError, TimeoutError):
             async with asyncio.timeout(_RESET_TIMEOUT):
-                both = asyncio.gather(self.sandbox.reset(), gateway.sync("forget"))
+                both = asyncio.gather(self.sandbox.reset(), gateway.sync(forgets=True))
                 return (await self.unless_failed(both))[0]
         return False
 

@@ -18,8 +18,8 @@ class Listener:
     def __init__(self):
         self.heard = {}
 
-    def send(self, verb, *_, **fields):
-        self.heard[verb] = fields
+    def send(self, message):
+        self.heard[type(message).__name__] = message
 
 
 def heard(data):
@@ -57,8 +57,8 @@ def http2(host, *more):
 @pytest.mark.parametrize("spell", [http1, http2])
 def test_an_international_host_stays_as_it_was_sent(spell):
     reports = heard(spell("xn--bcher-kva.test"))
-    assert reports["request"]["authority"] == "xn--bcher-kva.test"
-    assert "malformed" not in reports
+    assert reports["RequestHead"].authority == "xn--bcher-kva.test"
+    assert "Malformed" not in reports
 
 
 @pytest.mark.parametrize(
@@ -67,4 +67,4 @@ def test_an_international_host_stays_as_it_was_sent(spell):
     ids=["http1", "http2"],
 )
 def test_a_malformed_request_is_reported(data):
-    assert heard(data).keys() & {"request", "malformed"} == {"malformed"}
+    assert heard(data).keys() & {"RequestHead", "Malformed"} == {"Malformed"}

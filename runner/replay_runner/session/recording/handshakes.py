@@ -5,9 +5,11 @@ how its certificate stands. The gateway then shows one that stands alike, or pas
 """
 
 from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import replace
 
-from replay_runner.gateway.link import Link, Message
+from replay_runner.gateway import messages as m
+from replay_runner.gateway.link import Link
+from replay_runner.gateway.messages import Message
 from replay_runner.gateway.standing import Standing
 from replay_runner.sandbox.observer import Attempt
 from replay_runner.session.answerer import Answerer
@@ -31,7 +33,7 @@ class Handshakes:
         self.reach = Reach()
         self._waiting_since: dict[int, float] = {}
         """The connections whose client has not been answered yet."""
-        self._hellos: dict[int, tuple[Message, int]] = {}
+        self._hellos: dict[int, tuple[m.Hello, int]] = {}
         """Handshakes that may be judged again, with the number of CA files that were known."""
         self._shown: dict[int, Standing] = {}
         self._of_node: set[int] = set()
@@ -39,42 +41,43 @@ class Handshakes:
         self._served: set[tuple[int, str]] = set()
         """Each process, with the addresses to which it has sent a request."""
 
-    def begin(self, hello: Message) -> None:
+    def begin(self, hello: m.Hello) -> None:
         self._waiting_since[hello.connection] = self._recorder.log.now()
         spawn(self._ask_forwarder(hello, self._recorder.attempts[hello.connection]))
 
-    async def _ask_forwarder(self, hello: Message, attempt: Attempt) -> None:
+    async def _ask_forwarder(self, hello: m.Hello, attempt: Attempt) -> None:
         if attempt.is_watched:  # the init reports the client's CA files on another channel
             await self._recorder.sandbox.catch_up()
             self._pass_on_roots(attempt)
             self._hellos[attempt.id] = hello, self.reach.files_heard
-        hello.fields["has_key"] = self.reach.has_key(attempt.process)
-        self._forwarder().pass_on(hello)
+        hello.has_key = self.reach.has_key(attempt.process)
+        self._forwarder().send(hello)
 
     def _pass_on_roots(self, attempt: Attempt) -> bool:
         if roots := self.reach.new_roots(attempt.process):
-            self._forwarder().send("roots", data=roots)
+            self._forwarder().send(m.Roots(data=roots))
         return bool(roots)
 
-    def on_judged(self, verdict: Message) -> None:
+    def on_judged(self, verdict: m.Certify | m.NoHandshake) -> None:
         """Takes the forwarder's word on the real server."""
-        number, fields = verdict.connection, verdict.fields
+        number = verdict.connection
         attempt, asked = self._recorder.attempts[number], self._hellos.pop(number, None)
         if number not in self._waiting_since:
             return
-        if error := fields.get("error"):
+        if isinstance(verdict, m.NoHandshake):
+            error = verdict.error
             del self._waiting_since[number]
             self._warn(f"a request to {attempt.address} failed: {error}.")
             self._recorder.note_connection(number, "refused", "tls", error)
-            self._recorder.gateway.send("close", number)
+            self._recorder.gateway.send(m.Close(number))
             return
-        standing = Standing.of(fields)
+        standing = verdict.standing
         obstacle = self.reach.obstacle(attempt, standing)
         if asked and (obstacle or standing.scope == "nobody"):
             spawn(self._look_again(verdict, attempt, *asked))
             return
         del self._waiting_since[number]
-        if fields["is_mutual"]:
+        if verdict.is_mutual:
             self._pass_on_unread(attempt, "the server asks for its certificate")
         elif obstacle:
             self._pass_on_unread(attempt, obstacle)
@@ -82,15 +85,15 @@ class Handshakes:
             self._show(attempt, standing)
 
     async def _look_again(
-        self, verdict: Message, attempt: Attempt, hello: Message, heard: int
+        self, verdict: m.Certify, attempt: Attempt, hello: m.Hello, heard: int
     ) -> None:
         """Before a client is refused or passed on, its CA files must all be known."""
         if (attempt.process, attempt.address) not in self._waited_for:
             await self.reach.until_client_waits(attempt, self._recorder.sandbox.catch_up)
             self._waited_for.add((attempt.process, attempt.address))
         has_more = self._pass_on_roots(attempt) or self.reach.files_heard > heard
-        if has_more and verdict.fields["scope"] == "nobody":
-            self._forwarder().pass_on(hello)
+        if has_more and verdict.standing.scope == "nobody":
+            self._forwarder().send(hello)
         else:
             self.on_judged(verdict)
 
@@ -103,7 +106,7 @@ class Handshakes:
         # Chromium's private roots are in a database that we do not read, so it gets the machine's.
         if not attempt.is_watched or "chrom" in executable or "headless" in executable:
             standing = standing.with_one_bundle()
-        self._recorder.gateway.send("certify", attempt.id, **asdict(standing))
+        self._recorder.gateway.send(m.Certify(attempt.id, standing))
 
     def _pass_on_unread(self, attempt: Attempt, obstacle: str) -> None:
         self._recorder.note_connection(attempt.id, "opaque", "tls", obstacle)
@@ -111,25 +114,25 @@ class Handshakes:
             f"the traffic of `{attempt.program}` to {attempt.address} is passed on and not recorded, "
             f"because {obstacle}. A replay will block it; docs/network.md has the remedies."
         )
-        self._forwarder().send("pass-on", attempt.id)
-        self._recorder.gateway.send("pass-on", attempt.id)
+        self._forwarder().send(m.PassOn(attempt.id))
+        self._recorder.gateway.send(m.PassOn(attempt.id))
 
     def follow(self, message: Message) -> None:
         """Learns from a message of the gateway's what a client made of its handshake."""
-        verb, number = message.verb, message.connection
+        number = message.connection
         attempt = self._recorder.attempts[number]
-        if verb == "request":
+        if isinstance(message, m.RequestHead):
             self._served.add((attempt.process, attempt.address))
-        elif verb == "rejected":
+        elif isinstance(message, m.Rejected):
             self._warn(
                 f"`{attempt.program}` rejected the certificate for {attempt.host}. {_TRUST_REMEDY}"
             )
-            if "connection closed" not in message.fields["error"]:
+            if "connection closed" not in message.error:
                 self._note_rejection(attempt)
-        elif verb == "close" and number in self._waiting_since:
+        elif isinstance(message, m.Close) and number in self._waiting_since:
             if self._recorder.log.now() - self._waiting_since.pop(number) > _LONG_HANDSHAKE:
                 self._recorder.note_connection(number, "timed out", "tls")
-        elif verb == "close" and number in self._of_node:
+        elif isinstance(message, m.Close) and number in self._of_node:
             self._note_rejection(attempt)
 
     def _note_rejection(self, attempt: Attempt) -> None:

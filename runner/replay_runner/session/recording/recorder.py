@@ -4,11 +4,12 @@ import asyncio
 import errno
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 from replay_mocks import hooks
 from replay_mocks.exchange import Ending, Response, header
-from replay_runner.gateway.link import Link, Message
+from replay_runner.gateway import messages as m
+from replay_runner.gateway.link import Link
+from replay_runner.gateway.messages import Message
 from replay_runner.sandbox.observer import UNIX, Attempt, plain_host
 from replay_runner.sandbox.sandbox import Sandbox
 from replay_runner.session.answerer import CONNECT_ERRORS, LOOKUP_ERRORS, Answerer, Flight
@@ -57,7 +58,7 @@ class Recorder(Answerer):
             "reached": lambda _, address: self.log.fact(
                 "reachable", address.decode(errors="replace")
             ),
-            "withdrawn": lambda words, _: self.forwarder.send("close", int(words[0])),
+            "withdrawn": lambda words, _: self.forwarder.send(m.Close(int(words[0]))),
         }
 
     def _warn_once(self, text: str) -> None:
@@ -72,7 +73,7 @@ class Recorder(Answerer):
         if name in self._resolved:
             self.sandbox.answer_lookup(lookup, 0)
         else:
-            self.forwarder.send("lookup", lookup, name=name)
+            self.forwarder.send(m.Lookup(lookup, name))
 
     def _on_real_lookup(self, words: list[str], data: bytes) -> None:
         name, *found = data.decode(errors="replace").split() or [""]
@@ -108,9 +109,9 @@ class Recorder(Answerer):
         return True
 
     def dial(self, attempt: Attempt) -> None:
-        where: dict[str, Any] = {"dialled": attempt.dialled} if attempt.is_watched else {}
-        where["first" if attempt.host.startswith(UNIX) else "source"] = attempt.way
-        self.forwarder.send("dial", attempt.id, host=attempt.host, port=attempt.port, **where)
+        dialled = attempt.dialled if attempt.is_watched else ""
+        source, first = ("", attempt.way) if attempt.host.startswith(UNIX) else (attempt.way, "")
+        self.forwarder.send(m.Dial(attempt.id, attempt.host, attempt.port, dialled, source, first))
         lookup = self._names.lookup_of(attempt.dialled, attempt.process, attempt.thread)
         self._dials.begin(attempt, lookup)
         self._undecided.add(attempt.id)
@@ -123,7 +124,7 @@ class Recorder(Answerer):
             self.sandbox.stall(number)
 
     def on_abandoned(self, attempt_id: int) -> None:
-        self.forwarder.send("close", attempt_id)
+        self.forwarder.send(m.Close(attempt_id))
         if attempt_id in self._undecided:
             self._undecided.remove(attempt_id)
             self._dials.fail(attempt_id, "timed out")
@@ -145,7 +146,7 @@ class Recorder(Answerer):
 
     def on_roots(self, message: Message) -> None:
         self._handshakes.reach.files_heard += 1
-        self.forwarder.pass_on(message)
+        self.forwarder.send(message)
 
     def on_hello(self, number: int) -> None:
         """The forwarder shakes hands with the server first."""
@@ -159,36 +160,35 @@ class Recorder(Answerer):
     def on_gateway(self, message: Message) -> None:
         super().on_gateway(message)
         number = message.connection
-        if number in self.proxies and message.verb == "request":
+        if number in self.proxies and isinstance(message, m.RequestHead):
             self.log.fact("reachable", self.attempts[number].address)
-        elif number in self.proxies and message.verb == "close":
-            self.forwarder.send("close", number)  # also where the last request was a hook's
+        elif number in self.proxies and isinstance(message, m.Close):
+            self.forwarder.send(m.Close(number))  # also where the last request was a hook's
 
     def respond(self, message: Message, flight: Flight | None) -> None:
         attempt = self.attempts[message.connection]
-        if message.verb == "hello":
+        if isinstance(message, m.Hello):
             self._handshakes.begin(message)
             return
-        self.forwarder.pass_on(message)
+        self.forwarder.send(message)
         self._handshakes.follow(message)
-        if message.verb == "request":
-            self._dials.settle_at(self.proxies.get(attempt.id, attempt))
-        if message.verb == "raw":
-            self.on_unreadable(message.connection, "tcp")
-        elif message.verb == "malformed":
-            self._warn_once(
-                f"a request to {attempt.address} was blocked: {message.fields['error']}."
-            )
-        elif flight and message.verb == "request" and flight.is_grpc:
-            self.on_unreadable(message.connection, "grpc")
-            del self.flights[flight.key]
-        elif flight and message.verb == "request":
-            self._early_answers[flight.key] = []
-        elif flight and message.verb == "end":
-            for answer in self._early_answers.pop(flight.key, ()):
-                self.on_forwarder(answer)
-        elif flight and message.verb == "data" and flight.is_upgraded:
-            self.take_frames(flight, "agent", message.data)
+        match message:
+            case m.Raw():
+                self.on_unreadable(message.connection, "tcp")
+            case m.Malformed(error=error):
+                self._warn_once(f"a request to {attempt.address} was blocked: {error}.")
+            case m.RequestHead() if flight:
+                self._dials.settle_at(self.proxies.get(attempt.id, attempt))
+                if flight.is_grpc:
+                    self.on_unreadable(message.connection, "grpc")
+                    del self.flights[flight.key]
+                else:
+                    self._early_answers[flight.key] = []
+            case m.RequestEnd() if flight:
+                for answer in self._early_answers.pop(flight.key, ()):
+                    self.on_forwarder(answer)
+            case m.RequestData(data=data) if flight and flight.is_upgraded:
+                self.take_frames(flight, "agent", data)
 
     def on_unreadable(self, number: int, protocol: str) -> None:
         if self.note_connection(number, "opaque", protocol):
@@ -202,39 +202,46 @@ class Recorder(Answerer):
         )
 
     def on_forwarder(self, message: Message) -> None:
-        verb, number, stream, fields, _ = message
-        if verb == "looked-up":
-            self._looked_up(number, fields["name"], fields["outcome"])
-        elif verb == "dialed":
-            self._dialed(number, fields["outcome"], fields["code"])
-        elif verb in ("certify", "no-handshake"):
-            self._handshakes.on_judged(message)
-        elif verb in ("tunnelled", "not-tunnelled"):
-            self._tunnel_answered(message)
-        elif self._must_wait(message):
-            self._early_answers[number, stream].append(message)
-        else:
-            self.gateway.pass_on(message)
-            if error := fields.get("error"):
-                self._warn_once(f"a request to {self.attempts[number].address} failed: {error}.")
-            if verb == "raw":
-                self.on_unreadable(number, "tcp")
-            elif flight := self.flights.get((number, stream)):
-                self._take_answer(flight, message)
+        number = message.connection
+        match message:
+            case m.LookedUp():
+                self._looked_up(number, message.name, message.failure)
+            case m.Dialled():
+                self._dialed(number, message.failure, message.errno)
+            case m.Certify() | m.NoHandshake():
+                self._handshakes.on_judged(message)
+            case m.Tunnelled() | m.NotTunnelled():
+                self._tunnel_answered(message)
+            case _ if self._must_wait(message):
+                self._early_answers[message.key].append(message)
+            case _:
+                self._pass_to_agent(message)
+
+    def _pass_to_agent(self, message: Message) -> None:
+        self.gateway.send(message)
+        if isinstance(message, m.Drop | m.Close) and message.error:
+            address = self.attempts[message.connection].address
+            self._warn_once(f"a request to {address} failed: {message.error}.")
+        if isinstance(message, m.Raw):
+            self.on_unreadable(message.connection, "tcp")
+        elif flight := self.flights.get(message.key):
+            self._take_answer(flight, message)
 
     def _must_wait(self, message: Message) -> bool:
         """A replay answers only a whole request, so an answer that overtakes one is kept back.
 
         A request of no stated length may be half of a dialogue, which waiting would stop.
         """
-        key = message.connection, message.stream
+        key = message.key
         if key not in self._early_answers:
             return False
         head = self.flights[key].head
-        if self._early_answers[key] or header(head["headers"], "content-length"):
+        if self._early_answers[key] or header(head.headers, "content-length"):
             return True
-        is_refusal = message.verb == "drop" or message.fields.get("status", 0) >= 300
-        return is_refusal and not head["is_http2"]
+        is_refusal = isinstance(message, m.Drop) or (
+            isinstance(message, m.ResponseHead) and message.status >= 300
+        )
+        return is_refusal and not head.is_http2
 
     def _looked_up(self, lookup: int, name: str, outcome: Outcome | None) -> None:
         if outcome:
@@ -258,44 +265,45 @@ class Recorder(Answerer):
         if outcome == "unreachable" and code and self.attempts[number].is_watched:
             error, detail = code, errno.errorcode.get(code, "")
         self._dials.fail(number, outcome, detail)
-        self.forwarder.send("close", number)
+        self.forwarder.send(m.Close(number))
         self.sandbox.decide(number, error)
 
-    def _tunnel_answered(self, message: Message) -> None:
-        number, status = message.connection, message.fields.get("status")
+    def _tunnel_answered(self, message: m.Tunnelled | m.NotTunnelled) -> None:
+        number = message.connection
         address = self.attempts[number].address
-        self.gateway.pass_on(message)
-        if message.verb == "tunnelled":
+        self.gateway.send(message)
+        if isinstance(message, m.Tunnelled):
             self._challenged.pop(address, None)
             self.log.fact("reachable", address)
-        elif status == 407:  # many clients give their password only now
+        elif message.status == 407:  # many clients give their password only now
             self._challenged[address] = number
-        elif status is not None:
+        elif message.status is not None:
             self.note_connection(
-                number, "refused", detail=f"the proxy answered {status or 'nothing'}"
+                number, "refused", detail=f"the proxy answered {message.status or 'nothing'}"
             )
 
     def _take_answer(self, flight: Flight, message: Message) -> None:
-        verb, number, _, fields, data = message
-        if verb == "head":
-            flight.response = Response(**fields, at=self.log.now())
-            if flight.is_upgraded and flight.protocol != "websocket":
-                self.on_unreadable(number, flight.protocol)
-        elif verb == "data" and flight.is_upgraded:
-            self.take_frames(flight, "server", data)
-        elif verb == "data":
-            self.weigh(flight, "server", data)
-            flight.pieces.append((data, self.log.now()))
-        elif verb == "end" and flight.is_upgraded and not _server_said_goodbye(flight):
-            self.land(flight, "dropped", "the server closed the connection")
-        elif verb == "end":
-            if flight.response and fields.get("trailers"):
-                trailers = tuple(map(tuple, fields["trailers"]))
-                flight.response = flight.response.model_copy(update={"trailers": trailers})
-            self.gateway.flush()  # the agent need not wait while we write
-            self.land(flight, "complete")
-        elif verb == "drop":
-            self.land(flight, "dropped", fields["error"])
+        match message:
+            case m.ResponseHead(status=status, reason=reason, headers=headers):
+                flight.response = Response(
+                    status=status, reason=reason, headers=headers, at=self.log.now()
+                )
+                if flight.is_upgraded and flight.protocol != "websocket":
+                    self.on_unreadable(message.connection, flight.protocol)
+            case m.ResponseData(data=data) if flight.is_upgraded:
+                self.take_frames(flight, "server", data)
+            case m.ResponseData(data=data):
+                self.weigh(flight, "server", data)
+                flight.pieces.append((data, self.log.now()))
+            case m.ResponseEnd() if flight.is_upgraded and not _server_said_goodbye(flight):
+                self.land(flight, "dropped", "the server closed the connection")
+            case m.ResponseEnd(trailers=trailers):
+                if flight.response and trailers:
+                    flight.response = flight.response.model_copy(update={"trailers": trailers})
+                self.gateway.flush()  # the agent need not wait while we write
+                self.land(flight, "complete")
+            case m.Drop(error=error):
+                self.land(flight, "dropped", error)
 
     def body_of(self, head: Response, pieces: Pieces) -> tuple[Response, Pieces]:
         return decoded(head, pieces)

@@ -9,7 +9,8 @@ from replay_mocks import answers, hooks
 from replay_mocks.exchange import Ending, Response
 from replay_runner import limits
 from replay_runner.config import ServerSettings
-from replay_runner.gateway.link import Message
+from replay_runner.gateway import messages as m
+from replay_runner.gateway.messages import Message
 from replay_runner.sandbox.observer import Attempt, Spawn
 from replay_runner.session.answerer import Flight, Sender
 from replay_runner.session.children import Children
@@ -84,16 +85,16 @@ class ToolRecorder(Recorder):
             super().dial(attempt)
 
     def respond(self, message: Message, flight: Flight | None) -> None:
-        verb, number = message.verb, message.connection
+        number = message.connection
         if number in self.children.names:
             self._on_tap(message)
             return
-        if flight and verb == "request":
+        if flight and isinstance(message, m.RequestHead):
             owner = self.children.owner_of(flight.origin.process)
             flight.origin = flight.origin.model_copy(update={"owner": owner})
         if self.attempts[number].host != hooks.HOST:
             super().respond(message, flight)
-        elif flight and verb == "end":
+        elif flight and isinstance(message, m.RequestEnd):
             self._on_hook(flight)
 
     def land_all(self) -> None:
@@ -105,15 +106,17 @@ class ToolRecorder(Recorder):
         super().land_all()
 
     def _on_tap(self, message: Message) -> None:
-        verb, number, stream, fields, data = message
-        if verb == "request":
+        number = message.connection
+        if isinstance(message, m.RequestHead):
             self.children.servers.add(number)
-        elif verb == "plain":
+        elif isinstance(message, m.NotMcp):
             self.children.plain.add(number)
             self._files.give_to_agent([number])
-        elif verb == "served":
+        elif isinstance(
+            message, m.ResponseHead | m.ResponseData | m.ResponseEnd | m.Drop | m.ServerEnded
+        ):
             self._held[number].append(
-                Message(fields["what"], number, stream, fields["fields"], data)
+                m.Close(number) if isinstance(message, m.ServerEnded) else message
             )
             if len(self._held[number]) == 1:
                 self._keep(spawn(self._pass_on_served(number)))
@@ -127,8 +130,8 @@ class ToolRecorder(Recorder):
         held = self._held[number]
         while held:
             message = held[0]
-            flight = self.flights.get((number, message.stream))
-            if flight and message.verb == "data" and flight.origin.position:
+            flight = self.flights.get(message.key)
+            if flight and isinstance(message, m.ResponseData) and flight.origin.position:
                 await self.sandbox.catch_up()
                 due = self._files.due(number, message.data)
                 await self._files.capture(
@@ -138,7 +141,7 @@ class ToolRecorder(Recorder):
             held.popleft()
 
     def _on_hook(self, flight: Flight) -> None:
-        kind = flight.head["target"].removeprefix("/v1/")
+        kind = flight.head.target.removeprefix("/v1/")
         body = b"".join(flight.request_data)
         document = hooks.document(body)
         if kind in hooks.WITH_RESULT and isinstance(document.get("name"), str):
@@ -171,9 +174,9 @@ class ToolRecorder(Recorder):
 
     def _reply(self, flight: Flight, response: Response) -> None:
         send, key = self.gateway.send, flight.key
-        send("head", *key, status=response.status, reason="", headers=response.headers)
-        send("data", *key, response.body.read())
-        send("end", *key)
+        send(m.ResponseHead(*key, response.status, headers=response.headers))
+        send(m.ResponseData(*key, response.body.read()))
+        send(m.ResponseEnd(*key))
 
     def _land_with(self, flight: Flight, response: Response) -> None:
         flight.response = response.model_copy(update={"at": self.log.now()})

@@ -9,7 +9,8 @@ import contextlib
 from collections import deque
 from collections.abc import Awaitable, Callable
 
-from replay_runner.gateway.link import Message
+from replay_runner.gateway import messages as m
+from replay_runner.gateway.messages import Message
 from replay_runner.session.recording.recorder import Recorder
 from replay_runner.tasks import spawn
 
@@ -27,7 +28,9 @@ class Turnstile:
 
     def put(self, message: Message) -> None:
         """A message from the forwarder."""
-        if message.verb in ("dialed", "looked-up") or not (self._held or self._must_wait(message)):
+        if isinstance(message, m.Dialled | m.LookedUp) or not (
+            self._held or self._must_wait(message)
+        ):
             self._pass(message)
             return
         self._held.append(message)
@@ -35,13 +38,13 @@ class Turnstile:
             spawn(self._drain())
 
     def _must_wait(self, message: Message) -> bool:
-        flight = self._recorder.flights.get((message.connection, message.stream))
+        flight = self._recorder.flights.get(message.key)
         is_fresh = self._recorder.log.now() - self._last_end < _PATIENCE
         overlapped = flight is not None and flight.at < self._last_end
         return is_fresh and overlapped and self._failures < _MOST_FAILURES
 
     def _pass(self, message: Message) -> None:
-        if message.verb == "end":
+        if isinstance(message, m.ResponseEnd):
             self._last_end = self._recorder.log.now()
         self._recorder.on_forwarder(message)
 

@@ -38,18 +38,18 @@ class BaseUrls:
     def resolve(self, flight: Flight) -> None:
         """Makes it a request to the upstream, if it is to a base URL."""
         head = flight.head
-        target, origin = Target.parse(head["target"]), f"{head['scheme']}://{head['authority']}"
+        target, origin = Target.parse(head.target), f"{head.scheme}://{head.authority}"
         upstream = self._upstreams.get(target.name)
-        if not upstream or head["is_for_proxy"] or not self._is_gateway(origin, flight.address):
+        if not upstream or head.is_for_proxy or not self._is_gateway(origin, flight.address):
             return
         self._log.fact("base url", f"{origin}/{target.name} {upstream}")
         self._prefixes[flight] = upstream, target.prefix
         parts = urlsplit(upstream)
-        head |= {"scheme": parts.scheme, "authority": parts.netloc}
-        head["target"] = target.beneath(parts.path)
-        head["headers"] = [
-            (k, parts.netloc if k.lower() == "host" else v) for k, v in head["headers"]
-        ]
+        head.scheme, head.authority = parts.scheme, parts.netloc
+        head.target = target.beneath(parts.path)
+        head.headers = tuple(
+            (k, parts.netloc if k.lower() == "host" else v) for k, v in head.headers
+        )
         flight.address = self._addresses.get(split_url(upstream)[0], flight.address)
 
     def for_agent(self, flight: Flight, headers: Headers) -> Headers:

@@ -5,6 +5,7 @@ import contextlib
 import time
 from collections.abc import Awaitable, Callable
 
+from replay_runner import debug_log
 from replay_runner.sandbox.sandbox import Idle, Sandbox
 from replay_runner.session.replaying.scheduler import Scheduler, Skip, Wait
 
@@ -121,6 +122,8 @@ class ReplayClock:
                 self._scheduler.note_activity()
                 continue
             move = self._scheduler.on_idle(idle, self.now())
+            if move != "wait" and debug_log.is_on():
+                debug_log.write("scheduler", f"now={self.now():.3f} {idle} {move}")
             if isinstance(move, Skip):
                 await self._skip(move, limit)
                 continue

@@ -8,7 +8,9 @@ import h11
 
 from replay_mocks.exchange import Request, Response, without_headers
 from replay_mocks.matching.fields import split_url
-from replay_runner.gateway.link import Message, to_bytes, to_text
+from replay_runner.gateway import messages as m
+from replay_runner.gateway.link import to_bytes, to_text
+from replay_runner.gateway.messages import Message
 from replay_runner.session.answerer import Answerer
 
 _FIRST_NUMBER = 1 << 31  # apart from the numbers of the agent's connections and of taps
@@ -24,7 +26,7 @@ class InwardClient:
 
     def takes(self, message: Message) -> bool:
         if inbox := self._inboxes.get(message.connection):
-            inbox.put_nowait(message.data)
+            inbox.put_nowait(message.data if isinstance(message, m.Raw) else b"")
         return message.connection >= _FIRST_NUMBER
 
     async def ask(
@@ -50,12 +52,12 @@ class InwardClient:
                 method=request.method, target=target.encode(), headers=to_bytes(headers)
             )
             parts = (parser.send(event) for event in (head, h11.Data(body), h11.EndOfMessage()))
-            gateway.send("raw", number, data=b"".join(filter(None, parts)))
+            gateway.send(m.Raw(number, b"".join(filter(None, parts))))
             while not isinstance(event := parser.next_event(), h11.EndOfMessage):
                 if event is h11.NEED_DATA:
                     parser.receive_data(await inbox.get())
                 elif isinstance(event, h11.Response):
-                    kept = without_headers(tuple(to_text(event.headers.raw_items())), "connection")
+                    kept = without_headers(to_text(event.headers.raw_items()), "connection")
                     yield Response(
                         status=event.status_code,
                         reason=event.reason.decode("latin-1"),
@@ -69,4 +71,4 @@ class InwardClient:
             raise ConnectionError(f"broke off its answer: {error}") from None
         finally:
             del self._inboxes[number]
-            gateway.send("close", number)
+            gateway.send(m.Close(number))

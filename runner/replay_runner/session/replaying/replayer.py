@@ -4,8 +4,7 @@ import asyncio
 import errno
 import os
 from collections.abc import Callable
-from dataclasses import asdict, replace
-from typing import Any
+from dataclasses import replace
 
 from replay_mocks import answers
 from replay_mocks.exchange import Ending, Exchange, Request, Response
@@ -16,7 +15,9 @@ from replay_mocks.mcp.stdio import is_launch
 from replay_runner.calls.ownership import Ownership
 from replay_runner.compare.sight import Sight
 from replay_runner.config import ToolSettings
-from replay_runner.gateway.link import Link, Message
+from replay_runner.gateway import messages as m
+from replay_runner.gateway.link import Link
+from replay_runner.gateway.messages import Message
 from replay_runner.gateway.standing import Standing
 from replay_runner.redaction.stand_ins import StandIns
 from replay_runner.sandbox.observer import Attempt, Spawn
@@ -167,8 +168,8 @@ class Replayer(Answerer):
         self.note_connection(number, failure[0], detail=failure[1])
         status = failure[1].rpartition(" ")[2]
         refusal = f"HTTP/1.1 {status if status.isdecimal() else 502} Refused\r\n\r\n"
-        self.gateway.send("not-tunnelled", number, data=refusal.encode())
-        self.gateway.send("close", number)
+        self.gateway.send(m.NotTunnelled(number, data=refusal.encode()))
+        self.gateway.send(m.Close(number))
 
     def on_hello(self, number: int) -> None:
         attempt = self.attempts[number]
@@ -179,12 +180,12 @@ class Replayer(Answerer):
         elif failure and failure.outcome in ("refused", "opaque"):
             outcome: Outcome = "refused" if failure.outcome == "refused" else "blocked"
             self.note_connection(number, outcome, "tls", failure.detail)
-            self.gateway.send("close", number)
+            self.gateway.send(m.Close(number))
         else:
             # A sandbox gives every client the machine's roots, and this one did not have them.
             if failure and (standing.scope, standing.flaw) == ("machine", "-"):
                 standing = Standing("own", standing.anchor)
-            self.gateway.send("certify", number, **asdict(standing.with_one_bundle()))
+            self.gateway.send(m.Certify(number, standing.with_one_bundle()))
 
     def _dial_container(self, attempt: Attempt, port: int) -> None:
         """An address that spoke HTTP in the recording is still read and compared. Any other is not."""
@@ -203,33 +204,33 @@ class Replayer(Answerer):
         if not self.client.takes(message):
             super().on_gateway(message)
 
-    def _take_off(self, number: int, stream: int, head: dict[str, Any]) -> Flight:
-        flight = super()._take_off(number, stream, head)
+    def _take_off(self, head: m.RequestHead) -> Flight:
+        flight = super()._take_off(head)
         self._base_urls.resolve(flight)
         return flight
 
     def respond(self, message: Message, flight: Flight | None) -> None:
-        verb, number = message.verb, message.connection
-        if verb == "raw":
+        number = message.connection
+        if isinstance(message, m.Raw):
             self.on_unreadable(number, "tcp")
-        elif verb == "close":
+        elif isinstance(message, m.Close):
             self._open.discard(number)
             if number in self._unanswered_hellos:
                 self.note_connection(number, "timed out", "tls")
             self._note_if_unused(number)
         elif flight is None:
             return
-        elif verb == "request" and flight.is_grpc:
+        elif isinstance(message, m.RequestHead) and flight.is_grpc:
             del self.flights[flight.key]
             self.on_unreadable(number, "grpc")
-        elif verb == "end" and flight not in self._serving:
+        elif isinstance(message, m.RequestEnd) and flight not in self._serving:
             self._find_answer(flight)
-        elif verb == "data" and flight.is_upgraded:
+        elif isinstance(message, m.RequestData) and flight.is_upgraded:
             self._playback.hear(flight, message.data)
 
     def on_unreadable(self, number: int, protocol: str) -> None:
         self.note_connection(number, "blocked", protocol)
-        self.gateway.send("close", number)
+        self.gateway.send(m.Close(number))
 
     def _note_if_unused(self, number: int) -> None:
         """A connection to somewhere new is an attempt on the world, also with no request on it."""
@@ -263,7 +264,7 @@ class Replayer(Answerer):
             self.sandbox.decide(number, errno.ETIMEDOUT)
         silent = [number for number in self._open if not self.used[number]]
         for number in silent:
-            self.gateway.send("close", number)
+            self.gateway.send(m.Close(number))
         return bool(waiting or silent)
 
     def _find_answer(self, flight: Flight) -> None:

@@ -1,11 +1,11 @@
 """Sends the parts of an answer to a replayed agent, and notes them on their flight."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from replay_mocks import answers
 from replay_mocks.exchange import Exchange, Headers, Response
 from replay_mocks.matching.judge import Judge
+from replay_runner.gateway import messages as m
 from replay_runner.session.answerer import Answerer, Flight
 from replay_runner.session.replaying.base_urls import BaseUrls
 from replay_runner.session.replaying.clock import ReplayClock
@@ -18,28 +18,28 @@ class Responder:
         self._answerer, self._log = answerer, answerer.log
         self._clock, self._judge, self._base_urls = clock, judge, base_urls
 
-    def _send(self, flight: Flight, verb: str, data: bytes = b"", **fields: Any) -> None:
+    def _send(self, part: m.OnStream) -> None:
         self._clock.note_activity()
-        self._answerer.gateway.send(verb, *flight.key, data, **fields)
+        self._answerer.gateway.send(part)
 
     def head(self, flight: Flight, response: Response) -> None:
         flight.response = response.model_copy(update={"at": self._log.now()})
         headers = self._base_urls.for_agent(flight, response.headers)
-        self._send(flight, "head", status=response.status, reason=response.reason, headers=headers)
+        self._send(m.ResponseHead(*flight.key, response.status, response.reason, headers))
 
     def chunks(self, flight: Flight, wire: Sequence[bytes], decoded: Sequence[bytes] = ()) -> None:
         """Only `decoded` goes into the trace."""
-        self._send(flight, "data", b"".join(wire), sizes=list(map(len, wire)))
+        self._send(m.ResponseData(*flight.key, b"".join(wire), list(map(len, wire))))
         now = self._log.now()
         flight.pieces += [(data, now) for data in decoded]
 
     def end(self, flight: Flight, trailers: Headers = ()) -> None:
-        self._send(flight, "end", trailers=trailers)
+        self._send(m.ResponseEnd(*flight.key, trailers))
         self._answerer.gateway.flush()  # the agent need not wait while we write
         self._answerer.land(flight, "complete")
 
     def drop(self, flight: Flight, error: str) -> None:
-        self._send(flight, "drop")
+        self._send(m.Drop(*flight.key))
         self._answerer.land(flight, "dropped", error)
 
     def at_once(self, flight: Flight, response: Response, recorded: Exchange | None = None) -> None:
