@@ -10,7 +10,7 @@ from bench import common
 CALLS, ROUNDS, KEYS = 147, 7, 12
 # Nothing is searched, and since nothing is learned, nothing is replaced.
 _WITHOUT_REDACTION = """import runpy, sys
-from replay_runner.redaction.redactor import Redactor
+from replay_runner.trace.redaction.redactor import Redactor
 for name in dir(Redactor):
     if name.startswith(("scan", "learn")):
         setattr(Redactor, name, lambda *_, **__: None)

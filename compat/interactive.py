@@ -15,7 +15,7 @@ from compat import environments
 from compat.coding import job, staging
 from compat.coding.agents import AGENTS
 from compat.running import Miss, describe, replay_report
-from replay_runner.compare.display import Display
+from replay_runner.verdict.display import Display
 from tests.support.project import BIN, Project
 from tests.support.terminal import Terminal
 

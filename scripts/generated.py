@@ -7,9 +7,9 @@ from pathlib import Path
 
 import click
 
-from replay_runner import schemas
 from replay_runner.cli.main import commands
-from replay_runner.schemas import making
+from replay_runner.views import schemas
+from replay_runner.views.schemas import making
 
 ROOT = Path(__file__).resolve().parent.parent
 _WIDTH = 100

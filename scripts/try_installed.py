@@ -26,7 +26,10 @@ def replay(*arguments: str, status: int = 0) -> str:
 
 def check_files(listing: Path) -> None:
     wanted = [*listing.read_text().splitlines(), "replay_hooks.py"]
-    wanted += [f"replay_runner/mocking/image_files/{n}" for n in ("Dockerfile", "compose.yaml")]
+    wanted += [
+        f"replay_runner/workflows/mock_builder/image_files/{n}"
+        for n in ("Dockerfile", "compose.yaml")
+    ]
     missing = [name for name in wanted if not (SITE / name).is_file()]
     assert not missing, f"not installed: {missing}"
     with tarfile.open(fileobj=io.BytesIO(build_context(with_binaries=False))) as context:

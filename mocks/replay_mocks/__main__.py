@@ -5,8 +5,8 @@ from pathlib import Path
 
 import click
 
-from replay_mocks.standalone import data, override_file
-from replay_mocks.standalone.serve import LOOPBACK, serve
+from replay_mocks.server import data, override_file
+from replay_mocks.server.serve import LOOPBACK, serve
 
 
 def _say(text: str) -> None:

@@ -10,7 +10,7 @@ __all__ = ["Divergence", "ReplayError", "Report", "Trace", "diff", "open_trace",
 if TYPE_CHECKING:
     from replay_runner.api.calls import diff, open_trace, record, run
     from replay_runner.api.values import Divergence, Report, Trace
-    from replay_runner.errors import ReplayError
+    from replay_runner.base.errors import ReplayError
 else:
 
     def __getattr__(name: str) -> object:

@@ -158,9 +158,9 @@ def test_a_partial_clone_fetches_nothing(project, server, tmp_path):
 
 def test_a_flaky_trace_blames_no_commit(project, server, monkeypatch):
     """The agent's luck is a mounted file, which changes once the search is over."""
-    from replay_runner.config import Project
-    from replay_runner.narrowing.bisect import bisect
+    from replay_runner.base.config import Project
     from replay_runner.trace.store import Store
+    from replay_runner.workflows.narrowing.bisect import bisect
 
     luck = project.write("../luck/draw", "heads")
     project.write("replay.toml", f'[sandbox]\nmounts = ["{luck.parent}"]')
@@ -203,11 +203,11 @@ def test_wrong_ends_are_refused(project, server, tmp_path):
 
 @pytest.mark.parametrize("failures", [1, 2])
 def test_a_failure_of_the_machine_is_no_finding(project, server, monkeypatch, failures):
-    from replay_runner.config import Project
-    from replay_runner.errors import MachineError
-    from replay_runner.narrowing import attempts
-    from replay_runner.narrowing.bisect import bisect
+    from replay_runner.base.config import Project
+    from replay_runner.base.errors import MachineError
     from replay_runner.trace.store import Store
+    from replay_runner.workflows.narrowing import attempts
+    from replay_runner.workflows.narrowing.bisect import bisect
 
     repository = recorded(project, server)
     innocent = repository.commit("Nothing", other="")

@@ -12,13 +12,13 @@ from pathlib import Path
 
 import pytest
 
-from replay_runner import demo
-from replay_runner.demo.services import Services
-from replay_runner.demo.story import _BUG, _FIX
-from replay_runner.exporting.python_source import literal
+from replay_runner.formats.exporting.python_source import literal
 from replay_runner.testing import Replay
 from replay_runner.trace.events import Exit
 from replay_runner.trace.store import Store
+from replay_runner.workflows import demo
+from replay_runner.workflows.demo.services import Services
+from replay_runner.workflows.demo.story import _BUG, _FIX
 from tests.support.regression import run_pytest
 from tests.support.secrets import seed_and_salt_of
 from tests.support.stored import exchange, leaks, stored_bytes, write_trace

@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from replay_runner.redaction import shapes
+from replay_runner.trace.redaction import shapes
 from tests.support import providers
 
 pytestmark = pytest.mark.slow

@@ -26,7 +26,7 @@ from websockets.sync.server import serve
 
 import replay_hooks
 from replay_mocks import hooks
-from replay_runner.capture.passage import LARGEST
+from replay_runner.gateway.raw_exchange import LARGEST
 from replay_runner.trace.events import Http
 from tests.support.gateway import TOKEN, eventually, exchanges, gaps, run, running, stored_bytes
 from tests.support.project import Project

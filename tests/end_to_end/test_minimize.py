@@ -4,10 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from replay_runner import demo
-from replay_runner.demo.services import Services
 from replay_runner.trace.events import Http
 from replay_runner.trace.store import Store
+from replay_runner.workflows import demo
+from replay_runner.workflows.demo.services import Services
 from tests.support import providers
 
 pytestmark = pytest.mark.slow

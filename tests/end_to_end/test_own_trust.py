@@ -9,7 +9,7 @@ import subprocess
 import pytest
 from cryptography.hazmat.primitives.serialization import Encoding
 
-from replay_runner.gateway.certificates import Authority
+from replay_runner.proxy.certificates import Authority
 from tests.support.coding import add_uv
 from tests.support.own_network import bare_then_recorded, connections, python_both_ways
 from tests.support.project import AGENTS

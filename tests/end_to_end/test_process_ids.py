@@ -5,7 +5,7 @@ import json
 import pytest
 
 from replay_mocks.exchange import Body
-from replay_runner.session.replaying.process_ids import ProcessIds
+from replay_runner.engine.replaying.process_ids import ProcessIds
 
 AGENT = """
     import subprocess, time

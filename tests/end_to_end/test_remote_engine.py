@@ -51,14 +51,14 @@ REFUNDING = """
             time.sleep(5)
 """
 WITH_A_LIMIT_OF_1_MB = """import runpy, sys
-from replay_runner import limits
+from replay_runner.base import limits
 limits.WRITTEN_BYTES = 1 << 20
 del sys.argv[0]
 runpy.run_path(sys.argv[0], run_name="__main__")"""
 # What macOS lacks. The standard library has chosen its own ways by now.
 NOT_LINUX = """
 import os, resource, socket, sys
-if "replay_runner.gateway" not in " ".join(sys.orig_argv):
+if "replay_runner.proxy" not in " ".join(sys.orig_argv):
     import asyncio, ctypes, ssl, subprocess, sysconfig, urllib.request, uuid, zoneinfo
     sys.platform = "darwin"
     del os.O_PATH, os.pidfd_open, os.pipe2, os.memfd_create, resource.prlimit

@@ -6,10 +6,10 @@ import os
 import pytest
 
 from replay_mocks.exchange import Body
+from replay_runner.base.config import Project
+from replay_runner.base.errors import InputError
 from replay_runner.cli.main import commands
-from replay_runner.config import Project
-from replay_runner.errors import InputError
-from replay_runner.session.configured import configured_command
+from replay_runner.engine.configured import configured_command
 from replay_runner.trace.store import Store
 from tests.support.stored import exchange, write_trace
 

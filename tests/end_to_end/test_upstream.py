@@ -283,7 +283,7 @@ def helpers_of(project, *arguments):
                 with contextlib.suppress(OSError):
                     for child in children.read_text().split():
                         command = Path(f"/proc/{child}/cmdline").read_text()
-                        for name in re.findall(r"replay_runner\.gateway\.(\w+)", command):
+                        for name in re.findall(r"replay_runner\.proxy\.(\w+)", command):
                             seen[name] = max(seen.get(name, 0), filters_of(child))
             time.sleep(0.01)
         assert process.returncode == 0, process.stderr.read()

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from replay_runner.folders import listen_at
+from replay_runner.base.folders import listen_at
 from replay_runner.sandbox.layout import INIT, system_links
 from tests.support.fuzz import SCALE, mangled
 

@@ -12,8 +12,8 @@ from replay_mocks.exchange import Body, Exchange, Request, Response
 from replay_mocks.mcp.calls import calls_in
 from replay_mocks.mcp.live_ids import LiveIds
 from replay_mocks.mcp.stdio import Router
-from replay_mocks.standalone.mcp_http import McpEndpoint
-from replay_mocks.standalone.mcp_mock import McpMock
+from replay_mocks.server.mcp_http import McpEndpoint
+from replay_mocks.server.mcp_mock import McpMock
 from tests.support.mocks import STATELESS_META, mcp_data, request
 
 SESSION = (("mcp-session-id", "s"),)

@@ -1,7 +1,7 @@
 import pytest
 
-from replay_runner import config
-from replay_runner.errors import InputError
+from replay_runner.base import config
+from replay_runner.base.errors import InputError
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,9 @@ import tomllib
 import pytest
 from jsonschema import Draft202012Validator
 
-from replay_runner import config, schemas
-from replay_runner.errors import InputError
+from replay_runner.base import config
+from replay_runner.base.errors import InputError
+from replay_runner.views import schemas
 from scripts.generated import ROOT, files
 
 TABLE = re.compile(rf"^\[+({'|'.join(config.Config.model_fields)})\b", re.MULTILINE)

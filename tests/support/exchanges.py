@@ -3,8 +3,8 @@
 import json
 
 from replay_mocks.exchange import Body, Request, Response
-from replay_runner.compare.verdict import compare
 from replay_runner.trace.events import Exit, Http, Limits, Run, Stream
+from replay_runner.verdict.compare import compare
 
 START = 1_798_000_000.25
 

@@ -18,7 +18,7 @@ from pathlib import Path
 import docker
 from packaging.requirements import Requirement
 
-from replay_runner.mocking.folder import LIBRARIES
+from replay_runner.workflows.mock_builder.folder import LIBRARIES
 
 MOCK_PORT = 8000
 _BASE = "replay-runner-test-python"

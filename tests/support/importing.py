@@ -2,8 +2,8 @@
 
 import json
 
-from replay_runner.config import Config, Project
-from replay_runner.importing.files import import_file
+from replay_runner.base.config import Config, Project
+from replay_runner.formats.importing.files import import_file
 from replay_runner.trace.store import Store
 
 CHAT = "https://api.openai.com/v1/chat/completions"

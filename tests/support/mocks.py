@@ -8,7 +8,7 @@ from pathlib import Path
 import jsonschema
 import pytest
 
-from replay_mocks.standalone.data import McpCall, MockData
+from replay_mocks.server.data import McpCall, MockData
 from tests.support.project import Project
 from tests.support.server import Server
 

@@ -4,7 +4,7 @@ import json
 
 from replay_mocks.codecs import eventstream
 from replay_mocks.exchange import Body, Exchange, Request, Response
-from replay_runner.modelcalls.decode import decode
+from replay_runner.calls.providers.decode import decode
 
 HELLO = [{"role": "user", "content": "Hello"}]
 REQUESTS = {

@@ -7,8 +7,8 @@ import signal
 import httpx
 
 from replay_mocks.exchange import Body, Request, Response
-from replay_runner.sweep.report import Changes, Group, Result, Sweep
 from replay_runner.trace.events import Http
+from replay_runner.workflows.sweep.report import Changes, Group, Result, Sweep
 
 CHROMIUM = "/usr/bin/chromium"
 # Chromium's own services must not look up a name, and the page needs none.

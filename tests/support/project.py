@@ -19,7 +19,7 @@ NO_TELEMETRY = {
     "AWS_EC2_METADATA_DISABLED": "true",
 }
 _LOWERED = """import runpy, sys
-from replay_runner import limits
+from replay_runner.base import limits
 assert limits.{0} > {1}
 limits.{0} = {1}
 del sys.argv[0]

@@ -6,17 +6,17 @@ import subprocess
 from pathlib import Path
 
 from replay_mocks.exchange import Body
-from replay_mocks.matching.judge import Judge
+from replay_mocks.matching.comparer import Judge
 from replay_mocks.matching.rules import Rules
-from replay_runner.compare.ending import Ending
-from replay_runner.compare.facts import facts_of
-from replay_runner.compare.findings import Findings
-from replay_runner.compare.git import compare_git
-from replay_runner.git import capture, changes, locate, restore
-from replay_runner.git.tracked import AsRecorded
+from replay_runner.sandbox.git import capture, changes, locate, restore
+from replay_runner.sandbox.git.tracked import AsRecorded
 from replay_runner.trace.reader import Trace
 from replay_runner.trace.snapshot import Item
 from replay_runner.trace.writer import TraceWriter
+from replay_runner.verdict.ending import Ending
+from replay_runner.verdict.facts import facts_of
+from replay_runner.verdict.findings import Findings
+from replay_runner.verdict.git import compare_git
 from tests.support.stored import run_entry
 
 SECRET, PLACEHOLDER = "hunter2-Zq81xLw0", "REPLAY_SECRET_PASSWORD"

@@ -16,6 +16,7 @@ from typing import Any
 from replay_mocks.codecs import jsonrpc
 from replay_mocks.exchange import Exchange, Headers, SocketMessage, without_headers
 from replay_mocks.hooks import hook_of
+from replay_mocks.matching.comparer import Judge, Ruling
 from replay_mocks.matching.differences import Difference, distance, leaves
 from replay_mocks.matching.fields import (
     body_fields,
@@ -24,8 +25,7 @@ from replay_mocks.matching.fields import (
     request_fields,
     split_url,
 )
-from replay_mocks.matching.judge import Judge, Ruling
-from replay_mocks.matching.stock import Stock
+from replay_mocks.matching.unused_index import Stock
 
 _LOOKAHEAD = 8
 _LARGE_BODY = 16384

@@ -8,7 +8,7 @@ from itertools import pairwise
 
 from replay_mocks.codecs import rewrite
 from replay_mocks.exchange import Exchange
-from replay_mocks.matching.haystack import Haystack, finder
+from replay_mocks.matching.value_index import Haystack, finder
 
 
 def is_subsequence(part: Iterable[str], whole: Iterable[str]) -> bool:

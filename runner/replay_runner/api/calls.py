@@ -6,16 +6,16 @@ from typing import Literal
 
 from replay_runner.api.loops import outside_any_loop
 from replay_runner.api.values import Report, Trace, stored
-from replay_runner.compare.verdict import compare
-from replay_runner.config import Project
-from replay_runner.errors import InputError
-from replay_runner.locations import find_root, store_path
-from replay_runner.session import record as recording
-from replay_runner.session.configured import configured_command
-from replay_runner.session.console import Console
-from replay_runner.session.replay import replay
+from replay_runner.base.config import Project
+from replay_runner.base.errors import InputError
+from replay_runner.base.locations import find_root, store_path
+from replay_runner.engine import record as recording
+from replay_runner.engine.configured import configured_command
+from replay_runner.engine.console import Console
+from replay_runner.engine.replay import replay
 from replay_runner.trace import reader
 from replay_runner.trace.store import Store
+from replay_runner.verdict.compare import compare
 
 type Backend = Literal["auto", "docker", "local"]
 

@@ -6,9 +6,9 @@ from typing import Any, Literal, cast
 
 import click
 
-from replay_runner.compare import report as reports
-from replay_runner.errors import InputError
+from replay_runner.base.errors import InputError
 from replay_runner.trace import reader
+from replay_runner.verdict import report as reports
 from replay_runner.views.documents import trace_document
 from replay_runner.views.report import render
 

@@ -16,7 +16,7 @@ from replay_runner.calls import effects, identity
 from replay_runner.calls.effects import Effect
 from replay_runner.calls.identity import Identity
 from replay_runner.calls.ownership import Ownership
-from replay_runner.modelcalls.decode import decode, is_model_call
+from replay_runner.calls.providers.decode import decode, is_model_call
 from replay_runner.trace.events import Http
 from replay_runner.trace.reader import Trace
 

@@ -10,9 +10,9 @@ from urllib.parse import urlsplit
 
 from replay_mocks import answers
 from replay_mocks.exchange import Exchange, Request
-from replay_runner.modelcalls.decode import is_model_call
-from replay_runner.modelcalls.loose import Object, mapping, objects, parse, string
-from replay_runner.modelcalls.questions import question_in
+from replay_runner.base.loose_json import Object, mapping, objects, parse, string
+from replay_runner.calls.providers.decode import is_model_call
+from replay_runner.calls.providers.questions import question_in
 
 
 class Effect(NamedTuple):

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from urllib.parse import parse_qsl
 
 from replay_mocks.exchange import Request, header
-from replay_runner.modelcalls.loose import parse
+from replay_runner.base.loose_json import parse
 
 _KEY_NAME = re.compile(r"idempoten|client.?token|request.?token", re.IGNORECASE)
 # A switch, or a credential from the environment that has a key's name.

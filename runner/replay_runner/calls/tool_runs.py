@@ -8,9 +8,9 @@ from replay_mocks import hooks
 from replay_mocks.exchange import Exchange
 from replay_mocks.mcp.calls import calls_in
 from replay_mocks.mcp.stdio import is_stdio
-from replay_runner.modelcalls.decode import decode
-from replay_runner.modelcalls.joining import join
-from replay_runner.modelcalls.shape import ModelCall
+from replay_runner.calls.providers.decode import decode
+from replay_runner.calls.providers.joining import join
+from replay_runner.calls.providers.shape import ModelCall
 from replay_runner.trace.events import Http
 
 type ModelCalls = Sequence[tuple[Http, ModelCall]]

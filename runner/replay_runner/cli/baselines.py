@@ -4,8 +4,8 @@ import sys
 
 import click
 
+from replay_runner.base.errors import InputError
 from replay_runner.cli.common import backend_option, json_option, open_store, print_json, say
-from replay_runner.errors import InputError
 from replay_runner.views.text import count, one_line
 
 
@@ -21,9 +21,9 @@ def accept(replay_id: str, trace_id: str | None, as_json: bool) -> None:
     The original stays as it is. Here, `last` is the newest replay. A fork that varies more than
     the code must be named by its id.
     """
-    from replay_runner.compare.verdict import compare
-    from replay_runner.session import accept as session
+    from replay_runner.engine import accept as session
     from replay_runner.trace.events import Http
+    from replay_runner.verdict.compare import compare
 
     store = open_store()
     replayed = store.open(replay_id, replays=True)
@@ -72,10 +72,10 @@ def calibrate(trace_id: str, times: int, backend: str | None, as_json: bool) -> 
     Prints them as TOML, to review and add to replay.toml. Exits 1 if something diverges that no
     rule should hide.
     """
-    from replay_runner.compare.calibration import propose
-    from replay_runner.config import Project
-    from replay_runner.session.console import Console
-    from replay_runner.session.replay import replay
+    from replay_runner.base.config import Project
+    from replay_runner.engine.console import Console
+    from replay_runner.engine.replay import replay
+    from replay_runner.verdict.calibration import propose
 
     project, store = Project.find(), open_store()
     recording = store.open(trace_id)

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from replay_runner.errors import ReplayError
+from replay_runner.base.errors import ReplayError
 from replay_runner.views.text import safe
 
 if TYPE_CHECKING:
     from replay_mocks.exchange import Model
-    from replay_runner.compare.report import Report
     from replay_runner.trace.store import Store
+    from replay_runner.verdict.report import Report
 
 
 @dataclass
@@ -126,7 +126,7 @@ def print_json_rows(name: str, rows: Iterable[object]) -> None:
 
 
 def open_store() -> "Store":
-    from replay_runner.locations import find_root, store_path
+    from replay_runner.base.locations import find_root, store_path
     from replay_runner.trace.store import Store
 
     return Store(store_path(find_root()))
@@ -153,7 +153,7 @@ def reporting_errors(trace_id: str, as_json: bool) -> Iterator[None]:
         yield
     except (ReplayError, OSError) as error:
         if as_json:
-            from replay_runner.compare.report import Report
+            from replay_runner.verdict.report import Report
 
             print_json(Report(verdict="error", trace_id=trace_id, error=str(error)).model_dump())
         raise

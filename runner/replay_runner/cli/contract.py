@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from replay_runner.base.errors import InputError, ReplayError
 from replay_runner.cli.common import (
     backend_option,
     json_option,
@@ -14,11 +15,10 @@ from replay_runner.cli.common import (
     print_text,
     say,
 )
-from replay_runner.errors import InputError, ReplayError
 from replay_runner.views.text import count
 
 if TYPE_CHECKING:
-    from replay_runner.contracts.report import Report
+    from replay_runner.workflows.contracts.report import Report
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 
@@ -34,8 +34,8 @@ def contract() -> None:
 @click.option("--server", metavar="NAME", help="Which server, where the traces call several.")
 def make(trace_ids: tuple[str, ...], output: Path, server: str | None) -> None:
     """Write down what the agents in these traces asked of a server."""
-    from replay_runner.contracts.format import save
-    from replay_runner.contracts.make import make as make_contract
+    from replay_runner.workflows.contracts.format import save
+    from replay_runner.workflows.contracts.make import make as make_contract
 
     store = open_store()
     made = make_contract([store.open(trace_id) for trace_id in trace_ids], server)
@@ -72,11 +72,11 @@ def check(
     as_json: bool,
 ) -> None:
     """Run a server in the sandbox, and check that it still honours a contract."""
-    from replay_runner.config import Project
-    from replay_runner.contracts.check import SandboxCheck, check_running
-    from replay_runner.contracts.format import load
-    from replay_runner.contracts.report import Report
-    from replay_runner.locations import store_path
+    from replay_runner.base.config import Project
+    from replay_runner.base.locations import store_path
+    from replay_runner.workflows.contracts.check import SandboxCheck, check_running
+    from replay_runner.workflows.contracts.format import load
+    from replay_runner.workflows.contracts.report import Report
 
     if bool(command) == (url is not None):
         raise click.UsageError("give either the server's command after `--`, or --url.")
@@ -102,7 +102,7 @@ def check(
 
 
 def _publish(report: "Report", junit: Path | None, as_json: bool) -> None:
-    from replay_runner.contracts import render
+    from replay_runner.workflows.contracts import render
 
     if as_json:
         print_json(report.model_dump())

@@ -18,7 +18,7 @@ from replay_runner.cli.common import backend_option
 @backend_option
 def demo(folder: Path | None, backend: str | None) -> None:
     """See it work: record a double refund, reproduce it, and try a fix. Needs no API key."""
-    from replay_runner.demo import story
+    from replay_runner.workflows.demo import story
 
     if folder:
         story.copy_to(folder)

@@ -16,7 +16,7 @@ def doctor(backend: str | None, as_json: bool) -> None:
 
     The proof aims only at listeners and files that it makes itself. Exits with 1 if a check fails.
     """
-    from replay_runner.doctor.examination import examine
+    from replay_runner.workflows.doctor.examination import examine
 
     checks = []
     for check in examine(backend):

@@ -6,15 +6,15 @@ from typing import NamedTuple
 
 import click
 
+from replay_runner.base.errors import InputError
 from replay_runner.cli.common import OutputFile, open_store, say
-from replay_runner.errors import InputError
 
 
 class Format(NamedTuple):
     name: str
     help: str
     writer: str
-    """`module:function`, called with the verified trace and a path in an empty, private folder.
+    """`module:function` in this package, called with the verified trace and a path in an empty, private folder.
 
     What it writes beside that path is kept too. It may return or yield notes for the user.
     """
@@ -25,17 +25,17 @@ class Format(NamedTuple):
 
 FORMATS = (
     Format("bundle", "the whole trace in one file, for `replay import` on another machine",
-           "replay_runner.importing.bundle.packing:write", can_hold_seed=True),
-    Format("html", "the player with this run, to open offline", "replay_runner.player.export:write"),
+           "formats.importing.bundle.packing:write", can_hold_seed=True),
+    Format("html", "the player with this run, to open offline", "player.export:write"),
     Format("pytest", "a regression test, with its fixture beside it",
-           "replay_runner.exporting.pytest_case:write", can_hold_seed=True),
+           "formats.exporting.pytest_case:write", can_hold_seed=True),
     Format("playwright", "a test that opens a browser agent's pages, with their HAR beside it",
-           "replay_runner.exporting.playwright_case:write"),
-    Format("testcase", "a case for a tracker, in Markdown", "replay_runner.exporting.markdown_case:write"),
-    Format("har", "the HTTP exchanges, as HAR 1.2", "replay_runner.exporting.har:write"),
-    Format("otlp", "OpenTelemetry spans, as OTLP/JSON", "replay_runner.exporting.otlp:write"),
-    Format("audit", "the audit fields, as JSON Lines", "replay_runner.exporting.audit:write"),
-    Format("mooncake", "the model calls, as load for AIPerf", "replay_runner.exporting.mooncake:write"),
+           "formats.exporting.playwright_case:write"),
+    Format("testcase", "a case for a tracker, in Markdown", "formats.exporting.markdown_case:write"),
+    Format("har", "the HTTP exchanges, as HAR 1.2", "formats.exporting.har:write"),
+    Format("otlp", "OpenTelemetry spans, as OTLP/JSON", "formats.exporting.otlp:write"),
+    Format("audit", "the audit fields, as JSON Lines", "formats.exporting.audit:write"),
+    Format("mooncake", "the model calls, as load for AIPerf", "formats.exporting.mooncake:write"),
 )  # fmt: skip
 _BY_NAME = {row.name: row for row in FORMATS}
 
@@ -84,8 +84,8 @@ def export(
     with_git_ids: bool,
 ) -> None:
     """Write a trace as a file for another program or machine."""
-    from replay_runner.exporting.output import staged
-    from replay_runner.importing.bundle.git_ids import files_open_to_guessing
+    from replay_runner.formats.exporting.output import staged
+    from replay_runner.formats.importing.bundle.git_ids import files_open_to_guessing
 
     chosen = _BY_NAME[name]
     if with_seed and not chosen.can_hold_seed:
@@ -107,7 +107,7 @@ def export(
             "export can read the repository anyway, add --with-git-ids."
         )
     with staged(output, store.root) as path:
-        notes = list(pkgutil.resolve_name(chosen.writer)(trace, path, **options) or ())
+        notes = list(pkgutil.resolve_name(f"replay_runner.{chosen.writer}")(trace, path, **options) or ())
     if not trace.complete:
         notes.append(f"trace {trace.id} is incomplete, and so is this export")
     for note in (*notes, f"wrote {output}"):

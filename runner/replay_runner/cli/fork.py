@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import click
 
+from replay_runner.base.errors import InputError
 from replay_runner.cli.common import (
     backend_option,
     code_option,
@@ -18,10 +19,9 @@ from replay_runner.cli.common import (
     reporting_errors,
     say,
 )
-from replay_runner.errors import InputError
 
 if TYPE_CHECKING:
-    from replay_runner.fork.planning import Wish
+    from replay_runner.workflows.fork.planning import Wish
 
 _FAULTS = click.Choice(["429", "500", "timeout", "cut", "malformed", "error"])
 
@@ -34,10 +34,10 @@ def _pair(flag: str, entry: str) -> tuple[str, str]:
 
 
 def _wish(given: dict[str, Any]) -> "Wish":
-    from replay_runner.fork.edits import value_of
-    from replay_runner.fork.live import Budget
-    from replay_runner.fork.planning import Wish
-    from replay_runner.fork.rewriting import Rewriting
+    from replay_runner.workflows.fork.edits import value_of
+    from replay_runner.workflows.fork.live import Budget
+    from replay_runner.workflows.fork.planning import Wish
+    from replay_runner.workflows.fork.rewriting import Rewriting
 
     def with_values(flag: str, entries: Iterable[str]) -> list[tuple[str, Any]]:
         pairs = (_pair(flag, entry) for entry in entries)
@@ -129,11 +129,11 @@ def fork(trace_id: str, times: int, backend: str | None, as_json: bool, **given:
     Offline, unless --live is given. Tools never run, and no write is sent. Exits 1 if the run
     then differs from the recorded one.
     """
+    from replay_runner.base.config import Project
     from replay_runner.cli.run import confirm_bundle
-    from replay_runner.config import Project
-    from replay_runner.fork import forking, rendering
-    from replay_runner.session.console import Console
-    from replay_runner.session.rig import Rig
+    from replay_runner.engine.console import Console
+    from replay_runner.engine.runner import Rig
+    from replay_runner.workflows.fork import forking, rendering
 
     with reporting_errors(trace_id, as_json):
         wish, store = _wish(given), open_store()
@@ -174,16 +174,16 @@ def faults(
 
     Exits 1 if it hung, or repeated a write without the same idempotency key.
     """
+    from replay_runner.base.config import Project
     from replay_runner.cli.run import confirm_bundle
-    from replay_runner.config import Project
-    from replay_runner.fork import rendering, survey
+    from replay_runner.workflows.fork import fault_sweep, rendering
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     store = open_store()
     recording = store.open(trace_id)
     confirm_bundle(recording, trusts=False)
-    options = survey.Options(steps, chosen, reads, code, backend, jobs)
-    found = survey.survey(Project.find(), store, recording, options, say)
+    options = fault_sweep.Options(steps, chosen, reads, code, backend, jobs)
+    found = fault_sweep.survey(Project.find(), store, recording, options, say)
     print_report(found, as_json, lambda found: rendering.survey_text(found, code))
     is_unsafe = any(finding.is_unsafe for finding in found.results)
     sys.exit(1 if is_unsafe else 3 if "error" in found.counts else 0)

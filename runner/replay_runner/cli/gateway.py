@@ -61,9 +61,9 @@ def gateway(
 
     Prints its URL, and with --agent a second one for the agent's callers. Runs until signalled.
     """
-    from replay_runner.capture import settings as parsing
-    from replay_runner.capture.orders import Desk
-    from replay_runner.config import Project
+    from replay_runner.base.config import Project
+    from replay_runner.gateway import settings as parsing
+    from replay_runner.gateway.orders import Desk
 
     settings = parsing.Settings(
         host, port, parsing.parse_upstreams(upstreams),
@@ -74,7 +74,7 @@ def gateway(
     named = {"agent_name": config.agent.name} if config.agent.name else {}
     fields = {**named, **config.agent.meta, **meta_pairs(meta)}
 
-    from replay_runner.capture.server import Gateway
+    from replay_runner.gateway.server import Gateway
 
     server = Gateway(settings, Desk(store.root, config.redact, tags, fields, settings.token), say)
 

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def _next_step(trace: "Trace", has_command: bool) -> str:
-    from replay_runner.session import foreign, trust
+    from replay_runner.engine import foreign, trust
 
     if reason := foreign.why_only_viewed(trace):
         return f"It can be viewed and not replayed, since {reason}: replay show {trace.id}"
@@ -46,9 +46,9 @@ def import_(file: Path, trace_id: str | None, only: str, trusts: bool, as_json: 
     FILE is a VCR cassette, HAR, mitmproxy flows, OTLP JSON, a Langfuse export or a bundle, and may
     be gzipped. Secrets are taken out, and nothing in it is run.
     """
+    from replay_runner.base.config import Project
     from replay_runner.cli.run import confirm_bundle
-    from replay_runner.config import Project
-    from replay_runner.importing.files import import_file
+    from replay_runner.formats.importing.files import import_file
 
     project = Project.find()
     imported = import_file(file, project, open_store(), trace_id, only)

@@ -13,7 +13,7 @@ def init() -> None:
 
     They follow its pyproject.toml, requirements.txt and package.json. No file is overwritten.
     """
-    from replay_runner.scaffold.writing import initialise
+    from replay_runner.workflows.scaffold.writing import initialise
 
     for line in initialise(Path.cwd()):
         print_text(line)

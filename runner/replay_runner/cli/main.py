@@ -13,9 +13,9 @@ from typing import NoReturn
 import click
 
 from replay_runner import cli
+from replay_runner.base.errors import ReplayError
 from replay_runner.cli import completion, run
 from replay_runner.cli.common import Output, print_json, say
-from replay_runner.errors import ReplayError
 
 _INTERRUPTED = 130
 _REMEDIES = {

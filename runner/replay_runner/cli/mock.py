@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 
 import click
 
+from replay_runner.base.errors import InputError
 from replay_runner.cli.common import open_store, say
-from replay_runner.errors import InputError
 
 if TYPE_CHECKING:
-    from replay_mocks.standalone.data import MockData
+    from replay_mocks.server.data import MockData
 
 _traces_argument = click.argument("trace_ids", metavar="ID...", nargs=-1, required=True)
 _server_option = click.option(
@@ -27,8 +27,8 @@ _overrides_option = click.option(
 
 @contextmanager
 def _recorded(trace_ids: tuple[str, ...], server: str | None) -> Iterator["MockData"]:
-    from replay_mocks.standalone.data import MockError
-    from replay_runner.mocking.extract import mock_of
+    from replay_mocks.server.data import MockError
+    from replay_runner.workflows.mock_builder.extract import mock_of
 
     store = open_store()
     traces = [store.open(name) for name in dict.fromkeys(map(store.resolve, trace_ids))]
@@ -63,8 +63,8 @@ def serve(
     overrides: Path | None,
 ) -> None:
     """Answer calls, in any order, as the traces recorded them."""
-    from replay_mocks.standalone import override_file
-    from replay_mocks.standalone.serve import serve as serve_mock
+    from replay_mocks.server import override_file
+    from replay_mocks.server.serve import serve as serve_mock
 
     with _recorded(trace_ids, server) as data:
         serve_mock(data, override_file.load(overrides, data), port, host, say)
@@ -101,7 +101,7 @@ def build(
 
     The container serves HTTP on port 8000, and needs no runner.
     """
-    from replay_runner.mocking import folder, image
+    from replay_runner.workflows.mock_builder import folder, image
 
     with _recorded(trace_ids, server) as data:
         name = folder.short_name(data.server)

@@ -5,6 +5,7 @@ from typing import Literal
 
 import click
 
+from replay_runner.base.errors import InputError
 from replay_runner.cli.common import (
     backend_option,
     code_option,
@@ -14,7 +15,6 @@ from replay_runner.cli.common import (
     reporting_errors,
     say,
 )
-from replay_runner.errors import InputError
 
 
 @click.command()
@@ -30,9 +30,9 @@ def bisect(trace_id: str, good: str | None, bad: str, backend: str | None, as_js
     is one of several or the trace is flaky.
     """
     with reporting_errors(trace_id, as_json):
-        from replay_runner.config import Project
-        from replay_runner.narrowing import rendering
-        from replay_runner.narrowing.bisect import bisect
+        from replay_runner.base.config import Project
+        from replay_runner.workflows.narrowing import rendering
+        from replay_runner.workflows.narrowing.bisect import bisect
 
         project, store = Project.find(), open_store()
         recording = store.open(trace_id)
@@ -70,9 +70,9 @@ def minimize(
     the first divergence of the working tree.
     """
     with reporting_errors(trace_id, as_json):
-        from replay_runner.config import Project
-        from replay_runner.narrowing import rendering
-        from replay_runner.narrowing.minimize import Wishes, minimize
+        from replay_runner.base.config import Project
+        from replay_runner.workflows.narrowing import rendering
+        from replay_runner.workflows.narrowing.minimize import Wishes, minimize
 
         if step is not None and code == "current":
             raise InputError("--step and --code current name two different failures. Give one.")

@@ -5,6 +5,7 @@ import gc
 
 import click
 
+from replay_runner.base.errors import InputError
 from replay_runner.cli.common import (
     finish_with,
     json_option,
@@ -15,7 +16,6 @@ from replay_runner.cli.common import (
     reporting_errors,
     say,
 )
-from replay_runner.errors import InputError
 from replay_runner.views.text import count
 
 
@@ -82,7 +82,7 @@ def show(trace_id: str, step: int | None, is_flat: bool, as_json: bool) -> None:
 @json_option
 def diff(first: str, second: str, as_json: bool) -> None:
     """Compare any two traces, with A as the recorded one."""
-    from replay_runner.compare.verdict import compare
+    from replay_runner.verdict.compare import compare
 
     with reporting_errors(first, as_json):
         store = open_store()

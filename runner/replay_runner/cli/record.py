@@ -5,8 +5,8 @@ import sys
 
 import click
 
+from replay_runner.base.errors import InputError
 from replay_runner.cli.common import backend_option, end_by_interrupt, open_store, pass_through, say
-from replay_runner.errors import InputError
 from replay_runner.views.text import count
 
 _LIMITS = {"time": "timeout", "memory": "memory_mb", "processes": "processes"}
@@ -36,13 +36,13 @@ def record(
 
     It runs as it would without us: its requests go out and its writes land. Exits with the agent's status.
     """
-    from replay_runner.session.backstage import started_ahead
+    from replay_runner.engine.helper_processes import started_ahead
 
     click.get_current_context().with_resource(started_ahead(forwarding=True))
-    from replay_runner.config import Project
-    from replay_runner.session import record as session
-    from replay_runner.session.configured import configured_command
-    from replay_runner.session.console import Console
+    from replay_runner.base.config import Project
+    from replay_runner.engine import record as session
+    from replay_runner.engine.configured import configured_command
+    from replay_runner.engine.console import Console
     from replay_runner.trace.outcome import outcome
 
     project = Project.find()

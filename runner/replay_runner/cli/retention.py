@@ -7,9 +7,9 @@ from pathlib import Path
 
 import click
 
+from replay_runner.base.errors import InputError
 from replay_runner.cli.common import json_option, open_store, print_json, print_text, say
 from replay_runner.cli.signing import key_option
-from replay_runner.errors import InputError
 from replay_runner.views.text import count, safe
 
 _reason_option = click.option("--reason", default="", metavar="TEXT", help="Why, for the log.")
@@ -45,8 +45,8 @@ def erase(
 
     `-` reads values from stdin, one a line. Exits 1 if a trace may still hold one.
     """
-    from replay_runner.evidence import erase as erasing
-    from replay_runner.evidence import journal, keys
+    from replay_runner.audit import erase as erasing
+    from replay_runner.audit import journal, keys
 
     if not dry_run:
         _demand(reason)
@@ -80,8 +80,8 @@ def erase(
 @json_option
 def gc(dry_run: bool, as_json: bool) -> None:
     """Remove the traces that have outlived [retention] in replay.toml."""
-    from replay_runner.config import Project
-    from replay_runner.evidence.retention import collect
+    from replay_runner.audit.retention import collect
+    from replay_runner.base.config import Project
 
     policy = Project.find().config.retention
     if policy.days is None and policy.replay_days is None and not policy.policies:
@@ -105,7 +105,7 @@ def gc(dry_run: bool, as_json: bool) -> None:
 @_actor_option
 def hold(names: tuple[str, ...], release: bool, reason: str, actor: str | None) -> None:
     """Keep traces from `gc` and `erase`. With no ID, list those that are held."""
-    from replay_runner.evidence import holds, journal
+    from replay_runner.audit import holds, journal
 
     store = open_store()
     if not names:

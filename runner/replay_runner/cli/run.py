@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Literal
 
 import click
 
+from replay_runner.base.errors import InputError
 from replay_runner.cli.common import (
     backend_option,
     finish_with,
@@ -13,7 +14,6 @@ from replay_runner.cli.common import (
     reporting_errors,
     say,
 )
-from replay_runner.errors import InputError
 
 if TYPE_CHECKING:
     from replay_runner.trace.reader import Trace
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 def confirm_bundle(trace: "Trace", *, trusts: bool) -> None:
     """Asks on a terminal. With no answer, the replay itself refuses."""
-    from replay_runner.session import trust
+    from replay_runner.engine import trust
     from replay_runner.trace import arrival
 
     can_ask = all(stream and stream.isatty() for stream in (sys.stdin, sys.stderr))
@@ -59,14 +59,14 @@ def run(
     An imported or captured trace has no code. It replays the working tree, with COMMAND or the
     command in replay.toml.
     """
-    from replay_runner.session.backstage import started_ahead
+    from replay_runner.engine.helper_processes import started_ahead
 
     with reporting_errors(trace_id, as_json), started_ahead(forwarding=False):
-        from replay_runner.compare.verdict import compare
-        from replay_runner.config import Project
-        from replay_runner.session.console import Console
-        from replay_runner.session.replay import replay_on
-        from replay_runner.session.rig import Rig
+        from replay_runner.base.config import Project
+        from replay_runner.engine.console import Console
+        from replay_runner.engine.replay import replay_on
+        from replay_runner.engine.runner import Rig
+        from replay_runner.verdict.compare import compare
 
         project, store = Project.find(), open_store()
         recording = store.open(trace_id)

@@ -2,8 +2,8 @@
 
 import click
 
-from replay_runner import schemas
 from replay_runner.cli.common import print_text
+from replay_runner.views import schemas
 
 
 @click.command()

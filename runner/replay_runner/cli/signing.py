@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 import click
 
+from replay_runner.base.errors import InputError
 from replay_runner.cli.common import OutputFile, open_store, print_text, say
-from replay_runner.errors import InputError
 from replay_runner.views.text import count, safe
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ key_option = click.option(
 
 
 def _warn_if_agents_see(path: Path) -> None:
-    from replay_runner.locations import find_root
+    from replay_runner.base.locations import find_root
 
     if path.resolve().is_relative_to(root := find_root().resolve()):
         say(f"a recorded agent can read all of {root}. Keep {path} outside it.")
@@ -37,7 +37,7 @@ def _warn_if_agents_see(path: Path) -> None:
 @click.argument("path", metavar="FILE", type=OutputFile(path_type=Path))
 def keygen(path: Path) -> None:
     """Make an Ed25519 key in FILE, and its public key in FILE.pub."""
-    from replay_runner.evidence import keys
+    from replay_runner.audit import keys
 
     made = keys.generate(path)
     print_text(safe(f"wrote {path} and {keys.public_path(path)}; the key's fingerprint is {made}"))
@@ -45,7 +45,7 @@ def keygen(path: Path) -> None:
 
 
 def _sign_traces(store: "Store", names: tuple[str, ...], key: "Ed25519PrivateKey") -> bool:
-    from replay_runner.evidence import custody, signatures
+    from replay_runner.audit import custody, signatures
 
     ids = [store.resolve(name) for name in names]
     ids = ids or [name for name in store.ids() if not custody.is_being_written(store.folder(name))]
@@ -66,8 +66,8 @@ def _sign_traces(store: "Store", names: tuple[str, ...], key: "Ed25519PrivateKey
 def _sign_report(store: "Store", name: str, key: "Ed25519PrivateKey", output: Path) -> None:
     import json
 
-    from replay_runner.evidence import reports, signatures
-    from replay_runner.exporting.output import staged
+    from replay_runner.audit import reports, signatures
+    from replay_runner.formats.exporting.output import staged
 
     replayed = store.open(name, replays=True)
     recorded = reports.recording_of(replayed, store)
@@ -91,7 +91,7 @@ def _sign_report(store: "Store", name: str, key: "Ed25519PrivateKey", output: Pa
 )
 def sign(names: tuple[str, ...], key_file: Path | None, report: Path | None) -> None:
     """Sign some traces, or all, or a replay's report. Exits 1 if one of several is refused."""
-    from replay_runner.evidence import custody, keys
+    from replay_runner.audit import custody, keys
 
     if not key_file:
         raise InputError(

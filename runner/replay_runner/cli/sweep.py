@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from replay_runner.base.errors import InputError
 from replay_runner.cli.common import (
     OutputFile,
     backend_option,
@@ -19,12 +20,11 @@ from replay_runner.cli.common import (
     print_report,
     say,
 )
-from replay_runner.errors import InputError
 from replay_runner.views.text import count, one_line
 
 if TYPE_CHECKING:
-    from replay_runner.sweep.report import Result
-    from replay_runner.sweep.running import Options
+    from replay_runner.workflows.sweep.report import Result
+    from replay_runner.workflows.sweep.running import Options
 
 _OUTPUT = OutputFile(dir_okay=False, writable=True, path_type=Path)
 
@@ -66,9 +66,9 @@ class _Progress:
 
 
 def _options(names: tuple[str, ...], outputs: list[Path], given: dict[str, Any]) -> "Options":
-    from replay_runner.sweep.running import Options
-    from replay_runner.sweep.selection import Selection
-    from replay_runner.sweep.trial import Rules
+    from replay_runner.workflows.sweep.running import Options
+    from replay_runner.workflows.sweep.selection import Selection
+    from replay_runner.workflows.sweep.trial import Rules
 
     filters = "tags", "agents", "since", "until", "outcome", "shard"
     return Options(
@@ -145,8 +145,8 @@ def sweep(
     The default is every baseline, with the current code. Exits 1 if a trace diverged or was
     flaky, and otherwise 3 if one could not be replayed.
     """
-    from replay_runner.config import Project
-    from replay_runner.sweep import merging, rendering, running
+    from replay_runner.base.config import Project
+    from replay_runner.workflows.sweep import merging, rendering, running
 
     outputs = [path for path in (junit, markdown) if path]
     for path in outputs:

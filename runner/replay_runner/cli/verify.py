@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from replay_runner.base.errors import DamagedTrace, InputError
 from replay_runner.cli.common import json_option, open_store, print_json, print_text
-from replay_runner.errors import DamagedTrace, InputError
 from replay_runner.views.text import count, safe
 
 if TYPE_CHECKING:
@@ -18,8 +18,8 @@ type _Result = tuple[dict[str, Any], str]
 
 
 def _trace(store: "Store", name: str, trusted: list[bytes]) -> _Result:
-    from replay_runner.evidence import signatures
-    from replay_runner.evidence.envelope import SignatureError
+    from replay_runner.audit import signatures
+    from replay_runner.audit.envelope import SignatureError
 
     trace = store.open(name)
     trace.verify()
@@ -54,8 +54,8 @@ def _traces(store: "Store", trace_id: str | None, trusted: list[bytes]) -> list[
 
 
 def _report(store: "Store", path: Path, trusted: list[bytes]) -> _Result:
-    from replay_runner.evidence import reports
-    from replay_runner.evidence.envelope import SignatureError
+    from replay_runner.audit import reports
+    from replay_runner.audit.envelope import SignatureError
 
     if not trusted:
         raise InputError("anyone can sign a report. Give the signer's public key with --key.")
@@ -98,7 +98,7 @@ def verify(
     trace_id: str | None, key_files: tuple[Path, ...], report: Path | None, as_json: bool
 ) -> None:
     """Check a trace, or all, against its hash chain and signatures. Exits 1 if one fails."""
-    from replay_runner.evidence.keys import load_public
+    from replay_runner.audit.keys import load_public
 
     if report and trace_id:
         raise InputError("a report names its own traces. Give either ID or --report.")

@@ -1,1 +1,1 @@
-"""The processes that speak network protocols: the gateway and the forwarder."""
+"""`replay gateway`: records agents that run outside the sandbox."""

@@ -13,18 +13,18 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from replay_runner.errors import DamagedTrace, InputError
-from replay_runner.modelcalls.loose import mapping, parse
+from replay_runner.base.errors import DamagedTrace, InputError
+from replay_runner.base.loose_json import mapping, parse
 from replay_runner.player import edits, export, family, texts, web
 from replay_runner.player.catalogue import Catalogue, Filter
 from replay_runner.player.comparison import comparison
 from replay_runner.player.episode import Episode
 from replay_runner.player.headline import OUTCOMES
 from replay_runner.player.jobs import Jobs
-from replay_runner.player.shelf import Shelf
+from replay_runner.player.trace_cache import Shelf
 from replay_runner.player.web import NotFound
-from replay_runner.sweep import history
 from replay_runner.trace.store import Store
+from replay_runner.workflows.sweep import history
 
 _LARGEST_PAGE = 2000
 _MOST_MATCHES = 500

@@ -4,10 +4,10 @@ import shlex
 import time
 from dataclasses import dataclass
 
-from replay_runner.errors import InputError
-from replay_runner.modelcalls.decode import model_named
+from replay_runner.base.errors import InputError
+from replay_runner.calls.providers.decode import model_named
 from replay_runner.player.headline import kind_of, summary_outcome, task_of, was_cut_short
-from replay_runner.player.shelf import stamp
+from replay_runner.player.trace_cache import stamp
 from replay_runner.trace.events import Http
 from replay_runner.trace.index import Summary
 from replay_runner.trace.store import Store

@@ -3,13 +3,13 @@
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 
-from replay_runner.compare import words
-from replay_runner.compare.report import Report
-from replay_runner.compare.verdict import compare
 from replay_runner.player.episode import Episode
 from replay_runner.trace.events import Command, Connection, Event, FileChange, Http, Stream
 from replay_runner.trace.git import RefChange
 from replay_runner.trace.reader import Trace
+from replay_runner.verdict import words
+from replay_runner.verdict.compare import compare
+from replay_runner.verdict.report import Report
 from replay_runner.views import Document
 
 type Pair = tuple[int | None, int | None]

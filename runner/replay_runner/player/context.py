@@ -3,12 +3,12 @@
 import json
 import re
 
-from replay_runner.compare import words
-from replay_runner.modelcalls.joining import join
-from replay_runner.modelcalls.loose import mapping, parse
-from replay_runner.modelcalls.shape import Message
+from replay_runner.base.loose_json import mapping, parse
+from replay_runner.calls.providers.joining import join
+from replay_runner.calls.providers.shape import Message
 from replay_runner.player.streaming import pieces_of
 from replay_runner.player.thinking import thinking_of
+from replay_runner.verdict import words
 from replay_runner.views import Document
 from replay_runner.views.changes import Change, changes_since
 from replay_runner.views.conversation import Conversations, Turn, content_of

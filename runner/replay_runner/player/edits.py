@@ -7,14 +7,14 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from replay_mocks.hooks import hook_of
 from replay_mocks.matching.fields import text_or_bytes
+from replay_runner.base.errors import InputError
 from replay_runner.calls.call import Calls, Kind
-from replay_runner.errors import InputError
-from replay_runner.fork import faults
-from replay_runner.modelcalls.decode import decode
+from replay_runner.calls.providers.decode import decode
 from replay_runner.trace.events import Http
 from replay_runner.trace.reader import Trace
 from replay_runner.views import Document
 from replay_runner.views.tools import Annotations
+from replay_runner.workflows.fork import faults
 
 _LONGEST_FLAG = 128 * 1024 - 1  # Linux starts no program with a longer argument
 

@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from itertools import accumulate
 
-from replay_runner.compare.words import as_text
-from replay_runner.modelcalls.shape import Message
+from replay_runner.calls.providers.shape import Message
 from replay_runner.player import rows
 from replay_runner.player.context import context_of
 from replay_runner.player.headline import outcome_of, task_of, was_cut_short
@@ -19,6 +18,7 @@ from replay_runner.trace import chain
 from replay_runner.trace.events import Command, Event, Exit, FileChange, Http, Stream
 from replay_runner.trace.git import RefChange
 from replay_runner.trace.reader import Trace
+from replay_runner.verdict.words import as_text
 from replay_runner.views import Document
 from replay_runner.views.changes import changes_since
 from replay_runner.views.conversation import Conversations, content_of

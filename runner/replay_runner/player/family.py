@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from replay_runner.errors import InputError
+from replay_runner.base.errors import InputError
 from replay_runner.player.headline import kind_of, summary_outcome
 from replay_runner.trace.events import Http
 from replay_runner.trace.index import Summary

@@ -10,7 +10,7 @@ from asyncio.subprocess import DEVNULL, PIPE, Process
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from replay_runner.errors import InputError
+from replay_runner.base.errors import InputError
 from replay_runner.player.web import NotFound
 from replay_runner.trace.reader import Trace
 from replay_runner.trace.store import Store

@@ -8,7 +8,7 @@ from typing import NamedTuple, NotRequired, TypedDict
 from pydantic import TypeAdapter, ValidationError
 
 from replay_mocks.mcp import stdio
-from replay_runner.modelcalls.decode import is_model_route
+from replay_runner.calls.providers.decode import is_model_route
 from replay_runner.trace.chain import Link
 from replay_runner.trace.events import STEP_KINDS, Event, Fact, Http, Used
 from replay_runner.trace.reader import Trace, as_damage

@@ -5,10 +5,10 @@ from collections import Counter
 from typing import Any
 from urllib.parse import urlsplit
 
-from replay_runner.compare.words import as_text
 from replay_runner.trace.events import Command, Connection, Event, Exit, FileChange, Http, Stream
 from replay_runner.trace.git import RefChange
 from replay_runner.trace.streams import Signal
+from replay_runner.verdict.words import as_text
 from replay_runner.views import Document, steps, tools
 from replay_runner.views.conversation import Turn
 from replay_runner.views.text import brief

@@ -16,8 +16,8 @@ from starlette.responses import HTMLResponse, Response
 from starlette.routing import Mount, Route
 from starlette.types import ASGIApp
 
-from replay_runner.errors import InputError, ReplayError
-from replay_runner.modelcalls.shape import Message, ModelCall, ToolCall, ToolResult, Usage
+from replay_runner.base.errors import InputError, ReplayError
+from replay_runner.calls.providers.shape import Message, ModelCall, ToolCall, ToolResult, Usage
 from replay_runner.player import assets, web
 from replay_runner.player.api import Api
 from replay_runner.player.guard import Guard

@@ -5,7 +5,7 @@ from typing import Any
 
 from replay_mocks.codecs import eventstream
 from replay_mocks.exchange import Response
-from replay_runner.modelcalls.framing import unframe
+from replay_runner.calls.providers.streams import unframe
 from replay_runner.views.conversation import Turn
 
 type Piece = tuple[float, str, str]

@@ -5,8 +5,8 @@ from difflib import SequenceMatcher
 
 from replay_mocks.exchange import Body
 from replay_mocks.matching.fields import text_or_bytes
-from replay_runner.compare import words
-from replay_runner.modelcalls.loose import as_text, parse
+from replay_runner.base.loose_json import as_text, parse
+from replay_runner.verdict import words
 from replay_runner.views import Document
 
 _AROUND = 60

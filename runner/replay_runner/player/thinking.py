@@ -2,7 +2,7 @@
 
 import re
 
-from replay_runner.modelcalls.shape import ModelCall
+from replay_runner.calls.providers.shape import ModelCall
 
 _OPENING_TAG = re.compile(r"<(think|thinking|reasoning|scratchpad|analysis)>", re.IGNORECASE)
 _THOUGHT = re.compile(r"^[ \t*]{0,8}(?:Thought|Reasoning|Plan)\**:\**", re.MULTILINE)

@@ -11,7 +11,7 @@ from datetime import UTC, datetime, timedelta
 from starlette.requests import Request
 from starlette.responses import Response
 
-from replay_runner.errors import InputError
+from replay_runner.base.errors import InputError
 
 _SLICE = 0.002
 

@@ -4,7 +4,7 @@ import contextlib
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol
 
-from replay_runner.errors import InputError, MachineError
+from replay_runner.base.errors import InputError, MachineError
 from replay_runner.sandbox.layout import Layout
 
 if TYPE_CHECKING:

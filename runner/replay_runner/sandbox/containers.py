@@ -7,8 +7,8 @@ from pathlib import Path
 import docker.errors
 import docker.types
 
-from replay_runner.config import ContainerSettings
-from replay_runner.errors import InputError
+from replay_runner.base.config import ContainerSettings
+from replay_runner.base.errors import InputError
 from replay_runner.sandbox.docker import DockerBackend
 from replay_runner.sandbox.engine import FAILURES, explained
 from replay_runner.sandbox.layout import Layout

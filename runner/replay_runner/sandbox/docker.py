@@ -15,7 +15,7 @@ import docker
 import docker.errors
 import docker.types
 
-from replay_runner.errors import InputError
+from replay_runner.base.errors import InputError
 from replay_runner.sandbox.backend import Image
 from replay_runner.sandbox.engine import FAILURES, connect, explained, retried
 from replay_runner.sandbox.layout import HOSTNAME, INIT, Layout, Mount, system_links

@@ -12,7 +12,7 @@ import docker.errors
 from docker.context.config import get_current_context_name
 from tenacity import retry, retry_if_exception, stop_after_attempt, wait_exponential
 
-from replay_runner.errors import MachineError
+from replay_runner.base.errors import MachineError
 
 FAILURES = docker.errors.DockerException, OSError
 _LOG_LINES_SHOWN = 12

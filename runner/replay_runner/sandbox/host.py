@@ -4,7 +4,7 @@ import subprocess
 import sys
 import threading
 
-from replay_runner.errors import InputError, MachineError
+from replay_runner.base.errors import InputError, MachineError
 from replay_runner.sandbox.backend import Image
 from replay_runner.sandbox.layout import Layout, binaries
 

@@ -7,7 +7,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from replay_runner.errors import MachineError
+from replay_runner.base.errors import MachineError
 
 INIT = "/.sandbox/init"
 PRELOAD = "/.sandbox/preload.so"

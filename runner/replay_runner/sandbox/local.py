@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 
-from replay_runner.errors import InputError, MachineError
+from replay_runner.base.errors import InputError, MachineError
 from replay_runner.sandbox.backend import Image
 from replay_runner.sandbox.layout import INIT, Layout, system_links
 

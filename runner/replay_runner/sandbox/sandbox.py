@@ -11,10 +11,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal
 
-from replay_runner import debug_log
-from replay_runner.errors import InputError, MachineError
-from replay_runner.folders import listen_at
-from replay_runner.framing import FramedStream
+from replay_runner.base import debug_log
+from replay_runner.base.errors import InputError, MachineError
+from replay_runner.base.folders import listen_at
+from replay_runner.base.ipc import FramedStream
 from replay_runner.sandbox import host
 from replay_runner.sandbox.backend import Backend
 from replay_runner.sandbox.layout import Layout

@@ -10,8 +10,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from replay_runner.errors import MachineError
-from replay_runner.folders import listen_at
+from replay_runner.base.errors import MachineError
+from replay_runner.base.folders import listen_at
 from replay_runner.sandbox.docker import DockerBackend
 from replay_runner.sandbox.engine import FAILURES, explained
 from replay_runner.sandbox.layout import Layout

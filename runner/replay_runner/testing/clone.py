@@ -9,18 +9,18 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from unittest import mock
 
-from replay_runner.config import Project
-from replay_runner.redaction.dotenv import is_dotenv
+from replay_runner.base.config import Project
+from replay_runner.engine import environment
+from replay_runner.engine.code import Code, WorkingTree
+from replay_runner.engine.console import Console
+from replay_runner.engine.runner import Rig
 from replay_runner.sandbox import runtime
-from replay_runner.session import environment
-from replay_runner.session.code import Code, WorkingTree
-from replay_runner.session.console import Console
-from replay_runner.session.rig import Rig
+from replay_runner.sandbox.workspace.seen import Seen, as_stored
 from replay_runner.trace.events import Run
 from replay_runner.trace.reader import Trace
+from replay_runner.trace.redaction.dotenv import is_dotenv
 from replay_runner.trace.snapshot import Item
 from replay_runner.trace.store import Store
-from replay_runner.workspace.seen import Seen, as_stored
 
 
 def _in_workspace(run: Run, variable: str) -> list[Path]:

@@ -9,20 +9,20 @@ import pytest
 
 from replay_runner.api.calls import words
 from replay_runner.api.loops import outside_any_loop
-from replay_runner.compare.verdict import compare
-from replay_runner.config import Config, Project, load
-from replay_runner.errors import InputError, ReplayError
-from replay_runner.importing.bundle.unpacking import unpack
-from replay_runner.importing.limits import Unreadable
-from replay_runner.locations import FILE_NAME, root_in_a_clone
-from replay_runner.session.console import Console
-from replay_runner.session.replay import replay_on
+from replay_runner.base.config import Config, Project, load
+from replay_runner.base.errors import InputError, ReplayError
+from replay_runner.base.locations import FILE_NAME, root_in_a_clone
+from replay_runner.engine.console import Console
+from replay_runner.engine.replay import replay_on
+from replay_runner.formats.importing.bundle.unpacking import unpack
+from replay_runner.formats.importing.limits import Unreadable
 from replay_runner.testing import clone
 from replay_runner.testing.assertions import Run
 from replay_runner.testing.evidence import Evidence
 from replay_runner.trace import arrival
 from replay_runner.trace.reader import Trace
 from replay_runner.trace.store import Store
+from replay_runner.verdict.compare import compare
 from replay_runner.views.text import safe
 
 

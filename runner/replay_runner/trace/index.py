@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from replay_runner.errors import InputError
+from replay_runner.base.errors import InputError
 from replay_runner.trace import chain
 
 _FILES = chain.HEADER_FILE, chain.CHAIN_FILE, chain.PACK_FILE, chain.SEAL_FILE

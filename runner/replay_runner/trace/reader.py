@@ -9,7 +9,7 @@ from pathlib import Path
 from pydantic_core import from_json
 
 from replay_mocks.exchange import Body
-from replay_runner.errors import DamagedTrace, InputError
+from replay_runner.base.errors import DamagedTrace, InputError
 from replay_runner.trace import chain
 from replay_runner.trace.events import (
     ENTRY_MODELS,

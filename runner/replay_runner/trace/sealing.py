@@ -10,7 +10,7 @@ import secrets
 import tempfile
 from pathlib import Path
 
-from replay_runner.errors import InputError
+from replay_runner.base.errors import InputError
 
 MARKER = b"replay-sealed-1\n"
 VARIABLE = "REPLAY_KEY"

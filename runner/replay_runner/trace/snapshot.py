@@ -21,7 +21,7 @@ from pydantic import ConfigDict, TypeAdapter
 
 from replay_mocks.codecs import compression
 from replay_mocks.exchange import Model
-from replay_runner import limits
+from replay_runner.base import limits
 
 FOLDER = "files"
 _LARGE_FILE = 256 * 1024

@@ -10,7 +10,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from replay_runner.errors import InputError
+from replay_runner.base.errors import InputError
 from replay_runner.trace import index
 
 if TYPE_CHECKING:

@@ -15,13 +15,13 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from replay_mocks.exchange import Exchange
-from replay_runner.modelcalls.joining import join
-from replay_runner.modelcalls.shape import ModelCall
+from replay_runner.calls.providers.joining import join
+from replay_runner.calls.providers.shape import ModelCall
+from replay_runner.sandbox.workspace.tree import is_in_left_out_folder
 from replay_runner.trace.events import Command, FileChange
 from replay_runner.trace.git import RefChange
 from replay_runner.trace.reader import Trace
 from replay_runner.views import Document
-from replay_runner.workspace.tree import is_in_left_out_folder
 
 _CALLS_AT_ONCE = 64
 _COMMAND_FIELDS = ("command", "cmd", "script", "code")

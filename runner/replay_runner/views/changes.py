@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from difflib import SequenceMatcher
 from typing import Literal
 
-from replay_runner.compare.words import shared_start
-from replay_runner.modelcalls.shape import Message
+from replay_runner.calls.providers.shape import Message
+from replay_runner.verdict.words import shared_start
 from replay_runner.views.conversation import INSTRUCTING, Turn, content_of
 
 _SHARED_EDGE = 16

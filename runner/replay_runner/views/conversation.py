@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from itertools import islice
 
-from replay_runner.modelcalls.decode import decode, has_model_path
-from replay_runner.modelcalls.memory import Memory
-from replay_runner.modelcalls.shape import Message, ModelCall
+from replay_runner.calls.providers.decode import decode, has_model_path
+from replay_runner.calls.providers.memory import Memory
+from replay_runner.calls.providers.shape import Message, ModelCall
 from replay_runner.trace.events import Http
 
 INSTRUCTING = ("system", "developer")

@@ -8,8 +8,8 @@ from datetime import UTC, datetime
 
 from replay_mocks.exchange import Body, Exchange
 from replay_mocks.matching.fields import text_or_bytes
-from replay_runner.modelcalls import audit
-from replay_runner.modelcalls.shape import ModelCall
+from replay_runner.calls.providers import audit
+from replay_runner.calls.providers.shape import ModelCall
 from replay_runner.trace.events import Command, Event, FileChange, Http, Stream
 from replay_runner.trace.git import RefChange
 from replay_runner.trace.reader import Trace

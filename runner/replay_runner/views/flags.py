@@ -9,12 +9,12 @@ from typing import Any, Literal
 
 from replay_mocks.hooks import HOST as HOOKS_HOST
 from replay_mocks.mcp.calls import has_mcp_headers
+from replay_runner.base.loose_json import mapping, objects, parse
 from replay_runner.calls.call import http_call
 from replay_runner.calls.effects import Effect, of_mcp_tool, was_refused
-from replay_runner.compare.words import as_text
-from replay_runner.modelcalls.loose import mapping, objects, parse
-from replay_runner.modelcalls.shape import ToolResult
+from replay_runner.calls.providers.shape import ToolResult
 from replay_runner.trace.events import Http, Run
+from replay_runner.verdict.words import as_text
 from replay_runner.views import Document, tools
 from replay_runner.views.conversation import Conversations, Turn, content_of
 from replay_runner.views.text import brief

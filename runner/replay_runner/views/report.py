@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from click import style
 
-from replay_runner.compare import words
-from replay_runner.compare.report import Contrast, Divergence, Report
+from replay_runner.verdict import words
+from replay_runner.verdict.report import Contrast, Divergence, Report
 from replay_runner.views.text import count, one_line, table
 
 _SHOWN = 5

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from replay_runner.compare.words import as_text
+from replay_runner.verdict.words import as_text
 from replay_runner.views import Document
 from replay_runner.views.text import count, one_line
 

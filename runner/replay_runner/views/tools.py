@@ -6,12 +6,12 @@ from replay_mocks import hooks
 from replay_mocks.codecs import jsonrpc
 from replay_mocks.exchange import header
 from replay_mocks.mcp import calls, stdio
-from replay_runner.compare.words import as_text
-from replay_runner.modelcalls.decode import has_model_path
-from replay_runner.modelcalls.loose import mapping
-from replay_runner.modelcalls.parts import error_text, result_text
+from replay_runner.base.loose_json import mapping
+from replay_runner.calls.providers.decode import has_model_path
+from replay_runner.calls.providers.parts import error_text, result_text
 from replay_runner.trace.events import Http
 from replay_runner.trace.reader import Trace
+from replay_runner.verdict.words import as_text
 from replay_runner.views import Document
 
 

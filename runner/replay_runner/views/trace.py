@@ -8,8 +8,8 @@ from textwrap import indent
 
 from click import style
 
-from replay_runner.compare.words import as_text
 from replay_runner.trace.outside import LACKS
+from replay_runner.verdict.words import as_text
 from replay_runner.views import Document, steps, tools
 from replay_runner.views.text import count, one_line, safe, table
 

@@ -5,13 +5,13 @@ import pytest
 from replay_mocks.matching.rules import Rules
 from replay_runner.calls.actions import Actions, repeats, short_name
 from replay_runner.calls.call import Calls
-from replay_runner.compare.verdict import compare
-from replay_runner.contracts import format as contract
-from replay_runner.contracts.outbound import Recording
-from replay_runner.exporting.faults_seen import duplicated_writes
-from replay_runner.fork.conduct import judge
+from replay_runner.formats.exporting.faults_seen import duplicated_writes
 from replay_runner.trace.store import Store
+from replay_runner.verdict.compare import compare
 from replay_runner.views.documents import trace_document
+from replay_runner.workflows.contracts import format as contract
+from replay_runner.workflows.contracts.outbound import Recording
+from replay_runner.workflows.fork.fault_outcome import judge
 from tests.support.player import numbered, request
 from tests.support.stored import write_trace
 

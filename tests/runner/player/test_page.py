@@ -8,9 +8,9 @@ from playwright.sync_api import expect
 from replay_mocks import hooks
 from replay_mocks.exchange import Body
 from replay_runner.player import export
-from replay_runner.sweep import history
 from replay_runner.trace.events import Exit, Fact, FileChange, Stream
 from replay_runner.trace.outside import outside_run
+from replay_runner.workflows.sweep import history
 from tests.support.player import (
     PNG,
     chat,

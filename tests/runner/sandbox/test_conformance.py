@@ -16,8 +16,8 @@ from pathlib import Path
 
 import pytest
 
-from replay_runner.errors import InputError
-from replay_runner.folders import listen_at
+from replay_runner.base.errors import InputError
+from replay_runner.base.folders import listen_at
 from replay_runner.sandbox import backend as backends
 from replay_runner.sandbox import runtime
 from replay_runner.sandbox.backend import Image

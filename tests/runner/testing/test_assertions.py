@@ -8,9 +8,9 @@ from unittest import mock
 
 import pytest
 
-from replay_runner import demo
-from replay_runner.demo.services import Services
 from replay_runner.testing import Replay
+from replay_runner.workflows import demo
+from replay_runner.workflows.demo.services import Services
 from tests.support.project import Project
 from tests.support.server import Server
 

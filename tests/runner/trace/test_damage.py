@@ -1,6 +1,6 @@
 import pytest
 
-from replay_runner.errors import DamagedTrace, InputError
+from replay_runner.base.errors import DamagedTrace, InputError
 from replay_runner.trace.events import Http
 from replay_runner.trace.pack import Pack
 from replay_runner.trace.store import Store

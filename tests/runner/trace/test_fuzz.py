@@ -8,8 +8,8 @@ import zlib
 import pytest
 import zstandard
 
-from replay_runner import limits
-from replay_runner.errors import InputError
+from replay_runner.base import limits
+from replay_runner.base.errors import InputError
 from replay_runner.trace import chain, pack
 from replay_runner.trace.snapshot import Item, Objects, SnapshotError, parse_manifest
 from replay_runner.trace.store import Store

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from replay_runner.errors import InputError
+from replay_runner.base.errors import InputError
 from replay_runner.trace.store import Store
 from tests.support.stored import write_trace
 

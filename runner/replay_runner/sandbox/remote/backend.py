@@ -11,8 +11,8 @@ from pathlib import Path
 
 import docker.types
 
-from replay_runner import limits
-from replay_runner.errors import InputError
+from replay_runner.base import limits
+from replay_runner.base.errors import InputError
 from replay_runner.sandbox.backend import Image
 from replay_runner.sandbox.docker import DockerBackend
 from replay_runner.sandbox.engine import explained
@@ -26,8 +26,8 @@ _NOBODY = 65534
 # The runner's own count of a private workspace, run where the files are.
 _COUNTER = """
 import asyncio, pathlib, sys
-from replay_runner import errors, limits
-from replay_runner.workspace import quota
+from replay_runner.base import errors, limits
+from replay_runner.sandbox.workspace import quota
 limits.WRITTEN_BYTES, limits.FILES = map(int, sys.argv[2:])
 try:
     asyncio.run(quota.watch(pathlib.Path(sys.argv[1])))

@@ -8,12 +8,12 @@ import threading
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
-from replay_runner import limits
-from replay_runner.errors import MachineError, PastLimit, ReplayError
+from replay_runner.base import limits
+from replay_runner.base.errors import MachineError, PastLimit, ReplayError
+from replay_runner.base.transfer.channels import GATEWAY, Channels
+from replay_runner.base.transfer.file_stream import TooMuch, Wire
+from replay_runner.base.transfer.mirror import Mirror
 from replay_runner.sandbox.remote.attached import Attached
-from replay_runner.transfer.channels import GATEWAY, Channels
-from replay_runner.transfer.mirror import Mirror
-from replay_runner.transfer.wire import TooMuch, Wire
 
 
 class Bridge:

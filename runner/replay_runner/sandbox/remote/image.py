@@ -16,18 +16,14 @@ from replay_runner.sandbox.engine import build, explained
 from replay_runner.sandbox.layout import BINARIES
 
 BASE_VARIABLE = "REPLAY_BASE_IMAGE"
-_NAME = "replay-runner-backstage"
+_NAME = "replay-runner-proxy"
 _LIBRARIES = ("mitmproxy", "pydantic")
 _RUNNER_FILES = (
     "__init__.py",
-    "errors.py",
-    "folders.py",
-    "framing.py",
-    "limits.py",
-    "tasks.py",
-    "gateway/*.py",
-    "transfer/*.py",
-    "workspace/quota.py",
+    "base/*.py",
+    "base/transfer/*.py",
+    "proxy/*.py",
+    "sandbox/workspace/quota.py",
 )
 _MOCKS_FILES = ("*.py", "codecs/*.py", "mcp/*.py")
 _NATIVE_SOURCES = ("build_hook.py", "*.h", "init/*", "preload/*")
@@ -55,7 +51,7 @@ def build_context(*, with_binaries: bool) -> bytes:
     }
     pins = "".join(f"{name}=={metadata.version(name)}\n" for name in _LIBRARIES)
     files["requirements.txt"] = pins.encode()
-    files["Dockerfile"] = (images / "backstage/Dockerfile").read_bytes()
+    files["Dockerfile"] = (images / "proxy/Dockerfile").read_bytes()
     archive = io.BytesIO()
     with tarfile.open(fileobj=archive, mode="w") as tar:
         for name, content in sorted(files.items()):

@@ -1,0 +1,1 @@
+"""What every other package may use: errors, limits, settings, and messages between processes."""

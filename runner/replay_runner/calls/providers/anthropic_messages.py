@@ -1,0 +1,166 @@
+"""Anthropic's Messages API, served directly, by Vertex AI or by Bedrock's InvokeModel."""
+
+import re
+from collections import defaultdict
+from dataclasses import replace
+from typing import Any
+
+from replay_runner.base.loose_json import (
+    Object,
+    integer,
+    located,
+    mapping,
+    objects,
+    string,
+    total,
+    without,
+)
+from replay_runner.calls.providers import parts
+from replay_runner.calls.providers.parts import Answer, Api, Content, Prompt
+from replay_runner.calls.providers.shape import Message, ToolCall, ToolResult, Usage
+
+
+def _accepts(body: Object) -> bool:
+    return parts.has_turns(body) and bool(string(body.get("model")))
+
+
+def _accepts_on_cloud(body: Object) -> bool:
+    return parts.has_turns(body) and bool(string(body.get("anthropic_version")))
+
+
+def _read_prompt(body: Object) -> Prompt:
+    messages = [_message("system", body["system"], "system")] if body.get("system") else []
+    for path, message in located(body["messages"], "messages"):
+        messages.append(_message(message["role"], message.get("content"), path))
+    tools = [
+        parts.tool(tool, tool.get("input_schema"), tool.get("type"))
+        for tool in objects(body.get("tools"))
+    ]
+    return Prompt(messages, tools, without(body, "model", "system", "messages", "tools", "stream"))
+
+
+def _message(role: str, blocks: Any, path: str) -> Message:
+    content = Content(texts=[string(blocks)])
+    for block in objects(blocks):
+        _add_block(content, block)
+    return content.message(role, path)
+
+
+def _add_block(content: Content, block: Object) -> None:
+    kind = string(block.get("type"))
+    if kind == "text":
+        content.texts.append(string(block.get("text")))
+    elif kind == "thinking":
+        content.reasoning.append(string(block.get("thinking")))
+    elif kind.endswith("tool_use"):
+        content.tool_calls.append(
+            ToolCall(
+                id=string(block.get("id")),
+                name=string(block.get("name")),
+                arguments=block.get("input"),
+                hosted=kind != "tool_use",
+            )
+        )
+    elif kind.endswith("tool_result"):
+        result = block.get("content")
+        hosted_tool_failed = string(mapping(result).get("type")).endswith("_error")
+        content.tool_results.append(
+            ToolResult(
+                call_id=string(block.get("tool_use_id")),
+                content=parts.result_text(result),
+                is_error=bool(block.get("is_error")) or hosted_tool_failed,
+            )
+        )
+    elif kind in ("image", "document", "container_upload"):
+        source = mapping(block.get("source")) or block
+        reference = source.get("url") or source.get("file_id")
+        content.attach("image" if kind == "image" else "file", source.get("media_type"), reference)
+
+
+def _read_answer(message: Object) -> Answer:
+    reason = string(message.get("stop_reason"))
+    answer = Answer(
+        model=string(message.get("model")),
+        stop_reason=reason,
+        refused=reason == "refusal",
+        filtered=message.get("amazon-bedrock-guardrailAction") == "INTERVENED",
+        hit_limit=reason in ("max_tokens", "model_context_window_exceeded"),
+        error=reason if reason == "schema_enforcement_failed" else "",
+    )
+    for block in objects(message.get("content")):
+        _add_block(answer, block)
+    if usage := mapping(message.get("usage")):
+        cached = integer(usage.get("cache_read_input_tokens"))
+        written = usage.get("cache_creation_input_tokens")
+        thinking = mapping(usage.get("output_tokens_details")).get("thinking_tokens")
+        answer.usage = Usage(
+            input_tokens=total(usage.get("input_tokens"), cached, written),
+            output_tokens=integer(usage.get("output_tokens")),
+            cached_tokens=cached,
+            reasoning_tokens=integer(thinking),
+        )
+    return answer
+
+
+def _read_stream(events: list[Object]) -> Answer:
+    message: Object = {}
+    blocks: dict[int | None, Object] = {}
+    deltas: dict[int | None, list[Object]] = defaultdict(list)
+    for event in events:
+        index = integer(event.get("index"))
+        match event.get("type"):
+            case "message_start":
+                message.update(mapping(event.get("message")))
+            case "content_block_start":
+                blocks[index] = mapping(event.get("content_block"))
+            case "content_block_delta":
+                deltas[index].append(mapping(event.get("delta")))
+            case "content_block_stop" if event.get("incomplete"):
+                # It is withdrawn from the answer, and the next block may take its index.
+                blocks.pop(index, None)
+                deltas.pop(index, None)
+            case "message_delta":
+                message.update(mapping(event.get("delta")))
+                counts = {k: v for k, v in mapping(event.get("usage")).items() if v is not None}
+                message["usage"] = mapping(message.get("usage")) | counts
+    streamed = [_with_deltas(block, deltas[index]) for index, block in blocks.items()]
+    answer = _read_answer({**message, "content": objects(message.get("content")) + streamed})
+    answer.closed = any(event.get("type") == "message_stop" for event in events)
+    answer.filtered = any(e.get("amazon-bedrock-guardrailAction") == "INTERVENED" for e in events)
+    return answer
+
+
+def _with_deltas(block: Object, deltas: list[Object]) -> Object:
+    def joined(key: str) -> str:
+        return "".join(string(piece.get(key)) for piece in (block, *deltas))
+
+    arguments = joined("partial_json")
+    return {
+        **block,
+        "text": joined("text"),
+        "thinking": joined("thinking"),
+        "input": parts.arguments(arguments) if arguments else block.get("input"),
+    }
+
+
+API = Api(
+    "anthropic",
+    "messages",
+    re.compile(r"/v1/messages$"),
+    _accepts,
+    _read_prompt,
+    _read_answer,
+    _read_stream,
+)
+ON_VERTEX = replace(
+    API,
+    path=re.compile(
+        r"/models/(?!count-tokens:)(?P<model>[^/]+):(?:rawPredict|(?P<stream>streamRawPredict))$"
+    ),
+    accepts=_accepts_on_cloud,
+)
+ON_BEDROCK = replace(
+    API,
+    path=re.compile(r"/model/(?P<model>.+)/invoke(?P<stream>-with-response-stream)?$"),
+    accepts=_accepts_on_cloud,
+)

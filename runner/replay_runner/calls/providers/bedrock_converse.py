@@ -1,0 +1,149 @@
+"""Amazon Bedrock's Converse and ConverseStream."""
+
+import re
+from collections import defaultdict
+from typing import Any
+
+from replay_runner.base.loose_json import (
+    Object,
+    as_text,
+    integer,
+    located,
+    mapping,
+    objects,
+    string,
+    total,
+    without,
+)
+from replay_runner.calls.providers import parts
+from replay_runner.calls.providers.parts import Answer, Api, Content, Prompt
+from replay_runner.calls.providers.shape import Message, ToolCall, ToolResult, Usage
+
+_MEDIA_KINDS = {"image": "image", "audio": "audio", "video": "video", "document": "file"}
+
+
+def _accepts(body: Object) -> bool:
+    # A managed prompt brings its own messages.
+    return parts.has_turns(body) or bool(mapping(body.get("promptVariables")))
+
+
+def _read_prompt(body: Object) -> Prompt:
+    messages = [_message("system", body["system"], "system")] if body.get("system") else []
+    for path, message in located(body.get("messages"), "messages"):
+        messages.append(_message(message.get("role"), message.get("content"), path))
+    tool_config = mapping(body.get("toolConfig"))
+    tools = [
+        parts.tool(spec, mapping(spec.get("inputSchema")).get("json"))
+        for entry in objects(tool_config.get("tools"))
+        if (spec := mapping(entry.get("toolSpec") or entry.get("systemTool")))
+    ]
+    parameters = (
+        mapping(body.get("inferenceConfig"))
+        | without(tool_config, "tools")
+        | without(body, "system", "messages", "toolConfig", "inferenceConfig")
+    )
+    return Prompt(messages, tools, parameters)
+
+
+def _message(role: Any, blocks: Any, path: str) -> Message:
+    content = Content()
+    for block in objects(blocks):
+        _add_block(content, block)
+    return content.message(role, path)
+
+
+def _add_block(content: Content, block: Object) -> None:
+    guarded = mapping(mapping(block.get("guardContent")).get("text"))
+    cited = objects(mapping(block.get("citationsContent")).get("content"))
+    content.texts.extend(string(source.get("text")) for source in (block, guarded, *cited))
+    reasoning = mapping(mapping(block.get("reasoningContent")).get("reasoningText"))
+    content.reasoning.append(string(reasoning.get("text")))
+    if call := mapping(block.get("toolUse")):
+        content.tool_calls.append(
+            ToolCall(
+                id=string(call.get("toolUseId")),
+                name=string(call.get("name")),
+                arguments=call.get("input"),
+                hosted=call.get("type") == "server_tool_use",
+            )
+        )
+    if result := mapping(block.get("toolResult")):
+        pieces = objects(result.get("content"))
+        content.tool_results.append(
+            ToolResult(
+                call_id=string(result.get("toolUseId")),
+                content="\n".join(as_text(p.get("text", p.get("json", p))) for p in pieces),
+                is_error=result.get("status") == "error",
+            )
+        )
+    for key, kind in _MEDIA_KINDS.items():
+        if media := mapping(block.get(key)):
+            encoding = string(media.get("format"))
+            location = mapping(mapping(media.get("source")).get("s3Location"))
+            media_type = f"{kind}/{encoding}" if encoding and kind != "file" else ""
+            content.attach(kind, media_type, location.get("uri") or media.get("name"))
+
+
+def _read_answer(document: Object) -> Answer:
+    reason = string(document.get("stopReason"))
+    answer = Answer(
+        stop_reason=reason,
+        refused=reason == "refusal",
+        filtered=reason in ("guardrail_intervened", "content_filtered"),
+        hit_limit=reason in ("max_tokens", "model_context_window_exceeded"),
+        error=reason if reason.startswith("malformed_") else "",
+    )
+    for block in objects(mapping(mapping(document.get("output")).get("message")).get("content")):
+        _add_block(answer, block)
+    if usage := mapping(document.get("usage")):
+        cached = integer(usage.get("cacheReadInputTokens"))
+        written = usage.get("cacheWriteInputTokens")
+        answer.usage = Usage(
+            input_tokens=total(usage.get("inputTokens"), cached, written),
+            output_tokens=integer(usage.get("outputTokens")),
+            cached_tokens=cached,
+        )
+    return answer
+
+
+def _read_stream(events: list[Object]) -> Answer:
+    document: Object = {}
+    pieces: dict[int | None, list[Object]] = defaultdict(list)
+    for event in events:
+        if event.get("type") in ("messageStop", "metadata"):
+            document.update(event)
+        elif piece := mapping(event.get("start") or event.get("delta")):
+            pieces[integer(event.get("contentBlockIndex"))].append(piece)
+    blocks = [_joined(block) for block in pieces.values()]
+    answer = _read_answer({**document, "output": {"message": {"content": blocks}}})
+    answer.closed = "stopReason" in document
+    return answer
+
+
+def _joined(pieces: list[Object]) -> Object:
+    """A block's start and deltas, as the block of a plain answer."""
+
+    def nested(key: str, inner: str) -> str:
+        return "".join(string(mapping(piece.get(key)).get(inner)) for piece in pieces)
+
+    block: Object = {
+        "text": "".join(string(piece.get("text")) for piece in pieces),
+        "reasoningContent": {"reasoningText": {"text": nested("reasoningContent", "text")}},
+    }
+    if call := mapping(pieces[0].get("toolUse")):
+        block["toolUse"] = {**call, "input": parts.arguments(nested("toolUse", "input") or {})}
+    if result := mapping(pieces[0].get("toolResult")):
+        output = [part for piece in pieces[1:] for part in objects(piece.get("toolResult"))]
+        block["toolResult"] = {**result, "content": output}
+    return block
+
+
+API = Api(
+    "bedrock",
+    "converse",
+    re.compile(r"/model/(?P<model>.+)/converse(?P<stream>-stream)?$"),
+    _accepts,
+    _read_prompt,
+    _read_answer,
+    _read_stream,
+)

@@ -1,0 +1,161 @@
+"""Gemini's generateContent, on Google's developer API and on Vertex AI."""
+
+import re
+from typing import Any
+
+from replay_runner.base.loose_json import (
+    Object,
+    as_text,
+    integer,
+    located,
+    mapping,
+    objects,
+    string,
+    total,
+    without,
+)
+from replay_runner.calls.providers import parts
+from replay_runner.calls.providers.parts import Answer, Api, Content, Prompt
+from replay_runner.calls.providers.shape import Message, Tool, ToolCall, ToolResult, Usage
+
+_FILTER_REASONS = (
+    "SAFETY",
+    "RECITATION",
+    "BLOCKLIST",
+    "PROHIBITED_CONTENT",
+    "SPII",
+    "MODEL_ARMOR",
+    "LANGUAGE",
+    "ESCALATION",
+)
+_ERROR_REASONS = (
+    "MALFORMED_FUNCTION_CALL",
+    "MALFORMED_RESPONSE",
+    "UNEXPECTED_TOOL_CALL",
+    "TOO_MANY_TOOL_CALLS",
+    "MISSING_THOUGHT_SIGNATURE",
+    "PUP_LIMITED_DISABLED",
+    "NO_IMAGE",
+)
+_CODE_TOOL = "codeExecution"
+
+
+def _camel(value: Any) -> Object:
+    """An object with its own keys in camelCase. The API takes either spelling."""
+    return {
+        re.sub(r"_([a-z])", lambda letter: letter[1].upper(), key): item
+        for key, item in mapping(value).items()
+    }
+
+
+def _accepts(body: Object) -> bool:
+    return any(objects(turn.get("parts")) for turn in objects(body.get("contents")))
+
+
+def _read_prompt(body: Object) -> Prompt:
+    messages = [
+        _message("system", mapping(body[key]), key)
+        for key in ("systemInstruction", "system_instruction")
+        if body.get(key)
+    ]
+    for path, turn in located(body["contents"], "contents"):
+        messages.append(_message(turn.get("role"), turn, path))
+    tools = [tool for group in objects(body.get("tools")) for tool in _tools(_camel(group))]
+    parameters = without(_camel(body), "model", "systemInstruction", "contents", "tools")
+    settings = _camel(parameters.pop("generationConfig", None))
+    return Prompt(messages, tools, settings | parameters)
+
+
+def _tools(group: Object) -> list[Tool]:
+    declared = [
+        parts.tool(function, function.get("parameters") or function.get("parametersJsonSchema"))
+        for function in map(_camel, objects(group.get("functionDeclarations")))
+    ]
+    hosted = without(group, "functionDeclarations")
+    return declared + [Tool(name=name) for name, settings in hosted.items() if settings is not None]
+
+
+def _message(role: Any, turn: Object, path: str) -> Message:
+    content = Content()
+    for part in objects(turn.get("parts")):
+        _add_part(content, _camel(part))
+    return content.message(role, path)
+
+
+def _add_part(content: Content, part: Object) -> None:
+    (content.reasoning if part.get("thought") else content.texts).append(string(part.get("text")))
+    if call := mapping(part.get("functionCall")):
+        # Vertex AI can stream arguments in further parts, which have no name.
+        if name := string(call.get("name")):
+            arguments = call.get("args") or {}
+            content.tool_calls.append(
+                ToolCall(id=string(call.get("id")), name=name, arguments=arguments)
+            )
+    elif result := mapping(part.get("functionResponse")):
+        content.tool_results.append(
+            ToolResult(
+                call_id=string(result.get("id")),
+                name=string(result.get("name")),
+                content=as_text(result.get("response")),
+                is_error=bool(mapping(result.get("response")).get("error")),
+            )
+        )
+    elif code := mapping(part.get("executableCode")):
+        content.tool_calls.append(ToolCall(name=_CODE_TOOL, arguments=code, hosted=True))
+    elif run := mapping(part.get("codeExecutionResult")):
+        failed = run.get("outcome") in ("OUTCOME_FAILED", "OUTCOME_DEADLINE_EXCEEDED")
+        content.tool_results.append(
+            ToolResult(name=_CODE_TOOL, content=string(run.get("output")), is_error=failed)
+        )
+    elif media := _camel(part.get("inlineData") or part.get("fileData")):
+        media_type = string(media.get("mimeType"))
+        family = media_type.partition("/")[0]
+        kind = family if family in ("image", "audio", "video") else "file"
+        content.attach(kind, media_type, media.get("fileUri"))
+
+
+def _read_stream(chunks: list[Object]) -> Answer:
+    answer = Answer()
+    for chunk in chunks:
+        answer.model = answer.model or string(chunk.get("modelVersion"))
+        answer.usage = _usage(mapping(chunk.get("usageMetadata"))) or answer.usage
+        if reason := string(mapping(chunk.get("promptFeedback")).get("blockReason")):
+            answer.stop_reason, answer.filtered, answer.closed = reason, True, True
+        for candidate in objects(chunk.get("candidates")):
+            if not candidate.get("index"):
+                _add_candidate(answer, candidate)
+    return answer
+
+
+def _add_candidate(answer: Answer, candidate: Object) -> None:
+    for part in objects(mapping(candidate.get("content")).get("parts")):
+        _add_part(answer, part)
+    if reason := string(candidate.get("finishReason")):
+        answer.stop_reason, answer.closed = reason, True
+        answer.hit_limit = reason in ("MAX_TOKENS", "CONTINUATION")
+        answer.filtered = reason.removeprefix("IMAGE_") in _FILTER_REASONS
+        if reason in _ERROR_REASONS:
+            details = {"code": reason, "message": candidate.get("finishMessage")}
+            answer.error = parts.error_text(details)
+
+
+def _usage(counts: Object) -> Usage | None:
+    thoughts = integer(counts.get("thoughtsTokenCount"))
+    usage = Usage(
+        input_tokens=total(counts.get("promptTokenCount"), counts.get("toolUsePromptTokenCount")),
+        output_tokens=total(counts.get("candidatesTokenCount"), thoughts),
+        cached_tokens=integer(counts.get("cachedContentTokenCount")),
+        reasoning_tokens=thoughts,
+    )
+    return None if usage == Usage() else usage
+
+
+API = Api(
+    "gemini",
+    "generate_content",
+    re.compile(r"/(?P<model>[^/]+):(?:generateContent|(?P<stream>streamGenerateContent))$"),
+    _accepts,
+    _read_prompt,
+    lambda document: _read_stream([document]),
+    _read_stream,
+)

@@ -1,0 +1,213 @@
+"""OpenAI's Responses API."""
+
+import re
+from collections import defaultdict
+
+from replay_runner.base.loose_json import (
+    Object,
+    integer,
+    located,
+    mapping,
+    objects,
+    string,
+    without,
+)
+from replay_runner.calls.providers import parts
+from replay_runner.calls.providers.parts import Answer, Api, Content, Prompt
+from replay_runner.calls.providers.shape import Message, ToolCall, ToolResult, Usage
+
+_AGENT_CALLS = (
+    "function_call",
+    "custom_tool_call",
+    "computer_call",
+    "local_shell_call",
+    "shell_call",
+    "apply_patch_call",
+)
+_OUTPUT_KEYS = ("output", "outputs", "results", "result")
+_BOOKKEEPING = ("type", "id", "call_id", "status", "error")
+_CLOSING = ("response.completed", "response.failed", "response.incomplete")
+_DELTA_KEYS = {
+    "response.output_text.delta": "text",
+    "response.refusal.delta": "refusal",
+    "response.reasoning_summary_text.delta": "reasoning",
+    "response.reasoning_text.delta": "reasoning",
+    "response.function_call_arguments.delta": "arguments",
+    "response.mcp_call_arguments.delta": "arguments",
+    "response.custom_tool_call_input.delta": "input",
+    "response.code_interpreter_call_code.delta": "code",
+}
+
+
+def _accepts(body: Object) -> bool:
+    if string(mapping(body.get("prompt")).get("id")):
+        return True
+    continues = body.get("previous_response_id") or body.get("conversation")
+    has_input = isinstance(body.get("input"), str | list)
+    return bool(string(body.get("model")) and (has_input or continues))
+
+
+def _read_prompt(body: Object) -> Prompt:
+    messages = []
+    if instructions := string(body.get("instructions")):
+        messages.append(Message(role="system", text=instructions, path="instructions"))
+    if text := string(body.get("input")):
+        messages.append(Message(role="user", text=text, path="input"))
+    for path, item in located(body.get("input"), "input"):
+        content = Content()
+        _add_item(content, item)
+        is_from_agent = string(item.get("type")).endswith(("_output", "_response"))
+        role = item.get("role") or ("tool" if is_from_agent else "assistant")
+        messages.append(content.message(role, path))
+    tools = [
+        parts.tool(tool, tool.get("parameters"), tool.get("server_label") or tool.get("type"))
+        for tool in objects(body.get("tools"))
+    ]
+    parameters = without(body, "model", "instructions", "input", "tools", "stream")
+    return Prompt(messages, tools, parameters)
+
+
+def _add_item(content: Content, item: Object) -> None:
+    kind = string(item.get("type"))
+    if kind == "reasoning":
+        for part in objects(item.get("summary")) + objects(item.get("content")):
+            separator = "\n\n" if content.reasoning else ""
+            content.reasoning.append(separator + string(part.get("text")))
+    elif kind.endswith("_call"):
+        call = _call(item, kind)
+        content.tool_calls.append(call)
+        if call.hosted and not item.get("call_id") and _has_run(item):
+            content.tool_results.append(_result(item, call.name))
+    elif kind.endswith("_output"):
+        content.tool_results.append(_result(item, string(item.get("name"))))
+    else:
+        content.texts.append(string(item.get("content")))
+        for part in objects(item.get("content")):
+            _add_part(content, part)
+
+
+def _add_part(content: Content, part: Object) -> None:
+    match part.get("type"):
+        case "input_image":
+            content.attach("image", reference=part.get("image_url") or part.get("file_id"))
+        case "input_file":
+            reference = part.get("file_id") or part.get("file_url") or part.get("filename")
+            content.attach("file", reference=reference)
+        case "input_audio":
+            content.attach("audio")
+        case _:
+            content.texts.append(string(part.get("text") or part.get("refusal")))
+
+
+def _call(item: Object, kind: str) -> ToolCall:
+    if "arguments" in item or "input" in item:
+        arguments = parts.arguments(item.get("arguments", item.get("input")))
+    else:
+        arguments = without(item, *_BOOKKEEPING, *_OUTPUT_KEYS)
+    return ToolCall(
+        id=string(item.get("call_id") or item.get("id")),
+        name=string(item.get("name")) or kind.removesuffix("_call"),
+        arguments=arguments,
+        hosted=kind not in _AGENT_CALLS and item.get("execution") != "client",
+    )
+
+
+def _has_run(item: Object) -> bool:
+    has_outcome = any(item.get(key) for key in ("error", *_OUTPUT_KEYS))
+    return has_outcome or item.get("status") in ("completed", "failed")
+
+
+def _result(item: Object, name: str) -> ToolResult:
+    output = next((item[key] for key in _OUTPUT_KEYS if item.get(key) is not None), None)
+    error = item.get("error")
+    return ToolResult(
+        call_id=string(item.get("call_id") or item.get("id")),
+        name=name,
+        content=parts.error_text(error) if error else parts.result_text(output),
+        is_error=bool(error) or item.get("status") == "failed",
+    )
+
+
+def _read_answer(response: Object) -> Answer:
+    answer = Answer(model=string(response.get("model")))
+    for item in objects(response.get("output")):
+        _add_item(answer, item)
+        answer.refused |= any(part.get("refusal") for part in objects(item.get("content")))
+    # A shell runs on either side, and only its result in the same answer tells which.
+    ran = {result.call_id for result in answer.tool_results}
+    answer.tool_calls = [
+        call.model_copy(update={"hosted": True}) if call.id and call.id in ran else call
+        for call in answer.tool_calls
+    ]
+    reason = string(mapping(response.get("incomplete_details")).get("reason"))
+    answer.stop_reason = reason or string(response.get("status"))
+    answer.hit_limit = response.get("status") == "incomplete" and reason != "content_filter"
+    answer.filtered = reason == "content_filter" or parts.is_filter_error(response.get("error"))
+    if response.get("error") or response.get("status") == "failed":
+        answer.error = parts.error_text(response.get("error") or "the response failed")
+    if usage := mapping(response.get("usage")):
+        answer.usage = Usage(
+            input_tokens=integer(usage.get("input_tokens")),
+            output_tokens=integer(usage.get("output_tokens")),
+            cached_tokens=integer(mapping(usage.get("input_tokens_details")).get("cached_tokens")),
+            reasoning_tokens=integer(
+                mapping(usage.get("output_tokens_details")).get("reasoning_tokens")
+            ),
+        )
+    return answer
+
+
+def _read_stream(events: list[Object]) -> Answer:
+    snapshots = [event for event in events if mapping(event.get("response"))]
+    last = snapshots[-1] if snapshots else {}
+    response = mapping(last.get("response"))
+    closed = last.get("type") in _CLOSING
+    if not (closed and response.get("output")):
+        response = {**response, "output": _streamed_items(events)}
+    answer = _read_answer(response)
+    answer.closed = closed
+    if not closed:
+        answer.stop_reason = ""
+    return answer
+
+
+def _streamed_items(events: list[Object]) -> list[Object]:
+    """The output so far, for a stream whose closing event is missing or does not repeat it."""
+    items: dict[int | None, Object] = {}
+    deltas: dict[int | None, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for event in events:
+        kind, index = string(event.get("type")), integer(event.get("output_index"))
+        if kind in ("response.output_item.added", "response.output_item.done"):
+            items[index] = mapping(event.get("item"))
+            deltas.pop(index, None)
+        elif kind in _DELTA_KEYS:
+            items.setdefault(index, {})
+            deltas[index][_DELTA_KEYS[kind]].append(string(event.get("delta")))
+        elif kind == "response.reasoning_summary_part.added" and event.get("summary_index"):
+            deltas[index]["reasoning"].append("\n\n")
+    return [_with_deltas(item, deltas[index]) for index, item in items.items()]
+
+
+def _with_deltas(item: Object, deltas: dict[str, list[str]]) -> Object:
+    item = dict(item)
+    for key, pieces in deltas.items():
+        text = "".join(pieces)
+        if key == "reasoning":
+            item.update(type="reasoning", summary=[{"text": text}])
+        elif key in ("text", "refusal"):
+            item["content"] = [*objects(item.get("content")), {key: text}]
+        else:
+            item[key] = text
+    return item
+
+
+API = Api(
+    "openai",
+    "responses",
+    # Forms and surveys have responses too, so any other prefix is left alone.
+    re.compile(r"(?:^|/v\d\w*|/openai|/codex|/deployments/(?P<model>[^/]+))/responses$"),
+    _accepts,
+    _read_prompt,
+    _read_answer,
+    _read_stream,
+)

@@ -1,0 +1,150 @@
+"""What the decoders build a model call from, and the steps that they share."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+from replay_runner.base.loose_json import Object, as_text, mapping, parse, string
+from replay_runner.calls.providers.shape import (
+    Attachment,
+    Message,
+    Tool,
+    ToolCall,
+    ToolResult,
+    Usage,
+)
+
+type Role = Literal["system", "developer", "user", "assistant", "tool"]
+
+_FILTER_CODES = (
+    "content_filter",
+    "content_policy_violation",
+    "image_content_policy_violation",
+    "bio_policy",
+    "misalignment_policy_violation",
+)
+_ROLES: dict[str, Role] = {
+    "system": "system",
+    "developer": "developer",
+    "assistant": "assistant",
+    "model": "assistant",
+    "tool": "tool",
+    "function": "tool",
+}
+
+
+@dataclass
+class Content:
+    """The parts of one message or answer, gathered in order."""
+
+    texts: list[str] = field(default_factory=list)
+    reasoning: list[str] = field(default_factory=list)
+    tool_calls: list[ToolCall] = field(default_factory=list)
+    tool_results: list[ToolResult] = field(default_factory=list)
+    attachments: list[Attachment] = field(default_factory=list)
+
+    def attach(self, kind: str, media_type: Any = "", reference: Any = "") -> None:
+        media_type, reference = string(media_type), string(reference)
+        if inline := re.match(r"data:([^;,]*)", reference):
+            media_type, reference = media_type or inline[1], ""
+        self.attachments.append(Attachment(kind=kind, media_type=media_type, reference=reference))
+
+    def message(self, wire_role: Any, path: str) -> Message:
+        role = role_of(wire_role)
+        # A model's parts break off mid-sentence, while a caller's are separate passages.
+        text = ("" if role == "assistant" else "\n").join(filter(None, self.texts))
+        if role == "user" and self.tool_results and not text:
+            role = "tool"
+        return Message(
+            role=role,
+            text=text,
+            reasoning="".join(self.reasoning),
+            tool_calls=tuple(self.tool_calls),
+            tool_results=tuple(self.tool_results),
+            attachments=tuple(self.attachments),
+            path=path,
+        )
+
+
+@dataclass
+class Prompt:
+    messages: list[Message]
+    tools: list[Tool]
+    parameters: Object
+
+
+@dataclass
+class Answer(Content):
+    model: str = ""
+    usage: Usage | None = None
+    stop_reason: str = ""
+    refused: bool = False
+    filtered: bool = False
+    hit_limit: bool = False
+    closed: bool = False
+    """The provider said that the answer is over."""
+    error: str = ""
+
+    def is_blank(self) -> bool:
+        has_prose = any(self.texts) or any(self.reasoning)
+        return not has_prose and replace(self, texts=[], reasoning=[]) == Answer()
+
+
+@dataclass(frozen=True)
+class Api:
+    provider: Literal["openai", "anthropic", "gemini", "bedrock"]
+    name: str
+    path: re.Pattern[str]
+    """Found in the percent-decoded path. It may capture `model`, and `stream` if streamed."""
+    accepts: Callable[[Object], bool]
+    """Strict, because a request taken for a model call is left out of the side effects."""
+    read_prompt: Callable[[Object], Prompt]
+    read_answer: Callable[[Object], Answer]
+    read_stream: Callable[[list[Object]], Answer]
+
+
+def role_of(wire_role: Any) -> Role:
+    return _ROLES.get(string(wire_role).lower(), "user")
+
+
+def has_turns(body: Object) -> bool:
+    """Whether `messages` is a conversation: not empty, and each message with a role."""
+    messages = body.get("messages")
+    if not isinstance(messages, list) or not messages:
+        return False
+    return all(type(m) is dict and type(m.get("role")) is str and m["role"] for m in messages)
+
+
+def arguments(value: Any) -> Any:
+    return parse(value, default=value) if isinstance(value, str) else value
+
+
+def tool(declaration: Object, parameters: Any, fallback_name: Any = "") -> Tool:
+    return Tool(
+        name=string(declaration.get("name")) or string(fallback_name),
+        description=string(declaration.get("description")),
+        parameters=parameters,
+    )
+
+
+def result_text(content: Any) -> str:
+    """A tool's result as text: its text blocks where it has only those, or else its JSON."""
+    if isinstance(content, list):
+        texts = [mapping(block).get("text") for block in content]
+        if all(isinstance(text, str) for text in texts):
+            return "\n".join(map(string, texts))
+    return as_text(content)
+
+
+def error_text(error: Any) -> str:
+    """An error object, or a bare message, as `kind: message`."""
+    details = mapping(error)
+    kinds = (string(details.get(key)) for key in ("code", "status", "type"))
+    kind = next(filter(None, kinds), "")
+    message = string(details.get("message") or details.get("Message"))
+    return ": ".join(filter(None, (kind, message))) or as_text(error)
+
+
+def is_filter_error(error: Any) -> bool:
+    return mapping(error).get("code") in _FILTER_CODES

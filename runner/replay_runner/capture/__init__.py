@@ -1,1 +1,0 @@
-"""`replay gateway`: records agents that run outside the sandbox."""

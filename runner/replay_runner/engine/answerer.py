@@ -1,0 +1,356 @@
+"""What recording and replaying share: following the agent's connections and logging them.
+
+An answerer decides how each lookup, connection and request ends. `Recorder` asks the real world,
+and `Replayer` asks a trace.
+"""
+
+import abc
+import errno
+import os
+from collections import Counter
+from collections.abc import Callable, Container
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+from urllib.parse import urlsplit
+
+from replay_mocks.codecs import websocket
+from replay_mocks.exchange import (
+    Body,
+    Ending,
+    Origin,
+    Request,
+    Response,
+    SocketMessage,
+    header,
+    without_headers,
+)
+from replay_runner.base import limits
+from replay_runner.engine.bodies import Pieces, decompressed, encoding_of, has_ended
+from replay_runner.engine.log import RunLog
+from replay_runner.proxy import messages as m
+from replay_runner.proxy.link import Link
+from replay_runner.proxy.messages import Message
+from replay_runner.sandbox.observer import UNIX, Attempt, Spawn, address_of, plain_host
+from replay_runner.sandbox.sandbox import Sandbox
+from replay_runner.trace.events import Connection, Http, Outcome
+from replay_runner.trace.redaction.exchanges import redact_request, redact_response
+from replay_runner.trace.redaction.stand_ins import StandIns
+from replay_runner.trace.redaction.vault import Vault
+
+CONNECT_ERRORS = {
+    "refused": errno.ECONNREFUSED,
+    "timed out": errno.ETIMEDOUT,
+    "unreachable": errno.EHOSTUNREACH,
+}
+LOOKUP_ERRORS = {"name not found": 3, "lookup failed": 2}
+AT_SEVERAL = "at several addresses"
+"""In a failed connection's detail: the client tried more than one address of the name."""
+_DEFAULT_PORTS = {"http": ":80", "https": ":443", "mcp": ""}
+
+type Sender = Literal["agent", "server"]
+
+
+@dataclass(eq=False)
+class Flight:
+    """An exchange that has not ended yet."""
+
+    key: tuple[int, int]
+    step: int
+    at: float
+    address: str
+    origin: Origin
+    head: m.RequestHead
+    request_data: list[bytes] = field(default_factory=list)
+    request: Request | None = None
+    """Redacted, once it is whole."""
+    response: Response | None = None
+    """Its head only."""
+    pieces: Pieces = field(default_factory=list)
+    messages: list[SocketMessage] = field(default_factory=list)
+    readers: dict[Sender, websocket.Reader] = field(default_factory=dict)
+    answered_from: int = 0
+    sent: Counter[Sender] = field(default_factory=Counter)
+    """Bytes, by who sent them."""
+    answered_by: Literal["", "variation", "override", "repeat", "model"] = ""
+
+    @property
+    def is_upgraded(self) -> bool:
+        return self.response is not None and self.response.status == 101
+
+    @property
+    def protocol(self) -> str:
+        """What the connection was upgraded to."""
+        return (header(self.response.headers, "upgrade").lower() if self.response else "") or "tcp"
+
+    @property
+    def is_grpc(self) -> bool:
+        kind = header(self.head.headers, "content-type").partition("+")[0]
+        return kind == "application/grpc"
+
+
+def _host_in(head: m.RequestHead) -> tuple[str, int]:
+    """The host and the port that a request names. The host is empty if they cannot be read."""
+    try:
+        parts = urlsplit(f"//{head.authority}")
+        default = 443 if head.proxied_scheme == "https" else 80
+        return plain_host(parts.hostname or ""), parts.port or default
+    except ValueError:
+        return "", 0
+
+
+class Answerer(abc.ABC):
+    def __init__(self, log: RunLog, on_output: Callable[[int, bytes], None]) -> None:
+        self.log = log
+        self._on_output = on_output
+        self.attempts: dict[int, Attempt] = {}
+        """Where each connection leads. Through a proxy, that is the host which was last asked for."""
+        self.proxies: dict[int, Attempt] = {}
+        """The connections to proxies, as they were dialled."""
+        self.flights: dict[tuple[int, int], Flight] = {}
+        self.used: Counter[int] = Counter()
+        """For each connection, how many requests it has carried."""
+        self.noted: set[int] = set()
+        self._named: set[int] = set()
+        self._blocked: set[str] = set()
+        self.redacted_bodies: Container[bytes] = ()
+        """The digests of request bodies that a trace holds already."""
+        self.stand_ins = StandIns(Vault(b"", {}), {})
+        """A real run has none."""
+        self.is_over = False
+
+    def attach(self, sandbox: Sandbox, gateway: Link) -> None:
+        self.sandbox, self.gateway = sandbox, gateway
+        sandbox.handlers["passed"] = self._on_passed
+
+    @abc.abstractmethod
+    def on_lookup(self, lookup: int, name: str) -> None: ...
+
+    @abc.abstractmethod
+    def dial(self, attempt: Attempt) -> None: ...
+
+    @abc.abstractmethod
+    def respond(self, message: Message, flight: Flight | None) -> None:
+        """Called after each message from the gateway has been taken in."""
+
+    @abc.abstractmethod
+    def on_unreadable(self, number: int, protocol: str) -> None:
+        """Called when a connection carries something that a trace cannot hold."""
+
+    @abc.abstractmethod
+    def on_input_taken(self) -> None: ...
+
+    @abc.abstractmethod
+    def on_spawn(self, child: Spawn) -> None: ...
+
+    @abc.abstractmethod
+    def on_owner(self, process: int, tap: int) -> None: ...
+
+    def on_output(self, stream: int, data: bytes) -> None:
+        self._on_output(stream, data)
+        self.log.stream("stdout" if stream == 1 else "stderr", data)
+
+    def on_connect(self, attempt: Attempt) -> None:
+        self.attempts[attempt.id] = attempt
+        self.dial(attempt)
+
+    def on_abandoned(self, attempt_id: int) -> None:
+        self.note_connection(attempt_id, "timed out")
+
+    def on_own_port(self, port: int) -> None:
+        self.log.fact("own port", str(port))
+
+    def on_blocked(self, address: str, protocol: str, process: int, program: str) -> None:
+        if address not in self._blocked:
+            self._blocked.add(address)
+            self.note(address, "blocked", protocol=protocol, process=process, program=program)
+
+    def _on_passed(self, words: list[str], data: bytes) -> None:
+        """Notes traffic that the init let go ahead, and that a trace cannot hold."""
+        program, _, host = os.fsdecode(data).partition("\0")
+        process, protocol, port = int(words[0]), words[1], int(words[2])
+        if protocol == "udp":
+            host = self.host_at(host, process)
+        address = address_of(host, port) if port or protocol == "udp" else host
+        if address not in self._blocked:
+            self._blocked.add(address)
+            self.note(address, "opaque", protocol=protocol, process=process, program=program)
+            self.on_passed(address, protocol)
+
+    def on_passed(self, address: str, protocol: str) -> None:  # noqa: B027
+        """Called once for each address of such traffic."""
+
+    def host_at(self, host: str, process: int) -> str:
+        """Returns the name by which a trace knows a host that the init has reported."""
+        return plain_host(host)
+
+    def on_touch(self, path: str, process: int, program: str) -> None:
+        self.log.touch(path, process, program)
+
+    def note(self, address: str, outcome: Outcome, **more: Any) -> None:
+        fields: dict[str, Any] = {"step": self.log.next_step(), "at": self.log.now()} | more
+        self.log.append(Connection(address=address, outcome=outcome, **fields))
+
+    def note_connection(
+        self, number: int, outcome: Outcome, protocol: str = "tcp", detail: str = ""
+    ) -> bool:
+        """A connection is noted once. Returns whether this was the time."""
+        if number in self.noted:
+            return False
+        self.noted.add(number)
+        attempt = self.attempts[number]
+        self.note(attempt.address, outcome, protocol=protocol, detail=detail,
+                  process=attempt.process, program=attempt.program)  # fmt: skip
+        return True
+
+    def on_gateway(self, message: Message) -> None:
+        number, flight = message.connection, self.flights.get(message.key)
+        match message:
+            case m.RequestHead():
+                flight = self.flights[message.key] = self._take_off(message)
+            case m.Roots():
+                self.on_roots(message)
+                return
+            case m.Hello(sni=sni):
+                self._name(number, plain_host(sni or ""))
+                self.on_hello(number)
+            case m.Tunnel(host=host, port=port):
+                self.pass_proxy(number, plain_host(host), port)
+                self.on_tunnel(number, host)
+            case m.Rejected(error=error):
+                self.note_connection(number, "certificate rejected", "tls", error)
+            case m.Malformed(error=error):
+                self.note_connection(number, "blocked", "http", error)
+            case m.RequestData(data=data) if flight and not flight.is_upgraded:
+                self.weigh(flight, "agent", data)
+                flight.request_data.append(data)
+        self.respond(message, flight)
+        if isinstance(message, m.Cancel) and flight:
+            self.land(flight, "cancelled")
+        elif isinstance(message, m.Close):
+            for key in [key for key in self.flights if key[0] == number]:
+                self.land(self.flights[key], "cancelled")
+
+    def on_roots(self, message: Message) -> None:  # noqa: B027
+        """Called when a client has loaded a file of CA certificates."""
+
+    def on_hello(self, number: int) -> None:
+        """Decides how a TLS handshake goes on."""
+        self.gateway.send(m.Certify(number))
+
+    def on_tunnel(self, number: int, host: str) -> None:
+        """Decides how a CONNECT is answered."""
+        consent = b"HTTP/1.1 200 Connection established\r\n\r\n"
+        self.gateway.send(m.Tunnelled(number, host, consent))
+
+    def pass_proxy(self, number: int, host: str, port: int) -> None:
+        """Has a connection to a proxy stand for one to this host, as it is with no proxy set."""
+        self.proxies.setdefault(number, self.attempts[number])
+        self.attempts[number] = replace(self.attempts[number], host=host, port=port)
+
+    def accepts_name(self, attempt: Attempt, claimed: str) -> bool:
+        """Whether a connection is to be known by the name in its handshake or its first request."""
+        return False
+
+    def _name(self, number: int, claimed: str) -> None:
+        attempt = self.attempts[number]
+        is_fixed = number in self.proxies or number in self._named or not attempt.port
+        if claimed and not is_fixed:
+            self._named.add(number)
+            if claimed != attempt.host and self.accepts_name(attempt, claimed):
+                self.attempts[number] = replace(attempt, host=claimed)
+
+    def weigh(self, flight: Flight, sender: Sender, data: bytes) -> None:
+        flight.sent[sender] += len(data)
+        if flight.sent[sender] > limits.BODY_BYTES:
+            self.flights.pop(flight.key, None)  # so that it is not stored as the run ends
+            what = "a request to" if sender == "agent" else "an answer from"
+            raise limits.body_too_large(f"{what} {flight.address}")
+
+    def _take_off(self, head: m.RequestHead) -> Flight:
+        number, (host, port) = head.connection, _host_in(head)
+        if head.is_for_proxy and host:
+            self.pass_proxy(number, host, port)
+            # The forwarder still needs the head as it came.
+            headers = without_headers(head.headers, "proxy-authorization")
+            head = replace(head, headers=headers, scheme=head.proxied_scheme)
+        self._name(number, host)
+        attempt = self.attempts[number]
+        fallback = "localhost" if attempt.host.startswith(UNIX) else attempt.address
+        head.authority = head.authority or fallback
+        origin = Origin(
+            process=attempt.process, program=attempt.program, connection=number,
+            thread=attempt.thread_number, task=attempt.task, position=self.used[number],
+        )  # fmt: skip
+        self.used[number] += 1
+        step = self.log.next_step()
+        return Flight(head.key, step, self.log.now(), attempt.address, origin, head)
+
+    def request_of(self, flight: Flight) -> Request:
+        if flight.request is None:
+            head, chunks = flight.head, flight.request_data
+            headers = head.headers
+            chunks = decompressed(encoding_of(headers), chunks, whole=True) or chunks
+            authority = head.authority.lower().removesuffix(_DEFAULT_PORTS[head.scheme])
+            url = f"{head.scheme}://{authority}{os.fsdecode(head.target.encode('latin-1'))}"
+            plain = Request(
+                method=head.method, url=url, headers=headers, body=Body(b"".join(chunks))
+            )
+            is_known = bool(self.redacted_bodies) and plain.body.digest in self.redacted_bodies
+            with self.stand_ins.hearing_the_agent():
+                flight.request = redact_request(self.log.redactor, plain, spare_body=is_known)
+            flight.request_data = []
+        return flight.request
+
+    def take_frames(self, flight: Flight, sender: Sender, data: bytes) -> list[bytes]:
+        """Logs the WebSocket messages in `data`, and returns the payloads of its pings."""
+        if flight.protocol != "websocket":
+            return []
+        self.weigh(flight, sender, data)
+        if sender not in flight.readers:
+            flight.readers[sender] = websocket.Reader(sent_by_client=sender == "agent")
+        pings = []
+        for kind, payload in flight.readers[sender].feed(data):
+            if kind == "ping":
+                pings.append(payload)
+            else:
+                body = Body(self.log.redactor.data(payload))
+                flight.messages.append(
+                    SocketMessage(sender=sender, type=kind, body=body, at=self.log.now())
+                )
+        if flight.readers[sender].broken:
+            self.on_unreadable(flight.key[0], "websocket")
+        return pings
+
+    def land(self, flight: Flight, ending: Ending, error: str = "") -> None:
+        if self.flights.pop(flight.key, None) is None:
+            return
+        ended_at, request, response = self.log.now(), self.request_of(flight), flight.response
+        if response:
+            response = redact_response(self.log.redactor, *self.body_of(response, flight.pieces))
+            if ending in ("cancelled", "open") and has_ended(response, flight.messages):
+                ending = "complete"
+        # The answer may have revealed a secret that the request holds too.
+        request = request.model_copy(update={"body": self._cleaned(request.body)})
+        self.log.append(
+            Http(
+                step=flight.step, request=request, response=response, ending=ending, error=error,
+                messages=tuple(m.model_copy(update={"body": self._cleaned(m.body)})
+                               for m in flight.messages),
+                address=flight.address, origin=flight.origin, at=flight.at, ended_at=ended_at,
+                answered_from=flight.answered_from, answered_by=flight.answered_by,
+            )
+        )  # fmt: skip
+
+    def _cleaned(self, body: Body) -> Body:
+        data = body.read()
+        cleaned = self.log.redactor.clean(data)
+        return body if cleaned == data else Body(cleaned)
+
+    def body_of(self, head: Response, pieces: Pieces) -> tuple[Response, Pieces]:
+        """As it is to be stored."""
+        return head, pieces
+
+    def land_all(self) -> None:
+        self.is_over = True
+        for flight in list(self.flights.values()):
+            self.land(flight, "open")

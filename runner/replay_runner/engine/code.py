@@ -1,0 +1,70 @@
+"""The code that a replay runs: the recording's own, or a working tree."""
+
+import copy
+import os
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from replay_runner.base.config import Project
+from replay_runner.engine import mounts, outside_code, redactors, snapshots
+from replay_runner.engine.recording.variables import RecordedVariables
+from replay_runner.sandbox.workspace.tree import is_in_left_out_folder
+from replay_runner.trace.reader import Trace
+from replay_runner.trace.redaction.redactor import Redactor
+from replay_runner.trace.snapshot import Content
+from replay_runner.trace.store import Store
+
+
+@dataclass(frozen=True)
+class Code:
+    contents: Sequence[Content]
+    """Redacted."""
+    redactor: Redactor
+    """It knows the secrets that were taken out."""
+    git_commit: str = ""
+    as_recorded: Sequence[str] = ()
+    """Inputs outside the workspace that have changed, and of which a replay gets the old content."""
+    variables: Mapping[str, str] = field(default_factory=dict)
+    """The caller's variables that this code names, redacted."""
+
+
+type CodeSource = Callable[[Trace], Code]
+
+
+def ignored_in_use(recording: Trace) -> frozenset[str] | None:
+    """Returns the ignored files of the project that the run opened, or None if that is unknown."""
+    if not recording.run.watched:
+        return None
+    return frozenset(
+        item.path
+        for item in recording.snapshot
+        if item.on_use and not (item.is_outside or is_in_left_out_folder(item.path))
+    )
+
+
+class WorkingTree:
+    """A `CodeSource`. It reads the files again only for a recording that was redacted otherwise."""
+
+    def __init__(self, project: Project, store: Store) -> None:
+        self._project, self._store = project, store
+        self._last: tuple[Hashable, Code] | None = None
+
+    def __call__(self, recording: Trace) -> Code:
+        used = ignored_in_use(recording)
+        project = self._project
+        outside = outside_code.sources(recording, project.root)
+        key = redactors.kind_of_redaction(recording), used, outside
+        if self._last is None or self._last[0] != key:
+            redactor = redactors.for_replay(recording, project.config.redact)
+            tree = mounts.workspace_tree(project, self._store.root, used)
+            read = [*snapshots.read(tree), *outside_code.contents(outside)]
+            redactor.words = snapshots.words_of(read, project.root)
+            redactor.learn_variables(os.environ.items())
+            variables = RecordedVariables(os.environ, redactor)
+            contents = list(snapshots.redacted_tree(read, tree, redactor))
+            redactor.on_text = None
+            commit = snapshots.git_commit(project.root)
+            self._last = key, Code(contents, redactor, commit, variables=variables.used(()))
+        code = self._last[1]
+        stale = outside_code.changed_inputs(recording, outside)
+        return replace(code, redactor=copy.deepcopy(code.redactor), as_recorded=stale)

@@ -1,0 +1,72 @@
+"""A stage's folder and helper processes. This module is quick to import, so that they start early."""
+
+import contextlib
+import gc
+import os
+import socket
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from replay_runner.base.folders import listen_at, remove
+from replay_runner.engine import environment
+from replay_runner.proxy.helpers import FOLDER_VARIABLE, Helper
+
+_ahead: dict[bool, "Backstage"] = {}
+
+
+class Backstage:
+    def __init__(self, *, forwarding: bool) -> None:
+        self.folder = Path(tempfile.mkdtemp(prefix="replay-"))
+        self.run_folder = self.folder / "run"
+        self.run_folder.mkdir()
+        (self.run_folder / "ca.pem").touch()
+        variables = environment.for_helpers(os.environ) | {FOLDER_VARIABLE: str(self.folder)}
+        self.helpers: dict[str, Helper] = {}
+        self._janitor: Helper | None = None
+        if sys.platform == "linux":
+            with listen_at(self.run_folder / "gateway.sock", socket.SOCK_SEQPACKET) as listener:
+                self.helpers["gateway"] = Helper("proxy.serve", listener, environment=variables)
+        if forwarding:
+            self.helpers["forwarder"] = Helper("proxy.forwarder", environment=variables)
+
+    def start_janitor(self, sandbox_id: str) -> None:
+        engine = {k: v for k, v in os.environ.items() if k.startswith(("DOCKER_", "SSH_", "PATH"))}
+        variables = environment.for_helpers(os.environ) | {FOLDER_VARIABLE: str(self.folder)}
+        self._janitor = Helper("engine.cleanup", environment=variables | engine)
+        self._janitor.channel.sendall(sandbox_id.encode())
+
+    def do_without_gateway(self) -> None:
+        """For a sandbox that has its own."""
+        if gateway := self.helpers.pop("gateway", None):
+            gateway.stop()
+
+    @classmethod
+    def take(cls, *, forwarding: bool) -> "Backstage":
+        if forwarding not in _ahead:
+            return cls(forwarding=forwarding)
+        gc.freeze()  # the imports are done, and later collections need not look through them
+        return _ahead.pop(forwarding)
+
+    def close(self, *, has_strays: bool = False) -> None:
+        for helper in self.helpers.values():
+            helper.stop()
+        remove(self.folder)
+        if self._janitor and has_strays:
+            self._janitor.dismiss()
+        elif self._janitor:
+            self._janitor.stop()
+
+
+@contextlib.contextmanager
+def started_ahead(*, forwarding: bool) -> Iterator[None]:
+    """For a command: the next stage's helpers load while it imports the rest of the runner."""
+    _ahead[forwarding] = Backstage(forwarding=forwarding)
+    gc.set_threshold(100_000)  # imports make many objects and no garbage
+    try:
+        yield
+    finally:
+        if unused := _ahead.pop(forwarding, None):
+            unused.close()
+        gc.freeze()  # nor is there any to look for at exit

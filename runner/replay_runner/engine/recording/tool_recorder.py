@@ -1,0 +1,184 @@
+"""Adds to a recording what does not go to the forwarder: MCP over stdio, and the hooks."""
+
+import asyncio
+from collections import defaultdict, deque
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from replay_mocks import answers, hooks
+from replay_mocks.exchange import Ending, Response
+from replay_runner.base import limits
+from replay_runner.base.config import ServerSettings
+from replay_runner.base.tasks import spawn
+from replay_runner.engine.answerer import Flight, Sender
+from replay_runner.engine.children import Children
+from replay_runner.engine.log import RunLog
+from replay_runner.engine.recording.recorder import Recorder
+from replay_runner.engine.recording.tool_files import ToolFiles
+from replay_runner.proxy import messages as m
+from replay_runner.proxy.messages import Message
+from replay_runner.sandbox.observer import Attempt, Spawn
+from replay_runner.trace.events import Outcome
+
+
+class ToolRecorder(Recorder):
+    def __init__(
+        self,
+        log: RunLog,
+        on_output: Callable[[int, bytes], None],
+        warn: Callable[[str], None],
+        workspace: str,
+        servers: Sequence[ServerSettings],
+    ) -> None:
+        super().__init__(log, on_output, warn)
+        self.children = Children(self, servers)
+        self._files = ToolFiles(log, workspace)
+        self._held: dict[int, deque[Message]] = defaultdict(deque)
+        """For each server, what it has said while its files are being read."""
+        self._running: dict[int, Flight] = {}
+        """The hooked calls whose functions run now, by step."""
+        self._captures: set[asyncio.Task[None]] = set()
+
+    def weigh(self, flight: Flight, sender: Sender, data: bytes) -> None:
+        """Past the limit the body is still passed on, and no longer kept."""
+        flight.sent[sender] += len(data)
+        if flight.sent[sender] > limits.BODY_BYTES:
+            what = "a request to" if sender == "agent" else "an answer from"
+            self.log.give_up(str(limits.body_too_large(f"{what} {flight.address}")))
+            flight.request_data.clear()
+            flight.pieces.clear()
+            flight.messages.clear()
+
+    def land(self, flight: Flight, ending: Ending, error: str = "") -> None:
+        with self.log.sparing_the_run():
+            super().land(flight, ending, error)
+
+    def on_spawn(self, child: Spawn) -> None:
+        self.children.tap(child, is_replay=False)
+
+    def on_owner(self, process: int, tap: int) -> None:
+        self.children.nearest_tap[process] = tap
+
+    def on_touch(self, path: str, process: int, program: str) -> None:
+        owner = self.children.owner_of(process)
+        if owner not in self.children.servers and self._running:
+            owner = next(reversed(self._running))
+        if owner:
+            self._files.touch(owner, path, process, program)
+        else:
+            self._files.touched_by_agent(path, process, program)
+
+    def note(self, address: str, outcome: Outcome, **more: Any) -> None:
+        super().note(address, outcome, **more, owner=self.children.owner_of(more.get("process", 0)))
+
+    def on_lookup(self, lookup: int, name: str) -> None:
+        if name == hooks.HOST:
+            self.sandbox.answer_lookup(lookup, 0)
+        else:
+            super().on_lookup(lookup, name)
+
+    def dial(self, attempt: Attempt) -> None:
+        if attempt.host == hooks.HOST:
+            self.log.fact("reachable", attempt.address)
+            self.sandbox.decide(attempt.id)
+        else:
+            super().dial(attempt)
+
+    def respond(self, message: Message, flight: Flight | None) -> None:
+        number = message.connection
+        if number in self.children.names:
+            self._on_tap(message)
+            return
+        if flight and isinstance(message, m.RequestHead):
+            owner = self.children.owner_of(flight.origin.process)
+            flight.origin = flight.origin.model_copy(update={"owner": owner})
+        if self.attempts[number].host != hooks.HOST:
+            super().respond(message, flight)
+        elif flight and isinstance(message, m.RequestEnd):
+            self._on_hook(flight)
+
+    def land_all(self) -> None:
+        self._files.give_to_agent(self.children.names.keys() - self.children.servers)
+        self._files.give_to_agent(self._running)
+        self.flights |= {flight.key: flight for flight in self._running.values()}
+        for capture in self._captures:
+            capture.cancel()
+        super().land_all()
+
+    def _on_tap(self, message: Message) -> None:
+        number = message.connection
+        if isinstance(message, m.RequestHead):
+            self.children.servers.add(number)
+        elif isinstance(message, m.NotMcp):
+            self.children.plain.add(number)
+            self._files.give_to_agent([number])
+        elif isinstance(
+            message, m.ResponseHead | m.ResponseData | m.ResponseEnd | m.Drop | m.ServerEnded
+        ):
+            self._held[number].append(
+                m.Close(number) if isinstance(message, m.ServerEnded) else message
+            )
+            if len(self._held[number]) == 1:
+                self._keep(spawn(self._pass_on_served(number)))
+
+    def _keep(self, task: asyncio.Task[None]) -> None:
+        self._captures.add(task)
+        task.add_done_callback(self._captures.discard)
+
+    async def _pass_on_served(self, number: int) -> None:
+        """The agent gets a server's line only once the files that it has written are saved."""
+        held = self._held[number]
+        while held:
+            message = held[0]
+            flight = self.flights.get(message.key)
+            if flight and isinstance(message, m.ResponseData) and flight.origin.position:
+                await self.sandbox.catch_up()
+                due = self._files.due(number, message.data)
+                await self._files.capture(
+                    self.sandbox, due, self.children.names[number], flight.step
+                )
+            self.on_forwarder(message)
+            held.popleft()
+
+    def _on_hook(self, flight: Flight) -> None:
+        kind = flight.head.target.removeprefix("/v1/")
+        body = b"".join(flight.request_data)
+        document = hooks.document(body)
+        if kind in hooks.WITH_RESULT and isinstance(document.get("name"), str):
+            # The step stays open: a replay answers this request with the result that follows.
+            self._running[flight.step] = self.flights.pop(flight.key)
+            self._reply(flight, answers.made_up(200, {"run": True, "id": flight.step}))
+        elif (
+            kind == "result"
+            and isinstance(document.get("id"), int)
+            and document["id"] in self._running
+        ):
+            del self.flights[flight.key]
+            self._keep(spawn(self._finish_call(flight, document, body)))
+        else:
+            problem = {"message": f"not a hook event: {kind}. See docs/hooks.md."}
+            is_note = kind in hooks.NOTES and document
+            response = answers.made_up(200, {}) if is_note else answers.made_up(400, problem)
+            self._reply(flight, response)
+            self._land_with(flight, response)
+
+    async def _finish_call(self, report: Flight, document: dict[str, Any], body: bytes) -> None:
+        call = self._running[document.pop("id")]
+        await self.sandbox.catch_up()
+        name = hooks.document(self.request_of(call).body.read())["name"]
+        await self._files.capture(self.sandbox, self._files.due(call.step, body), name, call.step)
+        del self._running[call.step]
+        self.flights[call.key] = call
+        self._land_with(call, answers.made_up(200, document | {"run": False}))
+        self._reply(report, answers.made_up(200, {}))
+
+    def _reply(self, flight: Flight, response: Response) -> None:
+        send, key = self.gateway.send, flight.key
+        send(m.ResponseHead(*key, response.status, headers=response.headers))
+        send(m.ResponseData(*key, response.body.read()))
+        send(m.ResponseEnd(*key))
+
+    def _land_with(self, flight: Flight, response: Response) -> None:
+        flight.response = response.model_copy(update={"at": self.log.now()})
+        flight.pieces = [(response.body.read(), self.log.now())]
+        self.land(flight, "complete")

@@ -1,0 +1,290 @@
+"""A recorded run, run again with no way out."""
+
+import contextlib
+import math
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Literal
+
+from replay_mocks.exchange import Body
+from replay_mocks.matching.comparer import Judge
+from replay_mocks.matching.doubts import Doubt
+from replay_runner.base.config import Project
+from replay_runner.engine import redactors, specs
+from replay_runner.engine.code import Code
+from replay_runner.engine.commands import CommandLog
+from replay_runner.engine.console import Console
+from replay_runner.engine.log import RunLog
+from replay_runner.engine.recording.variables import RecordedVariables
+from replay_runner.engine.replaying import effects, tool_containers
+from replay_runner.engine.replaying.files import starting_files
+from replay_runner.engine.replaying.inbound_driver import Caller
+from replay_runner.engine.replaying.input import give_input
+from replay_runner.engine.replaying.process_ids import ProcessIds
+from replay_runner.engine.replaying.replayer import Replayer
+from replay_runner.engine.replaying.variant import Variant
+from replay_runner.engine.runner import Rig, Snapshot, Spoiled
+from replay_runner.engine.sandbox_spec import Found
+from replay_runner.engine.tracing import runner_version, tracing
+from replay_runner.sandbox.spec import RunSpec, Start
+from replay_runner.sandbox.workspace import quota
+from replay_runner.sandbox.workspace.seen import Seen
+from replay_runner.trace import seed_and_salt
+from replay_runner.trace.events import Exit, Inputs, Run, Used
+from replay_runner.trace.reader import Trace
+from replay_runner.trace.snapshot import Item, manifest_of
+from replay_runner.trace.store import Store
+from replay_runner.trace.streams import Signal
+from replay_runner.trace.writer import TraceWriter
+from replay_runner.verdict.facts import facts_of, may_bind_secrets
+from replay_runner.verdict.secret_notes import only_named
+
+type WhichCode = Literal["recorded", "current"]
+
+_LEAST_PATIENCE = 120
+_PATIENCE_FACTOR = 3
+
+
+def patience_for(recording: Trace) -> float:
+    """The real seconds after which one replay of many is taken to hang."""
+    return max(_LEAST_PATIENCE, _PATIENCE_FACTOR * (recording.exit.at if recording.exit else 0))
+
+
+def _unlimited_time(recording: Trace) -> float:
+    """Returns the time to allow for a run that no limit stopped, however long it took."""
+    ended = recording.exit
+    return _PATIENCE_FACTOR * ended.at if ended and not ended.stopped_by else 0
+
+
+def _files(items: Iterable[Item]) -> set[tuple[str, str]]:
+    return {(item.path, item.digest) for item in items}
+
+
+def replay(
+    project: Project,
+    store: Store,
+    recording: Trace,
+    console: Console,
+    *,
+    code: WhichCode = "recorded",
+    backend_name: str | None = None,
+    real_time: bool = False,
+    command: Sequence[str] = (),
+) -> Trace:
+    """In a sandbox of its own. Returns the replay's trace."""
+    with Rig(project, store, backend_name) as rig:
+        return replay_on(rig, recording, console, code=code, real_time=real_time, command=command)
+
+
+def replay_on(
+    rig: Rig,
+    recording: Trace,
+    console: Console,
+    *,
+    code: WhichCode = "recorded",
+    real_time: bool = False,
+    command: Sequence[str] = (),
+    may_fork: bool = False,
+    patience: float = math.inf,
+    variant: Callable[[], Variant] = Variant,
+) -> Trace:
+    """`patience` limits the run in real seconds, however little of its own time has passed."""
+    rig.prepare()
+    recording = rig.runnable(recording, console, command)
+    recording.verify()
+    code = "current" if recording.run.source or "code" in recording.run.lacks else code
+    while True:
+        try:
+            return _Replay(rig, recording, console, code, real_time).run(
+                may_fork, patience, variant()
+            )
+        except Spoiled:  # each makes the rig more careful, until it no longer forks
+            rig.cool()
+        except BaseException:
+            rig.cool()
+            raise
+
+
+class _Replay:
+    def __init__(
+        self, rig: Rig, recording: Trace, console: Console, code: WhichCode, real_time: bool
+    ) -> None:
+        self._rig, self._recording, self._console = rig, recording, console
+        self._code, self._real_time = code, real_time
+        self._config = rig.project.config
+        self._seed, self._salt = seed_and_salt.seed_of(recording), seed_and_salt.salt_of(recording)
+
+    def run(self, may_fork: bool, patience: float, variant: Variant) -> Trace:
+        rig, recording = self._rig, self._recording
+        seen = Seen.load(recording.run.seen.read())
+        found = rig.set_up(recording, seen, is_current=self._code == "current")
+        current = rig.source(recording) if self._code == "current" else None
+        redactor = current.redactor if current else redactors.for_recorded_code(recording)
+        writer = rig.store.create()
+        with tracing(rig.store, writer, redactor, rig.stage) as log:
+            snapshot = self._snapshot(current, writer)
+            run = variant.describe(self._describe(found, snapshot, current), redactor)
+            stand_ins = redactors.stand_ins_for(recording, redactor)
+            log.shapes = stand_ins.shapes
+            start = starting_files(recording, seen, snapshot.items)
+            fill = partial(rig.fill_files, start, snapshot.objects, run, stand_ins)
+            remarks = [*fill(), *_remarks(recording, run)]
+            spec = specs.for_replay(
+                recording, run, self._seed.value, stand_ins, start, found.setting
+            )
+            spec = replace(
+                spec, has_other_code=_files(snapshot.items) != _files(recording.snapshot)
+            )
+            # A template has neither a terminal nor spare descriptors to hand on.
+            is_plain = "terminal" not in run.streams.kinds and not run.descriptors
+            may_fork = may_fork and is_plain and not recording.of_type(Signal)
+            spec = rig.forked(spec, snapshot.items, fill) if may_fork else rig.afresh(spec)
+            log.assume_scrubbed()
+            variables = self._begin(log, run, snapshot, spec.start == Start.FROM_TEMPLATE)
+            for fact in recording.facts("lock refused", "own sandbox"):
+                log.fact(fact.name, fact.value)  # an accepted replay needs them too
+            for kind, opened in ("seed", self._seed), ("salt", self._salt):
+                if opened.why_not:
+                    log.fact("no key", f"{kind} {opened.why_not}")
+            for path in current.as_recorded if current else ():
+                log.fact("as recorded", path)
+            self._console.say(
+                f"replaying {recording.id} on the {run.backend} backend, with the {run.code} code"
+            )
+            for remark in remarks:
+                self._console.say(redactor.text(remark))
+
+            replayed = facts_of(recording, lambda: snapshot.objects.contents(snapshot.items))
+            recorded, commands = facts_of(recording), CommandLog(log)
+            replayed.has_other_salt = bool(self._salt.why_not) and may_bind_secrets(run)
+            judge = Judge(run.rules, recorded, replayed, allowed=set(Doubt))
+            replayer = Replayer(
+                log, self._console.output, lambda: rig.stage.stop_agent("end"), recording, judge,
+                self._config.tools, variant, ProcessIds(recorded.processes, commands.processes),
+                stand_ins, real_time=self._real_time,
+            )  # fmt: skip
+            caller = Caller(recording, replayer, judge)
+            if run.watched and spec.start == Start.FROM_TEMPLATE:
+                commands.add_earlier(*rig.templates.commands)
+            ended = rig.stage.complete(self._play(spec, run, patience, replayer, caller, commands))
+            effects.log_changes(log, run, rig.files, rig.project.root)
+            effects.log_given_values(log, run, rig.project, judge.tolerated_values)
+            if run.watched:
+                commands.end_with_agent(ended)
+                commands.finish()
+            if (readings := Body(rig.stage.sandbox.readings)) != run.readings or variables:
+                # An accepted replay needs the readings that fit its own output.
+                used = {name: getattr(run, name) for name in Used.model_fields}
+                log.scrub()  # first, since a late secret replaces the snapshot's items
+                used |= {"readings": readings, "snapshot": Body(manifest_of(writer.snapshot()))}
+                software = (*run.packages, *commands.programs)
+                log.append(Inputs(**used, variables=variables.used(software) if variables else {}))
+            log.exit(ended)
+        if ended.stopped_by == "interrupt":
+            raise KeyboardInterrupt
+        return Trace(writer.folder)
+
+    def _begin(
+        self, log: RunLog, run: Run, snapshot: Snapshot, is_forked: bool
+    ) -> RecordedVariables | None:
+        """Logs the first entry. An outside trace runs with today's variables, which are sifted."""
+        run = run.model_copy(update={"forked": is_forked})
+        if not self._recording.run.source:
+            log.append(run)
+            return None
+        variables = RecordedVariables(run.environment, log.redactor)
+        for _, data in snapshot.objects.contents(snapshot.items):
+            variables.look_into(data)
+        with variables.not_looking():
+            log.append(run.model_copy(update={"environment": variables.at_start}))
+        return variables
+
+    def _snapshot(self, current: Code | None, writer: TraceWriter) -> Snapshot:
+        recording = self._recording
+        if current:
+            return self._rig.snapshot_of(current, recording, writer.objects)
+        writer.objects.share(recording.objects, recording.snapshot)
+        return Snapshot(recording.run.snapshot.read(), recording.snapshot, writer.objects)
+
+    def _describe(self, found: Found, snapshot: Snapshot, current: Code | None) -> Run:
+        recorded, setting = self._recording.run, found.setting
+        fields = {
+            "role": "replay", "parent": self._recording.id, "accepted_from": "", "code": self._code,
+            "created": time.time(), "runner_version": runner_version(), "limits": setting.limits,
+            "backend": setting.backend_name, "image_digest": setting.image_digest,
+            "snapshot": Body(snapshot.manifest), "packages": found.packages, "pins": found.pins,
+            "rules": self._config.match, "source": "", "lacks": (), "variation": None,
+            "seed": seed_and_salt.sealed(self._seed.value, "seed"),
+            "secret_salt": redactors.sealed_salt_for(self._recording),
+        }  # fmt: skip
+        if current:
+            image = self._config.sandbox.image or recorded.image
+            # Changed code may need one of which the recording holds only the name.
+            now_used = only_named(self._recording) & current.variables.keys()
+            variables = recorded.environment | {name: current.variables[name] for name in now_used}
+            fields |= {"git_commit": current.git_commit, "image": image, "environment": variables}
+        return recorded.model_copy(update=fields)
+
+    async def _play(
+        self,
+        spec: RunSpec,
+        run: Run,
+        patience: float,
+        replayer: Replayer,
+        caller: Caller,
+        commands: CommandLog,
+    ) -> Exit:
+        rig, stage, clock = self._rig, self._rig.stage, replayer.clock
+        layout, timeout = rig.layout, run.limits.timeout
+        if "timeout" not in self._config.sandbox.model_fields_set:
+            timeout = max(timeout, _unlimited_time(self._recording))
+        declared = self._config.tools.containers
+        containers = tool_containers.prepare(rig.backend, declared, rig.project.root)
+
+        def on_deadlock() -> None:
+            if not (caller.stop_waiting() or replayer.break_deadlock()):
+                stage.stop_agent("deadlock")
+
+        async def sync() -> None:
+            await caller.look()
+            await stage.peers["gateway"].sync()
+
+        async def keep_time() -> None:
+            await clock.drive(sync, on_deadlock, timeout)
+            stage.stop_agent("time")
+
+        async def call() -> None:
+            await caller.run(lambda: stage.stop_agent("replay"))
+
+        async with stage.open(rig.backend, layout, replayer), contextlib.AsyncExitStack() as stack:
+            started = tool_containers.running(containers, stage.sandbox, layout)
+            await stage.unless_failed(stack.enter_async_context(started))
+            replayer.variant.attach(replayer, stage)
+            if run.watched:
+                commands.attach(stage.sandbox)
+            stage.sandbox.handlers["not-held"] = partial(effects.log_not_held, replayer.log, run)
+            clock.start(stage.sandbox)
+            replayer.log.now = lambda: round(clock.now(), 6)
+            beside = (
+                lambda: give_input(self._recording, replayer, clock),
+                keep_time,
+                call,
+                lambda: quota.watch(stage.private_workspace),
+            )
+            ended = await stage.run(spec, min(timeout, patience), beside)
+            await stage.unless_failed(caller.finish())
+            await rig.check_fork(spec)
+            return ended
+
+
+def _remarks(recording: Trace, run: Run) -> Iterator[str]:
+    """Yields what this machine cannot give the agent as it had it."""
+    for old, new in zip(recording.run.pins, run.pins, strict=True):
+        if old.digest != new.digest:
+            change = "has changed since the recording" if new.digest else "is missing"
+            alias = f", which ran as {old.called}," if old.called not in ("", old.path) else ""
+            yield f"{old.path}{alias} {change}"
+    if run.backend == "docker" and recording.facts("own sandbox"):
+        yield "the agent starts a sandbox of its own, which Docker forbids. Use `--backend local`"

@@ -1,0 +1,344 @@
+"""The answerer of a replay. It has a trace and a clock, and no way to reach anything."""
+
+import asyncio
+import errno
+import os
+from collections.abc import Callable
+from dataclasses import replace
+
+from replay_mocks import answers
+from replay_mocks.exchange import Ending, Exchange, Request, Response
+from replay_mocks.matching.comparer import Judge
+from replay_mocks.matching.matcher import Match, Matcher
+from replay_mocks.matching.rules import download_remedy
+from replay_mocks.mcp.stdio import is_launch
+from replay_runner.base.config import ToolSettings
+from replay_runner.base.tasks import spawn
+from replay_runner.calls.ownership import Ownership
+from replay_runner.engine.answerer import CONNECT_ERRORS, LOOKUP_ERRORS, Answerer, Flight
+from replay_runner.engine.children import Children
+from replay_runner.engine.log import RunLog
+from replay_runner.engine.replaying.addresses import Addresses
+from replay_runner.engine.replaying.base_urls import BaseUrls
+from replay_runner.engine.replaying.clock import ReplayClock
+from replay_runner.engine.replaying.container_relay import ContainerRelay
+from replay_runner.engine.replaying.mcp_mocks import McpMocks
+from replay_runner.engine.replaying.playback import PROMPT_END, Playback
+from replay_runner.engine.replaying.process_ids import ProcessIds
+from replay_runner.engine.replaying.reachability import Reachability
+from replay_runner.engine.replaying.response_writer import Responder
+from replay_runner.engine.replaying.sandbox_http_client import InwardClient
+from replay_runner.engine.replaying.scheduler import Scheduler
+from replay_runner.engine.replaying.tool_writes import ToolWrites
+from replay_runner.engine.replaying.variant import Pending, Variant
+from replay_runner.proxy import messages as m
+from replay_runner.proxy.link import Link
+from replay_runner.proxy.messages import Message
+from replay_runner.proxy.standing import Standing
+from replay_runner.sandbox.observer import Attempt, Spawn
+from replay_runner.sandbox.sandbox import Sandbox
+from replay_runner.trace.events import EXHAUSTED, Http, Outcome
+from replay_runner.trace.reader import Trace
+from replay_runner.trace.redaction.stand_ins import StandIns
+from replay_runner.verdict.source_mask import Sight
+
+_ERROR_NUMBERS = {name: number for number, name in errno.errorcode.items()}
+
+
+class Replayer(Answerer):
+    def __init__(
+        self,
+        log: RunLog,
+        on_output: Callable[[int, bytes], None],
+        on_end: Callable[[], None],
+        recording: Trace,
+        judge: Judge,
+        tools: ToolSettings,
+        variant: Variant,
+        process_ids: ProcessIds,
+        stand_ins: StandIns,
+        *,
+        real_time: bool,
+    ) -> None:
+        """`on_end` is called when the agent goes past the end of a minimized trace."""
+        super().__init__(log, on_output)
+        self.stand_ins = stand_ins
+        self._recording, self._judge, self._on_end, self.variant = recording, judge, on_end, variant
+        self._sight, self._base_urls = Sight(recording), BaseUrls(recording, log)
+        ownership, is_skipped = Ownership(recording), judge.rules.reason_to_skip
+        self.redacted_bodies = {exchange.request.body.digest for exchange in ownership.exchanges}
+        self._uncounted = [e for e in ownership.exchanges if is_skipped(e.request.url)]
+        counted = [self._sight.of(e) for e in ownership.exchanges if not is_skipped(e.request.url)]
+        self._matcher = Matcher(counted, judge, ownership.spare)
+        self._network = Reachability(recording, ownership, self._matcher)
+        self._addresses = Addresses(recording)
+        awaited = (e for e in counted if e.step not in ownership.spare)
+        self.clock = clock = ReplayClock(
+            Scheduler(
+                [exchange for exchange in awaited if not download_remedy(exchange.request.url)],
+                max((event.at for event in recording.events), default=0),
+                real_time=real_time,
+            ),
+            # The init cannot see whether a container is at work, so nothing may be skipped.
+            sees_everything=not tools.containers,
+        )
+        self.client, self.children = InwardClient(self), Children(self, tools.mcp)
+        self._responder = responder = Responder(self, clock, judge, self._base_urls)
+        self._containers = ContainerRelay(self, responder, self.client, tools.containers)
+        self._mcp = McpMocks(self, responder, judge, recording.of_type(Http))
+        self._playback = Playback(
+            self, responder, clock, judge, self._matcher, self._network, self._mcp.live_ids,
+            ToolWrites(self, clock, judge, recording), process_ids,
+        )  # fmt: skip
+        self._spoke_http = {exchange.address for exchange in recording.of_type(Http)}
+        self._ends_early = bool(recording.exit and recording.exit.stopped_by == "end")
+        answered = (e for e in counted if e.ending == "complete" and not is_launch(e))
+        self._last_finish = max((exchange.finished_at for exchange in answered), default=0)
+        self._stalled: set[int] = set()
+        self._open: set[int] = set()
+        self._unanswered_hellos: set[int] = set()
+        self._serving: dict[Flight, asyncio.Task[None]] = {}
+
+    def on_input_taken(self) -> None:
+        self.clock.note_activity()
+
+    def on_spawn(self, child: Spawn) -> None:
+        """One that was not recorded runs, with no way out. If it speaks MCP, it is mocked too."""
+        self.clock.note_activity()
+        self.children.tap(child, is_replay=True, address=self._mcp.take_session(child.command))
+
+    def on_owner(self, process: int, tap: int) -> None:
+        self.children.nearest_tap[process] = tap
+
+    def attach(self, sandbox: Sandbox, gateway: Link) -> None:
+        super().attach(sandbox, gateway)
+        for host, port in self._addresses.to_announce():
+            sandbox.send("recorded", port, data=os.fsencode(host))
+
+    def on_lookup(self, lookup: int, name: str) -> None:
+        self.clock.note_activity()
+        if failure := self._network.failure_of_lookup(name):
+            self.note(name, failure, protocol="dns")
+        code, address = LOOKUP_ERRORS[failure] if failure else 0, self._addresses.given_to(name)
+        self.sandbox.send("resolved", lookup, code, data=address.encode())
+
+    def on_connect(self, attempt: Attempt) -> None:
+        super().on_connect(replace(attempt, host=self._addresses.host_of(attempt)))
+
+    def accepts_name(self, attempt: Attempt, claimed: str) -> bool:
+        return self._addresses.supports(attempt, claimed)
+
+    def dial(self, attempt: Attempt) -> None:
+        self.clock.note_activity()
+        if port := self._containers.ports.get(attempt.address):
+            self._dial_container(attempt, port)
+        elif repeated := self._network.repeated_failure(attempt):
+            self.noted.add(attempt.id)
+            self._fail(attempt, repeated.outcome, repeated.detail)
+        elif failure := self._network.failure_of(attempt):
+            self._fail(attempt, *failure)
+        else:
+            self._open.add(attempt.id)
+            if attempt.address in self._network.reachable:
+                self.log.fact("reachable", attempt.address)
+            self.sandbox.decide(attempt.id)
+
+    def _fail(self, attempt: Attempt, outcome: Outcome, detail: str) -> None:
+        if outcome == "timed out" and not attempt.blocking:
+            self._stalled.add(attempt.id)
+            self.sandbox.stall(attempt.id)
+            return
+        self.note_connection(attempt.id, outcome, detail=detail)
+        usual = CONNECT_ERRORS.get(outcome, errno.ECONNREFUSED)
+        self.sandbox.decide(attempt.id, _ERROR_NUMBERS.get(detail.partition(" ")[0], usual))
+
+    def pass_proxy(self, number: int, host: str, port: int) -> None:
+        proxy = self.proxies.get(number, self.attempts[number])
+        if proxy.address not in self._network.reachable and not self._recording.run.source:
+            self.on_blocked(proxy.address, "tcp", proxy.process, proxy.program)
+        # A trace in format 1 holds such requests under the proxy's address.
+        is_new = replace(proxy, host=host, port=port).address not in self._network.reachable
+        if not (is_new and proxy.address in self._spoke_http):
+            super().pass_proxy(number, host, port)
+
+    def on_tunnel(self, number: int, host: str) -> None:
+        if not (failure := self._network.failure_of(self.attempts[number])):
+            super().on_tunnel(number, host)
+            return
+        self.note_connection(number, failure[0], detail=failure[1])
+        status = failure[1].rpartition(" ")[2]
+        refusal = f"HTTP/1.1 {status if status.isdecimal() else 502} Refused\r\n\r\n"
+        self.gateway.send(m.NotTunnelled(number, data=refusal.encode()))
+        self.gateway.send(m.Close(number))
+
+    def on_hello(self, number: int) -> None:
+        attempt = self.attempts[number]
+        standing = self._addresses.standing_at(attempt)
+        failure = self._network.failure_of_handshake(attempt)
+        if failure and failure.outcome == "timed out":
+            self._unanswered_hellos.add(number)
+        elif failure and failure.outcome in ("refused", "opaque"):
+            outcome: Outcome = "refused" if failure.outcome == "refused" else "blocked"
+            self.note_connection(number, outcome, "tls", failure.detail)
+            self.gateway.send(m.Close(number))
+        else:
+            # A sandbox gives every client the machine's roots, and this one did not have them.
+            if failure and (standing.scope, standing.flaw) == ("machine", "-"):
+                standing = Standing("own", standing.anchor)
+            self.gateway.send(m.Certify(number, standing.with_one_bundle()))
+
+    def _dial_container(self, attempt: Attempt, port: int) -> None:
+        """An address that spoke HTTP in the recording is still read and compared. Any other is not."""
+        if attempt.address in self._spoke_http:
+            self.sandbox.decide(attempt.id)
+        else:
+            self.note_connection(attempt.id, "opaque")
+            self.sandbox.divert(attempt.id, port)
+
+    def on_abandoned(self, attempt_id: int) -> None:
+        self._stalled.discard(attempt_id)
+        super().on_abandoned(attempt_id)
+
+    def on_gateway(self, message: Message) -> None:
+        self.clock.note_activity()
+        if not self.client.takes(message):
+            super().on_gateway(message)
+
+    def _take_off(self, head: m.RequestHead) -> Flight:
+        flight = super()._take_off(head)
+        self._base_urls.resolve(flight)
+        return flight
+
+    def respond(self, message: Message, flight: Flight | None) -> None:
+        number = message.connection
+        if isinstance(message, m.Raw):
+            self.on_unreadable(number, "tcp")
+        elif isinstance(message, m.Close):
+            self._open.discard(number)
+            if number in self._unanswered_hellos:
+                self.note_connection(number, "timed out", "tls")
+            self._note_if_unused(number)
+        elif flight is None:
+            return
+        elif isinstance(message, m.RequestHead) and flight.is_grpc:
+            del self.flights[flight.key]
+            self.on_unreadable(number, "grpc")
+        elif isinstance(message, m.RequestEnd) and flight not in self._serving:
+            self._find_answer(flight)
+        elif isinstance(message, m.RequestData) and flight.is_upgraded:
+            self._playback.hear(flight, message.data)
+
+    def on_unreadable(self, number: int, protocol: str) -> None:
+        self.note_connection(number, "blocked", protocol)
+        self.gateway.send(m.Close(number))
+
+    def _note_if_unused(self, number: int) -> None:
+        """A connection to somewhere new is an attempt on the world, also with no request on it."""
+        if not self.used[number] and self.attempts[number].address not in self._network.reachable:
+            self.note_connection(number, "blocked")
+
+    def land(self, flight: Flight, ending: Ending, error: str = "") -> None:
+        task = self._serving.pop(flight, None)
+        if task and task is not asyncio.current_task():
+            task.cancel()
+        if flight.answered_from:
+            self.clock.passed(flight.answered_from)
+        super().land(flight, ending, error)
+
+    def land_all(self) -> None:
+        for number in list(self._stalled):
+            self.on_abandoned(number)
+        for number in sorted(self._open):
+            self._note_if_unused(number)
+        super().land_all()
+
+    def break_deadlock(self) -> bool:
+        """Ends what the agent may be waiting on. False if there was nothing."""
+        if self.variant.is_withholding():
+            return False
+        waiting = list(self.flights.values())
+        for flight in waiting:
+            self._responder.drop(flight, EXHAUSTED)
+        for number in list(self._stalled):
+            self.on_abandoned(number)
+            self.sandbox.decide(number, errno.ETIMEDOUT)
+        silent = [number for number in self._open if not self.used[number]]
+        for number in silent:
+            self.gateway.send(m.Close(number))
+        return bool(waiting or silent)
+
+    def _find_answer(self, flight: Flight) -> None:
+        request = self.request_of(flight)
+        if self._judge.rules.reason_to_skip(request.url):
+            self._responder.at_once(flight, self._uncounted_answer(request))
+        elif self._sight.is_unseen_hook(request):
+            self._responder.at_once(flight, answers.made_up(200, {"run": True, "id": flight.step}))
+        elif self._ends_early and not self._matcher.due:
+            del self.flights[flight.key]
+            spawn(self._end_early())
+        else:
+            self._match(flight, request)
+
+    def _match(self, flight: Flight, request: Request) -> None:
+        asked = Exchange(
+            request=request, address=flight.address, origin=flight.origin, at=flight.at
+        )
+        if pending := self.variant.before_matching(flight, asked, self._matcher):
+            self._serving[flight] = spawn(self._substitute(flight, pending))
+            return
+        match = self._matcher.match(self._sight.of(asked))
+        flight.answered_from = match.recorded.step if match.recorded else 0
+        if pending := self.variant.after_matching(flight, asked, match):
+            self.clock.passed(flight.answered_from)
+            self._serving[flight] = spawn(self._substitute(flight, pending))
+        elif flight.address in self._containers.ports:
+            self._serving[flight] = spawn(self._ask_container(flight, match.recorded))
+        elif match.recorded:
+            self._serving[flight] = spawn(self._serve(flight, match.recorded))
+        else:
+            self._responder.at_once(flight, self._mcp.miss(asked) or _miss(request, match))
+
+    async def _serve(self, flight: Flight, recorded: Exchange) -> None:
+        self._mcp.live_ids.pair(recorded, self.request_of(flight))
+        recorded = await self._playback.hold(flight, recorded)
+        recorded = self._sight.on_the_wire(recorded, self.request_of(flight))
+        await self._playback.play(flight, self.variant.vary(flight, recorded))
+
+    async def _ask_container(self, flight: Flight, recorded: Exchange | None) -> None:
+        if recorded:
+            recorded = await self._playback.hold(flight, recorded)
+            self.clock.passed(recorded.step)
+        await self._containers.relay(flight, recorded)
+
+    async def _substitute(self, flight: Flight, pending: Pending) -> None:
+        response, recorded = await pending
+        if recorded:
+            recorded = recorded.model_copy(update={"response": response})
+            recorded = self._sight.on_the_wire(recorded, self.request_of(flight))
+        self._responder.at_once(flight, (recorded and recorded.response) or response, recorded)
+
+    async def _end_early(self) -> None:
+        """Once the agent has had, and dealt with, all that a minimized trace holds."""
+        await self.clock.turn(self._last_finish + PROMPT_END)
+        await self.clock.settle()
+        self._on_end()
+
+    def _uncounted_answer(self, request: Request) -> Response:
+        """The recorded ones in their order, and the last of them from then on."""
+        alike = [e for e in self._uncounted if e.response and _route(e.request) == _route(request)]
+        if len(alike) > 1:
+            self._uncounted.remove(alike[0])
+        recorded = alike[0].response if alike and alike[0].ending == "complete" else None
+        return recorded or answers.made_up(200, {})
+
+
+def _route(request: Request) -> tuple[str, str]:
+    return request.method, request.url.partition("?")[0]
+
+
+def _miss(request: Request, match: Match) -> Response:
+    what = f"{request.method} {request.url}"
+    problem = f"{what} is not in the recording, and a replay sends nothing out"
+    if match.times_asked:
+        problem = f"the recorded answers to {what} are used up"
+    return answers.miss(f"Replay Runner: {problem}.", request.url)

@@ -1,0 +1,49 @@
+"""Where a fork departs from a plain replay."""
+
+from collections.abc import Coroutine
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from replay_mocks.exchange import Exchange, Response
+from replay_mocks.matching.matcher import Match, Matcher
+from replay_runner.engine.answerer import Flight
+from replay_runner.trace.events import Run
+from replay_runner.trace.redaction.redactor import Redactor
+
+if TYPE_CHECKING:
+    from replay_runner.engine.replaying.replayer import Replayer
+    from replay_runner.engine.sandbox_session import Stage
+
+
+class Substitute(NamedTuple):
+    response: Response
+    recorded_for: Exchange | None = None
+    """The exchange whose JSON-RPC ids the response holds."""
+
+
+type Pending = Coroutine[Any, Any, Substitute]
+
+
+class Variant:
+    """By itself it changes nothing. One object serves one run."""
+
+    def describe(self, run: Run, redactor: Redactor) -> Run:
+        return run
+
+    def attach(self, replayer: "Replayer", stage: "Stage") -> None:
+        pass
+
+    def before_matching(self, flight: Flight, asked: Exchange, matcher: Matcher) -> Pending | None:
+        """An answer that uses up no recorded exchange."""
+        return None
+
+    def after_matching(self, flight: Flight, asked: Exchange, match: Match) -> Pending | None:
+        """An answer in place of the match, or of the miss."""
+        return None
+
+    def vary(self, flight: Flight, recorded: Exchange) -> Exchange:
+        """A recorded exchange whose turn has come, as it is to be played."""
+        return recorded
+
+    def is_withholding(self) -> bool:
+        """Whether the agent still waits for an answer that will never come."""
+        return False

@@ -1,0 +1,184 @@
+"""What replays run on. It keeps the sandbox, and all else that one replay can leave to the next."""
+
+import contextlib
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from replay_runner.base.config import Project
+from replay_runner.base.errors import InputError, MachineError
+from replay_runner.engine import foreign
+from replay_runner.engine import sandbox_spec as settings
+from replay_runner.engine.code import Code, CodeSource, WorkingTree
+from replay_runner.engine.console import Console
+from replay_runner.engine.private_files import PrivateFiles
+from replay_runner.engine.replaying.files import StartingFiles
+from replay_runner.engine.sandbox_session import Stage
+from replay_runner.engine.sandbox_spec import Found, Needs, Setting
+from replay_runner.engine.templates import Templates
+from replay_runner.sandbox import backend as backends
+from replay_runner.sandbox.git import restore as git
+from replay_runner.sandbox.spec import RunSpec, Start
+from replay_runner.sandbox.workspace import restore
+from replay_runner.sandbox.workspace.seen import Seen, is_within
+from replay_runner.trace.events import ANOTHER_PROCESS, FileChange, Run
+from replay_runner.trace.reader import Trace
+from replay_runner.trace.redaction.stand_ins import StandIns
+from replay_runner.trace.snapshot import Content, Item, Objects, SnapshotError, parse_manifest
+from replay_runner.trace.store import Store
+
+
+class Spoiled(MachineError):
+    """A warm replay cannot be trusted, and must be made again."""
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    manifest: bytes
+    items: Sequence[Item]
+    objects: Objects
+
+
+class Rig:
+    def __init__(
+        self,
+        project: Project,
+        store: Store,
+        backend_name: str | None = None,
+        source: CodeSource | None = None,
+        *,
+        forwarding: bool = False,
+    ) -> None:
+        """Only a live fork has a forwarder."""
+        self._forwarding = forwarding
+        self.project, self.store, self.backend_name = project, store, backend_name
+        self.source = source or WorkingTree(project, store)
+        self.templates = Templates()
+        self._settings: dict[Hashable, Found] = {}
+        self._saved: tuple[Sequence[Content], Hashable, Snapshot] | None = None
+        self._stage: Stage | None = None
+        self._setting: Setting | None = None
+        self._resets = 0
+
+    def __enter__(self) -> "Rig":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.cool()
+
+    def cool(self) -> None:
+        """The next replay gets a new sandbox and gateway."""
+        stage, self._stage, self._setting = self._stage, None, None
+        self.templates.forget_loaded()
+        if stage:
+            stage.close()
+
+    def prepare(self) -> Stage:
+        """Call it early: the gateway then loads while the caller does other work."""
+        self._stage = self._stage or Stage(forwarding=self._forwarding)
+        return self._stage
+
+    @property
+    def stage(self) -> Stage:
+        return self.prepare()
+
+    def runnable(self, recording: Trace, console: Console, command: Sequence[str] = ()) -> Trace:
+        return foreign.as_runnable(self.project, self.store, recording, command, self.backend_name)
+
+    @property
+    def is_used(self) -> bool:
+        """Whether the last replay was not the first in its sandbox."""
+        return self._resets > 0
+
+    def set_up(self, recording: Trace, seen: Seen, *, is_current: bool) -> Found:
+        """Leaves a stage that fits the run, with nothing on it of an earlier one."""
+        needs = Needs.of(recording, seen, self.project.root)
+        if (key := (needs, is_current)) not in self._settings:
+            self._settings[key] = settings.find(
+                self.project, self.store.root, recording.run, needs, self.backend_name,
+                is_current=is_current,
+            )  # fmt: skip
+        setting = self._settings[key].setting
+        # The init cannot clean up after tool containers, which share its network.
+        fits = setting == self._setting and not self.project.config.tools.containers
+        if self._setting and not (fits and self._reset()):
+            self.cool()
+        if not self._setting:
+            self.backend = backends.choose(setting.backend_name, needs_image=False)
+            copy, exclude = self.stage.private_workspace, self.project.config.sandbox.exclude
+            self.layout = setting.layout_on(self.stage.run_folder, copy)
+            self.files = PrivateFiles(
+                copy, exclude, self.layout, setting.workspace, setting.private, setting.copies
+            )
+            self._setting, self._resets = setting, 0
+        return self._settings[key]
+
+    def _reset(self) -> bool:
+        stage, self._resets = self.stage, self._resets + 1
+        return bool(stage.layout) and stage.complete(stage.reset()) and self.files.is_intact()
+
+    def snapshot_of(self, code: Code, recording: Trace, objects: Objects) -> Snapshot:
+        """Saves the code into `objects`, with what the recorded run changed or used beside it put back."""
+        changed = {c.path for c in recording.of_type(FileChange) if c.written_by != ANOTHER_PROCESS}
+        present = {item.path for item, _ in code.contents}
+        changed |= {i.path for i in recording.snapshot if i.on_use and i.path not in present}
+        put_back = [item for item in recording.snapshot if item.path in changed]
+        key = frozenset(put_back), frozenset(present & changed)
+        if self._saved and self._saved[0] is code.contents and self._saved[1] == key:
+            with contextlib.suppress(SnapshotError):  # the trace that held them may be gone
+                objects.share(self._saved[2].objects, self._saved[2].items)
+                return Snapshot(self._saved[2].manifest, self._saved[2].items, objects)
+        earlier = recording.objects.contents(put_back)
+        manifest = objects.save(restore.as_before_the_run(code.contents, earlier, changed))
+        self._saved = code.contents, key, Snapshot(manifest, parse_manifest(manifest), objects)
+        return self._saved[2]
+
+    def fill_files(
+        self, start: StartingFiles, objects: Objects, run: Run, stand_ins: StandIns
+    ) -> list[str]:
+        """Returns what a repository lacks, though the agent may not need it."""
+        if not Path(run.cwd).is_relative_to(run.workspace):
+            raise InputError(f"the trace's working folder {run.cwd} is outside its workspace.")
+        # An editable install, or a script's first line, names this clone by its own path.
+        here = str(self.project.root)
+        is_apart = not (is_within(here, run.workspace) or is_within(run.workspace, here))
+        links = {here: run.workspace} if is_apart else {}
+        items = {stand_ins.text(path): item for path, item in start.items.items()}
+        self.files.fill(items, objects, run.cwd, links, stand_ins.file)
+        return [
+            note
+            for repository in run.repositories
+            if self.files.holds(repository.common_folder)
+            for note in git.restore(
+                repository, self.files.on_host, self.project.root, start.as_recorded, stand_ins.data
+            )
+        ]
+
+    def afresh(self, spec: RunSpec) -> RunSpec:
+        self.templates.forget_loaded()  # the init ends it when it starts another process
+        return spec
+
+    def forked(self, spec: RunSpec, items: Sequence[Item], refill: Callable[[], object]) -> RunSpec:
+        """Loads a template if one is due. Where none is safe, the spec stays as it is."""
+
+        async def load() -> None:
+            async with self.stage.open(self.backend, self.layout):
+                await self.templates.load(self.stage, spec)
+
+        self.templates.consider(spec, items, self.layout)
+        while self.templates.must_load:
+            self.stage.complete(load())
+            if not self._reset():
+                self.templates.give_up("a library changes the sandbox as it is imported")
+                raise Spoiled(self.templates.obstacle)
+            refill()
+        return self.afresh(spec) if self.templates.obstacle else self.templates.fork_of(spec)
+
+    async def check_fork(self, spec: RunSpec) -> None:
+        """After its run."""
+        stage = self.stage
+        if spec.start == Start.FROM_TEMPLATE and not await stage.unless_failed(
+            self.templates.was_faithful(stage.sandbox)
+        ):
+            stage.has_started = False  # so that its trace is not kept
+            raise Spoiled("the agent set a variable that its libraries had read already")

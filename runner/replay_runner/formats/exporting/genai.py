@@ -1,0 +1,45 @@
+"""A model call as the span attributes of OpenTelemetry's GenAI conventions."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from replay_runner.calls.providers.shape import Message, ModelCall
+
+type _Object = dict[str, Any]
+
+_PROVIDERS = {"gemini": "gcp.gemini", "bedrock": "aws.bedrock"}
+_PARAMETERS = ("temperature", "top_p", "top_k", "max_tokens", "seed")
+
+
+def _parts(message: Message) -> Iterator[_Object]:
+    for result in message.tool_results:
+        yield {"type": "tool_call_response", "id": result.call_id, "response": result.content}
+    if message.reasoning:
+        yield {"type": "reasoning", "content": message.reasoning}
+    if message.text:
+        yield {"type": "text", "content": message.text}
+    for attachment in message.attachments:
+        about = {"modality": attachment.kind, "mime_type": attachment.media_type}
+        yield {"type": "uri", **about, "uri": attachment.reference}
+    for made in message.tool_calls:
+        yield {"type": "tool_call", "id": made.id, "name": made.name, "arguments": made.arguments}
+
+
+def attributes(call: ModelCall) -> _Object:
+    """A list is meant to be written as JSON text, and a tuple as an array."""
+    answer = Message(
+        role="assistant", text=call.text, reasoning=call.reasoning, tool_calls=call.tool_calls
+    )
+    output = {"role": "assistant", "parts": list(_parts(answer)), "finish_reason": call.stop_reason}
+    return {
+        "gen_ai.operation.name": "chat",
+        "gen_ai.provider.name": _PROVIDERS.get(call.provider, call.provider),
+        "gen_ai.request.model": call.model,
+        **{f"gen_ai.request.{name}": call.parameters.get(name) for name in _PARAMETERS},
+        "gen_ai.response.finish_reasons": (call.stop_reason,) if call.stop_reason else (),
+        "gen_ai.usage.input_tokens": call.usage and call.usage.input_tokens,
+        "gen_ai.usage.output_tokens": call.usage and call.usage.output_tokens,
+        "gen_ai.tool.definitions": [{"type": "function", **t.model_dump()} for t in call.tools] or None,
+        "gen_ai.input.messages": [{"role": m.role, "parts": list(_parts(m))} for m in call.messages],
+        "gen_ai.output.messages": [output] if output["parts"] or not call.error else None,
+    }  # fmt: skip

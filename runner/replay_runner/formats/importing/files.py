@@ -1,0 +1,85 @@
+"""Imports one file."""
+
+import io
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from replay_mocks.matching.rules import Rules
+from replay_runner.base.config import Project
+from replay_runner.base.errors import InputError
+from replay_runner.calls.providers.decode import is_model_call
+from replay_runner.engine.foreign import why_only_viewed
+from replay_runner.formats.importing import formats, limits, saving
+from replay_runner.formats.importing.bundle import packing, unpacking
+from replay_runner.trace.events import Http
+from replay_runner.trace.outside import LACKS
+from replay_runner.trace.reader import Trace
+from replay_runner.trace.store import Store
+
+
+@dataclass(frozen=True)
+class Imported:
+    trace: Trace
+    format: str
+    notes: list[str]
+
+    def document(self) -> dict[str, object]:
+        trace = self.trace
+        return {
+            "id": trace.id,
+            "format": self.format,
+            "steps": trace.step_count,
+            "model_calls": sum(is_model_call(e.request) for e in trace.of_type(Http)),
+            "replayable": not why_only_viewed(trace),
+            "lacks": {name: LACKS.get(name, name) for name in trace.run.lacks},
+            "notes": self.notes,
+        }
+
+
+def _from_bundle(file: IO[bytes], project: Project, store: Store, trace_id: str | None) -> Imported:
+    trace, notes = unpacking.unpack(file, store, trace_id)
+    if not trace.complete:
+        notes.append("the trace is incomplete, so no replay of it can pass")
+    if trace.run.entropy_scheme and not trace.run.seed.size:
+        notes.append(packing.SEED_NOTE)
+    if trace.run.rules not in (Rules(), project.config.match):
+        notes.append(
+            "it was recorded with [match] rules, and a replay uses those in your replay.toml"
+        )
+    return Imported(trace, "bundle", notes)
+
+
+def _import(
+    file: io.BufferedReader, project: Project, store: Store, trace_id: str | None, only: str
+) -> Imported:
+    if file.seekable() and unpacking.recognises(file.peek(4)) and not only:
+        return _from_bundle(file, project, store, trace_id)
+    data = formats.unzipped(limits.read_whole(file))
+    if unpacking.recognises(data):
+        if only:
+            raise formats.no_spans()
+        return _from_bundle(io.BytesIO(data), project, store, trace_id)
+    reading = formats.read(data, only)
+    return Imported(saving.save(project, store, reading, trace_id), reading.source, reading.notes)
+
+
+def import_file(
+    path: Path, project: Project, store: Store, trace_id: str | None = None, only: str = ""
+) -> Imported:
+    try:
+        file = path.open("rb")
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}. Name one readable file.") from None
+    try:
+        with file:
+            return _import(file, project, store, trace_id, only)
+    except limits.Unreadable as error:
+        raise InputError(f"{path} {error}") from None
+    except UnicodeEncodeError as error:
+        if sys.getfilesystemencoding() == "utf-8":
+            raise
+        raise InputError(
+            f"{path} holds text that this locale ({error.encoding}) cannot. Set PYTHONUTF8=1."
+        ) from None

@@ -1,0 +1,63 @@
+"""What the gateway asks of its scribe, the process that redacts and writes.
+
+Each order is answered, in turn, with a `Receipt`. Both ends are ours, so they are pickled.
+"""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from replay_runner.base.config import RedactSettings
+from replay_runner.gateway.raw_exchange import Passage
+
+
+@dataclass(frozen=True)
+class Desk:
+    """The scribe's settings, which are sent first."""
+
+    store: Path
+    redact: RedactSettings
+    tags: tuple[str, ...]
+    meta: dict[str, str]
+    token: str = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Cover:
+    """Names an episode. Every order has it, so that a new scribe can take over."""
+
+    serial: int
+    run_id: str
+    is_labelled: bool
+    started: float
+    """Unix time."""
+    origin: float
+    """The same moment on the monotonic clock."""
+
+
+@dataclass(frozen=True)
+class Write:
+    cover: Cover
+    passage: Passage | None = None
+
+
+@dataclass(frozen=True)
+class Seal:
+    cover: Cover
+    gaps: tuple[str, ...]
+    failure: str
+
+
+@dataclass(frozen=True)
+class Discard:
+    cover: Cover
+
+
+type Order = Write | Seal | Discard
+
+
+@dataclass(frozen=True)
+class Receipt:
+    trace_id: str = ""
+    error: str = ""
+    gaps: tuple[str, ...] = ()
+    """Those of a trace that was sealed."""

@@ -1,0 +1,1 @@
+"""The processes that speak network protocols: the gateway and the forwarder."""

@@ -1,0 +1,258 @@
+"""Reads a workspace, and finds what changed in it."""
+
+import contextlib
+import hashlib
+import os
+import stat
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from replay_runner.base import limits
+from replay_runner.base.errors import PastLimit
+from replay_runner.sandbox.runtime import is_runtime_folder
+from replay_runner.sandbox.workspace.seen import is_within, parents
+from replay_runner.trace.snapshot import Content, Item
+
+if TYPE_CHECKING:
+    from pathspec import GitIgnoreSpec
+
+_LEFT_OUT = {".git", ".replay", "__pycache__", ".cache", ".pytest_cache", ".mypy_cache",
+             ".ruff_cache", ".hypothesis", ".tox", ".nox"}  # fmt: skip
+_LEAVE_OUT = "List what need not be compared in `exclude` under [sandbox] in replay.toml."
+
+
+@dataclass(frozen=True)
+class Change:
+    item: Item
+    change: Literal["created", "changed", "deleted"]
+    data: bytes = b""
+
+
+def _stamp(status: os.stat_result) -> tuple[int, ...]:
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _state(item: Item, data: bytes) -> tuple[str, int, bytes]:
+    return item.type, item.mode if item.type == "file" else 0, hashlib.sha256(data).digest()
+
+
+def _entries(folder: Path) -> Iterator[tuple[os.DirEntry[str], os.stat_result]]:
+    """The agent, which is this user with no capabilities, cannot read what we cannot."""
+    with contextlib.suppress(PermissionError, FileNotFoundError):
+        for entry in list(os.scandir(folder)):
+            with contextlib.suppress(FileNotFoundError):  # an editor's temporary file, say
+                yield entry, entry.stat(follow_symlinks=False)
+
+
+def check_place(path: str, count: int) -> None:
+    """For the path that is number `count` in a workspace."""
+    if count > limits.FILES:
+        problem = f"{limits.FILES:,} files"
+    elif path.count("/") > limits.FOLDER_DEPTH:
+        problem = f"{limits.FOLDER_DEPTH} folders inside each other"
+    else:
+        return
+    raise PastLimit(
+        f"the workspace is past the limit of {problem}, in {path.partition('/')[0]!r}. {_LEAVE_OUT}"
+    )
+
+
+def check_written(path: str, size: int, total: int) -> None:
+    if size > limits.BODY_BYTES or total > limits.WRITTEN_BYTES:
+        raise PastLimit(
+            f"{path!r} takes the changed files past the limit of "
+            f"{limits.megabytes(limits.BODY_BYTES)} for one and "
+            f"{limits.megabytes(limits.WRITTEN_BYTES)} for all. {_LEAVE_OUT}"
+        )
+
+
+@dataclass
+class Tree:
+    root: Path
+    exclude: Collection[str] = ()
+    """The paths to leave out, as lines of a `.gitignore`."""
+    opaque: Collection[str] = ()
+    """Paths that something else is mounted on."""
+    ignored: Collection[str] | None = None
+    """If given, these paths and all large files are left out, but for those in `wanted`."""
+    wanted: Collection[str] = ()
+    workspace: str = ""
+    """Where the tree is a copy of the whole file system: the workspace's path in it."""
+    runtime: list[str] = field(default_factory=list)
+    """Filled by a walk: the virtual environments and node_modules folders."""
+    _before: dict[str, tuple[Item, tuple[str, int, bytes], tuple[int, ...]]] = field(
+        default_factory=dict
+    )
+
+    @cached_property
+    def _excluded(self) -> "GitIgnoreSpec":
+        from pathspec import GitIgnoreSpec  # slow to import, and few projects exclude anything
+
+        return GitIgnoreSpec.from_lines(self.exclude, backend="simple")
+
+    def _is_excluded(self, path: str, *, is_folder: bool) -> bool:
+        if not self.exclude or (self.workspace and not path.startswith(f"{self.workspace}/")):
+            return False
+        path = path.removeprefix(f"{self.workspace}/")
+        return self._excluded.match_file(f"{path}/" if is_folder else path)
+
+    def excludes(self, path: str) -> bool:
+        """Whether `exclude` covers this path or a folder above it."""
+        return bool(self.exclude) and (
+            any(self._is_excluded(folder, is_folder=True) for folder in parents(path))
+            or self._is_excluded(path, is_folder=os.path.isdir(self.root / path))
+        )
+
+    def ignores_changes_to(self, path: str) -> bool:
+        is_outside = path.startswith("/")
+        own_part = path.removeprefix(f"{self.workspace}/")
+        return is_in_left_out_folder(own_part) or (not is_outside and self.excludes(path))
+
+    def _is_skipped(self, name: str, path: str) -> bool:
+        """Whether a folder is a cache, which is not looked into."""
+        return name in _LEFT_OUT and not is_within(self.workspace, path)
+
+    def _is_ignored(self, path: str, status: os.stat_result) -> bool:
+        is_large = stat.S_ISREG(status.st_mode) and status.st_size > limits.HELD_FILE_BYTES
+        return self.ignored is not None and (path in self.ignored or is_large)
+
+    def leaves_out(self, path: str) -> bool:
+        """Whether a walk would miss a file at this path. Call `survey` first."""
+        names = path.split("/")
+        places = ["/".join(names[:count]) for count in range(1, len(names) + 1)]
+        is_covered = any(place in self.opaque or place in self.runtime for place in places)
+        return is_covered or not _LEFT_OUT.isdisjoint(names[:-1]) or self.excludes(path)
+
+    def _walk(self, *, find_runtime: bool) -> Iterator[tuple[Item, os.stat_result]]:
+        """Links are never followed. A folder that is left out still appears, empty."""
+        folders, count = [""], 0
+        while folders:
+            folder = folders.pop()
+            for entry, status in _entries(self.root / folder):
+                path, kind = folder + entry.name, stat.S_IFMT(status.st_mode)
+                if self._is_excluded(path, is_folder=kind == stat.S_IFDIR) or (
+                    kind != stat.S_IFDIR and path in self.opaque
+                ):
+                    continue
+                if self._is_ignored(path, status):
+                    if find_runtime and entry.is_dir() and is_runtime_folder(entry.path):
+                        self.runtime.append(path)
+                    continue
+                check_place(path.removeprefix(f"{self.workspace}/"), count := count + 1)
+                is_open = not self._is_skipped(entry.name, path) and path not in self.opaque
+                if kind == stat.S_IFDIR and is_open:
+                    if find_runtime and is_runtime_folder(entry.path):
+                        self.runtime.append(path)
+                    elif path not in self.runtime:
+                        folders.append(f"{path}/")
+                elif kind == stat.S_IFLNK and find_runtime and is_runtime_folder(entry.path):
+                    self.runtime.append(path)
+                if kind in _TYPES:
+                    yield item_of(path, kind, status.st_mode, status.st_mtime_ns), status
+
+    def _wanted(self, found: Collection[str]) -> Iterator[tuple[Item, os.stat_result]]:
+        """Yields the ignored files that a recording opened, where no link leads to them."""
+        for path in (path for path in self.wanted if path not in found):
+            place = self.root / path
+            is_plain = os.path.realpath(place.parent) == str(place.parent)
+            with contextlib.suppress(OSError):
+                status = place.lstat()
+                kind = stat.S_IFMT(status.st_mode)
+                if is_plain and kind in _TYPES and not self.leaves_out(path):
+                    item = item_of(path, kind, status.st_mode, status.st_mtime_ns)
+                    yield item.model_copy(update={"on_use": True}), status
+
+    def survey(self) -> list[tuple[Item, os.stat_result]]:
+        self.runtime.clear()
+        found = list(self._walk(find_runtime=True))
+        found += self._wanted({item.path for item, _ in found})
+        if (total := sum(status.st_size for _, status in found)) > limits.SNAPSHOT_BYTES:
+            largest = max(found, key=lambda pair: pair[1].st_size)[0].path
+            raise PastLimit(
+                f"the workspace {self.root} holds {total >> 20} MB, and a snapshot may take "
+                f"{limits.SNAPSHOT_BYTES >> 20}. Have git ignore what is not source (the largest is "
+                f"{largest}), or list it in `exclude` under [sandbox] in replay.toml."
+            )
+        return found
+
+    def read(self, found: Iterable[tuple[Item, os.stat_result]]) -> Iterator[Content]:
+        """What is read here is the state against which `changes` looks."""
+        for item, status in found:
+            data = read_content(self.root / item.path, item.type)
+            self._before[item.path] = item, _state(item, data), _stamp(status)
+            yield item, data
+
+    def remember(self, item: Item, data: bytes) -> None:
+        self._before[item.path] = item, _state(item, data), _stamp(os.lstat(self.root / item.path))
+
+    @property
+    def paths(self) -> Collection[str]:
+        """Those that have been read."""
+        return self._before.keys()
+
+    def held(self, path: str, data: bytes) -> bool:
+        """Whether the file had this content when it was read. One that was not counts as empty."""
+        before = self._before.get(path)
+        return before[1][2] == hashlib.sha256(data).digest() if before else not data
+
+    def still_holds(self, item: Item, status: os.stat_result) -> bool:
+        """Whether this very item was restored, and nothing has touched it since."""
+        before = self._before.get(item.path)
+        same = ("type", "mode", "modified_ns", "digest")
+        return (
+            before is not None
+            and before[2] == _stamp(status)
+            and all(getattr(before[0], name) == getattr(item, name) for name in same)
+        )
+
+    def forget_all_but(self, paths: Collection[str]) -> None:
+        self._before = {path: state for path, state in self._before.items() if path in paths}
+
+    def changes(self, touched: Collection[str]) -> Iterator[Change]:
+        remaining, written = dict(self._before), 0
+        for item, status in sorted(self._walk(find_runtime=False), key=lambda pair: pair[0].path):
+            before = remaining.pop(item.path, None)
+            if before and before[2] == _stamp(status) and item.path not in touched:
+                continue
+            shown = item.path.removeprefix(f"{self.workspace}/")
+            check_written(shown, status.st_size, written := written + status.st_size)
+            data = read_content(self.root / item.path, item.type)
+            if (not before or before[1] != _state(item, data)) and not self.ignores_changes_to(
+                item.path
+            ):
+                yield Change(item, "changed" if before else "created", data)
+        for item, _, _ in remaining.values():
+            if self.ignored is not None and os.path.lexists(self.root / item.path):
+                continue  # it has only grown too large for a snapshot
+            if not self.ignores_changes_to(item.path):
+                yield Change(item, "deleted")
+
+
+_TYPES: dict[int, Literal["file", "folder", "link"]] = {
+    stat.S_IFREG: "file",
+    stat.S_IFDIR: "folder",
+    stat.S_IFLNK: "link",
+}
+
+
+def is_in_left_out_folder(path: str) -> bool:
+    return not _LEFT_OUT.isdisjoint(path.split("/"))
+
+
+def item_of(path: str, kind: int, mode: int, modified_ns: int) -> Item:
+    return Item(path=path, type=_TYPES[kind], mode=mode & 0o777, modified_ns=modified_ns)
+
+
+def read_content(path: Path | str, kind: str) -> bytes:
+    """Returns a file's bytes or a link's target, and nothing for one that cannot be read."""
+    try:
+        if kind != "file":
+            return os.readlink(os.fsencode(path)) if kind == "link" else b""
+        # It may have become a link or a pipe since it was looked at.
+        with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+            return file.read() or b""
+    except (PermissionError, FileNotFoundError):
+        return b""

@@ -1,0 +1,326 @@
+"""Learns secrets from what passes through it, and replaces each with its placeholder.
+
+Redacting twice changes nothing, and a stand-in becomes the placeholder that it stands for.
+"""
+
+import base64
+import os
+import re
+from bisect import bisect_left
+from collections.abc import Callable, Mapping, Sequence
+from itertools import islice
+from urllib.parse import unquote_to_bytes
+
+from replay_mocks import placeholders
+from replay_mocks.codecs import rewrite
+from replay_runner.base.config import RedactSettings
+from replay_runner.trace.redaction import (
+    archives,
+    columns,
+    credential_files,
+    dotenv,
+    encoded,
+    key_shapes,
+    labelled,
+    nearby,
+    private_keys,
+    spreadsheets,
+    tokens,
+    urls,
+    values,
+)
+from replay_runner.trace.redaction.file_secrets import FileSecrets
+from replay_runner.trace.redaction.known import KnownSecrets
+from replay_runner.trace.redaction.learner import Learner
+from replay_runner.trace.redaction.personal import Pseudonyms
+from replay_runner.trace.redaction.stand_ins import shape_of_number
+from replay_runner.trace.redaction.text_files import as_utf8, edit_as_utf8
+from replay_runner.trace.snapshot import is_bundle
+
+_SHORT_TEXT = 256
+_MOST_REMEMBERED = 1024
+_LONG_BODY = 16384
+_LONGEST_SHAPE = 8192
+_BUNDLE_LEFT_OUT = b"\0A bundle of Replay Runner's, which a trace leaves out.\n"
+_ARCHIVE_LEFT_OUT = b"\0An archive that is too large to search, which a trace leaves out: %b\n"
+
+
+class Redactor(Learner):
+    def __init__(
+        self,
+        salt: bytes,
+        settings: RedactSettings,
+        earlier: Mapping[str, str] | None = None,
+        known: KnownSecrets | None = None,
+    ) -> None:
+        super().__init__(salt, settings, earlier)
+        self._patterns = [re.compile(pattern) for pattern in settings.patterns]
+        self._scanned = b""
+        self._looked_at: dict[bytes, int] = {}
+        self._pseudonyms = Pseudonyms(self.vault, salt, settings.personal)
+        self._packages: set[int] = set()
+        self._files = FileSecrets(self)
+        self._known, self._compared_with_known = known, 0
+        self.may_recall: Callable[[bytes], bool] = bool
+        """Whether to redact a secret that only the store's other runs recognised."""
+        self.hides_stock_in_urls = False
+        """Format 1 has a placeholder in `user:password@`, so its replays must have one too."""
+        self.on_text: Callable[[bytes], None] | None = None
+        """It is shown all that is scanned."""
+        self.patterned: set[bytes] = set()
+        """The unnamed placeholders of what the user's patterns found."""
+
+    def scan(self, data: bytes, text: labelled.Text = "unknown") -> None:
+        """Learns the secrets that can be told by their shape or their label."""
+        if len(data) <= _SHORT_TEXT:
+            # Headers repeat, and a second look finds more only once more secrets are known.
+            if self._looked_at.get(data) == len(self.vault.replacements):
+                return
+            if len(self._looked_at) > _MOST_REMEMBERED:
+                self._looked_at.clear()
+            self._looked_at[data] = len(self.vault.replacements)
+        if self._patterns:
+            self._scan_for_patterns(data.decode("utf-8", "surrogateescape"))
+        if len(data) > _LONG_BODY:
+            data, self._scanned = data[self._already_scanned(data) :], data
+        self.scan_for_shapes(data, text)
+
+    def scan_for_shapes(self, data: bytes, text: labelled.Text = "unknown") -> None:
+        if self.on_text:
+            self.on_text(data)
+        self._pseudonyms.scan(data)
+        self._files.scan_for_plain(data)
+        for key in key_shapes.find(data):
+            self.learn_under("", key)
+        for token in tokens.jwts_in(data):
+            self.learn_signature(token)
+        for body in private_keys.bodies_in(data):
+            self._learn_private_key(body)
+        for token_text in tokens.FERNET.findall(data) if self.vault.fernet_keys else ():
+            self._learn_fernet_token(token_text)
+        for before, spelled in urls.PASSWORD.findall(data):
+            self._learn_url_password(before, spelled)
+        for field in labelled.Finder(data, self._names, text):
+            if not self.is_kept_name(field.name):
+                self._learn_field(field)
+        for name, value in nearby.find(data, text):
+            if not self.is_kept_name(name):
+                self.learn_under(name, value)
+        for name, value in columns.find(data, text):
+            if not self.is_kept_name(name):
+                self.learn_under(name, value)
+        self._recall(data)
+        self._learn_base64(data)
+
+    def _learn_field(self, field: labelled.Labelled) -> None:
+        vault, value = self.vault, field.value
+        if field.quote and not vault.is_kept(value):
+            placeholder = vault.placeholder(value)
+            vault.shapes.setdefault(placeholder, shape_of_number(value))
+            vault.add_with_label(
+                field.label, field.spelled, field.quote + placeholder + field.quote
+            )
+        elif field.is_signature:
+            if self.vault.clean(value) == value:
+                vault.add(value, signer="")
+        elif field.label.lower().endswith(b"basic "):
+            self.hide_login(value, field.name)
+        elif value not in vault.replacements:
+            self.learn_under(field.name, value)
+            self.learn_with_label(field.label, field.spelled, value)
+        vault.add_spelling(field.spelled, value)
+
+    def _learn_private_key(self, body: bytes) -> None:
+        """It has one placeholder, however its lines are broken or escaped."""
+        vault, line = self.vault, private_keys.on_one_line(body)
+        if line in vault.replacements:
+            vault.add_spelling(body, line)
+        elif placeholders.PREFIX not in body and not vault.is_kept(body):
+            vault.add(body)
+            vault.add_spelling(line, body)
+            passphrases = {k: v for k, v in vault.keys_to_try() if b"PASS" in k.upper()}
+            vault.shapes[vault.replacements[body]] = private_keys.describe(body, passphrases)
+
+    def _learn_fernet_token(self, token: bytes) -> None:
+        """Its placeholder follows from what it says, so a replay that encrypts the same matches."""
+        vault = self.vault
+        for key, name in () if token in vault.replacements else list(vault.fernet_keys.items()):
+            if (opened := tokens.decrypt(token, key)) and not vault.is_kept(token):
+                self.learn_under("", opened[0])
+                text = base64.b64encode(self.hide(opened[0]))
+                placeholder = vault.placeholder(b"fernet %b %b" % (name, text))
+                vault.shapes[placeholder] = f"fernet {name.decode()} {opened[1]} {text.decode()}"
+                vault.replace_everywhere(token, placeholder)
+
+    def _learn_url_password(self, before: bytes, spelled: bytes) -> None:
+        """Documentation is full of `user:password@`, so a plain word is replaced only there."""
+        password = unquote_to_bytes(spelled)
+        is_left = values.is_stock(spelled) and not self.hides_stock_in_urls
+        if values.is_reference(spelled) or is_left or placeholders.PREFIX in spelled:
+            return
+        if values.looks_generated(password):
+            self.learn(password)
+        self.vault.add_spelling(spelled, password)
+        if password not in self.vault.replacements and not self.vault.is_kept(password):
+            hidden = before + self.vault.placeholder(password) + b"@"
+            self.vault.replacements.setdefault(before + spelled + b"@", hidden)
+
+    def _learn_base64(self, data: bytes) -> None:
+        places = rewrite.places(data, self.vault.in_base64)
+        for old, new in encoded.replacements(data, places, self.vault.clean).items():
+            self.vault.replacements.setdefault(old, new)
+
+    def _recall(self, data: bytes) -> None:
+        if not self._known:
+            return
+        secrets = self.vault.secrets
+        for secret in islice(reversed(secrets.values()), len(secrets) - self._compared_with_known):
+            if secret in self.vault.replacements:
+                self._known.stop_looking_for(secret)
+        self._compared_with_known = len(secrets)
+        for secret in filter(self.may_recall, self._known.find(data)):
+            self.learn(secret, is_password=True)
+
+    def remember_secrets(self) -> None:
+        """Makes this run's secrets known to the store's later runs."""
+        if self._known and not self._is_replay:
+            self._known.remember(
+                secret
+                for name, secret in self.vault.secrets.items()
+                if secret in self.vault.replacements
+                and not (values.is_plain(secret) and placeholders.UNNAMED.fullmatch(name))
+                and not name.startswith(placeholders.SIGNATURE_PREFIX)
+                and name not in self.patterned
+            )
+
+    def _scan_for_patterns(self, text: str) -> None:
+        """The user's own patterns hold for short values too, but not inside a placeholder."""
+        placeholders = re.finditer(self.vault.placeholder_pattern().pattern.decode(), text)
+        spans = [found.span() for found in placeholders]
+        for pattern in self._patterns:
+            for found in pattern.finditer(text):
+                group = next((n for n, part in enumerate(found.groups(), 1) if part), 0)
+                start, end = found.span(group)
+                before = bisect_left(spans, (end, 0))
+                if not before or spans[before - 1][1] <= start:
+                    self.vault.add(value := found[group].encode("utf-8", "surrogateescape"))
+                    self.patterned.add(self.vault.unnamed_placeholder(value))
+
+    def _already_scanned(self, data: bytes) -> int:
+        """A conversation repeats its history in each request."""
+        shared, view = 0, memoryview(self._scanned)
+        while shared < len(view) and data.startswith(
+            view[shared : shared + _LONGEST_SHAPE], shared
+        ):
+            shared += _LONGEST_SHAPE
+        return data.rfind(b'"', 0, max(shared - 2 * _LONGEST_SHAPE, 0)) + 1
+
+    def _learned_after(self, count: int) -> Mapping[bytes, bytes]:
+        learned = self.vault.replacements
+        return dict(islice(learned.items(), count, None)) if count else learned
+
+    def clean(self, data: bytes, since: int = 0) -> bytes:
+        """Replaces the secrets that are known so far, but for the first `since` spellings."""
+        if since:
+            return rewrite.replace(
+                data, self._learned_after(since), self.vault.placeholder_pattern()
+            )
+        return self.vault.clean(data)
+
+    def clean_again(self, data: bytes, since: int) -> bytes:
+        """For what is stored already, and was scanned before the latest secrets were known."""
+        self._learn_base64(data)
+        data = rewrite.replace(data, self._archives_without_secrets(data))
+        learned = self._files.fit_for(data, self._learned_after(since))
+        return rewrite.replace(data, learned, self.vault.placeholder_pattern())
+
+    def scan_file(self, path: str, data: bytes, *, is_written: bool = False) -> None:
+        """`path` is absolute outside the workspace. `is_written` is for what the agent wrote."""
+        self.scan(os.fsencode(path))
+        if is_bundle(data):
+            return
+        self._scan_archives(data, may_be_public=path.startswith("/") and not is_written)
+        self._scan_text(path, as_utf8(data), is_written=is_written)
+
+    def _scan_text(self, path: str, data: bytes, *, is_written: bool) -> None:
+        text = credential_files.kind_of_text(path)
+        self._files.scan(path, data, is_written=is_written)
+        self.scan(data, text)
+        self.scan(b"\n".join(rewrite.reassembled(data)), text)
+        self._files.learn_key_lines(path, data)
+
+    def clean_file(self, data: bytes, since: int = 0) -> bytes:
+        if is_bundle(data):
+            return _BUNDLE_LEFT_OUT
+        data = rewrite.replace(data, self._archives_without_secrets(data))
+        return edit_as_utf8(data, lambda text: self._clean_text(text, since))
+
+    def clean_file_again(self, path: str, data: bytes, since: int) -> bytes:
+        self._files.note_if_code(path, data)
+        return self.clean_file(data, since)
+
+    def _clean_text(self, text: bytes, since: int) -> bytes:
+        if since:
+            self._learn_base64(text)
+        learned = self._files.fit_for(text, self._learned_after(since))
+        cleaned = rewrite.replace(
+            self._files.edited(text), learned, self.vault.placeholder_pattern()
+        )
+        if cleaned != text:
+            self._files.note_cleaned(text, cleaned)
+            self.vault.note_in_file(rewrite.present(text, learned))
+        return cleaned
+
+    def _scan_archives(self, data: bytes, *, may_be_public: bool) -> None:
+        """Learns from the members. Of a package from elsewhere, only credential files count.
+
+        Such a package is full of examples, and its installer checks its digest.
+        """
+        found = archives.members(data)
+        if may_be_public and archives.is_package(name for name, _ in found):
+            self._packages.add(hash(data))
+        is_package, before = hash(data) in self._packages, len(self.vault.secrets)
+        for name, content in (*found, *(("", sheet) for sheet in spreadsheets.sheets(data))):
+            is_wanted = not is_package or credential_files.is_known(name) or dotenv.is_dotenv(name)
+            if is_wanted and b"\0" not in (text := as_utf8(content)):
+                self._scan_text(name, text, is_written=False)
+        if is_package:
+            self.vault.in_use.update(islice(self.vault.secrets, before, None))
+
+    def _archives_without_secrets(self, data: bytes) -> dict[bytes, bytes]:
+        """Returns each archive in the data that holds a known secret, with its redacted form."""
+        vault = self.vault
+
+        def in_package(_name: str, content: bytes) -> bytes:
+            return rewrite.replace(content, credentials, vault.placeholder_pattern())
+
+        def in_other(_name: str, content: bytes) -> bytes:
+            return edit_as_utf8(content, lambda text: self._clean_text(text, 0))
+
+        is_package = bool(self._packages) and hash(data) in self._packages
+        credentials = vault.replacements_in_use() if is_package else {}
+        try:
+            change = in_package if is_package else in_other
+            return archives.edits(data, change) if vault.secrets or vault.replacements else {}
+        except archives.TooLarge:
+            return {data: _ARCHIVE_LEFT_OUT % vault.unnamed_placeholder(data)}
+
+    def chunks(self, chunks: Sequence[bytes], *, is_answer: bool = False) -> list[bytes]:
+        self._scan_archives(data := b"".join(chunks), may_be_public=is_answer)
+        self.scan(data)
+        self.scan(b"\n".join(rewrite.reassembled(data)))
+        chunks = rewrite.replace_in_chunks(chunks, self._archives_without_secrets(data))
+        spared = self.vault.placeholder_pattern()
+        return rewrite.replace_in_chunks(chunks, self.vault.replacements, spared)
+
+    def messages(self, messages: Sequence[bytes]) -> list[bytes]:
+        """For one side of a WebSocket, whose messages may be the deltas of a text."""
+        self.scan(b"\n".join(rewrite.joined_deltas(b"\n".join(messages))))
+        spared = self.vault.placeholder_pattern()
+        return rewrite.replace_in_messages(messages, self.vault.replacements, spared)
+
+    def data(self, data: bytes) -> bytes:
+        return self.chunks([data])[0]
+
+    def text(self, text: str) -> str:
+        return os.fsdecode(self.data(os.fsencode(text)))

@@ -1,0 +1,71 @@
+"""Says in the user's terms what a changed field of a request is."""
+
+import json
+from typing import Any
+
+from replay_mocks.exchange import Exchange
+from replay_mocks.hooks import hook_of
+from replay_mocks.matching.differences import ABSENT, Difference
+from replay_mocks.matching.fields import path_text
+from replay_mocks.mcp.stdio import is_launch
+from replay_runner.calls.providers.decode import is_model_call
+from replay_runner.calls.providers.fields import describe_field
+
+_CONVERSATIONS = ("messages", "input", "contents")
+_ELLIPSES = ("...", "…", "[truncated]")
+
+
+def _role(message: Any) -> str:
+    return (
+        str(message.get("role") or message.get("type") or "") if isinstance(message, dict) else ""
+    )
+
+
+def _is_cut_short(old: Any, new: Any) -> bool:
+    if not (isinstance(old, str) and isinstance(new, str)):
+        return False
+    for ellipsis in _ELLIPSES:
+        new = new.removesuffix(ellipsis).rstrip()
+    return len(new) < len(old.rstrip()) and old.startswith(new)
+
+
+class Causes:
+    """For one pair of requests."""
+
+    def __init__(self, recorded: Exchange, replayed: Exchange) -> None:
+        hook = hook_of(recorded)
+        self._other_cause = "server command changed" if is_launch(recorded) else ""
+        if hook and hook.kind != "tool":
+            self._other_cause = f"{hook.kind.replace('_', ' ')} changed"
+        is_call = is_model_call(recorded.request) and is_model_call(replayed.request)
+        self._bodies = [json.loads(e.request.body.read()) for e in (recorded, replayed) if is_call]
+
+    def of(self, difference: Difference) -> tuple[str, str]:
+        """The cause, and a sentence more where there is one to say."""
+        path, old, new = difference.path, difference.recorded, difference.replayed
+        if path[0] == "headers":
+            return "header changed", ""
+        if path[0] == "websocket":
+            return "WebSocket message changed", ""
+        if path[0] == "method" or path[:2] in (("url", "origin"), ("url", "address")):
+            return "destination changed", ""
+        if self._other_cause:
+            return self._other_cause, ""
+        if not self._bodies:
+            return "tool arguments changed", ""
+        if path[0] != "body":
+            return "model or parameters changed", ""
+        part = describe_field(path_text(path), self._bodies[old is ABSENT])
+        if len(path) >= 3 and path[1] in _CONVERSATIONS and isinstance(path[2], int):
+            conversation = self._bodies[old is ABSENT].get(path[1], [])
+            role = _role(conversation[path[2]]) if path[2] < len(conversation) else ""
+            message = f"message {path[2]}" + (f" ({role})" if role else "")
+            if len(path) == 3 and (old is ABSENT or new is ABSENT):
+                verb = "added" if old is ABSENT else "dropped"
+                return f"{part} {verb}", f"{message} was {verb}"
+            if _is_cut_short(old, new):
+                return (
+                    f"{part} cut short",
+                    f"{message} was cut from {len(old)} characters to {len(new)}",
+                )
+        return f"{part} changed", ""

@@ -1,0 +1,106 @@
+"""Compares the connections that failed, were blocked, or spoke no HTTP."""
+
+from collections import defaultdict
+from itertools import zip_longest
+from typing import Any
+
+from replay_mocks.matching.differences import Difference
+from replay_mocks.matching.rules import Rules
+from replay_runner.calls.ownership import Ownership
+from replay_runner.trace.events import Connection
+from replay_runner.verdict import effects
+from replay_runner.verdict.findings import Findings
+from replay_runner.verdict.report import Divergence, Effect, Place, Tolerated
+
+_CERTIFICATE_REMEDY = (
+    "the client no longer trusts that server; docs/network.md says what it may load"
+)
+
+
+def _by_address(side: Ownership) -> dict[str, list[Connection]]:
+    """Without the agent's knocks on its own servers, whose number depends on how fast they start."""
+    own = {
+        f"{host}:{fact.value}"
+        for fact in side.trace.facts("own port")
+        for host in ("127.0.0.1", "[::1]")
+    }
+    grouped = defaultdict(list)
+    for connection in side.connections:
+        if not (connection.address in own and connection.outcome == "refused"):
+            grouped[connection.address].append(connection)
+    return grouped
+
+
+def _blocked(new: Connection, was_opaque: bool) -> tuple[str, str]:
+    if not was_opaque:
+        return "connection not in the recording", new.detail
+    if new.protocol == "websocket":
+        return "traffic that cannot be replayed", "its WebSocket frames could not be read"
+    if new.protocol == "tls":
+        return "traffic that cannot be replayed", (
+            f"the traffic of `{new.program}` to {new.address} was not recorded, because {new.detail}. "
+            "docs/network.md has the remedies"
+        )
+    if new.address.startswith("unix:"):
+        return "traffic that cannot be replayed", (
+            f"the traffic to {new.address} is not HTTP, so it was not recorded. If the agent can do "
+            'without it, add [[match.ignore]] with host = "unix" to replay.toml'
+        )
+    what = "gRPC" if new.protocol == "grpc" else "not HTTP"
+    remedy = (
+        "use the client's REST transport" if what == "gRPC" else "declare a tool container for it"
+    )
+    host = new.address.rpartition(":")[0]
+    return "traffic that cannot be replayed", (
+        f"the traffic to {new.address} is {what}, so it was not recorded. To replay this agent, "
+        f'{remedy}; if it can do without, add [[match.ignore]] with host = "{host}" to replay.toml'
+    )
+
+
+def compare_connections(
+    recorded: Ownership, replayed: Ownership, rules: Rules, findings: Findings
+) -> None:
+    olds, news = _by_address(recorded), _by_address(replayed)
+    last_step = max((event.step for event in recorded.trace.events), default=1)
+    in_containers = {fact.value for fact in replayed.trace.facts("container")}
+    for address in olds | news:
+        was_opaque = any(old.outcome == "opaque" for old in olds.get(address, ()))
+        if was_opaque:
+            findings.not_compared.append(f"the traffic to {address}, which is not plain HTTP")
+        if address in in_containers:  # how many connections a pool opens is a matter of timing
+            olds[address], news[address] = olds[address][:1], news[address][:1]
+        ignored = rules.reason_to_skip_host(address.rpartition(":")[0] or address)
+        for old, new in zip_longest(olds.get(address, ()), news.get(address, ())):
+            step = old.step if old else min(new.step, last_step)
+            place = Place(step=step, replay_step=new.step if new else None, subject=address)
+            values = {"recorded": old and old.outcome, "replayed": new and new.outcome}
+            is_same = values["recorded"] == values["replayed"]
+            if {"blocked", "opaque"} & set(values.values()):
+                status = effects.status(old, new, not is_same)
+                findings.effects.append(
+                    Effect(kind="connection", subject=address, status=status,
+                           step=old.step if old else None, replay_step=place.replay_step)
+                )  # fmt: skip
+            if is_same:
+                continue
+            found: dict[str, Any] = dict(place) | values
+            if ignored:
+                findings.tolerated.append(Tolerated(**found, reason=ignored))
+            elif new and new.outcome == "blocked":
+                cause, detail = _blocked(new, was_opaque)
+                findings.divergences.append(
+                    Divergence(**found, kind="blocked", cause=cause, detail=detail)
+                )
+            elif old and new:
+                difference = Difference(("connection",), old.outcome, new.outcome)
+                findings.changed(place, difference, "connection ended differently")
+            elif new:
+                detail = _CERTIFICATE_REMEDY if new.outcome == "certificate rejected" else ""
+                cause = "connection not in the recording"
+                findings.divergences.append(
+                    Divergence(**found, kind="extra", cause=cause, detail=detail)
+                )
+            else:
+                findings.divergences.append(
+                    Divergence(**found, kind="missing", cause="connection not made")
+                )

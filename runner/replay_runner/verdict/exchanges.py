@@ -1,0 +1,254 @@
+"""Compares two traces' HTTP exchanges."""
+
+from bisect import bisect_left
+from itertools import accumulate, zip_longest
+
+from replay_mocks.exchange import Exchange, header
+from replay_mocks.hooks import hook_of
+from replay_mocks.matching.comparer import Judge, Ruling
+from replay_mocks.matching.differences import ABSENT, Difference, leaves
+from replay_mocks.matching.fields import body_fields, path_text, request_fields
+from replay_mocks.matching.matcher import Match, Matcher
+from replay_mocks.matching.rules import download_remedy
+from replay_mocks.mcp.stdio import is_launch
+from replay_runner.calls.ownership import Ownership
+from replay_runner.trace.events import EXHAUSTED, Http
+from replay_runner.verdict import base_urls, conversation, effects
+from replay_runner.verdict.causes import Causes
+from replay_runner.verdict.findings import Findings
+from replay_runner.verdict.report import Divergence, Nearest, Place, Tolerated
+from replay_runner.verdict.source_mask import Sight, said_in
+
+_CLEARLY_LONGER = 0.25
+_UNSEEN_TRAFFIC = (
+    "the source did not see all requests, so it may have missed this one. Hook the tool that makes "
+    "it, declare a tool container, or add a [[match.ignore]] rule for its host"
+)
+
+
+def subject(exchange: Exchange) -> str:
+    if hook := hook_of(exchange):
+        return f"{hook.kind} {hook.name}".strip()
+    return f"{exchange.request.method} {exchange.request.url}"
+
+
+def _place(recorded: Exchange, replayed: Exchange) -> Place:
+    return Place(step=recorded.step, replay_step=replayed.step, subject=subject(recorded))
+
+
+class ExchangeComparer:
+    def __init__(self, old: Ownership, new: Ownership, judge: Judge, findings: Findings) -> None:
+        recorded, replayed = old.trace, new.trace
+        self._judge, self._findings = judge, findings
+        self._is_its_replay = (replayed.run.role, replayed.run.parent) == ("replay", recorded.id)
+        self.sight = Sight(recorded, replayed)
+        self._spare, self._replayed_spare = old.spare, new.spare
+        self._ledger = effects.Ledger(recorded, replayed)
+        self._whole: dict[tuple[bool, int], Http] = {}
+        self._recorded = {e.step: e for e in self._counted(old.exchanges, in_replay=False)}
+        self._replayed = self._counted(new.exchanges, in_replay=True)
+        self._matcher = Matcher(list(self._recorded.values()), judge, self._spare)
+        self._last_step = max((event.step for event in recorded.events), default=1)
+        self._latest_paired = 0
+        self.pairs: list[tuple[Exchange, Http]] = []
+
+    def _counted(self, exchanges: list[Http], *, in_replay: bool) -> list[Http]:
+        counted = []
+        for exchange in exchanges:
+            if reason := self._judge.rules.reason_to_skip(exchange.request.url):
+                if hook_of(exchange):
+                    continue  # run metadata: no difference to list
+                side = {"replayed" if in_replay else "recorded": subject(exchange)}
+                self._findings.tolerated.append(
+                    Tolerated(
+                        step=exchange.step, replay_step=exchange.step if in_replay else None,
+                        subject=subject(exchange), reason=reason, **side,
+                    )
+                )  # fmt: skip
+            elif not self.sight.is_unseen_hook(exchange.request):
+                counted.append(self.sight.of(exchange))
+                self._whole[in_replay, exchange.step] = exchange
+        return counted
+
+    def compare(self) -> None:
+        for replayed in self._replayed:
+            match = self._match(replayed)
+            if match.recorded:
+                self._compare_pair(match.recorded, replayed, match.ruling)
+            elif replayed.step not in self._replayed_spare:
+                self._extra(replayed, match)
+        for recorded in self._matcher.unused():
+            self._missing(recorded)
+        asked = set(map(subject, self._replayed)) if self._spare else set()
+        for step in sorted(filter(self._matcher.is_unused, self._spare)):
+            self._spared(self._recorded[step], asked)
+        self._compare_order()
+
+    def _spared(self, recorded: Exchange, asked: set[str]) -> None:
+        name, reason = subject(recorded), "taken for a hooked tool's own request"
+        if self.sight.is_tool_span(recorded):
+            if name in asked:  # the tool is hooked, so this call would have been seen
+                self._missing(recorded)
+                return
+            reason = "a span of a tool with no hook: only what the model was told of it is compared"
+        self._findings.tolerated.append(
+            Tolerated(step=recorded.step, subject=name, recorded=name, reason=reason)
+        )
+
+    def _match(self, replayed: Http) -> Match:
+        """A replay says whose answer it got. Whether it deserved it is worked out afresh."""
+        if self._is_its_replay and self._matcher.is_unused(replayed.answered_from):
+            return self._matcher.pair(self._recorded[replayed.answered_from], replayed)
+        if self._is_its_replay and replayed.response:
+            return self._matcher.explain_miss(replayed)
+        return self._matcher.match(replayed)
+
+    def _compare_pair(self, recorded: Exchange, replayed: Http, ruling: Ruling) -> None:
+        self.pairs.append((recorded, replayed))
+        self._latest_paired = max(self._latest_paired, recorded.step)
+        place, findings = _place(recorded, replayed), self._findings
+        rulings = [ruling, *self._messages(recorded, replayed)]
+        real = [difference for each in rulings for difference in each.real]
+        causes = Causes(recorded, replayed) if real else None
+        for difference in real:
+            assert causes
+            findings.changed(place, difference, *causes.of(difference))
+        findings.tolerate(place, [difference for each in rulings for difference in each.tolerated])
+        findings.effects += self._ledger.rows(recorded, replayed, changed=bool(real))
+        if self._is_its_replay and replayed.answered_by in ("variation", "override"):
+            return  # the fork says what it put in the answer's place
+        if self._is_its_replay and replayed.answered_from and replayed.answered_by != "model":
+            self._compare_patience(recorded, replayed)
+        else:
+            self._compare_answers(recorded, replayed)
+
+    def _messages(self, recorded: Exchange, replayed: Exchange) -> list[Ruling]:
+        rulings = []
+        for sender in ("agent",) if self._is_its_replay else ("agent", "server"):
+            sides = ([m for m in e.messages if m.sender == sender] for e in (recorded, replayed))
+            for index, (old, new) in enumerate(zip_longest(*sides)):
+                if old and new:
+                    rulings.append(self._matcher.pair_messages(recorded, old, new))
+                elif (old or new).type != "close":  # who closes first is a race
+                    said, says = (body_fields(m.body.read()) if m else ABSENT for m in (old, new))
+                    position = (
+                        recorded.messages.index(old) if old else len(recorded.messages) + index
+                    )
+                    rulings.append(Ruling([Difference(("websocket", position), said, says)]))
+        return rulings
+
+    def _compare_patience(self, recorded: Exchange, replayed: Exchange) -> None:
+        """The answer is the recorded one. What is left to ask is whether the agent stayed for it."""
+        if replayed.error == EXHAUSTED:
+            cause = EXHAUSTED
+        elif replayed.ending in ("cancelled", "open") and recorded.ending in (
+            "complete",
+            "dropped",
+        ):
+            reached = recorded.at
+            if recorded.response and replayed.response:
+                times = [recorded.response.at, *(at for _, at in recorded.response.pieces())]
+                reached = times[min(len(replayed.response.chunks), len(times) - 1)]
+            if (
+                recorded.messages
+                or is_launch(recorded)
+                or recorded.finished_at - reached < _CLEARLY_LONGER
+            ):
+                return
+            cause = "the agent gave up before the answer had ended"
+        else:
+            return
+        difference = Difference(("ending",), recorded.ending, replayed.ending)
+        self._findings.changed(_place(recorded, replayed), difference, cause)
+
+    def _compare_answers(self, recorded: Exchange, replayed: Http) -> None:
+        is_live = replayed.answered_by == "model"  # its ids and chunks are never the recorded ones
+
+        def fields(exchange: Exchange, *, in_replay: bool) -> dict[str, object]:
+            response = exchange.response
+            if response is None:
+                return {"status": None, "ending": exchange.ending}
+            whole = self._whole[in_replay, exchange.step]
+            body = said_in(whole) if is_live else self.sight.answer(whole)
+            if body is None:
+                body = body_fields(response.body.read(), header(response.headers, "content-type"))
+            return {"status": response.status, "ending": exchange.ending, "body": body}
+
+        moment = self._judge.moment(recorded.ended_at, replayed.ended_at)
+        old, new = fields(recorded, in_replay=False), fields(replayed, in_replay=True)
+        ruling = self._judge.weigh(old, new, moment, path=("response",), url=recorded.request.url)
+        for difference in ruling.real:
+            self._findings.changed(_place(recorded, replayed), difference, "answer changed")
+        self._findings.tolerate(_place(recorded, replayed), ruling.tolerated)
+
+    def _extra(self, replayed: Http, match: Match) -> None:
+        nearest, cause, detail = match.nearest, "request not in the recording", ""
+        if match.times_asked:
+            times = "1 time" if match.times_recorded == 1 else f"{match.times_recorded} times"
+            cause = f"request recorded {times}, asked {match.times_asked}"
+        elif remedy := download_remedy(replayed.request.url):
+            cause = "first-run download"
+            detail = f"a cache was warm in the recording and is cold here; {remedy}"
+        elif self.sight.lacks and (remedy := base_urls.remedy(self._matcher.unused(), replayed)):
+            detail = remedy
+        elif "traffic" in self.sight.lacks and replayed.request.url != conversation.URL:
+            detail = _UNSEEN_TRAFFIC
+        elif nearest:
+            first = next(leaves(request_fields(nearest), request_fields(replayed)), None)
+            detail = f"it differs from the nearest at {path_text(first.path)}" if first else ""
+        due = min(self._latest_paired + 1, self._last_step)
+        self._findings.divergences.append(
+            Divergence(
+                step=due, replay_step=replayed.step, kind="extra",
+                subject=subject(replayed), replayed=subject(replayed), cause=cause, detail=detail,
+                nearest=Nearest(step=nearest.step, subject=subject(nearest)) if nearest else None,
+            )
+        )  # fmt: skip
+        self._findings.effects += self._ledger.rows(None, replayed)
+
+    def _missing(self, recorded: Exchange) -> None:
+        step, name = recorded.step, subject(recorded)
+        if download_remedy(recorded.request.url) and recorded.request.method in ("GET", "HEAD"):
+            reason = "a first-run download, which a warm cache spared"
+            self._findings.tolerated.append(
+                Tolerated(step=step, subject=name, recorded=name, reason=reason)
+            )
+            return
+        self._findings.divergences.append(
+            Divergence(
+                step=step, kind="missing", subject=name, recorded=name, cause="request not made"
+            )
+        )
+        self._findings.effects += self._ledger.rows(recorded, None)
+
+    def _compare_order(self) -> None:
+        """Exchanges that overlapped in the recording may come in any order."""
+        pairs = [
+            pair
+            for pair in self.pairs
+            if not (download_remedy(pair[0].request.url) or pair[0].step in self._spare)
+        ]
+        by_finish = sorted(pairs, key=lambda pair: pair[0].finished_at)
+        finishes = [recorded.finished_at for recorded, _ in by_finish]
+        latest = list(accumulate((replayed.at for _, replayed in by_finish), max))
+        for recorded, replayed in pairs:
+            count = bisect_left(finishes, recorded.at)
+            if not count or latest[count - 1] <= replayed.at:
+                continue
+            answered = replayed.response.at if replayed.response else replayed.ended_at
+            overtaken = [old for old, new in by_finish[:count] if new.at > answered]
+            late = [old for old, new in by_finish[:count] if new.at > replayed.at]
+            first = (overtaken or late)[0]
+            found = {
+                "step": first.step, "replay_step": replayed.step, "subject": subject(first),
+                "recorded": subject(first), "replayed": subject(recorded),
+            }  # fmt: skip
+            if overtaken:
+                detail = f"step {recorded.step} came before step {first.step}"
+                more = {"kind": "order", "cause": "order changed", "detail": detail}
+                self._findings.divergences.append(Divergence.model_validate(found | more))
+            else:
+                reason = f"step {recorded.step} came early, and was held for the steps before it"
+                self._findings.tolerated.append(
+                    Tolerated.model_validate(found | {"reason": reason})
+                )

@@ -1,0 +1,51 @@
+"""What matching needs to know about a trace."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+
+from replay_mocks.matching.provenance import CommandFacts, RunFacts
+from replay_runner.trace.events import Command, Connection, Http, Run
+from replay_runner.trace.reader import Trace
+from replay_runner.trace.snapshot import Content, is_bundle
+from replay_runner.verdict.own_state import own_paths, program_of
+from replay_runner.verdict.replies import given_by_callers
+
+
+def may_bind_secrets(run: Run) -> bool:
+    """What the user's patterns hide may be data, in which a change must never pass."""
+    return not run.redaction.get("patterns")
+
+
+def facts_of(trace: Trace, files: Callable[[], Iterable[Content]] | None = None) -> RunFacts:
+    """`files` stands in for the trace's own snapshot."""
+    run = trace.run
+
+    def inputs() -> Iterator[bytes]:
+        yield from map(os.fsencode, (*run.command, *run.environment.values()))
+        yield trace.stream_bytes("stdin")
+        yield from given_by_callers(trace)
+        yield from (os.fsencode(fact.value) for fact in trace.facts("given"))
+        for item, data in (files or trace.files)():
+            yield os.fsencode(item.path)
+            if not is_bundle(data):  # it holds every id of its run, and format 1 held it whole
+                yield data
+
+    reads_a_database = any(
+        c.outcome == "opaque" for c in trace.of_type(Connection)
+    ) and trace.facts("container")
+    return RunFacts(
+        run.clock_start,
+        run.utc_offset,
+        inputs,
+        "a tool container" if reads_a_database else "",
+        processes=dict(fact.value.partition(" ")[::2] for fact in trace.facts("process")),
+        commands=[
+            CommandFacts(c.arguments, c.at, c.ended_at, c.output.read, c.parallel, c.line_writers)
+            for c in trace.of_type(Command)
+        ],
+        has_other_salt=may_bind_secrets(run)
+        and any(fact.value.startswith("salt ") for fact in trace.facts("no key")),
+        own_paths=own_paths(run),
+        program=program_of(run),
+        exchanges=[(exchange.at, exchange.finished_at) for exchange in trace.of_type(Http)],
+    )

@@ -1,0 +1,200 @@
+"""Compares the files that two runs changed."""
+
+import os
+from collections import defaultdict
+from collections.abc import Collection
+from itertools import chain
+
+from replay_mocks import placeholders
+from replay_mocks.matching.comparer import Ruling
+from replay_mocks.matching.differences import ABSENT, Difference
+from replay_mocks.matching.doubts import Doubt
+from replay_mocks.matching.fields import Path, path_text, text_or_bytes
+from replay_runner.trace.events import FileChange
+from replay_runner.trace.reader import Trace
+from replay_runner.verdict import effects, sqlite_files
+from replay_runner.verdict.ending import MOST_REPORTED, Ending
+from replay_runner.verdict.findings import Findings
+from replay_runner.verdict.own_state import changed_through_shells, first_step_of_program, own_state
+from replay_runner.verdict.report import Effect, Place, Tolerated
+
+_FILE_NAME = ("file_name",)
+
+
+class FileComparer:
+    def __init__(
+        self,
+        recorded: Trace,
+        replayed: Trace,
+        ending: Ending,
+        findings: Findings,
+        allowed: Collection[Doubt],
+    ) -> None:
+        self._recorded, self._replayed = recorded, replayed
+        self._ending, self._judge, self._findings = ending, ending.judge, findings
+        self._own_state = own_state(recorded.run, replayed.run)
+        self._program_starts = {t: first_step_of_program(t) for t in (recorded, replayed)}
+        self._rows: dict[str, tuple[object, object]] = {}
+        self._allows_shells = Doubt.OWN_FILE in allowed
+        self._of_shells = changed_through_shells(recorded) | changed_through_shells(replayed)
+
+    def _is_of_a_shell(self, path: str) -> bool:
+        return os.path.join(self._recorded.run.workspace, path) in self._of_shells
+
+    def _own_place(self, trace: Trace, change: FileChange) -> str:
+        """Returns the place of the agent's own state that a change is in, unless a wrapper made it."""
+        found = self._own_state and self._own_state.match(change.path)
+        if not self._allows_shells and self._is_of_a_shell(change.path):
+            return ""
+        return found[0] if found and change.after_step >= self._program_starts[trace] else ""
+
+    def _counts(self, trace: Trace, change: FileChange) -> bool:
+        are_watched = self._recorded.run.watched and self._replayed.run.watched
+        if self._own_place(trace, change):
+            return False
+        return not change.written_by and (are_watched or not change.path.startswith("/"))
+
+    def compare(self) -> None:
+        olds, news = (
+            {
+                change.path: change
+                for change in trace.of_type(FileChange)
+                if self._counts(trace, change)
+            }
+            for trace in (self._recorded, self._replayed)
+        )
+        # A write beside a hooked function is taken for that function's, and may be the agent's.
+        by_tools = {c.path: c.body for c in self._recorded.of_type(FileChange) if c.written_by}
+        news = {
+            path: new
+            for path, new in news.items()
+            if path in olds or new.change == "deleted" or by_tools.get(path) != new.body
+        }
+        self._read_databases(olds, news)
+        unpaired = defaultdict(list)
+        for new in (new for path, new in news.items() if path not in olds):
+            unpaired[self._judge.outline(new.path, path=_FILE_NAME)].append(new)
+        for path, old in olds.items():
+            alike = [] if path in news else unpaired[self._judge.outline(path, path=_FILE_NAME)]
+            self._compare_file(old, news.get(path) or self._renamed(old, alike))
+        for new in sorted(chain(*unpaired.values()), key=lambda change: change.step):
+            self._compare_file(None, new)
+        self._list_own_state()
+
+    def _read_databases(self, olds: dict[str, FileChange], news: dict[str, FileChange]) -> None:
+        """Keeps the rows of each that both runs changed, and takes away the logs that went into them."""
+        for path in sorted(olds.keys() & news.keys()):
+            # A log may have been taken away by now, with its database.
+            if not (path in olds and sqlite_files.is_database(olds[path].body.read())):
+                continue
+            log, index = path + sqlite_files.LOG_SUFFIX, path + sqlite_files.INDEX_SUFFIX
+            old, new = (
+                sqlite_files.contents(
+                    side[path].body.read(), side[log].body.read() if log in side else b""
+                )
+                for side in (olds, news)
+            )
+            if old and new:
+                self._rows[path] = old, new
+                for side in olds, news:
+                    side.pop(log, None)
+                    side.pop(index, None)
+
+    def _list_own_state(self) -> None:
+        olds, news = (
+            {
+                (own, change.path, _state(change), change.body): change.step
+                for change in trace.of_type(FileChange)
+                if (own := self._own_place(trace, change))
+            }
+            for trace in (self._recorded, self._replayed)
+        )
+        differing = sorted(olds.keys() ^ news.keys(), key=lambda key: key[:2])
+        places = {
+            (key[0], self._is_of_a_shell(key[1])): olds.get(key, self._ending.last_step)
+            for key in differing
+        }
+        reason = f"the state that {self._recorded.run.installed_as}, which is unchanged, keeps for itself"
+        for (place, is_of_a_shell), step in places.items():
+            path, why = path_text(("files", place)), Doubt.OWN_FILE if is_of_a_shell else reason
+            self._findings.tolerated.append(
+                Tolerated(step=step, path=path, subject=place, reason=why)
+            )
+        if names := dict.fromkeys(place for place, _ in places):
+            self._findings.not_compared.append(f"{reason}: {', '.join(names)}")
+
+    def list_only(self) -> None:
+        """Where there is nothing to compare them with, they are still effects."""
+        self._findings.effects += [
+            Effect(kind="file", subject=f"{c.change} {c.path}", status="new", replay_step=c.step)
+            for c in self._replayed.of_type(FileChange)
+        ]
+
+    def _renamed(self, old: FileChange, unpaired: list[FileChange]) -> FileChange | None:
+        """A file's name may hold a timestamp or an id."""
+        for new in unpaired:
+            ruling = self._ending.weigh(old.path, new.path, _FILE_NAME)
+            if not ruling.real:
+                place = Place(step=old.step, replay_step=new.step, subject=old.path)
+                self._findings.tolerate(place, self._ending.accept(ruling).tolerated)
+                unpaired.remove(new)
+                return new
+        return None
+
+    def _compare_contents(self, old: FileChange, new: FileChange, path: Path) -> list[Ruling]:
+        ending = self._ending
+        if old.path in self._rows:
+            return [ending.accept(ending.weigh(*self._rows.pop(old.path), path))]
+        contents = old.body.read(), new.body.read()
+        if contents[0] != contents[1] and self._is_a_new_key(old) and self._is_a_new_key(new):
+            was, now = (data.decode() for data in contents)
+            return [
+                Ruling(
+                    tolerated=[Difference(path, was, now, "a key that each run made for itself")]
+                )
+            ]
+        if all(isinstance(text_or_bytes(data), str) for data in contents):
+            return [ruling for _, ruling in ending.by_line(*contents, path)]
+        return [ending.weigh(*contents, path)]
+
+    def _is_a_new_key(self, change: FileChange) -> bool:
+        """OpenSSL's generator is not pinned. A key that is used shows in what it is used for."""
+        data = change.body.read()
+        is_key = change.change == "created" and placeholders.UNNAMED.fullmatch(
+            data.removesuffix(b"\n")
+        )
+        return bool(is_key) and not self._judge.was_given(data.decode().strip())
+
+    def _compare_file(self, old: FileChange | None, new: FileChange | None) -> None:
+        either = old or new
+        assert either
+        path: Path = ("files", either.path)
+        step, replay_step = old.step if old else self._ending.last_step, new.step if new else None
+        place = Place(step=step, replay_step=replay_step, subject=either.path)
+        states = (_state(change) if change else ABSENT for change in (old, new))
+        rulings = [self._ending.weigh(next(states), next(states), path)]
+        if old and new and not rulings[0].real:
+            rulings += self._compare_contents(old, new, path)
+        real = [difference for ruling in rulings for difference in ruling.real][:MOST_REPORTED]
+        self._findings.tolerate(place, [d for ruling in rulings for d in ruling.tolerated])
+        for difference in real:
+            if old and new:
+                self._findings.changed(place, difference, "file changed")
+            elif new:
+                self._findings.changed(place, difference, f"file {new.change}", kind="extra")
+            else:
+                self._findings.changed(
+                    place, difference, f"file not {either.change}", kind="missing"
+                )
+        self._findings.effects.append(
+            Effect(
+                kind="file", subject=f"{(new or either).change} {(new or either).path}",
+                status=effects.status(old, new, bool(real)),
+                step=old.step if old else None, replay_step=replay_step,
+            )
+        )  # fmt: skip
+
+
+def _state(change: FileChange) -> str:
+    has_mode = change.type == "file" and change.change != "deleted"
+    return f"{change.type} {change.change}" + (f", mode {change.mode:o}" if has_mode else "")

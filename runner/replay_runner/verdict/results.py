@@ -1,0 +1,118 @@
+"""Compares what the agent left behind: its output, and how it ended."""
+
+from bisect import bisect_right
+from collections.abc import Callable
+from itertools import accumulate
+
+from replay_mocks.hooks import hook_of
+from replay_runner.trace.events import Http
+from replay_runner.trace.outcome import outcome
+from replay_runner.trace.reader import Trace
+from replay_runner.verdict import screen
+from replay_runner.verdict.ending import Ending
+from replay_runner.verdict.findings import Findings
+from replay_runner.verdict.report import Divergence, Place, Tolerated
+
+
+def _steps_of_lines(trace: Trace) -> Callable[[int], int | None]:
+    events = trace.streams("stdout")
+    ends = list(accumulate(event.body.read().count(b"\n") for event in events))
+    return lambda line: events[min(bisect_right(ends, line), len(ends) - 1)].step if ends else None
+
+
+def _went_wrong(trace: Trace) -> bool:
+    last = trace.of_type(Http)[-1:]
+    return bool(trace.facts("failure")) or any(
+        e.ending == "dropped"
+        or not e.response
+        or e.response.status >= 400
+        or ((hook := hook_of(e)) and "error" in hook.outcome)
+        for e in last
+    )
+
+
+class ResultComparer:
+    def __init__(
+        self, recorded: Trace, replayed: Trace, ending: Ending, findings: Findings
+    ) -> None:
+        self._recorded, self._replayed = recorded, replayed
+        self._ending, self._findings = ending, findings
+
+    def compare_output(self) -> None:
+        old, new = (trace.stream_bytes("stdout") for trace in (self._recorded, self._replayed))
+        if old != new and self._recorded.run.streams.kinds[1] == "terminal":
+            self._compare_screens()
+        else:
+            self._compare_lines(old, new)
+
+    def _compare_screens(self) -> None:
+        old, new = screen.screens_of(self._recorded, self._replayed)
+        place = Place(step=self._ending.last_step)
+        for ruling in screen.compare_passing_rows(
+            old, new, lambda one, other: self._ending.weigh(one, other, screen.PATH)
+        ):
+            for difference in ruling.real:
+                self._findings.changed(place, difference, "output changed", screen.PASSING)
+            self._findings.tolerate(place, ruling.tolerated)
+        self._compare_lines(old.text, new.text)
+        self._findings.tolerate(place, [screen.DRAWN_DIFFERENTLY])
+
+    def _compare_lines(self, old: bytes, new: bytes) -> None:
+        old_step, new_step = _steps_of_lines(self._recorded), _steps_of_lines(self._replayed)
+        for line, ruling in self._ending.by_line(old, new, ("stdout",)):
+            if not (ruling.real or ruling.tolerated):
+                continue
+            place = Place(step=old_step(line) or self._ending.last_step, replay_step=new_step(line))
+            for difference in ruling.real:
+                detail = difference.reason or f"at line {line + 1}"
+                self._findings.changed(place, difference, "output changed", detail)
+            self._findings.tolerate(place, ruling.tolerated)
+
+    def check_exit(self) -> None:
+        """With no recorded exit, a failure passes only where the source saw the run go wrong."""
+        new = self._replayed.exit
+        if new and new.stopped_by == "replay":
+            new = None
+        is_whole = self._recorded.complete and self._replayed.complete
+        may_fail = _went_wrong(self._recorded) and not self._findings.divergences
+        if not is_whole or (new and (new.stopped_by or (new.status and not may_fail))):
+            self._exit_differs()
+        elif new and new.status:
+            self._findings.tolerated.append(
+                Tolerated(
+                    step=self._ending.last_step, replay_step=new.step, path="exit", replayed=outcome(new),
+                    reason="the source saw the run go wrong, but not how it ended",
+                )
+            )  # fmt: skip
+
+    def compare_exit(self) -> None:
+        old, new = self._recorded.exit, self._replayed.exit
+        # A recording that hung until its time limit is reproduced by one that hangs too.
+        hung = {event.stopped_by if event else "" for event in (old, new)} <= {"time", "deadlock"}
+        are_whole = self._recorded.complete and self._replayed.complete
+        if not (are_whole and (hung or outcome(old) == outcome(new))):
+            self._exit_differs()
+
+    def _exit_differs(self) -> None:
+        old, new = self._recorded.exit, self._replayed.exit
+        path, values = "exit", (outcome(old), outcome(new))
+        cause, detail = "exit changed" if old else "agent failed", ""
+        if not old:
+            detail = "the source saw no exit. If this is how the run ended, `replay accept last` adopts it"
+        if not (self._recorded.complete and self._replayed.complete):
+            which = self._replayed if self._recorded.complete else self._recorded
+            cause = "trace incomplete"
+            detail = f"{which.id} was cut off, so nothing shows how its run would have ended"
+            if gaps := "; ".join(fact.value for fact in which.facts("gap")):
+                detail = f"{which.id} has a gap: {gaps}"
+            elif which.run.source == "gateway":
+                detail = (
+                    f"{which.id} has not ended. Wait for the gateway's --idle time, or stop the "
+                    "gateway; if it was killed, nothing shows what is missing"
+                )
+        self._findings.divergences.append(
+            Divergence(
+                step=self._ending.last_step, replay_step=new.step if new else None, kind="changed",
+                path=path, recorded=values[0], replayed=values[1], cause=cause, detail=detail,
+            )
+        )  # fmt: skip

@@ -1,0 +1,1 @@
+"""The jobs that are built on recordings and replays. None imports another."""

@@ -1,0 +1,186 @@
+"""A server that already runs, reached over streamable HTTP. What it does is real."""
+
+import asyncio
+import base64
+import contextlib
+import json
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import httpx
+
+from replay_mocks.codecs import jsonrpc, sse
+from replay_mocks.codecs.jsonrpc import Message
+from replay_mocks.mcp import protocol
+from replay_runner.base.errors import InputError
+from replay_runner.base.loose_json import mapping
+from replay_runner.workflows.contracts import schemas
+from replay_runner.workflows.contracts.client import Effects, NoReply, Server
+from replay_runner.workflows.contracts.format import File, Json
+from replay_runner.workflows.contracts.results import as_list
+
+_COURTESY_TIME = 5
+"""How long to wait for what a server need not do."""
+_USUAL_RETRY_MS = 1000
+
+
+def _header_value(value: Any) -> str:
+    text = value if isinstance(value, str) else json.dumps(value)
+    if re.fullmatch(r"[ -~]*", text) and text == text.strip() and not text.startswith("=?base64?"):
+        return text
+    return f"=?base64?{base64.b64encode(text.encode(errors='replace')).decode()}?="
+
+
+def _mirrored(schema: Any, arguments: Any) -> Iterator[tuple[str, str]]:
+    """The arguments that a stateless server wants as headers too."""
+    for name, member in schemas.properties(schema).items():
+        value, token = mapping(arguments).get(name), mapping(member).get("x-mcp-header")
+        if token and isinstance(value, str | int):
+            yield f"mcp-param-{token}", _header_value(value)
+        yield from _mirrored(member, value)
+
+
+class RunningServer(Server):
+    def __init__(self, url: str) -> None:
+        try:
+            self._url = httpx.URL(url)
+        except httpx.InvalidURL as error:
+            raise InputError(f"--url is not valid: {error}. Correct it.") from None
+        if self._url.scheme not in ("http", "https") or not self._url.host:
+            raise InputError("--url must start with http:// or https://, and name a host.")
+        self._has_answered = False
+        self._tools: dict[str, Json] = {}
+
+    async def start(self) -> None:
+        self._http = httpx.AsyncClient(timeout=None)
+        self._session: dict[str, str] = {}
+        self._inbox: asyncio.Queue[Message | Exception] = asyncio.Queue()
+        self._readers: list[asyncio.Task[None]] = []
+
+    async def stop(self) -> None:
+        for reader in self._readers:
+            reader.cancel()
+        await asyncio.gather(*self._readers, return_exceptions=True)
+        if "mcp-session-id" in self._session:
+            with contextlib.suppress(httpx.HTTPError):
+                await self._http.delete(self._url, headers=self._session, timeout=_COURTESY_TIME)
+        await self._http.aclose()
+
+    async def effects(self) -> Effects:
+        return Effects()
+
+    def attribute_to(self, call: int, *, is_recorded: bool) -> None:
+        """Its requests cannot be seen."""
+
+    async def put(self, written: Sequence[File]) -> None:
+        """Its files are its own."""
+
+    def unsent_writes(self) -> Iterable[tuple[str, tuple[int, ...]]]:
+        return ()
+
+    async def send(self, message: Message) -> None:
+        reader = asyncio.create_task(self._post(message))
+        self._readers.append(reader)
+        if not jsonrpc.is_request(message):
+            await asyncio.wait([reader], timeout=_COURTESY_TIME)
+        if message.get("method") == "notifications/initialized":
+            await self._listen()
+
+    async def receive(self) -> Message:
+        message = await self._inbox.get()
+        if isinstance(message, Exception):
+            raise message
+        return message
+
+    def _headers(self, message: Message) -> dict[str, str]:
+        headers = self._session | {
+            "accept": "application/json, text/event-stream",
+            "content-type": "application/json",
+        }
+        params = jsonrpc.params(message)
+        if version := protocol.stated_version(params):
+            headers |= {"mcp-protocol-version": version, "mcp-method": message["method"]}
+            if "name" in params:
+                headers["mcp-name"] = _header_value(params["name"])
+                schema = self._tools.get(params["name"], {}).get("inputSchema")
+                headers.update(_mirrored(schema, params["arguments"]))
+        return headers
+
+    async def _listen(self) -> None:
+        """A handshake server may put its questions on a stream of their own."""
+        is_open = asyncio.Event()
+
+        async def read() -> None:
+            headers = self._stream_headers()
+            try:
+                async with self._http.stream("GET", self._url, headers=headers) as response:
+                    is_open.set()
+                    if response.is_success:
+                        await self._read(response, {}, sse.Reader())
+            except httpx.HTTPError:
+                is_open.set()  # the stream is optional
+
+        self._readers.append(asyncio.create_task(read()))
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(is_open.wait(), _COURTESY_TIME)
+
+    async def _post(self, message: Message) -> None:
+        body, headers = json.dumps(message).encode(), self._headers(message)
+        request = self._http.build_request("POST", self._url, content=body, headers=headers)
+        last_id, retry = "", _USUAL_RETRY_MS
+        while True:
+            events, is_refused = sse.Reader(), True
+            try:
+                async with contextlib.aclosing(
+                    await self._http.send(request, stream=True)
+                ) as answer:
+                    is_refused = not answer.is_success
+                    if session := answer.headers.get("mcp-session-id"):
+                        self._session["mcp-session-id"] = session
+                    if await self._read(answer, message, events) or not jsonrpc.is_request(message):
+                        return
+                what, detail = "an answer with no MCP reply", f"HTTP status {answer.status_code}"
+            except httpx.HTTPError as error:
+                what, detail = "a lost connection", str(error) or type(error).__name__
+            # A server may close a call's stream, and go on where the client names its last event.
+            last_id, retry = events.last_id or last_id, events.retry or retry
+            if is_refused or not last_id:
+                break
+            await asyncio.sleep(retry / 1000)
+            request = self._http.build_request(
+                "GET", self._url, headers=self._stream_headers(last_id)
+            )
+        remedy = "Check that the server runs, and that the URL is its streamable HTTP endpoint."
+        unreached = InputError(f"no MCP server answers at --url: {detail}. {remedy}")
+        self._inbox.put_nowait(NoReply(what, detail) if self._has_answered else unreached)
+
+    def _stream_headers(self, last_id: str = "") -> httpx.Headers:
+        resuming = {"last-event-id": last_id} if last_id else {}
+        return httpx.Headers(self._session | {"accept": "text/event-stream"} | resuming, "utf-8")
+
+    async def _read(self, response: httpx.Response, request: Message, events: sse.Reader) -> bool:
+        """Returns whether the reply to `request` came."""
+        if "event-stream" not in response.headers.get("content-type", ""):
+            return self._take(await response.aread(), request)
+        async for chunk in response.aiter_bytes():
+            if any(self._take(event.data.encode(), request) for event in events.feed(chunk)):
+                return True
+        return False
+
+    def _take(self, data: bytes, request: Message) -> bool:
+        is_answered = False
+        for message in jsonrpc.in_body(data):
+            if "method" not in message and jsonrpc.is_request(request):
+                self._has_answered = True
+                if "error" in message and message.get("id") is None:
+                    message["id"] = request["id"]  # it was found before the request was read
+                is_answered |= message.get("id") == request["id"]
+                result = jsonrpc.result(message)
+                if request["method"] == "initialize" and "protocolVersion" in result:
+                    self._session["mcp-protocol-version"] = _header_value(result["protocolVersion"])
+                elif request["method"] == "tools/list":
+                    tools = map(mapping, as_list(result.get("tools")))
+                    self._tools |= {str(tool.get("name")): tool for tool in tools}
+            self._inbox.put_nowait(message)
+        return is_answered

@@ -1,0 +1,116 @@
+"""The real server as a sandbox's main process, spoken to over its standard input and output."""
+
+import asyncio
+import json
+import os
+from collections.abc import Iterable, Sequence
+
+from replay_mocks.codecs import jsonrpc
+from replay_mocks.codecs.jsonrpc import Message
+from replay_runner.engine.sandbox_session import Stage
+from replay_runner.sandbox.spec import RunSpec
+from replay_runner.trace.events import Exit
+from replay_runner.trace.redaction.redactor import Redactor
+from replay_runner.workflows.contracts import files
+from replay_runner.workflows.contracts.client import Effects, NoReply, Server
+from replay_runner.workflows.contracts.format import File
+from replay_runner.workflows.contracts.outbound import OutboundAnswerer, Recording
+
+_STDERR_KEPT = 1 << 14
+_LINES_SHOWN = 3
+
+
+class SandboxedServer(Server):
+    def __init__(
+        self,
+        stage: Stage,
+        spec: RunSpec,
+        lifetime: float,
+        recording: Recording,
+        redactor: Redactor,
+    ) -> None:
+        self._stage, self._spec, self._lifetime = stage, spec, lifetime
+        self.recording = recording
+        self.answerer = OutboundAnswerer(recording, redactor, self._on_output)
+        self._watch = files.Watch(stage.private_workspace)
+
+    async def start(self) -> None:
+        self._inbox: asyncio.Queue[Message | None] = asyncio.Queue()
+        self._line, self._stderr = bytearray(), b""
+        is_launched = asyncio.Event()
+
+        async def launched() -> None:
+            is_launched.set()
+
+        def ended(_: object) -> None:
+            is_launched.set()
+            self._inbox.put_nowait(None)
+
+        self.answerer.start_clock()
+        self._run = asyncio.create_task(self._stage.run(self._spec, self._lifetime, [launched]))
+        self._run.add_done_callback(ended)
+        await is_launched.wait()
+
+    async def stop(self) -> None:
+        if not self._run.done():
+            self._stage.sandbox.kill()
+        await self._ending()
+
+    async def _ending(self) -> Exit:
+        ending = await self._run
+        if ending.stopped_by == "interrupt":
+            raise KeyboardInterrupt
+        return ending
+
+    def _on_output(self, stream: int, data: bytes) -> None:
+        if stream != 1:
+            self._stderr = (self._stderr + data)[-_STDERR_KEPT:]
+            return
+        self._line += data
+        if b"\n" in data:
+            *lines, self._line = self._line.split(b"\n")
+            for line in lines:
+                # As in the SDKs, a message with other text before it is lost.
+                for message in jsonrpc.in_body(self.answerer.log.redactor.clean(bytes(line))):
+                    self._inbox.put_nowait(message)
+
+    async def send(self, message: Message) -> None:
+        line = self.answerer.stand_ins.data(json.dumps(message).encode())
+        self._stage.sandbox.write_input(line + b"\n")
+
+    async def receive(self) -> Message:
+        if message := await self._inbox.get():
+            return message
+        ending = await self._ending()
+        limit = f", at its {ending.stopped_by} limit" if ending.stopped_by else ""
+        last = os.fsdecode(self._stderr).strip().splitlines()[-_LINES_SHOWN:]
+        lines = [f"the server ended with status {ending.status}{limit}", *last]
+        raise NoReply("a crash", "\n".join(lines))
+
+    async def effects(self) -> Effects:
+        await self._stage.sandbox.catch_up()
+        if self.answerer.attempts:
+            # A gateway that has died never answers, but it does end the run.
+            synced = asyncio.create_task(self._stage.peers["gateway"].sync())
+            await asyncio.wait([synced, self._run], return_when=asyncio.FIRST_COMPLETED)
+            synced.cancel()
+        await self._stage.sandbox.fetch_files()
+        effects, self.answerer.effects = self.answerer.effects, Effects()
+        effects.writes += (f"file {path}" for path in self._watch.changed(self.answerer.touched))
+        return effects
+
+    def attribute_to(self, call: int, *, is_recorded: bool) -> None:
+        self.answerer.call = call
+        self.answerer.recording = self.recording if is_recorded else self.recording.fresh()
+
+    def unsent_writes(self) -> Iterable[tuple[str, tuple[int, ...]]]:
+        return self.recording.unsent_writes()
+
+    async def put(self, written: Sequence[File]) -> None:
+        """From inside the sandbox, where no link can lead to the host."""
+        for file in written:
+            path = os.path.join(self._spec.workspace, file.path)
+            data = self.answerer.stand_ins.file(file.content.read())
+            await self._stage.sandbox.put_file(path, file.type, files.mode_of(file), data)
+        await self._stage.sandbox.fetch_files()
+        self._watch.changed(file.path for file in written)

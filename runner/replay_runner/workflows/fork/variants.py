@@ -1,0 +1,201 @@
+"""How a fork answers: from the recording, an edit, an override, an earlier answer, or the model."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from replay_mocks import answers
+from replay_mocks.codecs import jsonrpc, rewrite
+from replay_mocks.exchange import Exchange, Request, Response
+from replay_mocks.matching.matcher import Match, Matcher
+from replay_mocks.server.http_mock import fields_of
+from replay_mocks.server.overrides import HttpRule, McpRule, Rules
+from replay_runner.calls.call import Call, Calls
+from replay_runner.engine.answerer import Flight
+from replay_runner.engine.replaying.replayer import Replayer
+from replay_runner.engine.replaying.variant import Pending, Substitute, Variant
+from replay_runner.engine.sandbox_session import Stage
+from replay_runner.trace.events import Run, Variation
+from replay_runner.trace.redaction.exchanges import redact_response
+from replay_runner.trace.redaction.redactor import Redactor
+from replay_runner.workflows.fork import edits
+from replay_runner.workflows.fork.ids import Ids
+from replay_runner.workflows.fork.keys import Refused
+from replay_runner.workflows.fork.live import Budget, Gate
+from replay_runner.workflows.fork.live_client import Outside
+from replay_runner.workflows.fork.rewriting import Rewriting
+
+type Edit = Callable[[Exchange, Request], Exchange]
+
+
+@dataclass
+class Plan:
+    """It holds for every run of one fork."""
+
+    calls: Calls
+    variation: Variation
+    edit: Edit | None = None
+    """Of the exchange at the fork's step."""
+    repeats_writes: bool = False
+    """A write that is sent again gets its answer again, where otherwise it would be held."""
+    rewriting: Rewriting = field(default_factory=Rewriting)
+    variables: Mapping[str, str] = field(default_factory=dict)
+    arguments: Sequence[str] = ()
+    overrides: Sequence[McpRule | HttpRule] = ()
+    live: tuple[Gate, Budget] | None = None
+    refusals: list[str] = field(default_factory=list)
+    used_overrides: set[int] = field(default_factory=set)
+
+
+async def _ready(response: Response, recorded: Exchange | None = None) -> Substitute:
+    return Substitute(response, recorded)
+
+
+class Fork(Variant):
+    def __init__(self, plan: Plan) -> None:
+        self._plan, self._calls, self._at = plan, plan.calls, plan.variation.at
+        self._overrides = Rules(plan.overrides)
+        self._answered: dict[bytes, Exchange] = {}
+        self._written: dict[str, Exchange] = {}
+        self._edited: Flight | None = None
+        self._has_parted = False
+        self._ids = Ids()
+
+    def describe(self, run: Run, redactor: Redactor) -> Run:
+        plan = self._plan
+        redactor.learn_variables([*plan.variables.items(), *os.environ.items()])
+        redactor.learn_command((*run.command[:1], *plan.arguments))
+        variables = {name: redactor.text(value) for name, value in plan.variables.items()}
+        return run.model_copy(
+            update={
+                "variation": plan.variation,
+                "environment": run.environment | variables,
+                "command": (*run.command, *map(redactor.text, plan.arguments)),
+            }
+        )
+
+    def attach(self, replayer: Replayer, stage: Stage) -> None:
+        self._replayer = replayer
+        if self._plan.live:
+            self._outside = Outside(stage.peers["forwarder"])
+
+    def before_matching(self, flight: Flight, asked: Exchange, matcher: Matcher) -> Pending | None:
+        self._matcher, call = matcher, self._calls.of(asked)
+        earlier = self._answered.get(call.identity.content) if self._has_parted else None
+        if not (earlier and self._may_repeat(call)):
+            return None
+        alike = (e for e in matcher.unused() if e.request.url == earlier.request.url)
+        recorded = self._calls.of(earlier).identity.content
+        if any(
+            self._calls.of(self._calls.exchanges.get(e.step, e)).identity.content == recorded
+            for e in alike
+        ):
+            return None  # the recording asked it again too
+        return self._override(flight, asked, call) or self._repeat(flight, earlier)
+
+    def _may_repeat(self, call: Call) -> bool:
+        if call.kind == "other" or (call.kind == "model" and self._plan.live):
+            return False
+        is_held = call.kind == "approval" or (
+            call.effect.may_write and not call.effect.looks_like_a_read
+        )
+        return self._plan.repeats_writes or not is_held
+
+    def _repeat(self, flight: Flight, earlier: Exchange) -> Pending | None:
+        if not earlier.response or earlier.ending != "complete":
+            return None
+        flight.answered_from, flight.answered_by = earlier.step, "repeat"
+        return _ready(earlier.response, earlier)
+
+    def after_matching(self, flight: Flight, asked: Exchange, match: Match) -> Pending | None:
+        call, recorded = self._calls.of(asked), match.recorded
+        if recorded:
+            self._answered[call.identity.content] = self._calls.exchanges.get(
+                recorded.step, recorded
+            )
+            if call.effect.may_write:
+                self._written[call.route] = self._answered[call.identity.content]
+        if not self._is_past_the_fork(match):
+            return None
+        self._has_parted = True
+        if call.kind == "model":
+            flight.request = self._plan.rewriting.of(asked.request)
+        if recorded and recorded.step == self._at and self._plan.edit:
+            return None
+        if pending := self._override(flight, asked, call):
+            return pending
+        if call.kind == "model" and self._plan.live:
+            return self._ask_model(flight, *self._plan.live)
+        # A retry may differ in more than its key: in a timestamp, for one.
+        near = self._calls.exchanges.get(match.nearest.step) if match.nearest else None
+        if near and self._plan.repeats_writes and self._calls.of(near).label == call.label:
+            return self._repeat(flight, near)
+        if not recorded and self._plan.repeats_writes and call.route in self._written:
+            return self._repeat(flight, self._written[call.route])
+        return None
+
+    def _is_past_the_fork(self, match: Match) -> bool:
+        if match.recorded:
+            return match.recorded.step >= self._at
+        waiting = (self._calls.exchanges.get(e.step) for e in self._matcher.unused())
+        is_early = any(
+            e.step < self._at and self._calls.of(e).kind == "model" for e in waiting if e
+        )
+        return self._has_parted or not is_early
+
+    def vary(self, flight: Flight, recorded: Exchange) -> Exchange:
+        if recorded.step != self._at or not self._plan.edit:
+            return recorded
+        flight.answered_by, self._edited, self._has_parted = "variation", flight, True
+        varied = self._plan.edit(recorded, self._replayer.request_of(flight))
+        if varied.response is None:  # nothing else is to wait for it
+            self._replayer.clock.passed(recorded.step)
+        return varied
+
+    def is_withholding(self) -> bool:
+        flight = self._edited
+        return bool(flight and flight.key in self._replayer.flights and not flight.response)
+
+    def _override(self, flight: Flight, asked: Exchange, call: Call) -> Pending | None:
+        def fits(rule: McpRule | HttpRule) -> bool:
+            if isinstance(rule, HttpRule):
+                return call.kind != "mcp" and rule.fits(fields_of(asked.request))
+            return bool(
+                call.message and rule.fits(call.message["method"], jsonrpc.params(call.message))
+            )
+
+        if (rule := self._overrides.take(fits)) is None:
+            return None
+        flight.answered_by = "override"
+        self._plan.used_overrides.add(self._plan.overrides.index(rule))
+        if isinstance(rule, HttpRule):
+            return _ready(rule.response())
+        return _ready(edits.rpc_reply(asked, call, rule.outcome(call.definition or {}) or {}))
+
+    async def _ask_model(self, flight: Flight, gate: Gate, budget: Budget) -> Substitute:
+        replayer = self._replayer
+        asked = replayer.request_of(flight)
+        replayer.clock.live_calls += 1
+        try:
+            request = gate.check(self._ids.for_provider(asked))
+            outgoing, reserved = gate.with_keys(request), budget.reserve(request)
+            response = await self._outside.ask(outgoing)
+        except (Refused, ConnectionError) as error:
+            why = "was not made" if isinstance(error, Refused) else "failed"
+            said = rewrite.replace(str(error).encode(errors="replace"), gate.used).decode()
+            self._plan.refusals.append(f"a live call {why}: {said}")
+            message = f"Replay Runner: {self._plan.refusals[-1]}."
+            flight.answered_from = 0  # or the verdict would take this error for the recorded answer
+            return Substitute(answers.miss(message, asked.url))
+        finally:
+            replayer.clock.live_calls -= 1
+            replayer.clock.note_activity()
+        budget.settle(reserved, request, response)
+        flight.answered_by = "model"
+        # The sandbox gets the answer only once no key is left in it, since errors quote them.
+        redactor = replayer.log.redactor
+        for secret in gate.used:
+            redactor.learn(secret)
+        recorded = self._calls.exchanges.get(flight.answered_from)
+        pieces = self._ids.for_agent(recorded, request, response)
+        return Substitute(redact_response(redactor, response, pieces))

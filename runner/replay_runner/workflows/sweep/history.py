@@ -1,0 +1,74 @@
+"""The finished sweeps of a store."""
+
+import contextlib
+import json
+from collections.abc import Collection, Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+
+from replay_runner.base.errors import InputError
+from replay_runner.trace.store import Store
+from replay_runner.workflows.sweep.report import FORMAT, Changes, Result, Status, Sweep
+
+_MOST_CONSULTED = 20
+
+
+def folder_of(store: Store) -> Path:
+    return store.root / "sweeps"
+
+
+def read(path: Path) -> Sweep:
+    try:
+        fields = json.loads(path.read_bytes())
+        if fields["format"] > FORMAT:
+            raise InputError(f"{path} was written by a newer Replay Runner. Upgrade replay-runner.")
+        return Sweep.model_validate(fields)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}. Check the path.") from None
+    except (ValueError, KeyError, TypeError, RecursionError):
+        raise InputError(
+            f"{path} is not a sweep's report. Write one with `replay sweep --json > FILE`."
+        ) from None
+
+
+def newest_first(store: Store) -> Iterator[Sweep]:
+    """A report that cannot be read costs only its place in the trend."""
+    for path in sorted(folder_of(store).glob("*.json"), reverse=True):
+        with contextlib.suppress(InputError):
+            yield read(path)
+
+
+def save(store: Store, sweep: Sweep) -> None:
+    folder = folder_of(store)
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    partial = folder / f"{sweep.id}.new"
+    partial.write_text(json.dumps(sweep.model_dump()))
+    partial.replace(folder / f"{sweep.id}.json")
+
+
+def last_statuses(
+    store: Store, trace_ids: Collection[str], ignoring: Collection[str] = ()
+) -> tuple[str, dict[str, Status]]:
+    """The last sweep's id, and each trace's last verdict. An error says nothing about a trace."""
+    last, statuses = "", dict[str, Status]()
+    for sweep in islice((s for s in newest_first(store) if s.id not in ignoring), _MOST_CONSULTED):
+        last = last or sweep.id
+        for result in sweep.results:
+            if result.trace_id in trace_ids and result.status != "error":
+                statuses.setdefault(result.trace_id, result.status)
+        if len(statuses) == len(trace_ids):
+            break
+    return last, statuses
+
+
+def changes_in(store: Store, results: Sequence[Result], ignoring: Collection[str] = ()) -> Changes:
+    since, before = last_statuses(store, {result.trace_id for result in results}, ignoring)
+    had_failed = {name for name, status in before.items() if status != "reproduced"}
+    failing = [r.trace_id for r in results if r.status in ("diverged", "flaky")]
+    passing = [r.trace_id for r in results if r.status == "reproduced"]
+    return Changes(
+        since=since,
+        new=tuple(name for name in failing if name not in had_failed),
+        fixed=tuple(name for name in passing if name in had_failed),
+        still_failing=tuple(name for name in failing if name in had_failed),
+    )

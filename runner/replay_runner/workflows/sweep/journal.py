@@ -1,0 +1,100 @@
+"""The results of a sweep that has not ended, from which the same sweep resumes."""
+
+import contextlib
+import fcntl
+import hashlib
+import json
+import os
+import time
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
+
+from replay_runner.base.config import Project
+from replay_runner.base.errors import InputError
+from replay_runner.engine import mounts
+from replay_runner.trace.store import Store
+from replay_runner.workflows.sweep import history
+from replay_runner.workflows.sweep.report import Result
+
+_KEPT_FOR = 24 * 3600
+_CODE = (".py", ".pth", ".so", ".js", ".mjs", ".cjs", ".ts", ".node", ".rb", ".sh")
+
+
+def _own_outputs(paths: Iterable[Path]) -> set[tuple[int, int]]:
+    found = set()
+    places: list[int | Path] = [1, 2, *paths]
+    for place in places:
+        with contextlib.suppress(OSError):
+            status = os.stat(place)
+            found.add((status.st_dev, status.st_ino))
+    return found
+
+
+def name_for(project: Project, store: Store, outputs: Collection[Path], *settings: object) -> str:
+    """Another for any change to the code, or to the settings. A sweep's own outputs do not count."""
+    digest, ours = hashlib.sha256(repr((project.config, settings)).encode()), _own_outputs(outputs)
+    tree = mounts.workspace_tree(project, store.root)
+    files = [
+        (item, status)
+        for item, status in tree.survey()
+        if item.type != "folder" and (status.st_dev, status.st_ino) not in ours
+    ]
+    for item, data in tree.read(sorted(files, key=lambda pair: pair[0].path)):
+        digest.update(ascii((item.path, item.mode, len(data))).encode() + data)
+    return digest.hexdigest()[:16]
+
+
+def _times(folder: str) -> Iterator[float]:
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            if name.endswith(_CODE):
+                with contextlib.suppress(OSError):
+                    yield os.stat(os.path.join(parent, name)).st_ctime
+
+
+class Journal:
+    def __init__(self, store: Store, name: str, *, restart: bool) -> None:
+        folder = history.folder_of(store)
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for old in folder.glob("*.journal"):
+            with contextlib.suppress(OSError):
+                if time.time() - old.stat().st_mtime > _KEPT_FOR:
+                    old.unlink()
+        self._path = folder / f"{name}.journal"
+        self._file = self._path.open("a+b", buffering=0)
+        try:
+            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            self._file.close()
+            raise InputError("the same sweep is running already. Wait for it, or end it.") from None
+        if restart:
+            self._file.truncate(0)
+
+    def begin(self, libraries: Iterable[str]) -> float:
+        """When the sweep began: anew, if code in these folders has been edited since."""
+        self._file.seek(0)
+        with contextlib.suppress(ValueError):
+            began = float(self._file.readall().partition(b"\n")[0])
+            if all(moment < began for folder in libraries for moment in _times(folder)):
+                return began
+        self._file.truncate(0)
+        self._file.write(str(began := time.time()).encode())
+        return began
+
+    def earlier(self) -> list[Result]:
+        """Errors are not among them, since the machine may have been mended."""
+        self._file.seek(0)
+        results = []
+        for line in self._file.readall().splitlines():
+            with contextlib.suppress(ValueError):  # a line that a crash cut off
+                results.append(Result.model_validate(json.loads(line)))
+        return [result for result in results if result.status != "error"]
+
+    def add(self, result: Result) -> None:
+        self._file.write(b"\n" + json.dumps(result.model_dump()).encode())
+
+    def finish(self) -> None:
+        self._path.unlink(missing_ok=True)
+
+    def close(self) -> None:
+        self._file.close()

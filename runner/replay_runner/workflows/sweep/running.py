@@ -1,0 +1,162 @@
+"""A sweep from its start to its report."""
+
+import contextlib
+import os
+import shlex
+import time
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+from typing import Protocol
+
+from replay_runner.base.config import Project
+from replay_runner.base.errors import ReplayError
+from replay_runner.engine import foreign, sandbox_spec, snapshots
+from replay_runner.engine.pool import Pool, RigJob
+from replay_runner.engine.templates import program_of
+from replay_runner.engine.tracing import runner_version
+from replay_runner.sandbox import backend as backends
+from replay_runner.sandbox.workspace.seen import Seen
+from replay_runner.trace.index import Summary
+from replay_runner.trace.store import Store
+from replay_runner.workflows.sweep import grouping, history, journal
+from replay_runner.workflows.sweep.cluster import ClusterPool
+from replay_runner.workflows.sweep.report import Changes, Result, Sweep
+from replay_runner.workflows.sweep.selection import Selection, select
+from replay_runner.workflows.sweep.tally import Tally
+from replay_runner.workflows.sweep.trial import Outcome, Rules, Task, failure, try_trace
+
+type _AnyPool = Pool[Task, Outcome] | ClusterPool
+
+
+class Progress(Protocol):
+    def say(self, text: str) -> None: ...
+    def begin(self, total: int, *, is_check: bool) -> None: ...
+    def advance(self, result: Result) -> None: ...
+    def end(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Options:
+    selection: Selection
+    rules: Rules
+    backend_name: str | None = None
+    jobs: int | None = None
+    scheduler: str = ""
+    warm: bool = True
+    restart: bool = False
+    outputs: Collection[Path] = ()
+
+
+def report_of(
+    results: Sequence[Result], changes: Changes, code: str, notes: Sequence[str], **more: object
+) -> Sweep:
+    now = datetime.now(UTC)
+    fields = {
+        "id": f"{now:%Y%m%d-%H%M%S-%f}"[:-3] + f"-{os.urandom(2).hex()}",
+        "created": now.isoformat(timespec="milliseconds"),
+        "code": code,
+        "counts": dict(Counter(result.status for result in results)),
+        "groups": [grouping.describe(group, code) for group in grouping.by_cause(results)],
+        "changes": changes,
+        "notes": notes,
+        "results": results,
+    }
+    return Sweep.model_validate(fields | more)
+
+
+def _open_pool(project: Project, store: Store, options: Options) -> _AnyPool:
+    name = options.backend_name or project.config.sandbox.backend
+    if options.scheduler:
+        return ClusterPool(project, store, name, options.rules, options.scheduler)
+    backends.choose(name, needs_image=False).stop()  # one clear error, and not one for each trace
+    job = RigJob(project, store, name, partial(try_trace, rules=options.rules))
+    return Pool(job, failure, options.jobs)
+
+
+def _libraries(
+    project: Project, store: Store, traces: Sequence[Summary], options: Options
+) -> Iterator[sandbox_spec.Found]:
+    """What the agents run on, so that a sweep does not resume after an upgrade."""
+    for summary in {s.command[:1]: s for s in traces}.values():
+        with contextlib.suppress(ReplayError):
+            recording = store.open(summary.id)
+            trace = foreign.as_runnable(project, store, recording, (), options.backend_name)
+            needs = sandbox_spec.Needs.of(trace, Seen.load(trace.run.seen.read()), project.root)
+            yield sandbox_spec.find(
+                project, store.root, trace.run, needs, options.backend_name, is_current=True
+            )
+
+
+def _work_off(
+    tally: Tally, pool: _AnyPool, keep: Callable[[Result], None], progress: Progress
+) -> list[str]:
+    """Returns notes on the agents that could not be forked."""
+    obstacles: dict[str, str] = {}
+    while tasks := tally.owed():
+        progress.begin(len(tasks), is_check=tasks[0].trace_id in tally.results)
+        try:
+            for outcome in pool.run(tasks):
+                keep(outcome.result)
+                tally.add(outcome.result)
+                progress.advance(outcome.result)
+                if outcome.obstacle:
+                    obstacles[outcome.result.program] = outcome.obstacle
+        finally:
+            progress.end()
+    return [
+        f"`{program}` was started afresh for each trace: {why}"
+        for program, why in obstacles.items()
+    ]
+
+
+def _resume(
+    project: Project, store: Store, traces: Sequence[Summary], options: Options, tally: Tally
+) -> journal.Journal:
+    """Gives the tally what an interrupted run of the same sweep has found."""
+    settings = list(_libraries(project, store, traces, options))
+    name = journal.name_for(
+        project, store, options.outputs, options.selection, options.rules, options.backend_name,
+        options.warm, runner_version(), [(s.packages, s.setting.image_digest) for s in settings],
+    )  # fmt: skip
+    kept = journal.Journal(store, name, restart=options.restart)
+    began = kept.begin(
+        {mount.source for s in settings for mount in s.setting.shown if mount.source}
+    )
+    unchanged = {s.id for s in traces if max(s.created, s.imported) < began and not s.problem}
+    for result in kept.earlier():
+        if result.trace_id in unchanged:  # an id can be erased and given to another trace
+            tally.add(result)
+    return kept
+
+
+def sweep(project: Project, store: Store, options: Options, progress: Progress) -> Sweep:
+    started = time.monotonic()
+    traces, notes = select(project, store, options.selection)
+    given = project.config.agent.command
+    programs = {s.id: shlex.join(program_of(s.command or given)) for s in traces}
+    tally = Tally(programs, warm=options.warm)
+    with (
+        contextlib.closing(_open_pool(project, store, options)) as pool,
+        contextlib.closing(_resume(project, store, traces, options, tally)) as kept,
+    ):
+        if done := len(tally.results):
+            notes.append(f"resumed an interrupted sweep, with {done} of {len(traces)} done")
+            progress.say(f"{notes[-1]} (--restart begins again)")
+        notes += _work_off(tally, pool, kept.add, progress)
+        notes += [
+            f"`{program}` was replayed cold, since {name} behaved differently in a warm sandbox"
+            for program, name in tally.contradicted.items()
+        ]
+        results = sorted(tally.results.values(), key=lambda result: result.trace_id)
+        report = report_of(
+            results, history.changes_in(store, results), options.rules.code, notes,
+            seconds=round(time.monotonic() - started, 3), shard=options.selection.shard,
+            git_commit=snapshots.git_commit(project.root),
+        )  # fmt: skip
+        history.save(store, report)
+        kept.finish()
+    return report

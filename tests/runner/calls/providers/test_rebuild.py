@@ -1,0 +1,145 @@
+"""A rebuilt answer is read by the provider's own SDK, and by our decoders."""
+
+import json
+
+import anthropic
+import boto3
+import openai
+import pytest
+
+from replay_mocks.exchange import Body, Exchange, Request
+from replay_runner.calls.providers import rebuild
+from replay_runner.calls.providers.decode import decode
+from replay_runner.calls.providers.shape import ModelCall, ToolCall, Usage
+
+TEXT = "Zwölf\u2028orders\n\ndata: shipped"
+CALLS = [("lookup", {"order": 1042}), ("list_all", {})]
+ANSWER = ModelCall(
+    provider="openai",
+    api="chat",
+    text=TEXT,
+    reasoning="Let me see.",
+    tool_calls=tuple(ToolCall(id=f"c{n}", name=c[0], arguments=c[1]) for n, c in enumerate(CALLS)),
+    usage=Usage(input_tokens=12, output_tokens=5),
+)
+ASK = {"model": "m", "messages": [{"role": "user", "content": "Hi"}]}
+CONTENTS = {"contents": [{"parts": [{"text": "Hi"}]}]}
+CONVERSE = {"messages": [{"role": "user", "content": [{"text": "Hi"}]}]}
+ROUTES = [
+    ("/v1/chat/completions", ASK),
+    ("/v1/chat/completions", ASK | {"stream": True, "stream_options": {"include_usage": True}}),
+    ("/v1/responses", {"model": "m", "input": "Hi"}),
+    ("/v1/responses", {"model": "m", "input": "Hi", "stream": True}),
+    ("/v1/messages", ASK),
+    ("/v1/messages", ASK | {"stream": True}),
+    ("/model/m/invoke-with-response-stream", ASK | {"anthropic_version": "1"}),
+    ("/v1/models/m:generateContent", CONTENTS),
+    ("/v1/models/m:streamGenerateContent", CONTENTS),
+    ("/v1/models/m:streamGenerateContent?alt=sse", CONTENTS),
+    ("/model/m/converse", CONVERSE),
+    ("/model/m/converse-stream", CONVERSE),
+]
+
+
+@pytest.mark.parametrize(("path", "body"), ROUTES)
+def test_it_decodes_to_what_it_was_made_from(path, body):
+    for cut_off in (False, True):
+        call = rebuilt(path, body, cut_off=cut_off)
+        assert (call.text, call.reasoning, call.error) == (TEXT, ANSWER.reasoning, "")
+        assert [(c.name, c.arguments) for c in call.tool_calls] == CALLS
+        assert (call.usage.input_tokens, call.usage.output_tokens, call.cut_off) == (12, 5, cut_off)
+
+
+def rebuilt(path, body, **changes):
+    data = Body(json.dumps(body).encode())
+    request = Request(method="POST", url=f"https://m.test{path}", body=data)
+    response = rebuild.response(ANSWER.model_copy(update=changes), request)
+    return decode(Exchange(request=request, response=response))
+
+
+@pytest.mark.parametrize(("path", "body"), ROUTES)
+def test_ids_are_kept_and_arguments_fit_the_format(path, body):
+    calls = [ToolCall(id=f"c{n}", name="run", arguments=a) for n, a in enumerate(("ls -l", [1]))]
+    call = rebuilt(path, body, tool_calls=tuple(calls))
+    expected = ["ls -l", [1]] if call.provider == "openai" else [{"input": "ls -l"}, {"input": [1]}]
+    assert [(c.id, c.arguments) for c in call.tool_calls] == [
+        ("c0", expected[0]),
+        ("c1", expected[1]),
+    ]
+
+
+def test_gemini_gets_no_id_that_it_did_not_give():
+    call = rebuilt("/v1/models/m:generateContent", CONTENTS, tool_calls=(ToolCall(name="run"),))
+    assert call.tool_calls == (ToolCall(name="run", arguments={}),)
+
+
+@pytest.mark.parametrize(("path", "body"), ROUTES)
+def test_a_refusal_stays_one_where_the_format_has_them(path, body):
+    call = rebuilt(path, body, refused=True, tool_calls=(), text="No \ud800")
+    assert (call.text, call.refused) == ("No \ufffd", call.provider in ("openai", "anthropic"))
+
+
+@pytest.fixture
+def url(server, request):
+    said = ANSWER.model_copy(update=getattr(request, "param", {}))
+
+    def answer(handler):
+        request = Request(
+            method="POST", url=server.url + handler.path, body=Body(handler.seen.body)
+        )
+        response = rebuild.response(said, request)
+        handler.reply(response.body.read(), 200, {"Content-Type": response.headers[0][1]})
+
+    server.default = answer
+    return server.url
+
+
+def test_openai_reads_it(url):
+    client = openai.OpenAI(base_url=f"{url}/v1", api_key="k", _strict_response_validation=True)
+    with client.chat.completions.stream(**ASK) as stream:
+        completions = [client.chat.completions.create(**ASK), stream.get_final_completion()]
+    for message in (completion.choices[0].message for completion in completions):
+        calls = [(c.function.name, json.loads(c.function.arguments)) for c in message.tool_calls]
+        assert (message.content, calls) == (TEXT, CALLS)
+    with client.responses.stream(model="m", input="Hi") as stream:
+        responses = [client.responses.create(model="m", input="Hi"), stream.get_final_response()]
+    for response in responses:
+        calls = [(item.name, json.loads(item.arguments)) for item in response.output[2:]]
+        assert (response.output_text, calls) == (TEXT, CALLS)
+
+
+@pytest.mark.parametrize("url", [{"refused": True, "tool_calls": ()}], indirect=True)
+def test_openai_reads_a_refusal(url):
+    client = openai.OpenAI(base_url=f"{url}/v1", api_key="k", _strict_response_validation=True)
+    with client.chat.completions.stream(**ASK) as stream:
+        assert stream.get_final_completion().choices[0].message.refusal == TEXT
+    with client.responses.stream(model="m", input="Hi") as stream:
+        assert [e.delta for e in stream if e.type == "response.refusal.delta"] == [TEXT]
+        assert stream.get_final_response().output[1].content[0].refusal == TEXT
+
+
+def test_anthropic_reads_it(url):
+    client = anthropic.Anthropic(base_url=url, api_key="k", _strict_response_validation=True)
+    with client.messages.stream(**ASK, max_tokens=9) as stream:
+        messages = [client.messages.create(**ASK, max_tokens=9), stream.get_final_message()]
+    for message in messages:
+        _, text, *calls = message.content
+        assert (text.text, [(c.name, c.input) for c in calls]) == (TEXT, CALLS)
+        assert message.stop_reason == "tool_use"
+
+
+def test_boto3_reads_it(url):
+    client = boto3.client(
+        "bedrock-runtime",
+        "us-east-1",
+        endpoint_url=url,
+        aws_access_key_id="a",
+        aws_secret_access_key="b",
+    )
+    blocks = client.converse(modelId="m", **CONVERSE)["output"]["message"]["content"]
+    assert [(b["toolUse"]["name"], b["toolUse"]["input"]) for b in blocks[2:]] == CALLS
+    events = client.converse_stream(modelId="m", **CONVERSE)["stream"]
+    deltas = [
+        event["contentBlockDelta"]["delta"] for event in events if "contentBlockDelta" in event
+    ]
+    assert (deltas[1]["text"], deltas[2]["toolUse"]["input"]) == (TEXT, '{"order": 1042}')

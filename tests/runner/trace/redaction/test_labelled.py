@@ -1,0 +1,196 @@
+"""Values under a telling name, in the texts that agents send, read and write."""
+
+import json
+import random
+
+import pytest
+
+from replay_runner.base.config import RedactSettings
+from replay_runner.trace.redaction import columns
+from replay_runner.trace.redaction.redactor import Redactor
+from replay_runner.trace.redaction.stand_ins import StandIns, shapes_in
+
+VALUES = ["Correct-Horse-Battery", "swordfish", "hunter2", "s3cr3t!", "Zx9/kQ+w7Lm2=="]
+PLACES = [
+    '{"password": "@@"}', '{"apiSecret":"@@"}', "{'db_password': '@@'}", '{"Passphrase" : "@@"}',
+    "<SecretAccessKey>@@</SecretAccessKey>", '<wsse:Password Type="text">@@</wsse:Password>',
+    "<password><![CDATA[@@]]></password>", '<server password="@@"/>', 'password = "@@"',
+    "DB_PASSWORD=@@\nUSER=ann", "  12\texport SSHPASS=@@\n", "db:\n  password: @@\n  port: 5",
+    "Server=db;PWD=@@;UID=sa", "host=db password=@@ port=5", "user=ann&password=@@&next=1",
+    'name="client_secret"\r\n\r\n@@\r\n--boundary', "Password: @@\n",
+]  # fmt: skip
+
+
+def redactor(earlier=None):
+    return Redactor(b"salt", RedactSettings(), earlier)
+
+
+def nested(text, depth):
+    return nested(json.dumps({"text": text}), depth - 1) if depth else text
+
+
+@pytest.mark.parametrize("depth", [0, 1, 2])
+@pytest.mark.parametrize("place", PLACES)
+def test_a_value_goes_whatever_it_looks_like_and_its_stand_in_leads_back(place, depth):
+    for value in VALUES if "\r" not in place or not depth else ():
+        recording, replay = redactor(), redactor({})
+        stored = recording.text(nested(place.replace("@@", value), depth))
+        [placeholder] = shapes_in(recording.vault)
+        assert stored == nested(place.replace("@@", placeholder.decode()), depth), value
+        given = StandIns(replay.vault, shapes_in(recording.vault)).text(stored)
+        assert "REPLAY" not in given and replay.text(given) == stored
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "def login(user: str, password: str) -> None:\n    self.password = password\n",
+        "connect(user=user, password=password, token=token)", "password = getpass()\n",
+        'name = input("Password: ") + "x"', 'if password == "hunter2x":', "password: Optional[str]\n",
+        'DB_PASSWORD=os.environ["DB_PASSWORD"]', "const user = {\n  password: userPassword\n}",
+        'def test_short():\n    assert not valid({"password": "short"})', 'f"password={password}"',
+        'url = "?password=" + password + "&a=1"', "interface A {\n  password: string;\n}",
+        '{"password": "This field is required."}', '{"password": "********"}', '{"secret": false}',
+        '{"password": {"type": "string"}}', '{"key": "PROJ-1234abc"}', '{"token": "Hello"}',
+        '{"signature": "EqQBCkYIARgCIkA9x7Lm2Xv9Rt4Kp8Zs1Wd6"}', "PWD=/home/ann\n", "<password>",
+        '{"next_page_token": "q7Lm2Xv9Rt4Kp8Zs1Wd6"}', "Your password: choose a long one\n",
+        'ACCESS_TOKEN = "access_token"\nclass A:', "secret: ${{ secrets.DEPLOY }}\n",
+        "# https://username:password@host.com:80/path", "SIGNATURE_HMAC = SIGNATURE_HMAC_SHA1\n",
+        '{"errors":{"password":"too_short"}}', "test_auth.py::test_password: PASSED\n",
+        "    api_key=_sdk.api_key,\n", "api_key=dynamic_api_key\n", "(0,t.jsx)(g,{accessToken:e,userRole:l})",
+        "api_key: os.environ/OPENAI_API_KEY\n", 'ACCESS_TOKEN = "X-Xet-Access-Token"',
+        '{"api_key": "sk-..."}',
+        "    EllipticCurvePrivateKey | Ed25519PrivateKey,", '{"api_key": "your-api-key"}',
+        '"generate-password": "1.7.1"', 'CHANGE_PASSWORD = "auth/change-password"',
+        "user, password\nfirst, second_value\n", "from a import (\n  user,password,\n  getter,setter,\n)",
+        "| name | password |\n|---|---|\n| rule | at least eight letters |\n", "id,key\n1,invoice-2024\n",
+        'import sys\nprint("Missing API key, see the docs\\n")\n', "cmd,pwd\nls,/usr/share/doc\n",
+        "id,user,reset_password\n1,ann,2026-01-02\n2,bob,pending\n",
+        "Keys = (\n    RSAPrivateKey\n    | EllipticCurvePrivateKey\n    | Ed448PrivateKey\n)",
+        "| id | integer |\n| password | text |\n| created | date |", "host,db\npassword,\ntimeout,30\n",
+        "Rotate the API key 3f9a1c0b7e", "password reset.py:120: in test", 'get("API_KEY", "gpt-4o-2024")',
+    ],
+)  # fmt: skip
+def test_code_and_ordinary_fields_stay(text):
+    for depth in 0, 1:
+        assert redactor().text(nested(text, depth)) == nested(text, depth)
+
+
+@pytest.mark.parametrize(
+    "place",
+    [
+        'API_KEY: str = "@@"', 'os.environ["SHOP_API_KEY"] = "@@"', 'get("SECRET_KEY", "@@")',
+        'auth=("admin", "@@")', "- name: DB_PASSWORD\n    value: @@", "password: >-\n  @@",
+        '<add key="SmtpPassword" value="@@" />', "<key>API_KEY</key>\n<string>@@</string>",
+        "<name>fs.s3a.secret.key</name><value>@@</value>", '{"key":"api_key","value":"@@"}',
+        '{"Name":"/prod/db/password","Type":"SecureString","Value":"@@"}', '{"api_keys":["@@"]}',
+        '["--api-key","@@"]', "curl -u admin:@@ https://x.test", "ENV DB_PASSWORD @@", "API_TOKEN ?= @@",
+        "define( 'DB_PASSWORD', '@@' );", "pass: '@@'", 'proxy_set_header Authorization "Bearer @@";',
+        "requirepass @@", "WITH PASSWORD '@@'", "IDENTIFIED BY '@@'", "< Set-Cookie: sid=@@; HttpOnly",
+        "root 12 mysql -uroot -p@@ shop", "**Password:** `@@`", "| api_key | @@ |", "/a;jsessionid=@@",
+        '{"keyName":"key1","value":"@@"}', '{"keyName": "key2",\n "permissions": "FULL",\n "value": "@@"}',
+        '\x1b[34;1m"password"\x1b[0m: \x1b[32m"@@"\x1b[0m',
+    ],
+)  # fmt: skip
+def test_a_made_up_value_near_a_telling_name_goes_in_any_syntax(place):
+    for value, depth in ("MapleRock7748!", 0), ("q7Lm2Xv9Rt4Kp8Zs1Wd6", 1):
+        recording = redactor()
+        stored = recording.text(nested(place.replace("@@", value), depth))
+        [placeholder] = shapes_in(recording.vault)
+        assert stored == nested(place.replace("@@", placeholder.decode()), depth)
+
+
+@pytest.mark.parametrize("depth", [0, 1, 2])
+@pytest.mark.parametrize(
+    "table",
+    [
+        "user,password\nann,@@\nbob,%%", "\ufeffPassword;Name\r\n@@;Ann Lee\r\n%%;Bob\r\n",
+        '"id","db_password","city"\n"1","@@","Hull, UK"\n"2","%%","York"\n',
+        "user\tpasswd\nann\t@@\nbob\t%%\n", "| user | password |\n|---|---|\n| ann | @@ |\n| bob | %% |\n",
+        "Straße,Cost ($),Password [Required]\rA,1,@@\rB,2,%%\r", "a,password,b\nann\n\nx,@@,y\r\nx,%%,y",
+        "Here are the rows: id,password\n1,@@\n2,%%\n",
+        "| **User** | **Password** |\n|-|-|\n| ann | `@@` |\n| b | %% |",
+        "┌────┬───┐\n│ id │ password │\n├────┼───┤\n│ 1  │ @@ │\n├─┤\n│ 2  │ %% │\n",
+        "<tr><th>id</th><th>password</th></tr>\n<tr><td>1</td><td>@@</td></tr><tr><td>2</td><td>%%</td></tr>",
+        " id | password \n----+---------\n  1 | @@\n  2 | %%\n(2 rows)\n",
+    ],
+)  # fmt: skip
+def test_the_values_of_a_column_with_a_telling_heading(table, depth):
+    def filled(first, second):
+        return nested(table.replace("@@", first).replace("%%", second), depth)
+
+    recording = redactor()
+    stored = recording.text(filled("swordfish", "Maple-Rock-77"))
+    names = {secret: name.decode() for name, secret in recording.vault.secrets.items()}
+    assert names.keys() == {b"swordfish", b"Maple-Rock-77"}
+    assert stored == filled(names[b"swordfish"], names[b"Maple-Rock-77"])
+
+
+@pytest.mark.parametrize(
+    "table",
+    ["user, password\nann, @@\n", "password\n@@\n", " password\n-----\n @@\n(1 row)\n",
+     "id  password  city\n--  --------  ----\n1   @@  Hull\n", "a,password,b\nann,@@\n",
+     "  id  password\n   1  @@\n"],
+)  # fmt: skip
+def test_where_it_may_be_no_table_only_a_made_up_value_goes(table):
+    assert "Maple" not in redactor().text(table.replace("@@", "MapleRock77!"))
+    assert "swordfish" in redactor().text(table.replace("@@", "swordfish"))
+
+
+def test_no_text_makes_the_search_fail():
+    pieces = [
+        "password",
+        "key",
+        ",",
+        "|",
+        '"',
+        "\\",
+        "n",
+        "\n",
+        "\r",
+        " ",
+        "</tr>",
+        "</th>",
+        "x9",
+        "\0",
+        "\xe2",
+    ]
+    draw = random.Random(14)
+    for _ in range(3000):
+        text = "".join(draw.choices(pieces, k=14)).encode("latin-1")
+        assert all(value.strip() for _, value in columns.find(text, "unknown"))
+
+
+def test_the_values_of_a_kubernetes_secret():
+    text = "data:\n  db: TWFwbGVSb2NrNzc0OCE=\nkind: Secret\ntype: Opaque\n"
+    assert "TWFwbGVS" not in redactor().text(text)
+
+
+def test_a_word_is_replaced_only_where_it_stands_alone():
+    made = redactor()
+    made.text('{"password": "dragon"}')
+    assert made.text("dragonfly, snapdragon") == "dragonfly, snapdragon"
+    assert "dragon" not in made.text("a\\ndragon, %20dragon.")
+
+
+@pytest.mark.parametrize(
+    "unit",
+    [
+        'password="',
+        "password=",
+        "<password>",
+        "password: a ",
+        'password=\\"\\',
+        "sig=a&",
+        "eyJ.eyJ",
+        "key ",
+        "curl -",
+        "kind: Secret ",
+        "a,password\n",
+        "password,",
+    ],
+)
+def test_hostile_text_is_got_through(unit):
+    """At this size, a quadratic search would not end."""
+    text = unit * (100_000 // len(unit))
+    assert "swordfish" not in redactor().text(f'{text}\n{{"password": "swordfish"}}')
