@@ -6,7 +6,7 @@
 #define HOOKS_HOST "hooks.replay.invalid"
 /* Where a watched agent finds that host. A sandbox gives it an address as it does any name. */
 #define HOOKS_ADDRESS "127.77.255.254"
-/* What OpenSSL would call the gateway's main CA in a folder of roots. No such file exists. */
+/* What OpenSSL would call the proxy's main CA in a folder of roots. No such file exists. */
 #define MAIN_CA_NAME "/e7ffe489.0"
 #define MAIN_CA_PATH "/etc/ssl/certs" MAIN_CA_NAME
 /* The file in the run folder from which Chromium takes that CA. */

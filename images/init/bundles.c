@@ -25,7 +25,7 @@ int open_stand_in_channel(bool with_public) {
     const char *label = with_public ? "trust public" : "trust";
     int pair[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair)) return -1;
-    send_descriptor(gateway_socket, pair[0], label, strlen(label));
+    send_descriptor(proxy_socket, pair[0], label, strlen(label));
     close(pair[0]);
     return pair[1];
 }

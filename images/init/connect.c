@@ -1,5 +1,5 @@
 /* Catches connect(). The runner decides how each attempt ends; for one that succeeds, the agent's
- * socket is replaced by one end of a loopback pair, and the gateway is given the other. */
+ * socket is replaced by one end of a loopback pair, and the proxy is given the other. */
 #include <arpa/inet.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -196,12 +196,12 @@ static const char *label_of(const struct attempt *attempt) {
 
 static void hand_over(struct attempt *attempt, int end) {
     const char *label = label_of(attempt);
-    send_descriptor(gateway_socket, end, label, strlen(label));
+    send_descriptor(proxy_socket, end, label, strlen(label));
     close(end);
     release(attempt);
 }
 
-static bool give_to_gateway(struct attempt *attempt, int wait_ms) {
+static bool give_to_proxy(struct attempt *attempt, int wait_ms) {
     for (struct sockaddr_in peer = {0};;) {
         poll(&(struct pollfd){attempt->listener, POLLIN, 0}, 1, wait_ms);
         int end = accept4(attempt->listener, (void *)&peer, &(socklen_t){sizeof peer}, SOCK_CLOEXEC);
@@ -242,7 +242,7 @@ void decide_connect(unsigned id, int error) {
     } else if (attempt->state == UNDECIDED) {
         open_listener(attempt);
         int end = dial_listener(attempt, 0);
-        if (!give_to_gateway(attempt, 5000)) die("accepting a socket pair");
+        if (!give_to_proxy(attempt, 5000)) die("accepting a socket pair");
         give_to_agent(attempt, end, 0);
     }
 }
@@ -289,12 +289,12 @@ void tell_listening(void) {
     tell(list, used, "listening");
 }
 
-void dial_for_gateway(unsigned id, unsigned port) {
+void dial_for_proxy(unsigned id, unsigned port) {
     char label[16];
     int end = dial_loopback(AF_INET, htons(port), SOCK_STREAM);
     if (end < 0) end = dial_own_ipv6(port);
     if (end >= 0 && id)
-        send_descriptor(gateway_socket, end, label, snprintf(label, sizeof label, "%u", id));
+        send_descriptor(proxy_socket, end, label, snprintf(label, sizeof label, "%u", id));
     close(end);
     tell(NULL, 0, "dialed %d", end >= 0);
 }
@@ -316,7 +316,7 @@ bool tend_stalled_connects(void) {
     bool any = false;
     EACH_ATTEMPT(attempt) {
         if (attempt->state != STALLED && attempt->state != RELEASED) continue;
-        if (attempt->state == RELEASED && give_to_gateway(attempt, 0)) continue;
+        if (attempt->state == RELEASED && give_to_proxy(attempt, 0)) continue;
         any = true;
         if (inode_of(attempt->thread, attempt->descriptor) == attempt->inode) continue;
         tell(NULL, 0, "abandoned %u", attempt->id);

@@ -13,7 +13,7 @@
 
 #define MAX_FRAME (1u << 31)
 
-int control_socket = -1, gateway_socket = -1;
+int control_socket = -1, proxy_socket = -1;
 
 static int dial(const char *name, int type) {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
@@ -27,7 +27,7 @@ static int dial(const char *name, int type) {
 
 void open_channels(void) {
     control_socket = dial("control.sock", SOCK_STREAM);
-    gateway_socket = dial("gateway.sock", SOCK_SEQPACKET);
+    proxy_socket = dial("proxy.sock", SOCK_SEQPACKET);
 }
 
 static void send_all(const char *data, size_t size) {

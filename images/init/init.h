@@ -1,5 +1,5 @@
 /* The agent's parent: process 1 of a sandbox, or in a recording a plain process on the host. It is
- * single-threaded, and it alone talks to the runner and the gateway.
+ * single-threaded, and it alone talks to the runner and the proxy.
  *
  * Confinement does not rest on it: the sandbox has no network whatever the init does. Its job is
  * to hand over the connections that would otherwise fail, and to report what it sees. */
@@ -81,7 +81,7 @@ void send_descriptors(int channel, const int *descriptors, int count, const void
 ssize_t receive_descriptors(int channel, int *descriptors, int count, void *data, size_t size);
 
 /* control.c: a frame is a length, a line of words, then any bytes. */
-extern int control_socket, gateway_socket;
+extern int control_socket, proxy_socket;
 void open_channels(void);
 void tell(const void *data, size_t size, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
@@ -147,7 +147,7 @@ void answer_with_file(uint64_t id, int file, bool closes_on_exec);
 void on_connect(const struct seccomp_notif *call);
 void decide_connect(unsigned id, int error);
 void divert_connect(unsigned id, unsigned port);
-void dial_for_gateway(unsigned id, unsigned port);
+void dial_for_proxy(unsigned id, unsigned port);
 void tell_listening(void);
 void reserve_port(unsigned port);
 void stall_connect(unsigned id);

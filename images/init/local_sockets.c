@@ -96,7 +96,7 @@ void settle_local_socket(void *argument, const char *label) {
     struct held *held = argument;
     int client = label ? accept4(held->listener, NULL, NULL, SOCK_CLOEXEC) : -1;
     if (client >= 0 && is_our_user(client)) {
-        send_descriptor(gateway_socket, held->agent, label, strlen(label));
+        send_descriptor(proxy_socket, held->agent, label, strlen(label));
         close(held->agent), held->agent = client;
     } else {
         if (client >= 0) close(client);

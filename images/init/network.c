@@ -63,7 +63,7 @@ static bool obey(const struct command *command) {
     if (IS("resolved")) set_address(first, command->data), decide_name(first, second);
     else if (IS("connected")) decide_connect(first, second);
     else if (IS("divert")) divert_connect(first, second);
-    else if (IS("dial")) dial_for_gateway(first, second);
+    else if (IS("dial")) dial_for_proxy(first, second);
     else if (IS("listening")) tell_listening();
     else if (IS("reserve")) reserve_port(first);
     else if (IS("stall")) stall_connect(first);

@@ -33,7 +33,7 @@ void forget_datagrams(void);
 extern int unsorted_sockets;
 void watch_local_socket(const struct seccomp_notif *call, const union address *address);
 void sort_local_sockets(void);
-/* With no label the connection goes straight to its server, and else to the gateway. */
+/* With no label the connection goes straight to its server, and else to the proxy. */
 void settle_local_socket(void *held, const char *label);
 void release_local_sockets(void);
 

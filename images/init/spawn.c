@@ -1,7 +1,7 @@
 /* Catches a child whose parent holds both ends of its conversation, as an MCP client does.
  *
  * If the runner wants the child tapped, its execve() is turned to this program, which then runs as
- * the shim: it gives its standard input and output to the gateway, takes pipes in their place, and
+ * the shim: it gives its standard input and output to the proxy, takes pipes in their place, and
  * either executes the real program or, for a mock, only waits. The path is changed in a register
  * and not in memory, which a vforked child shares with its parent. */
 #include <dirent.h>
@@ -208,13 +208,13 @@ void serve_shim(const struct seccomp_notif *call) {
     EACH_TAP(tap) {
         if (tap->state != REDIRECTED || tap->process != (pid_t)call->pid) continue;
         tap->state = TAPPED;
-        /* The parent's two ends, then the child's: the gateway reads and writes, writes and reads. */
+        /* The parent's two ends, then the child's: the proxy reads and writes, writes and reads. */
         int ends[4], input[2], output[2];
         char label[32];
         if (receive_descriptors(shim, ends, 2, label, sizeof label) < 0) break;
         if (pipe2(input, O_CLOEXEC) || pipe2(output, O_CLOEXEC)) die("making pipes");
         ends[2] = input[1], ends[3] = output[0];
-        send_descriptors(gateway_socket, ends, 4, label,
+        send_descriptors(proxy_socket, ends, 4, label,
                          snprintf(label, sizeof label, "%u child", tap->id));
         const char *path = tap->mode == MOCK ? "" : tap->path;
         send_descriptors(shim, (int[]){input[0], output[1]}, 2, path, strlen(path) + 1);

@@ -127,9 +127,9 @@ void send_descriptors(int channel, const int *descriptors, int count, const void
     space.header = (struct cmsghdr){.cmsg_len = CMSG_LEN(count * sizeof(int)),
                                     .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
     memcpy(CMSG_DATA(&space.header), descriptors, count * sizeof(int));
-    /* Only a sandbox's gateway must be there; a shim may have been killed. */
-    if (sendmsg(channel, &message, MSG_NOSIGNAL) < 0 && channel == gateway_socket && !is_watching)
-        die("passing a descriptor to the gateway");
+    /* Only a sandbox's proxy must be there; a shim may have been killed. */
+    if (sendmsg(channel, &message, MSG_NOSIGNAL) < 0 && channel == proxy_socket && !is_watching)
+        die("passing a descriptor to the proxy");
 }
 
 void send_descriptor(int channel, int descriptor, const void *data, size_t size) {

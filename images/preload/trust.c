@@ -1,6 +1,6 @@
-/* Has TLS libraries trust the gateway as far as they trust the real servers.
+/* Has TLS libraries trust the proxy as far as they trust the real servers.
  *
- * A CA file that such a library opens gets the gateway's stand-ins for its roots appended, in memory.
+ * A CA file that such a library opens gets the proxy's stand-ins for its roots appended, in memory.
  * Whoever else opens the file, to copy or to hash it, gets it as it is. */
 #include <fcntl.h>
 #include <link.h>

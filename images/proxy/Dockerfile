@@ -1,4 +1,4 @@
-# The gateway's container, for an engine that shares no files with the runner.
+# The proxy's container, for an engine that shares no files with the runner.
 # The runner builds it, from a context that sandbox/remote/image.py puts together.
 ARG BASE_IMAGE=python:3.13-slim
 FROM ${BASE_IMAGE}

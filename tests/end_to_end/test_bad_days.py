@@ -54,7 +54,7 @@ def test_a_killed_recorder_keeps_its_finished_steps(project, server, leftovers):
 def test_a_recorder_that_is_killed_as_it_starts(project, leftovers):
     for pause in (0, 0.3, 0.6):
         with project.start("record", "sleep", "90") as runner:
-            assert eventually(lambda: list(leftovers.temporary.glob("*/run/gateway.sock")))
+            assert eventually(lambda: list(leftovers.temporary.glob("*/run/proxy.sock")))
             time.sleep(0.05 + pause)
             runner.kill()
             runner.communicate()

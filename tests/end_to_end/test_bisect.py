@@ -217,7 +217,7 @@ def test_a_failure_of_the_machine_is_no_finding(project, server, monkeypatch, fa
     def failing(rig, recording, *arguments, **options):
         if rig.source(recording).git_commit == innocent and left[0]:
             left[0] -= 1
-            raise MachineError("the gateway failed")
+            raise MachineError("the proxy failed")
         return real(rig, recording, *arguments, **options)
 
     monkeypatch.setattr(attempts, "replay_on", failing)

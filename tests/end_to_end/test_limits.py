@@ -158,7 +158,7 @@ def test_json_of_any_depth_is_recorded_compared_and_shown(project, server, tmp_p
 
 
 def test_an_mcp_line_that_never_ends(project, leftovers):
-    """At the real limit, since the gateway is a process of its own."""
+    """At the real limit, since the proxy is a process of its own."""
     project.write("server.sh", "read line; head -c 1100M /dev/zero")
     done = project.record_python(
         """

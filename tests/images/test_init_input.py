@@ -93,7 +93,7 @@ def running(program, folder, groups=None):
     command += ["--ro-bind", program, INIT, "--ro-bind", folder, "/.sandbox/run"]
     with (
         listen_at(folder / "control.sock", socket.SOCK_STREAM) as listener,
-        listen_at(folder / "gateway.sock", socket.SOCK_SEQPACKET),
+        listen_at(folder / "proxy.sock", socket.SOCK_SEQPACKET),
         subprocess.Popen(
             [*command, INIT],
             stderr=subprocess.PIPE,

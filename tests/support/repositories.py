@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 from replay_mocks.exchange import Body
-from replay_mocks.matching.comparer import Judge
+from replay_mocks.matching.comparer import Comparer
 from replay_mocks.matching.rules import Rules
 from replay_runner.sandbox.git import capture, changes, locate, restore
 from replay_runner.sandbox.git.tracked import AsRecorded
@@ -126,8 +126,8 @@ class Runs:
 
     def compare(self):
         findings = Findings()
-        judge = Judge(Rules(), facts_of(self.recorded), facts_of(self.replayed))
+        comparer = Comparer(Rules(), facts_of(self.recorded), facts_of(self.replayed))
         compare_git(
-            self.recorded, self.replayed, Ending(self.recorded, self.replayed, judge), findings
+            self.recorded, self.replayed, Ending(self.recorded, self.replayed, comparer), findings
         )
         return findings

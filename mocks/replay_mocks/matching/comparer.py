@@ -39,7 +39,7 @@ _WHOLE_NUMBER = re.compile(r"(?<!\d)\d{1,7}(?!\d)")
 
 
 @dataclass
-class Ruling:
+class Comparison:
     real: list[Difference] = field(default_factory=list)
     tolerated: list[Difference] = field(default_factory=list)
     moment: Moment | None = None
@@ -51,13 +51,13 @@ class Ruling:
     """The recorded name for each replayed one."""
 
 
-def _note(explained: Explained, path: Path, ruling: Ruling) -> str:
-    ruling.tolerated += (Difference(path, *difference) for difference in explained.differences)
-    ruling.durations |= explained.durations
+def _note(explained: Explained, path: Path, comparison: Comparison) -> str:
+    comparison.tolerated += (Difference(path, *difference) for difference in explained.differences)
+    comparison.durations |= explained.durations
     return explained.replayed
 
 
-class Judge:
+class Comparer:
     def __init__(
         self,
         rules: Rules,
@@ -99,7 +99,7 @@ class Judge:
         start = self._moments[0]
         return Moment(start.recorded + recorded_at, start.replayed + replayed_at)
 
-    def weigh(
+    def compare(
         self,
         recorded: Any,
         replayed: Any,
@@ -108,37 +108,41 @@ class Judge:
         path: Path = (),
         url: str = "",
         first_only: bool = False,
-    ) -> Ruling:
-        ruling, was_tracking = Ruling(moment=moment), self.tracking
+    ) -> Comparison:
+        comparison, was_tracking = Comparison(moment=moment), self.tracking
         last = []  # the id from which one of these follows may come after it
         for leaf in leaves(recorded, replayed, path, equal_too=was_tracking):
-            place = len(ruling.real)
-            self._weigh_leaf(leaf, url, ruling)
-            if len(ruling.real) > place and (ids := derived.ids_in(leaf.recorded, leaf.replayed)):
-                last.append((place, ruling.real.pop(), ids))
+            place = len(comparison.real)
+            self._compare_leaf(leaf, url, comparison)
+            if len(comparison.real) > place and (
+                ids := derived.ids_in(leaf.recorded, leaf.replayed)
+            ):
+                last.append((place, comparison.real.pop(), ids))
             if self.tracking != was_tracking:
-                return self.weigh(
+                return self.compare(
                     recorded, replayed, moment, path=path, url=url, first_only=first_only
                 )
-            if first_only and ruling.real:
+            if first_only and comparison.real:
                 break
         for place, leaf, ids in reversed(last):
             texts = (derived.texts_beside(t, leaf.path[len(path) :]) for t in (recorded, replayed))
-            if not self._bind_derived(leaf.path, ids, ruling, *texts):
-                ruling.real.insert(place, leaf)
-        return ruling
+            if not self._bind_derived(leaf.path, ids, comparison, *texts):
+                comparison.real.insert(place, leaf)
+        return comparison
 
     def _bind_derived(
-        self, path: Path, ids: tuple[str, str], ruling: Ruling, *texts: list[str]
+        self, path: Path, ids: tuple[str, str], comparison: Comparison, *texts: list[str]
     ) -> bool:
         old, new = ids
         if self._ids.get(old) != new:
-            bound = chain(ruling.ids.items(), self._ids.items())
+            bound = chain(comparison.ids.items(), self._ids.items())
             changed = islice((pair for pair in bound if pair[0] != pair[1]), _MOST_SOURCES)
             if not derived.source_of(ids, changed, *texts):
                 return False
-            ruling.ids[old], ruling.reverse_ids[new] = new, old
-        ruling.tolerated.append(Difference(path, old, new, "a uuid worked out from a random one"))
+            comparison.ids[old], comparison.reverse_ids[new] = new, old
+        comparison.tolerated.append(
+            Difference(path, old, new, "a uuid worked out from a random one")
+        )
         return True
 
     def outline(self, value: Any, *, path: Path = (), url: str = "") -> int:
@@ -173,14 +177,14 @@ class Judge:
         covering = (self._rules_for(url, (*path, index)) for index in range(len(items) + 1))
         return any(not rule.pattern for rules in covering for rule in rules.values())
 
-    def accept(self, ruling: Ruling, recorded: Exchange | str | None = None) -> None:
+    def accept(self, comparison: Comparison, recorded: Exchange | str | None = None) -> None:
         """`recorded` is what was weighed: an exchange's request, or a text."""
-        self._ids |= ruling.ids
-        self._reverse_ids |= ruling.reverse_ids
-        self._times |= ruling.times
-        self._own_names |= ruling.own_names
-        self._variations.durations |= ruling.durations
-        for old, new in (*ruling.ids.items(), *sorted(ruling.times)):
+        self._ids |= comparison.ids
+        self._reverse_ids |= comparison.reverse_ids
+        self._times |= comparison.times
+        self._own_names |= comparison.own_names
+        self._variations.durations |= comparison.durations
+        for old, new in (*comparison.ids.items(), *sorted(comparison.times)):
             if old != new and len(old) >= _SHORTEST_SUBSTITUTE:
                 self.substitutions[old.encode()] = new.encode()
                 if '"' in old:  # as it stands in a tool call's arguments
@@ -189,8 +193,8 @@ class Judge:
             elif old != new and old.isdigit():
                 for host in ("localhost", "127.0.0.1"):
                     self.substitutions[f"{host}:{old}".encode()] = f"{host}:{new}".encode()
-        if ruling.moment:
-            self._moments.append(ruling.moment)
+        if comparison.moment:
+            self._moments.append(comparison.moment)
         if isinstance(recorded, Exchange):
             self._provenance.exchanges.append(recorded)
         if recorded is not None and not self.tracking:
@@ -213,32 +217,34 @@ class Judge:
             (*((name, self._rules[name].pattern) for name in rule_names), *self._own)
         )
 
-    def _weigh_leaf(self, leaf: Difference, url: str, ruling: Ruling) -> None:
+    def _compare_leaf(self, leaf: Difference, url: str, comparison: Comparison) -> None:
         old, new = leaf.recorded, leaf.replayed
         is_text = type(old) is type(new) and isinstance(old, str | Number)
         if old == new and not isinstance(old, str):
             return
         if leaf.reason:
-            ruling.tolerated.append(leaf)
+            comparison.tolerated.append(leaf)
             return
         rules = self._rules_for(url, leaf.path)
         if whole := next((rule for rule in rules.values() if not rule.pattern), None):
             if old != new:
-                ruling.tolerated.append(replace(leaf, reason=f"ignored by the rule {whole}"))
+                comparison.tolerated.append(replace(leaf, reason=f"ignored by the rule {whole}"))
             return
         if not is_text:
-            ruling.real.append(leaf)
+            comparison.real.append(leaf)
             return
-        self._weigh_text(leaf, self._scanner_for(list(rules)), ruling)
+        self._compare_text(leaf, self._scanner_for(list(rules)), comparison)
 
-    def _weigh_text(self, leaf: Difference, scanner: re.Pattern[str], ruling: Ruling) -> None:
+    def _compare_text(
+        self, leaf: Difference, scanner: re.Pattern[str], comparison: Comparison
+    ) -> None:
         old, new = str(leaf.recorded), str(leaf.replayed)
         if old != new:
-            new = _note(with_recorded_token_count(old, new), leaf.path, ruling)
-            new = _note(self._object_ids.as_recorded(old, new), leaf.path, ruling)
-            new = _note(self._variations.in_recorded_order(old, new), leaf.path, ruling)
-            new = _note(with_late_field(leaf.path, old, new), leaf.path, ruling)
-            new = _note(with_recorded_meters(old, new), leaf.path, ruling)
+            new = _note(with_recorded_token_count(old, new), leaf.path, comparison)
+            new = _note(self._object_ids.as_recorded(old, new), leaf.path, comparison)
+            new = _note(self._variations.in_recorded_order(old, new), leaf.path, comparison)
+            new = _note(with_late_field(leaf.path, old, new), leaf.path, comparison)
+            new = _note(with_recorded_meters(old, new), leaf.path, comparison)
         (old_fixed, old_tokens), (new_fixed, new_tokens) = (
             made_up.split(scanner, old),
             made_up.split(scanner, new),
@@ -248,22 +254,24 @@ class Judge:
             # Also in a text that has really changed, so that its ids still reach later answers.
             values = []
             for old_token, new_token in zip(old_tokens, new_tokens, strict=True):
-                refusal = self._bind(old_token, new_token, leaf.path, ruling)
+                refusal = self._bind(old_token, new_token, leaf.path, comparison)
                 values.append((old_token if refusal is None else new_token)[1])
                 refused += [] if refusal is None else [refusal]
             if old_fixed == new_fixed and not refused:
                 return
             new = "".join(map(str.__add__, new_fixed, [*values, ""]))
-        if old != new and (ruling.own_names or self._own_names):
-            new = own_names.put_back(new, self._own_names | ruling.own_names)
-        if old != new and ruling.moment:
+        if old != new and (comparison.own_names or self._own_names):
+            new = own_names.put_back(new, self._own_names | comparison.own_names)
+        if old != new and comparison.moment:
             key = f"{leaf.path[-1]}: " if isinstance(leaf.recorded, Number) and leaf.path else ""
-            place = Place(key, old, ruling.moment, self._moments[-1])
-            new = _note(self._variations.with_recorded_numbers(old, new, place), leaf.path, ruling)
+            place = Place(key, old, comparison.moment, self._moments[-1])
+            new = _note(
+                self._variations.with_recorded_numbers(old, new, place), leaf.path, comparison
+            )
         if old != new or refused:
             is_quieter = isinstance(leaf.replayed, str) and new != leaf.replayed
             reason, quiet = next(filter(None, refused), ""), new if is_quieter else None
-            ruling.real.append(replace(leaf, reason=reason, replayed_without_noise=quiet))
+            comparison.real.append(replace(leaf, reason=reason, replayed_without_noise=quiet))
 
     def _rules_for(self, url: str, path: Path) -> dict[str, Rule]:
         if not self._rules:
@@ -276,27 +284,27 @@ class Judge:
         }
 
     def _bind(
-        self, recorded: made_up.Token, replayed: made_up.Token, path: Path, ruling: Ruling
+        self, recorded: made_up.Token, replayed: made_up.Token, path: Path, comparison: Comparison
     ) -> str | None:
         """None if the two values may stand for each other; else why not, where that helps."""
         (kind, old), (new_kind, new) = recorded, replayed
         if kind != new_kind:
             return ""
         if kind == "jwt":
-            return self._bind_jwt(old, new, path, ruling)
+            return self._bind_jwt(old, new, path, comparison)
         if kind.startswith("ignore"):
             refusal, reason = None, f"ignored by the rule {self._rules[kind]}"
         elif kind == "time":
-            refusal, reason = self._bind_time(old, new, ruling), made_up.REASONS[kind]
+            refusal, reason = self._bind_time(old, new, comparison), made_up.REASONS[kind]
         elif kind == "signature":
-            refusal, reason = self._bind_signature(old, new, ruling), made_up.REASONS[kind]
+            refusal, reason = self._bind_signature(old, new, comparison), made_up.REASONS[kind]
         elif kind == "own":
-            refusal, reason = self._bind_own(old, new, ruling), made_up.REASONS[kind]
+            refusal, reason = self._bind_own(old, new, comparison), made_up.REASONS[kind]
         else:
-            refusal = self._bind_id(kind, old, new, ruling)
+            refusal = self._bind_id(kind, old, new, comparison)
             reason = made_up.REASONS.get(kind) or f"bound by the rule {self._rules[kind]}"
         if refusal is None and old != new:
-            ruling.tolerated.append(Difference(path, old, new, reason))
+            comparison.tolerated.append(Difference(path, old, new, reason))
         return refusal
 
     def was_given(self, value: str) -> bool:
@@ -309,12 +317,12 @@ class Judge:
                 return f"{value} came from {source}"
         return None
 
-    def _bind_jwt(self, old: str, new: str, path: Path, ruling: Ruling) -> str | None:
+    def _bind_jwt(self, old: str, new: str, path: Path, comparison: Comparison) -> str | None:
         """One that the agent signed holds the time and ids, so it is compared claim by claim."""
-        before = len(ruling.real)
+        before = len(comparison.real)
         for leaf in leaves(made_up.parts_of_jwt(old), made_up.parts_of_jwt(new), path):
-            self._weigh_leaf(leaf, "", ruling)
-        real, ruling.real[before:] = ruling.real[before:], []
+            self._compare_leaf(leaf, "", comparison)
+        real, comparison.real[before:] = comparison.real[before:], []
         if not real:
             return None
         if real[0].reason:
@@ -322,7 +330,7 @@ class Judge:
         where = path_text(real[0].path[len(path) :])
         return f"the token's {where} was {real[0].recorded!r}, and is {real[0].replayed!r}"
 
-    def _bind_signature(self, old: str, new: str, ruling: Ruling) -> str | None:
+    def _bind_signature(self, old: str, new: str, comparison: Comparison) -> str | None:
         """Not one-to-one: whether two signatures are equal depends on the second they were made in."""
         if old == new:
             return None
@@ -332,26 +340,26 @@ class Judge:
         has_other_salt = self._provenance.replayed.has_other_salt
         if refusal := self._in_both_runs(old, new) if has_other_salt else self._given(old, new):
             return refusal
-        ruling.times.add((old, new))
+        comparison.times.add((old, new))
         return None
 
     def _in_both_runs(self, *values: str) -> str | None:
         given = next(filter(self._provenance.is_in_both_runs, values), None)
         return given and f"{given} was given to both runs"
 
-    def _bind_time(self, old: str, new: str, ruling: Ruling) -> str | None:
+    def _bind_time(self, old: str, new: str, comparison: Comparison) -> str | None:
         # Not one-to-one: two readings can fall in one second in one run and in two in the other.
         if old == new or (old, new) in self._times:
             return None
-        moments = chain(filter(None, [ruling.moment]), reversed(self._moments))
+        moments = chain(filter(None, [comparison.moment]), reversed(self._moments))
         if not timestamps.same_offset(old, new, moments, self._provenance.recorded.utc_offset):
             return ""
         if refusal := self._given(old, new, *map(unquote, (old, new)), is_time=True):
             return refusal
-        ruling.times.add((old, new))
+        comparison.times.add((old, new))
         return None
 
-    def _bind_own(self, old: str, new: str, ruling: Ruling) -> str | None:
+    def _bind_own(self, old: str, new: str, comparison: Comparison) -> str | None:
         pieces = own_names.changed_pieces(old, new)
         if pieces is None:
             return ""
@@ -359,29 +367,31 @@ class Judge:
             # A short word comes up twice by chance, and is in any input.
             if len(was) < _SHORTEST_SUBSTITUTE:
                 refusal = self._given(*file_names)
-            elif (refusal := self._bind_id("own", was, now, ruling)) is None:
-                ruling.own_names[now] = was
+            elif (refusal := self._bind_id("own", was, now, comparison)) is None:
+                comparison.own_names[now] = was
             if refusal is not None:
                 return refusal
         return None
 
-    def _bind_id(self, kind: str, old: str, new: str, ruling: Ruling) -> str | None:
+    def _bind_id(self, kind: str, old: str, new: str, comparison: Comparison) -> str | None:
         if old != new and not self.tracking:
             self._start_tracking()
-        partner = ChainMap(ruling.ids, self._ids).get(old)
+        partner = ChainMap(comparison.ids, self._ids).get(old)
         if partner == new:
             return None
         if partner is not None:
             return (
                 f"the recording used {old} again here, and the replay had {partner} for it before"
             )
-        if new in ruling.reverse_ids or new in self._reverse_ids:
+        if new in comparison.reverse_ids or new in self._reverse_ids:
             return f"the replay used {new} again here, where the recording has another value"
         if old != new:
             is_near = sum(a != b for a, b in zip_longest(old, new)) < made_up.LEAST_DIFFERING.get(
                 kind, 1
             )
-            if is_near and not (kind == "uuid" and self._differ_in_their_time(old, new, ruling)):
+            if is_near and not (
+                kind == "uuid" and self._differ_in_their_time(old, new, comparison)
+            ):
                 return ""
             if kind == "session_argument":  # it binds only with the session that it names
                 return ""
@@ -389,13 +399,13 @@ class Judge:
                 return ""
             if refusal := (self._in_both_runs if kind == "secret" else self._given)(old, new):
                 return refusal
-        ruling.ids[old], ruling.reverse_ids[new] = new, old
+        comparison.ids[old], comparison.reverse_ids[new] = new, old
         for start in ('session_id":', 'session_id": ') if kind == "session" else ():
             was, now = (start + value.rpartition(" ")[2] for value in (old, new))
-            ruling.ids[was], ruling.reverse_ids[now] = now, was
+            comparison.ids[was], comparison.reverse_ids[now] = now, was
         return None
 
-    def _differ_in_their_time(self, old: str, new: str, ruling: Ruling) -> bool:
+    def _differ_in_their_time(self, old: str, new: str, comparison: Comparison) -> bool:
         """With pinned entropy, two version 7 uuids may share all the rest."""
-        start, now = self._moments[0], ruling.moment or self._moments[-1]
+        start, now = self._moments[0], comparison.moment or self._moments[-1]
         return old[:13] != new[:13] and timestamps.were_made_in_their_runs(old, new, start, now)

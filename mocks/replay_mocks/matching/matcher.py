@@ -16,7 +16,7 @@ from typing import Any
 from replay_mocks.codecs import jsonrpc
 from replay_mocks.exchange import Exchange, Headers, SocketMessage, without_headers
 from replay_mocks.hooks import hook_of
-from replay_mocks.matching.comparer import Judge, Ruling
+from replay_mocks.matching.comparer import Comparer, Comparison
 from replay_mocks.matching.differences import Difference, distance, leaves
 from replay_mocks.matching.fields import (
     body_fields,
@@ -25,7 +25,7 @@ from replay_mocks.matching.fields import (
     request_fields,
     split_url,
 )
-from replay_mocks.matching.unused_index import Stock
+from replay_mocks.matching.unused_index import UnusedIndex
 
 _LOOKAHEAD = 8
 _LARGE_BODY = 16384
@@ -39,7 +39,7 @@ type _Place = tuple[str, str, tuple[str, ...]]
 class Match:
     recorded: Exchange | None
     """None for a miss with no clear counterpart."""
-    ruling: Ruling = field(default_factory=Ruling)
+    comparison: Comparison = field(default_factory=Comparison)
     nearest: Exchange | None = None
     times_recorded: int = 0
     times_asked: int = 0
@@ -93,33 +93,33 @@ def _is_near(index: int, exchange: Exchange, until: float) -> bool:
 
 class Matcher:
     def __init__(
-        self, recorded: Sequence[Exchange], judge: Judge, spare: Container[int] = ()
+        self, recorded: Sequence[Exchange], comparer: Comparer, spare: Container[int] = ()
     ) -> None:
         """`spare` steps need not be asked for, and answer only what no other does."""
-        self._judge, self._stock = judge, Stock(recorded, spare)
+        self._comparer, self._unused_index = comparer, UnusedIndex(recorded, spare)
         self._used: list[Exchange] = []
         self._connections: dict[int, int] = {}
         self._surplus: Counter[int] = Counter()
-        by_step = self._stock.recorded
+        by_step = self._unused_index.recorded
         self._fields = lru_cache(4 * _LOOKAHEAD)(lambda step: request_fields(by_step[step]))
         self._called = cache(lambda step: _called(by_step[step]))
         self._nearest_places = lru_cache(_LOOKAHEAD)(self._at_nearest_places)
-        self._stock.all(_identity, None)  # indexed now, while no agent waits
+        self._unused_index.all(_identity, None)  # indexed now, while no agent waits
 
     def unused(self) -> list[Exchange]:
-        return list(self._stock.unused())
+        return list(self._unused_index.unused())
 
     @property
     def due(self) -> Exchange | None:
-        return next(self._stock.unused(), None)
+        return next(self._unused_index.unused(), None)
 
     def is_unused(self, step: int) -> bool:
-        return step in self._stock
+        return step in self._unused_index
 
     def match(self, replayed: Exchange) -> Match:
-        equal = self._stock.unused(_identity, _identity(replayed))
+        equal = self._unused_index.unused(_identity, _identity(replayed))
         # JSON-RPC ids say nothing, so equal bytes are no better a match than equal content.
-        is_plain = not (self._judge.tracking or b'"jsonrpc"' in replayed.request.body.read())
+        is_plain = not (self._comparer.tracking or b'"jsonrpc"' in replayed.request.body.read())
         if is_plain and (best := self._best_placed(equal, replayed)):
             return self.pair(self._due_instead(best, replayed), replayed)
         fields = request_fields(replayed)
@@ -140,44 +140,46 @@ class Matcher:
 
     def pair(self, recorded: Exchange, replayed: Exchange) -> Match:
         """Uses up `recorded` for `replayed`, whatever their differences."""
-        if not self._judge.tracking and _identity(recorded) == _identity(replayed):
-            ruling = Ruling(moment=self._judge.moment(recorded.at, replayed.at))
+        if not self._comparer.tracking and _identity(recorded) == _identity(replayed):
+            comparison = Comparison(moment=self._comparer.moment(recorded.at, replayed.at))
         else:
-            ruling = self._weigh(recorded, replayed, request_fields(replayed))
-        self._judge.accept(ruling, recorded)
-        self._stock.take(recorded.step)
+            comparison = self._compare(recorded, replayed, request_fields(replayed))
+        self._comparer.accept(comparison, recorded)
+        self._unused_index.take(recorded.step)
         self._used.append(recorded)
         self._connections[replayed.origin.connection] = recorded.origin.connection
-        return Match(recorded, ruling)
+        return Match(recorded, comparison)
 
-    def pair_messages(self, exchange: Exchange, old: SocketMessage, new: SocketMessage) -> Ruling:
+    def pair_messages(
+        self, exchange: Exchange, old: SocketMessage, new: SocketMessage
+    ) -> Comparison:
         """For two WebSocket messages at the same place of their sessions."""
         trees = ({"type": m.type, "content": body_fields(m.body.read())} for m in (old, new))
         index = next(n for n, message in enumerate(exchange.messages) if message is old)
-        ruling = self._judge.weigh(
-            next(trees), next(trees), self._judge.moment(old.at, new.at),
+        comparison = self._comparer.compare(
+            next(trees), next(trees), self._comparer.moment(old.at, new.at),
             path=("websocket", index), url=exchange.request.url,
         )  # fmt: skip
-        self._judge.accept(ruling, old.body.read().decode(errors="replace"))
-        return ruling
+        self._comparer.accept(comparison, old.body.read().decode(errors="replace"))
+        return comparison
 
     def swap_for_earlier(self, recorded: Exchange) -> Exchange | None:
         """Trades a match for an equal, earlier request that nobody has asked for."""
-        for other in self._stock.all(_identity, _identity(recorded)):
-            if other.step < recorded.step and other.step in self._stock:
-                self._stock.take(other.step)
-                self._stock.put_back(recorded.step)
+        for other in self._unused_index.all(_identity, _identity(recorded)):
+            if other.step < recorded.step and other.step in self._unused_index:
+                self._unused_index.take(other.step)
+                self._unused_index.put_back(recorded.step)
                 return other
         return None
 
     def _due_instead(self, chosen: Exchange, replayed: Exchange) -> Exchange:
         """A clock that is a second ahead makes a request equal to the one after it."""
-        due = next(self._stock.unused(_route, _route(chosen)), chosen)
+        due = next(self._unused_index.unused(_route, _route(chosen)), chosen)
         if due.finished_at >= chosen.at or _identity(due) == _identity(chosen):
             return chosen
-        ruling = self._weigh(due, replayed, request_fields(replayed), first_only=True)
-        has_new_ids = any(old != new for old, new in ruling.ids.items())
-        return due if ruling.times and not (ruling.real or has_new_ids) else chosen
+        comparison = self._compare(due, replayed, request_fields(replayed), first_only=True)
+        has_new_ids = any(old != new for old, new in comparison.ids.items())
+        return due if comparison.times and not (comparison.real or has_new_ids) else chosen
 
     def _best_placed(self, candidates: Iterable[Exchange], replayed: Exchange) -> Exchange | None:
         """Of equal requests, the one from the same caller; failing that, the earliest."""
@@ -193,35 +195,35 @@ class Matcher:
 
     def _outline(self, recorded: Exchange) -> Hashable:
         """None for a large body: parsing them all at once would keep the agent waiting."""
-        if _size(recorded) >= _LARGE_BODY and recorded.step not in self._stock.spare:
+        if _size(recorded) >= _LARGE_BODY and recorded.step not in self._unused_index.spare:
             return None
-        outline = self._judge.outline(request_fields(recorded), url=recorded.request.url)
+        outline = self._comparer.outline(request_fields(recorded), url=recorded.request.url)
         return _route(recorded), outline
 
     def _within_reach(self, replayed: Exchange, fields: Any, *, spare: bool) -> Iterator[Exchange]:
         """Those that are due or nearly so, then the later ones that could match."""
         route, until = _route(replayed), 0.0
-        for index, exchange in enumerate(self._stock.unused(_route, route, spare=spare)):
+        for index, exchange in enumerate(self._unused_index.unused(_route, route, spare=spare)):
             until = until if index else exchange.finished_at
             if not _is_near(index, exchange, until):
-                outline = route, self._judge.outline(fields, url=replayed.request.url)
-                alike = self._stock.unused(self._outline, outline, spare=spare)
+                outline = route, self._comparer.outline(fields, url=replayed.request.url)
+                alike = self._unused_index.unused(self._outline, outline, spare=spare)
                 yield from (later for later in alike if later.step >= exchange.step)
                 return
             yield exchange
 
-    def _weigh(
+    def _compare(
         self, recorded: Exchange, replayed: Exchange, fields: Any, *, first_only: bool = False
-    ) -> Ruling:
-        moment = self._judge.moment(recorded.at, replayed.at)
+    ) -> Comparison:
+        moment = self._comparer.moment(recorded.at, replayed.at)
         url = recorded.request.url
-        ruling = self._judge.weigh(
+        comparison = self._comparer.compare(
             self._fields(recorded.step), fields, moment, url=url, first_only=first_only
         )
         addresses = recorded.address, replayed.address
-        if not ruling.real and all(addresses) and addresses[0] != addresses[1]:
-            ruling.real.append(Difference(("url", "address"), *addresses))
-        return ruling
+        if not comparison.real and all(addresses) and addresses[0] != addresses[1]:
+            comparison.real.append(Difference(("url", "address"), *addresses))
+        return comparison
 
     def _matching(
         self, pool: Iterable[Exchange], replayed: Exchange, fields: Any
@@ -231,17 +233,19 @@ class Matcher:
         for candidate in pool:
             if found and candidate.at > found[0].finished_at:
                 break
-            if not self._weigh(candidate, replayed, fields, first_only=True).real:
+            if not self._compare(candidate, replayed, fields, first_only=True).real:
                 found.append(candidate)
-        equal = self._stock.unused(_identity, _identity(found[0])) if found else ()
+        equal = self._unused_index.unused(_identity, _identity(found[0])) if found else ()
         own = next(_of_same_caller(equal, replayed), None)
         return [*found, own] if own and all(own is not e for e in found) else found
 
     def _repeat_of(self, replayed: Exchange, fields: Any) -> Match | None:
-        same = self._stock.all(_identity, _identity(replayed))
+        same = self._unused_index.all(_identity, _identity(replayed))
         if not same:
             recent = [e for e in self._used[-_LOOKAHEAD:] if _route(e) == _route(replayed)]
-            same = [e for e in recent if not self._weigh(e, replayed, fields, first_only=True).real]
+            same = [
+                e for e in recent if not self._compare(e, replayed, fields, first_only=True).real
+            ]
         if not same or any(self.is_unused(exchange.step) for exchange in same):
             return None
         # A request that has changed into a copy of an earlier one is still the one that is due.
@@ -253,7 +257,9 @@ class Matcher:
         return Match(None, nearest=same[-1], times_recorded=len(same), times_asked=asked)
 
     def _differs_by_id(self, recorded: Exchange, replayed: Exchange, fields: Any) -> bool:
-        return all(difference.reason for difference in self._weigh(recorded, replayed, fields).real)
+        return all(
+            difference.reason for difference in self._compare(recorded, replayed, fields).real
+        )
 
     def _distance(self, recorded: Exchange, fields: Any) -> int:
         return sum(map(distance, leaves(self._fields(recorded.step), fields)))
@@ -277,20 +283,20 @@ class Matcher:
         def alike(candidates: Iterable[Exchange]) -> Iterator[Exchange]:
             return (e for e in candidates if not called or self._called(e.step) == called)
 
-        same_path = enumerate(alike(self._stock.unused(_place, place)))
+        same_path = enumerate(alike(self._unused_index.unused(_place, place)))
         pool = [e for _, e in takewhile(lambda pair: _is_near(*pair, until), same_path)]
         # A quick first answer must not hide the rest of a burst.
-        own = next(_of_same_caller(alike(self._stock.unused(_place, place)), replayed), None)
+        own = next(_of_same_caller(alike(self._unused_index.unused(_place, place)), replayed), None)
         pool += [own] if own and all(own is not e for e in pool) else []
         if not pool:
-            begun = _begun_by(self._stock.unused(_route, _route(replayed)), until)
+            begun = _begun_by(self._unused_index.unused(_route, _route(replayed)), until)
             pool = [e for e in alike(begun) if _is_other_item(_place(e), place)]
         return self._closest(pool, replayed, fields)
 
     @cached_property
     def _by_place(self) -> dict[_Place, list[Exchange]]:
         places = defaultdict(list)
-        for exchange in self._stock.recorded.values():
+        for exchange in self._unused_index.recorded.values():
             places[_place(exchange)].append(exchange)
         return places
 

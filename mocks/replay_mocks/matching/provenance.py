@@ -8,7 +8,7 @@ from itertools import pairwise
 
 from replay_mocks.codecs import rewrite
 from replay_mocks.exchange import Exchange
-from replay_mocks.matching.value_index import Haystack, finder
+from replay_mocks.matching.value_index import ValueIndex, finder
 
 
 def is_subsequence(part: Iterable[str], whole: Iterable[str]) -> bool:
@@ -77,8 +77,8 @@ class RunFacts:
     """When each began and ended, from the run's start."""
 
     @cached_property
-    def given(self) -> Haystack:
-        return Haystack(self.inputs())
+    def given(self) -> ValueIndex:
+        return ValueIndex(self.inputs())
 
 
 def request_text(exchange: Exchange) -> bytes:
@@ -103,7 +103,7 @@ class Provenance:
     replayed: RunFacts
     exchanges: list[Exchange] = field(default_factory=list)
     """The recorded exchanges that have been asked for so far."""
-    _answers: Haystack = field(default_factory=Haystack)
+    _answers: ValueIndex = field(default_factory=ValueIndex)
     _ends: list[int] = field(default_factory=lambda: [0])
 
     @property

@@ -20,7 +20,7 @@ def _no_key(_: Exchange) -> None:
     return None
 
 
-class Stock:
+class UnusedIndex:
     def __init__(self, recorded: Iterable[Exchange], spare: Container[int]) -> None:
         self.recorded = {e.step: e for e in sorted(recorded, key=lambda e: e.step)}
         self.spare = spare

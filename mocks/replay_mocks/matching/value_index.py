@@ -43,7 +43,7 @@ def _fits_in_text(data: bytes) -> bool:
     return True
 
 
-class Haystack:
+class ValueIndex:
     """A run can have a new uuid in every call, so the parts that could hold one are kept apart."""
 
     def __init__(self, pieces: Iterable[bytes] = ()) -> None:

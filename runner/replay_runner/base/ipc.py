@@ -1,4 +1,4 @@
-"""Length-prefixed frames on a stream, as the runner, init, gateway and forwarder exchange them."""
+"""Length-prefixed frames on a stream, as the runner, init, proxy and forwarder exchange them."""
 
 import asyncio
 from collections.abc import Callable

@@ -14,7 +14,7 @@ class Format(NamedTuple):
     name: str
     help: str
     writer: str
-    """`module:function` in this package, called with the verified trace and a path in an empty, private folder.
+    """`module:function`, called with the verified trace and a path in an empty, private folder.
 
     What it writes beside that path is kept too. It may return or yield notes for the user.
     """
@@ -107,7 +107,9 @@ def export(
             "export can read the repository anyway, add --with-git-ids."
         )
     with staged(output, store.root) as path:
-        notes = list(pkgutil.resolve_name(f"replay_runner.{chosen.writer}")(trace, path, **options) or ())
+        notes = list(
+            pkgutil.resolve_name(f"replay_runner.{chosen.writer}")(trace, path, **options) or ()
+        )
     if not trace.complete:
         notes.append(f"trace {trace.id} is incomplete, and so is this export")
     for note in (*notes, f"wrote {output}"):

@@ -21,7 +21,7 @@ from replay_runner.cli.common import (
 )
 
 if TYPE_CHECKING:
-    from replay_runner.workflows.fork.planning import Wish
+    from replay_runner.workflows.fork.planning import ForkOptions
 
 _FAULTS = click.Choice(["429", "500", "timeout", "cut", "malformed", "error"])
 
@@ -33,10 +33,10 @@ def _pair(flag: str, entry: str) -> tuple[str, str]:
     return name, value
 
 
-def _wish(given: dict[str, Any]) -> "Wish":
+def _options(given: dict[str, Any]) -> "ForkOptions":
     from replay_runner.workflows.fork.edits import value_of
     from replay_runner.workflows.fork.live import Budget
-    from replay_runner.workflows.fork.planning import Wish
+    from replay_runner.workflows.fork.planning import ForkOptions
     from replay_runner.workflows.fork.rewriting import Rewriting
 
     def with_values(flag: str, entries: Iterable[str]) -> list[tuple[str, Any]]:
@@ -50,7 +50,7 @@ def _wish(given: dict[str, Any]) -> "Wish":
         )
     parameters = dict(with_values("--param", given["param"]))
     same = "at", "answer", "result", "status", "approval", "fault", "overrides"
-    return Wish(
+    return ForkOptions(
         **{name: given[name] for name in same},
         tool_calls=calls,
         rewriting=Rewriting(given["prompt"], given["model"], parameters),
@@ -132,15 +132,15 @@ def fork(trace_id: str, times: int, backend: str | None, as_json: bool, **given:
     from replay_runner.base.config import Project
     from replay_runner.cli.run import confirm_bundle
     from replay_runner.engine.console import Console
-    from replay_runner.engine.runner import Rig
+    from replay_runner.engine.runner import Runner
     from replay_runner.workflows.fork import forking, rendering
 
     with reporting_errors(trace_id, as_json):
-        wish, store = _wish(given), open_store()
+        options, store = _options(given), open_store()
         recording = store.open(trace_id)
         confirm_bundle(recording, trusts=False)
-        with Rig(Project.find(), store, backend, forwarding=bool(wish.budget)) as rig:
-            report = forking.fork(rig, recording, wish, times, Console(say))
+        with Runner(Project.find(), store, backend, forwarding=bool(options.budget)) as runner:
+            report = forking.fork(runner, recording, options, times, Console(say))
     print_report(report, as_json, rendering.fork_text)
     sys.exit(1 if report.verdict == "diverged" else 0)
 

@@ -63,7 +63,7 @@ def gateway(
     """
     from replay_runner.base.config import Project
     from replay_runner.gateway import settings as parsing
-    from replay_runner.gateway.orders import Desk
+    from replay_runner.gateway.orders import WriterConfig
 
     settings = parsing.Settings(
         host, port, parsing.parse_upstreams(upstreams),
@@ -76,7 +76,9 @@ def gateway(
 
     from replay_runner.gateway.server import Gateway
 
-    server = Gateway(settings, Desk(store.root, config.redact, tags, fields, settings.token), say)
+    server = Gateway(
+        settings, WriterConfig(store.root, config.redact, tags, fields, settings.token), say
+    )
 
     def announce() -> None:
         base = server.urls[0] + ("/token=TOKEN" if settings.token else "")

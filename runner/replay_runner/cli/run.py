@@ -65,17 +65,17 @@ def run(
         from replay_runner.base.config import Project
         from replay_runner.engine.console import Console
         from replay_runner.engine.replay import replay_on
-        from replay_runner.engine.runner import Rig
+        from replay_runner.engine.runner import Runner
         from replay_runner.verdict.compare import compare
 
         project, store = Project.find(), open_store()
         recording = store.open(trace_id)
         confirm_bundle(recording, trusts=trusts)
-        with Rig(project, store, backend) as rig:
+        with Runner(project, store, backend) as runner:
             replayed = replay_on(
-                rig, recording, Console(say), code=code, real_time=pace, command=command
+                runner, recording, Console(say), code=code, real_time=pace, command=command
             )
-            rig.stage.wind_down()
+            runner.session.wind_down()
             report = compare(recording, replayed)
     finish_with(report, as_json)
 

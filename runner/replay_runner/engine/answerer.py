@@ -51,7 +51,7 @@ type Sender = Literal["agent", "server"]
 
 
 @dataclass(eq=False)
-class Flight:
+class PendingExchange:
     """An exchange that has not ended yet."""
 
     key: tuple[int, int]
@@ -106,7 +106,7 @@ class Answerer(abc.ABC):
         """Where each connection leads. Through a proxy, that is the host which was last asked for."""
         self.proxies: dict[int, Attempt] = {}
         """The connections to proxies, as they were dialled."""
-        self.flights: dict[tuple[int, int], Flight] = {}
+        self.pending_exchanges: dict[tuple[int, int], PendingExchange] = {}
         self.used: Counter[int] = Counter()
         """For each connection, how many requests it has carried."""
         self.noted: set[int] = set()
@@ -118,8 +118,8 @@ class Answerer(abc.ABC):
         """A real run has none."""
         self.is_over = False
 
-    def attach(self, sandbox: Sandbox, gateway: Link) -> None:
-        self.sandbox, self.gateway = sandbox, gateway
+    def attach(self, sandbox: Sandbox, proxy: Link) -> None:
+        self.sandbox, self.proxy = sandbox, proxy
         sandbox.handlers["passed"] = self._on_passed
 
     @abc.abstractmethod
@@ -129,8 +129,8 @@ class Answerer(abc.ABC):
     def dial(self, attempt: Attempt) -> None: ...
 
     @abc.abstractmethod
-    def respond(self, message: Message, flight: Flight | None) -> None:
-        """Called after each message from the gateway has been taken in."""
+    def respond(self, message: Message, pending: PendingExchange | None) -> None:
+        """Called after each message from the proxy has been taken in."""
 
     @abc.abstractmethod
     def on_unreadable(self, number: int, protocol: str) -> None:
@@ -202,11 +202,11 @@ class Answerer(abc.ABC):
                   process=attempt.process, program=attempt.program)  # fmt: skip
         return True
 
-    def on_gateway(self, message: Message) -> None:
-        number, flight = message.connection, self.flights.get(message.key)
+    def on_proxy(self, message: Message) -> None:
+        number, pending = message.connection, self.pending_exchanges.get(message.key)
         match message:
             case m.RequestHead():
-                flight = self.flights[message.key] = self._take_off(message)
+                pending = self.pending_exchanges[message.key] = self._begin_exchange(message)
             case m.Roots():
                 self.on_roots(message)
                 return
@@ -220,27 +220,27 @@ class Answerer(abc.ABC):
                 self.note_connection(number, "certificate rejected", "tls", error)
             case m.Malformed(error=error):
                 self.note_connection(number, "blocked", "http", error)
-            case m.RequestData(data=data) if flight and not flight.is_upgraded:
-                self.weigh(flight, "agent", data)
-                flight.request_data.append(data)
-        self.respond(message, flight)
-        if isinstance(message, m.Cancel) and flight:
-            self.land(flight, "cancelled")
+            case m.RequestData(data=data) if pending and not pending.is_upgraded:
+                self.check_size(pending, "agent", data)
+                pending.request_data.append(data)
+        self.respond(message, pending)
+        if isinstance(message, m.Cancel) and pending:
+            self.finish_exchange(pending, "cancelled")
         elif isinstance(message, m.Close):
-            for key in [key for key in self.flights if key[0] == number]:
-                self.land(self.flights[key], "cancelled")
+            for key in [key for key in self.pending_exchanges if key[0] == number]:
+                self.finish_exchange(self.pending_exchanges[key], "cancelled")
 
     def on_roots(self, message: Message) -> None:  # noqa: B027
         """Called when a client has loaded a file of CA certificates."""
 
     def on_hello(self, number: int) -> None:
         """Decides how a TLS handshake goes on."""
-        self.gateway.send(m.Certify(number))
+        self.proxy.send(m.Certify(number))
 
     def on_tunnel(self, number: int, host: str) -> None:
         """Decides how a CONNECT is answered."""
         consent = b"HTTP/1.1 200 Connection established\r\n\r\n"
-        self.gateway.send(m.Tunnelled(number, host, consent))
+        self.proxy.send(m.Tunnelled(number, host, consent))
 
     def pass_proxy(self, number: int, host: str, port: int) -> None:
         """Has a connection to a proxy stand for one to this host, as it is with no proxy set."""
@@ -259,14 +259,16 @@ class Answerer(abc.ABC):
             if claimed != attempt.host and self.accepts_name(attempt, claimed):
                 self.attempts[number] = replace(attempt, host=claimed)
 
-    def weigh(self, flight: Flight, sender: Sender, data: bytes) -> None:
-        flight.sent[sender] += len(data)
-        if flight.sent[sender] > limits.BODY_BYTES:
-            self.flights.pop(flight.key, None)  # so that it is not stored as the run ends
+    def check_size(self, pending: PendingExchange, sender: Sender, data: bytes) -> None:
+        pending.sent[sender] += len(data)
+        if pending.sent[sender] > limits.BODY_BYTES:
+            self.pending_exchanges.pop(
+                pending.key, None
+            )  # so that it is not stored as the run ends
             what = "a request to" if sender == "agent" else "an answer from"
-            raise limits.body_too_large(f"{what} {flight.address}")
+            raise limits.body_too_large(f"{what} {pending.address}")
 
-    def _take_off(self, head: m.RequestHead) -> Flight:
+    def _begin_exchange(self, head: m.RequestHead) -> PendingExchange:
         number, (host, port) = head.connection, _host_in(head)
         if head.is_for_proxy and host:
             self.pass_proxy(number, host, port)
@@ -283,11 +285,11 @@ class Answerer(abc.ABC):
         )  # fmt: skip
         self.used[number] += 1
         step = self.log.next_step()
-        return Flight(head.key, step, self.log.now(), attempt.address, origin, head)
+        return PendingExchange(head.key, step, self.log.now(), attempt.address, origin, head)
 
-    def request_of(self, flight: Flight) -> Request:
-        if flight.request is None:
-            head, chunks = flight.head, flight.request_data
+    def request_of(self, pending: PendingExchange) -> Request:
+        if pending.request is None:
+            head, chunks = pending.head, pending.request_data
             headers = head.headers
             chunks = decompressed(encoding_of(headers), chunks, whole=True) or chunks
             authority = head.authority.lower().removesuffix(_DEFAULT_PORTS[head.scheme])
@@ -297,47 +299,47 @@ class Answerer(abc.ABC):
             )
             is_known = bool(self.redacted_bodies) and plain.body.digest in self.redacted_bodies
             with self.stand_ins.hearing_the_agent():
-                flight.request = redact_request(self.log.redactor, plain, spare_body=is_known)
-            flight.request_data = []
-        return flight.request
+                pending.request = redact_request(self.log.redactor, plain, spare_body=is_known)
+            pending.request_data = []
+        return pending.request
 
-    def take_frames(self, flight: Flight, sender: Sender, data: bytes) -> list[bytes]:
+    def take_frames(self, pending: PendingExchange, sender: Sender, data: bytes) -> list[bytes]:
         """Logs the WebSocket messages in `data`, and returns the payloads of its pings."""
-        if flight.protocol != "websocket":
+        if pending.protocol != "websocket":
             return []
-        self.weigh(flight, sender, data)
-        if sender not in flight.readers:
-            flight.readers[sender] = websocket.Reader(sent_by_client=sender == "agent")
+        self.check_size(pending, sender, data)
+        if sender not in pending.readers:
+            pending.readers[sender] = websocket.Reader(sent_by_client=sender == "agent")
         pings = []
-        for kind, payload in flight.readers[sender].feed(data):
+        for kind, payload in pending.readers[sender].feed(data):
             if kind == "ping":
                 pings.append(payload)
             else:
                 body = Body(self.log.redactor.data(payload))
-                flight.messages.append(
+                pending.messages.append(
                     SocketMessage(sender=sender, type=kind, body=body, at=self.log.now())
                 )
-        if flight.readers[sender].broken:
-            self.on_unreadable(flight.key[0], "websocket")
+        if pending.readers[sender].broken:
+            self.on_unreadable(pending.key[0], "websocket")
         return pings
 
-    def land(self, flight: Flight, ending: Ending, error: str = "") -> None:
-        if self.flights.pop(flight.key, None) is None:
+    def finish_exchange(self, pending: PendingExchange, ending: Ending, error: str = "") -> None:
+        if self.pending_exchanges.pop(pending.key, None) is None:
             return
-        ended_at, request, response = self.log.now(), self.request_of(flight), flight.response
+        ended_at, request, response = self.log.now(), self.request_of(pending), pending.response
         if response:
-            response = redact_response(self.log.redactor, *self.body_of(response, flight.pieces))
-            if ending in ("cancelled", "open") and has_ended(response, flight.messages):
+            response = redact_response(self.log.redactor, *self.body_of(response, pending.pieces))
+            if ending in ("cancelled", "open") and has_ended(response, pending.messages):
                 ending = "complete"
         # The answer may have revealed a secret that the request holds too.
         request = request.model_copy(update={"body": self._cleaned(request.body)})
         self.log.append(
             Http(
-                step=flight.step, request=request, response=response, ending=ending, error=error,
+                step=pending.step, request=request, response=response, ending=ending, error=error,
                 messages=tuple(m.model_copy(update={"body": self._cleaned(m.body)})
-                               for m in flight.messages),
-                address=flight.address, origin=flight.origin, at=flight.at, ended_at=ended_at,
-                answered_from=flight.answered_from, answered_by=flight.answered_by,
+                               for m in pending.messages),
+                address=pending.address, origin=pending.origin, at=pending.at, ended_at=ended_at,
+                answered_from=pending.answered_from, answered_by=pending.answered_by,
             )
         )  # fmt: skip
 
@@ -350,7 +352,7 @@ class Answerer(abc.ABC):
         """As it is to be stored."""
         return head, pieces
 
-    def land_all(self) -> None:
+    def finish_all(self) -> None:
         self.is_over = True
-        for flight in list(self.flights.values()):
-            self.land(flight, "open")
+        for pending in list(self.pending_exchanges.values()):
+            self.finish_exchange(pending, "open")

@@ -75,7 +75,5 @@ class Children:
             True,
         )
         is_known = bool(address or setting)
-        answerer.gateway.send(
-            m.WatchChild(spawn.id, name, is_known, is_replay, _launch_body(spawn))
-        )
+        answerer.proxy.send(m.WatchChild(spawn.id, name, is_known, is_replay, _launch_body(spawn)))
         answerer.sandbox.decide_spawn(spawn.id, "mock" if address else "relay")

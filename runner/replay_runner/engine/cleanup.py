@@ -1,4 +1,4 @@
-"""Removes the stage's folder and containers, when the runner was killed or lost the engine."""
+"""Removes the session's folder and containers, when the runner was killed or lost the engine."""
 
 import contextlib
 import os

@@ -60,7 +60,7 @@ def to_record_on_host(host: Mapping[str, str], workspace: Path) -> dict[str, str
 
 
 def in_replay_of_host(recorded: Mapping[str, str]) -> dict[str, str]:
-    """Clients trust the gateway as they did in the recording, with no variable of ours."""
+    """Clients trust the proxy as they did in the recording, with no variable of ours."""
     return dict(recorded) | ({} if platform.libc_ver()[0] == "glibc" else {"LD_PRELOAD": PRELOAD})
 
 
@@ -77,7 +77,7 @@ def on_host(caller: Mapping[str, str]) -> dict[str, str]:
 
 
 def for_helpers(host: Mapping[str, str]) -> dict[str, str]:
-    """The gateway and the forwarder need none of the user's secrets."""
+    """The proxy and the forwarder need none of the user's secrets."""
     wanted = {*_NOT_PASSED, "PYTHONHOME", "LD_LIBRARY_PATH", "HOME"} - {"LD_PRELOAD", "REPLAY_KEY"}
     variables = {name: value for name, value in host.items() if name.upper() in wanted}
     search_path = (path for path in host.get("PYTHONPATH", "").split(":") if path[:1] == "/")

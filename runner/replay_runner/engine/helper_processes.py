@@ -1,4 +1,4 @@
-"""A stage's folder and helper processes. This module is quick to import, so that they start early."""
+"""A session's folder and helper processes. This module is quick to import, so that they start early."""
 
 import contextlib
 import gc
@@ -13,10 +13,10 @@ from replay_runner.base.folders import listen_at, remove
 from replay_runner.engine import environment
 from replay_runner.proxy.helpers import FOLDER_VARIABLE, Helper
 
-_ahead: dict[bool, "Backstage"] = {}
+_ahead: dict[bool, "HelperProcesses"] = {}
 
 
-class Backstage:
+class HelperProcesses:
     def __init__(self, *, forwarding: bool) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix="replay-"))
         self.run_folder = self.folder / "run"
@@ -24,26 +24,26 @@ class Backstage:
         (self.run_folder / "ca.pem").touch()
         variables = environment.for_helpers(os.environ) | {FOLDER_VARIABLE: str(self.folder)}
         self.helpers: dict[str, Helper] = {}
-        self._janitor: Helper | None = None
+        self._cleanup: Helper | None = None
         if sys.platform == "linux":
-            with listen_at(self.run_folder / "gateway.sock", socket.SOCK_SEQPACKET) as listener:
-                self.helpers["gateway"] = Helper("proxy.serve", listener, environment=variables)
+            with listen_at(self.run_folder / "proxy.sock", socket.SOCK_SEQPACKET) as listener:
+                self.helpers["proxy"] = Helper("proxy.serve", listener, environment=variables)
         if forwarding:
             self.helpers["forwarder"] = Helper("proxy.forwarder", environment=variables)
 
-    def start_janitor(self, sandbox_id: str) -> None:
+    def start_cleanup(self, sandbox_id: str) -> None:
         engine = {k: v for k, v in os.environ.items() if k.startswith(("DOCKER_", "SSH_", "PATH"))}
         variables = environment.for_helpers(os.environ) | {FOLDER_VARIABLE: str(self.folder)}
-        self._janitor = Helper("engine.cleanup", environment=variables | engine)
-        self._janitor.channel.sendall(sandbox_id.encode())
+        self._cleanup = Helper("engine.cleanup", environment=variables | engine)
+        self._cleanup.channel.sendall(sandbox_id.encode())
 
-    def do_without_gateway(self) -> None:
+    def do_without_proxy(self) -> None:
         """For a sandbox that has its own."""
-        if gateway := self.helpers.pop("gateway", None):
-            gateway.stop()
+        if proxy := self.helpers.pop("proxy", None):
+            proxy.stop()
 
     @classmethod
-    def take(cls, *, forwarding: bool) -> "Backstage":
+    def take(cls, *, forwarding: bool) -> "HelperProcesses":
         if forwarding not in _ahead:
             return cls(forwarding=forwarding)
         gc.freeze()  # the imports are done, and later collections need not look through them
@@ -53,16 +53,16 @@ class Backstage:
         for helper in self.helpers.values():
             helper.stop()
         remove(self.folder)
-        if self._janitor and has_strays:
-            self._janitor.dismiss()
-        elif self._janitor:
-            self._janitor.stop()
+        if self._cleanup and has_strays:
+            self._cleanup.dismiss()
+        elif self._cleanup:
+            self._cleanup.stop()
 
 
 @contextlib.contextmanager
 def started_ahead(*, forwarding: bool) -> Iterator[None]:
-    """For a command: the next stage's helpers load while it imports the rest of the runner."""
-    _ahead[forwarding] = Backstage(forwarding=forwarding)
+    """For a command: the next session's helpers load while it imports the rest of the runner."""
+    _ahead[forwarding] = HelperProcesses(forwarding=forwarding)
     gc.set_threshold(100_000)  # imports make many objects and no garbage
     try:
         yield

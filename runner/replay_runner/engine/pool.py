@@ -1,4 +1,4 @@
-"""Shares tasks among worker processes on this machine, each with a rig of its own."""
+"""Shares tasks among worker processes on this machine, each with a runner of its own."""
 
 import os
 import queue
@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
 
 from replay_runner.base.config import Project
-from replay_runner.engine.runner import Rig
+from replay_runner.engine.runner import Runner
 from replay_runner.engine.worker import Worker, WorkerDied
 from replay_runner.trace.store import Store
 
@@ -19,16 +19,16 @@ class RigJob[T, R]:
     project: Project
     store: Store
     backend_name: str | None
-    work: Callable[[Rig, T], R]
+    work: Callable[[Runner, T], R]
 
     def __enter__(self) -> None:
-        self._rig = Rig(self.project, self.store, self.backend_name)
+        self._runner = Runner(self.project, self.store, self.backend_name)
 
     def __exit__(self, *_: object) -> None:
-        self._rig.cool()
+        self._runner.discard_sandbox()
 
     def do(self, task: T, _: None) -> R:
-        return self.work(self._rig, task)
+        return self.work(self._runner, task)
 
 
 class Pool[T, R]:

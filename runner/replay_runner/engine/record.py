@@ -20,11 +20,11 @@ from replay_runner.engine.log import RunLog
 from replay_runner.engine.private_files import PrivateFiles
 from replay_runner.engine.recording.input import RecordedInput
 from replay_runner.engine.recording.recorder import Recorder
-from replay_runner.engine.recording.response_serializer import Turnstile
+from replay_runner.engine.recording.response_serializer import ResponseSerializer
 from replay_runner.engine.recording.tool_recorder import ToolRecorder
 from replay_runner.engine.recording.used import UseRecorder
 from replay_runner.engine.recording.variables import RecordedVariables
-from replay_runner.engine.sandbox_session import Stage
+from replay_runner.engine.sandbox_session import SandboxSession
 from replay_runner.engine.sandbox_spec import private_in_image
 from replay_runner.engine.tracing import runner_version, tracing
 from replay_runner.sandbox import backend as backends
@@ -114,8 +114,8 @@ def record(
         check_command(command)
     named = {"agent_name": config.agent.name} if config.agent.name else {}
     labels = {"tags": tuple(tags), "meta": {**named, **config.agent.meta, **(meta or {})}}
-    with Stage(forwarding=True) as stage:
-        recording = _Recording(project, store, stage, console, backend_name)
+    with SandboxSession(forwarding=True) as session:
+        recording = _Recording(project, store, session, console, backend_name)
         return recording.make(command, labels, trace_id)
 
 
@@ -124,11 +124,11 @@ class _Recording:
         self,
         project: Project,
         store: Store,
-        stage: Stage,
+        session: SandboxSession,
         console: Console,
         backend_name: str | None,
     ) -> None:
-        self._project, self._store, self._stage, self._console = project, store, stage, console
+        self._project, self._store, self._session, self._console = project, store, session, console
         self._settings = settings = project.config.sandbox
         self._tree = mounts.workspace_tree(project, store.root, used=())
         self._backend: backends.Backend = (
@@ -142,7 +142,7 @@ class _Recording:
     def make(
         self, command: Sequence[str], labels: dict[str, Any], trace_id: str | None
     ) -> Recorded:
-        project, store, stage, console = self._project, self._store, self._stage, self._console
+        project, store, session, console = self._project, self._store, self._session, self._console
         redactor, salt = redactors.for_new_trace(store, project.config.redact)
         run = self._describe(command, salt).model_copy(update=labels)
         too_large = None
@@ -166,13 +166,13 @@ class _Recording:
             console.say(f"the agent goes on, but is no longer recorded: {reason}")
 
         writer = store.create(trace_id)
-        with tracing(store, writer, redactor, stage, on_gap) as log:
+        with tracing(store, writer, redactor, session, on_gap) as log:
             manifest, gap = _saved(writer.objects, contents)
             gap = str(too_large or gap)
             found = {"snapshot": Body(manifest), "runtime": tuple(map(str, visible))}
             run = run.model_copy(update=found)
             log.assume_scrubbed()
-            hidden = str(store.root), str(stage.run_folder.parent)
+            hidden = str(store.root), str(session.run_folder.parent)
             used = UseRecorder(log, self._tree, hidden, console.say, in_image=in_image)
             try:
                 used.files.mount(visible)
@@ -192,14 +192,14 @@ class _Recording:
             tools = project.config.tools.mcp
             recorder = ToolRecorder(log, console.output, console.say, run.workspace, tools)
             commands = CommandLog(log, None if in_image else console.say)
-            ended = stage.complete(self._run(layout, run, recorder, used, commands, gap))
+            ended = session.complete(self._run(layout, run, recorder, used, commands, gap))
             with log.sparing_the_run():
                 if not log.gap:
                     commands.finish()
                     installed_as = self._installed_as(run, commands)
                     software = (*run.packages, installed_as, *commands.programs)
                     variables = partial(self._variables.used, software)
-                    used.finish(writer, stage.sandbox.readings, installed_as, variables)
+                    used.finish(writer, session.sandbox.readings, installed_as, variables)
                     self._keep_writes_in_image(log)
             log.exit(ended)
         if ended.left_running:
@@ -250,14 +250,18 @@ class _Recording:
 
     def _layout_on_host(self, run: Run) -> Layout:
         limits = self._own_limit("memory_mb"), self._own_limit("processes")
-        return Layout(self._stage.run_folder, run.environment["HOME"], (), *limits)
+        return Layout(self._session.run_folder, run.environment["HOME"], (), *limits)
 
     def _layout_in_image(self, run: Run, visible: Sequence[Path]) -> Layout:
         """The workspace is the real one. HOME and the scratch folders are private, as in a container."""
-        store, copy, home = self._store.root, self._stage.private_workspace, run.environment["HOME"]
+        store, copy, home = (
+            self._store.root,
+            self._session.private_workspace,
+            run.environment["HOME"],
+        )
         private = private_in_image([home])
         layout = Layout(
-            self._stage.run_folder, home,
+            self._session.run_folder, home,
             (
                 *(replace(mount, source=f"{copy}{mount.source}") for mount in private),
                 *mounts.read_only({path: path for path in visible}, store),
@@ -291,14 +295,14 @@ class _Recording:
         commands: CommandLog,
         gap: str,
     ) -> Exit:
-        stage = self._stage
-        async with stage.open(self._backend, layout, recorder):
-            recorder.forwarder = stage.peers["forwarder"].link
-            stage.peers["forwarder"].on_message = Turnstile(
-                recorder, stage.peers["gateway"].sync
+        session = self._session
+        async with session.open(self._backend, layout, recorder):
+            recorder.forwarder = session.peers["forwarder"].link
+            session.peers["forwarder"].on_message = ResponseSerializer(
+                recorder, session.peers["proxy"].sync
             ).put
-            used.attach(stage.sandbox)
-            commands.attach(stage.sandbox)
+            used.attach(session.sandbox)
+            commands.attach(session.sandbox)
             clock_start, started = time.time(), time.monotonic()
             recorder.log.now = lambda: round(time.monotonic() - started, 6)
             start = {
@@ -314,9 +318,9 @@ class _Recording:
                 )
             if gap:
                 recorder.log.give_up(gap)
-            given = RecordedInput(stage, recorder, self._console, run.streams)
+            given = RecordedInput(session, recorder, self._console, run.streams)
             with given.active():
-                return await stage.run(
+                return await session.run(
                     specs.for_recording(run, self._seed, str(self._store.root)),
                     self._own_limit("timeout"),
                     [given.pass_on],

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Literal
 
 from replay_mocks.exchange import Body
-from replay_mocks.matching.comparer import Judge
+from replay_mocks.matching.comparer import Comparer
 from replay_mocks.matching.doubts import Doubt
 from replay_runner.base.config import Project
 from replay_runner.engine import redactors, specs
@@ -20,12 +20,12 @@ from replay_runner.engine.log import RunLog
 from replay_runner.engine.recording.variables import RecordedVariables
 from replay_runner.engine.replaying import effects, tool_containers
 from replay_runner.engine.replaying.files import starting_files
-from replay_runner.engine.replaying.inbound_driver import Caller
+from replay_runner.engine.replaying.inbound_driver import InboundDriver
 from replay_runner.engine.replaying.input import give_input
 from replay_runner.engine.replaying.process_ids import ProcessIds
 from replay_runner.engine.replaying.replayer import Replayer
 from replay_runner.engine.replaying.variant import Variant
-from replay_runner.engine.runner import Rig, Snapshot, Spoiled
+from replay_runner.engine.runner import Runner, Snapshot, WarmStartUnsafe
 from replay_runner.engine.sandbox_spec import Found
 from replay_runner.engine.tracing import runner_version, tracing
 from replay_runner.sandbox.spec import RunSpec, Start
@@ -74,12 +74,14 @@ def replay(
     command: Sequence[str] = (),
 ) -> Trace:
     """In a sandbox of its own. Returns the replay's trace."""
-    with Rig(project, store, backend_name) as rig:
-        return replay_on(rig, recording, console, code=code, real_time=real_time, command=command)
+    with Runner(project, store, backend_name) as runner:
+        return replay_on(
+            runner, recording, console, code=code, real_time=real_time, command=command
+        )
 
 
 def replay_on(
-    rig: Rig,
+    runner: Runner,
     recording: Trace,
     console: Console,
     *,
@@ -91,48 +93,48 @@ def replay_on(
     variant: Callable[[], Variant] = Variant,
 ) -> Trace:
     """`patience` limits the run in real seconds, however little of its own time has passed."""
-    rig.prepare()
-    recording = rig.runnable(recording, console, command)
+    runner.prepare()
+    recording = runner.runnable(recording, console, command)
     recording.verify()
     code = "current" if recording.run.source or "code" in recording.run.lacks else code
     while True:
         try:
-            return _Replay(rig, recording, console, code, real_time).run(
+            return _Replay(runner, recording, console, code, real_time).run(
                 may_fork, patience, variant()
             )
-        except Spoiled:  # each makes the rig more careful, until it no longer forks
-            rig.cool()
+        except WarmStartUnsafe:  # each makes the runner more careful, until it no longer forks
+            runner.discard_sandbox()
         except BaseException:
-            rig.cool()
+            runner.discard_sandbox()
             raise
 
 
 class _Replay:
     def __init__(
-        self, rig: Rig, recording: Trace, console: Console, code: WhichCode, real_time: bool
+        self, runner: Runner, recording: Trace, console: Console, code: WhichCode, real_time: bool
     ) -> None:
-        self._rig, self._recording, self._console = rig, recording, console
+        self._runner, self._recording, self._console = runner, recording, console
         self._code, self._real_time = code, real_time
-        self._config = rig.project.config
+        self._config = runner.project.config
         self._seed, self._salt = seed_and_salt.seed_of(recording), seed_and_salt.salt_of(recording)
 
     def run(self, may_fork: bool, patience: float, variant: Variant) -> Trace:
-        rig, recording = self._rig, self._recording
+        runner, recording = self._runner, self._recording
         seen = Seen.load(recording.run.seen.read())
-        found = rig.set_up(recording, seen, is_current=self._code == "current")
-        current = rig.source(recording) if self._code == "current" else None
+        found = runner.set_up(recording, seen, is_current=self._code == "current")
+        current = runner.source(recording) if self._code == "current" else None
         redactor = current.redactor if current else redactors.for_recorded_code(recording)
-        writer = rig.store.create()
-        with tracing(rig.store, writer, redactor, rig.stage) as log:
+        writer = runner.store.create()
+        with tracing(runner.store, writer, redactor, runner.session) as log:
             snapshot = self._snapshot(current, writer)
             run = variant.describe(self._describe(found, snapshot, current), redactor)
             stand_ins = redactors.stand_ins_for(recording, redactor)
             log.shapes = stand_ins.shapes
             start = starting_files(recording, seen, snapshot.items)
-            fill = partial(rig.fill_files, start, snapshot.objects, run, stand_ins)
+            fill = partial(runner.fill_files, start, snapshot.objects, run, stand_ins)
             remarks = [*fill(), *_remarks(recording, run)]
             spec = specs.for_replay(
-                recording, run, self._seed.value, stand_ins, start, found.setting
+                recording, run, self._seed.value, stand_ins, start, found.sandbox_spec
             )
             spec = replace(
                 spec, has_other_code=_files(snapshot.items) != _files(recording.snapshot)
@@ -140,7 +142,7 @@ class _Replay:
             # A template has neither a terminal nor spare descriptors to hand on.
             is_plain = "terminal" not in run.streams.kinds and not run.descriptors
             may_fork = may_fork and is_plain and not recording.of_type(Signal)
-            spec = rig.forked(spec, snapshot.items, fill) if may_fork else rig.afresh(spec)
+            spec = runner.forked(spec, snapshot.items, fill) if may_fork else runner.afresh(spec)
             log.assume_scrubbed()
             variables = self._begin(log, run, snapshot, spec.start == Start.FROM_TEMPLATE)
             for fact in recording.facts("lock refused", "own sandbox"):
@@ -159,22 +161,24 @@ class _Replay:
             replayed = facts_of(recording, lambda: snapshot.objects.contents(snapshot.items))
             recorded, commands = facts_of(recording), CommandLog(log)
             replayed.has_other_salt = bool(self._salt.why_not) and may_bind_secrets(run)
-            judge = Judge(run.rules, recorded, replayed, allowed=set(Doubt))
+            comparer = Comparer(run.rules, recorded, replayed, allowed=set(Doubt))
             replayer = Replayer(
-                log, self._console.output, lambda: rig.stage.stop_agent("end"), recording, judge,
+                log, self._console.output, lambda: runner.session.stop_agent("end"), recording, comparer,
                 self._config.tools, variant, ProcessIds(recorded.processes, commands.processes),
                 stand_ins, real_time=self._real_time,
             )  # fmt: skip
-            caller = Caller(recording, replayer, judge)
+            caller = InboundDriver(recording, replayer, comparer)
             if run.watched and spec.start == Start.FROM_TEMPLATE:
-                commands.add_earlier(*rig.templates.commands)
-            ended = rig.stage.complete(self._play(spec, run, patience, replayer, caller, commands))
-            effects.log_changes(log, run, rig.files, rig.project.root)
-            effects.log_given_values(log, run, rig.project, judge.tolerated_values)
+                commands.add_earlier(*runner.templates.commands)
+            ended = runner.session.complete(
+                self._play(spec, run, patience, replayer, caller, commands)
+            )
+            effects.log_changes(log, run, runner.files, runner.project.root)
+            effects.log_given_values(log, run, runner.project, comparer.tolerated_values)
             if run.watched:
                 commands.end_with_agent(ended)
                 commands.finish()
-            if (readings := Body(rig.stage.sandbox.readings)) != run.readings or variables:
+            if (readings := Body(runner.session.sandbox.readings)) != run.readings or variables:
                 # An accepted replay needs the readings that fit its own output.
                 used = {name: getattr(run, name) for name in Used.model_fields}
                 log.scrub()  # first, since a late secret replaces the snapshot's items
@@ -204,16 +208,16 @@ class _Replay:
     def _snapshot(self, current: Code | None, writer: TraceWriter) -> Snapshot:
         recording = self._recording
         if current:
-            return self._rig.snapshot_of(current, recording, writer.objects)
+            return self._runner.snapshot_of(current, recording, writer.objects)
         writer.objects.share(recording.objects, recording.snapshot)
         return Snapshot(recording.run.snapshot.read(), recording.snapshot, writer.objects)
 
     def _describe(self, found: Found, snapshot: Snapshot, current: Code | None) -> Run:
-        recorded, setting = self._recording.run, found.setting
+        recorded, sandbox_spec = self._recording.run, found.sandbox_spec
         fields = {
             "role": "replay", "parent": self._recording.id, "accepted_from": "", "code": self._code,
-            "created": time.time(), "runner_version": runner_version(), "limits": setting.limits,
-            "backend": setting.backend_name, "image_digest": setting.image_digest,
+            "created": time.time(), "runner_version": runner_version(), "limits": sandbox_spec.limits,
+            "backend": sandbox_spec.backend_name, "image_digest": sandbox_spec.image_digest,
             "snapshot": Body(snapshot.manifest), "packages": found.packages, "pins": found.pins,
             "rules": self._config.match, "source": "", "lacks": (), "variation": None,
             "seed": seed_and_salt.sealed(self._seed.value, "seed"),
@@ -233,49 +237,52 @@ class _Replay:
         run: Run,
         patience: float,
         replayer: Replayer,
-        caller: Caller,
+        caller: InboundDriver,
         commands: CommandLog,
     ) -> Exit:
-        rig, stage, clock = self._rig, self._rig.stage, replayer.clock
-        layout, timeout = rig.layout, run.limits.timeout
+        runner, session, clock = self._runner, self._runner.session, replayer.clock
+        layout, timeout = runner.layout, run.limits.timeout
         if "timeout" not in self._config.sandbox.model_fields_set:
             timeout = max(timeout, _unlimited_time(self._recording))
         declared = self._config.tools.containers
-        containers = tool_containers.prepare(rig.backend, declared, rig.project.root)
+        containers = tool_containers.prepare(runner.backend, declared, runner.project.root)
 
         def on_deadlock() -> None:
             if not (caller.stop_waiting() or replayer.break_deadlock()):
-                stage.stop_agent("deadlock")
+                session.stop_agent("deadlock")
 
         async def sync() -> None:
             await caller.look()
-            await stage.peers["gateway"].sync()
+            await session.peers["proxy"].sync()
 
         async def keep_time() -> None:
             await clock.drive(sync, on_deadlock, timeout)
-            stage.stop_agent("time")
+            session.stop_agent("time")
 
         async def call() -> None:
-            await caller.run(lambda: stage.stop_agent("replay"))
+            await caller.run(lambda: session.stop_agent("replay"))
 
-        async with stage.open(rig.backend, layout, replayer), contextlib.AsyncExitStack() as stack:
-            started = tool_containers.running(containers, stage.sandbox, layout)
-            await stage.unless_failed(stack.enter_async_context(started))
-            replayer.variant.attach(replayer, stage)
+        async with (
+            session.open(runner.backend, layout, replayer),
+            contextlib.AsyncExitStack() as stack,
+        ):
+            started = tool_containers.running(containers, session.sandbox, layout)
+            await session.unless_failed(stack.enter_async_context(started))
+            replayer.variant.attach(replayer, session)
             if run.watched:
-                commands.attach(stage.sandbox)
-            stage.sandbox.handlers["not-held"] = partial(effects.log_not_held, replayer.log, run)
-            clock.start(stage.sandbox)
+                commands.attach(session.sandbox)
+            session.sandbox.handlers["not-held"] = partial(effects.log_not_held, replayer.log, run)
+            clock.start(session.sandbox)
             replayer.log.now = lambda: round(clock.now(), 6)
             beside = (
                 lambda: give_input(self._recording, replayer, clock),
                 keep_time,
                 call,
-                lambda: quota.watch(stage.private_workspace),
+                lambda: quota.watch(session.private_workspace),
             )
-            ended = await stage.run(spec, min(timeout, patience), beside)
-            await stage.unless_failed(caller.finish())
-            await rig.check_fork(spec)
+            ended = await session.run(spec, min(timeout, patience), beside)
+            await session.unless_failed(caller.finish())
+            await runner.check_fork(spec)
             return ended
 
 

@@ -13,8 +13,8 @@ from replay_runner.engine.code import Code, CodeSource, WorkingTree
 from replay_runner.engine.console import Console
 from replay_runner.engine.private_files import PrivateFiles
 from replay_runner.engine.replaying.files import StartingFiles
-from replay_runner.engine.sandbox_session import Stage
-from replay_runner.engine.sandbox_spec import Found, Needs, Setting
+from replay_runner.engine.sandbox_session import SandboxSession
+from replay_runner.engine.sandbox_spec import Found, Needs, SandboxSpec
 from replay_runner.engine.templates import Templates
 from replay_runner.sandbox import backend as backends
 from replay_runner.sandbox.git import restore as git
@@ -28,7 +28,7 @@ from replay_runner.trace.snapshot import Content, Item, Objects, SnapshotError, 
 from replay_runner.trace.store import Store
 
 
-class Spoiled(MachineError):
+class WarmStartUnsafe(MachineError):
     """A warm replay cannot be trusted, and must be made again."""
 
 
@@ -39,7 +39,7 @@ class Snapshot:
     objects: Objects
 
 
-class Rig:
+class Runner:
     def __init__(
         self,
         project: Project,
@@ -56,30 +56,30 @@ class Rig:
         self.templates = Templates()
         self._settings: dict[Hashable, Found] = {}
         self._saved: tuple[Sequence[Content], Hashable, Snapshot] | None = None
-        self._stage: Stage | None = None
-        self._setting: Setting | None = None
+        self._session: SandboxSession | None = None
+        self._sandbox_spec: SandboxSpec | None = None
         self._resets = 0
 
-    def __enter__(self) -> "Rig":
+    def __enter__(self) -> "Runner":
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.cool()
+        self.discard_sandbox()
 
-    def cool(self) -> None:
-        """The next replay gets a new sandbox and gateway."""
-        stage, self._stage, self._setting = self._stage, None, None
+    def discard_sandbox(self) -> None:
+        """The next replay gets a new sandbox and proxy."""
+        session, self._session, self._sandbox_spec = self._session, None, None
         self.templates.forget_loaded()
-        if stage:
-            stage.close()
+        if session:
+            session.close()
 
-    def prepare(self) -> Stage:
-        """Call it early: the gateway then loads while the caller does other work."""
-        self._stage = self._stage or Stage(forwarding=self._forwarding)
-        return self._stage
+    def prepare(self) -> SandboxSession:
+        """Call it early: the proxy then loads while the caller does other work."""
+        self._session = self._session or SandboxSession(forwarding=self._forwarding)
+        return self._session
 
     @property
-    def stage(self) -> Stage:
+    def session(self) -> SandboxSession:
         return self.prepare()
 
     def runnable(self, recording: Trace, console: Console, command: Sequence[str] = ()) -> Trace:
@@ -91,31 +91,36 @@ class Rig:
         return self._resets > 0
 
     def set_up(self, recording: Trace, seen: Seen, *, is_current: bool) -> Found:
-        """Leaves a stage that fits the run, with nothing on it of an earlier one."""
+        """Leaves a session that fits the run, with nothing on it of an earlier one."""
         needs = Needs.of(recording, seen, self.project.root)
         if (key := (needs, is_current)) not in self._settings:
             self._settings[key] = settings.find(
                 self.project, self.store.root, recording.run, needs, self.backend_name,
                 is_current=is_current,
             )  # fmt: skip
-        setting = self._settings[key].setting
+        sandbox_spec = self._settings[key].sandbox_spec
         # The init cannot clean up after tool containers, which share its network.
-        fits = setting == self._setting and not self.project.config.tools.containers
-        if self._setting and not (fits and self._reset()):
-            self.cool()
-        if not self._setting:
-            self.backend = backends.choose(setting.backend_name, needs_image=False)
-            copy, exclude = self.stage.private_workspace, self.project.config.sandbox.exclude
-            self.layout = setting.layout_on(self.stage.run_folder, copy)
+        fits = sandbox_spec == self._sandbox_spec and not self.project.config.tools.containers
+        if self._sandbox_spec and not (fits and self._reset()):
+            self.discard_sandbox()
+        if not self._sandbox_spec:
+            self.backend = backends.choose(sandbox_spec.backend_name, needs_image=False)
+            copy, exclude = self.session.private_workspace, self.project.config.sandbox.exclude
+            self.layout = sandbox_spec.layout_on(self.session.run_folder, copy)
             self.files = PrivateFiles(
-                copy, exclude, self.layout, setting.workspace, setting.private, setting.copies
+                copy,
+                exclude,
+                self.layout,
+                sandbox_spec.workspace,
+                sandbox_spec.private,
+                sandbox_spec.copies,
             )
-            self._setting, self._resets = setting, 0
+            self._sandbox_spec, self._resets = sandbox_spec, 0
         return self._settings[key]
 
     def _reset(self) -> bool:
-        stage, self._resets = self.stage, self._resets + 1
-        return bool(stage.layout) and stage.complete(stage.reset()) and self.files.is_intact()
+        session, self._resets = self.session, self._resets + 1
+        return bool(session.layout) and session.complete(session.reset()) and self.files.is_intact()
 
     def snapshot_of(self, code: Code, recording: Trace, objects: Objects) -> Snapshot:
         """Saves the code into `objects`, with what the recorded run changed or used beside it put back."""
@@ -162,23 +167,23 @@ class Rig:
         """Loads a template if one is due. Where none is safe, the spec stays as it is."""
 
         async def load() -> None:
-            async with self.stage.open(self.backend, self.layout):
-                await self.templates.load(self.stage, spec)
+            async with self.session.open(self.backend, self.layout):
+                await self.templates.load(self.session, spec)
 
         self.templates.consider(spec, items, self.layout)
         while self.templates.must_load:
-            self.stage.complete(load())
+            self.session.complete(load())
             if not self._reset():
                 self.templates.give_up("a library changes the sandbox as it is imported")
-                raise Spoiled(self.templates.obstacle)
+                raise WarmStartUnsafe(self.templates.obstacle)
             refill()
         return self.afresh(spec) if self.templates.obstacle else self.templates.fork_of(spec)
 
     async def check_fork(self, spec: RunSpec) -> None:
         """After its run."""
-        stage = self.stage
-        if spec.start == Start.FROM_TEMPLATE and not await stage.unless_failed(
-            self.templates.was_faithful(stage.sandbox)
+        session = self.session
+        if spec.start == Start.FROM_TEMPLATE and not await session.unless_failed(
+            self.templates.was_faithful(session.sandbox)
         ):
-            stage.has_started = False  # so that its trace is not kept
-            raise Spoiled("the agent set a variable that its libraries had read already")
+            session.has_started = False  # so that its trace is not kept
+            raise WarmStartUnsafe("the agent set a variable that its libraries had read already")

@@ -1,4 +1,4 @@
-"""A sandbox and its gateway, set up for one run or for several in turn."""
+"""A sandbox and its proxy, set up for one run or for several in turn."""
 
 import asyncio
 import contextlib
@@ -14,7 +14,7 @@ from typing import Any
 from replay_runner.base.errors import InputError, MachineError, PastLimit, ReplayError
 from replay_runner.base.tasks import spawn
 from replay_runner.engine.answerer import Answerer
-from replay_runner.engine.helper_processes import Backstage
+from replay_runner.engine.helper_processes import HelperProcesses
 from replay_runner.proxy import messages as m
 from replay_runner.proxy.link import Link
 from replay_runner.proxy.messages import Message
@@ -29,7 +29,7 @@ _RESET_TIMEOUT = 20
 
 
 class Peer:
-    """The runner's end of the gateway or the forwarder."""
+    """The runner's end of the proxy or the forwarder."""
 
     def __init__(
         self, name: str, channel: socket.socket, fail: Callable[[BaseException], None]
@@ -67,13 +67,13 @@ class Peer:
         await self._syncs[-1]
 
 
-class Stage:
-    """Made first, so that the gateway loads while the caller prepares the workspace."""
+class SandboxSession:
+    """Made first, so that the proxy loads while the caller prepares the workspace."""
 
     def __init__(self, *, forwarding: bool) -> None:
-        self._backstage = Backstage.take(forwarding=forwarding)
-        self.run_folder = self._backstage.run_folder
-        self.private_workspace = self._backstage.folder / "workspace"
+        self._helpers = HelperProcesses.take(forwarding=forwarding)
+        self.run_folder = self._helpers.run_folder
+        self.private_workspace = self._helpers.folder / "workspace"
         self.peers: dict[str, Peer] = {}
         self.layout: Layout | None = None
         """That of the sandbox, once it has been started."""
@@ -84,7 +84,7 @@ class Stage:
         self.on_signal: Callable[[int], None] | None = None
         """If set, it gets SIGINT, SIGTERM and SIGHUP once the agent has started."""
 
-    def __enter__(self) -> "Stage":
+    def __enter__(self) -> "SandboxSession":
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -96,7 +96,7 @@ class Stage:
                 self._runner.run(self._stop())
             self._runner.close()
         finally:
-            self._backstage.close(has_strays=bool(self._backend and self._backend.has_strays))
+            self._helpers.close(has_strays=bool(self._backend and self._backend.has_strays))
 
     def wind_down(self) -> None:
         """Has the sandbox begin to go, so that `close` has less to wait for."""
@@ -104,7 +104,7 @@ class Stage:
             self.sandbox.hang_up()
 
     def complete[T](self, work: Coroutine[Any, Any, T]) -> T:
-        """Runs it on the stage's loop, which stands still between such calls."""
+        """Runs it on the session's loop, which stands still between such calls."""
         try:
             return self._runner.run(self._leaving_no_task(work))
         except BaseException as error:
@@ -153,8 +153,8 @@ class Stage:
             await self.unless_failed(self.sandbox.send_files())
             if answerer:
                 self._answerer = answerer
-                answerer.attach(self.sandbox, self.peers["gateway"].link)
-                self.peers["gateway"].on_message = answerer.on_gateway
+                answerer.attach(self.sandbox, self.peers["proxy"].link)
+                self.peers["proxy"].on_message = answerer.on_proxy
             yield
 
     async def _start(self, backend: Backend, layout: Layout) -> None:
@@ -164,17 +164,17 @@ class Stage:
         channels = {}
         self._backend = backend
         if backend.sandbox_id:
-            self._backstage.start_janitor(backend.sandbox_id)
+            self._helpers.start_cleanup(backend.sandbox_id)
         if backend.bridge:
-            self._backstage.do_without_gateway()
-            channels["gateway"] = backend.bridge.gateway
-        channels |= {name: helper.channel for name, helper in self._backstage.helpers.items()}
+            self._helpers.do_without_proxy()
+            channels["proxy"] = backend.bridge.proxy
+        channels |= {name: helper.channel for name, helper in self._helpers.helpers.items()}
         self.peers = {name: Peer(name, channel, self.fail) for name, channel in channels.items()}
         self.sandbox, self.layout = Sandbox(backend, layout), layout
         started = asyncio.ensure_future(self.sandbox.start())
         if bridge := backend.bridge:
-            self.peers["gateway"].on_end = lambda: self.fail(bridge.lost())
-            await self.unless_failed(started)  # its error says more than the gateway's end would
+            self.peers["proxy"].on_end = lambda: self.fail(bridge.lost())
+            await self.unless_failed(started)  # its error says more than the proxy's end would
         greetings = (peer.greeting() for peer in self.peers.values())
         _, authority, *_ = await self.unless_failed(asyncio.gather(started, *greetings))
         assert authority
@@ -190,11 +190,11 @@ class Stage:
     async def reset(self) -> bool:
         """Readies it for another run, all but the workspace. False if that cannot be done."""
         self.has_started, self._stopped_by = False, ""
-        gateway = self.peers["gateway"]
-        gateway.on_message = lambda _: None
+        proxy = self.peers["proxy"]
+        proxy.on_message = lambda _: None
         with contextlib.suppress(MachineError, TimeoutError):
             async with asyncio.timeout(_RESET_TIMEOUT):
-                both = asyncio.gather(self.sandbox.reset(), gateway.sync(forgets=True))
+                both = asyncio.gather(self.sandbox.reset(), proxy.sync(forgets=True))
                 return (await self.unless_failed(both))[0]
         return False
 
@@ -266,7 +266,7 @@ class Stage:
             self.has_started = isinstance(error, PastLimit)
             raise
         finally:
-            self._answerer.land_all()
+            self._answerer.finish_all()
         stopped_by = self._stopped_by or ended.limit
         left = () if stopped_by else ended.left_running
         fields = {"at": at, "status": ended.status, "signal": ended.signal, "left_running": left}

@@ -146,7 +146,7 @@ def _choose_backend(name: str, needs: Needs, reference: str, project: Project) -
 
 
 @dataclass(frozen=True)
-class Setting:
+class SandboxSpec:
     backend_name: str
     image_digest: str
     limits: Limits
@@ -174,7 +174,7 @@ class Setting:
 class Found:
     """A setting, and what it holds of the programs that a trace names."""
 
-    setting: Setting
+    sandbox_spec: SandboxSpec
     packages: dict[str, str]
     pins: tuple[Pin, ...]
 
@@ -210,7 +210,7 @@ def find(
         copies += copied
     # The recorded limits hold, unless replay.toml sets others now.
     given = settings.model_fields_set & Limits.model_fields.keys()
-    setting = Setting(
+    sandbox_spec = SandboxSpec(
         backend.name, digest,
         run.limits.model_copy(update={name: getattr(settings, name) for name in given}),
         run.workspace, needs.home, needs.hostname, needs.accounts, needs.has_own_sandbox,
@@ -219,4 +219,4 @@ def find(
     )  # fmt: skip
     sites = [] if digest else mounts.python_sites(whole, run)
     now = needs.pins if digest else tuple(_pins_now(needs, [*whole, *stand_ins]))
-    return Found(setting, runtime.packages(sites, project.root), now)
+    return Found(sandbox_spec, runtime.packages(sites, project.root), now)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from replay_runner.base.locations import STORE_NAME
 from replay_runner.engine import environment, streams
 from replay_runner.engine.replaying.files import StartingFiles
-from replay_runner.engine.sandbox_spec import Setting
+from replay_runner.engine.sandbox_spec import SandboxSpec
 from replay_runner.sandbox.layout import SYSTEM_FOLDERS
 from replay_runner.sandbox.spec import RunSpec
 from replay_runner.trace.events import Run
@@ -45,7 +45,7 @@ def for_replay(
     seed: bytes,
     stand_ins: StandIns,
     start: StartingFiles,
-    setting: Setting,
+    sandbox_spec: SandboxSpec,
 ) -> RunSpec:
     locks = (fact.value.partition(" ") for fact in recording.facts("lock refused"))
     was_on_host = run.hostname and not run.image
@@ -57,7 +57,7 @@ def for_replay(
         clock_start=run.clock_start,
         readings=run.readings.read(),
         descriptors=run.descriptors,
-        quiet=(*SYSTEM_FOLDERS, *(mount.target for mount in setting.shown if mount.source)),
+        quiet=(*SYSTEM_FOLDERS, *(mount.target for mount in sandbox_spec.shown if mount.source)),
         store=os.path.join(run.workspace, STORE_NAME) if run.watched else "",
         statuses=stand_ins.data(start.statuses),
         listings=stand_ins.data(start.listings),

@@ -1,4 +1,4 @@
-"""Decides when an agent may be forked from a template, and keeps a stage's template fit for that.
+"""Decides when an agent may be forked from a template, and keeps a session's template fit for that.
 
 Invariants:
 - A template serves only agents with its command, its code, and the variables that it has read.
@@ -19,7 +19,7 @@ from pathlib import Path
 
 from replay_runner.base.errors import InputError
 from replay_runner.engine.commands import REPORTS, Report
-from replay_runner.engine.sandbox_session import Stage
+from replay_runner.engine.sandbox_session import SandboxSession
 from replay_runner.sandbox import sitecustomize
 from replay_runner.sandbox.layout import RUN_FOLDER, Layout
 from replay_runner.sandbox.observer import Attempt, Spawn
@@ -74,16 +74,16 @@ class _Loaded:
 
 
 @dataclass
-class _Onlooker:
+class _ImportObserver:
     """Ends a template that does anything but load."""
 
     sandbox: Sandbox
     home: str
-    deeds: list[str] = field(default_factory=list)
+    side_effects: list[str] = field(default_factory=list)
     errors: bytes = b""
 
     def _saw(self, deed: str) -> None:
-        self.deeds.append(f"a library {deed} as it is imported")
+        self.side_effects.append(f"a library {deed} as it is imported")
         self.sandbox.kill()
 
     def on_output(self, stream: int, data: bytes) -> None:
@@ -181,23 +181,23 @@ class Templates:
         is_whole = self._loaded and (self._loaded.has_lazy_imports or not self._known.lazy_imports)
         return not (self._known.obstacle or is_whole)
 
-    async def load(self, stage: Stage, spec: RunSpec) -> None:
-        """The stage must be reset after this."""
+    async def load(self, session: SandboxSession, spec: RunSpec) -> None:
+        """The session must be reset after this."""
         known, before = self._known, self._loaded
         if before:
             request = _with_orders(spec, Start.FROM_TEMPLATE, load=known.lazy_imports)
         else:
-            _install(stage.run_folder / "template/sitecustomize")
-            await stage.unless_failed(stage.sandbox.send_files())
+            _install(session.run_folder / "template/sitecustomize")
+            await session.unless_failed(session.sandbox.send_files())
             request = _with_orders(
                 spec, Start.AS_TEMPLATE, workspace=spec.workspace, command=spec.command,
                 environment=spec.environment, eager=known.is_eager, pinned=bool(spec.seed),
             )  # fmt: skip
-        onlooker = _Onlooker(stage.sandbox, spec.environment.get("HOME", "/home"))
+        observer = _ImportObserver(session.sandbox, spec.environment.get("HOME", "/home"))
         commands: list[Report] = []
         for verb in REPORTS:
-            stage.sandbox.handlers[verb] = partial(_keep_report, commands, verb)
-        report, obstacle = await _load(stage, request, onlooker)
+            session.sandbox.handlers[verb] = partial(_keep_report, commands, verb)
+        report, obstacle = await _load(session, request, observer)
         if report and before and commands:
             # Not every agent imports that library, and so not every one runs its commands.
             known.lazy_imports, self._loaded = [], None
@@ -207,11 +207,11 @@ class Templates:
                 self._kind, spec, fields["fixed_words"], fields["variables"], fields["arguments"],
                 has_lazy_imports=bool(before), forks=before.forks if before else 0,
                 commands=before.commands if before else commands,
-                process=before.process if before else stage.sandbox.agent_process,
+                process=before.process if before else session.sandbox.agent_process,
             )  # fmt: skip
         elif before:
             known.lazy_imports = []
-            self._loaded = None if onlooker.deeds else before
+            self._loaded = None if observer.side_effects else before
         else:
             self.obstacle = known.obstacle = obstacle
 
@@ -257,16 +257,18 @@ def _install(folder: Path) -> None:
             shutil.copy(source, folder)
 
 
-async def _load(stage: Stage, request: RunSpec, onlooker: _Onlooker) -> tuple[bytes, str]:
+async def _load(
+    session: SandboxSession, request: RunSpec, observer: _ImportObserver
+) -> tuple[bytes, str]:
     """The template's report, or else why there is none."""
-    timer = asyncio.get_running_loop().call_later(_LOAD_TIMEOUT, stage.sandbox.kill)
+    timer = asyncio.get_running_loop().call_later(_LOAD_TIMEOUT, session.sandbox.kill)
     try:
-        ended = await stage.unless_failed(stage.sandbox.run(request, onlooker))
+        ended = await session.unless_failed(session.sandbox.run(request, observer))
     except InputError as error:
         return b"", str(error)
     finally:
         timer.cancel()
-    if onlooker.deeds:
-        return b"", onlooker.deeds[0]
-    said = os.fsdecode(onlooker.errors).strip().rpartition("\n")[2]
+    if observer.side_effects:
+        return b"", observer.side_effects[0]
+    said = os.fsdecode(observer.errors).strip().rpartition("\n")[2]
     return ended.template_report, said or "its libraries could not be loaded"

@@ -7,7 +7,7 @@ from importlib import metadata
 
 from replay_runner.base.errors import PastLimit
 from replay_runner.engine.log import RunLog
-from replay_runner.engine.sandbox_session import Stage
+from replay_runner.engine.sandbox_session import SandboxSession
 from replay_runner.trace.redaction.redactor import Redactor
 from replay_runner.trace.store import Store
 from replay_runner.trace.writer import TraceWriter
@@ -26,7 +26,7 @@ def tracing(
     store: Store,
     writer: TraceWriter,
     redactor: Redactor,
-    stage: Stage,
+    session: SandboxSession,
     on_gap: Callable[[str], None] | None = None,
 ) -> Iterator[RunLog]:
     """Whatever goes wrong, a trace is kept if its agent ran."""
@@ -34,7 +34,7 @@ def tracing(
     try:
         yield log
     except BaseException as error:
-        if stage.has_started:
+        if session.has_started:
             with contextlib.suppress(OSError):
                 log.close()
             if isinstance(error, PastLimit):

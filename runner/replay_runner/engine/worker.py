@@ -1,4 +1,4 @@
-"""A process that tries traces on a rig of its own, so that a crash costs one trace at most."""
+"""A process that tries traces on a runner of its own, so that a crash costs one trace at most."""
 
 import contextlib
 import os

@@ -17,7 +17,7 @@ _TIME_TO_BE_ADMITTED = 120
 _MOST_BEFORE_ADMISSION = 4 << 20
 
 
-class Door(asyncio.Protocol):
+class ClientConnection(asyncio.Protocol):
     def __init__(self, shared: Shared, agent: Upstream | None = None) -> None:
         self._shared, self._agent = shared, agent
         self._relay: Relay | None = None

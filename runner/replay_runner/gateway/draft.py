@@ -8,8 +8,8 @@ from replay_runner.engine import redactors
 from replay_runner.engine.log import RunLog
 from replay_runner.engine.tracing import runner_version
 from replay_runner.gateway.entries import to_entry
-from replay_runner.gateway.orders import Cover, Desk
-from replay_runner.gateway.raw_exchange import Passage
+from replay_runner.gateway.orders import EpisodeHeader, WriterConfig
+from replay_runner.gateway.raw_exchange import RawExchange
 from replay_runner.trace.events import Entry, Fact, FactName
 from replay_runner.trace.outside import outside_run
 from replay_runner.trace.redaction.entries import redact_entry
@@ -38,18 +38,18 @@ def _create(store: Store, run_id: str) -> TraceWriter:
 class Draft:
     """An episode's trace, until it is sealed."""
 
-    def __init__(self, desk: Desk, cover: Cover) -> None:
-        self._store, self._cover = Store(desk.store), cover
-        redactor, salt = redactors.for_new_trace(self._store, desk.redact)
+    def __init__(self, writer_config: WriterConfig, episode_header: EpisodeHeader) -> None:
+        self._store, self._header = Store(writer_config.store), episode_header
+        redactor, salt = redactors.for_new_trace(self._store, writer_config.redact)
         self._redactor = redactor
-        redactor.learn(desk.token.encode())
-        redactor.learn_variables(desk.meta.items())
-        run_id = redactor.text(cover.run_id)
+        redactor.learn(writer_config.token.encode())
+        redactor.learn_variables(writer_config.meta.items())
+        run_id = redactor.text(episode_header.run_id)
         run = outside_run(
-            "gateway", cover.started, salt, lacks=["traffic"], runner_version=runner_version(),
-            tags=desk.tags if cover.is_labelled else (*desk.tags, "unlabelled"),
-            meta=desk.meta | {"run_id": run_id},
-            redaction=desk.redact.model_dump(exclude_defaults=True),
+            "gateway", episode_header.started, salt, lacks=["traffic"], runner_version=runner_version(),
+            tags=writer_config.tags if episode_header.is_labelled else (*writer_config.tags, "unlabelled"),
+            meta=writer_config.meta | {"run_id": run_id},
+            redaction=writer_config.redact.model_dump(exclude_defaults=True),
         )  # fmt: skip
         self.writer = _create(self._store, run_id)
         self._log = RunLog(self.writer, redactor)
@@ -76,11 +76,11 @@ class Draft:
         self._log.scrub()
         self.is_unsafe = False
 
-    def write(self, passage: Passage) -> None:
-        entry = to_entry(passage, self._redactor, self._cover.origin)
-        self._fact("base url", passage.base_url)
-        if not passage.inbound:
-            self._fact("reachable", passage.address)
+    def write(self, raw: RawExchange) -> None:
+        entry = to_entry(raw, self._redactor, self._header.origin)
+        self._fact("base url", raw.base_url)
+        if not raw.inbound:
+            self._fact("reachable", raw.address)
         for placeholder in patterned_data(self._redactor, entry.request):
             self._fact("given", placeholder)
         self._redactor.vault.pin(callers_secrets([entry]))

@@ -11,10 +11,10 @@ from dataclasses import dataclass, field
 from replay_runner.gateway.failures import Failures
 from replay_runner.gateway.labels import Labels
 from replay_runner.gateway.metrics import Metrics
-from replay_runner.gateway.orders import Cover, Seal
-from replay_runner.gateway.raw_exchange import LARGEST, Passage
+from replay_runner.gateway.orders import EpisodeHeader, Seal
+from replay_runner.gateway.raw_exchange import LARGEST, RawExchange
 from replay_runner.gateway.settings import Settings
-from replay_runner.gateway.writer_queue import Outbox
+from replay_runner.gateway.writer_queue import WriterQueue
 
 _AFTER_REPLY = 2
 """Seconds of quiet that end an episode to which no caller can come back."""
@@ -26,15 +26,15 @@ _REMEMBERED = 10_000
 
 @dataclass(eq=False)
 class Episode:
-    cover: Cover
+    episode_header: EpisodeHeader
     is_sampled: bool
     patience: float
     keys: set[str] = field(default_factory=set)
     steps: int = 0
-    flying: set[Passage] = field(default_factory=set)
+    flying: set[RawExchange] = field(default_factory=set)
     quiet_since: float = field(default_factory=time.monotonic)
     has_caller: bool = False
-    held: list[Passage] | None = field(default_factory=list)
+    held: list[RawExchange] | None = field(default_factory=list)
     """Kept in memory while the episode may yet be discarded. None once it is being written."""
     failures: Failures = field(default_factory=Failures)
     gaps: set[str] = field(default_factory=set)
@@ -46,11 +46,15 @@ def _key(labels: Labels, client: str) -> str:
 
 class Episodes:
     def __init__(
-        self, settings: Settings, outbox: Outbox, metrics: Metrics, say: Callable[[str], None]
+        self,
+        settings: Settings,
+        writer_queue: WriterQueue,
+        metrics: Metrics,
+        say: Callable[[str], None],
     ) -> None:
-        self._settings, self._outbox, self._metrics, self._say = settings, outbox, metrics, say
+        self._settings, self._queue, self._metrics, self._say = settings, writer_queue, metrics, say
         self._by_key: dict[str, Episode] = {}
-        self._by_passage: dict[Passage, Episode] = {}
+        self._by_exchange: dict[RawExchange, Episode] = {}
         self._sharers: dict[str, set[Episode]] = {}
         """For each trace id, the open episodes whose callers sent it."""
         self._cut_short: dict[str, str] = {}
@@ -61,19 +65,21 @@ class Episodes:
 
     def _open(self, key: str, run_id: str, *, is_labelled: bool) -> Episode:
         serial = next(self._serials)
-        cover = Cover(serial, run_id, is_labelled, time.time(), time.monotonic())
-        episode = Episode(cover, self._settings.keep.samples(run_id), self._settings.idle, {key})
+        episode_header = EpisodeHeader(serial, run_id, is_labelled, time.time(), time.monotonic())
+        episode = Episode(
+            episode_header, self._settings.keep.samples(run_id), self._settings.idle, {key}
+        )
         self.open[serial] = self._by_key[key] = episode
         if episode.is_sampled:
             episode.held = None
-            self._outbox.write(cover)  # so that even a crash leaves a sign of it
+            self._queue.write(episode_header)  # so that even a crash leaves a sign of it
         if len(self.open) > _MOST_OPEN:
             oldest = next(each for each in self.open.values() if not each.flying)
             if oldest is not episode:
                 self._close(oldest, f"more than {_MOST_OPEN} episodes were open")
         return episode
 
-    def _episode_for(self, passage: Passage, labels: Labels, client: str) -> Episode:
+    def _episode_for(self, raw: RawExchange, labels: Labels, client: str) -> Episode:
         label, key = labels.run_id or labels.trace_id, _key(labels, client)
         if not label:
             self._note_unlabelled()
@@ -81,7 +87,7 @@ class Episodes:
             return self._by_key[key]
         run_id = label or time.strftime("unlabelled-%Y%m%d-%H%M%S", time.gmtime())
         episode = self._open(key, run_id, is_labelled=bool(label))
-        if (gap := self._cut_short.pop(key, "")) and not passage.inbound:
+        if (gap := self._cut_short.pop(key, "")) and not raw.inbound:
             episode.gaps.add(gap)
         return episode
 
@@ -94,14 +100,14 @@ class Episodes:
                 "is in no caller's episode. Have the agent pass one of them on."
             )
 
-    def begin(self, passage: Passage, labels: Labels, client: str) -> None:
-        episode = self._episode_for(passage, labels, client)
-        passage.at = time.monotonic()
+    def begin(self, raw: RawExchange, labels: Labels, client: str) -> None:
+        episode = self._episode_for(raw, labels, client)
+        raw.at = time.monotonic()
         episode.steps += 1
-        passage.step = episode.steps
-        episode.flying.add(passage)
-        self._by_passage[passage] = episode
-        if passage.inbound:
+        raw.step = episode.steps
+        episode.flying.add(raw)
+        self._by_exchange[raw] = episode
+        if raw.inbound:
             episode.has_caller = True
             if labels.run_id == labels.trace_id:
                 episode.patience = min(_AFTER_REPLY, episode.patience)
@@ -117,41 +123,41 @@ class Episodes:
         episode.keys.add(trace_id)
         if len(sharers) == 1:
             self._by_key.setdefault(trace_id, episode)
-        elif (owner := self._by_key.get(trace_id)) and owner.cover.run_id != trace_id:
+        elif (owner := self._by_key.get(trace_id)) and owner.episode_header.run_id != trace_id:
             del self._by_key[trace_id]
 
-    def finish(self, passage: Passage) -> None:
-        if not (episode := self._by_passage.pop(passage, None)):
+    def finish(self, raw: RawExchange) -> None:
+        if not (episode := self._by_exchange.pop(raw, None)):
             return
-        episode.flying.remove(passage)
+        episode.flying.remove(raw)
         episode.quiet_since = time.monotonic()
         try:
-            self._take(episode, passage)
+            self._take(episode, raw)
         except Exception:
-            episode.gaps.add(f"step {passage.step} was lost to a bug in Replay Runner")
+            episode.gaps.add(f"step {raw.step} was lost to a bug in Replay Runner")
             raise
         if not (episode.flying or episode.patience):
             self._close(episode)
 
-    def _take(self, episode: Episode, passage: Passage) -> None:
-        episode.failures.observe(passage)
-        if passage.ending == "open":
-            episode.gaps.add(f"step {passage.step} had not ended: {passage.error}")
+    def _take(self, episode: Episode, raw: RawExchange) -> None:
+        episode.failures.observe(raw)
+        if raw.ending == "open":
+            episode.gaps.add(f"step {raw.step} had not ended: {raw.error}")
         if not (episode.is_sampled or self._settings.keep.failures):
             return
-        if passage.size > LARGEST:
-            episode.gaps.add(f"step {passage.step} is missing: it is over {LARGEST >> 20} MB")
+        if raw.size > LARGEST:
+            episode.gaps.add(f"step {raw.step} is missing: it is over {LARGEST >> 20} MB")
         elif episode.held is None:
-            self._outbox.write(episode.cover, passage)
+            self._queue.write(episode.episode_header, raw)
         else:
-            episode.held.append(passage)
+            episode.held.append(raw)
             if sum(each.size for each in episode.held) > _MOST_HELD:
                 self._write_held(episode)
 
     def _write_held(self, episode: Episode) -> None:
         held, episode.held = episode.held, None
-        for passage in held or ():
-            self._outbox.write(episode.cover, passage)
+        for raw in held or ():
+            self._queue.write(episode.episode_header, raw)
 
     def end(self, labels: Labels, client: str, failure: str) -> None:
         """The agent says so. A server's episode goes on until its reply is out."""
@@ -178,7 +184,7 @@ class Episodes:
 
     def _close(self, episode: Episode, cause: str = "") -> None:
         self._retire(episode, cause)
-        del self.open[episode.cover.serial]
+        del self.open[episode.episode_header.serial]
         for key in episode.keys & self._sharers.keys():
             self._sharers[key].discard(episode)
             if not self._sharers[key]:
@@ -187,9 +193,9 @@ class Episodes:
             self._metrics.count("failed_episodes_total")
         if episode.is_sampled or (self._settings.keep.failures and failure):
             self._write_held(episode)
-            self._outbox.seal(Seal(episode.cover, tuple(sorted(episode.gaps)), failure))
+            self._queue.seal(Seal(episode.episode_header, tuple(sorted(episode.gaps)), failure))
         else:
-            self._outbox.discard(episode.cover)
+            self._queue.discard(episode.episode_header)
             self._metrics.count("episodes_total", "discarded")
 
     def close_quiet(self) -> None:
@@ -198,15 +204,15 @@ class Episodes:
             if not episode.flying and now - episode.quiet_since >= episode.patience:
                 remedy = "Give each run its own id, or raise --idle"
                 cause = f"nothing came for {episode.patience:g} s. {remedy}"
-                self._close(episode, cause if episode.cover.is_labelled else "")
+                self._close(episode, cause if episode.episode_header.is_labelled else "")
 
     @property
     def is_busy(self) -> bool:
-        return bool(self._by_passage)
+        return bool(self._by_exchange)
 
     def close_all(self) -> None:
-        for passage in list(self._by_passage):
-            passage.end("open", "the gateway was stopped")
-            self.finish(passage)
+        for raw in list(self._by_exchange):
+            raw.end("open", "the gateway was stopped")
+            self.finish(raw)
         for episode in list(self.open.values()):
             self._close(episode)

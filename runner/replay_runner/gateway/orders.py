@@ -1,17 +1,17 @@
 """What the gateway asks of its scribe, the process that redacts and writes.
 
-Each order is answered, in turn, with a `Receipt`. Both ends are ours, so they are pickled.
+Each order is answered, in turn, with a `WriteResult`. Both ends are ours, so they are pickled.
 """
 
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from replay_runner.base.config import RedactSettings
-from replay_runner.gateway.raw_exchange import Passage
+from replay_runner.gateway.raw_exchange import RawExchange
 
 
 @dataclass(frozen=True)
-class Desk:
+class WriterConfig:
     """The scribe's settings, which are sent first."""
 
     store: Path
@@ -22,7 +22,7 @@ class Desk:
 
 
 @dataclass(frozen=True)
-class Cover:
+class EpisodeHeader:
     """Names an episode. Every order has it, so that a new scribe can take over."""
 
     serial: int
@@ -36,27 +36,27 @@ class Cover:
 
 @dataclass(frozen=True)
 class Write:
-    cover: Cover
-    passage: Passage | None = None
+    episode_header: EpisodeHeader
+    raw: RawExchange | None = None
 
 
 @dataclass(frozen=True)
 class Seal:
-    cover: Cover
+    episode_header: EpisodeHeader
     gaps: tuple[str, ...]
     failure: str
 
 
 @dataclass(frozen=True)
 class Discard:
-    cover: Cover
+    episode_header: EpisodeHeader
 
 
 type Order = Write | Seal | Discard
 
 
 @dataclass(frozen=True)
-class Receipt:
+class WriteResult:
     trace_id: str = ""
     error: str = ""
     gaps: tuple[str, ...] = ()

@@ -13,7 +13,7 @@ type Sender = Literal["agent", "server"]
 
 
 @dataclass(eq=False)
-class Passage:
+class RawExchange:
     """Its times are those of the monotonic clock."""
 
     method: str

@@ -13,12 +13,12 @@ from replay_runner.gateway.endpoints import Endpoints
 from replay_runner.gateway.episodes import Episodes
 from replay_runner.gateway.labels import Labels, labelled
 from replay_runner.gateway.metrics import Metrics
-from replay_runner.gateway.raw_exchange import LARGEST, Passage
+from replay_runner.gateway.raw_exchange import LARGEST, RawExchange
 from replay_runner.gateway.settings import Settings, Upstream
 from replay_runner.proxy import base_urls
 from replay_runner.proxy import messages as m
 from replay_runner.proxy.dialing import Destination, ProxyError, proxy_for
-from replay_runner.proxy.issuers import StandIns
+from replay_runner.proxy.issuers import Issuers
 from replay_runner.proxy.link import LocalLink
 from replay_runner.proxy.messages import Message
 from replay_runner.proxy.route import Route
@@ -38,7 +38,7 @@ class Shared:
     episodes: Episodes
     endpoints: Endpoints
     metrics: Metrics
-    issuers: StandIns
+    issuers: Issuers
     warn_once: Callable[[str], None]
 
     def refusal(self, refusal: Refusal) -> Response:
@@ -48,7 +48,7 @@ class Shared:
 
 @dataclass
 class _Forwarded:
-    passage: Passage
+    raw: RawExchange
     forward: Forward
     route: Route
 
@@ -123,15 +123,15 @@ class Relay:
         elif forwarded := self._forwarded.get(stream):
             forwarded.route.handle(message)
             if isinstance(message, m.RequestData):
-                forwarded.passage.add("agent", message.data)
-                if forwarded.passage.size > _LARGE_UPLOAD and self._transport.is_reading():
+                forwarded.raw.add("agent", message.data)
+                if forwarded.raw.size > _LARGE_UPLOAD and self._transport.is_reading():
                     self._transport.pause_reading()
                     spawn(self._resume_after(forwarded.route))
             elif isinstance(message, m.Cancel):
-                self._land(stream, "cancelled")
+                self._finish_exchange(stream, "cancelled")
         elif isinstance(message, m.Close):
             for stream in list(self._forwarded):
-                self._land(stream, "cancelled")
+                self._finish_exchange(stream, "cancelled")
             for route in self._routes.values():
                 spawn(route.close())
         elif isinstance(message, m.Hello):
@@ -191,13 +191,13 @@ class Relay:
             headers = labelled(headers, shared.settings.run_header)
         headers = tuple((k, authority if k.lower() == "host" else v) for k, v in headers)
         target = os.fsdecode(forward.target.encode("latin-1"))
-        passage = Passage(
+        raw = RawExchange(
             head.method, f"{upstream.scheme}://{authority}{target}", headers, upstream.address,
             inbound=bool(self._agent),
             base_url=f"http://{head.authority}/{via.name} {upstream.url}" if via else "",
         )  # fmt: skip
         route = self._route(upstream, speaks_http2=head.is_http2)
-        self._forwarded[stream] = _Forwarded(passage, forward, route)
+        self._forwarded[stream] = _Forwarded(raw, forward, route)
         changed = replace(
             head,
             scheme=upstream.scheme,
@@ -211,7 +211,7 @@ class Relay:
         kind = "inbound" if self._agent else "base_url" if via else "proxy"
         shared.metrics.count("requests_total", kind)
         labels = Labels.of(headers, shared.settings.run_header)
-        _aside(shared.episodes.begin, passage, labels, self._client)
+        _aside(shared.episodes.begin, raw, labels, self._client)
 
     def _route(self, upstream: Upstream, *, speaks_http2: bool) -> Route:
         if upstream not in self._routes:
@@ -228,28 +228,28 @@ class Relay:
         # News of a hang-up takes more turns of the loop than an answer, which the client never got.
         if self._transport.is_closing() or not (forwarded := self._forwarded.get(stream)):
             return
-        passage, forward = forwarded.passage, forwarded.forward
+        raw, forward = forwarded.raw, forwarded.forward
         upstream, via = forward.upstream, forward.via
         if isinstance(message, m.ResponseData):
-            passage.add("server", message.data)
+            raw.add("server", message.data)
         elif isinstance(message, m.ResponseHead):
-            passage.answer(message.status, message.reason, message.headers)
+            raw.answer(message.status, message.reason, message.headers)
             if via:
                 message.headers = tuple(
-                    base_urls.redirected(message.headers, passage.url, upstream.url, via.prefix)
+                    base_urls.redirected(message.headers, raw.url, upstream.url, via.prefix)
                 )
         self.connection.handle(message)
         if isinstance(message, m.ResponseEnd):
-            passage.trailers = message.trailers
-            self._land(stream, "complete")
+            raw.trailers = message.trailers
+            self._finish_exchange(stream, "complete")
         elif isinstance(message, m.Drop):
             self._shared.metrics.count("upstream_errors_total")
-            if not passage.status:
+            if not raw.status:
                 self._shared.warn_once(f"a request to {upstream.url} failed: {message.error}.")
-            self._land(stream, "dropped", message.error)
+            self._finish_exchange(stream, "dropped", message.error)
 
-    def _land(self, stream: int, ending: Ending, error: str = "") -> None:
-        passage = self._forwarded.pop(stream).passage
-        passage.end(ending, error)
+    def _finish_exchange(self, stream: int, ending: Ending, error: str = "") -> None:
+        raw = self._forwarded.pop(stream).raw
+        raw.end(ending, error)
         self._flush()  # the client need not wait for our notes
-        _aside(self._shared.episodes.finish, passage)
+        _aside(self._shared.episodes.finish, raw)

@@ -16,18 +16,18 @@ from typing import Any
 from replay_runner.base.errors import InputError, MachineError
 from replay_runner.gateway import authority
 from replay_runner.gateway.admission import Admission
-from replay_runner.gateway.client_connection import Door
+from replay_runner.gateway.client_connection import ClientConnection
 from replay_runner.gateway.endpoints import Endpoints
 from replay_runner.gateway.episodes import Episodes
 from replay_runner.gateway.log import Log
 from replay_runner.gateway.metrics import Metrics
-from replay_runner.gateway.orders import Desk
+from replay_runner.gateway.orders import WriterConfig
 from replay_runner.gateway.relay import Shared
 from replay_runner.gateway.settings import Settings, bracketed, is_local
-from replay_runner.gateway.writer_queue import Outbox
+from replay_runner.gateway.writer_queue import WriterQueue
 from replay_runner.proxy import dialing
 from replay_runner.proxy.certificates import Authority
-from replay_runner.proxy.issuers import StandIns
+from replay_runner.proxy.issuers import Issuers
 from replay_runner.trace.seed_and_salt import salt_of_store
 from replay_runner.trace.store import Store
 
@@ -80,7 +80,7 @@ def _authority(store: Store, say: Say) -> Authority:
 
 
 class Gateway:
-    def __init__(self, settings: Settings, desk: Desk, say: Say) -> None:
+    def __init__(self, settings: Settings, writer_config: WriterConfig, say: Say) -> None:
         self._settings, self._log = settings, Log(say)
         self._warned: set[str] = set()
         self._listeners = [_listen(settings.host, settings.port, "--port")]
@@ -90,13 +90,13 @@ class Gateway:
         _check_for_loops(settings, ports)
         self.urls = [f"http://{bracketed(settings.host)}:{port}" for port in ports]
         """Its own, and then the one for the agent's callers."""
-        metrics, ca = Metrics(), _authority(Store(desk.store), say)
-        self._outbox = Outbox(desk, metrics, self._log.put)
-        self._episodes = Episodes(settings, self._outbox, metrics, self._log.put)
-        self._endpoints = Endpoints(self._episodes, self._outbox, metrics, ca.pem)
+        metrics, ca = Metrics(), _authority(Store(writer_config.store), say)
+        self._queue = WriterQueue(writer_config, metrics, self._log.put)
+        self._episodes = Episodes(settings, self._queue, metrics, self._log.put)
+        self._endpoints = Endpoints(self._episodes, self._queue, metrics, ca.pem)
         self._shared = Shared(
             settings, Admission(settings, ports[0]), self._episodes, self._endpoints, metrics,
-            StandIns(ca), self._warn_once,
+            Issuers(ca), self._warn_once,
         )  # fmt: skip
 
     def _warn_once(self, text: str) -> None:
@@ -118,7 +118,7 @@ class Gateway:
 
     def _tick(self) -> None:
         self._ticking = asyncio.get_running_loop().call_later(_TICK, self._tick)
-        self._outbox.tend()
+        self._queue.tend()
         self._endpoints.give_up_on_old_calls()
         self._episodes.close_quiet()
 
@@ -129,7 +129,9 @@ class Gateway:
             loop.add_signal_handler(number, stop.set)
         self._tick()
         servers = [
-            await loop.create_server(partial(Door, self._shared, agent), sock=end, backlog=_BACKLOG)
+            await loop.create_server(
+                partial(ClientConnection, self._shared, agent), sock=end, backlog=_BACKLOG
+            )
             for end, agent in zip(self._listeners, (None, self._settings.agent), strict=False)
         ]
         on_ready()
@@ -148,7 +150,7 @@ class Gateway:
         servers[0].close()
         self._ticking.cancel()
         self._episodes.close_all()
-        return await self._outbox.close()
+        return await self._queue.close()
 
     def run(self, on_ready: Callable[[], None]) -> None:
         """Until it is signalled."""
@@ -160,6 +162,6 @@ class Gateway:
             unsealed = asyncio.run(self._serve(on_ready))
         if unsealed:
             raise MachineError(
-                f"{unsealed} of the episodes could not be written: {self._outbox.problem}. "
+                f"{unsealed} of the episodes could not be written: {self._queue.problem}. "
                 "What there is of them reads as incomplete."
             )

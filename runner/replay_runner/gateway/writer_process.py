@@ -12,61 +12,61 @@ from replay_runner.base.errors import InputError
 from replay_runner.base.ipc import FramedStream
 from replay_runner.gateway.draft import Draft
 from replay_runner.gateway.entries import Unreadable
-from replay_runner.gateway.orders import Desk, Discard, Order, Receipt, Seal, Write
+from replay_runner.gateway.orders import Discard, Order, Seal, Write, WriterConfig, WriteResult
 
 _NICENESS = 10
 
 
-class Scribe:
-    def __init__(self, desk: Desk) -> None:
-        self._desk = desk
+class WriterProcess:
+    def __init__(self, writer_config: WriterConfig) -> None:
+        self._config = writer_config
         self._drafts: dict[int, Draft] = {}
         self._gaps: dict[int, dict[str, list[int]]] = {}
         """For each episode and cause, the steps that are missing."""
 
-    def obey(self, order: Order) -> Receipt:
-        serial = order.cover.serial
+    def obey(self, order: Order) -> WriteResult:
+        serial = order.episode_header.serial
         try:
             return self._carry_out(order)
         except Unreadable as error:
-            cause, receipt = str(error), Receipt()
+            cause, result = str(error), WriteResult()
         except (OSError, InputError) as error:
             cause = getattr(error, "strerror", None) or str(error)
-            receipt = Receipt(error=cause)
+            result = WriteResult(error=cause)
         except Exception as error:
             # Without its text, which may quote the traffic.
             traceback.print_tb(error.__traceback__)
             cause = f"{type(error).__name__}, a bug in Replay Runner"
-            receipt = Receipt(error=cause)
+            result = WriteResult(error=cause)
         gaps = self._gaps.setdefault(serial, {})
-        if isinstance(order, Write) and order.passage:
-            gaps.setdefault(cause, []).append(order.passage.step)
+        if isinstance(order, Write) and order.raw:
+            gaps.setdefault(cause, []).append(order.raw.step)
         if serial in self._drafts and self._drafts[serial].is_unsafe:
             self._drafts.pop(serial).discard()
             gap = "its earlier steps were deleted, as a secret in them could not be erased"
             gaps[f"{gap} ({cause})"] = []
-        return receipt
+        return result
 
-    def _carry_out(self, order: Order) -> Receipt:
-        serial = order.cover.serial
+    def _carry_out(self, order: Order) -> WriteResult:
+        serial = order.episode_header.serial
         if isinstance(order, Discard):
             self._gaps.pop(serial, None)
             if discarded := self._drafts.pop(serial, None):
                 discarded.discard()
-            return Receipt()
+            return WriteResult()
         if serial not in self._drafts:
-            self._drafts[serial] = Draft(self._desk, order.cover)
+            self._drafts[serial] = Draft(self._config, order.episode_header)
         draft = self._drafts[serial]
         if isinstance(order, Seal):
             own = (_gap(cause, steps) for cause, steps in self._gaps.get(serial, {}).items())
             draft.seal(gaps := (*order.gaps, *own), order.failure)
             del self._drafts[serial]
             self._gaps.pop(serial, None)
-            return Receipt(draft.writer.id, gaps=gaps)
-        if order.passage:
-            draft.write(order.passage)
+            return WriteResult(draft.writer.id, gaps=gaps)
+        if order.raw:
+            draft.write(order.raw)
         draft.writer.rest()
-        return Receipt(draft.writer.id)
+        return WriteResult(draft.writer.id)
 
 
 def _gap(cause: str, steps: list[int]) -> str:
@@ -78,14 +78,14 @@ def _gap(cause: str, steps: list[int]) -> str:
 
 async def _serve(channel: socket.socket) -> None:
     ended = asyncio.Event()
-    scribe: Scribe | None = None
+    writer: WriterProcess | None = None
 
     def on_frame(_line: bytes, data: bytes) -> None:
-        nonlocal scribe
-        if scribe is None:
-            scribe = Scribe(pickle.loads(data))
+        nonlocal writer
+        if writer is None:
+            writer = WriterProcess(pickle.loads(data))
         else:
-            stream.send(b"", pickle.dumps(scribe.obey(pickle.loads(data))))
+            stream.send(b"", pickle.dumps(writer.obey(pickle.loads(data))))
             stream.flush()
 
     stream = FramedStream(on_frame, ended.set)

@@ -20,8 +20,16 @@ from replay_runner.base.ipc import FramedStream
 from replay_runner.base.tasks import spawn
 from replay_runner.engine import environment
 from replay_runner.gateway.metrics import Metrics
-from replay_runner.gateway.orders import Cover, Desk, Discard, Order, Receipt, Seal, Write
-from replay_runner.gateway.raw_exchange import Passage
+from replay_runner.gateway.orders import (
+    Discard,
+    EpisodeHeader,
+    Order,
+    Seal,
+    Write,
+    WriterConfig,
+    WriteResult,
+)
+from replay_runner.gateway.raw_exchange import RawExchange
 from replay_runner.trace import sealing
 
 _MOST_BACKLOG = 256 << 20
@@ -32,9 +40,11 @@ _BEHIND = "traffic came faster than it could be written"
 _RESTARTED = "the process that writes traces ended"
 
 
-class Outbox:
-    def __init__(self, desk: Desk, metrics: Metrics, say: Callable[[str], None]) -> None:
-        self._desk, self._metrics, self._say = desk, metrics, say
+class WriterQueue:
+    def __init__(
+        self, writer_config: WriterConfig, metrics: Metrics, say: Callable[[str], None]
+    ) -> None:
+        self._config, self._metrics, self._say = writer_config, metrics, say
         self._process: subprocess.Popen[bytes] | None = None
         self._stream: FramedStream | None = None
         self._sent: deque[tuple[Seal | None, int]] = deque()
@@ -78,7 +88,7 @@ class Outbox:
                 stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, process_group=0,
             )  # fmt: skip
         stream = self._stream = FramedStream(self._on_receipt, self._on_scribe_gone)
-        stream.send(b"", pickle.dumps(self._desk))
+        stream.send(b"", pickle.dumps(self._config))
 
         async def attach() -> None:
             await asyncio.get_running_loop().create_unix_connection(lambda: stream, sock=ours)
@@ -95,33 +105,35 @@ class Outbox:
         self.backlog += size
         return True
 
-    def write(self, cover: Cover, passage: Passage | None = None) -> None:
+    def write(self, episode_header: EpisodeHeader, raw: RawExchange | None = None) -> None:
         """With no passage it only begins the trace."""
-        if self._send(Write(cover, passage), passage.size if passage else _SEAL_COST):
-            self._begun.add(cover.serial)
-        elif passage:
+        if self._send(Write(episode_header, raw), raw.size if raw else _SEAL_COST):
+            self._begun.add(episode_header.serial)
+        elif raw:
             cause = _BEHIND if self._stream else _RESTARTED
-            self._gaps[cover.serial].add(f"steps are missing: {cause}")
+            self._gaps[episode_header.serial].add(f"steps are missing: {cause}")
             self._report(cause)
 
     def seal(self, seal: Seal) -> None:
-        self._begun.discard(seal.cover.serial)
-        seal = replace(seal, gaps=(*seal.gaps, *sorted(self._gaps.pop(seal.cover.serial, ()))))
+        self._begun.discard(seal.episode_header.serial)
+        seal = replace(
+            seal, gaps=(*seal.gaps, *sorted(self._gaps.pop(seal.episode_header.serial, ())))
+        )
         if not self._send(seal, _SEAL_COST):
             self._postpone(seal)
 
-    def discard(self, cover: Cover) -> None:
-        self._gaps.pop(cover.serial, None)
-        if cover.serial in self._begun:
-            self._begun.remove(cover.serial)
-            self._send(Discard(cover), 0)
+    def discard(self, episode_header: EpisodeHeader) -> None:
+        self._gaps.pop(episode_header.serial, None)
+        if episode_header.serial in self._begun:
+            self._begun.remove(episode_header.serial)
+            self._send(Discard(episode_header), 0)
 
     def _postpone(self, seal: Seal) -> None:
         if len(self._unsealed) < _MOST_UNSEALED:
             self._unsealed.append(seal)
         else:
             self._metrics.count("episodes_total", "lost")
-            self._send(Discard(seal.cover), 0)
+            self._send(Discard(seal.episode_header), 0)
 
     def _report(self, error: str) -> None:
         if error and not self._error:
@@ -131,21 +143,21 @@ class Outbox:
         self._error = error
 
     def _on_receipt(self, _line: bytes, data: bytes) -> None:
-        receipt: Receipt = pickle.loads(data)
+        result: WriteResult = pickle.loads(data)
         seal, size = self._sent.popleft()
         self.backlog -= size
         self._heard_at = time.monotonic()
-        if receipt.error or (receipt.trace_id and self.backlog < _MOST_BACKLOG / 2):
-            self._report(receipt.error)
-        if seal and receipt.error:
+        if result.error or (result.trace_id and self.backlog < _MOST_BACKLOG / 2):
+            self._report(result.error)
+        if seal and result.error:
             self._postpone(seal)
         elif seal:
             self._metrics.count("episodes_total", "kept")
-            if receipt.gaps:
+            if result.gaps:
                 self._metrics.count("gaps_total")
-                self._say(f"kept {receipt.trace_id}, with a gap")
+                self._say(f"kept {result.trace_id}, with a gap")
             elif seal.failure:
-                self._say(f"kept {receipt.trace_id}, which failed")
+                self._say(f"kept {result.trace_id}, which failed")
             if self._unsealed:
                 self.seal(self._unsealed.popleft())
 

@@ -21,7 +21,7 @@ from replay_runner.player.comparison import comparison
 from replay_runner.player.episode import Episode
 from replay_runner.player.headline import OUTCOMES
 from replay_runner.player.jobs import Jobs
-from replay_runner.player.trace_cache import Shelf
+from replay_runner.player.trace_cache import TraceCache
 from replay_runner.player.web import NotFound
 from replay_runner.trace.store import Store
 from replay_runner.workflows.sweep import history
@@ -33,7 +33,7 @@ _GIVE_WAY = 0.15
 
 class Api:
     def __init__(self, store: Store) -> None:
-        self._store, self._shelf, self._catalogue = store, Shelf(store), Catalogue(store)
+        self._store, self._cache, self._catalogue = store, TraceCache(store), Catalogue(store)
         self.jobs = Jobs(store)
         self._last_stepped = 0.0
 
@@ -65,7 +65,7 @@ class Api:
 
     async def _episode(self, request: Request) -> Episode:
         head = request.query_params.get("head", "")
-        return await self._shelf.episode(request.path_params["id"], head)
+        return await self._cache.episode(request.path_params["id"], head)
 
     def episodes(self, request: Request) -> Response:
         given = request.query_params
@@ -122,19 +122,19 @@ class Api:
 
     def integrity(self, request: Request) -> Response:
         try:
-            self._shelf.trace(request.path_params["id"]).verify()
+            self._cache.trace(request.path_params["id"]).verify()
         except DamagedTrace as error:
             return web.answer({"intact": False, "problem": str(error)})
         return web.answer({"intact": True, "problem": ""})
 
     def export(self, request: Request) -> Response:
-        trace = self._shelf.trace(request.path_params["id"])
+        trace = self._cache.trace(request.path_params["id"])
         trace.verify()
         saved_as = {"Content-Disposition": f'attachment; filename="{quote(trace.id)}.html"'}
         return Response(export.page(trace), headers=saved_as, media_type="text/html")
 
     def compare(self, request: Request) -> Response:
-        traces = (self._shelf.trace(request.path_params[name]) for name in ("id", "other"))
+        traces = (self._cache.trace(request.path_params[name]) for name in ("id", "other"))
         return web.answer(comparison(*traces))
 
     async def replay(self, request: Request) -> Response:
@@ -142,20 +142,20 @@ class Api:
         code = mapping(options).get("code", "recorded")
         if not isinstance(options, dict) or code not in ("recorded", "current"):
             raise InputError('the body must be {"code": "recorded"} or {"code": "current"}.')
-        trace = await run_in_threadpool(self._shelf.trace, request.path_params["id"])
+        trace = await run_in_threadpool(self._cache.trace, request.path_params["id"])
         return web.answer(await self.jobs.start("run", trace, [f"--code={code}"]), 202)
 
     def draft(self, request: Request) -> Response:
-        trace = self._shelf.trace(request.path_params["id"])
+        trace = self._cache.trace(request.path_params["id"])
         return web.answer(edits.draft(trace, request.path_params["step"]))
 
     async def fork(self, request: Request) -> Response:
         flags = edits.flags_of(await request.body())
-        trace = await run_in_threadpool(self._shelf.trace, request.path_params["id"])
+        trace = await run_in_threadpool(self._cache.trace, request.path_params["id"])
         return web.answer(await self.jobs.start("fork", trace, flags), 202)
 
     def forks(self, request: Request) -> Response:
-        trace_id = self._shelf.resolve(request.path_params["id"])
+        trace_id = self._cache.resolve(request.path_params["id"])
         tree = family.tree(self._store.summaries(), trace_id)
         inherited = family.made_up_earlier(self._store, trace_id)
         return web.answer({"episodes": tree, "inherited": inherited})

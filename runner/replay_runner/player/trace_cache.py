@@ -25,7 +25,7 @@ def stamp(store: Store, trace_id: str) -> object:
     return [(status.st_size, status.st_ctime_ns) for status in statuses]
 
 
-class Shelf:
+class TraceCache:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._open: OrderedDict[str, tuple[object, Episode]] = OrderedDict()

@@ -1,1 +1,1 @@
-"""The processes that speak network protocols: the gateway and the forwarder."""
+"""The processes that speak network protocols: the proxy and the forwarder."""

@@ -1,4 +1,4 @@
-"""The gateway's certificate authority. A sandbox's has a key of its own that never leaves memory."""
+"""The proxy's certificate authority. A sandbox's has a key of its own that never leaves memory."""
 
 import ipaddress
 from datetime import UTC, datetime

@@ -32,4 +32,4 @@ def deny_network() -> None:
     if prctl(_SET_NO_NEW_PRIVS, ctypes.c_ulong(1), zero, zero, zero) or prctl(
         _SET_SECCOMP, ctypes.c_ulong(_FILTER_MODE), description, zero, zero
     ):
-        raise OSError(ctypes.get_errno(), "the kernel refused the gateway's seccomp filter")
+        raise OSError(ctypes.get_errno(), "the kernel refused the proxy's seccomp filter")

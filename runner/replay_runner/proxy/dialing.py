@@ -14,7 +14,7 @@ from typing import cast
 from urllib.parse import SplitResult, unquote, urlsplit
 
 from replay_runner.proxy import messages as m
-from replay_runner.proxy.upstream_socket import Wire
+from replay_runner.proxy.upstream_socket import UpstreamSocket
 
 # The sandbox has one loopback name, so its localhost stands for both of the host's.
 _LOOPBACK = {"127.0.0.1": ("127.0.0.1", "::1"), "::1": ("::1", "127.0.0.1")}
@@ -73,24 +73,26 @@ def tls_context(offers: tuple[str, ...]) -> ssl.SSLContext:
     return context
 
 
-async def connect(host: str, port: int) -> Wire:
+async def connect(host: str, port: int) -> UpstreamSocket:
     first, *others = _LOOPBACK.get(host, (host,))
     # The abstract loop's signature lacks `all_errors`.
     create = cast(asyncio.BaseEventLoop, asyncio.get_running_loop()).create_connection
     try:
-        return (await create(Wire, first, port, happy_eyeballs_delay=0.25, all_errors=True))[1]
+        return (
+            await create(UpstreamSocket, first, port, happy_eyeballs_delay=0.25, all_errors=True)
+        )[1]
     except UnicodeError:
         raise OSError(f"{host} is not a valid host name") from None
     except ExceptionGroup as failures:
         for other in others:
             try:
-                return (await create(Wire, other, port))[1]
+                return (await create(UpstreamSocket, other, port))[1]
             except OSError:
                 continue
         raise failures.exceptions[0] from None
 
 
-async def read_head(wire: Wire) -> tuple[bytes, int]:
+async def read_head(wire: UpstreamSocket) -> tuple[bytes, int]:
     """A proxy's answer to a CONNECT, and its status, which is 0 if there is none."""
     answer = b""
     while not (end := _END_OF_HEAD.search(answer)):
@@ -119,17 +121,19 @@ class Destination:
     def may_use_proxy(self) -> bool:
         return not self.dialled and may_use_proxy(self.host, self.port)
 
-    async def connect(self) -> Wire:
+    async def connect(self) -> UpstreamSocket:
         loop = asyncio.get_running_loop()
         if not self.dialled:
             return await connect(self.host, self.port)
         if self.dialled[0] in "/@":
             path = re.sub("^@", "\0", self.dialled)
-            return (await loop.create_unix_connection(Wire, path))[1]
+            return (await loop.create_unix_connection(UpstreamSocket, path))[1]
         source = (self.source, 0) if self.source else None
-        return (await loop.create_connection(Wire, self.dialled, self.port, local_addr=source))[1]
+        return (
+            await loop.create_connection(UpstreamSocket, self.dialled, self.port, local_addr=source)
+        )[1]
 
-    async def connect_to_proxy(self, proxy: SplitResult) -> Wire:
+    async def connect_to_proxy(self, proxy: SplitResult) -> UpstreamSocket:
         if proxy.scheme not in ("http", "https") or not proxy.hostname:
             raise ProxyError(f"the proxy variables name a {proxy.scheme} proxy; use an HTTP one")
         try:
@@ -142,7 +146,7 @@ class Destination:
             await wire.secure(tls_context(()), proxy.hostname)
         return wire
 
-    async def tunnel(self, proxy: SplitResult) -> Wire:
+    async def tunnel(self, proxy: SplitResult) -> UpstreamSocket:
         wire = await self.connect_to_proxy(proxy)
         target = f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
         fields = "".join(f"{k}: {v}\r\n" for k, v in [("Host", target), *proxy_credentials(proxy)])

@@ -1,7 +1,7 @@
-"""Makes the certificates by which a client's own trust decides a handshake with the gateway.
+"""Makes the certificates by which a client's own trust decides a handshake with the proxy.
 
 Each real root has a stand-in. A client that loads a CA file is given the stand-ins of the roots in
-it, and is shown a certificate from the stand-in of the real server's root. The gateway's main CA
+it, and is shown a certificate from the stand-in of the real server's root. The proxy's main CA
 signs the stand-in of a public root too, so that a public bundle needs only one addition.
 """
 
@@ -30,7 +30,7 @@ def _is_identity(certificates: dict[str, bytes]) -> bool:
         return False
 
 
-class StandIns:
+class Issuers:
     def __init__(self, main: Authority) -> None:
         self.main = main
         self._key = ec.generate_private_key(ec.SECP256R1())

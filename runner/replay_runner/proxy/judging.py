@@ -10,10 +10,10 @@ from typing import Literal
 
 from replay_runner.proxy import bundles
 from replay_runner.proxy.standing import Standing
-from replay_runner.proxy.upstream_socket import Wire
+from replay_runner.proxy.upstream_socket import UpstreamSocket
 
 type Checks = Literal["all", "chain", "none"]
-type Open = Callable[[], Awaitable[Wire]]
+type Open = Callable[[], Awaitable[UpstreamSocket]]
 
 _FILE_VARIABLES = (
     "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "AWS_CA_BUNDLE",
@@ -73,7 +73,7 @@ class Roots:
                 context.set_alpn_protocols(offers)
         return self._contexts[offers, checks]
 
-    def standing_of(self, wire: Wire, flaw: str = "-") -> Standing:
+    def standing_of(self, wire: UpstreamSocket, flaw: str = "-") -> Standing:
         """For a connection whose chain has been verified."""
         anchor = bundles.fingerprint(wire.verified_chain[-1])
         if anchor in self._public:
@@ -89,7 +89,7 @@ def _load(context: ssl.SSLContext, roots: dict[str, bytes]) -> None:
 
 async def judge(
     roots: Roots, open_wire: Open, name: str, offers: tuple[str, ...]
-) -> tuple[Standing, Wire | None]:
+) -> tuple[Standing, UpstreamSocket | None]:
     """Shakes hands. There is no connection if the server's chain did not verify."""
     try:
         try:
@@ -119,7 +119,7 @@ async def asks_for_certificate(open_wire: Open, name: str) -> bool:
 
 
 async def secure_alike(
-    roots: Roots, wire: Wire, name: str, offers: tuple[str, ...], accepted: Standing
+    roots: Roots, wire: UpstreamSocket, name: str, offers: tuple[str, ...], accepted: Standing
 ) -> None:
     """Secures a further connection for a client, with no fewer checks than that client has made."""
     if accepted.anchor == "-":  # it took a certificate that no check would pass

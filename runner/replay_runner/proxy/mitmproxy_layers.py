@@ -1,6 +1,6 @@
 """Loads the layers of mitmproxy that we drive, and none of its others.
 
-Its packages import every layer, QUIC among them, which is a third of the gateway's start-up. Import
+Its packages import every layer, QUIC among them, which is a third of the proxy's start-up. Import
 this first, and only in a process that has no other use for mitmproxy.
 """
 

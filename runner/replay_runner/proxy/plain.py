@@ -1,4 +1,4 @@
-"""A connection to a tool container. The gateway only carries its bytes."""
+"""A connection to a tool container. The proxy only carries its bytes."""
 
 import asyncio
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""The main process of the gateway's container: the far end of sandbox/remote/bridge.py.
+"""The main process of the proxy's container: the far end of sandbox/remote/bridge.py.
 
 It keeps the sandbox's files and sockets in the container's volume, and exits when its standard
 input closes. The engine then removes the container and the volume.
@@ -16,7 +16,7 @@ from pathlib import Path
 
 from replay_runner.base.folders import listen_at
 from replay_runner.base.transfer.channels import CONTROL, Channels
-from replay_runner.base.transfer.file_stream import Wire
+from replay_runner.base.transfer.file_stream import FileStream
 from replay_runner.base.transfer.mirror import Mirror
 from replay_runner.proxy.helpers import FOLDER_VARIABLE, Helper
 
@@ -24,7 +24,7 @@ _VOLUME = Path("/stage")
 _TIME_FOR_THE_INIT_TO_EXIT = 0.2
 
 
-def _keep_files(wire: Wire) -> None:
+def _keep_files(wire: FileStream) -> None:
     mirrors: dict[str, Mirror] = {}
     while True:
         match wire.hear():
@@ -61,14 +61,14 @@ def _in_background(work: Callable[[], None]) -> None:
 def main() -> None:
     run_folder = _VOLUME / "run"
     run_folder.mkdir()
-    with listen_at(run_folder / "gateway.sock", socket.SOCK_SEQPACKET) as listener:
+    with listen_at(run_folder / "proxy.sock", socket.SOCK_SEQPACKET) as listener:
         variables = {**os.environ, FOLDER_VARIABLE: str(run_folder)}
-        gateway = Helper("proxy.serve", listener, environment=variables)
+        proxy = Helper("proxy.serve", listener, environment=variables)
     shutil.copytree(Path(__file__).parents[1] / "sandbox/bin", _VOLUME / "bin")
     control = listen_at(run_folder / "control.sock", socket.SOCK_STREAM)
     files, far_end = socket.socketpair()
-    channels = Channels([control, gateway.channel, far_end], listening=CONTROL)
-    _in_background(lambda: _keep_files(Wire(files)))
+    channels = Channels([control, proxy.channel, far_end], listening=CONTROL)
+    _in_background(lambda: _keep_files(FileStream(files)))
     _in_background(lambda: channels.send(_write))
     channels.receive(sys.stdin.buffer)
     time.sleep(_TIME_FOR_THE_INIT_TO_EXIT)  # a volume that is being written cannot be removed

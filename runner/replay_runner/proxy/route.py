@@ -18,7 +18,7 @@ from replay_runner.proxy.link import Link
 from replay_runner.proxy.messages import Message
 from replay_runner.proxy.standing import Standing
 from replay_runner.proxy.upstream import Call, Http1Client, Http2Client
-from replay_runner.proxy.upstream_socket import Wire
+from replay_runner.proxy.upstream_socket import UpstreamSocket
 
 TIME_TO_FINISH_SENDING = 10
 _TIME_TO_BE_HEARD = 1
@@ -47,9 +47,9 @@ class Route:
         self._tunnel: m.Tunnel | None = None
         """The agent's own CONNECT, which its proxy has accepted."""
         self._tls: tuple[str, tuple[str, ...]] | None = None
-        self._spare: Wire | None = None
+        self._spare: UpstreamSocket | None = None
         """Dialled ahead of the first request, to learn whether the server is there."""
-        self._wires: list[Wire] = []
+        self._wires: list[UpstreamSocket] = []
         self._clients: list[Http1Client | Http2Client] = []
         self._calls: dict[int, tuple[Call, asyncio.Task[None]]] = {}
         self._is_raw = False
@@ -68,14 +68,14 @@ class Route:
                     outcome, code = dialing.connect_outcome(error), error.errno
         self._link.send(m.Dialled(self._number, outcome, code))
 
-    def _own(self, wire: Wire) -> Wire:
+    def _own(self, wire: UpstreamSocket) -> UpstreamSocket:
         self._wires = [w for w in self._wires if not (w.has_ended and w.is_flushed)] + [wire]
         return wire
 
-    def _keep_spare(self, wire: Wire) -> None:
+    def _keep_spare(self, wire: UpstreamSocket) -> None:
         self._spare, self._listening = wire, spawn(self._relay(wire))
 
-    async def _relay(self, wire: Wire) -> None:
+    async def _relay(self, wire: UpstreamSocket) -> None:
         await wire.wait()
         while not self._is_raw and _HTTP_GREETING.match(wire.unread):
             await asyncio.sleep(_TIME_TO_SPEAK)
@@ -91,7 +91,7 @@ class Route:
             await asyncio.sleep(_TIME_TO_SPEAK)
         self._link.send(m.Close(self._number, error))
 
-    def _take_spare(self) -> Wire | None:
+    def _take_spare(self) -> UpstreamSocket | None:
         if self._listening:
             self._listening.cancel()
         spare, self._spare, self._listening = self._spare, None, None
@@ -103,7 +103,7 @@ class Route:
     def _proxy(self, scheme: str) -> SplitResult | None:
         return None if self._tunnel else self._to.proxy(scheme)
 
-    async def _connect(self) -> Wire:
+    async def _connect(self) -> UpstreamSocket:
         proxy = self._proxy("https") if self._tls else None
         wire = self._own(await (self._to.tunnel(proxy) if proxy else self._to.connect()))
         if self._tunnel:
@@ -113,10 +113,12 @@ class Route:
                 raise dialing.ProxyError("the proxy refused to open the tunnel again")
         return wire
 
-    async def _spare_or_new(self) -> Wire:
+    async def _spare_or_new(self) -> UpstreamSocket:
         return self._take_spare() or await self._connect()
 
-    async def _open(self, spare: Wire | None, *, http1_only: bool = False) -> Wire:
+    async def _open(
+        self, spare: UpstreamSocket | None, *, http1_only: bool = False
+    ) -> UpstreamSocket:
         wire = spare or await self._connect()
         if self._tls:
             name, offers = self._tls[0], ("http/1.1",) if http1_only else self._tls[1]
@@ -143,7 +145,7 @@ class Route:
                 self._spare = wire
                 self._listening = spawn(self._relay_refusal(wire if status else None))
 
-    async def _relay_refusal(self, wire: Wire | None) -> None:
+    async def _relay_refusal(self, wire: UpstreamSocket | None) -> None:
         """Until the agent asks again, as it does with a password, or the proxy hangs up."""
         with contextlib.suppress(OSError):
             while wire and (data := await wire.read()):

@@ -1,4 +1,4 @@
-"""The gateway process. It holds the agent's connections, and the kernel denies it all others."""
+"""The proxy process. It holds the agent's connections, and the kernel denies it all others."""
 
 import asyncio
 import contextlib
@@ -17,28 +17,28 @@ from replay_runner.proxy import messages as m
 from replay_runner.proxy.certificates import Authority
 from replay_runner.proxy.confinement import deny_network
 from replay_runner.proxy.helpers import FOLDER_VARIABLE
-from replay_runner.proxy.issuers import StandIns
+from replay_runner.proxy.issuers import Issuers
 from replay_runner.proxy.link import Link, report_crashes
 from replay_runner.proxy.messages import Message
 from replay_runner.proxy.plain import PlainConnection
 from replay_runner.proxy.terminator import AgentConnection
 
 if TYPE_CHECKING:
-    from replay_runner.proxy.stdio_proxy import Tap
+    from replay_runner.proxy.stdio_proxy import StdioProxy
 
 _QUIET_TURNS = 3
 _RECHECK = 0.001
 _LARGEST_CA_FILE = 8 << 20
 
-type _Connection = AgentConnection | PlainConnection | Tap
+type _Connection = AgentConnection | PlainConnection | StdioProxy
 
 
-class Gateway:
+class Proxy:
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
         self._finished = self._loop.create_future()
         self._link = Link(self._on_message, lambda: self._finished.set_result(None))
-        self._issuers = StandIns(Authority())
+        self._issuers = Issuers(Authority())
         self._connections: dict[int, _Connection] = {}
         self._written: set[_Connection] = set()
         self._early: dict[int, list[Message]] = {}
@@ -73,9 +73,11 @@ class Gateway:
                     spawn(self._add_stand_ins(socket.socket(fileno=descriptors[0]), host))
                     continue
                 if len(descriptors) > 1:
-                    from replay_runner.proxy.stdio_proxy import Tap  # a third of our start-up
+                    from replay_runner.proxy.stdio_proxy import (
+                        StdioProxy,  # a third of our start-up
+                    )
 
-                    self._register(int(number), Tap(int(number), descriptors, self._link))
+                    self._register(int(number), StdioProxy(int(number), descriptors, self._link))
                     continue
                 self._opening += 1
                 spawn(self._open(int(number), host, socket.socket(fileno=descriptors[0])))
@@ -164,7 +166,7 @@ class Gateway:
 async def _main(runner: socket.socket, listener: socket.socket) -> None:
     deny_network()
     gc.freeze()  # or the first full collection would hold up a request
-    await Gateway().serve(runner, listener)
+    await Proxy().serve(runner, listener)
 
 
 def _clean_up(folder: Path) -> None:

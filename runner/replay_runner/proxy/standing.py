@@ -1,4 +1,4 @@
-"""Describes how a server's certificate stands, so that the gateway can show one that stands alike."""
+"""Describes how a server's certificate stands, so that the proxy can show one that stands alike."""
 
 from dataclasses import dataclass
 

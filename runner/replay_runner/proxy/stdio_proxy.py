@@ -20,7 +20,7 @@ _LAUNCH = 1
 _LONGEST_BANNER = 1 << 20
 
 
-class Tap:
+class StdioProxy:
     def __init__(self, number: int, ends: Sequence[int], link: Link) -> None:
         self._number, self._link, self._ends = number, link, ends
         self._state: Literal["unknown", "plain", "recorded", "mocked"] = "unknown"

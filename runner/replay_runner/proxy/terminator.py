@@ -23,7 +23,7 @@ from mitmproxy.proxy.layers.http._http2 import Http2Server
 
 from replay_runner.base import limits
 from replay_runner.proxy import messages as m
-from replay_runner.proxy.issuers import StandIns
+from replay_runner.proxy.issuers import Issuers
 from replay_runner.proxy.link import Link, to_bytes, to_text
 from replay_runner.proxy.messages import Message
 from replay_runner.proxy.tls import TlsEnd, begins_tls
@@ -56,7 +56,7 @@ class AgentConnection(asyncio.Protocol):
         number: int,
         host: str,
         link: Link,
-        issuers: StandIns,
+        issuers: Issuers,
         on_gone: Callable[[], object],
     ) -> None:
         self._number, self._host, self._link = number, host, link

@@ -9,7 +9,7 @@ from mitmproxy.proxy.layers import tls
 from OpenSSL import SSL
 
 from replay_runner.proxy import messages as m
-from replay_runner.proxy.issuers import StandIns
+from replay_runner.proxy.issuers import Issuers
 from replay_runner.proxy.standing import Standing
 
 
@@ -22,7 +22,7 @@ def _choose_protocol(_connection: SSL.Connection, offers: Sequence[bytes]) -> by
 
 
 @lru_cache(1024)
-def _tls_context(issuers: StandIns, host: str, standing: Standing) -> SSL.Context:
+def _tls_context(issuers: Issuers, host: str, standing: Standing) -> SSL.Context:
     settings = SSL.Context(SSL.TLS_SERVER_METHOD)
     own, *others = issuers.chain(host, standing)
     settings.use_certificate(own)
@@ -63,7 +63,7 @@ class TlsEnd:
     def __init__(
         self,
         ctx: context.Context,
-        issuers: StandIns,
+        issuers: Issuers,
         host: str,
         number: int,
         report: Callable[[m.Message], None],

@@ -17,7 +17,7 @@ from replay_runner.base.tasks import spawn
 from replay_runner.proxy import messages as m
 from replay_runner.proxy.dialing import explain
 from replay_runner.proxy.link import to_bytes, to_text
-from replay_runner.proxy.upstream_socket import Wire
+from replay_runner.proxy.upstream_socket import UpstreamSocket
 
 _WINDOW = 1 << 24
 _HOP_BY_HOP = (b"host", b"connection", b"keep-alive", b"proxy-connection", b"transfer-encoding")
@@ -39,7 +39,7 @@ class Call:
 class Http1Client:
     """Carries one request at a time."""
 
-    def __init__(self, wire: Wire, proxy_headers: list[tuple[str, str]] | None) -> None:
+    def __init__(self, wire: UpstreamSocket, proxy_headers: list[tuple[str, str]] | None) -> None:
         self.wire = wire
         self._proxy_headers = proxy_headers
         self._parser = h11.Connection(h11.CLIENT, max_incomplete_event_size=1 << 20)
@@ -149,7 +149,7 @@ class _GracefulConnection(h2.connection.H2Connection):
 class Http2Client:
     """Carries many requests at once."""
 
-    def __init__(self, wire: Wire) -> None:
+    def __init__(self, wire: UpstreamSocket) -> None:
         self.wire = wire
         settings = h2.config.H2Configuration(validate_inbound_headers=False)
         self._h2 = _GracefulConnection(settings)

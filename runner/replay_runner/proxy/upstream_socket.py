@@ -10,7 +10,7 @@ from typing import cast
 _RECHECK = 0.005
 
 
-class Wire(asyncio.Protocol):
+class UpstreamSocket(asyncio.Protocol):
     def __init__(self) -> None:
         self.unread = bytearray()
         self.has_ended = self.speaks_http2 = False

@@ -28,7 +28,7 @@ class Backend(Protocol):
 
     @property
     def bridge(self) -> "Bridge | None":
-        """The way to a sandbox that shares no files or sockets with us. It has its own gateway."""
+        """The way to a sandbox that shares no files or sockets with us. It has its own proxy."""
 
     def find_image(self, reference: str) -> Image: ...
 
@@ -89,7 +89,7 @@ def image_with_python(backend: Backend) -> str:
     if not backend.bridge:
         return ""
     from replay_runner.sandbox.docker import DockerBackend
-    from replay_runner.sandbox.remote.image import gateway_image
+    from replay_runner.sandbox.remote.image import proxy_image
 
     assert isinstance(backend, DockerBackend)
-    return gateway_image(backend)
+    return proxy_image(backend)

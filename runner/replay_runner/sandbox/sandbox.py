@@ -182,11 +182,11 @@ class Sandbox:
         self.send("resolved", lookup, response_code)
 
     def decide(self, attempt_id: int, error: int = 0) -> None:
-        """With no error the connection goes to the gateway."""
+        """With no error the connection goes to the proxy."""
         self.send("connected", attempt_id, _ON_LINUX.get(error, error))
 
     def divert(self, attempt_id: int, port: int) -> None:
-        """Connects the agent to a tool container's port, past the gateway."""
+        """Connects the agent to a tool container's port, past the proxy."""
         self.send("divert", attempt_id, port)
 
     def reserve_port(self, port: int) -> None:
@@ -194,7 +194,7 @@ class Sandbox:
         self.send("reserve", port)
 
     async def dial(self, number: int, port: int) -> bool:
-        """Gives the gateway a connection to a port of the sandbox. Number 0 only tries it."""
+        """Gives the proxy a connection to a port of the sandbox. Number 0 only tries it."""
         reply = self._expect("dialed")
         self.send("dial", number, port)
         return (await reply)[0] == ["1"]
@@ -210,7 +210,7 @@ class Sandbox:
         self.send("stall", attempt_id)
 
     def decide_spawn(self, spawn_id: int, mode: Literal["leave", "relay", "mock"]) -> None:
-        """Unless it is left alone, the child's input and output go through the gateway."""
+        """Unless it is left alone, the child's input and output go through the proxy."""
         self.send("spawned", spawn_id, ("leave", "relay", "mock").index(mode))
 
     async def get_file(self, path: str) -> tuple[str, int, bytes]:

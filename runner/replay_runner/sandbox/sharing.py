@@ -44,7 +44,7 @@ def _init_reaches_us(image: str) -> bool:
         (folder / "ca.pem").touch()
         layout = Layout(folder, "/home/agent", (), memory_mb=64, processes=8, image=image)
         layout.all_mounts()  # a broken installation is an error, and says nothing of the engine
-        stack.enter_context(listen_at(folder / "gateway.sock", socket.SOCK_SEQPACKET))
+        stack.enter_context(listen_at(folder / "proxy.sock", socket.SOCK_SEQPACKET))
         control = stack.enter_context(listen_at(folder / "control.sock", socket.SOCK_STREAM))
         trial = DockerBackend()
         stack.callback(trial.stop)

@@ -13,7 +13,7 @@ from replay_runner.base.config import Project
 from replay_runner.engine import environment
 from replay_runner.engine.code import Code, WorkingTree
 from replay_runner.engine.console import Console
-from replay_runner.engine.runner import Rig
+from replay_runner.engine.runner import Runner
 from replay_runner.sandbox import runtime
 from replay_runner.sandbox.workspace.seen import Seen, as_stored
 from replay_runner.trace.events import Run
@@ -69,7 +69,7 @@ def _naming_what_it_opened(recording: Trace) -> Trace:
     return named
 
 
-class CloneRig(Rig):
+class CloneRunner(Runner):
     def __init__(self, project: Project, store: Store) -> None:
         super().__init__(project, store, source=self._with_recorded_settings)
         self._tree = WorkingTree(project, store)

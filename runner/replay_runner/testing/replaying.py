@@ -83,9 +83,12 @@ class Replay:
             played = _without_its_end(recorded) if until else recorded
 
             def play() -> Trace:
-                with clone.entered(found.root, recorded.run), clone.CloneRig(found, store) as rig:
+                with (
+                    clone.entered(found.root, recorded.run),
+                    clone.CloneRunner(found, store) as runner,
+                ):
                     console = Console(remarks.append)
-                    return replay_on(rig, played, console, code="current", command=arguments)
+                    return replay_on(runner, played, console, code="current", command=arguments)
 
             replayed = outside_any_loop(play)
         except (ReplayError, OSError) as error:

@@ -5,7 +5,7 @@ import shlex
 from collections import defaultdict, deque
 from collections.abc import Collection
 
-from replay_mocks.matching.comparer import Judge, Ruling
+from replay_mocks.matching.comparer import Comparer, Comparison
 from replay_mocks.matching.differences import Difference
 from replay_mocks.matching.doubts import Doubt
 from replay_mocks.mcp import stdio
@@ -68,13 +68,13 @@ class CommandComparer:
         self,
         old: Ownership,
         new: Ownership,
-        judge: Judge,
+        comparer: Comparer,
         findings: Findings,
         allowed: Collection[Doubt],
     ) -> None:
         self._allows_own = Doubt.OWN_COMMAND in allowed
         self._traces = old.trace, new.trace
-        self._judge, self._findings = judge, findings
+        self._comparer, self._findings = comparer, findings
         self._ports = {fact.value for trace in self._traces for fact in trace.facts("own port")}
         self._olds, self._news = map(_by_parent, self._traces)
         self._of_tools = old.during_tools(self._olds[0])
@@ -97,13 +97,13 @@ class CommandComparer:
                 was_cut = old.status is None or new.status is None
                 waiting.append((old.step, new.step, was_cut))
 
-    def _weigh(self, old: Command, new: Command) -> Ruling:
-        moment = self._judge.moment(old.at, new.at)
+    def _compare(self, old: Command, new: Command) -> Comparison:
+        moment = self._comparer.moment(old.at, new.at)
         recorded, replayed = (_fields(command, self._ports) for command in (old, new))
-        return self._judge.weigh(recorded, replayed, moment, path=_PATH)
+        return self._comparer.compare(recorded, replayed, moment, path=_PATH)
 
     def _outline(self, command: Command) -> int:
-        return self._judge.outline(_fields(command, self._ports), path=_PATH)
+        return self._comparer.outline(_fields(command, self._ports), path=_PATH)
 
     def _pair(
         self, olds: list[Command], news: list[Command], is_cut_short: bool
@@ -116,8 +116,8 @@ class CommandComparer:
         for new in news:
             candidates = alike[self._outline(new)]
             for index in range(min(len(candidates), _MOST_TRIED)):
-                if not (ruling := self._weigh(candidates[index], new)).real:
-                    self._accept(candidates[index], new, ruling)
+                if not (comparison := self._compare(candidates[index], new)).real:
+                    self._accept(candidates[index], new, comparison)
                     pairs.append((candidates[index], new))
                     del candidates[index]
                     break
@@ -129,10 +129,10 @@ class CommandComparer:
         )
         return pairs + self._report(missing, extra, is_cut_short)
 
-    def _accept(self, old: Command, new: Command, ruling: Ruling) -> None:
-        ruling.moment = None
-        self._judge.accept(ruling, "\n".join(old.arguments))
-        self._findings.tolerate(_place(old, new), ruling.tolerated)
+    def _accept(self, old: Command, new: Command, comparison: Comparison) -> None:
+        comparison.moment = None
+        self._comparer.accept(comparison, "\n".join(old.arguments))
+        self._findings.tolerate(_place(old, new), comparison.tolerated)
 
     def _report(
         self, missing: list[Command], extra: list[Command], is_cut_short: bool
@@ -149,11 +149,11 @@ class CommandComparer:
             same_program = by_program[os.path.basename(new.path)]
             if not same_program or self._is_own_query(new, self._news):
                 self._unpaired(None, new, is_cut_short)
-            elif not (ruling := self._weigh(old := same_program.popleft(), new)).real:
-                self._accept(old, new, ruling)
+            elif not (comparison := self._compare(old := same_program.popleft(), new)).real:
+                self._accept(old, new, comparison)
                 pairs.append((old, new))
             else:
-                self._findings.changed(_place(old, new), ruling.real[0], "command changed")
+                self._findings.changed(_place(old, new), comparison.real[0], "command changed")
         for old in (old for commands in by_program.values() for old in commands):
             self._unpaired(old, None, is_cut_short)
         return pairs

@@ -4,7 +4,7 @@ import os
 from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Iterator
 
-from replay_mocks.matching.comparer import Judge
+from replay_mocks.matching.comparer import Comparer
 from replay_mocks.matching.doubts import Doubt
 from replay_mocks.matching.rules import Rules
 from replay_runner.calls.ownership import Ownership
@@ -86,29 +86,29 @@ def find(recorded: Trace, replayed: Trace, rules: Rules) -> Findings:
 def _find(recorded: Trace, replayed: Trace, rules: Rules, allowed: Collection[Doubt]) -> Findings:
     findings = Findings()
     objects = same_objects(recorded, replayed, rules)
-    judge = Judge(rules, facts_of(recorded), facts_of(replayed), objects, allowed)
+    comparer = Comparer(rules, facts_of(recorded), facts_of(replayed), objects, allowed)
     sides = Ownership(recorded), Ownership(replayed)
-    exchanges = ExchangeComparer(*sides, judge, findings)
+    exchanges = ExchangeComparer(*sides, comparer, findings)
     exchanges.compare()
-    findings.not_compared += exchanges.sight.blind_spots()
+    findings.not_compared += exchanges.source_mask.blind_spots()
     compare_connections(*sides, rules, findings)
     tools.name_what_did_not_run(recorded, replayed, findings)
     if recorded.run.watched and replayed.run.watched:
-        CommandComparer(*sides, judge, findings, allowed).compare()
+        CommandComparer(*sides, comparer, findings, allowed).compare()
     paired = sorted((old.step, new.step) for old, new in exchanges.pairs)
     tools.check_approvals(replayed, {new: old for old, new in paired}, findings)
     findings.divergences = _in_order_of_cause(findings.divergences, paired, replayed)
     findings.divergences[:0] = _not_held(recorded, replayed, findings, allowed)
     findings.tolerated += base_urls.moved(recorded, replayed)
-    compare_replies(recorded, replayed, judge, findings)
+    compare_replies(recorded, replayed, comparer, findings)
     only_stopped_short = all(
         d.kind == "missing" and d.step > (paired[-1][0] if paired else 0)
         for d in findings.divergences
     )
-    ending = Ending(recorded, replayed, judge)
+    ending = Ending(recorded, replayed, comparer)
     files = FileComparer(recorded, replayed, ending, findings, allowed)
     results = ResultComparer(recorded, replayed, ending, findings)
-    lacks = exchanges.sight.lacks
+    lacks = exchanges.source_mask.lacks
     if "files" in lacks:
         files.list_only()
     else:

@@ -5,7 +5,7 @@ from itertools import accumulate, zip_longest
 
 from replay_mocks.exchange import Exchange, header
 from replay_mocks.hooks import hook_of
-from replay_mocks.matching.comparer import Judge, Ruling
+from replay_mocks.matching.comparer import Comparer, Comparison
 from replay_mocks.matching.differences import ABSENT, Difference, leaves
 from replay_mocks.matching.fields import body_fields, path_text, request_fields
 from replay_mocks.matching.matcher import Match, Matcher
@@ -17,7 +17,7 @@ from replay_runner.verdict import base_urls, conversation, effects
 from replay_runner.verdict.causes import Causes
 from replay_runner.verdict.findings import Findings
 from replay_runner.verdict.report import Divergence, Nearest, Place, Tolerated
-from replay_runner.verdict.source_mask import Sight, said_in
+from replay_runner.verdict.source_mask import SourceMask, said_in
 
 _CLEARLY_LONGER = 0.25
 _UNSEEN_TRAFFIC = (
@@ -37,17 +37,19 @@ def _place(recorded: Exchange, replayed: Exchange) -> Place:
 
 
 class ExchangeComparer:
-    def __init__(self, old: Ownership, new: Ownership, judge: Judge, findings: Findings) -> None:
+    def __init__(
+        self, old: Ownership, new: Ownership, comparer: Comparer, findings: Findings
+    ) -> None:
         recorded, replayed = old.trace, new.trace
-        self._judge, self._findings = judge, findings
+        self._comparer, self._findings = comparer, findings
         self._is_its_replay = (replayed.run.role, replayed.run.parent) == ("replay", recorded.id)
-        self.sight = Sight(recorded, replayed)
+        self.source_mask = SourceMask(recorded, replayed)
         self._spare, self._replayed_spare = old.spare, new.spare
         self._ledger = effects.Ledger(recorded, replayed)
         self._whole: dict[tuple[bool, int], Http] = {}
         self._recorded = {e.step: e for e in self._counted(old.exchanges, in_replay=False)}
         self._replayed = self._counted(new.exchanges, in_replay=True)
-        self._matcher = Matcher(list(self._recorded.values()), judge, self._spare)
+        self._matcher = Matcher(list(self._recorded.values()), comparer, self._spare)
         self._last_step = max((event.step for event in recorded.events), default=1)
         self._latest_paired = 0
         self.pairs: list[tuple[Exchange, Http]] = []
@@ -55,7 +57,7 @@ class ExchangeComparer:
     def _counted(self, exchanges: list[Http], *, in_replay: bool) -> list[Http]:
         counted = []
         for exchange in exchanges:
-            if reason := self._judge.rules.reason_to_skip(exchange.request.url):
+            if reason := self._comparer.rules.reason_to_skip(exchange.request.url):
                 if hook_of(exchange):
                     continue  # run metadata: no difference to list
                 side = {"replayed" if in_replay else "recorded": subject(exchange)}
@@ -65,8 +67,8 @@ class ExchangeComparer:
                         subject=subject(exchange), reason=reason, **side,
                     )
                 )  # fmt: skip
-            elif not self.sight.is_unseen_hook(exchange.request):
-                counted.append(self.sight.of(exchange))
+            elif not self.source_mask.is_unseen_hook(exchange.request):
+                counted.append(self.source_mask.of(exchange))
                 self._whole[in_replay, exchange.step] = exchange
         return counted
 
@@ -74,7 +76,7 @@ class ExchangeComparer:
         for replayed in self._replayed:
             match = self._match(replayed)
             if match.recorded:
-                self._compare_pair(match.recorded, replayed, match.ruling)
+                self._compare_pair(match.recorded, replayed, match.comparison)
             elif replayed.step not in self._replayed_spare:
                 self._extra(replayed, match)
         for recorded in self._matcher.unused():
@@ -86,7 +88,7 @@ class ExchangeComparer:
 
     def _spared(self, recorded: Exchange, asked: set[str]) -> None:
         name, reason = subject(recorded), "taken for a hooked tool's own request"
-        if self.sight.is_tool_span(recorded):
+        if self.source_mask.is_tool_span(recorded):
             if name in asked:  # the tool is hooked, so this call would have been seen
                 self._missing(recorded)
                 return
@@ -103,17 +105,19 @@ class ExchangeComparer:
             return self._matcher.explain_miss(replayed)
         return self._matcher.match(replayed)
 
-    def _compare_pair(self, recorded: Exchange, replayed: Http, ruling: Ruling) -> None:
+    def _compare_pair(self, recorded: Exchange, replayed: Http, comparison: Comparison) -> None:
         self.pairs.append((recorded, replayed))
         self._latest_paired = max(self._latest_paired, recorded.step)
         place, findings = _place(recorded, replayed), self._findings
-        rulings = [ruling, *self._messages(recorded, replayed)]
-        real = [difference for each in rulings for difference in each.real]
+        comparisons = [comparison, *self._messages(recorded, replayed)]
+        real = [difference for each in comparisons for difference in each.real]
         causes = Causes(recorded, replayed) if real else None
         for difference in real:
             assert causes
             findings.changed(place, difference, *causes.of(difference))
-        findings.tolerate(place, [difference for each in rulings for difference in each.tolerated])
+        findings.tolerate(
+            place, [difference for each in comparisons for difference in each.tolerated]
+        )
         findings.effects += self._ledger.rows(recorded, replayed, changed=bool(real))
         if self._is_its_replay and replayed.answered_by in ("variation", "override"):
             return  # the fork says what it put in the answer's place
@@ -122,20 +126,22 @@ class ExchangeComparer:
         else:
             self._compare_answers(recorded, replayed)
 
-    def _messages(self, recorded: Exchange, replayed: Exchange) -> list[Ruling]:
-        rulings = []
+    def _messages(self, recorded: Exchange, replayed: Exchange) -> list[Comparison]:
+        comparisons = []
         for sender in ("agent",) if self._is_its_replay else ("agent", "server"):
             sides = ([m for m in e.messages if m.sender == sender] for e in (recorded, replayed))
             for index, (old, new) in enumerate(zip_longest(*sides)):
                 if old and new:
-                    rulings.append(self._matcher.pair_messages(recorded, old, new))
+                    comparisons.append(self._matcher.pair_messages(recorded, old, new))
                 elif (old or new).type != "close":  # who closes first is a race
                     said, says = (body_fields(m.body.read()) if m else ABSENT for m in (old, new))
                     position = (
                         recorded.messages.index(old) if old else len(recorded.messages) + index
                     )
-                    rulings.append(Ruling([Difference(("websocket", position), said, says)]))
-        return rulings
+                    comparisons.append(
+                        Comparison([Difference(("websocket", position), said, says)])
+                    )
+        return comparisons
 
     def _compare_patience(self, recorded: Exchange, replayed: Exchange) -> None:
         """The answer is the recorded one. What is left to ask is whether the agent stayed for it."""
@@ -169,17 +175,19 @@ class ExchangeComparer:
             if response is None:
                 return {"status": None, "ending": exchange.ending}
             whole = self._whole[in_replay, exchange.step]
-            body = said_in(whole) if is_live else self.sight.answer(whole)
+            body = said_in(whole) if is_live else self.source_mask.answer(whole)
             if body is None:
                 body = body_fields(response.body.read(), header(response.headers, "content-type"))
             return {"status": response.status, "ending": exchange.ending, "body": body}
 
-        moment = self._judge.moment(recorded.ended_at, replayed.ended_at)
+        moment = self._comparer.moment(recorded.ended_at, replayed.ended_at)
         old, new = fields(recorded, in_replay=False), fields(replayed, in_replay=True)
-        ruling = self._judge.weigh(old, new, moment, path=("response",), url=recorded.request.url)
-        for difference in ruling.real:
+        comparison = self._comparer.compare(
+            old, new, moment, path=("response",), url=recorded.request.url
+        )
+        for difference in comparison.real:
             self._findings.changed(_place(recorded, replayed), difference, "answer changed")
-        self._findings.tolerate(_place(recorded, replayed), ruling.tolerated)
+        self._findings.tolerate(_place(recorded, replayed), comparison.tolerated)
 
     def _extra(self, replayed: Http, match: Match) -> None:
         nearest, cause, detail = match.nearest, "request not in the recording", ""
@@ -189,9 +197,11 @@ class ExchangeComparer:
         elif remedy := download_remedy(replayed.request.url):
             cause = "first-run download"
             detail = f"a cache was warm in the recording and is cold here; {remedy}"
-        elif self.sight.lacks and (remedy := base_urls.remedy(self._matcher.unused(), replayed)):
+        elif self.source_mask.lacks and (
+            remedy := base_urls.remedy(self._matcher.unused(), replayed)
+        ):
             detail = remedy
-        elif "traffic" in self.sight.lacks and replayed.request.url != conversation.URL:
+        elif "traffic" in self.source_mask.lacks and replayed.request.url != conversation.URL:
             detail = _UNSEEN_TRAFFIC
         elif nearest:
             first = next(leaves(request_fields(nearest), request_fields(replayed)), None)

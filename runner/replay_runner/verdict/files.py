@@ -6,7 +6,7 @@ from collections.abc import Collection
 from itertools import chain
 
 from replay_mocks import placeholders
-from replay_mocks.matching.comparer import Ruling
+from replay_mocks.matching.comparer import Comparison
 from replay_mocks.matching.differences import ABSENT, Difference
 from replay_mocks.matching.doubts import Doubt
 from replay_mocks.matching.fields import Path, path_text, text_or_bytes
@@ -31,7 +31,7 @@ class FileComparer:
         allowed: Collection[Doubt],
     ) -> None:
         self._recorded, self._replayed = recorded, replayed
-        self._ending, self._judge, self._findings = ending, ending.judge, findings
+        self._ending, self._comparer, self._findings = ending, ending.comparer, findings
         self._own_state = own_state(recorded.run, replayed.run)
         self._program_starts = {t: first_step_of_program(t) for t in (recorded, replayed)}
         self._rows: dict[str, tuple[object, object]] = {}
@@ -73,9 +73,9 @@ class FileComparer:
         self._read_databases(olds, news)
         unpaired = defaultdict(list)
         for new in (new for path, new in news.items() if path not in olds):
-            unpaired[self._judge.outline(new.path, path=_FILE_NAME)].append(new)
+            unpaired[self._comparer.outline(new.path, path=_FILE_NAME)].append(new)
         for path, old in olds.items():
-            alike = [] if path in news else unpaired[self._judge.outline(path, path=_FILE_NAME)]
+            alike = [] if path in news else unpaired[self._comparer.outline(path, path=_FILE_NAME)]
             self._compare_file(old, news.get(path) or self._renamed(old, alike))
         for new in sorted(chain(*unpaired.values()), key=lambda change: change.step):
             self._compare_file(None, new)
@@ -133,29 +133,29 @@ class FileComparer:
     def _renamed(self, old: FileChange, unpaired: list[FileChange]) -> FileChange | None:
         """A file's name may hold a timestamp or an id."""
         for new in unpaired:
-            ruling = self._ending.weigh(old.path, new.path, _FILE_NAME)
-            if not ruling.real:
+            comparison = self._ending.compare(old.path, new.path, _FILE_NAME)
+            if not comparison.real:
                 place = Place(step=old.step, replay_step=new.step, subject=old.path)
-                self._findings.tolerate(place, self._ending.accept(ruling).tolerated)
+                self._findings.tolerate(place, self._ending.accept(comparison).tolerated)
                 unpaired.remove(new)
                 return new
         return None
 
-    def _compare_contents(self, old: FileChange, new: FileChange, path: Path) -> list[Ruling]:
+    def _compare_contents(self, old: FileChange, new: FileChange, path: Path) -> list[Comparison]:
         ending = self._ending
         if old.path in self._rows:
-            return [ending.accept(ending.weigh(*self._rows.pop(old.path), path))]
+            return [ending.accept(ending.compare(*self._rows.pop(old.path), path))]
         contents = old.body.read(), new.body.read()
         if contents[0] != contents[1] and self._is_a_new_key(old) and self._is_a_new_key(new):
             was, now = (data.decode() for data in contents)
             return [
-                Ruling(
+                Comparison(
                     tolerated=[Difference(path, was, now, "a key that each run made for itself")]
                 )
             ]
         if all(isinstance(text_or_bytes(data), str) for data in contents):
-            return [ruling for _, ruling in ending.by_line(*contents, path)]
-        return [ending.weigh(*contents, path)]
+            return [comparison for _, comparison in ending.by_line(*contents, path)]
+        return [ending.compare(*contents, path)]
 
     def _is_a_new_key(self, change: FileChange) -> bool:
         """OpenSSL's generator is not pinned. A key that is used shows in what it is used for."""
@@ -163,7 +163,7 @@ class FileComparer:
         is_key = change.change == "created" and placeholders.UNNAMED.fullmatch(
             data.removesuffix(b"\n")
         )
-        return bool(is_key) and not self._judge.was_given(data.decode().strip())
+        return bool(is_key) and not self._comparer.was_given(data.decode().strip())
 
     def _compare_file(self, old: FileChange | None, new: FileChange | None) -> None:
         either = old or new
@@ -172,11 +172,15 @@ class FileComparer:
         step, replay_step = old.step if old else self._ending.last_step, new.step if new else None
         place = Place(step=step, replay_step=replay_step, subject=either.path)
         states = (_state(change) if change else ABSENT for change in (old, new))
-        rulings = [self._ending.weigh(next(states), next(states), path)]
-        if old and new and not rulings[0].real:
-            rulings += self._compare_contents(old, new, path)
-        real = [difference for ruling in rulings for difference in ruling.real][:MOST_REPORTED]
-        self._findings.tolerate(place, [d for ruling in rulings for d in ruling.tolerated])
+        comparisons = [self._ending.compare(next(states), next(states), path)]
+        if old and new and not comparisons[0].real:
+            comparisons += self._compare_contents(old, new, path)
+        real = [difference for comparison in comparisons for difference in comparison.real][
+            :MOST_REPORTED
+        ]
+        self._findings.tolerate(
+            place, [d for comparison in comparisons for d in comparison.tolerated]
+        )
         for difference in real:
             if old and new:
                 self._findings.changed(place, difference, "file changed")

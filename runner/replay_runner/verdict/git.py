@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Literal
 
-from replay_mocks.matching.comparer import Judge
+from replay_mocks.matching.comparer import Comparer
 from replay_mocks.matching.differences import ABSENT, Difference
 from replay_mocks.matching.fields import Path, text_or_bytes
 from replay_mocks.matching.rules import Rules
@@ -42,11 +42,11 @@ def same_objects(recorded: Trace, replayed: Trace, rules: Rules) -> dict[str, st
     """
     if not (recorded.of_type(RefChange) and replayed.of_type(RefChange)):
         return {}
-    # A judge of its own, so that what it binds here does not come before the run's requests.
-    judge = Judge(rules, facts_of(recorded), facts_of(replayed))
-    comparer = _GitComparer(recorded, replayed, Ending(recorded, replayed, judge), Findings())
-    comparer.compare()
-    return comparer.same
+    # A comparer of its own, so that what it binds here does not come before the run's requests.
+    comparer = Comparer(rules, facts_of(recorded), facts_of(replayed))
+    of_git = _GitComparer(recorded, replayed, Ending(recorded, replayed, comparer), Findings())
+    of_git.compare()
+    return of_git.same
 
 
 def _in_order(change: RefChange) -> list[Commit]:
@@ -77,7 +77,7 @@ class _GitComparer:
         self, recorded: Trace, replayed: Trace, ending: Ending, findings: Findings
     ) -> None:
         self._recorded, self._replayed = recorded, replayed
-        self._judge, self._findings = ending.judge, findings
+        self._comparer, self._findings = ending.comparer, findings
         self._end, self._last_step = ending.moment, ending.last_step
         self._place = Place(step=self._last_step)
         self._git_folder = ""
@@ -106,12 +106,12 @@ class _GitComparer:
         """A branch's name, or a repository's, may hold a timestamp or an id."""
         for key, new in unpaired.items():
             old_name, new_name = (f"{change.git_folder}/{change.ref}" for change in (old, new))
-            ruling = self._judge.weigh(old_name, new_name, self._end, path=("git",))
-            if not ruling.real:
-                ruling.moment = None
-                self._judge.accept(ruling)
+            comparison = self._comparer.compare(old_name, new_name, self._end, path=("git",))
+            if not comparison.real:
+                comparison.moment = None
+                self._comparer.accept(comparison)
                 place = Place(step=old.step, replay_step=new.step, subject=old.ref)
-                self._findings.tolerate(place, ruling.tolerated)
+                self._findings.tolerate(place, comparison.tolerated)
                 return unpaired.pop(key)
         return None
 
@@ -125,15 +125,15 @@ class _GitComparer:
         self._differences += 1
         self._findings.changed(self._place, difference, cause, detail, kind=kind)
 
-    def _weigh(self, old: object, new: object, path: Path, cause: str, detail: str = "") -> bool:
+    def _compare(self, old: object, new: object, path: Path, cause: str, detail: str = "") -> bool:
         """Reports what differs. True if nothing real does."""
-        ruling = self._judge.weigh(old, new, self._end, path=path)
-        ruling.moment = None
-        self._judge.accept(ruling)
-        self._findings.tolerate(self._place, ruling.tolerated)
-        for difference in ruling.real:
+        comparison = self._comparer.compare(old, new, self._end, path=path)
+        comparison.moment = None
+        self._comparer.accept(comparison)
+        self._findings.tolerate(self._place, comparison.tolerated)
+        for difference in comparison.real:
             self._differ(difference, cause, detail)
-        return not ruling.real
+        return not comparison.real
 
     def _as_recorded(self, text: str) -> str:
         """With the id of each paired commit, whole or short, in place of the replay's."""
@@ -186,7 +186,7 @@ class _GitComparer:
                     "index changed",
                     "past the paths that are listed",
                 )
-        elif self._weigh(old.after, new.after, path, "repository changed"):
+        elif self._compare(old.after, new.after, path, "repository changed"):
             self._compare_content(old.body.read(), new.body.read(), path, "repository changed")
         self._findings.effects.append(
             Effect(
@@ -217,13 +217,13 @@ class _GitComparer:
         ends = [change.tag.target if change.tag else change.after for change in (old, new)]
         if old.tag and new.tag:
             message = self._as_recorded(new.tag.message)
-            if self._weigh(old.tag.message, message, (*path, "message"), "tag changed"):
+            if self._compare(old.tag.message, message, (*path, "message"), "tag changed"):
                 reason = "a tag with the same message"
                 self._findings.tolerate(
                     self._place, [Difference(path, old.after, new.after, reason)]
                 )
         if ends[0].startswith("ref: "):
-            self._weigh(ends[0], ends[1], path, "ref changed")
+            self._compare(ends[0], ends[1], path, "ref changed")
         elif ends[0] != self._as_recorded(ends[1]):
             self._differ(Difference(path, *ends), "ref changed", "it leads to another commit")
 
@@ -237,10 +237,10 @@ class _GitComparer:
                 (*path, "parents"), " ".join(old.parents), " ".join(new.parents)
             )
             self._differ(difference, "commit changed", f'"{_title(old)}" has other parents')
-        self._weigh(
+        self._compare(
             old.message, self._as_recorded(new.message), (*path, "message"), "commit changed"
         )
-        self._weigh(old.author, new.author, (*path, "author"), "commit changed")
+        self._compare(old.author, new.author, (*path, "author"), "commit changed")
         if old.tree != new.tree:
             self._compare_paths(old.paths, new.paths, (*path, "tree"), "commit changed")
             if not (old.has_all_paths and new.has_all_paths):
@@ -263,15 +263,19 @@ class _GitComparer:
         by_path, recorded = {new.path: new for new in news}, {old.path for old in olds}
         alike: dict[object, list[PathChange]] = {}
         for new in (new for new in news if new.path not in recorded):
-            alike.setdefault(self._judge.outline(new.path, path=("file_name",)), []).append(new)
+            alike.setdefault(self._comparer.outline(new.path, path=("file_name",)), []).append(new)
         for old in olds:
             found = by_path.get(old.path)
             others = (
-                [] if found else alike.get(self._judge.outline(old.path, path=("file_name",)), [])
+                []
+                if found
+                else alike.get(self._comparer.outline(old.path, path=("file_name",)), [])
             )
             for new in others:
-                if not self._judge.weigh(old.path, new.path, self._end, path=("file_name",)).real:
-                    self._weigh(old.path, new.path, ("file_name",), "commit changed")
+                if not self._comparer.compare(
+                    old.path, new.path, self._end, path=("file_name",)
+                ).real:
+                    self._compare(old.path, new.path, ("file_name",), "commit changed")
                     others.remove(found := new)
                     break
             yield old, found
@@ -324,16 +328,16 @@ class _GitComparer:
         self, old: bytes, new: bytes, path: Path, cause: str, detail: str = ""
     ) -> None:
         if not all(isinstance(text_or_bytes(data), str) for data in (old, new)):
-            self._weigh(old, new, path, cause, detail)
+            self._compare(old, new, path, cause, detail)
             return
         texts = os.fsdecode(old), self._as_recorded(os.fsdecode(new))
         olds, news = (text.splitlines(keepends=True) for text in texts)
-        if len(olds) == len(news) and self._judge.weigh(*texts, self._end, path=path).real:
+        if len(olds) == len(news) and self._comparer.compare(*texts, self._end, path=path).real:
             # By line, as files are compared, so that it folds under the change to the file.
             differing = (pair for pair in zip(olds, news, strict=True) if pair[0] != pair[1])
-            if not all(self._weigh(*pair, path, cause, detail) for pair in differing):
+            if not all(self._compare(*pair, path, cause, detail) for pair in differing):
                 return
-        self._weigh(*texts, path, cause, detail)
+        self._compare(*texts, path, cause, detail)
 
     @cached_property
     def _digests(self) -> list[dict[str, str]]:

@@ -9,7 +9,7 @@ from typing import Any
 from replay_mocks import placeholders
 from replay_mocks.codecs import sse
 from replay_mocks.exchange import Body, Exchange, header, without_headers
-from replay_mocks.matching.comparer import Judge, Ruling
+from replay_mocks.matching.comparer import Comparer, Comparison
 from replay_mocks.matching.differences import Difference
 from replay_mocks.matching.fields import body_fields, header_fields, request_fields
 from replay_mocks.matching.provenance import request_text
@@ -73,7 +73,7 @@ def _fields(exchange: Exchange) -> dict[str, Any]:
             "headers": headers}  # fmt: skip
 
 
-def weigh(judge: Judge, recorded: Exchange, replayed: Exchange) -> Ruling:
+def compare(comparer: Comparer, recorded: Exchange, replayed: Exchange) -> Comparison:
     """Where the caller hung up, only as far as it had read."""
     if was_abandoned(recorded):
         replayed = replayed.model_copy(update={"ending": recorded.ending})
@@ -84,8 +84,8 @@ def weigh(judge: Judge, recorded: Exchange, replayed: Exchange) -> Ruling:
             new["body"] = new["body"][: len(old["body"])] or old["body"][:0]
     if old.get("status") != new.get("status") and "headers" in old and "headers" in new:
         del old["headers"], new["headers"]  # an error page has others, and they say nothing more
-    moment = judge.moment(recorded.finished_at, replayed.finished_at)
-    return judge.weigh(old, new, moment, path=("reply",), url=recorded.request.url)
+    moment = comparer.moment(recorded.finished_at, replayed.finished_at)
+    return comparer.compare(old, new, moment, path=("reply",), url=recorded.request.url)
 
 
 class _Credentials:
@@ -149,13 +149,17 @@ def _pairs(recorded: Trace, replayed: Trace) -> Iterator[tuple[Http | None, Http
         yield from zip_longest(olds, news)
 
 
-def compare_replies(recorded: Trace, replayed: Trace, judge: Judge, findings: Findings) -> None:
+def compare_replies(
+    recorded: Trace, replayed: Trace, comparer: Comparer, findings: Findings
+) -> None:
     credentials = _Credentials(recorded), _Credentials(replayed)
     unsent = []
     for old, new in _pairs(recorded, replayed):
         if old and new:
             old, new = credentials[0].in_reply(old), credentials[1].in_reply(new)
-            _compare(old, new, judge, findings, was_sent_by_us=_is_its_replay(recorded, replayed))
+            _compare(
+                old, new, comparer, findings, was_sent_by_us=_is_its_replay(recorded, replayed)
+            )
         elif old:
             unsent.append(_unsent(old))
         elif new:
@@ -174,18 +178,20 @@ def compare_replies(recorded: Trace, replayed: Trace, judge: Judge, findings: Fi
         findings.not_compared.append("what the agent would have done later: the replay ended it")
 
 
-def _compare(old: Http, new: Http, judge: Judge, findings: Findings, was_sent_by_us: bool) -> None:
+def _compare(
+    old: Http, new: Http, comparer: Comparer, findings: Findings, was_sent_by_us: bool
+) -> None:
     place = Place(step=old.step, replay_step=new.step, subject=_subject(old))
-    rulings = [("reply changed", weigh(judge, old, new))]
-    judge.accept(rulings[0][1])
+    comparisons = [("reply changed", compare(comparer, old, new))]
+    comparer.accept(comparisons[0][1])
     if not was_sent_by_us:
-        moment, url = judge.moment(old.at, new.at), old.request.url
-        asked = judge.weigh(request_fields(old), request_fields(new), moment, url=url)
-        rulings.insert(0, ("caller's request changed", asked))
-    for cause, ruling in rulings:
-        for difference in sorted(ruling.real, key=lambda d: d.path[1:2] != ("status",)):
+        moment, url = comparer.moment(old.at, new.at), old.request.url
+        asked = comparer.compare(request_fields(old), request_fields(new), moment, url=url)
+        comparisons.insert(0, ("caller's request changed", asked))
+    for cause, comparison in comparisons:
+        for difference in sorted(comparison.real, key=lambda d: d.path[1:2] != ("status",)):
             findings.changed(place, difference, cause)
-        findings.tolerate(place, ruling.tolerated)
+        findings.tolerate(place, comparison.tolerated)
     if port_of(old) != port_of(new):
         reason = "the only port on which the agent listened"
         findings.tolerate(place, [Difference(("port",), port_of(old), port_of(new), reason)])

@@ -48,25 +48,25 @@ class ResultComparer:
     def _compare_screens(self) -> None:
         old, new = screen.screens_of(self._recorded, self._replayed)
         place = Place(step=self._ending.last_step)
-        for ruling in screen.compare_passing_rows(
-            old, new, lambda one, other: self._ending.weigh(one, other, screen.PATH)
+        for comparison in screen.compare_passing_rows(
+            old, new, lambda one, other: self._ending.compare(one, other, screen.PATH)
         ):
-            for difference in ruling.real:
+            for difference in comparison.real:
                 self._findings.changed(place, difference, "output changed", screen.PASSING)
-            self._findings.tolerate(place, ruling.tolerated)
+            self._findings.tolerate(place, comparison.tolerated)
         self._compare_lines(old.text, new.text)
         self._findings.tolerate(place, [screen.DRAWN_DIFFERENTLY])
 
     def _compare_lines(self, old: bytes, new: bytes) -> None:
         old_step, new_step = _steps_of_lines(self._recorded), _steps_of_lines(self._replayed)
-        for line, ruling in self._ending.by_line(old, new, ("stdout",)):
-            if not (ruling.real or ruling.tolerated):
+        for line, comparison in self._ending.by_line(old, new, ("stdout",)):
+            if not (comparison.real or comparison.tolerated):
                 continue
             place = Place(step=old_step(line) or self._ending.last_step, replay_step=new_step(line))
-            for difference in ruling.real:
+            for difference in comparison.real:
                 detail = difference.reason or f"at line {line + 1}"
                 self._findings.changed(place, difference, "output changed", detail)
-            self._findings.tolerate(place, ruling.tolerated)
+            self._findings.tolerate(place, comparison.tolerated)
 
     def check_exit(self) -> None:
         """With no recorded exit, a failure passes only where the source saw the run go wrong."""

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from itertools import pairwise
 
-from replay_mocks.matching.comparer import Ruling
+from replay_mocks.matching.comparer import Comparison
 from replay_mocks.matching.differences import ABSENT, Difference
 from replay_runner.trace.reader import Trace
 from replay_runner.trace.streams import Cue, Streams, offsets_in
@@ -151,8 +151,8 @@ def _without_mask(line: str) -> str:
 
 
 def compare_passing_rows(
-    recorded: Screen, replayed: Screen, weigh: Callable[[str, str], Ruling]
-) -> Iterator[Ruling]:
+    recorded: Screen, replayed: Screen, compare: Callable[[str, str], Comparison]
+) -> Iterator[Comparison]:
     """Those that are no longer there at the end."""
     movement = Movement([*recorded.redrawn, *replayed.redrawn])
     olds, news = _only_in(recorded, replayed, movement), _only_in(replayed, recorded, movement)
@@ -170,18 +170,18 @@ def compare_passing_rows(
             alike += get_close_matches(old, news[:_MOST_CANDIDATES])
         if not (alike or must_pair):
             continue
-        ruling = Ruling([Difference(PATH, old, ABSENT)])
+        comparison = Comparison([Difference(PATH, old, ABSENT)])
         for new in alike[::-1]:
-            ruling = weigh(old, new)
-            if not ruling.real:
+            comparison = compare(old, new)
+            if not comparison.real:
                 break
         unpaired.pop(new if alike else "", None)
-        yield ruling
-        reported += bool(ruling.real)
+        yield comparison
+        reported += bool(comparison.real)
         if reported == _MOST_REPORTED:
             return
     extra = [row for row in unpaired if row in replayed.held and not movement.moves(row)]
-    yield from (Ruling([Difference(PATH, ABSENT, row)]) for row in extra[:_MOST_REPORTED])
+    yield from (Comparison([Difference(PATH, ABSENT, row)]) for row in extra[:_MOST_REPORTED])
 
 
 def _only_in(screen: Screen, other: Screen, movement: Movement) -> list[str]:

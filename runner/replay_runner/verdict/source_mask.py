@@ -40,7 +40,7 @@ def callers_secrets(exchanges: Iterable[Http]) -> set[str]:
     return {found.decode() for text in texts for found in placeholders.UNNAMED.findall(text)}
 
 
-class Sight:
+class SourceMask:
     def __init__(self, *traces: Trace) -> None:
         self._outside = [trace for trace in traces if trace.run.source]
         self.lacks = {name for trace in self._outside for name in trace.run.lacks}

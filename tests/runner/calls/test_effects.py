@@ -11,7 +11,7 @@ from replay_runner.verdict.compare import compare
 from replay_runner.views.documents import trace_document
 from replay_runner.workflows.contracts import format as contract
 from replay_runner.workflows.contracts.outbound import Recording
-from replay_runner.workflows.fork.fault_outcome import judge
+from replay_runner.workflows.fork.fault_outcome import outcome_of
 from tests.support.player import numbered, request
 from tests.support.stored import write_trace
 
@@ -88,7 +88,7 @@ def test_all_users_agree(trace_of, method, path, body, status, effect, twice):
 
     assert bool(list(repeats(Actions(repeated).named(short_name(sent))))) == (twice != "safe")
     retried = sent.model_copy(update={"answered_from": 1, "answered_by": "variation"})
-    finding = judge(calls, trace_of(retried, retried), compare(once, once), 1, "cut")
+    finding = outcome_of(calls, trace_of(retried, retried), compare(once, once), 1, "cut")
     assert (finding.outcome == "repeated a write") == (twice != "safe")
 
     assert flagged(repeated) == [2] * (twice == "repeat")

@@ -9,8 +9,8 @@ from replay_runner.gateway import episodes, writer_queue
 from replay_runner.gateway.failures import Failures
 from replay_runner.gateway.labels import Labels
 from replay_runner.gateway.metrics import Metrics
-from replay_runner.gateway.orders import Desk
-from replay_runner.gateway.raw_exchange import Passage
+from replay_runner.gateway.orders import WriterConfig
+from replay_runner.gateway.raw_exchange import RawExchange
 from replay_runner.gateway.settings import Keep, Settings, parse_upstreams
 from replay_runner.trace.store import Store
 from replay_runner.verdict.compare import compare
@@ -20,8 +20,8 @@ SETTINGS = Settings("::1", 0, parse_upstreams(["a=http://a.test"]), None, 0, Kee
 STREAM = (("Content-Type", "text/event-stream"),)
 
 
-def passage(path="/", status=200, body=b"", *, headers=(), inbound=False, ending="complete"):
-    made = Passage("POST", f"http://a.test{path}", headers, "a.test:80", inbound)
+def raw(path="/", status=200, body=b"", *, headers=(), inbound=False, ending="complete"):
+    made = RawExchange("POST", f"http://a.test{path}", headers, "a.test:80", inbound)
     if status:
         made.answer(status, "", headers)
         made.add("server", body)
@@ -33,21 +33,23 @@ def test_each_bound_leaves_a_gap_and_shared_traces_do_not_mix_runs(tmp_path, mon
     monkeypatch.setattr(writer_queue, "_MOST_BACKLOG", 1 << 20)
     monkeypatch.setattr(episodes, "_MOST_STEPS", 3)
     traffic = [
-        *((Labels("long", ""), passage(f"/{number}")) for number in range(4)),
-        (Labels("behind", ""), passage("/small")),
-        (Labels("behind", ""), passage("/large", body=bytes(1 << 20))),
-        (Labels("rpc", ""), passage(headers=(("content-type", "application/grpc"),))),
-        (Labels("ann", "shared"), passage("/ann", inbound=True)),
-        (Labels("", "shared"), passage("/surely-anns")),
-        (Labels("bob", "shared"), passage("/bob", inbound=True)),
-        (Labels("cy", "shared"), passage("/cy", inbound=True)),
-        (Labels("", "shared"), passage("/whose")),
-        (Labels("socket", "own"), passage("/", 101, headers=(("Upgrade", "websocket"),), inbound=True)),
+        *((Labels("long", ""), raw(f"/{number}")) for number in range(4)),
+        (Labels("behind", ""), raw("/small")),
+        (Labels("behind", ""), raw("/large", body=bytes(1 << 20))),
+        (Labels("rpc", ""), raw(headers=(("content-type", "application/grpc"),))),
+        (Labels("ann", "shared"), raw("/ann", inbound=True)),
+        (Labels("", "shared"), raw("/surely-anns")),
+        (Labels("bob", "shared"), raw("/bob", inbound=True)),
+        (Labels("cy", "shared"), raw("/cy", inbound=True)),
+        (Labels("", "shared"), raw("/whose")),
+        (Labels("socket", "own"), raw("/", 101, headers=(("Upgrade", "websocket"),), inbound=True)),
     ]  # fmt: skip
 
     async def record():
         metrics = Metrics()
-        box = writer_queue.Outbox(Desk(tmp_path, RedactSettings(), (), {}, ""), metrics, print)
+        box = writer_queue.WriterQueue(
+            WriterConfig(tmp_path, RedactSettings(), (), {}, ""), metrics, print
+        )
         box.tend()
         sorter = episodes.Episodes(SETTINGS, box, metrics, print)
         for labels, each in traffic:
@@ -97,5 +99,5 @@ def test_each_bound_leaves_a_gap_and_shared_traces_do_not_mix_runs(tmp_path, mon
 def test_what_counts_as_a_failure(calls, reason):
     failures = Failures()
     for call in calls:
-        failures.observe(passage(**call))
+        failures.observe(raw(**call))
     assert failures.reason.partition("step 0 ")[2] == reason

@@ -8,7 +8,7 @@ import h2.connection
 import pytest
 
 from replay_runner.proxy.certificates import Authority
-from replay_runner.proxy.issuers import StandIns
+from replay_runner.proxy.issuers import Issuers
 from replay_runner.proxy.terminator import AgentConnection
 
 
@@ -25,14 +25,12 @@ class Listener:
 def heard(data):
     async def serve():
         link, gone = Listener(), asyncio.Event()
-        connection = AgentConnection(1, "shop.test", link, StandIns(Authority()), gone.set)
-        agent, gateway = socket.socketpair()
+        connection = AgentConnection(1, "shop.test", link, Issuers(Authority()), gone.set)
+        agent, proxy = socket.socketpair()
         with agent:
             agent.sendall(data)
             agent.shutdown(socket.SHUT_WR)
-            await asyncio.get_running_loop().create_unix_connection(
-                lambda: connection, sock=gateway
-            )
+            await asyncio.get_running_loop().create_unix_connection(lambda: connection, sock=proxy)
             await gone.wait()
         return link.heard
 

@@ -1,4 +1,4 @@
-"""What every backend must do. It drives the sandbox's own interface, with no gateway.
+"""What every backend must do. It drives the sandbox's own interface, with no proxy.
 
 test_remote_engine.py runs it once more, on an engine that cannot see this process's files.
 """
@@ -53,7 +53,7 @@ class Box:
         self.workspace.mkdir()
         (folder / "run").mkdir()
         (folder / "run/ca.pem").touch()
-        self._gateway = listen_at(folder / "run/gateway.sock", socket.SOCK_SEQPACKET)
+        self._proxy = listen_at(folder / "run/proxy.sock", socket.SOCK_SEQPACKET)
         chosen, self._image = backends.choose(backend, needs_image=False), Image("")
         assert bool(chosen.bridge) == IS_REMOTE
         python = [] if IS_REMOTE else runtime.beneath(Path(sys.prefix), self.workspace)
@@ -74,7 +74,7 @@ class Box:
     def close(self):
         self._runner.run(self.sandbox.stop())
         self._runner.close()
-        self._gateway.close()
+        self._proxy.close()
 
     def run(self, *command, stdin=b"", **launch):
         self.output, self.seen = {1: b"", 2: b""}, []

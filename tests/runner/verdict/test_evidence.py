@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import pytest
 
 from replay_mocks.exchange import Origin
-from replay_mocks.matching.comparer import Judge
+from replay_mocks.matching.comparer import Comparer
 from replay_mocks.matching.matcher import Matcher
 from replay_mocks.matching.rules import Rules
 from replay_runner.trace.events import Http
@@ -139,8 +139,8 @@ def test_equal_requests_keep_their_callers_when_the_clock_is_ahead():
         return MadeTrace(*steps, start=START + lag)
 
     recorded, replayed = run(0, [1, 2]), run(0.6, [2, 1])
-    judge = Judge(Rules(), facts_of(recorded), facts_of(replayed))
-    matcher = Matcher(recorded.of_type(Http), judge)
+    comparer = Comparer(Rules(), facts_of(recorded), facts_of(replayed))
+    matcher = Matcher(recorded.of_type(Http), comparer)
     assert [matcher.match(e).recorded.origin.task for e in replayed.of_type(Http)] == [2, 1]
 
 

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from replay_mocks.matching.comparer import Judge
+from replay_mocks.matching.comparer import Comparer
 from replay_mocks.matching.rules import Rule, Rules
-from replay_mocks.matching.value_index import Haystack, finder
+from replay_mocks.matching.value_index import ValueIndex, finder
 from replay_runner.trace.events import FileChange
 from tests.support.exchanges import divergences, http
 
@@ -62,8 +62,8 @@ def test_an_early_request_is_found_with_or_without_an_ignored_item(lists, direct
     ],
 )
 def test_four_times_the_steps_are_weighed_about_four_times_as_often(step, monkeypatch):
-    weigh, calls = Judge.weigh, []
-    monkeypatch.setattr(Judge, "weigh", lambda *a, **k: calls.append(1) or weigh(*a, **k))
+    compare, calls = Comparer.compare, []
+    monkeypatch.setattr(Comparer, "compare", lambda *a, **k: calls.append(1) or compare(*a, **k))
 
     def weighings(count):
         calls.clear()
@@ -81,7 +81,7 @@ def test_four_times_the_steps_are_weighed_about_four_times_as_often(step, monkey
 def test_a_uuid_is_found_in_any_spelling_and_among_any_bytes(value, around, spelling):
     spelled = (value.bytes, str(value).upper().encode(), value.hex.encode())[spelling]
     pieces = [around[0], around[1] + spelled + around[2]]
-    assert Haystack(pieces).holds(str(value), is_time=False)
+    assert ValueIndex(pieces).holds(str(value), is_time=False)
     without = b"\0".join(around).lower()
-    found = Haystack(around).holds(str(value), is_time=False)
+    found = ValueIndex(around).holds(str(value), is_time=False)
     assert found == finder(str(value), is_time=False)(without)

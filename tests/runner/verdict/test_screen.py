@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from replay_mocks.matching.comparer import Ruling
+from replay_mocks.matching.comparer import Comparison
 from replay_mocks.matching.differences import Difference
 from replay_runner.trace.streams import Cue, Streams, advanced
 from replay_runner.verdict.display import Display
@@ -26,8 +26,8 @@ def screen(text):
 
 def differ(recorded, replayed, is_one_program=False):
     old, new = without_spinners(screen(recorded), screen(replayed), is_one_program=is_one_program)
-    rulings = compare_passing_rows(old, new, lambda *rows: Ruling([Difference((), *rows)]))
-    return old.lines != new.lines or any(ruling.real for ruling in rulings)
+    comparisons = compare_passing_rows(old, new, lambda *rows: Comparison([Difference((), *rows)]))
+    return old.lines != new.lines or any(comparison.real for comparison in comparisons)
 
 
 PLACES = {

@@ -5,7 +5,7 @@ import uuid
 
 import pytest
 
-from replay_mocks.matching.comparer import Judge
+from replay_mocks.matching.comparer import Comparer
 from replay_mocks.matching.fields import body_fields
 from replay_mocks.matching.provenance import CommandFacts, RunFacts
 from replay_mocks.matching.rules import Rules
@@ -17,15 +17,15 @@ def run(code="", **facts):
     return RunFacts(1_798_000_000, inputs=lambda: [code.encode()], **facts)
 
 
-def weigh(old, new, recorded=None, replayed=None, at=(2, 2)):
-    judge = Judge(Rules(), recorded or run(), replayed or run())
+def compare(old, new, recorded=None, replayed=None, at=(2, 2)):
+    comparer = Comparer(Rules(), recorded or run(), replayed or run())
     trees = (body_fields(json.dumps({"v": value}).encode()) for value in (old, new))
-    return judge.weigh(*trees, judge.moment(*at))
+    return comparer.compare(*trees, comparer.moment(*at))
 
 
-def listed(ruling):
-    assert not ruling.real
-    return [(d.recorded, d.replayed) for d in ruling.tolerated]
+def listed(comparison):
+    assert not comparison.real
+    return [(d.recorded, d.replayed) for d in comparison.tolerated]
 
 
 def command(output="", took=0.5, *, parallel=False):
@@ -48,7 +48,7 @@ def command(output="", took=0.5, *, parallel=False):
     ],
 )
 def test_a_measured_duration_is_tolerated_and_listed(form, old, new):
-    assert listed(weigh(form.format(old), form.format(new))) == [(old, new)]
+    assert listed(compare(form.format(old), form.format(new))) == [(old, new)]
 
 
 @pytest.mark.parametrize(
@@ -70,50 +70,52 @@ def test_a_measured_duration_is_tolerated_and_listed(form, old, new):
     ],
 )
 def test_another_number_of_that_shape_is_not(form, old, new):
-    assert weigh(form.format(old), form.format(new)).real
+    assert compare(form.format(old), form.format(new)).real
 
 
 def test_a_wait_that_is_many_times_as_long_is_a_change():
-    assert weigh("took 0.12s", "took 40.13s", at=(2, 60)).real
-    assert not weigh("took 0.12s", "took 1.13s", at=(2, 60)).real
+    assert compare("took 0.12s", "took 40.13s", at=(2, 60)).real
+    assert not compare("took 0.12s", "took 1.13s", at=(2, 60)).real
 
 
 def test_a_duration_that_the_code_holds_is_a_change():
     texts = "took 0.25s", "took 0.75s"
-    assert weigh(*texts, run("T = 0.25; U = [0.25, 0.75]"), run("T = 0.75; U = [0.25, 0.75]")).real
+    assert compare(
+        *texts, run("T = 0.25; U = [0.25, 0.75]"), run("T = 0.75; U = [0.25, 0.75]")
+    ).real
     choice = run("'took 0.25s' if quick else 'took 0.75s'")
-    assert weigh(*texts, choice, choice).real
+    assert compare(*texts, choice, choice).real
     unrelated = run("rates = [0.25, 0.75]")
-    assert not weigh(*texts, unrelated, unrelated).real
+    assert not compare(*texts, unrelated, unrelated).real
 
 
 def test_a_field_named_duration_must_be_close_to_what_has_just_ended():
     runs = run(exchanges=[(1, 1.41)]), run(exchanges=[(1, 1.02)])
-    assert listed(weigh({"duration_ms": 404}, {"duration_ms": 17}, *runs)) == [("404", "17")]
-    assert weigh({"duration_ms": 404}, {"duration_ms": 390}, *runs).real
-    assert weigh({"timeout_ms": 404}, {"timeout_ms": 17}, *runs).real
+    assert listed(compare({"duration_ms": 404}, {"duration_ms": 17}, *runs)) == [("404", "17")]
+    assert compare({"duration_ms": 404}, {"duration_ms": 390}, *runs).real
+    assert compare({"timeout_ms": 404}, {"timeout_ms": 17}, *runs).real
 
 
 def test_what_a_command_says_of_itself_must_fit_into_its_life():
     texts = "1 passed in 0.12s", "1 passed in 0.91s"
-    assert weigh(*texts, *(run(commands=[command(text, 0.5)]) for text in texts)).real
-    assert not weigh(*texts, *(run(commands=[command(text, 0.95)]) for text in texts)).real
+    assert compare(*texts, *(run(commands=[command(text, 0.5)]) for text in texts)).real
+    assert not compare(*texts, *(run(commands=[command(text, 0.95)]) for text in texts)).real
 
 
 def test_a_change_beside_noise_is_shown_alone():
     form = "Chunk ID: {}\nWall time: {} seconds\nrefunded {}"
-    (change,) = weigh(form.format("94bcde", "0.2040", 5), form.format("32975f", "0.3177", 6)).real
+    (change,) = compare(form.format("94bcde", "0.2040", 5), form.format("32975f", "0.3177", 6)).real
     assert change.replayed_without_noise == form.format("94bcde", "0.2040", 6)
 
 
 def test_a_pid_stands_only_for_the_same_process():
     runs = run(processes={"4711": "a", "4712": "b"}), run(processes={"7": "a", "8": "b"})
-    assert listed(weigh("started 4711", "started 7", *runs)) == [("4711", "7")]
-    assert listed(weigh({"pid": 4712}, {"pid": 8}, *runs)) == [("4712", "8")]
-    assert weigh("started 4711", "started 8", *runs).real
-    assert weigh("amount 4713", "amount 7", *runs).real
+    assert listed(compare("started 4711", "started 7", *runs)) == [("4711", "7")]
+    assert listed(compare({"pid": 4712}, {"pid": 8}, *runs)) == [("4712", "8")]
+    assert compare("started 4711", "started 8", *runs).real
+    assert compare("amount 4713", "amount 7", *runs).real
     edited = run("AMOUNT = 4711", processes={"4711": "a"}), run("AMOUNT = 7", processes={"7": "a"})
-    assert weigh("amount 4711", "amount 7", *edited).real
+    assert compare("amount 4711", "amount 7", *edited).real
 
 
 def test_lines_may_move_only_as_a_parallel_command_moved_them():
@@ -121,12 +123,12 @@ def test_lines_may_move_only_as_a_parallel_command_moved_them():
         return (run(commands=[command(text, parallel=parallel)]) for text in (old, new))
 
     old, new = "a\nb\nc\n", "c\na\nb\n"
-    assert listed(weigh(f"Output:\n{old}", f"Output:\n{new}", *runs(old, new)))
-    assert weigh(old, new, *runs(old, new, parallel=False)).real
-    assert weigh(old, new, *runs(old, old)).real, "the agent reordered them"
-    assert weigh(old, "c\na\nx\n", *runs(old, "c\na\nx\n")).real
-    assert weigh(old, "c\na\na\n", *runs(old, new)).real
-    assert weigh(f"{old}1\n2", f"{new}2\n1", *runs(old, new)).real
+    assert listed(compare(f"Output:\n{old}", f"Output:\n{new}", *runs(old, new)))
+    assert compare(old, new, *runs(old, new, parallel=False)).real
+    assert compare(old, new, *runs(old, old)).real, "the agent reordered them"
+    assert compare(old, "c\na\nx\n", *runs(old, "c\na\nx\n")).real
+    assert compare(old, "c\na\na\n", *runs(old, new)).real
+    assert compare(f"{old}1\n2", f"{new}2\n1", *runs(old, new)).real
 
 
 def test_a_version_5_uuid_must_follow_from_a_random_id():
@@ -135,16 +137,16 @@ def test_a_version_5_uuid_must_follow_from_a_random_id():
         item = {"id": f"msg_{uuid.uuid5(space, name or text)}", "content": [{"text": text}]}
         return {"input": [item], "thread": thread}
 
-    assert len(listed(weigh(request(A, "rules"), request(B, "rules")))) == 2
-    (change,) = weigh(request(A, "careful"), request(B, "careless")).real
+    assert len(listed(compare(request(A, "rules"), request(B, "rules")))) == 2
+    (change,) = compare(request(A, "careful"), request(B, "careless")).real
     assert change.replayed == "careless"
-    (change,) = weigh(request(A, "rules", "order 1"), request(B, "rules", "order 2")).real
+    (change,) = compare(request(A, "rules", "order 1"), request(B, "rules", "order 2")).real
     assert change.path[-1] == "id"
 
 
 def test_an_address_binds_only_as_an_object_shows_it():
-    assert listed(weigh("<Job at 0x7f3a5c1e2d90>", "<Job at 0x7fb8114c6d90>"))
-    assert weigh("wallet 0x7f3a5c1e2d90", "wallet 0x7fb8114c6d90").real
+    assert listed(compare("<Job at 0x7f3a5c1e2d90>", "<Job at 0x7fb8114c6d90>"))
+    assert compare("wallet 0x7f3a5c1e2d90", "wallet 0x7fb8114c6d90").real
 
 
 def test_version_7_uuids_that_differ_only_in_their_time_must_be_of_their_runs():
@@ -152,9 +154,9 @@ def test_version_7_uuids_that_differ_only_in_their_time_must_be_of_their_runs():
         time = f"{int((1_798_000_000 + at) * 1000):012x}"
         return f"{time[:8]}-{time[8:]}-74d1-a5bb-9856c926bbc3"
 
-    assert listed(weigh(made(1.2), made(1.1)))
-    assert weigh(made(-50.2), made(-50.1)).real
-    assert weigh(made(1.2), made(1.2)[:-1] + "4").real
+    assert listed(compare(made(1.2), made(1.1)))
+    assert compare(made(-50.2), made(-50.1)).real
+    assert compare(made(1.2), made(1.2)[:-1] + "4").real
 
 
 def test_an_unchanged_agents_own_names_bind_wherever_they_show():
@@ -163,30 +165,35 @@ def test_an_unchanged_agents_own_names_bind_wherever_they_show():
 
     form = "ID: {0}. Output is in /tmp/coder-0/tasks/{0}.output. pwd > /tmp/coder-{1}-cwd"
     old, new = form.format("b35bkq35o", "12ab"), form.format("byz2rdukk", "9f00")
-    assert len(listed(weigh(old, new, installed(), installed()))) == 2
-    assert weigh(old, new).real
-    assert weigh(old, new, installed(), installed("1.1")).real
-    assert weigh(old, new, installed(), installed(code="task byz2rdukk")).real
-    assert weigh(old, new.replace("ID: byz2rdukk", "ID: bqqqqqqqq"), installed(), installed()).real
+    assert len(listed(compare(old, new, installed(), installed()))) == 2
+    assert compare(old, new).real
+    assert compare(old, new, installed(), installed("1.1")).real
+    assert compare(old, new, installed(), installed(code="task byz2rdukk")).real
+    assert compare(
+        old, new.replace("ID: byz2rdukk", "ID: bqqqqqqqq"), installed(), installed()
+    ).real
     for paths in ("/tmp/coders/aaaa", "/tmp/coders/bbbb"), ("/tmp/coder/notes", "/tmp/coder/plan"):
-        assert weigh(*paths, installed(), installed()).real
+        assert compare(*paths, installed(), installed()).real
 
 
 def test_commands_that_differ_in_a_pid_and_a_descriptor_have_one_outline():
-    judge = Judge(Rules(), run(processes={"4711": "agent"}), run(processes={"2": "agent"}))
+    comparer = Comparer(Rules(), run(processes={"4711": "agent"}), run(processes={"2": "agent"}))
     start = ["/proc/self/exe", "--codex-run-as-process-setup"]
     old, new = [*start, "48", "4711", "ls"], [*start, "45", "2", "ls"]
-    assert judge.outline(old) == judge.outline(new) != judge.outline([*new[:-1], "rm"])
-    assert listed(judge.weigh(old, new, judge.moment(1, 1))) == [("48", "45"), ("4711", "2")]
-    assert judge.weigh(["head", "-n", "48"], ["head", "-n", "45"], judge.moment(1, 1)).real
+    assert comparer.outline(old) == comparer.outline(new) != comparer.outline([*new[:-1], "rm"])
+    assert listed(comparer.compare(old, new, comparer.moment(1, 1))) == [
+        ("48", "45"),
+        ("4711", "2"),
+    ]
+    assert comparer.compare(["head", "-n", "48"], ["head", "-n", "45"], comparer.moment(1, 1)).real
 
 
 def test_an_edit_elsewhere_does_not_make_noise_a_change():
     runs = run("x = 1", processes={"4711": "a"}), run("x = [0, 7] # e94bcde1", processes={"7": "a"})
     form = "Chunk ID: {}\nWall time: {} seconds\npid {}"
     texts = form.format("94bcde", "0.0000", 4711), form.format("32975f", "0.3177", 7)
-    assert len(listed(weigh(*texts, *runs))) == 3
-    assert weigh("Chunk ID: 94bcde\nText", "Chunk ID: 32975f\nText").real
+    assert len(listed(compare(*texts, *runs))) == 3
+    assert compare("Chunk ID: 94bcde\nText", "Chunk ID: 32975f\nText").real
 
 
 def test_codexs_workspaces_may_be_absent_but_not_changed():
@@ -195,28 +202,28 @@ def test_codexs_workspaces_may_be_absent_but_not_changed():
         return {"x-codex-turn-metadata": json.dumps(fields, separators=(",", ":"))}
 
     clean, changed = ({"/w": {"has_changes": value}} for value in (False, True))
-    assert len(listed(weigh(metadata(A, workspaces=clean), metadata(B)))) == 2
-    assert len(listed(weigh(metadata(A), metadata(B, workspaces=clean)))) == 2
-    assert weigh(metadata(A, workspaces=clean), metadata(B, workspaces=changed)).real
+    assert len(listed(compare(metadata(A, workspaces=clean), metadata(B)))) == 2
+    assert len(listed(compare(metadata(A), metadata(B, workspaces=clean)))) == 2
+    assert compare(metadata(A, workspaces=clean), metadata(B, workspaces=changed)).real
 
 
 def test_codexs_session_binds_in_the_call_that_names_it_and_nowhere_else():
-    judge = Judge(Rules(), run(), run())
+    comparer = Comparer(Rules(), run(), run())
     call = '{{"session_id": {}}}'.format
 
     def weighed(old, new):
-        return judge.weigh(old, new, judge.moment(1, 1))
+        return comparer.compare(old, new, comparer.moment(1, 1))
 
     assert weighed(call(29310), call(94768)).real
     running = "Process running with session ID {}\n".format
-    judge.accept(weighed(running(29310), running(94768)))
+    comparer.accept(weighed(running(29310), running(94768)))
     assert not weighed(call(29310), call(94768)).real
     assert weighed(call(29310), call(94769)).real
-    assert judge.substitutions[rb"session_id\":29310"] == rb"session_id\":94768"
+    assert comparer.substitutions[rb"session_id\":29310"] == rb"session_id\":94768"
 
 
 def test_codexs_token_count_follows_from_its_output():
     runs = run(processes={"23469": "a"}), run(processes={"24": "a"})
     form = "Done\nOriginal token count: {}\nOutput:\n{}\n".format
-    assert listed(weigh(form(2, 23469), form(1, 24), *runs)) == [("2", "1"), ("23469", "24")]
-    assert weigh(form(2, 23469), form(9, 24), *runs).real
+    assert listed(compare(form(2, 23469), form(1, 24), *runs)) == [("2", "1"), ("23469", "24")]
+    assert compare(form(2, 23469), form(9, 24), *runs).real

@@ -7,7 +7,7 @@ import struct
 from collections.abc import Callable, Sequence
 from typing import BinaryIO
 
-CONTROL, GATEWAY, FILES = range(3)
+CONTROL, PROXY, FILES = range(3)
 _HEAD = struct.Struct("<BI")
 _CHUNK = 1 << 18
 

@@ -11,7 +11,7 @@ class TooMuch(Exception):
     """More content has arrived than the wire's allowance."""
 
 
-class Wire:
+class FileStream:
     """Reading raises EOFError if the stream ends, so that half a file never passes for a whole."""
 
     def __init__(self, end: socket.socket) -> None:

@@ -19,7 +19,7 @@ from pathlib import Path, PurePosixPath
 from typing import BinaryIO, NamedTuple
 
 from replay_runner.base.folders import remove
-from replay_runner.base.transfer.file_stream import Wire
+from replay_runner.base.transfer.file_stream import FileStream
 
 _KINDS = {stat.S_IFREG: "file", stat.S_IFDIR: "folder", stat.S_IFLNK: "link"}
 _CHUNK = 1 << 18
@@ -48,7 +48,7 @@ class Mirror:
         self.is_intact = True
         """False once the other side has moved a mount point."""
 
-    def send(self, wire: Wire) -> None:
+    def send(self, wire: FileStream) -> None:
         found = dict(self._walk())
         for path in sorted(self._known, reverse=True):
             if path not in found or _kind(found[path]) != self._known[path].kind:
@@ -61,7 +61,7 @@ class Mirror:
         wire.say()
         wire.flush()
 
-    def receive(self, wire: Wire) -> None:
+    def receive(self, wire: FileStream) -> None:
         try:
             while entry := wire.hear():
                 self._apply(wire.chunks(), *entry)
@@ -109,7 +109,7 @@ class Mirror:
             _kind(status), self._stamp(path, status), digest if is_fresh else b""
         )
 
-    def _send_if_changed(self, wire: Wire, path: str, status: os.stat_result) -> None:
+    def _send_if_changed(self, wire: FileStream, path: str, status: os.stat_result) -> None:
         known, kind, now = self._known.get(path), _kind(status), time.time_ns()
         looks_same = known and known.stamp == self._stamp(path, status)
         if known and looks_same and not known.digest:

@@ -1,7 +1,7 @@
 """Decides each TLS handshake of a recording: which certificate the client is shown, if any.
 
 The client's first message goes to the forwarder, which shakes hands with the real server and says
-how its certificate stands. The gateway then shows one that stands alike, or passes the bytes on.
+how its certificate stands. The proxy then shows one that stands alike, or passes the bytes on.
 """
 
 from collections.abc import Callable
@@ -69,7 +69,7 @@ class Handshakes:
             del self._waiting_since[number]
             self._warn(f"a request to {attempt.address} failed: {error}.")
             self._recorder.note_connection(number, "refused", "tls", error)
-            self._recorder.gateway.send(m.Close(number))
+            self._recorder.proxy.send(m.Close(number))
             return
         standing = verdict.standing
         obstacle = self.reach.obstacle(attempt, standing)
@@ -106,7 +106,7 @@ class Handshakes:
         # Chromium's private roots are in a database that we do not read, so it gets the machine's.
         if not attempt.is_watched or "chrom" in executable or "headless" in executable:
             standing = standing.with_one_bundle()
-        self._recorder.gateway.send(m.Certify(attempt.id, standing))
+        self._recorder.proxy.send(m.Certify(attempt.id, standing))
 
     def _pass_on_unread(self, attempt: Attempt, obstacle: str) -> None:
         self._recorder.note_connection(attempt.id, "opaque", "tls", obstacle)
@@ -115,10 +115,10 @@ class Handshakes:
             f"because {obstacle}. A replay will block it; docs/network.md has the remedies."
         )
         self._forwarder().send(m.PassOn(attempt.id))
-        self._recorder.gateway.send(m.PassOn(attempt.id))
+        self._recorder.proxy.send(m.PassOn(attempt.id))
 
     def follow(self, message: Message) -> None:
-        """Learns from a message of the gateway's what a client made of its handshake."""
+        """Learns from a message of the proxy's what a client made of its handshake."""
         number = message.connection
         attempt = self._recorder.attempts[number]
         if isinstance(message, m.RequestHead):

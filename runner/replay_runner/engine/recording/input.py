@@ -14,7 +14,7 @@ from replay_runner.engine.answerer import Answerer
 from replay_runner.engine.console import Console
 from replay_runner.engine.cues import CueLog
 from replay_runner.engine.recording.passwords import Keyboard
-from replay_runner.engine.sandbox_session import Stage
+from replay_runner.engine.sandbox_session import SandboxSession
 from replay_runner.trace.events import Fact
 from replay_runner.trace.streams import Streams
 
@@ -26,11 +26,11 @@ _NANOSECONDS = 1e9
 
 class RecordedInput:
     def __init__(
-        self, stage: Stage, answerer: Answerer, console: Console, streams: Streams
+        self, session: SandboxSession, answerer: Answerer, console: Console, streams: Streams
     ) -> None:
-        self._stage, self._answerer, self._console = stage, answerer, console
+        self._session, self._answerer, self._console = session, answerer, console
         self._log, self._streams = answerer.log, streams
-        self._in_image = bool(stage.layout and stage.layout.image)
+        self._in_image = bool(session.layout and session.layout.image)
         self._cues = CueLog(self._log, streams)
         self._keyboard = Keyboard(self._cues, self._log.redactor, streams)
         self._taken = threading.Event()
@@ -39,7 +39,7 @@ class RecordedInput:
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
         """Spans the run, from when the init is ready until the agent has ended."""
-        self._stage.sandbox.handlers |= {
+        self._session.sandbox.handlers |= {
             "output": self._on_output,
             "output-closed": lambda words, _: self._log.fact("output closed", words[0]),
             "output-failed": self._on_output_failed,
@@ -58,7 +58,7 @@ class RecordedInput:
     @contextlib.contextmanager
     def _catching_signals(self) -> Iterator[None]:
         loop = asyncio.get_running_loop()
-        self._stage.on_signal = self._on_signal
+        self._session.on_signal = self._on_signal
         is_main = threading.current_thread() is threading.main_thread()
         numbers = [*_NOT_THE_STAGES] if is_main else []
         if is_main and self._streams.has_terminal:
@@ -70,14 +70,14 @@ class RecordedInput:
             yield
         finally:
             for number, handler in before.items():
-                if number != signal.SIGHUP:  # the stage puts that one back
+                if number != signal.SIGHUP:  # the session puts that one back
                     loop.remove_signal_handler(number)
                     signal.signal(number, handler)
 
     def _on_signal(self, number: int) -> None:
         def pass_on() -> None:
             self._to_pass.remove(number)
-            self._stage.sandbox.send("runner-signalled", number)
+            self._session.sandbox.send("runner-signalled", number)
 
         if number not in self._to_pass:
             self._to_pass.add(number)
@@ -96,7 +96,7 @@ class RecordedInput:
             handler = signal.signal(number, signal.SIG_DFL)
             os.killpg(0, number)
             signal.signal(number, handler)
-        self._stage.sandbox.send("continue")
+        self._session.sandbox.send("continue")
 
     def _on_output(self, words: list[str], data: bytes) -> None:
         stream = int(words[0])

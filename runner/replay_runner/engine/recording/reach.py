@@ -1,4 +1,4 @@
-"""Tells which TLS clients of a watched run cannot be made to trust the gateway.
+"""Tells which TLS clients of a watched run cannot be made to trust the proxy.
 
 Their connections are passed on unread. The trace then lacks them, but the run is the user's own.
 """
@@ -57,7 +57,7 @@ class Reach:
         self._key_holders: set[int] = set()
         self._asked = 0
         self.files_heard = 0
-        """How many CA files the gateway has reported."""
+        """How many CA files the proxy has reported."""
         self._rejections: set[tuple[str, str]] = set()
 
     def on_opened(self, words: list[str], path: bytes) -> None:
@@ -118,7 +118,7 @@ class Reach:
         if executable_of(attempt) == "java":
             return "Java has a trust store of its own"
         if (attempt.program, attempt.address) in self._rejections:
-            return "it has rejected the gateway's certificate"
+            return "it has rejected the proxy's certificate"
         missed = self._missed[attempt.process] - self._reached[attempt.process]
         if standing.scope != "public" and standing.anchor in missed:
             return "it reads its CA file by itself"

@@ -1,4 +1,4 @@
-"""The answerer of a recording: it relays between the gateway and the forwarder, and takes notes."""
+"""The answerer of a recording: it relays between the proxy and the forwarder, and takes notes."""
 
 import asyncio
 import errno
@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from replay_mocks import hooks
 from replay_mocks.exchange import Ending, Response, header
-from replay_runner.engine.answerer import CONNECT_ERRORS, LOOKUP_ERRORS, Answerer, Flight
+from replay_runner.engine.answerer import CONNECT_ERRORS, LOOKUP_ERRORS, Answerer, PendingExchange
 from replay_runner.engine.bodies import Pieces, decoded
 from replay_runner.engine.log import RunLog
 from replay_runner.engine.recording.failed_dials import FailedDials
@@ -25,8 +25,8 @@ _LONGEST_BLOCK = 0.5
 _LOOKUP_FAILURES: dict[str, Outcome] = {"unknown": "name not found", "failed": "lookup failed"}
 
 
-def _server_said_goodbye(flight: Flight) -> bool:
-    return any((m.sender, m.type) == ("server", "close") for m in flight.messages)
+def _server_said_goodbye(pending: PendingExchange) -> bool:
+    return any((m.sender, m.type) == ("server", "close") for m in pending.messages)
 
 
 class Recorder(Answerer):
@@ -49,8 +49,8 @@ class Recorder(Answerer):
         """By host and port, a connection whose proxy asked for a password and has not got it."""
         self._resolved: set[str] = set()
 
-    def attach(self, sandbox: Sandbox, gateway: Link) -> None:
-        super().attach(sandbox, gateway)
+    def attach(self, sandbox: Sandbox, proxy: Link) -> None:
+        super().attach(sandbox, proxy)
         sandbox.handlers |= {
             "opened-pem": self._handshakes.reach.on_opened,
             "stood-in": self._handshakes.reach.on_stood_in,
@@ -131,18 +131,18 @@ class Recorder(Answerer):
         else:
             super().on_abandoned(attempt_id)
 
-    def land_all(self) -> None:
+    def finish_all(self) -> None:
         for number in list(self._undecided):
             self.on_abandoned(number)
         self._dials.settle_all()
         for number in self._challenged.values():
             self.note_connection(number, "refused", detail="the proxy answered 407")
         self._handshakes.name_silent_clients()
-        super().land_all()
+        super().finish_all()
 
-    def land(self, flight: Flight, ending: Ending, error: str = "") -> None:
-        self._early_answers.pop(flight.key, None)
-        super().land(flight, ending, error)
+    def finish_exchange(self, pending: PendingExchange, ending: Ending, error: str = "") -> None:
+        self._early_answers.pop(pending.key, None)
+        super().finish_exchange(pending, ending, error)
 
     def on_roots(self, message: Message) -> None:
         self._handshakes.reach.files_heard += 1
@@ -157,15 +157,15 @@ class Recorder(Answerer):
             self.log.fact("reachable", self.attempts[number].address)
             super().on_tunnel(number, host)
 
-    def on_gateway(self, message: Message) -> None:
-        super().on_gateway(message)
+    def on_proxy(self, message: Message) -> None:
+        super().on_proxy(message)
         number = message.connection
         if number in self.proxies and isinstance(message, m.RequestHead):
             self.log.fact("reachable", self.attempts[number].address)
         elif number in self.proxies and isinstance(message, m.Close):
             self.forwarder.send(m.Close(number))  # also where the last request was a hook's
 
-    def respond(self, message: Message, flight: Flight | None) -> None:
+    def respond(self, message: Message, pending: PendingExchange | None) -> None:
         attempt = self.attempts[message.connection]
         if isinstance(message, m.Hello):
             self._handshakes.begin(message)
@@ -177,18 +177,18 @@ class Recorder(Answerer):
                 self.on_unreadable(message.connection, "tcp")
             case m.Malformed(error=error):
                 self._warn_once(f"a request to {attempt.address} was blocked: {error}.")
-            case m.RequestHead() if flight:
+            case m.RequestHead() if pending:
                 self._dials.settle_at(self.proxies.get(attempt.id, attempt))
-                if flight.is_grpc:
+                if pending.is_grpc:
                     self.on_unreadable(message.connection, "grpc")
-                    del self.flights[flight.key]
+                    del self.pending_exchanges[pending.key]
                 else:
-                    self._early_answers[flight.key] = []
-            case m.RequestEnd() if flight:
-                for answer in self._early_answers.pop(flight.key, ()):
+                    self._early_answers[pending.key] = []
+            case m.RequestEnd() if pending:
+                for answer in self._early_answers.pop(pending.key, ()):
                     self.on_forwarder(answer)
-            case m.RequestData(data=data) if flight and flight.is_upgraded:
-                self.take_frames(flight, "agent", data)
+            case m.RequestData(data=data) if pending and pending.is_upgraded:
+                self.take_frames(pending, "agent", data)
 
     def on_unreadable(self, number: int, protocol: str) -> None:
         if self.note_connection(number, "opaque", protocol):
@@ -218,14 +218,14 @@ class Recorder(Answerer):
                 self._pass_to_agent(message)
 
     def _pass_to_agent(self, message: Message) -> None:
-        self.gateway.send(message)
+        self.proxy.send(message)
         if isinstance(message, m.Drop | m.Close) and message.error:
             address = self.attempts[message.connection].address
             self._warn_once(f"a request to {address} failed: {message.error}.")
         if isinstance(message, m.Raw):
             self.on_unreadable(message.connection, "tcp")
-        elif flight := self.flights.get(message.key):
-            self._take_answer(flight, message)
+        elif pending := self.pending_exchanges.get(message.key):
+            self._take_answer(pending, message)
 
     def _must_wait(self, message: Message) -> bool:
         """A replay answers only a whole request, so an answer that overtakes one is kept back.
@@ -235,7 +235,7 @@ class Recorder(Answerer):
         key = message.key
         if key not in self._early_answers:
             return False
-        head = self.flights[key].head
+        head = self.pending_exchanges[key].head
         if self._early_answers[key] or header(head.headers, "content-length"):
             return True
         is_refusal = isinstance(message, m.Drop) or (
@@ -271,7 +271,7 @@ class Recorder(Answerer):
     def _tunnel_answered(self, message: m.Tunnelled | m.NotTunnelled) -> None:
         number = message.connection
         address = self.attempts[number].address
-        self.gateway.send(message)
+        self.proxy.send(message)
         if isinstance(message, m.Tunnelled):
             self._challenged.pop(address, None)
             self.log.fact("reachable", address)
@@ -282,28 +282,28 @@ class Recorder(Answerer):
                 number, "refused", detail=f"the proxy answered {message.status or 'nothing'}"
             )
 
-    def _take_answer(self, flight: Flight, message: Message) -> None:
+    def _take_answer(self, pending: PendingExchange, message: Message) -> None:
         match message:
             case m.ResponseHead(status=status, reason=reason, headers=headers):
-                flight.response = Response(
+                pending.response = Response(
                     status=status, reason=reason, headers=headers, at=self.log.now()
                 )
-                if flight.is_upgraded and flight.protocol != "websocket":
-                    self.on_unreadable(message.connection, flight.protocol)
-            case m.ResponseData(data=data) if flight.is_upgraded:
-                self.take_frames(flight, "server", data)
+                if pending.is_upgraded and pending.protocol != "websocket":
+                    self.on_unreadable(message.connection, pending.protocol)
+            case m.ResponseData(data=data) if pending.is_upgraded:
+                self.take_frames(pending, "server", data)
             case m.ResponseData(data=data):
-                self.weigh(flight, "server", data)
-                flight.pieces.append((data, self.log.now()))
-            case m.ResponseEnd() if flight.is_upgraded and not _server_said_goodbye(flight):
-                self.land(flight, "dropped", "the server closed the connection")
+                self.check_size(pending, "server", data)
+                pending.pieces.append((data, self.log.now()))
+            case m.ResponseEnd() if pending.is_upgraded and not _server_said_goodbye(pending):
+                self.finish_exchange(pending, "dropped", "the server closed the connection")
             case m.ResponseEnd(trailers=trailers):
-                if flight.response and trailers:
-                    flight.response = flight.response.model_copy(update={"trailers": trailers})
-                self.gateway.flush()  # the agent need not wait while we write
-                self.land(flight, "complete")
+                if pending.response and trailers:
+                    pending.response = pending.response.model_copy(update={"trailers": trailers})
+                self.proxy.flush()  # the agent need not wait while we write
+                self.finish_exchange(pending, "complete")
             case m.Drop(error=error):
-                self.land(flight, "dropped", error)
+                self.finish_exchange(pending, "dropped", error)
 
     def body_of(self, head: Response, pieces: Pieces) -> tuple[Response, Pieces]:
         return decoded(head, pieces)

@@ -19,7 +19,7 @@ _MOST_FAILURES = 5
 """An agent that is never idle is not held up for long."""
 
 
-class Turnstile:
+class ResponseSerializer:
     def __init__(self, recorder: Recorder, sync: Callable[[], Awaitable[None]]) -> None:
         self._recorder, self._sync = recorder, sync
         self._held: deque[Message] = deque()
@@ -38,9 +38,9 @@ class Turnstile:
             spawn(self._drain())
 
     def _must_wait(self, message: Message) -> bool:
-        flight = self._recorder.flights.get(message.key)
+        pending = self._recorder.pending_exchanges.get(message.key)
         is_fresh = self._recorder.log.now() - self._last_end < _PATIENCE
-        overlapped = flight is not None and flight.at < self._last_end
+        overlapped = pending is not None and pending.at < self._last_end
         return is_fresh and overlapped and self._failures < _MOST_FAILURES
 
     def _pass(self, message: Message) -> None:

@@ -10,7 +10,7 @@ from replay_mocks.exchange import Ending, Response
 from replay_runner.base import limits
 from replay_runner.base.config import ServerSettings
 from replay_runner.base.tasks import spawn
-from replay_runner.engine.answerer import Flight, Sender
+from replay_runner.engine.answerer import PendingExchange, Sender
 from replay_runner.engine.children import Children
 from replay_runner.engine.log import RunLog
 from replay_runner.engine.recording.recorder import Recorder
@@ -35,23 +35,23 @@ class ToolRecorder(Recorder):
         self._files = ToolFiles(log, workspace)
         self._held: dict[int, deque[Message]] = defaultdict(deque)
         """For each server, what it has said while its files are being read."""
-        self._running: dict[int, Flight] = {}
+        self._running: dict[int, PendingExchange] = {}
         """The hooked calls whose functions run now, by step."""
         self._captures: set[asyncio.Task[None]] = set()
 
-    def weigh(self, flight: Flight, sender: Sender, data: bytes) -> None:
+    def check_size(self, pending: PendingExchange, sender: Sender, data: bytes) -> None:
         """Past the limit the body is still passed on, and no longer kept."""
-        flight.sent[sender] += len(data)
-        if flight.sent[sender] > limits.BODY_BYTES:
+        pending.sent[sender] += len(data)
+        if pending.sent[sender] > limits.BODY_BYTES:
             what = "a request to" if sender == "agent" else "an answer from"
-            self.log.give_up(str(limits.body_too_large(f"{what} {flight.address}")))
-            flight.request_data.clear()
-            flight.pieces.clear()
-            flight.messages.clear()
+            self.log.give_up(str(limits.body_too_large(f"{what} {pending.address}")))
+            pending.request_data.clear()
+            pending.pieces.clear()
+            pending.messages.clear()
 
-    def land(self, flight: Flight, ending: Ending, error: str = "") -> None:
+    def finish_exchange(self, pending: PendingExchange, ending: Ending, error: str = "") -> None:
         with self.log.sparing_the_run():
-            super().land(flight, ending, error)
+            super().finish_exchange(pending, ending, error)
 
     def on_spawn(self, child: Spawn) -> None:
         self.children.tap(child, is_replay=False)
@@ -84,26 +84,26 @@ class ToolRecorder(Recorder):
         else:
             super().dial(attempt)
 
-    def respond(self, message: Message, flight: Flight | None) -> None:
+    def respond(self, message: Message, pending: PendingExchange | None) -> None:
         number = message.connection
         if number in self.children.names:
             self._on_tap(message)
             return
-        if flight and isinstance(message, m.RequestHead):
-            owner = self.children.owner_of(flight.origin.process)
-            flight.origin = flight.origin.model_copy(update={"owner": owner})
+        if pending and isinstance(message, m.RequestHead):
+            owner = self.children.owner_of(pending.origin.process)
+            pending.origin = pending.origin.model_copy(update={"owner": owner})
         if self.attempts[number].host != hooks.HOST:
-            super().respond(message, flight)
-        elif flight and isinstance(message, m.RequestEnd):
-            self._on_hook(flight)
+            super().respond(message, pending)
+        elif pending and isinstance(message, m.RequestEnd):
+            self._on_hook(pending)
 
-    def land_all(self) -> None:
+    def finish_all(self) -> None:
         self._files.give_to_agent(self.children.names.keys() - self.children.servers)
         self._files.give_to_agent(self._running)
-        self.flights |= {flight.key: flight for flight in self._running.values()}
+        self.pending_exchanges |= {pending.key: pending for pending in self._running.values()}
         for capture in self._captures:
             capture.cancel()
-        super().land_all()
+        super().finish_all()
 
     def _on_tap(self, message: Message) -> None:
         number = message.connection
@@ -130,55 +130,57 @@ class ToolRecorder(Recorder):
         held = self._held[number]
         while held:
             message = held[0]
-            flight = self.flights.get(message.key)
-            if flight and isinstance(message, m.ResponseData) and flight.origin.position:
+            pending = self.pending_exchanges.get(message.key)
+            if pending and isinstance(message, m.ResponseData) and pending.origin.position:
                 await self.sandbox.catch_up()
                 due = self._files.due(number, message.data)
                 await self._files.capture(
-                    self.sandbox, due, self.children.names[number], flight.step
+                    self.sandbox, due, self.children.names[number], pending.step
                 )
             self.on_forwarder(message)
             held.popleft()
 
-    def _on_hook(self, flight: Flight) -> None:
-        kind = flight.head.target.removeprefix("/v1/")
-        body = b"".join(flight.request_data)
+    def _on_hook(self, pending: PendingExchange) -> None:
+        kind = pending.head.target.removeprefix("/v1/")
+        body = b"".join(pending.request_data)
         document = hooks.document(body)
         if kind in hooks.WITH_RESULT and isinstance(document.get("name"), str):
             # The step stays open: a replay answers this request with the result that follows.
-            self._running[flight.step] = self.flights.pop(flight.key)
-            self._reply(flight, answers.made_up(200, {"run": True, "id": flight.step}))
+            self._running[pending.step] = self.pending_exchanges.pop(pending.key)
+            self._reply(pending, answers.made_up(200, {"run": True, "id": pending.step}))
         elif (
             kind == "result"
             and isinstance(document.get("id"), int)
             and document["id"] in self._running
         ):
-            del self.flights[flight.key]
-            self._keep(spawn(self._finish_call(flight, document, body)))
+            del self.pending_exchanges[pending.key]
+            self._keep(spawn(self._finish_call(pending, document, body)))
         else:
             problem = {"message": f"not a hook event: {kind}. See docs/hooks.md."}
             is_note = kind in hooks.NOTES and document
             response = answers.made_up(200, {}) if is_note else answers.made_up(400, problem)
-            self._reply(flight, response)
-            self._land_with(flight, response)
+            self._reply(pending, response)
+            self._finish_with(pending, response)
 
-    async def _finish_call(self, report: Flight, document: dict[str, Any], body: bytes) -> None:
+    async def _finish_call(
+        self, report: PendingExchange, document: dict[str, Any], body: bytes
+    ) -> None:
         call = self._running[document.pop("id")]
         await self.sandbox.catch_up()
         name = hooks.document(self.request_of(call).body.read())["name"]
         await self._files.capture(self.sandbox, self._files.due(call.step, body), name, call.step)
         del self._running[call.step]
-        self.flights[call.key] = call
-        self._land_with(call, answers.made_up(200, document | {"run": False}))
+        self.pending_exchanges[call.key] = call
+        self._finish_with(call, answers.made_up(200, document | {"run": False}))
         self._reply(report, answers.made_up(200, {}))
 
-    def _reply(self, flight: Flight, response: Response) -> None:
-        send, key = self.gateway.send, flight.key
+    def _reply(self, pending: PendingExchange, response: Response) -> None:
+        send, key = self.proxy.send, pending.key
         send(m.ResponseHead(*key, response.status, headers=response.headers))
         send(m.ResponseData(*key, response.body.read()))
         send(m.ResponseEnd(*key))
 
-    def _land_with(self, flight: Flight, response: Response) -> None:
-        flight.response = response.model_copy(update={"at": self.log.now()})
-        flight.pieces = [(response.body.read(), self.log.now())]
-        self.land(flight, "complete")
+    def _finish_with(self, pending: PendingExchange, response: Response) -> None:
+        pending.response = response.model_copy(update={"at": self.log.now()})
+        pending.pieces = [(response.body.read(), self.log.now())]
+        self.finish_exchange(pending, "complete")

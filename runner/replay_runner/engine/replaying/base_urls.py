@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 from replay_mocks.exchange import Headers
 from replay_mocks.matching.fields import split_url
-from replay_runner.engine.answerer import Flight
+from replay_runner.engine.answerer import PendingExchange
 from replay_runner.engine.log import RunLog
 from replay_runner.proxy.base_urls import Target, redirected
 from replay_runner.sandbox.observer import is_loopback
@@ -26,7 +26,7 @@ class BaseUrls:
         self._gateways = {split_url(base)[0] for base, _ in pairs}
         outbound = (e for e in recording.of_type(Http) if pairs and not e.inbound)
         self._addresses = {split_url(e.request.url)[0]: e.address for e in outbound}
-        self._prefixes = weakref.WeakKeyDictionary[Flight, tuple[str, str]]()
+        self._prefixes = weakref.WeakKeyDictionary[PendingExchange, tuple[str, str]]()
 
     def _is_gateway(self, origin: str, address: str) -> bool:
         if origin in self._addresses:
@@ -35,24 +35,24 @@ class BaseUrls:
         host = address.rpartition(":")[0].strip("[]")
         return origin in self._gateways or is_given or is_loopback(host)
 
-    def resolve(self, flight: Flight) -> None:
+    def resolve(self, pending: PendingExchange) -> None:
         """Makes it a request to the upstream, if it is to a base URL."""
-        head = flight.head
+        head = pending.head
         target, origin = Target.parse(head.target), f"{head.scheme}://{head.authority}"
         upstream = self._upstreams.get(target.name)
-        if not upstream or head.is_for_proxy or not self._is_gateway(origin, flight.address):
+        if not upstream or head.is_for_proxy or not self._is_gateway(origin, pending.address):
             return
         self._log.fact("base url", f"{origin}/{target.name} {upstream}")
-        self._prefixes[flight] = upstream, target.prefix
+        self._prefixes[pending] = upstream, target.prefix
         parts = urlsplit(upstream)
         head.scheme, head.authority = parts.scheme, parts.netloc
         head.target = target.beneath(parts.path)
         head.headers = tuple(
             (k, parts.netloc if k.lower() == "host" else v) for k, v in head.headers
         )
-        flight.address = self._addresses.get(split_url(upstream)[0], flight.address)
+        pending.address = self._addresses.get(split_url(upstream)[0], pending.address)
 
-    def for_agent(self, flight: Flight, headers: Headers) -> Headers:
-        if flight not in self._prefixes or not flight.request:
+    def for_agent(self, pending: PendingExchange, headers: Headers) -> Headers:
+        if pending not in self._prefixes or not pending.request:
             return headers
-        return tuple(redirected(headers, flight.request.url, *self._prefixes[flight]))
+        return tuple(redirected(headers, pending.request.url, *self._prefixes[pending]))

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from replay_mocks.codecs import rewrite
 from replay_mocks.exchange import Body, Ending, Request, Response
-from replay_mocks.matching.comparer import Judge
+from replay_mocks.matching.comparer import Comparer
 from replay_mocks.placeholders import PREFIX
 from replay_runner.base import limits
 from replay_runner.base.tasks import spawn
@@ -27,9 +27,9 @@ _TIME_TO_CATCH_UP = 10
 _TIME_TO_HEAR_THE_END = 5
 
 
-class Caller:
-    def __init__(self, recording: Trace, replayer: Replayer, judge: Judge) -> None:
-        self._replayer, self._judge = replayer, judge
+class InboundDriver:
+    def __init__(self, recording: Trace, replayer: Replayer, comparer: Comparer) -> None:
+        self._replayer, self._comparer = replayer, comparer
         self._log, self._clock = replayer.log, replayer.clock
         self._requests = replies.inbound(recording)
         self._end = max((e.ended_at for e in recording.of_type(Http)), default=0)
@@ -95,7 +95,7 @@ class Caller:
         notes = self._log.redactor.vault.notes.items()
         named = {PREFIX + key.encode(): note.partition(" ")[0].encode() for key, note in notes}
         changes = {old: new for old, new in named.items() if new.startswith(PREFIX)}
-        changes |= self._judge.substitutions
+        changes |= self._comparer.substitutions
         return Request(
             method=request.method,
             url=os.fsdecode(rewrite.replace(os.fsencode(request.url), changes)),
@@ -153,7 +153,7 @@ class Caller:
             )  # fmt: skip
             log.append(replayed)
         if recorded is not self._requests[-1]:  # a later request may name an id from this reply
-            self._judge.accept(replies.weigh(self._judge, recorded, replayed))
+            self._comparer.accept(replies.compare(self._comparer, recorded, replayed))
 
     async def _hang_up_late(
         self, recorded: Http, hearing: asyncio.Task[Ending], pieces: list[tuple[bytes, float]]

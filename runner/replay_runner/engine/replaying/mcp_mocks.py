@@ -6,18 +6,22 @@ from functools import cached_property
 
 from replay_mocks.codecs import jsonrpc
 from replay_mocks.exchange import Body, Exchange, Response
-from replay_mocks.matching.comparer import Judge
+from replay_mocks.matching.comparer import Comparer
 from replay_mocks.mcp import calls, stdio
 from replay_mocks.mcp.live_ids import LiveIds
 from replay_runner.engine.answerer import Answerer
-from replay_runner.engine.replaying.response_writer import Responder
+from replay_runner.engine.replaying.response_writer import ResponseWriter
 
 
 class McpMocks:
     def __init__(
-        self, answerer: Answerer, responder: Responder, judge: Judge, recorded: Sequence[Exchange]
+        self,
+        answerer: Answerer,
+        response_writer: ResponseWriter,
+        comparer: Comparer,
+        recorded: Sequence[Exchange],
     ) -> None:
-        self._answerer, self._responder, self._judge = answerer, responder, judge
+        self._answerer, self._response_writer, self._comparer = answerer, response_writer, comparer
         # As they were started. Their steps say only which was spoken to first.
         launches = filter(stdio.is_launch, recorded)
         self._unlaunched = sorted(launches, key=lambda launch: launch.origin.connection)
@@ -34,11 +38,11 @@ class McpMocks:
         redacted = [log.redactor.text(word) for word in command]
         for launch in self._unlaunched:
             recorded = json.loads(launch.request.body.read())["command"]
-            moment = self._judge.moment(launch.at, log.now())
-            ruling = self._judge.weigh(
+            moment = self._comparer.moment(launch.at, log.now())
+            comparison = self._comparer.compare(
                 recorded, redacted, moment, path=("body", "command"), url=launch.request.url
             )
-            if not ruling.real:
+            if not comparison.real:
                 self._unlaunched.remove(launch)
                 return launch.address
         return ""
@@ -55,9 +59,9 @@ class McpMocks:
             return None
         errors = list(map(self._error, requests))
         reply = json.dumps(errors[0] if len(messages) == 1 else errors).encode()
-        for flight in self._answerer.flights.values():
-            if self.live_ids.endpoints.get(flight.answered_from) == asked.request.url:
-                self._responder.chunks(flight, [b"event: message\ndata: " + reply + b"\n\n"])
+        for pending in self._answerer.pending_exchanges.values():
+            if self.live_ids.endpoints.get(pending.answered_from) == asked.request.url:
+                self._response_writer.chunks(pending, [b"event: message\ndata: " + reply + b"\n\n"])
                 return Response(status=202)
         headers = (("content-type", "application/json"),)
         return Response(status=200, headers=headers, body=Body(reply + b"\n"))

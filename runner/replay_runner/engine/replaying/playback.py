@@ -7,16 +7,16 @@ from collections import defaultdict
 from replay_mocks import answers
 from replay_mocks.codecs import rewrite, websocket
 from replay_mocks.exchange import Body, Exchange, Response, header
-from replay_mocks.matching.comparer import Judge
+from replay_mocks.matching.comparer import Comparer
 from replay_mocks.matching.matcher import Matcher
 from replay_mocks.mcp.calls import is_session_stream
 from replay_mocks.mcp.live_ids import LiveIds
 from replay_mocks.mcp.stdio import is_launch, is_stdio
-from replay_runner.engine.answerer import Answerer, Flight
+from replay_runner.engine.answerer import Answerer, PendingExchange
 from replay_runner.engine.replaying.clock import ReplayClock
 from replay_runner.engine.replaying.process_ids import ProcessIds
 from replay_runner.engine.replaying.reachability import Reachability
-from replay_runner.engine.replaying.response_writer import Responder
+from replay_runner.engine.replaying.response_writer import ResponseWriter
 from replay_runner.engine.replaying.tool_writes import ToolWrites
 
 PROMPT_END = 0.01
@@ -33,28 +33,28 @@ class Playback:
     def __init__(
         self,
         answerer: Answerer,
-        responder: Responder,
+        response_writer: ResponseWriter,
         clock: ReplayClock,
-        judge: Judge,
+        comparer: Comparer,
         matcher: Matcher,
         network: Reachability,
         live_ids: LiveIds,
         tool_writes: ToolWrites,
         process_ids: ProcessIds,
     ) -> None:
-        self._answerer, self._responder, self._clock = answerer, responder, clock
-        self._judge, self._matcher, self._network = judge, matcher, network
+        self._answerer, self._response_writer, self._clock = answerer, response_writer, clock
+        self._comparer, self._matcher, self._network = comparer, matcher, network
         self._live_ids, self._tool_writes, self._process_ids = live_ids, tool_writes, process_ids
         self._finished_at: dict[int, float] = {}
-        self._heard: dict[Flight, asyncio.Event] = defaultdict(asyncio.Event)
-        self._last_answer: tuple[float, Flight | None] = (0, None)
+        self._heard: dict[PendingExchange, asyncio.Event] = defaultdict(asyncio.Event)
+        self._last_answer: tuple[float, PendingExchange | None] = (0, None)
 
-    async def hold(self, flight: Flight, recorded: Exchange) -> Exchange:
+    async def hold(self, pending: PendingExchange, recorded: Exchange) -> Exchange:
         """Keeps an early request until those before it have come. Returns what is to answer it."""
         if is_launch(recorded):  # also during a hooked call, its banner comes before its replies
             self._clock.order.include(recorded)
         while True:
-            flight.answered_from = recorded.step
+            pending.answered_from = recorded.step
             self._clock.arrived(recorded.step, recorded.at)
             if await self._clock.turn(recorded.at, recorded.step):
                 return recorded
@@ -64,66 +64,70 @@ class Playback:
             else:
                 self._clock.give_up_before(recorded.at, recorded.step)
 
-    async def play(self, flight: Flight, recorded: Exchange) -> None:
+    async def play(self, pending: PendingExchange, recorded: Exchange) -> None:
         self._finished_at[recorded.step] = recorded.finished_at
         if recorded.response:
-            await self._play_response(flight, recorded, recorded.response)
-        if flight.is_upgraded:
-            await self._play_upgraded(flight, recorded)
+            await self._play_response(pending, recorded, recorded.response)
+        if pending.is_upgraded:
+            await self._play_upgraded(pending, recorded)
         if recorded.ending == "dropped":
-            await self._reach(flight, recorded, recorded.ended_at)
-            self._responder.drop(flight, recorded.error)
+            await self._reach(pending, recorded, recorded.ended_at)
+            self._response_writer.drop(pending, recorded.error)
         elif recorded.ending == "complete":
             if _stayed_open(recorded):
-                await self._reach(flight, recorded, recorded.ended_at)
-            self._responder.end(flight, recorded.response.trailers if recorded.response else ())
+                await self._reach(pending, recorded, recorded.ended_at)
+            self._response_writer.end(
+                pending, recorded.response.trailers if recorded.response else ()
+            )
 
-    def hear(self, flight: Flight, data: bytes) -> None:
+    def hear(self, pending: PendingExchange, data: bytes) -> None:
         """Takes what the agent sends on an upgraded connection."""
-        for ping in self._answerer.take_frames(flight, "agent", data):
-            self._responder.chunks(flight, [websocket.server_frame("pong", ping)])
-        if flight in self._heard:
-            self._heard[flight].set()
+        for ping in self._answerer.take_frames(pending, "agent", data):
+            self._response_writer.chunks(pending, [websocket.server_frame("pong", ping)])
+        if pending in self._heard:
+            self._heard[pending].set()
 
-    async def _reach(self, flight: Flight, recorded: Exchange, at: float) -> None:
+    async def _reach(self, pending: PendingExchange, recorded: Exchange, at: float) -> None:
         """Waits for the point of the recording at which the server did its next thing."""
         clock = self._clock
         await clock.turn_or_give_up(at, recorded.step)
-        same_delay = flight.at + at - recorded.at
+        same_delay = pending.at + at - recorded.at
         await clock.until(same_delay if clock.real_time else min(same_delay, at + clock.lag))
         if at >= self._finished_at[recorded.step]:
-            await self._after_other_answers(flight)
-        await self._tool_writes.put_due(recorded.step, at, flight.step)
+            await self._after_other_answers(pending)
+        await self._tool_writes.put_due(recorded.step, at, pending.step)
 
-    async def _after_other_answers(self, flight: Flight) -> None:
+    async def _after_other_answers(self, pending: PendingExchange) -> None:
         """Threads that get two answers at once would race; the recording had one come first."""
         answered_at, other = self._last_answer
-        while other is not flight and answered_at > flight.at:
+        while other is not pending and answered_at > pending.at:
             await self._clock.settle()
             if self._last_answer[1] is other:
                 break
             answered_at, other = self._last_answer
-        self._last_answer = self._answerer.log.now(), flight
+        self._last_answer = self._answerer.log.now(), pending
 
     def _substitutions(self, body: Body) -> rewrite.Replacements:
-        bound = self._judge.substitutions
+        bound = self._comparer.substitutions
         return bound | ids if (ids := self._process_ids.substitutions(body)) else bound
 
-    async def _play_response(self, flight: Flight, recorded: Exchange, response: Response) -> None:
-        await self._reach(flight, recorded, response.at)
-        request = self._answerer.request_of(flight)
+    async def _play_response(
+        self, pending: PendingExchange, recorded: Exchange, response: Response
+    ) -> None:
+        await self._reach(pending, recorded, response.at)
+        request = self._answerer.request_of(pending)
         changes = self._answerer.stand_ins.in_answer(response, self._substitutions(response.body))
         answer = answers.prepare(recorded, response, request, changes)
-        self._responder.head(flight, response.model_copy(update={"headers": answer.headers}))
+        self._response_writer.head(pending, response.model_copy(update={"headers": answer.headers}))
         self._clock.passed(recorded.step, "answered")
         sent, is_encoded = 0, bool(response.encoding) and not is_session_stream(recorded)
         while sent < len(answer.pieces):
             end = self._end_of_burst(recorded, answer.pieces, sent)
-            await self._reach(flight, recorded, answer.pieces[end - 1][1])
+            await self._reach(pending, recorded, answer.pieces[end - 1][1])
             decoded = [self._live_ids.echo(recorded, data) for data, _ in answer.pieces[sent:end]]
             # What may be edited is never encoded.
             wire = answer.wire[sent:end] if is_encoded else decoded
-            self._responder.chunks(flight, wire, decoded)
+            self._response_writer.chunks(pending, wire, decoded)
             if is_stdio(recorded):
                 self._clock.passed(recorded.step, f"chunk {sent}")
             sent = end
@@ -137,35 +141,37 @@ class Playback:
         end = bisect_right(pieces, pieces[start][1] + _BURST, start, key=lambda piece: piece[1])
         return start + 1 if self._clock.order.blocker(pieces[end - 1][1], recorded.step) else end
 
-    async def _play_upgraded(self, flight: Flight, recorded: Exchange) -> None:
-        was_readable = self._network.unreadable.get(flight.address) != "websocket"
-        if flight.protocol != "websocket" or not was_readable:
-            self._answerer.on_unreadable(flight.key[0], flight.protocol)
+    async def _play_upgraded(self, pending: PendingExchange, recorded: Exchange) -> None:
+        was_readable = self._network.unreadable.get(pending.address) != "websocket"
+        if pending.protocol != "websocket" or not was_readable:
+            self._answerer.on_unreadable(pending.key[0], pending.protocol)
             return
         place = 0
         for message in recorded.messages:
             if message.sender == "server":
-                await self._reach(flight, recorded, message.at)
+                await self._reach(pending, recorded, message.at)
                 payload = rewrite.replace(message.body.read(), self._substitutions(message.body))
                 given = self._answerer.stand_ins.data(payload)
-                self._responder.chunks(flight, [websocket.server_frame(message.type, given)])
+                self._response_writer.chunks(pending, [websocket.server_frame(message.type, given)])
                 as_sent = {"body": Body(payload), "at": self._answerer.log.now()}
-                flight.messages.append(message.model_copy(update=as_sent))
+                pending.messages.append(message.model_copy(update=as_sent))
                 continue
-            place = await self._next_from_agent(flight, place)
-            said, place = flight.messages[place], place + 1
+            place = await self._next_from_agent(pending, place)
+            said, place = pending.messages[place], place + 1
             self._matcher.pair_messages(recorded, message, said)
             if said.type == "close" and message.type != "close":
-                self._responder.chunks(flight, [websocket.server_frame("close", said.body.read())])
+                self._response_writer.chunks(
+                    pending, [websocket.server_frame("close", said.body.read())]
+                )
                 return
 
-    async def _next_from_agent(self, flight: Flight, place: int) -> int:
-        while place == len(flight.messages) or flight.messages[place].sender != "agent":
-            if place < len(flight.messages):
+    async def _next_from_agent(self, pending: PendingExchange, place: int) -> int:
+        while place == len(pending.messages) or pending.messages[place].sender != "agent":
+            if place < len(pending.messages):
                 place += 1
                 continue
             try:
-                await self._heard[flight].wait()
+                await self._heard[pending].wait()
             finally:
-                del self._heard[flight]
+                del self._heard[pending]
         return place

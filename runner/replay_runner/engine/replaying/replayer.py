@@ -8,14 +8,14 @@ from dataclasses import replace
 
 from replay_mocks import answers
 from replay_mocks.exchange import Ending, Exchange, Request, Response
-from replay_mocks.matching.comparer import Judge
+from replay_mocks.matching.comparer import Comparer
 from replay_mocks.matching.matcher import Match, Matcher
 from replay_mocks.matching.rules import download_remedy
 from replay_mocks.mcp.stdio import is_launch
 from replay_runner.base.config import ToolSettings
 from replay_runner.base.tasks import spawn
 from replay_runner.calls.ownership import Ownership
-from replay_runner.engine.answerer import CONNECT_ERRORS, LOOKUP_ERRORS, Answerer, Flight
+from replay_runner.engine.answerer import CONNECT_ERRORS, LOOKUP_ERRORS, Answerer, PendingExchange
 from replay_runner.engine.children import Children
 from replay_runner.engine.log import RunLog
 from replay_runner.engine.replaying.addresses import Addresses
@@ -26,11 +26,11 @@ from replay_runner.engine.replaying.mcp_mocks import McpMocks
 from replay_runner.engine.replaying.playback import PROMPT_END, Playback
 from replay_runner.engine.replaying.process_ids import ProcessIds
 from replay_runner.engine.replaying.reachability import Reachability
-from replay_runner.engine.replaying.response_writer import Responder
-from replay_runner.engine.replaying.sandbox_http_client import InwardClient
+from replay_runner.engine.replaying.response_writer import ResponseWriter
+from replay_runner.engine.replaying.sandbox_http_client import SandboxHttpClient
 from replay_runner.engine.replaying.scheduler import Scheduler
 from replay_runner.engine.replaying.tool_writes import ToolWrites
-from replay_runner.engine.replaying.variant import Pending, Variant
+from replay_runner.engine.replaying.variant import FutureSubstitute, Variant
 from replay_runner.proxy import messages as m
 from replay_runner.proxy.link import Link
 from replay_runner.proxy.messages import Message
@@ -40,7 +40,7 @@ from replay_runner.sandbox.sandbox import Sandbox
 from replay_runner.trace.events import EXHAUSTED, Http, Outcome
 from replay_runner.trace.reader import Trace
 from replay_runner.trace.redaction.stand_ins import StandIns
-from replay_runner.verdict.source_mask import Sight
+from replay_runner.verdict.source_mask import SourceMask
 
 _ERROR_NUMBERS = {name: number for number, name in errno.errorcode.items()}
 
@@ -52,7 +52,7 @@ class Replayer(Answerer):
         on_output: Callable[[int, bytes], None],
         on_end: Callable[[], None],
         recording: Trace,
-        judge: Judge,
+        comparer: Comparer,
         tools: ToolSettings,
         variant: Variant,
         process_ids: ProcessIds,
@@ -63,13 +63,20 @@ class Replayer(Answerer):
         """`on_end` is called when the agent goes past the end of a minimized trace."""
         super().__init__(log, on_output)
         self.stand_ins = stand_ins
-        self._recording, self._judge, self._on_end, self.variant = recording, judge, on_end, variant
-        self._sight, self._base_urls = Sight(recording), BaseUrls(recording, log)
-        ownership, is_skipped = Ownership(recording), judge.rules.reason_to_skip
+        self._recording, self._comparer, self._on_end, self.variant = (
+            recording,
+            comparer,
+            on_end,
+            variant,
+        )
+        self._source_mask, self._base_urls = SourceMask(recording), BaseUrls(recording, log)
+        ownership, is_skipped = Ownership(recording), comparer.rules.reason_to_skip
         self.redacted_bodies = {exchange.request.body.digest for exchange in ownership.exchanges}
         self._uncounted = [e for e in ownership.exchanges if is_skipped(e.request.url)]
-        counted = [self._sight.of(e) for e in ownership.exchanges if not is_skipped(e.request.url)]
-        self._matcher = Matcher(counted, judge, ownership.spare)
+        counted = [
+            self._source_mask.of(e) for e in ownership.exchanges if not is_skipped(e.request.url)
+        ]
+        self._matcher = Matcher(counted, comparer, ownership.spare)
         self._network = Reachability(recording, ownership, self._matcher)
         self._addresses = Addresses(recording)
         awaited = (e for e in counted if e.step not in ownership.spare)
@@ -82,13 +89,15 @@ class Replayer(Answerer):
             # The init cannot see whether a container is at work, so nothing may be skipped.
             sees_everything=not tools.containers,
         )
-        self.client, self.children = InwardClient(self), Children(self, tools.mcp)
-        self._responder = responder = Responder(self, clock, judge, self._base_urls)
-        self._containers = ContainerRelay(self, responder, self.client, tools.containers)
-        self._mcp = McpMocks(self, responder, judge, recording.of_type(Http))
+        self.client, self.children = SandboxHttpClient(self), Children(self, tools.mcp)
+        self._response_writer = response_writer = ResponseWriter(
+            self, clock, comparer, self._base_urls
+        )
+        self._containers = ContainerRelay(self, response_writer, self.client, tools.containers)
+        self._mcp = McpMocks(self, response_writer, comparer, recording.of_type(Http))
         self._playback = Playback(
-            self, responder, clock, judge, self._matcher, self._network, self._mcp.live_ids,
-            ToolWrites(self, clock, judge, recording), process_ids,
+            self, response_writer, clock, comparer, self._matcher, self._network, self._mcp.live_ids,
+            ToolWrites(self, clock, comparer, recording), process_ids,
         )  # fmt: skip
         self._spoke_http = {exchange.address for exchange in recording.of_type(Http)}
         self._ends_early = bool(recording.exit and recording.exit.stopped_by == "end")
@@ -97,7 +106,7 @@ class Replayer(Answerer):
         self._stalled: set[int] = set()
         self._open: set[int] = set()
         self._unanswered_hellos: set[int] = set()
-        self._serving: dict[Flight, asyncio.Task[None]] = {}
+        self._serving: dict[PendingExchange, asyncio.Task[None]] = {}
 
     def on_input_taken(self) -> None:
         self.clock.note_activity()
@@ -110,8 +119,8 @@ class Replayer(Answerer):
     def on_owner(self, process: int, tap: int) -> None:
         self.children.nearest_tap[process] = tap
 
-    def attach(self, sandbox: Sandbox, gateway: Link) -> None:
-        super().attach(sandbox, gateway)
+    def attach(self, sandbox: Sandbox, proxy: Link) -> None:
+        super().attach(sandbox, proxy)
         for host, port in self._addresses.to_announce():
             sandbox.send("recorded", port, data=os.fsencode(host))
 
@@ -168,8 +177,8 @@ class Replayer(Answerer):
         self.note_connection(number, failure[0], detail=failure[1])
         status = failure[1].rpartition(" ")[2]
         refusal = f"HTTP/1.1 {status if status.isdecimal() else 502} Refused\r\n\r\n"
-        self.gateway.send(m.NotTunnelled(number, data=refusal.encode()))
-        self.gateway.send(m.Close(number))
+        self.proxy.send(m.NotTunnelled(number, data=refusal.encode()))
+        self.proxy.send(m.Close(number))
 
     def on_hello(self, number: int) -> None:
         attempt = self.attempts[number]
@@ -180,12 +189,12 @@ class Replayer(Answerer):
         elif failure and failure.outcome in ("refused", "opaque"):
             outcome: Outcome = "refused" if failure.outcome == "refused" else "blocked"
             self.note_connection(number, outcome, "tls", failure.detail)
-            self.gateway.send(m.Close(number))
+            self.proxy.send(m.Close(number))
         else:
             # A sandbox gives every client the machine's roots, and this one did not have them.
             if failure and (standing.scope, standing.flaw) == ("machine", "-"):
                 standing = Standing("own", standing.anchor)
-            self.gateway.send(m.Certify(number, standing.with_one_bundle()))
+            self.proxy.send(m.Certify(number, standing.with_one_bundle()))
 
     def _dial_container(self, attempt: Attempt, port: int) -> None:
         """An address that spoke HTTP in the recording is still read and compared. Any other is not."""
@@ -199,17 +208,17 @@ class Replayer(Answerer):
         self._stalled.discard(attempt_id)
         super().on_abandoned(attempt_id)
 
-    def on_gateway(self, message: Message) -> None:
+    def on_proxy(self, message: Message) -> None:
         self.clock.note_activity()
         if not self.client.takes(message):
-            super().on_gateway(message)
+            super().on_proxy(message)
 
-    def _take_off(self, head: m.RequestHead) -> Flight:
-        flight = super()._take_off(head)
-        self._base_urls.resolve(flight)
-        return flight
+    def _begin_exchange(self, head: m.RequestHead) -> PendingExchange:
+        pending = super()._begin_exchange(head)
+        self._base_urls.resolve(pending)
+        return pending
 
-    def respond(self, message: Message, flight: Flight | None) -> None:
+    def respond(self, message: Message, pending: PendingExchange | None) -> None:
         number = message.connection
         if isinstance(message, m.Raw):
             self.on_unreadable(number, "tcp")
@@ -218,104 +227,108 @@ class Replayer(Answerer):
             if number in self._unanswered_hellos:
                 self.note_connection(number, "timed out", "tls")
             self._note_if_unused(number)
-        elif flight is None:
+        elif pending is None:
             return
-        elif isinstance(message, m.RequestHead) and flight.is_grpc:
-            del self.flights[flight.key]
+        elif isinstance(message, m.RequestHead) and pending.is_grpc:
+            del self.pending_exchanges[pending.key]
             self.on_unreadable(number, "grpc")
-        elif isinstance(message, m.RequestEnd) and flight not in self._serving:
-            self._find_answer(flight)
-        elif isinstance(message, m.RequestData) and flight.is_upgraded:
-            self._playback.hear(flight, message.data)
+        elif isinstance(message, m.RequestEnd) and pending not in self._serving:
+            self._find_answer(pending)
+        elif isinstance(message, m.RequestData) and pending.is_upgraded:
+            self._playback.hear(pending, message.data)
 
     def on_unreadable(self, number: int, protocol: str) -> None:
         self.note_connection(number, "blocked", protocol)
-        self.gateway.send(m.Close(number))
+        self.proxy.send(m.Close(number))
 
     def _note_if_unused(self, number: int) -> None:
         """A connection to somewhere new is an attempt on the world, also with no request on it."""
         if not self.used[number] and self.attempts[number].address not in self._network.reachable:
             self.note_connection(number, "blocked")
 
-    def land(self, flight: Flight, ending: Ending, error: str = "") -> None:
-        task = self._serving.pop(flight, None)
+    def finish_exchange(self, pending: PendingExchange, ending: Ending, error: str = "") -> None:
+        task = self._serving.pop(pending, None)
         if task and task is not asyncio.current_task():
             task.cancel()
-        if flight.answered_from:
-            self.clock.passed(flight.answered_from)
-        super().land(flight, ending, error)
+        if pending.answered_from:
+            self.clock.passed(pending.answered_from)
+        super().finish_exchange(pending, ending, error)
 
-    def land_all(self) -> None:
+    def finish_all(self) -> None:
         for number in list(self._stalled):
             self.on_abandoned(number)
         for number in sorted(self._open):
             self._note_if_unused(number)
-        super().land_all()
+        super().finish_all()
 
     def break_deadlock(self) -> bool:
         """Ends what the agent may be waiting on. False if there was nothing."""
         if self.variant.is_withholding():
             return False
-        waiting = list(self.flights.values())
-        for flight in waiting:
-            self._responder.drop(flight, EXHAUSTED)
+        waiting = list(self.pending_exchanges.values())
+        for pending in waiting:
+            self._response_writer.drop(pending, EXHAUSTED)
         for number in list(self._stalled):
             self.on_abandoned(number)
             self.sandbox.decide(number, errno.ETIMEDOUT)
         silent = [number for number in self._open if not self.used[number]]
         for number in silent:
-            self.gateway.send(m.Close(number))
+            self.proxy.send(m.Close(number))
         return bool(waiting or silent)
 
-    def _find_answer(self, flight: Flight) -> None:
-        request = self.request_of(flight)
-        if self._judge.rules.reason_to_skip(request.url):
-            self._responder.at_once(flight, self._uncounted_answer(request))
-        elif self._sight.is_unseen_hook(request):
-            self._responder.at_once(flight, answers.made_up(200, {"run": True, "id": flight.step}))
+    def _find_answer(self, pending: PendingExchange) -> None:
+        request = self.request_of(pending)
+        if self._comparer.rules.reason_to_skip(request.url):
+            self._response_writer.at_once(pending, self._uncounted_answer(request))
+        elif self._source_mask.is_unseen_hook(request):
+            self._response_writer.at_once(
+                pending, answers.made_up(200, {"run": True, "id": pending.step})
+            )
         elif self._ends_early and not self._matcher.due:
-            del self.flights[flight.key]
+            del self.pending_exchanges[pending.key]
             spawn(self._end_early())
         else:
-            self._match(flight, request)
+            self._match(pending, request)
 
-    def _match(self, flight: Flight, request: Request) -> None:
+    def _match(self, pending: PendingExchange, request: Request) -> None:
         asked = Exchange(
-            request=request, address=flight.address, origin=flight.origin, at=flight.at
+            request=request, address=pending.address, origin=pending.origin, at=pending.at
         )
-        if pending := self.variant.before_matching(flight, asked, self._matcher):
-            self._serving[flight] = spawn(self._substitute(flight, pending))
+        if coming := self.variant.before_matching(pending, asked, self._matcher):
+            self._serving[pending] = spawn(self._substitute(pending, coming))
             return
-        match = self._matcher.match(self._sight.of(asked))
-        flight.answered_from = match.recorded.step if match.recorded else 0
-        if pending := self.variant.after_matching(flight, asked, match):
-            self.clock.passed(flight.answered_from)
-            self._serving[flight] = spawn(self._substitute(flight, pending))
-        elif flight.address in self._containers.ports:
-            self._serving[flight] = spawn(self._ask_container(flight, match.recorded))
+        match = self._matcher.match(self._source_mask.of(asked))
+        pending.answered_from = match.recorded.step if match.recorded else 0
+        if coming := self.variant.after_matching(pending, asked, match):
+            self.clock.passed(pending.answered_from)
+            self._serving[pending] = spawn(self._substitute(pending, coming))
+        elif pending.address in self._containers.ports:
+            self._serving[pending] = spawn(self._ask_container(pending, match.recorded))
         elif match.recorded:
-            self._serving[flight] = spawn(self._serve(flight, match.recorded))
+            self._serving[pending] = spawn(self._serve(pending, match.recorded))
         else:
-            self._responder.at_once(flight, self._mcp.miss(asked) or _miss(request, match))
+            self._response_writer.at_once(pending, self._mcp.miss(asked) or _miss(request, match))
 
-    async def _serve(self, flight: Flight, recorded: Exchange) -> None:
-        self._mcp.live_ids.pair(recorded, self.request_of(flight))
-        recorded = await self._playback.hold(flight, recorded)
-        recorded = self._sight.on_the_wire(recorded, self.request_of(flight))
-        await self._playback.play(flight, self.variant.vary(flight, recorded))
+    async def _serve(self, pending: PendingExchange, recorded: Exchange) -> None:
+        self._mcp.live_ids.pair(recorded, self.request_of(pending))
+        recorded = await self._playback.hold(pending, recorded)
+        recorded = self._source_mask.on_the_wire(recorded, self.request_of(pending))
+        await self._playback.play(pending, self.variant.vary(pending, recorded))
 
-    async def _ask_container(self, flight: Flight, recorded: Exchange | None) -> None:
+    async def _ask_container(self, pending: PendingExchange, recorded: Exchange | None) -> None:
         if recorded:
-            recorded = await self._playback.hold(flight, recorded)
+            recorded = await self._playback.hold(pending, recorded)
             self.clock.passed(recorded.step)
-        await self._containers.relay(flight, recorded)
+        await self._containers.relay(pending, recorded)
 
-    async def _substitute(self, flight: Flight, pending: Pending) -> None:
-        response, recorded = await pending
+    async def _substitute(self, pending: PendingExchange, coming: FutureSubstitute) -> None:
+        response, recorded = await coming
         if recorded:
             recorded = recorded.model_copy(update={"response": response})
-            recorded = self._sight.on_the_wire(recorded, self.request_of(flight))
-        self._responder.at_once(flight, (recorded and recorded.response) or response, recorded)
+            recorded = self._source_mask.on_the_wire(recorded, self.request_of(pending))
+        self._response_writer.at_once(
+            pending, (recorded and recorded.response) or response, recorded
+        )
 
     async def _end_early(self) -> None:
         """Once the agent has had, and dealt with, all that a minimized trace holds."""

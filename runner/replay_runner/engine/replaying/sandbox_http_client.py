@@ -18,7 +18,7 @@ _FRAMING = ("host", "connection", "content-length", "transfer-encoding", "conten
             "upgrade")  # fmt: skip
 
 
-class InwardClient:
+class SandboxHttpClient:
     def __init__(self, answerer: Answerer) -> None:
         self._answerer = answerer
         self._numbers = count(_FIRST_NUMBER)
@@ -33,7 +33,7 @@ class InwardClient:
         self, port: int, request: Request, *, may_be_encoded: bool = False
     ) -> AsyncGenerator[Response | bytes]:
         """The answer's head, then its body in chunks. Raises ConnectionError if it fails."""
-        sandbox, gateway = self._answerer.sandbox, self._answerer.gateway
+        sandbox, proxy = self._answerer.sandbox, self._answerer.proxy
         number, parser = next(self._numbers), h11.Connection(h11.CLIENT)
         inbox = self._inboxes[number] = asyncio.Queue()
         origin, target = split_url(request.url)
@@ -52,7 +52,7 @@ class InwardClient:
                 method=request.method, target=target.encode(), headers=to_bytes(headers)
             )
             parts = (parser.send(event) for event in (head, h11.Data(body), h11.EndOfMessage()))
-            gateway.send(m.Raw(number, b"".join(filter(None, parts))))
+            proxy.send(m.Raw(number, b"".join(filter(None, parts))))
             while not isinstance(event := parser.next_event(), h11.EndOfMessage):
                 if event is h11.NEED_DATA:
                     parser.receive_data(await inbox.get())
@@ -71,4 +71,4 @@ class InwardClient:
             raise ConnectionError(f"broke off its answer: {error}") from None
         finally:
             del self._inboxes[number]
-            gateway.send(m.Close(number))
+            proxy.send(m.Close(number))

@@ -5,7 +5,7 @@ from collections import defaultdict, deque
 
 from replay_mocks.codecs import rewrite
 from replay_mocks.exchange import Body
-from replay_mocks.matching.comparer import Judge
+from replay_mocks.matching.comparer import Comparer
 from replay_runner.engine.answerer import Answerer
 from replay_runner.engine.replaying.clock import ReplayClock
 from replay_runner.sandbox.workspace.seen import parents
@@ -15,9 +15,9 @@ from replay_runner.trace.reader import Trace
 
 class ToolWrites:
     def __init__(
-        self, answerer: Answerer, clock: ReplayClock, judge: Judge, recording: Trace
+        self, answerer: Answerer, clock: ReplayClock, comparer: Comparer, recording: Trace
     ) -> None:
-        self._answerer, self._clock, self._judge = answerer, clock, judge
+        self._answerer, self._clock, self._comparer = answerer, clock, comparer
         self._workspace = recording.run.workspace
         self._waiting: dict[int, deque[FileChange]] = defaultdict(deque)
         for change in recording.of_type(FileChange):
@@ -30,7 +30,7 @@ class ToolWrites:
             await self._put(waiting.popleft(), step)
 
     async def _put(self, change: FileChange, step: int) -> None:
-        log, substitutions = self._answerer.log, self._judge.substitutions
+        log, substitutions = self._answerer.log, self._comparer.substitutions
         path = os.fsdecode(rewrite.replace(os.fsencode(change.path), substitutions))
         data = rewrite.replace(change.body.read(), substitutions)
         log.foreign.update([path, *(parents(path) if path.startswith("/") else ())])

@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from replay_mocks.exchange import Exchange, Response
 from replay_mocks.matching.matcher import Match, Matcher
-from replay_runner.engine.answerer import Flight
+from replay_runner.engine.answerer import PendingExchange
 from replay_runner.trace.events import Run
 from replay_runner.trace.redaction.redactor import Redactor
 
 if TYPE_CHECKING:
     from replay_runner.engine.replaying.replayer import Replayer
-    from replay_runner.engine.sandbox_session import Stage
+    from replay_runner.engine.sandbox_session import SandboxSession
 
 
 class Substitute(NamedTuple):
@@ -20,7 +20,7 @@ class Substitute(NamedTuple):
     """The exchange whose JSON-RPC ids the response holds."""
 
 
-type Pending = Coroutine[Any, Any, Substitute]
+type FutureSubstitute = Coroutine[Any, Any, Substitute]
 
 
 class Variant:
@@ -29,18 +29,22 @@ class Variant:
     def describe(self, run: Run, redactor: Redactor) -> Run:
         return run
 
-    def attach(self, replayer: "Replayer", stage: "Stage") -> None:
+    def attach(self, replayer: "Replayer", session: "SandboxSession") -> None:
         pass
 
-    def before_matching(self, flight: Flight, asked: Exchange, matcher: Matcher) -> Pending | None:
+    def before_matching(
+        self, pending: PendingExchange, asked: Exchange, matcher: Matcher
+    ) -> FutureSubstitute | None:
         """An answer that uses up no recorded exchange."""
         return None
 
-    def after_matching(self, flight: Flight, asked: Exchange, match: Match) -> Pending | None:
+    def after_matching(
+        self, pending: PendingExchange, asked: Exchange, match: Match
+    ) -> FutureSubstitute | None:
         """An answer in place of the match, or of the miss."""
         return None
 
-    def vary(self, flight: Flight, recorded: Exchange) -> Exchange:
+    def vary(self, pending: PendingExchange, recorded: Exchange) -> Exchange:
         """A recorded exchange whose turn has come, as it is to be played."""
         return recorded
 

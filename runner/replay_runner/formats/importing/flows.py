@@ -31,7 +31,11 @@ def read(data: bytes) -> Reading:
             raise limits.corrupt(f"a flow's timestamp {error}") from None
 
     start = min((since(flow.request.began, 0) for flow in found), default=0)
-    reading, shaper, emptied = Reading("mitmproxy", started=start or None), normalize.Wire(), 0
+    reading, shaper, emptied = (
+        Reading("mitmproxy", started=start or None),
+        normalize.Normalizer(),
+        0,
+    )
     for flow in found:
         asked, answer = flow.request, flow.response
         request = shaper.request(flow.method, flow.url, asked.headers, asked.body or b"")

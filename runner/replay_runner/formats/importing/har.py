@@ -182,7 +182,9 @@ def _messages(entry: _Entry, start: float, place: str) -> Iterator[SocketMessage
         )
 
 
-def _exchange(shaper: normalize.Wire, entry: _Entry, start: float, place: str) -> tuple[Http, bool]:
+def _exchange(
+    shaper: normalize.Normalizer, entry: _Entry, start: float, place: str
+) -> tuple[Http, bool]:
     """And whether both its bodies are there."""
     asked, answer = entry.request, entry.response
     headers = _headers(asked.headers, asked.post_data)
@@ -216,7 +218,7 @@ def read(document: Any) -> Reading:
     limits.check_steps(len(log.entries))
     entries = [shaped(_Entry, entry, "log", "entries", n) for n, entry in enumerate(log.entries)]
     start = min((entry.started_date_time for entry in entries), default=None)
-    reading, shaper, emptied = Reading("har", started=start), normalize.Wire(), 0
+    reading, shaper, emptied = Reading("har", started=start), normalize.Normalizer(), 0
     for number, entry in enumerate(entries):
         if normalize.is_http(entry.request.url):
             exchange, is_whole = _exchange(shaper, entry, start or 0, f"a body of entry {number}")

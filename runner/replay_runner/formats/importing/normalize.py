@@ -74,7 +74,7 @@ def _media_type(data: bytes) -> str:
     return "application/vnd.amazon.eventstream" if eventstream.split(data)[0] else ""
 
 
-class Wire:
+class Normalizer:
     """For the exchanges of one file."""
 
     def __init__(self) -> None:

@@ -147,7 +147,7 @@ def read(document: Any) -> Reading:
     entries = cassette.interactions or [{"request": q, "response": a} for q, a in pairs]
     limits.check_steps(len(entries))
     reading = Reading("vcr", lacks={"headers", "timing"})
-    shaper, frames, now = normalize.Wire(), [], 0.0
+    shaper, frames, now = normalize.Normalizer(), [], 0.0
     for number, entry in enumerate(entries):
         if "direction" in mapping(entry):
             frames.append(shaped(_Frame, entry, "interactions", number))

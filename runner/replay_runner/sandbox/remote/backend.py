@@ -1,7 +1,7 @@
-"""The same sandbox, whose mounts are copies in a volume of the gateway's container.
+"""The same sandbox, whose mounts are copies in a volume of the proxy's container.
 
 The sandbox binds them by their path on the engine. So it holds no claim on the volume, which goes
-with the gateway's container whichever of the two ends first.
+with the proxy's container whichever of the two ends first.
 """
 
 import dataclasses
@@ -19,7 +19,7 @@ from replay_runner.sandbox.engine import explained
 from replay_runner.sandbox.layout import Layout, Mount
 from replay_runner.sandbox.remote.attached import Attached
 from replay_runner.sandbox.remote.bridge import Bridge
-from replay_runner.sandbox.remote.image import gateway_image
+from replay_runner.sandbox.remote.image import proxy_image
 
 _VOLUME = "/stage"
 _NOBODY = 65534
@@ -44,12 +44,12 @@ class RemoteBackend(DockerBackend):
         self.bridge = Bridge()
         # A rootless engine has no higher ids, and no file of ours needs them there.
         self.user = min(self.user[0], _NOBODY), min(self.user[1], _NOBODY)
-        self._gateway = self._volume = ""
+        self._proxy = self._volume = ""
         self._carried = 0
 
     def find_image(self, reference: str) -> Image:
         image = super().find_image(reference)
-        gateway_image(self)  # now, while a long build can be interrupted
+        proxy_image(self)  # now, while a long build can be interrupted
         return image
 
     def start(self, layout: Layout) -> None:
@@ -59,12 +59,12 @@ class RemoteBackend(DockerBackend):
                 "Run `replay init` and build its Dockerfile, set `image` under [sandbox] in "
                 "replay.toml, and record again. On Linux, `--backend local` needs no image."
             )
-        self._start_gateway(gateway_image(self))
+        self._start_proxy(proxy_image(self))
         super().start(layout)
 
-    def _start_gateway(self, image: str) -> None:
-        self._gateway = f"replay-gateway-{os.urandom(8).hex()}"
-        with explained("start the gateway's container"):
+    def _start_proxy(self, image: str) -> None:
+        self._proxy = f"replay-proxy-{os.urandom(8).hex()}"
+        with explained("start the proxy's container"):
             settings = self.api.create_host_config(
                 network_mode="none",
                 cap_drop=["ALL"],
@@ -75,20 +75,20 @@ class RemoteBackend(DockerBackend):
                 log_config=docker.types.LogConfig(type="none"),
             )
             # With `stdin_open` and no `detach`, its input closes when our connection does.
-            self.create(self._gateway, image, settings, stdin_open=True, volumes=[_VOLUME])
-            mounts = self.api.inspect_container(self._gateway)["Mounts"]
+            self.create(self._proxy, image, settings, stdin_open=True, volumes=[_VOLUME])
+            mounts = self.api.inspect_container(self._proxy)["Mounts"]
             self._volume = next(m["Source"] for m in mounts if m["Destination"] == _VOLUME)
             self.bridge.attach(self._attach(stdin=1), self._attach(stdout=1, stderr=1))
-            self.api.start(self._gateway)
+            self.api.start(self._proxy)
 
     def _attach(self, **streams: int) -> Attached:
-        return Attached(self.api.attach_socket(self._gateway, {"stream": 1, **streams}))
+        return Attached(self.api.attach_socket(self._proxy, {"stream": 1, **streams}))
 
     def _limit(self, place: str) -> None:
         arguments = f"{_VOLUME}/{Path(place).name}", limits.WRITTEN_BYTES, limits.FILES
         with explained("count the workspace's files"):
             command = ["python", "-c", _COUNTER, *map(str, arguments)]
-            counter = self.api.exec_create(self._gateway, command)["Id"]
+            counter = self.api.exec_create(self._proxy, command)["Id"]
             self.bridge.limit_workspace(Attached(self.api.exec_start(counter, socket=True)))
 
     def _mounts(self, layout: Layout) -> list[Mount]:
@@ -125,8 +125,8 @@ class RemoteBackend(DockerBackend):
         return self.bridge.last_words or "its container stopped. Run `replay doctor`"
 
     def stop(self) -> None:
-        gateway, self._gateway = self._gateway, ""
+        proxy, self._proxy = self._proxy, ""
         super().stop()
-        self.remove(gateway)
+        self.remove(proxy)
         self.bridge.close()
         self.api.close()

@@ -1,4 +1,4 @@
-"""The runner's end of the gateway's container, whose standard streams carry all that passes."""
+"""The runner's end of the proxy's container, whose standard streams carry all that passes."""
 
 import contextlib
 import io
@@ -10,21 +10,21 @@ from pathlib import Path
 
 from replay_runner.base import limits
 from replay_runner.base.errors import MachineError, PastLimit, ReplayError
-from replay_runner.base.transfer.channels import GATEWAY, Channels
-from replay_runner.base.transfer.file_stream import TooMuch, Wire
+from replay_runner.base.transfer.channels import PROXY, Channels
+from replay_runner.base.transfer.file_stream import FileStream, TooMuch
 from replay_runner.base.transfer.mirror import Mirror
 from replay_runner.sandbox.remote.attached import Attached
 
 
 class Bridge:
-    """Its methods block. `control` and `gateway` stand for the init's and the gateway's sockets."""
+    """Its methods block. `control` and `proxy` stand for the init's and the proxy's sockets."""
 
     def __init__(self) -> None:
         near, far = zip(*(socket.socketpair() for _ in range(3)), strict=True)
         self.control: socket.socket = near[0]
-        self.gateway: socket.socket = near[1]
+        self.proxy: socket.socket = near[1]
         self._files, self._channels = near[2], Channels(far)
-        self._wire, self._busy = Wire(self._files), threading.Lock()
+        self._wire, self._busy = FileStream(self._files), threading.Lock()
         self._attached: list[Attached] = []
         self._threads: list[threading.Thread] = []
         self._problem: ReplayError | None = None
@@ -58,8 +58,8 @@ class Bridge:
         def wait() -> None:
             if complaint := counter.readall().decode().strip():
                 self._problem = PastLimit(complaint)
-            with contextlib.suppress(OSError):  # at the gateway's end, the runner asks `lost`
-                self._channels.ends[GATEWAY].shutdown(socket.SHUT_WR)
+            with contextlib.suppress(OSError):  # at the proxy's end, the runner asks `lost`
+                self._channels.ends[PROXY].shutdown(socket.SHUT_WR)
 
         self._in_background(wait)
 
@@ -69,7 +69,7 @@ class Bridge:
 
     def lost(self) -> ReplayError:
         return self._problem or MachineError(
-            "the gateway's container ended unexpectedly: "
+            "the proxy's container ended unexpectedly: "
             f"{self.last_words or 'it was killed, or its engine went away'}. "
             "Check the engine and its free space with `docker system df`."
         )
@@ -142,7 +142,7 @@ class Bridge:
         for thread in self._threads:
             thread.join()
         with self._busy:
-            ends = self._wire, self._files, self.control, self.gateway, *self._channels.ends
+            ends = self._wire, self._files, self.control, self.proxy, *self._channels.ends
             for end in (*ends, *self._attached):
                 with contextlib.suppress(OSError):
                     end.close()

@@ -1,4 +1,4 @@
-"""Builds the image of the gateway's container from this installation's own files."""
+"""Builds the image of the proxy's container from this installation's own files."""
 
 import functools
 import hashlib
@@ -61,12 +61,12 @@ def build_context(*, with_binaries: bool) -> bytes:
     return archive.getvalue()
 
 
-def gateway_image(engine: DockerBackend) -> str:
+def proxy_image(engine: DockerBackend) -> str:
     """Its name, once the engine has it."""
     arguments = {}
     if base := os.environ.get(BASE_VARIABLE):
         arguments["BASE_IMAGE"] = DockerBackend.find_image(engine, base).digest
-    with explained("look up the gateway's image"):
+    with explained("look up the proxy's image"):
         fits = engine.api.version()["Arch"] == _ARCHITECTURES.get(platform.machine())
         context = build_context(with_binaries=fits and (BINARIES / "init").exists())
         name = f"{_NAME}:{hashlib.sha256(context + repr(arguments).encode()).hexdigest()[:12]}"

@@ -10,7 +10,7 @@ from pathlib import Path
 from replay_runner.base.config import Project
 from replay_runner.base.errors import InputError
 from replay_runner.engine import environment, mounts, snapshots
-from replay_runner.engine.sandbox_session import Stage
+from replay_runner.engine.sandbox_session import SandboxSession
 from replay_runner.sandbox import backend as backends
 from replay_runner.sandbox.layout import Layout, Mount
 from replay_runner.sandbox.spec import RunSpec
@@ -107,12 +107,19 @@ class SandboxCheck:
     def run(self, contract: Contract, timeout: float) -> Report:
         tally = _tally(contract)
         for index in range(len(contract.sessions)):
-            with Stage(forwarding=False) as stage:
-                stage.complete(self._try_session(stage, contract, index, tally, timeout))
+            with SandboxSession(forwarding=False) as sandbox_session:
+                sandbox_session.complete(
+                    self._try_session(sandbox_session, contract, index, tally, timeout)
+                )
         return tally.report(self.backend_name, self._redactor.text)
 
     async def _try_session(
-        self, stage: Stage, contract: Contract, index: int, tally: Tally, timeout: float
+        self,
+        sandbox_session: SandboxSession,
+        contract: Contract,
+        index: int,
+        tally: Tally,
+        timeout: float,
     ) -> None:
         root, session = self._project.root, self._sparing_the_server(contract.sessions[index])
         sessions = (*contract.sessions[:index], session, *contract.sessions[index + 1 :])
@@ -122,7 +129,7 @@ class SandboxCheck:
             tally.not_checked(f"the current content of {paths}: the recorded state was put back")
         shapes = {placeholder.encode(): shape for placeholder, shape in session.shapes.items()}
         stand_ins = StandIns(self._redactor.vault, shapes)
-        layout = self._prepare(stage, session, stand_ins)
+        layout = self._prepare(sandbox_session, session, stand_ins)
         variables = {k: stand_ins.text(v) for k, v in (self._variables | session.variables).items()}
         spec = RunSpec(
             stand_ins.texts(self._command), environment.in_sandbox(variables),
@@ -131,11 +138,13 @@ class SandboxCheck:
         recording = Recording(
             session, self._project.config.match, lambda: (data for _, data in self._contents)
         )
-        server = SandboxedServer(stage, spec, self._settings.timeout, recording, self._redactor)
+        server = SandboxedServer(
+            sandbox_session, spec, self._settings.timeout, recording, self._redactor
+        )
         server.answerer.stand_ins = stand_ins
         trial = Trial(contract, index, server, tally, timeout)
         trial.substitutions[session.workspace] = str(root)
-        async with stage.open(self._backend(), layout, server.answerer):
+        async with sandbox_session.open(self._backend(), layout, server.answerer):
             await trial.run({place for place, _ in contract.calls()})
 
     def _sparing_the_server(self, session: Session) -> Session:
@@ -152,8 +161,10 @@ class SandboxCheck:
         calls = tuple(call.model_copy(update=spared(call.files_before)) for call in session.calls)
         return session.model_copy(update={"calls": calls, **spared(session.files_before)})
 
-    def _prepare(self, stage: Stage, session: Session, stand_ins: StandIns) -> Layout:
-        root, tree, shown = self._project.root, Tree(stage.private_workspace), self._shown
+    def _prepare(
+        self, sandbox_session: SandboxSession, session: Session, stand_ins: StandIns
+    ) -> Layout:
+        root, tree, shown = self._project.root, Tree(sandbox_session.private_workspace), self._shown
         tree.root.mkdir()
         contents = files.as_recorded(self._contents, session.files_before)
         restore.restore([(item, stand_ins.file(data)) for item, data in contents], tree)
@@ -163,7 +174,7 @@ class SandboxCheck:
                 place = os.path.relpath(mount.target, root)
                 restore.mount_point(tree, place, is_folder=not os.path.isfile(mount.source))
         return Layout(
-            stage.run_folder,
+            sandbox_session.run_folder,
             self._variables["HOME"],
             (
                 *shown,

@@ -14,12 +14,12 @@ from itertools import filterfalse
 
 from replay_mocks import answers
 from replay_mocks.exchange import Body, Exchange, Request, Response
-from replay_mocks.matching.comparer import Judge
+from replay_mocks.matching.comparer import Comparer
 from replay_mocks.matching.fields import path_text, request_fields
 from replay_mocks.matching.provenance import RunFacts
 from replay_mocks.matching.rules import Rule, Rules
 from replay_runner.calls import effects
-from replay_runner.engine.answerer import CONNECT_ERRORS, LOOKUP_ERRORS, Answerer, Flight
+from replay_runner.engine.answerer import CONNECT_ERRORS, LOOKUP_ERRORS, Answerer, PendingExchange
 from replay_runner.engine.log import RunLog
 from replay_runner.proxy import messages as m
 from replay_runner.proxy.messages import Message
@@ -64,7 +64,7 @@ class Recording:
         self._used: set[int] = set()
         facts = RunFacts(session.started, session.utc_offset, self._inputs)
         bind = (*rules.bind, Rule(pattern=_SALTED))
-        self.judge = Judge(rules.model_copy(update={"bind": bind}), facts, facts)
+        self.comparer = Comparer(rules.model_copy(update={"bind": bind}), facts, facts)
 
     def _inputs(self) -> Iterator[bytes]:
         calls = self.session.calls
@@ -92,18 +92,20 @@ class Recording:
         reasons = []
         for n in candidates:
             recorded, during = self._exchanges[n], requests[n].during
-            moment = self.judge.moment(recorded.at, asked.at)
-            ruling = self.judge.weigh(self._fields[n], fields, moment, url=recorded.request.url)
-            if ruling.real:
-                first = ruling.real[0]
+            moment = self.comparer.moment(recorded.at, asked.at)
+            comparison = self.comparer.compare(
+                self._fields[n], fields, moment, url=recorded.request.url
+            )
+            if comparison.real:
+                first = comparison.real[0]
                 why = f"{path_text(first.path)} was {first.recorded!r} and is {first.replayed!r}"
-                reasons.append((len(ruling.real), why))
+                reasons.append((len(comparison.real), why))
             elif not is_read and n in self._used:
                 reasons.append((0, "it is sent more often than it was recorded"))
             elif not is_read and call and during and call not in during:
                 reasons.append((0, "it was recorded for another call"))
             else:
-                self.judge.accept(ruling, recorded)
+                self.comparer.accept(comparison, recorded)
                 self._used.add(n)
                 return recorded
         return min(reasons, key=lambda reason: reason[0])[1] if reasons else ""
@@ -183,22 +185,22 @@ class OutboundAnswerer(Answerer):
 
     def on_unreadable(self, number: int, protocol: str) -> None:
         self.note_connection(number, "blocked", protocol)
-        self.gateway.send(m.Close(number))
+        self.proxy.send(m.Close(number))
 
-    def respond(self, message: Message, flight: Flight | None) -> None:
+    def respond(self, message: Message, pending: PendingExchange | None) -> None:
         if isinstance(message, m.Raw):
             self.on_unreadable(message.connection, "tcp")
-        elif flight and isinstance(message, m.RequestHead) and flight.is_grpc:
-            del self.flights[flight.key]
+        elif pending and isinstance(message, m.RequestHead) and pending.is_grpc:
+            del self.pending_exchanges[pending.key]
             self.on_unreadable(message.connection, "grpc")
-        elif flight and isinstance(message, m.RequestEnd):
-            self._play(flight, self._find_answer(flight))
+        elif pending and isinstance(message, m.RequestEnd):
+            self._play(pending, self._find_answer(pending))
 
-    def _find_answer(self, flight: Flight) -> Exchange:
-        request = self.request_of(flight)
+    def _find_answer(self, pending: PendingExchange) -> Exchange:
+        request = self.request_of(pending)
         if self.recording.rules.reason_to_skip(request.url):
             return self.recording.answer_uncounted(request)
-        asked = Exchange(request=request, address=flight.address, at=flight.at)
+        asked = Exchange(request=request, address=pending.address, at=pending.at)
         found = self.recording.answer(asked, self.call)
         if effects.of_exchange(asked).may_write:
             self.effects.writes.append(_route(request))
@@ -211,13 +213,13 @@ class OutboundAnswerer(Answerer):
         )
         return Exchange(request=request, response=answers.miss(text, request.url))
 
-    def _play(self, flight: Flight, recorded: Exchange) -> None:
-        request, send = self.request_of(flight), self.gateway.send
+    def _play(self, pending: PendingExchange, recorded: Exchange) -> None:
+        request, send = self.request_of(pending), self.proxy.send
         if response := recorded.response:
-            changes = self.stand_ins.in_answer(response, self.recording.judge.substitutions)
+            changes = self.stand_ins.in_answer(response, self.recording.comparer.substitutions)
             answer = answers.prepare(recorded, response, request, changes)
-            send(m.ResponseHead(*flight.key, response.status, headers=answer.headers))
+            send(m.ResponseHead(*pending.key, response.status, headers=answer.headers))
             if request.method != "HEAD" and any(answer.wire):
-                send(m.ResponseData(*flight.key, b"".join(answer.wire)))
-        send((m.Drop if recorded.ending == "dropped" else m.ResponseEnd)(*flight.key))
-        self.land(flight, recorded.ending)
+                send(m.ResponseData(*pending.key, b"".join(answer.wire)))
+        send((m.Drop if recorded.ending == "dropped" else m.ResponseEnd)(*pending.key))
+        self.finish_exchange(pending, recorded.ending)

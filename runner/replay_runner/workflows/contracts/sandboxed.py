@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from replay_mocks.codecs import jsonrpc
 from replay_mocks.codecs.jsonrpc import Message
-from replay_runner.engine.sandbox_session import Stage
+from replay_runner.engine.sandbox_session import SandboxSession
 from replay_runner.sandbox.spec import RunSpec
 from replay_runner.trace.events import Exit
 from replay_runner.trace.redaction.redactor import Redactor
@@ -23,16 +23,16 @@ _LINES_SHOWN = 3
 class SandboxedServer(Server):
     def __init__(
         self,
-        stage: Stage,
+        sandbox_session: SandboxSession,
         spec: RunSpec,
         lifetime: float,
         recording: Recording,
         redactor: Redactor,
     ) -> None:
-        self._stage, self._spec, self._lifetime = stage, spec, lifetime
+        self._sandbox_session, self._spec, self._lifetime = sandbox_session, spec, lifetime
         self.recording = recording
         self.answerer = OutboundAnswerer(recording, redactor, self._on_output)
-        self._watch = files.Watch(stage.private_workspace)
+        self._watch = files.Watch(sandbox_session.private_workspace)
 
     async def start(self) -> None:
         self._inbox: asyncio.Queue[Message | None] = asyncio.Queue()
@@ -47,13 +47,15 @@ class SandboxedServer(Server):
             self._inbox.put_nowait(None)
 
         self.answerer.start_clock()
-        self._run = asyncio.create_task(self._stage.run(self._spec, self._lifetime, [launched]))
+        self._run = asyncio.create_task(
+            self._sandbox_session.run(self._spec, self._lifetime, [launched])
+        )
         self._run.add_done_callback(ended)
         await is_launched.wait()
 
     async def stop(self) -> None:
         if not self._run.done():
-            self._stage.sandbox.kill()
+            self._sandbox_session.sandbox.kill()
         await self._ending()
 
     async def _ending(self) -> Exit:
@@ -76,7 +78,7 @@ class SandboxedServer(Server):
 
     async def send(self, message: Message) -> None:
         line = self.answerer.stand_ins.data(json.dumps(message).encode())
-        self._stage.sandbox.write_input(line + b"\n")
+        self._sandbox_session.sandbox.write_input(line + b"\n")
 
     async def receive(self) -> Message:
         if message := await self._inbox.get():
@@ -88,13 +90,13 @@ class SandboxedServer(Server):
         raise NoReply("a crash", "\n".join(lines))
 
     async def effects(self) -> Effects:
-        await self._stage.sandbox.catch_up()
+        await self._sandbox_session.sandbox.catch_up()
         if self.answerer.attempts:
-            # A gateway that has died never answers, but it does end the run.
-            synced = asyncio.create_task(self._stage.peers["gateway"].sync())
+            # A proxy that has died never answers, but it does end the run.
+            synced = asyncio.create_task(self._sandbox_session.peers["proxy"].sync())
             await asyncio.wait([synced, self._run], return_when=asyncio.FIRST_COMPLETED)
             synced.cancel()
-        await self._stage.sandbox.fetch_files()
+        await self._sandbox_session.sandbox.fetch_files()
         effects, self.answerer.effects = self.answerer.effects, Effects()
         effects.writes += (f"file {path}" for path in self._watch.changed(self.answerer.touched))
         return effects
@@ -111,6 +113,6 @@ class SandboxedServer(Server):
         for file in written:
             path = os.path.join(self._spec.workspace, file.path)
             data = self.answerer.stand_ins.file(file.content.read())
-            await self._stage.sandbox.put_file(path, file.type, files.mode_of(file), data)
-        await self._stage.sandbox.fetch_files()
+            await self._sandbox_session.sandbox.put_file(path, file.type, files.mode_of(file), data)
+        await self._sandbox_session.sandbox.fetch_files()
         self._watch.changed(file.path for file in written)

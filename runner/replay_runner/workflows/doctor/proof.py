@@ -91,13 +91,11 @@ def prove(backend_name: str, image: str) -> list[Check]:
             said = trace.stream_bytes("stderr").decode(errors="replace").strip()
             raise MachineError(f"the probe did not finish in the sandbox: {said[-300:]}") from None
         if not (found["answered"] or targets.reached()):
-            raise MachineError(
-                "the gateway did not answer the probe's request. Please report this."
-            )
-        return _judge(found, targets)
+            raise MachineError("the proxy did not answer the probe's request. Please report this.")
+        return _comparer(found, targets)
 
 
-def _judge(found: dict[str, Any], targets: _Targets) -> list[Check]:
+def _comparer(found: dict[str, Any], targets: _Targets) -> list[Check]:
     network, files = targets.reached(), targets.changed()
     network += [f"the sandbox has the interface {n}" for n in found["interfaces"] if n != "lo"]
     if found["read"]:

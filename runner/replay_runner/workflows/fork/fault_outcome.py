@@ -101,7 +101,7 @@ def _remedy(call: Call) -> str:
     return f". If that only reads, add --read {shlex.quote(urlsplit(call.url).path)}"
 
 
-def judge(calls: Calls, forked: Trace, report: Report, at: int, fault: Fault) -> Finding:
+def outcome_of(calls: Calls, forked: Trace, report: Report, at: int, fault: Fault) -> Finding:
     def found(outcome: Conduct, detail: str) -> Finding:
         return Finding(
             step=at, subject=calls.of(calls.exchanges[at]).label, fault=fault, outcome=outcome,

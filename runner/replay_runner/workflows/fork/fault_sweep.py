@@ -13,7 +13,7 @@ from replay_runner.calls.call import Calls
 from replay_runner.engine.console import Console
 from replay_runner.engine.pool import Pool, RigJob
 from replay_runner.engine.replay import WhichCode, patience_for, replay_on
-from replay_runner.engine.runner import Rig
+from replay_runner.engine.runner import Runner
 from replay_runner.trace.events import Variation
 from replay_runner.trace.reader import Trace
 from replay_runner.trace.store import Store
@@ -65,29 +65,33 @@ def _failure(task: _Task, error: str) -> Finding:
     return Finding(**vars(task), outcome="error", detail=error)
 
 
-def _inject(rig: Rig, task: _Task, *, trace_id: str, options: Options, is_warm: bool) -> Finding:
+def _inject(
+    runner: Runner, task: _Task, *, trace_id: str, options: Options, is_warm: bool
+) -> Finding:
     variation = Variation(at=task.step, factor="fault", description=faults.WORDS[task.fault])
     try:
-        recording = rig.store.open(trace_id)
+        recording = runner.store.open(trace_id)
         calls = Calls(recording, options.reads)
         plan = Plan(calls, variation, fault_edit(task.fault, calls), repeats_writes=True)
         if not is_warm:
-            rig.cool()
+            runner.discard_sandbox()
         forked = replay_on(
-            rig, recording, Console(), code=options.code, may_fork=is_warm,
+            runner, recording, Console(), code=options.code, may_fork=is_warm,
             patience=patience_for(recording), variant=lambda: Fork(plan),
         )  # fmt: skip
-        return fault_outcome.judge(calls, forked, compare(recording, forked), task.step, task.fault)
+        return fault_outcome.outcome_of(
+            calls, forked, compare(recording, forked), task.step, task.fault
+        )
     except (ReplayError, OSError) as error:
         return _failure(task, str(error))
 
 
-def _baseline(rig: Rig, recording: Trace, code: WhichCode) -> tuple[Report, bool]:
+def _baseline(runner: Runner, recording: Trace, code: WhichCode) -> tuple[Report, bool]:
     """A replay with no fault, and whether a warm one agrees with it."""
 
     def replayed(*, may_fork: bool) -> Report:
         trace = replay_on(
-            rig,
+            runner,
             recording,
             Console(),
             code=code,
@@ -117,8 +121,8 @@ def survey(
         raise InputError(
             f"no such fault can happen at {where} of {name}. `replay show {name}` lists its calls."
         )
-    with Rig(project, store, options.backend_name) as rig:
-        baseline, is_warm = _baseline(rig, recording, options.code)
+    with Runner(project, store, options.backend_name) as runner:
+        baseline, is_warm = _baseline(runner, recording, options.code)
     work = partial(_inject, trace_id=name, options=options, is_warm=is_warm)
     job = RigJob(project, store, options.backend_name, work)
     findings = []

@@ -6,7 +6,7 @@ from replay_mocks.exchange import Model
 from replay_runner.calls.providers.decode import decode
 from replay_runner.engine.console import Console
 from replay_runner.engine.replay import WhichCode, replay_on
-from replay_runner.engine.runner import Rig
+from replay_runner.engine.runner import Runner
 from replay_runner.trace.events import Http, Variation
 from replay_runner.trace.reader import Trace
 from replay_runner.verdict.compare import compare
@@ -79,24 +79,24 @@ def _notes(plan: Plan, forks: Sequence[Trace]) -> Iterator[str]:
 
 
 def fork(
-    rig: Rig, recording: Trace, wish: planning.Wish, times: int, console: Console
+    runner: Runner, recording: Trace, options: planning.ForkOptions, times: int, console: Console
 ) -> ForkReport:
-    rig.runnable(recording, console)  # a bundle is confirmed before its addresses are read
-    plan = planning.plan(wish, rig, recording)
-    code: WhichCode = "current" if wish.has_current_code else "recorded"
+    runner.runnable(recording, console)  # a bundle is confirmed before its addresses are read
+    plan = planning.plan(options, runner, recording)
+    code: WhichCode = "current" if options.has_current_code else "recorded"
     forks: list[Trace] = []
     while len(forks) < times and not plan.refusals:
-        rig.cool()
-        forks.append(replay_on(rig, recording, console, code=code, variant=lambda: Fork(plan)))
+        runner.discard_sandbox()
+        forks.append(replay_on(runner, recording, console, code=code, variant=lambda: Fork(plan)))
     reports = [compare(recording, forked) for forked in forks]
     notes = list(_notes(plan, forks))
     if len(forks) < times:
         notes.append(f"stopped after {len(forks)} of {times} runs")
-    budget = wish.budget
+    budget = options.budget
     return ForkReport(
         **dict(next((r for r in reports if r.verdict == "diverged"), reports[0])),
         variation=forks[0].run.variation or plan.variation,
-        outcomes=_tallied(reports, forks, wish.at),
+        outcomes=_tallied(reports, forks, options.at),
         spent=Spent(calls=budget.calls, tokens=budget.tokens) if budget else Spent(),
         notes=tuple(notes),
     )

@@ -67,7 +67,7 @@ class Budget:
         self.tokens += (usage and usage.output_tokens) or sum(map(len, said)) // _BYTES_A_TOKEN
 
 
-class Gate:
+class LiveCallPolicy:
     def __init__(
         self,
         recorded: Iterable[Request],

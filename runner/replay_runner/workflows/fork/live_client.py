@@ -17,7 +17,7 @@ _STREAM = 1
 _FRAMING = ("content-length", "content-encoding", "transfer-encoding", "connection", "set-cookie")
 
 
-class Outside:
+class LiveClient:
     def __init__(self, forwarder: Peer) -> None:
         self._link, self._numbers = forwarder.link, count(1)
         self._inboxes: dict[int, asyncio.Queue[Message]] = {}

@@ -12,13 +12,13 @@ from replay_mocks.server.overrides import HttpRule, McpRule
 from replay_runner.base.errors import InputError
 from replay_runner.calls.call import Call, Calls, Kind
 from replay_runner.engine import trust
-from replay_runner.engine.runner import Rig
+from replay_runner.engine.runner import Runner
 from replay_runner.trace.events import Variation
 from replay_runner.trace.reader import Trace
 from replay_runner.views.text import count, one_line
 from replay_runner.workflows.fork import edits, faults
 from replay_runner.workflows.fork.keys import Keys, Refused, allowed_hosts
-from replay_runner.workflows.fork.live import Budget, Gate
+from replay_runner.workflows.fork.live import Budget, LiveCallPolicy
 from replay_runner.workflows.fork.rewriting import Rewriting
 from replay_runner.workflows.fork.variants import Edit, Plan
 
@@ -26,7 +26,7 @@ _SHOWN = 60
 
 
 @dataclass(frozen=True)
-class Wish:
+class ForkOptions:
     at: int
     answer: str | None = None
     tool_calls: Sequence[tuple[str, Any]] = ()
@@ -45,20 +45,20 @@ class Wish:
     allowed_hosts: Sequence[str] = ()
 
 
-def _factors(wish: Wish) -> Iterator[tuple[str, str]]:
+def _factors(options: ForkOptions) -> Iterator[tuple[str, str]]:
     """Each with its description."""
-    rewriting = wish.rewriting
-    if wish.answer is not None or wish.tool_calls:
-        parts = [repr(wish.answer)] if wish.answer else []
-        parts += [f"a call of {name}" for name, _ in wish.tool_calls]
+    rewriting = options.rewriting
+    if options.answer is not None or options.tool_calls:
+        parts = [repr(options.answer)] if options.answer else []
+        parts += [f"a call of {name}" for name, _ in options.tool_calls]
         yield "answer", f"the model answers {' and '.join(parts) or 'nothing'}"
-    if wish.result is not None or wish.status:
-        parts = [str(part) for part in (wish.status, wish.result) if part]
+    if options.result is not None or options.status:
+        parts = [str(part) for part in (options.status, options.result) if part]
         yield "result", f"the result is {' '.join(parts) or 'empty'}"
-    if wish.approval:
-        yield "approval", f"the approval is {wish.approval}"
-    if wish.fault:
-        yield "fault", faults.WORDS[wish.fault]
+    if options.approval:
+        yield "approval", f"the approval is {options.approval}"
+    if options.fault:
+        yield "fault", faults.WORDS[options.fault]
     if rewriting.prompt is not None:
         yield "prompt", f"the system prompt is {rewriting.prompt!r}"
     if rewriting.model is not None:
@@ -66,30 +66,30 @@ def _factors(wish: Wish) -> Iterator[tuple[str, str]]:
     if rewriting.parameters:
         parts = [f"{name}={value}" for name, value in rewriting.parameters.items()]
         yield "parameter", ", ".join(parts)
-    if wish.variables:
-        yield "variable", f"{', '.join(wish.variables)} changed"
-    if wish.arguments:
+    if options.variables:
+        yield "variable", f"{', '.join(options.variables)} changed"
+    if options.arguments:
         yield "argument", "the command has more arguments"
 
 
-def _variation(wish: Wish) -> Variation:
-    factors = list(_factors(wish))
+def _variation(options: ForkOptions) -> Variation:
+    factors = list(_factors(options))
     if len(factors) > 1:
         raise InputError(
             f"a fork varies one thing, and this would vary the {factors[0][0]} and the "
             f"{factors[1][0]}. Make a fork for each."
         )
-    if wish.has_current_code:
+    if options.has_current_code:
         factors.append(("code", "the current code"))
-    if wish.overrides:
+    if options.overrides:
         factors.append(("overrides", "overrides"))
-    if wish.budget:
+    if options.budget:
         factors.append(("", "the live model"))
     if not factors:
         raise InputError("nothing is varied. `replay fork --help` lists what can be.")
     description = ", with ".join(text for _, text in factors)
     return Variation(
-        at=wish.at, factor=factors[0][0], description=description, live=bool(wish.budget)
+        at=options.at, factor=factors[0][0], description=description, live=bool(options.budget)
     )
 
 
@@ -115,29 +115,32 @@ def fault_edit(fault: faults.Fault, calls: Calls) -> Edit:
     return lambda recorded, _: faults.inject(fault, recorded, calls.of(recorded))
 
 
-def _edit(wish: Wish, factor: str, recording: Trace, calls: Calls) -> Edit | None:
+def _edit(options: ForkOptions, factor: str, recording: Trace, calls: Calls) -> Edit | None:
     if factor == "answer":
-        _step(recording, calls, wish.at, "a model call", "model")
+        _step(recording, calls, options.at, "a model call", "model")
         return lambda recorded, request: edits.answered_with(
-            recorded, edits.model_answer(recorded, request, wish.answer or "", wish.tool_calls)
+            recorded,
+            edits.model_answer(recorded, request, options.answer or "", options.tool_calls),
         )
     if factor == "result":
         exchange, call = _step(
-            recording, calls, wish.at, "a tool call or request", "http", "mcp", "tool"
+            recording, calls, options.at, "a tool call or request", "http", "mcp", "tool"
         )
-        return _always(edits.tool_result(exchange, call, wish.result, wish.status))
+        return _always(edits.tool_result(exchange, call, options.result, options.status))
     if factor == "approval":
-        _step(recording, calls, wish.at, "an approval", "approval")
-        return _always(edits.approval(wish.approval == "granted"))
-    if wish.fault:
-        exchange, call = _step(recording, calls, wish.at, "a call", "model", "http", "mcp", "tool")
-        if not faults.applies(wish.fault, exchange, call):
+        _step(recording, calls, options.at, "an approval", "approval")
+        return _always(edits.approval(options.approval == "granted"))
+    if options.fault:
+        exchange, call = _step(
+            recording, calls, options.at, "a call", "model", "http", "mcp", "tool"
+        )
+        if not faults.applies(options.fault, exchange, call):
             fitting = ", ".join(f for f in faults.FAULTS if faults.applies(f, exchange, call))
             what = one_line(call.label, _SHOWN)
             raise InputError(
-                f"{what} cannot end in {faults.WORDS[wish.fault]}. Choose from: {fitting}."
+                f"{what} cannot end in {faults.WORDS[options.fault]}. Choose from: {fitting}."
             )
-        return fault_edit(wish.fault, calls)
+        return fault_edit(options.fault, calls)
     return None
 
 
@@ -152,41 +155,41 @@ def _overrides(path: Path | None) -> list[McpRule | HttpRule]:
     return rules
 
 
-def _gate(wish: Wish, rig: Rig, recording: Trace, calls: Calls) -> Gate:
+def _policy(options: ForkOptions, runner: Runner, recording: Trace, calls: Calls) -> LiveCallPolicy:
     made = [e for e in calls.exchanges.values() if calls.of(e).kind == "model"]
-    keys = Keys(rig.source(recording).redactor.vault)
-    is_ours = trust.was_recorded_here(rig.store, recording)
-    gate = Gate(
-        [exchange.request for exchange in made], keys, allow_hosted=wish.allow_hosted,
-        allowed=None if is_ours else allowed_hosts(wish.allowed_hosts),
+    keys = Keys(runner.source(recording).redactor.vault)
+    is_ours = trust.was_recorded_here(runner.store, recording)
+    policy = LiveCallPolicy(
+        [exchange.request for exchange in made], keys, allow_hosted=options.allow_hosted,
+        allowed=None if is_ours else allowed_hosts(options.allowed_hosts),
     )  # fmt: skip
     # What would be refused for certain is better said before anything runs.
-    first = next((exchange for exchange in made if exchange.step >= wish.at), None)
-    if first and not wish.has_current_code:
+    first = next((exchange for exchange in made if exchange.step >= options.at), None)
+    if first and not options.has_current_code:
         try:
-            request = gate.check(wish.rewriting.of(first.request))
+            request = policy.check(options.rewriting.of(first.request))
             if not recording.run.source:  # an import's placeholders are another machine's
-                gate.with_keys(request)
+                policy.with_keys(request)
         except Refused as refusal:
             raise InputError(f"step {first.step} cannot be called live: {refusal}.") from None
-    return gate
+    return policy
 
 
-def plan(wish: Wish, rig: Rig, recording: Trace) -> Plan:
+def plan(options: ForkOptions, runner: Runner, recording: Trace) -> Plan:
     last = max((event.step for event in recording.events), default=0)
-    if not 1 <= wish.at <= last:
+    if not 1 <= options.at <= last:
         raise InputError(
-            f"trace {recording.id} has no step {wish.at}; it has {count(last, 'step')}. "
+            f"trace {recording.id} has no step {options.at}; it has {count(last, 'step')}. "
             f"`replay show {recording.id}` lists them."
         )
-    calls, variation = Calls(recording), _variation(wish)
-    later = (calls.of(e).kind for e in calls.exchanges.values() if e.step >= wish.at)
-    if wish.rewriting and "model" not in later:
+    calls, variation = Calls(recording), _variation(options)
+    later = (calls.of(e).kind for e in calls.exchanges.values() if e.step >= options.at)
+    if options.rewriting and "model" not in later:
         raise InputError(
-            f"{recording.id} has no model call from step {wish.at} on. Fork it earlier."
+            f"{recording.id} has no model call from step {options.at} on. Fork it earlier."
         )
     return Plan(
-        calls, variation, _edit(wish, variation.factor, recording, calls), bool(wish.fault),
-        wish.rewriting, wish.variables, wish.arguments, _overrides(wish.overrides),
-        (_gate(wish, rig, recording, calls), wish.budget) if wish.budget else None,
+        calls, variation, _edit(options, variation.factor, recording, calls), bool(options.fault),
+        options.rewriting, options.variables, options.arguments, _overrides(options.overrides),
+        (_policy(options, runner, recording, calls), options.budget) if options.budget else None,
     )  # fmt: skip

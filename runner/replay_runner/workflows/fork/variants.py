@@ -11,18 +11,18 @@ from replay_mocks.matching.matcher import Match, Matcher
 from replay_mocks.server.http_mock import fields_of
 from replay_mocks.server.overrides import HttpRule, McpRule, Rules
 from replay_runner.calls.call import Call, Calls
-from replay_runner.engine.answerer import Flight
+from replay_runner.engine.answerer import PendingExchange
 from replay_runner.engine.replaying.replayer import Replayer
-from replay_runner.engine.replaying.variant import Pending, Substitute, Variant
-from replay_runner.engine.sandbox_session import Stage
+from replay_runner.engine.replaying.variant import FutureSubstitute, Substitute, Variant
+from replay_runner.engine.sandbox_session import SandboxSession
 from replay_runner.trace.events import Run, Variation
 from replay_runner.trace.redaction.exchanges import redact_response
 from replay_runner.trace.redaction.redactor import Redactor
 from replay_runner.workflows.fork import edits
 from replay_runner.workflows.fork.ids import Ids
 from replay_runner.workflows.fork.keys import Refused
-from replay_runner.workflows.fork.live import Budget, Gate
-from replay_runner.workflows.fork.live_client import Outside
+from replay_runner.workflows.fork.live import Budget, LiveCallPolicy
+from replay_runner.workflows.fork.live_client import LiveClient
 from replay_runner.workflows.fork.rewriting import Rewriting
 
 type Edit = Callable[[Exchange, Request], Exchange]
@@ -42,7 +42,7 @@ class Plan:
     variables: Mapping[str, str] = field(default_factory=dict)
     arguments: Sequence[str] = ()
     overrides: Sequence[McpRule | HttpRule] = ()
-    live: tuple[Gate, Budget] | None = None
+    live: tuple[LiveCallPolicy, Budget] | None = None
     refusals: list[str] = field(default_factory=list)
     used_overrides: set[int] = field(default_factory=set)
 
@@ -57,7 +57,7 @@ class Fork(Variant):
         self._overrides = Rules(plan.overrides)
         self._answered: dict[bytes, Exchange] = {}
         self._written: dict[str, Exchange] = {}
-        self._edited: Flight | None = None
+        self._edited: PendingExchange | None = None
         self._has_parted = False
         self._ids = Ids()
 
@@ -74,12 +74,14 @@ class Fork(Variant):
             }
         )
 
-    def attach(self, replayer: Replayer, stage: Stage) -> None:
+    def attach(self, replayer: Replayer, session: SandboxSession) -> None:
         self._replayer = replayer
         if self._plan.live:
-            self._outside = Outside(stage.peers["forwarder"])
+            self._outside = LiveClient(session.peers["forwarder"])
 
-    def before_matching(self, flight: Flight, asked: Exchange, matcher: Matcher) -> Pending | None:
+    def before_matching(
+        self, pending: PendingExchange, asked: Exchange, matcher: Matcher
+    ) -> FutureSubstitute | None:
         self._matcher, call = matcher, self._calls.of(asked)
         earlier = self._answered.get(call.identity.content) if self._has_parted else None
         if not (earlier and self._may_repeat(call)):
@@ -91,7 +93,7 @@ class Fork(Variant):
             for e in alike
         ):
             return None  # the recording asked it again too
-        return self._override(flight, asked, call) or self._repeat(flight, earlier)
+        return self._override(pending, asked, call) or self._repeat(pending, earlier)
 
     def _may_repeat(self, call: Call) -> bool:
         if call.kind == "other" or (call.kind == "model" and self._plan.live):
@@ -101,13 +103,15 @@ class Fork(Variant):
         )
         return self._plan.repeats_writes or not is_held
 
-    def _repeat(self, flight: Flight, earlier: Exchange) -> Pending | None:
+    def _repeat(self, pending: PendingExchange, earlier: Exchange) -> FutureSubstitute | None:
         if not earlier.response or earlier.ending != "complete":
             return None
-        flight.answered_from, flight.answered_by = earlier.step, "repeat"
+        pending.answered_from, pending.answered_by = earlier.step, "repeat"
         return _ready(earlier.response, earlier)
 
-    def after_matching(self, flight: Flight, asked: Exchange, match: Match) -> Pending | None:
+    def after_matching(
+        self, pending: PendingExchange, asked: Exchange, match: Match
+    ) -> FutureSubstitute | None:
         call, recorded = self._calls.of(asked), match.recorded
         if recorded:
             self._answered[call.identity.content] = self._calls.exchanges.get(
@@ -119,19 +123,19 @@ class Fork(Variant):
             return None
         self._has_parted = True
         if call.kind == "model":
-            flight.request = self._plan.rewriting.of(asked.request)
+            pending.request = self._plan.rewriting.of(asked.request)
         if recorded and recorded.step == self._at and self._plan.edit:
             return None
-        if pending := self._override(flight, asked, call):
-            return pending
+        if coming := self._override(pending, asked, call):
+            return coming
         if call.kind == "model" and self._plan.live:
-            return self._ask_model(flight, *self._plan.live)
+            return self._ask_model(pending, *self._plan.live)
         # A retry may differ in more than its key: in a timestamp, for one.
         near = self._calls.exchanges.get(match.nearest.step) if match.nearest else None
         if near and self._plan.repeats_writes and self._calls.of(near).label == call.label:
-            return self._repeat(flight, near)
+            return self._repeat(pending, near)
         if not recorded and self._plan.repeats_writes and call.route in self._written:
-            return self._repeat(flight, self._written[call.route])
+            return self._repeat(pending, self._written[call.route])
         return None
 
     def _is_past_the_fork(self, match: Match) -> bool:
@@ -143,20 +147,24 @@ class Fork(Variant):
         )
         return self._has_parted or not is_early
 
-    def vary(self, flight: Flight, recorded: Exchange) -> Exchange:
+    def vary(self, pending: PendingExchange, recorded: Exchange) -> Exchange:
         if recorded.step != self._at or not self._plan.edit:
             return recorded
-        flight.answered_by, self._edited, self._has_parted = "variation", flight, True
-        varied = self._plan.edit(recorded, self._replayer.request_of(flight))
+        pending.answered_by, self._edited, self._has_parted = "variation", pending, True
+        varied = self._plan.edit(recorded, self._replayer.request_of(pending))
         if varied.response is None:  # nothing else is to wait for it
             self._replayer.clock.passed(recorded.step)
         return varied
 
     def is_withholding(self) -> bool:
-        flight = self._edited
-        return bool(flight and flight.key in self._replayer.flights and not flight.response)
+        pending = self._edited
+        return bool(
+            pending and pending.key in self._replayer.pending_exchanges and not pending.response
+        )
 
-    def _override(self, flight: Flight, asked: Exchange, call: Call) -> Pending | None:
+    def _override(
+        self, pending: PendingExchange, asked: Exchange, call: Call
+    ) -> FutureSubstitute | None:
         def fits(rule: McpRule | HttpRule) -> bool:
             if isinstance(rule, HttpRule):
                 return call.kind != "mcp" and rule.fits(fields_of(asked.request))
@@ -166,36 +174,40 @@ class Fork(Variant):
 
         if (rule := self._overrides.take(fits)) is None:
             return None
-        flight.answered_by = "override"
+        pending.answered_by = "override"
         self._plan.used_overrides.add(self._plan.overrides.index(rule))
         if isinstance(rule, HttpRule):
             return _ready(rule.response())
         return _ready(edits.rpc_reply(asked, call, rule.outcome(call.definition or {}) or {}))
 
-    async def _ask_model(self, flight: Flight, gate: Gate, budget: Budget) -> Substitute:
+    async def _ask_model(
+        self, pending: PendingExchange, policy: LiveCallPolicy, budget: Budget
+    ) -> Substitute:
         replayer = self._replayer
-        asked = replayer.request_of(flight)
+        asked = replayer.request_of(pending)
         replayer.clock.live_calls += 1
         try:
-            request = gate.check(self._ids.for_provider(asked))
-            outgoing, reserved = gate.with_keys(request), budget.reserve(request)
+            request = policy.check(self._ids.for_provider(asked))
+            outgoing, reserved = policy.with_keys(request), budget.reserve(request)
             response = await self._outside.ask(outgoing)
         except (Refused, ConnectionError) as error:
             why = "was not made" if isinstance(error, Refused) else "failed"
-            said = rewrite.replace(str(error).encode(errors="replace"), gate.used).decode()
+            said = rewrite.replace(str(error).encode(errors="replace"), policy.used).decode()
             self._plan.refusals.append(f"a live call {why}: {said}")
             message = f"Replay Runner: {self._plan.refusals[-1]}."
-            flight.answered_from = 0  # or the verdict would take this error for the recorded answer
+            pending.answered_from = (
+                0  # or the verdict would take this error for the recorded answer
+            )
             return Substitute(answers.miss(message, asked.url))
         finally:
             replayer.clock.live_calls -= 1
             replayer.clock.note_activity()
         budget.settle(reserved, request, response)
-        flight.answered_by = "model"
+        pending.answered_by = "model"
         # The sandbox gets the answer only once no key is left in it, since errors quote them.
         redactor = replayer.log.redactor
-        for secret in gate.used:
+        for secret in policy.used:
             redactor.learn(secret)
-        recorded = self._calls.exchanges.get(flight.answered_from)
+        recorded = self._calls.exchanges.get(pending.answered_from)
         pieces = self._ids.for_agent(recorded, request, response)
         return Substitute(redact_response(redactor, response, pieces))

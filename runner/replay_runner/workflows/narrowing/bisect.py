@@ -12,19 +12,19 @@ from dataclasses import dataclass
 from replay_runner.base.config import Project
 from replay_runner.base.errors import InputError
 from replay_runner.engine.console import Console
-from replay_runner.engine.runner import Rig
+from replay_runner.engine.runner import Runner
 from replay_runner.trace import trials
 from replay_runner.trace.reader import Trace
 from replay_runner.trace.store import Store
 from replay_runner.verdict.compare import compare
 from replay_runner.verdict.report import Divergence, Report
-from replay_runner.workflows.narrowing.attempts import Heat, attempt, keep
+from replay_runner.workflows.narrowing.attempts import StartMode, attempt, keep
 from replay_runner.workflows.narrowing.checkout import Checkouts
 from replay_runner.workflows.narrowing.git import GitError, Repository
 from replay_runner.workflows.narrowing.history import Finding, History
 from replay_runner.workflows.narrowing.reports import Bisection, Commit
 
-_CONFIRMATIONS: tuple[Heat, ...] = ("cold", "warm", "warm")
+_CONFIRMATIONS: tuple[StartMode, ...] = ("cold", "warm", "warm")
 _SHALLOW = "This clone is shallow: `git fetch --unshallow` gets the rest"
 
 
@@ -54,28 +54,28 @@ def _resolve(repository: Repository, revision: str, option: str) -> str:
 
 class _Search:
     def __init__(
-        self, rig: Rig, store: Store, recording: Trace, say: Callable[[str], None]
+        self, runner: Runner, store: Store, recording: Trace, say: Callable[[str], None]
     ) -> None:
-        self._rig, self._store, self._recording, self._say = rig, store, recording, say
-        self._repository = Repository(rig.project.root)
+        self._runner, self._store, self._recording, self._say = runner, store, recording, say
+        self._repository = Repository(runner.project.root)
         try:
             _ = self._repository.prefix
         except GitError as error:
             raise InputError(
-                f"git cannot read {rig.project.root}: {error}\n"
+                f"git cannot read {runner.project.root}: {error}\n"
                 "`replay bisect` needs a project that is in a git repository."
             ) from None
-        self._checkouts = Checkouts(rig.project, store, self._repository, recording)
+        self._checkouts = Checkouts(runner.project, store, self._repository, recording)
         self._places: set[Hashable] = set()
         self._by_files: dict[int, _Trial] = {}
         self._tried: dict[str, _Trial] = {}
         self._notes: list[str] = []
         self._replays = 0
 
-    def _replay(self, commit: str, heat: Heat) -> _Trial:
-        self._rig.source = lambda recording: self._checkouts.code(commit, recording)
+    def _replay(self, commit: str, start_mode: StartMode) -> _Trial:
+        self._runner.source = lambda recording: self._checkouts.code(commit, recording)
         try:
-            replayed = attempt(self._rig, self._recording, "current", heat)
+            replayed = attempt(self._runner, self._recording, "current", start_mode)
         except InputError as error:
             return _Trial("skipped", str(error))
         self._replays += 1
@@ -86,10 +86,12 @@ class _Search:
         is_as_bad = not self._places or _place(first) in self._places
         return _Trial("bad" if is_as_bad else "skipped", _describe(first), (replayed, report))
 
-    def _try(self, commit: str, heat: Heat = "warm") -> _Trial:
+    def _try(self, commit: str, start_mode: StartMode = "warm") -> _Trial:
         try:
             files = hash(self._checkouts.listing(commit))
-            trial = self._by_files[files] = self._by_files.get(files) or self._replay(commit, heat)
+            trial = self._by_files[files] = self._by_files.get(files) or self._replay(
+                commit, start_mode
+            )
         except GitError as error:
             trial = _Trial("skipped", str(error))
         self._tried[commit] = trial
@@ -142,15 +144,15 @@ class _Search:
 
     def _confirm(self, commit: str, finding: Finding) -> bool:
         """Leaves the cold replay as the commit's trial, or the first that contradicts."""
-        for heat in _CONFIRMATIONS:
-            trial = self._replay(commit, heat)
+        for start_mode in _CONFIRMATIONS:
+            trial = self._replay(commit, start_mode)
             if trial.finding != finding:
                 said = trial.reason or "reproduced"
                 self._notes.append(f"{commit[:12]} should be {finding}, but then gave: {said}")
                 if trial.replayed and finding == "good":
                     self._tried[commit] = trial
                 return False
-            if heat == "cold":
+            if start_mode == "cold":
                 self._tried[commit] = trial
         return True
 
@@ -221,6 +223,6 @@ def bisect(
             "with --good."
         )
     recording.verify()
-    with trials.beside(store) as scratch, Rig(project, scratch, backend_name) as rig:
-        rig.runnable(recording, Console())  # what is wrong with the trace is no commit's fault
-        return _Search(rig, store, recording, say).run(good, bad)
+    with trials.beside(store) as scratch, Runner(project, scratch, backend_name) as runner:
+        runner.runnable(recording, Console())  # what is wrong with the trace is no commit's fault
+        return _Search(runner, store, recording, say).run(good, bad)

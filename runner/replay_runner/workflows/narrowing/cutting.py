@@ -36,7 +36,7 @@ class Cutter:
         self.notes: list[str] = []
 
     def search(self, most_replays: int, say: Callable[[str], None]) -> list[Cuts]:
-        """The cuts before and after each stage. A stage may use its share of the replays left."""
+        """The cuts before and after each stage. A session may use its share of the replays left."""
         stages = {
             "files": self._cut_files,
             "variables": self._cut_variables,
@@ -149,6 +149,6 @@ class Cutter:
 
     def _fork_if_harmless(self) -> None:
         """Not before now, since libraries read files and variables as they load."""
-        self._replays.heat = "forked"
+        self._replays.start_mode = "forked"
         if not self._holds(self._cuts):
-            self._replays.heat = "warm"
+            self._replays.start_mode = "warm"

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from replay_runner.base.config import Project
 from replay_runner.base.errors import InputError
 from replay_runner.engine.replay import WhichCode
-from replay_runner.engine.runner import Rig
+from replay_runner.engine.runner import Runner
 from replay_runner.trace import trials
 from replay_runner.trace.events import Http
 from replay_runner.trace.reader import Trace
@@ -59,13 +59,13 @@ class _Shrinker:
         whole = self._whole()
         failure = self._choose_failure(whole)
         say(f"keeping step {failure.kept.step}: {failure.kept.description}")
-        self._replays.heat = "warm"
+        self._replays.start_mode = "warm"
         base = self._shortened(whole, failure)
         cutter = Cutter(self._replays, base, failure)
         reached = cutter.search(self._wishes.most_replays, say)
         self._notes += cutter.notes
         say("confirming in a new sandbox")
-        self._replays.heat = "cold"
+        self._replays.start_mode = "cold"
         cuts, result, report = self._confirmed(cutter, reached)
         command = f"replay show {result.id}"
         if failure.kept.kind == "divergence":
@@ -175,8 +175,8 @@ def minimize(
         store.create(name)  # refuses, and says why
     with (
         trials.beside(store) as scratch,
-        Rig(project, scratch, backend_name) as recorded,
-        Rig(project, scratch, backend_name) as current,
+        Runner(project, scratch, backend_name) as recorded,
+        Runner(project, scratch, backend_name) as current,
     ):
         replays = Replays({"recorded": recorded, "current": current})
         return _Shrinker(replays, store, recording, wishes).run(say)

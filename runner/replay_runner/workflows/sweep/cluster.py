@@ -14,12 +14,12 @@ from replay_runner.engine import pool
 from replay_runner.engine.code import WorkingTree
 from replay_runner.engine.console import Console
 from replay_runner.engine.redactors import kind_of_redaction
-from replay_runner.engine.runner import Rig
+from replay_runner.engine.runner import Runner
 from replay_runner.engine.tracing import runner_version
 from replay_runner.engine.worker import Worker, WorkerDied
 from replay_runner.trace.store import Store
 from replay_runner.workflows.sweep import remote_tasks
-from replay_runner.workflows.sweep.remote_tasks import Parcel, RemoteJob, ShippedCode
+from replay_runner.workflows.sweep.remote_tasks import RemoteJob, RemoteTask, ShippedCode
 from replay_runner.workflows.sweep.trial import Outcome, Rules, Task, failure
 
 _CONNECT_TIMEOUT = 15
@@ -43,19 +43,19 @@ _kept: dict[tuple[str, int], _Kept] = {}
 
 
 def _try_remotely(
-    job: RemoteJob, code: ShippedCode, parcel: Parcel
+    job: RemoteJob, code: ShippedCode, remote_task: RemoteTask
 ) -> tuple[Outcome, remote_tasks.Files]:
     if runner_version() != job.version:
         versions = f"replay-runner {runner_version()}, and this machine {job.version}"
-        return failure(parcel.task, f"a Dask worker has {versions}. Install the same."), {}
+        return failure(remote_task.task, f"a Dask worker has {versions}. Install the same."), {}
     key = job.sweep, threading.get_ident()
     kept = _kept.pop(key, None) or _Kept(job)
     if kept.timer:
         kept.timer.cancel()
     try:
-        answer: tuple[Outcome, remote_tasks.Files] = kept.worker.do(parcel, code)
+        answer: tuple[Outcome, remote_tasks.Files] = kept.worker.do(remote_task, code)
     except WorkerDied as death:
-        answer = failure(parcel.task, pool.explain(death)), {}
+        answer = failure(remote_task.task, pool.explain(death)), {}
     # The client may go without a word.
     kept.timer = threading.Timer(_IDLE_LIFE, _release, [key])
     kept.timer.daemon = True
@@ -91,7 +91,7 @@ class ClusterPool:
             ) from None
         self._dask: Any = distributed
         self._store, self._address = store, address
-        self._rig, self._tree = Rig(project, store, backend_name), WorkingTree(project, store)
+        self._runner, self._tree = Runner(project, store, backend_name), WorkingTree(project, store)
         self._job = RemoteJob(os.urandom(8).hex(), runner_version(), project, backend_name, rules)
         self._codes: dict[Hashable, Any] = {}
         self._changed = threading.Event()
@@ -107,13 +107,15 @@ class ClusterPool:
 
     def _submit(self, task: Task) -> Any:
         recording = self._store.open(task.trace_id)
-        runnable = self._rig.runnable(recording, Console())
+        runnable = self._runner.runnable(recording, Console())
         if (key := kind_of_redaction(recording)) not in self._codes:
             # As a task, and not scattered, so that it outlives the worker that held it.
             code = ShippedCode.of(self._tree(recording))
             self._codes[key] = self._client.submit(_same, code, pure=False)
-        parcel = Parcel.of(task, recording, runnable)
-        future = self._client.submit(_try_remotely, self._job, self._codes[key], parcel, pure=False)
+        remote_task = RemoteTask.of(task, recording, runnable)
+        future = self._client.submit(
+            _try_remotely, self._job, self._codes[key], remote_task, pure=False
+        )
         future.add_done_callback(lambda _: self._changed.set())
         return future
 

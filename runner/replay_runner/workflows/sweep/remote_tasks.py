@@ -16,7 +16,7 @@ from replay_runner.base.errors import MachineError
 from replay_runner.engine import redactors, snapshots
 from replay_runner.engine.code import Code
 from replay_runner.engine.console import Console
-from replay_runner.engine.runner import Rig
+from replay_runner.engine.runner import Runner
 from replay_runner.trace import trials
 from replay_runner.trace.reader import Trace
 from replay_runner.trace.redaction.stand_ins import shapes_in
@@ -67,14 +67,14 @@ class ShippedCode:
 
 
 @dataclass(frozen=True)
-class Parcel:
+class RemoteTask:
     task: Task
     files: Files
     launch: dict[str, Any]
     """How the agent is started, where the trace does not say so itself."""
 
     @classmethod
-    def of(cls, task: Task, recording: Trace, runnable: Trace) -> "Parcel":
+    def of(cls, task: Task, recording: Trace, runnable: Trace) -> "RemoteTask":
         launch = {name: v for name, v in runnable.run if v is not getattr(recording.run, name)}
         # The other machine need not have the key.
         opened = {"seed": seed_of(runnable).value, "secret_salt": salt_of(runnable).value}
@@ -82,7 +82,7 @@ class Parcel:
         return cls(task, _pack(recording.folder), launch)
 
 
-class _RemoteRig(Rig):
+class _RemoteRunner(Runner):
     launch: dict[str, Any]
 
     def runnable(self, recording: Trace, console: Console, command: Sequence[str] = ()) -> Trace:
@@ -105,10 +105,10 @@ class RemoteJob:
     def __enter__(self) -> None:
         os.makedirs(self.folder, mode=0o700, exist_ok=True)  # an earlier child may have removed it
         self._store = Store(Path(tempfile.mkdtemp(dir=self.folder)))
-        self._rig = _RemoteRig(self.project, self._store, self.backend_name, self._code_for)
+        self._runner = _RemoteRunner(self.project, self._store, self.backend_name, self._code_for)
 
     def __exit__(self, *_: object) -> None:
-        self._rig.cool()
+        self._runner.discard_sandbox()
         shutil.rmtree(self.folder, ignore_errors=True)
 
     def _code_for(self, recording: Trace) -> Code:
@@ -119,11 +119,11 @@ class RemoteJob:
         redactor.learn_variables(os.environ.items())
         return Code(self._code.contents, redactor, self._code.git_commit)
 
-    def do(self, parcel: Parcel, code: ShippedCode) -> tuple[Outcome, Files]:
+    def do(self, remote_task: RemoteTask, code: ShippedCode) -> tuple[Outcome, Files]:
         """Only a replay that diverged is sent back, since only that one is looked at."""
-        self._code, self._rig.launch = code, parcel.launch
-        unpack(self._store, parcel.task.trace_id, parcel.files)
-        outcome = try_trace(self._rig, parcel.task, self.rules)
+        self._code, self._runner.launch = code, remote_task.launch
+        unpack(self._store, remote_task.task.trace_id, remote_task.files)
+        outcome = try_trace(self._runner, remote_task.task, self.rules)
         result, files = outcome.result, {}
         if result.divergences and result.replay_id:
             files = _pack(self._store.folder(result.replay_id))

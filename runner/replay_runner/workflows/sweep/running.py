@@ -120,11 +120,11 @@ def _resume(
     settings = list(_libraries(project, store, traces, options))
     name = journal.name_for(
         project, store, options.outputs, options.selection, options.rules, options.backend_name,
-        options.warm, runner_version(), [(s.packages, s.setting.image_digest) for s in settings],
+        options.warm, runner_version(), [(s.packages, s.sandbox_spec.image_digest) for s in settings],
     )  # fmt: skip
     kept = journal.Journal(store, name, restart=options.restart)
     began = kept.begin(
-        {mount.source for s in settings for mount in s.setting.shown if mount.source}
+        {mount.source for s in settings for mount in s.sandbox_spec.shown if mount.source}
     )
     unchanged = {s.id for s in traces if max(s.created, s.imported) < began and not s.problem}
     for result in kept.earlier():

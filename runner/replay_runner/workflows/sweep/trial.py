@@ -9,7 +9,7 @@ from typing import NamedTuple
 from replay_runner.base.errors import InputError, ReplayError
 from replay_runner.engine.console import Console
 from replay_runner.engine.replay import WhichCode, patience_for, replay_on
-from replay_runner.engine.runner import Rig
+from replay_runner.engine.runner import Runner
 from replay_runner.trace.reader import Trace
 from replay_runner.verdict.compare import compare
 from replay_runner.verdict.report import Report
@@ -52,17 +52,17 @@ def failure(task: Task, error: str) -> Outcome:
     return Outcome(Result.model_validate(fields | {"verdict": "error", "status": "error"}))
 
 
-def _attempt(rig: Rig, recording: Trace, rules: Rules, *, warm: bool) -> _Attempt:
+def _attempt(runner: Runner, recording: Trace, rules: Rules, *, warm: bool) -> _Attempt:
     patience = rules.timeout or patience_for(recording)
     # The agent is stopped after `patience`. This ends the worker, should the runner itself hang.
     faulthandler.dump_traceback_later(patience + _RUNNER_ALLOWANCE, exit=True)
     try:
         if not warm:
-            rig.cool()
+            runner.discard_sandbox()
         replayed = replay_on(
-            rig, recording, Console(), code=rules.code, may_fork=warm, patience=patience
+            runner, recording, Console(), code=rules.code, may_fork=warm, patience=patience
         )
-        return _Attempt(compare(recording, replayed), rig.is_used, replayed.run.forked)
+        return _Attempt(compare(recording, replayed), runner.is_used, replayed.run.forked)
     finally:
         faulthandler.cancel_dump_traceback_later()
 
@@ -74,7 +74,7 @@ def _explain(error: Exception) -> str:
     return f"this is a bug in Replay Runner. Please report it:\n{lines}"
 
 
-def try_trace(rig: Rig, task: Task, rules: Rules) -> Outcome:
+def try_trace(runner: Runner, task: Task, rules: Rules) -> Outcome:
     started, warm = time.monotonic(), task.warm
     passed: list[_Attempt] = []
     diverged: list[_Attempt] = []
@@ -87,7 +87,7 @@ def try_trace(rig: Rig, task: Task, rules: Rules) -> Outcome:
 
     while not is_settled() and len(errors) <= max(rules.retries, task.warm):
         try:
-            attempt = _attempt(rig, rig.store.open(task.trace_id), rules, warm=warm)
+            attempt = _attempt(runner, runner.store.open(task.trace_id), rules, warm=warm)
         except Exception as error:
             errors.append(_explain(error))
             if isinstance(error, InputError) and not warm:
@@ -109,5 +109,5 @@ def try_trace(rig: Rig, task: Task, rules: Rules) -> Outcome:
         warm=shown.warm or any(attempt.warm for attempt in passed),
         forked=shown.forked,
     )
-    obstacle = rig.templates.obstacle if warm and not shown.forked else ""
+    obstacle = runner.templates.obstacle if warm and not shown.forked else ""
     return Outcome(result.model_copy(update=spent), obstacle)

@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from replay_runner.base.transfer.file_stream import Wire
+from replay_runner.base.transfer.file_stream import FileStream
 from replay_runner.base.transfer.mirror import Mirror
 
 
@@ -19,7 +19,7 @@ from replay_runner.base.transfer.mirror import Mirror
 def wires():
     near, far = socket.socketpair()
     with near, far:
-        yield Wire(near), Wire(far), near
+        yield FileStream(near), FileStream(far), near
 
 
 class Pair:

@@ -9,7 +9,7 @@ from replay_runner.base.config import RedactSettings
 from replay_runner.base.errors import InputError
 from replay_runner.trace.redaction.redactor import Redactor
 from replay_runner.workflows.fork.keys import Keys, Refused, allowed_hosts
-from replay_runner.workflows.fork.live import Gate
+from replay_runner.workflows.fork.live import LiveCallPolicy
 
 VARIABLES = {
     "OPENAI_API_KEY": "sk-openai-0123456789abcdefghij",
@@ -28,8 +28,10 @@ def outgoing(site, allowed, header="", query=""):
         headers=(("x-api-key", header and f"REPLAY_SECRET_{header}"),),
         body=Body(json.dumps(body).encode()),
     )  # fmt: skip
-    gate = Gate([request], Keys(redactor.vault), allow_hosted=False, allowed=allowed_hosts(allowed))
-    return gate.with_keys(gate.check(request))
+    policy = LiveCallPolicy(
+        [request], Keys(redactor.vault), allow_hosted=False, allowed=allowed_hosts(allowed)
+    )
+    return policy.with_keys(policy.check(request))
 
 
 @pytest.mark.parametrize(
