@@ -29,7 +29,7 @@ def test_traffic_flows_while_recording_fails_and_each_gap_is_marked(project, ser
         eventually(lambda: not gateway.metric("backlog_bytes"))
 
     def limit_files(size):
-        resource.prlimit(gateway.scribe, resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
+        resource.prlimit(gateway.writer, resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
 
     with running(project, f"--upstream=shop={server.url}") as gateway:
         fetch("torn", "/1")
@@ -54,15 +54,15 @@ def test_traffic_flows_while_recording_fails_and_each_gap_is_marked(project, ser
         eventually(lambda: gateway.metric("gaps_total") == 2)
         assert health(gateway)["recording"]
 
-        os.kill(gateway.scribe, signal.SIGSTOP)  # as on a disk that hangs
+        os.kill(gateway.writer, signal.SIGSTOP)  # as on a disk that hangs
         fetch("patient", "/1")
-        os.kill(gateway.scribe, signal.SIGCONT)
+        os.kill(gateway.writer, signal.SIGCONT)
         assert gateway.end("patient").complete
 
         fetch("crash", "/1")
         written()
-        os.kill(scribe := gateway.scribe, signal.SIGKILL)
-        eventually(lambda: gateway.scribe not in (scribe, None))
+        os.kill(writer := gateway.writer, signal.SIGKILL)
+        eventually(lambda: gateway.writer not in (writer, None))
         fetch("crash", "/2")
         fetch("after", "/1")
         log = gateway.stop()

@@ -56,7 +56,7 @@ class Gateway:
         self.log = None
 
     @property
-    def scribe(self):
+    def writer(self):
         pid = self.process.pid
         children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
         return int(children[-1]) if children else None

@@ -1,4 +1,4 @@
-"""What the gateway asks of its scribe, the process that redacts and writes.
+"""What the gateway asks of its writer, the process that redacts and writes.
 
 Each order is answered, in turn, with a `WriteResult`. Both ends are ours, so they are pickled.
 """
@@ -12,7 +12,7 @@ from replay_runner.gateway.raw_exchange import RawExchange
 
 @dataclass(frozen=True)
 class WriterConfig:
-    """The scribe's settings, which are sent first."""
+    """The writer's settings, which are sent first."""
 
     store: Path
     redact: RedactSettings
@@ -23,7 +23,7 @@ class WriterConfig:
 
 @dataclass(frozen=True)
 class EpisodeHeader:
-    """Names an episode. Every order has it, so that a new scribe can take over."""
+    """Names an episode. Every order has it, so that a new writer can take over."""
 
     serial: int
     run_id: str

@@ -1,8 +1,8 @@
-"""The gateway's end of its scribe.
+"""The gateway's end of its writer.
 
 Invariants:
-- Nothing here waits, and what is held for the scribe is bounded.
-- A trace is sealed without a gap only if one scribe wrote every step of it.
+- Nothing here waits, and what is held for the writer is bounded.
+- A trace is sealed without a gap only if one writer wrote every step of it.
 """
 
 import asyncio
@@ -62,7 +62,7 @@ class WriterQueue:
         return self._error or ("writing has stalled" if is_stalled else "")
 
     def tend(self) -> None:
-        """Called now and then: starts a scribe if there is none, and tries a seal again."""
+        """Called now and then: starts a writer if there is none, and tries a seal again."""
         if self._stream is None:
             try:
                 self._start()
@@ -164,7 +164,7 @@ class WriterQueue:
     def _on_scribe_gone(self) -> None:
         if self._stream is None:
             return
-        self._end_scribe()
+        self._end_writer()
         self._report(_RESTARTED)
         gap = f"its earlier steps are missing: {_RESTARTED}"
         for serial in self._begun:
@@ -174,7 +174,7 @@ class WriterQueue:
         self._sent.clear()
         self.backlog = 0
 
-    def _end_scribe(self) -> None:
+    def _end_writer(self) -> None:
         stream, self._stream = self._stream, None
         if stream and self._process:
             stream.close()
@@ -182,10 +182,10 @@ class WriterQueue:
             self._process.poll()  # not wait(): a process on a dead disk may never end
 
     async def close(self) -> int:
-        """Waits while the scribe makes progress. Returns how many episodes were left unsealed."""
+        """Waits while the writer makes progress. Returns how many episodes were left unsealed."""
         for _ in range(2):  # a seal is tried again only when nothing else is on its way
             self.tend()
             while self._sent and time.monotonic() - self._heard_at < _STALLED_AFTER:
                 await asyncio.sleep(0.01)
-        self._end_scribe()
+        self._end_writer()
         return len(self._unsealed) + sum(seal is not None for seal, _ in self._sent)

@@ -1,4 +1,4 @@
-"""The gateway's bounds, lowered so that they can be reached. The scribe is the real one."""
+"""The gateway's bounds, lowered so that they can be reached. The writer is the real one."""
 
 import asyncio
 
