@@ -8,10 +8,9 @@ from replay_mocks.hooks import hook_of
 from replay_mocks.matching.differences import ABSENT, Difference
 from replay_mocks.matching.fields import path_text
 from replay_mocks.mcp.stdio import is_launch
-from replay_runner.calls.providers.decode import is_model_call
+from replay_runner.calls.providers.decode import HISTORY_KEYS, is_model_call
 from replay_runner.calls.providers.fields import describe_field
 
-_CONVERSATIONS = ("messages", "input", "contents")
 _ELLIPSES = ("...", "…", "[truncated]")
 
 
@@ -56,7 +55,7 @@ class Causes:
         if path[0] != "body":
             return "model or parameters changed", ""
         part = describe_field(path_text(path), self._bodies[old is ABSENT])
-        if len(path) >= 3 and path[1] in _CONVERSATIONS and isinstance(path[2], int):
+        if len(path) >= 3 and path[1] in HISTORY_KEYS and isinstance(path[2], int):
             conversation = self._bodies[old is ABSENT].get(path[1], [])
             role = _role(conversation[path[2]]) if path[2] < len(conversation) else ""
             message = f"message {path[2]}" + (f" ({role})" if role else "")

@@ -1,12 +1,16 @@
 """Anthropic's Messages API, served directly, by Vertex AI or by Bedrock's InvokeModel."""
 
+import base64
 import re
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from replay_mocks.exchange import Response
 from replay_runner.base.loose_json import (
     Object,
+    as_text,
     integer,
     located,
     mapping,
@@ -15,9 +19,10 @@ from replay_runner.base.loose_json import (
     total,
     without,
 )
-from replay_runner.calls.providers import parts
+from replay_runner.calls.providers import parts, writing
 from replay_runner.calls.providers.parts import Answer, Api, Content, Prompt
 from replay_runner.calls.providers.shape import Message, ToolCall, ToolResult, Usage
+from replay_runner.calls.providers.writing import Events, Reply
 
 
 def _accepts(body: Object) -> bool:
@@ -143,14 +148,67 @@ def _with_deltas(block: Object, deltas: list[Object]) -> Object:
     }
 
 
+def _write_blocks(reply: Reply) -> Iterator[Object]:
+    if reply.call.reasoning:
+        yield {"type": "thinking", "thinking": reply.call.reasoning, "signature": ""}
+    if reply.call.text:
+        yield {"type": "text", "text": reply.call.text}
+    for call in reply.calls:
+        yield {"type": "tool_use", "id": call.id, "name": call.name, "input": call.arguments_object}
+
+
+def _write_answer(reply: Reply) -> Object:
+    given, made = reply.tokens
+    reason = reply.stop_reason(
+        done="end_turn", tools="tool_use", limit="max_tokens", filtered="refusal"
+    )
+    return {
+        "id": reply.id, "type": "message", "role": "assistant", "model": reply.model,
+        "content": list(_write_blocks(reply)), "stop_sequence": None,
+        "stop_reason": "refusal" if reply.call.refused else reason,
+        "usage": {"input_tokens": given, "output_tokens": made},
+    }  # fmt: skip
+
+
+def _event(name: str, **fields: object) -> tuple[str, Object]:
+    return name, {"type": name, **fields}
+
+
+def _write_events(reply: Reply) -> Events:
+    whole = _write_answer(reply)
+    yield _event("message_start", message=whole | {"content": [], "stop_reason": None})
+    for index, block in enumerate(whole["content"]):
+        if (kind := block["type"]) == "tool_use":
+            start = block | {"input": {}}
+            delta = {"type": "input_json_delta", "partial_json": as_text(block["input"])}
+        else:
+            start, delta = block | {kind: ""}, {"type": f"{kind}_delta", kind: block[kind]}
+        yield _event("content_block_start", index=index, content_block=start)
+        yield _event("content_block_delta", index=index, delta=delta)
+        yield _event("content_block_stop", index=index)
+    stop = {"stop_reason": whole["stop_reason"], "stop_sequence": None}
+    yield _event("message_delta", delta=stop, usage=whole["usage"])
+    yield _event("message_stop")
+
+
+def _write_stream_on_bedrock(reply: Reply, _url: str) -> Response:
+    encoded = (base64.b64encode(writing.to_json(event)) for _, event in _write_events(reply))
+    return writing.as_aws_frames(("chunk", {"bytes": text.decode()}) for text in encoded)
+
+
 API = Api(
-    "anthropic",
-    "messages",
-    re.compile(r"/v1/messages$"),
-    _accepts,
-    _read_prompt,
-    _read_answer,
-    _read_stream,
+    provider="anthropic",
+    name="messages",
+    path=re.compile(r"/v1/messages$"),
+    accepts=_accepts,
+    read_prompt=_read_prompt,
+    read_answer=_read_answer,
+    read_stream=_read_stream,
+    write_answer=_write_answer,
+    write_stream=lambda reply, _url: writing.as_sse(_write_events(reply)),
+    with_prompt=lambda body, prompt: body | {"system": prompt},
+    history_key="messages",
+    otel_name="anthropic",
 )
 ON_VERTEX = replace(
     API,
@@ -162,5 +220,6 @@ ON_VERTEX = replace(
 ON_BEDROCK = replace(
     API,
     path=re.compile(r"/model/(?P<model>.+)/invoke(?P<stream>-with-response-stream)?$"),
+    write_stream=_write_stream_on_bedrock,
     accepts=_accepts_on_cloud,
 )

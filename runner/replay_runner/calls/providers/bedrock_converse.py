@@ -15,9 +15,10 @@ from replay_runner.base.loose_json import (
     total,
     without,
 )
-from replay_runner.calls.providers import parts
+from replay_runner.calls.providers import parts, writing
 from replay_runner.calls.providers.parts import Answer, Api, Content, Prompt
 from replay_runner.calls.providers.shape import Message, ToolCall, ToolResult, Usage
+from replay_runner.calls.providers.writing import Events, Reply
 
 _MEDIA_KINDS = {"image": "image", "audio": "audio", "video": "video", "document": "file"}
 
@@ -138,12 +139,55 @@ def _joined(pieces: list[Object]) -> Object:
     return block
 
 
+def _write_answer(reply: Reply) -> Object:
+    given, made = reply.tokens
+    blocks: list[Object] = []
+    if reply.call.reasoning:
+        blocks.append({"reasoningContent": {"reasoningText": {"text": reply.call.reasoning}}})
+    if reply.call.text:
+        blocks.append({"text": reply.call.text})
+    blocks += [
+        {"toolUse": {"toolUseId": call.id, "name": call.name, "input": call.arguments_object}}
+        for call in reply.calls
+    ]
+    return {
+        "output": {"message": {"role": "assistant", "content": blocks}},
+        "stopReason": reply.stop_reason(
+            done="end_turn", tools="tool_use", limit="max_tokens", filtered="content_filtered"
+        ),
+        "usage": {"inputTokens": given, "outputTokens": made, "totalTokens": given + made},
+        "metrics": {"latencyMs": 0},
+    }
+
+
+def _write_events(reply: Reply) -> Events:
+    whole = _write_answer(reply)
+    yield "messageStart", {"role": "assistant"}
+    for index, block in enumerate(whole["output"]["message"]["content"]):
+        place, delta = {"contentBlockIndex": index}, block
+        if call := block.get("toolUse"):
+            start = {"toolUseId": call["toolUseId"], "name": call["name"]}
+            yield "contentBlockStart", {**place, "start": {"toolUse": start}}
+            delta = {"toolUse": {"input": as_text(call["input"])}}
+        elif reasoning := block.get("reasoningContent"):
+            delta = {"reasoningContent": reasoning["reasoningText"]}
+        yield "contentBlockDelta", {**place, "delta": delta}
+        yield "contentBlockStop", place
+    yield "messageStop", {"stopReason": whole["stopReason"]}
+    yield "metadata", {"usage": whole["usage"], "metrics": whole["metrics"]}
+
+
 API = Api(
-    "bedrock",
-    "converse",
-    re.compile(r"/model/(?P<model>.+)/converse(?P<stream>-stream)?$"),
-    _accepts,
-    _read_prompt,
-    _read_answer,
-    _read_stream,
+    provider="bedrock",
+    name="converse",
+    path=re.compile(r"/model/(?P<model>.+)/converse(?P<stream>-stream)?$"),
+    accepts=_accepts,
+    read_prompt=_read_prompt,
+    read_answer=_read_answer,
+    read_stream=_read_stream,
+    write_answer=_write_answer,
+    write_stream=lambda reply, _url: writing.as_aws_frames(_write_events(reply)),
+    with_prompt=lambda body, prompt: body | {"system": [{"text": prompt}]},
+    history_key="messages",
+    otel_name="aws.bedrock",
 )

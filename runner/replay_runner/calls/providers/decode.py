@@ -24,7 +24,7 @@ from replay_runner.calls.providers.parts import Answer, Api
 from replay_runner.calls.providers.shape import ModelCall
 from replay_runner.calls.providers.streams import Unframed, unframe
 
-_APIS = (
+APIS = (
     openai_chat.API,
     openai_responses.API,
     anthropic_messages.API,
@@ -33,10 +33,11 @@ _APIS = (
     gemini.API,
     bedrock_converse.API,
 )
+HISTORY_KEYS = {api.history_key for api in APIS}
 _EXCERPT_SIZE = 200
 
 
-class _Recognised(NamedTuple):
+class Recognised(NamedTuple):
     api: Api
     body: Object
     model: str
@@ -44,7 +45,7 @@ class _Recognised(NamedTuple):
 
 
 def is_model_call(request: Request) -> bool:
-    return _recognise(request) is not None
+    return recognise(request) is not None
 
 
 def has_model_path(request: Request) -> bool:
@@ -58,13 +59,13 @@ def is_model_route(method: str, url: str) -> bool:
 
 def model_named(request: Request) -> str:
     """The model that a model call asks for, or ""."""
-    found = _recognise(request)
+    found = recognise(request)
     return found.model if found else ""
 
 
 def decode(exchange: Exchange, memory: Memory | None = None) -> ModelCall | None:
     """The model call that an exchange holds, or None for any other traffic."""
-    request = _recognise(exchange.request)
+    request = recognise(exchange.request)
     if request is None:
         return None
     api, body = request.api, request.body
@@ -97,10 +98,10 @@ def _route(url: str) -> tuple[Api, re.Match[str]] | None:
         path = unquote(urlsplit(url).path).rstrip("/")
     except ValueError:
         return None
-    return next(((api, found) for api in _APIS if (found := api.path.search(path))), None)
+    return next(((api, found) for api in APIS if (found := api.path.search(path))), None)
 
 
-def _recognise(request: Request) -> _Recognised | None:
+def recognise(request: Request) -> Recognised | None:
     route = _route(request.url) if request.method == "POST" else None
     if route is None:
         return None
@@ -110,7 +111,7 @@ def _recognise(request: Request) -> _Recognised | None:
         return None
     model = captured.get("model") or string(body.get("model"))
     streamed = bool(captured.get("stream")) or body.get("stream") is True
-    return _Recognised(api, body, model, streamed)
+    return Recognised(api, body, model, streamed)
 
 
 def _read_response(api: Api, exchange: Exchange) -> Answer:

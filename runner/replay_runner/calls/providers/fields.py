@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from replay_runner.base.loose_json import Object, mapping, objects, string
+from replay_runner.calls.providers.decode import HISTORY_KEYS
 from replay_runner.calls.providers.parts import role_of
 
 _SYSTEM = "system prompt"
@@ -48,7 +49,7 @@ def describe_field(path: str, request_json: dict[str, Any]) -> str:
             return _SCHEMA
         case ["toolconfig"] if "tools" in mapping(request_json.get("toolConfig")):
             return _SCHEMA
-        case ["messages" | "input" | "contents", *_]:
+        case [key, *_] if key in HISTORY_KEYS:
             message, rest = _enter(request_json.get(str(steps[0])), steps[1:])
             return _describe_in_message(message, rest)
     return _PARAMETERS

@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+from replay_mocks.exchange import Response
 from replay_runner.base.loose_json import (
     Object,
     as_text,
@@ -14,9 +15,10 @@ from replay_runner.base.loose_json import (
     total,
     without,
 )
-from replay_runner.calls.providers import parts
+from replay_runner.calls.providers import parts, writing
 from replay_runner.calls.providers.parts import Answer, Api, Content, Prompt
 from replay_runner.calls.providers.shape import Message, Tool, ToolCall, ToolResult, Usage
+from replay_runner.calls.providers.writing import Reply, RequestedTool
 
 _FILTER_REASONS = (
     "SAFETY",
@@ -150,12 +152,51 @@ def _usage(counts: Object) -> Usage | None:
     return None if usage == Usage() else usage
 
 
+def _function_call(call: RequestedTool) -> Object:
+    named = {"id": call.id} if call.has_own_id else {}
+    return {"functionCall": {**named, "name": call.name, "args": call.arguments_object}}
+
+
+def _write_answer(reply: Reply) -> Object:
+    given, made = reply.tokens
+    parts: list[Object] = []
+    if reply.call.reasoning:
+        parts.append({"text": reply.call.reasoning, "thought": True})
+    if reply.call.text or not reply.calls:
+        parts.append({"text": reply.call.text})
+    parts += map(_function_call, reply.calls)
+    reason = reply.stop_reason(done="STOP", tools="STOP", limit="MAX_TOKENS", filtered="SAFETY")
+    return {
+        "candidates": [{"content": {"role": "model", "parts": parts}, "finishReason": reason}],
+        "usageMetadata": {
+            "promptTokenCount": given, "candidatesTokenCount": made, "totalTokenCount": given + made,
+        },
+        "modelVersion": reply.model,
+        "responseId": reply.id,
+    }  # fmt: skip
+
+
+def _write_stream(reply: Reply, url: str) -> Response:
+    whole = _write_answer(reply)
+    return writing.as_sse([("", whole)]) if "alt=sse" in url else writing.as_json([whole])
+
+
+def _with_prompt(body: Object, prompt: str) -> Object:
+    body = {name: value for name, value in body.items() if name != "system_instruction"}
+    return body | {"systemInstruction": {"parts": [{"text": prompt}]}}
+
+
 API = Api(
-    "gemini",
-    "generate_content",
-    re.compile(r"/(?P<model>[^/]+):(?:generateContent|(?P<stream>streamGenerateContent))$"),
-    _accepts,
-    _read_prompt,
-    lambda document: _read_stream([document]),
-    _read_stream,
+    provider="gemini",
+    name="generate_content",
+    path=re.compile(r"/(?P<model>[^/]+):(?:generateContent|(?P<stream>streamGenerateContent))$"),
+    accepts=_accepts,
+    read_prompt=_read_prompt,
+    read_answer=lambda document: _read_stream([document]),
+    read_stream=_read_stream,
+    write_answer=_write_answer,
+    write_stream=_write_stream,
+    with_prompt=_with_prompt,
+    history_key="contents",
+    otel_name="gcp.gemini",
 )

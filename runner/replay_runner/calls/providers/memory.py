@@ -6,7 +6,6 @@ from replay_runner.base.loose_json import Object
 from replay_runner.calls.providers.parts import Api, Prompt
 from replay_runner.calls.providers.shape import Message
 
-_HISTORY_KEYS = {"responses": "input", "generate_content": "contents"}
 _MOST_BYTES = 16 << 20
 _OVERHEAD = 1000
 
@@ -19,7 +18,7 @@ class Memory:
         self._size = 0
 
     def read_prompt(self, api: Api, body: Object) -> Prompt:
-        name = _HISTORY_KEYS.get(api.name, "messages")
+        name = api.history_key
         if not isinstance(items := body.get(name), list):
             return api.read_prompt(body)
         if self._size > _MOST_BYTES:

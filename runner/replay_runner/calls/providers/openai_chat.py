@@ -14,9 +14,10 @@ from replay_runner.base.loose_json import (
     string,
     without,
 )
-from replay_runner.calls.providers import parts
+from replay_runner.calls.providers import parts, writing
 from replay_runner.calls.providers.parts import Answer, Api, Content, Prompt
 from replay_runner.calls.providers.shape import Message, Tool, ToolCall, ToolResult, Usage
+from replay_runner.calls.providers.writing import Events, Reply
 
 
 def _read_prompt(body: Object) -> Prompt:
@@ -192,12 +193,76 @@ def _usage(usage: Object) -> Usage:
     )
 
 
+def _write_message(reply: Reply) -> Object:
+    message: Object = {"role": "assistant", "content": reply.call.text}
+    if reply.call.reasoning:
+        message["reasoning_content"] = reply.call.reasoning
+    if reply.calls:
+        message["content"] = reply.call.text or None
+        message["tool_calls"] = [
+            {"id": c.id, "type": "function", "function": {"name": c.name, "arguments": c.arguments_text}}
+            for c in reply.calls
+        ]  # fmt: skip
+    if reply.call.refused and reply.call.text:
+        message |= {"content": None, "refusal": reply.call.text}
+    return message
+
+
+def _finish_reason(reply: Reply) -> str:
+    return reply.stop_reason(
+        done="stop", tools="tool_calls", limit="length", filtered="content_filter"
+    )
+
+
+def _write_usage(reply: Reply) -> Object | None:
+    if not reply.call.usage:
+        return None
+    given, made = reply.tokens
+    return {"prompt_tokens": given, "completion_tokens": made, "total_tokens": given + made}
+
+
+def _write_answer(reply: Reply) -> Object:
+    choice = {"index": 0, "message": _write_message(reply), "finish_reason": _finish_reason(reply)}
+    return {
+        "id": reply.id, "object": "chat.completion", "created": 0, "model": reply.model,
+        "choices": [choice], "usage": _write_usage(reply),
+    }  # fmt: skip
+
+
+def _write_events(reply: Reply) -> Events:
+    head = {"id": reply.id, "object": "chat.completion.chunk", "created": 0, "model": reply.model}
+
+    def chunk(delta: Object, finish: str | None = None) -> tuple[str, Object]:
+        return "", {**head, "choices": [{"index": 0, "delta": delta, "finish_reason": finish}]}
+
+    message = _write_message(reply)
+    calls = message.pop("tool_calls", ())
+    yield chunk(message)
+    for index, call in enumerate(calls):
+        yield chunk({"tool_calls": [{"index": index, **call}]})
+    yield chunk({}, _finish_reason(reply))
+    if reply.streams_usage:  # a client that did not ask does not expect a chunk with no choice
+        yield "", {**head, "choices": [], "usage": _write_usage(reply)}
+
+
+def _with_prompt(body: Object, prompt: str) -> Object:
+    roles = (mapping(message).get("role") for message in body["messages"])
+    role = next((role for role in roles if role in parts.INSTRUCTING), "system")
+    rest = parts.without_instructions(body["messages"])
+    return body | {"messages": [{"role": role, "content": prompt}, *rest]}
+
+
 API = Api(
-    "openai",
-    "chat",
-    re.compile(r"(?:/deployments/(?P<model>[^/]+))?/chat/completions$"),
-    parts.has_turns,
-    _read_prompt,
-    _read_answer,
-    _read_stream,
+    provider="openai",
+    name="chat",
+    path=re.compile(r"(?:/deployments/(?P<model>[^/]+))?/chat/completions$"),
+    accepts=parts.has_turns,
+    read_prompt=_read_prompt,
+    read_answer=_read_answer,
+    read_stream=_read_stream,
+    write_answer=_write_answer,
+    write_stream=lambda reply, _url: writing.as_sse(_write_events(reply), says_done=True),
+    with_prompt=_with_prompt,
+    history_key="messages",
+    otel_name="openai",
 )

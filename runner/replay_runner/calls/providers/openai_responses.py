@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Iterator
 
 from replay_runner.base.loose_json import (
     Object,
@@ -12,9 +13,10 @@ from replay_runner.base.loose_json import (
     string,
     without,
 )
-from replay_runner.calls.providers import parts
+from replay_runner.calls.providers import parts, writing
 from replay_runner.calls.providers.parts import Answer, Api, Content, Prompt
 from replay_runner.calls.providers.shape import Message, ToolCall, ToolResult, Usage
+from replay_runner.calls.providers.writing import Events, Reply
 
 _AGENT_CALLS = (
     "function_call",
@@ -201,13 +203,97 @@ def _with_deltas(item: Object, deltas: dict[str, list[str]]) -> Object:
     return item
 
 
+_EMPTIED: dict[str, Object] = {"message": {"content": []}, "function_call": {"arguments": ""}}
+
+
+def _write_items(reply: Reply) -> Iterator[Object]:
+    if reply.call.reasoning:
+        summary = [{"type": "summary_text", "text": reply.call.reasoning}]
+        yield {"type": "reasoning", "id": f"rs_{reply.id}", "summary": summary}
+    if reply.call.text or not reply.calls:
+        part: Object = {"type": "output_text", "text": reply.call.text, "annotations": []}
+        if reply.call.refused and reply.call.text:
+            part = {"type": "refusal", "refusal": reply.call.text}
+        yield {
+            "type": "message", "id": f"msg_{reply.id}", "role": "assistant", "status": "completed",
+            "content": [part],
+        }  # fmt: skip
+    for call in reply.calls:
+        yield {
+            "type": "function_call", "id": f"fc_{call.id}", "call_id": call.id, "name": call.name,
+            "arguments": call.arguments_text, "status": "completed",
+        }  # fmt: skip
+
+
+def _write_answer(reply: Reply) -> Object:
+    given, made = reply.tokens
+    reason = reply.stop_reason(
+        done="", tools="", limit="max_output_tokens", filtered="content_filter"
+    )
+    return {
+        "id": reply.id, "object": "response", "created_at": 0, "model": reply.model,
+        "status": "incomplete" if reason else "completed", "error": None,
+        "incomplete_details": {"reason": reason} if reason else None,
+        "output": list(_write_items(reply)), "tools": [], "tool_choice": "auto", "parallel_tool_calls": True,
+        "usage": {
+            "input_tokens": given, "output_tokens": made, "total_tokens": given + made,
+            "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
+            "output_tokens_details": {"reasoning_tokens": 0},
+        },
+    }  # fmt: skip
+
+
+def _item_events(index: int, item: Object) -> Events:
+    place = {"output_index": index, "item_id": item["id"]}
+    yield (
+        "output_item.added",
+        {"output_index": index, "item": item | _EMPTIED.get(item["type"], {})},
+    )
+    if item["type"] == "message":
+        part, place = item["content"][0], place | {"content_index": 0}
+        kind = part["type"]
+        key = "refusal" if kind == "refusal" else "text"
+        more: Object = {} if kind == "refusal" else {"logprobs": []}
+        yield "content_part.added", {**place, "part": part | {key: ""}}
+        yield f"{kind}.delta", {**place, "delta": part[key], **more}
+        yield f"{kind}.done", {**place, key: part[key], **more}
+        yield "content_part.done", {**place, "part": part}
+    elif item["type"] == "function_call":
+        yield "function_call_arguments.delta", {**place, "delta": item["arguments"]}
+        whole = {"name": item["name"], "arguments": item["arguments"]}
+        yield "function_call_arguments.done", place | whole
+    yield "output_item.done", {"output_index": index, "item": item}
+
+
+def _write_events(reply: Reply) -> Events:
+    whole = _write_answer(reply)
+    begun: Object = whole | {"status": "in_progress", "output": [], "usage": None}
+    steps: list[tuple[str, Object]] = [("created", {"response": begun})]
+    for index, item in enumerate(whole["output"]):
+        steps += _item_events(index, item)
+    steps.append((whole["status"], {"response": whole}))
+    for number, (name, fields) in enumerate(steps):
+        yield f"response.{name}", {"type": f"response.{name}", "sequence_number": number, **fields}
+
+
+def _with_prompt(body: Object, prompt: str) -> Object:
+    has_items = isinstance(body.get("input"), list)
+    rest = {"input": parts.without_instructions(body["input"])} if has_items else {}
+    return body | rest | {"instructions": prompt}
+
+
 API = Api(
-    "openai",
-    "responses",
+    provider="openai",
+    name="responses",
     # Forms and surveys have responses too, so any other prefix is left alone.
-    re.compile(r"(?:^|/v\d\w*|/openai|/codex|/deployments/(?P<model>[^/]+))/responses$"),
-    _accepts,
-    _read_prompt,
-    _read_answer,
-    _read_stream,
+    path=re.compile(r"(?:^|/v\d\w*|/openai|/codex|/deployments/(?P<model>[^/]+))/responses$"),
+    accepts=_accepts,
+    read_prompt=_read_prompt,
+    read_answer=_read_answer,
+    read_stream=_read_stream,
+    write_answer=_write_answer,
+    write_stream=lambda reply, _url: writing.as_sse(_write_events(reply)),
+    with_prompt=_with_prompt,
+    history_key="input",
+    otel_name="openai",
 )

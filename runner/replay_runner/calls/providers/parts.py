@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+from replay_mocks.exchange import Response
 from replay_runner.base.loose_json import Object, as_text, mapping, parse, string
 from replay_runner.calls.providers.shape import (
     Attachment,
@@ -14,9 +15,11 @@ from replay_runner.calls.providers.shape import (
     ToolResult,
     Usage,
 )
+from replay_runner.calls.providers.writing import Reply
 
 type Role = Literal["system", "developer", "user", "assistant", "tool"]
 
+INSTRUCTING = ("system", "developer")
 _FILTER_CODES = (
     "content_filter",
     "content_policy_violation",
@@ -93,7 +96,9 @@ class Answer(Content):
 
 @dataclass(frozen=True)
 class Api:
-    provider: Literal["openai", "anthropic", "gemini", "bedrock"]
+    """All that is particular to one model API. No part has a default, so none can be forgotten."""
+
+    provider: str
     name: str
     path: re.Pattern[str]
     """Found in the percent-decoded path. It may capture `model`, and `stream` if streamed."""
@@ -102,6 +107,19 @@ class Api:
     read_prompt: Callable[[Object], Prompt]
     read_answer: Callable[[Object], Answer]
     read_stream: Callable[[list[Object]], Answer]
+    write_answer: Callable[[Reply], Object]
+    write_stream: Callable[[Reply, str], Response]
+    """It is given the request's URL too."""
+    with_prompt: Callable[[Object, str], Object]
+    """Returns a request's body with another system prompt."""
+    history_key: str
+    """The field of a request that holds the conversation."""
+    otel_name: str
+    """The provider's name in OpenTelemetry's conventions."""
+
+
+def without_instructions(messages: list[Any]) -> list[Any]:
+    return [message for message in messages if mapping(message).get("role") not in INSTRUCTING]
 
 
 def role_of(wire_role: Any) -> Role:

@@ -56,7 +56,7 @@ class Usage(Model):
 
 
 class ModelCall(Model):
-    provider: Literal["openai", "anthropic", "gemini", "bedrock"]
+    provider: str
     """Whose wire format it is, whichever host served it."""
     api: str
     """`chat`, `responses`, `messages`, `generate_content` or `converse`."""

@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from typing import Any
 
+from replay_runner.calls.providers.decode import APIS
 from replay_runner.calls.providers.shape import Message, ModelCall
 
 type _Object = dict[str, Any]
 
-_PROVIDERS = {"gemini": "gcp.gemini", "bedrock": "aws.bedrock"}
+_PROVIDERS = {api.provider: api.otel_name for api in APIS}
 _PARAMETERS = ("temperature", "top_p", "top_k", "max_tokens", "seed")
 
 

@@ -7,33 +7,11 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import quote
 
-from replay_mocks.exchange import Body, Exchange, Request
-from replay_runner.base.loose_json import Object, mapping, parse
-from replay_runner.calls.providers.decode import decode
+from replay_mocks.exchange import Body, Request
+from replay_runner.base.loose_json import Object, mapping
+from replay_runner.calls.providers.decode import recognise
 
 MODEL_IN_PATH = re.compile(r"(?<=/models/)[^/:?]+(?=:)|(?<=/model/)[^?]+(?=/(?:converse|invoke))")
-_INSTRUCTING = ("system", "developer")
-
-
-def _in_place_of_instructions(messages: Any, first: list[Object]) -> Any:
-    if not isinstance(messages, list):
-        return messages
-    return [*first, *(m for m in messages if mapping(m).get("role") not in _INSTRUCTING)]
-
-
-def _with_prompt(api: str, body: Object, prompt: str) -> Object:
-    if api == "chat":
-        roles = (mapping(message).get("role") for message in body["messages"])
-        role = next((role for role in roles if role in _INSTRUCTING), "system")
-        first = {"role": role, "content": prompt}
-        return body | {"messages": _in_place_of_instructions(body["messages"], [first])}
-    if api == "responses":
-        rest = {"input": _in_place_of_instructions(body["input"], [])} if "input" in body else {}
-        return body | rest | {"instructions": prompt}
-    if api == "generate_content":
-        body = {name: value for name, value in body.items() if name != "system_instruction"}
-        return body | {"systemInstruction": {"parts": [{"text": prompt}]}}
-    return body | {"system": [{"text": prompt}] if api == "converse" else prompt}
 
 
 def _with_parameter(body: Object, path: list[str], value: Any) -> Object:
@@ -58,12 +36,12 @@ class Rewriting:
         return self.prompt is not None or self.model is not None or bool(self.parameters)
 
     def of(self, request: Request) -> Request:
-        call = decode(Exchange(request=request)) if self else None
-        if call is None:
+        asked = recognise(request) if self else None
+        if asked is None:
             return request
-        body, url = mapping(parse(request.body.read())), request.url
+        body, url = asked.body, request.url
         if self.prompt is not None:
-            body = _with_prompt(call.api, body, self.prompt)
+            body = asked.api.with_prompt(body, self.prompt)
         if self.model and MODEL_IN_PATH.search(url):
             url = MODEL_IN_PATH.sub(quote(self.model, safe=""), url, count=1)
         elif self.model:

@@ -9,7 +9,8 @@ import pytest
 
 from replay_mocks.exchange import Body, Exchange, Request
 from replay_runner.calls.providers import rebuild
-from replay_runner.calls.providers.decode import decode
+from replay_runner.calls.providers.decode import APIS, decode, recognise
+from replay_runner.calls.providers.fields import describe_field
 from replay_runner.calls.providers.shape import ModelCall, ToolCall, Usage
 
 TEXT = "Zwölf\u2028orders\n\ndata: shipped"
@@ -33,6 +34,7 @@ ROUTES = [
     ("/v1/messages", ASK),
     ("/v1/messages", ASK | {"stream": True}),
     ("/model/m/invoke-with-response-stream", ASK | {"anthropic_version": "1"}),
+    ("/v1/models/m:streamRawPredict", ASK | {"anthropic_version": "1"}),
     ("/v1/models/m:generateContent", CONTENTS),
     ("/v1/models/m:streamGenerateContent", CONTENTS),
     ("/v1/models/m:streamGenerateContent?alt=sse", CONTENTS),
@@ -50,9 +52,27 @@ def test_it_decodes_to_what_it_was_made_from(path, body):
         assert (call.usage.input_tokens, call.usage.output_tokens, call.cut_off) == (12, 5, cut_off)
 
 
+def request_to(path, body):
+    return Request(method="POST", url=f"https://m.test{path}", body=Body(json.dumps(body).encode()))
+
+
+def test_every_api_has_a_route_here_with_a_stream():
+    asked = [recognise(request_to(*route)) for route in ROUTES]
+    assert {found.api for found in asked if found.streamed} == set(APIS)
+
+
+@pytest.mark.parametrize(("path", "body"), ROUTES)
+def test_a_system_prompt_takes_the_place_of_the_last_and_the_history_is_found(path, body):
+    api = recognise(request_to(path, body)).api
+    changed = api.with_prompt(api.with_prompt(body, "Be long."), "Be brief.")
+    call = decode(Exchange(request=request_to(path, changed)))
+    assert [(m.role, m.text) for m in call.messages] == [("system", "Be brief."), ("user", "Hi")]
+    assert call.messages[1].path.startswith(api.history_key)
+    assert describe_field(call.messages[0].path, changed) == "system prompt"
+
+
 def rebuilt(path, body, **changes):
-    data = Body(json.dumps(body).encode())
-    request = Request(method="POST", url=f"https://m.test{path}", body=data)
+    request = request_to(path, body)
     response = rebuild.response(ANSWER.model_copy(update=changes), request)
     return decode(Exchange(request=request, response=response))
 
