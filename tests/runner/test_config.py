@@ -36,7 +36,7 @@ def test_a_mistake_is_named(tmp_path, text, message):
     assert message in str(raised.value)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_files_as_windows_saves_them(tmp_path, encoding):
     (tmp_path / "replay.toml").write_bytes('[agent]\r\nname = "café"\r\n'.encode(encoding))
     assert config.load(tmp_path / "replay.toml").agent.name == "café"

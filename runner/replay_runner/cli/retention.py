@@ -1,6 +1,5 @@
 """`replay erase`, `replay gc` and `replay hold`"""
 
-import os
 import sys
 import time
 from pathlib import Path
@@ -52,10 +51,13 @@ def erase(
         _demand(reason)
     given = [value.strip() for value in values if value != "-"]
     if "-" in values:
-        data = sys.stdin.buffer.read()
-        is_utf16 = data.startswith((b"\xff\xfe", b"\xfe\xff"))
-        text = data.decode("utf-16", "replace") if is_utf16 else os.fsdecode(data)
-        given += filter(None, map(str.strip, text.removeprefix("\ufeff").splitlines()))
+        try:
+            text = sys.stdin.buffer.read().decode("utf-8-sig")
+        except UnicodeDecodeError:
+            raise InputError(
+                "the values on standard input are not UTF-8. Save them as UTF-8."
+            ) from None
+        given += filter(None, map(str.strip, text.splitlines()))
     key = keys.load_private(key_file) if key_file else None
     request = erasing.Request(given, actor or journal.user(), reason, key, dry_run)
     done = erasing.erase(open_store(), request)

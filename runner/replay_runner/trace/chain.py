@@ -5,8 +5,6 @@ import json
 import re
 from typing import NamedTuple
 
-from pydantic_core import from_json
-
 HEADER_FILE = "header.json"
 CHAIN_FILE = "events.jsonl"
 PACK_FILE = "blobs.pack"
@@ -14,8 +12,8 @@ SEAL_FILE = "seal.json"
 SIGNATURES_FILE = "signatures.jsonl"
 UNSEALED = b'{"open": true}\n'
 """The seal of a trace that is being written, so that a lost seal is not mistaken for a crash."""
-_PLAIN_LINE = re.compile(
-    rb'\{"clock":([1-9]\d{0,11}),"kind":"(\w+)","blob":"(\w*)","hash":"(\w{64})"\}\n'
+_LINE = re.compile(
+    rb'\{"clock":([1-9]\d{0,11}),"kind":"([\w .-]+)","blob":"(\w*)","hash":"(\w{64})"\}'
 )
 _compact_json = json.JSONEncoder(separators=(",", ":")).encode
 
@@ -47,29 +45,15 @@ def anchor(header: bytes) -> Link:
     return Link(0, "header", "", hashlib.sha256(header).hexdigest())
 
 
-def _plain_links(header: bytes, text: bytes) -> list[Link]:
-    """The anchor, and the opening lines that are sound and need no JSON parser to show it."""
-    links, start = [last := anchor(header)], 0
-    while line := _PLAIN_LINE.match(text, start):
-        clock, kind, blob, digest = line.groups()
-        made = b"%b %b %b %b" % (last.hash.encode(), clock, kind, blob)
-        if int(clock) != len(links) or hashlib.sha256(made).hexdigest().encode() != digest:
-            break
-        links.append(last := Link(len(links), kind.decode(), blob.decode(), digest.decode()))
-        start = line.end()
-    return links
-
-
 def parse(header: bytes, text: bytes, seal: bytes) -> list[Link]:
-    links = _plain_links(header, text)
+    """Returns the entries, once each line is known to follow from the one before."""
+    links = [anchor(header)]
     *lines, torn = text.split(b"\n")
-    for number, line in enumerate(lines[len(links) - 1 :], len(links)):
-        try:
-            fields = from_json(line)
-            link = links[-1].followed_by(str(fields["kind"]), str(fields["blob"]))
-        except (ValueError, KeyError, TypeError, RecursionError):
-            raise ChainError(f"line {number} of {CHAIN_FILE} is not an entry") from None
-        if link.line() != line + b"\n":
+    for number, line in enumerate(lines, 1):
+        if not (fields := _LINE.fullmatch(line)):
+            raise ChainError(f"line {number} of {CHAIN_FILE} is not an entry")
+        link = links[-1].followed_by(fields[2].decode(), fields[3].decode())
+        if (int(fields[1]), fields[4].decode()) != (link.clock, link.hash):
             what = "it or the header" if number == 1 else "it"
             raise ChainError(
                 f"the chain breaks at entry {number}: {what} was edited, dropped or moved"

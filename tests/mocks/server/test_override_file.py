@@ -82,7 +82,7 @@ def test_a_rule_that_is_used_up_leaves_the_recorded_answers(load, monkeypatch):
         ('resource = "shop://a"\ntext = "né"', "ReadResourceResult"),
     ],
 )
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_short_answers_become_whole_results(load, rule, definition, encoding):
     rules = load(f"[[mcp]]\n{rule}", encoding=encoding).mcp
     method, params = rules[0].target

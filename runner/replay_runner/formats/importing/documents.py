@@ -1,7 +1,6 @@
 """JSON and YAML as people save them, read within the limits. No tag builds an object."""
 
 import base64
-import codecs
 import json
 import re
 from collections.abc import Iterator
@@ -30,15 +29,8 @@ _UNREAD = object()
 
 
 def text_of(data: bytes) -> str:
-    marks = {
-        codecs.BOM_UTF32_LE: "utf-32", codecs.BOM_UTF32_BE: "utf-32",
-        codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16",
-    }  # fmt: skip
-    encoding = next((name for mark, name in marks.items() if data.startswith(mark)), "utf-8-sig")
-    if encoding == "utf-8-sig" and data[:2].count(0) == 1:
-        encoding = "utf-16-le" if data[0] else "utf-16-be"
     try:
-        return data.decode(encoding)
+        return data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise limits.Unreadable(

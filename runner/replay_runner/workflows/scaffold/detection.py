@@ -55,11 +55,10 @@ class Found:
 
 
 def _text(path: Path) -> str:
-    if not path.is_file():
-        return ""
-    data = path.read_bytes()
-    is_utf16 = data[:2] in (b"\xff\xfe", b"\xfe\xff")
-    return data.decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace")
+    try:
+        return path.read_text("utf-8-sig") if path.is_file() else ""
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8. Save it as UTF-8.") from None
 
 
 def _document(path: Path, parse: Callable[[str], Any]) -> dict[str, Any] | None:

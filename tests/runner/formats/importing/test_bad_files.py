@@ -41,6 +41,7 @@ LAUGHS = "interactions:\n- &a0 [x, x]\n" + "".join(
         (b"", "is empty"),
         (b"just some notes\n", "is in no format that can be imported"),
         ({"name": "package"}, "is in no format that can be imported"),
+        ("{}".encode("utf-16"), "is not UTF-8"),
         (b'```json\n{"log": {"entries": []}}\n```', "starts with a Markdown fence"),
         (har(har_entry(request={"method": "GET."})), "'GET.' is not an HTTP method"),
         (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),

@@ -30,7 +30,6 @@ SAVED_AS = {
     "json": lambda text: json.dumps(yaml.safe_load(text), indent=2).encode(),
     "gzip": lambda text: gzip.compress(text.encode()),
     "bom": lambda text: text.encode("utf-8-sig"),
-    "utf-16": lambda text: text.encode("utf-16"),
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
     "commented": lambda text: f"# recorded on Monday\n---\n{text}...\n".encode(),
 }
