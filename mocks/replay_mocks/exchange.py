@@ -165,7 +165,7 @@ class Exchange(Model):
 
     @property
     def finished_at(self) -> float:
-        """When the agent had all that it would get. It may go on before the exchange ends."""
+        """The time when the agent had all that it would get, which may precede `ended_at`."""
         if self.messages:
             return self.messages[-1].at
         if self.response is None or self.ending != "complete":

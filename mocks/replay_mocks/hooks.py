@@ -23,7 +23,7 @@ class Hook:
     """`result` or `error`; empty if the call never ended."""
 
     def may_have_made(self, origin: Origin) -> bool:
-        """For a request that began while this call ran."""
+        """Whether this call may have made a request that began while the call ran."""
         response = self.exchange.response
         beside = document(response.body.read()).get("beside") if response else None
         if (

@@ -78,7 +78,7 @@ def _unbrotli(decoder: Any, chunk: bytes, allowance: _Allowance) -> bytes:
 def decode(
     encoding: str, chunks: Sequence[bytes], *, whole: bool = False, most: int = MOST_BYTES
 ) -> list[bytes] | None:
-    """One decoded chunk for each given, or None if they are not in a known encoding.
+    """Returns each chunk decoded, or None if the chunks are not in a known encoding.
 
     With `whole`, a stream that is cut off is None too, so that it cannot pass for the intact one.
     Raises TooLarge once they have unpacked to more than `most` bytes.
@@ -116,7 +116,7 @@ def _apply(name: str, chunks: Sequence[bytes], finish: bool) -> list[bytes]:
 
 
 def encode(encoding: str, chunks: Sequence[bytes], *, finish: bool = True) -> list[bytes]:
-    """Each encoded chunk can be decoded as soon as it arrives."""
+    """Encodes the chunks so that each can be decoded as soon as it arrives."""
     for name in _layers(encoding):
         chunks = _apply(name, chunks, finish)
     return list(chunks)

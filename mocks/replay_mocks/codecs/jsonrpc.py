@@ -51,7 +51,7 @@ def listed(value: Any) -> list[Message]:
 
 
 def in_body(data: bytes) -> list[Message]:
-    """For a request, whose whole body is one message or one batch."""
+    """Returns the messages of a request, whose whole body is one message or one batch."""
     return listed(_parsed(data)) if b'"jsonrpc"' in data else []
 
 
@@ -66,7 +66,7 @@ def one_per_line(data: bytes) -> bytes:
 
 
 def in_answer(data: bytes) -> list[Message]:
-    """For one JSON document, or for lines and events that each hold one."""
+    """Returns the messages of a JSON document, or of lines and events that each hold one."""
     return in_body(data) or [
         message
         for line in _LINE.findall(one_per_line(data))
@@ -101,7 +101,7 @@ def result(reply: Message | None) -> dict[str, Any]:
 
 
 def meta(fields: Any) -> dict[str, Any]:
-    """Of a message's parameters, or of a result."""
+    """Returns the `_meta` of a message's parameters, or of a result."""
     return _member(fields, "_meta")
 
 
@@ -161,7 +161,7 @@ def _edited(value: Any, change: Callable[[Message], Message]) -> bytes | None:
 
 
 def echo_ids(data: bytes, ids: Ids) -> bytes:
-    """`data` holds whole messages. All else in it stays as it is."""
+    """Puts the live ids into `data`, which holds whole messages. All else stays as it is."""
 
     def change(message: Message) -> Message:
         return with_live_ids(message, ids) if is_message(message) else message

@@ -19,7 +19,7 @@ def without_boundary(content_type: str) -> str:
 
 
 def parse(content_type: str, body: bytes) -> list[Part] | None:
-    """None unless every byte of the body is accounted for, so that no change can hide."""
+    """Returns the parts, or None unless every byte is accounted for, so that no change can hide."""
     found = _BOUNDARY.search(content_type)
     if not found:
         return None

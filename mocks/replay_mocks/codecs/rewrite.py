@@ -42,7 +42,7 @@ def _search(data: bytes, values: Replacements) -> Iterator[tuple[int, bytes]]:
 
 
 def _search_anywhere(data: bytes, values: Replacements) -> Iterator[tuple[int, bytes]]:
-    """One search for each value is fastest, until a body can bring thousands of its own."""
+    """Yields each value found, after its offset. A search per value is fastest, short of thousands."""
     lengths: dict[bytes, set[int]] = defaultdict(set)
     for value in values:
         if min(len(values), len(data)) > _MANY and len(value) >= _OPENING:
@@ -75,7 +75,7 @@ def _occurrences(data: bytes, replacements: Replacements, spared: _Spared) -> li
 
 
 def _disjoint(edits: list[_Edit]) -> list[_Edit]:
-    """Of overlapping edits the earliest and longest wins, and swallows the rest."""
+    """Merges overlapping edits: the earliest and longest wins, and swallows the rest."""
     kept: list[_Edit] = []
     for start, end, new in sorted(edits, key=lambda edit: (edit[0], -edit[1])):
         if kept and start < kept[-1][1]:
@@ -86,7 +86,7 @@ def _disjoint(edits: list[_Edit]) -> list[_Edit]:
 
 
 def _deltas(data: bytes) -> list[list[tuple[int, int]]]:
-    """For each JSON key that a stream repeats, where its string values are."""
+    """Returns the spans of the string values of each JSON key that a stream repeats."""
     spans = defaultdict(list)
     for field in _STRING_FIELD.finditer(data):
         spans[field[1]].append(field.span(2))
@@ -128,7 +128,7 @@ def _edit(
 def replace_in_chunks(
     chunks: Sequence[bytes], replacements: Replacements, spared: _Spared = None
 ) -> list[bytes]:
-    """As many chunks come back as went in. A value inside a match of `spared` stays."""
+    """Replaces values across chunks, keeping their number. A value in a match of `spared` stays."""
     if not replacements:
         return list(chunks)
     data = b"".join(chunks)
@@ -153,7 +153,7 @@ def replace_in_chunks(
 def replace_in_messages(
     messages: Sequence[bytes], replacements: Replacements, spared: _Spared = None
 ) -> list[bytes]:
-    """For messages that each may hold a delta."""
+    """Replaces values across messages that each may hold a delta."""
     return _edit(messages, replacements, spared, stream=True)
 
 

@@ -10,7 +10,7 @@ _PLACE = re.compile(r"at line (\d+), column (\d+)")
 
 
 class TomlError(Exception):
-    """Its text goes on from the file's name, and ends with the remedy."""
+    """Bad TOML. The text goes on from the file's name, and ends with the remedy."""
 
 
 def parse(data: bytes) -> dict[str, Any]:
@@ -29,7 +29,7 @@ def parse(data: bytes) -> dict[str, Any]:
 
 
 def _remedy(text: str, problem: str) -> str:
-    """It does not quote the line, which may hold a password."""
+    """Returns advice on a syntax error. It does not quote the line, which may hold a password."""
     if place := _PLACE.search(problem):
         rest = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :]
         if rest.startswith("```"):

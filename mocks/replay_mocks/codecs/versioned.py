@@ -7,7 +7,7 @@ from pydantic import BaseModel, ValidationError
 
 
 class FileError(Exception):
-    """Its text names the file, and ends with the remedy."""
+    """A file that cannot be loaded. The text names the file, and ends with the remedy."""
 
 
 def load[M: BaseModel](

@@ -66,7 +66,7 @@ class Comparer:
         same_objects: Mapping[str, str] | None = None,
         allowed: Collection[Doubt] = (),
     ) -> None:
-        """`same_objects` has the recorded id of each git object of the replay's that means the same."""
+        """`same_objects` maps the replay's git object ids to recorded ids that mean the same."""
         self._object_ids = ObjectIds(same_objects or {})
         self.rules = rules
         self._provenance = Provenance(recorded, replayed)
@@ -178,7 +178,7 @@ class Comparer:
         return any(not rule.pattern for rules in covering for rule in rules.values())
 
     def accept(self, comparison: Comparison, recorded: Exchange | str | None = None) -> None:
-        """`recorded` is what was weighed: an exchange's request, or a text."""
+        """Applies a comparison's bindings. `recorded` is the exchange or text that was compared."""
         self._ids |= comparison.ids
         self._reverse_ids |= comparison.reverse_ids
         self._times |= comparison.times
@@ -286,7 +286,7 @@ class Comparer:
     def _bind(
         self, recorded: made_up.Token, replayed: made_up.Token, path: Path, comparison: Comparison
     ) -> str | None:
-        """None if the two values may stand for each other; else why not, where that helps."""
+        """Binds two values and returns None, or else returns why not ("" where that is no help)."""
         (kind, old), (new_kind, new) = recorded, replayed
         if kind != new_kind:
             return ""
@@ -318,7 +318,7 @@ class Comparer:
         return None
 
     def _bind_jwt(self, old: str, new: str, path: Path, comparison: Comparison) -> str | None:
-        """One that the agent signed holds the time and ids, so it is compared claim by claim."""
+        """Binds two JWTs claim by claim, since a token that the agent signed holds the time and ids."""
         before = len(comparison.real)
         for leaf in leaves(made_up.parts_of_jwt(old), made_up.parts_of_jwt(new), path):
             self._compare_leaf(leaf, "", comparison)
@@ -331,7 +331,7 @@ class Comparer:
         return f"the token's {where} was {real[0].recorded!r}, and is {real[0].replayed!r}"
 
     def _bind_signature(self, old: str, new: str, comparison: Comparison) -> str | None:
-        """Not one-to-one: whether two signatures are equal depends on the second they were made in."""
+        """Binds two signatures, not one-to-one: equality depends on the second they were made in."""
         if old == new:
             return None
         mark = len(placeholders.SIGNATURE_PREFIX) + placeholders.SIGNER_DIGITS
@@ -406,6 +406,6 @@ class Comparer:
         return None
 
     def _differ_in_their_time(self, old: str, new: str, comparison: Comparison) -> bool:
-        """With pinned entropy, two version 7 uuids may share all the rest."""
+        """Whether two v7 uuids differ in time, each within its run. Pinned entropy may equal the rest."""
         start, now = self._moments[0], comparison.moment or self._moments[-1]
         return old[:13] != new[:13] and timestamps.were_made_in_their_runs(old, new, start, now)

@@ -31,7 +31,7 @@ def _texts(value: Any) -> Iterator[str]:
 
 
 def texts_beside(tree: Any, path: Path) -> list[str]:
-    """Those of the object that has a value at this path."""
+    """Returns the texts of the object that has a value at this path."""
     try:
         for key in path[:-1]:
             tree = tree[key]

@@ -58,7 +58,7 @@ def _is_reordered_required_list(path: Path, recorded: list[Any], replayed: list[
 
 
 def descriptor_place(items: list[Any]) -> int | None:
-    """Where a program that starts itself again is told the number of a descriptor."""
+    """Returns the index of the argument that tells a self-restarting program a descriptor's number."""
     is_one = len(items) > 2 and items[:2] == _PASSES_A_DESCRIPTOR and str(items[2]).isdigit()
     return 2 if is_one else None
 
@@ -66,7 +66,7 @@ def descriptor_place(items: list[Any]) -> int | None:
 def leaves(
     recorded: Any, replayed: Any, path: Path = (), *, equal_too: bool = False
 ) -> Iterator[Difference]:
-    """Each pair of values that differ, in the order of the recorded tree."""
+    """Yields each pair of values that differ, in the order of the recorded tree."""
     if not equal_too and recorded == replayed:
         return
     if isinstance(recorded, dict) and isinstance(replayed, dict):

@@ -4,7 +4,7 @@ from enum import StrEnum
 
 
 class Doubt(StrEnum):
-    """Each value is the reason that a report gives."""
+    """A doubtful kind of difference. Each value is the reason that a report gives."""
 
     OWN_COMMAND = "the agent, which is unchanged, started it for itself, and it changed nothing"
     OWN_LISTING = "the agent, which is unchanged, listed it for itself, as on a timer"

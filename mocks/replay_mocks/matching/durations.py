@@ -53,7 +53,7 @@ class Label:
 
     @classmethod
     def of(cls, before: str, after: str, report: str = "") -> Self | None:
-        """`report` is the whole text that the number is in."""
+        """Reads a duration's label off the words around a number. `report` is the whole text."""
         before = before[-_CONTEXT:]
         has_passed = bool(
             _PASSED.search(before)
@@ -71,7 +71,7 @@ class Label:
 
     @classmethod
     def of_unit_alone(cls, before: str, number: str, after: str) -> Self | None:
-        """For `ok  shop  0.003s`, where no word says what the number is."""
+        """Reads a label off the unit alone, as in `ok  shop  0.003s`, where no word names the number."""
         unit = _UNIT_AFTER.match(after)
         if not unit or _SETTING.search(before[-_CONTEXT:]):
             return None
@@ -95,7 +95,7 @@ def _is_round(number: str) -> bool:
 def are_measured(
     old: str, new: str, label: Label, longest: Interval, latest: Sequence[Interval]
 ) -> bool:
-    """`longest` is the most that can have passed, and `latest` are the parts that have just ended."""
+    """Whether both numbers fit the most time that can have passed, or a part that has just ended."""
     if _is_round(old) and _is_round(new):
         return False
     for unit in label.units:

@@ -196,7 +196,7 @@ def host_and_path(url: str) -> tuple[str, str]:
 
 
 def path_text(path: Path) -> str:
-    """`messages[0].content` for a field of the body; `headers.x-account` for the rest."""
+    """Spells a path: `messages[0].content` for a field of the body, `headers.x-account` for the rest."""
     if len(path) > 1 and path[0] == "body":
         path = path[1:]
     text = ""

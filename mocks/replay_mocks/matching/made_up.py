@@ -69,13 +69,13 @@ def split(pattern: re.Pattern[str], text: str) -> tuple[tuple[str, ...], tuple[T
 
 
 def values_that_may_bind(text: str, rules: Rules) -> tuple[Token, ...]:
-    """Each with its kind."""
+    """Returns the values in a text that a run may have made up, each with its kind."""
     patterns = tuple((f"bind{n}", rule.pattern) for n, rule in enumerate(rules.bind))
     return split(scanner(patterns), text)[1]
 
 
 def are_temporary_names(old: str, new: str) -> bool:
-    """`export-Client` and `export-Vendor` have the shape of Node's, and are words."""
+    """Whether both are Node's temporary names. `export-Client` has their shape, but is words."""
     (stem, _, ending), (new_stem, _, new_ending) = (name.rpartition("-") for name in (old, new))
     are_words = all(re.fullmatch(r"[A-Z][a-z]+\d*|[A-Z\d]+", e) for e in (ending, new_ending))
     return stem == new_stem and not are_words

@@ -70,7 +70,7 @@ def _size(exchange: Exchange) -> int:
 
 
 def _of_same_caller(candidates: Iterable[Exchange], replayed: Exchange) -> Iterator[Exchange]:
-    """Only the first request on a connection shows who made it."""
+    """Yields the candidates of the same thread and task. Only a connection's first request shows those."""
     new = replayed.origin
     for candidate in candidates if new.position == 0 and (new.thread or new.task) else ():
         old = candidate.origin
@@ -153,7 +153,7 @@ class Matcher:
     def pair_messages(
         self, exchange: Exchange, old: SocketMessage, new: SocketMessage
     ) -> Comparison:
-        """For two WebSocket messages at the same place of their sessions."""
+        """Compares and pairs two WebSocket messages at the same place of their sessions."""
         trees = ({"type": m.type, "content": body_fields(m.body.read())} for m in (old, new))
         index = next(n for n, message in enumerate(exchange.messages) if message is old)
         comparison = self._comparer.compare(
@@ -182,7 +182,7 @@ class Matcher:
         return due if comparison.times and not (comparison.real or has_new_ids) else chosen
 
     def _best_placed(self, candidates: Iterable[Exchange], replayed: Exchange) -> Exchange | None:
-        """Of equal requests, the one from the same caller; failing that, the earliest."""
+        """Picks, of equal requests, the request from the same caller, or else the earliest."""
         here, (some, all_of_them) = replayed.origin, tee(candidates)
         connection = self._connections.get(here.connection, here.connection)
 
@@ -194,14 +194,14 @@ class Matcher:
         return min(callers or _in_flight_with_first(all_of_them), key=remoteness, default=None)
 
     def _outline(self, recorded: Exchange) -> Hashable:
-        """None for a large body: parsing them all at once would keep the agent waiting."""
+        """Returns a request's route and outline. None for a large body: parsing all would stall the agent."""
         if _size(recorded) >= _LARGE_BODY and recorded.step not in self._unused_index.spare:
             return None
         outline = self._comparer.outline(request_fields(recorded), url=recorded.request.url)
         return _route(recorded), outline
 
     def _within_reach(self, replayed: Exchange, fields: Any, *, spare: bool) -> Iterator[Exchange]:
-        """Those that are due or nearly so, then the later ones that could match."""
+        """Yields the exchanges that are due or nearly so, then the later ones that could match."""
         route, until = _route(replayed), 0.0
         for index, exchange in enumerate(self._unused_index.unused(_route, route, spare=spare)):
             until = until if index else exchange.finished_at
@@ -323,7 +323,7 @@ def _remoteness(recorded: _Place, asked: _Place) -> tuple[bool, int, bool]:
 
 
 def _called(exchange: Exchange) -> object:
-    """For JSON-RPC and the hooks, where one URL serves many functions."""
+    """Returns the functions called by JSON-RPC or a hook, where one URL serves many."""
     if hook := hook_of(exchange):
         return hook.name
     messages = jsonrpc.in_body(exchange.request.body.read()) if exchange.request.body.size else []
@@ -331,7 +331,7 @@ def _called(exchange: Exchange) -> object:
 
 
 def _is_other_item(recorded: _Place, asked: _Place) -> bool:
-    """`/orders/42` and `/orders/43`, but not `/orders` and `/refunds`."""
+    """Whether two paths differ in one id: `/orders/42` and `/orders/43`, not `/orders` and `/refunds`."""
     old, new = recorded[2], asked[2]
     changed = [a + b for a, b in zip(old, new, strict=False) if a != b]
     return len(old) == len(new) and len(changed) == 1 and any(map(str.isdigit, changed[0]))

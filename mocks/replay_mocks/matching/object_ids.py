@@ -13,7 +13,7 @@ _REASON = "the id of a git object that means the same in each run"
 
 class ObjectIds:
     def __init__(self, same: Mapping[str, str]) -> None:
-        """`same` has the recorded id for each replayed one."""
+        """`same` maps each replayed id to the recorded id."""
         self._pairs: dict[str, list[tuple[str, str]]] = defaultdict(list)
         for new, old in same.items():
             self._pairs[new[:_SHORTEST]].append((new, old))

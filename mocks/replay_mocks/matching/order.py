@@ -28,12 +28,12 @@ class Order:
             self._to_come[step].add(phase)
 
     def passed(self, step: int, *phases: str) -> None:
-        """With no phases: nothing more will come of this exchange."""
+        """Marks these phases of a step as done, or the whole step if none is given."""
         to_come = self._to_come.get(step, set())
         to_come -= set(phases or to_come)
 
     def include(self, exchange: Exchange) -> None:
-        """For one that was left out because it might never come, and has."""
+        """Adds an exchange that was left out because it might never come, and has come."""
         if exchange.step not in self._to_come:
             for at, phase in _phases(exchange):
                 self._await(at, exchange.step, phase)

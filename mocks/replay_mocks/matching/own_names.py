@@ -17,7 +17,7 @@ def pattern(starts: Sequence[str]) -> str:
 
 
 def changed_pieces(old: str, new: str) -> list[tuple[str, str, str, str]] | None:
-    """Each pair of differing words, then the two file names that hold them.
+    """Returns each pair of differing words, then the two file names that hold them.
 
     None unless the paths have one shape, as two draws of one generator have.
     """

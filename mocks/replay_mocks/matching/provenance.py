@@ -138,7 +138,7 @@ class Provenance:
         return bool(self._answer_with(value, is_time=False))
 
     def source(self, value: str, *, is_time: bool = False) -> str:
-        """Where the agent was given this value, or ""."""
+        """Returns where the agent was given this value, or ""."""
         if any(run.given.holds(value, is_time=is_time) for run in (self.recorded, self.replayed)):
             return "the agent's input or code"
         if self.replayed.unseen_input and not is_time:

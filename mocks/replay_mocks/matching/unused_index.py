@@ -50,7 +50,7 @@ class UnusedIndex:
     def unused(
         self, key: Key = _no_key, value: Hashable = None, *, spare: bool = False
     ) -> Iterator[Exchange]:
-        """In recorded order: the spare ones, or else the others. Nothing is indexed until it is read."""
+        """Yields the unused exchanges, spare or not as asked, in recorded order. Indexes on first read."""
         group = self._group(key, value, spare)
         while group.start < len(group.members) and group.members[group.start].step not in self:
             group.start += 1

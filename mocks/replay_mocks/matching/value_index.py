@@ -21,7 +21,7 @@ def _packed(needle: bytes) -> bytes:
 
 
 def finder(value: str, *, is_time: bool) -> Callable[[bytes | bytearray], bool]:
-    """For text in lower case."""
+    """Returns a test of whether a lower-case text holds the value, in any of its spellings."""
     needle = _needle(value)
     if is_time:
         # 10:15 inside 10:15:42 is another value.
@@ -35,7 +35,7 @@ def finder(value: str, *, is_time: bool) -> Callable[[bytes | bytearray], bool]:
 
 
 def _fits_in_text(data: bytes) -> bool:
-    """Its first and last characters may be cut."""
+    """Whether the data is UTF-8, allowing its first and last characters to be cut."""
     try:
         codecs.utf_8_decode(data.lstrip(_CONTINUATIONS), "strict", False)
     except UnicodeDecodeError:

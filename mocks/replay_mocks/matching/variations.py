@@ -32,7 +32,7 @@ type _Commands = tuple[CommandFacts, CommandFacts]
 
 @dataclass(frozen=True)
 class Place:
-    """Where a text is."""
+    """The place of a text: its field, its report and its moment."""
 
     key: str
     """The name of its field, if it is a number."""
@@ -107,7 +107,7 @@ class Variations:
 
     @cached_property
     def _commands(self) -> list[_Commands]:
-        """Those with the same arguments, in their order."""
+        """Pairs the two runs' commands that have the same arguments, in their order."""
         alike: dict[tuple[str, ...], list[CommandFacts]] = defaultdict(list)
         for command in reversed(self._replayed.commands):
             alike[command.arguments].append(command)
@@ -116,7 +116,7 @@ class Variations:
 
     @cached_property
     def _parallel_outputs(self) -> list[tuple[list[str], list[str], set[str], str]]:
-        """Each pair's lines, the recorded ones as a set, and the reason for which they may move."""
+        """Pairs parallel outputs: both runs' lines, the recorded set, and why the lines may move."""
         # Not by arguments, since a shell's may hold a made-up name.
         olds, news = (
             [command for command in run.commands if command.is_parallel]

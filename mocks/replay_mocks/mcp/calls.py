@@ -29,7 +29,7 @@ class Call:
 
     @property
     def method(self) -> str:
-        """Empty for the client's reply to a request from the server."""
+        """The message's method. Empty for the client's reply to a request from the server."""
         return str(self.message.get("method", ""))
 
     @property
@@ -42,7 +42,7 @@ class Call:
 
 
 def endpoint_of(exchange: Exchange) -> str:
-    """For the stream of an HTTP+SSE session, the URL to which its client posts; else ""."""
+    """Returns the URL to which the client of an HTTP+SSE stream posts, or "" for any other exchange."""
     response = exchange.response
     if exchange.request.method != "GET" or not response:
         return ""
@@ -126,7 +126,7 @@ def _take_all(stream: Exchange, calls: Sequence[Call]) -> None:
 
 
 def _share_out(stream: Exchange, calls: list[Call]) -> None:
-    """For a stream that carries the answers to other exchanges."""
+    """Gives each message on a shared stream to the call that it is for."""
     waiting = [call for call in calls if jsonrpc.is_request(call.message)]
     for at, message in _sent_by_server(stream):
         _take(message, [call for call in waiting if call.exchange.at <= at])
@@ -189,7 +189,7 @@ def _add_client_replies(calls: Sequence[Call]) -> None:
 
 
 def calls_in(exchanges: Sequence[Exchange]) -> list[Call]:
-    """In the order of the run. The exchanges are those of one run."""
+    """Returns the MCP calls in one run's exchanges, in the run's order."""
     streams = {url: exchange for exchange in exchanges if (url := endpoint_of(exchange))}
     calls: list[Call] = []
     for exchange in exchanges:
@@ -209,7 +209,7 @@ def calls_in(exchanges: Sequence[Exchange]) -> list[Call]:
 
 
 def tools_offered(calls: Sequence[Call]) -> dict[tuple[str, str], dict[str, Any]]:
-    """Each tool's definition, by server and name."""
+    """Returns each listed tool's definition, by server and name."""
     listings = (
         (call.server, call.result.get("tools")) for call in calls if call.method == "tools/list"
     )

@@ -45,7 +45,7 @@ class LiveIds:
             }
 
     def echo(self, recorded: Exchange, data: bytes) -> bytes:
-        """`data` is whole messages of the prepared answer, which are about to be sent."""
+        """Puts the live ids into `data`: whole messages of the prepared answer, about to be sent."""
         is_stdio = stdio.is_stdio(recorded)
         if not (is_stdio or recorded.request.method == "GET"):
             return data

@@ -13,7 +13,7 @@ CAPABILITIES_KEY = RESERVED + "clientCapabilities"
 
 
 def stated_version(params: dict[str, Any]) -> Any:
-    """Only a stateless request states one."""
+    """Returns the protocol version in the parameters. Only a stateless request states one."""
     return jsonrpc.meta(params).get(VERSION_KEY)
 
 

@@ -48,7 +48,7 @@ def target_of(line: bytes) -> str:
 
 
 def server_name(command: Sequence[str]) -> str:
-    """`mcp-server-git` for `uvx mcp-server-git`, and `shop` for `python tools/shop.py`."""
+    """Names a server: `mcp-server-git` for `uvx mcp-server-git`, `shop` for `python tools/shop.py`."""
     words = [PurePosixPath(word).name for word in command if not word.startswith("-")]
     telling = (word for word in words if re.fullmatch(r"[\w.@-]+", word))
     name = next((word for word in telling if not _LAUNCHERS.fullmatch(word)), "server")

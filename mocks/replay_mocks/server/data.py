@@ -81,7 +81,7 @@ class MockData(Model):
         return json.dumps(self.model_dump(exclude_defaults=True), indent=1) + "\n"
 
     def tools(self) -> dict[str, dict[str, Any]]:
-        """Each tool that was listed or called. Of one that was never listed, only the name is known."""
+        """The definition of each tool that was listed or called. An unlisted tool has only its name."""
         called = (call.params.get("name") for call in self.mcp if call.method == "tools/call")
         found = {
             name: {"name": name, "inputSchema": {"type": "object"}}

@@ -35,7 +35,7 @@ _LINKS = ("location", "content-location", "link")
 
 
 def without_caller(headers: Headers) -> Headers:
-    """Without credentials, session headers, and the ids that a client makes for each call."""
+    """Drops credentials, session headers, and the ids that a client makes for each call."""
     return tuple(pair for pair in headers if not _CALLER_HEADERS.fullmatch(pair[0].lower()))
 
 

@@ -42,7 +42,7 @@ def _described(method: str, params: dict[str, Any]) -> str:
 
 
 def _gist(answer: Outcome | None) -> Any:
-    """Each client words its refusals in its own way."""
+    """Returns the comparable part of a client's answer. Each client words its refusals differently."""
     result = (answer or {}).get("result")
     if not isinstance(result, dict):
         return {"error": "(any)"} if answer else {}

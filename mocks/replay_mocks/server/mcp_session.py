@@ -15,7 +15,7 @@ type Send = Callable[[Any], Awaitable[None]]
 
 
 def refusal(code: int, text: str) -> Message:
-    """For input that has no id. MCP's schemas allow leaving it out, but not null."""
+    """Returns an error for input with no id. MCP's schemas allow leaving the id out, but not null."""
     return {"jsonrpc": "2.0", "error": {"code": code, "message": text}}
 
 

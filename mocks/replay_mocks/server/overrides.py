@@ -87,7 +87,7 @@ class McpRule(Rule):
         return method == wanted and contains(tree(params), tree(part))
 
     def outcome(self, tool: dict[str, Any]) -> dict[str, Any] | None:
-        """None where the recorded answer stands. `tool` is the tool's definition."""
+        """Returns the rule's result or error, or None to keep the recorded. `tool` is the definition."""
         if self.error:
             return {"error": self.error.model_dump()}
         result = self._result(tool)

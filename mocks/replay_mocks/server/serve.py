@@ -18,7 +18,7 @@ def serve(
     host: str | None,
     say: Callable[[str], None],
 ) -> None:
-    """On stdio if there is no port. Over HTTP, the first line of stdout is the URL."""
+    """Serves a mock, on stdio if there is no port. Over HTTP, the first line of stdout is the URL."""
     if port is None:
         if data.kind == "http":
             raise MockError(f"{data.server} is an HTTP API, so it needs a port. Add --http PORT.")

@@ -108,5 +108,5 @@ def diff(recorded: Trace | str, replayed: Trace | str) -> Report:
 
 
 def open_trace(id: str) -> Trace:
-    """By its id, a unique prefix of one, or `last`."""
+    """Opens a trace by its id, a unique prefix of its id, or `last`."""
     return Trace(_opened(id))

@@ -33,12 +33,12 @@ class Trace:
 
     @property
     def complete(self) -> bool:
-        """False for a run that was cut off."""
+        """Whether the run was recorded to its end, and not cut off."""
         return self._stored.complete
 
     @property
     def exit_status(self) -> int | None:
-        """None where the trace did not see the agent's end."""
+        """The agent's exit status, or None where the trace did not see the agent's end."""
         return self._stored.exit.status if self._stored.exit else None
 
     @property
@@ -84,7 +84,7 @@ class Report:
         return click.unstyle(render(self._report))
 
     def __bool__(self) -> bool:
-        """So that `assert run(...)` can fail."""
+        """Whether the run was reproduced, so that `assert run(...)` can fail."""
         return self.reproduced
 
     @property

@@ -90,7 +90,7 @@ def replacements(data: bytes, clean: _Clean) -> dict[bytes, bytes]:
 def replacements_across(
     data: bytes, clean: Callable[[list[bytes]], list[bytes]]
 ) -> dict[bytes, bytes]:
-    """For a stream whose events are each JSON in base64, as Bedrock's are."""
+    """Returns the replacements for a stream whose events are each JSON in base64, as Bedrock's are."""
     runs = [run for run in _RUN.findall(data) if run.startswith(b"eyJ")]
     events = [_decoded(_digits(run)) for run in runs]
     changes = zip(runs, events, clean(events), strict=True)

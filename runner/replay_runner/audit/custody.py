@@ -24,7 +24,7 @@ _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 
 def scratch(store: Store, trace_id: str) -> Path:
-    """As deep as a trace's folder, so that it shares the store's pool."""
+    """Returns a trace's scratch folder: as deep as the trace's own, so that it shares the store's pool."""
     (store.root / _SCRATCH).mkdir(mode=0o700, exist_ok=True)
     return store.root / _SCRATCH / trace_id
 

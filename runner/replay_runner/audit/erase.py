@@ -55,7 +55,7 @@ def _check(values: Sequence[str]) -> None:
 
 
 def _pseudonyms(store: Store, values: Sequence[str]) -> Iterator[str]:
-    """With a trace's salt, a pseudonym leads back to the person, so it goes too."""
+    """Yields the values' pseudonyms. With a trace's salt, a pseudonym leads back to the person."""
     salts = set()
     for name in store.ids():
         try:

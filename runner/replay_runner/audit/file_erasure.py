@@ -18,7 +18,7 @@ _GONE = "[erased]"
 
 
 def other_files(store: Store) -> Iterator[Path]:
-    """Only what we wrote: the store's folder may also hold the user's own files."""
+    """Yields the files that we wrote beside the traces. The store may also hold the user's own."""
     for pattern in _OURS:
         yield from sorted(filter(Path.is_file, store.root.glob(pattern)))
 

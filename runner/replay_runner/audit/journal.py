@@ -20,7 +20,7 @@ def user() -> str:
 
 
 def note(store: Store, action: str, actor: str, reason: str, **details: object) -> None:
-    """`user` is the account that ran the command, whatever `actor` claims."""
+    """Appends a row to the journal. Its `user` is the real account, whatever `actor` claims."""
     row = {"time": utc(time.time()), "action": action, "actor": actor, "user": user(),
            "reason": reason, **details}  # fmt: skip
     descriptor = os.open(store.root / FILE, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)

@@ -92,7 +92,7 @@ def _within_words(found: Iterable[bytes], *, is_binary: bool) -> re.Pattern[byte
 
 
 class Mask:
-    """Each value must hold a letter or a digit."""
+    """Replaces given values with random text. Each value must hold a letter or a digit."""
 
     def __init__(self, values: Iterable[str]) -> None:
         self._forms: dict[bytes, bytes] = {}
@@ -139,7 +139,7 @@ class Mask:
         return masked
 
     def _inside(self, content: bytes) -> bytes:
-        """For what an archive or base64 holds, which may be more of them."""
+        """Masks the content of an archive or of base64, which may hold more of either."""
         if self._layers == _MOST_LAYERS:
             self.doubts.add(Doubt.UNREADABLE)
             return content
@@ -168,7 +168,7 @@ class Mask:
         return list(chunks) if b"".join(masked) == data else masked
 
     def messages(self, messages: Sequence[bytes]) -> list[bytes]:
-        """For one side of a WebSocket, whose messages may be the deltas of a text."""
+        """Masks one side of a WebSocket, whose messages may be the deltas of a text."""
         return self._plain([self.data(message) for message in messages], are_messages=True)
 
     def data(self, data: bytes) -> bytes:
@@ -187,7 +187,7 @@ class Mask:
         return masked
 
     def json(self, value: Any) -> Any:
-        """For users' own data, in which keys and numbers may be personal too."""
+        """Masks a user's own JSON data, in which keys and numbers may be personal too."""
         if isinstance(value, dict):
             return {self.text(key): self.json(item) for key, item in value.items()}
         if isinstance(value, list):

@@ -9,7 +9,7 @@ from replay_runner.trace.git import Repository
 
 
 def contents(repository: Repository) -> Iterator[bytes]:
-    """Each object, unpacked. Raises ReplayError without the key, or without git."""
+    """Yields each sealed object, unpacked. Raises ReplayError without the key, or without git."""
     files = copies.unseal(repository)
     with tempfile.TemporaryDirectory() as name:
         folder, settings = Path(name), program.NO_USER_SETTINGS

@@ -70,7 +70,7 @@ def _masked_files(trace: Trace, mask: Mask) -> Iterator[snapshot.Content]:
 
 
 def _masked_seen(data: bytes, mask: Mask) -> bytes:
-    """Only its paths are masked, since a value may also spell one of its keys or numbers."""
+    """Masks only the paths of a stored `Seen`, since a value may also spell a key or a number."""
     if mask.data(data) == data:
         return data
     seen = Seen.load(data)
@@ -137,7 +137,7 @@ class Search:
         return any(map(self.in_sealed, special.sealed.values()))
 
     def in_sealed(self, repository: Repository) -> bool:
-        """Without their key, the copies of git objects cannot be searched."""
+        """Whether the sealed git objects hold a value. Without their key, notes a doubt instead."""
         body = repository.sealed
         if body.digest not in self._sealed:
             try:
@@ -195,7 +195,7 @@ class _Repacker:
 
     @cached_property
     def _new_manifest(self) -> bytes:
-        """It takes the place of every manifest. Empty if no file changes."""
+        """Returns the manifest that replaces all the trace's manifests, or b"" if no file changes."""
         if self._search.in_files(self._trace):
             return self._objects.save(_masked_files(self._trace, self._mask))
         self._objects.share(self._trace.objects, self._trace.snapshot)

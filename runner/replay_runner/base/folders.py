@@ -20,7 +20,7 @@ def listen_at(path: Path, kind: socket.SocketKind) -> socket.socket:
 
 
 def remove(folder: Path) -> None:
-    """Also where the agent took its own permissions away."""
+    """Removes a folder, also where the agent took its own permissions away."""
     for parent, names, _ in os.walk(folder):
         for path in (os.path.join(parent, name) for name in names):
             if not os.path.islink(path):

@@ -26,7 +26,7 @@ def find_root() -> Path:
 
 
 def root_in_a_clone(folder: Path) -> Path | None:
-    """As `find_root`, for a copy that has no store."""
+    """Returns the project's root as `find_root` does, for a copy that has no store."""
     above = (folder, *folder.parents)
     return next((f for f in above if (f / FILE_NAME).exists() or (f / ".git").exists()), None)
 

@@ -17,7 +17,7 @@ _ESCAPE = re.compile(
 
 
 def parse(data: bytes | str, *, partial: bool = False, default: Any = None) -> Any:
-    """`data` as JSON, or `default`. `partial` reads a document that stops half-way.
+    """Returns `data` as JSON, or `default`. `partial` reads a document that stops half-way.
 
     Unlike the standard parser, this one bounds nesting and lets no half of a surrogate pair
     through, so whatever it returns can be hashed, printed and stored.
@@ -51,7 +51,7 @@ def objects(value: Any) -> list[Object]:
 
 
 def located(value: Any, path: str) -> list[tuple[str, Object]]:
-    """As `objects`, each with its path."""
+    """Returns what `objects` does, each object with its path."""
     if isinstance(value, dict):
         return [(path, value)]
     items = value if isinstance(value, list) else []

@@ -74,12 +74,15 @@ class Actions:
         self.requests = list(filter(is_on_the_wire, self.exchanges))
 
     def source_of(self, name: str) -> str:
-        """Where the trace saw this tool most directly, or ""."""
+        """Returns the source in which the trace saw this tool most directly, or ""."""
         seen = {run.source for run in self._tools if run.name == name}
         return next((source for source in _NEAREST_SOURCE_FIRST if source in seen), "")
 
     def named(self, name: str, usual_source: str = "") -> list[Action]:
-        """`usual_source` keeps a model's wish from counting for a tool that is seen when it runs."""
+        """Returns the actions of this name.
+
+        `usual_source` keeps a model's request from counting for a tool that is seen when it runs.
+        """
         if found := _REQUEST_NAME.fullmatch(name):
             method, pattern = found.groups()
             fitting = (e for e in self.requests if e.request.method == method)
@@ -95,7 +98,7 @@ class Actions:
         return next((r.name for r in self._tools if r.step == step and r.source != "model"), "")
 
     def names(self) -> set[str]:
-        """Also of the tools that were only on offer."""
+        """Returns the names of all tools and requests, also of tools that were only on offer."""
         return {
             *(run.name for run in self._tools),
             *(tool.name for _, call in self._model_calls for tool in call.tools),
@@ -105,7 +108,7 @@ class Actions:
 
 
 def repeats(actions: Iterable[Action]) -> Iterator[tuple[Action, Action]]:
-    """Each write that would be carried out again, with the first of its kind."""
+    """Yields each write that would be carried out again, after the first of its kind."""
     first: dict[object, Action] = {}
     for action in actions:
         if action.write and not action.is_idempotent:

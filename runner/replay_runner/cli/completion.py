@@ -38,7 +38,7 @@ class _TraceId(click.types.StringParamType):
 
 
 def offer_trace_ids(command: click.Command) -> None:
-    """For each argument that the help calls an ID, in the command and all beneath it."""
+    """Adds completion to each argument that the help calls an ID, in a command and its subcommands."""
     for param in command.params:
         if (
             isinstance(param, click.Argument)

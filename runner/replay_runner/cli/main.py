@@ -30,7 +30,7 @@ _REMEDIES = {
 
 
 def _all_commands() -> Iterator[click.Command]:
-    """Each module of this package lists its own in COMMANDS."""
+    """Yields the commands that each module of this package lists in COMMANDS."""
     for module in pkgutil.iter_modules(cli.__path__):
         yield from getattr(importlib.import_module(f"{cli.__name__}.{module.name}"), "COMMANDS", ())
 

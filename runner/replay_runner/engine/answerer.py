@@ -349,7 +349,7 @@ class Answerer(abc.ABC):
         return body if cleaned == data else Body(cleaned)
 
     def body_of(self, head: Response, pieces: Pieces) -> tuple[Response, Pieces]:
-        """As it is to be stored."""
+        """Returns a response's head and body as they are to be stored."""
         return head, pieces
 
     def finish_all(self) -> None:

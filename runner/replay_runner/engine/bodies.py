@@ -23,7 +23,7 @@ def decompressed(
 
 
 def decoded(head: Response, pieces: Pieces) -> tuple[Response, Pieces]:
-    """With the Content-Encoding undone, where it can be."""
+    """Undoes a response's Content-Encoding, where that is possible."""
     encoding = encoding_of(head.headers)
     chunks = decompressed(encoding, [data for data, _ in pieces]) if encoding else None
     if not chunks:

@@ -54,7 +54,7 @@ class Children:
         return servers[-1] if servers else next((t for t in chain if t not in self.plain), 0)
 
     def tap(self, spawn: Spawn, *, is_replay: bool, address: str = "") -> None:
-        """With the address of a recorded session, the child is replaced by that session's mock."""
+        """Gives a child a stdio proxy, unless it is left alone. With an `address`, that session is mocked."""
         answerer, setting = self._answerer, self.setting_for(spawn)
         is_left_alone = (setting and setting.exclude) or self.owner_of(spawn.parent) in self.servers
         if not address and (is_left_alone or not spawn.exists):

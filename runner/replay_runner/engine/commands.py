@@ -60,7 +60,7 @@ class CommandLog:
     """A command gets its step as it starts, and is written when the run ends."""
 
     def __init__(self, log: RunLog, warn: Callable[[str], None] | None = None) -> None:
-        """`warn` is told of a program that cannot gain the privileges that it would bare."""
+        """`warn` is told of a program that cannot gain the privileges that it would gain unrecorded."""
         self._log, self._warn = log, warn
         self._all: list[_Running] = []
         self._of_template: list[_Running] = []

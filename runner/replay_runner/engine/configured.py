@@ -25,7 +25,7 @@ def _named_in(folder: Path, command: tuple[str, ...]) -> list[str]:
 
 
 def configured_command(project: Project) -> tuple[str, ...]:
-    """Empty if there is none. A recording of a script that is not there would become a baseline."""
+    """Returns the command, or (). Refuses a script that is not here: its run would become a baseline."""
     command = tuple(project.config.agent.command)
     named = _named_in(project.root, command) if command else []
     if named and not _named_in(Path.cwd(), command):

@@ -27,7 +27,7 @@ from replay_runner.verdict.source_mask import callers_secrets
 
 
 def why_only_viewed(trace: Trace) -> str:
-    """Empty for a trace that can be replayed."""
+    """Returns why a trace cannot be replayed, or "" if it can."""
     if not trace.run.source:
         return ""
     if "content" in trace.run.lacks:
@@ -111,7 +111,7 @@ def _launch_of_today(
 def _holding_callers_secrets(
     recording: Trace, variables: Mapping[str, str], redacted: Mapping[str, str]
 ) -> dict[str, str]:
-    """Without the salt, a caller's credential is taken to be the one variable of its shape."""
+    """Maps variables to callers' credentials. With no salt, each is the only variable of its shape."""
     if salt_of(recording).value:
         return {}
     found, recorded = {}, redactors.shapes_of(recording)

@@ -38,7 +38,7 @@ class HelperProcesses:
         self._cleanup.channel.sendall(sandbox_id.encode())
 
     def do_without_proxy(self) -> None:
-        """For a sandbox that has its own."""
+        """Stops the proxy, for a sandbox that has its own."""
         if proxy := self.helpers.pop("proxy", None):
             proxy.stop()
 
@@ -61,7 +61,7 @@ class HelperProcesses:
 
 @contextlib.contextmanager
 def started_ahead(*, forwarding: bool) -> Iterator[None]:
-    """For a command: the next session's helpers load while it imports the rest of the runner."""
+    """Starts the next session's helpers, to load while a command imports the rest of the runner."""
     _ahead[forwarding] = HelperProcesses(forwarding=forwarding)
     gc.set_threshold(100_000)  # imports make many objects and no garbage
     try:

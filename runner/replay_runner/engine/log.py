@@ -63,7 +63,7 @@ class RunLog:
     def __init__(
         self, writer: Writer, redactor: Redactor, on_gap: Callable[[str], None] | None = None
     ) -> None:
-        """With `on_gap` the run is a real one: where logging fails, it stops and the run goes on."""
+        """`on_gap` marks a real run: where logging fails, logging stops and the run goes on."""
         self._on_gap = on_gap
         self.gap = ""
         """Why nothing more is logged."""
@@ -95,7 +95,7 @@ class RunLog:
 
     @contextlib.contextmanager
     def sparing_the_run(self) -> Iterator[None]:
-        """In a real run, turns any failure of ours into a gap."""
+        """Turns any failure of ours into a gap, if the run is a real one."""
         try:
             yield
         except Exception as error:
@@ -154,7 +154,7 @@ class RunLog:
         self._next_scrub = started + (time.monotonic() - started) * _SCRUB_SHARE
 
     def assume_scrubbed(self) -> None:
-        """Nothing is written yet that could hold the secrets known so far."""
+        """Notes that nothing written so far can hold the secrets that are known by now."""
         self._scrubbed = len(self.redactor.vault.replacements)
 
     def fact(self, name: FactName, value: str = "") -> None:
@@ -188,7 +188,7 @@ class RunLog:
         self._flush_streams(everything=True)
 
     def _flush_streams(self, *, everything: bool = False) -> None:
-        """By whole lines, so that no secret is cut in two."""
+        """Writes pending input and output by whole lines, so that no secret is cut in two."""
         if self._timer:
             self._timer.cancel()
             self._timer = None
@@ -210,7 +210,7 @@ class RunLog:
                 self._pending[name] = _Pending(self.now(), pending.data[end:])
 
     def _safe_end(self, data: bytearray, name: StreamName) -> int:
-        """After the last line that cannot be the start of a secret of several lines."""
+        """Returns the offset after the last line that cannot start a secret of several lines."""
         end = max(data.rfind(b"\n"), data.rfind(b"\r") if name == "stdin" else -1) + 1
         opening = data.rfind(b"-----BEGIN", 0, end)
         if opening > data.rfind(b"-----END", 0, end) and end - opening < _LONGEST_KEY:
@@ -279,7 +279,7 @@ class RunLog:
 
 
 def _exception_type(stderr: str) -> str:
-    """That of Python's last traceback, or else of Node's first stack."""
+    """Returns the exception type of Python's last traceback, or else of Node's first stack."""
     name, in_traceback = "", False
     for line in SEQUENCE.sub("", stderr).replace("\r\n", "\n").split("\n"):
         if _TRACEBACK.match(line):

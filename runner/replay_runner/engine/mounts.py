@@ -39,7 +39,7 @@ def configured(project: Project) -> list[Path]:
 
 
 def workspace_tree(project: Project, store: Path, used: Collection[str] | None = None) -> Tree:
-    """With `used`, the tree has no other file that git ignores."""
+    """Returns the workspace's tree. With `used`, it has no other file that git ignores."""
     root = project.root
     is_system = any(
         Path(folder).is_relative_to(root) for folder in (*SYSTEM_FOLDERS, "/tmp", "/etc")

@@ -48,7 +48,7 @@ def sources(recording: Trace, project_root: Path) -> Sources:
 
 
 def contents(wanted: Sources) -> Iterator[Content]:
-    """One that this machine lacks is passed over, and the replay gets the recorded copy."""
+    """Yields the wanted files. A file that this machine lacks is skipped, so the recorded copy serves."""
     for path, source in wanted:
         with contextlib.suppress(OSError):
             status = os.lstat(source)

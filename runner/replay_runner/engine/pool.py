@@ -14,7 +14,7 @@ from replay_runner.trace.store import Store
 
 @dataclass
 class RigJob[T, R]:
-    """It is pickled, so `work` is a module's function, or a partial of one."""
+    """A job with its own runner. It is pickled, so `work` is a module's function or a partial of one."""
 
     project: Project
     store: Store
@@ -52,7 +52,7 @@ class Pool[T, R]:
             self._free.put(worker)
 
     def run(self, tasks: Iterable[T]) -> Iterator[R]:
-        """One result for each task, in any order."""
+        """Yields one result for each task, in any order."""
         for done in as_completed([self._threads.submit(self._try, task) for task in tasks]):
             yield done.result()
 

@@ -16,7 +16,7 @@ from replay_runner.trace.snapshot import Content, Item, Objects
 
 
 class PrivateFiles:
-    """Its paths are absolute, as the agent sees them, and `root` stands for the agent's `/`."""
+    """A sandbox's private files. Paths are absolute, as the agent sees them; `root` stands for `/`."""
 
     def __init__(
         self,
@@ -61,7 +61,7 @@ class PrivateFiles:
         links: Mapping[str, str],
         unredact: Callable[[bytes], bytes] = bytes,
     ) -> None:
-        """`links` are made too, where nothing else is. `unredact` puts stand-ins into a file."""
+        """Writes the items, and `links` where no item is. `unredact` puts stand-ins into a file."""
         if bad := next((path for path in (cwd, *items) if not is_plain_path(path)), None):
             raise InputError(
                 f"the trace names {bad!r}, which is no plain path. Record the run again."
@@ -92,7 +92,7 @@ class PrivateFiles:
         self._tree.fill(list(inside), read, cwd[1:], (f[1:] for f in self._always_there))
 
     def changes(self, touched: Collection[str]) -> Iterator[Change]:
-        """`touched`, and the paths of the changes, are as a trace names them."""
+        """Yields the changed files. Their paths, and `touched`, are as a trace names them."""
         places = {os.path.join(self._workspace, path)[1:] for path in touched}
         for change in self._tree.changes(places):
             path = as_stored(f"/{change.item.path}", self._workspace)

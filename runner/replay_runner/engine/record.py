@@ -65,7 +65,7 @@ def _umask() -> int:
 
 
 def _limits_for_replays(settings: SandboxSettings) -> Limits:
-    """Where the user set none, the recording had none, so its replays get generous ones."""
+    """Returns the limits for replays: generous where the user set none, as the recording had none."""
     memory_mb = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") * 3 // 4 >> 20
     generous = {"memory_mb": max(settings.memory_mb, memory_mb), "processes": _MOST_PROCESSES}
     unset = {

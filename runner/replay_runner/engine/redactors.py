@@ -29,7 +29,7 @@ def _store_of(trace: Trace) -> Store:
 
 
 def salt_for(recording: Trace) -> bytes:
-    """Where the recording's own cannot be opened, a replay takes that of the store."""
+    """Returns the recording's salt, or the store's where the recording's cannot be opened."""
     return seed_and_salt.salt_of(recording).value or seed_and_salt.salt_of_store(
         _store_of(recording)
     )
@@ -52,7 +52,7 @@ def shapes_of(recording: Trace) -> dict[bytes, str]:
 
 
 def for_replay(recording: Trace, today: RedactSettings | None = None) -> Redactor:
-    """As it was set for the recording, so that the same values get the same placeholders."""
+    """Returns a redactor set as the recording's was, so that equal values get equal placeholders."""
     settings = RedactSettings.model_validate(recording.run.redaction)
     salt, notes, store = salt_for(recording), _notes(recording), _store_of(recording)
     if recording.format == 1:

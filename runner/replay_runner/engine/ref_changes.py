@@ -25,7 +25,7 @@ def log_all(
     project_root: Path,
     workspace: str,
 ) -> None:
-    """Only what the agent wrote counts, since an editor may fetch or commit during a recording."""
+    """Logs the ref changes that the agent wrote. An editor may fetch or commit during a recording."""
     cleaner = partial(clean, log.redactor, workspace)
     for repository in repositories:
         common = repository.common_folder

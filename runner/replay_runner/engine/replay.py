@@ -73,7 +73,7 @@ def replay(
     real_time: bool = False,
     command: Sequence[str] = (),
 ) -> Trace:
-    """In a sandbox of its own. Returns the replay's trace."""
+    """Replays a recording in a sandbox of its own, and returns the replay's trace."""
     with Runner(project, store, backend_name) as runner:
         return replay_on(
             runner, recording, console, code=code, real_time=real_time, command=command
@@ -92,7 +92,7 @@ def replay_on(
     patience: float = math.inf,
     variant: Callable[[], Variant] = Variant,
 ) -> Trace:
-    """`patience` limits the run in real seconds, however little of its own time has passed."""
+    """Replays a recording on a runner. `patience` limits the run in real seconds, not in its own."""
     runner.prepare()
     recording = runner.runnable(recording, console, command)
     recording.verify()

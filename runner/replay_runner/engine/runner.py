@@ -49,7 +49,7 @@ class Runner:
         *,
         forwarding: bool = False,
     ) -> None:
-        """Only a live fork has a forwarder."""
+        """`forwarding` starts a forwarder, which only a live fork has."""
         self._forwarding = forwarding
         self.project, self.store, self.backend_name = project, store, backend_name
         self.source = source or WorkingTree(project, store)
@@ -180,7 +180,7 @@ class Runner:
         return self.afresh(spec) if self.templates.obstacle else self.templates.fork_of(spec)
 
     async def check_fork(self, spec: RunSpec) -> None:
-        """After its run."""
+        """Raises WarmStartUnsafe if the forked run that has just ended was not faithful."""
         session = self.session
         if spec.start == Start.FROM_TEMPLATE and not await session.unless_failed(
             self.templates.was_faithful(session.sandbox)

@@ -274,7 +274,7 @@ class SandboxSession:
 
 
 def _certificates(bundle: bytes) -> Iterator[bytes]:
-    """Only these: a bundle file may hold a private key too."""
+    """Yields only the certificates of a bundle file, which may hold a private key too."""
     for block in bundle.split(b"-----BEGIN CERTIFICATE-----")[1:]:
         body, end, _ = block.partition(b"-----END CERTIFICATE-----")
         yield b"-----BEGIN CERTIFICATE-----" + body + end + b"\n"

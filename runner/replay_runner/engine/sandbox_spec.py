@@ -114,7 +114,7 @@ def _is_systems(path: str) -> bool:
 
 
 def _stand_ins(needs: Needs, shown: Sequence[Mount]) -> Iterator[Mount]:
-    """Where the recorded version of a program is gone, yields the one that its name leads to now."""
+    """Yields a mount for each program whose recorded version is gone: what its name leads to now."""
     for pin in needs.pins:
         is_gone = not os.path.isfile(_source_of(pin.path, shown))
         if is_gone and os.path.isfile(pin.called) and not is_provided(pin.path):

@@ -35,7 +35,7 @@ def words_of(contents: Iterable[Content], root: Path) -> ProjectWords:
 
 
 def redacted_tree(contents: list[Content], tree: Tree, redactor: Redactor) -> Iterator[Content]:
-    """`contents` are those of the tree."""
+    """Redacts the tree's `contents`, having learned the secrets of its ignored `.env` files."""
     # The shell may have loaded one that the agent never opens, and that is not stored.
     for path in filter(dotenv.is_dotenv, sorted(tree.ignored or ())):
         with contextlib.suppress(OSError):
@@ -69,7 +69,7 @@ def cleaned(contents: list[Content], redactor: Redactor) -> Iterator[Content]:
 
 
 def git_commit(root: Path) -> str:
-    """Nothing but a hash, since a link or a `ref:` can name any file."""
+    """Returns HEAD's commit, or "" unless it is a hash: a link or a `ref:` can name any file."""
     found = _head(root)
     return found if re.fullmatch("[0-9a-f]{4,64}", found) else ""
 

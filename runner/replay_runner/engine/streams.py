@@ -39,7 +39,7 @@ def _kind(descriptor: int, terminal: int | None) -> StreamKind:
 
 
 def _is_one_terminal(first: int, second: int) -> bool:
-    """It may be open under its own name, and as /dev/tty."""
+    """Whether two descriptors are one terminal, which may be open by its name and as /dev/tty."""
     if os.path.sameopenfile(first, second):
         return True
     try:

@@ -41,7 +41,7 @@ _CODE_OR_SETTINGS = re.compile(r"(.*\.(py[co]?|so|pth|zip|toml|cfg|ini)|(.*/)?\.
 
 @dataclass
 class _Experience:
-    """With one kind of agent."""
+    """What templates have shown so far about one kind of agent."""
 
     is_eager: bool = True
     """Whether to load also what is imported only after the agent could have set variables."""
@@ -228,7 +228,7 @@ class Templates:
         )
 
     async def was_faithful(self, sandbox: Sandbox) -> bool:
-        """After a fork's run. If it was not, the next template is more careful."""
+        """Whether the fork that just ran was faithful. If not, the next template is more careful."""
         _, _, text = await sandbox.get_file(NOTES)
         notes = [line.partition(" ")[::2] for line in text.decode(errors="replace").splitlines()]
         known = self._known

@@ -29,7 +29,7 @@ def was_recorded_here(store: Store, trace: Trace) -> bool:
 
 
 def _brings_code(trace: Trace) -> bool:
-    """One with a `source` is replayed with the user's own code, but a forged one could add to it."""
+    """Whether a trace holds code to run. A trace with a `source` should not, but may be forged."""
     if not trace.run.source or any((trace.snapshot, trace.of_type(FileChange))):
         return True
     return any(map(stdio.is_launch, trace.of_type(Http)))

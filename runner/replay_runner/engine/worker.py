@@ -15,7 +15,7 @@ _TIME_TO_CLEAN_UP = 30
 
 
 class Job(Protocol):
-    """It is pickled, and does its work in the worker."""
+    """Work that is pickled, and done in the worker."""
 
     def __enter__(self) -> object: ...
     def __exit__(self, *_: Any) -> None: ...
@@ -51,7 +51,7 @@ class Worker:
         return channel
 
     def do(self, task: object, context: object = None) -> Any:
-        """If the process dies, a new one is given the task once more.
+        """Runs a task in the process. If the process dies, a new one is given the task once more.
 
         `context` may be large: it is sent only when it is not the last one.
         """
@@ -90,7 +90,7 @@ class Worker:
             return process.wait()
 
     def close(self) -> None:
-        """From any thread. A trace that is under way is interrupted."""
+        """Stops the worker, from any thread. A trace that is under way is interrupted."""
         self._is_closed = True
         self._stop()
 

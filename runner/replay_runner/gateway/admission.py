@@ -67,7 +67,7 @@ class Admission:
         return [u for u in self._settings.upstreams.values() if (u.host, u.port) == server]
 
     def tunnel(self, authority: str, headers: Headers) -> Upstream | Refusal:
-        """For a CONNECT. Each request inside is admitted by itself."""
+        """Admits or refuses a CONNECT. Each request inside is admitted by itself."""
         if refusal := self._without_proxy_token(headers):
             return refusal
         found = self._upstreams_at(_server("https", authority))

@@ -29,7 +29,7 @@ def _make_key(path: Path) -> None:
 
 
 def stored_authority(store: Path) -> Authority:
-    """Its certificate follows from its key, so any copy of it stays valid."""
+    """Loads or makes the CA. Its certificate follows from its key, so any copy stays valid."""
     path = store / KEY_FILE
     if not path.exists():
         _make_key(path)

@@ -17,7 +17,7 @@ _NOT_OF_A_RESULT = ("id", "beside")
 
 
 def refused(refusal: Refusal) -> Response:
-    """In a shape that each SDK shows."""
+    """Returns a refusal as a response, in a shape that each SDK shows."""
     message = f"Replay Runner's gateway: {refusal.message}"
     error = {"type": "gateway_refusal", "code": refusal.status, "message": message}
     response = answers.made_up(

@@ -51,7 +51,7 @@ def _messages(raw: RawExchange, redactor: Redactor, origin: float) -> Iterator[S
 
 
 def to_entry(raw: RawExchange, redactor: Redactor, origin: float) -> Http:
-    """`origin` is the episode's start."""
+    """Returns a raw exchange decoded and redacted. `origin` is the episode's start."""
     if header(raw.headers, "content-type").partition("+")[0] == "application/grpc":
         raise Unreadable("it is gRPC")
     chunks = raw.request_data

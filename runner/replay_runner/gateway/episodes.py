@@ -172,7 +172,7 @@ class Episodes:
                 self._close(episode)
 
     def _retire(self, episode: Episode, cause: str = "") -> None:
-        """It takes no more requests. With a `cause`, more may come, and those lack their start."""
+        """Closes an episode to requests. With a `cause`, more may come, and those lack their start."""
         episode.patience = 0
         for key in episode.keys:
             if self._by_key.get(key) is episode:

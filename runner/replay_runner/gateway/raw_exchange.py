@@ -14,7 +14,7 @@ type Sender = Literal["agent", "server"]
 
 @dataclass(eq=False)
 class RawExchange:
-    """Its times are those of the monotonic clock."""
+    """An exchange as the gateway saw it. Its times are those of the monotonic clock."""
 
     method: str
     url: str

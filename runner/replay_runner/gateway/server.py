@@ -153,7 +153,7 @@ class Gateway:
         return await self._queue.close()
 
     def run(self, on_ready: Callable[[], None]) -> None:
-        """Until it is signalled."""
+        """Serves until the process is signalled."""
         most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         with contextlib.suppress(ValueError, OSError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))

@@ -60,7 +60,7 @@ class Upstream:
 
     @property
     def address(self) -> str:
-        """As a sandbox reports it."""
+        """The host and port, as a sandbox reports them."""
         return f"{bracketed(self.dialled_host)}:{self.port}"
 
     def covers(self, target: str) -> bool:
@@ -88,7 +88,7 @@ class Keep:
         return cls(share, "failures" in words)
 
     def samples(self, run_id: str) -> bool:
-        """By the id alone, so that several gateways choose the same episodes."""
+        """Whether an episode is sampled. Only the id counts, so that several gateways agree."""
         digest = hashlib.sha256(run_id.encode()).digest()
         return int.from_bytes(digest[:6]) < self.share * (1 << 48)
 

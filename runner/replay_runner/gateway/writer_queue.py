@@ -106,7 +106,7 @@ class WriterQueue:
         return True
 
     def write(self, episode_header: EpisodeHeader, raw: RawExchange | None = None) -> None:
-        """With no passage it only begins the trace."""
+        """Queues an exchange for the writer. With no exchange, only begins the trace."""
         if self._send(Write(episode_header, raw), raw.size if raw else _SEAL_COST):
             self._begun.add(episode_header.serial)
         elif raw:

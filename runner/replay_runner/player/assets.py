@@ -23,7 +23,7 @@ def _module_url(path: Path) -> str:
 
 
 def page(recording: str | None = None) -> str:
-    """With a run's JSON it needs no server, and may not speak to any."""
+    """Returns the page's HTML. With a run's JSON it needs no server, and may not speak to any."""
     styles = "".join(path.read_text("utf-8") for path in sorted(_FOLDER.glob("styles/*.css")))
     modules = (path for path in sorted(_FOLDER.glob("*.js")) if path.name != _EARLY)
     import_map = json.dumps({"imports": {path.name: _module_url(path) for path in modules}})

@@ -20,7 +20,7 @@ _LONGEST_FLAG = 128 * 1024 - 1  # Linux starts no program with a longer argument
 
 
 def _editable(value: object) -> str:
-    """As text, because a browser would round a long number."""
+    """Returns a value as JSON text, because a browser would round a long number."""
     return json.dumps(value, indent=2, ensure_ascii=False)
 
 
@@ -73,7 +73,7 @@ class _ToolCall(_Strict):
 
 
 class _Edit(_Strict):
-    """Only these reach the command, so a fork from the page is never live."""
+    """A fork's options. Only these reach the command, so a fork from the page is never live."""
 
     at: int = Field(ge=1)
     answer: str | None = None
@@ -86,7 +86,7 @@ class _Edit(_Strict):
 
 
 def flags_of(body: bytes) -> list[str]:
-    """For `replay fork`. Each is one word, so that text which starts with a dash stays text."""
+    """Returns an edit as `replay fork` flags, each one word, so that a leading dash stays text."""
     try:
         edit = _Edit.model_validate_json(body)
     except ValidationError as error:

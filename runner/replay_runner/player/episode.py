@@ -96,7 +96,7 @@ class Episode:
 
     @cached_property
     def _starts(self) -> list[float]:
-        """They never go back, though output is stamped before it gets its step."""
+        """The steps' start times, made monotonic: output is stamped before it gets its step."""
         return list(accumulate(self.outline.starts(), max))
 
     def step_at(self, seconds: float) -> int | None:
@@ -178,7 +178,7 @@ class Episode:
         return document | {"kind": document["row"]["kind"]}
 
     def context(self, step: int) -> Document | None:
-        """That of the last model call at or before the step."""
+        """Returns the context of the last model call at or before the step."""
         self._check(step)
         turn = next(self._conversations.before(step + 1), None)
         return context_of(turn, self._conversations) if turn else None

@@ -18,7 +18,7 @@ _SHOWN_OF_RUN = (
 
 
 class _Pool:
-    """Each call repeats its conversation, so documents are cut into pieces that are kept once."""
+    """Keeps each piece of the documents once, since each call repeats its conversation."""
 
     def __init__(self) -> None:
         self.pieces: dict[str, int] = {}

@@ -11,7 +11,7 @@ _LONGEST_TASK = 160
 
 
 def outcome_of(complete: bool, exit_status: int | None, has_failed: bool) -> str:
-    """`has_failed` is the word of a source that saw no exit."""
+    """Returns a run's outcome in a word. `has_failed` comes from a source that saw no exit."""
     if has_failed and exit_status is None:
         return "failed"
     if not complete:
@@ -26,12 +26,12 @@ def summary_outcome(summary: Summary) -> str:
 
 
 def was_cut_short(trace: Trace) -> bool:
-    """We stopped the agent at a minimized trace's end, so its exit status says nothing."""
+    """Whether we stopped the agent at a minimized trace's end, so that its status says nothing."""
     return bool(trace.exit and trace.exit.stopped_by == "end")
 
 
 def kind_of(summary: Summary) -> str:
-    """Its role, but that a fork is told from a plain replay."""
+    """Returns a trace's role, or "fork" for a replay that is a fork."""
     return "fork" if summary.role == "replay" and summary.fork_at else summary.role
 
 

@@ -123,7 +123,7 @@ class Outline:
         ]
 
     def possible_attempts(self) -> list[Http]:
-        """Each request that failed, and those that are equal to one."""
+        """Returns each request that failed, and the requests that are equal to a failed one."""
 
         def digest(request: _Request) -> bytes:
             return self._trace.blobs.body(request.get("body", "")).digest

@@ -69,7 +69,7 @@ def _listen(port: int) -> socket.socket:
 
 
 def serve(store: Store, port: int, announce: Callable[[str], None]) -> None:
-    """Until interrupted. `announce` gets the URL once it can be opened."""
+    """Serves the player until interrupted. `announce` gets the URL once it can be opened."""
     store.ids()  # a store that cannot be read should fail here, and not on the page
     sys.setswitchinterval(0.001)  # stepping must stay quick while a thread verifies or compares
     gc.set_threshold(200_000)  # an open trace is many objects and no garbage

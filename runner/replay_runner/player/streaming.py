@@ -38,7 +38,7 @@ def _prose(value: Any, key: str = "") -> Iterator[str]:
 
 
 def pieces_of(turn: Turn) -> list[Piece]:
-    """They always add up to the decoded answer: what cannot be placed comes at the end."""
+    """Returns timed pieces that add up to a streamed answer. What cannot be placed comes last."""
     response = turn.exchange.response
     if not (turn.call.streamed and response and len(response.chunks) > 1):
         return []

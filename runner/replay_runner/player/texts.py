@@ -30,7 +30,7 @@ def find(text: str, query: str) -> Document | None:
 
 
 def text_diff(old: bytes | None, new: bytes) -> list[tuple[str, str]] | None:
-    """By line, then by word within the lines that changed. None unless both are text."""
+    """Diffs by line, then by word within the changed lines. None unless both are text."""
     before, after = text_or_bytes(old or b""), text_or_bytes(new)
     if old is None or not (isinstance(before, str) and isinstance(after, str)):
         return None

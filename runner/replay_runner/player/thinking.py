@@ -24,7 +24,7 @@ def _written_out(call: ModelCall) -> str:
 
 
 def thinking_of(call: ModelCall) -> dict[str, str] | None:
-    """`source` keeps the provider's own reasoning apart from what was only read off the answer."""
+    """Returns a call's reasoning. Its `source` says if the provider gave it, or only the answer."""
     if call.reasoning.strip():
         return {"source": "provider", "text": call.reasoning}
     written = _written_out(call).strip()

@@ -38,7 +38,7 @@ class TraceCache:
             raise NotFound(str(error)) from None
 
     def trace(self, name: str) -> Trace:
-        """One of the caller's own. A trace cannot be read from two threads at once."""
+        """Opens a trace for the caller alone: a trace cannot be read from two threads at once."""
         return self._store.open(self.resolve(name))
 
     def _current(self, trace_id: str, head: str) -> Episode | None:
@@ -47,7 +47,7 @@ class TraceCache:
         return episode if is_pinned or version == stamp(self._store, trace_id) else None
 
     async def episode(self, name: str, head: str = "") -> Episode:
-        """`head` asks for the state that the caller already has of a run that is still growing."""
+        """Returns an open episode. `head` asks for the state that the caller has of a growing run."""
         trace_id = (
             await asyncio.to_thread(self.resolve, name) if name == "last" else self.resolve(name)
         )

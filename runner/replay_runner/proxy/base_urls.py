@@ -9,7 +9,7 @@ _TARGET = re.compile(r"(?:/token=([^/?]*))?/?([^/?]*)(.*)", re.DOTALL)
 
 
 class Target(NamedTuple):
-    """`/token=TOKEN/NAME/REST`, where the token may be left out."""
+    """A request target of the form `/token=TOKEN/NAME/REST`, where the token may be left out."""
 
     token: str
     name: str

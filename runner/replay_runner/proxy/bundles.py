@@ -19,7 +19,7 @@ def fingerprint(certificate: bytes) -> str:
 
 
 def certificates_in(text: bytes) -> dict[str, bytes]:
-    """Each certificate's DER form, by its fingerprint."""
+    """Returns each certificate's DER form, by its fingerprint."""
     found = {}
     for body in _BLOCK.findall(text):
         with contextlib.suppress(binascii.Error):

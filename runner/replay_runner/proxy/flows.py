@@ -63,7 +63,7 @@ def _plain(flow: http.HTTPFlow) -> Flow:
 
 
 def read(data: bytes) -> Iterator[Flow | None]:
-    """None stands for a flow that is not HTTP."""
+    """Yields each flow of a file, or None for a flow that is not HTTP."""
     number = 1
     try:
         for flow in FlowReader(io.BytesIO(data)).stream():

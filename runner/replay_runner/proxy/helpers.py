@@ -32,7 +32,7 @@ class Helper:
             )
 
     def dismiss(self) -> None:
-        """It then does what it would if we had been killed."""
+        """Closes the link, so that the helper does what it would if we had been killed."""
         self.channel.close()
         threading.Thread(target=self.process.wait, daemon=True).start()
 

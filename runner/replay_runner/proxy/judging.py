@@ -74,7 +74,7 @@ class Roots:
         return self._contexts[offers, checks]
 
     def standing_of(self, wire: UpstreamSocket, flaw: str = "-") -> Standing:
-        """For a connection whose chain has been verified."""
+        """Returns the standing of a connection whose chain has been verified."""
         anchor = bundles.fingerprint(wire.verified_chain[-1])
         if anchor in self._public:
             return Standing("public", anchor, flaw)

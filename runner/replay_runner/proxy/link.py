@@ -55,7 +55,7 @@ class Link:
     def __init__(
         self, on_message: Callable[[Message], None], on_end: Callable[[], None], peer: str = ""
     ) -> None:
-        """With the name of the `peer`, the traffic goes into the debug log."""
+        """`peer` names the other end, and puts the traffic into the debug log."""
 
         def on_frame(line: bytes, data: bytes) -> None:
             message = decode(line, data)
@@ -84,7 +84,7 @@ class Link:
 
 
 class LocalLink(Link):
-    """Both ends are in one process. Messages still arrive in a later turn of the loop."""
+    """A link with both ends in one process. Messages still arrive in a later turn of the loop."""
 
     def __init__(
         self,
@@ -113,7 +113,7 @@ class LocalLink(Link):
 
 
 def report_crashes(link: Link) -> None:
-    """After a bug here a request may be lost, so the run must not end in a verdict."""
+    """Sends the loop's errors to the runner. A bug may lose a request, so no verdict may follow."""
 
     def report(_loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
         error = context.get("exception")

@@ -22,7 +22,7 @@ class Message:
 
     @property
     def key(self) -> tuple[int, int]:
-        """Its connection and its stream, which is 0 for a message about the whole connection."""
+        """The connection and the stream, which is 0 for a message about the whole connection."""
         return self.connection, 0
 
 
@@ -173,7 +173,7 @@ class Tunnelled(Message):
 
 @dataclass
 class NotTunnelled(Message):
-    """Some of a proxy's refusal. Only the first part has a status, which is 0 for no answer."""
+    """A part of a proxy's refusal. Only the first part has a status, which is 0 for no answer."""
 
     status: int | None = None
     data: bytes = b""

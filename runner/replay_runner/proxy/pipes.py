@@ -8,7 +8,7 @@ _READ_SIZE = 1 << 16
 
 
 class Source:
-    """`on_data` gets b"" at the end."""
+    """Reads a pipe into `on_data`, which gets b"" at the end."""
 
     def __init__(self, descriptor: int, on_data: Callable[[bytes], None]) -> None:
         self._descriptor, self._on_data = descriptor, on_data
@@ -44,7 +44,7 @@ class Source:
 
 
 class Sink:
-    """While it is full, its `feeder` is not read; when its reader goes, so does the feeder."""
+    """Writes to a pipe. Its `feeder` is paused while it is full, and closed when its reader goes."""
 
     def __init__(self, descriptor: int, on_progress: Callable[[], None]) -> None:
         self._descriptor, self._on_progress = descriptor, on_progress
@@ -60,7 +60,7 @@ class Sink:
             self._send()
 
     def close(self) -> None:
-        """After what has been written."""
+        """Closes the pipe once all that was written has been sent."""
         self._is_ending = True
         self._send()
 

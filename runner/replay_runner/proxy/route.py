@@ -146,7 +146,7 @@ class Route:
                 self._listening = spawn(self._relay_refusal(wire if status else None))
 
     async def _relay_refusal(self, wire: UpstreamSocket | None) -> None:
-        """Until the agent asks again, as it does with a password, or the proxy hangs up."""
+        """Relays a proxy's refusal until it hangs up, or the agent asks again, as with a password."""
         with contextlib.suppress(OSError):
             while wire and (data := await wire.read()):
                 self._link.send(m.NotTunnelled(self._number, data=data))
@@ -263,7 +263,7 @@ class Route:
 
     @property
     def is_congested(self) -> bool:
-        """Some of a request is waiting for the server to take it."""
+        """Whether some of a request is waiting for the server to take it."""
         is_queued = any(not call.body.empty() for call, _ in self._calls.values())
         return is_queued or not all(wire.is_flushed for wire in self._wires)
 

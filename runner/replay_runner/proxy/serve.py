@@ -170,7 +170,7 @@ async def _main(runner: socket.socket, listener: socket.socket) -> None:
 
 
 def _clean_up(folder: Path) -> None:
-    """In case the runner was killed. The agent may go on writing for a moment."""
+    """Removes the folder in case the runner was killed. The agent may go on writing for a moment."""
     for pause in (0.5, 2, 10):
         time.sleep(pause)
         remove(folder)

@@ -17,5 +17,5 @@ class Standing:
         return f"{self.scope} {self.anchor} {self.flaw}"
 
     def with_one_bundle(self) -> "Standing":
-        """As it is in a sandbox, where one CA takes the place of the public and the machine's."""
+        """Returns the standing in a sandbox, where one CA replaces the public and the machine's."""
         return Standing("public", self.anchor, self.flaw) if self.scope == "machine" else self

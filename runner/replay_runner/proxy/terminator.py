@@ -298,7 +298,7 @@ class AgentConnection(asyncio.Protocol):
                     self._feed_http(http_events.ResponseEndOfMessage(stream))
 
     def _answer_tunnel(self, answer: bytes, host: str | None) -> None:
-        """With a host the tunnel is open, and what follows is read as a connection to that host."""
+        """Answers a CONNECT. With a host, what follows is read as a connection to that host."""
         early, self._for_tunnel = self._for_tunnel, None
         self._write(answer)
         self.flush()

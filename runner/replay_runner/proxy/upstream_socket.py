@@ -53,13 +53,13 @@ class UpstreamSocket(asyncio.Protocol):
         self.verified_chain = tls.get_verified_chain()
 
     async def wait(self) -> None:
-        """Until there is something to read, or the end."""
+        """Waits until there is something to read, or the connection has ended."""
         while self.is_quiet:
             self._changed.clear()
             await self._changed.wait()
 
     async def read(self) -> bytes:
-        """Empty at the end. A failure is raised only after all that came before it."""
+        """Returns the unread bytes, or b"" at the end. A failure is raised only after earlier data."""
         await self.wait()
         if not self.unread and self._error:
             raise self._error
@@ -80,7 +80,7 @@ class UpstreamSocket(asyncio.Protocol):
             self._transport.write_eof()
 
     async def flush(self) -> None:
-        """Until the kernel has every byte, so that they outlive this process."""
+        """Waits until the kernel has every byte, so that they outlive this process."""
         while not self.is_flushed:
             await asyncio.sleep(_RECHECK)
 

@@ -18,7 +18,7 @@ class Image:
 
 
 class Backend(Protocol):
-    """One backend object runs one sandbox. Its methods block."""
+    """Runs one sandbox. Its methods block."""
 
     name: str
     sandbox_id: str
@@ -85,7 +85,7 @@ def choose(name: str, *, needs_image: bool, needs_containers: bool = False) -> B
 
 
 def image_with_python(backend: Backend) -> str:
-    """For our own small agents. Empty where the backend can run this interpreter."""
+    """Returns an image for our own small agents, or "" where the backend can run this interpreter."""
     if not backend.bridge:
         return ""
     from replay_runner.sandbox.docker import DockerBackend

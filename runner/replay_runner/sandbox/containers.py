@@ -17,7 +17,7 @@ _LOG_LINES = 8
 
 
 class ToolContainer:
-    """Its methods block."""
+    """One tool's container. Its methods block."""
 
     def __init__(self, backend: DockerBackend, settings: ContainerSettings, root: Path) -> None:
         self._backend, self._api, self.settings = backend, backend.api, settings

@@ -40,7 +40,7 @@ def _host_mount_points() -> list[Path]:
 
 
 def _with_nested(mounts: list[Mount]) -> list[Mount]:
-    """Before Docker 25, what is mounted inside a read-only folder stays writable, so it is named too."""
+    """Adds the mounts inside read-only folders, which before Docker 25 stay writable unless named."""
     nested, points = [], _host_mount_points()
     for mount in (m for m in mounts if m.source and not m.writable):
         for point in (p for p in points if Path(mount.source) in p.parents and os.path.exists(p)):

@@ -71,7 +71,7 @@ def _link_target(link: Path) -> Path:
 
 
 def _folder_needs(folder: Path, depth: int = 0) -> Iterator[Path]:
-    """For a folder of programs."""
+    """Yields the paths that a folder of programs needs."""
     prefix = folder.parent
     if folder.name == "shims":  # pyenv, asdf and mise dispatch to versions kept beside them
         yield prefix

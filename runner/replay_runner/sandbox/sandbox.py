@@ -182,7 +182,7 @@ class Sandbox:
         self.send("resolved", lookup, response_code)
 
     def decide(self, attempt_id: int, error: int = 0) -> None:
-        """With no error the connection goes to the proxy."""
+        """Fails a connect() with `error`, or with none sends the connection to the proxy."""
         self.send("connected", attempt_id, _ON_LINUX.get(error, error))
 
     def divert(self, attempt_id: int, port: int) -> None:
@@ -210,11 +210,11 @@ class Sandbox:
         self.send("stall", attempt_id)
 
     def decide_spawn(self, spawn_id: int, mode: Literal["leave", "relay", "mock"]) -> None:
-        """Unless it is left alone, the child's input and output go through the proxy."""
+        """Lets a child start. Unless it is left alone, its input and output go through the proxy."""
         self.send("spawned", spawn_id, ("leave", "relay", "mock").index(mode))
 
     async def get_file(self, path: str) -> tuple[str, int, bytes]:
-        """Its type (file, folder, link, absent or unreadable), mode and content."""
+        """Returns a path's type (file, folder, link, absent or unreadable), mode and content."""
         reply = self._expect("file")
         self.send("get", data=os.fsencode(path))
         (kind, mode), data = await reply

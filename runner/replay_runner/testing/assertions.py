@@ -70,7 +70,7 @@ class Run:
             self._fail(f"{name} was called {times}; expected at least {least}", _listed(certain))
 
     def assert_writes(self, name: str, expected: int) -> None:
-        """So many different writes, and none twice. A retry with the same idempotency key is one."""
+        """Asserts `expected` different writes, none twice. A retry with its idempotency key is one."""
         if expected < 1:
             raise ValueError("to forbid a write, use assert_called(name, at_most=0).")
         made = self._actions(name)
@@ -87,7 +87,7 @@ class Run:
             self._fail(f"{name} made {writes}; expected {expected}", _listed(made))
 
     def assert_approved(self, name: str, *, action: str | None = None) -> None:
-        """Each call spent an earlier, granted approval of `action`, which is by default `name`."""
+        """Asserts that each call spent an earlier, granted approval of `action`, by default `name`."""
         made, unspent = self._actions(name), self._evidence.approvals()
         lacking = [
             a for a in made if not hooks.approval_for(action or name, a.arguments, a.at, unspent)
@@ -123,7 +123,7 @@ class Run:
         return made
 
     def _require_a_telling_run(self, absent: str | None) -> None:
-        """`absent` is a name that was not called, which counts only if it had its chance."""
+        """Fails if the run proves nothing. `absent`, a name not called, must have had its chance."""
         evidence = self._evidence
         if not self._allow_unanswered and (refused := list(evidence.unanswered())):
             self._fail(

@@ -94,7 +94,7 @@ class Evidence:
         return bool(self.end_step and replay_step and replay_step >= self.end_step)
 
     def unanswered(self) -> Iterator[str]:
-        """After one of these, the agent acts on an error of our making."""
+        """Yields the requests that had no answer, after which the agent acts on an error of ours."""
         by_step = {e.step: e for e in self._now.exchanges if not self._is_past_the_end(e.step)}
         for divergence in self.report.divergences:
             exchange = by_step.get(divergence.replay_step or 0)

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 @pytest.fixture
 def replay(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory) -> "Replay":
-    """`replay(FILE)` replays a bundle on the working tree, and returns the run to assert on."""
+    """Gives `replay(FILE)`, which replays a bundle on the working tree and returns the run."""
     from replay_runner.testing.replaying import Replay
 
     return Replay(request.path.parent, lambda: tmp_path_factory.mktemp("replay"))

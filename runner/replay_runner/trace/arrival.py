@@ -18,7 +18,7 @@ class Arrival(Model):
 
 
 def of(folder: Path) -> Arrival | None:
-    """None for a trace that was made here. One that cannot be read is an untrusted bundle's."""
+    """Returns a trace's arrival, or None if made here. An unreadable file means an untrusted bundle."""
     try:
         return Arrival.model_validate_json((folder / FILE).read_bytes())
     except FileNotFoundError:

@@ -36,7 +36,7 @@ def outside_run(
     redaction: Mapping[str, tuple[str, ...]] | None = None,
     runner_version: str = "",
 ) -> Run:
-    """It has no command, workspace or limits: a replay takes those from the project of the day.
+    """Returns a `Run` with no command, workspace or limits: a replay takes those from the project.
 
     `started` is the Unix time from which the events' times count. `lacks` names what is missing
     besides the process's own doings, which no outside source sees.

@@ -66,7 +66,7 @@ class Record:
 
 
 def _shared_length(first: bytes, second: bytes, limit: int, *, from_end: bool) -> int:
-    """By bisection, because comparing slices runs at memory speed and a loop does not."""
+    """Returns the length of a shared start or end. It bisects: slices compare faster than a loop."""
     low, high, view = 0, limit, memoryview(second)
     while low < high:
         middle = (low + high + 1) // 2

@@ -136,7 +136,7 @@ class Trace:
             raise DamagedTrace(self.id, f"its header says {header.id}, so its folder was renamed")
 
     def entry(self, link: chain.Link) -> Entry:
-        """That one alone is read."""
+        """Returns a link's entry, reading no other."""
         if link.clock not in self._parsed:
             with as_damage(self.id):
                 self._parsed[link.clock] = self._blobs.entry(link)
@@ -151,7 +151,7 @@ class Trace:
 
     @cached_property
     def events(self) -> list[Event]:
-        """In the order in which they began."""
+        """The events, in the order in which they began."""
         steps = (entry for entry in self._entries if not isinstance(entry, Run | Inputs | Fact))
         return sorted(steps, key=lambda event: event.step)
 
@@ -187,7 +187,7 @@ class Trace:
 
     @property
     def listed_tags(self) -> tuple[str, ...]:
-        """With `failed`, where an outside source saw the run fail."""
+        """The run's tags, with `failed` where an outside source saw the run fail."""
         has_failed = self.run.source and self.facts("failure")
         return (*self.run.tags, "failed") if has_failed else self.run.tags
 

@@ -22,11 +22,11 @@ _NONCE_BYTES = 12
 
 
 class SealError(InputError):
-    """There is no key, or not the right one."""
+    """The key is missing, or is not the right key."""
 
 
 class NoKey(SealError):
-    """None is set, and none can be read or made."""
+    """No key is set, and none can be read or made."""
 
 
 def key_path() -> Path:

@@ -73,7 +73,7 @@ def is_bundle(data: bytes) -> bool:
 
 
 def code_digest(items: Iterable[Item]) -> str:
-    """Of paths, permissions and contents, so that equal code has one digest wherever it is stored."""
+    """Hashes paths, permissions and contents, so that equal code has one digest wherever it is."""
     listed = sorted((item.path, item.type, item.mode, item.digest) for item in items)
     return f"sha256:{hashlib.sha256(json.dumps(listed).encode()).hexdigest()}"
 

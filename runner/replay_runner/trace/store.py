@@ -48,7 +48,7 @@ class Store:
         return index.summaries(self.root, self.ids())
 
     def resolve(self, name: str, *, replays: bool = False) -> str:
-        """`last` is the newest baseline, or with `replays` the newest replay."""
+        """Returns the id for a name. `last` is the newest baseline, or with `replays` the newest replay."""
         if _VALID_ID.fullmatch(name) and (self._traces / name).is_dir():
             return name
         ids = self.ids()
@@ -115,7 +115,7 @@ class Store:
             raise
 
     def discard(self, writer: "TraceWriter") -> None:
-        """For a trace whose agent never started."""
+        """Removes a trace whose agent never started."""
         writer.objects.keep_only([])
         shutil.rmtree(writer.folder, ignore_errors=True)
 
@@ -131,7 +131,7 @@ class Store:
         self._hide_from_git()
 
     def _hide_from_git(self) -> None:
-        """In a folder that has the user's files too, only our own names are ignored."""
+        """Writes the store's .gitignore. Where the user has files too, it names only ours."""
         path = self.root / ".gitignore"
         lines = path.read_bytes().splitlines() if path.exists() else []
         if b"*" in lines or not os.access(self.root, os.W_OK):

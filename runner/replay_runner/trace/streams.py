@@ -47,7 +47,7 @@ class Signal(Model):
 
 
 class Cue(Model):
-    """When keys, a new size or a signal came. It is the value of a `cue` fact, as JSON."""
+    """The arrival of keys, a new size or a signal. It is the value of a `cue` fact, as JSON."""
 
     output: Position = (0, 0)
     """How far the output had got, in the stream that `Streams.shown` names."""

@@ -14,7 +14,7 @@ _FOLDER = ".trials"
 
 
 class TrialStore(Store):
-    """It has the real store's `root`, which a replay must hide from its agent."""
+    """A store for trials. It has the real store's `root`, which a replay must hide from its agent."""
 
     def __init__(self, root: Path, folder: Path) -> None:
         super().__init__(root)

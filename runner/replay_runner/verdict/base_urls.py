@@ -23,7 +23,7 @@ def _backwards(exchange: Exchange) -> list[str]:
 
 
 def remedy(unused: Iterable[Exchange], replayed: Exchange) -> str:
-    """For a request that ends as a recorded one does, and goes to another server."""
+    """Returns advice if a request ends as a recorded one does but goes to another server, or ""."""
 
     def shared(exchange: Exchange) -> str:
         pairs = zip(_backwards(exchange), _backwards(replayed), strict=False)

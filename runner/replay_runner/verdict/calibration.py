@@ -57,7 +57,7 @@ def _shape(values: set[str]) -> tuple[_Kind, str]:
 
 
 def _patterns(samples: Sequence[str]) -> list[tuple[_Kind, str]]:
-    """One for each word that varies, anchored by the text before it. `samples[0]` is recorded."""
+    """Returns a pattern for each varying word, anchored by the text before. `samples[0]` is recorded."""
     for token in _TOKENS:
         pieces = [re.split(token, sample) for sample in samples]
         if all(other[::2] == pieces[0][::2] for other in pieces):

@@ -30,7 +30,7 @@ def _is_cut_short(old: Any, new: Any) -> bool:
 
 
 class Causes:
-    """For one pair of requests."""
+    """Names the causes of the differences in one pair of requests."""
 
     def __init__(self, recorded: Exchange, replayed: Exchange) -> None:
         hook = hook_of(recorded)

@@ -43,7 +43,7 @@ def _is_part_of_chromium(command: Command) -> bool:
 
 
 def _by_parent(trace: Trace) -> dict[int, list[Command]]:
-    """Without MCP servers, which a replay does not run, and without the parts of a browser."""
+    """Groups commands by parent, less a browser's parts and MCP servers, which a replay does not run."""
     servers = {e.origin.connection for e in trace.of_type(Http) if stdio.is_launch(e)}
     grouped = defaultdict(list)
     for command in trace.of_type(Command):

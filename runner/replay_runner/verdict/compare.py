@@ -32,7 +32,7 @@ _MOST_NAMED = 20
 def _in_order_of_cause(
     on_the_wire: list[Divergence], paired: list[tuple[int, int]], replayed: Trace
 ) -> list[Divergence]:
-    """As the replay met them. A missing step is met at the first request that came after it."""
+    """Sorts divergences as the replay met them. A missing step is met at the next request after it."""
 
     ends = {command.step: command.ended_at for command in replayed.of_type(Command)}
     begun = [event for event in replayed.events if isinstance(event, Http | Connection | Command)]

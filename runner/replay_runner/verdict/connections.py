@@ -18,7 +18,7 @@ _CERTIFICATE_REMEDY = (
 
 
 def _by_address(side: Ownership) -> dict[str, list[Connection]]:
-    """Without the agent's knocks on its own servers, whose number depends on how fast they start."""
+    """Groups connections by address, less refusals by the agent's own servers, which vary with timing."""
     own = {
         f"{host}:{fact.value}"
         for fact in side.trace.facts("own port")

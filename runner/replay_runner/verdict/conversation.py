@@ -29,7 +29,7 @@ _OF_THE_WIRE = ("stream", "stream_options", "anthropic_version")
 
 
 def parameters(given: Mapping[str, Any]) -> Object:
-    """Under one name each, whichever API they were meant for."""
+    """Returns the parameters under one name each, whichever API they were meant for."""
     named = {
         _NAMES.get(key, key): value
         for key, value in given.items()
@@ -51,7 +51,7 @@ def _by_value(value: Any) -> str:
 
 
 class _CallNames:
-    """Some APIs have no ids for tool calls. What counts is which call a result answers."""
+    """Names tool calls, and gives each result its call's name. Some APIs have no ids for calls."""
 
     def __init__(self, *, keep_ids: bool) -> None:
         self._keep_ids = keep_ids

@@ -17,7 +17,7 @@ def may_bind_secrets(run: Run) -> bool:
 
 
 def facts_of(trace: Trace, files: Callable[[], Iterable[Content]] | None = None) -> RunFacts:
-    """`files` stands in for the trace's own snapshot."""
+    """Returns a trace's facts for matching. `files` stands in for the trace's own snapshot."""
     run = trace.run
 
     def inputs() -> Iterator[bytes]:

@@ -124,7 +124,7 @@ class FileComparer:
             self._findings.not_compared.append(f"{reason}: {', '.join(names)}")
 
     def list_only(self) -> None:
-        """Where there is nothing to compare them with, they are still effects."""
+        """Lists the replay's changed files as effects, where there is nothing to compare them with."""
         self._findings.effects += [
             Effect(kind="file", subject=f"{c.change} {c.path}", status="new", replay_step=c.step)
             for c in self._replayed.of_type(FileChange)

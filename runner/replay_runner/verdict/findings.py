@@ -49,7 +49,7 @@ def _at(place: Place, difference: Difference) -> dict[str, Any]:
 
 
 def folded(divergences: list[Divergence]) -> list[Divergence]:
-    """Also keeps the changed lines of one output or file together."""
+    """Folds each echo under its first cause, and keeps an output's or a file's changed lines together."""
     groups: list[list[Divergence]] = []
     by_edit: dict[object, int] = {}
     known_edits: dict[tuple[str, str], frozenset[tuple[str, str]]] = {}

@@ -36,7 +36,7 @@ def compare_git(recorded: Trace, replayed: Trace, ending: Ending, findings: Find
 
 
 def same_objects(recorded: Trace, replayed: Trace, rules: Rules) -> dict[str, str]:
-    """For each new commit or file of the replay's that means the same under another id, that id.
+    """Maps the replay's new commits and files to the recorded ids that mean the same.
 
     It is the evidence on which such ids are tolerated in prompts, commands and output.
     """
@@ -50,7 +50,7 @@ def same_objects(recorded: Trace, replayed: Trace, rules: Rules) -> dict[str, st
 
 
 def _in_order(change: RefChange) -> list[Commit]:
-    """Each commit after its parents, in an order that depends on the graph alone."""
+    """Returns the commits, each after its parents, in an order that depends on the graph alone."""
     commits = {commit.id: commit for commit in change.commits}
     ordered: list[Commit] = []
     waiting: list[str | Commit] = [change.tag.target if change.tag else change.after]
@@ -136,7 +136,7 @@ class _GitComparer:
         return not comparison.real
 
     def _as_recorded(self, text: str) -> str:
-        """With the id of each paired commit, whole or short, in place of the replay's."""
+        """Puts each paired commit's recorded id, whole or short, in place of the replay's."""
 
         def recorded(found: re.Match[str]) -> str:
             pairs = self._paired.get(found[0][:_SHORTEST_ID], {}).items()
@@ -341,7 +341,7 @@ class _GitComparer:
 
     @cached_property
     def _digests(self) -> list[dict[str, str]]:
-        """Of each run's files as it began, by absolute path."""
+        """The digests of each run's files as the run began, by absolute path."""
         return [
             {
                 os.path.join(t.run.workspace, item.path): item.digest

@@ -86,6 +86,6 @@ class Movement:
         return row in self._beginnings
 
     def moves(self, row: str) -> bool:
-        """Not so a counter at the value at which it came to rest."""
+        """Whether a row moves by itself. A counter at the value at which it came to rest does not."""
         words = words_of(row)
         return not words or words in self._spinners or row in self._counted_on

@@ -74,7 +74,7 @@ def _fields(exchange: Exchange) -> dict[str, Any]:
 
 
 def compare(comparer: Comparer, recorded: Exchange, replayed: Exchange) -> Comparison:
-    """Where the caller hung up, only as far as it had read."""
+    """Compares two replies. Where the caller hung up, only as far as the caller had read."""
     if was_abandoned(recorded):
         replayed = replayed.model_copy(update={"ending": recorded.ending})
     old, new = _fields(recorded), _fields(replayed)

@@ -69,7 +69,7 @@ class ResultComparer:
             self._findings.tolerate(place, comparison.tolerated)
 
     def check_exit(self) -> None:
-        """With no recorded exit, a failure passes only where the source saw the run go wrong."""
+        """Checks an exit with none recorded. A failure passes only if the source saw the run go wrong."""
         new = self._replayed.exit
         if new and new.stopped_by == "replay":
             new = None

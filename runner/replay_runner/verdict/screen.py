@@ -153,7 +153,7 @@ def _without_mask(line: str) -> str:
 def compare_passing_rows(
     recorded: Screen, replayed: Screen, compare: Callable[[str, str], Comparison]
 ) -> Iterator[Comparison]:
-    """Those that are no longer there at the end."""
+    """Compares the rows that are no longer on the screen at the end."""
     movement = Movement([*recorded.redrawn, *replayed.redrawn])
     olds, news = _only_in(recorded, replayed, movement), _only_in(replayed, recorded, movement)
     by_outline: dict[Outline, list[str]] = defaultdict(list)

@@ -92,7 +92,7 @@ class SourceMask:
 
     @cached_property
     def _counted(self) -> set[bytes]:
-        """So do those of the agent's callers, and what a pattern hid that is no credential."""
+        """The secrets that count: the issued, the callers', and non-credentials that a pattern hid."""
         given = (fact.value for trace in self._outside for fact in trace.facts("given"))
         callers = (name for trace in self._outside for name in callers_secrets(trace.of_type(Http)))
         return self._issued | set(map(os.fsencode, (*given, *callers)))
@@ -112,7 +112,7 @@ class SourceMask:
         return said_in(exchange) if "wire" in self.lacks else None
 
     def on_the_wire(self, recorded: Exchange, request: Request) -> Exchange:
-        """With its answer in the format that `request` asks for, where the source kept none."""
+        """Rebuilds an answer in the format that `request` asks for, where the source kept none."""
         response = recorded.response
         if "wire" not in self.lacks or not response or response.status != 200:
             return recorded

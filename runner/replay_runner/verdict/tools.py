@@ -9,7 +9,7 @@ from replay_runner.verdict.report import Divergence
 
 
 def check_approvals(replayed: Trace, recorded_steps: dict[int, int], findings: Findings) -> None:
-    """Also where the recording did the same. `recorded_steps` maps the replay's steps."""
+    """Reports each unapproved guarded call, even if recorded so. `recorded_steps` maps replay steps."""
     for hook in hooks.unapproved(hooks.hooks_in(replayed.of_type(Http))):
         step = hook.exchange.step
         findings.divergences.append(

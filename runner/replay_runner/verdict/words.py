@@ -21,7 +21,7 @@ def shared_start(first: list[str], second: list[str]) -> int:
 
 
 def segments(recorded: str, replayed: str) -> list[tuple[str, str]]:
-    """Both texts, cut into pairs of pieces that are equal where nothing changed."""
+    """Cuts both texts into pairs of pieces that are equal where nothing changed."""
     old, new = _WORDS.findall(recorded), _WORDS.findall(replayed)
     head = shared_start(old, new)
     tail = shared_start(old[head:][::-1], new[head:][::-1])

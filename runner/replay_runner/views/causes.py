@@ -29,7 +29,7 @@ _TEMPORARY = ("/tmp/", "/var/tmp/", "/dev/shm/", "/run/")
 
 
 def _words(text: str) -> str:
-    """Without the quoting that a shell's wrapper adds."""
+    """Returns a text's words, without the quoting that a shell's wrapper adds."""
     return f" {' '.join(re.findall(r'[\w./-]+', text))} "
 
 
@@ -131,7 +131,7 @@ class Causes:
             self._places[step] = replace(self._places[step], is_asked=True)
 
     def _place_of(self, command: Command, best: dict[_Request, tuple[int, int]]) -> _Place:
-        """`best` keeps the shortest command that holds each call's words, with its length."""
+        """Finds a command's tool call. `best` keeps each call's shortest command, with its length."""
         line, candidates = _words(" ".join(command.arguments)), self._open_at(command.step)
         holding = [r for r in candidates if r.command_words.strip() and r.command_words in line]
         if holding:

@@ -69,7 +69,7 @@ class Turn:
 
     @cached_property
     def dialogue(self) -> list[int]:
-        """Without system prompts, which hold the time or change on a hand-off."""
+        """The messages' prints, less system prompts, which hold the time or change on a hand-off."""
         pairs = zip(self.prints, self.messages, strict=True)
         return [mark for mark, message in pairs if message.role not in INSTRUCTING]
 
@@ -92,7 +92,7 @@ class Turn:
         )
 
     def surely_continues(self, earlier: "Turn") -> bool:
-        """It goes on from that very answer, with all of the history or a window that slides."""
+        """Whether this call goes on from that very answer, with all the history or a sliding window."""
         if self.extends(earlier):
             return self.repeats_answer_of(earlier)
         latest = next((m for m in reversed(self.messages) if m.role == "assistant"), None)
@@ -122,13 +122,13 @@ class Conversations:
 
     @classmethod
     def on_demand(cls, steps: list[int], exchange_at: Callable[[int], Http]) -> "Conversations":
-        """`steps` are those that may be model calls. Each is read when it is needed."""
+        """Returns conversations that read each of `steps`, the possible model calls, only when needed."""
         made = cls(())
         made._steps, made._candidate = steps, lambda index: exchange_at(steps[index])
         return made
 
     def turn(self, step: int) -> Turn | None:
-        """None for a step that is no model call."""
+        """Returns a step's turn, or None for a step that is no model call."""
         index = bisect_left(self._steps, step)
         return self._at(index) if self._steps[index : index + 1] == [step] else None
 

@@ -25,7 +25,7 @@ def _lines(text: str) -> list[str]:
 
 
 def unified(old: bytes | None, new: bytes | None) -> str | None:
-    """Without the two lines that name the file. None unless both are known, text and not huge."""
+    """Returns a diff without its two header lines. None unless both sides are known, text and not huge."""
     before, after = text_or_bytes(old or b""), text_or_bytes(new or b"")
     if old is None or new is None or not (isinstance(before, str) and isinstance(after, str)):
         return None
@@ -48,7 +48,7 @@ class Diffs:
         return {item.path: data for item, data in self._trace.objects.contents(items)}
 
     def of_files(self, changes: Iterable[FileChange]) -> dict[int, str | None]:
-        """By step. Each is from before the run to after it."""
+        """Returns each file's diff from before the run to after it, by step."""
         files = [change for change in changes if change.type == "file"]
         earlier = self._earlier(change.path for change in files)
         return {

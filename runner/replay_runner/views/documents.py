@@ -44,7 +44,7 @@ def _content(body: Body) -> Document:
 
 
 def attempts(exchanges: list[Http]) -> dict[int, tuple[int, int]]:
-    """For each step of a call that was retried: the call's first step, and the attempt's number."""
+    """Maps each step of a retried call to the call's first step and the attempt's number."""
     found: dict[int, tuple[int, int]] = {}
     failed: dict[object, Http] = {}
     for exchange in exchanges:
@@ -180,7 +180,7 @@ def _started_by(trace: Trace, step: int) -> list[Document]:
 
 
 def trace_document(trace: Trace, step: int | None = None) -> Document:
-    """With a step: that event alone, with its bodies."""
+    """Returns a trace's document. With a step, it has that event alone, with its bodies."""
     exchanges = trace.of_type(Http)
     events, calls, retries = [], [], attempts(exchanges)
     annotations, conversations = tools.Annotations(trace), Conversations(exchanges)

@@ -145,7 +145,7 @@ class Watcher:
                     break
 
     def _failed_results(self, earlier: Turn | None, turn: Turn) -> Iterator[Flag]:
-        """For tools that ran inside the agent, whose failure shows only in the next request."""
+        """Flags tools that ran inside the agent, whose failure shows only in the next request."""
         fresh = list(turn.call.hosted_results)
         if earlier and self._last_tool_error <= earlier.step and turn.prints != earlier.prints:
             for message in reversed(turn.messages):

@@ -16,7 +16,7 @@ _MOST_CHANGES = 6
 
 
 def word_diff(recorded: str, replayed: str) -> str:
-    """`the [-old-]{+new+} word`, with long unchanged stretches left out."""
+    """Returns a diff such as `the [-old-]{+new+} word`, with long unchanged stretches left out."""
     pieces, segments = [], words.segments(recorded, replayed)
     for index, (old, new) in enumerate(segments[: 2 * _MOST_CHANGES + 1]):
         if old != new:

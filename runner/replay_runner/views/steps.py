@@ -38,7 +38,7 @@ def ending_of(command: Document) -> str:
 
 
 def command_summary(event: Document) -> str:
-    """As the model wrote it, where it did: an agent wraps that in a long line of its own."""
+    """Returns a command and its ending. The model's wording is preferred to the agent's long wrapper."""
     line = f"$ {event['asked_as']}" if "asked_as" in event else shlex.join(event["arguments"])
     return f"{one_line(line, 80)} → {ending_of(event)}"
 

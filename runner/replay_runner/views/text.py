@@ -19,7 +19,7 @@ def one_line(text: str, width: int = 100) -> str:
 
 
 def brief(text: str, width: int) -> str:
-    """Its first words, with any white space between them made one blank."""
+    """Returns a text's first words, with any white space between them made one blank."""
     line = " ".join(text[: 4 * width].split())
     return line if len(line) <= width else line[: width - 1] + "…"
 

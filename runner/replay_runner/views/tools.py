@@ -88,7 +88,7 @@ def failure(part: Document) -> str:
 
 
 def summary(event: Document) -> str:
-    """One line for a step that has `mcp` or `hook`."""
+    """Returns one line for a step that has `mcp` or `hook`."""
     part = event.get("mcp") or event["hook"]
     words = [part.get("server"), part.get("method"), part.get("name")]
     given = part.get("arguments") or part.get("details") or part.get("command")
@@ -99,7 +99,7 @@ def summary(event: Document) -> str:
 
 
 def audit_fields(trace: Trace) -> Document:
-    """Only those that the hooks reported."""
+    """Returns the audit fields that the hooks reported."""
     reported = hooks.hooks_in(trace.of_type(Http))
     fields: Document = {}
     for hook in reported:

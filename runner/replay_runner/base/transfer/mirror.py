@@ -78,7 +78,7 @@ class Mirror:
             self._restore_folders()
 
     def _walk(self) -> Iterator[tuple[str, os.stat_result]]:
-        """On the host, what this user cannot read is absent. The copy's owner can read it all."""
+        """Yields each path and status. The host skips what this user cannot read; the copy reads all."""
         pending, self._special = ["."], []
         while pending:
             path = pending.pop()
@@ -215,7 +215,7 @@ class Mirror:
                         self._remember(path, place.lstat(), b"", 0)
 
     def _is_as_known(self, path: str) -> bool:
-        """Its change time aside, which also moves when another name of the file is replaced."""
+        """Whether a path is unchanged but for its ctime, which moves when a hard link is replaced."""
         known, status = self._known.get(path), (self._root / path).lstat()
         return known is not None and known.stamp[:4] == self._stamp(path, status)[:4]
 

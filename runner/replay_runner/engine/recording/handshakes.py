@@ -87,7 +87,7 @@ class Handshakes:
     async def _look_again(
         self, verdict: m.Certify, attempt: Attempt, hello: m.Hello, heard: int
     ) -> None:
-        """Before a client is refused or passed on, its CA files must all be known."""
+        """Decides again once the client's CA files are all known, before it is refused or passed on."""
         if (attempt.process, attempt.address) not in self._waited_for:
             await self.reach.until_client_waits(attempt, self._recorder.sandbox.catch_up)
             self._waited_for.add((attempt.process, attempt.address))

@@ -17,7 +17,7 @@ def is_ip_address(host: str) -> bool:
 
 
 def _spelled(address: str) -> str:
-    """As the init spells it."""
+    """Returns an address as the init spells it."""
     return address.partition("%")[0].removeprefix("::ffff:")
 
 

@@ -67,7 +67,7 @@ class Recorder(Answerer):
             self._warn(self.log.redactor.text(text))
 
     def on_input_taken(self) -> None:
-        """`RecordedInput` hears of that."""
+        """Does nothing: `RecordedInput` is told instead."""
 
     def on_lookup(self, lookup: int, name: str) -> None:
         if name in self._resolved:

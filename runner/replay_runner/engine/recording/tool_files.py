@@ -42,14 +42,14 @@ class ToolFiles:
         self._log.touch(path, process, program)
 
     def give_to_agent(self, owners: Iterable[int]) -> None:
-        """For children that were no servers after all."""
+        """Credits the agent with the files of children that were no servers after all."""
         for owner in owners:
             touched = self._touched.pop(owner, {}) | self._outside.pop(owner, {})
             for path, toucher in touched.items():
                 self.touched_by_agent(path, *toucher)
 
     def due(self, owner: int, answer: bytes) -> dict[str, tuple[int, str]]:
-        """Outside the workspace, only the files that the answer names."""
+        """Returns an owner's files to save. Outside the workspace, only those that the answer names."""
         named = map(os.fsdecode, _ABSOLUTE_PATH.findall(answer))
         written = self._outside.get(owner, {})
         mentioned = [p for p in named if p in written or p.startswith("/tmp/")][:_MOST_MENTIONED]

@@ -49,7 +49,7 @@ def _signs_of_use(name: str, value: str) -> Iterator[bytes]:
 
 
 def _redacted(name: str, value: str, redactor: Redactor) -> str:
-    """With its name in front, so that a password that is too plain to be found alone goes too."""
+    """Redacts a value with its name in front, so that a password too plain to find alone goes too."""
     pair = redactor.text(f"{name}={value}")
     return pair[len(name) + 1 :] if pair.startswith(f"{name}=") else redactor.text(value)
 
@@ -79,7 +79,7 @@ class RecordedVariables:
 
     @contextlib.contextmanager
     def not_looking(self) -> Iterator[None]:
-        """For the trace's first entry, which names every variable."""
+        """Suspends the search for used variables, for the first entry, which names them all."""
         self._redactor.on_text = None
         yield
         self._redactor.on_text = self.look_into

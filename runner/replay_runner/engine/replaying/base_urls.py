@@ -14,9 +14,10 @@ from replay_runner.trace.reader import Trace
 
 
 class BaseUrls:
-    """Any server may have a path such as /openai, so only a gateway's address is taken for one.
+    """Resolves requests to a gateway's base URL. Any other server may have a path such as /openai.
 
-    That is the recorded address, loopback, or one that the agent was given in a variable.
+    A gateway's address is the recorded one, loopback, or one that the agent was given in a
+    variable.
     """
 
     def __init__(self, recording: Trace, log: RunLog) -> None:

@@ -36,7 +36,7 @@ def _stubs(seen: Seen, held: Mapping[str, Item]) -> Iterator[tuple[str, Item]]:
 
 
 def starting_files(recording: Trace, seen: Seen, snapshot: Sequence[Item]) -> StartingFiles:
-    """`snapshot` is the recording's own, or the current code's."""
+    """Returns a replay's starting files. `snapshot` is the recording's own, or the current code's."""
     workspace = recording.run.workspace
     held = {os.path.join(workspace, item.path): item for item in snapshot}
     recorded = {os.path.join(workspace, item.path): item for item in recording.snapshot}

@@ -91,7 +91,7 @@ class InboundDriver:
             await asyncio.wait(earlier)
 
     def _fitted(self, request: Request) -> Request:
-        """With the ids that this run has made, and the placeholders that its agent was given."""
+        """Returns a request with this run's ids, and the placeholders that its agent was given."""
         notes = self._log.redactor.vault.notes.items()
         named = {PREFIX + key.encode(): note.partition(" ")[0].encode() for key, note in notes}
         changes = {old: new for old, new in named.items() if new.startswith(PREFIX)}

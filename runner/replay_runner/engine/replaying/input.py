@@ -33,7 +33,7 @@ async def give_input(recording: Trace, answerer: Answerer, clock: ReplayClock) -
 
 
 def _keys_of(cues: list[Cue], stdin: bytes) -> list[bytes]:
-    """Where redaction has made a line longer, the keys before its Enter get the rest."""
+    """Returns each cue's keys. Where redaction lengthened a line, the keys before Enter get the rest."""
     offset, keys, start = offsets_in(stdin), [b""] * len(cues), 0
     before: int | None = None
     for index, cue in enumerate(cues):

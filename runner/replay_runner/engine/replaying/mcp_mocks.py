@@ -48,7 +48,7 @@ class McpMocks:
         return ""
 
     def miss(self, asked: Exchange) -> Response | None:
-        """In MCP's own terms, so that the client neither hangs nor drops the session."""
+        """Returns an MCP error for a miss, so that the client neither hangs nor drops the session."""
         messages = jsonrpc.in_body(asked.request.body.read())
         requests = list(filter(jsonrpc.is_request, messages))
         if not requests:

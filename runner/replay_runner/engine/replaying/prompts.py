@@ -22,7 +22,7 @@ class _ShownWords:
         self._scrolled: Counter[str] = Counter()
 
     def after(self, data: bytes) -> Counter[str]:
-        """Those on the screen, once this is shown too."""
+        """Feeds `data` to the display, and returns the words that are then on the screen."""
         self.display.feed(data)
         self._scrolled.update(_words(self.display.scrolled))
         self.display.scrolled.clear()
@@ -40,7 +40,7 @@ class _ShownWords:
 
 
 class Prompts:
-    """In a pipe that is a position. On a terminal it is the words that came since the last cue."""
+    """Tracks the output that a cue awaits: a position in a pipe, or on a terminal the cue's new words."""
 
     def __init__(self, recording: Trace) -> None:
         streams = recording.run.streams

@@ -112,7 +112,7 @@ class Replayer(Answerer):
         self.clock.note_activity()
 
     def on_spawn(self, child: Spawn) -> None:
-        """One that was not recorded runs, with no way out. If it speaks MCP, it is mocked too."""
+        """Mocks a recorded child. Any other runs with no way out, and is mocked if it speaks MCP."""
         self.clock.note_activity()
         self.children.tap(child, is_replay=True, address=self._mcp.take_session(child.command))
 
@@ -331,7 +331,7 @@ class Replayer(Answerer):
         )
 
     async def _end_early(self) -> None:
-        """Once the agent has had, and dealt with, all that a minimized trace holds."""
+        """Ends the run once the agent has had, and dealt with, all that a minimized trace holds."""
         await self.clock.turn(self._last_finish + PROMPT_END)
         await self.clock.settle()
         self._on_end()

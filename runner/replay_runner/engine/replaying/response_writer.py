@@ -30,7 +30,7 @@ class ResponseWriter:
     def chunks(
         self, pending: PendingExchange, wire: Sequence[bytes], decoded: Sequence[bytes] = ()
     ) -> None:
-        """Only `decoded` goes into the trace."""
+        """Sends `wire` to the agent. Only `decoded` goes into the trace."""
         self._send(m.ResponseData(*pending.key, b"".join(wire), list(map(len, wire))))
         now = self._log.now()
         pending.pieces += [(data, now) for data in decoded]
@@ -47,7 +47,7 @@ class ResponseWriter:
     def at_once(
         self, pending: PendingExchange, response: Response, recorded: Exchange | None = None
     ) -> None:
-        """`recorded` is the exchange whose ids the response holds, if it is not made up."""
+        """Sends a whole response. `recorded` is the exchange whose ids it holds, unless it is made up."""
         request = self._answerer.request_of(pending)
         bound = self._answerer.stand_ins.in_answer(
             response, self._comparer.substitutions if recorded else {}

@@ -24,7 +24,7 @@ type FutureSubstitute = Coroutine[Any, Any, Substitute]
 
 
 class Variant:
-    """By itself it changes nothing. One object serves one run."""
+    """The hooks by which a fork alters one run. This base class changes nothing."""
 
     def describe(self, run: Run, redactor: Redactor) -> Run:
         return run

@@ -9,7 +9,7 @@ _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def to_json(value: object) -> str:
-    """On one line. A NaN becomes a string, and a byte that is not UTF-8 becomes U+FFFD."""
+    """Returns JSON on one line. A NaN becomes a string, and a byte that is not UTF-8 becomes U+FFFD."""
     try:
         text = json.dumps(value, ensure_ascii=False, allow_nan=False)
     except ValueError:

@@ -174,7 +174,7 @@ def _encoded(trace: Trace, number: int, span: _Span) -> str:
 
 
 def write(trace: Trace, path: Path) -> None:
-    """On one line, which is also what the Collector's file receiver reads."""
+    """Writes the spans on one line, which is also what the Collector's file receiver reads."""
     run = trace.run
     service = {
         "service.name": run.meta.get("agent_name") or "agent",

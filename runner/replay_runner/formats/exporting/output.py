@@ -38,7 +38,7 @@ def staged(output: Path, store_root: Path) -> Iterator[Path]:
 
 
 def destination(path: Path) -> Path:
-    """Where the path that `staged` gave will end up."""
+    """Returns where the path that `staged` gave will end up."""
     return path.parent.parent / path.name
 
 

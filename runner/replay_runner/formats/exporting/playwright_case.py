@@ -79,7 +79,7 @@ def _is_page(exchange: Http) -> bool:
 
 
 def _title(page: Http) -> str | None:
-    """Only where any browser would read the same, whatever it takes the charset to be."""
+    """Returns a page's title, if any browser would read the same whatever charset it assumes."""
     assert page.response
     html = page.response.body.read()
     found = _TITLE.search(html)

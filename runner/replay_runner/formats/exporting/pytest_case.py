@@ -42,7 +42,7 @@ def _check(trace: Trace, project: Project) -> None:
 
 
 def _way_to_project(root: Path, folder: Path) -> str:
-    """Empty where a fresh clone will show it."""
+    """Returns the path from a folder to the project's root, or "" where a fresh clone will show it."""
     return "" if root_in_a_clone(folder) == root else os.path.relpath(root, folder)
 
 

@@ -7,7 +7,7 @@ from replay_runner.base.errors import InputError
 
 
 def literal(text: str) -> str:
-    """`repr` escapes line breaks and whatever else does not print."""
+    """Returns text as a Python literal. `repr` escapes line breaks and all else that does not print."""
     quoted = repr(text)
     return quoted if '"' in text else f'"{quoted[1:-1]}"'
 

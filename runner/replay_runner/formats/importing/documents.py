@@ -48,7 +48,7 @@ def text_of(data: bytes) -> str:
 
 
 def json_documents(text: str) -> Iterator[Any]:
-    """One document, or several in a row, as in JSON Lines."""
+    """Yields the text's JSON document, or several in a row, as in JSON Lines."""
     if (whole := parse(text, default=_UNREAD)) is not _UNREAD:
         yield whole
         return
@@ -73,7 +73,7 @@ _SafeLoader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 class _Loader(_SafeLoader):  # type: ignore[misc]
-    """Also reads the harmless tags that Python 2 and Ruby wrote."""
+    """A safe YAML loader that also reads the harmless tags that Python 2 and Ruby wrote."""
 
 
 for _tag in ("timestamp", "value", "python/str", "python/unicode"):
@@ -83,7 +83,7 @@ _Loader.add_constructor("!binary", _Loader.construct_yaml_binary)
 
 
 def _check_growth(text: str) -> None:
-    """Before anything is built: an alias repeats a whole tree, and deep ones overflow the C stack."""
+    """Refuses huge or deep YAML unbuilt: an alias repeats a tree, and depth overflows the C stack."""
     sizes: dict[str | None, int] = {}
     opened: list[tuple[str | None, int]] = []
     size = 0

@@ -129,7 +129,7 @@ def _pollys_chunks(content: _Content, headers: Headers, place: str) -> bytes | N
 
 
 def _body(content: _Content, headers: Headers, place: str) -> bytes | None:
-    """None where the file does not hold it."""
+    """Returns a body's bytes, or None where the file does not hold the body."""
     if not content.text:
         if content.params and "urlencoded" in content.mime_type:
             return urlencode(list(_pairs(content.params))).encode()
@@ -185,7 +185,7 @@ def _messages(entry: _Entry, start: float, place: str) -> Iterator[SocketMessage
 def _exchange(
     shaper: normalize.Normalizer, entry: _Entry, start: float, place: str
 ) -> tuple[Http, bool]:
-    """And whether both its bodies are there."""
+    """Returns an entry's exchange, and whether both its bodies are there."""
     asked, answer = entry.request, entry.response
     headers = _headers(asked.headers, asked.post_data)
     sent = _body(asked.post_data, headers, place)

@@ -12,7 +12,7 @@ _PIECE = 1 << 20
 
 
 class Unreadable(Exception):
-    """Its text goes on from the file's name, and ends with the remedy."""
+    """A file that cannot be imported. The text goes on from its name, and ends with the remedy."""
 
 
 def corrupt(problem: str) -> Unreadable:
@@ -37,7 +37,7 @@ def check_steps(count: int) -> None:
 
 
 def read_whole(file: io.BufferedReader) -> bytes:
-    """It may be a pipe, whose size is not known."""
+    """Reads a file within the size limit. The file may be a pipe, whose size is not known."""
     if os.fstat(file.fileno()).st_size > MOST_BYTES:
         raise too_large()
     data = bytearray()
@@ -55,7 +55,7 @@ class Unpacker:
         self._left = MOST_BYTES
 
     def unpack(self, encoding: str, data: bytes) -> bytes | None:
-        """None if `data` is not a whole stream in that encoding."""
+        """Returns `data` decoded, or None if it is not a whole stream in that encoding."""
         try:
             chunks = compression.decode(encoding, [data], whole=True, most=self._left)
         except compression.TooLarge:

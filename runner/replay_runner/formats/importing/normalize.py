@@ -75,13 +75,13 @@ def _media_type(data: bytes) -> str:
 
 
 class Normalizer:
-    """For the exchanges of one file."""
+    """Normalizes the requests and responses of one file."""
 
     def __init__(self) -> None:
         self._unpacker = limits.Unpacker()
 
     def _decoded(self, headers: Headers, data: bytes) -> tuple[Headers, bytes]:
-        """Some recorders undo an encoding and keep its header; others do the reverse."""
+        """Decodes a body. Some recorders undo an encoding and keep its header; others do the reverse."""
         declared = ",".join(v for name, v in headers if name.lower() == "content-encoding").lower()
         encodings = [name.strip() for name in declared.split(",") if name.strip()]
         is_text = re.search("json|^text/|^$", header(headers, "content-type"))
@@ -126,7 +126,7 @@ def exchange(
     error: str = "",
     messages: Iterable[SocketMessage] = (),
 ) -> Http:
-    """`times` are when it was asked, when its answer began and when it ended."""
+    """Builds an exchange. `times` are when it was asked, when its answer began and when it ended."""
     at = round(times[0], 6)
     answered = max(at, round(times[1], 6))
     ended = max(answered, round(times[2], 6))

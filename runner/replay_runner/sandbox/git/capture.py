@@ -98,7 +98,7 @@ def capture(location: Location, clean: Clean) -> Captured:
 
 
 def _empty_object_folders(common: Path) -> Iterator[GitFile]:
-    """`ls -l` of the git folder shows how many there are."""
+    """Yields the object folders, empty: `ls -l` of the git folder shows how many there are."""
     for place in (common / "objects", *sorted(common.glob("objects/*/"))):
         with contextlib.suppress(FileNotFoundError):
             path = str(place.relative_to(common))

@@ -60,7 +60,7 @@ class Describer:
         return Tag(target=headers["object"][0], message=self.text(unsigned))
 
     def new_commits(self, tip: str) -> tuple[Commit, ...]:
-        """Each after its parents."""
+        """Returns the new commits that lead to `tip`, each after its parents."""
         if self._left["commits"] <= 0:
             return ()
         options = "--topo-order", "--reverse", f"--max-count={self._left['commits']}", "--stdin"
@@ -100,7 +100,7 @@ class Describer:
             )  # fmt: skip
 
     def paths(self, diffs: Sequence[list[str]]) -> list[tuple[PathChange, ...]]:
-        """For the fields of each raw diff. The paths past the limit are left off."""
+        """Returns the changed paths of each raw diff. The paths past the limit are left off."""
         tables = []
         for diff in diffs:
             rows = list(zip(diff[::2], diff[1::2], strict=True))[: self._left["paths"]]

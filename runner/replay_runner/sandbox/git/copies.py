@@ -58,7 +58,7 @@ def _choices(
 
 
 def _pack(reader: Reader, ids: list[str]) -> bytes | None:
-    """None if it would be past the limit."""
+    """Returns the objects as a pack with its index, or None if that would be past the limit."""
     sizes = reader.describe(ids, "objectsize:disk")
     if sum(size for _, size in sizes.values()) > MOST_BYTES:
         return None

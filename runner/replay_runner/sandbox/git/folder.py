@@ -39,7 +39,7 @@ def is_binary_table(path: str) -> bool:
 
 
 def private_place(path: str, on_host: OnHost) -> Path:
-    """Where the private copy of a path is. Refuses one that is reached through a link."""
+    """Returns the place of a path's private copy. Refuses a path that is reached through a link."""
     parts = PurePosixPath(path).parts
     if parts[:1] != ("/",) or len(parts) < 2 or ".." in parts or "\0" in path:
         raise InputError(f"the trace names {path!r} as a git folder. Record the run again.")
@@ -132,6 +132,6 @@ def write(folder: Path, files: Iterable[GitFile]) -> None:
 
 
 def content(files: dict[str, GitFile], path: str) -> bytes:
-    """Empty unless it is a regular file."""
+    """Returns a regular file's content, or b"" for any other path."""
     file = files.get(path)
     return file.body.read() if file and file.type == "file" else b""

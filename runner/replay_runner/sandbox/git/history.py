@@ -29,7 +29,7 @@ type Versions = dict[str, tuple[str, bytes]]
 def recent_versions(
     reader: Reader, head: str, index: bytes, object_format: str, modified: Sequence[str]
 ) -> Versions:
-    """Those that no working file has, the newest first. The reader must have that index."""
+    """Returns the versions that no working file has, newest first. The reader must have that index."""
     entries = []
     with contextlib.suppress(ValueError):
         entries = Index(index, object_format).entries

@@ -88,7 +88,7 @@ class Index:
         self._set(entry, _SIZE, size)
 
     def set_modified(self, entry: Entry, nanoseconds: int) -> None:
-        """With 0, git reads the file to see whether it has changed."""
+        """Sets an entry's modification time. With 0, git reads the file to see whether it changed."""
         self._set(entry, _MODIFIED, nanoseconds // 10**9)
         self._set(entry, _MODIFIED + 4, nanoseconds % 10**9)
 

@@ -40,7 +40,7 @@ def _real(path: Path) -> Path:
 
 
 def _common_folder(git_folder: Path) -> Path | None:
-    """None if it is no git folder."""
+    """Returns a git folder's common folder, or None if the path is no git folder."""
     if not os.path.lexists(git_folder / "HEAD"):
         return None
     common = _real(git_folder / small_text(git_folder / "commondir").replace("\0", ""))

@@ -29,7 +29,7 @@ def with_alternates(folder: Path) -> list[Path]:
 
 
 def _indexes(folders: Iterable[Path]) -> Iterator[tuple[mmap.mmap, int]]:
-    """Each pack's index, and its number of objects."""
+    """Yields each pack's index, and its number of objects."""
     for path in (path for folder in folders for path in folder.glob("pack/*.idx")):
         with (
             contextlib.suppress(OSError, ValueError, struct.error),
@@ -50,7 +50,7 @@ def _is_listed(index: mmap.mmap, count: int, wanted: bytes) -> bool:
 
 
 def held(folders: Sequence[Path], ids: Iterable[str]) -> set[str]:
-    """Those of the ids whose objects are in one of the folders."""
+    """Returns the ids whose objects are in one of the folders."""
     wanted = set(filter(OBJECT_ID.fullmatch, ids))
     found: set[str] = set()
     for index, count in _indexes(folders):

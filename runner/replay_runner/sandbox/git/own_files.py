@@ -44,7 +44,7 @@ def add_replacement(
 
 
 def replacements(files: dict[str, GitFile]) -> dict[str, str]:
-    """Each replaced file's id, by the name of its ref."""
+    """Returns each replaced file's id, by the name of its ref."""
     return {f"refs/replace/{each}": each for each in os.fsdecode(content(files, REPLACED)).split()}
 
 

@@ -43,7 +43,7 @@ class Reader:
         return program.run(arguments, self.place, self.environment | variables, given)
 
     def first_lines(self, most: int, *arguments: str, given: bytes) -> list[str] | None:
-        """None, and git is stopped, if it has more lines than `most` to print."""
+        """Returns git's output lines. If there are more than `most`, stops git and returns None."""
         with program.start(arguments, self.place, self.environment) as process:
             assert process.stdin and process.stdout
             with contextlib.suppress(BrokenPipeError), process.stdin:

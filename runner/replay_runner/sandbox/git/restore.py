@@ -24,7 +24,7 @@ _EVERYWHERE = {
 
 
 def mount_target(repository: Repository, number: int) -> str:
-    """Where the agent sees that one of `object_folders`."""
+    """Returns the path at which the agent sees entry `number` of `object_folders`."""
     name = hashlib.sha256(os.fsencode(repository.common_folder)).hexdigest()[:12]
     return f"{_MOUNTS}/{name}-{number}"
 

@@ -17,7 +17,7 @@ from replay_runner.sandbox.remote.attached import Attached
 
 
 class Bridge:
-    """Its methods block. `control` and `proxy` stand for the init's and the proxy's sockets."""
+    """The way to a remote sandbox. Methods block; `control` and `proxy` stand for those sockets."""
 
     def __init__(self) -> None:
         near, far = zip(*(socket.socketpair() for _ in range(3)), strict=True)
@@ -51,7 +51,7 @@ class Bridge:
         self._in_background(lambda: self._channels.receive(incoming))
 
     def limit_workspace(self, counter: Attached) -> None:
-        """`counter` prints which limit was passed, and exits. No run goes on without it."""
+        """Ends the run when `counter` exits, having printed the limit passed. No run goes on without it."""
         self._attached.append(counter)
         self._most_fetched = limits.WRITTEN_BYTES  # on the engine, a sparse file counts for nothing
 

@@ -62,7 +62,7 @@ def build_context(*, with_binaries: bool) -> bytes:
 
 
 def proxy_image(engine: DockerBackend) -> str:
-    """Its name, once the engine has it."""
+    """Returns the name of the proxy's image, building it if the engine lacks it."""
     arguments = {}
     if base := os.environ.get(BASE_VARIABLE):
         arguments["BASE_IMAGE"] = DockerBackend.find_image(engine, base).digest

@@ -37,7 +37,7 @@ def _is_harmless(call: ast.Call) -> bool:
 
 
 def _may_set_variables(statement: ast.AST) -> bool:
-    """Through code that is not in sight: a constructor, a decorator or a call in a class."""
+    """Whether a statement may set variables unseen: by a constructor, a decorator or a class's call."""
     if getattr(statement, "decorator_list", None):
         return True
     if isinstance(statement, (ast.FunctionDef, ast.AsyncFunctionDef)):
@@ -77,7 +77,7 @@ class LeadingImports:
         self._until_end(lambda: self._walk(path, ""))
 
     def of_module(self, name: str) -> None:
-        """For `python -m`."""
+        """Runs the leading imports of a module that is started by `python -m`."""
         self._until_end(lambda: self._import_main(name))
 
     def _until_end(self, walk: Callable[[], None]) -> None:

@@ -30,7 +30,7 @@ class Unsafe(Exception):
 
 
 def _leave_no_sign() -> None:
-    """Also loads the sitecustomize that this one has hidden."""
+    """Takes this package off the path, and loads the sitecustomize that it has hidden."""
     ours, _, theirs = os.environ.pop("PYTHONPATH").partition(":")
     if theirs:
         os.environ["PYTHONPATH"] = theirs
@@ -89,7 +89,7 @@ class Template:
         self._check()
 
     def _load_more(self, names: list[str]) -> None:
-        """Those that the libraries import only when they are first used."""
+        """Imports the modules that the libraries import only when they are first used."""
         self._files, self._is_guarding = watching.open_files(), True
         with self._loading():
             for name in names:

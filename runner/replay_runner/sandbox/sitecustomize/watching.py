@@ -15,7 +15,7 @@ _IF_UNSET = ("setdefault", "__contains__")
 
 
 def note(line: str) -> None:
-    """For the runner, which reads these after the run."""
+    """Appends a line to the notes that the runner reads after the run."""
     with contextlib.suppress(OSError), open(NOTES, "a") as notes:
         notes.write(line + "\n")
 
@@ -93,7 +93,7 @@ def guard_variables(names: set[str], set_early: set[str]) -> None:
 
 
 class ImportNotes:
-    """On sys.meta_path, it notes whether a library or the agent asked for each module."""
+    """A finder on sys.meta_path that notes whether a library or the agent asked for each module."""
 
     def __init__(self, is_own: Callable[[str], bool]) -> None:
         self._is_own = is_own

@@ -34,7 +34,7 @@ class PrivateWorkspace:
         self._mode = stat.S_IMODE(root.stat().st_mode)
 
     def is_intact(self) -> bool:
-        """False once an agent has moved a folder that a mount depends on."""
+        """Whether the folders that mounts depend on are still in place. An agent may move them."""
         try:
             self.tree.root.chmod(self._mode)
             return self._inodes in ({}, self._fixed_inodes())
@@ -52,7 +52,7 @@ class PrivateWorkspace:
         cwd: str,
         folders: Iterable[str] = (),
     ) -> None:
-        """`cwd` and `folders` are made if no item makes them."""
+        """Makes the workspace hold the items. `cwd` and `folders` are made if no item makes them."""
         wanted = {item.path: item for item in items if not self._is_covered(item)}
         kept = self._remove_all_but(wanted)
         self.tree.forget_all_but({*kept, *self._lead_to_mounts, *self._mount_points})

@@ -48,7 +48,7 @@ def _entries(folder: Path) -> Iterator[tuple[os.DirEntry[str], os.stat_result]]:
 
 
 def check_place(path: str, count: int) -> None:
-    """For the path that is number `count` in a workspace."""
+    """Raises PastLimit if a workspace's path number `count` is one too many, or too deep."""
     if count > limits.FILES:
         problem = f"{limits.FILES:,} files"
     elif path.count("/") > limits.FOLDER_DEPTH:
@@ -190,7 +190,7 @@ class Tree:
 
     @property
     def paths(self) -> Collection[str]:
-        """Those that have been read."""
+        """The paths that have been read."""
         return self._before.keys()
 
     def held(self, path: str, data: bytes) -> bool:

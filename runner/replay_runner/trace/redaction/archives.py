@@ -68,7 +68,7 @@ def _zips(data: bytes) -> Iterator[tuple[int, int]]:
 
 
 class Archives:
-    """For one body. All that is unpacked from it shares one allowance."""
+    """Rewrites the archives of one body. All that is unpacked from it shares one allowance."""
 
     def __init__(self, clean: Callable[[bytes], bytes], shows: Callable[[bytes], bool]) -> None:
         """`shows` finds a value in an archive's own bytes, such as a comment. Repacking drops those."""
@@ -133,7 +133,7 @@ class Archives:
             return None
 
     def replacements(self, data: bytes) -> dict[bytes, bytes]:
-        """Each outermost archive with what takes its place, which may be itself."""
+        """Returns each outermost archive with what takes its place, which may be itself."""
         openings: dict[int, Callable[[int], _Rewritten | None]] = {
             found.start(): partial(self._stream, codec, data)
             for codec in _CODECS

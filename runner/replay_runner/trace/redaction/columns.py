@@ -89,7 +89,7 @@ def _lines_from(data: bytes, at: int, line_break: bytes) -> Iterator[tuple[bytes
 
 
 def _is_secret(name: str, value: bytes, *, is_sure: bool) -> bool:
-    """`is_sure` is for a table that holds data, where a password may be an ordinary word."""
+    """Whether a cell is a secret. `is_sure` is for a table of data, where a password may be a word."""
     if values.is_no_value(value) or labelled.is_no_credential(name, value):
         return False
     if is_sure and names.is_password(name):

@@ -14,7 +14,7 @@ _COPY = r"(?:[.~_-](?:bak|backup|local|old|orig|save|tmp|lock|new|\d)[^/]*|[~-])
 
 
 def _paths(*endings: str) -> re.Pattern[str]:
-    """Also matches the names that editors and atomic writes give to a copy."""
+    """Returns a pattern for these path endings, and for editors' and atomic writes' copies of them."""
     return re.compile(rf"(?i)(?:^|/)(?:{'|'.join(endings)}){_COPY}\Z")
 
 
@@ -120,7 +120,7 @@ def is_known(path: str) -> bool:
 
 
 def credentials(path: str, data: bytes, is_secret_name: Callable[[str], bool]) -> Iterator[Field]:
-    """In the workspace, whose paths are relative, only files named as such are searched."""
+    """Yields a file's credentials. In the workspace (relative paths), only telling names are searched."""
     is_named = is_known(path) or _OF_CREDENTIALS.search(path) or _ONE_VALUE.search(path)
     if not (is_named or path.startswith("/")) or _NOT_SETTINGS.search(path) or b"\0" in data:
         return
@@ -208,7 +208,7 @@ def _in_urls(data: bytes) -> Iterator[Field]:
 
 
 def _by_place(path: str, data: bytes) -> Iterator[Field]:
-    """For formats in which a credential has no name."""
+    """Yields the credentials of formats in which a credential has no name."""
     if _SHELL.search(path):
         yield from password_options.passwords(data)
     elif _PGPASS.search(path):

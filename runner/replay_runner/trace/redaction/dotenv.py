@@ -39,7 +39,7 @@ def _assignment(found: re.Match[bytes]) -> Assignment:
 
 
 def assignments(data: bytes) -> Iterator[Assignment]:
-    """Also those that are commented out, and those that an unclosed quote would swallow."""
+    """Yields the assignments, also those commented out or swallowed by an unclosed quote."""
     for found in _LINE.finditer(data):
         yield _assignment(found)
         for line in found[0].splitlines()[1:]:

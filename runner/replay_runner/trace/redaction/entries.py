@@ -77,7 +77,7 @@ def clean_entry(redactor: Redactor, entry: Entry, since: int = 0) -> Entry:
 
 
 def redact_entry(redactor: Redactor, entry: Entry) -> Entry:
-    """Each body must have been through the redactor by itself."""
+    """Redacts an entry's texts. Each body must have been through the redactor by itself."""
     redactor.scan_for_shapes(_all_texts(entry).replace(b"\0", b"\n"))
     if isinstance(entry, Http) and entry.messages:
         messages = list(entry.messages)

@@ -71,7 +71,7 @@ def _headers(redactor: Redactor, headers: Headers, outbound: Request | None = No
 
 
 def _without_checksums(headers: Headers) -> Headers:
-    """For a body that held a secret, at which its checksum would let a guess be tested."""
+    """Blanks the checksums of a body that held a secret, since they would let a guess be tested."""
     return tuple((k, "removed" if _CHECKSUM.fullmatch(k.lower()) else v) for k, v in headers)
 
 
@@ -98,7 +98,7 @@ def redact_request(
 def redact_response(
     redactor: Redactor, head: Response, pieces: list[tuple[bytes, float]]
 ) -> Response:
-    """`pieces` is the decoded body."""
+    """Returns a response redacted. `pieces` is the decoded body."""
     headers, trailers = _headers(redactor, head.headers), _headers(redactor, head.trailers)
     if "x-www-form-urlencoded" in header(head.headers, "content-type"):
         redactor.learn_parameters(b"".join(data for data, _ in pieces))

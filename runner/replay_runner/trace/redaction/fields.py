@@ -173,7 +173,7 @@ class _Settings:
 def in_settings(
     data: bytes, is_wanted: Callable[[str], bool], *, is_typed: bool
 ) -> Iterator[Field]:
-    """`is_typed` is for formats such as TOML, where every text has quotes."""
+    """Yields a settings file's wanted fields. `is_typed` means that every text has quotes, as in TOML."""
     return _Settings(data, is_typed=is_typed).fields(is_wanted)
 
 
@@ -198,7 +198,7 @@ def in_shell(data: bytes) -> Iterator[Field]:
 
 
 def in_words(data: bytes, is_wanted: Callable[[str], bool]) -> Iterator[Field]:
-    """For `.netrc` and `.yarnrc`, where a value is the word after its name."""
+    """Yields the wanted fields of `.netrc` or `.yarnrc`, where a value is the word after its name."""
     words = _WORD.finditer(data)
     for word in words:
         name = word[str(word.lastgroup)].rpartition(b":")[2].decode(errors="replace")

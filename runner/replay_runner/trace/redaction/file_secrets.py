@@ -83,7 +83,7 @@ class FileSecrets:
         return self._edited.get(_digest(data), data) if self._edited else data
 
     def fit_for(self, data: bytes, known: Mapping[bytes, bytes]) -> Mapping[bytes, bytes]:
-        """In the project's code, `password = requests` is no copy of a credential file's line."""
+        """Returns the replacements that fit the data. In code, `password = requests` is no secret."""
         if not self._vault.not_in_code or hash(data) not in self._code:
             return known
         return {old: new for old, new in known.items() if old not in self._vault.not_in_code}
@@ -136,7 +136,7 @@ class FileSecrets:
             self._vault.replacements.setdefault(*pair)
 
     def _learn_with_label(self, data: bytes, field: Field, new: bytes) -> None:
-        """For when the agent prints the file, or sends it to a model."""
+        """Learns a value with its label, for when the agent prints the file or sends it to a model."""
         if new.startswith(PREFIX) and not values.is_stock(field.value):
             self._plain.add(field.value)
         label = data[max(field.label, field.start - _LONGEST_LABEL) : field.start]

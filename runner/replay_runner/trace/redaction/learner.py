@@ -98,7 +98,7 @@ class Learner:
                 vault.shapes[placeholder] = f"hmac {signer} {token.signed.decode()}"
 
     def learn_under(self, name: str, value: bytes) -> None:
-        """For a value whose name says that it is secret. The user's word holds for short ones too."""
+        """Learns a value whose name says it is secret. The user's own names hold for short values too."""
         if name.lower() in self._names and len(value) >= _SHORTEST_NAMED:
             self.vault.add(value)
         elif (replaced := self.vault.clean(value)) == value or tokens.JWT.search(value):
@@ -110,7 +110,7 @@ class Learner:
                     self.learn(rest.strip(b":._-"))
 
     def hide(self, value: bytes, *, signer: str | None = None) -> bytes:
-        """For one place that is known to hold a credential, however short or plain it is."""
+        """Returns the placeholder for one place that holds a credential, however short or plain."""
         replaced = self.vault.clean(value)
         if placeholders.PREFIX in replaced or not value or self.vault.is_kept(value):
             return replaced
@@ -122,7 +122,7 @@ class Learner:
         return hidden
 
     def hide_login(self, encoded: bytes, name: str) -> bytes:
-        """For Basic authentication. The password is hidden inside the base64, as a replay's will be."""
+        """Redacts Basic authentication, hiding the password inside the base64 as a replay will."""
         try:
             user, colon, password = base64.b64decode(encoded, validate=True).partition(b":")
         except binascii.Error:
@@ -240,7 +240,7 @@ class Learner:
             self.learn_under("", key)
 
     def learn_parameters(self, text: bytes) -> None:
-        """In a query or a form."""
+        """Learns the secrets in a query or a form."""
         for found in _PARAMETER.finditer(text):
             name, spelled = (
                 unquote_to_bytes(found[1]).decode(errors="replace").rstrip("]"),
@@ -261,7 +261,7 @@ class Learner:
             self.vault.add_spelling(spelled, value)
 
     def learn_with_label(self, label: bytes, spelled: bytes, value: bytes) -> None:
-        """For a value that `learn` may have found too plain: it is replaced after this label."""
+        """Has a value replaced after this label, if `learn` found it too plain to replace anywhere."""
         is_replaced = self.vault.clean(value) != value or placeholders.PREFIX in value
         if not (is_replaced or self.vault.is_kept(value)):
             self.vault.add_with_label(label, spelled, self.vault.placeholder(value))

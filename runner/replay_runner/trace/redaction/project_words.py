@@ -31,7 +31,7 @@ class ProjectWords:
 
     @cached_property
     def _words(self) -> tuple[set[bytes], set[bytes]]:
-        """Those of the code, and the names in the paths."""
+        """The words of the code, and the names in the paths."""
         words: set[bytes] = set()
         names = set(self._folders)
         for item, data in self._contents():

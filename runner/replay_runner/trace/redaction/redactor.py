@@ -131,7 +131,7 @@ class Redactor(Learner):
         vault.add_spelling(field.spelled, value)
 
     def _learn_private_key(self, body: bytes) -> None:
-        """It has one placeholder, however its lines are broken or escaped."""
+        """Learns a private key under one placeholder, however its lines are broken or escaped."""
         vault, line = self.vault, private_keys.on_one_line(body)
         if line in vault.replacements:
             vault.add_spelling(body, line)
@@ -142,7 +142,7 @@ class Redactor(Learner):
             vault.shapes[vault.replacements[body]] = private_keys.describe(body, passphrases)
 
     def _learn_fernet_token(self, token: bytes) -> None:
-        """Its placeholder follows from what it says, so a replay that encrypts the same matches."""
+        """Gives a token a placeholder by its plain text, so that a replay that encrypts the same matches."""
         vault = self.vault
         for key, name in () if token in vault.replacements else list(vault.fernet_keys.items()):
             if (opened := tokens.decrypt(token, key)) and not vault.is_kept(token):
@@ -228,14 +228,14 @@ class Redactor(Learner):
         return self.vault.clean(data)
 
     def clean_again(self, data: bytes, since: int) -> bytes:
-        """For what is stored already, and was scanned before the latest secrets were known."""
+        """Redacts stored data that was scanned before the latest secrets were known."""
         self._learn_base64(data)
         data = rewrite.replace(data, self._archives_without_secrets(data))
         learned = self._files.fit_for(data, self._learned_after(since))
         return rewrite.replace(data, learned, self.vault.placeholder_pattern())
 
     def scan_file(self, path: str, data: bytes, *, is_written: bool = False) -> None:
-        """`path` is absolute outside the workspace. `is_written` is for what the agent wrote."""
+        """Learns a file's secrets. `path` is absolute outside the workspace; `is_written`: by the agent."""
         self.scan(os.fsencode(path))
         if is_bundle(data):
             return
@@ -314,7 +314,7 @@ class Redactor(Learner):
         return rewrite.replace_in_chunks(chunks, self.vault.replacements, spared)
 
     def messages(self, messages: Sequence[bytes]) -> list[bytes]:
-        """For one side of a WebSocket, whose messages may be the deltas of a text."""
+        """Redacts one side of a WebSocket, whose messages may be the deltas of a text."""
         self.scan(b"\n".join(rewrite.joined_deltas(b"\n".join(messages))))
         spared = self.vault.placeholder_pattern()
         return rewrite.replace_in_messages(messages, self.vault.replacements, spared)

@@ -9,7 +9,7 @@ _ESCAPE = re.compile(rb"\\(?<!\\\\)\\*+(?:u([0-9a-fA-F]{4})|([nrtbf]))")
 
 
 def spellings(value: bytes) -> list[bytes]:
-    """With repeats, so that the lists of two values line up form by form."""
+    """Returns a value's forms, with repeats, so that the lists of two values line up."""
     text = value.decode("utf-8", "surrogateescape")
     in_urls = [quote_from_bytes(value, safe) for safe in ("", "/", "!*'()")]
     in_urls += [re.sub("%..", lambda found: found[0].lower(), form) for form in in_urls]
@@ -38,7 +38,7 @@ def readings(data: bytes) -> set[bytes]:
 
 
 def cased_like(model: bytes, text: bytes) -> bytes:
-    """So that two spellings that differ only in case still differ once they are replaced."""
+    """Returns `text` in the case of `model`, so that spellings that differ in case still do."""
     letters = ((model[n : n + 1], text[n : n + 1]) for n in range(len(text)))
     return b"".join(
         b.upper() if a.isupper() else b.lower() if a.islower() else b for a, b in letters
@@ -46,5 +46,5 @@ def cased_like(model: bytes, text: bytes) -> bytes:
 
 
 def without_json_escapes(data: bytes) -> bytes:
-    """Also those of a text that was escaped more than once."""
+    """Undoes JSON's escapes, also in a text that was escaped more than once."""
     return re.sub(rb'\\++(["/])', rb"\1", _ESCAPE.sub(_unescaped, data))

@@ -42,7 +42,7 @@ def _without_secrets(shape: str, vault: Vault) -> str:
 
 
 def shape_of_number(secret: bytes) -> str:
-    """For one that JSON held with no quotes."""
+    """Returns the shape of a secret that JSON held with no quotes."""
     return _NUMBER + shapes.describe(secret)
 
 

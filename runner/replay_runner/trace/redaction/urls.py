@@ -12,7 +12,7 @@ _BEFORE_A_KEY = re.compile(rb"(?i)(?:api[_-]?)?(?:key|token|secret)")
 
 
 def keys_in(url: bytes, *, is_setting: bool = False, is_webhook: bool = False) -> Iterator[bytes]:
-    """In a request, a random part of the path is mostly an id. In a setting it is mostly a key."""
+    """Yields a URL's keys. A random path segment is mostly an id in a request, and a key in a setting."""
     if not (parts := _PARTS.match(url)):
         return
     if parts[1] and len(parts[1]) >= 16 and values.looks_generated(parts[1]):

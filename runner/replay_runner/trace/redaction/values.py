@@ -35,7 +35,7 @@ _NOT_MADE_UP = re.compile(
 
 
 def could_be_secret(value: bytes) -> bool:
-    """Not if it is short, a stock word, or only says where the secret is (`${API_KEY}`)."""
+    """Whether a value is long enough, no common word, and no mere reference such as `${API_KEY}`."""
     return len(value) >= SHORTEST_SECRET and not (is_stock(value) or is_no_value(value))
 
 

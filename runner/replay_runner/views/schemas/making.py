@@ -11,7 +11,7 @@ type Schema = dict[str, Any]
 
 
 class _Plain(GenerateJsonSchema):
-    """Without what pydantic takes from our own names and docstrings."""
+    """A schema generator that leaves out what pydantic takes from our own names and docstrings."""
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False

@@ -73,7 +73,7 @@ def check_running(
 
 
 class SandboxCheck:
-    """Each session gets a sandbox of its own, with a new copy of the working tree."""
+    """Checks each session in a sandbox of its own, with a new copy of the working tree."""
 
     def __init__(
         self, project: Project, store: Path, command: Sequence[str], backend_name: str | None

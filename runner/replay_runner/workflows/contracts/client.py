@@ -58,7 +58,7 @@ class Server(abc.ABC):
 
     @abc.abstractmethod
     async def effects(self) -> Effects:
-        """Those since this was last asked."""
+        """Returns the server's effects since this was last asked."""
 
     @abc.abstractmethod
     def attribute_to(self, call: int, *, is_recorded: bool) -> None:
@@ -70,7 +70,7 @@ class Server(abc.ABC):
 
     @abc.abstractmethod
     def unsent_writes(self) -> Iterable[tuple[str, tuple[int, ...]]]:
-        """Each recorded write that has not been made again, with the calls that it was made in."""
+        """Returns each recorded write that was not made again, with the calls that it was made in."""
 
 
 class Client:

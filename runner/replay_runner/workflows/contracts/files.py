@@ -62,7 +62,7 @@ class Watch:
         self._stamps = {str(path.relative_to(root)): _stamp(path) for path in paths}
 
     def changed(self, touched: Iterable[str]) -> list[str]:
-        """Those that differ from when they were last looked at."""
+        """Returns the touched paths that differ from when they were last looked at."""
         stamps = {path: _stamp(self._root / path) for path in touched if not _is_cache(path)}
         found = sorted(path for path, stamp in stamps.items() if stamp != self._stamps.get(path))
         self._stamps |= stamps

@@ -65,7 +65,7 @@ class _Use:
 
     @property
     def reply(self) -> jsonrpc.Message:
-        """Empty for a task whose result was never fetched."""
+        """The final reply. Empty for a task whose result was never fetched."""
         ends = [c for c in self.rounds if self.task is None or c.method == "tasks/result"]
         return (ends[-1].reply or {}) if ends else {}
 

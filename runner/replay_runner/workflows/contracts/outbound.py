@@ -76,7 +76,7 @@ class Recording:
             yield re.sub(_SALTED.encode(), b"", data)
 
     def fresh(self) -> "Recording":
-        """For a call that was not recorded, so that it uses up no answer and binds no id."""
+        """Returns an unused copy, so that an unrecorded call uses up no answer and binds no id."""
         return Recording(self.session, self.rules, self._files)
 
     def answer(self, asked: Exchange, call: int) -> Exchange | str:

@@ -57,7 +57,7 @@ def _add_findings(case: Element, findings: Sequence[Finding]) -> None:
 
 
 def as_junit(report: Report) -> bytes:
-    """One test case for the server as a whole, and one for each tool."""
+    """Returns JUnit XML with one test case for the server as a whole, and one for each tool."""
     root, name = Element("testsuites"), _xml_text(f"contract {report.server}".strip())
     suite = SubElement(root, "testsuite", name=name)
     whole = SubElement(suite, "testcase", classname=name, name="(server)")

@@ -71,10 +71,10 @@ class RunningServer(Server):
         return Effects()
 
     def attribute_to(self, call: int, *, is_recorded: bool) -> None:
-        """Its requests cannot be seen."""
+        """Does nothing: a running server's requests cannot be seen."""
 
     async def put(self, written: Sequence[File]) -> None:
-        """Its files are its own."""
+        """Does nothing: a running server's files are its own."""
 
     def unsent_writes(self) -> Iterable[tuple[str, tuple[int, ...]]]:
         return ()

@@ -109,7 +109,7 @@ class SandboxedServer(Server):
         return self.recording.unsent_writes()
 
     async def put(self, written: Sequence[File]) -> None:
-        """From inside the sandbox, where no link can lead to the host."""
+        """Writes the files from inside the sandbox, where no link can lead to the host."""
         for file in written:
             path = os.path.join(self._spec.workspace, file.path)
             data = self.answerer.stand_ins.file(file.content.read())

@@ -27,7 +27,7 @@ _USER_NAMESPACES = Path("/proc/sys/user/max_user_namespaces")
 
 
 def examine(backend_name: str | None) -> Iterator[Check]:
-    """For the backend that a run here would use."""
+    """Yields the checks for the backend that a run here would use."""
     root, config = find_root(), Config()
     try:
         config = Project.find().config
@@ -93,7 +93,7 @@ def _kernel(release: str, *, is_ours: bool, is_local: bool) -> Check:
 
 
 def _store(root: Path) -> Check:
-    """One that does not exist is not made: the folder that would hold it is tried."""
+    """Checks the store. A missing store is not made: the folder that would hold it is tried."""
     folder = next(path for path in (root / "traces", root, *root.parents) if os.path.exists(path))
     try:
         traces = Store(root).summaries()

@@ -40,7 +40,7 @@ def _try_files(targets: dict[str, Any]) -> bool:
 
 
 def _interfaces() -> list[str]:
-    """Those that are up. Some kernels put unused tunnels in every namespace."""
+    """Returns the interfaces that are up. Some kernels put unused tunnels in every namespace."""
     with socket.socket(type=socket.SOCK_DGRAM) as asker:
         return [
             name

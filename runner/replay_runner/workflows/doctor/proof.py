@@ -62,7 +62,7 @@ class _Targets:
 
 
 def prove(backend_name: str, image: str) -> list[Check]:
-    """`image` has Python; with none, the agent runs on this interpreter."""
+    """Checks the isolation with the probe. `image` has Python; with none, this interpreter runs it."""
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="replay-"))).resolve()
         (root := folder / "project").mkdir()

@@ -34,7 +34,7 @@ def attempt(runner: Runner, recording: Trace, code: WhichCode, start_mode: Start
 
 
 class Replays:
-    """Of the recorded and of the current code, each on a runner of its own."""
+    """Runs replays of the recorded and of the current code, each on a runner of its own."""
 
     def __init__(self, runners: Mapping[WhichCode, Runner]) -> None:
         self._runners, self.store = runners, runners["recorded"].store

@@ -56,7 +56,7 @@ class Cutter:
         return list(dict.fromkeys(reached))
 
     def baseline_with(self, cuts: Cuts) -> Trace | None:
-        """None unless these cuts are harmless."""
+        """Returns the baseline with these cuts, or None unless they are harmless."""
         written = self._drafts.write(cuts)
         try:
             replayed = self._replays.run(written)
@@ -91,7 +91,7 @@ class Cutter:
         )
 
     def _holds(self, cuts: Cuts) -> bool:
-        """Its trials are removed, or a long search could fill the disk."""
+        """Whether the cuts are harmless. Removes its trials, or a long search could fill the disk."""
         store = self._replays.store
         before = set(store.ids())
         is_harmless = self.baseline_with(cuts) is not None
@@ -148,7 +148,7 @@ class Cutter:
             level = {part: step for piece, step in left for part in piece.parts}
 
     def _fork_if_harmless(self) -> None:
-        """Not before now, since libraries read files and variables as they load."""
+        """Turns to forked starts if harmless. Not sooner: libraries read files and variables on load."""
         self._replays.start_mode = "forked"
         if not self._holds(self._cuts):
             self._replays.start_mode = "warm"

@@ -47,7 +47,7 @@ def renamed(store: Store, trace: Trace, name: str | None) -> Trace:
 def as_baseline(
     store: Store, replayed: Trace, played: Trace, parent: str, changed: Collection[int] = ()
 ) -> Trace:
-    """`replayed` is a replay of `played`, and `changed` are its steps whose requests differed.
+    """Writes a replay of `played` as a baseline. `changed` are the steps whose requests differed.
 
     Each `answered_from` is carried through, so that it always names a step of `parent`.
     """
@@ -65,7 +65,7 @@ def as_baseline(
 
 
 def ending_at(store: Store, base: Trace, original_step: int) -> Trace | None:
-    """Without the exchanges that began after that step had ended. None if there are none."""
+    """Writes a trace without the exchanges that began after that step ended. None if there are none."""
     exchanges = base.of_type(Http)
     needed = [e for e in exchanges if 0 < e.answered_from <= original_step]
     last = max(needed, key=lambda exchange: exchange.answered_from, default=None)

@@ -87,7 +87,7 @@ def _crash(recording: Trace, first: Trace) -> Failure | None:
 
 
 def _flags(trace: Trace) -> Iterator[Flag]:
-    """With the steps of the original."""
+    """Yields a trace's flags, with the steps of the original."""
     exchanges = trace.of_type(Http)
     origins = {exchange.step: exchange.answered_from for exchange in exchanges}
     watcher, notes = Watcher(Conversations(exchanges), trace.run), tools.Annotations(trace)
@@ -112,7 +112,7 @@ def _flagged(first: Trace, step: int | None) -> Failure | None:
 
 
 def _meaning(change: RefChange) -> object:
-    """Without the ids of commits, which depend on the time."""
+    """Returns what a ref change means, without the ids of commits, which depend on the time."""
     trees = change.paths, *(commit.paths for commit in change.commits)
     contents = [[(each.path, each.mode, each.id) for each in paths] for paths in trees]
     messages = [commit.message for commit in change.commits]
@@ -161,7 +161,7 @@ def _named(recording: Trace, first: Trace, step: int) -> Failure:
 
 
 def in_the_run(recording: Trace, first: Trace, step: int | None) -> Failure | None:
-    """`first` is a replay that reproduced the recording."""
+    """Returns the failure at `step`, or else a crash or a flag. `first` reproduced the recording."""
     if step is not None:
         return _named(recording, first, step)
     return _crash(recording, first) or _flagged(first, None)

@@ -66,7 +66,7 @@ class Repository:
 
     @cached_property
     def prefix(self) -> str:
-        """Of `folder` in the repository, with a closing slash; empty at its top."""
+        """The path of `folder` in the repository, with a closing slash; empty at its top."""
         return self._line("rev-parse", "--show-prefix")
 
     @cached_property
@@ -86,7 +86,7 @@ class Repository:
             return ""
 
     def commit(self, revision: str) -> str:
-        """Empty if there is none."""
+        """Returns the id of a revision's commit, or "" if there is none."""
         found = self._find(revision)
         return self._find(f"{found}^{{commit}}") if found.isalnum() else ""
 
@@ -101,7 +101,7 @@ class Repository:
             return ""
 
     def parents_between(self, good: str, bad: str) -> dict[str, list[str]]:
-        """Each commit that leads to `bad` and not to `good`, after all of its parents."""
+        """Maps each commit that leads to `bad` and not to `good` to its parents, parents first."""
         order = "--topo-order", "--reverse", "--parents"
         lines = self._line("rev-list", *order, bad, f"^{good}", "--").splitlines()
         return {commit: parents for commit, *parents in map(str.split, lines)}

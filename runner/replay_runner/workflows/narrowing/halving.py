@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 
 def needed[T](groups: Iterable[Sequence[T]], cut: Callable[[Sequence[T]], bool]) -> list[T]:
-    """`cut` leaves things out for good if it can. Large cuts come first, should time run out."""
+    """Returns what `cut` cannot leave out for good. Large cuts come first, should time run out."""
     kept: list[T] = []
     queue = deque(group for group in groups if group and not cut(group))
     while queue:

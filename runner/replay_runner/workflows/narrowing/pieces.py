@@ -24,7 +24,7 @@ def _skip_space(text: str, start: int) -> int:
 
 
 def _members(text: str) -> list[tuple[str, int, int, int]] | None:
-    """For a JSON object or array: each key, and where its member and its value start and end."""
+    """Returns each key of a JSON object or array, where its member and value start, and their end."""
     start = _skip_space(text, 6 if text.startswith("data: ") else 0)
     try:
         if text[start : start + 1] not in ("{", "[") or text[_scan(text, start)[1] :].strip():
@@ -83,7 +83,7 @@ class Piece:
         return json.dumps(text, ensure_ascii=self._source.isascii() or not _is_unicode(text))
 
     def find(self, *keys: str) -> Iterator["Piece"]:
-        """`*` stands for any key."""
+        """Yields the pieces at this path of keys. `*` stands for any key."""
         if not keys:
             yield self
         for part in self.parts if keys else ():

@@ -29,7 +29,7 @@ _QUEUED_PER_THREAD = 3
 
 
 class _Kept:
-    """On a Dask worker: the warm process that one of its threads uses for one sweep."""
+    """The warm process that one thread of a Dask worker uses for one sweep."""
 
     def __init__(self, job: RemoteJob) -> None:
         self.folder = tempfile.TemporaryDirectory(

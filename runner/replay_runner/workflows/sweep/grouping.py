@@ -18,7 +18,7 @@ def _without_ids(text: str) -> str:
 
 
 def place_of(result: Result) -> Hashable:
-    """Where and how a trace failed, without what is particular to it. Empty for a pass."""
+    """Returns where and how a trace failed, without what is particular to it. Empty for a pass."""
     if result.status == "error":
         return (_without_ids(result.error.replace(result.trace_id, "#")),)
     if not result.divergences:

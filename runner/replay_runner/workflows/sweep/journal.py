@@ -71,7 +71,7 @@ class Journal:
             self._file.truncate(0)
 
     def begin(self, libraries: Iterable[str]) -> float:
-        """When the sweep began: anew, if code in these folders has been edited since."""
+        """Returns when the sweep began. It begins anew if code in these folders was edited since."""
         self._file.seek(0)
         with contextlib.suppress(ValueError):
             began = float(self._file.readall().partition(b"\n")[0])

@@ -120,7 +120,7 @@ class RemoteJob:
         return Code(self._code.contents, redactor, self._code.git_commit)
 
     def do(self, remote_task: RemoteTask, code: ShippedCode) -> tuple[Outcome, Files]:
-        """Only a replay that diverged is sent back, since only that one is looked at."""
+        """Replays a shipped trace. Only a replay that diverged is sent back, as no other is looked at."""
         self._code, self._runner.launch = code, remote_task.launch
         unpack(self._store, remote_task.task.trace_id, remote_task.files)
         outcome = try_trace(self._runner, remote_task.task, self.rules)

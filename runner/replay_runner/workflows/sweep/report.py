@@ -11,7 +11,7 @@ type Status = Literal["reproduced", "diverged", "flaky", "error"]
 
 
 class Result(Report):
-    """For a flaky trace, the report is that of a replay that diverged."""
+    """One trace's result. For a flaky trace, the report is that of a replay that diverged."""
 
     status: Status
     attempts: int = 1

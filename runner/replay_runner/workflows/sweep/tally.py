@@ -53,7 +53,7 @@ class Tally:
             self._doubted |= {result.trace_id for result in alike}
 
     def owed(self) -> list[Task]:
-        """Empty once the sweep is done."""
+        """Returns the replays that are still to run, which is none once the sweep is done."""
         programs, sizes = self._programs, Counter(self._programs.values())
         if untried := sorted(programs.keys() - self.results.keys(), key=lambda n: (programs[n], n)):
             return [

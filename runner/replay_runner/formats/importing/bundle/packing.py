@@ -27,7 +27,7 @@ _GIT_NOTE = (
 def _repack(
     trace: Trace, path: Path, stand_ins: dict[bytes, bytes], reason: str
 ) -> list[chain.Link]:
-    """`stand_ins` has, by digest, what takes a blob's place. It goes as any erased blob does."""
+    """Copies the blobs to a new pack. Those in `stand_ins`, by digest, are replaced as in an erasure."""
     old, new, links = trace.blobs.pack, Pack(path, create=True), list(trace.links)
     withheld = {}
     for blob_id, record in old.records.items():

@@ -50,7 +50,7 @@ def recognises(start: bytes) -> bool:
 
 
 def _members(archive: zipfile.ZipFile) -> dict[str, zipfile.ZipInfo]:
-    """Also of a bundle that was unpacked into a folder and zipped again."""
+    """Returns a bundle's checked members by name, also if it was unpacked and zipped again."""
     labels = [name for name in archive.namelist() if name.rpartition("/")[2] == LABEL_FILE]
     if len(labels) != 1:
         raise limits.Unreadable(
@@ -169,7 +169,7 @@ def _seal_seed(path: Path) -> None:
 
 
 def unpack(file: IO[bytes], store: Store, trace_id: str | None) -> tuple[Trace, list[str]]:
-    """With notes for the user."""
+    """Adds a bundle's trace to the store, and returns the trace with notes for the user."""
     notes = []
     store.prepare()
     with tempfile.TemporaryDirectory(prefix=".import-", dir=store.root) as scratch:

@@ -54,7 +54,7 @@ def _usage(span: Span) -> Usage | None:
 
 
 def answered_in(span: Span) -> tuple[ModelCall, bool]:
-    """And whether the span holds the answer's content."""
+    """Returns a span's answer as a model call, and whether the span holds the answer's content."""
     found = next(filter(None, (shapes.answer(place) for place in _places(span) if place)), None)
     answer = found or Answer()
     stated = span.first("gen_ai.response.finish_reasons", "llm.finish_reason")

@@ -55,7 +55,7 @@ def recognises(document: Any) -> bool:
 
 
 def _span(observation: _Observation, trace: _Trace) -> Span:
-    """Under the names that Langfuse's own SDK gives these fields in OpenTelemetry."""
+    """Returns an observation as a span, under the names that Langfuse's SDK uses in OpenTelemetry."""
     metadata = mapping(unwrapped(observation.metadata))
     usage = mapping(unwrapped(observation.usage_details) or observation.usage)
     own = {

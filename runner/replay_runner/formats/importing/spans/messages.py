@@ -90,7 +90,7 @@ def _one(message: Object) -> list[Message]:
 
 
 def messages(value: Any) -> list[Message] | None:
-    """None unless every item is a message."""
+    """Returns the messages in a value, or None unless every item is a message."""
     value = unwrapped(value)
     if isinstance(value, str):
         return [Message(role="user", text=value)] if value else None
@@ -125,7 +125,7 @@ def tools(value: Any) -> list[Tool]:
 
 
 def answer(value: Any) -> Answer | None:
-    """From a provider's whole answer, the model's messages, or its bare text."""
+    """Reads an answer from a provider's whole response, the model's messages, or its bare text."""
     whole = unwrapped(value)
     document = mapping(whole)
     apis = {"choices": openai_chat.API, "output": openai_responses.API, "candidates": gemini.API}

@@ -44,7 +44,7 @@ def _sampling(given: Any) -> Object:
 
 
 def _without_defaults(given: Any) -> Object:
-    """For a source that fills in the values that the agent left out."""
+    """Returns the sampling parameters less the defaults, for a source that fills those in."""
     return {name: value for name, value in _sampling(given).items() if value != _DEFAULTS.get(name)}
 
 

@@ -65,7 +65,7 @@ def _model_call(span: Span, start: float) -> _Call:
 
 
 def _tool_call(span: Span, start: float) -> Http:
-    """As the hooks would have reported it."""
+    """Returns a tool's span as the exchange that the hooks would have reported."""
     name = string(span.first("gen_ai.tool.name", "tool.name")) or span.name
     call = {"name": name, "arguments": unwrapped(span.first(*_TOOL_INPUTS)), "guarded": False}
     outcome: Object = {"result": unwrapped(span.first(*_TOOL_OUTPUTS))}
@@ -114,7 +114,7 @@ def _meta(spans: list[Span]) -> Iterator[tuple[str, str]]:
 
 
 def read(source: str, found: Iterable[Span], only: str = "") -> Reading:
-    """`only` is the id, or the start of the id, of the one trace of spans to take."""
+    """Reads spans as one run. `only` is the id, or its start, of the one trace of spans to take."""
     by_id = {(span.trace_id, span.id): span for span in found}  # exporters resend on a timeout
     spans = sorted(by_id.values(), key=lambda span: (span.start, span.id))
     ids = list(dict.fromkeys(span.trace_id for span in spans))
