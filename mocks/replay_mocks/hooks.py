@@ -65,7 +65,7 @@ def hooks_in(exchanges: Sequence[Exchange]) -> list[Hook]:
 
 
 def _covers(approval: Hook, arguments: Any) -> bool:
-    """The arguments that an approval names must be the ones that are used."""
+    """Whether the arguments that an approval names are the arguments that are used."""
     approved = approval.fields.get("arguments")
     if isinstance(approved, dict) and isinstance(arguments, dict):
         return all(

@@ -19,7 +19,7 @@ class TooLarge(Exception):
 
 
 class _Allowance:
-    """The layers of one body share it."""
+    """The bytes that one body may still unpack to, shared by its layers."""
 
     def __init__(self, most: int) -> None:
         self._left = most
@@ -39,7 +39,7 @@ def _layers(encoding: str) -> list[str]:
 def _members(
     start: Callable[[], Any], chunks: Sequence[bytes], allowance: _Allowance
 ) -> tuple[list[bytes], bool]:
-    """gzip and zstd allow several whole streams, one after another, and zeros after them."""
+    """Decodes gzip or zstd, which allow several whole streams in a row, and zeros after them."""
     decoder, decoded = start(), []
     for chunk in chunks:
         parts = []
@@ -68,7 +68,7 @@ def _undo(name: str, chunks: Sequence[bytes], allowance: _Allowance) -> tuple[li
 
 
 def _unbrotli(decoder: Any, chunk: bytes, allowance: _Allowance) -> bytes:
-    """The decoder keeps output back until it is asked again."""
+    """Decodes a brotli chunk. The decoder keeps output back until it is asked again."""
     parts = [allowance.take(decoder.process(chunk, output_buffer_limit=_PIECE))] if chunk else []
     while not decoder.is_finished() and (more := decoder.process(b"", output_buffer_limit=_PIECE)):
         parts.append(allowance.take(more))

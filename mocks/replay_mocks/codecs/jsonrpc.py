@@ -61,7 +61,7 @@ def _on_one_line(lines: re.Match[bytes]) -> bytes:
 
 
 def one_per_line(data: bytes) -> bytes:
-    """An event may spread its message over several `data` lines."""
+    """Joins each message that an event spreads over several `data` lines."""
     return _DATA_LINES.sub(_on_one_line, data)
 
 

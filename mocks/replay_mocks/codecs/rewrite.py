@@ -42,7 +42,7 @@ def _search(data: bytes, values: Replacements) -> Iterator[tuple[int, bytes]]:
 
 
 def _search_anywhere(data: bytes, values: Replacements) -> Iterator[tuple[int, bytes]]:
-    """Yields each value found, after its offset. A search per value is fastest, short of thousands."""
+    """Yields each occurrence's offset and value. One search per value is fastest, until there are many."""
     lengths: dict[bytes, set[int]] = defaultdict(set)
     for value in values:
         if min(len(values), len(data)) > _MANY and len(value) >= _OPENING:

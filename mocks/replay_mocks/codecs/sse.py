@@ -65,11 +65,6 @@ class Reader:
 
 
 def parse(data: bytes, *, unterminated: bool = False) -> list[Event]:
-    """The events of a stream.
-
-    The standard drops a last event that no blank line follows. `unterminated` keeps it, since
-    some providers end so; its data may then stop half-way.
-    """
     reader = Reader()
     events = reader.feed(data, is_last=True)
     return events + reader.feed(b"\n\n") if unterminated else events

@@ -3,7 +3,7 @@
 Invariants:
 - A value is tolerated only on evidence or by a rule; in doubt a difference is real.
 - An id stands for one id of the other run, for the whole run, also where the two are equal.
-- `weigh` changes nothing. Its bindings take effect when the caller passes the ruling to `accept`.
+- `compare` binds nothing. Its bindings take effect when its result is passed to `accept`.
 """
 
 import re
@@ -58,6 +58,8 @@ def _note(explained: Explained, path: Path, comparison: Comparison) -> str:
 
 
 class Comparer:
+    """Compares two runs' values, and remembers which made-up values stand for each other."""
+
     def __init__(
         self,
         rules: Rules,
@@ -146,7 +148,7 @@ class Comparer:
         return True
 
     def outline(self, value: Any, *, path: Path = (), url: str = "") -> int:
-        """The same for values that differ only in what may be tolerated. It finds what to weigh.
+        """Returns a hash that ignores what may be tolerated, to find the values worth comparing.
 
         Durations and the order of lines are left in, so values that differ in those are not found.
         """
@@ -173,7 +175,7 @@ class Comparer:
         return "" if number[0] in self._process_ids else number[0]
 
     def _may_lose_an_item(self, items: list[Any], path: Path, url: str) -> bool:
-        """An ignored item may be absent, and another then has its place."""
+        """Whether a rule ignores a whole item, which may then be absent with another in its place."""
         covering = (self._rules_for(url, (*path, index)) for index in range(len(items) + 1))
         return any(not rule.pattern for rules in covering for rule in rules.values())
 
@@ -308,7 +310,7 @@ class Comparer:
         return refusal
 
     def was_given(self, value: str) -> bool:
-        """Whether the agent had it from its input, its code or an answer."""
+        """Whether the agent had the value from its input, its code or an answer."""
         return bool(self._provenance.source(value))
 
     def _given(self, *values: str, is_time: bool = False) -> str | None:
@@ -406,6 +408,6 @@ class Comparer:
         return None
 
     def _differ_in_their_time(self, old: str, new: str, comparison: Comparison) -> bool:
-        """Whether two v7 uuids differ in time, each within its run. Pinned entropy may equal the rest."""
+        """Whether two v7 uuids differ in time, each within its run. With pinned entropy, the rest may not."""
         start, now = self._moments[0], comparison.moment or self._moments[-1]
         return old[:13] != new[:13] and timestamps.were_made_in_their_runs(old, new, start, now)

@@ -88,14 +88,14 @@ def _step(number: str) -> float:
 
 
 def _is_round(number: str) -> bool:
-    """A measurement seldom ends in two zeros, and a setting often does."""
+    """Whether a number ends in two zeros, as a setting often does and a measurement seldom."""
     return bool(float(number)) and number.replace(".", "").endswith("00")
 
 
 def are_measured(
     old: str, new: str, label: Label, longest: Interval, latest: Sequence[Interval]
 ) -> bool:
-    """Whether both numbers fit the most time that can have passed, or a part that has just ended."""
+    """Whether both numbers fit `longest`, the most that can have passed, or a part that just ended."""
     if _is_round(old) and _is_round(new):
         return False
     for unit in label.units:

@@ -140,7 +140,7 @@ def header_fields(headers: Headers) -> dict[str, Any]:
 
 
 def _without_correlation(body: Any) -> Any:
-    """A JSON-RPC client numbers its requests as it likes. Its replies must name the right one."""
+    """Blanks the ids that a JSON-RPC client picks as it likes. Its replies keep theirs."""
     if isinstance(body, list) and all(map(jsonrpc.is_message, body)):
         return list(map(_without_correlation, body))
     if not (jsonrpc.is_message(body) and "method" in body):

@@ -92,6 +92,8 @@ def _is_near(index: int, exchange: Exchange, until: float) -> bool:
 
 
 class Matcher:
+    """Gives each replayed request the unused recorded exchange that answers it."""
+
     def __init__(
         self, recorded: Sequence[Exchange], comparer: Comparer, spare: Container[int] = ()
     ) -> None:
@@ -173,7 +175,7 @@ class Matcher:
         return None
 
     def _due_instead(self, chosen: Exchange, replayed: Exchange) -> Exchange:
-        """A clock that is a second ahead makes a request equal to the one after it."""
+        """Prefers the due exchange if only times differ: a clock a second ahead matches the next."""
         due = next(self._unused_index.unused(_route, _route(chosen)), chosen)
         if due.finished_at >= chosen.at or _identity(due) == _identity(chosen):
             return chosen
@@ -228,7 +230,7 @@ class Matcher:
     def _matching(
         self, pool: Iterable[Exchange], replayed: Exchange, fields: Any
     ) -> list[Exchange]:
-        """The first that matches, those in flight beside it, and its equal from the same caller."""
+        """Returns the first match, the matches that overlap it, and its equal from the same caller."""
         found: list[Exchange] = []
         for candidate in pool:
             if found and candidate.at > found[0].finished_at:

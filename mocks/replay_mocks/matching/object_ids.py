@@ -19,7 +19,7 @@ class ObjectIds:
             self._pairs[new[:_SHORTEST]].append((new, old))
 
     def as_recorded(self, recorded: str, replayed: str) -> Explained:
-        """Whole or short, and only where the recorded text has the other id."""
+        """Puts in each recorded id, whole or short, but only where the recorded text has that id."""
         explained = Explained(replayed)
 
         def replaced(found: re.Match[str]) -> str:

@@ -18,7 +18,7 @@ def _phases(exchange: Exchange) -> Iterator[tuple[float, str]]:
 
 
 class Order:
-    """Whatever happened at some recorded time may happen again once all before it has."""
+    """Tracks what is still to come. An event may happen again once all that preceded it has."""
 
     def __init__(self, recorded: Sequence[Exchange]) -> None:
         moments = [(at, e.step, phase) for e in recorded for at, phase in _phases(e)]
@@ -43,7 +43,7 @@ class Order:
         insort(self._waiting, (at, step, phase), key=lambda moment: -moment[0])
 
     def expect(self, exchange: Exchange) -> None:
-        """Takes back that it was asked for."""
+        """Marks an exchange as not yet asked for after all."""
         self._await(exchange.at, exchange.step, "asked")
 
     def blocker(self, at: float, own_step: int = 0) -> tuple[float, int] | None:

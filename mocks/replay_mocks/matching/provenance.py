@@ -116,7 +116,7 @@ class Provenance:
             self._ends.append(len(self._answers.text))
 
     def was_edited(self, number: str) -> bool:
-        """Whether one run's input and code hold it more often than the other's."""
+        """Whether one run's input and code hold the number more often than the other's."""
         return self.recorded.given.count_number(number) != self.replayed.given.count_number(number)
 
     def gave_numbers(self, old: str, new: str) -> bool:

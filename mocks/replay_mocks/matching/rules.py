@@ -116,7 +116,7 @@ class Rules(Model):
         return ""
 
     def reason_to_skip_host(self, host: str) -> str:
-        """The same for a connection that never got as far as a path."""
+        """Returns why a connection that never got as far as a path is outside the verdict, or ""."""
         if host != "api.openai.com" and any(fnmatchcase(host, known) for known, _ in TELEMETRY):
             return "telemetry"
         return self.reason_to_skip(f"https://{host}")

@@ -102,10 +102,7 @@ def _fits_span(old: _Reading, new: _Reading, start: Moment, end: Moment, zone: f
 
 
 def same_offset(recorded: str, replayed: str, moments: Iterable[Moment], utc_offset: float) -> bool:
-    """Whether both clocks, read between the same two moments, can have given these values.
-
-    The latest moment comes first.
-    """
+    """Whether both clocks, read between the same two moments (latest first), can give these values."""
     old, new = _read(recorded), _read(replayed)
     if old is None or new is None or old.form != new.form:
         return False

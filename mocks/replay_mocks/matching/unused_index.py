@@ -58,6 +58,6 @@ class UnusedIndex:
         yield from (exchange for exchange in rest if exchange.step in self._unused)
 
     def all(self, key: Key, value: Hashable) -> list[Exchange]:
-        """Used or not, spare or not."""
+        """Returns the exchanges with this key's value, used or not and spare or not."""
         groups = (self._group(key, value, spare).members for spare in (False, True))
         return sorted((e for group in groups for e in group), key=lambda e: e.step)

@@ -44,7 +44,7 @@ def _fits_in_text(data: bytes) -> bool:
 
 
 class ValueIndex:
-    """A run can have a new uuid in every call, so the parts that could hold one are kept apart."""
+    """A searchable text. Parts that could hold a uuid are kept apart, as each call may bring a new one."""
 
     def __init__(self, pieces: Iterable[bytes] = ()) -> None:
         self.text, self._for_uuids = bytearray(), bytearray()
@@ -67,7 +67,7 @@ class ValueIndex:
         return finder(value, is_time=is_time)(self._for_uuids if is_narrowed else self.text)
 
     def count_number(self, number: str, *, with_unit: bool = False) -> int:
-        """How often it stands by itself, with any count of zeros at the end of its fraction."""
+        """Counts where a number stands by itself, with any zeros at the end of its fraction."""
         whole, _, fraction = number.partition(".")
         fraction = fraction.rstrip("0")
         digits = re.escape(f"{whole}.{fraction}") + "0*" if fraction else rf"{whole}(?:\.0+)?"

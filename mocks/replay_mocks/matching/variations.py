@@ -32,8 +32,6 @@ type _Commands = tuple[CommandFacts, CommandFacts]
 
 @dataclass(frozen=True)
 class Place:
-    """The place of a text: its field, its report and its moment."""
-
     key: str
     """The name of its field, if it is a number."""
     report: str
@@ -62,7 +60,7 @@ def _late_field(text: str) -> tuple[int, int] | None:
 
 
 def with_late_field(path: Path, recorded: str, replayed: str) -> Explained:
-    """Codex asks git about its workspace beside its first requests, and does not wait for it."""
+    """Explains a field that only one run has: Codex asks git about its workspace, and does not wait."""
     if path[-1:] != ("x-codex-turn-metadata",):
         return Explained(replayed)
     old, new = _late_field(recorded), _late_field(replayed)
@@ -84,7 +82,7 @@ def _counts_its_output(text: str) -> re.Match[str] | None:
 
 
 def with_recorded_token_count(recorded: str, replayed: str) -> Explained:
-    """Codex tells the model how long an output is, and a process id in it may have other digits."""
+    """Explains Codex's count of an output's length, which a process id with other digits changes."""
     old, new = _counts_its_output(recorded), _counts_its_output(replayed)
     if not (old and new and old[1] != new[1]):
         return Explained(replayed)
@@ -239,7 +237,7 @@ class Variations:
         return reason if fits and not self._provenance.gave_numbers(old, new) else ""
 
     def _last_exchanges(self, place: Place) -> list[Interval]:
-        """The latest that had ended in each run."""
+        """Returns the durations of the latest exchange that had ended in each run."""
         ended = (
             [(end, end - start) for start, end in run.exchanges if run.clock_start + end <= now]
             for run, now in zip(

@@ -134,7 +134,7 @@ def _share_out(stream: Exchange, calls: list[Call]) -> None:
 
 
 def _add_side_stream(stream: Exchange, calls: list[Call]) -> None:
-    """Over streamable HTTP a server may ask on the session's GET stream in the middle of a call."""
+    """Gives the running call what a server sends on the session's GET stream in the middle of it."""
     for at, message in _sent_by_server(stream):
         running = [c for c in calls if c.reply and c.exchange.at <= at <= c.exchange.finished_at]
         if running and "method" in message:
@@ -147,7 +147,7 @@ def _event_ids(stream: Exchange) -> set[str]:
 
 
 def _add_get_streams(streams: Sequence[Exchange], calls: list[Call]) -> None:
-    """A server may close a call's stream, and go on where the client names the last event it got."""
+    """Gives calls their GET streams. A closed stream resumes where the client names its last event."""
     resumable = [
         (call, _event_ids(call.exchange))
         for call in calls

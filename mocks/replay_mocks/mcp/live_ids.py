@@ -63,7 +63,7 @@ class LiveIds:
 
 
 def _without_unasked(data: bytes, ids: jsonrpc.Ids) -> bytes:
-    """The reply to a call that was not made would be taken for another's."""
+    """Drops the replies to calls that were not made, which would be taken for other calls' replies."""
 
     def is_asked(line: bytes) -> bool:
         replies = filter(jsonrpc.is_reply, jsonrpc.in_answer(line))

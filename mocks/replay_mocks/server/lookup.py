@@ -40,7 +40,7 @@ class Lookup:
         self._turns: Counter[tuple[int, ...]] = Counter()
 
     def _is_other_secret(self, recorded: Any, live: Any) -> bool:
-        """The secret that was recorded is gone, so any other may stand in its place."""
+        """Whether the values differ only in a secret. The recorded secret is gone, so any may stand in."""
         if not isinstance(recorded, str) or not self._placeholder.search(recorded):
             return False
         if self._placeholder.fullmatch(recorded):
@@ -57,12 +57,12 @@ class Lookup:
         return next(self.differences(recorded, live), None) is None
 
     def equal(self, recorded: Sequence[Any], live: Any) -> list[int]:
-        """A client that sends the placeholders themselves gets the calls that had just those."""
+        """Returns the indexes of equal calls. Exact ones win, for a client that sends placeholders."""
         exact = [index for index, known in enumerate(recorded) if known == live]
         return exact or [index for index, known in enumerate(recorded) if self.is_same(known, live)]
 
     def take_turn(self, equal: Sequence[int]) -> int:
-        """Equal calls get their answers in order, and then the last again."""
+        """Returns the next of these equal calls: each in order, and then the last again."""
         turn = self._turns[tuple(equal)]
         self._turns[tuple(equal)] += 1
         return equal[min(turn, len(equal) - 1)]

@@ -115,7 +115,7 @@ class McpMock:
     async def _play(
         self, call: McpCall, equal: list[McpCall], request: Message, client: Client
     ) -> Outcome:
-        """What follows a question depends on its answer, so only a call that had the same goes on."""
+        """Plays a call. After a question, only a recorded call that had the same answer goes on."""
         position = questions = 0
         while position < len(call.interim):
             message = call.interim[position]

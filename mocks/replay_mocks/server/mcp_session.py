@@ -93,7 +93,7 @@ class Session:
         return number, answer
 
     def close(self) -> None:
-        """The client will say no more, so the calls that wait for it end. The others finish."""
+        """Ends the calls that wait for the client, which will say no more. The others finish."""
         self._is_closed = True
         for question in self._questions.values():
             question.cancel()

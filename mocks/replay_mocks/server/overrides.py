@@ -87,7 +87,7 @@ class McpRule(Rule):
         return method == wanted and contains(tree(params), tree(part))
 
     def outcome(self, tool: dict[str, Any]) -> dict[str, Any] | None:
-        """Returns the rule's result or error, or None to keep the recorded. `tool` is the definition."""
+        """Returns the rule's answer, or None if the recorded one stands. `tool` is its definition."""
         if self.error:
             return {"error": self.error.model_dump()}
         result = self._result(tool)
@@ -114,7 +114,7 @@ def _text(text: str) -> dict[str, str]:
 
 
 def wraps_text(tool: dict[str, Any]) -> bool:
-    """The Python SDK gives a tool that returns a string this output schema."""
+    """Whether a tool has the output schema that the Python SDK gives a tool that returns a string."""
     schema = {"properties": {"result": {"type": "string"}}, "required": ["result"]}
     return contains(tool.get("outputSchema"), schema)
 
