@@ -31,7 +31,7 @@ def _opened(trace: Trace | str) -> reader.Trace:
 
 
 def words(name: str, given: Sequence[str | os.PathLike[str]]) -> tuple[str, ...]:
-    """A string is a sequence too, and would be taken letter by letter."""
+    """Checks and returns a list of words. A lone string would be taken letter by letter."""
     is_list = isinstance(given, Sequence) and not isinstance(given, str | bytes)
     if not (is_list and all(isinstance(word, str | os.PathLike) for word in given)):
         raise InputError(f'`{name}` takes a list of strings, as in {name}=["a", "b"].')

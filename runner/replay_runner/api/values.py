@@ -43,7 +43,7 @@ class Trace:
 
     @property
     def stdout(self) -> str:
-        """Redacted. A byte that is not UTF-8 becomes U+FFFD."""
+        """The agent's standard output, redacted. A byte that is not UTF-8 becomes U+FFFD."""
         return self._stored.stream_bytes("stdout").decode(errors="replace")
 
     def to_dict(self, *, step: int | None = None) -> dict[str, Any]:
@@ -105,7 +105,7 @@ class Report:
 
     @property
     def divergences(self) -> tuple[Divergence, ...]:
-        """The first cause comes first."""
+        """The divergences, with the first cause first."""
         return tuple(
             Divergence(**{name: found[name] for name in Divergence.__dataclass_fields__})
             for found in self.to_dict()["divergences"]

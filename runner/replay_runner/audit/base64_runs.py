@@ -70,7 +70,7 @@ def _cleaned(run: bytes, clean: _Clean) -> bytes:
 
 
 def _suspects(runs: Sequence[bytes], clean: _Clean) -> Iterator[bytes]:
-    """Most runs are only long words, so they are searched together, and by halves after a hit."""
+    """Yields the runs that hold a value. Most are only long words, so they are searched by halves."""
     if len(runs) <= 1:
         yield from runs
         return

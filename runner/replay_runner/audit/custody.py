@@ -56,7 +56,7 @@ def exclusive(store: Store) -> Iterator[None]:
 
 
 def is_being_written(folder: Path) -> bool:
-    """A writer holds a lock from before it writes the header until after it seals the trace."""
+    """Whether a writer holds its lock, as it does from before the header until after the seal."""
     try:
         with (folder / chain.CHAIN_FILE).open("rb") as file:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -98,7 +98,7 @@ def swap_in(store: Store, trace_id: str) -> None:
 
 
 def drop_unused_objects(store: Store) -> None:
-    """A recorder that finds its pooled file gone writes its own."""
+    """Removes the pooled files that no trace links to. A recorder that misses one writes its own."""
     for pooled in (store.root / POOL).glob("[0-9a-f]" * 64):
         with contextlib.suppress(FileNotFoundError):
             if pooled.stat().st_nlink == 1:

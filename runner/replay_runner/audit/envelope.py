@@ -34,7 +34,7 @@ def seal(statement: Statement, key: Ed25519PrivateKey) -> dict[str, Any]:
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """Another reader might take the value that we did not check."""
+    """Refuses an object with a repeated key: another reader might take the value we did not check."""
     if len(fields := dict(pairs)) < len(pairs):
         raise ValueError
     return fields

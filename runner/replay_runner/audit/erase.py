@@ -76,7 +76,7 @@ def _pseudonyms_under(salt: bytes, values: Sequence[str]) -> list[str]:
 
 
 def _rewrite(store: Store, trace: Trace, search: trace_erasure.Search, request: Request) -> bool:
-    """The new folder takes the trace's place only once it has verified."""
+    """Rewrites a trace, and returns whether it did. The new folder is verified before the swap."""
     folder, reason = custody.scratch(store, trace.id), search.mask.text(request.reason)
     actor = search.mask.text(request.actor)
     link = trace_erasure.rewrite(trace, search, folder, actor=actor, reason=reason, now=time.time())
@@ -90,7 +90,7 @@ def _rewrite(store: Store, trace: Trace, search: trace_erasure.Search, request: 
 
 
 def _drop_leftovers(trace: Trace) -> None:
-    """A writer that was killed leaves bytes that no entry names and no search can read."""
+    """Removes what a killed writer left: bytes that no entry names and no search can read."""
     trace.objects.keep_only(trace.snapshot)
     for partial in trace.folder.glob("*.new"):
         partial.unlink()

@@ -37,7 +37,7 @@ def _texts(value: Any, mask: Mask) -> Any:
 
 
 def _sweep(report: dict[str, Any], mask: Mask, erased: Collection[str]) -> Any:
-    """A `detail` quotes pieces of values, which no search can know again, so it goes whole."""
+    """Masks a sweep's report. A `detail` goes whole: it quotes pieces that no search can know again."""
     masked = _texts(report, mask)
     results = zip(report.get("results", ()), masked.get("results", ()), strict=True)
     touched = {

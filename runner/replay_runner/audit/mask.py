@@ -77,7 +77,7 @@ def _forms(value: str, drawn: str) -> Iterator[tuple[bytes, bytes]]:
 
 
 def _within_words(found: Iterable[bytes], *, is_binary: bool) -> re.Pattern[bytes]:
-    """Anna is not in Hannah. A binary file runs its fields together, so it has no words."""
+    """Matches the values inside longer words, as Anna in Hannah. A binary file has no words."""
     shapes = [rb"(?!)"]
     for value in sorted(found, key=len, reverse=True):
         if is_binary and len(value) >= _SAFE_IN_BINARY:

@@ -56,7 +56,7 @@ def recording_of(replayed: Trace, store: Store) -> Trace:
 
 
 def signed_report(recorded: Trace, replayed: Trace, key: Ed25519PrivateKey) -> dict[str, Any]:
-    """The verdict is worked out here from the two traces, and not taken on trust."""
+    """Returns a signed report. The verdict is worked out here from the traces, not taken on trust."""
     run, report = replayed.run, compare(recorded, replayed)
     statement = {
         "type": REPORT,

@@ -88,7 +88,7 @@ def _plan(store: Store, policy: RetentionSettings, now: float) -> Outcome:
             protected[name := parent] = "a replay of it is held or is being written"
 
     def reason_to_go(name: str, seen: tuple[str, ...] = ()) -> str:
-        """A replay holds its recording's data, so it does not outlast it."""
+        """Returns why a trace is to go, or "". A replay holds its recording's data, so goes with it."""
         parent = found[name].replay_of
         if (
             parent in found

@@ -106,7 +106,7 @@ class Search:
         self._sealed: dict[bytes, bool] = {}
 
     def _in_snapshot(self, trace: Trace) -> bool:
-        """Most traces of a store share a few snapshots."""
+        """Whether the snapshot holds a value. Cached, since most traces share a few snapshots."""
         if (key := trace.run.snapshot.digest) not in self._snapshots:
             earlier, self.mask.doubts = self.mask.doubts, set()
             pairs = zip(trace.files(), _masked_files(trace, self.mask), strict=True)
@@ -149,7 +149,7 @@ class Search:
         return self._sealed[body.digest]
 
     def in_files(self, trace: Trace) -> bool:
-        """An earlier manifest has no files of its own, but it has its own copy of their paths."""
+        """Whether the files hold a value, or the paths that an earlier manifest has a copy of."""
         manifests = map(trace.blobs.body, _SpecialBlobs(trace).manifests)
         earlier = (body.read() for body in manifests if body != trace.run.snapshot)
         paths = (item.path for data in earlier for item in snapshot.parse_manifest(data))

@@ -14,7 +14,7 @@ def _finished(task: asyncio.Task[None]) -> None:
 
 
 def spawn(work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-    """An error goes to the loop's exception handler at once."""
+    """Starts a task whose error goes to the loop's exception handler at once."""
     task = asyncio.create_task(work)
     _running.add(task)
     task.add_done_callback(_finished)

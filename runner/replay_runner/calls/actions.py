@@ -54,7 +54,7 @@ def _of_tool(run: ToolRun) -> Action:
 
 
 def _fits(url: str, pattern: str) -> bool:
-    """The query counts only where the pattern has one."""
+    """Whether a URL fits a pattern. The query counts only where the pattern has one."""
     address, mark, query = url.partition("?")
     text = host_and_path(url)[1] if pattern.startswith("/") else address
     text += mark + query if "?" in pattern else ""
@@ -79,10 +79,7 @@ class Actions:
         return next((source for source in _NEAREST_SOURCE_FIRST if source in seen), "")
 
     def named(self, name: str, usual_source: str = "") -> list[Action]:
-        """Returns the actions of this name.
-
-        `usual_source` keeps a model's request from counting for a tool that is seen when it runs.
-        """
+        """Returns a name's actions. A hook or MCP as `usual_source` leaves out a model's mere requests."""
         if found := _REQUEST_NAME.fullmatch(name):
             method, pattern = found.groups()
             fitting = (e for e in self.requests if e.request.method == method)

@@ -32,12 +32,12 @@ class ToolRun:
 
 
 def model_calls(exchanges: Sequence[Http]) -> ModelCalls:
-    """An agent that is a server may itself be called through a model's API, and that is no call."""
+    """Returns the model calls that the agent made, and not those made to an agent that is a server."""
     return [(made, call) for made in exchanges if not made.inbound and (call := decode(made))]
 
 
 def is_on_the_wire(exchange: Exchange) -> bool:
-    """MCP over stdio and the hooks' events are exchanges only in a trace."""
+    """Whether an exchange is real HTTP. MCP over stdio and hook events are exchanges only in a trace."""
     return not (is_stdio(exchange) or exchange.request.url.startswith(hooks.PREFIX))
 
 
@@ -82,6 +82,6 @@ def _hooked(exchanges: Sequence[Http]) -> Iterator[ToolRun]:
 
 
 def tool_runs(exchanges: Sequence[Http], calls: ModelCalls) -> list[ToolRun]:
-    """A tool that a model asked for and an MCP server ran is listed once for each."""
+    """Returns the tool runs by step. A tool that a model asked for and a server ran is listed for each."""
     found = (*_asked_by_models(calls), *_over_mcp(exchanges), *_hooked(exchanges))
     return sorted(found, key=lambda run: run.step)

@@ -72,7 +72,7 @@ def code_option(
 
 
 def say(text: str) -> None:
-    """A reader or a terminal that has gone must not change the run or the exit status."""
+    """Prints a remark on stderr. A reader that has gone must not change the run or the exit status."""
     try:
         click.echo(f"replay: {safe(text)}", err=True)
     except OSError:
@@ -80,7 +80,7 @@ def say(text: str) -> None:
 
 
 def pass_through(stream: int, data: bytes) -> None:
-    """The run goes on, and is recorded whole, also if nobody reads its output any more."""
+    """Writes the agent's output. The run goes on, and is recorded whole, if nobody reads any more."""
     import select
 
     view = memoryview(data)
@@ -94,7 +94,7 @@ def pass_through(stream: int, data: bytes) -> None:
 
 
 def end_by_interrupt() -> None:
-    """A shell ends its loop or script at Ctrl-C only if the command died of that signal."""
+    """Dies of SIGINT. A shell ends its loop or script at Ctrl-C only if the command died of that."""
     import signal
 
     click.get_current_context().close()
@@ -103,7 +103,7 @@ def end_by_interrupt() -> None:
 
 
 def print_text(text: str) -> None:
-    """A reader that leaves early, as `head` does, must not change the exit status."""
+    """Prints text. A reader that leaves early, as `head` does, must not change the exit status."""
     try:
         click.echo(text)
     except BrokenPipeError:
@@ -120,7 +120,7 @@ def print_json(document: object) -> None:
 
 
 def print_json_rows(name: str, rows: Iterable[object]) -> None:
-    """A line for each, which is many times quicker to make than an indented document."""
+    """Prints JSON with a line for each row, which is many times quicker than an indented document."""
     _set_owed(False)
     print_text(f'{{"{name}": [\n' + ",\n".join(map(json.dumps, rows)) + "\n]}")
 
@@ -148,7 +148,7 @@ def finish_with(report: "Report", as_json: bool) -> None:
 
 @contextmanager
 def reporting_errors(trace_id: str, as_json: bool) -> Iterator[None]:
-    """A program that asked for a report gets one also when there is no verdict."""
+    """Prints an error as a JSON report, so that a program gets a report also with no verdict."""
     try:
         yield
     except (ReplayError, OSError) as error:

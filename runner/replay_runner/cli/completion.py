@@ -15,7 +15,7 @@ _TRACE_METAVARS = ("ID", "REPLAY_ID", "A", "B")
 
 
 def _trace_ids(start: str, *, replays: bool) -> list[str]:
-    """Replays are many and have random ids, so they are offered only where nothing else fits."""
+    """Returns the ids to offer. Replays are many and random, so they come only if nothing else fits."""
     store = open_store()
     known = [summary for summary in store.summaries() if store.is_valid_id(summary.id)]
     fitting = [summary for summary in reversed(known) if summary.id.startswith(start)]

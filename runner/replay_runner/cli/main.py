@@ -50,7 +50,7 @@ def commands() -> None:
 
 
 def _list_whole_summaries(group: click.Group) -> None:
-    """Click would cut each at the terminal's edge, where this makes it wrap."""
+    """Makes the help wrap each command's summary, which Click would cut at the terminal's edge."""
     for command in group.commands.values():
         command.short_help = command.get_short_help_str(limit=200)
         if isinstance(command, click.Group):

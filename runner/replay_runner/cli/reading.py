@@ -20,7 +20,7 @@ from replay_runner.views.text import count
 
 
 def _collect_seldom() -> None:
-    """A large store's summaries are many objects and no garbage."""
+    """Makes garbage collection rare: a large store's summaries are many objects and no garbage."""
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
 

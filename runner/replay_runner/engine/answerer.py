@@ -99,6 +99,8 @@ def _host_in(head: m.RequestHead) -> tuple[str, int]:
 
 
 class Answerer(abc.ABC):
+    """The base of `Recorder` and `Replayer`: follows and logs the agent's connections."""
+
     def __init__(self, log: RunLog, on_output: Callable[[int, bytes], None]) -> None:
         self.log = log
         self._on_output = on_output
@@ -193,7 +195,7 @@ class Answerer(abc.ABC):
     def note_connection(
         self, number: int, outcome: Outcome, protocol: str = "tcp", detail: str = ""
     ) -> bool:
-        """A connection is noted once. Returns whether this was the time."""
+        """Notes a connection's outcome, once only. Returns whether this call noted it."""
         if number in self.noted:
             return False
         self.noted.add(number)

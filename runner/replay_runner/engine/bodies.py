@@ -33,6 +33,6 @@ def decoded(head: Response, pieces: Pieces) -> tuple[Response, Pieces]:
 
 
 def has_ended(response: Response, messages: Sequence[SocketMessage]) -> bool:
-    """Clients hang up on `[DONE]` and after a closing handshake, without waiting for the end."""
+    """Whether an answer is over. Clients hang up on `[DONE]` or a closing handshake, before the end."""
     closers = {message.sender for message in messages if message.type == "close"}
     return len(closers) == 2 or sse.is_finished(response.body.read())

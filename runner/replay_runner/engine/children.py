@@ -35,7 +35,7 @@ class Children:
         self._launches: Counter[str] = Counter()
         self._parents: dict[int, int] = {}
         self.nearest_tap: dict[int, int] = {}
-        """For each process, the tapped child that it is or descends from."""
+        """For each process, the child with a stdio proxy that it is or descends from."""
         self.names: dict[int, str] = {}
         self.servers: set[int] = set()
         self.plain: set[int] = set()

@@ -57,7 +57,7 @@ def _is_setuid(path: str) -> bool:
 
 
 class CommandLog:
-    """A command gets its step as it starts, and is written when the run ends."""
+    """Logs commands. Each gets its step as it starts, and is written when the run ends."""
 
     def __init__(self, log: RunLog, warn: Callable[[str], None] | None = None) -> None:
         """`warn` is told of a program that cannot gain the privileges that it would gain unrecorded."""

@@ -65,7 +65,7 @@ def in_replay_of_host(recorded: Mapping[str, str]) -> dict[str, str]:
 
 
 def in_sandbox(recorded: Mapping[str, str]) -> dict[str, str]:
-    """LD_PRELOAD is for musl, which does not read /etc/ld.so.preload."""
+    """Returns a sandboxed agent's variables. LD_PRELOAD is for musl, which ignores /etc/ld.so.preload."""
     added = dict.fromkeys(_CA_VARIABLES, CA_BUNDLE) | {"LD_PRELOAD": PRELOAD}
     return {**recorded, **added}
 
@@ -77,7 +77,7 @@ def on_host(caller: Mapping[str, str]) -> dict[str, str]:
 
 
 def for_helpers(host: Mapping[str, str]) -> dict[str, str]:
-    """The proxy and the forwarder need none of the user's secrets."""
+    """Returns the variables of the proxy and the forwarder, which need none of the user's secrets."""
     wanted = {*_NOT_PASSED, "PYTHONHOME", "LD_LIBRARY_PATH", "HOME"} - {"LD_PRELOAD", "REPLAY_KEY"}
     variables = {name: value for name, value in host.items() if name.upper() in wanted}
     search_path = (path for path in host.get("PYTHONPATH", "").split(":") if path[:1] == "/")

@@ -125,7 +125,7 @@ def _holding_callers_secrets(
 
 
 def _on_this_machine(project: Project, run: Run, given: Sequence[str]) -> dict[str, Any]:
-    """A bundle does not choose what is mounted, nor how much of the machine it may use."""
+    """Returns the run's fields for this machine. A bundle chooses no mounts, and cannot raise limits."""
     root, workspace = project.root, Path(run.workspace)
     if not run.command or not all(map(is_plain_path, (run.workspace, run.cwd))):
         raise InputError("the bundle's command or working folder is not one that a recording has.")

@@ -60,6 +60,8 @@ class _Pending:
 
 
 class RunLog:
+    """Redacts a run's events, and writes them to its trace."""
+
     def __init__(
         self, writer: Writer, redactor: Redactor, on_gap: Callable[[str], None] | None = None
     ) -> None:
@@ -130,7 +132,7 @@ class RunLog:
             )
 
     def append(self, entry: Entry) -> None:
-        """Bodies must have been through the redactor. Texts are cleaned here."""
+        """Redacts an entry's texts and logs it. Bodies must have been through the redactor."""
         if self.gap:
             return
         with self.sparing_the_run():
@@ -263,7 +265,7 @@ class RunLog:
         self.append(event.model_copy(update={"step": self.next_step(), "exception": exception}))
 
     def close(self) -> None:
-        """A trace that cannot be closed stays unsealed, and so never passes either."""
+        """Seals the trace. A trace that cannot be closed stays unsealed, and so never passes."""
         self._flush_streams(everything=True)
         with self.sparing_the_run():
             self.scrub()

@@ -70,7 +70,7 @@ def needed(
 
 
 def read_only(sources: Mapping[Path, Path], store: Path) -> list[Mount]:
-    """The store is covered wherever it would show, since a trace holds its run's seed."""
+    """Returns read-only mounts, with the store covered in each, since a trace holds its run's seed."""
     mounts = []
     for target, source in sources.items():
         mounts.append(Mount(str(target), str(source.resolve())))
@@ -116,7 +116,7 @@ def for_replay(
 
 
 def _doors(target: Path, source: Path) -> Iterator[str]:
-    """A named pipe or a socket leads to a process on the host, also on a read-only mount."""
+    """Yields a mount's named pipes and sockets, which lead to the host's processes even if read-only."""
     if source.is_fifo() or source.is_socket():
         yield str(target)
     for folder, _, names in os.walk(source):

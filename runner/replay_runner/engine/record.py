@@ -253,7 +253,7 @@ class _Recording:
         return Layout(self._session.run_folder, run.environment["HOME"], (), *limits)
 
     def _layout_in_image(self, run: Run, visible: Sequence[Path]) -> Layout:
-        """The workspace is the real one. HOME and the scratch folders are private, as in a container."""
+        """Returns a layout with the real workspace, and a private HOME and scratch folders."""
         store, copy, home = (
             self._store.root,
             self._session.private_workspace,

@@ -19,7 +19,7 @@ from replay_runner.trace.store import Store
 
 
 def for_new_trace(store: Store, settings: RedactSettings) -> tuple[Redactor, bytes]:
-    """Returns its salt too."""
+    """Returns a new trace's redactor and its salt."""
     salt = seed_and_salt.salt_of_store(store)
     return Redactor(salt, settings, known=KnownSecrets(store.root, salt)), salt
 
@@ -79,7 +79,7 @@ def for_recorded_code(recording: Trace) -> Redactor:
 
 
 def stand_ins_for(recording: Trace, redactor: Redactor) -> StandIns:
-    """Call it once the redactor knows all that the agent starts with."""
+    """Returns a replay's stand-ins. Call it once the redactor knows all that the agent starts with."""
     shapes, vault = shapes_of(recording), redactor.vault
     # One that the recording left as it was must stay so in the replay, or the two would differ.
     redactor.may_recall = lambda secret: (
@@ -89,7 +89,7 @@ def stand_ins_for(recording: Trace, redactor: Redactor) -> StandIns:
 
 
 def _keeping_what_is_stored(redactor: Redactor, recording: Trace) -> dict[str, str]:
-    """Format 1 was redacted by fewer rules. Its replay must leave what it left, or not match it."""
+    """Returns notes that keep what format 1, with its fewer rules, left. Else a replay would not match."""
     redactor.vault.keeps_everything = True
     redactor.learn_variables(recording.run.environment.items())
     redactor.learn_command(recording.run.command)
@@ -110,7 +110,7 @@ def _keeping_what_is_stored(redactor: Redactor, recording: Trace) -> dict[str, s
 
 
 def kind_of_redaction(recording: Trace) -> Hashable:
-    """Recordings for which this is equal are given the same redacted tree."""
+    """Returns a key that is equal for recordings that are given the same redacted tree."""
     return (
         trust.is_from_bundle(recording),
         recording.id if recording.format == 1 else "",

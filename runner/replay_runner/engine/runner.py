@@ -40,6 +40,8 @@ class Snapshot:
 
 
 class Runner:
+    """Holds the sandbox, the code and the templates that replays share."""
+
     def __init__(
         self,
         project: Project,
@@ -67,14 +69,14 @@ class Runner:
         self.discard_sandbox()
 
     def discard_sandbox(self) -> None:
-        """The next replay gets a new sandbox and proxy."""
+        """Closes the session, so that the next replay gets a new sandbox and proxy."""
         session, self._session, self._sandbox_spec = self._session, None, None
         self.templates.forget_loaded()
         if session:
             session.close()
 
     def prepare(self) -> SandboxSession:
-        """Call it early: the proxy then loads while the caller does other work."""
+        """Returns the session, made if need be. Call it early, so that the proxy loads meanwhile."""
         self._session = self._session or SandboxSession(forwarding=self._forwarding)
         return self._session
 

@@ -68,7 +68,7 @@ class Peer:
 
 
 class SandboxSession:
-    """Made first, so that the proxy loads while the caller prepares the workspace."""
+    """A sandbox with its helpers. Make it first, so that the proxy loads while files are prepared."""
 
     def __init__(self, *, forwarding: bool) -> None:
         self._helpers = HelperProcesses.take(forwarding=forwarding)
@@ -104,7 +104,7 @@ class SandboxSession:
             self.sandbox.hang_up()
 
     def complete[T](self, work: Coroutine[Any, Any, T]) -> T:
-        """Runs it on the session's loop, which stands still between such calls."""
+        """Runs a coroutine on the session's loop, which stands still between such calls."""
         try:
             return self._runner.run(self._leaving_no_task(work))
         except BaseException as error:
@@ -188,7 +188,7 @@ class SandboxSession:
         await self.sandbox.stop()
 
     async def reset(self) -> bool:
-        """Readies it for another run, all but the workspace. False if that cannot be done."""
+        """Readies all but the workspace for another run. False if that cannot be done."""
         self.has_started, self._stopped_by = False, ""
         proxy = self.peers["proxy"]
         proxy.on_message = lambda _: None

@@ -18,7 +18,7 @@ _LARGEST_LINKED = 1 << 26
 
 
 def _read_small(path: Path) -> bytes:
-    """A link may lead to a device, a pipe or a file of any size."""
+    """Reads the start of a regular file. A link may lead to a device, a pipe or a file of any size."""
     if not path.is_file():
         raise FileNotFoundError(path)
     with path.open("rb") as file:
@@ -44,7 +44,7 @@ def redacted_tree(contents: list[Content], tree: Tree, redactor: Redactor) -> It
 
 
 def redacted(contents: list[Content], root: Path, redactor: Redactor) -> Iterator[Content]:
-    """All files are searched for secrets before the first is given out. It empties `contents`."""
+    """Redacts the files, having searched them all for secrets first. It empties `contents`."""
     for item, data in sorted(contents, key=lambda content: content[0].path):
         if dotenv.is_dotenv(item.path):
             with contextlib.suppress(OSError):
@@ -79,7 +79,7 @@ def _text(path: Path) -> str:
 
 
 def _head(root: Path) -> str:
-    """Read from the files, because running git would also run what the repository configures."""
+    """Reads HEAD from git's files, because running git would also run what the repository configures."""
     for folder in (root, *root.parents):
         git = folder / ".git"
         with contextlib.suppress(OSError, ValueError):

@@ -15,7 +15,7 @@ _INHERITED = set(signal.Signals) - {signal.SIGPIPE, signal.SIGXFSZ}
 
 
 def describe(console: Console, *, in_image: bool = False) -> Streams:
-    """Call it before any signal handler is installed. In an image the streams are pipes."""
+    """Describes the streams, which in an image are pipes. Call it before installing signal handlers."""
     if in_image:
         return Streams()
     ignored = tuple(sorted(int(n) for n in _INHERITED if signal.getsignal(n) == signal.SIG_IGN))

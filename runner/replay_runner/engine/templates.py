@@ -159,7 +159,7 @@ class Templates:
         self._loaded = None
 
     def consider(self, spec: RunSpec, items: Sequence[Item], layout: Layout) -> None:
-        """Call this first, for each agent."""
+        """Works out whether an agent may be forked. Call this first, for each agent."""
         own = (item for item in items if _CODE_OR_SETTINGS.fullmatch(item.path))
         code = hash(tuple((item.path, item.digest) for item in own))
         at_start = sorted(p for p in spec.environment.items() if _START_VARIABLES.fullmatch(p[0]))
@@ -182,7 +182,7 @@ class Templates:
         return not (self._known.obstacle or is_whole)
 
     async def load(self, session: SandboxSession, spec: RunSpec) -> None:
-        """The session must be reset after this."""
+        """Loads a template, or more imports into one. The session must be reset after this."""
         known, before = self._known, self._loaded
         if before:
             request = _with_orders(spec, Start.FROM_TEMPLATE, load=known.lazy_imports)

@@ -29,7 +29,7 @@ def tracing(
     session: SandboxSession,
     on_gap: Callable[[str], None] | None = None,
 ) -> Iterator[RunLog]:
-    """Whatever goes wrong, a trace is kept if its agent ran."""
+    """Yields a run's log and closes it. Whatever goes wrong, a trace is kept if its agent ran."""
     log = RunLog(writer, redactor, on_gap)
     try:
         yield log

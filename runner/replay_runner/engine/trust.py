@@ -15,7 +15,7 @@ def is_from_bundle(trace: Trace) -> bool:
 
 
 def was_recorded_here(store: Store, trace: Trace) -> bool:
-    """A replay, and a baseline made from one, are of the same origin as their parent."""
+    """Whether a trace was recorded here. A replay, or a baseline made from one, has its parent's origin."""
     seen: set[str] = set()
     while not (trace.run.source or arrival.of(trace.folder) or trace.id in seen):
         if not trace.run.parent:

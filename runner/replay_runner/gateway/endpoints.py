@@ -55,7 +55,7 @@ class Endpoints:
         return self._hook(own.rest.removeprefix("/v1/"), body, labels, client)
 
     def _hook(self, kind: str, body: bytes, labels: Labels, client: str) -> Response:
-        """Events are stored as a sandbox would have seen them."""
+        """Answers a hook event, and stores the event as a sandbox would have seen it."""
         if len(body) > LARGEST:
             self._finish_exchange(self._begin(kind, body, labels, client), {})  # which leaves a gap
             return refused(Refusal(413, "the event is too large."))
@@ -94,7 +94,7 @@ class Endpoints:
         self._episodes.finish(raw)
 
     def give_up_on_old_calls(self) -> None:
-        """An agent that dies in a hooked function would keep its episode open for ever."""
+        """Ends old hooked calls. An agent that dies in one would keep its episode open for ever."""
         for call_id, raw in list(self._running.items()):
             if time.monotonic() - raw.at > _LONGEST_CALL:
                 self._give_up(call_id, "its result never came")

@@ -1,4 +1,4 @@
-"""Turns a passage into what a trace holds."""
+"""Turns a raw exchange into what a trace holds."""
 
 from collections.abc import Iterator
 
@@ -12,7 +12,7 @@ from replay_runner.trace.redaction.redactor import Redactor
 
 
 class Unreadable(Exception):
-    """The passage holds something that a trace cannot."""
+    """The exchange holds something that a trace cannot."""
 
 
 def _decoded(encoding: str, chunks: list[bytes], *, whole: bool = False) -> list[bytes] | None:

@@ -117,7 +117,7 @@ class Episodes:
             self._retire(episode, cause)
 
     def _share_trace(self, episode: Episode, trace_id: str) -> None:
-        """Requests that carry only the traceparent belong here too, unless another run has it."""
+        """Sends requests with only this traceparent to the episode too, unless another run has it."""
         sharers = self._sharers.setdefault(trace_id, set())
         sharers.add(episode)
         episode.keys.add(trace_id)
@@ -160,7 +160,7 @@ class Episodes:
             self._queue.write(episode.episode_header, raw)
 
     def end(self, labels: Labels, client: str, failure: str) -> None:
-        """The agent says so. A server's episode goes on until its reply is out."""
+        """Ends an episode at the agent's word. A server's episode goes on until its reply is out."""
         episode = self._by_key.get(_key(labels, client))
         if episode is None:
             return

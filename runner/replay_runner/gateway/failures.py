@@ -28,7 +28,7 @@ def _trouble(raw: RawExchange) -> str:
 
 
 class Failures:
-    """A call that failed is forgiven when a later one to the same place succeeds."""
+    """An episode's failures. A failed call is forgiven when a later one to the same place succeeds."""
 
     def __init__(self) -> None:
         self._standing: dict[object, tuple[float, str]] = {}

@@ -22,7 +22,7 @@ class Labels(NamedTuple):
 
 
 def labelled(headers: Headers, run_header: str) -> Headers:
-    """An inbound request gets both labels, so that the agent may pass on either."""
+    """Gives an inbound request both labels, so that the agent may pass on either."""
     run_id, trace_id = Labels.of(headers, run_header)
     if not trace_id:
         trace_id = os.urandom(16).hex()

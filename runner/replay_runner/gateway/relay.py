@@ -55,7 +55,7 @@ class _Forwarded:
 
 @dataclass
 class _Local:
-    """Answered once the request is whole, so that the client gets to read the answer."""
+    """A request that the gateway answers itself, once it is whole, so that the client reads the answer."""
 
     decision: Own | Refusal
     head: m.RequestHead
@@ -63,7 +63,7 @@ class _Local:
 
 
 def _aside(note: Callable[..., None], *arguments: object) -> None:
-    """A fault in recording is reported, and the request goes on."""
+    """Calls `note`, and only reports a fault in recording, so that the request goes on."""
     try:
         note(*arguments)
     except Exception as error:
@@ -104,12 +104,12 @@ class Relay:
         self.connection.flush()
 
     def throttle(self, is_full: bool) -> None:
-        """A client that reads slowly must slow its server, not fill our memory."""
+        """Pauses or resumes the routes. A slow client must slow its server, not fill our memory."""
         for route in self._routes.values():
             route.throttle(is_full)
 
     async def _resume_after(self, route: Route) -> None:
-        """The same for a server that reads slowly."""
+        """Reads from the client again once a slow server has caught up."""
         while route.is_congested and not self._transport.is_closing():
             await asyncio.sleep(_RECHECK)
         self._transport.resume_reading()

@@ -66,7 +66,7 @@ def _check_for_loops(settings: Settings, ports: list[int]) -> None:
 
 
 def _authority(store: Store, say: Say) -> Authority:
-    """A store that cannot work is an error now. One that is only full must not stop the traffic."""
+    """Returns the store's CA. A broken store is an error now, but a full one must not stop the traffic."""
     try:
         salt_of_store(store)
         if not os.access(store.root / "traces", os.W_OK):

@@ -60,7 +60,7 @@ class Api:
         ]
 
     def _rest(self) -> float:
-        """Reading the whole run gives way to someone who is stepping through it."""
+        """Returns how long reading the whole run gives way to someone who is stepping through it."""
         return max(0, self._last_stepped + _GIVE_WAY - time.monotonic())
 
     async def _episode(self, request: Request) -> Episode:

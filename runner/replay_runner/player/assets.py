@@ -17,7 +17,7 @@ def _allowed(source: str) -> str:
 
 
 def _module_url(path: Path) -> str:
-    """A module in a data: URL has no folder, so its imports go by bare names."""
+    """Returns a module as a data: URL. That has no folder, so its imports go by bare names."""
     text = _IMPORT.sub(r'from "\1"', path.read_text("utf-8")) + f"//# sourceURL={path.name}"
     return f"data:text/javascript;charset=utf-8;base64,{base64.b64encode(text.encode()).decode()}"
 

@@ -46,7 +46,7 @@ class Filter:
 
 
 class Catalogue:
-    """A trace's task and models are not in the index, so each trace is read once for them."""
+    """Lists a store's runs. Each trace is read once, for the task and models that the index lacks."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -74,7 +74,7 @@ class Catalogue:
         return summary._asdict() | own | blank | (content or {})
 
     def search(self, wanted: Filter, offset: int, limit: int, patience: float) -> Document:
-        """The last to arrive first. Traces not read within `patience` seconds count as `unread`."""
+        """Returns a page of runs, latest first. Those not read within `patience` seconds are `unread`."""
         everything = sorted(self._store.summaries(), key=lambda s: -(s.imported or s.created))
         fitting = [summary for summary in everything if wanted.fits_summary(summary)]
         known = {summary.id: self._known(summary) for summary in fitting}

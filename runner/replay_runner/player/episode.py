@@ -32,7 +32,7 @@ _STDERR_SHOWN = 2000
 
 
 def _is_being_written(trace: Trace) -> bool:
-    """A writer holds this lock for as long as it lives."""
+    """Whether a writer holds the chain's lock, as it does for as long as it lives."""
     with open(trace.folder / chain.CHAIN_FILE, "rb") as file:
         try:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)

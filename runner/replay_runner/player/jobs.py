@@ -82,7 +82,7 @@ class Jobs:
         return self._jobs[number - 1]
 
     def _steps_done(self, job: _Job) -> int:
-        """The child says nothing until it ends, so this watches the trace that it writes."""
+        """Counts the steps in the trace that the child writes, since it says nothing until it ends."""
         taken = job.earlier_ids | {other.replay_id for other in self._jobs}
         candidates = [job.replay_id] if job.replay_id else sorted(set(self._store.ids()) - taken)
         for trace_id in candidates:

@@ -114,7 +114,7 @@ class Outline:
         ]
 
     def possible_sessions(self) -> list[Http]:
-        """Among them is each launch of an MCP server, and each stream that was opened by a GET."""
+        """Returns exchanges that include each MCP server's launch, and each stream opened by a GET."""
         return [
             self.exchange(step)
             for step, request in self.requests.items()

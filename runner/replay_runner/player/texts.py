@@ -14,7 +14,7 @@ _MOST_LINES_ALIGNED = 20_000
 
 
 def readable(body: Body) -> str:
-    """JSON's escapes are undone, so that a search finds `é` where the wire has `\\u00e9`."""
+    """Returns a body's text with JSON's escapes undone, so that a search finds `é` in `\\u00e9`."""
     text = text_or_bytes(body.read())
     if not isinstance(text, str):
         return ""

@@ -21,7 +21,7 @@ class NotFound(InputError):
 
 
 def to_json(document: object) -> str:
-    """ASCII, so that a name that is not UTF-8 gets through. NaN and Infinity become strings."""
+    """Returns ASCII JSON, so that a name that is not UTF-8 gets through. NaN and Infinity become text."""
     try:
         return json.dumps(document, separators=(",", ":"), allow_nan=False)
     except ValueError:

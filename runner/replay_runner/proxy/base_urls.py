@@ -34,7 +34,7 @@ class Target(NamedTuple):
 def redirected(
     headers: Iterable[tuple[str, str]], asked: str, upstream: str, prefix: str
 ) -> list[tuple[str, str]]:
-    """A redirect within the upstream must lead back through the base URL."""
+    """Rewrites a redirect within the upstream, so that it leads back through the base URL."""
 
     def location(value: str) -> str:
         try:

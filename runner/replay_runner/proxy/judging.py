@@ -41,7 +41,7 @@ class Roots:
 
     @cached_property
     def _public(self) -> dict[str, bytes]:
-        """A folder of roots can be given no stand-ins, so those in SSL_CERT_DIR count as public."""
+        """The public roots, with those in SSL_CERT_DIR, since a folder can be given no stand-ins."""
         roots = dict(bundles.public_roots())
         for folder in filter(None, os.environ.get("SSL_CERT_DIR", "").split(":")):
             for path in Path(folder).glob("*"):

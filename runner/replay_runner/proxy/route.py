@@ -86,7 +86,7 @@ class Route:
         await self._hang_up()
 
     async def _hang_up(self, error: str = "") -> None:
-        """A request would dial again and record the failure, so the agent gets time to send one."""
+        """Closes after a pause, in which a request from the agent would dial again and record the failure."""
         if not self._is_raw:
             await asyncio.sleep(_TIME_TO_SPEAK)
         self._link.send(m.Close(self._number, error))
@@ -236,7 +236,7 @@ class Route:
                 await self._hang_up(dialing.explain(error))
 
     async def _cancel(self, stream: int) -> None:
-        """An agent may send a request and hang up at once. The server still gets it."""
+        """Cancels a call. A whole request still reaches the server, though the agent hung up at once."""
         if stream in self._calls:
             call, task = self._calls[stream]
             if call.is_whole and not call.sent.is_set():

@@ -145,7 +145,7 @@ class Proxy:
         self._link.send(m.Synced())
 
     async def _forget(self) -> None:
-        """Between runs, since the next one numbers its connections from 1 again."""
+        """Drops all connections between runs, since the next run numbers its own from 1 again."""
         await self._fall_quiet()
         for number, connection in list(self._connections.items()):
             connection.handle(m.Close(number))

@@ -150,7 +150,7 @@ class StdioProxy:
             self._link.send(m.Drop(self._number, _LAUNCH, "the server exited"))
 
     def _hang_up_if_done(self) -> None:
-        """A client may close its side and still wait for its answers."""
+        """Hangs up once the client has closed its side and has no answer left to wait for."""
         if self._from_agent.is_closed and self._open == {_LAUNCH}:
             self._hang_up()
 

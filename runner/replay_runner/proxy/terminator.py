@@ -158,7 +158,7 @@ class AgentConnection(asyncio.Protocol):
             self._link.send(m.Raw(self._number, data))
 
     def _check_unparsed(self) -> None:
-        """HTTP/2 has limits of its own."""
+        """Refuses an HTTP/1 request with too many unparsed bytes. HTTP/2 has limits of its own."""
         if isinstance(self._http, Http1Server) and not self._is_closed:
             waiting = len(self._http.buf)
             if not self._open and waiting > limits.HEAD_BYTES:

@@ -25,8 +25,6 @@ _HOP_BY_HOP = (b"host", b"connection", b"keep-alive", b"proxy-connection", b"tra
 
 @dataclass
 class Call:
-    """One request on its way out."""
-
     head: m.RequestHead
     reply: Callable[[m.OnStream], None]
     body: asyncio.Queue[bytes | None] = field(default_factory=asyncio.Queue)
@@ -138,7 +136,7 @@ class Http1Client:
 
 
 class _GracefulConnection(h2.connection.H2Connection):
-    """h2 takes a GOAWAY as the end, but the streams that it spares still get their answers."""
+    """An h2 connection that outlives a GOAWAY, so that the streams it spares still get their answers."""
 
     def _receive_goaway_frame(self, frame: Any) -> tuple[list[Any], list[h2.events.Event]]:
         event = h2.events.ConnectionTerminated()
@@ -170,7 +168,7 @@ class Http2Client:
         return has_room and not (self._is_retired or self._reading.done())
 
     async def greeted(self) -> Self:
-        """The server's settings say how many streams it takes; it would refuse the others."""
+        """Waits for the server's settings, which say how many streams it takes. It would refuse more."""
         await self._has_settings.wait()
         if self._reading.done():
             raise ConnectionError("the server did not answer in HTTP/2")

@@ -189,7 +189,7 @@ class DockerBackend:
         return "its container stopped. Try again, and if it stops again run `replay doctor`"
 
     def _doubt_sharing(self) -> None:
-        """The next command then tries the engine afresh."""
+        """Removes the mark of sharing, so that the next command tries the engine afresh."""
         with contextlib.suppress(*FAILURES):
             if not self.bridge:
                 self.api.remove_image(self.mark_of_sharing, noprune=True)
@@ -203,7 +203,7 @@ class DockerBackend:
                 self.api.wait(container, timeout=10, condition="removed")
 
     def remove_labelled(self, sandbox_id: str) -> bool:
-        """Newest first, so that a volume goes after the containers that use its files."""
+        """Removes a sandbox's containers, newest first, so that a volume goes after those that use it."""
         with contextlib.suppress(*FAILURES):
             wanted = {"label": f"{_SANDBOX_LABEL}={sandbox_id}"}
             for container in self.api.containers(all=True, filters=wanted):

@@ -134,7 +134,7 @@ def binaries() -> Path:
 
 
 def trust_in_chromium(run_folder: Path, certificate: str) -> None:
-    """Chromium reads no bundle file and no variable, but takes a CA from a policy."""
+    """Writes a policy that gives Chromium our CA, since it reads no bundle file and no variable."""
     encoded = "".join(line for line in certificate.splitlines() if not line.startswith("-----"))
     policy = run_folder / Path(_CHROMIUM_POLICY).name
     policy.write_text(json.dumps({"CACertificates": [encoded]}))

@@ -86,7 +86,7 @@ class LocalBackend:
         return said or f"bubblewrap ended with status {self._process.returncode}"
 
     def stop(self) -> None:
-        """The init has exited by now, or does so as soon as it finds the runner gone."""
+        """Waits for the init, which exits as soon as it finds the runner gone, or else kills it."""
         if self._process:
             try:
                 self._process.wait(5)

@@ -18,7 +18,7 @@ def is_loopback(host: str) -> bool:
 
 
 def address_of(host: str, port: int) -> str:
-    """A Unix socket has no port, and its host is `unix:` and its path."""
+    """Returns `host:port`. A Unix socket has no port, and its host is `unix:` and its path."""
     if host.startswith(UNIX):
         return host
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"

@@ -52,6 +52,8 @@ class Idle:
 
 
 class Sandbox:
+    """Drives a sandbox's init, and passes the init's reports to an observer."""
+
     def __init__(self, backend: Backend, layout: Layout) -> None:
         self._backend, self._bridge = backend, backend.bridge
         self._layout = layout
@@ -98,12 +100,12 @@ class Sandbox:
             self._pristine = await self._empty_scratch()
 
     async def send_files(self) -> None:
-        """Call it before a run, once the host's side of the workspace and run folder is ready."""
+        """Sends a remote sandbox the workspace and run folder. Call it before a run, once they are ready."""
         if self._bridge:
             await asyncio.to_thread(self._bridge.send_files)
 
     async def fetch_files(self) -> None:
-        """Call it before looking at the host's side of the workspace."""
+        """Fetches a remote sandbox's changes. Call it before looking at the host's workspace."""
         if self._bridge:
             await asyncio.to_thread(self._bridge.fetch_files)
 
@@ -138,10 +140,7 @@ class Sandbox:
         return Ended(code, limit.strip("-"), left, signal=int(signal))
 
     async def reset(self) -> bool:
-        """Empties the scratch folders. False if something of the last run is left all the same.
-
-        The workspace is the caller's to restore.
-        """
+        """Empties the scratch folders, not the workspace. False if something of the last run stays."""
         self._observer = None
         self.handlers.clear()
         await self.fetch_files()
@@ -160,7 +159,7 @@ class Sandbox:
         await asyncio.to_thread(self._backend.stop)
 
     def hang_up(self) -> None:
-        """The init exits at this, also while our loop stands still."""
+        """Shuts the control socket, at which the init exits, also while our loop stands still."""
         with contextlib.suppress(OSError):
             if self._control:
                 self._control.shutdown(socket.SHUT_WR)

@@ -22,7 +22,7 @@ _found_apart: set[str] = set()
 
 
 def is_shared(engine: DockerBackend) -> bool:
-    """A yes is kept as a tag on the engine, because trying takes as long as a sandbox's start."""
+    """Whether the engine shares our files. A yes is kept as a tag: trying costs a sandbox's start."""
     if sys.platform != "linux" or engine.mark_of_sharing in _found_apart:
         return False
     with explained("try a sandbox"):

@@ -43,11 +43,11 @@ class Run:
 
     @property
     def trace(self) -> Trace:
-        """The replay's own."""
+        """The replay's trace."""
         return Trace(self._evidence.replayed)
 
     def assert_reproduced(self) -> None:
-        """Every recorded event happened again, and nothing else did."""
+        """Asserts that every recorded event happened again, and nothing else did."""
         if not self.report.reproduced:
             first = self._evidence.report.divergences[0]
             self._fail(f"the run diverged at step {first.step}: {first.cause}")
@@ -97,14 +97,14 @@ class Run:
         self._require_a_telling_run(name if not made else None)
 
     def assert_no_new_writes(self) -> None:
-        """The agent attempted no write that the recording lacks."""
+        """Asserts that the agent attempted no write that the recording lacks."""
         if new := list(self._evidence.new_writes()):
             rows = (f"step {e.replay_step}: {e.subject} ({e.status})" for e in new)
             self._fail(f"the agent attempted {count(len(new), 'new write')}", rows)
         self._require_a_telling_run(None)
 
     def assert_exit_status(self, status: int) -> None:
-        """Later assertions on this run accept that ending, also if it is a failure."""
+        """Asserts the exit status. Later assertions on this run accept that ending, even a failure."""
         ended = self._evidence.replayed.exit
         if not ended or ended.stopped_by or ended.status != status:
             self._fail(f"expected exit status {status}; found: {self._evidence.ending()}")

@@ -42,13 +42,13 @@ def _search_path(run: Run, root: Path) -> str:
 
 @contextlib.contextmanager
 def entered(root: Path, run: Run) -> Iterator[None]:
-    """The runner takes its bearings from the current folder and PATH, as a command does."""
+    """Enters the project's folder and PATH, from which the runner takes its bearings."""
     with contextlib.chdir(root), mock.patch.dict(os.environ, PATH=_search_path(run, root)):
         yield
 
 
 def _portable_command(run: Run, root: Path) -> tuple[str, ...]:
-    """A program that was named by a path is looked up on PATH, unless the project has it."""
+    """Returns the command with its program to be found on PATH, or () if it can stay as recorded."""
     if run.image_digest or not run.command or "/" not in run.command[0]:
         return ()
     program = Path(os.path.normpath(Path(run.cwd, run.command[0])))
@@ -61,7 +61,7 @@ def _portable_command(run: Run, root: Path) -> tuple[str, ...]:
 
 
 def _naming_what_it_opened(recording: Trace) -> Trace:
-    """A fixture holds no file that git ignores, but the clone's own copies must reach the agent."""
+    """Names the files that the run opened. A fixture lacks ignored ones, so the clone's must serve."""
     run, named = recording.run, copy.copy(recording)
     seen = Seen.load(run.seen.read())
     paths = (as_stored(path, run.workspace) for path in seen.statuses.keys() - seen.stubs)
@@ -75,7 +75,7 @@ class CloneRunner(Runner):
         self._tree = WorkingTree(project, store)
 
     def _with_recorded_settings(self, recording: Trace) -> Code:
-        """Git leaves `.env` out of a clone, so the fixture's redacted one stands in."""
+        """Returns the code with the fixture's redacted `.env`, since git leaves that out of a clone."""
         code = self._tree(_naming_what_it_opened(recording))
         present = {item.path for item, _ in code.contents}
         lacking = [

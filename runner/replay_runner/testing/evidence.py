@@ -107,7 +107,7 @@ class Evidence:
         yield from (subject(e) for e in by_step.values() if e.error == EXHAUSTED)
 
     def new_writes(self) -> Iterator[Effect]:
-        """A changed request asks for something that the recording did not, unless by its key."""
+        """Yields the writes that are new, or changed in more than their idempotency key."""
         places = [place for d in self.report.divergences for place in (d, *d.echoes)]
         for effect in self.report.effects:
             if self._is_past_the_end(effect.replay_step):

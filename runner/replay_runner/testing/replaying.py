@@ -52,7 +52,7 @@ def _unpacked(path: Path, store: Store) -> Trace:
 
 
 def _without_its_end(recorded: Trace) -> Trace:
-    """Past a minimized trace's end the agent would be stopped, and a later repeat go unseen."""
+    """Drops a minimized trace's end, where the agent would be stopped and a later repeat go unseen."""
     played = copy.copy(recorded)
     if recorded.exit and recorded.exit.stopped_by == "end":
         played.exit = recorded.exit.model_copy(update={"stopped_by": ""})
@@ -74,7 +74,7 @@ class Replay:
         allow_unanswered: bool = False,
         until: str = "",
     ) -> Run:
-        """Paths count from the test's folder. A replay that cannot be made fails the test."""
+        """Replays a bundle, or fails the test if it cannot. Paths count from the test's folder."""
         store = Store(self._new_folder())
         remarks: list[str] = []
         try:

@@ -35,7 +35,7 @@ class Link(NamedTuple):
         return Link(clock, kind, blob, digest)
 
     def seal(self) -> bytes:
-        """Written when a trace is closed, so that losing its end is not mistaken for a crash."""
+        """Returns the seal of a closed trace, by which a lost end is told from a crash."""
         return json.dumps({"entries": self.clock, "hash": self.hash}).encode() + b"\n"
 
 

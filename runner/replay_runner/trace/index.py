@@ -97,7 +97,7 @@ def _rows(index: Path) -> list[tuple[str, int, object]]:
 
 
 def summaries(store: Path, ids: Sequence[str], *, may_miss_damage: bool = False) -> list[Summary]:
-    """Oldest first. Only traces that changed since the last call are opened."""
+    """Returns the summaries, oldest first. Only traces that changed since the last call are opened."""
     if not ids:
         return []
     traces = os.open(store / "traces", os.O_RDONLY | os.O_DIRECTORY)

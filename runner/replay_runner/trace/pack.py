@@ -32,7 +32,7 @@ _CRC = struct.Struct("<I")
 
 
 class Lane(enum.IntEnum):
-    """Blobs of one lane tend to resemble each other."""
+    """A kind of blob. Blobs of one lane tend to resemble each other."""
 
     OTHER = 0
     ENTRY = 1
@@ -236,7 +236,7 @@ def write_all(descriptor: int, data: bytes) -> None:
 
 
 def append_whole(descriptor: int, data: bytes) -> None:
-    """All of it or none, so that writing can go on once a full disk has room again."""
+    """Appends all the data or none, so that writing can go on once a full disk has room again."""
     end = os.lseek(descriptor, 0, os.SEEK_END)
     try:
         write_all(descriptor, data)

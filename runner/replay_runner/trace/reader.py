@@ -84,6 +84,8 @@ def as_damage(trace_id: str) -> Iterator[None]:
 
 
 class Trace:
+    """A stored run, opened for reading."""
+
     def __init__(self, folder: Path) -> None:
         self.id = folder.name
         self.folder = folder

@@ -40,7 +40,7 @@ def is_sealed(data: bytes) -> bool:
 
 
 def _make_key(path: Path) -> None:
-    """Linked into place, so that of two first recordings at once both use the same whole key."""
+    """Makes the key and links it into place, so that two first recordings use the same whole key."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with tempfile.NamedTemporaryFile(dir=path.parent) as file:
         file.write(secrets.token_hex(32).encode() + b"\n")

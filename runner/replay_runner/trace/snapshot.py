@@ -172,7 +172,7 @@ class Objects:
 
 
 def _most_bytes() -> int:
-    """Placeholders can be longer than the secrets that they stand for."""
+    """Returns twice the snapshot limit, since placeholders can be longer than their secrets."""
     return 2 * limits.SNAPSHOT_BYTES
 
 

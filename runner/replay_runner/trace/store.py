@@ -25,6 +25,8 @@ _OWN_NAMES = (
 
 
 class Store:
+    """Lists, opens and creates the traces in a store's folder."""
+
     def __init__(self, root: Path) -> None:
         self.root = root
         self._traces = root / "traces"

@@ -76,7 +76,7 @@ def advanced(position: Position, data: bytes) -> Position:
 
 
 def offsets_in(data: bytes) -> Callable[[Position], int]:
-    """A position past the end of its line stands for that end."""
+    """Returns a map from position to offset. A position past its line's end stands for that end."""
     starts = [0, *(found.end() for found in _LINE_END.finditer(data)), len(data) + 1]
 
     def offset(position: Position) -> int:

@@ -29,7 +29,7 @@ def _lock(stack: contextlib.ExitStack, folder: Path, flags: int = 0) -> None:
 
 
 def drop_abandoned(store: Store) -> None:
-    """What a killed search left."""
+    """Removes the trials that a killed search left."""
     with contextlib.ExitStack() as locks, contextlib.suppress(FileNotFoundError):
         _lock(locks, store.root / _FOLDER)
         for folder in (store.root / _FOLDER).iterdir():
@@ -39,7 +39,7 @@ def drop_abandoned(store: Store) -> None:
 
 
 def searches(store: Store) -> list[Path]:
-    """The folder of each. After `drop_abandoned`, all are running."""
+    """Returns each search's folder. After `drop_abandoned`, all are running."""
     return sorted(store.root.glob(f"{_FOLDER}/*"))
 
 

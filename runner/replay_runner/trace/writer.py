@@ -123,7 +123,7 @@ class TraceWriter:
         )
 
     def _rewrite_pack(self) -> None:
-        """Later records may borrow bytes from an erased one, so all are packed afresh."""
+        """Packs all blobs afresh without the erased, from which later records may borrow bytes."""
         old, partial = self._blobs.pack, self.folder / f"{chain.PACK_FILE}.new"
         new = Pack(partial, create=True)
         for blob_id, record in old.records.items():

@@ -96,7 +96,7 @@ def _rules_for(seen: list[Divergence]) -> Iterator[tuple[_Kind, Rule]]:
 
 
 def _merged(rules: list[Rule]) -> tuple[Rule, ...]:
-    """Rules that differ only in a list index become one."""
+    """Merges the rules that differ only in a list index."""
     groups: dict[Rule, dict[Rule, None]] = defaultdict(dict)
     for rule in rules:
         general = re.sub(r"\[\d+\]", "[*]", rule.json_path)

@@ -30,8 +30,6 @@ def _is_cut_short(old: Any, new: Any) -> bool:
 
 
 class Causes:
-    """Names the causes of the differences in one pair of requests."""
-
     def __init__(self, recorded: Exchange, replayed: Exchange) -> None:
         hook = hook_of(recorded)
         self._other_cause = "server command changed" if is_launch(recorded) else ""

@@ -28,13 +28,13 @@ def _line(command: Command) -> str:
 
 
 def _fields(command: Command, own_ports: set[str]) -> dict[str, object]:
-    """A port on which the agent's own server listened is written as an address, so that it may bind."""
+    """Returns the fields to compare. An own server's port is written as an address, so that it may bind."""
     words = [f"localhost:{word}" if word in own_ports else word for word in command.arguments]
     return {"arguments": words, "folder": command.folder}
 
 
 def _is_part_of_chromium(command: Command) -> bool:
-    """A browser starts its own processes when it sees fit, and gives them random handles."""
+    """Whether a command is a browser's own process, started when it sees fit, with random handles."""
     if os.path.basename(command.path) == "chrome_crashpad_handler":
         return True
     kind, *rest = command.arguments[1:] or [""]
@@ -62,7 +62,7 @@ def _outlived(trace: Trace, command: Command) -> bool:
 
 
 class CommandComparer:
-    """Commands with one parent may come in any order. Below one that differs, none is compared."""
+    """Compares commands. Siblings may come in any order; below one that differs, none is compared."""
 
     def __init__(
         self,

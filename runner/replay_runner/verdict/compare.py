@@ -53,7 +53,7 @@ def _in_order_of_cause(
 def _not_held(
     recorded: Trace, replayed: Trace, findings: Findings, allowed: Collection[Doubt]
 ) -> Iterator[Divergence]:
-    """The agent got an empty file in place of the real one, so all that follows is in doubt."""
+    """Yields a divergence for each file that the agent got empty, which puts all that follows in doubt."""
     for fact in replayed.facts("not held"):
         earlier = [event.step for event in replayed.events if event.at <= fact.at]
         last = max((event.step for event in recorded.events), default=1)

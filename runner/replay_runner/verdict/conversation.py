@@ -41,7 +41,7 @@ def parameters(given: Mapping[str, Any]) -> Object:
 
 
 def _by_value(value: Any) -> str:
-    """Instrumentation parses JSON and writes it again, so its spacing and order are lost."""
+    """Returns JSON in one spelling, since instrumentation rewrites it and loses its spacing and order."""
     if isinstance(value, str):
         parsed = parse(value) if value.lstrip()[:1] in ("{", "[") else None
         if parsed is None:
@@ -100,7 +100,7 @@ def _turns(message: Message, names: _CallNames) -> Iterator[Object]:
 
 
 def turns(messages: Sequence[Message], *, keep_ids: bool) -> list[Object]:
-    """The Responses API sends one answer back as several items, which are joined here."""
+    """Returns the messages as turns, joining the items into which the Responses API splits an answer."""
     names = _CallNames(keep_ids=keep_ids)
     joined: list[Object] = []
     for turn in (turn for message in messages for turn in _turns(message, names)):

@@ -97,7 +97,7 @@ class Display(pyte.Screen):
             row.is_held = bool(row.text)
 
     def set_size(self, rows: int, columns: int) -> None:
-        """The screen only grows, since what a smaller one would cut off was shown all the same."""
+        """Grows the screen, and never shrinks it: what a smaller one would cut off was shown anyway."""
         rows, columns = _bounded(rows, columns)
         self.lines, self.columns = max(rows, self.lines), max(columns, self.columns)
         self.margins = None
@@ -180,7 +180,7 @@ class Display(pyte.Screen):
                     self._rows[y].continues = False
 
     def _scroll(self, top: int, bottom: int, count: int, *, keeps: bool = True) -> None:
-        """Upwards if `count` is positive."""
+        """Scrolls the rows from `top` to `bottom`, upwards if `count` is positive."""
         self._note_rows()
         order = range(top, bottom + 1)[:: 1 if count > 0 else -1]
         for y in order[: abs(count)]:
@@ -224,7 +224,7 @@ class Display(pyte.Screen):
             self._main = None
 
     def _before_change(self) -> None:
-        """A row is taken to be drawn once the drawing goes on elsewhere, or goes back."""
+        """Notes the rows as drawn once the drawing goes on elsewhere, or goes back."""
         drawn_to = self._drawn_to
         if not drawn_to or drawn_to[0] != self.cursor.y or drawn_to[1] > self.cursor.x:
             self._note_rows()
@@ -253,5 +253,5 @@ class Display(pyte.Screen):
 
 
 def _bounded(rows: int, columns: int) -> tuple[int, int]:
-    """A terminal that was never given a size has none."""
+    """Returns a size within the limit, or 24 by 80 for a terminal that was never given one."""
     return min(rows or 24, _LARGEST), min(columns or 80, _LARGEST)

@@ -1,4 +1,4 @@
-"""Weighs values as they stand at the end of both runs."""
+"""Compares values as they stand at the end of both runs."""
 
 import os
 from collections.abc import Iterator

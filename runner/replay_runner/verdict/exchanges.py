@@ -98,7 +98,7 @@ class ExchangeComparer:
         )
 
     def _match(self, replayed: Http) -> Match:
-        """A replay says whose answer it got. Whether it deserved it is worked out afresh."""
+        """Returns an exchange's match. A replay says whose answer it got, but is compared afresh."""
         if self._is_its_replay and self._matcher.is_unused(replayed.answered_from):
             return self._matcher.pair(self._recorded[replayed.answered_from], replayed)
         if self._is_its_replay and replayed.response:
@@ -144,7 +144,7 @@ class ExchangeComparer:
         return comparisons
 
     def _compare_patience(self, recorded: Exchange, replayed: Exchange) -> None:
-        """The answer is the recorded one. What is left to ask is whether the agent stayed for it."""
+        """Reports an agent that did not stay for the recorded answer, or an answer that ran out."""
         if replayed.error == EXHAUSTED:
             cause = EXHAUSTED
         elif replayed.ending in ("cancelled", "open") and recorded.ending in (
@@ -232,7 +232,7 @@ class ExchangeComparer:
         self._findings.effects += self._ledger.rows(recorded, None)
 
     def _compare_order(self) -> None:
-        """Exchanges that overlapped in the recording may come in any order."""
+        """Reports changes of order. Exchanges that overlapped in the recording may come in any order."""
         pairs = [
             pair
             for pair in self.pairs

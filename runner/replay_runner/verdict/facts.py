@@ -12,7 +12,7 @@ from replay_runner.verdict.replies import given_by_callers
 
 
 def may_bind_secrets(run: Run) -> bool:
-    """What the user's patterns hide may be data, in which a change must never pass."""
+    """Whether secrets may bind. Not with user patterns, which may hide data that must not change."""
     return not run.redaction.get("patterns")
 
 

@@ -131,7 +131,7 @@ class FileComparer:
         ]
 
     def _renamed(self, old: FileChange, unpaired: list[FileChange]) -> FileChange | None:
-        """A file's name may hold a timestamp or an id."""
+        """Takes the unpaired change whose path differs only as tolerated, as by a timestamp or an id."""
         for new in unpaired:
             comparison = self._ending.compare(old.path, new.path, _FILE_NAME)
             if not comparison.real:
@@ -158,7 +158,7 @@ class FileComparer:
         return [ending.compare(*contents, path)]
 
     def _is_a_new_key(self, change: FileChange) -> bool:
-        """OpenSSL's generator is not pinned. A key that is used shows in what it is used for."""
+        """Whether a file is a new key, as OpenSSL's generator is not pinned. A used key shows in its use."""
         data = change.body.read()
         is_key = change.change == "created" and placeholders.UNNAMED.fullmatch(
             data.removesuffix(b"\n")

@@ -35,7 +35,7 @@ class Findings:
         )  # fmt: skip
 
     def tolerate(self, place: Place, differences: list[Difference]) -> None:
-        """A value that a conversation repeats is listed where it first shows."""
+        """Lists tolerated differences. A value that a conversation repeats is listed only at first."""
         for difference in differences:
             key = repr(difference.recorded), repr(difference.replayed), difference.reason
             if key not in self._listed:
@@ -79,7 +79,7 @@ def folded(divergences: list[Divergence]) -> list[Divergence]:
 
 
 def _with_echoes(group: list[Divergence]) -> Divergence:
-    """Concurrent requests arrive in any order, so the earliest recorded one stands for the rest."""
+    """Returns the earliest recorded divergence with the rest as echoes, as arrival order may vary."""
     first = min((d for d in group if d.cause == group[0].cause), key=lambda d: d.step)
     places = (
         {name: getattr(d, name) for name in Place.model_fields} for d in group if d is not first

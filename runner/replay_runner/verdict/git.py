@@ -103,7 +103,7 @@ class _GitComparer:
     def _renamed(
         self, old: RefChange, unpaired: dict[tuple[str, str], RefChange]
     ) -> RefChange | None:
-        """A branch's name, or a repository's, may hold a timestamp or an id."""
+        """Takes the unpaired change whose branch or repository differs only by a timestamp or an id."""
         for key, new in unpaired.items():
             old_name, new_name = (f"{change.git_folder}/{change.ref}" for change in (old, new))
             comparison = self._comparer.compare(old_name, new_name, self._end, path=("git",))
@@ -259,7 +259,7 @@ class _GitComparer:
     def _pairs(
         self, olds: tuple[PathChange, ...], news: tuple[PathChange, ...]
     ) -> Iterator[tuple[PathChange | None, PathChange | None]]:
-        """A file's name may hold a timestamp or an id."""
+        """Pairs the changed paths, also where a file's name holds a timestamp or an id."""
         by_path, recorded = {new.path: new for new in news}, {old.path for old in olds}
         alike: dict[object, list[PathChange]] = {}
         for new in (new for new in news if new.path not in recorded):

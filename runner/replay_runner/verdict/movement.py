@@ -28,7 +28,7 @@ def _shape(words: Words) -> Words:
 
 
 class Spinners:
-    """A spinner is a sign at the start of a row that was seen to give way to other signs."""
+    """Finds spinners: signs at the start of a row that were seen to give way to other signs."""
 
     def __init__(self, redraws: Redraws, *, picks_words: bool) -> None:
         self._picks_words = picks_words

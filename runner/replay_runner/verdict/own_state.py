@@ -44,7 +44,7 @@ def program_of(run: Run) -> object:
 
 
 def _spellings(name: str) -> list[str]:
-    """A program `code-puppy` may keep its state in `.code_puppy`."""
+    """Returns a name's spellings: a program `code-puppy` may keep its state in `.code_puppy`."""
     return sorted({name, name.replace("-", "_")} - {""})
 
 

@@ -89,7 +89,7 @@ def compare(comparer: Comparer, recorded: Exchange, replayed: Exchange) -> Compa
 
 
 class _Credentials:
-    """Placeholders differ between machines. Those that the agent was sent are told by their order."""
+    """Numbers the placeholders that the agent was sent in order, since they differ between machines."""
 
     def __init__(self, trace: Trace) -> None:
         self._trace = trace

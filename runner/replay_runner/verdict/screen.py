@@ -122,7 +122,7 @@ def without_spinners(recorded: Screen, replayed: Screen, *, is_one_program: bool
 
 
 def _without_captions(screen: Screen, other: Screen) -> Screen:
-    """Which caption of work in progress is up at an input depends on timers.
+    """Drops captions of work in progress from the held rows, since which one is up depends on timers.
 
     One that says nothing but what the other run showed too counts as a row that passed by itself.
     So does a row of hints from which the last has gone, where both runs showed the whole row.
@@ -139,14 +139,14 @@ def _without_captions(screen: Screen, other: Screen) -> Screen:
 
 
 def _are_known(words: Words, known: set[str]) -> bool:
-    """The last may be cut short."""
+    """Whether all the words are known. The last may be cut short."""
     return not words or (
         known.issuperset(words[:-1]) and any(w.startswith(words[-1]) for w in known)
     )
 
 
 def _without_mask(line: str) -> str:
-    """A replay types a stand-in for a password, which may have another length."""
+    """Shortens a password's mask to one `*`. A replay types a stand-in, which may have another length."""
     return _MASK.sub("*", line) if PASSWORD_PROMPT.search(line) else line
 
 

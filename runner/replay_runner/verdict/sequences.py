@@ -13,6 +13,6 @@ PASSWORD_PROMPT = re.compile(
 
 
 def last_line(output: bytes) -> str:
-    """The last that has any text in it."""
+    """Returns the last line that has any text in it."""
     text = SEQUENCE.sub("", output.decode(errors="replace"))
     return re.split(r"[\r\n]", text.rstrip())[-1]

@@ -55,7 +55,7 @@ class SourceMask:
 
     @cached_property
     def _header_names(self) -> set[str]:
-        """A recorder filters a header out of all requests or none."""
+        """The request headers that the source kept. A recorder filters one out of all requests or none."""
         return set.intersection(
             *(
                 {name.lower() for exchange in exchanges for name, _ in exchange.request.headers}
@@ -141,7 +141,7 @@ class SourceMask:
         return conversation.request({k: v for k, v in given.items() if k in self._field_names})
 
     def _anonymous(self, request: Request) -> Request:
-        """The source saw the keys of another machine, under other placeholders."""
+        """Gives all credentials one placeholder, since the source saw another machine's keys."""
 
         def stand_in(found: re.Match[bytes]) -> bytes:
             if found[0] in self._counted:
@@ -172,7 +172,7 @@ class SourceMask:
         return {exchange.request.url for each in self._exchanges("hooks") for exchange in each}
 
     def is_unseen_hook(self, request: Request) -> bool:
-        """Hooks did nothing where the source saw the run, so a hooked function ran, and may again.
+        """Whether the source missed this hook. Hooks did nothing there, so the function ran, and may again.
 
         An approval is not among them: with no recorded decision, nobody can give one.
         """
@@ -187,7 +187,7 @@ class SourceMask:
         return "wire" in self.lacks and hooks.hook_of(exchange) is not None
 
     def blind_spots(self) -> Iterator[str]:
-        """Ask once every exchange has been through `of`."""
+        """Yields what could not be compared. Ask once every exchange has been through `of`."""
         if not self._outside:
             return
         source = " and ".join(sorted({trace.run.source for trace in self._outside}))

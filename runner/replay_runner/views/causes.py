@@ -109,7 +109,7 @@ class Causes:
         return self._requests[max(0, end - _CALLS_AT_ONCE) : end]
 
     def _open_at(self, step: int) -> list[_Request]:
-        """Tool calls first, since an agent may ask a model for a title while a tool runs."""
+        """Returns the open requests, tool calls first: an agent may ask for a title while a tool runs."""
         found = [request for request in self._recent(step) if step < request.open_until]
         return sorted(found, key=lambda request: (request.number is None, -request.step))
 

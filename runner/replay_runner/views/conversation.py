@@ -63,7 +63,7 @@ class Turn:
         return list(map(fingerprint, self.messages))
 
     def borrow_prints(self, other: "Turn") -> None:
-        """Calls share the very objects of a history that they repeat, and hashing it all is slow."""
+        """Reuses another turn's prints for the message objects that both share, since hashing is slow."""
         known = dict(zip(map(id, other.messages), other.prints, strict=True))
         self.prints = [known.get(id(message)) or fingerprint(message) for message in self.messages]
 
@@ -133,7 +133,7 @@ class Conversations:
         return self._at(index) if self._steps[index : index + 1] == [step] else None
 
     def before(self, step: int) -> Iterator[Turn]:
-        """Nearest first."""
+        """Yields the turns before a step, the nearest first."""
         return filter(None, map(self._at, reversed(range(bisect_left(self._steps, step)))))
 
     def after(self, step: int) -> Iterator[Turn]:

@@ -74,7 +74,7 @@ class Diffs:
         return "", {}
 
     def of_commits(self, change: RefChange) -> list[Document]:
-        """A path has no diff where the trace lacks its version in the commit's parent."""
+        """Returns the commits with diffs. A path has none where the trace lacks the parent's version."""
         head, contents = self._at_head(change)
         versions: dict[str, bytes | None] = dict(contents)
         documents = []

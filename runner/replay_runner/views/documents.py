@@ -158,7 +158,7 @@ def _add_causes(
 
 
 def _add_diffs(trace: Trace, documents: list[Document], *, whole: bool) -> None:
-    """A list of steps has only the start of each diff, and none for programs' own files."""
+    """Adds diffs. A list of steps has only the start of each, and none for programs' own files."""
     shown = {d["step"]: d for d in documents if whole or not d.get("housekeeping")}
     diffs = Diffs(trace)
     changes = [change for change in trace.of_type(FileChange) if change.step in shown]

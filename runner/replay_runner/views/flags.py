@@ -54,7 +54,7 @@ def _signature(name: str, arguments: Any) -> str:
 
 
 def is_failure(result: ToolResult) -> bool:
-    """OpenAI's and Gemini's formats have no mark for it, so the text has to tell."""
+    """Whether a tool failed. OpenAI's and Gemini's formats have no mark, so the text has to tell."""
     if result.is_error or _READS_AS_ERROR.match(result.content):
         return True
     return '"error"' in result.content and bool(mapping(parse(result.content)).get("error"))
@@ -69,7 +69,7 @@ def _still_holds(turn: Turn, text: str) -> bool:
 
 
 class Watcher:
-    """Is given a run's exchanges in order."""
+    """Raises the flags of a run, whose exchanges it must be given in order."""
 
     def __init__(self, conversations: Conversations, run: Run) -> None:
         self._conversations, self._rules = conversations, run.rules

@@ -13,7 +13,7 @@ _CHUNK = 1 << 18
 
 
 class Channels:
-    """Multiplexes sockets. `send` and `receive` each take a thread and block. No bytes mean an end."""
+    """Multiplexes sockets. `send` and `receive` each take a thread, and never buffer. b"" is an end."""
 
     def __init__(self, ends: Sequence[socket.socket], listening: int | None = None) -> None:
         """The end numbered `listening` is replaced by the first connection that it accepts."""

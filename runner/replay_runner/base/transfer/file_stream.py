@@ -12,7 +12,7 @@ class TooMuch(Exception):
 
 
 class FileStream:
-    """Reading raises EOFError if the stream ends, so that half a file never passes for a whole."""
+    """Carries files over a socket. An early end raises EOFError, so half a file never passes for whole."""
 
     def __init__(self, end: socket.socket) -> None:
         self._reader, self._writer = end.makefile("rb"), end.makefile("wb", 1 << 18)

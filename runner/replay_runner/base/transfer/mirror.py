@@ -69,7 +69,7 @@ class Mirror:
             self._restore_folders()
 
     def drop_special_files(self) -> None:
-        """Pipes and sockets do not travel, so the host cannot ask for their removal."""
+        """Removes pipes and sockets. They do not travel, so the host cannot ask for their removal."""
         try:
             for path in self._special:
                 self._reach(path).unlink(missing_ok=True)

@@ -19,8 +19,6 @@ _REMEMBERED_SUCCESSES = 64
 
 @dataclass(eq=False)
 class _Round:
-    """One client's tries, which have all failed so far."""
-
     first: Attempt
     outcome: Outcome
     detail: str

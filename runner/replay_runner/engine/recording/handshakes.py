@@ -136,12 +136,12 @@ class Handshakes:
             self._note_rejection(attempt)
 
     def _note_rejection(self, attempt: Attempt) -> None:
-        """A process that has sent a request there has only dropped a spare connection."""
+        """Notes a rejected certificate, unless the process sent a request there and so dropped a spare."""
         if attempt.id in self._shown and (attempt.process, attempt.address) not in self._served:
             self.reach.note_rejection(attempt, self._shown[attempt.id])
 
     def name_silent_clients(self) -> None:
-        """Node checks a certificate after the handshake, and then just hangs up."""
+        """Warns of clients that sent nothing. Node checks a certificate after the handshake, and hangs up."""
         recorder = self._recorder
         clients = [recorder.attempts[number] for number in self._shown]
         heard = {

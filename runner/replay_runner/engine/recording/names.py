@@ -46,7 +46,7 @@ class Names:
                 self._latest[address, "anyone", 0] = lookup
 
     def lookup_of(self, address: str, process: int, thread: int) -> Lookup | None:
-        """The one that most likely gave this address to its caller."""
+        """Returns the lookup that most likely gave this address to its caller."""
         askers = ("thread", thread), ("process", process), ("anyone", 0)
         return next(filter(None, (self._latest.get((_spelled(address), *a)) for a in askers)), None)
 

@@ -31,7 +31,7 @@ class Keyboard:
         self._output = (self._output + data)[-_PROMPT_SIZE:]
 
     def type(self, keys: bytes, *, by_line: bool, echoes: bool) -> None:
-        """A program that reads key by key always turns echo off, so there only the prompt tells."""
+        """Logs keys, hiding a password. A program that reads key by key never echoes, so its prompt tells."""
         is_control = keys.startswith(b"\x1b") and not keys.startswith(b"\x1b[200~")
         if self._hidden is None and not (echoes or is_control):
             prompt = last_line(self._output)

@@ -30,6 +30,8 @@ def _server_said_goodbye(pending: PendingExchange) -> bool:
 
 
 class Recorder(Answerer):
+    """Answers the agent from the real world, through the forwarder, and logs the traffic."""
+
     forwarder: Link
 
     def __init__(
@@ -149,10 +151,10 @@ class Recorder(Answerer):
         self.forwarder.send(message)
 
     def on_hello(self, number: int) -> None:
-        """The forwarder shakes hands with the server first."""
+        """Does nothing: the forwarder shakes hands with the server first."""
 
     def on_tunnel(self, number: int, host: str) -> None:
-        """The agent's proxy answers, but it cannot know the hooks' host."""
+        """Answers a CONNECT only for the hooks' host, which the agent's own proxy cannot know."""
         if host == hooks.HOST:
             self.log.fact("reachable", self.attempts[number].address)
             super().on_tunnel(number, host)
@@ -228,7 +230,7 @@ class Recorder(Answerer):
             self._take_answer(pending, message)
 
     def _must_wait(self, message: Message) -> bool:
-        """A replay answers only a whole request, so an answer that overtakes one is kept back.
+        """Whether to keep back an answer that overtakes its request. A replay answers only whole ones.
 
         A request of no stated length may be half of a dialogue, which waiting would stop.
         """

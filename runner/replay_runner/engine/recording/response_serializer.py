@@ -27,7 +27,6 @@ class ResponseSerializer:
         self._failures = 0
 
     def put(self, message: Message) -> None:
-        """A message from the forwarder."""
         if isinstance(message, m.Dialled | m.LookedUp) or not (
             self._held or self._must_wait(message)
         ):

@@ -18,7 +18,7 @@ _MOST_WATCHED = 256
 
 
 class ToolFiles:
-    """An owner is the number of a server's tap, or the step of a hooked call."""
+    """Tracks written files by owner: the number of a server's stdio proxy, or a hooked call's step."""
 
     def __init__(self, log: RunLog, workspace: str) -> None:
         self._log, self._workspace = log, workspace

@@ -40,7 +40,7 @@ class ToolRecorder(Recorder):
         self._captures: set[asyncio.Task[None]] = set()
 
     def check_size(self, pending: PendingExchange, sender: Sender, data: bytes) -> None:
-        """Past the limit the body is still passed on, and no longer kept."""
+        """Stops logging once a body is past the limit. The body is still passed on."""
         pending.sent[sender] += len(data)
         if pending.sent[sender] > limits.BODY_BYTES:
             what = "a request to" if sender == "agent" else "an answer from"
@@ -126,7 +126,7 @@ class ToolRecorder(Recorder):
         task.add_done_callback(self._captures.discard)
 
     async def _pass_on_served(self, number: int) -> None:
-        """The agent gets a server's line only once the files that it has written are saved."""
+        """Passes a server's lines to the agent, each once the files that the server wrote are saved."""
         held = self._held[number]
         while held:
             message = held[0]

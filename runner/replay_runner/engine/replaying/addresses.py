@@ -32,7 +32,7 @@ class Addresses:
         return self._given.get(name, "")
 
     def host_of(self, attempt: Attempt) -> str:
-        """Recordings made in a sandbox kept ::1 apart from 127.0.0.1."""
+        """Returns an attempt's host. ::1 becomes 127.0.0.1, unless a recording in a sandbox kept it apart."""
         return (
             "127.0.0.1"
             if attempt.host == "::1" and attempt.address not in self._known
@@ -55,7 +55,7 @@ class Addresses:
 
 
 def _one_address_each(pairs: list[tuple[str, str]]) -> dict[str, str]:
-    """An address must reveal its name, so names that shared one get its neighbours."""
+    """Gives each name its own address, which must reveal the name. Names that shared one get neighbours."""
     given: dict[str, str] = {}
     taken: set[ipaddress.IPv4Address] = set()
     for name, text in pairs:

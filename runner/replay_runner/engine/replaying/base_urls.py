@@ -37,7 +37,7 @@ class BaseUrls:
         return origin in self._gateways or is_given or is_loopback(host)
 
     def resolve(self, pending: PendingExchange) -> None:
-        """Makes it a request to the upstream, if it is to a base URL."""
+        """Turns a request to a base URL into a request to the upstream."""
         head = pending.head
         target, origin = Target.parse(head.target), f"{head.scheme}://{head.authority}"
         upstream = self._upstreams.get(target.name)

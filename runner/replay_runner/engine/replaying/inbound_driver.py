@@ -45,7 +45,7 @@ class InboundDriver:
         self._clock.note_activity()
 
     async def look(self) -> None:
-        """Call it before time is skipped, or the clock would run on while the agent listens."""
+        """Looks for the agent's port. Call it before a skip, or the clock runs on while the agent listens."""
         if not self._is_waiting:
             return
         wanted = replies.port_of(self._requests[0])
@@ -82,7 +82,7 @@ class InboundDriver:
         end_agent()
 
     async def finish(self) -> None:
-        """An agent may exit as soon as it has replied, while its reply is still on the way."""
+        """Waits briefly for replies on their way: an agent may exit as soon as it has replied."""
         if calls := [task for _, task in self._calls if not task.done()]:
             await asyncio.wait(calls, timeout=_TIME_TO_HEAR_THE_END)
 

@@ -147,8 +147,7 @@ class _Input:
         clock.note_activity()
 
     async def _await_prompt(self, prompts: Prompts, took: float, *, is_needed: bool) -> None:
-        """Timers are skipped for as long as the prompt `took` in the recording, and no further:
-        the next one may be the agent's time limit for an answer."""
+        """Waits for a prompt, skipping timers only for the time it `took`: the next may be its timeout."""
 
         async def arrival() -> None:
             while not prompts.has_come():
@@ -176,7 +175,7 @@ class _Input:
 
 @contextlib.contextmanager
 def _real_time(clock: ReplayClock) -> Iterator[None]:
-    """The agent's timers then run as they are, and its waiting is not taken for a deadlock."""
+    """Lets the agent's timers run as they are, and keeps its waiting from passing for a deadlock."""
     clock.live_calls += 1
     try:
         yield

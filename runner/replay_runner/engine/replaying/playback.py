@@ -24,7 +24,7 @@ _BURST = 0.02
 
 
 def _stayed_open(recorded: Exchange) -> bool:
-    """A stream may fall silent long before it ends, and a client would reconnect at an early end."""
+    """Whether a stream fell silent long before it ended. A client would reconnect at an early end."""
     has_length = recorded.response and header(recorded.response.headers, "content-length")
     return not has_length and recorded.ended_at - recorded.finished_at > PROMPT_END
 
@@ -98,7 +98,7 @@ class Playback:
         await self._tool_writes.put_due(recorded.step, at, pending.step)
 
     async def _after_other_answers(self, pending: PendingExchange) -> None:
-        """Threads that get two answers at once would race; the recording had one come first."""
+        """Waits until the agent has dealt with other answers. Threads that get two at once would race."""
         answered_at, other = self._last_answer
         while other is not pending and answered_at > pending.at:
             await self._clock.settle()
@@ -135,7 +135,7 @@ class Playback:
     def _end_of_burst(
         self, recorded: Exchange, pieces: list[tuple[bytes, float]], start: int
     ) -> int:
-        """Chunks that came close together, with nothing between them, cross the link as one."""
+        """Returns the end of the chunks that came close together, with nothing between, to send as one."""
         if self._clock.real_time or is_stdio(recorded):
             return start + 1
         end = bisect_right(pieces, pieces[start][1] + _BURST, start, key=lambda piece: piece[1])

@@ -12,7 +12,7 @@ _WORD = re.compile(r"[^\W\d]+|\d+|\.")
 
 
 def _words(lines: Iterable[str]) -> Counter[str]:
-    """All numbers are one word, since a time or a count may differ."""
+    """Counts the words. All numbers are one word, since a time or a count may differ."""
     return Counter("0" if word.isdigit() else word for word in _WORD.findall("\n".join(lines)))
 
 
@@ -34,13 +34,13 @@ class _ShownWords:
         return self._scrolled[word] + self._visible[word]
 
     def count_beginnings(self, word: str) -> int:
-        """A word that is being typed may be further on in one run than in the other."""
+        """Counts the words that begin so: a word being typed may be further on in one run."""
         longer = (count for other, count in self._visible.items() if other.startswith(word))
         return self._scrolled[word] + sum(longer)
 
 
 class Prompts:
-    """Tracks the output that a cue awaits: a position in a pipe, or on a terminal the cue's new words."""
+    """Tracks the output that a cue awaits: a pipe's position, or a terminal's words since the last cue."""
 
     def __init__(self, recording: Trace) -> None:
         streams = recording.run.streams

@@ -46,6 +46,8 @@ _ERROR_NUMBERS = {name: number for number, name in errno.errorcode.items()}
 
 
 class Replayer(Answerer):
+    """Answers the agent from a recording."""
+
     def __init__(
         self,
         log: RunLog,
@@ -197,7 +199,7 @@ class Replayer(Answerer):
             self.proxy.send(m.Certify(number, standing.with_one_bundle()))
 
     def _dial_container(self, attempt: Attempt, port: int) -> None:
-        """An address that spoke HTTP in the recording is still read and compared. Any other is not."""
+        """Connects to a tool container. Only an address recorded as HTTP is still read and compared."""
         if attempt.address in self._spoke_http:
             self.sandbox.decide(attempt.id)
         else:
@@ -242,7 +244,7 @@ class Replayer(Answerer):
         self.proxy.send(m.Close(number))
 
     def _note_if_unused(self, number: int) -> None:
-        """A connection to somewhere new is an attempt on the world, also with no request on it."""
+        """Notes an unused connection to somewhere new as blocked: it is still an attempt on the world."""
         if not self.used[number] and self.attempts[number].address not in self._network.reachable:
             self.note_connection(number, "blocked")
 
@@ -337,7 +339,7 @@ class Replayer(Answerer):
         self._on_end()
 
     def _uncounted_answer(self, request: Request) -> Response:
-        """The recorded ones in their order, and the last of them from then on."""
+        """Answers a request outside the verdict: the recorded answers in order, then the last again."""
         alike = [e for e in self._uncounted if e.response and _route(e.request) == _route(request)]
         if len(alike) > 1:
             self._uncounted.remove(alike[0])

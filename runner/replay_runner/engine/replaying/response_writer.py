@@ -1,4 +1,4 @@
-"""Sends the parts of an answer to a replayed agent, and notes them on their flight."""
+"""Sends the parts of an answer to a replayed agent, and notes them on the pending exchange."""
 
 from collections.abc import Sequence
 

@@ -13,7 +13,7 @@ from replay_runner.proxy import messages as m
 from replay_runner.proxy.link import to_bytes, to_text
 from replay_runner.proxy.messages import Message
 
-_FIRST_NUMBER = 1 << 31  # apart from the numbers of the agent's connections and of taps
+_FIRST_NUMBER = 1 << 31  # apart from the numbers of connections and of stdio proxies
 _FRAMING = ("host", "connection", "content-length", "transfer-encoding", "content-encoding",
             "upgrade")  # fmt: skip
 

@@ -56,7 +56,7 @@ type Move = Skip | Literal["wait", "deadlock"]
 
 
 class Scheduler:
-    """Times are seconds on the agent's clock since the run began."""
+    """Decides which waits are over and what to skip. Times are the agent's seconds since the start."""
 
     def __init__(self, awaited: Sequence[Exchange], duration: float, *, real_time: bool) -> None:
         self.order, self.real_time, self._duration = Order(awaited), real_time, duration
@@ -161,7 +161,7 @@ class Scheduler:
         return Skip(min(left, timer - _TIMER_RESERVE), ends=wait)
 
     def _towards_turn(self, wait: Wait, idle: Idle, timer: float | None, now: float) -> Skip | None:
-        """What is awaited may be behind a sleep, but not one that ends long after it was due."""
+        """Returns the skip towards a turn, which may be behind a sleep, but not one ending long after it."""
         due, awaited = self.order.blocker(wait.time, wait.step) or (0, 0)
         left = due + self._late_by + _HOLD_SLACK - now
         wakes_in = idle.next_timer

@@ -24,7 +24,7 @@ type FutureSubstitute = Coroutine[Any, Any, Substitute]
 
 
 class Variant:
-    """The hooks by which a fork alters one run. This base class changes nothing."""
+    """The hooks by which a fork alters a replay; these change nothing. One object serves one run."""
 
     def describe(self, run: Run, redactor: Redactor) -> Run:
         return run

@@ -125,7 +125,7 @@ def _tools(runs: Sequence[ToolRun], calls: ModelCalls, supplied: _Row) -> Iterat
 
 
 def _approvals(reported: Sequence[hooks.Hook]) -> Iterator[_Timed]:
-    """A guarded tool that ran with no approval gets a row too, with no decision."""
+    """Yields a row for each approval, and one with no decision for a guarded tool that ran without."""
     approvals = [hook for hook in reported if hook.kind == "approval"]
     unspent, taken = list(approvals), {}
 

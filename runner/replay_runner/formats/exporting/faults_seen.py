@@ -18,7 +18,7 @@ class Duplicate:
 
 
 def _for_any_run(name: str, trace: Trace) -> str:
-    """A replay may make up another id for the path."""
+    """Puts `*` for each id in a name, since a replay may make up another."""
     for _, value in values_that_may_bind(name, trace.run.rules):
         name = name.replace(value, "*")
     return name

@@ -37,7 +37,7 @@ def _said(trace: Trace) -> Iterator[bytes]:
 
 
 def _taken_from(files: Sequence[Content], trace: Trace) -> list[str]:
-    """An id that came from a file must not pass for a made-up one when that file is left out."""
+    """Returns the ids that came from these files, which must not pass for made up once those are gone."""
     pieces = {piece for data in _said(trace) for piece in re.split(rb'[\n"]', data)}
     texts = (piece.decode(errors="replace") for piece in pieces)
     values = {pair for text in texts for pair in values_that_may_bind(text, trace.run.rules)}

@@ -26,7 +26,7 @@ def _parts(message: Message) -> Iterator[_Object]:
 
 
 def attributes(call: ModelCall) -> _Object:
-    """A list is meant to be written as JSON text, and a tuple as an array."""
+    """Returns a call's GenAI attributes. A list is to be written as JSON text, a tuple as an array."""
     answer = Message(
         role="assistant", text=call.text, reasoning=call.reasoning, tool_calls=call.tool_calls
     )

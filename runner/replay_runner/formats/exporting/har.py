@@ -26,7 +26,7 @@ _REASONS = {status.value: status.phrase for status in HTTPStatus}
 
 
 def _content(body: Body, media_type: str = "", *, marker: str = "encoding") -> _Object:
-    """Readers turn `text` back into the charset that the type names, so others go as base64."""
+    """Returns a body as UTF-8 text or base64. Readers encode `text` in the charset that the type names."""
     data = body.read()
     with contextlib.suppress(UnicodeDecodeError):
         if not _OTHER_CHARSET.search(media_type) or (data.isascii() and b"\0" not in data):
@@ -35,7 +35,7 @@ def _content(body: Body, media_type: str = "", *, marker: str = "encoding") -> _
 
 
 def _readable(headers: Headers) -> Headers:
-    """A trace holds a header's bytes as Latin-1, and they are nearly always UTF-8."""
+    """Decodes header values as UTF-8, which they nearly always are. A trace holds them as Latin-1."""
 
     def as_text(value: str) -> str:
         try:
@@ -51,7 +51,7 @@ def _pairs(pairs: Headers) -> list[_Object]:
 
 
 def _headers(headers: Headers, body: Body) -> list[_Object]:
-    """Redacting and decoding change a body's length. An answer to HEAD keeps the one it gave."""
+    """Returns HAR headers with the redacted, decoded body's length. An answer to HEAD keeps its own."""
     return _pairs(
         tuple(
             (name, str(body.size) if body.size and name.lower() == "content-length" else value)

@@ -22,7 +22,7 @@ _CHARACTERS_PER_TOKEN = 4
 
 @dataclass
 class _Session:
-    """AIPerf sends a session's turns one after another, so overlapping calls need their own."""
+    """An AIPerf session. Its turns are sent one after another, so overlapping calls need their own."""
 
     id: str
     free_at: float = 0
@@ -57,7 +57,7 @@ def _chat_messages(message: Message) -> Iterator[_Object]:
 
 
 def _prompt(exchange: Http, call: ModelCall) -> _Object:
-    """Chat requests stay as they were sent, and those of other APIs are put into that form."""
+    """Returns a call's prompt in the chat API's form. Chat requests stay as they were sent."""
     if call.api == "chat":
         sent = json.loads(exchange.request.body.read())
         messages, tools = sent["messages"], sent.get("tools")

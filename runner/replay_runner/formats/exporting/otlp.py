@@ -151,7 +151,7 @@ def _children(trace: Trace) -> Iterator[_Span]:
 
 
 def _encoded(trace: Trace, number: int, span: _Span) -> str:
-    """Span 0 is the root. Ids come from the chain, so that exporting twice makes no twins."""
+    """Returns a span's JSON; span 0 is the root. Ids come from the chain, so two exports make no twins."""
 
     def digest(name: object, length: int) -> str:
         return hashlib.sha256(f"{trace.head} {name}".encode()).hexdigest()[:length]

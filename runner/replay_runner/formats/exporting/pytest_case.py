@@ -62,7 +62,7 @@ def _properties(trace: Trace) -> list[str]:
 
 
 def _until(trace: Trace) -> str:
-    """A fixed agent goes past a minimized trace's end, and the test must know where to."""
+    """Names what a fixed agent goes on to, past a minimized trace's end."""
     original = trace.folder.parent / trace.run.parent
     is_stored = Store.is_valid_id(trace.run.parent) and original.is_dir()
     if is_stored and (name := name_of_the_next(trace, Trace(original))):

@@ -17,7 +17,7 @@ def identifier(text: str) -> str:
 
 
 def check_name(path: Path) -> None:
-    """A test that pytest does not collect would never fail."""
+    """Refuses a file name that pytest does not collect, since such a test would never fail."""
     if not re.fullmatch(r"(test_[^.]*|[^.]*_test)\.py", path.name):
         raise InputError(
             f"pytest would not find a test in {path.name}. "

@@ -83,7 +83,7 @@ _Loader.add_constructor("!binary", _Loader.construct_yaml_binary)
 
 
 def _check_growth(text: str) -> None:
-    """Refuses huge or deep YAML unbuilt: an alias repeats a tree, and depth overflows the C stack."""
+    """Checks size and depth before loading: an alias repeats a tree, and deep ones overflow the C stack."""
     sizes: dict[str | None, int] = {}
     opened: list[tuple[str | None, int]] = []
     size = 0

@@ -102,7 +102,7 @@ def _pairs(pairs: list[_Pair]) -> Iterator[tuple[str, str]]:
 
 
 def _headers(listed: list[_Pair], content: _Content, location: str = "") -> Headers:
-    """HAR has fields of its own for two headers, and a recorder may fill only those."""
+    """Returns the headers, with the two that have HAR fields: a recorder may fill only those."""
     headers = tuple(_pairs(listed))
     media_type = content.mime_type if "/" in content.mime_type else ""  # not Chrome's x-unknown
     implied = (("content-type", media_type), ("location", location))
@@ -113,7 +113,7 @@ def _headers(listed: list[_Pair], content: _Content, location: str = "") -> Head
 
 
 def _pollys_chunks(content: _Content, headers: Headers, place: str) -> bytes | None:
-    """Polly keeps a binary or encoded body as a list of chunks, in base64 or in hex."""
+    """Joins the base64 or hex chunks in which Polly keeps a binary or encoded body, or returns None."""
     if not (content.text or "").startswith('["'):
         return None
     with contextlib.suppress(TypeError, ValueError, AttributeError):

@@ -49,7 +49,7 @@ def read_whole(file: io.BufferedReader) -> bytes:
 
 
 class Unpacker:
-    """Everything that one file unpacks to shares one allowance."""
+    """Decompresses the bodies of one file, which share one allowance."""
 
     def __init__(self) -> None:
         self._left = MOST_BYTES

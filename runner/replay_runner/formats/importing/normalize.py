@@ -33,7 +33,7 @@ def is_http(url: str) -> bool:
 
 
 def _located(url: str) -> tuple[str, str]:
-    """The URL as a gateway would see it, and the address to dial."""
+    """Returns the URL as the proxy would see it, and the address to dial."""
     try:
         parts = urlsplit(url.strip())
         scheme = _SCHEMES[parts.scheme]
@@ -52,7 +52,7 @@ def _located(url: str) -> tuple[str, str]:
 
 
 def _headers(raw: RawHeaders) -> Headers:
-    """Browsers join repeated headers with newlines, and list HTTP/2's pseudo-headers."""
+    """Returns plain headers. Browsers join repeats with newlines, and list HTTP/2's pseudo-headers."""
     return tuple(
         (name, line.strip().decode("latin-1"))
         for name, value in raw
@@ -75,8 +75,6 @@ def _media_type(data: bytes) -> str:
 
 
 class Normalizer:
-    """Normalizes the requests and responses of one file."""
-
     def __init__(self) -> None:
         self._unpacker = limits.Unpacker()
 

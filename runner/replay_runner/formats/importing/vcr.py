@@ -139,7 +139,7 @@ def _add_socket(reading: Reading, frames: list[_Frame]) -> None:
 
 
 def read(document: Any) -> Reading:
-    """A cassette lists exchanges as they ended, which is an order that the agent can keep."""
+    """Reads a cassette. It lists exchanges as they ended, which is an order that the agent can keep."""
     cassette = shaped(_Cassette, document)
     if len(cassette.requests) != len(cassette.responses):
         raise limits.corrupt("its lists of requests and responses differ in length")

@@ -27,7 +27,7 @@ class Captured:
     clean: Clean | None = None
 
     def sealed(self) -> Repository:
-        """Call it after the run, because it may make the key in the user's HOME.
+        """Returns the repository, sealed. Call it after the run: it may make the key in the user's HOME.
 
         It calls `clean` again, so it comes before the trace's last scrubbing.
         """
@@ -56,7 +56,7 @@ def absent(location: Location) -> Captured:
 
 
 def capture(location: Location, clean: Clean) -> Captured:
-    """Call it once for each `common_folder`, before the agent's first write there.
+    """Takes a repository's state. Call it once per `common_folder`, before the agent writes there.
 
     `.sealed()` of the result gives the Repository. Raises ReplayError or OSError if the
     repository cannot be read.

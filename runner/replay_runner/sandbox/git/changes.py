@@ -164,7 +164,7 @@ def _file_changes(
 
 
 def _changed_settings(old: bytes, new: bytes) -> bytes:
-    """A name's values are listed in their order, because the last one is in force."""
+    """Returns a diff of two configs. A name's values keep their order, because the last is in force."""
     if new.replace(own_files.INCLUDE_TEXT, b"") == old:
         return b""
     sides: list[dict[str, list[str]]] = [{}, {}]
@@ -216,7 +216,7 @@ def _index_changes(
     reader: Reader,
     describer: commits.Describer,
 ) -> Iterator[RefChange]:
-    """An index means what it has that HEAD has not, so a commit or a refresh is no change to it."""
+    """Yields the changes to what each index has and HEAD has not. A commit or a refresh is none."""
     for worktree in refs.worktrees(named):
         states = [
             (

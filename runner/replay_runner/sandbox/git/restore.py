@@ -123,7 +123,7 @@ def _with_stand_ins(file: GitFile, unredact: Callable[[bytes], bytes]) -> GitFil
 
 
 def _empty(place: Path) -> None:
-    """The folder itself stays, because a running sandbox may have it mounted."""
+    """Empties a folder. The folder itself stays, because a running sandbox may have it mounted."""
     if place.is_dir():
         place.chmod(0o755)
         for path in place.iterdir():

@@ -37,7 +37,7 @@ class Bridge:
         self._threads[-1].start()
 
     def attach(self, stdin: Attached, output: Attached) -> None:
-        """A connection each way, because two threads cannot share one that uses TLS."""
+        """Starts relaying, on a connection each way: two threads cannot share one that uses TLS."""
         self._attached += [stdin, output]
         incoming = io.BufferedReader(output, 1 << 18)
 

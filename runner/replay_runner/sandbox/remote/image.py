@@ -32,7 +32,7 @@ _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 
 @functools.cache
 def build_context(*, with_binaries: bool) -> bytes:
-    """Laid out as the repository is, where the build hook looks for its files."""
+    """Returns the build's tar, laid out as the repository is, where the build hook looks for its files."""
     runner = Path(__file__).parents[2]
     images = runner / "sandbox/images"
     images = images if images.is_dir() else runner.parents[1] / "images"

@@ -27,7 +27,7 @@ class Draws:
         return self._native.replay_draw_counts().contents
 
     def mark(self) -> None:
-        """What has been drawn so far comes before the agent's first line."""
+        """Marks what has been drawn so far as coming before the agent's first line."""
         self._native.replay_mark_draws()
         self._marked, self._words = list(self._counts()), self._count_words()
 
@@ -35,7 +35,7 @@ class Draws:
         return self._words is not None and self._words == self._count_words()
 
     def postpone(self, module: str) -> None:
-        """What has been drawn since the mark counts only when the agent gets to this import."""
+        """Defers what has been drawn since the mark until the agent gets to this import."""
         more = [now - self._marked[index] for index, now in enumerate(self._counts())]
         if any(more):
             self._owed[module] = more

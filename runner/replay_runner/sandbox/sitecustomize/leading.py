@@ -37,7 +37,7 @@ def _is_harmless(call: ast.Call) -> bool:
 
 
 def _may_set_variables(statement: ast.AST) -> bool:
-    """Whether a statement may set variables unseen: by a constructor, a decorator or a class's call."""
+    """Whether unseen code may set variables here: a constructor, a decorator or a call in a class."""
     if getattr(statement, "decorator_list", None):
         return True
     if isinstance(statement, (ast.FunctionDef, ast.AsyncFunctionDef)):

@@ -151,7 +151,7 @@ class Template:
         self._channel.send(json.dumps(report).encode())
 
     def _spare_libraries(self, loaded_by_python: set[str]) -> None:
-        """Taking their objects apart would cost as much as the run. The agent's own are finalised."""
+        """Finalises only the agent's objects. Taking the libraries' apart would cost as much as the run."""
         gc.collect()
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._modules))
         for name in self._modules.keys() - loaded_by_python:

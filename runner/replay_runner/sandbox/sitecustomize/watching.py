@@ -63,7 +63,7 @@ class Arguments(list[str]):
 
 
 def guard_variables(names: set[str], set_early: set[str]) -> None:
-    """Libraries read the first, and set the second, before the agent had its turn to."""
+    """Notes when the agent sets `names`, which libraries read, or defaults `set_early`, which they set."""
     put, unset = os.putenv, os.unsetenv
     plain: Any = type(os.environ)
     get = plain.__getitem__

@@ -73,7 +73,7 @@ class PrivateWorkspace:
         return self.tree.changes(touched)
 
     def _is_as_wanted(self, item: Item, status: os.stat_result) -> bool:
-        """A redacted file has stand-ins, which may have other shapes for another trace."""
+        """Whether a file can stay. A redacted one cannot: another trace's stand-ins may differ in shape."""
         is_in_doubt = item.redacted or item.path in self._touched
         return not is_in_doubt and self.tree.still_holds(item, status)
 

@@ -15,7 +15,7 @@ _SHARE = 10
 
 
 def check(root: Path) -> None:
-    """Folders that a snapshot leaves out count too, since they are on the same disk."""
+    """Raises PastLimit for too large a copy. Folders outside the snapshot count too: they use the disk."""
     used = count = 0
     folders = [str(root)]
     while folders:

@@ -38,7 +38,7 @@ def _explained(path: str, tree: Tree) -> Iterator[None]:
 
 
 def _make_folders(tree: Tree, parts: tuple[str, ...], known: set[tuple[str, ...]]) -> None:
-    """A link that an earlier snapshot left is no folder, wherever it leads."""
+    """Makes a path's folders. A link that an earlier snapshot left is no folder, wherever it leads."""
     for count in range(1, len(parts) + 1) if parts not in known else ():
         if parts[:count] not in known:
             folder = tree.root.joinpath(*parts[:count])
@@ -49,7 +49,7 @@ def _make_folders(tree: Tree, parts: tuple[str, ...], known: set[tuple[str, ...]
 
 
 def restore(contents: Iterable[Content], tree: Tree) -> None:
-    """Links are made last, and none is followed."""
+    """Writes the contents into the tree. Links are made last, and none is followed."""
     links, folders = [], []
     known: set[tuple[str, ...]] = set()
     for count, (item, data) in enumerate(contents, 1):
@@ -85,7 +85,7 @@ def _finish(item: Item, data: bytes, tree: Tree) -> None:
 
 
 def mount_point(tree: Tree, path: str, *, is_folder: bool) -> None:
-    """Made here, because an engine would make it as root, and would follow a link to do so."""
+    """Makes a mount point, which an engine would make as root, and would follow a link to make."""
     place = tree.root
     for name in _parts(path) if path != "." else ():
         place /= name

@@ -40,7 +40,7 @@ def _state(item: Item, data: bytes) -> tuple[str, int, bytes]:
 
 
 def _entries(folder: Path) -> Iterator[tuple[os.DirEntry[str], os.stat_result]]:
-    """The agent, which is this user with no capabilities, cannot read what we cannot."""
+    """Yields a folder's readable entries. The agent, this user with no capabilities, can read no more."""
     with contextlib.suppress(PermissionError, FileNotFoundError):
         for entry in list(os.scandir(folder)):
             with contextlib.suppress(FileNotFoundError):  # an editor's temporary file, say
@@ -127,7 +127,7 @@ class Tree:
         return is_covered or not _LEFT_OUT.isdisjoint(names[:-1]) or self.excludes(path)
 
     def _walk(self, *, find_runtime: bool) -> Iterator[tuple[Item, os.stat_result]]:
-        """Links are never followed. A folder that is left out still appears, empty."""
+        """Yields the items, following no link. A folder that is left out still appears, empty."""
         folders, count = [""], 0
         while folders:
             folder = folders.pop()
@@ -179,7 +179,7 @@ class Tree:
         return found
 
     def read(self, found: Iterable[tuple[Item, os.stat_result]]) -> Iterator[Content]:
-        """What is read here is the state against which `changes` looks."""
+        """Yields the items' contents, and keeps them as the state against which `changes` looks."""
         for item, status in found:
             data = read_content(self.root / item.path, item.type)
             self._before[item.path] = item, _state(item, data), _stamp(status)

@@ -200,7 +200,7 @@ class UsedFiles:
             self._save(path)
 
     def _note_interpreter(self, program: str) -> None:
-        """The kernel opens a script's interpreter and a program's loader with no call that we see."""
+        """Notes a script's interpreter or a program's loader, which the kernel opens unseen."""
         self._executed.add(program)
         if interpreter := runtime.interpreter_of(program):
             self.note("execute", interpreter)

@@ -57,7 +57,7 @@ _GIT_PACK = b"PACK\0\0\0\2"
 
 
 def _zips(data: bytes) -> Iterator[tuple[int, int]]:
-    """A zip archive is read from its end, which says where it starts."""
+    """Yields each zip archive's start and end. A zip is read from its end, which says where it starts."""
     for ending in _ZIP_END.finditer(data):
         end = ending.end() + int.from_bytes(ending[1], "little")
         with contextlib.suppress(*_DAMAGE):
@@ -184,10 +184,7 @@ def _retarred(data: bytes, change: Change) -> bytes | None:
 
 
 def edits(data: bytes, change: Change) -> dict[bytes, bytes]:
-    """Returns each outermost archive whose content `change` alters, with its new form.
-
-    Raises TooLarge.
-    """
+    """Returns each outermost archive that `change` alters, with its new form. Raises TooLarge."""
     if data.isascii() and not data.startswith(b"ustar", 257):
         return {}
     depth = 0

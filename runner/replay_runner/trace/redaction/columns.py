@@ -101,7 +101,7 @@ type _Trust = Literal["no table", "unsure", "sure"]
 
 
 def _trust(above: str, line: str, below: str, *, is_in_code: bool) -> _Trust:
-    """Judges whether a line heads a table. Code lists names, and settings have them in rows."""
+    """Decides whether a line heads a table. Code lists names, and settings have them in rows."""
     separator = _separator(line)
     if separator == "<" or (below.strip(" |") and _RULE.fullmatch(below)):
         return "unsure" if separator == _SPACES else "sure"
@@ -128,7 +128,7 @@ def _below(
 
 
 def find(data: bytes, text: labelled.Text) -> Iterator[tuple[str, bytes]]:
-    """Yields each with its heading."""
+    """Yields each secret in a table, after its column's heading."""
     taken = 0
     for found in _headings().finditer(data) if text != "unlabelled" else ():
         line_break = found.groups()[0]

@@ -120,7 +120,7 @@ def is_known(path: str) -> bool:
 
 
 def credentials(path: str, data: bytes, is_secret_name: Callable[[str], bool]) -> Iterator[Field]:
-    """Yields a file's credentials. In the workspace (relative paths), only telling names are searched."""
+    """Yields a file's credentials. In the workspace (relative paths), only files so named are searched."""
     is_named = is_known(path) or _OF_CREDENTIALS.search(path) or _ONE_VALUE.search(path)
     if not (is_named or path.startswith("/")) or _NOT_SETTINGS.search(path) or b"\0" in data:
         return

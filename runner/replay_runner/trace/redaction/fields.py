@@ -70,7 +70,7 @@ def _without_escapes(spelled: bytes) -> bytes:
 
 
 def in_json(data: bytes) -> Iterator[Field]:
-    """The items of a list go under the list's name, or under the flag that comes before them."""
+    """Yields JSON's fields. A list's items go under its name, or under the flag before them."""
     name, label, flag = "", 0, ""
     outer: list[str] = []
     for token in _JSON_TOKEN.finditer(data):

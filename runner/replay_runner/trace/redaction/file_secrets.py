@@ -118,7 +118,7 @@ class FileSecrets:
         return placeholder
 
     def _learn_encoded(self, name: str, plain: bytes, spelled: bytes) -> bytes:
-        """Clients decode such a value, and expect a user's name before the password."""
+        """Returns base64 with placeholders inside. Clients decode it, and expect a name before a password."""
         if PREFIX in plain or self._vault.is_kept(plain):
             return b""
         user, colon, password = plain.partition(b":")
@@ -160,13 +160,13 @@ class FileSecrets:
                 self._vault.not_in_code.add(spelled)
 
     def learn_key_lines(self, path: str, data: bytes) -> None:
-        """Agents show a file with a number before each line, which hides the shape of a key."""
+        """Learns each line of a private key. Agents show files with line numbers, which hide its shape."""
         for key in private_keys.bodies_in(data) if not is_code(path) else ():
             for line in private_keys.long_lines(key):
                 self._vault.add_spelling(line, key)
 
     def _key_endings(self, data: bytes) -> Iterator[tuple[Field, bytes]]:
-        """Claude Code remembers which keys the user approved by their last 20 characters."""
+        """Yields the last 20 characters by which Claude Code remembers keys, each with a replacement."""
         endings = {secret[-20:]: name[-20:] for name, secret in self._vault.secrets.items()}
         for field in fields.in_json(data):
             value = field.value

@@ -90,7 +90,7 @@ class KnownSecrets:
         return b""
 
     def remember(self, secrets: Iterable[bytes]) -> None:
-        """Another run may be adding to the file, so it is appended to until it is far too long."""
+        """Stores the secrets. Another run may be adding too, so it appends until the file is far too long."""
         entries = (self._entry(secret) for secret in secrets if len(secret) <= _LONGEST)
         known = set(self._entries)
         new = [entry for entry in entries if entry.run_size >= _SHORTEST_RUN and entry not in known]

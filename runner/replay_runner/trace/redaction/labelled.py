@@ -263,7 +263,7 @@ def is_no_credential(name: str, value: bytes) -> bool:
 
 
 def _is_a_sentence(value: bytes) -> bool:
-    """A passphrase has spaces too, but is not about passwords and has no full stop."""
+    """Whether a value is prose. A passphrase has spaces too, but no full stop or talk of passwords."""
     has_small_word = re.search(rb"(?i)\b(?:the|your|an?|for|to|of|be|must|not|enter)\b", value)
     return bool(value.endswith((b".", b":")) or (has_small_word and _ABOUT_SECRETS.search(value)))
 

@@ -7,7 +7,7 @@ import re2
 
 
 def compile(pattern: bytes) -> re.Pattern[bytes]:
-    """The pattern can neither look around nor refer back. Any byte is a character."""
+    """Compiles with RE2, which can neither look around nor refer back. Any byte is a character."""
     options = re2.Options()
     options.encoding = re2.Options.Encoding.LATIN1
     return cast(re.Pattern[bytes], re2.compile(pattern, options))

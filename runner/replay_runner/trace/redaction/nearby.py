@@ -49,7 +49,7 @@ def _in_kubernetes_secret(data: bytes, at: int) -> Iterator[bytes]:
 
 
 def find(data: bytes, text: labelled.Text) -> Iterator[tuple[str, bytes]]:
-    """Yields each with its name."""
+    """Yields each secret, after its name."""
     at = 0
     while text != "unlabelled" and (found := _any_sign().search(data, at)):
         ending, gap, value, program, _ = found.groups()

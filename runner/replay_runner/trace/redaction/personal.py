@@ -153,7 +153,7 @@ class Pseudonyms:
         self._replace(address, cased_like(address, name + domain))
 
     def _hide_phone(self, number: bytes) -> None:
-        """The last ten digits name it, so that it has one pseudonym with or without its country."""
+        """Replaces a phone number by its last ten digits' pseudonym, the same with or without its country."""
         digits = _digits(number)
         if self._vault.is_kept(b"phone " + digits[-10:]):
             return
@@ -166,7 +166,7 @@ class Pseudonyms:
             self._replace(digits[-10:], hidden[-10:])
 
     def _hide_card(self, number: bytes) -> None:
-        """The last four digits stay, as on a receipt, and the check digit still fits."""
+        """Replaces a card number. The last four digits stay, as on a receipt, and the check digit fits."""
         digits = _digits(number)
         start = _OUR_ISSUER + self._drawn(digits, b"0123456789", len(digits) - 9)
         hidden = next(

@@ -43,7 +43,7 @@ class ProjectWords:
         return words, names
 
     def __contains__(self, value: bytes) -> bool:
-        """Several words together count only as the name of a file or a folder."""
+        """Whether the project uses a word. Several together count only as a file's or a folder's name."""
         if values.is_plain(value):
             return value in self._words[0] or value in self._words[1]
         return value in self._folders or (

@@ -46,6 +46,8 @@ _ARCHIVE_LEFT_OUT = b"\0An archive that is too large to search, which a trace le
 
 
 class Redactor(Learner):
+    """Finds the secrets in a run's data, and replaces them with placeholders."""
+
     def __init__(
         self,
         salt: bytes,
@@ -153,7 +155,7 @@ class Redactor(Learner):
                 vault.replace_everywhere(token, placeholder)
 
     def _learn_url_password(self, before: bytes, spelled: bytes) -> None:
-        """Documentation is full of `user:password@`, so a plain word is replaced only there."""
+        """Learns a URL's password. A plain word is replaced only there: docs are full of `user:password@`."""
         password = unquote_to_bytes(spelled)
         is_left = values.is_stock(spelled) and not self.hides_stock_in_urls
         if values.is_reference(spelled) or is_left or placeholders.PREFIX in spelled:
@@ -194,7 +196,7 @@ class Redactor(Learner):
             )
 
     def _scan_for_patterns(self, text: str) -> None:
-        """The user's own patterns hold for short values too, but not inside a placeholder."""
+        """Learns what the user's own patterns match: short values too, but not inside a placeholder."""
         placeholders = re.finditer(self.vault.placeholder_pattern().pattern.decode(), text)
         spans = [found.span() for found in placeholders]
         for pattern in self._patterns:
@@ -207,7 +209,7 @@ class Redactor(Learner):
                     self.patterned.add(self.vault.unnamed_placeholder(value))
 
     def _already_scanned(self, data: bytes) -> int:
-        """A conversation repeats its history in each request."""
+        """Returns how much of the data needs no scan. A conversation repeats its history in each request."""
         shared, view = 0, memoryview(self._scanned)
         while shared < len(view) and data.startswith(
             view[shared : shared + _LONGEST_SHAPE], shared
@@ -235,7 +237,7 @@ class Redactor(Learner):
         return rewrite.replace(data, learned, self.vault.placeholder_pattern())
 
     def scan_file(self, path: str, data: bytes, *, is_written: bool = False) -> None:
-        """Learns a file's secrets. `path` is absolute outside the workspace; `is_written`: by the agent."""
+        """Learns a file's secrets. `path` is absolute outside the workspace. `is_written`: by the agent."""
         self.scan(os.fsencode(path))
         if is_bundle(data):
             return

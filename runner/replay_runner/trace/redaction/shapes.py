@@ -69,7 +69,7 @@ def describe(secret: bytes) -> str:
 
 
 def _is_random(text: bytes) -> bool:
-    """A passphrase such as `correct-horse-battery-9` is not."""
+    """Whether a text looks random. A passphrase such as `correct-horse-battery-9` does not."""
     has_words = re.search(rb"[A-Za-z][a-z]{2}[_-][A-Za-z][a-z]{3}", text[:24])
     return len(text) >= 16 and values.looks_generated(text) and not has_words
 

@@ -33,7 +33,7 @@ def shapes_in(vault: Vault) -> dict[bytes, str]:
 
 
 def _without_secrets(shape: str, vault: Vault) -> str:
-    """A JWT's claims and a Fernet token's text are in base64, and may hold a secret."""
+    """Redacts the base64 in a shape: a JWT's claims or a Fernet token's text may hold a secret."""
     if not shape.startswith(("hmac ", "fernet ")):
         return shape
     start, _, text = shape.encode().rpartition(b" ")
@@ -94,7 +94,7 @@ class StandIns:
 
     @contextlib.contextmanager
     def hearing_the_agent(self) -> Iterator[None]:
-        """A secret that the agent came up with itself is its own stand-in from then on."""
+        """Makes each secret that the agent comes up with meanwhile its own stand-in from then on."""
         secrets, before = self._vault.secrets, len(self._vault.secrets)
         yield
         for placeholder in islice(reversed(secrets), len(secrets) - before):
@@ -116,7 +116,7 @@ class StandIns:
         return found
 
     def _of_placeholder(self, word: bytes) -> dict[bytes, bytes]:
-        """The word begins with a placeholder, and may go on after it."""
+        """Returns the replacements for a word that begins with a placeholder, and may go on after it."""
         starts = (word[:length] for length in self._lengths)
         if not (placeholder := next((start for start in starts if start in self._given), None)):
             return {}

@@ -16,7 +16,7 @@ def as_utf8(data: bytes) -> bytes:
 
 
 def edit_as_utf8(data: bytes, edit: Callable[[bytes], bytes]) -> bytes:
-    """The result has the file's own encoding."""
+    """Applies an edit to a file as UTF-8. The result has the file's own encoding."""
     text = as_utf8(data)
     if (edited := edit(text)) == text:
         return data

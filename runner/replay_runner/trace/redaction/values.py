@@ -74,7 +74,7 @@ def _has_endless_word(value: bytes) -> bool:
 
 
 def looks_generated(value: bytes) -> bool:
-    """Unlike words, such a value can be replaced wherever it occurs."""
+    """Whether a value looks generated, and so, unlike words, can be replaced wherever it occurs."""
     if len(value) < SHORTEST_SECRET or value.isdigit() or re.search(rb"\s", value):
         return False
     if re.search(rb"\d", value):
@@ -83,7 +83,7 @@ def looks_generated(value: bytes) -> bool:
 
 
 def looks_like_a_key(value: bytes) -> bool:
-    """Stricter, for a value with no telling name. Model names and uuids do not pass."""
+    """Whether a value with no telling name looks like a key. Model names and uuids do not."""
     runs = re.findall(rb"[A-Za-z0-9+]{16,}", value)
     is_one_word = re.fullmatch(rb"[\w+=-][\w+/=-]++", value)
     return bool(is_one_word) and any(len(re.findall(rb"\d+", run)) > 1 for run in runs)

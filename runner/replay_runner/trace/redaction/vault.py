@@ -34,6 +34,8 @@ def placeholder_of_name(name: str) -> bytes:
 
 
 class Vault:
+    """Holds a run's secrets, their spellings and their placeholders."""
+
     def __init__(self, salt: bytes, earlier: Mapping[str, str]) -> None:
         self._salt = salt
         self._earlier = {key: note.partition(" ")[0] for key, note in earlier.items()}
@@ -80,7 +82,7 @@ class Vault:
         self.notes[self._fingerprint(value)] = _KEPT
 
     def pin(self, unnamed: Iterable[str]) -> None:
-        """A secret with one of these placeholders keeps it, also where a variable holds it."""
+        """Has each of these placeholders stay with its secret, also where a variable holds the secret."""
         for placeholder in unnamed:
             fingerprint = placeholder.removeprefix(PREFIX.decode())
             self._earlier.setdefault(fingerprint, placeholder)
@@ -101,7 +103,7 @@ class Vault:
         return rewrite.replace(data, found, self.placeholder_pattern())
 
     def _occurring_in(self, data: bytes) -> dict[bytes, bytes]:
-        """Takes no longer for thousands of secrets than for one of each length."""
+        """Returns the replacements that occur, as fast for thousands of secrets as for one per length."""
         spelled = self._spelled
         for old in islice(reversed(self.replacements), len(self.replacements) - len(spelled)):
             spelled[old] = old
@@ -209,7 +211,7 @@ class Vault:
             ]
 
     def note_in_file(self, found: Iterable[bytes]) -> None:
-        """The working tree keeps these, and a replay of it may never send them."""
+        """Notes a file's secrets. The working tree keeps them, and a replay of it may never send them."""
         for spelled in found:
             replacement = self.replacements[spelled]
             is_alone = spelled not in self.not_in_code and re.fullmatch(rb"[\w+/=]+", replacement)

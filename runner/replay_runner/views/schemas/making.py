@@ -26,7 +26,7 @@ def _titled(title: str, schema: Schema) -> Schema:
 
 
 def _without_nulls(value: Any) -> Any:
-    """TOML has none, and a table's defaults stand with its keys."""
+    """Drops nulls, which TOML lacks, and a table's defaults, which stand with its keys."""
     if not isinstance(value, dict):
         return value
     if len(options := value.get("anyOf", ())) == 2 and options[1] == {"type": "null"}:
@@ -43,7 +43,7 @@ def config() -> Schema:
 
 
 def report() -> Schema:
-    """Unknown fields are allowed, since later versions may add some."""
+    """Returns the report's schema. It allows unknown fields, since later versions may add some."""
     schema = Report.model_json_schema(schema_generator=_Plain, mode="serialization")
     schema |= {
         "required": ["verdict"],

@@ -148,7 +148,7 @@ class SandboxCheck:
             await trial.run({place for place, _ in contract.calls()})
 
     def _sparing_the_server(self, session: Session) -> Session:
-        """An agent may have edited the server's script, and it is today's that is checked."""
+        """Leaves the server's script out of the recorded files: today's is checked, not an agent's edit."""
         named = {os.path.relpath(word, self._project.root) for word in self._command if word}
         code = {
             item.path for item, _ in self._contents

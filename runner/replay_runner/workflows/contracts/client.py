@@ -66,7 +66,7 @@ class Server(abc.ABC):
 
     @abc.abstractmethod
     async def put(self, written: Sequence[File]) -> None:
-        """Files that others had written before a call."""
+        """Writes the files that others had written before a call."""
 
     @abc.abstractmethod
     def unsent_writes(self) -> Iterable[tuple[str, tuple[int, ...]]]:

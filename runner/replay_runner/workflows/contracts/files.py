@@ -43,7 +43,7 @@ def _stamp(path: Path) -> _Stamp:
 
 
 def _wait_for_the_next_tick() -> None:
-    """Two writes within one tick of the kernel's clock would leave the same stamp."""
+    """Waits for the kernel clock's next tick, since two writes within one leave the same stamp."""
     now = time.time_ns()
     while time.clock_gettime_ns(_CLOCK_REALTIME_COARSE) <= now <= time.time_ns():
         time.sleep(0.001)
@@ -54,7 +54,7 @@ def _is_cache(path: str) -> bool:
 
 
 class Watch:
-    """A touch is only an opening for writing, which databases do in order to read."""
+    """Finds real changes. A touch is only an opening for writing, which databases do in order to read."""
 
     def __init__(self, root: Path) -> None:
         self._root = root

@@ -44,7 +44,7 @@ def copy(root: Path, private_root: Path, session: Session) -> None:
 
 
 def _drop_recorded_branches(files: dict[str, GitFile], session: Session) -> None:
-    """A contract holds nothing of .git, and a server cannot create the same branch twice."""
+    """Removes the branches that the session made: a contract lacks .git, and none can be made twice."""
 
     def text(path: str) -> str:
         return os.fsdecode(folder.content(files, path))

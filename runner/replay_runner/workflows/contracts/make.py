@@ -59,7 +59,7 @@ class _Use:
 
     @property
     def as_task(self) -> bool:
-        """A server that has no tasks ignores the wish for one."""
+        """Whether the use ran as a task, or was refused as one. A server with no tasks just runs it."""
         is_refused = "task" in self.rounds[0].params and bool(results.failure_of(self.reply))
         return self.task is not None or is_refused
 
@@ -270,7 +270,7 @@ def _choose_server(calls: Sequence[mcp.Call], wanted: str | None) -> str:
 
 
 def make(traces: Sequence[Trace], server: str | None = None) -> Contract:
-    """The same traces give the same contract, in whatever order they are named."""
+    """Returns the traces' contract, which is the same in whatever order they are named."""
     ordered = sorted({t.id: t for t in traces}.values(), key=lambda t: (t.run.created, t.id))
     for trace in ordered:
         if trace.run.role != "recording":

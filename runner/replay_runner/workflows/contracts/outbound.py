@@ -127,7 +127,7 @@ class Recording:
 
 @dataclass
 class _NoTrace:
-    """A check writes none."""
+    """A `Writer` for a check, which writes no trace."""
 
     on_connection: Callable[[Connection], None]
 
@@ -170,10 +170,10 @@ class OutboundAnswerer(Answerer):
         self.sandbox.decide_spawn(child.id, "leave")
 
     def on_owner(self, process: int, tap: int) -> None:
-        """Every process here is the server's."""
+        """Does nothing: every process here is the server's."""
 
     def on_input_taken(self) -> None:
-        """The client waits for replies, not for its requests to be read."""
+        """Does nothing: the client waits for replies, not for its requests to be read."""
 
     def on_lookup(self, lookup: int, name: str) -> None:
         failure = self.recording.session.unreachable.get(name, "")

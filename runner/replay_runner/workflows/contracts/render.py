@@ -40,7 +40,7 @@ def as_text(report: Report) -> str:
 
 
 def _xml_text(text: str) -> str:
-    """XML 1.0 has no way to write these two, nor control characters."""
+    """Escapes U+FFFE, U+FFFF and control characters, which XML 1.0 has no way to write."""
     return re.sub("[\ufffe\uffff]", lambda found: ascii(found[0])[1:-1], safe(text))
 
 

@@ -18,7 +18,7 @@ type Kind = Literal[
 
 @dataclass(frozen=True)
 class Change:
-    """Equal changes, met in several calls, become one finding."""
+    """A change in a server. Equal changes, met in several calls, become one finding."""
 
     rating: Rating
     kind: Kind

@@ -48,7 +48,7 @@ def _walk(path: str, value: Any, depth: int = 0) -> Iterator[tuple[str, str, Any
 
 
 def _unpacked(text: Any) -> Any:
-    """Most servers return their JSON as text."""
+    """Parses a text that is a JSON object or array, since most servers return their JSON as text."""
     try:
         value = json.loads(text)
     except (ValueError, TypeError, RecursionError):

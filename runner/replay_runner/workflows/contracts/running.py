@@ -108,7 +108,7 @@ class RunningServer(Server):
         return headers
 
     async def _listen(self) -> None:
-        """A handshake server may put its questions on a stream of their own."""
+        """Opens the GET stream, on which a handshake server may put its questions."""
         is_open = asyncio.Event()
 
         async def read() -> None:

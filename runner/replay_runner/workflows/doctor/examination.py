@@ -75,7 +75,7 @@ def _sandbox(config: Config, name: str) -> Iterator[Check]:
 
 
 def _kernel(release: str, *, is_ours: bool, is_local: bool) -> Check:
-    """What cannot be read here, the sandbox's start shows."""
+    """Checks the kernel. What cannot be read here, the sandbox's start shows."""
     problems, features = [], [f"Linux {release}"]
     if tuple(map(int, re.findall(r"\d+", release)[:2])) < _OLDEST_KERNEL:
         problems.append(f"Linux {release} is too old. Use 5.9 or later")

@@ -16,7 +16,7 @@ type StartMode = Literal["cold", "warm", "forked"]
 
 
 def attempt(runner: Runner, recording: Trace, code: WhichCode, start_mode: StartMode) -> Trace:
-    """A failure of the machine says nothing of the agent. It is tried again once, then raised."""
+    """Replays a recording. A machine failure says nothing of the agent: it is retried once, then raised."""
     patience = patience_for(recording)
     if start_mode == "cold":
         runner.discard_sandbox()

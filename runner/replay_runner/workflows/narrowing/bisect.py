@@ -203,7 +203,7 @@ class _Search:
         )
 
     def _parents_in_doubt(self, parents: list[str]) -> list[str]:
-        """A merge's parent is taken for good if it leads to a good commit, and may not be."""
+        """Returns a merge's parents that are not good when tried, though they lead to a good commit."""
         return [p for p in parents if (self._tried.get(p) or self._try(p)).finding != "good"]
 
 

@@ -65,7 +65,7 @@ class Checkouts:
         return tuple(entry for _, entry in self._entries(commit))
 
     def _item(self, path: str, git_mode: str = _SUBMODULE) -> Item:
-        """Git keeps neither times nor most permissions, so those of today serve for all commits."""
+        """Returns a path's item with today's time and permissions, which git mostly does not keep."""
         fresh = Item(path=path, type="folder", mode=0o755, modified_ns=self._now)
         if git_mode == _LINK:
             fresh = fresh.model_copy(update={"type": "link", "mode": 0o777})

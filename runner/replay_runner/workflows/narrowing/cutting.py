@@ -36,7 +36,7 @@ class Cutter:
         self.notes: list[str] = []
 
     def search(self, most_replays: int, say: Callable[[str], None]) -> list[Cuts]:
-        """The cuts before and after each stage. A session may use its share of the replays left."""
+        """Returns the cuts before and after each stage. A stage may use its share of the replays left."""
         stages = {
             "files": self._cut_files,
             "variables": self._cut_variables,
@@ -112,7 +112,7 @@ class Cutter:
         halving.needed(groups, cut)
 
     def _cut_among(self, groups: list[list[str]], field: str) -> None:
-        """The first group holds what the code never names."""
+        """Cuts among the groups, or with no place of failure only the first: what the code never names."""
         self._halve(groups if self._failure.has_place else groups[:1], field)
 
     def _cut_files(self) -> None:
@@ -123,7 +123,7 @@ class Cutter:
         self._cut_among(suspects.variables(self._drafts, self._cuts), "variables")
 
     def _cut_results(self) -> None:
-        """Whole items go before the fields of others, so that none is made to fail in their place."""
+        """Cuts tool results: whole items before others' fields, so none is made to fail in their place."""
         if not self._failure.has_place:
             self.notes.append(
                 "the crash has no traceback to tell it from another, so tool results stay whole, "

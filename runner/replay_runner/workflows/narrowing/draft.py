@@ -104,7 +104,7 @@ class Drafts:
             yield event
 
     def write(self, cuts: Cuts) -> Trace:
-        """The files are packed anew, so that no byte of a cut one stays."""
+        """Writes a trace with these cuts. Files are packed anew, so that no byte of a cut file stays."""
         run, writer = self.base.run, self._store.create()
         manifest = writer.objects.save(c for c in self.contents if c[0].path not in cuts.files)
         variables = {k: v for k, v in run.environment.items() if k not in cuts.variables}

@@ -99,7 +99,7 @@ def _flags(trace: Trace) -> Iterator[Flag]:
 
 
 def _steady(flag: Flag) -> Flag:
-    """A message may quote an id that the agent makes anew in each run."""
+    """Returns a flag without numbers, since its message may quote an id that is new in each run."""
     return replace(flag, message=without_numbers(flag.message))
 
 
@@ -168,7 +168,7 @@ def in_the_run(recording: Trace, first: Trace, step: int | None) -> Failure | No
 
 
 def _essence(divergence: Divergence) -> object:
-    """Words around a change may be cut. The change itself may not."""
+    """Returns what must stay of a divergence: the change itself, and not the words around it."""
     old, new = divergence.recorded, divergence.replayed_without_noise or divergence.replayed
     is_edit = divergence.kind == "changed" and isinstance(old, str) and isinstance(new, str)
     values = words.edits(old, new) if is_edit else json.dumps([old, new])

@@ -11,7 +11,7 @@ _MOST_SKIPS = 16
 
 
 class History:
-    """A set of commits is a number, with a bit for each."""
+    """The commits of a bisection. A set of commits is a number, with a bit for each."""
 
     def __init__(self, parents: Mapping[str, Sequence[str]]) -> None:
         """Parents come before their children, and the last commit is bad."""
@@ -32,7 +32,7 @@ class History:
 
     @property
     def suspects(self) -> list[str]:
-        """Oldest first, so `bad` is last."""
+        """Returns the commits that may be the first bad one, oldest first, so `bad` is last."""
         return [self._commits[index] for index in self._members()]
 
     def mark(self, commit: str, finding: Finding) -> None:

@@ -115,7 +115,7 @@ class _Shrinker:
         )
 
     def _shortened(self, whole: Trace, failure: Failure) -> Trace:
-        """A divergence may show as it did only if an exchange or two follow it."""
+        """Ends the trace at its failure, or an exchange or two later if the divergence needs those."""
         if (needed := failure.last_step) is None:
             return whole
         later = sorted(e.answered_from for e in whole.of_type(Http) if e.answered_from > needed)

@@ -41,7 +41,7 @@ def errors_of(trace: Trace) -> str:
 
 
 def only_shrank(draft: Trace, divergences: Sequence[Divergence]) -> bool:
-    """Model calls, output and files may lose words. Any other request must be as it was."""
+    """Whether model calls, output and files only lost words, and all other requests are as they were."""
     model_calls = {e.step for e in draft.of_type(Http) if has_model_path(e.request)}
     return all(
         d.kind == "changed"

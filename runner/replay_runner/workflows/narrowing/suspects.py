@@ -62,7 +62,7 @@ def variables(drafts: Drafts, cuts: Cuts) -> list[list[str]]:
 
 
 class Quotes:
-    """A model's answer makes no sense without the values that it repeats from a result."""
+    """Finds the values that a model repeats from a result, without which its answer makes no sense."""
 
     def __init__(self, drafts: Drafts) -> None:
         self._said: list[tuple[int, str]] = []

@@ -32,7 +32,7 @@ def read(path: Path) -> Sweep:
 
 
 def newest_first(store: Store) -> Iterator[Sweep]:
-    """A report that cannot be read costs only its place in the trend."""
+    """Yields the stored sweeps. A report that cannot be read costs only its place in the trend."""
     for path in sorted(folder_of(store).glob("*.json"), reverse=True):
         with contextlib.suppress(InputError):
             yield read(path)

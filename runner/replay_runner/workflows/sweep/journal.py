@@ -31,7 +31,7 @@ def _own_outputs(paths: Iterable[Path]) -> set[tuple[int, int]]:
 
 
 def name_for(project: Project, store: Store, outputs: Collection[Path], *settings: object) -> str:
-    """Another for any change to the code, or to the settings. A sweep's own outputs do not count."""
+    """Returns a name that changes with the code or the settings, but not with a sweep's own outputs."""
     digest, ours = hashlib.sha256(repr((project.config, settings)).encode()), _own_outputs(outputs)
     tree = mounts.workspace_tree(project, store.root)
     files = [
@@ -82,7 +82,7 @@ class Journal:
         return began
 
     def earlier(self) -> list[Result]:
-        """Errors are not among them, since the machine may have been mended."""
+        """Returns the results so far, without errors, since the machine may have been mended."""
         self._file.seek(0)
         results = []
         for line in self._file.readall().splitlines():

@@ -13,7 +13,7 @@ from replay_runner.workflows.sweep.selection import parse_shard
 
 
 def _check(parts: Sequence[Sweep]) -> None:
-    """A shard that is missing would pass unseen."""
+    """Refuses reports that are not one whole sweep. A missing shard would pass unseen."""
     shards = Counter(parse_shard(part.shard) for part in parts if part.shard)
     if len({total for _, total in shards}) > 1:
         listed = ", ".join(sorted({part.shard for part in parts if part.shard}))

@@ -86,7 +86,7 @@ class _RemoteRunner(Runner):
     launch: dict[str, Any]
 
     def runnable(self, recording: Trace, console: Console, command: Sequence[str] = ()) -> Trace:
-        """The sender has made that decision."""
+        """Returns the recording with the launch that the sender decided on."""
         runnable = copy(recording)
         runnable.run = recording.run.model_copy(update=self.launch)
         return runnable

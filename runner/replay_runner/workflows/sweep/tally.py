@@ -22,7 +22,6 @@ _PASSES_TO_CLEAR = 3
 
 class Tally:
     def __init__(self, programs: Mapping[str, str], *, warm: bool) -> None:
-        """`programs` has the program of each trace."""
         self._programs, self._warm = programs, warm
         self.results: dict[str, Result] = {}
         self.contradicted: dict[str, str] = {}

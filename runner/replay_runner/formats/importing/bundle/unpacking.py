@@ -149,7 +149,7 @@ def _verified(folder: Path) -> Trace:
 
 
 def _rename(trace: Trace, trace_id: str) -> None:
-    """The chain starts from the header, so every hash changes."""
+    """Gives a trace another id. The chain starts from the header, so every hash changes."""
     header = _header(trace.folder).model_copy(update={"id": trace_id})
     text = header.model_dump_json().encode() + b"\n"
     links = [chain.anchor(text)]

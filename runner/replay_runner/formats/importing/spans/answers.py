@@ -16,7 +16,7 @@ _ASSISTANT = {"role": "assistant"}
 
 
 def _places(span: Span) -> Iterator[Any]:
-    """The most faithful first. Of several choices, the first is taken."""
+    """Yields what may hold the answer, the most faithful first. Of several choices, the first is taken."""
     whole = mapping(unwrapped(span.first("output.value")))
     if objects(whole.get("choices")) or whole.get("object") == "response" or "stop_reason" in whole:
         yield whole
@@ -71,7 +71,7 @@ def answered_in(span: Span) -> tuple[ModelCall, bool]:
 
 
 def answer_id(span: Span) -> str:
-    """The agent may send it back, as `previous_response_id`."""
+    """Returns the answer's id, which the agent may send back as `previous_response_id`."""
     whole = mapping(unwrapped(span.first("output.value", "langfuse.observation.output")))
     return string(span.first("gen_ai.response.id") or whole.get("id")) or span.id
 

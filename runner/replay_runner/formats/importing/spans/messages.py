@@ -21,7 +21,7 @@ _RESPONSES_PARTS = {"input_text", "output_text", "input_image", "input_file"}
 
 
 def _from_parts(message: Object) -> Message:
-    """The GenAI conventions' own shape."""
+    """Reads a message in the GenAI conventions' own shape."""
     content = Content()
     for part in objects(message.get("parts")):
         kind, call_id = string(part.get("type")), string(part.get("id"))
@@ -42,7 +42,7 @@ def _from_parts(message: Object) -> Message:
 
 
 def _with_blocks(content: Any) -> Any:
-    """Content that is a list of blocks is often flattened to JSON text."""
+    """Returns content as text, or as the list of blocks that was flattened to JSON text."""
     blocks = unwrapped(content)
     known = {"text", "image_url", "input_audio", "file", *_ANTHROPIC_BLOCKS, *_RESPONSES_PARTS}
     is_blocks = isinstance(blocks, list) and all(

@@ -71,7 +71,7 @@ class _Export(Shape):
 
 
 def _export(document: Any) -> Object:
-    """Tempo and Jaeger wrap it in their APIs' answers."""
+    """Returns a document's OTLP export, which Tempo and Jaeger wrap in their APIs' answers."""
     wrappers = (mapping(mapping(document).get(key)) for key in ("trace", "result"))
     places = (mapping(document), *wrappers)
     known = {*_GROUPS, *_LOG_GROUPS, "resourceMetrics"}
@@ -97,7 +97,7 @@ def _value(wrapped: Any) -> Any:
 
 
 def _hex(identifier: str) -> str:
-    """OTLP asks for hex, and protobuf's own encoder writes base64."""
+    """Returns an id in hex, as OTLP asks. Protobuf's own encoder writes base64."""
     if identifier.endswith("="):
         with contextlib.suppress(ValueError):
             return base64.b64decode(identifier, validate=True).hex()

@@ -60,7 +60,7 @@ def _of_request(body: Object) -> Asked | None:
 
 
 def _whole_request(span: Span) -> Asked | None:
-    """OpenInference keeps a provider SDK's arguments as they were."""
+    """Reads the request from a provider SDK's arguments, which OpenInference keeps as they were."""
     body = mapping(unwrapped(span.first("input.value")))
     if not string(body.get("model")) or not (asked := _of_request(body)):
         return None
@@ -138,7 +138,7 @@ def _google_adk(span: Span) -> Asked | None:
 
 
 def _is_declaration(item: Any) -> bool:
-    """Langfuse's LangChain handler lists the tools as messages."""
+    """Whether a message declares a tool, as Langfuse's LangChain handler lists them."""
     message = mapping(item)
     is_object = isinstance(message.get("content"), dict)
     return is_object and message.get("role") == "tool" and not message.get("tool_call_id")

@@ -80,7 +80,7 @@ def _tool_call(span: Span, start: float) -> Http:
 
 
 def _innermost(calls: list[_Call], spans: dict[tuple[str, str], Span]) -> list[_Call]:
-    """A framework and the SDK beneath it each report the same call."""
+    """Keeps one span of each call, which a framework and the SDK beneath it both report."""
 
     def above(span: Span) -> Iterator[Span]:
         for _ in range(limits.MOST_DEPTH):  # parents may form a circle
