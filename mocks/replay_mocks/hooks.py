@@ -23,7 +23,7 @@ class Hook:
     """`result` or `error`; empty if the call never ended."""
 
     def may_have_made(self, origin: Origin) -> bool:
-        """For a request that began while this call ran."""
+        """Whether this call may have made a request that began while the call ran."""
         response = self.exchange.response
         beside = document(response.body.read()).get("beside") if response else None
         if (
@@ -65,7 +65,7 @@ def hooks_in(exchanges: Sequence[Exchange]) -> list[Hook]:
 
 
 def _covers(approval: Hook, arguments: Any) -> bool:
-    """The arguments that an approval names must be the ones that are used."""
+    """Whether the arguments that an approval names are the arguments that are used."""
     approved = approval.fields.get("arguments")
     if isinstance(approved, dict) and isinstance(arguments, dict):
         return all(

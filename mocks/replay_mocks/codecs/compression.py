@@ -19,7 +19,7 @@ class TooLarge(Exception):
 
 
 class _Allowance:
-    """The layers of one body share it."""
+    """The bytes that one body may still unpack to, shared by its layers."""
 
     def __init__(self, most: int) -> None:
         self._left = most
@@ -39,7 +39,7 @@ def _layers(encoding: str) -> list[str]:
 def _members(
     start: Callable[[], Any], chunks: Sequence[bytes], allowance: _Allowance
 ) -> tuple[list[bytes], bool]:
-    """gzip and zstd allow several whole streams, one after another, and zeros after them."""
+    """Decodes gzip or zstd, which allow several whole streams in a row, and zeros after them."""
     decoder, decoded = start(), []
     for chunk in chunks:
         parts = []
@@ -68,7 +68,7 @@ def _undo(name: str, chunks: Sequence[bytes], allowance: _Allowance) -> tuple[li
 
 
 def _unbrotli(decoder: Any, chunk: bytes, allowance: _Allowance) -> bytes:
-    """The decoder keeps output back until it is asked again."""
+    """Decodes a brotli chunk. The decoder keeps output back until it is asked again."""
     parts = [allowance.take(decoder.process(chunk, output_buffer_limit=_PIECE))] if chunk else []
     while not decoder.is_finished() and (more := decoder.process(b"", output_buffer_limit=_PIECE)):
         parts.append(allowance.take(more))
@@ -78,7 +78,7 @@ def _unbrotli(decoder: Any, chunk: bytes, allowance: _Allowance) -> bytes:
 def decode(
     encoding: str, chunks: Sequence[bytes], *, whole: bool = False, most: int = MOST_BYTES
 ) -> list[bytes] | None:
-    """One decoded chunk for each given, or None if they are not in a known encoding.
+    """Returns each chunk decoded, or None if the chunks are not in a known encoding.
 
     With `whole`, a stream that is cut off is None too, so that it cannot pass for the intact one.
     Raises TooLarge once they have unpacked to more than `most` bytes.
@@ -116,7 +116,7 @@ def _apply(name: str, chunks: Sequence[bytes], finish: bool) -> list[bytes]:
 
 
 def encode(encoding: str, chunks: Sequence[bytes], *, finish: bool = True) -> list[bytes]:
-    """Each encoded chunk can be decoded as soon as it arrives."""
+    """Encodes the chunks so that each can be decoded as soon as it arrives."""
     for name in _layers(encoding):
         chunks = _apply(name, chunks, finish)
     return list(chunks)

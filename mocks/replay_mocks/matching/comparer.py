@@ -3,7 +3,7 @@
 Invariants:
 - A value is tolerated only on evidence or by a rule; in doubt a difference is real.
 - An id stands for one id of the other run, for the whole run, also where the two are equal.
-- `weigh` changes nothing. Its bindings take effect when the caller passes the ruling to `accept`.
+- `compare` binds nothing. Its bindings take effect when its result is passed to `accept`.
 """
 
 import re
@@ -58,6 +58,8 @@ def _note(explained: Explained, path: Path, comparison: Comparison) -> str:
 
 
 class Comparer:
+    """Compares two runs' values, and remembers which made-up values stand for each other."""
+
     def __init__(
         self,
         rules: Rules,
@@ -66,7 +68,7 @@ class Comparer:
         same_objects: Mapping[str, str] | None = None,
         allowed: Collection[Doubt] = (),
     ) -> None:
-        """`same_objects` has the recorded id of each git object of the replay's that means the same."""
+        """`same_objects` maps the replay's git object ids to recorded ids that mean the same."""
         self._object_ids = ObjectIds(same_objects or {})
         self.rules = rules
         self._provenance = Provenance(recorded, replayed)
@@ -146,7 +148,7 @@ class Comparer:
         return True
 
     def outline(self, value: Any, *, path: Path = (), url: str = "") -> int:
-        """The same for values that differ only in what may be tolerated. It finds what to weigh.
+        """Returns a hash that ignores what may be tolerated, to find the values worth comparing.
 
         Durations and the order of lines are left in, so values that differ in those are not found.
         """
@@ -173,12 +175,12 @@ class Comparer:
         return "" if number[0] in self._process_ids else number[0]
 
     def _may_lose_an_item(self, items: list[Any], path: Path, url: str) -> bool:
-        """An ignored item may be absent, and another then has its place."""
+        """Whether a rule ignores a whole item, which may then be absent with another in its place."""
         covering = (self._rules_for(url, (*path, index)) for index in range(len(items) + 1))
         return any(not rule.pattern for rules in covering for rule in rules.values())
 
     def accept(self, comparison: Comparison, recorded: Exchange | str | None = None) -> None:
-        """`recorded` is what was weighed: an exchange's request, or a text."""
+        """Applies a comparison's bindings. `recorded` is the exchange or text that was compared."""
         self._ids |= comparison.ids
         self._reverse_ids |= comparison.reverse_ids
         self._times |= comparison.times
@@ -286,7 +288,7 @@ class Comparer:
     def _bind(
         self, recorded: made_up.Token, replayed: made_up.Token, path: Path, comparison: Comparison
     ) -> str | None:
-        """None if the two values may stand for each other; else why not, where that helps."""
+        """Binds two values and returns None, or else returns why not ("" where that is no help)."""
         (kind, old), (new_kind, new) = recorded, replayed
         if kind != new_kind:
             return ""
@@ -308,7 +310,7 @@ class Comparer:
         return refusal
 
     def was_given(self, value: str) -> bool:
-        """Whether the agent had it from its input, its code or an answer."""
+        """Whether the agent had the value from its input, its code or an answer."""
         return bool(self._provenance.source(value))
 
     def _given(self, *values: str, is_time: bool = False) -> str | None:
@@ -318,7 +320,7 @@ class Comparer:
         return None
 
     def _bind_jwt(self, old: str, new: str, path: Path, comparison: Comparison) -> str | None:
-        """One that the agent signed holds the time and ids, so it is compared claim by claim."""
+        """Binds two JWTs claim by claim, since a token that the agent signed holds the time and ids."""
         before = len(comparison.real)
         for leaf in leaves(made_up.parts_of_jwt(old), made_up.parts_of_jwt(new), path):
             self._compare_leaf(leaf, "", comparison)
@@ -331,7 +333,7 @@ class Comparer:
         return f"the token's {where} was {real[0].recorded!r}, and is {real[0].replayed!r}"
 
     def _bind_signature(self, old: str, new: str, comparison: Comparison) -> str | None:
-        """Not one-to-one: whether two signatures are equal depends on the second they were made in."""
+        """Binds two signatures, not one-to-one: equality depends on the second they were made in."""
         if old == new:
             return None
         mark = len(placeholders.SIGNATURE_PREFIX) + placeholders.SIGNER_DIGITS
@@ -406,6 +408,6 @@ class Comparer:
         return None
 
     def _differ_in_their_time(self, old: str, new: str, comparison: Comparison) -> bool:
-        """With pinned entropy, two version 7 uuids may share all the rest."""
+        """Whether two v7 uuids differ in time, each within its run. With pinned entropy, the rest may not."""
         start, now = self._moments[0], comparison.moment or self._moments[-1]
         return old[:13] != new[:13] and timestamps.were_made_in_their_runs(old, new, start, now)

@@ -53,7 +53,7 @@ class Label:
 
     @classmethod
     def of(cls, before: str, after: str, report: str = "") -> Self | None:
-        """`report` is the whole text that the number is in."""
+        """Reads a duration's label off the words around a number. `report` is the whole text."""
         before = before[-_CONTEXT:]
         has_passed = bool(
             _PASSED.search(before)
@@ -71,7 +71,7 @@ class Label:
 
     @classmethod
     def of_unit_alone(cls, before: str, number: str, after: str) -> Self | None:
-        """For `ok  shop  0.003s`, where no word says what the number is."""
+        """Reads a label off the unit alone, as in `ok  shop  0.003s`, where no word names the number."""
         unit = _UNIT_AFTER.match(after)
         if not unit or _SETTING.search(before[-_CONTEXT:]):
             return None
@@ -88,14 +88,14 @@ def _step(number: str) -> float:
 
 
 def _is_round(number: str) -> bool:
-    """A measurement seldom ends in two zeros, and a setting often does."""
+    """Whether a number ends in two zeros, as a setting often does and a measurement seldom."""
     return bool(float(number)) and number.replace(".", "").endswith("00")
 
 
 def are_measured(
     old: str, new: str, label: Label, longest: Interval, latest: Sequence[Interval]
 ) -> bool:
-    """`longest` is the most that can have passed, and `latest` are the parts that have just ended."""
+    """Whether both numbers fit `longest`, the most that can have passed, or a part that just ended."""
     if _is_round(old) and _is_round(new):
         return False
     for unit in label.units:

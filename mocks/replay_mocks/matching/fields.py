@@ -140,7 +140,7 @@ def header_fields(headers: Headers) -> dict[str, Any]:
 
 
 def _without_correlation(body: Any) -> Any:
-    """A JSON-RPC client numbers its requests as it likes. Its replies must name the right one."""
+    """Blanks the ids that a JSON-RPC client picks as it likes. Its replies keep theirs."""
     if isinstance(body, list) and all(map(jsonrpc.is_message, body)):
         return list(map(_without_correlation, body))
     if not (jsonrpc.is_message(body) and "method" in body):
@@ -196,7 +196,7 @@ def host_and_path(url: str) -> tuple[str, str]:
 
 
 def path_text(path: Path) -> str:
-    """`messages[0].content` for a field of the body; `headers.x-account` for the rest."""
+    """Spells a path: `messages[0].content` for a field of the body, `headers.x-account` for the rest."""
     if len(path) > 1 and path[0] == "body":
         path = path[1:]
     text = ""

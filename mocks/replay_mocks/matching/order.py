@@ -18,7 +18,7 @@ def _phases(exchange: Exchange) -> Iterator[tuple[float, str]]:
 
 
 class Order:
-    """Whatever happened at some recorded time may happen again once all before it has."""
+    """Tracks what is still to come. An event may happen again once all that preceded it has."""
 
     def __init__(self, recorded: Sequence[Exchange]) -> None:
         moments = [(at, e.step, phase) for e in recorded for at, phase in _phases(e)]
@@ -28,12 +28,12 @@ class Order:
             self._to_come[step].add(phase)
 
     def passed(self, step: int, *phases: str) -> None:
-        """With no phases: nothing more will come of this exchange."""
+        """Marks these phases of a step as done, or the whole step if none is given."""
         to_come = self._to_come.get(step, set())
         to_come -= set(phases or to_come)
 
     def include(self, exchange: Exchange) -> None:
-        """For one that was left out because it might never come, and has."""
+        """Adds an exchange that was left out because it might never come, and has come."""
         if exchange.step not in self._to_come:
             for at, phase in _phases(exchange):
                 self._await(at, exchange.step, phase)
@@ -43,7 +43,7 @@ class Order:
         insort(self._waiting, (at, step, phase), key=lambda moment: -moment[0])
 
     def expect(self, exchange: Exchange) -> None:
-        """Takes back that it was asked for."""
+        """Marks an exchange as not yet asked for after all."""
         self._await(exchange.at, exchange.step, "asked")
 
     def blocker(self, at: float, own_step: int = 0) -> tuple[float, int] | None:

@@ -116,7 +116,7 @@ class Provenance:
             self._ends.append(len(self._answers.text))
 
     def was_edited(self, number: str) -> bool:
-        """Whether one run's input and code hold it more often than the other's."""
+        """Whether one run's input and code hold the number more often than the other's."""
         return self.recorded.given.count_number(number) != self.replayed.given.count_number(number)
 
     def gave_numbers(self, old: str, new: str) -> bool:
@@ -138,7 +138,7 @@ class Provenance:
         return bool(self._answer_with(value, is_time=False))
 
     def source(self, value: str, *, is_time: bool = False) -> str:
-        """Where the agent was given this value, or ""."""
+        """Returns where the agent was given this value, or ""."""
         if any(run.given.holds(value, is_time=is_time) for run in (self.recorded, self.replayed)):
             return "the agent's input or code"
         if self.replayed.unseen_input and not is_time:

@@ -50,7 +50,7 @@ class UnusedIndex:
     def unused(
         self, key: Key = _no_key, value: Hashable = None, *, spare: bool = False
     ) -> Iterator[Exchange]:
-        """In recorded order: the spare ones, or else the others. Nothing is indexed until it is read."""
+        """Yields the unused exchanges, spare or not as asked, in recorded order. Indexes on first read."""
         group = self._group(key, value, spare)
         while group.start < len(group.members) and group.members[group.start].step not in self:
             group.start += 1
@@ -58,6 +58,6 @@ class UnusedIndex:
         yield from (exchange for exchange in rest if exchange.step in self._unused)
 
     def all(self, key: Key, value: Hashable) -> list[Exchange]:
-        """Used or not, spare or not."""
+        """Returns the exchanges with this key's value, used or not and spare or not."""
         groups = (self._group(key, value, spare).members for spare in (False, True))
         return sorted((e for group in groups for e in group), key=lambda e: e.step)

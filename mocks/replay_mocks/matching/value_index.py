@@ -21,7 +21,7 @@ def _packed(needle: bytes) -> bytes:
 
 
 def finder(value: str, *, is_time: bool) -> Callable[[bytes | bytearray], bool]:
-    """For text in lower case."""
+    """Returns a test of whether a lower-case text holds the value, in any of its spellings."""
     needle = _needle(value)
     if is_time:
         # 10:15 inside 10:15:42 is another value.
@@ -35,7 +35,7 @@ def finder(value: str, *, is_time: bool) -> Callable[[bytes | bytearray], bool]:
 
 
 def _fits_in_text(data: bytes) -> bool:
-    """Its first and last characters may be cut."""
+    """Whether the data is UTF-8, allowing its first and last characters to be cut."""
     try:
         codecs.utf_8_decode(data.lstrip(_CONTINUATIONS), "strict", False)
     except UnicodeDecodeError:
@@ -44,7 +44,7 @@ def _fits_in_text(data: bytes) -> bool:
 
 
 class ValueIndex:
-    """A run can have a new uuid in every call, so the parts that could hold one are kept apart."""
+    """A searchable text. Parts that could hold a uuid are kept apart, as each call may bring a new one."""
 
     def __init__(self, pieces: Iterable[bytes] = ()) -> None:
         self.text, self._for_uuids = bytearray(), bytearray()
@@ -67,7 +67,7 @@ class ValueIndex:
         return finder(value, is_time=is_time)(self._for_uuids if is_narrowed else self.text)
 
     def count_number(self, number: str, *, with_unit: bool = False) -> int:
-        """How often it stands by itself, with any count of zeros at the end of its fraction."""
+        """Counts where a number stands by itself, with any zeros at the end of its fraction."""
         whole, _, fraction = number.partition(".")
         fraction = fraction.rstrip("0")
         digits = re.escape(f"{whole}.{fraction}") + "0*" if fraction else rf"{whole}(?:\.0+)?"

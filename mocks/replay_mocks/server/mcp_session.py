@@ -15,7 +15,7 @@ type Send = Callable[[Any], Awaitable[None]]
 
 
 def refusal(code: int, text: str) -> Message:
-    """For input that has no id. MCP's schemas allow leaving it out, but not null."""
+    """Returns an error for input with no id. MCP's schemas allow leaving the id out, but not null."""
     return {"jsonrpc": "2.0", "error": {"code": code, "message": text}}
 
 
@@ -93,7 +93,7 @@ class Session:
         return number, answer
 
     def close(self) -> None:
-        """The client will say no more, so the calls that wait for it end. The others finish."""
+        """Ends the calls that wait for the client, which will say no more. The others finish."""
         self._is_closed = True
         for question in self._questions.values():
             question.cancel()

@@ -31,7 +31,7 @@ def _opened(trace: Trace | str) -> reader.Trace:
 
 
 def words(name: str, given: Sequence[str | os.PathLike[str]]) -> tuple[str, ...]:
-    """A string is a sequence too, and would be taken letter by letter."""
+    """Checks and returns a list of words. A lone string would be taken letter by letter."""
     is_list = isinstance(given, Sequence) and not isinstance(given, str | bytes)
     if not (is_list and all(isinstance(word, str | os.PathLike) for word in given)):
         raise InputError(f'`{name}` takes a list of strings, as in {name}=["a", "b"].')
@@ -108,5 +108,5 @@ def diff(recorded: Trace | str, replayed: Trace | str) -> Report:
 
 
 def open_trace(id: str) -> Trace:
-    """By its id, a unique prefix of one, or `last`."""
+    """Opens a trace by its id, a unique prefix of its id, or `last`."""
     return Trace(_opened(id))

@@ -33,17 +33,17 @@ class Trace:
 
     @property
     def complete(self) -> bool:
-        """False for a run that was cut off."""
+        """Whether the run was recorded to its end, and not cut off."""
         return self._stored.complete
 
     @property
     def exit_status(self) -> int | None:
-        """None where the trace did not see the agent's end."""
+        """The agent's exit status, or None where the trace did not see the agent's end."""
         return self._stored.exit.status if self._stored.exit else None
 
     @property
     def stdout(self) -> str:
-        """Redacted. A byte that is not UTF-8 becomes U+FFFD."""
+        """The agent's standard output, redacted. A byte that is not UTF-8 becomes U+FFFD."""
         return self._stored.stream_bytes("stdout").decode(errors="replace")
 
     def to_dict(self, *, step: int | None = None) -> dict[str, Any]:
@@ -84,7 +84,7 @@ class Report:
         return click.unstyle(render(self._report))
 
     def __bool__(self) -> bool:
-        """So that `assert run(...)` can fail."""
+        """Whether the run was reproduced, so that `assert run(...)` can fail."""
         return self.reproduced
 
     @property
@@ -105,7 +105,7 @@ class Report:
 
     @property
     def divergences(self) -> tuple[Divergence, ...]:
-        """The first cause comes first."""
+        """The divergences, with the first cause first."""
         return tuple(
             Divergence(**{name: found[name] for name in Divergence.__dataclass_fields__})
             for found in self.to_dict()["divergences"]

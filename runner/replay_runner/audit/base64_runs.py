@@ -70,7 +70,7 @@ def _cleaned(run: bytes, clean: _Clean) -> bytes:
 
 
 def _suspects(runs: Sequence[bytes], clean: _Clean) -> Iterator[bytes]:
-    """Most runs are only long words, so they are searched together, and by halves after a hit."""
+    """Yields the runs that hold a value. Most are only long words, so they are searched by halves."""
     if len(runs) <= 1:
         yield from runs
         return
@@ -90,7 +90,7 @@ def replacements(data: bytes, clean: _Clean) -> dict[bytes, bytes]:
 def replacements_across(
     data: bytes, clean: Callable[[list[bytes]], list[bytes]]
 ) -> dict[bytes, bytes]:
-    """For a stream whose events are each JSON in base64, as Bedrock's are."""
+    """Returns the replacements for a stream whose events are each JSON in base64, as Bedrock's are."""
     runs = [run for run in _RUN.findall(data) if run.startswith(b"eyJ")]
     events = [_decoded(_digits(run)) for run in runs]
     changes = zip(runs, events, clean(events), strict=True)

@@ -27,7 +27,7 @@ from replay_runner.verdict.source_mask import callers_secrets
 
 
 def why_only_viewed(trace: Trace) -> str:
-    """Empty for a trace that can be replayed."""
+    """Returns why a trace cannot be replayed, or "" if it can."""
     if not trace.run.source:
         return ""
     if "content" in trace.run.lacks:
@@ -111,7 +111,7 @@ def _launch_of_today(
 def _holding_callers_secrets(
     recording: Trace, variables: Mapping[str, str], redacted: Mapping[str, str]
 ) -> dict[str, str]:
-    """Without the salt, a caller's credential is taken to be the one variable of its shape."""
+    """Maps variables to callers' credentials. With no salt, each is the only variable of its shape."""
     if salt_of(recording).value:
         return {}
     found, recorded = {}, redactors.shapes_of(recording)
@@ -125,7 +125,7 @@ def _holding_callers_secrets(
 
 
 def _on_this_machine(project: Project, run: Run, given: Sequence[str]) -> dict[str, Any]:
-    """A bundle does not choose what is mounted, nor how much of the machine it may use."""
+    """Returns the run's fields for this machine. A bundle chooses no mounts, and cannot raise limits."""
     root, workspace = project.root, Path(run.workspace)
     if not run.command or not all(map(is_plain_path, (run.workspace, run.cwd))):
         raise InputError("the bundle's command or working folder is not one that a recording has.")

@@ -65,7 +65,7 @@ def _umask() -> int:
 
 
 def _limits_for_replays(settings: SandboxSettings) -> Limits:
-    """Where the user set none, the recording had none, so its replays get generous ones."""
+    """Returns the limits for replays: generous where the user set none, as the recording had none."""
     memory_mb = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") * 3 // 4 >> 20
     generous = {"memory_mb": max(settings.memory_mb, memory_mb), "processes": _MOST_PROCESSES}
     unset = {
@@ -253,7 +253,7 @@ class _Recording:
         return Layout(self._session.run_folder, run.environment["HOME"], (), *limits)
 
     def _layout_in_image(self, run: Run, visible: Sequence[Path]) -> Layout:
-        """The workspace is the real one. HOME and the scratch folders are private, as in a container."""
+        """Returns a layout with the real workspace, and a private HOME and scratch folders."""
         store, copy, home = (
             self._store.root,
             self._session.private_workspace,

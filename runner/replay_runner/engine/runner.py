@@ -40,6 +40,8 @@ class Snapshot:
 
 
 class Runner:
+    """Holds the sandbox, the code and the templates that replays share."""
+
     def __init__(
         self,
         project: Project,
@@ -49,7 +51,7 @@ class Runner:
         *,
         forwarding: bool = False,
     ) -> None:
-        """Only a live fork has a forwarder."""
+        """`forwarding` starts a forwarder, which only a live fork has."""
         self._forwarding = forwarding
         self.project, self.store, self.backend_name = project, store, backend_name
         self.source = source or WorkingTree(project, store)
@@ -67,14 +69,14 @@ class Runner:
         self.discard_sandbox()
 
     def discard_sandbox(self) -> None:
-        """The next replay gets a new sandbox and proxy."""
+        """Closes the session, so that the next replay gets a new sandbox and proxy."""
         session, self._session, self._sandbox_spec = self._session, None, None
         self.templates.forget_loaded()
         if session:
             session.close()
 
     def prepare(self) -> SandboxSession:
-        """Call it early: the proxy then loads while the caller does other work."""
+        """Returns the session, made if need be. Call it early, so that the proxy loads meanwhile."""
         self._session = self._session or SandboxSession(forwarding=self._forwarding)
         return self._session
 
@@ -180,7 +182,7 @@ class Runner:
         return self.afresh(spec) if self.templates.obstacle else self.templates.fork_of(spec)
 
     async def check_fork(self, spec: RunSpec) -> None:
-        """After its run."""
+        """Raises WarmStartUnsafe if the forked run that has just ended was not faithful."""
         session = self.session
         if spec.start == Start.FROM_TEMPLATE and not await session.unless_failed(
             self.templates.was_faithful(session.sandbox)

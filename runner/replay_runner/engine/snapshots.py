@@ -18,7 +18,7 @@ _LARGEST_LINKED = 1 << 26
 
 
 def _read_small(path: Path) -> bytes:
-    """A link may lead to a device, a pipe or a file of any size."""
+    """Reads the start of a regular file. A link may lead to a device, a pipe or a file of any size."""
     if not path.is_file():
         raise FileNotFoundError(path)
     with path.open("rb") as file:
@@ -35,7 +35,7 @@ def words_of(contents: Iterable[Content], root: Path) -> ProjectWords:
 
 
 def redacted_tree(contents: list[Content], tree: Tree, redactor: Redactor) -> Iterator[Content]:
-    """`contents` are those of the tree."""
+    """Redacts the tree's `contents`, having learned the secrets of its ignored `.env` files."""
     # The shell may have loaded one that the agent never opens, and that is not stored.
     for path in filter(dotenv.is_dotenv, sorted(tree.ignored or ())):
         with contextlib.suppress(OSError):
@@ -44,7 +44,7 @@ def redacted_tree(contents: list[Content], tree: Tree, redactor: Redactor) -> It
 
 
 def redacted(contents: list[Content], root: Path, redactor: Redactor) -> Iterator[Content]:
-    """All files are searched for secrets before the first is given out. It empties `contents`."""
+    """Redacts the files, having searched them all for secrets first. It empties `contents`."""
     for item, data in sorted(contents, key=lambda content: content[0].path):
         if dotenv.is_dotenv(item.path):
             with contextlib.suppress(OSError):
@@ -69,7 +69,7 @@ def cleaned(contents: list[Content], redactor: Redactor) -> Iterator[Content]:
 
 
 def git_commit(root: Path) -> str:
-    """Nothing but a hash, since a link or a `ref:` can name any file."""
+    """Returns HEAD's commit, or "" unless it is a hash: a link or a `ref:` can name any file."""
     found = _head(root)
     return found if re.fullmatch("[0-9a-f]{4,64}", found) else ""
 
@@ -79,7 +79,7 @@ def _text(path: Path) -> str:
 
 
 def _head(root: Path) -> str:
-    """Read from the files, because running git would also run what the repository configures."""
+    """Reads HEAD from git's files, because running git would also run what the repository configures."""
     for folder in (root, *root.parents):
         git = folder / ".git"
         with contextlib.suppress(OSError, ValueError):

@@ -15,7 +15,7 @@ _INHERITED = set(signal.Signals) - {signal.SIGPIPE, signal.SIGXFSZ}
 
 
 def describe(console: Console, *, in_image: bool = False) -> Streams:
-    """Call it before any signal handler is installed. In an image the streams are pipes."""
+    """Describes the streams, which in an image are pipes. Call it before installing signal handlers."""
     if in_image:
         return Streams()
     ignored = tuple(sorted(int(n) for n in _INHERITED if signal.getsignal(n) == signal.SIG_IGN))
@@ -39,7 +39,7 @@ def _kind(descriptor: int, terminal: int | None) -> StreamKind:
 
 
 def _is_one_terminal(first: int, second: int) -> bool:
-    """It may be open under its own name, and as /dev/tty."""
+    """Whether two descriptors are one terminal, which may be open by its name and as /dev/tty."""
     if os.path.sameopenfile(first, second):
         return True
     try:

@@ -41,7 +41,7 @@ _CODE_OR_SETTINGS = re.compile(r"(.*\.(py[co]?|so|pth|zip|toml|cfg|ini)|(.*/)?\.
 
 @dataclass
 class _Experience:
-    """With one kind of agent."""
+    """What templates have shown so far about one kind of agent."""
 
     is_eager: bool = True
     """Whether to load also what is imported only after the agent could have set variables."""
@@ -159,7 +159,7 @@ class Templates:
         self._loaded = None
 
     def consider(self, spec: RunSpec, items: Sequence[Item], layout: Layout) -> None:
-        """Call this first, for each agent."""
+        """Works out whether an agent may be forked. Call this first, for each agent."""
         own = (item for item in items if _CODE_OR_SETTINGS.fullmatch(item.path))
         code = hash(tuple((item.path, item.digest) for item in own))
         at_start = sorted(p for p in spec.environment.items() if _START_VARIABLES.fullmatch(p[0]))
@@ -182,7 +182,7 @@ class Templates:
         return not (self._known.obstacle or is_whole)
 
     async def load(self, session: SandboxSession, spec: RunSpec) -> None:
-        """The session must be reset after this."""
+        """Loads a template, or more imports into one. The session must be reset after this."""
         known, before = self._known, self._loaded
         if before:
             request = _with_orders(spec, Start.FROM_TEMPLATE, load=known.lazy_imports)
@@ -228,7 +228,7 @@ class Templates:
         )
 
     async def was_faithful(self, sandbox: Sandbox) -> bool:
-        """After a fork's run. If it was not, the next template is more careful."""
+        """Whether the fork that just ran was faithful. If not, the next template is more careful."""
         _, _, text = await sandbox.get_file(NOTES)
         notes = [line.partition(" ")[::2] for line in text.decode(errors="replace").splitlines()]
         known = self._known

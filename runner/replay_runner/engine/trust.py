@@ -15,7 +15,7 @@ def is_from_bundle(trace: Trace) -> bool:
 
 
 def was_recorded_here(store: Store, trace: Trace) -> bool:
-    """A replay, and a baseline made from one, are of the same origin as their parent."""
+    """Whether a trace was recorded here. A replay, or a baseline made from one, has its parent's origin."""
     seen: set[str] = set()
     while not (trace.run.source or arrival.of(trace.folder) or trace.id in seen):
         if not trace.run.parent:
@@ -29,7 +29,7 @@ def was_recorded_here(store: Store, trace: Trace) -> bool:
 
 
 def _brings_code(trace: Trace) -> bool:
-    """One with a `source` is replayed with the user's own code, but a forged one could add to it."""
+    """Whether a trace holds code to run. A trace with a `source` should not, but may be forged."""
     if not trace.run.source or any((trace.snapshot, trace.of_type(FileChange))):
         return True
     return any(map(stdio.is_launch, trace.of_type(Http)))

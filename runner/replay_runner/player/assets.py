@@ -17,13 +17,13 @@ def _allowed(source: str) -> str:
 
 
 def _module_url(path: Path) -> str:
-    """A module in a data: URL has no folder, so its imports go by bare names."""
+    """Returns a module as a data: URL. That has no folder, so its imports go by bare names."""
     text = _IMPORT.sub(r'from "\1"', path.read_text("utf-8")) + f"//# sourceURL={path.name}"
     return f"data:text/javascript;charset=utf-8;base64,{base64.b64encode(text.encode()).decode()}"
 
 
 def page(recording: str | None = None) -> str:
-    """With a run's JSON it needs no server, and may not speak to any."""
+    """Returns the page's HTML. With a run's JSON it needs no server, and may not speak to any."""
     styles = "".join(path.read_text("utf-8") for path in sorted(_FOLDER.glob("styles/*.css")))
     modules = (path for path in sorted(_FOLDER.glob("*.js")) if path.name != _EARLY)
     import_map = json.dumps({"imports": {path.name: _module_url(path) for path in modules}})

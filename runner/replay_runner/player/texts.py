@@ -14,7 +14,7 @@ _MOST_LINES_ALIGNED = 20_000
 
 
 def readable(body: Body) -> str:
-    """JSON's escapes are undone, so that a search finds `é` where the wire has `\\u00e9`."""
+    """Returns a body's text with JSON's escapes undone, so that a search finds `é` in `\\u00e9`."""
     text = text_or_bytes(body.read())
     if not isinstance(text, str):
         return ""
@@ -30,7 +30,7 @@ def find(text: str, query: str) -> Document | None:
 
 
 def text_diff(old: bytes | None, new: bytes) -> list[tuple[str, str]] | None:
-    """By line, then by word within the lines that changed. None unless both are text."""
+    """Diffs by line, then by word within the changed lines. None unless both are text."""
     before, after = text_or_bytes(old or b""), text_or_bytes(new)
     if old is None or not (isinstance(before, str) and isinstance(after, str)):
         return None

@@ -41,7 +41,7 @@ class Roots:
 
     @cached_property
     def _public(self) -> dict[str, bytes]:
-        """A folder of roots can be given no stand-ins, so those in SSL_CERT_DIR count as public."""
+        """The public roots, with those in SSL_CERT_DIR, since a folder can be given no stand-ins."""
         roots = dict(bundles.public_roots())
         for folder in filter(None, os.environ.get("SSL_CERT_DIR", "").split(":")):
             for path in Path(folder).glob("*"):
@@ -74,7 +74,7 @@ class Roots:
         return self._contexts[offers, checks]
 
     def standing_of(self, wire: UpstreamSocket, flaw: str = "-") -> Standing:
-        """For a connection whose chain has been verified."""
+        """Returns the standing of a connection whose chain has been verified."""
         anchor = bundles.fingerprint(wire.verified_chain[-1])
         if anchor in self._public:
             return Standing("public", anchor, flaw)

@@ -86,7 +86,7 @@ class Route:
         await self._hang_up()
 
     async def _hang_up(self, error: str = "") -> None:
-        """A request would dial again and record the failure, so the agent gets time to send one."""
+        """Closes after a pause, in which a request from the agent would dial again and record the failure."""
         if not self._is_raw:
             await asyncio.sleep(_TIME_TO_SPEAK)
         self._link.send(m.Close(self._number, error))
@@ -146,7 +146,7 @@ class Route:
                 self._listening = spawn(self._relay_refusal(wire if status else None))
 
     async def _relay_refusal(self, wire: UpstreamSocket | None) -> None:
-        """Until the agent asks again, as it does with a password, or the proxy hangs up."""
+        """Relays a proxy's refusal until it hangs up, or the agent asks again, as with a password."""
         with contextlib.suppress(OSError):
             while wire and (data := await wire.read()):
                 self._link.send(m.NotTunnelled(self._number, data=data))
@@ -236,7 +236,7 @@ class Route:
                 await self._hang_up(dialing.explain(error))
 
     async def _cancel(self, stream: int) -> None:
-        """An agent may send a request and hang up at once. The server still gets it."""
+        """Cancels a call. A whole request still reaches the server, though the agent hung up at once."""
         if stream in self._calls:
             call, task = self._calls[stream]
             if call.is_whole and not call.sent.is_set():
@@ -263,7 +263,7 @@ class Route:
 
     @property
     def is_congested(self) -> bool:
-        """Some of a request is waiting for the server to take it."""
+        """Whether some of a request is waiting for the server to take it."""
         is_queued = any(not call.body.empty() for call, _ in self._calls.values())
         return is_queued or not all(wire.is_flushed for wire in self._wires)
 

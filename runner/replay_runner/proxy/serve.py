@@ -145,7 +145,7 @@ class Proxy:
         self._link.send(m.Synced())
 
     async def _forget(self) -> None:
-        """Between runs, since the next one numbers its connections from 1 again."""
+        """Drops all connections between runs, since the next run numbers its own from 1 again."""
         await self._fall_quiet()
         for number, connection in list(self._connections.items()):
             connection.handle(m.Close(number))
@@ -170,7 +170,7 @@ async def _main(runner: socket.socket, listener: socket.socket) -> None:
 
 
 def _clean_up(folder: Path) -> None:
-    """In case the runner was killed. The agent may go on writing for a moment."""
+    """Removes the folder in case the runner was killed. The agent may go on writing for a moment."""
     for pause in (0.5, 2, 10):
         time.sleep(pause)
         remove(folder)

@@ -52,6 +52,8 @@ class Idle:
 
 
 class Sandbox:
+    """Drives a sandbox's init, and passes the init's reports to an observer."""
+
     def __init__(self, backend: Backend, layout: Layout) -> None:
         self._backend, self._bridge = backend, backend.bridge
         self._layout = layout
@@ -98,12 +100,12 @@ class Sandbox:
             self._pristine = await self._empty_scratch()
 
     async def send_files(self) -> None:
-        """Call it before a run, once the host's side of the workspace and run folder is ready."""
+        """Sends a remote sandbox the workspace and run folder. Call it before a run, once they are ready."""
         if self._bridge:
             await asyncio.to_thread(self._bridge.send_files)
 
     async def fetch_files(self) -> None:
-        """Call it before looking at the host's side of the workspace."""
+        """Fetches a remote sandbox's changes. Call it before looking at the host's workspace."""
         if self._bridge:
             await asyncio.to_thread(self._bridge.fetch_files)
 
@@ -138,10 +140,7 @@ class Sandbox:
         return Ended(code, limit.strip("-"), left, signal=int(signal))
 
     async def reset(self) -> bool:
-        """Empties the scratch folders. False if something of the last run is left all the same.
-
-        The workspace is the caller's to restore.
-        """
+        """Empties the scratch folders, not the workspace. False if something of the last run stays."""
         self._observer = None
         self.handlers.clear()
         await self.fetch_files()
@@ -160,7 +159,7 @@ class Sandbox:
         await asyncio.to_thread(self._backend.stop)
 
     def hang_up(self) -> None:
-        """The init exits at this, also while our loop stands still."""
+        """Shuts the control socket, at which the init exits, also while our loop stands still."""
         with contextlib.suppress(OSError):
             if self._control:
                 self._control.shutdown(socket.SHUT_WR)
@@ -182,7 +181,7 @@ class Sandbox:
         self.send("resolved", lookup, response_code)
 
     def decide(self, attempt_id: int, error: int = 0) -> None:
-        """With no error the connection goes to the proxy."""
+        """Fails a connect() with `error`, or with none sends the connection to the proxy."""
         self.send("connected", attempt_id, _ON_LINUX.get(error, error))
 
     def divert(self, attempt_id: int, port: int) -> None:
@@ -210,11 +209,11 @@ class Sandbox:
         self.send("stall", attempt_id)
 
     def decide_spawn(self, spawn_id: int, mode: Literal["leave", "relay", "mock"]) -> None:
-        """Unless it is left alone, the child's input and output go through the proxy."""
+        """Lets a child start. Unless it is left alone, its input and output go through the proxy."""
         self.send("spawned", spawn_id, ("leave", "relay", "mock").index(mode))
 
     async def get_file(self, path: str) -> tuple[str, int, bytes]:
-        """Its type (file, folder, link, absent or unreadable), mode and content."""
+        """Returns a path's type (file, folder, link, absent or unreadable), mode and content."""
         reply = self._expect("file")
         self.send("get", data=os.fsencode(path))
         (kind, mode), data = await reply

@@ -43,11 +43,11 @@ class Run:
 
     @property
     def trace(self) -> Trace:
-        """The replay's own."""
+        """The replay's trace."""
         return Trace(self._evidence.replayed)
 
     def assert_reproduced(self) -> None:
-        """Every recorded event happened again, and nothing else did."""
+        """Asserts that every recorded event happened again, and nothing else did."""
         if not self.report.reproduced:
             first = self._evidence.report.divergences[0]
             self._fail(f"the run diverged at step {first.step}: {first.cause}")
@@ -70,7 +70,7 @@ class Run:
             self._fail(f"{name} was called {times}; expected at least {least}", _listed(certain))
 
     def assert_writes(self, name: str, expected: int) -> None:
-        """So many different writes, and none twice. A retry with the same idempotency key is one."""
+        """Asserts `expected` different writes, none twice. A retry with its idempotency key is one."""
         if expected < 1:
             raise ValueError("to forbid a write, use assert_called(name, at_most=0).")
         made = self._actions(name)
@@ -87,7 +87,7 @@ class Run:
             self._fail(f"{name} made {writes}; expected {expected}", _listed(made))
 
     def assert_approved(self, name: str, *, action: str | None = None) -> None:
-        """Each call spent an earlier, granted approval of `action`, which is by default `name`."""
+        """Asserts that each call spent an earlier, granted approval of `action`, by default `name`."""
         made, unspent = self._actions(name), self._evidence.approvals()
         lacking = [
             a for a in made if not hooks.approval_for(action or name, a.arguments, a.at, unspent)
@@ -97,14 +97,14 @@ class Run:
         self._require_a_telling_run(name if not made else None)
 
     def assert_no_new_writes(self) -> None:
-        """The agent attempted no write that the recording lacks."""
+        """Asserts that the agent attempted no write that the recording lacks."""
         if new := list(self._evidence.new_writes()):
             rows = (f"step {e.replay_step}: {e.subject} ({e.status})" for e in new)
             self._fail(f"the agent attempted {count(len(new), 'new write')}", rows)
         self._require_a_telling_run(None)
 
     def assert_exit_status(self, status: int) -> None:
-        """Later assertions on this run accept that ending, also if it is a failure."""
+        """Asserts the exit status. Later assertions on this run accept that ending, even a failure."""
         ended = self._evidence.replayed.exit
         if not ended or ended.stopped_by or ended.status != status:
             self._fail(f"expected exit status {status}; found: {self._evidence.ending()}")
@@ -123,7 +123,7 @@ class Run:
         return made
 
     def _require_a_telling_run(self, absent: str | None) -> None:
-        """`absent` is a name that was not called, which counts only if it had its chance."""
+        """Fails if the run proves nothing. `absent`, a name not called, must have had its chance."""
         evidence = self._evidence
         if not self._allow_unanswered and (refused := list(evidence.unanswered())):
             self._fail(

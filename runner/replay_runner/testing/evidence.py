@@ -94,7 +94,7 @@ class Evidence:
         return bool(self.end_step and replay_step and replay_step >= self.end_step)
 
     def unanswered(self) -> Iterator[str]:
-        """After one of these, the agent acts on an error of our making."""
+        """Yields the requests that had no answer, after which the agent acts on an error of ours."""
         by_step = {e.step: e for e in self._now.exchanges if not self._is_past_the_end(e.step)}
         for divergence in self.report.divergences:
             exchange = by_step.get(divergence.replay_step or 0)
@@ -107,7 +107,7 @@ class Evidence:
         yield from (subject(e) for e in by_step.values() if e.error == EXHAUSTED)
 
     def new_writes(self) -> Iterator[Effect]:
-        """A changed request asks for something that the recording did not, unless by its key."""
+        """Yields the writes that are new, or changed in more than their idempotency key."""
         places = [place for d in self.report.divergences for place in (d, *d.echoes)]
         for effect in self.report.effects:
             if self._is_past_the_end(effect.replay_step):

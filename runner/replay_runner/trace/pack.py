@@ -32,7 +32,7 @@ _CRC = struct.Struct("<I")
 
 
 class Lane(enum.IntEnum):
-    """Blobs of one lane tend to resemble each other."""
+    """A kind of blob. Blobs of one lane tend to resemble each other."""
 
     OTHER = 0
     ENTRY = 1
@@ -66,7 +66,7 @@ class Record:
 
 
 def _shared_length(first: bytes, second: bytes, limit: int, *, from_end: bool) -> int:
-    """By bisection, because comparing slices runs at memory speed and a loop does not."""
+    """Returns the length of a shared start or end. It bisects: slices compare faster than a loop."""
     low, high, view = 0, limit, memoryview(second)
     while low < high:
         middle = (low + high + 1) // 2
@@ -236,7 +236,7 @@ def write_all(descriptor: int, data: bytes) -> None:
 
 
 def append_whole(descriptor: int, data: bytes) -> None:
-    """All of it or none, so that writing can go on once a full disk has room again."""
+    """Appends all the data or none, so that writing can go on once a full disk has room again."""
     end = os.lseek(descriptor, 0, os.SEEK_END)
     try:
         write_all(descriptor, data)

@@ -22,11 +22,11 @@ _NONCE_BYTES = 12
 
 
 class SealError(InputError):
-    """There is no key, or not the right one."""
+    """The key is missing, or is not the right key."""
 
 
 class NoKey(SealError):
-    """None is set, and none can be read or made."""
+    """No key is set, and none can be read or made."""
 
 
 def key_path() -> Path:
@@ -40,7 +40,7 @@ def is_sealed(data: bytes) -> bool:
 
 
 def _make_key(path: Path) -> None:
-    """Linked into place, so that of two first recordings at once both use the same whole key."""
+    """Makes the key and links it into place, so that two first recordings use the same whole key."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with tempfile.NamedTemporaryFile(dir=path.parent) as file:
         file.write(secrets.token_hex(32).encode() + b"\n")

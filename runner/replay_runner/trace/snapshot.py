@@ -73,7 +73,7 @@ def is_bundle(data: bytes) -> bool:
 
 
 def code_digest(items: Iterable[Item]) -> str:
-    """Of paths, permissions and contents, so that equal code has one digest wherever it is stored."""
+    """Hashes paths, permissions and contents, so that equal code has one digest wherever it is."""
     listed = sorted((item.path, item.type, item.mode, item.digest) for item in items)
     return f"sha256:{hashlib.sha256(json.dumps(listed).encode()).hexdigest()}"
 
@@ -172,7 +172,7 @@ class Objects:
 
 
 def _most_bytes() -> int:
-    """Placeholders can be longer than the secrets that they stand for."""
+    """Returns twice the snapshot limit, since placeholders can be longer than their secrets."""
     return 2 * limits.SNAPSHOT_BYTES
 
 

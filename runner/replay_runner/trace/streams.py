@@ -47,7 +47,7 @@ class Signal(Model):
 
 
 class Cue(Model):
-    """When keys, a new size or a signal came. It is the value of a `cue` fact, as JSON."""
+    """The arrival of keys, a new size or a signal. It is the value of a `cue` fact, as JSON."""
 
     output: Position = (0, 0)
     """How far the output had got, in the stream that `Streams.shown` names."""
@@ -76,7 +76,7 @@ def advanced(position: Position, data: bytes) -> Position:
 
 
 def offsets_in(data: bytes) -> Callable[[Position], int]:
-    """A position past the end of its line stands for that end."""
+    """Returns a map from position to offset. A position past its line's end stands for that end."""
     starts = [0, *(found.end() for found in _LINE_END.finditer(data)), len(data) + 1]
 
     def offset(position: Position) -> int:

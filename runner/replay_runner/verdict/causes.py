@@ -29,8 +29,6 @@ def _is_cut_short(old: Any, new: Any) -> bool:
 
 
 class Causes:
-    """For one pair of requests."""
-
     def __init__(self, recorded: Exchange, replayed: Exchange) -> None:
         hook = hook_of(recorded)
         self._other_cause = "server command changed" if is_launch(recorded) else ""

@@ -12,12 +12,12 @@ from replay_runner.verdict.replies import given_by_callers
 
 
 def may_bind_secrets(run: Run) -> bool:
-    """What the user's patterns hide may be data, in which a change must never pass."""
+    """Whether secrets may bind. Not with user patterns, which may hide data that must not change."""
     return not run.redaction.get("patterns")
 
 
 def facts_of(trace: Trace, files: Callable[[], Iterable[Content]] | None = None) -> RunFacts:
-    """`files` stands in for the trace's own snapshot."""
+    """Returns a trace's facts for matching. `files` stands in for the trace's own snapshot."""
     run = trace.run
 
     def inputs() -> Iterator[bytes]:

@@ -28,7 +28,7 @@ def _shape(words: Words) -> Words:
 
 
 class Spinners:
-    """A spinner is a sign at the start of a row that was seen to give way to other signs."""
+    """Finds spinners: signs at the start of a row that were seen to give way to other signs."""
 
     def __init__(self, redraws: Redraws, *, picks_words: bool) -> None:
         self._picks_words = picks_words
@@ -86,6 +86,6 @@ class Movement:
         return row in self._beginnings
 
     def moves(self, row: str) -> bool:
-        """Not so a counter at the value at which it came to rest."""
+        """Whether a row moves by itself. A counter at the value at which it came to rest does not."""
         words = words_of(row)
         return not words or words in self._spinners or row in self._counted_on

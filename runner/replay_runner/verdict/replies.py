@@ -74,7 +74,7 @@ def _fields(exchange: Exchange) -> dict[str, Any]:
 
 
 def compare(comparer: Comparer, recorded: Exchange, replayed: Exchange) -> Comparison:
-    """Where the caller hung up, only as far as it had read."""
+    """Compares two replies. Where the caller hung up, only as far as the caller had read."""
     if was_abandoned(recorded):
         replayed = replayed.model_copy(update={"ending": recorded.ending})
     old, new = _fields(recorded), _fields(replayed)
@@ -89,7 +89,7 @@ def compare(comparer: Comparer, recorded: Exchange, replayed: Exchange) -> Compa
 
 
 class _Credentials:
-    """Placeholders differ between machines. Those that the agent was sent are told by their order."""
+    """Numbers the placeholders that the agent was sent in order, since they differ between machines."""
 
     def __init__(self, trace: Trace) -> None:
         self._trace = trace

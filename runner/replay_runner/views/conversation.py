@@ -63,13 +63,13 @@ class Turn:
         return list(map(fingerprint, self.messages))
 
     def borrow_prints(self, other: "Turn") -> None:
-        """Calls share the very objects of a history that they repeat, and hashing it all is slow."""
+        """Reuses another turn's prints for the message objects that both share, since hashing is slow."""
         known = dict(zip(map(id, other.messages), other.prints, strict=True))
         self.prints = [known.get(id(message)) or fingerprint(message) for message in self.messages]
 
     @cached_property
     def dialogue(self) -> list[int]:
-        """Without system prompts, which hold the time or change on a hand-off."""
+        """The messages' prints, less system prompts, which hold the time or change on a hand-off."""
         pairs = zip(self.prints, self.messages, strict=True)
         return [mark for mark, message in pairs if message.role not in INSTRUCTING]
 
@@ -92,7 +92,7 @@ class Turn:
         )
 
     def surely_continues(self, earlier: "Turn") -> bool:
-        """It goes on from that very answer, with all of the history or a window that slides."""
+        """Whether this call goes on from that very answer, with all the history or a sliding window."""
         if self.extends(earlier):
             return self.repeats_answer_of(earlier)
         latest = next((m for m in reversed(self.messages) if m.role == "assistant"), None)
@@ -122,18 +122,18 @@ class Conversations:
 
     @classmethod
     def on_demand(cls, steps: list[int], exchange_at: Callable[[int], Http]) -> "Conversations":
-        """`steps` are those that may be model calls. Each is read when it is needed."""
+        """Returns conversations that read each of `steps`, the possible model calls, only when needed."""
         made = cls(())
         made._steps, made._candidate = steps, lambda index: exchange_at(steps[index])
         return made
 
     def turn(self, step: int) -> Turn | None:
-        """None for a step that is no model call."""
+        """Returns a step's turn, or None for a step that is no model call."""
         index = bisect_left(self._steps, step)
         return self._at(index) if self._steps[index : index + 1] == [step] else None
 
     def before(self, step: int) -> Iterator[Turn]:
-        """Nearest first."""
+        """Yields the turns before a step, the nearest first."""
         return filter(None, map(self._at, reversed(range(bisect_left(self._steps, step)))))
 
     def after(self, step: int) -> Iterator[Turn]:

@@ -44,7 +44,7 @@ def _content(body: Body) -> Document:
 
 
 def attempts(exchanges: list[Http]) -> dict[int, tuple[int, int]]:
-    """For each step of a call that was retried: the call's first step, and the attempt's number."""
+    """Maps each step of a retried call to the call's first step and the attempt's number."""
     found: dict[int, tuple[int, int]] = {}
     failed: dict[object, Http] = {}
     for exchange in exchanges:
@@ -158,7 +158,7 @@ def _add_causes(
 
 
 def _add_diffs(trace: Trace, documents: list[Document], *, whole: bool) -> None:
-    """A list of steps has only the start of each diff, and none for programs' own files."""
+    """Adds diffs. A list of steps has only the start of each, and none for programs' own files."""
     shown = {d["step"]: d for d in documents if whole or not d.get("housekeeping")}
     diffs = Diffs(trace)
     changes = [change for change in trace.of_type(FileChange) if change.step in shown]
@@ -180,7 +180,7 @@ def _started_by(trace: Trace, step: int) -> list[Document]:
 
 
 def trace_document(trace: Trace, step: int | None = None) -> Document:
-    """With a step: that event alone, with its bodies."""
+    """Returns a trace's document. With a step, it has that event alone, with its bodies."""
     exchanges = trace.of_type(Http)
     events, calls, retries = [], [], attempts(exchanges)
     annotations, conversations = tools.Annotations(trace), Conversations(exchanges)

@@ -54,7 +54,7 @@ def _signature(name: str, arguments: Any) -> str:
 
 
 def is_failure(result: ToolResult) -> bool:
-    """OpenAI's and Gemini's formats have no mark for it, so the text has to tell."""
+    """Whether a tool failed. OpenAI's and Gemini's formats have no mark, so the text has to tell."""
     if result.is_error or _READS_AS_ERROR.match(result.content):
         return True
     return '"error"' in result.content and bool(mapping(parse(result.content)).get("error"))
@@ -69,7 +69,7 @@ def _still_holds(turn: Turn, text: str) -> bool:
 
 
 class Watcher:
-    """Is given a run's exchanges in order."""
+    """Raises the flags of a run, whose exchanges it must be given in order."""
 
     def __init__(self, conversations: Conversations, run: Run) -> None:
         self._conversations, self._rules = conversations, run.rules
@@ -145,7 +145,7 @@ class Watcher:
                     break
 
     def _failed_results(self, earlier: Turn | None, turn: Turn) -> Iterator[Flag]:
-        """For tools that ran inside the agent, whose failure shows only in the next request."""
+        """Flags tools that ran inside the agent, whose failure shows only in the next request."""
         fresh = list(turn.call.hosted_results)
         if earlier and self._last_tool_error <= earlier.step and turn.prints != earlier.prints:
             for message in reversed(turn.messages):

@@ -14,9 +14,10 @@ from replay_runner.trace.reader import Trace
 
 
 class BaseUrls:
-    """Any server may have a path such as /openai, so only a gateway's address is taken for one.
+    """Resolves requests to a gateway's base URL. Any other server may have a path such as /openai.
 
-    That is the recorded address, loopback, or one that the agent was given in a variable.
+    A gateway's address is the recorded one, loopback, or one that the agent was given in a
+    variable.
     """
 
     def __init__(self, recording: Trace, log: RunLog) -> None:
@@ -36,7 +37,7 @@ class BaseUrls:
         return origin in self._gateways or is_given or is_loopback(host)
 
     def resolve(self, pending: PendingExchange) -> None:
-        """Makes it a request to the upstream, if it is to a base URL."""
+        """Turns a request to a base URL into a request to the upstream."""
         head = pending.head
         target, origin = Target.parse(head.target), f"{head.scheme}://{head.authority}"
         upstream = self._upstreams.get(target.name)

@@ -12,7 +12,7 @@ _WORD = re.compile(r"[^\W\d]+|\d+|\.")
 
 
 def _words(lines: Iterable[str]) -> Counter[str]:
-    """All numbers are one word, since a time or a count may differ."""
+    """Counts the words. All numbers are one word, since a time or a count may differ."""
     return Counter("0" if word.isdigit() else word for word in _WORD.findall("\n".join(lines)))
 
 
@@ -22,7 +22,7 @@ class _ShownWords:
         self._scrolled: Counter[str] = Counter()
 
     def after(self, data: bytes) -> Counter[str]:
-        """Those on the screen, once this is shown too."""
+        """Feeds `data` to the display, and returns the words that are then on the screen."""
         self.display.feed(data)
         self._scrolled.update(_words(self.display.scrolled))
         self.display.scrolled.clear()
@@ -34,13 +34,13 @@ class _ShownWords:
         return self._scrolled[word] + self._visible[word]
 
     def count_beginnings(self, word: str) -> int:
-        """A word that is being typed may be further on in one run than in the other."""
+        """Counts the words that begin so: a word being typed may be further on in one run."""
         longer = (count for other, count in self._visible.items() if other.startswith(word))
         return self._scrolled[word] + sum(longer)
 
 
 class Prompts:
-    """In a pipe that is a position. On a terminal it is the words that came since the last cue."""
+    """Tracks the output that a cue awaits: a pipe's position, or a terminal's words since the last cue."""
 
     def __init__(self, recording: Trace) -> None:
         streams = recording.run.streams

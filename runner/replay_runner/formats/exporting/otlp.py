@@ -151,7 +151,7 @@ def _children(trace: Trace) -> Iterator[_Span]:
 
 
 def _encoded(trace: Trace, number: int, span: _Span) -> str:
-    """Span 0 is the root. Ids come from the chain, so that exporting twice makes no twins."""
+    """Returns a span's JSON; span 0 is the root. Ids come from the chain, so two exports make no twins."""
 
     def digest(name: object, length: int) -> str:
         return hashlib.sha256(f"{trace.head} {name}".encode()).hexdigest()[:length]
@@ -174,7 +174,7 @@ def _encoded(trace: Trace, number: int, span: _Span) -> str:
 
 
 def write(trace: Trace, path: Path) -> None:
-    """On one line, which is also what the Collector's file receiver reads."""
+    """Writes the spans on one line, which is also what the Collector's file receiver reads."""
     run = trace.run
     service = {
         "service.name": run.meta.get("agent_name") or "agent",

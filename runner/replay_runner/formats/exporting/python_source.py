@@ -7,7 +7,7 @@ from replay_runner.base.errors import InputError
 
 
 def literal(text: str) -> str:
-    """`repr` escapes line breaks and whatever else does not print."""
+    """Returns text as a Python literal. `repr` escapes line breaks and all else that does not print."""
     quoted = repr(text)
     return quoted if '"' in text else f'"{quoted[1:-1]}"'
 
@@ -17,7 +17,7 @@ def identifier(text: str) -> str:
 
 
 def check_name(path: Path) -> None:
-    """A test that pytest does not collect would never fail."""
+    """Refuses a file name that pytest does not collect, since such a test would never fail."""
     if not re.fullmatch(r"(test_[^.]*|[^.]*_test)\.py", path.name):
         raise InputError(
             f"pytest would not find a test in {path.name}. "

@@ -33,7 +33,7 @@ def is_http(url: str) -> bool:
 
 
 def _located(url: str) -> tuple[str, str]:
-    """The URL as a gateway would see it, and the address to dial."""
+    """Returns the URL as the proxy would see it, and the address to dial."""
     try:
         parts = urlsplit(url.strip())
         scheme = _SCHEMES[parts.scheme]
@@ -52,7 +52,7 @@ def _located(url: str) -> tuple[str, str]:
 
 
 def _headers(raw: RawHeaders) -> Headers:
-    """Browsers join repeated headers with newlines, and list HTTP/2's pseudo-headers."""
+    """Returns plain headers. Browsers join repeats with newlines, and list HTTP/2's pseudo-headers."""
     return tuple(
         (name, line.strip().decode("latin-1"))
         for name, value in raw
@@ -75,13 +75,11 @@ def _media_type(data: bytes) -> str:
 
 
 class Normalizer:
-    """For the exchanges of one file."""
-
     def __init__(self) -> None:
         self._unpacker = limits.Unpacker()
 
     def _decoded(self, headers: Headers, data: bytes) -> tuple[Headers, bytes]:
-        """Some recorders undo an encoding and keep its header; others do the reverse."""
+        """Decodes a body. Some recorders undo an encoding and keep its header; others do the reverse."""
         declared = ",".join(v for name, v in headers if name.lower() == "content-encoding").lower()
         encodings = [name.strip() for name in declared.split(",") if name.strip()]
         is_text = re.search("json|^text/|^$", header(headers, "content-type"))
@@ -126,7 +124,7 @@ def exchange(
     error: str = "",
     messages: Iterable[SocketMessage] = (),
 ) -> Http:
-    """`times` are when it was asked, when its answer began and when it ended."""
+    """Builds an exchange. `times` are when it was asked, when its answer began and when it ended."""
     at = round(times[0], 6)
     answered = max(at, round(times[1], 6))
     ended = max(answered, round(times[2], 6))

@@ -24,7 +24,7 @@ _EVERYWHERE = {
 
 
 def mount_target(repository: Repository, number: int) -> str:
-    """Where the agent sees that one of `object_folders`."""
+    """Returns the path at which the agent sees entry `number` of `object_folders`."""
     name = hashlib.sha256(os.fsencode(repository.common_folder)).hexdigest()[:12]
     return f"{_MOUNTS}/{name}-{number}"
 
@@ -123,7 +123,7 @@ def _with_stand_ins(file: GitFile, unredact: Callable[[bytes], bytes]) -> GitFil
 
 
 def _empty(place: Path) -> None:
-    """The folder itself stays, because a running sandbox may have it mounted."""
+    """Empties a folder. The folder itself stays, because a running sandbox may have it mounted."""
     if place.is_dir():
         place.chmod(0o755)
         for path in place.iterdir():

@@ -57,7 +57,7 @@ _GIT_PACK = b"PACK\0\0\0\2"
 
 
 def _zips(data: bytes) -> Iterator[tuple[int, int]]:
-    """A zip archive is read from its end, which says where it starts."""
+    """Yields each zip archive's start and end. A zip is read from its end, which says where it starts."""
     for ending in _ZIP_END.finditer(data):
         end = ending.end() + int.from_bytes(ending[1], "little")
         with contextlib.suppress(*_DAMAGE):
@@ -68,7 +68,7 @@ def _zips(data: bytes) -> Iterator[tuple[int, int]]:
 
 
 class Archives:
-    """For one body. All that is unpacked from it shares one allowance."""
+    """Rewrites the archives of one body. All that is unpacked from it shares one allowance."""
 
     def __init__(self, clean: Callable[[bytes], bytes], shows: Callable[[bytes], bool]) -> None:
         """`shows` finds a value in an archive's own bytes, such as a comment. Repacking drops those."""
@@ -133,7 +133,7 @@ class Archives:
             return None
 
     def replacements(self, data: bytes) -> dict[bytes, bytes]:
-        """Each outermost archive with what takes its place, which may be itself."""
+        """Returns each outermost archive with what takes its place, which may be itself."""
         openings: dict[int, Callable[[int], _Rewritten | None]] = {
             found.start(): partial(self._stream, codec, data)
             for codec in _CODECS
@@ -184,10 +184,7 @@ def _retarred(data: bytes, change: Change) -> bytes | None:
 
 
 def edits(data: bytes, change: Change) -> dict[bytes, bytes]:
-    """Returns each outermost archive whose content `change` alters, with its new form.
-
-    Raises TooLarge.
-    """
+    """Returns each outermost archive that `change` alters, with its new form. Raises TooLarge."""
     if data.isascii() and not data.startswith(b"ustar", 257):
         return {}
     depth = 0

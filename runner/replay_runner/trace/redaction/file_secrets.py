@@ -83,7 +83,7 @@ class FileSecrets:
         return self._edited.get(_digest(data), data) if self._edited else data
 
     def fit_for(self, data: bytes, known: Mapping[bytes, bytes]) -> Mapping[bytes, bytes]:
-        """In the project's code, `password = requests` is no copy of a credential file's line."""
+        """Returns the replacements that fit the data. In code, `password = requests` is no secret."""
         if not self._vault.not_in_code or hash(data) not in self._code:
             return known
         return {old: new for old, new in known.items() if old not in self._vault.not_in_code}
@@ -118,7 +118,7 @@ class FileSecrets:
         return placeholder
 
     def _learn_encoded(self, name: str, plain: bytes, spelled: bytes) -> bytes:
-        """Clients decode such a value, and expect a user's name before the password."""
+        """Returns base64 with placeholders inside. Clients decode it, and expect a name before a password."""
         if PREFIX in plain or self._vault.is_kept(plain):
             return b""
         user, colon, password = plain.partition(b":")
@@ -136,7 +136,7 @@ class FileSecrets:
             self._vault.replacements.setdefault(*pair)
 
     def _learn_with_label(self, data: bytes, field: Field, new: bytes) -> None:
-        """For when the agent prints the file, or sends it to a model."""
+        """Learns a value with its label, for when the agent prints the file or sends it to a model."""
         if new.startswith(PREFIX) and not values.is_stock(field.value):
             self._plain.add(field.value)
         label = data[max(field.label, field.start - _LONGEST_LABEL) : field.start]
@@ -160,13 +160,13 @@ class FileSecrets:
                 self._vault.not_in_code.add(spelled)
 
     def learn_key_lines(self, path: str, data: bytes) -> None:
-        """Agents show a file with a number before each line, which hides the shape of a key."""
+        """Learns each line of a private key. Agents show files with line numbers, which hide its shape."""
         for key in private_keys.bodies_in(data) if not is_code(path) else ():
             for line in private_keys.long_lines(key):
                 self._vault.add_spelling(line, key)
 
     def _key_endings(self, data: bytes) -> Iterator[tuple[Field, bytes]]:
-        """Claude Code remembers which keys the user approved by their last 20 characters."""
+        """Yields the last 20 characters by which Claude Code remembers keys, each with a replacement."""
         endings = {secret[-20:]: name[-20:] for name, secret in self._vault.secrets.items()}
         for field in fields.in_json(data):
             value = field.value

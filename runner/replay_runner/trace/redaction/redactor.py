@@ -46,6 +46,8 @@ _ARCHIVE_LEFT_OUT = b"\0An archive that is too large to search, which a trace le
 
 
 class Redactor(Learner):
+    """Finds the secrets in a run's data, and replaces them with placeholders."""
+
     def __init__(
         self,
         salt: bytes,
@@ -131,7 +133,7 @@ class Redactor(Learner):
         vault.add_spelling(field.spelled, value)
 
     def _learn_private_key(self, body: bytes) -> None:
-        """It has one placeholder, however its lines are broken or escaped."""
+        """Learns a private key under one placeholder, however its lines are broken or escaped."""
         vault, line = self.vault, private_keys.on_one_line(body)
         if line in vault.replacements:
             vault.add_spelling(body, line)
@@ -142,7 +144,7 @@ class Redactor(Learner):
             vault.shapes[vault.replacements[body]] = private_keys.describe(body, passphrases)
 
     def _learn_fernet_token(self, token: bytes) -> None:
-        """Its placeholder follows from what it says, so a replay that encrypts the same matches."""
+        """Gives a token a placeholder by its plain text, so that a replay that encrypts the same matches."""
         vault = self.vault
         for key, name in () if token in vault.replacements else list(vault.fernet_keys.items()):
             if (opened := tokens.decrypt(token, key)) and not vault.is_kept(token):
@@ -153,7 +155,7 @@ class Redactor(Learner):
                 vault.replace_everywhere(token, placeholder)
 
     def _learn_url_password(self, before: bytes, spelled: bytes) -> None:
-        """Documentation is full of `user:password@`, so a plain word is replaced only there."""
+        """Learns a URL's password. A plain word is replaced only there: docs are full of `user:password@`."""
         password = unquote_to_bytes(spelled)
         is_left = values.is_stock(spelled) and not self.hides_stock_in_urls
         if values.is_reference(spelled) or is_left or placeholders.PREFIX in spelled:
@@ -194,7 +196,7 @@ class Redactor(Learner):
             )
 
     def _scan_for_patterns(self, text: str) -> None:
-        """The user's own patterns hold for short values too, but not inside a placeholder."""
+        """Learns what the user's own patterns match: short values too, but not inside a placeholder."""
         placeholders = re.finditer(self.vault.placeholder_pattern().pattern.decode(), text)
         spans = [found.span() for found in placeholders]
         for pattern in self._patterns:
@@ -207,7 +209,7 @@ class Redactor(Learner):
                     self.patterned.add(self.vault.unnamed_placeholder(value))
 
     def _already_scanned(self, data: bytes) -> int:
-        """A conversation repeats its history in each request."""
+        """Returns how much of the data needs no scan. A conversation repeats its history in each request."""
         shared, view = 0, memoryview(self._scanned)
         while shared < len(view) and data.startswith(
             view[shared : shared + _LONGEST_SHAPE], shared
@@ -228,14 +230,14 @@ class Redactor(Learner):
         return self.vault.clean(data)
 
     def clean_again(self, data: bytes, since: int) -> bytes:
-        """For what is stored already, and was scanned before the latest secrets were known."""
+        """Redacts stored data that was scanned before the latest secrets were known."""
         self._learn_base64(data)
         data = rewrite.replace(data, self._archives_without_secrets(data))
         learned = self._files.fit_for(data, self._learned_after(since))
         return rewrite.replace(data, learned, self.vault.placeholder_pattern())
 
     def scan_file(self, path: str, data: bytes, *, is_written: bool = False) -> None:
-        """`path` is absolute outside the workspace. `is_written` is for what the agent wrote."""
+        """Learns a file's secrets. `path` is absolute outside the workspace. `is_written`: by the agent."""
         self.scan(os.fsencode(path))
         if is_bundle(data):
             return
@@ -314,7 +316,7 @@ class Redactor(Learner):
         return rewrite.replace_in_chunks(chunks, self.vault.replacements, spared)
 
     def messages(self, messages: Sequence[bytes]) -> list[bytes]:
-        """For one side of a WebSocket, whose messages may be the deltas of a text."""
+        """Redacts one side of a WebSocket, whose messages may be the deltas of a text."""
         self.scan(b"\n".join(rewrite.joined_deltas(b"\n".join(messages))))
         spared = self.vault.placeholder_pattern()
         return rewrite.replace_in_messages(messages, self.vault.replacements, spared)

@@ -73,7 +73,7 @@ def check_running(
 
 
 class SandboxCheck:
-    """Each session gets a sandbox of its own, with a new copy of the working tree."""
+    """Checks each session in a sandbox of its own, with a new copy of the working tree."""
 
     def __init__(
         self, project: Project, store: Path, command: Sequence[str], backend_name: str | None
@@ -148,7 +148,7 @@ class SandboxCheck:
             await trial.run({place for place, _ in contract.calls()})
 
     def _sparing_the_server(self, session: Session) -> Session:
-        """An agent may have edited the server's script, and it is today's that is checked."""
+        """Leaves the server's script out of the recorded files: today's is checked, not an agent's edit."""
         named = {os.path.relpath(word, self._project.root) for word in self._command if word}
         code = {
             item.path for item, _ in self._contents

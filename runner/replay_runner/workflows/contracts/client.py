@@ -58,7 +58,7 @@ class Server(abc.ABC):
 
     @abc.abstractmethod
     async def effects(self) -> Effects:
-        """Those since this was last asked."""
+        """Returns the server's effects since this was last asked."""
 
     @abc.abstractmethod
     def attribute_to(self, call: int, *, is_recorded: bool) -> None:
@@ -66,11 +66,11 @@ class Server(abc.ABC):
 
     @abc.abstractmethod
     async def put(self, written: Sequence[File]) -> None:
-        """Files that others had written before a call."""
+        """Writes the files that others had written before a call."""
 
     @abc.abstractmethod
     def unsent_writes(self) -> Iterable[tuple[str, tuple[int, ...]]]:
-        """Each recorded write that has not been made again, with the calls that it was made in."""
+        """Returns each recorded write that was not made again, with the calls that it was made in."""
 
 
 class Client:

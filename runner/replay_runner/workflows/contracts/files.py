@@ -43,7 +43,7 @@ def _stamp(path: Path) -> _Stamp:
 
 
 def _wait_for_the_next_tick() -> None:
-    """Two writes within one tick of the kernel's clock would leave the same stamp."""
+    """Waits for the kernel clock's next tick, since two writes within one leave the same stamp."""
     now = time.time_ns()
     while time.clock_gettime_ns(_CLOCK_REALTIME_COARSE) <= now <= time.time_ns():
         time.sleep(0.001)
@@ -54,7 +54,7 @@ def _is_cache(path: str) -> bool:
 
 
 class Watch:
-    """A touch is only an opening for writing, which databases do in order to read."""
+    """Finds real changes. A touch is only an opening for writing, which databases do in order to read."""
 
     def __init__(self, root: Path) -> None:
         self._root = root
@@ -62,7 +62,7 @@ class Watch:
         self._stamps = {str(path.relative_to(root)): _stamp(path) for path in paths}
 
     def changed(self, touched: Iterable[str]) -> list[str]:
-        """Those that differ from when they were last looked at."""
+        """Returns the touched paths that differ from when they were last looked at."""
         stamps = {path: _stamp(self._root / path) for path in touched if not _is_cache(path)}
         found = sorted(path for path, stamp in stamps.items() if stamp != self._stamps.get(path))
         self._stamps |= stamps

@@ -76,7 +76,7 @@ class Recording:
             yield re.sub(_SALTED.encode(), b"", data)
 
     def fresh(self) -> "Recording":
-        """For a call that was not recorded, so that it uses up no answer and binds no id."""
+        """Returns an unused copy, so that an unrecorded call uses up no answer and binds no id."""
         return Recording(self.session, self.rules, self._files)
 
     def answer(self, asked: Exchange, call: int) -> Exchange | str:
@@ -127,7 +127,7 @@ class Recording:
 
 @dataclass
 class _NoTrace:
-    """A check writes none."""
+    """A `Writer` for a check, which writes no trace."""
 
     on_connection: Callable[[Connection], None]
 
@@ -170,10 +170,10 @@ class OutboundAnswerer(Answerer):
         self.sandbox.decide_spawn(child.id, "leave")
 
     def on_owner(self, process: int, tap: int) -> None:
-        """Every process here is the server's."""
+        """Does nothing: every process here is the server's."""
 
     def on_input_taken(self) -> None:
-        """The client waits for replies, not for its requests to be read."""
+        """Does nothing: the client waits for replies, not for its requests to be read."""
 
     def on_lookup(self, lookup: int, name: str) -> None:
         failure = self.recording.session.unreachable.get(name, "")

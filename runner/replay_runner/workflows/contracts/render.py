@@ -40,7 +40,7 @@ def as_text(report: Report) -> str:
 
 
 def _xml_text(text: str) -> str:
-    """XML 1.0 has no way to write these two, nor control characters."""
+    """Escapes U+FFFE, U+FFFF and control characters, which XML 1.0 has no way to write."""
     return re.sub("[\ufffe\uffff]", lambda found: ascii(found[0])[1:-1], safe(text))
 
 
@@ -57,7 +57,7 @@ def _add_findings(case: Element, findings: Sequence[Finding]) -> None:
 
 
 def as_junit(report: Report) -> bytes:
-    """One test case for the server as a whole, and one for each tool."""
+    """Returns JUnit XML with one test case for the server as a whole, and one for each tool."""
     root, name = Element("testsuites"), _xml_text(f"contract {report.server}".strip())
     suite = SubElement(root, "testsuite", name=name)
     whole = SubElement(suite, "testcase", classname=name, name="(server)")

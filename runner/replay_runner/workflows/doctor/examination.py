@@ -27,7 +27,7 @@ _USER_NAMESPACES = Path("/proc/sys/user/max_user_namespaces")
 
 
 def examine(backend_name: str | None) -> Iterator[Check]:
-    """For the backend that a run here would use."""
+    """Yields the checks for the backend that a run here would use."""
     root, config = find_root(), Config()
     try:
         config = Project.find().config
@@ -75,7 +75,7 @@ def _sandbox(config: Config, name: str) -> Iterator[Check]:
 
 
 def _kernel(release: str, *, is_ours: bool, is_local: bool) -> Check:
-    """What cannot be read here, the sandbox's start shows."""
+    """Checks the kernel. What cannot be read here, the sandbox's start shows."""
     problems, features = [], [f"Linux {release}"]
     if tuple(map(int, re.findall(r"\d+", release)[:2])) < _OLDEST_KERNEL:
         problems.append(f"Linux {release} is too old. Use 5.9 or later")
@@ -93,7 +93,7 @@ def _kernel(release: str, *, is_ours: bool, is_local: bool) -> Check:
 
 
 def _store(root: Path) -> Check:
-    """One that does not exist is not made: the folder that would hold it is tried."""
+    """Checks the store. A missing store is not made: the folder that would hold it is tried."""
     folder = next(path for path in (root / "traces", root, *root.parents) if os.path.exists(path))
     try:
         traces = Store(root).summaries()

@@ -36,7 +36,7 @@ class Cutter:
         self.notes: list[str] = []
 
     def search(self, most_replays: int, say: Callable[[str], None]) -> list[Cuts]:
-        """The cuts before and after each stage. A session may use its share of the replays left."""
+        """Returns the cuts before and after each stage. A stage may use its share of the replays left."""
         stages = {
             "files": self._cut_files,
             "variables": self._cut_variables,
@@ -56,7 +56,7 @@ class Cutter:
         return list(dict.fromkeys(reached))
 
     def baseline_with(self, cuts: Cuts) -> Trace | None:
-        """None unless these cuts are harmless."""
+        """Returns the baseline with these cuts, or None unless they are harmless."""
         written = self._drafts.write(cuts)
         try:
             replayed = self._replays.run(written)
@@ -91,7 +91,7 @@ class Cutter:
         )
 
     def _holds(self, cuts: Cuts) -> bool:
-        """Its trials are removed, or a long search could fill the disk."""
+        """Whether the cuts are harmless. Removes its trials, or a long search could fill the disk."""
         store = self._replays.store
         before = set(store.ids())
         is_harmless = self.baseline_with(cuts) is not None
@@ -112,7 +112,7 @@ class Cutter:
         halving.needed(groups, cut)
 
     def _cut_among(self, groups: list[list[str]], field: str) -> None:
-        """The first group holds what the code never names."""
+        """Cuts among the groups, or with no place of failure only the first: what the code never names."""
         self._halve(groups if self._failure.has_place else groups[:1], field)
 
     def _cut_files(self) -> None:
@@ -123,7 +123,7 @@ class Cutter:
         self._cut_among(suspects.variables(self._drafts, self._cuts), "variables")
 
     def _cut_results(self) -> None:
-        """Whole items go before the fields of others, so that none is made to fail in their place."""
+        """Cuts tool results: whole items before others' fields, so none is made to fail in their place."""
         if not self._failure.has_place:
             self.notes.append(
                 "the crash has no traceback to tell it from another, so tool results stay whole, "
@@ -148,7 +148,7 @@ class Cutter:
             level = {part: step for piece, step in left for part in piece.parts}
 
     def _fork_if_harmless(self) -> None:
-        """Not before now, since libraries read files and variables as they load."""
+        """Turns to forked starts if harmless. Not sooner: libraries read files and variables on load."""
         self._replays.start_mode = "forked"
         if not self._holds(self._cuts):
             self._replays.start_mode = "warm"

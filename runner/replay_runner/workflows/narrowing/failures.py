@@ -87,7 +87,7 @@ def _crash(recording: Trace, first: Trace) -> Failure | None:
 
 
 def _flags(trace: Trace) -> Iterator[Flag]:
-    """With the steps of the original."""
+    """Yields a trace's flags, with the steps of the original."""
     exchanges = trace.of_type(Http)
     origins = {exchange.step: exchange.answered_from for exchange in exchanges}
     watcher, notes = Watcher(Conversations(exchanges), trace.run), tools.Annotations(trace)
@@ -99,7 +99,7 @@ def _flags(trace: Trace) -> Iterator[Flag]:
 
 
 def _steady(flag: Flag) -> Flag:
-    """A message may quote an id that the agent makes anew in each run."""
+    """Returns a flag without numbers, since its message may quote an id that is new in each run."""
     return replace(flag, message=without_numbers(flag.message))
 
 
@@ -112,7 +112,7 @@ def _flagged(first: Trace, step: int | None) -> Failure | None:
 
 
 def _meaning(change: RefChange) -> object:
-    """Without the ids of commits, which depend on the time."""
+    """Returns what a ref change means, without the ids of commits, which depend on the time."""
     trees = change.paths, *(commit.paths for commit in change.commits)
     contents = [[(each.path, each.mode, each.id) for each in paths] for paths in trees]
     messages = [commit.message for commit in change.commits]
@@ -161,14 +161,14 @@ def _named(recording: Trace, first: Trace, step: int) -> Failure:
 
 
 def in_the_run(recording: Trace, first: Trace, step: int | None) -> Failure | None:
-    """`first` is a replay that reproduced the recording."""
+    """Returns the failure at `step`, or else a crash or a flag. `first` reproduced the recording."""
     if step is not None:
         return _named(recording, first, step)
     return _crash(recording, first) or _flagged(first, None)
 
 
 def _essence(divergence: Divergence) -> object:
-    """Words around a change may be cut. The change itself may not."""
+    """Returns what must stay of a divergence: the change itself, and not the words around it."""
     old, new = divergence.recorded, divergence.replayed_without_noise or divergence.replayed
     is_edit = divergence.kind == "changed" and isinstance(old, str) and isinstance(new, str)
     values = words.edits(old, new) if is_edit else json.dumps([old, new])

@@ -86,7 +86,7 @@ class _RemoteRunner(Runner):
     launch: dict[str, Any]
 
     def runnable(self, recording: Trace, console: Console, command: Sequence[str] = ()) -> Trace:
-        """The sender has made that decision."""
+        """Returns the recording with the launch that the sender decided on."""
         runnable = copy(recording)
         runnable.run = recording.run.model_copy(update=self.launch)
         return runnable
@@ -120,7 +120,7 @@ class RemoteJob:
         return Code(self._code.contents, redactor, self._code.git_commit)
 
     def do(self, remote_task: RemoteTask, code: ShippedCode) -> tuple[Outcome, Files]:
-        """Only a replay that diverged is sent back, since only that one is looked at."""
+        """Replays a shipped trace. Only a replay that diverged is sent back, as no other is looked at."""
         self._code, self._runner.launch = code, remote_task.launch
         unpack(self._store, remote_task.task.trace_id, remote_task.files)
         outcome = try_trace(self._runner, remote_task.task, self.rules)

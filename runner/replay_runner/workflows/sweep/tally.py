@@ -22,7 +22,6 @@ _PASSES_TO_CLEAR = 3
 
 class Tally:
     def __init__(self, programs: Mapping[str, str], *, warm: bool) -> None:
-        """`programs` has the program of each trace."""
         self._programs, self._warm = programs, warm
         self.results: dict[str, Result] = {}
         self.contradicted: dict[str, str] = {}
@@ -53,7 +52,7 @@ class Tally:
             self._doubted |= {result.trace_id for result in alike}
 
     def owed(self) -> list[Task]:
-        """Empty once the sweep is done."""
+        """Returns the replays that are still to run, which is none once the sweep is done."""
         programs, sizes = self._programs, Counter(self._programs.values())
         if untried := sorted(programs.keys() - self.results.keys(), key=lambda n: (programs[n], n)):
             return [
