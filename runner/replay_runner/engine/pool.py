@@ -13,7 +13,7 @@ from replay_runner.trace.store import Store
 
 
 @dataclass
-class RigJob[T, R]:
+class RunnerJob[T, R]:
     """A job with its own runner. It is pickled, so `work` is a module's function or a partial of one."""
 
     project: Project
@@ -32,7 +32,9 @@ class RigJob[T, R]:
 
 
 class Pool[T, R]:
-    def __init__(self, job: RigJob[T, R], failure: Callable[[T, str], R], size: int | None) -> None:
+    def __init__(
+        self, job: RunnerJob[T, R], failure: Callable[[T, str], R], size: int | None
+    ) -> None:
         """`failure` makes the result of a task that ended its worker. A worker starts when needed."""
         self._failure = failure
         self._workers = [Worker(job) for _ in range(size or os.process_cpu_count() or 1)]

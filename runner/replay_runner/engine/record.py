@@ -27,8 +27,8 @@ from replay_runner.engine.recording.variables import RecordedVariables
 from replay_runner.engine.sandbox_session import SandboxSession
 from replay_runner.engine.sandbox_spec import private_in_image
 from replay_runner.engine.tracing import runner_version, tracing
-from replay_runner.sandbox import backend as backends
-from replay_runner.sandbox import runtime
+from replay_runner.sandbox import backends, runtime
+from replay_runner.sandbox.backend import Backend
 from replay_runner.sandbox.host import HostBackend
 from replay_runner.sandbox.layout import Layout, Mount
 from replay_runner.trace import sealing, seed_and_salt
@@ -131,7 +131,7 @@ class _Recording:
         self._project, self._store, self._session, self._console = project, store, session, console
         self._settings = settings = project.config.sandbox
         self._tree = mounts.workspace_tree(project, store.root, used=())
-        self._backend: backends.Backend = (
+        self._backend: Backend = (
             backends.choose(backend_name or settings.backend, needs_image=True)
             if settings.image
             else HostBackend(inherits=console.input is not None)

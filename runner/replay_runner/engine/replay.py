@@ -268,7 +268,7 @@ class _Replay:
         ):
             started = tool_containers.running(containers, session.sandbox, layout)
             await session.unless_failed(stack.enter_async_context(started))
-            replayer.variant.attach(replayer, session)
+            replayer.variant.attach(replayer, clock, session)
             if run.watched:
                 commands.attach(session.sandbox)
             session.sandbox.handlers["not-held"] = partial(effects.log_not_held, replayer.log, run)

@@ -16,7 +16,7 @@ from replay_runner.engine.replaying.files import StartingFiles
 from replay_runner.engine.sandbox_session import SandboxSession
 from replay_runner.engine.sandbox_spec import Found, Needs, SandboxSpec
 from replay_runner.engine.templates import Templates
-from replay_runner.sandbox import backend as backends
+from replay_runner.sandbox import backends
 from replay_runner.sandbox.git import restore as git
 from replay_runner.sandbox.spec import RunSpec, Start
 from replay_runner.sandbox.workspace import restore

@@ -9,8 +9,8 @@ from pathlib import Path
 from replay_runner.base.config import Project
 from replay_runner.base.errors import MachineError
 from replay_runner.engine import mounts, trust
-from replay_runner.sandbox import backend as backends
-from replay_runner.sandbox import runtime
+from replay_runner.sandbox import backends, runtime
+from replay_runner.sandbox.backend import Backend
 from replay_runner.sandbox.git import restore as git
 from replay_runner.sandbox.layout import HOSTNAME, SYSTEM_FOLDERS, Layout, Mount, is_provided
 from replay_runner.sandbox.workspace import pins
@@ -137,7 +137,7 @@ def _has_moved(link: str, target: str, shown: Sequence[Mount]) -> bool:
     return bool(source) and not is_same and os.path.exists(old_place)
 
 
-def _choose_backend(name: str, needs: Needs, reference: str, project: Project) -> backends.Backend:
+def _choose_backend(name: str, needs: Needs, reference: str, project: Project) -> Backend:
     has_containers = bool(project.config.tools.containers)
     if name == "auto" and needs.has_own_sandbox and not (reference or has_containers):
         with contextlib.suppress(MachineError):  # Docker's profile forbids a nested sandbox

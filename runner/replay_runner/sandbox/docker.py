@@ -9,19 +9,16 @@ import re
 import tarfile
 import tempfile
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import docker
 import docker.errors
 import docker.types
 
 from replay_runner.base.errors import InputError
-from replay_runner.sandbox.backend import Image
+from replay_runner.sandbox.backend import Bridge, Image
 from replay_runner.sandbox.engine import FAILURES, connect, explained, retried
 from replay_runner.sandbox.layout import HOSTNAME, INIT, Layout, Mount, system_links
-
-if TYPE_CHECKING:
-    from replay_runner.sandbox.remote.bridge import Bridge
 
 _RUNNER_LABEL, _SANDBOX_LABEL = "replay-runner", "replay-runner.sandbox"
 _EMPTY_IMAGE = "replay-runner-empty"
@@ -52,7 +49,7 @@ def _with_nested(mounts: list[Mount]) -> list[Mount]:
 
 class DockerBackend:
     name = "docker"
-    bridge: "Bridge | None" = None
+    bridge: Bridge | None = None
     has_strays = False
     _hostname = HOSTNAME
 

@@ -130,7 +130,7 @@ def _find(recorded: Trace, replayed: Trace, rules: Rules, allowed: Collection[Do
 def _blind_spots(recorded: Trace, replayed: Trace) -> Iterator[str]:
     if borrowed := [str(e.step) for e in recorded.of_type(Http) if e.borrowed]:
         yield (
-            f"what the server would really answer at steps {', '.join(borrowed)}: "
+            f"what the server would really answer at step{'s' * (len(borrowed) > 1)} {', '.join(borrowed)}: "
             "those answers were recorded for a different request"
         )
     if replayed.exit and replayed.exit.stopped_by == "end":

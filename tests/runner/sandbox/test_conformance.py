@@ -18,8 +18,7 @@ import pytest
 
 from replay_runner.base.errors import InputError
 from replay_runner.base.folders import listen_at
-from replay_runner.sandbox import backend as backends
-from replay_runner.sandbox import runtime
+from replay_runner.sandbox import backends, runtime
 from replay_runner.sandbox.backend import Image
 from replay_runner.sandbox.layout import Layout, Mount
 from replay_runner.sandbox.sandbox import Sandbox

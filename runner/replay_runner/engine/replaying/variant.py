@@ -1,17 +1,15 @@
 """Where a fork departs from a plain replay."""
 
 from collections.abc import Coroutine
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from replay_mocks.exchange import Exchange, Response
 from replay_mocks.matching.matcher import Match, Matcher
-from replay_runner.engine.answerer import PendingExchange
+from replay_runner.engine.answerer import Answerer, PendingExchange
+from replay_runner.engine.replaying.clock import ReplayClock
+from replay_runner.engine.sandbox_session import SandboxSession
 from replay_runner.trace.events import Run
 from replay_runner.trace.redaction.redactor import Redactor
-
-if TYPE_CHECKING:
-    from replay_runner.engine.replaying.replayer import Replayer
-    from replay_runner.engine.sandbox_session import SandboxSession
 
 
 class Substitute(NamedTuple):
@@ -29,7 +27,7 @@ class Variant:
     def describe(self, run: Run, redactor: Redactor) -> Run:
         return run
 
-    def attach(self, replayer: "Replayer", session: "SandboxSession") -> None:
+    def attach(self, answerer: Answerer, clock: ReplayClock, session: SandboxSession) -> None:
         pass
 
     def before_matching(

@@ -11,7 +11,8 @@ from replay_runner.base.config import Project
 from replay_runner.base.errors import InputError
 from replay_runner.engine import environment, mounts, snapshots
 from replay_runner.engine.sandbox_session import SandboxSession
-from replay_runner.sandbox import backend as backends
+from replay_runner.sandbox import backends
+from replay_runner.sandbox.backend import Backend
 from replay_runner.sandbox.layout import Layout, Mount
 from replay_runner.sandbox.spec import RunSpec
 from replay_runner.sandbox.workspace import restore
@@ -101,7 +102,7 @@ class SandboxCheck:
             project, project.root, self._visible, store, in_image=bool(self._image)
         )
 
-    def _backend(self) -> backends.Backend:
+    def _backend(self) -> Backend:
         return backends.choose(self.backend_name, needs_image=bool(self._settings.image))
 
     def run(self, contract: Contract, timeout: float) -> Report:

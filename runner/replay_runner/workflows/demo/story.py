@@ -11,7 +11,7 @@ from pathlib import Path
 import click
 
 from replay_runner.base.errors import InputError, MachineError
-from replay_runner.sandbox import backend as backends
+from replay_runner.sandbox import backends
 from replay_runner.workflows.demo.services import Services
 
 _BUG = """send(f"{os.environ['SHOP_URL']}/refunds", {"order": order})  # just try again"""

@@ -12,7 +12,7 @@ from pathlib import Path
 from replay_runner.base.config import Config, Project
 from replay_runner.base.errors import ReplayError
 from replay_runner.base.locations import FILE_NAME, find_root, store_path
-from replay_runner.sandbox import backend as backends
+from replay_runner.sandbox import backends
 from replay_runner.sandbox.docker import DockerBackend
 from replay_runner.sandbox.engine import explained
 from replay_runner.trace.store import Store

@@ -92,10 +92,10 @@ def prove(backend_name: str, image: str) -> list[Check]:
             raise MachineError(f"the probe did not finish in the sandbox: {said[-300:]}") from None
         if not (found["answered"] or targets.reached()):
             raise MachineError("the proxy did not answer the probe's request. Please report this.")
-        return _comparer(found, targets)
+        return _checks_of(found, targets)
 
 
-def _comparer(found: dict[str, Any], targets: _Targets) -> list[Check]:
+def _checks_of(found: dict[str, Any], targets: _Targets) -> list[Check]:
     network, files = targets.reached(), targets.changed()
     network += [f"the sandbox has the interface {n}" for n in found["interfaces"] if n != "lo"]
     if found["read"]:

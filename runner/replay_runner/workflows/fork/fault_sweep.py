@@ -11,7 +11,7 @@ from replay_runner.base.config import Project
 from replay_runner.base.errors import InputError, ReplayError
 from replay_runner.calls.call import Calls
 from replay_runner.engine.console import Console
-from replay_runner.engine.pool import Pool, RigJob
+from replay_runner.engine.pool import Pool, RunnerJob
 from replay_runner.engine.replay import WhichCode, patience_for, replay_on
 from replay_runner.engine.runner import Runner
 from replay_runner.trace.events import Variation
@@ -124,7 +124,7 @@ def survey(
     with Runner(project, store, options.backend_name) as runner:
         baseline, is_warm = _baseline(runner, recording, options.code)
     work = partial(_inject, trace_id=name, options=options, is_warm=is_warm)
-    job = RigJob(project, store, options.backend_name, work)
+    job = RunnerJob(project, store, options.backend_name, work)
     findings = []
     with contextlib.closing(Pool(job, _failure, options.jobs)) as pool:
         for found in pool.run(tasks):

@@ -11,8 +11,8 @@ from replay_mocks.matching.matcher import Match, Matcher
 from replay_mocks.server.http_mock import fields_of
 from replay_mocks.server.overrides import HttpRule, McpRule, Rules
 from replay_runner.calls.call import Call, Calls
-from replay_runner.engine.answerer import PendingExchange
-from replay_runner.engine.replaying.replayer import Replayer
+from replay_runner.engine.answerer import Answerer, PendingExchange
+from replay_runner.engine.replaying.clock import ReplayClock
 from replay_runner.engine.replaying.variant import FutureSubstitute, Substitute, Variant
 from replay_runner.engine.sandbox_session import SandboxSession
 from replay_runner.trace.events import Run, Variation
@@ -74,8 +74,8 @@ class Fork(Variant):
             }
         )
 
-    def attach(self, replayer: Replayer, session: SandboxSession) -> None:
-        self._replayer = replayer
+    def attach(self, answerer: Answerer, clock: ReplayClock, session: SandboxSession) -> None:
+        self._answerer, self._clock = answerer, clock
         if self._plan.live:
             self._outside = LiveClient(session.peers["forwarder"])
 
@@ -151,15 +151,15 @@ class Fork(Variant):
         if recorded.step != self._at or not self._plan.edit:
             return recorded
         pending.answered_by, self._edited, self._has_parted = "variation", pending, True
-        varied = self._plan.edit(recorded, self._replayer.request_of(pending))
+        varied = self._plan.edit(recorded, self._answerer.request_of(pending))
         if varied.response is None:  # nothing else is to wait for it
-            self._replayer.clock.passed(recorded.step)
+            self._clock.passed(recorded.step)
         return varied
 
     def is_withholding(self) -> bool:
         pending = self._edited
         return bool(
-            pending and pending.key in self._replayer.pending_exchanges and not pending.response
+            pending and pending.key in self._answerer.pending_exchanges and not pending.response
         )
 
     def _override(
@@ -183,9 +183,8 @@ class Fork(Variant):
     async def _ask_model(
         self, pending: PendingExchange, policy: LiveCallPolicy, budget: Budget
     ) -> Substitute:
-        replayer = self._replayer
-        asked = replayer.request_of(pending)
-        replayer.clock.live_calls += 1
+        asked = self._answerer.request_of(pending)
+        self._clock.live_calls += 1
         try:
             request = policy.check(self._ids.for_provider(asked))
             outgoing, reserved = policy.with_keys(request), budget.reserve(request)
@@ -200,12 +199,12 @@ class Fork(Variant):
             )
             return Substitute(answers.miss(message, asked.url))
         finally:
-            replayer.clock.live_calls -= 1
-            replayer.clock.note_activity()
+            self._clock.live_calls -= 1
+            self._clock.note_activity()
         budget.settle(reserved, request, response)
         pending.answered_by = "model"
         # The sandbox gets the answer only once no key is left in it, since errors quote them.
-        redactor = replayer.log.redactor
+        redactor = self._answerer.log.redactor
         for secret in policy.used:
             redactor.learn(secret)
         recorded = self._calls.exchanges.get(pending.answered_from)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from replay_runner.base.errors import InputError, MachineError
 from replay_runner.base.locations import FILE_NAME, find_root
-from replay_runner.sandbox import backend as backends
+from replay_runner.sandbox import backends
 from replay_runner.workflows.scaffold import files
 from replay_runner.workflows.scaffold.detection import detect
 

@@ -15,10 +15,10 @@ from typing import Protocol
 from replay_runner.base.config import Project
 from replay_runner.base.errors import ReplayError
 from replay_runner.engine import foreign, sandbox_spec, snapshots
-from replay_runner.engine.pool import Pool, RigJob
+from replay_runner.engine.pool import Pool, RunnerJob
 from replay_runner.engine.templates import program_of
 from replay_runner.engine.tracing import runner_version
-from replay_runner.sandbox import backend as backends
+from replay_runner.sandbox import backends
 from replay_runner.sandbox.workspace.seen import Seen
 from replay_runner.trace.index import Summary
 from replay_runner.trace.store import Store
@@ -73,7 +73,7 @@ def _open_pool(project: Project, store: Store, options: Options) -> _AnyPool:
     if options.scheduler:
         return ClusterPool(project, store, name, options.rules, options.scheduler)
     backends.choose(name, needs_image=False).stop()  # one clear error, and not one for each trace
-    job = RigJob(project, store, name, partial(try_trace, rules=options.rules))
+    job = RunnerJob(project, store, name, partial(try_trace, rules=options.rules))
     return Pool(job, failure, options.jobs)
 
 
