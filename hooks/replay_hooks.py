@@ -10,6 +10,7 @@ from __future__ import annotations
 import asyncio
 import builtins
 import contextlib
+import enum
 import functools
 import http.client
 import inspect
@@ -20,6 +21,7 @@ import re
 import sys
 import threading
 import time
+from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
@@ -32,6 +34,7 @@ __all__ = [
 ]  # fmt: skip
 
 _OBJECT_DEPTH = 3
+_MADE_FROM_TEXT = ("decimal", "fractions", "datetime", "uuid", "pathlib", "ipaddress")
 _NEW_ENTROPY_STREAM = 0x5252
 _HOST = "hooks.replay.invalid"
 _SIGN_OF_A_SANDBOX = "/.sandbox/run/control.sock"
@@ -45,6 +48,10 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 class NotRecorded(RuntimeError):
     """A replay has no result for this call. The function was not run."""
+
+
+class _Plain:
+    """An object that is larger than this one has state outside its attributes."""
 
 
 @functools.cache
@@ -142,8 +149,8 @@ class _Gateway:
     def finish(self, call_id: Any, result: Any, error: BaseException | None = None) -> None:
         def report() -> Any:
             try:
-                outcome = {"result": result} if error is None else {"error": _failure(error)}
-                return _as_json({"id": call_id, **outcome})
+                outcome = _outcome(result) if error is None else {"error": _failure(error)}
+                return json.loads(json.dumps(_describe({"id": call_id, **outcome})))
             except Exception:  # the gateway marks a gap
                 return {"id": call_id}
 
@@ -290,7 +297,13 @@ def _recorded_value(answer: dict[str, Any]) -> Any:
         sys.stdin.readline()
     if "error" in answer:
         raise _rebuilt(answer["error"])
-    return answer["result"]
+    try:
+        return _typed(answer["result"], answer.get("types"))
+    except Exception as error:
+        raise NotRecorded(
+            f"a replay cannot make this function's result again ({type(error).__name__}: {error}). "
+            "Have it return JSON data, a dataclass or a pydantic model, and record again."
+        ) from None
 
 
 def _failure(error: BaseException) -> dict[str, Any]:
@@ -304,14 +317,84 @@ def _failure(error: BaseException) -> dict[str, Any]:
     }
 
 
-def _as_json(value: Any) -> Any:
-    """The agent gets a value as a replay will give it, so that the two runs cannot part here."""
-    if inspect.isgenerator(value) or inspect.isasyncgen(value) or inspect.iscoroutine(value):
-        raise TypeError(
-            f"the hooked function {value.__name__} has not run, since it gave a "
-            f"{type(value).__name__}. Hook a plain or async function that returns JSON data."
+def _members(value: Any, described: Any) -> tuple[str, list[Any]]:
+    """Says how a replay makes this value again, and from which parts, in the order of `described`."""
+    kind = type(value)
+    if isinstance(value, enum.Enum):
+        return f"member {value.name}", []
+    if isinstance(value, dict) and kind.__module__ in ("builtins", "collections"):
+        return "pairs" if kind in (dict, OrderedDict, Counter) else "", [*value, *value.values()]
+    if kind in (list, tuple) or (isinstance(value, tuple) and hasattr(kind, "_make")):
+        return "items", list(value)
+    if kind in (set, frozenset):
+        return "items", sorted(value, key=lambda item: str(_describe(item)))
+    if hasattr(kind, "model_validate_json"):
+        return "model", []
+    if isinstance(described, dict) and not isinstance(value, dict):
+        has_all = (
+            hasattr(value, "__dataclass_fields__") or kind.__basicsize__ <= _Plain.__basicsize__
         )
-    return json.loads(json.dumps(_describe(value)))
+        return "attributes" if has_all else "", [getattr(value, name, None) for name in described]
+    return "text" if kind.__module__.partition(".")[0] in _MADE_FROM_TEXT else "", []
+
+
+def _types(value: Any, described: Any) -> Any:
+    """Returns what JSON loses of a value, or None if it loses nothing."""
+    kind = type(value)
+    if value is None or kind in (str, int, float, bool):
+        return None
+    way, parts = _members(value, described)
+    if way == "pairs":
+        described = [*map(_describe, value), *described.values()]
+    elif way == "attributes":
+        described = list(described.values())
+    inner = [_types(*pair) for pair in zip(parts, described)] if way and parts else []
+    has_other_keys = way == "pairs" and not all(type(key) is str for key in value)
+    if kind in (list, dict) and not (any(inner) or has_other_keys):
+        return None
+    keys = described[: len(value)] if has_other_keys else None
+    return [kind.__module__, kind.__qualname__, way, inner, keys]
+
+
+def _typed(data: Any, types: Any) -> Any:
+    """Makes a value again from its JSON data and its `_types`."""
+    if not types:
+        return data
+    module, name, way, inner, keys = types
+    kind: Any = functools.reduce(getattr, name.split("."), sys.modules[module])
+    if way.startswith("member "):
+        return getattr(kind, way.partition(" ")[2])
+    if way == "text":
+        return getattr(kind, "fromisoformat", kind)(data)
+    if way == "model":
+        return kind.model_validate_json(json.dumps(data))
+    listed = [*(keys or data), *data.values()] if way == "pairs" else data
+    parts = list(map(_typed, data.values() if way == "attributes" else listed, inner))
+    if not way or len(parts) != len(listed):
+        raise TypeError(name)
+    if way == "items":
+        return getattr(kind, "_make", kind)(parts)
+    if way == "pairs":
+        return kind(dict(zip(parts, parts[len(data) :])))
+    made = object.__new__(kind)
+    for attribute, part in zip(data, parts):
+        object.__setattr__(made, attribute, part)
+    return made
+
+
+def _outcome(result: Any) -> dict[str, Any]:
+    described = _describe(result)
+    types = _types(result, described)
+    return {"result": json.loads(json.dumps(described)), **({"types": types} if types else {})}
+
+
+def _any_outcome(result: Any) -> dict[str, Any]:
+    """Describes a result for a recording, whose agent must get it even if JSON cannot hold it."""
+    try:
+        return _outcome(result)
+    except Exception:
+        kind = type(result)
+        return {"result": None, "types": [kind.__module__, kind.__qualname__, "", [], None]}
 
 
 def _intercepted(function: _Function, path: str, describe: Callable[..., dict[str, Any]]) -> Any:
@@ -326,8 +409,8 @@ def _intercepted(function: _Function, path: str, describe: Callable[..., dict[st
         if not answer["run"]:
             return _recorded_value(answer)
         with _reporting(answer["id"]) as report:
-            report["result"] = _as_json(function(*args, **kwargs))
-        return report["result"]
+            report |= _any_outcome(result := function(*args, **kwargs))
+        return result
 
     @functools.wraps(function)
     async def call_async(*args: Any, **kwargs: Any) -> Any:
@@ -341,8 +424,8 @@ def _intercepted(function: _Function, path: str, describe: Callable[..., dict[st
         if not answer["run"]:
             return _recorded_value(answer)
         with _reporting(answer["id"]) as report:
-            report["result"] = _as_json(await function(*args, **kwargs))
-        return report["result"]
+            report |= _any_outcome(result := await function(*args, **kwargs))
+        return result
 
     return call_async if inspect.iscoroutinefunction(function) else call
 
@@ -363,7 +446,7 @@ def tool(*, name: str | None = None, guarded: bool = False) -> Callable[[_Functi
 def tool(function: Any = None, /, *, name: str | None = None, guarded: bool = False) -> Any:
     """Records a function's calls. A replay returns the recorded result, and does not run it.
 
-    Its result must be JSON data. A `guarded` tool needs a granted `approval` of its name first.
+    A `guarded` tool needs a granted `approval` of its name first.
     """
     if function is None:
         return functools.partial(tool, name=name, guarded=guarded)
@@ -386,7 +469,7 @@ def approval(action: str, ask: Callable[[], Any], *, arguments: Any = None, acto
     """
 
     def decision(answer: Any) -> dict[str, Any]:
-        # JSON, and so a hooked tool, turns the pair into a list.
+        # A hooked tool's pair is a list where the trace has no types for it.
         is_listed = isinstance(answer, list) and len(answer) == 2 and isinstance(answer[0], bool)
         approved, who = answer if is_listed or isinstance(answer, tuple) else (answer, actor)
         if inspect.isawaitable(approved):

@@ -1,8 +1,14 @@
 """What the hooks make of awkward values and answers."""
 
+import collections
 import dataclasses
 import datetime
+import enum
+import io
 import json
+import pathlib
+import uuid
+from decimal import Decimal
 
 import pydantic
 import pytest
@@ -51,14 +57,56 @@ def test_keys_that_read_the_same_do_not_hide_a_value(posted):
     assert posted() == []
 
 
-def test_a_generator_is_not_passed_off_as_having_run(posted):
-    @hooks.tool
-    def pages():
-        yield 1
+class Size(enum.Enum):
+    LARGE = 2
 
-    with pytest.raises(TypeError, match="pages has not run"):
-        pages()
-    assert posted()[1]["error"]["type"] == "TypeError"
+
+class Account:
+    def __init__(self, balance):
+        self.balance = balance
+
+
+Point = collections.namedtuple("Point", "x y")
+
+
+def replayed(server, posted):
+    """Returns what the last recorded call gives in a replay."""
+    report = posted()[-1]
+    server.default = lambda _: report | {"run": False}
+    return hooks.tool(lambda: 1 / 0)()
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        {"a": [1, 2.5, None, True]}, Decimal("12.50"), (1, [Decimal(2)]), {3: "c", 4: (1,)}, {2, 1},
+        datetime.datetime(2026, 1, 2, 3, 4, tzinfo=datetime.UTC), {datetime.date(2026, 1, 2): Size.LARGE},
+        uuid.UUID(int=7), pathlib.Path("/a"), Point(1, Decimal(2)), Node(Node((1,))), [Order(number=7)],
+        collections.Counter("aab"), (), {"none": {}},
+    ],
+    ids=repr,
+)  # fmt: skip
+def test_a_recording_returns_the_real_object_and_a_replay_its_like(posted, server, value):
+    assert hooks.tool(lambda: value)() is value
+    assert repr(replayed(server, posted)) == repr(value)
+
+
+def test_a_plain_object_comes_back_with_its_attributes(posted, server):
+    hooks.tool(lambda: Account(Decimal(5)))()
+    account = replayed(server, posted)
+    assert (type(account), account.balance) == (Account, Decimal(5))
+
+
+@pytest.mark.parametrize(
+    "value",
+    [(n for n in [1]), [b"raw"], {object(): 1, object(): 2}, Account(io.StringIO()), io.StringIO(),
+     datetime.timedelta(1), collections.defaultdict(list)],
+    ids=range(7),
+)  # fmt: skip
+def test_a_replay_says_when_it_cannot_make_a_result_again(posted, server, value):
+    assert hooks.tool(lambda: value)() is value
+    with pytest.raises(hooks.NotRecorded, match="cannot make this function's result again"):
+        replayed(server, posted)
 
 
 def test_a_refusal_that_came_through_a_hooked_tool_is_a_refusal(posted):
