@@ -3,6 +3,7 @@
 import hashlib
 import json
 import shutil
+import subprocess
 import zipfile
 from pathlib import Path
 
@@ -23,7 +24,8 @@ MAKES_A_PASSWORD = """
 def test_what_the_run_never_read_is_in_no_stored_byte_or_export(project, tmp_path):
     """Hard case 49."""
     unread = {
-        "DB_PW": "Tr0ub4dor&3", "SSHPASS": "sunshine", "CUSTOMER": "Ann Smith of Leeds",
+        "DB_PW": "Tr0ub4dor&3", "SSHPASS": "sunshine", "NEXUS_PSW": "marigold",
+        "OPENAI_ADMIN": "Otter-dkfba80!", "CUSTOMER": "Ann Smith of Leeds",
         "STORAGE": f"AccountName=shop;AccountKey={fake('account')}==", "OTHER": fake("other"),
         "ALERTS": f"https://hooks.test/services/{fake('hook')}", "WIKI": "https://wiki.corp.test/plans",
     }  # fmt: skip
@@ -38,7 +40,7 @@ def test_what_the_run_never_read_is_in_no_stored_byte_or_export(project, tmp_pat
     project.record_python('chat(" ".join(sorted(os.listdir())))')
     report = project.replay()
     hidden = [
-        "Tr0ub4dor", "sunshine", "Ann Smith", "wiki.corp", "Bob Jones",
+        "Tr0ub4dor", "sunshine", "marigold", "Otter-dk", "Ann Smith", "wiki.corp", "Bob Jones",
         *map(fake, ("account", "other", "hook", "npm", "state")),
     ]  # fmt: skip
     assert_nowhere(project, hidden, report)
@@ -256,3 +258,33 @@ def test_a_tracked_password_stops_an_export_that_holds_its_files_id(project, tmp
         assert "a password in db.ini," in project.cli(*words, status=2).stderr
         assert not path.exists()
         project.cli(*words, "--with-git-ids")
+
+
+def test_the_key_that_seals_traces_is_redacted_if_the_agent_prints_it(project):
+    done = project.record("sh", "-c", "cat ~/.config/replay-runner/key")
+    assert len(done.stdout) == 65
+    assert_nowhere(project, done.stdout.split())
+
+
+def test_a_push_is_compared_by_its_ids_and_its_objects_are_not_stored(project, server, tmp_path):
+    subprocess.run(["git", "init", "-q", "--bare", remote := tmp_path / "remote"], check=True)
+
+    def receive_pack(request, *flags, start=b""):
+        words = ["git", "receive-pack", "--stateless-rpc", *flags, remote]
+        kind = "advertisement" if flags else "result"
+        answer = start + subprocess.check_output(words, input=request.seen.body)
+        request.reply(answer, headers={"Content-Type": f"application/x-git-receive-pack-{kind}"})
+
+    greeting = b"001f# service=git-receive-pack\n0000"
+    server.routes["/r/info/refs"] = lambda r: receive_pack(r, "--advertise-refs", start=greeting)
+    server.routes["/r/git-receive-pack"] = receive_pack
+    project.write(
+        "agent.sh", 'echo 1 >a; git add a; git commit -qm A; git push -q "$URL/r" HEAD:main'
+    )
+    coding.commit_all(project)
+    project.record("sh", "agent.sh")
+    assert b"0000PACK" in server.requests[-1].body
+    assert not leaks(stored_bytes(project.store), ["0000PACK"])
+    project.replay()
+    project.edit("agent.sh", "echo 1", "echo 2")
+    assert any("git-receive-pack" in divergence["subject"] for divergence in project.diverges())

@@ -21,7 +21,9 @@ from replay_runner.trace.store import Store
 def for_new_trace(store: Store, settings: RedactSettings) -> tuple[Redactor, bytes]:
     """Returns a new trace's redactor and its salt."""
     salt = seed_and_salt.salt_of_store(store)
-    return Redactor(salt, settings, known=KnownSecrets(store.root, salt)), salt
+    redactor = Redactor(salt, settings, known=KnownSecrets(store.root, salt))
+    redactor.own_key = sealing.key_if_any()
+    return redactor, salt
 
 
 def _store_of(trace: Trace) -> Store:
@@ -68,7 +70,7 @@ def for_replay(recording: Trace, today: RedactSettings | None = None) -> Redacto
     known = KnownSecrets(store.root, seed_and_salt.salt_of_store(store))
     redactor, run = Redactor(salt, settings, notes, known), recording.run
     # A baseline that was accepted from one in format 1 is not watched either.
-    redactor.hides_stock_in_urls = recording.format == 1 or not (run.watched or run.source)
+    redactor.follows_format_1 = recording.format == 1 or not (run.watched or run.source)
     return redactor
 
 

@@ -103,3 +103,9 @@ def unseal(sealed: bytes, purpose: str) -> bytes:
         return cipher.decrypt(sealed[len(header) : start], memoryview(sealed)[start:], None)
     except (InvalidTag, ValueError):
         raise SealError("the sealed bytes were changed or erased") from None
+
+
+def key_if_any() -> bytes:
+    with contextlib.suppress(SealError):
+        return _key(create=False)
+    return b""

@@ -69,7 +69,8 @@ def about_stand_ins(
     if shaped and (not is_changed or _ABOUT_KEYS.search(errors)):
         named = {name.removeprefix(prefix) for name in shaped if not _is_unnamed(name)}
         suspects = sorted(name for name in named if name in said) or sorted(named)
-        files = (f"what {item.path} holds" for item in replayed.snapshot if item.redacted)
+        paths = (item.path for item in replayed.snapshot if item.redacted)
+        files = (f"what {path} holds" for path in paths if not path.startswith(("/usr/", "/opt/")))
         others = [*files, "the other secrets that it met"] if len(named) < len(shaped) else []
         yield (
             f"The agent had stand-ins for {_some([*suspects, *others])}. If it depends on more than "

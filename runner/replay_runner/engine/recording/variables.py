@@ -99,6 +99,7 @@ class RecordedVariables:
         def is_a_setting(name: str) -> bool:
             prefix, pieces = name.lower().partition("_")[0], re.split(r"[\W_]", self._values[name])
             is_random = any(values.looks_like_a_key(os.fsencode(piece)) for piece in pieces)
+            is_random |= values.is_made_up(os.fsencode(self._values[name]))
             return (
                 "_" in name and _PACKAGE_OF_PREFIX.get(prefix, prefix) in prefixes and not is_random
             )

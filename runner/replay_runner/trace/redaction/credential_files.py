@@ -22,6 +22,7 @@ _NETRC = _paths(r"[._]?netrc", r"\.authinfo")
 _YARNRC = _paths(r"\.yarnrc")
 _PGPASS = _paths(r"\.?pgpass(?:\.conf)?")
 _SHADOW = _paths(r"etc/g?shadow", r"\.?htpasswd")
+_WITH_LOGINS = _paths(r"\.?curlrc", r"\.bundle/config", r"\.?passwd-s3fs", r"\.cdsapirc")
 _ALL_VALUES = _paths(r"io\.datasette\.llm/keys\.json")
 _SHELL = _paths(
     r"\.?(?:ba|z|k|c|tc)shrc", r"\.?(?:bash_|z)?(?:profile|login)", r"\.?zshenv", r"\.envrc",
@@ -37,6 +38,7 @@ _ANYWHERE = _paths(
     r"\.claude/settings\.local\.json", r"\.codex/auth\.json", r"\.aider\.conf\.yml", r"\.htpasswd",
     r"\.streamlit/secrets\.toml", r"[^/]*\.tf(?:state|vars)", r"\.composer/auth\.json",
     r"\.gem/credentials", r"\.m2/settings\.xml", r"gradle\.properties", r"rclone\.conf",
+    r"\.bundle/config",
 )  # fmt: skip
 _OF_CREDENTIALS = _paths(
     r"(?:[^/]*[._-])?(?:credentials?|creds|secrets?|auth|keys|(?:access|stored_)?tokens?)"
@@ -81,6 +83,7 @@ _URL_USER = re.compile(rb"://([^\s/:\"'<>]*+)(?::([^\s/\"'<>]*))?@(?=[\w\[])")
 _TOKEN_AS_USER = re.compile(rb"://([^\s/:@\"'<>]{16,}+)(?::(?:x-oauth-basic)?)?@")
 _PGPASS_LINE = re.compile(rb"(?<![^\r\n])(?:(?:[^:\\\r\n]++|\\.)*+:){4}([^\r\n]++)")
 _SHADOW_LINE = re.compile(rb"(?<![^\r\n])[^:\r\n]++:!*+([^:\r\n]{4,}+)")
+_LOGIN_AT_END = re.compile(rb"""(?m)\w:(?!//|\d++\b)([^\s:"']{4,}+)["']?[ \t\r]*+$""")
 _ONE_WORD = re.compile(rb"(?:\xef\xbb\xbf)?\s*+(\S[^\r\n]*+)\s*+")
 _OTHER_KEYS = re.compile(
     rb"(?:Private-Lines: \d++\s++((?:[A-Za-z0-9+/=]++\r?\n)++)|AGE-SECRET-KEY-(\w++))"
@@ -215,6 +218,8 @@ def _by_place(path: str, data: bytes) -> Iterator[Field]:
         for found in _PGPASS_LINE.finditer(data):
             if found[1].strip() != b"password" or b"#" not in found[0][:4]:
                 yield _secret(found, 1, re.sub(rb"\\(.)", rb"\1", found[1]))
+    elif _WITH_LOGINS.search(path):
+        yield from (_secret(found, 1) for found in _LOGIN_AT_END.finditer(data))
     elif _SHADOW.search(path):
         yield from (_secret(found, 1) for found in _SHADOW_LINE.finditer(data))
     elif _ONE_VALUE.search(path) and (word := _ONE_WORD.fullmatch(data)):

@@ -4,7 +4,7 @@ import os
 import re
 
 from replay_mocks.exchange import Body, Headers, Request, Response, chunk_table, header
-from replay_runner.trace.redaction import signatures, values
+from replay_runner.trace.redaction import secret_stores, signatures, values
 from replay_runner.trace.redaction.redactor import Redactor
 
 _COOKIE = re.compile(rb'(?:^|(?<=;))([^=;]*+)(="?)([^;"]*+)')
@@ -12,6 +12,7 @@ _SESSION_COOKIE = re.compile(r"(?i)sess|sid$")
 _CHECKSUM = re.compile(
     r"content-(?:md5|digest)|x-(?:amz|ms)-content-sha256|x-amz-(?:crc32|checksum-(?:crc32|sha1|sha256))"
 )
+_TO_A_SECRET = re.compile(rb"/secrets/[\w-]++(?::addVersion|/?\?api-version=)")
 _TAG = re.compile(rb'"([^"]{16,}+)"')
 _CHALLENGES = ("www-authenticate", "proxy-authenticate")
 
@@ -79,13 +80,18 @@ def redact_request(
     redactor: Redactor, request: Request, *, spare_body: bool = False, is_inbound: bool = False
 ) -> Request:
     url, body = os.fsencode(request.url), request.body.read()
+    if url.endswith(b"/git-receive-pack") and not redactor.follows_format_1:
+        # Pushed objects cannot be redacted, and the ids before them say all that is pushed.
+        body = body.partition(b"0000PACK")[0] + b"0000" if b"0000PACK" in body else body
     redactor.scan(url)
     redactor.learn_url(url)
     if "x-www-form-urlencoded" in header(request.headers, "content-type"):
         redactor.learn_parameters(body)
+    if _TO_A_SECRET.search(url):
+        redactor.learn_stored(secret_stores.in_fields(body))
     headers = _headers(redactor, request.headers, None if is_inbound else request)
     redacted = request.body
-    if not spare_body and (data := redactor.data(body)) != body:
+    if not spare_body and (data := redactor.data(body)) != request.body.read():
         headers, redacted = _without_checksums(headers), Body(data)
     return Request(
         method=request.method,

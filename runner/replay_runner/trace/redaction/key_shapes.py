@@ -86,7 +86,8 @@ def find(data: bytes) -> Iterator[bytes]:
     for found in _any_key().finditer(data):
         key, start = found[1] or found[2], found.start(2)
         is_in_an_image = start >= 48 and _INSIDE_BASE64.match(data, start - 48, start)
-        if not (is_in_an_image or values.is_made_of_words(key)):
+        is_words = values.is_made_of_words(key) and not key.startswith(b"AKIA")
+        if not (is_in_an_image or is_words):
             yield key.rstrip(b".")
 
 

@@ -68,6 +68,7 @@ _CODE = re.compile(
     rb"(?:\b|\\[nt])(?:def \w++\(|class \w++[:( ]|assert[ E(]|import \w|return [\w{(\[]|const \w"
     rb"|function[ (]|await \w|self\.\w|=> ?[{(])"
 )
+_LABEL = re.compile(rb"(?=[A-Z])[A-Za-z ]*?\b(?i:password|passphrase|key|token)\b[A-Za-z ]*+[*?]?")
 _AROUND = 240
 
 
@@ -265,7 +266,12 @@ def is_no_credential(name: str, value: bytes) -> bool:
 def _is_a_sentence(value: bytes) -> bool:
     """Whether a value is prose. A passphrase has spaces too, but no full stop or talk of passwords."""
     has_small_word = re.search(rb"(?i)\b(?:the|your|an?|for|to|of|be|must|not|enter)\b", value)
-    return bool(value.endswith((b".", b":")) or (has_small_word and _ABOUT_SECRETS.search(value)))
+    is_a_label = _LABEL.fullmatch(value)
+    return bool(
+        is_a_label
+        or value.endswith((b".", b":"))
+        or (has_small_word and _ABOUT_SECRETS.search(value))
+    )
 
 
 def _is_signature(name: str) -> bool:

@@ -101,6 +101,8 @@ class Learner:
         """Learns a value whose name says it is secret. The user's own names hold for short values too."""
         if name.lower() in self._names and len(value) >= _SHORTEST_NAMED:
             self.vault.add(value)
+        elif value.endswith(b"/aws4_request"):  # the rest is the date, the region and the service
+            self.learn(value.partition(b"/")[0])
         elif (replaced := self.vault.clean(value)) == value or tokens.JWT.search(value):
             self.learn(value, is_password=names.is_password(name))
         else:

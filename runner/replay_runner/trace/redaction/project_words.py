@@ -46,6 +46,9 @@ class ProjectWords:
         """Whether the project uses a word. Several together count only as a file's or a folder's name."""
         if values.is_plain(value):
             return value in self._words[0] or value in self._words[1]
+        if re.fullmatch(rb"[^\0-@]++(?: [^\0-@]++)++", value):  # a phrase, such as a form's label
+            code = (data for item, data in self._contents() if is_code(item.path))
+            return value in self._folders or any(value in data for data in code)
         return value in self._folders or (
             values.is_made_of_words(value) and value in self._words[1]
         )

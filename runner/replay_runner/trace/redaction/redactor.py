@@ -7,7 +7,7 @@ import base64
 import os
 import re
 from bisect import bisect_left
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import islice
 from urllib.parse import unquote_to_bytes
 
@@ -24,6 +24,7 @@ from replay_runner.trace.redaction import (
     labelled,
     nearby,
     private_keys,
+    secret_stores,
     spreadsheets,
     tokens,
     urls,
@@ -65,10 +66,12 @@ class Redactor(Learner):
         self._known, self._compared_with_known = known, 0
         self.may_recall: Callable[[bytes], bool] = bool
         """Whether to redact a secret that only the store's other runs recognised."""
-        self.hides_stock_in_urls = False
-        """Format 1 has a placeholder in `user:password@`, so its replays must have one too."""
+        self.follows_format_1 = False
+        """Format 1 has a placeholder in `user:password@` and keeps pushed packs, so its replays must."""
         self.on_text: Callable[[bytes], None] | None = None
         """It is shown all that is scanned."""
+        self.own_key = b""
+        """The key that seals traces. It counts as a secret only once the run has shown it."""
         self.patterned: set[bytes] = set()
         """The unnamed placeholders of what the user's patterns found."""
 
@@ -111,8 +114,21 @@ class Redactor(Learner):
         for name, value in columns.find(data, text):
             if not self.is_kept_name(name):
                 self.learn_under(name, value)
+        self.learn_stored(secret_stores.find(data))
+        for password in urls.passwords_for_go(data):
+            self.learn_under("password", password)
+        if self.own_key and self.own_key in data:
+            self.vault.add(self.own_key)
         self._recall(data)
         self._learn_base64(data)
+
+    def learn_stored(self, found: Iterable[bytes]) -> None:
+        """Learns the values of a secret manager. One that is a document keeps its form."""
+        for value in found:
+            if re.search(rb"[\n{]|://", value):
+                self.scan_for_shapes(value)
+            else:
+                self.learn_under("password", value)
 
     def _learn_field(self, field: labelled.Labelled) -> None:
         vault, value = self.vault, field.value
@@ -157,7 +173,7 @@ class Redactor(Learner):
     def _learn_url_password(self, before: bytes, spelled: bytes) -> None:
         """Learns a URL's password. A plain word is replaced only there: docs are full of `user:password@`."""
         password = unquote_to_bytes(spelled)
-        is_left = values.is_stock(spelled) and not self.hides_stock_in_urls
+        is_left = values.is_stock(spelled) and not self.follows_format_1
         if values.is_reference(spelled) or is_left or placeholders.PREFIX in spelled:
             return
         if values.looks_generated(password):

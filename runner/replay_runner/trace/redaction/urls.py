@@ -7,6 +7,7 @@ from replay_runner.trace.redaction import values
 
 PASSWORD = re.compile(rb"(://[^\s/:@\"'<>\\{}]*+:)([^\s/@\"'<>\\{}]++)@(?=[\w\[])")
 """Groups: the text from the scheme's end up to the password, and the password."""
+_LOGIN = re.compile(rb"""\w:([^\s:"'\\%{]++)\Z""")
 _PARTS = re.compile(rb"\w{1,20}+://(?:([^\s/:@]++)@)?[^\s/?#]*+([^\s?#]*+)")
 _BEFORE_A_KEY = re.compile(rb"(?i)(?:api[_-]?)?(?:key|token|secret)")
 
@@ -27,3 +28,10 @@ def keys_in(url: bytes, *, is_setting: bool = False, is_webhook: bool = False) -
                 yield segment
         elif (is_setting or (has_hook and is_last)) and not values.is_commit_id(segment):
             yield from filter(values.looks_like_a_key, [segment])
+
+
+def passwords_for_go(data: bytes) -> Iterator[bytes]:
+    """Yields those of addresses such as `user:password@tcp(host)/name`, as Go's MySQL driver has them."""
+    for address in re.finditer(rb"@(?:tcp|unix)\(", data):
+        if login := _LOGIN.search(data, max(address.start() - 256, 0), address.start()):
+            yield login[1]

@@ -1,14 +1,18 @@
 """Values under a telling name, in the texts that agents send, read and write."""
 
+import base64
 import json
 import random
+import re
 
 import pytest
 
 from replay_runner.base.config import RedactSettings
 from replay_runner.trace.redaction import columns
+from replay_runner.trace.redaction.project_words import ProjectWords
 from replay_runner.trace.redaction.redactor import Redactor
 from replay_runner.trace.redaction.stand_ins import StandIns, shapes_in
+from replay_runner.trace.snapshot import Item
 
 VALUES = ["Correct-Horse-Battery", "swordfish", "hunter2", "s3cr3t!", "Zx9/kQ+w7Lm2=="]
 PLACES = [
@@ -68,6 +72,8 @@ def test_a_value_goes_whatever_it_looks_like_and_its_stand_in_leads_back(place, 
         "id,user,reset_password\n1,ann,2026-01-02\n2,bob,pending\n",
         "Keys = (\n    RSAPrivateKey\n    | EllipticCurvePrivateKey\n    | Ed448PrivateKey\n)",
         "| id | integer |\n| password | text |\n| created | date |", "host,db\npassword,\ntimeout,30\n",
+        '{"confirmPassword":"Confirm password","newPassword":"New password","apiKey":"API Key"}',
+        '{"id": "https://a.test/secrets/notes/7", "value": "twelve-lamps"}', 'dsn := "%s:%s@tcp(%s)/shop"',
         "Rotate the API key 3f9a1c0b7e", "password reset.py:120: in test", 'get("API_KEY", "gpt-4o-2024")',
     ],
 )  # fmt: skip
@@ -159,6 +165,53 @@ def test_no_text_makes_the_search_fail():
     for _ in range(3000):
         text = "".join(draw.choices(pieces, k=14)).encode("latin-1")
         assert all(value.strip() for _, value in columns.find(text, "unknown"))
+
+
+@pytest.mark.parametrize("depth", [0, 1])
+@pytest.mark.parametrize(
+    "answer",
+    [
+        '{"value":"@@","id":"https://kv.test/secrets/db/4387e9f3d6e14c459867679a90fd0f79","attributes":{}}',
+        '{"name": "projects/1/secrets/db/versions/1", "payload": {"data": "%%"}}',
+        '{"lease_id":"","lease_duration":0,"data":{"data":{"db":"@@"},"metadata":{"version":1}}}',
+        "connecting to root:@@@tcp(db:3306)/shop",
+    ],
+)  # fmt: skip
+def test_what_a_secret_manager_answers(answer, depth):
+    def filled(value):
+        encoded = base64.b64encode(value.encode()).decode()
+        return nested(answer.replace("@@", value, 1).replace("%%", encoded), depth)
+
+    recording = redactor()
+    stored = recording.text(filled("MapleRock7748!"))
+    [placeholder] = shapes_in(recording.vault)
+    assert stored == filled(placeholder.decode())
+
+
+@pytest.mark.parametrize(
+    ("name", "line"),
+    [(".curlrc", 'proxy = host:8080\nuser = "bob:@@"'), (".passwd-s3fs", "bucket:@@"),
+     (".bundle/config", 'BUNDLE_GEMS__A__TEST: "bob:@@"'), (".cdsapirc", "url: https://a.test\nkey: 12:@@")],
+)  # fmt: skip
+def test_a_login_in_a_tools_file(name, line):
+    recording, data = redactor(), line.replace("@@", "swordfish").encode()
+    recording.scan_file(f"/home/ann/{name}", data)
+    [placeholder] = shapes_in(recording.vault)
+    assert recording.clean_file(data) == data.replace(b"swordfish", placeholder)
+
+
+def test_a_phrase_that_the_code_has_too_is_replaced_only_under_its_name():
+    recording, code = redactor(), b'print("Mot de passe".upper())'
+    recording.words = ProjectWords(lambda: [(Item(path="agent.py", type="file"), code)])
+    assert "Mot de" not in recording.text('{"password": "Mot de passe"}')
+    assert recording.clean_file(code) == code
+
+
+@pytest.mark.parametrize("key_id", ["AKIAQWERTYZXCVBNMLPH", "AKIAQWERTY7XCVBN2LPH"])
+def test_of_an_aws_credential_only_the_keys_id_goes(key_id):
+    scope = "/20260102/eu-west-1/s3/aws4_request, SignedHeaders=host"
+    stored = redactor().text(f"AWS4-HMAC-SHA256 Credential={key_id}{scope}")
+    assert re.fullmatch(f"AWS4-HMAC-SHA256 Credential=REPLAY_SECRET_[0-9a-f]+{scope}", stored)
 
 
 def test_the_values_of_a_kubernetes_secret():
