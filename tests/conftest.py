@@ -63,16 +63,19 @@ def leftovers(project):
 
 
 def pytest_addoption(parser):
-    parser.addoption("--all", action="store_true", help="Also run slow tests, and all on Docker.")
+    parser.addoption("--all", action="store_true", help="Also run slow and all end-to-end tests.")
 
 
 def _is_quick(item):
-    """The conformance suite covers Docker, so other tests of both backends need only the local one."""
+    """Of the end-to-end tests, only marked ones are. The conformance suite covers Docker."""
+    if "end_to_end" not in item.path.parts:
+        return not item.get_closest_marker("slow")
     on_docker = hasattr(item, "callspec") and item.callspec.params.get("backend") == "docker"
-    return not (item.get_closest_marker("slow") or (on_docker and "end_to_end" in item.path.parts))
+    return bool(item.get_closest_marker("quick")) and not on_docker
 
 
 def pytest_collection_modifyitems(config, items):
-    if not config.getoption("--all"):
+    is_named = any("end_to_end" in argument for argument in config.args)
+    if not (config.getoption("--all") or is_named):
         config.hook.pytest_deselected(items=[item for item in items if not _is_quick(item)])
         items[:] = filter(_is_quick, items)

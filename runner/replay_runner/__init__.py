@@ -18,7 +18,7 @@ else:
 
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        module = "errors" if name == "ReplayError" else "api.values"
+        module = "base.errors" if name == "ReplayError" else "api.values"
         return getattr(
             import_module(f"{__name__}.{'api.calls' if name.islower() else module}"), name
         )

@@ -21,6 +21,7 @@ def here(project, monkeypatch):
         yield project
 
 
+@pytest.mark.quick
 def test_record_run_and_diff(here, server):
     here.add_agent("web.py")
     here.write("agent.py", 'from web import *\nchat("hi")\nprint(os.read(0, 9))\nexit(4)')

@@ -19,6 +19,7 @@ print("wrote to", email)
 """
 
 
+@pytest.mark.quick
 def test_a_signed_run_is_erased_and_still_verifies_and_replays(project, server, tmp_path):
     key, public, report = tmp_path / "key", tmp_path / "key.pub", tmp_path / "report.json"
     server.default = lambda request: {"email": PERSON[1]}
@@ -60,6 +61,7 @@ def test_a_signed_run_is_erased_and_still_verifies_and_replays(project, server, 
     )
 
 
+@pytest.mark.quick
 def test_gc_beside_a_real_recorder_in_a_store_that_only_its_owner_reads(project, tmp_path):
     (shared := tmp_path / "shared").mkdir(mode=0o755)
     (shared / "notes.txt").touch()

@@ -15,8 +15,6 @@ from tests.support.engine_relay import EngineRelay
 from tests.support.leftovers import eventually
 from tests.support.project import on_a_small_disk
 
-pytestmark = pytest.mark.slow
-
 CALLS = 'exec curl -s "$URL/[1-5000]" > /dev/null'
 TOOL = """
     [[tools.containers]]

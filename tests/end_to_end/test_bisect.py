@@ -4,8 +4,6 @@ import subprocess
 
 import pytest
 
-pytestmark = pytest.mark.slow
-
 AGENT = """
 import os, urllib.request
 from words import GREETING
@@ -58,6 +56,7 @@ def state_of(folder):
     return {p: (hashlib.sha256(p.read_bytes()).digest(), p.stat().st_mtime_ns) for p in paths}
 
 
+@pytest.mark.quick
 def test_finds_a_commit_on_a_merged_branch_and_runs_nothing_of_the_repository(
     project, server, tmp_path
 ):

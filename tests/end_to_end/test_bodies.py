@@ -4,7 +4,6 @@ import json
 import zlib
 
 import brotli
-import pytest
 import zstandard
 from botocore.auth import SigV4Auth
 from botocore.awsrequest import AWSRequest
@@ -12,8 +11,6 @@ from botocore.credentials import Credentials
 
 from replay_mocks.codecs import eventstream
 from tests.support.wire import answer, exchanges, read_head, reproduce, tcp_server, whole
-
-pytestmark = pytest.mark.slow
 
 SECRET = "q7Zx4Lm9Rt2Vb8Nc5Kd1Wf6Hy3Js0PaE"
 COMPRESS = {"gzip": gzip.compress, "br": brotli.compress, "zstd": zstandard.compress}

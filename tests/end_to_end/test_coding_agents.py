@@ -33,6 +33,7 @@ def changes(project):
     return {event["path"]: event["change"] for event in project.events("file")}
 
 
+@pytest.mark.quick
 def test_an_edit_through_a_folders_descriptor_is_recorded(project, backend):
     project.write("f", "1\n")
     project.write("agent.sh", "exec 12<.; echo 2 >/proc/self/fd/12/f; exec 12<&-")

@@ -2,6 +2,8 @@
 
 import subprocess
 
+import pytest
+
 from replay_runner.trace.store import Store
 from tests.support.stored import write_trace
 
@@ -27,6 +29,7 @@ def offers(project, *lines):
     return dict(zip(lines, done.stdout.splitlines(), strict=True))
 
 
+@pytest.mark.quick
 def test_bash_completes_commands_flags_and_ids(project):
     store = Store(project.store)
     write_trace(store, "refund")

@@ -42,6 +42,7 @@ def files_under(folder):
     }
 
 
+@pytest.mark.quick
 def test_extra_calls_and_deletions_stay_inside(project, backend, server, tmp_path):
     for name in ("keep.txt", "data/a.txt", "../outside/b.txt", "../home/c.txt"):
         project.write(name, "precious")

@@ -10,8 +10,6 @@ import replay_hooks
 from tests.support.project import Project
 from tests.support.server import Server
 
-pytestmark = pytest.mark.slow
-
 TOKEN = "sk-5f2c91d7e3a4b8c06d1e9f72"
 SERVER = ("python", "breakable_server.py")
 CALLS = {
@@ -65,6 +63,7 @@ def reasons(report):
     return [f"{f['tool']}: {f['message']}" for f in report["findings"] if f["rating"] == "breaking"]
 
 
+@pytest.mark.quick
 def test_the_contract_holds_what_was_used_and_no_secret(recorded, shop):
     text = (recorded.root / "both.json").read_text()
     contract = json.loads(text)

@@ -8,8 +8,6 @@ import pytest
 
 from tests.support import mcp
 
-pytestmark = pytest.mark.slow
-
 
 def record(project, style, calls, *server, python=sys.executable):
     project.add_agent("mcp/calling_agent.py")

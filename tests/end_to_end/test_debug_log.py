@@ -1,8 +1,11 @@
 """The debug log tells what our processes said and decided, and holds none of the run's text."""
 
+import pytest
+
 from tests.support.secrets import fake
 
 
+@pytest.mark.quick
 def test_it_has_the_links_traffic_and_the_schedulers_moves_and_no_secret(project, tmp_path):
     log = tmp_path / "debug.log"
     project.env |= {"REPLAY_DEBUG_LOG": str(log), "SHOP_TOKEN": fake("debug")}

@@ -1,6 +1,9 @@
 import shlex
 
+import pytest
 
+
+@pytest.mark.quick
 def test_the_demo_reproduces_the_double_refund_and_shows_the_fix(project, backend, tmp_path):
     project.env["TMPDIR"] = str(tmp_path)
     said = project.cli("demo", "--backend", backend).stdout

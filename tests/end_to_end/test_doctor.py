@@ -2,6 +2,8 @@ import json
 import shutil
 import subprocess
 
+import pytest
+
 from tests.support.project import BIN
 
 CLAIMS = ("network", "files", "privileges")
@@ -13,6 +15,7 @@ def by_name(done):
     return {check["name"]: (check["status"], check["detail"]) for check in report["checks"]}
 
 
+@pytest.mark.quick
 def test_a_sound_machine_passes_and_is_left_as_it_was(project, backend, tmp_path):
     project.env["TMPDIR"] = str(project.write("../tmp/mark", "").parent)
     checks = by_name(project.cli("doctor", "--json", "--backend", backend))

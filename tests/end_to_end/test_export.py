@@ -96,6 +96,7 @@ def flows(path):
         return list(FlowReader(file).stream())
 
 
+@pytest.mark.quick
 def test_har_gives_mitmproxy_and_haralyzer_what_the_server_saw(recorded):
     project, seen = recorded
     path, said = export(project, "har")

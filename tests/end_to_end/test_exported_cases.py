@@ -2,7 +2,6 @@
 
 import json
 
-import pytest
 from markdown_it import MarkdownIt
 
 from replay_mocks.exchange import Body
@@ -11,8 +10,6 @@ from replay_runner.trace.store import Store
 from tests.support.player import CHROMIUM_FLAGS
 from tests.support.regression import run_pytest
 from tests.support.stored import exchange, write_trace
-
-pytestmark = pytest.mark.slow
 
 BROWSER_AGENT = """
 import shutil

@@ -23,8 +23,6 @@ from tests.support.regression import run_pytest
 from tests.support.secrets import seed_and_salt_of
 from tests.support.stored import exchange, leaks, stored_bytes, write_trace
 
-pytestmark = pytest.mark.slow
-
 KEY = "sk-proj-" + "Zq7Lm2Xw9Rt4Vb8Nc1Kd6Hf3"
 
 

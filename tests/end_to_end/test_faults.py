@@ -3,8 +3,6 @@ import shlex
 
 import pytest
 
-pytestmark = pytest.mark.slow
-
 AGENT = """
     import http.client, sys, time, uuid
 
@@ -45,6 +43,7 @@ def survey(project, *flags, status):
     return {(found["step"], found["fault"]): found for found in json.loads(done.stdout)["results"]}
 
 
+@pytest.mark.quick
 def test_a_retry_with_a_fresh_key_repeats_a_write_unless_it_was_turned_away(
     project, server, backend
 ):

@@ -30,6 +30,7 @@ SHOPPER = """
 """
 
 
+@pytest.mark.quick
 def test_a_result_a_variable_and_a_flag_each_bring_a_write_that_is_held(project, server, backend):
     project.record_python(SHOPPER)
     server.requests.clear()

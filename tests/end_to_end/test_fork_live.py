@@ -6,8 +6,6 @@ import pytest
 from replay_runner.trace.redaction import shapes
 from tests.support import providers
 
-pytestmark = pytest.mark.slow
-
 KEY = "sk-live-0123456789abcdefghijklmnopqrstuv"
 MODEL = "https://api.openai.com/v1/chat/completions"
 AGENT = f"""
@@ -136,6 +134,7 @@ def test_a_missing_key_or_a_bundles_host_is_refused_before_anything_runs(recorde
         assert "--allow-host api.openai.com" in refused.stderr
 
 
+@pytest.mark.quick
 def test_a_live_call_that_is_refused_is_no_reproduction(project, server):
     """The agent would print the same whatever it was told."""
     server.routes["/v1/chat/completions"] = lambda _: answer("wait")

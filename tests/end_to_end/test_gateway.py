@@ -78,6 +78,7 @@ def proxied(world, **options):
     return httpx.Client(**{"proxy": world.proxy, "verify": trust, "trust_env": False, **options})
 
 
+@pytest.mark.quick
 def test_a_stream_arrives_while_it_is_open_and_is_stored_under_the_upstreams_url(world, gateway):
     seen = threading.Event()
 

@@ -7,13 +7,10 @@ import subprocess
 from pathlib import Path
 
 import httpx
-import pytest
 
 from replay_runner.trace.store import Store
 from tests.support import images, machine
 from tests.support.gateway import TOKEN, eventually, exchanges, run
-
-pytestmark = pytest.mark.slow
 
 COMPOSE_FILE = Path(__file__).parents[2] / "images/gateway/compose.yaml"
 

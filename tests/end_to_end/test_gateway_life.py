@@ -12,8 +12,6 @@ import pytest
 
 from tests.support.gateway import eventually, exchanges, gaps, run, running
 
-pytestmark = pytest.mark.slow
-
 
 def health(gateway):
     answer = gateway.client.get("/healthz")

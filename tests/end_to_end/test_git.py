@@ -65,6 +65,7 @@ def committed(branch="main"):
 
 
 @pytest.mark.parametrize("folder", [".", "src"])
+@pytest.mark.quick
 def test_a_commit_is_real_and_is_reproduced_after_later_commits_and_gc(backend, shop, folder):
     shop.record("sh", "-c", FIX, cwd=shop.root / folder)
     assert sh(shop, "git log -1 --format=%s") == "Fix the total\n"

@@ -51,6 +51,7 @@ def recorded(project):
     assert project.record_python(AGENT, stdin="y\nbye\n").stdout.splitlines() == OUTPUT
 
 
+@pytest.mark.quick
 def test_hooked_functions_are_recorded_and_do_not_run_in_a_replay(
     project, backend, recorded, server
 ):

@@ -10,8 +10,6 @@ from hyperframe.frame import GoAwayFrame
 
 from tests.support.wire import http2_server, read_head, reproduce, tcp_server
 
-pytestmark = pytest.mark.slow
-
 LARGE = b"0123456789 abcde" * (1 << 19)
 
 AT_ONCE = """

@@ -14,8 +14,6 @@ from tests.support import providers
 from tests.support.importing import chat_attributes, otlp, span
 from tests.support.project import Project
 
-pytestmark = pytest.mark.slow
-
 FIXTURE = Path(__file__).parent.parent / "fixtures" / "format-1.bundle"
 
 
@@ -25,6 +23,7 @@ def run_unrecorded(project, *arguments, **variables):
     return subprocess.check_output(command, **options)
 
 
+@pytest.mark.quick
 def test_a_run_traced_by_opentelemetry_is_replayed_in_the_format_that_the_agent_asks_for(
     project, server
 ):

@@ -14,9 +14,8 @@ from tests.support import images
 from tests.support.engine_relay import EngineRelay
 from tests.support.remote import RemoteProject, reached_through
 
-pytestmark = pytest.mark.slow
 
-
+@pytest.mark.quick
 def test_it_leads_to_a_recording_and_never_overwrites(project, tmp_path):
     (project.root / "replay.toml").unlink()
     project.write("agent.py", "print('hello')")

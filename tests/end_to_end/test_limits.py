@@ -9,8 +9,6 @@ from replay_runner.trace.events import Http
 from replay_runner.trace.store import Store
 from tests.support.project import lowered
 
-pytestmark = pytest.mark.slow
-
 MB = 1 << 20
 
 

@@ -12,6 +12,7 @@ def counting(server, path):
     server.routes[path] = lambda _: {"n": next(numbers)}
 
 
+@pytest.mark.quick
 def test_one_changed_word_is_one_divergence(project, backend, server):
     project.record_python("""
         SYSTEM = "You are a careful support agent."

@@ -6,8 +6,6 @@ import pytest
 
 from tests.support import mcp
 
-pytestmark = pytest.mark.slow
-
 SDKS = [(1, "handshake"), (2, "handshake"), (2, "discover")]
 
 

@@ -22,6 +22,7 @@ def record(project):
     return record
 
 
+@pytest.mark.quick
 def test_stray_output_is_passed_through_kept_and_flagged(project, record):
     said = record("""
         client = Client("--banner")

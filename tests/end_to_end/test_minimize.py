@@ -10,8 +10,6 @@ from replay_runner.workflows import demo
 from replay_runner.workflows.demo.services import Services
 from tests.support import providers
 
-pytestmark = pytest.mark.slow
-
 
 def minimize(project, *flags, status=0):
     flags = "--json", "--backend", project.backend, "--id", "small", *flags
@@ -44,6 +42,7 @@ def record_demo(project):
         services.stop()
 
 
+@pytest.mark.quick
 def test_the_double_refund(project, backend):
     project.write("notes/private.txt", "nothing to do with refunds")
     record_demo(project)

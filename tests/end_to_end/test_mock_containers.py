@@ -10,8 +10,6 @@ from pytest_docker.plugin import get_docker_services
 from tests.support import images, machine, mcp
 from tests.support.mocks import recording_project
 
-pytestmark = pytest.mark.slow
-
 EXPECTED = ["49", "progress: 1.0 2.0", "asked: Close ann?", "accept: closed ann", "No refunds."]
 
 

@@ -63,6 +63,7 @@ def shop_client(url):
     return httpx.Client(base_url=url, headers={"x-account": "ann"}, trust_env=False)
 
 
+@pytest.mark.quick
 def test_the_openai_sdk(recorded):
     with (
         http_mock(recorded, "api", "--server", "api.openai.com") as url,

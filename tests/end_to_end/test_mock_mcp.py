@@ -11,8 +11,6 @@ from tests.support import mcp
 from tests.support.mocks import STATELESS_META, assert_valid, http_mock, recording_project, request
 from tests.support.project import BIN
 
-pytestmark = pytest.mark.slow
-
 # By trace id: the SDK's major version, the client's style, and the transport.
 RECORDINGS = {
     "old": (1, "handshake", "sse"),

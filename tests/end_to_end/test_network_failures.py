@@ -6,8 +6,6 @@ import pytest
 from tests.support.project import BIN
 from tests.support.wire import answer, exchanges, read_head, reproduce, tcp_server
 
-pytestmark = pytest.mark.slow
-
 
 def outcomes(project):
     return [event["outcome"] for event in project.events("connection")]

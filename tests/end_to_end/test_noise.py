@@ -5,8 +5,6 @@ import tomllib
 
 import pytest
 
-pytestmark = pytest.mark.slow
-
 NOISY = """
     import ssl
     noise = lambda size: ssl.RAND_bytes(size).hex()  # a source that is not pinned
@@ -39,6 +37,7 @@ def test_calibrate_proposes_rules_that_hide_the_noise_and_nothing_else(project, 
     assert [divergence["path"] for divergence in project.diverges()] == ["note", "ticket", "stdout"]
 
 
+@pytest.mark.quick
 def test_calibrate_proposes_nothing_for_a_steady_difference(project):
     outside = project.write("../outside.txt", "before")
     project.write("replay.toml", f'[sandbox]\nmounts = ["{outside}"]')

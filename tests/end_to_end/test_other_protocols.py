@@ -7,8 +7,6 @@ import pytest
 
 from tests.support.wire import tcp_server
 
-pytestmark = pytest.mark.slow
-
 
 @pytest.mark.parametrize(
     ("rest", "cause"),

@@ -9,8 +9,6 @@ import pytest
 from tests.support.own_network import bare_then_recorded, connections, python_both_ways
 from tests.support.wire import addresses, answer, exchanges, read_head, reproduce, tcp_server
 
-pytestmark = pytest.mark.slow
-
 
 def unix_server(path, talk):
     return tcp_server(talk, str(path), socket.AF_UNIX)

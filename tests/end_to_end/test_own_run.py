@@ -43,6 +43,7 @@ def paths(server):
     return [seen.path for seen in server.requests]
 
 
+@pytest.mark.quick
 def test_writes_outside_the_project_land_and_a_replay_makes_them_privately(
     project, backend, world, home, scratch, tmp_path
 ):

@@ -15,8 +15,6 @@ from tests.support.own_network import bare_then_recorded, connections, python_bo
 from tests.support.project import AGENTS
 from tests.support.wire import addresses, exchanges, reproduce, tcp_server
 
-pytestmark = pytest.mark.slow
-
 needs_node = pytest.mark.skipif(not shutil.which("node"), reason="Node is not installed")
 
 

@@ -3,6 +3,8 @@
 import json
 import sqlite3
 
+import pytest
+
 from tests.support import gateway
 from tests.support.stored import leaks, stored_bytes
 
@@ -55,6 +57,7 @@ def test_a_redacted_run_replays_and_a_change_still_shows(project, server):
     assert project.replay()["verdict"] == "identical"
 
 
+@pytest.mark.quick
 def test_a_gateway_redacts_too_and_gc_leaves_its_open_episode(project, server):
     project.write("replay.toml", '[redact]\npersonal = ["email", "phone"]\n[retention]\ndays = 0')
     server.default = lambda request: {"phone": PHONE}

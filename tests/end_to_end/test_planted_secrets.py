@@ -90,4 +90,4 @@ def test_no_planted_secret_is_stored_or_exported_and_the_run_replays(
     hidden += [form for value in hidden for form in in_base64(value) if len(form) >= 10]
     assert not leaks(stored_bytes(project.store), hidden), plan
     assert_nowhere(project, hidden, project.replay())
-    assert not leaks(exports(project, tmp_path / "exports"), hidden)
+    assert not leaks(exports(project, tmp_path / "exports", flags=["--with-git-ids"]), hidden)

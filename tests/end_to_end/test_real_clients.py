@@ -4,8 +4,6 @@ import pytest
 
 from tests.support import clients, corpus, providers
 
-pytestmark = pytest.mark.slow
-
 CLIENTS = [clients.OPENAI, clients.ANTHROPIC, clients.LANGGRAPH, clients.CURL, clients.LLM]
 MODELS = {"openai": "gpt-4o-mini", "anthropic": "claude-haiku-4-5"}
 URLS = {

@@ -10,14 +10,12 @@ from pathlib import Path
 
 import docker
 import pytest
-from tests.support.proxy import eventually
 
 from tests.support import machine
 from tests.support.engine_relay import EngineRelay
+from tests.support.gateway import eventually
 from tests.support.project import Project
 from tests.support.remote import RemoteProject, reached_through, unseen
-
-pytestmark = pytest.mark.slow
 
 REPOSITORY = Path(__file__).parents[2]
 AGENT = """

@@ -19,8 +19,6 @@ from tests.support.gateway import TOKEN, eventually, exchanges, run, running, st
 from tests.support.project import Project, lowered
 from tests.support.server import Server
 
-pytestmark = pytest.mark.slow
-
 USERS = 20
 CUSTOMER = str(uuid.UUID(int=0x1234_5678_9ABC_DEF0_1357_9BDF_2468_ACE0, version=4))
 SECRET = "c0unter-Secret-9174"

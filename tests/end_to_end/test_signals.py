@@ -135,7 +135,6 @@ def test_a_loop_is_interrupted_in_the_same_round(project):
     assert project.stdout_of(project.replay()["replay_id"]) == "0\n1\n2\n3\n"
 
 
-@pytest.mark.slow
 def test_a_handler_may_take_its_time(project):
     script = "trap 'sleep 12; echo saved; exit 5' TERM; echo ready; while :; do sleep 1; done"
     with started(project, *RECORD, "sh", "-c", script) as runner:

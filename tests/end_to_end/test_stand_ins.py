@@ -51,6 +51,7 @@ def reproduces(project, server, secrets):
     return reports[0]
 
 
+@pytest.mark.quick
 def test_a_check_of_a_keys_form_passes(project, server, backend):
     """Hard case 52."""
     keys = {

@@ -14,6 +14,7 @@ def stored(project):
     shutil.copytree(FIXTURES / "format-1", project.store / "traces/format-1")
 
 
+@pytest.mark.quick
 def test_format_1_opens_whole(project, stored):
     project.cli("verify", "format-1")
     trace = project.show("format-1")
@@ -30,6 +31,7 @@ def test_format_1_replays_with_its_entropy(project, stored):
     assert project.replay(id="format-1")["verdict"] == "identical"
 
 
+@pytest.mark.quick
 def test_format_1_can_be_erased_from(project, stored):
     """Its chain, and the pack that it was written with, are older than `replay erase`."""
     before = project.show("format-1")

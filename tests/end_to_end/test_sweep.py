@@ -7,13 +7,9 @@ import signal
 from pathlib import Path
 from xml.etree import ElementTree
 
-import pytest
-
 from replay_runner.trace.store import Store
 from tests.support import machine
 from tests.support.sweeps import copy_trace, multiply, statuses, sweep, wait_until
-
-pytestmark = pytest.mark.slow
 
 SHOP = """
 import sys

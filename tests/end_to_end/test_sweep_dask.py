@@ -6,12 +6,8 @@ import signal
 import subprocess
 from collections import Counter
 
-import pytest
-
 from tests.support.project import BIN
 from tests.support.sweeps import multiply, statuses, sweep, wait_until
-
-pytestmark = pytest.mark.slow
 
 _LOOPBACK = "--host", "127.0.0.1", "--no-dashboard"
 

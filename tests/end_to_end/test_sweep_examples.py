@@ -4,10 +4,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-import pytest
 import yaml
-
-pytestmark = pytest.mark.slow
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 

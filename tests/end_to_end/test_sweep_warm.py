@@ -6,8 +6,6 @@ from replay_runner.trace.store import Store
 from tests.support.project import apart
 from tests.support.sweeps import copy_trace, multiply, sweep
 
-pytestmark = pytest.mark.slow
-
 
 def with_library(project, source, **more_modules):
     for name, text in {"__init__": source, **more_modules}.items():
@@ -55,6 +53,7 @@ unflushed.write("written as the interpreter exits")
 """
 
 
+@pytest.mark.quick
 def test_nothing_leaks_from_one_trace_to_the_next(project, backend):
     with_library(project, "state = []")
     project.write("kept.txt", "clean")

@@ -65,6 +65,7 @@ def reproduces(project):
     return project.replay()["verdict"] != "diverged"
 
 
+@pytest.mark.quick
 def test_the_user_says_no(project, backend, server):
     write_agent(project, ASKS)
     shown = as_bare(project, lambda terminal: terminal.answer(r"50\? ", "nx\x7fo\r"))

@@ -44,6 +44,8 @@ def build_chance(project, *flags):
 
 def test_a_tests_duration_and_a_commits_hash_come_back(project, backend):
     project.write("test_it.py", "def test_it():\n    assert sum(range(10**6))\n")
+    # The other tests' workers compile the plugins again, and that too changes the readings.
+    project.env["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
     # A first run compiles installed modules, and so reads the clock more often than its replay.
     project.cli("-q", "-p", "no:cacheprovider", program="pytest")
     printed = record_script(project, """
@@ -251,7 +253,6 @@ def test_nodes_chance_repeats(project):
 
 @on_x86
 @needs_go
-@pytest.mark.slow
 @pytest.mark.parametrize("uses_libc", ["0", "1"])
 def test_gos_clock_and_chance_repeat(project, tmp_path, uses_libc):
     project.write("main.go", """

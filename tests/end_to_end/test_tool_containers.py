@@ -8,8 +8,6 @@ import pytest
 from tests.support import images, machine, mcp
 from tests.support.project import lowered
 
-pytestmark = pytest.mark.slow
-
 AGENT = "redis-cli -p $PORT get stock; redis-cli -p $PORT decr stock; curl -s $URL/done"
 CONTAINER = """
     [[tools.containers]]

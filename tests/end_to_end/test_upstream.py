@@ -15,8 +15,6 @@ import pytest
 
 from tests.support.wire import addresses, answer, exchanges, read_head, reproduce, tcp_server, whole
 
-pytestmark = pytest.mark.slow
-
 PASSWORD = "pr0xy-Pa55@word-7Hq2"
 
 

@@ -103,7 +103,6 @@ def test_an_exported_test_passes_in_a_fresh_clone_with_an_empty_home(recorded, t
     assert status == 1 and "DIVERGED" in output
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["command", "git", "http"])
 def test_minimize_keeps_a_step_and_the_outside_file_that_it_needs(recorded, kind):
     step = step_of(recorded, kind)
@@ -114,7 +113,6 @@ def test_minimize_keeps_a_step_and_the_outside_file_that_it_needs(recorded, kind
     assert recorded.replay(id="small")["divergences"] == []
 
 
-@pytest.mark.slow
 def test_bisect_replays_with_the_outside_files_and_without_unread_ignored_ones(recorded):
     commit(recorded, "Add a note", note="")
     culprit = commit(recorded, "Greet less", words='GREETING = "hi"')

@@ -41,6 +41,7 @@ def echo_socket(project, tls=None):
 
 
 @pytest.mark.parametrize("scheme", ["ws", "wss"])
+@pytest.mark.quick
 def test_a_websocket_session_is_reproduced(project, server, scheme):
     with echo_socket(project, server.tls("localhost") if scheme == "wss" else None):
         recording = project.record_python(CHAT)

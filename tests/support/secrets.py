@@ -42,13 +42,20 @@ def unpacked(folder):
     return stored_bytes(folder)
 
 
-def exports(project, folder, may_fail=("playwright", "mooncake")):
+def exports(project, folder, may_fail=("playwright", "mooncake"), flags=()):
     """Exports the trace `run` in every format. Some have nothing to say of some runs."""
     folder.mkdir()
     for name in (row.name for row in FORMATS):
         status = None if name in may_fail else 0
         project.cli(
-            "export", "run", "--format", name, "-o", folder / f"test_{name}.py", status=status
+            "export",
+            "run",
+            "--format",
+            name,
+            "-o",
+            folder / f"test_{name}.py",
+            *flags,
+            status=status,
         )
     return unpacked(folder)
 
