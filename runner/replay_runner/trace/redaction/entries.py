@@ -78,7 +78,7 @@ def clean_entry(redactor: Redactor, entry: Entry, since: int = 0) -> Entry:
 
 def redact_entry(redactor: Redactor, entry: Entry) -> Entry:
     """Redacts an entry's texts. Each body must have been through the redactor by itself."""
-    redactor.scan_for_shapes(_all_texts(entry).replace(b"\0", b"\n"))
+    redactor.scan_fields(_all_texts(entry).split(b"\0"))
     if isinstance(entry, Http) and entry.messages:
         messages = list(entry.messages)
         for sender in ("agent", "server"):

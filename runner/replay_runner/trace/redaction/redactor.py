@@ -90,7 +90,23 @@ class Redactor(Learner):
             data, self._scanned = data[self._already_scanned(data) :], data
         self.scan_for_shapes(data, text)
 
+    def scan_fields(self, fields: Sequence[bytes]) -> None:
+        """Scans separate texts, such as headers or arguments. They are no rows of one table."""
+        self._scan_lines(b"\n".join(fields), "unknown")
+        for field in fields:
+            if b"\n" in field or b"\\" in field or b"</tr>" in field:
+                self._scan_tables(field, "unknown")
+
     def scan_for_shapes(self, data: bytes, text: labelled.Text = "unknown") -> None:
+        self._scan_lines(data, text)
+        self._scan_tables(data, text)
+
+    def _scan_tables(self, data: bytes, text: labelled.Text) -> None:
+        for name, value in columns.find(data, text):
+            if not self.is_kept_name(name):
+                self.learn_under(name, value)
+
+    def _scan_lines(self, data: bytes, text: labelled.Text) -> None:
         if self.on_text:
             self.on_text(data)
         self._pseudonyms.scan(data)
@@ -109,9 +125,6 @@ class Redactor(Learner):
             if not self.is_kept_name(field.name):
                 self._learn_field(field)
         for name, value in nearby.find(data, text):
-            if not self.is_kept_name(name):
-                self.learn_under(name, value)
-        for name, value in columns.find(data, text):
             if not self.is_kept_name(name):
                 self.learn_under(name, value)
         self.learn_stored(secret_stores.find(data))

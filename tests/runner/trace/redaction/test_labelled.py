@@ -8,7 +8,9 @@ import re
 import pytest
 
 from replay_runner.base.config import RedactSettings
+from replay_runner.trace.events import Command
 from replay_runner.trace.redaction import columns
+from replay_runner.trace.redaction.entries import redact_entry
 from replay_runner.trace.redaction.project_words import ProjectWords
 from replay_runner.trace.redaction.redactor import Redactor
 from replay_runner.trace.redaction.stand_ins import StandIns, shapes_in
@@ -141,6 +143,22 @@ def test_the_values_of_a_column_with_a_telling_heading(table, depth):
 def test_where_it_may_be_no_table_only_a_made_up_value_goes(table):
     assert "Maple" not in redactor().text(table.replace("@@", "MapleRock77!"))
     assert "swordfish" in redactor().text(table.replace("@@", "swordfish"))
+
+
+@pytest.mark.parametrize("name", ["x-api-key", "password", "--password"])
+def test_the_headers_or_arguments_after_a_telling_name_are_no_column(name):
+    later = ("Host", "localhost:35931", "X-Request", "Build77Run42x", "/tmp/replay-w09cz6ht/tmp")
+    command = Command(step=1, at=0, arguments=("send", name, "$KEY", *later))
+    assert redact_entry(redactor(), command).arguments[3:] == later
+
+
+def test_a_table_in_one_argument_is_searched():
+    command = Command(step=1, at=0, arguments=("printf", "user,password\nann,swordfish\n"))
+    assert "swordfish" not in redact_entry(redactor(), command).arguments[1]
+
+
+def test_a_host_and_its_port_are_no_made_up_value():
+    assert redactor().text(listing := "api_key\nlocalhost:35931\n") == listing
 
 
 def test_no_text_makes_the_search_fail():
