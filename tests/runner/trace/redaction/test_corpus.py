@@ -7,6 +7,8 @@ import pytest
 from replay_mocks.matching.differences import leaves
 from replay_mocks.matching.fields import body_fields, header_fields, path_text
 from replay_runner.base.config import RedactSettings
+from replay_runner.trace.events import Http
+from replay_runner.trace.redaction.entries import redact_entry
 from replay_runner.trace.redaction.exchanges import redact_request, redact_response
 from replay_runner.trace.redaction.redactor import Redactor
 from tests.support import corpus
@@ -44,9 +46,11 @@ def test_a_cassette_keeps_every_ordinary_field(name):
     redactor = Redactor(b"salt", RedactSettings())
     for exchange in corpus.exchanges(name):
         request, response = exchange.request, exchange.response
-        assert not lost(fields(request), fields(redact_request(redactor, request)))
-        redacted = redact_response(redactor, response, response.pieces())
-        assert not lost(fields(response), fields(redacted))
+        asked = redact_request(redactor, request)
+        answered = redact_response(redactor, response, response.pieces())
+        stored = redact_entry(redactor, Http(step=1, at=0, request=asked, response=answered))
+        assert not lost(fields(request), fields(stored.request))
+        assert not lost(fields(response), fields(stored.response))
         for data in (message.body.read() for message in exchange.messages):
             assert not lost(body_fields(data), body_fields(redactor.data(data)))
 
