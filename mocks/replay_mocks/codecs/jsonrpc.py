@@ -198,3 +198,8 @@ def whole_messages(pieces: list[tuple[bytes, float]]) -> list[tuple[bytes, float
 
 def error(request_id: Any, code: int, text: str) -> Message:
     return {"jsonrpc": "2.0", "id": request_id, "error": {"code": code, "message": text}}
+
+
+def functions_called(body: bytes) -> list[tuple[Any, Any]]:
+    """Returns the method and the tool that each message in a request names."""
+    return [(message.get("method"), params(message).get("name")) for message in in_body(body)]

@@ -15,7 +15,6 @@ from typing import Any
 
 from replay_mocks.codecs import jsonrpc
 from replay_mocks.exchange import Exchange, Headers, SocketMessage, without_headers
-from replay_mocks.hooks import hook_of
 from replay_mocks.matching.comparer import Comparer, Comparison
 from replay_mocks.matching.differences import Difference, distance, leaves
 from replay_mocks.matching.fields import (
@@ -26,6 +25,7 @@ from replay_mocks.matching.fields import (
     split_url,
 )
 from replay_mocks.matching.unused_index import UnusedIndex
+from replay_mocks.protocols import protocol_of
 
 _LOOKAHEAD = 8
 _LARGE_BODY = 16384
@@ -325,11 +325,7 @@ def _remoteness(recorded: _Place, asked: _Place) -> tuple[bool, int, bool]:
 
 
 def _called(exchange: Exchange) -> object:
-    """Returns the functions called by JSON-RPC or a hook, where one URL serves many."""
-    if hook := hook_of(exchange):
-        return hook.name
-    messages = jsonrpc.in_body(exchange.request.body.read()) if exchange.request.body.size else []
-    return [(message.get("method"), jsonrpc.params(message).get("name")) for message in messages]
+    return protocol_of(exchange).called(exchange)
 
 
 def _is_other_item(recorded: _Place, asked: _Place) -> bool:

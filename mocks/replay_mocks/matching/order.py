@@ -4,14 +4,14 @@ from bisect import insort
 from collections.abc import Iterator, Sequence
 
 from replay_mocks.exchange import Exchange
-from replay_mocks.mcp.stdio import is_launch
+from replay_mocks.protocols import server_launched_by
 
 
 def _phases(exchange: Exchange) -> Iterator[tuple[float, str]]:
     yield exchange.at, "asked"
     if response := exchange.response:
         yield response.at, "answered"
-        if is_launch(exchange):  # a banner shares one pipe with the replies, and keeps its place
+        if server_launched_by(exchange):  # a banner shares one pipe with the replies
             yield from ((at, f"chunk {n}") for n, (_, at) in enumerate(response.pieces()))
     if exchange.ending in ("complete", "dropped"):
         yield exchange.finished_at, "ended"

@@ -34,10 +34,6 @@ def is_stdio(exchange: Exchange) -> bool:
     return exchange.request.method == METHOD
 
 
-def is_launch(exchange: Exchange) -> bool:
-    return is_stdio(exchange) and exchange.request.url.split("/", 3)[3:] == [LAUNCH[1:]]
-
-
 def target_of(line: bytes) -> str:
     messages = jsonrpc.in_body(line)
     if len(messages) != 1:

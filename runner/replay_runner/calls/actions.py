@@ -9,10 +9,11 @@ from typing import Any
 from replay_mocks import hooks
 from replay_mocks.matching.fields import host_and_path
 from replay_mocks.mcp import calls as mcp
+from replay_mocks.protocols import is_http
 from replay_runner.calls.call import http_call
 from replay_runner.calls.effects import was_refused
 from replay_runner.calls.ownership import Ownership
-from replay_runner.calls.tool_runs import ToolRun, is_on_the_wire, model_calls, tool_runs
+from replay_runner.calls.tool_runs import ToolRun, model_calls, tool_runs
 from replay_runner.trace.events import Http
 from replay_runner.trace.reader import Trace
 
@@ -71,7 +72,7 @@ class Actions:
         self.exchanges = self.ownership.exchanges
         self._model_calls = model_calls(self.exchanges)
         self._tools = tool_runs(self.exchanges, self._model_calls)
-        self.requests = list(filter(is_on_the_wire, self.exchanges))
+        self.requests = list(filter(is_http, self.exchanges))
 
     def source_of(self, name: str) -> str:
         """Returns the source in which the trace saw this tool most directly, or ""."""

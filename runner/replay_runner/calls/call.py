@@ -9,9 +9,9 @@ from urllib.parse import urlsplit
 
 from replay_mocks.codecs import jsonrpc
 from replay_mocks.exchange import Exchange, header
-from replay_mocks.hooks import Hook, hook_of
 from replay_mocks.mcp import calls as mcp
-from replay_mocks.mcp import stdio
+from replay_mocks.protocols import protocol_of
+from replay_mocks.protocols.base import Operation
 from replay_runner.calls import effects, identity
 from replay_runner.calls.effects import Effect
 from replay_runner.calls.identity import Identity
@@ -59,7 +59,7 @@ class Call:
 
 
 def _label(exchange: Exchange) -> str:
-    return f"{exchange.request.method} {exchange.request.url}"
+    return protocol_of(exchange).subject(exchange)
 
 
 def _by_its_bytes(exchange: Exchange) -> Identity:
@@ -67,7 +67,7 @@ def _by_its_bytes(exchange: Exchange) -> Identity:
 
 
 def http_call(exchange: Exchange, declared_reads: Sequence[str] = ()) -> Call:
-    """Reads an exchange that is neither MCP nor a hook's."""
+    """Reads an HTTP exchange that carries no MCP."""
     request, label = exchange.request, _label(exchange)
     if is_model_call(request):
         return Call("model", label, effects.MODEL_CALL, partial(_by_its_bytes, exchange))
@@ -76,13 +76,12 @@ def http_call(exchange: Exchange, declared_reads: Sequence[str] = ()) -> Call:
     return Call(kind, label, effect, partial(identity.of_request, request))
 
 
-def _hook_call(hook: Hook) -> Call:
-    label = f"{hook.kind} {hook.name}"
-    identify = partial(identity.of_value, [label, hook.fields.get("arguments")])
-    if hook.kind == "tool":
-        return Call("tool", label, effects.HOOKED_TOOL, identify, hook.name)
-    kind: Kind = "approval" if hook.kind == "approval" else "other"
-    return Call(kind, label, effects.PROTOCOL_MESSAGE, identify)
+def _protocol_call(exchange: Exchange, operation: Operation) -> Call:
+    identify = partial(_by_its_bytes, exchange)
+    if operation.arguments is not None:
+        identify = partial(identity.of_value, operation.arguments)
+    effect = Effect(operation.effect, operation.evidence)
+    return Call(operation.kind, _label(exchange), effect, identify, operation.tool)
 
 
 def _hosted_calls(exchange: Exchange) -> Iterator[Call]:
@@ -128,13 +127,10 @@ class Calls:
         return [*found, *_hosted_calls(exchange)] if found[0].kind == "model" else found
 
     def _sent_in(self, exchange: Exchange) -> list[Call]:
-        if hook := hook_of(exchange):
-            return [_hook_call(hook)]
         if messages := mcp.calls_made_by(exchange, self._streams):
             return list(map(self._mcp_call, messages))
-        if stdio.is_stdio(exchange) or mcp.has_mcp_headers(exchange):
-            identify = partial(_by_its_bytes, exchange)
-            return [Call("other", _label(exchange), effects.PROTOCOL_MESSAGE, identify)]
+        if operation := protocol_of(exchange).operation(exchange):
+            return [_protocol_call(exchange, operation)]
         return [http_call(exchange, self._declared_reads)]
 
     def _mcp_call(self, sent: mcp.Call) -> Call:

@@ -30,7 +30,6 @@ class Effect(NamedTuple):
 
 
 MODEL_CALL = Effect("read", "it is a model call")
-HOOKED_TOOL = Effect("unknown", "a hooked function may do anything")
 HOSTED_TOOL = Effect("unknown", "the model's provider ran it on a server of its own choosing")
 PROTOCOL_MESSAGE = Effect("read", "it calls no tool")
 

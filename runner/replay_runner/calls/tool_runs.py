@@ -7,7 +7,6 @@ from typing import Any, Literal
 from replay_mocks import hooks
 from replay_mocks.exchange import Exchange
 from replay_mocks.mcp.calls import calls_in
-from replay_mocks.mcp.stdio import is_stdio
 from replay_runner.calls.providers.decode import decode
 from replay_runner.calls.providers.joining import join
 from replay_runner.calls.providers.shape import ModelCall
@@ -34,11 +33,6 @@ class ToolRun:
 def model_calls(exchanges: Sequence[Http]) -> ModelCalls:
     """Returns the model calls that the agent made, and not those made to an agent that is a server."""
     return [(made, call) for made in exchanges if not made.inbound and (call := decode(made))]
-
-
-def is_on_the_wire(exchange: Exchange) -> bool:
-    """Whether an exchange is real HTTP. MCP over stdio and hook events are exchanges only in a trace."""
-    return not (is_stdio(exchange) or exchange.request.url.startswith(hooks.PREFIX))
 
 
 def end_of(exchange: Exchange) -> float:

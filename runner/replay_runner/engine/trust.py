@@ -2,7 +2,7 @@
 
 import shlex
 
-from replay_mocks.mcp import stdio
+from replay_mocks.protocols import server_launched_by
 from replay_runner.base.errors import InputError
 from replay_runner.trace import arrival
 from replay_runner.trace.events import FileChange, Http
@@ -32,7 +32,7 @@ def _brings_code(trace: Trace) -> bool:
     """Whether a trace holds code to run. A trace with a `source` should not, but may be forged."""
     if not trace.run.source or any((trace.snapshot, trace.of_type(FileChange))):
         return True
-    return any(map(stdio.is_launch, trace.of_type(Http)))
+    return any(map(server_launched_by, trace.of_type(Http)))
 
 
 def is_awaited(trace: Trace) -> bool:

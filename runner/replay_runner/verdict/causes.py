@@ -4,10 +4,9 @@ import json
 from typing import Any
 
 from replay_mocks.exchange import Exchange
-from replay_mocks.hooks import hook_of
 from replay_mocks.matching.differences import ABSENT, Difference
 from replay_mocks.matching.fields import path_text
-from replay_mocks.mcp.stdio import is_launch
+from replay_mocks.protocols import protocol_of
 from replay_runner.calls.providers.decode import HISTORY_KEYS, is_model_call
 from replay_runner.calls.providers.fields import describe_field
 
@@ -30,10 +29,7 @@ def _is_cut_short(old: Any, new: Any) -> bool:
 
 class Causes:
     def __init__(self, recorded: Exchange, replayed: Exchange) -> None:
-        hook = hook_of(recorded)
-        self._other_cause = "server command changed" if is_launch(recorded) else ""
-        if hook and hook.kind != "tool":
-            self._other_cause = f"{hook.kind.replace('_', ' ')} changed"
+        self._other_cause = protocol_of(recorded).cause_of_change(recorded)
         is_call = is_model_call(recorded.request) and is_model_call(replayed.request)
         self._bodies = [json.loads(e.request.body.read()) for e in (recorded, replayed) if is_call]
 

@@ -4,13 +4,12 @@ from bisect import bisect_left
 from itertools import accumulate, zip_longest
 
 from replay_mocks.exchange import Exchange, header
-from replay_mocks.hooks import hook_of
 from replay_mocks.matching.comparer import Comparer, Comparison
 from replay_mocks.matching.differences import ABSENT, Difference, leaves
 from replay_mocks.matching.fields import body_fields, path_text, request_fields
 from replay_mocks.matching.matcher import Match, Matcher
 from replay_mocks.matching.rules import download_remedy
-from replay_mocks.mcp.stdio import is_launch
+from replay_mocks.protocols import is_http, protocol_of, server_launched_by
 from replay_runner.calls.ownership import Ownership
 from replay_runner.trace.events import EXHAUSTED, Http
 from replay_runner.verdict import base_urls, conversation, effects
@@ -27,9 +26,7 @@ _UNSEEN_TRAFFIC = (
 
 
 def subject(exchange: Exchange) -> str:
-    if hook := hook_of(exchange):
-        return f"{hook.kind} {hook.name}".strip()
-    return f"{exchange.request.method} {exchange.request.url}"
+    return protocol_of(exchange).subject(exchange)
 
 
 def _place(recorded: Exchange, replayed: Exchange) -> Place:
@@ -58,7 +55,7 @@ class ExchangeComparer:
         counted = []
         for exchange in exchanges:
             if reason := self._comparer.rules.reason_to_skip(exchange.request.url):
-                if hook_of(exchange):
+                if not is_http(exchange):
                     continue  # run metadata: no difference to list
                 side = {"replayed" if in_replay else "recorded": subject(exchange)}
                 self._findings.tolerated.append(
@@ -157,7 +154,7 @@ class ExchangeComparer:
                 reached = times[min(len(replayed.response.chunks), len(times) - 1)]
             if (
                 recorded.messages
-                or is_launch(recorded)
+                or server_launched_by(recorded)
                 or recorded.finished_at - reached < _CLEARLY_LONGER
             ):
                 return

@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections.abc import Callable
 from itertools import accumulate
 
-from replay_mocks.hooks import hook_of
+from replay_mocks.protocols import protocol_of
 from replay_runner.trace.events import Http
 from replay_runner.trace.outcome import outcome
 from replay_runner.trace.reader import Trace
@@ -23,10 +23,7 @@ def _steps_of_lines(trace: Trace) -> Callable[[int], int | None]:
 def _went_wrong(trace: Trace) -> bool:
     last = trace.of_type(Http)[-1:]
     return bool(trace.facts("failure")) or any(
-        e.ending == "dropped"
-        or not e.response
-        or e.response.status >= 400
-        or ((hook := hook_of(e)) and "error" in hook.outcome)
+        e.ending == "dropped" or not e.response or protocol_of(e).has_failed(e, e.response)
         for e in last
     )
 

@@ -1,7 +1,7 @@
 """What the verdict says about mocked servers, hooked functions and approvals."""
 
 from replay_mocks import hooks
-from replay_mocks.mcp import stdio
+from replay_mocks.protocols import server_launched_by
 from replay_runner.trace.events import FileChange, Http
 from replay_runner.trace.reader import Trace
 from replay_runner.verdict.findings import Findings
@@ -27,7 +27,7 @@ def name_what_did_not_run(recorded: Trace, replayed: Trace, findings: Findings) 
     for fact in replayed.facts("container"):
         findings.not_compared.append(f"the answers from {fact.value}: a tool container gave them")
     exchanges = recorded.of_type(Http)
-    for name in sorted({e.request.url.split("/")[2] for e in exchanges if stdio.is_launch(e)}):
+    for name in sorted(set(map(server_launched_by, exchanges)) - {""}):
         findings.not_compared.append(
             f"the MCP server {name}, its code and its effects: it was mocked"
         )

@@ -5,7 +5,8 @@ from functools import cached_property
 from replay_mocks import hooks
 from replay_mocks.codecs import jsonrpc
 from replay_mocks.exchange import header
-from replay_mocks.mcp import calls, stdio
+from replay_mocks.mcp import calls
+from replay_mocks.protocols import protocol_of, server_launched_by
 from replay_runner.base.loose_json import mapping
 from replay_runner.calls.providers.decode import has_model_path
 from replay_runner.calls.providers.parts import error_text, result_text
@@ -40,7 +41,7 @@ class Annotations:
         self._sessions = trace.of_type(Http) if sessions is None else sessions
         # In a replay no server runs, so whatever happens there is the agent's doing.
         ran = self._sessions if trace.run.role == "recording" else []
-        self._servers = {e.origin.connection: _server(e) for e in ran if stdio.is_launch(e)}
+        self._servers = {e.origin.connection: name for e in ran if (name := server_launched_by(e))}
 
     @cached_property
     def _streamed_calls(self) -> dict[int, calls.Call] | None:
@@ -59,24 +60,15 @@ class Annotations:
         return next(iter(calls.calls_in([exchange])), None)
 
     def of(self, exchange: Http) -> Document:
-        found: Document = {}
         if call := self._call(exchange):
-            found = {"kind": "mcp", "mcp": _mcp(call)}
-        elif stdio.is_stdio(exchange):
-            method = "(launch)" if stdio.is_launch(exchange) else "(text)"
-            about = {"server": _server(exchange), "transport": "stdio", "method": method}
-            found = {"kind": "mcp", "mcp": about | hooks.document(exchange.request.body.read())}
+            found: Document = {"kind": "mcp", "mcp": _mcp(call)}
+        else:
+            found = protocol_of(exchange).describe(exchange)
         if stray := calls.stray_text(exchange):
             found["mcp"]["stray_output"] = stray
-        if hook := hooks.hook_of(exchange):
-            found = {"kind": hook.kind, "hook": hook.fields | hook.outcome}
         if exchange.origin.owner in self._servers:
             found["made_by"] = self._servers[exchange.origin.owner]
         return found
-
-
-def _server(exchange: Http) -> str:
-    return exchange.request.url.split("/")[2]
 
 
 def failure(part: Document) -> str:

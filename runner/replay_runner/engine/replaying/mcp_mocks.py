@@ -9,6 +9,7 @@ from replay_mocks.exchange import Body, Exchange, Response
 from replay_mocks.matching.comparer import Comparer
 from replay_mocks.mcp import calls, stdio
 from replay_mocks.mcp.live_ids import LiveIds
+from replay_mocks.protocols import server_launched_by
 from replay_runner.engine.answerer import Answerer
 from replay_runner.engine.replaying.response_writer import ResponseWriter
 
@@ -23,7 +24,7 @@ class McpMocks:
     ) -> None:
         self._answerer, self._response_writer, self._comparer = answerer, response_writer, comparer
         # As they were started. Their steps say only which was spoken to first.
-        launches = filter(stdio.is_launch, recorded)
+        launches = filter(server_launched_by, recorded)
         self._unlaunched = sorted(launches, key=lambda launch: launch.origin.connection)
         self.live_ids = LiveIds(recorded)
         self._recorded = recorded
@@ -52,7 +53,7 @@ class McpMocks:
         messages = jsonrpc.in_body(asked.request.body.read())
         requests = list(filter(jsonrpc.is_request, messages))
         if not requests:
-            return Response(status=202) if stdio.is_stdio(asked) else None
+            return None
         is_on_a_stream = asked.request.url in self.live_ids.endpoints.values()
         is_marked = stdio.is_stdio(asked) or calls.has_mcp_headers(asked)
         if not (is_on_a_stream or is_marked or any(map(stdio.is_mcp, messages))):

@@ -11,7 +11,7 @@ from replay_mocks.matching.comparer import Comparer
 from replay_mocks.matching.matcher import Matcher
 from replay_mocks.mcp.calls import is_session_stream
 from replay_mocks.mcp.live_ids import LiveIds
-from replay_mocks.mcp.stdio import is_launch, is_stdio
+from replay_mocks.protocols import protocol_of, server_launched_by
 from replay_runner.engine.answerer import Answerer, PendingExchange
 from replay_runner.engine.replaying.clock import ReplayClock
 from replay_runner.engine.replaying.process_ids import ProcessIds
@@ -51,7 +51,7 @@ class Playback:
 
     async def hold(self, pending: PendingExchange, recorded: Exchange) -> Exchange:
         """Keeps an early request until those before it have come. Returns what is to answer it."""
-        if is_launch(recorded):  # also during a hooked call, its banner comes before its replies
+        if server_launched_by(recorded):  # its banner precedes its replies, also in a hooked call
             self._clock.order.include(recorded)
         while True:
             pending.answered_from = recorded.step
@@ -128,7 +128,7 @@ class Playback:
             # What may be edited is never encoded.
             wire = answer.wire[sent:end] if is_encoded else decoded
             self._response_writer.chunks(pending, wire, decoded)
-            if is_stdio(recorded):
+            if protocol_of(recorded).has_whole_messages:
                 self._clock.passed(recorded.step, f"chunk {sent}")
             sent = end
 
@@ -136,7 +136,7 @@ class Playback:
         self, recorded: Exchange, pieces: list[tuple[bytes, float]], start: int
     ) -> int:
         """Returns the end of the chunks that came close together, with nothing between, to send as one."""
-        if self._clock.real_time or is_stdio(recorded):
+        if self._clock.real_time or protocol_of(recorded).has_whole_messages:
             return start + 1
         end = bisect_right(pieces, pieces[start][1] + _BURST, start, key=lambda piece: piece[1])
         return start + 1 if self._clock.order.blocker(pieces[end - 1][1], recorded.step) else end

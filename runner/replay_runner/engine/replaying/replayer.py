@@ -11,7 +11,7 @@ from replay_mocks.exchange import Ending, Exchange, Request, Response
 from replay_mocks.matching.comparer import Comparer
 from replay_mocks.matching.matcher import Match, Matcher
 from replay_mocks.matching.rules import download_remedy
-from replay_mocks.mcp.stdio import is_launch
+from replay_mocks.protocols import protocol_of, server_launched_by
 from replay_runner.base.config import ToolSettings
 from replay_runner.base.tasks import spawn
 from replay_runner.calls.ownership import Ownership
@@ -103,7 +103,7 @@ class Replayer(Answerer):
         )  # fmt: skip
         self._spoke_http = {exchange.address for exchange in recording.of_type(Http)}
         self._ends_early = bool(recording.exit and recording.exit.stopped_by == "end")
-        answered = (e for e in counted if e.ending == "complete" and not is_launch(e))
+        answered = (e for e in counted if e.ending == "complete" and not server_launched_by(e))
         self._last_finish = max((exchange.finished_at for exchange in answered), default=0)
         self._stalled: set[int] = set()
         self._open: set[int] = set()
@@ -309,7 +309,7 @@ class Replayer(Answerer):
         elif match.recorded:
             self._serving[pending] = spawn(self._serve(pending, match.recorded))
         else:
-            self._response_writer.at_once(pending, self._mcp.miss(asked) or _miss(request, match))
+            self._response_writer.at_once(pending, self._mcp.miss(asked) or _miss(asked, match))
 
     async def _serve(self, pending: PendingExchange, recorded: Exchange) -> None:
         self._mcp.live_ids.pair(recorded, self.request_of(pending))
@@ -351,9 +351,10 @@ def _route(request: Request) -> tuple[str, str]:
     return request.method, request.url.partition("?")[0]
 
 
-def _miss(request: Request, match: Match) -> Response:
-    what = f"{request.method} {request.url}"
+def _miss(asked: Exchange, match: Match) -> Response:
+    protocol = protocol_of(asked)
+    what = protocol.subject(asked)
     problem = f"{what} is not in the recording, and a replay sends nothing out"
     if match.times_asked:
         problem = f"the recorded answers to {what} are used up"
-    return answers.miss(f"Replay Runner: {problem}.", request.url)
+    return protocol.miss(asked.request, f"Replay Runner: {problem}.")

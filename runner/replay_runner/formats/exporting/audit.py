@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from replay_mocks import hooks
+from replay_mocks.protocols import is_http
 from replay_runner.calls.providers.audit import prompt_fields
 from replay_runner.calls.providers.shape import ModelCall
 from replay_runner.calls.tool_runs import (
     ModelCalls,
     ToolRun,
     end_of,
-    is_on_the_wire,
     model_calls,
     tool_runs,
 )
@@ -92,7 +92,7 @@ def _requests(exchanges: list[Http], calls: ModelCalls, supplied: _Row) -> Itera
             row |= {"model_output": call.text, "usage": call.usage and call.usage.model_dump()}
             row |= _transport(exchange, retries) | {"error": call.error or exchange.error or None}
             yield "prompt", exchange.at, row
-        elif is_on_the_wire(exchange):
+        elif is_http(exchange):
             kind = "inbound" if exchange.inbound else "request"
             yield kind, exchange.at, _transport(exchange, retries)
 

@@ -10,7 +10,7 @@ from typing import Any
 from urllib.parse import parse_qsl
 
 from replay_mocks.exchange import Body, Headers, Request, Response, header, without_headers
-from replay_runner.calls.tool_runs import is_on_the_wire
+from replay_mocks.protocols import is_http
 from replay_runner.formats.exporting.encoding import to_json
 from replay_runner.trace.events import Http
 from replay_runner.trace.reader import Trace
@@ -160,7 +160,7 @@ def write_exchanges(trace: Trace, exchanges: Iterable[Http], path: Path) -> None
 
 def write(trace: Trace, path: Path) -> Iterator[str]:
     exchanges = trace.of_type(Http)
-    on_the_wire = list(filter(is_on_the_wire, exchanges))
+    on_the_wire = list(filter(is_http, exchanges))
     write_exchanges(trace, on_the_wire, path)
     if left_out := len(exchanges) - len(on_the_wire):
         yield f"left out {count(left_out, 'step')} of MCP over stdio or hooks, which are not HTTP"

@@ -9,8 +9,9 @@ from typing import Any
 
 from replay_mocks import hooks
 from replay_mocks.mcp.calls import calls_in
+from replay_mocks.protocols import is_http
 from replay_runner.calls.providers.shape import ModelCall
-from replay_runner.calls.tool_runs import ToolRun, end_of, is_on_the_wire, model_calls, tool_runs
+from replay_runner.calls.tool_runs import ToolRun, end_of, model_calls, tool_runs
 from replay_runner.formats.exporting import genai
 from replay_runner.formats.exporting.encoding import to_json
 from replay_runner.trace.events import Command, Connection, Http
@@ -130,7 +131,7 @@ def _children(trace: Trace) -> Iterator[_Span]:
     calls = model_calls(exchanges)
     by_step = {exchange.step: call for exchange, call in calls}
     for exchange in exchanges:
-        if is_on_the_wire(exchange):
+        if is_http(exchange):
             yield _exchange(exchange, by_step.get(exchange.step))
     yield from map(_tool, tool_runs(exchanges, calls))
     for call in calls_in(exchanges):

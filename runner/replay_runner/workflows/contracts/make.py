@@ -11,7 +11,8 @@ from replay_mocks.codecs import jsonrpc
 from replay_mocks.exchange import Exchange
 from replay_mocks.matching.provenance import request_text
 from replay_mocks.mcp import calls as mcp
-from replay_mocks.mcp import protocol, stdio
+from replay_mocks.mcp import protocol
+from replay_mocks.protocols import is_http, server_launched_by
 from replay_runner.base.errors import InputError
 from replay_runner.base.loose_json import mapping
 from replay_runner.engine import trust
@@ -211,10 +212,10 @@ def _calls(trace: Trace, uses: Sequence[_Use], changes: Sequence[FileChange]) ->
 
 def _session(trace: Trace, calls: Sequence[mcp.Call], uses: Sequence[_Use]) -> Session:
     run, exchanges, first = trace.run, trace.of_type(Http), uses[0].rounds[0]
-    launches = [e for e in exchanges if stdio.is_launch(e) and e.address == first.session]
+    launches = [e for e in exchanges if server_launched_by(e) and e.address == first.session]
     owners = {launch.origin.connection for launch in launches}
     start = min(exchange.at for exchange in (*launches, calls[0].exchange))
-    own = [e for e in exchanges if e.origin.owner in owners and not stdio.is_stdio(e)]
+    own = [e for e in exchanges if e.origin.owner in owners and is_http(e)]
     changes = [
         change
         for change in trace.of_type(FileChange)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from replay_mocks.exchange import Body, Exchange, Headers, Request, Response, header
-from replay_mocks.mcp import stdio
+from replay_mocks.protocols import is_http
 from replay_mocks.server.overrides import McpRule, wraps_text
 from replay_runner.base.errors import InputError
 from replay_runner.calls.call import Call
@@ -66,7 +66,7 @@ def approval(is_granted: bool) -> Response:
 def rpc_reply(exchange: Exchange, call: Call, outcome: dict[str, Any]) -> Response:
     assert call.message
     data = _document({"jsonrpc": "2.0", "id": call.message["id"], **outcome})
-    if stdio.is_stdio(exchange):
+    if not is_http(exchange):
         return Response(status=200, body=Body(data + b"\n"))
     headers = exchange.response.headers if exchange.response else ()
     session = header(headers, "mcp-session-id")

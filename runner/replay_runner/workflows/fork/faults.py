@@ -6,7 +6,7 @@ from typing import Literal, get_args
 from replay_mocks import answers
 from replay_mocks.codecs import jsonrpc
 from replay_mocks.exchange import Body, Exchange, header
-from replay_mocks.mcp import stdio
+from replay_mocks.protocols import is_http, protocol_of
 from replay_runner.calls.call import Call
 from replay_runner.workflows.fork import edits
 
@@ -31,7 +31,7 @@ def _broken_json(exchange: Exchange) -> bytes | None:
     if not response:
         return None
     data, kind = response.body.read(), header(response.headers, "content-type")
-    if stdio.is_stdio(exchange) or "event-stream" in kind or "ndjson" in kind:
+    if protocol_of(exchange).has_whole_messages or "event-stream" in kind or "ndjson" in kind:
         found = _DOCUMENT.search(data)
         return data[: (found.start() + found.end()) // 2] + data[found.end() :] if found else None
     is_json = data.lstrip()[:1] in (b"{", b"[")
@@ -47,7 +47,7 @@ def applies(fault: Fault, exchange: Exchange, call: Call) -> bool:
         return _broken_json(exchange) is not None
     if fault == "cut" and not (exchange.response and exchange.response.body.size > 1):
         return False
-    return fault == "timeout" or not stdio.is_stdio(exchange)
+    return fault == "timeout" or is_http(exchange)
 
 
 def inject(fault: Fault, exchange: Exchange, call: Call) -> Exchange:

@@ -5,13 +5,13 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from replay_mocks import hooks
 from replay_mocks.codecs import jsonrpc, sse
 from replay_mocks.exchange import Exchange, Response, without_headers
 from replay_mocks.matching.fields import header_fields
 from replay_mocks.mcp import calls as mcp
-from replay_mocks.mcp import protocol, stdio
+from replay_mocks.mcp import protocol
 from replay_mocks.placeholders import PREFIX
+from replay_mocks.protocols import is_http
 from replay_mocks.server import revisions
 from replay_mocks.server.data import HttpCall, Interim, McpCall, MockData
 from replay_mocks.server.http_mock import without_caller
@@ -59,12 +59,7 @@ def mock_of(traces: Sequence[Trace], server: str | None, say: Callable[[str], No
 
 
 def _is_api_call(exchange: Exchange) -> bool:
-    return not (
-        stdio.is_stdio(exchange)
-        or mcp.has_mcp_headers(exchange)
-        or mcp.endpoint_of(exchange)
-        or exchange.request.url.startswith(hooks.PREFIX)
-    )
+    return is_http(exchange) and not (mcp.has_mcp_headers(exchange) or mcp.endpoint_of(exchange))
 
 
 def _choose(wanted: str | None, mcp_servers: list[str], apis: list[str]) -> str:

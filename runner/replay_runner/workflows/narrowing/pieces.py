@@ -7,7 +7,7 @@ from functools import cached_property
 from itertools import pairwise
 
 from replay_mocks import hooks
-from replay_mocks.mcp import stdio
+from replay_mocks.protocols import is_http, server_launched_by
 from replay_runner.calls.providers.decode import has_model_path
 from replay_runner.trace.events import Http
 
@@ -106,7 +106,11 @@ def result_of(exchange: Http) -> tuple[Piece, list[Piece]] | None:
     """The whole answer, and its largest pieces that may go. A protocol's own fields are none."""
     response = exchange.response
     is_whole = exchange.ending == "complete" and not (exchange.inbound or exchange.messages)
-    if not (response and is_whole) or has_model_path(exchange.request) or stdio.is_launch(exchange):
+    if (
+        not (response and is_whole)
+        or has_model_path(exchange.request)
+        or server_launched_by(exchange)
+    ):
         return None
     try:
         whole = Piece(response.body.read().decode())
@@ -115,6 +119,6 @@ def result_of(exchange: Http) -> tuple[Piece, list[Piece]] | None:
     payloads = [whole]
     if hook := hooks.hook_of(exchange):
         payloads = list(whole.find(".result")) if hook.kind == "tool" else []
-    elif '"jsonrpc"' in whole.text or stdio.is_stdio(exchange):
+    elif '"jsonrpc"' in whole.text or not is_http(exchange):
         payloads = list(_payloads(whole))
     return whole, [part for payload in payloads for part in payload.parts]
