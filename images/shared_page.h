@@ -16,6 +16,7 @@
 #define MOST_CHUNKS 32768
 #define CHUNK_READINGS 7
 #define MOST_QUIET_FOLDERS 64
+#define MOST_OBSERVED 32768
 #define SERIES_SLOTS (2 * MOST_CHUNKS)
 
 /* The flags of an empty getrandom(), by which a Go program asks to be treated as a static one. */
@@ -70,6 +71,22 @@ struct known_process {
     uint32_t origin;
 };
 
+/* Times are in milliseconds, and count from `start` on the run's wall clock. Traces store the head and
+ * the used part of each list as they are. */
+struct observations {
+    struct observations_head {
+        int64_t start;
+        uint32_t wait_count, reading_count, draw_count, unused; /* they go on counting when a list is full */
+    } head;
+    int32_t last_reading;
+    struct wait {
+        int32_t ended, length;
+        int32_t process; /* negative unless it was the main thread that waited */
+    } waits[MOST_OBSERVED];
+    int32_t readings[MOST_OBSERVED];
+    uint32_t draws[MOST_OBSERVED];
+};
+
 /* All deadlines are on the agent's monotonic clock, in nanoseconds. */
 struct shared_page {
     uint32_t clock_pinned, entropy_pinned;
@@ -92,4 +109,5 @@ struct shared_page {
     struct known_process processes[THREAD_SLOTS]; /* by process id */
     uint32_t first_chunks[SERIES_SLOTS];    /* a hash table of the recorded series */
     struct run_log recorded, own;
+    struct observations observations;
 };

@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "clocks.h"
+#include "observations.h"
 
 #define MAX_DEVICES 512
 #define MOST_PINNED_BYTES (32 << 20)
@@ -52,6 +53,7 @@ bool answer_draw(const struct seccomp_notif *call) {
         expand(key, done, piece, part);
         if (!write_memory(call->pid, address + done, piece, part)) return false;
     }
+    observe_draw(&page->observations, piece, size);
     answer_value(call->id, size);
     return true;
 }

@@ -7,6 +7,7 @@
 #include <time.h>
 
 #include "clocks.h"
+#include "observations.h"
 
 #define SET_THREAD_POINTER 0x1002 /* ARCH_SET_FS */
 #define LOG_FORMAT 1
@@ -64,6 +65,17 @@ static void report_log(void) {
     free(data);
 }
 
+static void report_observations(void) {
+    static struct observations copy;
+    const struct observations *seen = &page->observations;
+    struct observations_head head = seen->head;
+    char *next = mempcpy(&copy, &head, sizeof head);
+    next = mempcpy(next, seen->waits, at_most(head.wait_count, MOST_OBSERVED) * sizeof *seen->waits);
+    next = mempcpy(next, seen->readings, at_most(head.reading_count, MOST_OBSERVED) * sizeof *seen->readings);
+    next = mempcpy(next, seen->draws, at_most(head.draw_count, MOST_OBSERVED) * sizeof *seen->draws);
+    tell(&copy, next - (char *)&copy, "observations");
+}
+
 static void treat_as_static(struct caller *caller) {
     caller->is_static = true;
     if (is_logged(page, identity_of(caller)) || page->clock_pinned) divert_wall_clock(caller->id);
@@ -88,6 +100,7 @@ static struct timespec read_wall_clock(pid_t thread, clockid_t clock) {
     struct identity identity = identity_of(caller);
     struct reader reader = {identity, first_lineage(identity), WALL, &caller->cursor, &caller->view, 0};
     int64_t time = take_reading(page, reader, run_time(clock));
+    observe_reading(&page->observations, time);
     bool is_wanted = is_logged(page, identity) && ++caller->readings < MOST_DIVERTED_READINGS;
     if (!page->clock_pinned && !is_wanted && !caller->is_left_alone)
         stop_diverting(caller->id), caller->is_left_alone = true;
@@ -172,12 +185,13 @@ static void begin_run(void) {
     forget_callers();
     page->entropy_scheme = entropy_scheme, page->has_other_code = has_other_code;
     page->wall_mark.recorded.time = page->wall_mark.live.time = run_time(CLOCK_REALTIME);
+    page->observations.head.start = page->wall_mark.live.time / MILLISECOND;
     if (page->clock_pinned) load_log();
     free(recorded), recorded = NULL, recorded_size = 0;
 }
 
 static void end_run(void) {
-    report_log();
+    report_log(), report_observations();
     if (!is_watching) close_devices(); /* a recording's detached children may still read theirs */
 }
 

@@ -1,11 +1,13 @@
 /* The agent's clocks: the real ones, plus the offsets on the shared page, or the recorded readings. */
 #include <sys/time.h>
+#include <unistd.h>
 
 #include "preload.h"
 #include "readings.h"
 
 #define FOREVER_SECONDS 8000000000LL
 #define CLOCKS (CLOCK_BOOTTIME + 1)
+#define LEAST_OBSERVED_WAIT (90 * MILLISECOND)
 #define LEAST_SHARED_WAIT (200 * MILLISECOND)
 
 extern int Py_IsInitialized(void) __attribute__((weak, visibility("default")));
@@ -75,6 +77,9 @@ int64_t duration_until(clockid_t clock, const struct timespec *time) {
 void count_wait(int64_t duration, bool is_a_sleep) {
     if (duration <= 0) return;
     own_waits += duration;
+    if (duration >= LEAST_OBSERVED_WAIT && is_in_a_run())
+        observe_wait(&shared()->observations, real_time(CLOCK_REALTIME) + clock_offset(CLOCK_REALTIME), duration,
+                     descent.is_main ? getpid() : -getpid());
     /* Polls, other threads' timers and the agent's event loop tick for as long as anything takes. */
     if (duration >= LEAST_SHARED_WAIT && descent.is_main && (is_a_sleep || is_logged(shared(), own_identity)))
         __atomic_add_fetch(&shared()->all_waits, duration / MILLISECOND, __ATOMIC_SEQ_CST);
@@ -103,7 +108,9 @@ EXPORT int clock_gettime(clockid_t clock, struct timespec *time) {
     int result = read_real(clock, time);
     if (result || !is_in_a_run()) return result;
     int64_t now = nanoseconds(time) + clock_offset(clock);
-    *time = timespec_of(has_series(clock) ? reading_at(clock, now) : now);
+    if (has_series(clock)) now = reading_at(clock, now);
+    if (is_wall(clock)) observe_reading(&shared()->observations, now);
+    *time = timespec_of(now);
     return 0;
 }
 

@@ -60,6 +60,7 @@ void resume_draws(void) {
 void draw_entropy(void *buffer, size_t size) {
     struct stream *own = own_stream();
     expand(derive(own->key, DRAW, size, own->draws[size % SIZE_CLASSES]++), 0, buffer, size);
+    observe_draw(&shared()->observations, buffer, size);
 }
 
 /* Counted for the whole process, since Node and Tokio give the job to whichever thread is free. */

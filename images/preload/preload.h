@@ -7,6 +7,7 @@
 #include <time.h>
 #include <sys/types.h>
 
+#include "observations.h"
 #include "programs.h"
 
 #define EXPORT __attribute__((visibility("default")))

@@ -135,9 +135,12 @@ class Project:
 
     def replay(self, *flags, id="run", status=0):
         done = self.cli(
-            id, "--backend", self.backend, "--json", *flags, program="replay-run", status=status
+            id, "--backend", self.backend, "--json", *flags, program="replay-run", status=None
         )
-        return json.loads(done.stdout)
+        report = json.loads(done.stdout or "{}")
+        gist = {key: report.get(key) for key in ("error", "divergences", "tolerated")}
+        assert status in (None, done.returncode), f"{json.dumps(gist)[:3000]}\n{done.stderr}"
+        return report
 
     def diverges(self, *flags, id="run"):
         """Replays the working tree, and returns the divergences."""

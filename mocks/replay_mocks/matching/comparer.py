@@ -7,6 +7,7 @@ Invariants:
 """
 
 import re
+from bisect import bisect_left, insort
 from collections import ChainMap
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
@@ -21,6 +22,7 @@ from replay_mocks.matching.differences import Difference, descriptor_place, leav
 from replay_mocks.matching.doubts import Doubt
 from replay_mocks.matching.fields import Number, Path, path_text
 from replay_mocks.matching.object_ids import ObjectIds
+from replay_mocks.matching.proofs import Proofs
 from replay_mocks.matching.provenance import Provenance, RunFacts, request_text
 from replay_mocks.matching.rules import Rule, Rules
 from replay_mocks.matching.timestamps import Moment
@@ -35,6 +37,7 @@ from replay_mocks.matching.variations import (
 
 _SHORTEST_SUBSTITUTE = 8
 _MOST_SOURCES = 64
+_OUTPUTS = ("stdout",), ("stderr",), ("files",)
 _WHOLE_NUMBER = re.compile(r"(?<!\d)\d{1,7}(?!\d)")
 
 
@@ -49,6 +52,7 @@ class Comparison:
     durations: set[tuple[str, str, str]] = field(default_factory=set)
     own_names: dict[str, str] = field(default_factory=dict)
     """The recorded name for each replayed one."""
+    unproven: set[str] = field(default_factory=set)
 
 
 def _note(explained: Explained, path: Path, comparison: Comparison) -> str:
@@ -73,6 +77,7 @@ class Comparer:
         self.rules = rules
         self._provenance = Provenance(recorded, replayed)
         self._variations = Variations(self._provenance, allowed)
+        self._proofs, self._allows_unproven = Proofs(self._provenance), Doubt.UNPROVEN in allowed
         self._moments = [Moment(recorded.clock_start, replayed.clock_start)]
         self._rules = {f"ignore{n}": rule for n, rule in enumerate(rules.ignore)}
         self._rules |= {f"bind{n}": rule for n, rule in enumerate(rules.bind)}
@@ -196,7 +201,7 @@ class Comparer:
                 for host in ("localhost", "127.0.0.1"):
                     self.substitutions[f"{host}:{old}".encode()] = f"{host}:{new}".encode()
         if comparison.moment:
-            self._moments.append(comparison.moment)
+            insort(self._moments, comparison.moment, lo=1)
         if isinstance(recorded, Exchange):
             self._provenance.exchanges.append(recorded)
         if recorded is not None and not self.tracking:
@@ -266,7 +271,7 @@ class Comparer:
             new = own_names.put_back(new, self._own_names | comparison.own_names)
         if old != new and comparison.moment:
             key = f"{leaf.path[-1]}: " if isinstance(leaf.recorded, Number) and leaf.path else ""
-            place = Place(key, old, comparison.moment, self._moments[-1])
+            place = Place(key, old, comparison.moment, self._moments[-1], leaf.path[:1] in _OUTPUTS)
             new = _note(
                 self._variations.with_recorded_numbers(old, new, place), leaf.path, comparison
             )
@@ -306,6 +311,7 @@ class Comparer:
             refusal = self._bind_id(kind, old, new, comparison)
             reason = made_up.REASONS.get(kind) or f"bound by the rule {self._rules[kind]}"
         if refusal is None and old != new:
+            reason = Doubt.UNPROVEN if old in comparison.unproven else reason
             comparison.tolerated.append(Difference(path, old, new, reason))
         return refusal
 
@@ -353,13 +359,28 @@ class Comparer:
         # Not one-to-one: two readings can fall in one second in one run and in two in the other.
         if old == new or (old, new) in self._times:
             return None
-        moments = chain(filter(None, [comparison.moment]), reversed(self._moments))
-        if not timestamps.same_offset(old, new, moments, self._provenance.recorded.utc_offset):
+        zone = self._provenance.recorded.utc_offset
+        if not timestamps.same_offset(old, new, *self._until(comparison), zone):
             return ""
         if refusal := self._given(old, new, *map(unquote, (old, new)), is_time=True):
             return refusal
+        if refusal := self._unless_proven("time", old, new, comparison):
+            return refusal
         comparison.times.add((old, new))
         return None
+
+    def _until(self, comparison: Comparison) -> tuple[Moment, list[Moment]]:
+        """Returns a comparison's moment, and the accepted ones before it."""
+        now = comparison.moment or self._moments[-1]
+        return now, self._moments[: bisect_left(self._moments, now, lo=1)]
+
+    def _unless_proven(self, kind: str, old: str, new: str, comparison: Comparison) -> str | None:
+        """Returns why two values are not shown to be made up, or None where they may bind."""
+        objection = self._proofs.objection(kind, old, new, *self._until(comparison))
+        if objection and self._allows_unproven:  # they may be made up in a way that we cannot see
+            comparison.unproven.add(old)
+            return None
+        return objection or None
 
     def _bind_own(self, old: str, new: str, comparison: Comparison) -> str | None:
         pieces = own_names.changed_pieces(old, new)
@@ -400,6 +421,8 @@ class Comparer:
             if kind == "temporary" and not made_up.are_temporary_names(old, new):
                 return ""
             if refusal := (self._in_both_runs if kind == "secret" else self._given)(old, new):
+                return refusal
+            if refusal := self._unless_proven(kind, old, new, comparison):
                 return refusal
         comparison.ids[old], comparison.reverse_ids[new] = new, old
         for start in ('session_id":', 'session_id": ') if kind == "session" else ():

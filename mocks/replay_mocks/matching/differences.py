@@ -1,6 +1,7 @@
 """Where two trees of values differ."""
 
 import enum
+from collections import OrderedDict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from difflib import SequenceMatcher
@@ -69,6 +70,10 @@ def leaves(
     """Yields each pair of values that differ, in the order of the recorded tree."""
     if not equal_too and recorded == replayed:
         return
+    if isinstance(recorded, OrderedDict) and isinstance(replayed, OrderedDict):
+        orders = [k for k in recorded if k in replayed], [k for k in replayed if k in recorded]
+        if orders[0] != orders[1]:
+            yield Difference(path, *orders)
     if isinstance(recorded, dict) and isinstance(replayed, dict):
         for key in recorded | replayed:
             old, new = recorded.get(key, ABSENT), replayed.get(key, ABSENT)

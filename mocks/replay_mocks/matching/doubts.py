@@ -13,3 +13,8 @@ class Doubt(StrEnum):
     ONE_WRITERS_ORDER = "the order of the lines that one thread of a parallel command printed"
     WHOLE_SECONDS = "a duration in whole seconds that fits into the command that printed it"
     BARE_DURATION = "a length of time that fits into what each run had just done"
+    UNPROVEN = "it looks made up, and nothing that the agent was given has changed"
+    WAIT = "a wait of another length, by an agent that is unchanged"
+    EARLY_WRITE = "a write that came early, by an agent that is unchanged, as when threads race"
+    LOGGED_ERROR = "an error that an unchanged agent logged otherwise"
+    REPEATS = "an unchanged agent repeated it more or less often, as it does until a deadline"

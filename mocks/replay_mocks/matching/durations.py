@@ -1,8 +1,10 @@
 """Decides whether two numbers are durations that their runs measured."""
 
 import re
+from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Self
 
 _UNITS = {
@@ -39,7 +41,11 @@ _CONTEXT = 80
 _CLOCK_SLACK = 0.01
 _MOST_SLOWDOWN, _STALL = 10, 3
 _CLOSE_SHARE, _CLOSE_SLACK = 0.8, 0.03
+_MOST_CALLS_TRIED = 64
+_SHORT_DELAY = 0.1
+"""For an answer this near, a replay moves only the wall clock, so the monotonic one shows less."""
 
+type Bounds = tuple[float, float]
 type Interval = tuple[float, float]
 """How long the same part of the run took in the recording, and in the replay."""
 
@@ -111,4 +117,30 @@ def are_measured(
             pairs = zip(values, interval, strict=True)
             if all(span * _CLOSE_SHARE - _CLOSE_SLACK <= v <= span + slack for v, span in pairs):
                 return "." in old + new or unit < 1  # whole seconds say too little
+    return False
+
+
+def bounds_of_calls(exchanges: Sequence[tuple[float, float]], end: float) -> list[Bounds]:
+    """Returns the least and the most that an agent can have measured around each call, and around all."""
+    if not exchanges:
+        return []
+    before = [0, *(min(one[1], after[0]) for one, after in pairwise(exchanges))]
+    behind = [*(max(one[1], after[0]) for one, after in pairwise(exchanges)), end]
+    spans = zip(exchanges, before, behind, strict=True)
+    whole = max(finish for _, finish in exchanges) - exchanges[0][0], end
+    return [*((finish - start, last - first) for (start, finish), first, last in spans), whole]
+
+
+def timed_a_call(old: str, new: str, label: Label, calls: Sequence[tuple[Bounds, Bounds]]) -> bool:
+    """Whether both numbers fit one call. `calls` is sorted, and whole seconds say too little."""
+    for unit in label.units if not (_is_round(old) and _is_round(new)) else ():
+        values, slack = (float(old) * unit, float(new) * unit), _step(old) * unit + _CLOCK_SLACK
+        count = bisect_right(calls, values[0] + slack, key=lambda call: call[0][0])
+        for call in (
+            calls[max(count - _MOST_CALLS_TRIED, 0) : count] if "." in old or unit < 1 else ()
+        ):
+            (least, most), (least_now, most_now) = call
+            fits_now = least_now - _SHORT_DELAY - slack <= values[1] <= most_now + slack
+            if fits_now and least - slack <= values[0] <= most + slack:
+                return True
     return False

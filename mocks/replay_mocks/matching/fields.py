@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import OrderedDict
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
@@ -49,6 +50,8 @@ class Number:
 
     value: Decimal
     text: str = field(compare=False)
+    is_float: bool = False
+    """Many servers refuse 1250.0 where they take 1250."""
 
     def __repr__(self) -> str:
         return self.text
@@ -58,11 +61,27 @@ def _number(text: str) -> Number:
     return Number(Decimal(text), text)
 
 
+def _float(text: str) -> Number:
+    return Number(Decimal(text), text, is_float=True)
+
+
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     members = dict(pairs)
     if len(members) != len(pairs):
         raise ValueError("servers disagree on which of two equal keys counts")
+    if members.get("type") == "object" and isinstance(members.get("properties"), dict):
+        # A model fills in a schema's properties in their order.
+        members["properties"] = OrderedDict(members["properties"])
     return members
+
+
+def by_value(tree: Any) -> Any:
+    """Returns a tree in which neither the spelling of a number nor the order of keys counts."""
+    if isinstance(tree, dict):
+        return {key: by_value(item) for key, item in tree.items()}
+    if isinstance(tree, list):
+        return list(map(by_value, tree))
+    return Number(tree.value, tree.text) if isinstance(tree, Number) else tree
 
 
 def _depth(value: Any) -> int:
@@ -110,7 +129,7 @@ def body_fields(data: bytes, content_type: str = "") -> Any:
     if text[:64].lstrip()[:1] in ("{", "["):
         try:
             value = json.loads(
-                text, parse_int=_number, parse_float=_number, parse_constant=_number,
+                text, parse_int=_number, parse_float=_float, parse_constant=_number,
                 object_pairs_hook=_object,
             )  # fmt: skip
         except (ValueError, ArithmeticError, RecursionError):

@@ -1,13 +1,14 @@
 """Whether a value was given to the agent, and so cannot be one that it made up."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
 
 from replay_mocks.codecs import rewrite
 from replay_mocks.exchange import Exchange
+from replay_mocks.matching.observations import Observations
 from replay_mocks.matching.value_index import ValueIndex, finder
 
 
@@ -75,6 +76,13 @@ class RunFacts:
     """Equal in two runs of the very same installed program."""
     exchanges: Sequence[tuple[float, float]] = ()
     """When each began and ended, from the run's start."""
+    duration: float = 0
+    observations: Observations = field(default_factory=Observations)
+    own_ports: Collection[str] = ()
+
+    @cached_property
+    def ends_and_lengths(self) -> list[tuple[float, float]]:
+        return sorted((end, end - start) for start, end in self.exchanges)
 
     @cached_property
     def given(self) -> ValueIndex:

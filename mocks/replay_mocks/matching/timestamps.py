@@ -2,10 +2,13 @@
 
 import math
 import re
-from collections.abc import Iterable
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from itertools import pairwise
+from functools import lru_cache
+
+from replay_mocks.matching.observations import Observations
 
 DAY = 86400
 _TIME = r"\d\d?:\d\d(?::\d\d(?:[.,]\d{1,9})?)?"
@@ -24,14 +27,21 @@ _SLACK = 0.05
 _JITTER = 2
 _BARE_NUMBER_REACH = 400 * DAY
 _ZONE_STEP = 900
+_FINEST = 0.001
+_LATEST_SPANS, _SAMPLED_SPANS, _MOST_READINGS = 8, 32, 200
+_SAME_POINT = 400
+"""By how many milliseconds a reading may part from where its run's clock is expected."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, order=True)
 class Moment:
     """The two runs' clocks at the same point of the run, as Unix times."""
 
     recorded: float
     replayed: float
+
+
+type Span = tuple[Moment, Moment]
 
 
 @dataclass(frozen=True)
@@ -43,10 +53,11 @@ class _Reading:
 
 def _resolution(text: str) -> float:
     if fraction := re.search(r"[.,](\d+)", text):
-        return max(10.0 ** -len(fraction[1]), 0.001)
+        return max(10.0 ** -len(fraction[1]), _FINEST)
     return 1 if re.search(r"\d:\d\d:\d\d", text[:19]) else 60
 
 
+@lru_cache(4096)
 def _read(text: str) -> _Reading | None:
     text = text.replace(",", ".").replace("%3A", ":")
     if face := _CLOCK_FACE.fullmatch(text):
@@ -55,7 +66,9 @@ def _read(text: str) -> _Reading | None:
         return _Reading(seconds, _resolution(text), "face")
     if number := re.fullmatch(r"(\d{10}(?:\d{3})*)(\.\d+)?", text):
         scale = 10 ** (len(number[1]) - 10)
-        return _Reading(float(text) / scale, 0.001 if scale > 1 or number[2] else 1, f"unix{scale}")
+        return _Reading(
+            float(text) / scale, _FINEST if scale > 1 or number[2] else 1, f"unix{scale}"
+        )
     try:
         if ":" in text:
             parsed, resolution = datetime.fromisoformat(text), _resolution(text)
@@ -101,21 +114,91 @@ def _fits_span(old: _Reading, new: _Reading, start: Moment, end: Moment, zone: f
     return True
 
 
-def same_offset(recorded: str, replayed: str, moments: Iterable[Moment], utc_offset: float) -> bool:
-    """Whether both clocks, read between the same two moments (latest first), can give these values."""
+def _spans_to_try(old: _Reading, now: Moment, passed: Sequence[Moment], zone: float) -> list[Span]:
+    """Returns the latest spans, the first, those that hold the value, and a sample of the others."""
+    last = len(passed) - 1
+    indexes = [*range(last, max(last - _LATEST_SPANS, -1), -1), 0]
+    for value in (old.seconds, old.seconds - zone):
+        index = bisect_right(passed, value, key=lambda moment: moment.recorded)
+        indexes += range(max(index - 2, 0), min(index + 1, last))
+    indexes += range(last, 0, -(last // _SAMPLED_SPANS + 1))
+    return [(passed[i], passed[i + 1] if i < last else now) for i in dict.fromkeys(indexes)]
+
+
+def same_offset(
+    recorded: str, replayed: str, now: Moment, passed: Sequence[Moment], utc_offset: float
+) -> bool:
+    """Whether both clocks, read between the same two moments, can give these values."""
     old, new = _read(recorded), _read(replayed)
     if old is None or new is None or old.form != new.form:
         return False
     zones = {0.0, utc_offset} if old.resolution == DAY else {0.0}
-    spans = pairwise(moments)
-    return any(_fits_span(old, new, start, end, zone) for end, start in spans for zone in zones)
+    spans = _spans_to_try(old, now, passed, utc_offset)
+    return any(_fits_span(old, new, start, end, zone) for start, end in spans for zone in zones)
+
+
+def _readings_to_try(
+    old: _Reading, seen: Observations, passed: Sequence[Moment], zone: float, *, is_at_end: bool
+) -> Iterator[int]:
+    """Yields the readings that a value may come from. The more are tried, the more fit by chance."""
+    readings, value = seen.readings or [], round(old.seconds * 1000)
+
+    def between(start: float, end: float) -> list[int]:
+        return readings[bisect_left(readings, start) : bisect_right(readings, end)]
+
+    for shown in {value, value - zone * 1000}:
+        if old.form == "face":
+            shown += round((passed[-1].recorded * 1000 - shown) / 1000 / DAY) * DAY * 1000
+        yield from between(shown - 1, shown + old.resolution * 1000)[-_MOST_READINGS:]
+    if old.resolution == _FINEST:  # such as an expiry, which is whole seconds ahead
+        yield from seen.readings_by_millisecond.get(value % 1000, [])[-_MOST_READINGS:]
+    yield from between(passed[-3:][0].recorded * 1000, math.inf)[:_MOST_READINGS]
+    yield from between(-math.inf, passed[:2][-1].recorded * 1000)[-_MOST_READINGS:]
+    if is_at_end and old.resolution > _FINEST:
+        yield from readings[:: len(readings) // _MOST_READINGS + 1]
+
+
+def come_from_readings(
+    texts: tuple[str, str],
+    seen: tuple[Observations, Observations],
+    now: Moment,
+    passed: Sequence[Moment],
+    utc_offset: float,
+    *,
+    is_at_end: bool,
+) -> bool:
+    """Whether each value lies equally far from a reading, the two made at one point of the runs."""
+    old, new = map(_read, texts)
+    assert old and new
+    theirs, unit = seen[1].readings or [], round(max(old.resolution, new.resolution) * 1000)
+    lead = round((new.seconds - old.seconds) * 1000)
+    if old.form == "face":
+        lead = (lead + DAY * 500) % (DAY * 1000) - DAY * 500
+    for reading in _readings_to_try(old, seen[0], passed, utc_offset, is_at_end=is_at_end):
+        index = bisect_right(passed, reading / 1000, key=lambda moment: moment.recorded)
+        ends = passed[max(index - 1, 0)], passed[index] if index < len(passed) else now
+        if reading > now.recorded * 1000 + _SAME_POINT:
+            continue
+        skews = [(moment.replayed - moment.recorded) * 1000 for moment in ends]
+        start = (reading + utc_offset * 1000) // unit * unit - utc_offset * 1000 + lead
+        low = max(start - 1, reading + min(skews) - _SAME_POINT)
+        high = min(start + unit, reading + max(skews) + _SAME_POINT)
+        if bisect_left(theirs, low) < bisect_right(theirs, high):
+            return True
+    return False
+
+
+def _time_in(uuid: str) -> float:
+    digits = uuid.replace("-", "")
+    if digits[12] == "1":  # it counts from the calendar reform, in tenths of a microsecond
+        return int(digits[13:16] + digits[8:12] + digits[:8], 16) / 1e7 - 12219292800
+    return int(digits[:12], 16) / 1000 if digits[12] == "7" else -math.inf
 
 
 def were_made_in_their_runs(recorded: str, replayed: str, start: Moment, now: Moment) -> bool:
-    """Whether both are version 7 uuids, each with a time between its run's start and now."""
+    """Whether both are uuids that hold a time, each between its run's start and now."""
     spans = (start.recorded, now.recorded), (start.replayed, now.replayed)
     return all(
-        uuid[13:15] == "-7"
-        and first - _SLACK <= int(uuid[:13].replace("-", ""), 16) / 1000 <= last + _JITTER
+        first - _SLACK <= _time_in(uuid) <= last + _JITTER
         for uuid, (first, last) in zip((recorded, replayed), spans, strict=True)
     )

@@ -6,6 +6,7 @@ Invariant: a text is changed only where the facts of both runs explain the diffe
 import json
 import math
 import re
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
@@ -23,6 +24,7 @@ _DURATION = "a duration that each run measured"
 _PROCESS = "the id of the same process"
 _ORDER = "the order of the lines of a command that ran in parallel"
 _METER = "the speeds and times in curl's progress meter"
+_BAR = "the speeds and the earlier frames of a progress bar"
 _LATE = "a field that Codex fills in as it goes, and had filled in one run only"
 _TOKEN_COUNT = re.compile(r"\nOriginal token count: (\d{1,9})\nOutput:\n")
 _LATE_FIELD = re.compile(r',"workspaces":(?=\{)')
@@ -38,6 +40,8 @@ class Place:
     """The whole recorded text."""
     moment: Moment
     previous: Moment
+    is_output: bool = False
+    """It is in a stream or a file, which may tell of any part of the run."""
 
 
 @dataclass
@@ -92,7 +96,10 @@ def with_recorded_token_count(recorded: str, replayed: str) -> Explained:
 
 def with_recorded_meters(recorded: str, replayed: str) -> Explained:
     text, pairs = progress.with_recorded_meters(recorded, replayed)
-    return Explained(text, [(old, new, _METER) for old, new in pairs])
+    text, bars = progress.with_recorded_bars(recorded, text)
+    return Explained(
+        text, [*((*pair, _METER) for pair in pairs), *((*pair, _BAR) for pair in bars)]
+    )
 
 
 class Variations:
@@ -207,6 +214,8 @@ class Variations:
             label, reasons = Label.of_unit_alone(before, old, after), (Doubt.BARE_DURATION,)
         if not label:
             return ""
+        if place.is_output and self._timed_a_call(old, new, label):
+            return _DURATION
         if known := [reason for reason in reasons if (old, new, reason) in self.durations]:
             return known[0]
         now, previous = place.moment, place.previous
@@ -236,18 +245,27 @@ class Variations:
         fits = durations.are_measured(old, new, label, longest, latest)
         return reason if fits and not self._provenance.gave_numbers(old, new) else ""
 
+    @cached_property
+    def _calls(self) -> list[tuple[durations.Bounds, durations.Bounds]]:
+        """Pairs the bounds of what each call, and then all of them, can have taken. Shortest first."""
+        olds, news = (
+            durations.bounds_of_calls(run.exchanges, run.duration)
+            for run in (self._recorded, self._replayed)
+        )
+        return sorted(zip(olds, news, strict=True)) if len(olds) == len(news) else []
+
+    def _timed_a_call(self, old: str, new: str, label: Label) -> bool:
+        fits = durations.timed_a_call(old, new, label, self._calls)
+        return fits and not self._provenance.gave_numbers(old, new)
+
     def _last_exchanges(self, place: Place) -> list[Interval]:
         """Returns the durations of the latest exchange that had ended in each run."""
-        ended = (
-            [(end, end - start) for start, end in run.exchanges if run.clock_start + end <= now]
-            for run, now in zip(
-                (self._recorded, self._replayed),
-                (place.moment.recorded, place.moment.replayed),
-                strict=True,
-            )
-        )
-        olds, news = ended
-        return [(max(olds)[1], max(news)[1])] if olds and news else []
+        nows = place.moment.recorded, place.moment.replayed
+        lengths = []
+        for run, now in zip((self._recorded, self._replayed), nows, strict=True):
+            if count := bisect_right(run.ends_and_lengths, (now - run.clock_start, math.inf)):
+                lengths.append(run.ends_and_lengths[count - 1][1])
+        return [(lengths[0], lengths[1])] if len(lengths) == 2 else []
 
 
 def _printed(command: CommandFacts, line: str) -> bool:

@@ -16,7 +16,7 @@ from replay_mocks.exchange import (
     header,
     without_headers,
 )
-from replay_mocks.matching.fields import request_fields, split_url
+from replay_mocks.matching.fields import by_value, request_fields, split_url
 from replay_mocks.server.data import HttpCall, MockData
 from replay_mocks.server.lookup import REMEDY, Lookup
 from replay_mocks.server.overrides import HttpRule, Rules
@@ -40,7 +40,7 @@ def without_caller(headers: Headers) -> Headers:
 
 
 def fields_of(request: Request) -> dict[str, Any]:
-    fields = request_fields(Exchange(request=request))
+    fields: dict[str, Any] = by_value(request_fields(Exchange(request=request)))
     query = fields["url"]["query"]
     # The body is compared decoded, and Accept is a choice among answers.
     headers = without_headers(without_caller(fields["headers"].items()), "content-type", "accept")

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from replay_mocks.matching.differences import ABSENT, Difference, distance, leaves
-from replay_mocks.matching.fields import Number, body_fields, path_text
+from replay_mocks.matching.fields import Number, body_fields, by_value, path_text
 
 REMEDY = "Record it, and give the mock that trace too."
 _LONGEST_VALUE = 200
@@ -16,7 +16,7 @@ _MOST_DIFFERENCES_NAMED = 3
 
 def tree(document: Any) -> Any:
     """JSON by value: `1` equals `1.0`, but not `true`."""
-    return body_fields(json.dumps(document).encode())
+    return by_value(body_fields(json.dumps(document).encode()))
 
 
 def shown(value: Any) -> str:

@@ -2,11 +2,12 @@
 
 import copy
 import os
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 
 from replay_runner.base.config import Project
-from replay_runner.engine import mounts, outside_code, redactors, snapshots
+from replay_runner.engine import environment, mounts, outside_code, redactors, snapshots
+from replay_runner.engine.callers_variables import CallersVariables
 from replay_runner.engine.recording.variables import RecordedVariables
 from replay_runner.sandbox.workspace.tree import is_in_left_out_folder
 from replay_runner.trace.reader import Trace
@@ -24,8 +25,7 @@ class Code:
     git_commit: str = ""
     as_recorded: Sequence[str] = ()
     """Inputs outside the workspace that have changed, and of which a replay gets the old content."""
-    variables: Mapping[str, str] = field(default_factory=dict)
-    """The caller's variables that this code names, redacted."""
+    variables: CallersVariables = field(default_factory=CallersVariables)
 
 
 type CodeSource = Callable[[Trace], Code]
@@ -60,11 +60,13 @@ class WorkingTree:
             read = [*snapshots.read(tree), *outside_code.contents(outside)]
             redactor.words = snapshots.words_of(read, project.root)
             redactor.learn_variables(os.environ.items())
-            variables = RecordedVariables(os.environ, redactor)
+            caller = environment.to_record_on_host(os.environ, project.root)
+            variables = RecordedVariables(caller, redactor, is_sparing=False)
             contents = list(snapshots.redacted_tree(read, tree, redactor))
             redactor.on_text = None
             commit = snapshots.git_commit(project.root)
-            self._last = key, Code(contents, redactor, commit, variables=variables.used(()))
+            given = CallersVariables(variables.values, frozenset(variables.used(())))
+            self._last = key, Code(contents, redactor, commit, variables=given)
         code = self._last[1]
         stale = outside_code.changed_inputs(recording, outside)
         return replace(code, redactor=copy.deepcopy(code.redactor), as_recorded=stale)

@@ -11,7 +11,7 @@ from itertools import pairwise
 from replay_mocks.exchange import Body
 from replay_runner.engine.log import RunLog
 from replay_runner.sandbox.sandbox import Sandbox
-from replay_runner.sandbox.workspace.tree import is_in_left_out_folder
+from replay_runner.sandbox.workspace.tree import is_bookkeeping
 from replay_runner.trace.events import Command, Exit
 
 type Report = tuple[str, list[str], bytes]
@@ -108,7 +108,7 @@ class CommandLog:
             running.line_writers += [int(words[2])] * data.count(b"\n")
         elif verb == "command-changed":
             path = os.fsdecode(data)
-            if len(running.changed) < _MOST_CHANGED and not is_in_left_out_folder(path):
+            if len(running.changed) < _MOST_CHANGED and not is_bookkeeping(path):
                 running.changed[path] = None
         else:
             self._end(running, int(words[1]))

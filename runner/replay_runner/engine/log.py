@@ -253,7 +253,7 @@ class RunLog:
         self.append(
             FileChange(
                 step=self.next_step(), at=self.now(), path=item.path, change=change.change,
-                type=item.type, mode=item.mode if item.type == "file" else 0,
+                type=item.type, mode=0 if item.type == "link" else item.mode,
                 body=Body(b"" if is_withheld else self.redactor.clean_file(change.data)),
                 after_step=after_step, process=process, program=program, written_by=written_by,
             )

@@ -39,7 +39,6 @@ from replay_runner.trace.store import Store
 from replay_runner.trace.streams import Signal
 from replay_runner.trace.writer import TraceWriter
 from replay_runner.verdict.facts import facts_of, may_bind_secrets
-from replay_runner.verdict.secret_notes import only_named
 
 type WhichCode = Literal["recorded", "current"]
 
@@ -167,6 +166,8 @@ class _Replay:
                 self._config.tools, variant, ProcessIds(recorded.processes, commands.processes),
                 stand_ins, real_time=self._real_time,
             )  # fmt: skip
+            if spec.has_other_code:
+                replayer.watch_for_early_writes()
             caller = InboundDriver(recording, replayer, comparer)
             if run.watched and spec.start == Start.FROM_TEMPLATE:
                 commands.add_earlier(*runner.templates.commands)
@@ -225,9 +226,7 @@ class _Replay:
         }  # fmt: skip
         if current:
             image = self._config.sandbox.image or recorded.image
-            # Changed code may need one of which the recording holds only the name.
-            now_used = only_named(self._recording) & current.variables.keys()
-            variables = recorded.environment | {name: current.variables[name] for name in now_used}
+            variables = current.variables.over(self._recording)
             fields |= {"git_commit": current.git_commit, "image": image, "environment": variables}
         return recorded.model_copy(update=fields)
 
@@ -275,7 +274,7 @@ class _Replay:
             clock.start(session.sandbox)
             replayer.log.now = lambda: round(clock.now(), 6)
             beside = (
-                lambda: give_input(self._recording, replayer, clock),
+                lambda: give_input(self._recording, replayer, clock, spec.has_other_code),
                 keep_time,
                 call,
                 lambda: quota.watch(session.private_workspace),

@@ -11,6 +11,7 @@ from replay_runner.engine import foreign
 from replay_runner.engine import sandbox_spec as settings
 from replay_runner.engine.code import Code, CodeSource, WorkingTree
 from replay_runner.engine.console import Console
+from replay_runner.engine.outputs import Outputs
 from replay_runner.engine.private_files import PrivateFiles
 from replay_runner.engine.replaying.files import StartingFiles
 from replay_runner.engine.sandbox_session import SandboxSession
@@ -21,7 +22,7 @@ from replay_runner.sandbox.git import restore as git
 from replay_runner.sandbox.spec import RunSpec, Start
 from replay_runner.sandbox.workspace import restore
 from replay_runner.sandbox.workspace.seen import Seen, is_within
-from replay_runner.trace.events import ANOTHER_PROCESS, FileChange, Run
+from replay_runner.trace.events import Run
 from replay_runner.trace.reader import Trace
 from replay_runner.trace.redaction.stand_ins import StandIns
 from replay_runner.trace.snapshot import Content, Item, Objects, SnapshotError, parse_manifest
@@ -55,7 +56,7 @@ class Runner:
         self._forwarding = forwarding
         self.project, self.store, self.backend_name = project, store, backend_name
         self.source = source or WorkingTree(project, store)
-        self.templates = Templates()
+        self.templates, self._outputs = Templates(), Outputs(store)
         self._settings: dict[Hashable, Found] = {}
         self._saved: tuple[Sequence[Content], Hashable, Snapshot] | None = None
         self._session: SandboxSession | None = None
@@ -126,7 +127,7 @@ class Runner:
 
     def snapshot_of(self, code: Code, recording: Trace, objects: Objects) -> Snapshot:
         """Saves the code into `objects`, with what the recorded run changed or used beside it put back."""
-        changed = {c.path for c in recording.of_type(FileChange) if c.written_by != ANOTHER_PROCESS}
+        changed = self._outputs.not_edited(recording, code)
         present = {item.path for item, _ in code.contents}
         changed |= {i.path for i in recording.snapshot if i.on_use and i.path not in present}
         put_back = [item for item in recording.snapshot if item.path in changed]

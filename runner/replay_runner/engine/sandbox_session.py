@@ -11,6 +11,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Itera
 from pathlib import Path
 from typing import Any
 
+from replay_mocks.matching import observations
 from replay_runner.base.errors import InputError, MachineError, PastLimit, ReplayError
 from replay_runner.base.tasks import spawn
 from replay_runner.engine.answerer import Answerer
@@ -21,7 +22,7 @@ from replay_runner.proxy.messages import Message
 from replay_runner.sandbox.backend import Backend
 from replay_runner.sandbox.layout import Layout, trust_in_chromium
 from replay_runner.sandbox.sandbox import Sandbox
-from replay_runner.sandbox.spec import RunSpec
+from replay_runner.sandbox.spec import RunSpec, Start
 from replay_runner.trace.events import Exit, StoppedBy
 
 _GRACE_AFTER_INTERRUPT = 3
@@ -267,6 +268,9 @@ class SandboxSession:
             raise
         finally:
             self._answerer.finish_all()
+        sandbox, is_warm = self.sandbox, spec.start == Start.FROM_TEMPLATE
+        for log in (sandbox.observations, *[sandbox.observations_of_template] * is_warm):
+            self._answerer.log.fact("observations", observations.packed(log))
         stopped_by = self._stopped_by or ended.limit
         left = () if stopped_by else ended.left_running
         fields = {"at": at, "status": ended.status, "signal": ended.signal, "left_running": left}

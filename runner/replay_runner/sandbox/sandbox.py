@@ -68,6 +68,8 @@ class Sandbox:
         """By verb, what hears the init's reports in place of the observer. A reset empties it."""
         self.readings = b""
         """What the last run's programs read from their clocks."""
+        self.observations = self.observations_of_template = b""
+        """The last run's log of waits, readings and draws, and that of the run that became the template."""
         self.agent_process = 0
 
     async def start(self) -> None:
@@ -118,7 +120,7 @@ class Sandbox:
                    self._layout.processes, self._layout.memory_mb << 20, spec.umask,
                    int(spec.start))  # fmt: skip
         started, ended = self._expect("started"), self._expect("exit")
-        self.readings = b""
+        self.readings = self.observations = b""
         for verb, values, data in spec.preparations():
             self.send(verb, *values, data=data)
         self.send("run", *numbers, data=joined(strings))
@@ -128,6 +130,7 @@ class Sandbox:
         if int(error) == errno.ECHILD:
             raise MachineError("the process that held the agent's libraries has ended.")
         if limit == "template":
+            self.observations_of_template = self.observations
             return Ended(0, template_report=programs)
         if int(error):
             raise InputError(
@@ -274,6 +277,8 @@ class Sandbox:
                 reply.set_result((words, data))
         elif verb == "readings":
             self.readings = data
+        elif verb == "observations":
+            self.observations = data
         elif verb in self.handlers:
             self.handlers[verb](words, data)
         elif self._observer:

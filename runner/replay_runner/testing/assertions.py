@@ -13,7 +13,7 @@ from replay_runner.api.values import Report, Trace
 from replay_runner.calls.actions import Action, different_writes, repeats
 from replay_runner.testing.evidence import Evidence
 from replay_runner.trace.outcome import outcome
-from replay_runner.verdict.exchanges import subject
+from replay_runner.verdict.findings import subject
 from replay_runner.views.text import count, one_line
 
 __tracebackhide__ = True

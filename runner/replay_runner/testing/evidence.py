@@ -14,7 +14,7 @@ from replay_runner.calls.identity import is_key_name
 from replay_runner.trace.events import EXHAUSTED, Http
 from replay_runner.trace.outcome import outcome
 from replay_runner.trace.reader import Trace
-from replay_runner.verdict.exchanges import subject
+from replay_runner.verdict.findings import subject
 from replay_runner.verdict.report import Effect, Report
 from replay_runner.views.report import render
 from replay_runner.views.text import one_line, safe

@@ -157,7 +157,7 @@ class FileChange(Step):
     change: Literal["created", "changed", "deleted"]
     type: Literal["file", "folder", "link"] = "file"
     mode: int = 0
-    """A file's permissions."""
+    """A file's or a folder's permissions. Format 1 has none for a folder."""
     body: Body = Body()
     after_step: int = 0
     """The last step that had begun when the path was last written."""
@@ -240,7 +240,7 @@ class Exit(Step):
 type FactName = Literal[
     "own port", "reachable", "stdin closed", "secret", "container", "given", "unwatched", "gap",
     "failure", "base url", "not held", "own sandbox", "process", "address", "certificate", "cue",
-    "output closed", "lock refused", "shape", "as recorded", "no key",
+    "output closed", "lock refused", "shape", "as recorded", "no key", "observations",
 ]  # fmt: skip
 
 

@@ -25,6 +25,9 @@ from replay_runner.verdict.own_state import own_state
 from replay_runner.verdict.replies import compare_replies
 from replay_runner.verdict.report import Divergence, Report, Tolerated
 from replay_runner.verdict.results import ResultComparer
+from replay_runner.verdict.rotation import report_changed_settings
+from replay_runner.verdict.stderr import StderrComparer, end_of_stderr
+from replay_runner.verdict.waits import compare_waits
 
 _MOST_NAMED = 20
 
@@ -84,7 +87,7 @@ def find(recorded: Trace, replayed: Trace, rules: Rules) -> Findings:
 
 
 def _find(recorded: Trace, replayed: Trace, rules: Rules, allowed: Collection[Doubt]) -> Findings:
-    findings = Findings()
+    findings = Findings(allowed=allowed)
     objects = same_objects(recorded, replayed, rules)
     comparer = Comparer(rules, facts_of(recorded), facts_of(replayed), objects, allowed)
     sides = Ownership(recorded), Ownership(replayed)
@@ -95,6 +98,8 @@ def _find(recorded: Trace, replayed: Trace, rules: Rules, allowed: Collection[Do
     tools.name_what_did_not_run(recorded, replayed, findings)
     if recorded.run.watched and replayed.run.watched:
         CommandComparer(*sides, comparer, findings, allowed).compare()
+    compare_waits(recorded, replayed, exchanges.pairs, findings)
+    report_changed_settings(recorded, replayed, exchanges.pairs, findings)
     paired = sorted((old.step, new.step) for old, new in exchanges.pairs)
     tools.check_approvals(replayed, {new: old for old, new in paired}, findings)
     findings.divergences = _in_order_of_cause(findings.divergences, paired, replayed)
@@ -122,8 +127,11 @@ def _find(recorded: Trace, replayed: Trace, rules: Rules, allowed: Collection[Do
     else:
         results.compare_exit()
     has_crashed = replayed.exit and (replayed.exit.exception or replayed.exit.stopped_by)
-    if only_stopped_short and has_crashed and len(findings.divergences) > before_exit:
+    has_other_exit = len(findings.divergences) > before_exit
+    if only_stopped_short and has_crashed and has_other_exit:
         findings.divergences.insert(0, findings.divergences.pop())  # the rest follows from it
+    if "stdout" not in lacks:
+        StderrComparer(*sides, ending, findings).compare(has_other_exit=has_other_exit)
     return findings
 
 
@@ -179,5 +187,6 @@ def compare(recorded: Trace, replayed: Trace) -> Report:
         not_compared=(*findings.not_compared, *_blind_spots(recorded, replayed)),
         exchanges=len(recorded.of_type(Http)),
         outcome=outcome(replayed.exit),
+        stderr_end=end_of_stderr(replayed) if any(d.path == "exit" for d in divergences) else "",
         next_command=next_command,
     )

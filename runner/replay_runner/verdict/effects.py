@@ -22,6 +22,9 @@ class Ledger:
     def __init__(self, recorded: Trace, replayed: Trace) -> None:
         self._calls = Calls(recorded, replay=replayed)
 
+    def may_write(self, exchange: Exchange) -> bool:
+        return any(call.effect.may_write for call in self._calls.all_in(exchange))
+
     def rows(
         self, recorded: Exchange | None, replayed: Exchange | None, changed: bool = False
     ) -> list[Effect]:

@@ -1,20 +1,22 @@
 """Compares two traces' HTTP exchanges."""
 
-from bisect import bisect_left
-from itertools import accumulate, zip_longest
+from itertools import zip_longest
 
 from replay_mocks.exchange import Exchange, header
 from replay_mocks.matching.comparer import Comparer, Comparison
 from replay_mocks.matching.differences import ABSENT, Difference, leaves
+from replay_mocks.matching.doubts import Doubt
 from replay_mocks.matching.fields import body_fields, path_text, request_fields
 from replay_mocks.matching.matcher import Match, Matcher
 from replay_mocks.matching.rules import download_remedy
-from replay_mocks.protocols import is_http, protocol_of, server_launched_by
+from replay_mocks.protocols import is_http, server_launched_by
+from replay_runner.calls import repeats
 from replay_runner.calls.ownership import Ownership
 from replay_runner.trace.events import EXHAUSTED, Http
-from replay_runner.verdict import base_urls, conversation, effects
+from replay_runner.verdict import base_urls, conversation, effects, timers
 from replay_runner.verdict.causes import Causes
-from replay_runner.verdict.findings import Findings
+from replay_runner.verdict.findings import Findings, place_of, subject
+from replay_runner.verdict.order import OrderComparer
 from replay_runner.verdict.report import Divergence, Nearest, Place, Tolerated
 from replay_runner.verdict.source_mask import SourceMask, said_in
 
@@ -25,27 +27,28 @@ _UNSEEN_TRAFFIC = (
 )
 
 
-def subject(exchange: Exchange) -> str:
-    return protocol_of(exchange).subject(exchange)
-
-
-def _place(recorded: Exchange, replayed: Exchange) -> Place:
-    return Place(step=recorded.step, replay_step=replayed.step, subject=subject(recorded))
-
-
 class ExchangeComparer:
     def __init__(
         self, old: Ownership, new: Ownership, comparer: Comparer, findings: Findings
     ) -> None:
-        recorded, replayed = old.trace, new.trace
+        self._traces = recorded, replayed = old.trace, new.trace
         self._comparer, self._findings = comparer, findings
         self._is_its_replay = (replayed.run.role, replayed.run.parent) == ("replay", recorded.id)
         self.source_mask = SourceMask(recorded, replayed)
         self._spare, self._replayed_spare = old.spare, new.spare
         self._ledger = effects.Ledger(recorded, replayed)
         self._whole: dict[tuple[bool, int], Http] = {}
-        self._recorded = {e.step: e for e in self._counted(old.exchanges, in_replay=False)}
-        self._replayed = self._counted(new.exchanges, in_replay=True)
+        olds = self._counted(old.exchanges, in_replay=False)
+        news = self._counted(new.exchanges, in_replay=True)
+        repeated = () if recorded.run.source else olds
+        self._polls = {e.step: poll for poll in repeats.polls(repeated) for e in poll}
+        self._beats = [
+            (beats, [e for e in news if repeats.sameness(e.request) == key])
+            for key, beats in repeats.heartbeats(repeated).items()
+        ]
+        beating = {id(beat) for both in self._beats for beats in both for beat in beats}
+        self._recorded = {e.step: e for e in olds if id(e) not in beating}
+        self._replayed = [e for e in news if id(e) not in beating]
         self._matcher = Matcher(list(self._recorded.values()), comparer, self._spare)
         self._last_step = max((event.step for event in recorded.events), default=1)
         self._latest_paired = 0
@@ -82,6 +85,24 @@ class ExchangeComparer:
         for step in sorted(filter(self._matcher.is_unused, self._spare)):
             self._spared(self._recorded[step], asked)
         self._compare_order()
+        for beats in self._beats:
+            others = list(self._recorded.values()), self._replayed
+            timers.compare_heartbeat(beats, others, self._findings)
+            self._findings.effects += self._ledger.rows(beats[0][0], next(iter(beats[1]), None))
+
+    def _is_poll_of_other_length(
+        self, recorded: Exchange, more: int, replay_step: int | None = None
+    ) -> bool:
+        """Lists a poll that a deadline ended a little sooner or later, and returns whether it is one."""
+        poll = self._polls.get(recorded.step)
+        if not (
+            poll and Doubt.REPEATS in self._findings.allowed and 0 < more <= repeats.leeway(poll)
+        ):
+            return False
+        place = Place(step=poll[-1].step, replay_step=replay_step, subject=subject(recorded))
+        values = f"{len(poll)} times", "more often" if replay_step else "less often"
+        self._findings.tolerate(place, [Difference(("poll",), *values, Doubt.REPEATS)])
+        return True
 
     def _spared(self, recorded: Exchange, asked: set[str]) -> None:
         name, reason = subject(recorded), "taken for a hooked tool's own request"
@@ -105,7 +126,7 @@ class ExchangeComparer:
     def _compare_pair(self, recorded: Exchange, replayed: Http, comparison: Comparison) -> None:
         self.pairs.append((recorded, replayed))
         self._latest_paired = max(self._latest_paired, recorded.step)
-        place, findings = _place(recorded, replayed), self._findings
+        place, findings = place_of(recorded, replayed), self._findings
         comparisons = [comparison, *self._messages(recorded, replayed)]
         real = [difference for each in comparisons for difference in each.real]
         causes = Causes(recorded, replayed) if real else None
@@ -162,7 +183,7 @@ class ExchangeComparer:
         else:
             return
         difference = Difference(("ending",), recorded.ending, replayed.ending)
-        self._findings.changed(_place(recorded, replayed), difference, cause)
+        self._findings.changed(place_of(recorded, replayed), difference, cause)
 
     def _compare_answers(self, recorded: Exchange, replayed: Http) -> None:
         is_live = replayed.answered_by == "model"  # its ids and chunks are never the recorded ones
@@ -183,11 +204,14 @@ class ExchangeComparer:
             old, new, moment, path=("response",), url=recorded.request.url
         )
         for difference in comparison.real:
-            self._findings.changed(_place(recorded, replayed), difference, "answer changed")
-        self._findings.tolerate(_place(recorded, replayed), comparison.tolerated)
+            self._findings.changed(place_of(recorded, replayed), difference, "answer changed")
+        self._findings.tolerate(place_of(recorded, replayed), comparison.tolerated)
 
     def _extra(self, replayed: Http, match: Match) -> None:
         nearest, cause, detail = match.nearest, "request not in the recording", ""
+        surplus = match.times_asked - match.times_recorded
+        if nearest and self._is_poll_of_other_length(nearest, surplus, replayed.step):
+            return
         if match.times_asked:
             times = "1 time" if match.times_recorded == 1 else f"{match.times_recorded} times"
             cause = f"request recorded {times}, asked {match.times_asked}"
@@ -215,6 +239,9 @@ class ExchangeComparer:
 
     def _missing(self, recorded: Exchange) -> None:
         step, name = recorded.step, subject(recorded)
+        unasked = sum(self._matcher.is_unused(e.step) for e in self._polls.get(step, ()))
+        if self._is_poll_of_other_length(recorded, unasked):
+            return
         if download_remedy(recorded.request.url) and recorded.request.method in ("GET", "HEAD"):
             reason = "a first-run download, which a warm cache spared"
             self._findings.tolerated.append(
@@ -229,33 +256,15 @@ class ExchangeComparer:
         self._findings.effects += self._ledger.rows(recorded, None)
 
     def _compare_order(self) -> None:
-        """Reports changes of order. Exchanges that overlapped in the recording may come in any order."""
         pairs = [
             pair
             for pair in self.pairs
             if not (download_remedy(pair[0].request.url) or pair[0].step in self._spare)
         ]
-        by_finish = sorted(pairs, key=lambda pair: pair[0].finished_at)
-        finishes = [recorded.finished_at for recorded, _ in by_finish]
-        latest = list(accumulate((replayed.at for _, replayed in by_finish), max))
-        for recorded, replayed in pairs:
-            count = bisect_left(finishes, recorded.at)
-            if not count or latest[count - 1] <= replayed.at:
-                continue
-            answered = replayed.response.at if replayed.response else replayed.ended_at
-            overtaken = [old for old, new in by_finish[:count] if new.at > answered]
-            late = [old for old, new in by_finish[:count] if new.at > replayed.at]
-            first = (overtaken or late)[0]
-            found = {
-                "step": first.step, "replay_step": replayed.step, "subject": subject(first),
-                "recorded": subject(first), "replayed": subject(recorded),
-            }  # fmt: skip
-            if overtaken:
-                detail = f"step {recorded.step} came before step {first.step}"
-                more = {"kind": "order", "cause": "order changed", "detail": detail}
-                self._findings.divergences.append(Divergence.model_validate(found | more))
-            else:
-                reason = f"step {recorded.step} came early, and was held for the steps before it"
-                self._findings.tolerated.append(
-                    Tolerated.model_validate(found | {"reason": reason})
-                )
+        # An outside source does not say which thread sent what.
+        are_seen = not any(trace.run.source for trace in self._traces)
+        order = OrderComparer(
+            pairs, lambda e: are_seen and self._ledger.may_write(e), self._findings
+        )
+        order.compare()
+        order.compare_with_input(*self._traces)

@@ -2,7 +2,10 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import reduce
 
+from replay_mocks.matching.observations import Observations
 from replay_mocks.matching.provenance import CommandFacts, RunFacts
 from replay_runner.trace.events import Command, Connection, Http, Run
 from replay_runner.trace.reader import Trace
@@ -14,6 +17,14 @@ from replay_runner.verdict.replies import given_by_callers
 def may_bind_secrets(run: Run) -> bool:
     """Whether secrets may bind. Not with user patterns, which may hide data that must not change."""
     return not run.redaction.get("patterns")
+
+
+def observations_of(trace: Trace) -> Observations:
+    """Returns a run's own log. A warm replay also has the draws that its libraries made ahead."""
+    logs = [Observations.unpacked(fact.value) for fact in trace.facts("observations")]
+    own = reduce(Observations.with_draws_of, logs) if logs else Observations()
+    # Only pinned draws are logged, and a replay without the seed pins none.
+    return own if trace.run.seed.size else replace(own, draws=None)
 
 
 def facts_of(trace: Trace, files: Callable[[], Iterable[Content]] | None = None) -> RunFacts:
@@ -47,5 +58,8 @@ def facts_of(trace: Trace, files: Callable[[], Iterable[Content]] | None = None)
         and any(fact.value.startswith("salt ") for fact in trace.facts("no key")),
         own_paths=own_paths(run),
         program=program_of(run),
+        duration=trace.exit.at if trace.exit else 0,
+        observations=observations_of(trace),
+        own_ports={fact.value for fact in trace.facts("own port")},
         exchanges=[(exchange.at, exchange.finished_at) for exchange in trace.of_type(Http)],
     )

@@ -171,7 +171,10 @@ class FileComparer:
         path: Path = ("files", either.path)
         step, replay_step = old.step if old else self._ending.last_step, new.step if new else None
         place = Place(step=step, replay_step=replay_step, subject=either.path)
-        states = (_state(change) if change else ABSENT for change in (old, new))
+        has_mode = (
+            self._recorded.run.watched and self._replayed.run.watched
+        ) or either.type == "file"
+        states = (_state(c, with_mode=has_mode) if c else ABSENT for c in (old, new))
         comparisons = [self._ending.compare(next(states), next(states), path)]
         if old and new and not comparisons[0].real:
             comparisons += self._compare_contents(old, new, path)
@@ -199,6 +202,6 @@ class FileComparer:
         )  # fmt: skip
 
 
-def _state(change: FileChange) -> str:
-    has_mode = change.type == "file" and change.change != "deleted"
+def _state(change: FileChange, *, with_mode: bool = True) -> str:
+    has_mode = with_mode and change.type != "link" and change.change != "deleted"
     return f"{change.type} {change.change}" + (f", mode {change.mode:o}" if has_mode else "")

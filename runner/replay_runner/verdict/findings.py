@@ -1,12 +1,26 @@
 """Collects what the comparers find, and folds each echo under its first cause."""
 
-from dataclasses import dataclass, field
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+from replay_mocks.exchange import Exchange
 from replay_mocks.matching.differences import Difference
+from replay_mocks.matching.doubts import Doubt
 from replay_mocks.matching.fields import path_text
+from replay_mocks.protocols import protocol_of
 from replay_runner.verdict import words
 from replay_runner.verdict.report import Divergence, Effect, Place, Tolerated, plain
+
+type Kind = Literal["changed", "missing", "extra", "order"]
+
+
+def subject(exchange: Exchange) -> str:
+    return protocol_of(exchange).subject(exchange)
+
+
+def place_of(recorded: Exchange, replayed: Exchange) -> Place:
+    return Place(step=recorded.step, replay_step=replayed.step, subject=subject(recorded))
 
 
 @dataclass
@@ -15,6 +29,7 @@ class Findings:
     tolerated: list[Tolerated] = field(default_factory=list)
     effects: list[Effect] = field(default_factory=list)
     not_compared: list[str] = field(default_factory=list)
+    allowed: Collection[Doubt] = ()
     _listed: set[tuple[str, str, str]] = field(default_factory=set)
 
     def changed(
@@ -24,7 +39,7 @@ class Findings:
         cause: str,
         detail: str = "",
         *,
-        kind: Literal["changed", "missing", "extra"] = "changed",
+        kind: Kind = "changed",
     ) -> None:
         self.divergences.append(
             Divergence(
@@ -33,6 +48,21 @@ class Findings:
                 replayed_without_noise=difference.replayed_without_noise,
             )
         )  # fmt: skip
+
+    def doubt(
+        self,
+        place: Place,
+        difference: Difference,
+        doubt: Doubt,
+        cause: str,
+        *,
+        kind: Kind = "changed",
+    ) -> None:
+        """Notes a difference that is tolerated only if nothing was changed that could have caused it."""
+        if doubt in self.allowed:
+            self.tolerate(place, [replace(difference, reason=doubt)])
+        else:
+            self.changed(place, difference, cause, kind=kind)
 
     def tolerate(self, place: Place, differences: list[Difference]) -> None:
         """Lists tolerated differences. A value that a conversation repeats is listed only at first."""

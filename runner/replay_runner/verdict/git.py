@@ -12,6 +12,7 @@ from typing import Literal
 
 from replay_mocks.matching.comparer import Comparer
 from replay_mocks.matching.differences import ABSENT, Difference
+from replay_mocks.matching.doubts import Doubt
 from replay_mocks.matching.fields import Path, text_or_bytes
 from replay_mocks.matching.rules import Rules
 from replay_runner.trace.events import FileChange
@@ -43,7 +44,7 @@ def same_objects(recorded: Trace, replayed: Trace, rules: Rules) -> dict[str, st
     if not (recorded.of_type(RefChange) and replayed.of_type(RefChange)):
         return {}
     # A comparer of its own, so that what it binds here does not come before the run's requests.
-    comparer = Comparer(rules, facts_of(recorded), facts_of(replayed))
+    comparer = Comparer(rules, facts_of(recorded), facts_of(replayed), allowed=[Doubt.UNPROVEN])
     of_git = _GitComparer(recorded, replayed, Ending(recorded, replayed, comparer), Findings())
     of_git.compare()
     return of_git.same

@@ -56,6 +56,7 @@ def own_paths(run: Run) -> tuple[str, ...]:
         variables.get("XDG_CONFIG_HOME") or f"{home}/.config",
         variables.get("XDG_DATA_HOME") or f"{home}/.local/share",
         variables.get("XDG_STATE_HOME") or f"{home}/.local/state",
+        variables.get("XDG_CACHE_HOME") or f"{home}/.cache",
         variables.get("TMPDIR") or "/tmp",
     ]
     starts = [f"{home}/.", *(os.path.join(folder, "") for folder in folders)]

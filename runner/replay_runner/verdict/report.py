@@ -78,6 +78,8 @@ class Report(Model):
     exchanges: int = 0
     outcome: str = ""
     """How the replayed agent ended."""
+    stderr_end: str = ""
+    """Where the exit has changed, the last lines of the replay's standard error."""
     next_command: str = ""
     error: str = ""
 

@@ -1,21 +1,23 @@
 """Compares what the agent left behind: its output, and how it ended."""
 
+import os
 from bisect import bisect_right
 from collections.abc import Callable
 from itertools import accumulate
 
+from replay_mocks.matching.differences import Difference
 from replay_mocks.protocols import protocol_of
 from replay_runner.trace.events import Http
 from replay_runner.trace.outcome import outcome
 from replay_runner.trace.reader import Trace
-from replay_runner.verdict import screen
+from replay_runner.verdict import screen, timers
 from replay_runner.verdict.ending import Ending
 from replay_runner.verdict.findings import Findings
 from replay_runner.verdict.report import Divergence, Place, Tolerated
 
 
-def _steps_of_lines(trace: Trace) -> Callable[[int], int | None]:
-    events = trace.streams("stdout")
+def steps_of_lines(trace: Trace, stream: str = "stdout") -> Callable[[int], int | None]:
+    events = trace.streams(stream)
     ends = list(accumulate(event.body.read().count(b"\n") for event in events))
     return lambda line: events[min(bisect_right(ends, line), len(ends) - 1)].step if ends else None
 
@@ -40,7 +42,25 @@ class ResultComparer:
         if old != new and self._recorded.run.streams.kinds[1] == "terminal":
             self._compare_screens()
         else:
-            self._compare_lines(old, new)
+            self._compare_lines(*self._without_timers(old, new))
+
+    def _without_timers(self, old: bytes, new: bytes) -> tuple[bytes, bytes]:
+        """Takes out the lines that a background timer prints, and lists them."""
+        repeated = (
+            set(timers.lines_of_timers(self._recorded, self._replayed, old, new))
+            if old != new
+            else ()
+        )
+        for line in sorted(repeated):
+            counts = (f"{text.count(line)} times" for text in (old, new))
+            difference = Difference(("stdout",), next(counts), next(counts), timers.ON_A_TIMER)
+            place = Place(step=self._ending.last_step, subject=os.fsdecode(line).strip())
+            self._findings.tolerate(place, [difference])
+        kept = (
+            b"".join(line for line in text.splitlines(keepends=True) if line not in repeated)
+            for text in (old, new)
+        )
+        return (next(kept), next(kept)) if repeated else (old, new)
 
     def _compare_screens(self) -> None:
         old, new = screen.screens_of(self._recorded, self._replayed)
@@ -55,7 +75,7 @@ class ResultComparer:
         self._findings.tolerate(place, [screen.DRAWN_DIFFERENTLY])
 
     def _compare_lines(self, old: bytes, new: bytes) -> None:
-        old_step, new_step = _steps_of_lines(self._recorded), _steps_of_lines(self._replayed)
+        old_step, new_step = steps_of_lines(self._recorded), steps_of_lines(self._replayed)
         for line, comparison in self._ending.by_line(old, new, ("stdout",)):
             if not (comparison.real or comparison.tolerated):
                 continue

@@ -5,6 +5,7 @@ Invariants:
 - Whatever `of` takes away is named by `blind_spots`.
 """
 
+import json
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -38,6 +39,10 @@ def callers_secrets(exchanges: Iterable[Http]) -> set[str]:
     """The placeholders in the requests to an agent that is a server."""
     texts = (request_text(exchange) for exchange in exchanges if exchange.inbound)
     return {found.decode() for text in texts for found in placeholders.UNNAMED.findall(text)}
+
+
+def _whole_if_it_is(text: str) -> float:
+    return int(float(text)) if float(text).is_integer() else float(text)
 
 
 class SourceMask:
@@ -135,6 +140,8 @@ class SourceMask:
         }
         given = {key: value for key, value in fields.items() if value}
         given |= conversation.parameters(call.parameters)
+        # A span keeps neither the spelling of a number nor the order of keys.
+        given = json.loads(json.dumps(given, sort_keys=True), parse_float=_whole_if_it_is)
         if "parameters" not in self.lacks:
             return conversation.request(given)
         self._unseen_fields |= given.keys() - self._field_names

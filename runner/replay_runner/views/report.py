@@ -81,6 +81,8 @@ def _headline(report: Report) -> str:
 
 def render(report: Report) -> str:
     lines = [_headline(report)]
+    errors = [f"  {one_line(line, 200)}" for line in report.stderr_end.splitlines()]
+    lines += ["", style("The end of the replay's stderr", bold=True), *errors] if errors else []
     for divergence in report.divergences[:_SHOWN]:
         lines += ["", *_divergence(divergence)]
     if len(report.divergences) > _SHOWN:

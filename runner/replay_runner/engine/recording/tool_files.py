@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from replay_mocks.exchange import Body
 from replay_runner.engine.log import RunLog
 from replay_runner.sandbox.sandbox import Sandbox
-from replay_runner.sandbox.workspace.tree import is_in_left_out_folder
+from replay_runner.sandbox.workspace.tree import is_bookkeeping
 from replay_runner.trace.events import FileChange
 
 _ABSOLUTE_PATH = re.compile(rb"/[\w./@%+=-]*\w")
@@ -31,7 +31,7 @@ class ToolFiles:
     def touch(self, owner: int, path: str, process: int, program: str) -> None:
         if path.startswith("/"):
             self._outside[owner][path] = process, program
-        elif not is_in_left_out_folder(path):
+        elif not is_bookkeeping(path):
             self._touched[owner][path] = process, program
             self._log.foreign.add(path)
 

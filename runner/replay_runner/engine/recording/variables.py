@@ -54,26 +54,48 @@ def _redacted(name: str, value: str, redactor: Redactor) -> str:
     return pair[len(name) + 1 :] if pair.startswith(f"{name}=") else redactor.text(value)
 
 
+def prefixes_of(software: Iterable[str]) -> set[str]:
+    return {re.split(r"[\W_]", name.lower())[0] for name in software}
+
+
+def is_a_setting(name: str, value: str, prefixes: Collection[str]) -> bool:
+    """Whether a variable is named after one of a run's packages or programs, and holds no key."""
+    prefix = name.lower().partition("_")[0]
+    if "_" not in name or _PACKAGE_OF_PREFIX.get(prefix, prefix) not in prefixes:
+        return False
+    is_random = any(values.looks_like_a_key(os.fsencode(p)) for p in re.split(r"[\W_]", value))
+    return not (is_random or values.is_made_up(os.fsencode(value)))
+
+
 class RecordedVariables:
     def __init__(
-        self, variables: Mapping[str, str], redactor: Redactor, always: Collection[str] = ()
+        self,
+        variables: Mapping[str, str],
+        redactor: Redactor,
+        always: Collection[str] = (),
+        *,
+        is_sparing: bool = True,
     ) -> None:
-        """The redactor must have learned the variables. From now on it shows us what it scans."""
-        self._values = {name: _redacted(name, text, redactor) for name, text in variables.items()}
+        """The redactor must have learned the variables. From now on it shows us what it scans.
+
+        Unless `is_sparing`, it also looks for the use of those that a trace holds anyway.
+        """
+        self.values = {name: _redacted(name, text, redactor) for name, text in variables.items()}
         self._signs = {
             name: b"|".join(_signs_of_use(name, value))
             for name, value in variables.items()
-            if not (
+            if not is_sparing
+            or not (
                 name in always
                 or redactor.is_kept_name(name)
                 or _is_harmless(name, value)
-                or placeholders.ANY.fullmatch(os.fsencode(self._values[name]))
+                or placeholders.ANY.fullmatch(os.fsencode(self.values[name]))
             )
         }
         self._used: set[str] = set()
         self._any_sign = linear.compile(b"|".join(self._signs.values()))
         only_named = {name: placeholder_of_name(name).decode() for name in self._signs}
-        self.at_start = self._values | only_named
+        self.at_start = self.values | only_named
         """For the trace's first entry."""
         self._redactor, redactor.on_text = redactor, self.look_into
 
@@ -94,16 +116,6 @@ class RecordedVariables:
 
     def used(self, software: Iterable[str]) -> dict[str, str]:
         """Returns those that showed in the run, and the settings of its packages and programs."""
-        prefixes = {re.split(r"[\W_]", name.lower())[0] for name in software}
-
-        def is_a_setting(name: str) -> bool:
-            prefix, pieces = name.lower().partition("_")[0], re.split(r"[\W_]", self._values[name])
-            is_random = any(values.looks_like_a_key(os.fsencode(piece)) for piece in pieces)
-            is_random |= values.is_made_up(os.fsencode(self._values[name]))
-            return (
-                "_" in name and _PACKAGE_OF_PREFIX.get(prefix, prefix) in prefixes and not is_random
-            )
-
-        return {
-            name: self._values[name] for name in (*self._used, *filter(is_a_setting, self._signs))
-        }
+        prefixes = prefixes_of(software)
+        settings = (n for n in self._signs if is_a_setting(n, self.values[n], prefixes))
+        return {name: self.values[name] for name in (*self._used, *settings)}

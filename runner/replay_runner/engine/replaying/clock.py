@@ -68,9 +68,9 @@ class ReplayClock:
         if blocker := self.order.blocker(recorded_at, step):
             self.passed(blocker[1])
 
-    async def until(self, due: float) -> None:
-        """Lets the agent's clock reach `due`."""
-        if wait := self._scheduler.await_time(due, self.now()):
+    async def until(self, due: float, *, on_both_clocks: bool = False) -> None:
+        """Lets the agent's clock reach `due`. A short way, only the wall clock goes unless asked."""
+        if wait := self._scheduler.await_time(due, self.now(), is_exact=on_both_clocks):
             await self._sit_out(wait)
         if not self.real_time:
             self._advance_wall_clock(due)

@@ -10,7 +10,7 @@ from replay_runner.engine import mounts, ref_changes
 from replay_runner.engine.log import RunLog
 from replay_runner.engine.private_files import PrivateFiles
 from replay_runner.sandbox.workspace.seen import as_stored, is_within, parents
-from replay_runner.sandbox.workspace.tree import is_in_left_out_folder
+from replay_runner.sandbox.workspace.tree import is_bookkeeping, is_in_left_out_folder
 from replay_runner.trace.events import Run
 
 _MOST_NAMED = 20
@@ -20,7 +20,9 @@ def log_changes(log: RunLog, run: Run, files: PrivateFiles, project_root: Path) 
     repositories = [each for each in run.repositories if files.holds(each.common_folder)]
     for change in files.changes(log.touched):
         is_gits = any(is_within(change.item.path, each.common_folder) for each in repositories)
-        if not is_gits and (run.watched or not change.item.is_outside):
+        # A trace in format 1 holds no change outside the workspace or in a cache.
+        is_unseen = change.item.is_outside or is_in_left_out_folder(change.item.path)
+        if not is_gits and (run.watched or not is_unseen):
             log.file_changed(change)
     ref_changes.log_all(log, repositories, files.on_host, project_root, run.workspace)
     for place in islice(_uncompared_writes(log.touched, run, files), _MOST_NAMED):
@@ -57,8 +59,11 @@ def _uncompared_writes(touched: Iterable[str], run: Run, files: PrivateFiles) ->
             places.add(".git")
         elif mount:
             places.add(as_stored(mount, run.workspace))
-        elif stored == path and run.watched and is_in_left_out_folder(path):
-            places.add(min(filter(is_in_left_out_folder, (path, *parents(path))), key=len))
+        elif (
+            stored == path and run.watched and is_bookkeeping(path) and not path.endswith("/.cache")
+        ):
+            kept = (place for place in (path, *parents(path)) if not place.endswith("/.cache"))
+            places.add(min(filter(is_bookkeeping, kept), key=len))
         elif stored == path and not (run.watched and files.holds(path)):
             is_scratch = is_within(path, "/tmp") or is_within(path, "/var/tmp")
             if not is_scratch or is_within(path, run.environment.get("HOME", "/home")):

@@ -28,8 +28,10 @@ _LONGEST_REAL_WAIT = 20
 type _Action = Callable[[], Coroutine[Any, Any, None]]
 
 
-async def give_input(recording: Trace, answerer: Answerer, clock: ReplayClock) -> None:
-    await _Input(recording, answerer, clock).give()
+async def give_input(
+    recording: Trace, answerer: Answerer, clock: ReplayClock, has_other_code: bool
+) -> None:
+    await _Input(recording, answerer, clock, has_other_code).give()
 
 
 def _keys_of(cues: list[Cue], stdin: bytes) -> list[bytes]:
@@ -52,7 +54,10 @@ def _keys_of(cues: list[Cue], stdin: bytes) -> list[bytes]:
 
 
 class _Input:
-    def __init__(self, recording: Trace, answerer: Answerer, clock: ReplayClock) -> None:
+    def __init__(
+        self, recording: Trace, answerer: Answerer, clock: ReplayClock, has_other_code: bool
+    ) -> None:
+        self._has_other_code = has_other_code
         self._recording, self._answerer, self._clock = recording, answerer, clock
         self._sandbox, self._log = answerer.sandbox, answerer.log
         self._cues = CueLog(self._log, recording.run.streams)
@@ -87,6 +92,8 @@ class _Input:
 
     async def _write(self, at: float, read: Callable[[], bytes]) -> None:
         await self._clock.reach(at)
+        if self._has_other_code:  # so that a write which no longer waits for the input shows
+            await self._clock.settle()
         self._log.stream("stdin", data := self._answerer.stand_ins.data(read()))
         self._sandbox.write_input(data)
 

@@ -3,6 +3,7 @@
 import asyncio
 from bisect import bisect_right
 from collections import defaultdict
+from collections.abc import Container
 
 from replay_mocks import answers
 from replay_mocks.codecs import rewrite, websocket
@@ -16,6 +17,7 @@ from replay_runner.engine.answerer import Answerer, PendingExchange
 from replay_runner.engine.replaying.clock import ReplayClock
 from replay_runner.engine.replaying.process_ids import ProcessIds
 from replay_runner.engine.replaying.reachability import Reachability
+from replay_runner.engine.replaying.repeated import Repeated
 from replay_runner.engine.replaying.response_writer import ResponseWriter
 from replay_runner.engine.replaying.tool_writes import ToolWrites
 
@@ -41,10 +43,14 @@ class Playback:
         live_ids: LiveIds,
         tool_writes: ToolWrites,
         process_ids: ProcessIds,
+        repeated: Repeated,
     ) -> None:
+        self._repeated = repeated
         self._answerer, self._response_writer, self._clock = answerer, response_writer, clock
         self._comparer, self._matcher, self._network = comparer, matcher, network
         self._live_ids, self._tool_writes, self._process_ids = live_ids, tool_writes, process_ids
+        self.before_writes: Container[int] = ()
+        """The steps whose answers are kept back until the agent rests."""
         self._finished_at: dict[int, float] = {}
         self._heard: dict[PendingExchange, asyncio.Event] = defaultdict(asyncio.Event)
         self._last_answer: tuple[float, PendingExchange | None] = (0, None)
@@ -92,9 +98,14 @@ class Playback:
         clock = self._clock
         await clock.turn_or_give_up(at, recorded.step)
         same_delay = pending.at + at - recorded.at
-        await clock.until(same_delay if clock.real_time else min(same_delay, at + clock.lag))
+        if (due := self._repeated.due(recorded, pending.at, at)) is not None:
+            await clock.until(due, on_both_clocks=True)
+        else:
+            await clock.until(same_delay if clock.real_time else min(same_delay, at + clock.lag))
         if at >= self._finished_at[recorded.step]:
             await self._after_other_answers(pending)
+            if recorded.step in self.before_writes and not pending.pieces:
+                await clock.settle()  # so that a write which does not wait for this answer shows
         await self._tool_writes.put_due(recorded.step, at, pending.step)
 
     async def _after_other_answers(self, pending: PendingExchange) -> None:

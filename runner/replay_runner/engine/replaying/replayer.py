@@ -5,6 +5,7 @@ import errno
 import os
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import pairwise
 
 from replay_mocks import answers
 from replay_mocks.exchange import Ending, Exchange, Request, Response
@@ -14,6 +15,7 @@ from replay_mocks.matching.rules import download_remedy
 from replay_mocks.protocols import protocol_of, server_launched_by
 from replay_runner.base.config import ToolSettings
 from replay_runner.base.tasks import spawn
+from replay_runner.calls.call import Calls
 from replay_runner.calls.ownership import Ownership
 from replay_runner.engine.answerer import CONNECT_ERRORS, LOOKUP_ERRORS, Answerer, PendingExchange
 from replay_runner.engine.children import Children
@@ -26,6 +28,7 @@ from replay_runner.engine.replaying.mcp_mocks import McpMocks
 from replay_runner.engine.replaying.playback import PROMPT_END, Playback
 from replay_runner.engine.replaying.process_ids import ProcessIds
 from replay_runner.engine.replaying.reachability import Reachability
+from replay_runner.engine.replaying.repeated import Repeated
 from replay_runner.engine.replaying.response_writer import ResponseWriter
 from replay_runner.engine.replaying.sandbox_http_client import SandboxHttpClient
 from replay_runner.engine.replaying.scheduler import Scheduler
@@ -78,6 +81,8 @@ class Replayer(Answerer):
         counted = [
             self._source_mask.of(e) for e in ownership.exchanges if not is_skipped(e.request.url)
         ]
+        self._repeated = Repeated(() if recording.run.source else counted)
+        counted = [e for e in counted if not self._repeated.answer_to_beat(e.request)]
         self._matcher = Matcher(counted, comparer, ownership.spare)
         self._network = Reachability(recording, ownership, self._matcher)
         self._addresses = Addresses(recording)
@@ -99,7 +104,7 @@ class Replayer(Answerer):
         self._mcp = McpMocks(self, response_writer, comparer, recording.of_type(Http))
         self._playback = Playback(
             self, response_writer, clock, comparer, self._matcher, self._network, self._mcp.live_ids,
-            ToolWrites(self, clock, comparer, recording), process_ids,
+            ToolWrites(self, clock, comparer, recording), process_ids, self._repeated,
         )  # fmt: skip
         self._spoke_http = {exchange.address for exchange in recording.of_type(Http)}
         self._ends_early = bool(recording.exit and recording.exit.stopped_by == "end")
@@ -109,6 +114,16 @@ class Replayer(Answerer):
         self._open: set[int] = set()
         self._unanswered_hellos: set[int] = set()
         self._serving: dict[PendingExchange, asyncio.Task[None]] = {}
+
+    def watch_for_early_writes(self) -> None:
+        """Keeps back each answer that a write followed. Changed code may no longer wait for it."""
+        calls = Calls(self._recording)
+        pairs = pairwise(calls.exchanges.values())
+        self._playback.before_writes = {
+            one.step
+            for one, after in pairs
+            if one.finished_at <= after.at and calls.of(after).effect.may_write
+        }
 
     def on_input_taken(self) -> None:
         self.clock.note_activity()
@@ -282,6 +297,9 @@ class Replayer(Answerer):
         request = self.request_of(pending)
         if self._comparer.rules.reason_to_skip(request.url):
             self._response_writer.at_once(pending, self._uncounted_answer(request))
+        elif beat := self._repeated.answer_to_beat(request):
+            pending.answered_by = "repeat"
+            self._response_writer.at_once(pending, beat)
         elif self._source_mask.is_unseen_hook(request):
             self._response_writer.at_once(
                 pending, answers.made_up(200, {"run": True, "id": pending.step})
@@ -308,6 +326,9 @@ class Replayer(Answerer):
             self._serving[pending] = spawn(self._ask_container(pending, match.recorded))
         elif match.recorded:
             self._serving[pending] = spawn(self._serve(pending, match.recorded))
+        elif again := self._repeated.answer_to_late_poll(match):
+            pending.answered_by = "repeat"
+            self._response_writer.at_once(pending, again)
         else:
             self._response_writer.at_once(pending, self._mcp.miss(asked) or _miss(asked, match))
 

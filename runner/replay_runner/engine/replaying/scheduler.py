@@ -91,10 +91,10 @@ class Scheduler:
             return None
         return self._begin(Wait("turn", recorded_at, max(_BUSY_HOLD, 3 * self._duration), step))
 
-    def await_time(self, due: float, now: float) -> Wait | None:
+    def await_time(self, due: float, now: float, *, is_exact: bool = False) -> Wait | None:
         """Begins to wait for the agent's clock, unless that is nearly there."""
         left = due - now
-        if left <= (_LEAST_REAL_WAIT if self.real_time else _SHORT_WAIT):
+        if left <= (_LEAST_REAL_WAIT if self.real_time or is_exact else _SHORT_WAIT):
             return None
         return self._begin(Wait("time", due, left, margin=min(max(0.05, left / 5), 0.5)))
 

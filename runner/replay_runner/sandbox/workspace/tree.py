@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import os
+import re
 import stat
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -21,6 +22,11 @@ if TYPE_CHECKING:
 
 _LEFT_OUT = {".git", ".replay", "__pycache__", ".cache", ".pytest_cache", ".mypy_cache",
              ".ruff_cache", ".hypothesis", ".tox", ".nox"}  # fmt: skip
+# Toolchains fill these under random names, and look after what is in them themselves.
+_TOOLS_CACHE = re.compile(
+    r"(?:^|/)\.cache/(?:uv|pip|pypoetry|pdm|pipx|pre-commit|node|node-gyp|yarn|pnpm|deno|\.bun|go-build"
+    r"|ccache|sccache|fontconfig|mesa_shader_cache\w*|chromium|google-chrome|ms-playwright)(?:/|$)"
+)
 _LEAVE_OUT = "List what need not be compared in `exclude` under [sandbox] in replay.toml."
 
 
@@ -36,7 +42,7 @@ def _stamp(status: os.stat_result) -> tuple[int, ...]:
 
 
 def _state(item: Item, data: bytes) -> tuple[str, int, bytes]:
-    return item.type, item.mode if item.type == "file" else 0, hashlib.sha256(data).digest()
+    return item.type, 0 if item.type == "link" else item.mode, hashlib.sha256(data).digest()
 
 
 def _entries(folder: Path) -> Iterator[tuple[os.DirEntry[str], os.stat_result]]:
@@ -109,11 +115,14 @@ class Tree:
     def ignores_changes_to(self, path: str) -> bool:
         is_outside = path.startswith("/")
         own_part = path.removeprefix(f"{self.workspace}/")
-        return is_in_left_out_folder(own_part) or (not is_outside and self.excludes(path))
+        return is_bookkeeping(own_part) or (not is_outside and self.excludes(path))
 
     def _is_skipped(self, name: str, path: str) -> bool:
-        """Whether a folder is a cache, which is not looked into."""
-        return name in _LEFT_OUT and not is_within(self.workspace, path)
+        """Whether a folder is not looked into. A copy of the file system holds all that a run wrote."""
+        is_left_out = name in _LEFT_OUT
+        if self.workspace:
+            is_left_out = name != ".cache" and (is_left_out or bool(_TOOLS_CACHE.search(path)))
+        return is_left_out and not is_within(self.workspace, path)
 
     def _is_ignored(self, path: str, status: os.stat_result) -> bool:
         is_large = stat.S_ISREG(status.st_mode) and status.st_size > limits.HELD_FILE_BYTES
@@ -186,7 +195,10 @@ class Tree:
             yield item, data
 
     def remember(self, item: Item, data: bytes) -> None:
-        self._before[item.path] = item, _state(item, data), _stamp(os.lstat(self.root / item.path))
+        status = os.lstat(self.root / item.path)
+        if item.type == "folder":
+            item = item.model_copy(update={"mode": status.st_mode & 0o777})
+        self._before[item.path] = item, _state(item, data), _stamp(status)
 
     @property
     def paths(self) -> Collection[str]:
@@ -217,6 +229,8 @@ class Tree:
             before = remaining.pop(item.path, None)
             if before and before[2] == _stamp(status) and item.path not in touched:
                 continue
+            if before and item.type == before[0].type == "folder" and item.path not in touched:
+                continue  # filling the copy for another replay may have changed its mode
             shown = item.path.removeprefix(f"{self.workspace}/")
             check_written(shown, status.st_size, written := written + status.st_size)
             data = read_content(self.root / item.path, item.type)
@@ -240,6 +254,12 @@ _TYPES: dict[int, Literal["file", "folder", "link"]] = {
 
 def is_in_left_out_folder(path: str) -> bool:
     return not _LEFT_OUT.isdisjoint(path.split("/"))
+
+
+def is_bookkeeping(path: str) -> bool:
+    """Whether a path is where git, Python or a toolchain keeps files for itself. No change there counts."""
+    is_only_a_cache = os.path.basename(path) == ".cache" or _TOOLS_CACHE.search(path)
+    return bool(is_only_a_cache) or not (_LEFT_OUT - {".cache"}).isdisjoint(path.split("/"))
 
 
 def item_of(path: str, kind: int, mode: int, modified_ns: int) -> Item:

@@ -293,7 +293,7 @@ class UsedFiles:
         while waiting:
             path = waiting.pop()
             now = _status(path)
-            if now and now.is_folder and self.is_new(path) and not self._is_left_out(path):
+            if now and now.is_folder and self.is_new(path) and not self._is_left_out(f"{path}/"):
                 found = {f"{path}/{name}" for name in _names(path)} - paths
                 paths |= found
                 waiting += found
@@ -319,7 +319,7 @@ class UsedFiles:
                 yield Change(_item(stored, before), "deleted")
 
     def _differs(self, path: str, old: Item, new: Item, data: bytes) -> bool:
-        if old.type != new.type or (new.type == "file" and old.mode != new.mode):
+        if old.type != new.type or (new.type != "link" and old.mode != new.mode):
             return True
         if new.type == "file" and path not in self._contents:  # it was removed unread
             return not self._tree.held(new.path, data)

@@ -11,7 +11,7 @@ from replay_runner.base.errors import InputError
 from replay_runner.trace.events import Http
 from replay_runner.trace.reader import Trace
 from replay_runner.verdict.compare import find
-from replay_runner.verdict.exchanges import subject
+from replay_runner.verdict.findings import subject
 from replay_runner.workflows.narrowing import draft, halving, same_path, suspects
 from replay_runner.workflows.narrowing.attempts import Replays
 from replay_runner.workflows.narrowing.draft import Cuts, Drafts

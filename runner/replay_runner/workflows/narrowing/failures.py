@@ -13,7 +13,7 @@ from replay_runner.trace.outcome import outcome
 from replay_runner.trace.reader import Trace
 from replay_runner.trace.streams import Signal
 from replay_runner.verdict import words
-from replay_runner.verdict.exchanges import subject
+from replay_runner.verdict.findings import subject
 from replay_runner.verdict.report import Divergence
 from replay_runner.views import tools
 from replay_runner.views.conversation import Conversations

@@ -1,0 +1,102 @@
+"""Agents whose runs vary, and that must pass with no rule: unchanged, and after a harmless edit."""
+
+import pytest
+
+AGENTS = {
+    "logs with times and durations": """
+        import datetime, logging, sys, time
+        logging.basicConfig(stream=sys.stdout, level="INFO", format="%(asctime)s [%(process)d] %(message)s")
+        for number in range(3):
+            started = time.perf_counter()
+            call(f"/slow/{number}")
+            took = time.perf_counter() - started
+            logging.info("GET /slow/%d 200 in %.3fs", number, took)
+            logging.info("request took %.1f ms", took * 1000)
+            line = {"ts": datetime.datetime.now().isoformat(), "event": "done"}
+            line |= {"duration_ms": round(took * 1000, 2), "elapsed": took}
+            print(json.dumps(line))
+            print(json.dumps(line | {"level": "error"}), file=sys.stderr)
+            open("log.jsonl", "a").write(json.dumps(line) + "\\n")
+        print(object())
+    """,
+    "progress bars": """
+        import sys, tqdm
+        for file in (sys.stderr, sys.stdout):
+            for number in tqdm.tqdm(range(6), file=file):
+                call(f"/slow/{number}")
+    """,
+    "a heartbeat that prints": """
+        import threading
+        done = threading.Event()
+        def beat():
+            while not done.wait(0.1):
+                print("still working", flush=True)
+        threading.Thread(target=beat).start()
+        for number in range(6):
+            call(f"/slow/{number}")
+            sum(range(3_000_000))
+        done.set()
+    """,
+    "a heartbeat that calls": """
+        import threading
+        done = threading.Event()
+        def beat():
+            while not done.wait(0.2):
+                call("/heartbeat", {"worker": "w1"})
+        threading.Thread(target=beat).start()
+        for number in range(6):
+            call(f"/slow/{number}", {"n": number})
+            sum(range(3_000_000 * (number < 5)))
+        done.set()
+    """,
+    "a poll with a deadline": """
+        import time
+        deadline = time.monotonic() + 1.5
+        while time.monotonic() < deadline:
+            call("/slow/0")
+            time.sleep(0.05)
+        print("gave up")
+    """,
+    "threads that write": """
+        from concurrent.futures import ThreadPoolExecutor
+        def handle(number):
+            call(f"/orders/{number}")
+            call("/refunds", {"order": number})
+        list(ThreadPoolExecutor(4).map(handle, range(12)))
+    """,
+}
+
+
+# With changed code, another number of these calls may be the change, so it diverges.
+DEPEND_ON_THE_LOAD = "a poll with a deadline", "a heartbeat that calls"
+
+
+@pytest.fixture(autouse=True)
+def slow_routes(server):
+    for number in range(6):
+        server.routes[f"/slow/{number}"] = lambda _: server.stopping.wait(0.12) or {}
+
+
+@pytest.mark.parametrize("name", AGENTS)
+def test_it_passes_with_no_rule(project, name):
+    project.record_python(AGENTS[name])
+    assert project.replay()["divergences"] == []
+    if name not in DEPEND_ON_THE_LOAD:
+        project.edit("agent.py", "from web import *", "# A comment.\nfrom web import *")
+        assert project.replay("--code", "current")["divergences"] == []
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new"),
+    [
+        ("progress bars", "range(6), file", "range(6), desc='orders', file"),
+        ("a heartbeat that prints", "while not done.wait(0.1)", "while not done.wait(9)"),
+        ("a heartbeat that calls", "while not done.wait(0.2)", "for _ in range(done.wait(0.2), 1)"),
+        ("a heartbeat that calls", '"w1"', '"w2"'),
+        ("a poll with a deadline", "+ 1.5", "+ 2"),
+    ],
+)
+def test_a_change_to_what_varies_still_diverges(project, name, old, new):
+    project.record_python(AGENTS[name])
+    project.edit("agent.py", old, new)
+    assert project.diverges()

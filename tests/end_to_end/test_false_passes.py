@@ -1,0 +1,203 @@
+"""Edits that change what an agent does, each of which must diverge for its own cause."""
+
+import gzip
+
+import pytest
+
+
+def causes_after(project, old, new, name="agent.py"):
+    """Returns the causes of the divergences that an edit brings, and takes the edit back."""
+    before = (project.root / name).read_text()
+    project.edit(name, old, new)
+    found = project.diverges()
+    (project.root / name).write_text(before)
+    return [(each["cause"], each["path"]) for each in found]
+
+
+def passes_after(project, old, new):
+    project.edit("agent.py", old, new)
+    return project.replay("--code", "current")
+
+
+def test_writes_to_caches_and_the_modes_of_folders_count(project):
+    (project.root / "shared").mkdir()
+    project.record_python("""
+        for folder in (".cache/shop", os.path.expanduser("~/.cache/shop")):
+            os.makedirs(folder)
+        open(".cache/shop/price", "w").write("10")
+        open(os.path.expanduser("~/.cache/shop/price"), "w").write("20")
+        os.mkdir("private", 0o700)
+        os.chmod("shared", 0o750)
+    """)
+    assert project.replay("--code", "current")["verdict"] == "identical"
+    assert causes_after(project, '"10"', '"11"') == [("file changed", 'files[".cache/shop/price"]')]
+    [(_, path)] = causes_after(project, '"20"', '"21"')
+    assert path.endswith('/home/.cache/shop/price"]')
+    assert causes_after(project, "0o700", "0o777") == [("file changed", "files.private")]
+    assert causes_after(project, "0o750", "0o777") == [("file changed", "files.shared")]
+
+
+def test_another_failure_diverges_and_other_changes_to_stderr_are_listed(project):
+    project.record_python(
+        """
+        import logging, threading
+        layout = "%(asctime)s %(levelname)s %(filename)s:%(lineno)d %(message)s"
+        logging.basicConfig(level="INFO", format=layout)
+        order = {"id": 7}
+        def work():
+            return order["id"]
+        worker = threading.Thread(target=work)
+        worker.start(), worker.join()
+        logging.info("looked up")
+        logging.error("no stock for order 7")
+        first = order.get("amount")
+        second = order["amount"]
+        """,
+        status=1,
+    )
+    assert causes_after(project, 'order["amount"]', 'order["total"]') == [
+        ("exception changed", "stderr")
+    ]
+    assert causes_after(project, 'order.get("amount")', 'order["amount"]') == [
+        ("exception raised at another place", "stderr")
+    ]
+    assert causes_after(project, 'order["id"]', 'order["no"]') == [("new exception", "stderr")]
+    assert causes_after(project, "logging.info", "logging.error") == [
+        ("new logged error", "stderr")
+    ]
+    assert causes_after(project, "order 7", "order 8") == [("logged error changed", "stderr")]
+    report = passes_after(project, 'logging.info("looked up")', '\n\nlogging.info("found")')
+    assert report["verdict"] == "equivalent"
+    assert [found["path"] for found in report["tolerated"]] == ["stderr"]
+
+
+def test_a_changed_exit_shows_the_end_of_stderr_first(project):
+    project.record_python("call('/orders/1')")
+    project.edit("agent.py", "call(", "import missing_package; call(")
+    done = project.cli("run", "--code", "current", program="replay-run", status=1)
+    assert 0 < done.stdout.index("No module named 'missing_package'") < done.stdout.index("step ")
+
+
+BACKS_UP = """
+    import threading
+    def later(*arguments, **options):
+        (thread := threading.Thread(target=call, args=arguments, kwargs=options)).start()
+        return thread
+    call("/orders/1")
+    call("/orders/2")
+    call("/backups", {"table": "orders"})
+    call("/tables/orders", method="DELETE")
+"""
+
+
+def test_a_write_may_not_begin_before_the_answer_that_it_followed(project):
+    project.record_python(BACKS_UP)
+    early = [("a write began too early", "order")]
+    assert causes_after(project, 'call("/backups"', 'later("/backups"') == early
+    backup = 'call("/backups", {"table": "orders"})'
+    delete = 'call("/tables/orders", method="DELETE")'
+    swapped = f"{delete.replace('call', 'later')}\nimport time; time.sleep(0.05)\n{backup}"
+    assert causes_after(project, f"{backup}\n{delete}", swapped) == early
+    reads = 'call("/orders/1")\ncall("/orders/2")'
+    passes_after(project, reads, '[t.join() for t in (later("/orders/2"), later("/orders/1"))]')
+
+
+def test_a_write_may_not_begin_before_the_input_that_it_followed(project):
+    project.record_python("answer = input()\ncall('/refunds', {})\nprint(answer)", stdin="yes\n")
+    swap = "answer = input()\ncall('/refunds', {})", "call('/refunds', {})\nanswer = input()"
+    assert causes_after(project, *swap) == [("a write began too early", "order")]
+    passes_after(project, "answer", "reply")
+
+
+@pytest.mark.parametrize(
+    "wait", ["time.sleep({})", "asyncio.run(asyncio.sleep({}))", "threading.Event().wait({})"]
+)
+def test_a_changed_wait_between_two_requests_diverges(project, wait):
+    project.record_python(f"""
+        import asyncio, threading, time
+        call("/jobs/1")
+        {wait.format(1.0)}
+        call("/jobs/1")
+    """)
+    changed = [("the wait before this request changed", "wait")]
+    assert causes_after(project, wait.format(1.0), "") == changed
+    assert causes_after(project, "1.0", "5.0") == changed
+    assert passes_after(project, "1.0", "1.1")["verdict"] == "identical"
+
+
+def test_only_a_value_that_was_made_up_binds(project):
+    ids = "0b9f3c1e-5a2d-4e7f-9c41-7d2e8a6b3f10", "e47a61d5-c803-4b92-a5fe-31c9d0b47e68"
+    (project.root / "ids.gz").write_bytes(gzip.compress("\n".join(ids).encode()))
+    project.record_python("""
+        import gzip, socket, time, uuid
+        ids = gzip.open("ids.gz", "rt").read().split()
+        listener = socket.create_server(("127.0.0.1", 0))
+        call("/orders", {"customer": ids[0], "ticket": str(uuid.uuid4())})
+        time.sleep(2.5)
+        call("/leases", {"until": time.time() + 1, "second": int(time.time()) + 2})
+        call("/hooks", {"own": f"localhost:{listener.getsockname()[1]}", "peer": f"localhost:{40000 + 1}"})
+    """)
+    for old, new, path in (
+        ("ids[0]", "ids[1]", "customer"),
+        ("ids[0]", "str(uuid.uuid4())", "customer"),
+        ("time() + 1", "time() + 2", "until"),
+        (") + 2}", ") + 4}", "second"),
+        ("40000 + 1", "40000 + 2", "peer"),
+    ):
+        assert causes_after(project, old, new) == [("tool arguments changed", path)]
+    report = passes_after(project, "ids = ", "uuid.uuid4()\nids = ")
+    assert {"ticket", "until", "own"} <= {found["path"] for found in report["tolerated"]}
+
+
+def test_a_changed_value_is_a_rotated_key_only_in_a_credentials_place(project):
+    project.write(".env", "S3_KEY=r7Kq2mXw9ZpL4vTn8bYc\nSHOP_KEY=h3Jd8sQw1ErT6yUi9oPa\n")
+    project.record_python("""
+        settings = dict(line.strip().split("=") for line in open(".env"))
+        call("/objects/" + settings["S3_KEY"], headers={"X-Api-Key": settings["SHOP_KEY"]}, method="DELETE")
+    """)
+    assert causes_after(project, "r7Kq2m", "z5Nb0f", ".env") == [("setting changed", "url.path")]
+    project.edit(".env", "h3Jd8s", "w2Lc7g")
+    project.replay("--code", "current")
+
+
+def test_an_output_is_put_back_only_if_the_user_has_not_edited_it(project):
+    project.record_python("""
+        import sys
+        if not os.path.exists("settings.json"):
+            json.dump({"amount": 10}, open("settings.json", "w"))
+        call("/refunds", json.load(open("settings.json")))
+        open("history.txt", "a").write("refunded\\n")
+    """)
+    project.record("python", "agent.py", id="later")
+    assert project.replay("--code", "current")["verdict"] == "identical"
+    assert causes_after(project, "10", "9999", "settings.json")[0] == (
+        "tool arguments changed",
+        "amount",
+    )
+
+
+def test_a_variable_of_the_callers_wins_with_the_current_code(project):
+    project.env |= {"MODEL": "small-1", "SHLVL": "1", "SHOP_API_KEY": "h3Jd8sQw1ErT6yUi9oPa"}
+    project.record_python("""
+        body = {"model": os.environ["MODEL"], "dry": os.environ.get("DRY_RUN")}
+        call("/v1/jobs", body, {"X-Api-Key": os.environ["SHOP_API_KEY"]})
+    """)
+    project.env |= {"SHLVL": "2", "TERM": "vt100", "SHOP_API_KEY": "dummy", "UNRELATED": "1"}
+    report = project.replay("--code", "current")
+    assert (report["verdict"], report["contrasts"]) == ("identical", [])
+    project.env |= {"MODEL": "other", "DRY_RUN": "1"}
+    report = project.replay("--code", "current", status=1)
+    assert [found["path"] for found in report["divergences"]] == ["model", "dry"]
+    assert [found["name"] for found in report["contrasts"]] == ["DRY_RUN", "MODEL"]
+    assert project.replay()["verdict"] == "identical"
+
+
+def test_the_type_of_a_number_and_the_order_of_a_schemas_properties_count(project):
+    project.record_python("""
+        schema = {"type": "object", "properties": {"reason": {}, "answer": {}}}
+        call("/refunds", {"amount": 1250, "currency": "EUR", "schema": schema})
+    """)
+    assert [path for _, path in causes_after(project, "1250", "1250.0")] == ["amount"]
+    swap = '"reason": {}, "answer": {}', '"answer": {}, "reason": {}'
+    assert [path for _, path in causes_after(project, *swap)] == ["schema.properties"]
+    passes_after(project, '"amount": 1250, "currency": "EUR"', '"currency": "EUR", "amount": 1250')
