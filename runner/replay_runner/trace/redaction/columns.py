@@ -35,6 +35,11 @@ def _headings() -> re.Pattern[bytes]:
     )
 
 
+def has_rows(data: bytes) -> bool:
+    """Whether a text may have a line break, in HTML or escaped too. It is quicker than `find`."""
+    return b"\n" in data or b"\\" in data or b"</tr>" in data
+
+
 def _backslashes(line_break: bytes) -> int:
     return len(line_break) - len(line_break.lstrip(b"\\"))
 

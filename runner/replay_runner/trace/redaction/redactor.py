@@ -84,25 +84,33 @@ class Redactor(Learner):
             if len(self._looked_at) > _MOST_REMEMBERED:
                 self._looked_at.clear()
             self._looked_at[data] = len(self.vault.replacements)
+        self._scan_for_shapes(self._begin_scan(data), text)
+
+    def scan_fields(self, fields: Sequence[bytes], text: labelled.Text = "unknown") -> None:
+        """Scans separate texts, such as headers or arguments. They are no rows of one table."""
+        self._scan_lines(b"\n".join(fields), text)
+        for field in filter(columns.has_rows, fields):
+            self._learn_named(columns.find(field, text))
+
+    def _scan_streamed(self, texts: Sequence[bytes], text: labelled.Text = "unknown") -> None:
+        """Scans the texts that a stream's deltas add up to. A line break in one is still escaped."""
+        if texts:
+            self.scan_fields(self._begin_scan(b"\n".join(texts)).split(b"\n"), text)
+
+    def _begin_scan(self, data: bytes) -> bytes:
+        """Looks for the user's own patterns, and returns the part that the other searches need."""
         if self._patterns:
             self._scan_for_patterns(data.decode("utf-8", "surrogateescape"))
         if len(data) > _LONG_BODY:
             data, self._scanned = data[self._already_scanned(data) :], data
-        self.scan_for_shapes(data, text)
+        return data
 
-    def scan_fields(self, fields: Sequence[bytes]) -> None:
-        """Scans separate texts, such as headers or arguments. They are no rows of one table."""
-        self._scan_lines(b"\n".join(fields), "unknown")
-        for field in fields:
-            if b"\n" in field or b"\\" in field or b"</tr>" in field:
-                self._scan_tables(field, "unknown")
-
-    def scan_for_shapes(self, data: bytes, text: labelled.Text = "unknown") -> None:
+    def _scan_for_shapes(self, data: bytes, text: labelled.Text = "unknown") -> None:
         self._scan_lines(data, text)
-        self._scan_tables(data, text)
+        self._learn_named(columns.find(data, text))
 
-    def _scan_tables(self, data: bytes, text: labelled.Text) -> None:
-        for name, value in columns.find(data, text):
+    def _learn_named(self, found: Iterable[tuple[str, bytes]]) -> None:
+        for name, value in found:
             if not self.is_kept_name(name):
                 self.learn_under(name, value)
 
@@ -124,9 +132,7 @@ class Redactor(Learner):
         for field in labelled.Finder(data, self._names, text):
             if not self.is_kept_name(field.name):
                 self._learn_field(field)
-        for name, value in nearby.find(data, text):
-            if not self.is_kept_name(name):
-                self.learn_under(name, value)
+        self._learn_named(nearby.find(data, text))
         self.learn_stored(secret_stores.find(data))
         for password in urls.passwords_for_go(data):
             self.learn_under("password", password)
@@ -139,7 +145,7 @@ class Redactor(Learner):
         """Learns the values of a secret manager. One that is a document keeps its form."""
         for value in found:
             if re.search(rb"[\n{]|://", value):
-                self.scan_for_shapes(value)
+                self._scan_for_shapes(value)
             else:
                 self.learn_under("password", value)
 
@@ -277,7 +283,7 @@ class Redactor(Learner):
         text = credential_files.kind_of_text(path)
         self._files.scan(path, data, is_written=is_written)
         self.scan(data, text)
-        self.scan(b"\n".join(rewrite.reassembled(data)), text)
+        self._scan_streamed(rewrite.reassembled(data), text)
         self._files.learn_key_lines(path, data)
 
     def clean_file(self, data: bytes, since: int = 0) -> bytes:
@@ -339,14 +345,14 @@ class Redactor(Learner):
     def chunks(self, chunks: Sequence[bytes], *, is_answer: bool = False) -> list[bytes]:
         self._scan_archives(data := b"".join(chunks), may_be_public=is_answer)
         self.scan(data)
-        self.scan(b"\n".join(rewrite.reassembled(data)))
+        self._scan_streamed(rewrite.reassembled(data))
         chunks = rewrite.replace_in_chunks(chunks, self._archives_without_secrets(data))
         spared = self.vault.placeholder_pattern()
         return rewrite.replace_in_chunks(chunks, self.vault.replacements, spared)
 
     def messages(self, messages: Sequence[bytes]) -> list[bytes]:
         """Redacts one side of a WebSocket, whose messages may be the deltas of a text."""
-        self.scan(b"\n".join(rewrite.joined_deltas(b"\n".join(messages))))
+        self._scan_streamed(rewrite.joined_deltas(b"\n".join(messages)))
         spared = self.vault.placeholder_pattern()
         return rewrite.replace_in_messages(messages, self.vault.replacements, spared)
 

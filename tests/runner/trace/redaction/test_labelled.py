@@ -145,6 +145,31 @@ def test_where_it_may_be_no_table_only_a_made_up_value_goes(table):
     assert "swordfish" in redactor().text(table.replace("@@", "swordfish"))
 
 
+def deltas(**texts):
+    """Two events, between which each text is cut."""
+    halves = [{key: text[cut] for key, text in texts.items()} for cut in (slice(4), slice(4, None))]
+    return [b"data: %b\n\n" % json.dumps(half).encode() for half in halves]
+
+
+STREAM_READERS = {
+    "body": lambda made, events: made.chunks(events),
+    "messages": lambda made, events: made.messages(events),
+    "file": lambda made, events: made.scan_file("events.log", b"".join(events)),
+}
+
+
+@pytest.mark.parametrize("read", STREAM_READERS.values(), ids=STREAM_READERS)
+def test_the_separate_texts_of_a_stream_are_no_table(read):
+    read(made := redactor(), deltas(reasoning="x-api-key", content="req7Hq29xLm4"))
+    assert made.vault.secrets == {}
+
+
+@pytest.mark.parametrize("read", STREAM_READERS.values(), ids=STREAM_READERS)
+def test_a_table_in_one_text_of_a_stream_is_read(read):
+    read(made := redactor(), deltas(role="assistant", content="password,user\nswordfish,ann\n"))
+    assert list(made.vault.secrets.values()) == [b"swordfish"]
+
+
 @pytest.mark.parametrize("name", ["x-api-key", "password", "--password"])
 def test_the_headers_or_arguments_after_a_telling_name_are_no_column(name):
     later = ("Host", "localhost:35931", "X-Request", "Build77Run42x", "/tmp/replay-w09cz6ht/tmp")
