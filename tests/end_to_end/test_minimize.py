@@ -51,7 +51,8 @@ def test_the_double_refund(project, backend):
 
     assert (found["failure"]["kind"], found["failure"]["step"]) == ("duplicated_write", 5)
     assert (found["cut"]["after_step"], found["cut"]["exchanges"]) == (5, 1)
-    assert found["cut"]["files"] == ["notes/private.txt", "replay.toml"]  # and not Python itself
+    assert in_project(found["cut"]["files"]) == ["notes/private.txt", "replay.toml"]
+    assert not [path for path in found["cut"]["files"] if Path(path).name.startswith("python")]
     assert files_left(project) == ["agent.py"]
     assert {"MODEL_URL", "SHOP_URL"} <= small(project).run.environment.keys()
     assert "DO_NOT_TRACK" in set(found["cut"]["variables"]) - small(project).run.environment.keys()

@@ -7,7 +7,9 @@ from pathlib import PurePosixPath
 
 from replay_runner.calls.providers.decode import decode
 from replay_runner.engine.environment import HOST_RUNTIME
-from replay_runner.trace.events import Http
+from replay_runner.sandbox.workspace.seen import is_within
+from replay_runner.trace.events import Http, Run
+from replay_runner.trace.snapshot import Item
 from replay_runner.workflows.narrowing.draft import Cuts, Drafts
 from replay_runner.workflows.narrowing.pieces import Piece
 from replay_runner.workflows.narrowing.same_path import words_in
@@ -35,11 +37,21 @@ def _words_of_the_code(drafts: Drafts, cuts: Cuts) -> set[str]:
     return found
 
 
+def _is_of_the_machine(item: Item, run: Run) -> bool:
+    """Whether it is a system setting, or a link among the programs, as a venv's `python` is.
+
+    A replay here finds these without the trace, so it cannot show that they are not needed.
+    """
+    path = os.path.join(run.workspace, item.path)
+    is_program = item.type == "link" and any(is_within(path, folder) for folder in run.runtime)
+    return is_program or item.path.startswith(_SYSTEM_SETTINGS)
+
+
 def files(drafts: Drafts, cuts: Cuts) -> list[list[str]]:
     named = _words_of_the_code(drafts, cuts)
     items = [item for item, _ in drafts.contents if item.type != "folder"]
     opened = {item.path for item in items if item.on_use}
-    paths = (item.path for item in items if not item.path.startswith(_SYSTEM_SETTINGS))
+    paths = (item.path for item in items if not _is_of_the_machine(item, drafts.base.run))
     return _apart(
         paths, lambda path: path in opened or named.issuperset(words_in(PurePosixPath(path).stem))
     )
