@@ -2,7 +2,6 @@
 
 import bz2
 import contextlib
-import functools
 import gzip
 import io
 import lzma
@@ -45,6 +44,7 @@ _CODECS = (
 _SURELY_AN_ARCHIVE = re.compile(
     b"|".join([*(codec.opening for codec in _CODECS[:-1]), rb"PK\x03\x04|7z\xbc\xaf|Rar!\x1a"])
 )
+_ANY_OPENING = _SURELY_AN_ARCHIVE.pattern + rb"|(?:\A|\n)x[\x01\x5e\x9c\xda]"  # or zlib's
 _ZIP_END = re.compile(rb"PK\x05\x06.{16}(..)", re.DOTALL)
 _DAMAGE = (zlib.error, zstandard.ZstdError, lzma.LZMAError, zipfile.BadZipFile, OSError, EOFError,
            ValueError, RuntimeError, OverflowError, struct.error)  # fmt: skip
@@ -150,12 +150,6 @@ class Archives:
         return archives
 
 
-@functools.cache
-def _any_opening() -> re.Pattern[bytes]:
-    zlib_opening = rb"(?:\A|\n)x[\x01\x5e\x9c\xda]"
-    return linear.compile(_SURELY_AN_ARCHIVE.pattern + b"|" + zlib_opening)
-
-
 class TooLarge(Exception):
     """What a body unpacks to is past the limit for a body."""
 
@@ -193,7 +187,7 @@ def edits(data: bytes, change: Change) -> dict[bytes, bytes]:
         if (tar := _retarred(content, in_member)) is not None:
             found = {content: tar}
         # Git checks each object against its id, so an edited pack would be of no use.
-        elif _any_opening().search(content) and _GIT_PACK not in content:
+        elif linear.cached(_ANY_OPENING).search(content) and _GIT_PACK not in content:
             found = archives.replacements(content)
         else:
             found = {}

@@ -4,7 +4,6 @@ The table may be CSV, HTML, or what a database's client or Markdown draws, and m
 """
 
 import csv
-import functools
 import html
 import re
 from collections.abc import Iterable, Iterator
@@ -22,17 +21,12 @@ _REMARK = re.compile(r"\[.{0,30}\]|\(.{0,30}\)|[*`#]|\A.*: ")
 _NAME = re.compile(r"\w[\w.-]*+(?: [\w.-]++){0,2}")
 _CODE = re.compile(r"[={}]|\A[^(]*\)|\([^)]*\Z")
 _HTML_CELL = re.compile(r"<t[dh]\b[^<>]*+>((?:[^<]++|<(?!/?t[dhr]\b)[^<>]*+>)*+)")
-
-
-@functools.cache
-def _headings() -> re.Pattern[bytes]:
-    """A telling name at the end of a cell. The group is the break that ends its line."""
-    name = rb"(?i:pass(?:w(?:or)?d|phrase)|pwd|secret|token|key)"
-    remark = rb"""(?:[ *`]|\\*"|\[\w+\]|\(\w+\))*"""
-    next_cell = rb"(?:[,;|\t]|\\+t|  |\xe2[\x94\x95]|\\+u25|</th>)"
-    return linear.compile(
-        rb"%b%b(?:%b[^\r\n]*?)??(</tr>|\r\n|\r|\n|(?:\\+r)?\\+n|\\+r)" % (name, remark, next_cell)
-    )
+# A telling name, a remark, and the end of its cell. The group is the break that ends its line.
+_HEADING = (
+    rb"""(?i:pass(?:w(?:or)?d|phrase)|pwd|secret|token|key)(?:[ *`]|\\*"|\[\w+\]|\(\w+\))*"""
+    rb"(?:(?:[,;|\t]|\\+t|  |\xe2[\x94\x95]|\\+u25|</th>)[^\r\n]*?)??"
+    rb"(</tr>|\r\n|\r|\n|(?:\\+r)?\\+n|\\+r)"
+)
 
 
 def has_rows(data: bytes) -> bool:
@@ -135,7 +129,7 @@ def _below(
 def find(data: bytes, text: labelled.Text) -> Iterator[tuple[str, bytes]]:
     """Yields each secret in a table, after its column's heading."""
     taken = 0
-    for found in _headings().finditer(data) if text != "unlabelled" else ():
+    for found in linear.cached(_HEADING).finditer(data) if text != "unlabelled" else ():
         line_break = found.groups()[0]
         if found.start() < taken or found.end() - found.start() > _LONGEST_LINE:
             continue

@@ -4,8 +4,8 @@ import os
 import re
 from collections.abc import Callable, Iterator
 
-from replay_runner.trace.redaction import dotenv, fields, labelled, names, password_options, values
-from replay_runner.trace.redaction.fields import Field
+from replay_runner.trace.redaction import dotenv, fields, labelled, names, values
+from replay_runner.trace.redaction.fields import Field, password_at
 from replay_runner.trace.redaction.project_words import is_code
 
 VARIABLE = "/variable.value"
@@ -78,7 +78,6 @@ _NOT_A_VALUE = re.compile(
     rb"(?s)(?i:true|false|null|none|yes|no|on|off)|~|\$\{.*\}|\{\{.*\}\}|\{env:.*|%s.*"
 )
 _VARIABLE_NAME = re.compile(rb"[A-Z]++(?:_[A-Z0-9]++)++")
-_PATH = re.compile(rb"(?:~|\.\.?)?(?:/[a-z._][\w.-]*+){2,}+|\w++://.*")
 _URL_USER = re.compile(rb"://([^\s/:\"'<>]*+)(?::([^\s/\"'<>]*))?@(?=[\w\[])")
 _TOKEN_AS_USER = re.compile(rb"://([^\s/:@\"'<>]{16,}+)(?::(?:x-oauth-basic)?)?@")
 _PGPASS_LINE = re.compile(rb"(?<![^\r\n])(?:(?:[^:\\\r\n]++|\\.)*+:){4}([^\r\n]++)")
@@ -146,8 +145,8 @@ def credentials(path: str, data: bytes, is_secret_name: Callable[[str], bool]) -
         elif field.needs_quotes and value[:1].isdigit():
             is_secret = names.is_certain(name) and bool(re.search("(?i)passw|passph|pwd", name))
         elif names.is_certain(name) and not field.is_comment:
-            is_secret = not _PATH.fullmatch(value) or "pass" in name.lower()
-        elif _PATH.fullmatch(value) or _VARIABLE_NAME.fullmatch(value):
+            is_secret = not values.PLACE.fullmatch(value) or "pass" in name.lower()
+        elif values.PLACE.fullmatch(value) or _VARIABLE_NAME.fullmatch(value):
             is_secret = False
         elif is_secret_name(name) or names.is_certain(name):
             is_sure = is_shell or is_of_credentials or name.isupper()
@@ -191,37 +190,33 @@ def _named_values(path: str, data: bytes, is_wanted: Callable[[str], bool]) -> I
         yield from fields.in_xml(data)
     else:
         is_typed = suffix in ("toml", "hcl", "tfvars") or name == ".terraformrc"
-        yield from fields.in_settings(data, is_wanted, is_typed=is_typed)
+        yield from fields.Settings(data, is_typed=is_typed).fields(is_wanted)
     if not _SHELL.search(path):
         yield from _in_urls(data)
-
-
-def _secret(found: re.Match[bytes], group: int, value: bytes | None = None) -> Field:
-    return Field("password", value or found[group], found.start(), *found.span(group))
 
 
 def _in_urls(data: bytes) -> Iterator[Field]:
     for found in _TOKEN_AS_USER.finditer(data):
         if values.looks_generated(found[1]):
-            yield _secret(found, 1)
+            yield password_at(found, 1)
     for found in _URL_USER.finditer(data):
         # The redactor finds the password of a well-formed URL in any text.
         if found[2] and re.search(rb"[@{}\\]", found[2]):
-            yield _secret(found, 2)
+            yield password_at(found, 2)
 
 
 def _by_place(path: str, data: bytes) -> Iterator[Field]:
     """Yields the credentials of formats in which a credential has no name."""
     if _SHELL.search(path):
-        yield from password_options.passwords(data)
+        yield from fields.in_options(data)
     elif _PGPASS.search(path):
         for found in _PGPASS_LINE.finditer(data):
             if found[1].strip() != b"password" or b"#" not in found[0][:4]:
-                yield _secret(found, 1, re.sub(rb"\\(.)", rb"\1", found[1]))
+                yield password_at(found, 1, re.sub(rb"\\(.)", rb"\1", found[1]))
     elif _WITH_LOGINS.search(path):
-        yield from (_secret(found, 1) for found in _LOGIN_AT_END.finditer(data))
+        yield from (password_at(found, 1) for found in _LOGIN_AT_END.finditer(data))
     elif _SHADOW.search(path):
-        yield from (_secret(found, 1) for found in _SHADOW_LINE.finditer(data))
+        yield from (password_at(found, 1) for found in _SHADOW_LINE.finditer(data))
     elif _ONE_VALUE.search(path) and (word := _ONE_WORD.fullmatch(data)):
         value = word[1].rstrip()
         if not value.startswith((b'{"', b"ssh-", b"ecdsa-")):

@@ -10,6 +10,14 @@ _LONGEST = 1 << 20
 _FIRST_LOOK = 256
 
 
+def decoded(text: bytes, signs: bytes | None = None, *, strict: bool = True) -> bytes:
+    """Returns what a base64 text holds, or nothing if it is not base64."""
+    try:
+        return base64.b64decode(text, signs, validate=strict)
+    except binascii.Error:
+        return b""
+
+
 def traces_of(value: bytes) -> Iterator[bytes]:
     """Yields what base64 makes of the value at each of its three alignments, less the edges."""
     for skipped in range(3):
@@ -33,11 +41,8 @@ def _start_of_run(data: bytes, at: int, least: int) -> int:
 def _edited(text: bytes, edit: Callable[[bytes], bytes], *, is_in_jwt: bool) -> bytes:
     bare = re.sub(rb"=|%3[Dd]|\\u003[Dd]|\\", b"", text)
     signs = b"-_" if is_in_jwt or b"-" in bare or b"_" in bare else b"+/"
-    try:
-        plain = base64.b64decode(bare + b"=" * (-len(bare) % 4), signs, validate=True)
-    except binascii.Error:
-        return text
-    if (changed := edit(plain)) == plain:
+    plain = decoded(bare + b"=" * (-len(bare) % 4), signs)
+    if not plain or (changed := edit(plain)) == plain:
         return text
     encoded = base64.b64encode(changed, signs)
     is_unpadded = is_in_jwt or (len(bare) % 4 and not re.search(rb"=|%3|\\u", text))

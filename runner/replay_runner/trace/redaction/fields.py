@@ -1,4 +1,4 @@
-"""Finds the named values in settings files, and the place of each in the text.
+"""Finds the named values in settings files and commands, and the place of each in the text.
 
 A file may be damaged or half written, and must keep its layout, so none is parsed as a whole.
 Each finder takes linear time.
@@ -59,6 +59,26 @@ _XML = re.compile(
     rb"<(?P<name>[\w.-]++)>\s*+(?P<value>[^<\r\n]++)|"
     rb'key="(?P<key>[\w.-]++)"\s++value="(?P<setting>[^"]++)"'
 )
+_PASSWORD_OPTIONS = {
+    rb"(?:mysql|mariadb)[\w-]{0,12}": rb"-p",
+    rb"sshpass|login|mongo(?:sh|dump|restore|export|import)?": rb"-p ?",
+    rb"(?:redis|valkey)-cli": rb"-a ",
+    rb"sqlcmd|mosquitto_[ps]ub": rb"-P ?",
+    rb"ldap(?:search|add|modify|delete|whoami)": rb"-w ?",
+    rb"curl": rb"""(?:-[uU]|--(?:proxy-)?user) ?\\?["']?[^\s:]{0,100}+:""",
+}
+# The first such option counts, since `sshpass -p x ssh -p 22` has another.
+_WITH_PASSWORD = re.compile(
+    rb"(?<![\w-])(?:%s)" % b"|".join(
+        rb"(?:%s)(?: ++[^\s;|&]{1,200}+){0,24}? ++%s" % pair for pair in _PASSWORD_OPTIONS.items()
+    )
+    + rb"""(?:'([^'\n]{1,200}+)'|"([^"\n]{1,200}+)"|([^\s;|&'"\\]{1,200}+))"""
+)  # fmt: skip
+
+
+def password_at(found: re.Match[bytes], group: int, value: bytes | None = None) -> Field:
+    """Returns the field of a password that has no name. `value` is it with its escapes undone."""
+    return Field("password", value or found[group], found.start(), *found.span(group))
 
 
 def _without_escapes(spelled: bytes) -> bytes:
@@ -91,10 +111,11 @@ def in_json(data: bytes) -> Iterator[Field]:
             flag = value[2:].decode() if re.fullmatch(rb"--[\w-]++", value) else ""
 
 
-class _Settings:
+class Settings:
     """Reads YAML, TOML, INI and the formats like them."""
 
     def __init__(self, data: bytes, *, is_typed: bool) -> None:
+        """`is_typed` means that every text has quotes, as in TOML."""
         self._data = data
         self._is_typed = is_typed
         self._at = 0
@@ -170,13 +191,6 @@ class _Settings:
         return Field("", value, start, start, start + len(value), needs_quotes=self._is_typed)
 
 
-def in_settings(
-    data: bytes, is_wanted: Callable[[str], bool], *, is_typed: bool
-) -> Iterator[Field]:
-    """Yields a settings file's wanted fields. `is_typed` means that every text has quotes, as in TOML."""
-    return _Settings(data, is_typed=is_typed).fields(is_wanted)
-
-
 def in_shell(data: bytes) -> Iterator[Field]:
     """The variables that get a literal value. A function's own, in lower case, are left out."""
     at = 0
@@ -212,3 +226,11 @@ def in_xml(data: bytes) -> Iterator[Field]:
     for found in _XML.finditer(data):
         name, kind = found["name"] or found["key"], str(found.lastgroup)
         yield Field(name.decode(), found[kind], found.start(), *found.span(kind))
+
+
+def in_options(text: bytes) -> Iterator[Field]:
+    """Yields the passwords that well-known programs take after an option, as in `mysql -pSECRET`."""
+    for found in _WITH_PASSWORD.finditer(text):
+        field = password_at(found, found.lastindex or 0)
+        if not field.value.startswith((b"$", b"`", b"-")):
+            yield field

@@ -5,18 +5,18 @@ replaced in its file, and elsewhere only together with the name that it has ther
 """
 
 import base64
-import binascii
 import hashlib
 import re
 from collections.abc import Iterator, Mapping
 from urllib.parse import unquote_to_bytes
 
 from replay_mocks.placeholders import PREFIX
-from replay_runner.trace.redaction import credential_files, fields, private_keys, tokens, values
+from replay_runner.trace.redaction import encoded, fields, private_keys, tokens, values
+from replay_runner.trace.redaction.credential_files import credentials
 from replay_runner.trace.redaction.fields import Field
 from replay_runner.trace.redaction.learner import Learner
 from replay_runner.trace.redaction.project_words import is_code
-from replay_runner.trace.redaction.spellings import spellings
+from replay_runner.trace.redaction.spellings import paired, spellings
 
 _LONGEST_LABEL = 200
 _UNMISTAKABLE = 24
@@ -31,10 +31,7 @@ _PLACEHOLDER_END = re.compile(rb"[A-Z0-9_]++|[A-Z_]*+[0-9a-f]{12}")
 
 
 def _decoded(text: bytes) -> bytes:
-    try:
-        plain = base64.b64decode(text, validate=True)
-    except binascii.Error:
-        return b""
+    plain = encoded.decoded(text)
     return plain if re.fullmatch(rb"[^\0-\x08\x0e-\x1f]++", plain) else b""
 
 
@@ -56,7 +53,7 @@ class FileSecrets:
     def scan(self, path: str, data: bytes, *, is_written: bool) -> None:
         self.note_if_code(path, data)
         edits = []
-        found = credential_files.credentials(path, data, self._learner.is_secret_name)
+        found = credentials(path, data, self._learner.is_secret_name)
         for field in (
             _without_scheme(f, data) for f in found if not self._learner.is_kept_name(f.name)
         ):
@@ -95,9 +92,8 @@ class FileSecrets:
     def _learn(self, field: Field, spelled: bytes) -> bytes:
         """Returns what takes the value's place in the file, or nothing if its shape decides."""
         value = field.value
-        if PREFIX in value or b"PRIVATE KEY" in value or self._vault.is_kept(value):
-            return b""
-        if values.is_reference(value):
+        is_left = PREFIX in value or b"PRIVATE KEY" in value or self._vault.is_kept(value)
+        if is_left or values.is_reference(value):
             return b""
         if token := next(tokens.jwts_in(value), None):
             self._learner.learn_signature(token)
@@ -128,12 +124,8 @@ class FileSecrets:
             user = self._placeholder(user)
         new = base64.b64encode(user + colon + (password and self._placeholder(password)))
         if len(spelled) >= values.SHORTEST_SECRET:
-            self._add_with_spellings(spelled, new)
+            self._vault.add_pair(spelled, new)
         return new
-
-    def _add_with_spellings(self, old: bytes, new: bytes) -> None:
-        for pair in zip(spellings(old), spellings(new), strict=True):
-            self._vault.replacements.setdefault(*pair)
 
     def _learn_with_label(self, data: bytes, field: Field, new: bytes) -> None:
         """Learns a value with its label, for when the agent prints the file or sends it to a model."""
@@ -146,14 +138,10 @@ class FileSecrets:
         following = data[field.end : field.end + 1].strip(b"\r\n")
         # What follows keeps `password=abc` from being found in `password=abcdef`.
         endings = [following] if following else [b"\n", b"\r\n"]
-        pairs = [
-            pair
-            for end in ([b""] if len(old) >= _UNMISTAKABLE else endings)
-            for pair in zip(spellings(old + end), spellings(label + new + end), strict=True)
-        ]
+        endings = [b""] if len(old) >= _UNMISTAKABLE else endings
+        pairs = [pair for end in endings for pair in paired(old + end, label + new + end)]
         if not following:  # as the last line of a JSON string
-            forms = zip(spellings(old), spellings(label + new), strict=True)
-            pairs += [(before + b'"', after + b'"') for before, after in forms]
+            pairs += [(before + b'"', after + b'"') for before, after in paired(old, label + new)]
         for spelled, replacement in pairs:
             if spelled not in self._vault.replacements:
                 self._vault.replacements[spelled] = replacement

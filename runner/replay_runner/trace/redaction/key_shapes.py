@@ -4,7 +4,6 @@ Most of the prefixes, alphabets and lengths are those in the rules of gitleaks 8
 (https://github.com/gitleaks/gitleaks, MIT licence, copyright Zachary Rice).
 """
 
-import functools
 import re
 from collections.abc import Iterator
 
@@ -65,25 +64,18 @@ _BEFORE_KEY_IN_PATH = (
 )
 _WORD_START = r"(?:^|[^A-Za-z0-9]|\\[a-z]|%[0-9A-Fa-f]{2})"
 _INSIDE_BASE64 = re.compile(rb"[A-Za-z0-9+/]{47}[+/]")
-
-
-def _prefixes() -> str:
-    return "|".join(prefix for listed in _PREFIXED.values() for prefix in listed.split())
-
-
-@functools.cache
-def _any_key() -> re.Pattern[bytes]:
-    prefixed = (
-        f"(?:{'|'.join(prefixes.split())}){alphabet}{{{least},}}"
-        for (alphabet, least), prefixes in _PREFIXED.items()
-    )
-    keys = "|".join((*prefixed, *_STRUCTURED))
-    paths = "|".join(_BEFORE_KEY_IN_PATH).replace("/", r"\\?/")
-    return linear.compile(rf"(?:{paths})([\w.~-]{{6,}}[\w-])|{_WORD_START}({keys})".encode())
+_PREFIXED_KEYS = [
+    f"(?:{'|'.join(prefixes.split())}){alphabet}{{{least},}}"
+    for (alphabet, least), prefixes in _PREFIXED.items()
+]
+_KEYS = "|".join((*_PREFIXED_KEYS, *_STRUCTURED))
+_PATHS = "|".join(_BEFORE_KEY_IN_PATH).replace("/", r"\\?/")
+_ANY_KEY = rf"(?:{_PATHS})([\w.~-]{{6,}}[\w-])|{_WORD_START}({_KEYS})".encode()
+_ANY_PREFIX = "|".join([*" ".join(_PREFIXED.values()).split(), "AKIA", "ASIA", r"SG\."]).encode()
 
 
 def find(data: bytes) -> Iterator[bytes]:
-    for found in _any_key().finditer(data):
+    for found in linear.cached(_ANY_KEY).finditer(data):
         key, start = found[1] or found[2], found.start(2)
         is_in_an_image = start >= 48 and _INSIDE_BASE64.match(data, start - 48, start)
         is_words = values.is_made_of_words(key) and not key.startswith(b"AKIA")
@@ -91,12 +83,7 @@ def find(data: bytes) -> Iterator[bytes]:
             yield key.rstrip(b".")
 
 
-@functools.cache
-def _any_prefix() -> re.Pattern[bytes]:
-    return linear.compile(f"{_prefixes()}|AKIA|ASIA|SG\\.".encode())
-
-
 def public_prefix(key: bytes) -> bytes:
     """Returns the start that all keys of this kind share, or nothing."""
-    found = _any_prefix().match(key)
+    found = linear.cached(_ANY_PREFIX).match(key)
     return found[0] if found else b""

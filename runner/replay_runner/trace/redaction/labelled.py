@@ -61,7 +61,7 @@ _EXPRESSION = re.compile(
 _IDENTIFIER = re.compile(rb"[A-Za-z_]\w{0,40}+")
 _VARIABLE = re.compile(rb"_?[A-Z]++(?:_[A-Z0-9]++)++|os\.environ/\w++")
 _BLANK = re.compile(rb"(?i)\byour[_-]|\.\.\.|\*\*\*|x{5}|<\w++>|\n|\Astring\?")
-_PLACE = re.compile(rb"(?:~|\.\.?)?(?:/[a-z._][\w.-]*+){2,}+|\w++://.*|arn:.*")
+_PLACE = re.compile(values.PLACE.pattern + rb"|arn:.*")
 _ABOUT_SECRETS = re.compile(rb"(?i)passw|passph|secret|token|key|auth|bearer|credential")
 _PROSE = re.compile(rb"[^ ]++(?: [^ ]++)++")
 _CODE = re.compile(
@@ -126,12 +126,10 @@ class Finder:
         is_own = name.lower() in self._own_names
         return is_own or names.is_secret(name) or names.is_certain(name) or _is_signature(name)
 
-    def _in_code(self, at: int) -> bool:
-        return is_in_code(self._data, at, self._text)
-
     def _field(self, name: str, start: int, found: re.Match[bytes]) -> Labelled | None:
         data, (_, name_quote, sign, element, part) = self._data, found.groups()
-        if _is_signature(name) and name.lower() not in self._own_names and sign != b"=":
+        is_signature = _is_signature(name) and name.lower() not in self._own_names
+        if is_signature and sign != b"=":
             return None  # a model signs its thinking, and that is no credential
         at = next(_GAP.finditer(data, found.end())).end()
         quote, is_bare = b"", False
@@ -166,7 +164,6 @@ class Finder:
             return None
         if scheme := _SCHEME.match(spelled):
             at, spelled, value = at + scheme.end(), spelled[scheme.end() :], value[scheme.end() :]
-        is_signature = _is_signature(name) and name.lower() not in self._own_names
         field = Labelled(name, value, data[start:at], spelled, quote, is_signature)
         return field if self._is_secret(field, start, is_bare=is_bare) else None
 
@@ -202,7 +199,7 @@ class Finder:
         ):
             return b""
         is_setting = not is_spaced and name.isupper() and not _IDENTIFIER.fullmatch(value)
-        return value if is_setting or not self._in_code(start) else b""
+        return value if is_setting or not is_in_code(self._data, start, self._text) else b""
 
     def _is_secret(self, field: Labelled, start: int, *, is_bare: bool) -> bool:
         name, value = field.name, field.value
@@ -253,7 +250,7 @@ class Finder:
             and _ABOUT_SECRETS.search(value)
         ):
             return False
-        return not ((is_ordinary or has_blank) and self._in_code(start))
+        return not ((is_ordinary or has_blank) and is_in_code(self._data, start, self._text))
 
 
 def is_no_credential(name: str, value: bytes) -> bool:

@@ -2,7 +2,6 @@
 
 import base64
 import binascii
-import contextlib
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,9 +12,10 @@ from replay_runner.base.config import RedactSettings
 from replay_runner.trace.redaction import (
     credential_files,
     dotenv,
+    encoded,
+    fields,
     key_shapes,
     names,
-    password_options,
     tokens,
     urls,
     values,
@@ -43,9 +43,8 @@ def _is_place(value: bytes) -> bool:
 
 
 def _decoded(value: bytes) -> bytes:
-    with contextlib.suppress(binascii.Error):
-        return base64.b64decode(value) if _JSON_OR_PEM_IN_BASE64.fullmatch(value) else value
-    return value
+    is_encoded = _JSON_OR_PEM_IN_BASE64.fullmatch(value)
+    return (encoded.decoded(value, strict=False) or value) if is_encoded else value
 
 
 class Learner:
@@ -123,23 +122,23 @@ class Learner:
         self.vault.in_use.add(hidden := self.hide(value))
         return hidden
 
-    def hide_login(self, encoded: bytes, name: str) -> bytes:
+    def hide_login(self, login: bytes, name: str) -> bytes:
         """Redacts Basic authentication, hiding the password inside the base64 as a replay will."""
         try:
-            user, colon, password = base64.b64decode(encoded, validate=True).partition(b":")
+            user, colon, password = base64.b64decode(login, validate=True).partition(b":")
         except binascii.Error:
-            return self.hide_credential(encoded, name)
+            return self.hide_credential(login, name)
         # Some services take the key as the user's name, with no password or a fixed one.
         if not password or values.looks_like_a_key(user):
             user = self.hide_credential(user)
         password = self.hide_credential(password, "password")
         redacted = base64.b64encode(self.vault.clean(user) + colon + password)
-        if self.vault.is_kept(encoded) or redacted == encoded:
-            return encoded
-        if len(encoded) < values.SHORTEST_SECRET:
+        if self.vault.is_kept(login) or redacted == login:
+            return login
+        if len(login) < values.SHORTEST_SECRET:
             return redacted
-        # If the agent was given it already encoded, a replay gives it that value's stand-in.
-        return self.vault.replacements.setdefault(encoded, redacted)
+        # If the agent was given it already login, a replay gives it that value's stand-in.
+        return self.vault.replacements.setdefault(login, redacted)
 
     def learn_variables(self, variables: Iterable[tuple[str, str]]) -> None:
         # A replayed agent never gets the caller's variables, so they leave their names to `.env`.
@@ -221,7 +220,7 @@ class Learner:
             self.vault.add_spelling(spelled, value)
 
     def learn_command(self, command: Sequence[str]) -> None:
-        for found in password_options.passwords(os.fsencode(" ".join(command))):
+        for found in fields.in_options(os.fsencode(" ".join(command))):
             self.learn_under(found.name, found.value)
         for word, following in zip(command, [*command[1:], ""], strict=True):
             name, equals, value = word.partition("=")

@@ -4,14 +4,10 @@
 in `define('DB_PASSWORD', '…')`, a Kubernetes variable, SQL, a table or coloured output.
 """
 
-import base64
-import binascii
-import contextlib
-import functools
 import re
 from collections.abc import Iterator
 
-from replay_runner.trace.redaction import labelled, linear, names, password_options, values
+from replay_runner.trace.redaction import encoded, fields, labelled, linear, names, values
 
 _NAME = (
     rb"((?i:pass(?:w(?:or)?d|phrase)?|secret|token|keys?|authorization|identified by"
@@ -30,28 +26,22 @@ _PROGRAMS = rb"\b(?:mysql|mariadb|sshpass|mongo|(?:redis|valkey)-cli|sqlcmd|curl
 _LONGEST_COMMAND = _LONGEST_VALUE = 600
 _LONGEST_GAP = 120
 _OF_KUBERNETES = rb"""\bkind\\*"?: ?\\*"?Secret\b"""
+_ANY_SIGN = b"%b(%b*)%b|(%b)|(%b)" % (_NAME, _GAP, _VALUE, _PROGRAMS, _OF_KUBERNETES)
 _IN_SECRET = re.compile(rb""": ?\\*+"?([A-Za-z0-9+/]{10,}+={0,2})(?=[\s\\"]|\Z)""")
 _NAME_IN_CODE = re.compile(rb"(?:Key|Token|Password)\Z|:")
 _SIZE_OF_SECRET = 4096
 
 
-@functools.cache
-def _any_sign() -> re.Pattern[bytes]:
-    after_name = b"%b(%b*)%b" % (_NAME, _GAP, _VALUE)
-    return linear.compile(b"%b|(%b)|(%b)" % (after_name, _PROGRAMS, _OF_KUBERNETES))
-
-
 def _in_kubernetes_secret(data: bytes, at: int) -> Iterator[bytes]:
     for text in _IN_SECRET.findall(data, max(at - _SIZE_OF_SECRET, 0), at + _SIZE_OF_SECRET):
-        with contextlib.suppress(binascii.Error):
-            if re.fullmatch(rb"[ -~\n]{8,}", plain := base64.b64decode(text)):
-                yield plain.strip()
+        if re.fullmatch(rb"[ -~\n]{8,}", plain := encoded.decoded(text, strict=False)):
+            yield plain.strip()
 
 
 def find(data: bytes, text: labelled.Text) -> Iterator[tuple[str, bytes]]:
     """Yields each secret, after its name."""
     at = 0
-    while text != "unlabelled" and (found := _any_sign().search(data, at)):
+    while text != "unlabelled" and (found := linear.cached(_ANY_SIGN).search(data, at)):
         ending, gap, value, program, _ = found.groups()
         if ending and (len(value) > _LONGEST_VALUE or len(gap) > _LONGEST_GAP):
             at = found.end()
@@ -59,7 +49,7 @@ def find(data: bytes, text: labelled.Text) -> Iterator[tuple[str, bytes]]:
         if not ending:
             at = found.end()
             command = data[found.start() : found.start() + _LONGEST_COMMAND]
-            options = (field.value for field in password_options.passwords(command))
+            options = (field.value for field in fields.in_options(command))
             secrets = options if program else _in_kubernetes_secret(data, at)
             yield from (("password", each) for each in secrets if not values.is_plain(each))
             continue

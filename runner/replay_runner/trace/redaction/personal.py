@@ -14,7 +14,7 @@ import re
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 
-from replay_runner.trace.redaction.spellings import cased_like, readings, spellings
+from replay_runner.trace.redaction.spellings import cased_like, readings
 from replay_runner.trace.redaction.vault import Vault
 
 _DOMAIN = re.compile(rb"@(?:(?:[A-Za-z0-9-]|[\xc3-\xc5][\x80-\xbf]){1,63}+\.){1,8}[A-Za-z]{2,}+")
@@ -142,15 +142,11 @@ class Pseudonyms:
         stream = hashlib.shake_256(self._salt + value).digest(length)
         return bytes(alphabet[byte % len(alphabet)] for byte in stream)
 
-    def _replace(self, value: bytes, pseudonym: bytes) -> None:
-        for old, new in zip(spellings(value), spellings(pseudonym), strict=True):
-            self._vault.replacements.setdefault(old, new)
-
     def _hide_address(self, address: bytes) -> None:
         domain = _OUR_DOMAINS[len(address) < len(_OUR_DOMAINS[0]) + _SHORTEST_NAME]
         length = max(len(address) - len(domain), _SHORTEST_NAME)
         name = self._drawn(address.lower(), b"bcdfghjklmnpqrstvwxz", length)
-        self._replace(address, cased_like(address, name + domain))
+        self._vault.add_pair(address, cased_like(address, name + domain))
 
     def _hide_phone(self, number: bytes) -> None:
         """Replaces a phone number by its last ten digits' pseudonym, the same with or without its country."""
@@ -161,9 +157,9 @@ class Pseudonyms:
         hidden = digits[:-_HIDDEN_DIGITS] + drawn
         # No range of numbers is free in every country, so ours are remembered instead.
         self._vault.keep(b"phone " + hidden[-10:])
-        self._replace(number, _with_digits(number, hidden))
+        self._vault.add_pair(number, _with_digits(number, hidden))
         if len(digits) >= 10:
-            self._replace(digits[-10:], hidden[-10:])
+            self._vault.add_pair(digits[-10:], hidden[-10:])
 
     def _hide_card(self, number: bytes) -> None:
         """Replaces a card number. The last four digits stay, as on a receipt, and the check digit fits."""
@@ -172,5 +168,5 @@ class Pseudonyms:
         hidden = next(
             filter(_passes_luhn, (b"%b%d%b" % (start, n, digits[-4:]) for n in range(10)))
         )
-        self._replace(number, _with_digits(number, hidden))
-        self._replace(digits, hidden)
+        self._vault.add_pair(number, _with_digits(number, hidden))
+        self._vault.add_pair(digits, hidden)

@@ -258,18 +258,14 @@ class Redactor(Learner):
 
     def clean(self, data: bytes, since: int = 0) -> bytes:
         """Replaces the secrets that are known so far, but for the first `since` spellings."""
-        if since:
-            return rewrite.replace(
-                data, self._learned_after(since), self.vault.placeholder_pattern()
-            )
-        return self.vault.clean(data)
+        vault = self.vault
+        return vault.replace(data, self._learned_after(since)) if since else vault.clean(data)
 
     def clean_again(self, data: bytes, since: int) -> bytes:
         """Redacts stored data that was scanned before the latest secrets were known."""
         self._learn_base64(data)
         data = rewrite.replace(data, self._archives_without_secrets(data))
-        learned = self._files.fit_for(data, self._learned_after(since))
-        return rewrite.replace(data, learned, self.vault.placeholder_pattern())
+        return self.vault.replace(data, self._files.fit_for(data, self._learned_after(since)))
 
     def scan_file(self, path: str, data: bytes, *, is_written: bool = False) -> None:
         """Learns a file's secrets. `path` is absolute outside the workspace. `is_written`: by the agent."""
@@ -300,9 +296,7 @@ class Redactor(Learner):
         if since:
             self._learn_base64(text)
         learned = self._files.fit_for(text, self._learned_after(since))
-        cleaned = rewrite.replace(
-            self._files.edited(text), learned, self.vault.placeholder_pattern()
-        )
+        cleaned = self.vault.replace(self._files.edited(text), learned)
         if cleaned != text:
             self._files.note_cleaned(text, cleaned)
             self.vault.note_in_file(rewrite.present(text, learned))
@@ -329,7 +323,7 @@ class Redactor(Learner):
         vault = self.vault
 
         def in_package(_name: str, content: bytes) -> bytes:
-            return rewrite.replace(content, credentials, vault.placeholder_pattern())
+            return vault.replace(content, credentials)
 
         def in_other(_name: str, content: bytes) -> bytes:
             return edit_as_utf8(content, lambda text: self._clean_text(text, 0))

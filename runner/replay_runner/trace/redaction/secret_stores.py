@@ -3,38 +3,32 @@
 That is Azure's Key Vault, Google's Secret Manager and HashiCorp's Vault.
 """
 
-import base64
-import binascii
-import contextlib
-import functools
 import re
 from collections.abc import Iterator
 
-from replay_runner.trace.redaction import labelled, linear, values
+from replay_runner.trace.redaction import encoded, labelled, linear, values
 
 _AROUND = 32768
 _FIELD = re.compile(rb'(\\*+)"(value|data|dataCrc32c)\1": ?\1"((?:(?!\1")(?:[^\\]|\\++.))++)\1"')
 _IN_VAULT = re.compile(rb'\\*+": ?\\*+"([^"\\\s]{8,512}+)\\*+"')
-
-
-@functools.cache
-def _signs() -> re.Pattern[bytes]:
-    """The name of a secret's version, or the lease that comes before Vault's data."""
-    name = rb'"(?:id|name)\\*": ?\\*"[^" ]*/secrets\\*/[\w-]+\\*/(?:versions\\*/\d+|[0-9a-f]{32})'
-    return linear.compile(name + rb'|("lease_duration\\*": ?\d+,(?:\s|\\+n)*\\*"data\\*": ?\{)')
+# The name of a secret's version, or the lease that comes before Vault's data.
+_SIGNS = (
+    rb'"(?:id|name)\\*": ?\\*"[^" ]*/secrets\\*/[\w-]+\\*/(?:versions\\*/\d+|[0-9a-f]{32})'
+    rb'|("lease_duration\\*": ?\d+,(?:\s|\\+n)*\\*"data\\*": ?\{)'
+)
 
 
 def in_fields(data: bytes) -> Iterator[bytes]:
     """Yields the values of a document that is known to hold a secret."""
     for escape, name, spelled in _FIELD.findall(data):
         value = labelled.unescaped(spelled, (len(escape) + 1).bit_length())
-        with contextlib.suppress(binascii.Error):
-            yield (base64.b64decode(value, validate=True) if name == b"data" else value).strip()
+        if plain := encoded.decoded(value) if name == b"data" else value:
+            yield plain.strip()
 
 
 def find(data: bytes) -> Iterator[bytes]:
     done = 0
-    for found in _signs().finditer(data):
+    for found in linear.cached(_SIGNS).finditer(data):
         if found.groups()[0]:
             inside = data[found.end() : found.end() + _AROUND].partition(b"}")[0]
             yield from filter(values.is_made_up, _IN_VAULT.findall(inside))

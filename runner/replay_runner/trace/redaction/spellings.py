@@ -3,6 +3,7 @@
 import html
 import json
 import re
+from collections.abc import Iterator
 from urllib.parse import quote_from_bytes, unquote_to_bytes
 
 _ESCAPE = re.compile(rb"\\(?<!\\\\)\\*+(?:u([0-9a-fA-F]{4})|([nrtbf]))")
@@ -21,6 +22,11 @@ def spellings(value: bytes) -> list[bytes]:
     in_json += [json.dumps(form, ensure_ascii=False)[1:-1] for form in in_json]
     forms = [text, html.escape(text), *in_urls, *in_json]
     return [form.encode("utf-8", "surrogateescape") for form in forms]
+
+
+def paired(old: bytes, new: bytes) -> Iterator[tuple[bytes, bytes]]:
+    """Yields each form of `old` with the same form of `new`."""
+    return zip(spellings(old), spellings(new), strict=True)
 
 
 def _escaped(found: re.Match[str]) -> str:

@@ -26,6 +26,8 @@ _ONE_WORD = re.compile(rb"[A-Z]?[a-z]{1,15}+|[A-Z]{1,15}+|\d{1,11}+")
 SETTING = re.compile(
     rb"\d{1,11}+|\d*+\.[\de-]++|[<\[].*[>\]]|(?:[\w.=-]++/)++[\w=-]*+(?:\.\w{1,7}+)++"
 )
+PLACE = re.compile(rb"(?:~|\.\.?)?(?:/[a-z._][\w.-]*+){2,}+|\w++://.*")
+"""A path or a URL."""
 _UUID = re.compile(rb"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
 
 _NOT_MADE_UP = re.compile(

@@ -17,7 +17,7 @@ from replay_mocks.codecs import rewrite
 from replay_mocks.codecs.rewrite import WholeWord
 from replay_mocks.placeholders import EXACT_PREFIX, PREFIX, SIGNATURE_PREFIX, SIGNER_DIGITS, UNNAMED
 from replay_runner.trace.redaction import encoded, tokens
-from replay_runner.trace.redaction.spellings import spellings
+from replay_runner.trace.redaction.spellings import paired, spellings
 from replay_runner.trace.redaction.values import SHORTEST_SECRET, is_plain
 
 UNCHECKED = "unchecked"
@@ -100,7 +100,11 @@ class Vault:
         """Replaces the secrets that are known so far."""
         is_quicker_by_length = len(self.replacements) > _FEW and len(data) < _SHORT_TEXT
         found = self._occurring_in(data) if is_quicker_by_length else self.replacements
-        return rewrite.replace(data, found, self.placeholder_pattern())
+        return self.replace(data, found)
+
+    def replace(self, data: bytes, replacements: Mapping[bytes, bytes]) -> bytes:
+        """Makes these replacements, but none inside a placeholder."""
+        return rewrite.replace(data, replacements, self.placeholder_pattern())
 
     def _occurring_in(self, data: bytes) -> dict[bytes, bytes]:
         """Returns the replacements that occur, as fast for thousands of secrets as for one per length."""
@@ -159,11 +163,14 @@ class Vault:
                 self.replacements.setdefault(WholeWord(spelling), placeholder)
             self._look_for_in_base64(secret, placeholder)
 
+    def add_pair(self, old: bytes, new: bytes) -> None:
+        """Has one text replaced by another, which is spelled as the first was."""
+        for pair in paired(old, new):
+            self.replacements.setdefault(*pair)
+
     def add_with_label(self, label: bytes, spelled: bytes, new: bytes) -> None:
         """Has a value that may occur by chance replaced only after the text that names it."""
-        for old, replacement in zip(
-            spellings(label + spelled), spellings(label + new), strict=True
-        ):
+        for old, replacement in paired(label + spelled, label + new):
             if old not in self.replacements:
                 self.replacements[WholeWord(old)] = replacement
                 self.not_in_code.add(old)
@@ -205,10 +212,8 @@ class Vault:
 
     def add_spelling(self, spelled: bytes, secret: bytes) -> None:
         if secret in self.replacements and spelled not in self.replacements:
-            is_short = len(spelled) < SHORTEST_SECRET
-            self.replacements[WholeWord(spelled) if is_short else spelled] = self.replacements[
-                secret
-            ]
+            key = WholeWord(spelled) if len(spelled) < SHORTEST_SECRET else spelled
+            self.replacements[key] = self.replacements[secret]
 
     def note_in_file(self, found: Iterable[bytes]) -> None:
         """Notes a file's secrets. The working tree keeps them, and a replay of it may never send them."""
