@@ -16,12 +16,11 @@ from replay_runner.base.loose_json import (
     mapping,
     objects,
     string,
-    total,
     without,
 )
 from replay_runner.calls.providers import parts, writing
 from replay_runner.calls.providers.parts import Answer, Api, Content, Prompt
-from replay_runner.calls.providers.shape import Message, ToolCall, ToolResult, Usage
+from replay_runner.calls.providers.shape import Message
 from replay_runner.calls.providers.writing import Events, Reply
 
 
@@ -58,24 +57,13 @@ def _add_block(content: Content, block: Object) -> None:
     elif kind == "thinking":
         content.reasoning.append(string(block.get("thinking")))
     elif kind.endswith("tool_use"):
-        content.tool_calls.append(
-            ToolCall(
-                id=string(block.get("id")),
-                name=string(block.get("name")),
-                arguments=block.get("input"),
-                hosted=kind != "tool_use",
-            )
-        )
+        is_hosted = kind != "tool_use"
+        content.add_call(block.get("id"), block.get("name"), block.get("input"), hosted=is_hosted)
     elif kind.endswith("tool_result"):
         result = block.get("content")
         hosted_tool_failed = string(mapping(result).get("type")).endswith("_error")
-        content.tool_results.append(
-            ToolResult(
-                call_id=string(block.get("tool_use_id")),
-                content=parts.result_text(result),
-                is_error=bool(block.get("is_error")) or hosted_tool_failed,
-            )
-        )
+        failed = bool(block.get("is_error")) or hosted_tool_failed
+        content.add_result(block.get("tool_use_id"), "", parts.result_text(result), failed=failed)
     elif kind in ("image", "document", "container_upload"):
         source = mapping(block.get("source")) or block
         reference = source.get("url") or source.get("file_id")
@@ -95,15 +83,10 @@ def _read_answer(message: Object) -> Answer:
     for block in objects(message.get("content")):
         _add_block(answer, block)
     if usage := mapping(message.get("usage")):
-        cached = integer(usage.get("cache_read_input_tokens"))
-        written = usage.get("cache_creation_input_tokens")
+        cached = usage.get("cache_read_input_tokens")
+        given = usage.get("input_tokens"), cached, usage.get("cache_creation_input_tokens")
         thinking = mapping(usage.get("output_tokens_details")).get("thinking_tokens")
-        answer.usage = Usage(
-            input_tokens=total(usage.get("input_tokens"), cached, written),
-            output_tokens=integer(usage.get("output_tokens")),
-            cached_tokens=cached,
-            reasoning_tokens=integer(thinking),
-        )
+        answer.usage = parts.usage(given, [usage.get("output_tokens")], cached, thinking)
     return answer
 
 

@@ -12,12 +12,11 @@ from replay_runner.base.loose_json import (
     mapping,
     objects,
     string,
-    total,
     without,
 )
 from replay_runner.calls.providers import parts, writing
 from replay_runner.calls.providers.parts import Answer, Api, Content, Prompt
-from replay_runner.calls.providers.shape import Message, ToolCall, ToolResult, Usage
+from replay_runner.calls.providers.shape import Message
 from replay_runner.calls.providers.writing import Events, Reply
 
 _MEDIA_KINDS = {"image": "image", "audio": "audio", "video": "video", "document": "file"}
@@ -60,23 +59,13 @@ def _add_block(content: Content, block: Object) -> None:
     reasoning = mapping(mapping(block.get("reasoningContent")).get("reasoningText"))
     content.reasoning.append(string(reasoning.get("text")))
     if call := mapping(block.get("toolUse")):
-        content.tool_calls.append(
-            ToolCall(
-                id=string(call.get("toolUseId")),
-                name=string(call.get("name")),
-                arguments=call.get("input"),
-                hosted=call.get("type") == "server_tool_use",
-            )
-        )
+        hosted = call.get("type") == "server_tool_use"
+        content.add_call(call.get("toolUseId"), call.get("name"), call.get("input"), hosted=hosted)
     if result := mapping(block.get("toolResult")):
         pieces = objects(result.get("content"))
-        content.tool_results.append(
-            ToolResult(
-                call_id=string(result.get("toolUseId")),
-                content="\n".join(as_text(p.get("text", p.get("json", p))) for p in pieces),
-                is_error=result.get("status") == "error",
-            )
-        )
+        text = "\n".join(as_text(p.get("text", p.get("json", p))) for p in pieces)
+        failed = result.get("status") == "error"
+        content.add_result(result.get("toolUseId"), "", text, failed=failed)
     for key, kind in _MEDIA_KINDS.items():
         if media := mapping(block.get(key)):
             encoding = string(media.get("format"))
@@ -97,13 +86,9 @@ def _read_answer(document: Object) -> Answer:
     for block in objects(mapping(mapping(document.get("output")).get("message")).get("content")):
         _add_block(answer, block)
     if usage := mapping(document.get("usage")):
-        cached = integer(usage.get("cacheReadInputTokens"))
-        written = usage.get("cacheWriteInputTokens")
-        answer.usage = Usage(
-            input_tokens=total(usage.get("inputTokens"), cached, written),
-            output_tokens=integer(usage.get("outputTokens")),
-            cached_tokens=cached,
-        )
+        cached = usage.get("cacheReadInputTokens")
+        given = usage.get("inputTokens"), cached, usage.get("cacheWriteInputTokens")
+        answer.usage = parts.usage(given, [usage.get("outputTokens")], cached)
     return answer
 
 

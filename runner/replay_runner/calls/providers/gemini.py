@@ -7,17 +7,15 @@ from replay_mocks.exchange import Response
 from replay_runner.base.loose_json import (
     Object,
     as_text,
-    integer,
     located,
     mapping,
     objects,
     string,
-    total,
     without,
 )
 from replay_runner.calls.providers import parts, writing
 from replay_runner.calls.providers.parts import Answer, Api, Content, Prompt
-from replay_runner.calls.providers.shape import Message, Tool, ToolCall, ToolResult, Usage
+from replay_runner.calls.providers.shape import Message, Tool, Usage
 from replay_runner.calls.providers.writing import Reply, RequestedTool
 
 _FILTER_REASONS = (
@@ -89,26 +87,16 @@ def _add_part(content: Content, part: Object) -> None:
     if call := mapping(part.get("functionCall")):
         # Vertex AI can stream arguments in further parts, which have no name.
         if name := string(call.get("name")):
-            arguments = call.get("args") or {}
-            content.tool_calls.append(
-                ToolCall(id=string(call.get("id")), name=name, arguments=arguments)
-            )
+            content.add_call(call.get("id"), name, call.get("args") or {})
     elif result := mapping(part.get("functionResponse")):
-        content.tool_results.append(
-            ToolResult(
-                call_id=string(result.get("id")),
-                name=string(result.get("name")),
-                content=as_text(result.get("response")),
-                is_error=bool(mapping(result.get("response")).get("error")),
-            )
-        )
+        response = result.get("response")
+        failed = bool(mapping(response).get("error"))
+        content.add_result(result.get("id"), result.get("name"), as_text(response), failed=failed)
     elif code := mapping(part.get("executableCode")):
-        content.tool_calls.append(ToolCall(name=_CODE_TOOL, arguments=code, hosted=True))
+        content.add_call("", _CODE_TOOL, code, hosted=True)
     elif run := mapping(part.get("codeExecutionResult")):
         failed = run.get("outcome") in ("OUTCOME_FAILED", "OUTCOME_DEADLINE_EXCEEDED")
-        content.tool_results.append(
-            ToolResult(name=_CODE_TOOL, content=string(run.get("output")), is_error=failed)
-        )
+        content.add_result("", _CODE_TOOL, string(run.get("output")), failed=failed)
     elif media := _camel(part.get("inlineData") or part.get("fileData")):
         media_type = string(media.get("mimeType"))
         family = media_type.partition("/")[0]
@@ -142,13 +130,10 @@ def _add_candidate(answer: Answer, candidate: Object) -> None:
 
 
 def _usage(counts: Object) -> Usage | None:
-    thoughts = integer(counts.get("thoughtsTokenCount"))
-    usage = Usage(
-        input_tokens=total(counts.get("promptTokenCount"), counts.get("toolUsePromptTokenCount")),
-        output_tokens=total(counts.get("candidatesTokenCount"), thoughts),
-        cached_tokens=integer(counts.get("cachedContentTokenCount")),
-        reasoning_tokens=thoughts,
-    )
+    thoughts = counts.get("thoughtsTokenCount")
+    given = counts.get("promptTokenCount"), counts.get("toolUsePromptTokenCount")
+    made = counts.get("candidatesTokenCount"), thoughts
+    usage = parts.usage(given, made, counts.get("cachedContentTokenCount"), thoughts)
     return None if usage == Usage() else usage
 
 
@@ -182,8 +167,8 @@ def _write_stream(reply: Reply, url: str) -> Response:
 
 
 def _with_prompt(body: Object, prompt: str) -> Object:
-    body = {name: value for name, value in body.items() if name != "system_instruction"}
-    return body | {"systemInstruction": {"parts": [{"text": prompt}]}}
+    instruction = {"parts": [{"text": prompt}]}
+    return without(body, "system_instruction") | {"systemInstruction": instruction}
 
 
 API = Api(

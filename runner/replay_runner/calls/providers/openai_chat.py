@@ -16,7 +16,7 @@ from replay_runner.base.loose_json import (
 )
 from replay_runner.calls.providers import parts, writing
 from replay_runner.calls.providers.parts import Answer, Api, Content, Prompt
-from replay_runner.calls.providers.shape import Message, Tool, ToolCall, ToolResult, Usage
+from replay_runner.calls.providers.shape import Message, Tool, ToolCall, Usage
 from replay_runner.calls.providers.writing import Events, Reply
 
 
@@ -36,13 +36,8 @@ def _tool(entry: Object) -> Tool:
 def _message(message: Object, path: str) -> Message:
     content = Content()
     if parts.role_of(message["role"]) == "tool":
-        content.tool_results.append(
-            ToolResult(
-                call_id=string(message.get("tool_call_id")),
-                name=string(message.get("name")),
-                content=parts.result_text(message.get("content")),
-            )
-        )
+        text = parts.result_text(message.get("content"))
+        content.add_result(message.get("tool_call_id"), message.get("name"), text)
     else:
         _add_message(content, message)
     return content.message(message["role"], path)
@@ -185,12 +180,7 @@ def _usage(usage: Object) -> Usage:
         output = max(output, everything - prompt)
     cached = mapping(usage.get("prompt_tokens_details")).get("cached_tokens")
     reasoning = mapping(usage.get("completion_tokens_details")).get("reasoning_tokens")
-    return Usage(
-        input_tokens=prompt,
-        output_tokens=output,
-        cached_tokens=integer(cached),
-        reasoning_tokens=integer(reasoning),
-    )
+    return parts.usage([prompt], [output], cached, reasoning)
 
 
 def _write_message(reply: Reply) -> Object:

@@ -15,7 +15,7 @@ from replay_runner.base.loose_json import (
 )
 from replay_runner.calls.providers import parts, writing
 from replay_runner.calls.providers.parts import Answer, Api, Content, Prompt
-from replay_runner.calls.providers.shape import Message, ToolCall, ToolResult, Usage
+from replay_runner.calls.providers.shape import Message, ToolCall
 from replay_runner.calls.providers.writing import Events, Reply
 
 _AGENT_CALLS = (
@@ -79,9 +79,9 @@ def _add_item(content: Content, item: Object) -> None:
         call = _call(item, kind)
         content.tool_calls.append(call)
         if call.hosted and not item.get("call_id") and _has_run(item):
-            content.tool_results.append(_result(item, call.name))
+            _add_result(content, item, call.name)
     elif kind.endswith("_output"):
-        content.tool_results.append(_result(item, string(item.get("name"))))
+        _add_result(content, item, string(item.get("name")))
     else:
         content.texts.append(string(item.get("content")))
         for part in objects(item.get("content")):
@@ -119,15 +119,12 @@ def _has_run(item: Object) -> bool:
     return has_outcome or item.get("status") in ("completed", "failed")
 
 
-def _result(item: Object, name: str) -> ToolResult:
+def _add_result(content: Content, item: Object, name: str) -> None:
     output = next((item[key] for key in _OUTPUT_KEYS if item.get(key) is not None), None)
     error = item.get("error")
-    return ToolResult(
-        call_id=string(item.get("call_id") or item.get("id")),
-        name=name,
-        content=parts.error_text(error) if error else parts.result_text(output),
-        is_error=bool(error) or item.get("status") == "failed",
-    )
+    text = parts.error_text(error) if error else parts.result_text(output)
+    failed = bool(error) or item.get("status") == "failed"
+    content.add_result(item.get("call_id") or item.get("id"), name, text, failed=failed)
 
 
 def _read_answer(response: Object) -> Answer:
@@ -148,14 +145,10 @@ def _read_answer(response: Object) -> Answer:
     if response.get("error") or response.get("status") == "failed":
         answer.error = parts.error_text(response.get("error") or "the response failed")
     if usage := mapping(response.get("usage")):
-        answer.usage = Usage(
-            input_tokens=integer(usage.get("input_tokens")),
-            output_tokens=integer(usage.get("output_tokens")),
-            cached_tokens=integer(mapping(usage.get("input_tokens_details")).get("cached_tokens")),
-            reasoning_tokens=integer(
-                mapping(usage.get("output_tokens_details")).get("reasoning_tokens")
-            ),
-        )
+        given, made = [usage.get("input_tokens")], [usage.get("output_tokens")]
+        cached = mapping(usage.get("input_tokens_details")).get("cached_tokens")
+        reasoning = mapping(usage.get("output_tokens_details")).get("reasoning_tokens")
+        answer.usage = parts.usage(given, made, cached, reasoning)
     return answer
 
 

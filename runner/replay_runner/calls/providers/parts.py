@@ -1,12 +1,12 @@
 """What the decoders build a model call from, and the steps that they share."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from replay_mocks.exchange import Response
-from replay_runner.base.loose_json import Object, as_text, mapping, parse, string
+from replay_runner.base.loose_json import Object, as_text, integer, mapping, parse, string, total
 from replay_runner.calls.providers.shape import (
     Attachment,
     Message,
@@ -46,6 +46,16 @@ class Content:
     tool_calls: list[ToolCall] = field(default_factory=list)
     tool_results: list[ToolResult] = field(default_factory=list)
     attachments: list[Attachment] = field(default_factory=list)
+
+    def add_call(self, call_id: Any, name: Any, arguments: Any, *, hosted: bool = False) -> None:
+        call = ToolCall(id=string(call_id), name=string(name), arguments=arguments, hosted=hosted)
+        self.tool_calls.append(call)
+
+    def add_result(self, call_id: Any, name: Any, text: str, *, failed: bool = False) -> None:
+        result = ToolResult(
+            call_id=string(call_id), name=string(name), content=text, is_error=failed
+        )
+        self.tool_results.append(result)
 
     def attach(self, kind: str, media_type: Any = "", reference: Any = "") -> None:
         media_type, reference = string(media_type), string(reference)
@@ -143,6 +153,16 @@ def tool(declaration: Object, parameters: Any, fallback_name: Any = "") -> Tool:
         name=string(declaration.get("name")) or string(fallback_name),
         description=string(declaration.get("description")),
         parameters=parameters,
+    )
+
+
+def usage(given: Sequence[Any], made: Sequence[Any], cached: Any, reasoning: Any = None) -> Usage:
+    """Adds up the counts of input and of output tokens, which some APIs give in parts."""
+    return Usage(
+        input_tokens=total(*given),
+        output_tokens=total(*made),
+        cached_tokens=integer(cached),
+        reasoning_tokens=integer(reasoning),
     )
 
 
