@@ -30,6 +30,14 @@ class GitError(InputError):
     """Git refused, or lacks an object."""
 
 
+class Failed(GitError):
+    """Git ended with a status that was not expected. A negative one is a signal."""
+
+    def __init__(self, command: str, status: int, errors: bytes) -> None:
+        self.status, self.said = status, os.fsdecode(errors).strip().removeprefix("fatal: ")
+        super().__init__(f"git {command} failed: {self.said or f'status {status}'}")
+
+
 class NoGit(MachineError):
     def __init__(self) -> None:
         super().__init__(
@@ -65,22 +73,34 @@ def run(
     given: bytes = b"",
     *,
     statuses: Sequence[int] = (0,),
+    seconds: float | None = _SECONDS,
 ) -> bytes:
     with start(arguments, folder, environment) as process:
         try:
-            output, errors = process.communicate(given, _SECONDS)
+            output, errors = process.communicate(given, seconds)
         except subprocess.TimeoutExpired:
             process.kill()
-            raise GitError(f"git {arguments[0]} took more than {_SECONDS} s") from None
+            raise GitError(f"git {arguments[0]} took more than {seconds} s") from None
     if process.returncode not in statuses:
-        said = os.fsdecode(errors).strip().removeprefix("fatal: ")
-        raise GitError(f"git {arguments[0]} failed: {said or f'status {process.returncode}'}")
+        raise Failed(arguments[0], process.returncode, errors)
     return output
 
 
 def fields(output: bytes) -> list[str]:
     """Splits what git printed under `-z`."""
     return os.fsdecode(output).split("\0")[:-1]
+
+
+def contents(output: bytes) -> dict[str, bytes]:
+    """Returns, by id, the objects that `git cat-file --batch` printed. Missing ones are left out."""
+    found, start = {}, 0
+    while start < len(output):
+        end = output.index(b"\n", start)
+        row, start = output[start:end].decode().split(), end + 1
+        if len(row) == 3:
+            found[row[0]] = output[start : start + int(row[2])]
+            start += int(row[2]) + 1
+    return found
 
 
 def settings(config: bytes) -> list[str]:

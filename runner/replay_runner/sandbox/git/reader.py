@@ -57,7 +57,7 @@ class Reader:
                 return None
             errors = process.stderr.read() if process.stderr else b""
         if process.returncode:
-            raise program.GitError(f"git {arguments[0]} failed: {os.fsdecode(errors).strip()}")
+            raise program.Failed(arguments[0], process.returncode, errors)
         return found
 
     def describe(self, ids: Iterable[str], size: str = "objectsize") -> dict[str, tuple[str, int]]:
@@ -71,14 +71,7 @@ class Reader:
     def contents(self, ids: Iterable[str]) -> dict[str, bytes]:
         given = lines(ids)
         output = self.run("cat-file", "--buffer", "--batch", given=given) if given else b""
-        found, start = {}, 0
-        while start < len(output):
-            end = output.index(b"\n", start)
-            row, start = output[start:end].decode().split(), end + 1
-            if len(row) == 3:
-                found[row[0]] = output[start : start + int(row[2])]
-                start += int(row[2]) + 1
-        return found
+        return program.contents(output)
 
     def use_index(self, files: dict[str, GitFile], worktree: str) -> None:
         """Makes that worktree's index the temporary repository's."""

@@ -13,6 +13,7 @@ from replay_runner.base.config import Project
 from replay_runner.base.errors import InputError
 from replay_runner.engine.console import Console
 from replay_runner.engine.runner import Runner
+from replay_runner.sandbox.git.program import GitError
 from replay_runner.trace import trials
 from replay_runner.trace.reader import Trace
 from replay_runner.trace.store import Store
@@ -20,7 +21,7 @@ from replay_runner.verdict.compare import compare
 from replay_runner.verdict.report import Divergence, Report
 from replay_runner.workflows.narrowing.attempts import StartMode, attempt, keep
 from replay_runner.workflows.narrowing.checkout import Checkouts
-from replay_runner.workflows.narrowing.git import GitError, Repository
+from replay_runner.workflows.narrowing.git import Repository
 from replay_runner.workflows.narrowing.history import Finding, History
 from replay_runner.workflows.narrowing.reports import Bisection, Commit
 

@@ -7,11 +7,12 @@ from pathlib import Path, PurePosixPath
 from replay_runner.base.config import Project
 from replay_runner.engine import mounts, redactors, snapshots
 from replay_runner.engine.code import Code, ignored_in_use
+from replay_runner.sandbox.git.program import GitError
 from replay_runner.sandbox.workspace.tree import is_in_left_out_folder
 from replay_runner.trace.reader import Trace
 from replay_runner.trace.snapshot import Content, Item
 from replay_runner.trace.store import Store
-from replay_runner.workflows.narrowing.git import Entry, GitError, Repository
+from replay_runner.workflows.narrowing.git import Entry, Repository
 
 _LINK, _SUBMODULE, _EXECUTABLE = "120000", "160000", "100755"
 
@@ -108,10 +109,8 @@ class Checkouts:
         return list(files.values())
 
     def code(self, commit: str, recording: Trace) -> Code:
-        redactor, read = (
-            redactors.for_replay(recording, self._project.config.redact),
-            self._contents(commit),
-        )
+        redactor = redactors.for_replay(recording, self._project.config.redact)
+        read = self._contents(commit)
         redactor.words = snapshots.words_of(read, self._project.root)
         redactor.learn_variables(os.environ.items())
         contents = snapshots.redacted(read, self._project.root, redactor)

@@ -6,27 +6,16 @@ Only plumbing is used, and never the index, so no hook, filter, attribute or hel
 import hashlib
 import os
 import re
-import subprocess
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from replay_runner.base.errors import InputError, MachineError
+from replay_runner.base.errors import MachineError
+from replay_runner.sandbox.git import program
+from replay_runner.sandbox.git.program import GitError
 
 _LFS_POINTER = re.compile(rb"version \S+/spec/v1\noid sha256:([0-9a-f]{64})\nsize \d+\n")
-_ENVIRONMENT = {
-    "GIT_NO_REPLACE_OBJECTS": "1",
-    "GIT_OPTIONAL_LOCKS": "0",
-    # A partial clone would fetch what it lacks, through whatever command it configures.
-    "GIT_NO_LAZY_FETCH": "1",
-    "GIT_ALLOW_PROTOCOL": "none",
-    "LC_ALL": "C",
-}
-
-
-class GitError(InputError):
-    """Git refused, or lacks an object."""
 
 
 class Entry(NamedTuple):
@@ -41,25 +30,18 @@ class Repository:
         self.folder = folder
 
     def _run(self, *arguments: str, given: bytes = b"") -> bytes:
-        inherited = {
-            name: value
-            for name, value in os.environ.items()
-            if not name.startswith("GIT_") or name.startswith("GIT_CONFIG")
-        }
+        # CI systems give `safe.directory` in these.
+        settings = {k: v for k, v in os.environ.items() if k.startswith("GIT_CONFIG")}
         try:
-            done = subprocess.run(
-                ["git", "-c", "core.fsmonitor=false", *arguments],
-                cwd=self.folder, env=inherited | _ENVIRONMENT, input=given, capture_output=True,
-            )  # fmt: skip
-        except FileNotFoundError:
+            return program.run(arguments, self.folder, settings, given, seconds=None)
+        except program.NoGit:
             raise MachineError(
                 "`replay bisect` needs git. Install it, or put it on PATH."
             ) from None
-        if done.returncode < 0:
-            raise MachineError(f"git was ended by signal {-done.returncode}. Try again.")
-        if done.returncode:
-            raise GitError(os.fsdecode(done.stderr).strip().removeprefix("fatal: "))
-        return done.stdout
+        except program.Failed as error:
+            if error.status < 0:
+                raise MachineError(f"git was ended by signal {-error.status}. Try again.") from None
+            raise GitError(error.said) from None
 
     def _line(self, *arguments: str) -> str:
         return os.fsdecode(self._run(*arguments)).removesuffix("\n")
@@ -79,26 +61,24 @@ class Repository:
         listed = self.git_folder / "shallow"
         return set(listed.read_text().split()) if listed.exists() else set()
 
-    def _find(self, name: str) -> str:
+    def _line_if_any(self, *arguments: str) -> str:
         try:
-            return self._line("rev-parse", "--quiet", "--verify", "--end-of-options", name)
+            return self._line(*arguments)
         except GitError:
             return ""
 
     def commit(self, revision: str) -> str:
         """Returns the id of a revision's commit, or "" if there is none."""
-        found = self._find(revision)
-        return self._find(f"{found}^{{commit}}") if found.isalnum() else ""
+        verify = "rev-parse", "--quiet", "--verify", "--end-of-options"
+        found = self._line_if_any(*verify, revision)
+        return self._line_if_any(*verify, f"{found}^{{commit}}") if found.isalnum() else ""
 
     def subject(self, commit: str) -> str:
         message = self._run("cat-file", "commit", commit).partition(b"\n\n")[2]
         return message.partition(b"\n")[0].decode(errors="replace")
 
     def merge_base(self, first: str, second: str) -> str:
-        try:
-            return self._line("merge-base", first, second)
-        except GitError:
-            return ""
+        return self._line_if_any("merge-base", first, second)
 
     def parents_between(self, good: str, bad: str) -> dict[str, list[str]]:
         """Maps each commit that leads to `bad` and not to `good` to its parents, parents first."""
@@ -109,8 +89,8 @@ class Repository:
     def entries(self, commit: str, prefix: str = "") -> list[Entry]:
         """Files, links and submodules, with paths that start after `prefix`."""
         found = []
-        for line in self._run("ls-tree", "-r", "-z", "--full-tree", commit).split(b"\0")[:-1]:
-            about, _, path = os.fsdecode(line).partition("\t")
+        for line in program.fields(self._run("ls-tree", "-r", "-z", "--full-tree", commit)):
+            about, _, path = line.partition("\t")
             mode, _, name = about.split()
             if path.startswith(prefix):
                 found.append(Entry(mode, name, path.removeprefix(prefix)))
@@ -118,15 +98,10 @@ class Repository:
 
     def blobs(self, names: Sequence[str]) -> list[bytes]:
         output = self._run("cat-file", "--batch", given="".join(f"{n}\n" for n in names).encode())
-        contents, start = [], 0
-        for name in names:
-            end = output.index(b"\n", start)
-            size = output[start:end].split()[-1]
-            if not size.isdigit():
-                raise GitError(f"this clone lacks the object {name[:12]}")
-            start = end + int(size) + 2
-            contents.append(output[end + 1 : start - 1])
-        return contents
+        contents = program.contents(output)
+        if missing := [name for name in names if name not in contents]:
+            raise GitError(f"this clone lacks the object {missing[0][:12]}")
+        return [contents[name] for name in names]
 
     def resolve_lfs(self, data: bytes) -> bytes | None:
         """The file that a Git LFS pointer stands for, or None if it was never fetched."""
