@@ -1,26 +1,24 @@
 """WebSocket frames, without extensions."""
 
-import base64
-import hashlib
 from typing import Literal
 
 type MessageType = Literal["text", "binary", "close"]
 
-_HANDSHAKE_GUID = "258EAFA5-E914-47DA-95CA-C5AB0DC85B11"
 _NO_STATUS = 1005
 _OPCODES = {"text": 1, "binary": 2, "close": 8, "pong": 10}
 
 
 def accept_token(key: str) -> str:
-    digest = hashlib.sha1((key + _HANDSHAKE_GUID).encode("latin-1"), usedforsecurity=False)
-    return base64.b64encode(digest.digest()).decode()
+    from wsproto.utilities import generate_accept_token  # slow to import, and seldom needed
+
+    return generate_accept_token(key.encode("latin-1")).decode()
 
 
 class Reader:
     """Puts one direction's frames together into messages."""
 
     def __init__(self, *, sent_by_client: bool) -> None:
-        from wsproto.frame_protocol import FrameProtocol  # slow to import, and seldom needed
+        from wsproto.frame_protocol import FrameProtocol
 
         self._frames = FrameProtocol(client=not sent_by_client, extensions=[])
         self._parts: list[bytes] = []

@@ -73,8 +73,8 @@ def _decoded(request: Request) -> Request:
 class HttpMock:
     def __init__(self, data: MockData, rules: Sequence[HttpRule] = ()) -> None:
         self._calls = data.http
-        self._questions = [fields_of(_request(call)) for call in data.http]
-        self._lookup = Lookup(data.placeholder_prefix)
+        questions = [fields_of(_request(call)) for call in data.http]
+        self._lookup = Lookup(questions, data.placeholder_prefix)
         self._rules = Rules(rules)
 
     async def __call__(self, request: Request, reply: Reply) -> None:
@@ -96,7 +96,7 @@ class HttpMock:
         await _send(answers.miss(self._explain_miss(request, live), request.url), reply)
 
     def _equal(self, live: dict[str, Any], accept: str) -> list[int]:
-        equal = self._lookup.equal(self._questions, live)
+        equal = self._lookup.equal(live)
         exact = [i for i in equal if header(self._calls[i].request_headers, "accept") == accept]
         return exact or [i for i in equal if _is_acceptable(self._calls[i], accept)]
 
@@ -104,21 +104,10 @@ class HttpMock:
         text = f"No recorded request matches {request.method} {live['url']['path']}."
         if not self._calls:
             return text
-
-        def remoteness(index: int) -> tuple[bool, bool, int]:
-            known = self._questions[index]
-            is_elsewhere = known["url"]["path"] != live["url"]["path"]
-            return (
-                is_elsewhere,
-                known["method"] != live["method"],
-                self._lookup.distance(known, live),
-            )
-
-        index = min(range(len(self._calls)), key=remoteness)
+        index, why = self._lookup.nearest(live, lambda q: (q["url"]["path"], q["method"]))
         nearest = self._calls[index]
-        why = self._lookup.explain(self._questions[index], live) or (
-            f"its answer is {header(nearest.headers, 'content-type')}, which Accept rules out"
-        )
+        media_type = header(nearest.headers, "content-type")
+        why = why or f"its answer is {media_type}, which Accept rules out"
         return (
             f"{text} The nearest is {nearest.method} {split_url(nearest.url)[1]} ({why}). {REMEDY}"
         )

@@ -3,7 +3,8 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from operator import ne
 from typing import Any
 
 from replay_mocks.matching.differences import ABSENT, Difference, distance, leaves
@@ -35,7 +36,10 @@ def contains(whole: Any, part: Any) -> bool:
 
 
 class Lookup:
-    def __init__(self, placeholder_prefix: str) -> None:
+    """Holds what each recorded call asked. A call is known by its index."""
+
+    def __init__(self, questions: Sequence[Any], placeholder_prefix: str) -> None:
+        self._questions = questions
         self._placeholder = re.compile(re.escape(placeholder_prefix) + r"\w+", re.ASCII)
         self._turns: Counter[tuple[int, ...]] = Counter()
 
@@ -56,8 +60,9 @@ class Lookup:
     def is_same(self, recorded: Any, live: Any) -> bool:
         return next(self.differences(recorded, live), None) is None
 
-    def equal(self, recorded: Sequence[Any], live: Any) -> list[int]:
+    def equal(self, live: Any) -> list[int]:
         """Returns the indexes of equal calls. Exact ones win, for a client that sends placeholders."""
+        recorded = self._questions
         exact = [index for index, known in enumerate(recorded) if known == live]
         return exact or [index for index, known in enumerate(recorded) if self.is_same(known, live)]
 
@@ -67,8 +72,16 @@ class Lookup:
         self._turns[tuple(equal)] += 1
         return equal[min(turn, len(equal) - 1)]
 
-    def distance(self, recorded: Any, live: Any) -> int:
-        return sum(map(distance, self.differences(recorded, live)))
+    def nearest(self, live: Any, kind_of: Callable[[Any], Sequence[Any]]) -> tuple[int, str]:
+        """Returns the nearest call, and how it differs. What `kind_of` gives counts first, in order."""
+
+        def remoteness(index: int) -> tuple[list[bool], int]:
+            known = self._questions[index]
+            is_other = list(map(ne, kind_of(known), kind_of(live)))
+            return is_other, sum(map(distance, self.differences(known, live)))
+
+        index = min(range(len(self._questions)), key=remoteness)
+        return index, self.explain(self._questions[index], live)
 
     def explain(self, recorded: Any, live: Any) -> str:
         found = list(self.differences(recorded, live))

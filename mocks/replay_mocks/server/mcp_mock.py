@@ -52,9 +52,9 @@ def _gist(answer: Outcome | None) -> Any:
 class McpMock:
     def __init__(self, data: MockData, rules: Sequence[McpRule] = ()) -> None:
         self._calls, self._tools = data.mcp, data.tools()
-        self._questions = [tree({"method": c.method, "params": c.params}) for c in data.mcp]
+        questions = [tree({"method": c.method, "params": c.params}) for c in data.mcp]
         self._greetings = revisions.Greetings(data)
-        self._lookup = Lookup(data.placeholder_prefix)
+        self._lookup = Lookup(questions, data.placeholder_prefix)
         self._rules = Rules(rules)
 
     async def answer(self, request: Message, client: Client) -> Message:
@@ -99,7 +99,7 @@ class McpMock:
         stateless = protocol.stated_version(params) is not None
         asked = revisions.question(method, params)
         live = tree({"method": method, "params": asked})
-        equal = self._lookup.equal(self._questions, live)
+        equal = self._lookup.equal(live)
         if not equal:
             return self._unrecorded(method, asked, live, stateless)
         equal = [i for i in equal if self._calls[i].stateless == stateless] or equal
@@ -160,20 +160,10 @@ class McpMock:
         text = f"No recorded call matches {_described(method, asked)}."
         if not self._calls:
             return _error(code, f"{text} {REMEDY}")
-
-        def remoteness(index: int) -> tuple[bool, bool, int]:
-            call = self._calls[index]
-            apart = self._lookup.distance(self._questions[index], live)
-            return call.method != method, _subject(call.params) != _subject(asked), apart
-
-        index = min(range(len(self._calls)), key=remoteness)
+        index, why = self._lookup.nearest(live, lambda q: (q["method"], _subject(q["params"])))
         nearest = self._calls[index]
-        return _error(
-            code,
-            f"{text} The nearest is {_described(nearest.method, nearest.params)} "
-            f"({self._lookup.explain(self._questions[index], live)}). {REMEDY}",
-            nearest={"method": nearest.method, "params": nearest.params},
-        )
+        text += f" The nearest is {_described(nearest.method, nearest.params)} ({why}). {REMEDY}"
+        return _error(code, text, nearest={"method": nearest.method, "params": nearest.params})
 
 
 def _answered(call: McpCall) -> list[int]:

@@ -19,7 +19,11 @@ _ALWAYS_ANSWERED = ("initialize", "server/discover", "ping", "logging/setLevel")
 
 def read(path: Path) -> Overrides:
     try:
-        return Overrides.model_validate(_document(path))
+        return Overrides.model_validate(toml.parse(path.read_bytes()))
+    except OSError as error:
+        raise MockError(f"cannot read the override file {path}: {error.strerror}.") from None
+    except toml.TomlError as error:
+        raise MockError(f"{path}{error}") from None
     except ValidationError as error:
         # A misspelt key also makes the right one missing, and is the cause.
         first = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
@@ -43,15 +47,6 @@ def load(path: Path | None, data: MockData) -> Overrides:
         except MockError as error:
             raise MockError(f"{path}: [[{data.kind}]] rule {number}: {error}") from None
     return overrides
-
-
-def _document(path: Path) -> dict[str, Any]:
-    try:
-        return toml.parse(path.read_bytes())
-    except OSError as error:
-        raise MockError(f"cannot read the override file {path}: {error.strerror}.") from None
-    except toml.TomlError as error:
-        raise MockError(f"{path}{error}") from None
 
 
 def _explained(error: ErrorDetails) -> str:
