@@ -16,11 +16,16 @@ NAMES = (
     "remote",
     "importing",
     "narrowing",
+    "mutation",  # last, because it exits with a status of its own
 )
 
-if unknown := set(sys.argv[1:]) - set(NAMES):
+names, options = sys.argv[1:], []
+if "mutation" in names:  # it alone has options, which are all that follows its name
+    end = names.index("mutation") + 1
+    names, options = names[:end], names[end:]
+if unknown := set(names) - set(NAMES):
     sys.exit(f"bench: there is no benchmark {min(unknown)}. Choose from {', '.join(NAMES)}.")
-chosen, sys.argv[1:] = sys.argv[1:] or NAMES, []
-for name in chosen:
+for name in names or NAMES:
     print(f"\n== {name}", flush=True)
+    sys.argv[1:] = options if name == "mutation" else []
     importlib.import_module(f"bench.{name}").main()
