@@ -23,8 +23,7 @@ def choose(name: str, *, needs_image: bool, needs_containers: bool = False) -> B
             )
         return LocalBackend()
 
-    from replay_runner.sandbox.docker import DockerBackend
-    from replay_runner.sandbox.sharing import is_shared
+    from replay_runner.sandbox.docker import DockerBackend, is_shared
 
     try:
         engine = DockerBackend(may_fall_back=not needs_image)

@@ -6,8 +6,13 @@ import hashlib
 import io
 import os
 import re
+import select
+import socket
+import struct
+import sys
 import tarfile
 import tempfile
+import time
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +20,8 @@ import docker
 import docker.errors
 import docker.types
 
-from replay_runner.base.errors import InputError
+from replay_runner.base.errors import InputError, MachineError
+from replay_runner.base.folders import listen_at
 from replay_runner.sandbox.backend import Bridge, Image
 from replay_runner.sandbox.engine import FAILURES, connect, explained, retried
 from replay_runner.sandbox.layout import HOSTNAME, INIT, Layout, Mount, system_links
@@ -24,6 +30,9 @@ _RUNNER_LABEL, _SANDBOX_LABEL = "replay-runner", "replay-runner.sandbox"
 _EMPTY_IMAGE = "replay-runner-empty"
 # The init enforces the limits and can say which was passed; the engine's are a backstop.
 _LIMIT_HEADROOM = 1.25
+_TRIAL_TIMEOUT = 60
+_CREDENTIALS = struct.Struct("iII")
+_found_apart: set[str] = set()
 
 
 def _host_mount_points() -> list[Path]:
@@ -110,6 +119,20 @@ class DockerBackend:
     def _mounts(self, layout: Layout) -> list[Mount]:
         return _with_nested(layout.all_mounts())
 
+    def _confined(self, **more: Any) -> docker.types.HostConfig:
+        """Returns the settings of a container with no network and no privileges."""
+        return self.api.create_host_config(
+            network_mode="none",
+            cap_drop=["ALL"],
+            security_opt=["no-new-privileges"],
+            read_only=True,
+            ipc_mode="private",
+            # The container goes when its first process does, also if the runner was killed.
+            auto_remove=True,
+            log_config=docker.types.LogConfig(type="none"),
+            **more,
+        )
+
     def start(self, layout: Layout) -> None:
         self._hostname = layout.hostname
         mounts, user = self._mounts(layout), "uid={},gid={}".format(*self.user)
@@ -117,20 +140,12 @@ class DockerBackend:
         scratch = f"rw,exec,size={layout.memory_mb}m,mode=1777,{user}"
         cover = f"ro,{user}"  # it takes the mode of the folder beneath, which may be private
         with explained("start the sandbox"):
-            settings = self.api.create_host_config(
-                network_mode="none",
-                cap_drop=["ALL"],
-                security_opt=["no-new-privileges"],
-                read_only=True,
+            settings = self._confined(
                 init=False,
-                ipc_mode="private",
-                # The container goes when the init does, also if the runner was killed.
-                auto_remove=True,
                 mem_limit=memory,
                 memswap_limit=memory,
                 pids_limit=int(layout.processes * _LIMIT_HEADROOM) + 8,
                 sysctls={"net.ipv4.ip_unprivileged_port_start": "0"},
-                log_config=docker.types.LogConfig(type="none"),
                 tmpfs={m.target: scratch if m.writable else cover for m in mounts if not m.source},
                 mounts=[
                     docker.types.Mount(m.target, m.source, type="bind", read_only=not m.writable)
@@ -213,3 +228,47 @@ class DockerBackend:
         self.remove(container)
         self.has_strays = self.has_strays and not self.remove_labelled(self.sandbox_id)
         self.api.close()
+
+
+def is_shared(engine: DockerBackend) -> bool:
+    """Whether the engine shares files and sockets with this process, which is found by trying.
+
+    A yes is kept as a tag, since trying costs a sandbox's start.
+    """
+    if sys.platform != "linux" or engine.mark_of_sharing in _found_apart:
+        return False
+    with explained("try a sandbox"):
+        if engine.has_image(engine.mark_of_sharing):
+            return True
+        image = engine.empty_image()
+    if not _init_reaches_us(image):
+        _found_apart.add(engine.mark_of_sharing)
+        return False
+    with contextlib.suppress(*FAILURES):
+        repository, _, tag = engine.mark_of_sharing.partition(":")
+        engine.api.tag(image, repository, tag)
+    return True
+
+
+def _init_reaches_us(image: str) -> bool:
+    with tempfile.TemporaryDirectory(prefix="replay-") as name, contextlib.ExitStack() as stack:
+        folder = Path(name)
+        (folder / "ca.pem").touch()
+        layout = Layout(folder, "/home/agent", (), memory_mb=64, processes=8, image=image)
+        layout.all_mounts()  # a broken installation is an error, and says nothing of the engine
+        stack.enter_context(listen_at(folder / "proxy.sock", socket.SOCK_SEQPACKET))
+        control = stack.enter_context(listen_at(folder / "control.sock", socket.SOCK_STREAM))
+        trial = DockerBackend()
+        stack.callback(trial.stop)
+        try:
+            trial.start(layout)
+        except MachineError:
+            return False
+        deadline = time.monotonic() + _TRIAL_TIMEOUT
+        while not select.select([control], [], [], 0.1)[0]:
+            if trial.failure() or time.monotonic() > deadline:
+                return False
+        with control.accept()[0] as init:
+            peer = init.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
+        # Where the engine maps users to others, the agent could not write to its workspace.
+        return bool(_CREDENTIALS.unpack(peer)[1] == os.getuid())

@@ -151,9 +151,7 @@ class Sandbox:
         return await self._empty_scratch() == self._pristine and is_intact
 
     async def _empty_scratch(self) -> list[str]:
-        reply = self._expect("reset")
-        self.send("reset", data=joined(self._layout.scratch))
-        return (await reply)[0]
+        return (await self._ask("reset", "reset", data=joined(self._layout.scratch)))[0]
 
     async def stop(self) -> None:
         self._stream.close()
@@ -197,15 +195,11 @@ class Sandbox:
 
     async def dial(self, number: int, port: int) -> bool:
         """Gives the proxy a connection to a port of the sandbox. Number 0 only tries it."""
-        reply = self._expect("dialed")
-        self.send("dial", number, port)
-        return (await reply)[0] == ["1"]
+        return (await self._ask("dial", "dialed", number, port))[0] == ["1"]
 
     async def listening(self) -> set[int]:
         """The TCP ports on which the agent listens."""
-        reply = self._expect("listening")
-        self.send("listening")
-        return set(map(int, (await reply)[1].split()))
+        return set(map(int, (await self._ask("listening", "listening"))[1].split()))
 
     def stall(self, attempt_id: int) -> None:
         """Lets a non-blocking connect() return and stay in progress."""
@@ -217,32 +211,24 @@ class Sandbox:
 
     async def get_file(self, path: str) -> tuple[str, int, bytes]:
         """Returns a path's type (file, folder, link, absent or unreadable), mode and content."""
-        reply = self._expect("file")
-        self.send("get", data=os.fsencode(path))
-        (kind, mode), data = await reply
+        (kind, mode), data = await self._ask("get", "file", data=os.fsencode(path))
         return kind, int(mode), data
 
     async def put_file(self, path: str, kind: str, mode: int, data: bytes) -> None:
         types = {"absent": 0, "file": stat.S_IFREG, "folder": stat.S_IFDIR, "link": stat.S_IFLNK}
-        reply = self._expect("put")
-        self.send("put", types[kind], mode, data=os.fsencode(path) + b"\0" + data)
-        await reply
+        await self._ask("put", "put", types[kind], mode, data=os.fsencode(path) + b"\0" + data)
 
     async def catch_up(self) -> None:
         """Returns once the observer has been told all that has happened so far."""
         await self.get_file("")
 
     async def idle(self) -> Idle:
-        reply = self._expect("idle")
-        self.send("watch", 0)
-        timer, unknown, signature = map(int, (await reply)[0])
+        timer, unknown, signature = map(int, (await self._ask("watch", "idle", 0))[0])
         return Idle(None if timer == -1 else timer / _NANOSECONDS, bool(unknown), signature)
 
     async def skip(self, seconds: float) -> float | None:
         """Moves the clock, at most to the next timer. None if a thread has run since `idle`."""
-        reply = self._expect("skipped")
-        self.send("skip", int(seconds * _NANOSECONDS))
-        skipped = int((await reply)[0][0])
+        skipped = int((await self._ask("skip", "skipped", int(seconds * _NANOSECONDS)))[0][0])
         return None if skipped < 0 else skipped / _NANOSECONDS
 
     def advance_wall_clock(self, seconds: float) -> None:
@@ -251,6 +237,11 @@ class Sandbox:
 
     def send(self, verb: str, *numbers: int, data: bytes = b"") -> None:
         self._stream.send(" ".join([verb, *map(str, numbers)]).encode(), data)
+
+    async def _ask(self, verb: str, reply_verb: str, *numbers: int, data: bytes = b"") -> _Reply:
+        reply = self._expect(reply_verb)
+        self.send(verb, *numbers, data=data)
+        return await reply
 
     def _expect(self, verb: str) -> asyncio.Future[_Reply]:
         if self._error:

@@ -9,8 +9,6 @@ import os
 from collections.abc import Collection
 from pathlib import Path
 
-import docker.types
-
 from replay_runner.base import limits
 from replay_runner.base.errors import InputError
 from replay_runner.sandbox.backend import Image
@@ -65,17 +63,8 @@ class RemoteBackend(DockerBackend):
     def _start_proxy(self, image: str) -> None:
         self._proxy = f"replay-proxy-{os.urandom(8).hex()}"
         with explained("start the proxy's container"):
-            settings = self.api.create_host_config(
-                network_mode="none",
-                cap_drop=["ALL"],
-                security_opt=["no-new-privileges"],
-                read_only=True,
-                ipc_mode="private",
-                auto_remove=True,
-                log_config=docker.types.LogConfig(type="none"),
-            )
             # With `stdin_open` and no `detach`, its input closes when our connection does.
-            self.create(self._proxy, image, settings, stdin_open=True, volumes=[_VOLUME])
+            self.create(self._proxy, image, self._confined(), stdin_open=True, volumes=[_VOLUME])
             mounts = self.api.inspect_container(self._proxy)["Mounts"]
             self._volume = next(m["Source"] for m in mounts if m["Destination"] == _VOLUME)
             self.bridge.attach(self._attach(stdin=1), self._attach(stdout=1, stderr=1))

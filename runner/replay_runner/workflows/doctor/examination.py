@@ -18,7 +18,7 @@ from replay_runner.sandbox.engine import explained
 from replay_runner.trace.store import Store
 from replay_runner.views.text import count
 from replay_runner.workflows.doctor import proof
-from replay_runner.workflows.doctor.check import Check
+from replay_runner.workflows.doctor.proof import Check
 
 _OLDEST_KERNEL = (5, 9)
 _LEAST_FREE = 100 << 20

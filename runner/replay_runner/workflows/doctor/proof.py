@@ -12,7 +12,7 @@ import sys
 import tempfile
 from pathlib import Path
 from select import select
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from replay_runner.base.config import Config, Project, SandboxSettings
 from replay_runner.base.errors import MachineError
@@ -20,12 +20,23 @@ from replay_runner.engine.console import Console
 from replay_runner.engine.record import record
 from replay_runner.engine.replay import replay
 from replay_runner.trace.store import Store
-from replay_runner.workflows.doctor.check import Check
 
 CLAIMS = ("network", "files", "privileges")
 _TEXT = "untouched"
 _TIMEOUT = 60
 _REMEDY = "do not replay on this backend until it passes"
+
+
+class Check(NamedTuple):
+    """One line of the doctor's report."""
+
+    name: str
+    status: Literal["ok", "failed", "skipped"]
+    detail: str
+
+    @classmethod
+    def of(cls, name: str, problems: list[str], otherwise: str) -> "Check":
+        return cls(name, "failed", "; ".join(problems)) if problems else cls(name, "ok", otherwise)
 
 
 class _Targets:

@@ -88,23 +88,13 @@ def _inject(
 
 def _baseline(runner: Runner, recording: Trace, code: WhichCode) -> tuple[Report, bool]:
     """A replay with no fault, and whether a warm one agrees with it."""
-
-    def replayed(*, may_fork: bool) -> Report:
-        trace = replay_on(
-            runner,
-            recording,
-            Console(),
-            code=code,
-            may_fork=may_fork,
-            patience=patience_for(recording),
-        )
-        return compare(recording, trace)
+    replay = partial(replay_on, runner, recording, code=code, patience=patience_for(recording))
 
     def places(report: Report) -> list[tuple[int, str, str]]:
         return [(d.step, d.kind, d.path) for d in report.divergences]
 
-    cold = replayed(may_fork=False)
-    return cold, places(cold) == places(replayed(may_fork=True))
+    cold, warm = (compare(recording, replay(Console(), may_fork=may)) for may in (False, True))
+    return cold, places(cold) == places(warm)
 
 
 def survey(

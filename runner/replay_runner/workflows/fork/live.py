@@ -8,6 +8,7 @@ Invariants:
 """
 
 import json
+import os
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
@@ -20,9 +21,9 @@ from replay_runner.base.errors import InputError
 from replay_runner.base.loose_json import mapping, parse
 from replay_runner.calls.identity import is_key_name
 from replay_runner.calls.providers.decode import decode, is_model_call, model_named
+from replay_runner.trace.redaction.vault import Vault
 from replay_runner.verdict import conversation
 from replay_runner.workflows.fork.hosted import hosted_tools
-from replay_runner.workflows.fork.keys import Keys, Refused, is_private_way
 from replay_runner.workflows.fork.rewriting import MODEL_IN_PATH
 
 _PLACEHOLDER = re.compile(PREFIX.decode() + r"\w+", re.ASCII)
@@ -33,6 +34,64 @@ _NOT_SENT = (
 # Recorders leave these out, and no provider answers without them.
 _OFTEN_FILTERED = ("authorization", "x-api-key", "api-key", "x-goog-api-key", "anthropic-version")
 _BYTES_A_TOKEN = 4
+# Only hosts that no customer of the provider can control.
+_USUAL_VARIABLES = {
+    r"api\.openai\.com": ("OPENAI_API_KEY",),
+    r"api\.anthropic\.com": ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
+    r"generativelanguage\.googleapis\.com": ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
+    r"bedrock-runtime\.[a-z]+(-[a-z]+)+-\d\.amazonaws\.com": ("AWS_BEARER_TOKEN_BEDROCK",),
+}
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+
+
+class Refused(Exception):
+    """A live call that is not made."""
+
+
+def allowed_hosts(entries: Iterable[str]) -> dict[str, set[str]]:
+    """From each HOST or HOST=VARIABLE: the variables whose keys a host may get."""
+    allowed: dict[str, set[str]] = {}
+    for entry in entries:
+        if not (found := re.fullmatch(r"([\w.:-]+)(?:=([A-Za-z_]\w*))?", entry, re.ASCII)):
+            raise InputError(
+                "--allow-host takes a host's name, and perhaps the name of its key's variable, "
+                "as in --allow-host api.mistral.ai=MISTRAL_API_KEY."
+            )
+        host = found[1].lower()
+        usual = (names for known, names in _USUAL_VARIABLES.items() if re.fullmatch(known, host))
+        allowed.setdefault(host, set()).update([found[2]] if found[2] else next(usual, ()))
+    return allowed
+
+
+def _is_private_way(url: str) -> bool:
+    parts = urlsplit(url)
+    return parts.scheme == "https" or parts.hostname in _LOOPBACK
+
+
+class Keys:
+    """Those of the environment, and of the `.env` files that the vault has read."""
+
+    def __init__(self, vault: Vault) -> None:
+        self._vault = vault
+
+    def behind(self, placeholder: bytes) -> bytes:
+        vault = self._vault
+        candidates = (*vault.secrets.values(), *os.environb.values())
+        key = vault.secrets.get(placeholder) or next(
+            (value for value in candidates if vault.unnamed_placeholder(value) == placeholder), None
+        )
+        if key is None:
+            name = placeholder.removeprefix(PREFIX).decode()
+            what = "the key that was recorded" if re.fullmatch("[0-9a-f]{12}", name) else name
+            raise Refused(f"the call needs {what}. Set it in the environment or in .env")
+        return key
+
+    def is_in(self, key: bytes, variables: Iterable[str]) -> bool:
+        """By value, since a key that two variables hold has the placeholder of only one."""
+        return any(
+            key in (os.environb.get(name), self._vault.secrets.get(PREFIX + name))
+            for name in map(str.encode, variables)
+        )
 
 
 def _endpoint(url: str) -> str:
@@ -140,7 +199,7 @@ class LiveCallPolicy:
                     f"the agent would send the secret {name} to {host}. If it is that host's key, "
                     f"name its variable: --allow-host {host}=VARIABLE"
                 )
-            if not is_private_way(url):
+            if not _is_private_way(url):
                 raise Refused(
                     f"the trace came from elsewhere, and would send a key to {host} unencrypted. "
                     "Record the run here, and fork that"

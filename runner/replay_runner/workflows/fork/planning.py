@@ -17,8 +17,7 @@ from replay_runner.trace.events import Variation
 from replay_runner.trace.reader import Trace
 from replay_runner.views.text import count, one_line
 from replay_runner.workflows.fork import edits, faults
-from replay_runner.workflows.fork.keys import Keys, Refused, allowed_hosts
-from replay_runner.workflows.fork.live import Budget, LiveCallPolicy
+from replay_runner.workflows.fork.live import Budget, Keys, LiveCallPolicy, Refused, allowed_hosts
 from replay_runner.workflows.fork.rewriting import Rewriting
 from replay_runner.workflows.fork.variants import Edit, Plan
 

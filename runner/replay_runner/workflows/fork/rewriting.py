@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import quote
 
 from replay_mocks.exchange import Body, Request
-from replay_runner.base.loose_json import Object, mapping
+from replay_runner.base.loose_json import Object, mapping, without
 from replay_runner.calls.providers.decode import recognise
 
 MODEL_IN_PATH = re.compile(r"(?<=/models/)[^/:?]+(?=:)|(?<=/model/)[^?]+(?=/(?:converse|invoke))")
@@ -18,11 +18,7 @@ def _with_parameter(body: Object, path: list[str], value: Any) -> Object:
     name, *rest = path
     if rest:
         return body | {name: _with_parameter(mapping(body.get(name)), rest, value)}
-    return (
-        {key: item for key, item in body.items() if key != name}
-        if value is None
-        else body | {name: value}
-    )
+    return without(body, name) if value is None else body | {name: value}
 
 
 @dataclass(frozen=True)

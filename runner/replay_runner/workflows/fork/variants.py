@@ -20,8 +20,7 @@ from replay_runner.trace.redaction.exchanges import redact_response
 from replay_runner.trace.redaction.redactor import Redactor
 from replay_runner.workflows.fork import edits
 from replay_runner.workflows.fork.ids import Ids
-from replay_runner.workflows.fork.keys import Refused
-from replay_runner.workflows.fork.live import Budget, LiveCallPolicy
+from replay_runner.workflows.fork.live import Budget, LiveCallPolicy, Refused
 from replay_runner.workflows.fork.live_client import LiveClient
 from replay_runner.workflows.fork.rewriting import Rewriting
 

@@ -1,6 +1,7 @@
 """The replays of a search."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Literal
 
 from replay_runner.base.errors import MachineError
@@ -17,20 +18,13 @@ type StartMode = Literal["cold", "warm", "forked"]
 
 def attempt(runner: Runner, recording: Trace, code: WhichCode, start_mode: StartMode) -> Trace:
     """Replays a recording. A machine failure says nothing of the agent: it is retried once, then raised."""
-    patience = patience_for(recording)
+    replay = partial(replay_on, runner, recording, code=code, patience=patience_for(recording))
     if start_mode == "cold":
         runner.discard_sandbox()
     try:
-        return replay_on(
-            runner,
-            recording,
-            Console(),
-            code=code,
-            may_fork=start_mode == "forked",
-            patience=patience,
-        )
+        return replay(Console(), may_fork=start_mode == "forked")
     except MachineError:  # it has left the runner cold
-        return replay_on(runner, recording, Console(), code=code, patience=patience)
+        return replay(Console())
 
 
 class Replays:

@@ -1,10 +1,11 @@
 """Searches for the files, variables and parts of results that a failure does not need.
 
-Invariant: a cut stands only if the agent still takes the same way (`likeness`) to the same failure.
+Invariant: a cut stands only if the agent still takes the same way (`same_path`) to the same failure.
 """
 
 import shutil
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from replay_runner.base.errors import InputError
@@ -12,7 +13,7 @@ from replay_runner.trace.events import Http
 from replay_runner.trace.reader import Trace
 from replay_runner.verdict.compare import find
 from replay_runner.verdict.findings import subject
-from replay_runner.workflows.narrowing import draft, halving, same_path, suspects
+from replay_runner.workflows.narrowing import draft, same_path, suspects
 from replay_runner.workflows.narrowing.attempts import Replays
 from replay_runner.workflows.narrowing.draft import Cuts, Drafts
 from replay_runner.workflows.narrowing.failures import Failure
@@ -22,6 +23,28 @@ from replay_runner.workflows.narrowing.reports import Cut, ResultCut
 
 class _OutOfReplays(Exception):
     pass
+
+
+def needed[T](groups: Iterable[Sequence[T]], cut: Callable[[Sequence[T]], bool]) -> list[T]:
+    """Returns what `cut` cannot leave out for good, by halving what cannot go at once.
+
+    Large cuts come first, should time run out.
+    """
+    kept: list[T] = []
+    queue = deque(group for group in groups if group and not cut(group))
+    while queue:
+        group = queue.popleft()
+        if len(group) == 1:
+            kept += group
+            continue
+        first, second = group[: len(group) // 2], group[len(group) // 2 :]
+        if cut(first):
+            queue.append(second)  # the two together could not go
+            continue
+        queue.append(first)
+        if not cut(second):
+            queue.append(second)
+    return kept
 
 
 class Cutter:
@@ -109,7 +132,7 @@ class Cutter:
                 self._cuts = cuts
             return is_harmless
 
-        halving.needed(groups, cut)
+        needed(groups, cut)
 
     def _cut_among(self, groups: list[list[str]], field: str) -> None:
         """Cuts among the groups, or with no place of failure only the first: what the code never names."""

@@ -2,13 +2,14 @@
 
 import dataclasses
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
 from replay_mocks.exchange import Body
-from replay_runner.trace.events import Event, Exit, FileChange, Http
+from replay_runner.trace.events import Event, Exit, FileChange, Http, Run
 from replay_runner.trace.reader import Trace
 from replay_runner.trace.store import Store
+from replay_runner.trace.writer import TraceWriter
 from replay_runner.workflows.narrowing import pieces
 from replay_runner.workflows.narrowing.pieces import Piece
 
@@ -23,21 +24,20 @@ class Cuts:
         return dataclasses.replace(self, **{field: getattr(self, field) | frozenset(more)})
 
 
-def _write(
-    store: Store,
-    like: Trace,
-    events: Collection[Event],
-    name: str | None = None,
-    /,
-    **changes: object,
-) -> Trace:
-    writer = store.create(name)
-    writer.objects.share(like.objects, like.snapshot)
-    writer.append(like.run.model_copy(update=changes))
-    for entry in (*like.facts(), *events):
+def _finish(writer: TraceWriter, run: Run, like: Trace, events: Iterable[Event]) -> Trace:
+    for entry in (run, *like.facts(), *events):
         writer.append(entry)
     writer.close()
     return Trace(writer.folder)
+
+
+def _write(
+    store: Store, like: Trace, events: Iterable[Event], name: str | None = None, **changes: object
+) -> Trace:
+    """Writes a trace with the files of `like`, these events, and these changes to its run."""
+    writer = store.create(name)
+    writer.objects.share(like.objects, like.snapshot)
+    return _finish(writer, like.run.model_copy(update=changes), like, events)
 
 
 def renamed(store: Store, trace: Trace, name: str | None) -> Trace:
@@ -60,8 +60,8 @@ def as_baseline(
         borrowed = source.borrowed or event.step in changed
         return event.model_copy(update={"answered_from": origin, "borrowed": borrowed})
 
-    lineage = {"role": "minimized", "parent": parent, "created": time.time()}
-    return _write(store, replayed, list(map(linked, replayed.events)), **lineage)
+    events = map(linked, replayed.events)
+    return _write(store, replayed, events, role="minimized", parent=parent, created=time.time())
 
 
 def ending_at(store: Store, base: Trace, original_step: int) -> Trace | None:
@@ -108,8 +108,5 @@ class Drafts:
         run, writer = self.base.run, self._store.create()
         manifest = writer.objects.save(c for c in self.contents if c[0].path not in cuts.files)
         variables = {k: v for k, v in run.environment.items() if k not in cuts.variables}
-        writer.append(run.model_copy(update={"snapshot": Body(manifest), "environment": variables}))
-        for entry in (*self.base.facts(), *self._events(cuts)):
-            writer.append(entry)
-        writer.close()
-        return Trace(writer.folder)
+        run = run.model_copy(update={"snapshot": Body(manifest), "environment": variables})
+        return _finish(writer, run, self.base, self._events(cuts))

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from replay_runner.base.errors import InputError
+from replay_runner.base.loose_json import mapping
 
 _PYTHON_ENTRIES = ("agent.py", "main.py", "app.py")
 _NODE_ENTRIES = tuple(f"{name}.{kind}" for name in ("agent", "index") for kind in ("mjs", "js"))
@@ -63,15 +64,11 @@ def _text(path: Path) -> str:
 
 def _document(path: Path, parse: Callable[[str], Any]) -> dict[str, Any] | None:
     try:
-        return _table(parse(_text(path))) if path.is_file() else None
+        return mapping(parse(_text(path))) if path.is_file() else None
     except (ValueError, RecursionError) as error:
         raise InputError(
             f"cannot read {path}: {error}. Correct it, then run `replay init` again."
         ) from None
-
-
-def _table(value: object) -> dict[str, Any]:
-    return value if isinstance(value, dict) else {}
 
 
 def _word(value: object) -> str:
@@ -98,7 +95,7 @@ def _python_version(root: Path, required: str) -> str:
 
 
 def _python(root: Path, project: dict[str, Any], poetry: dict[str, Any]) -> Python:
-    needs = _table(poetry.get("dependencies"))
+    needs = mapping(poetry.get("dependencies"))
     version = _python_version(root, _word(project.get("requires-python") or needs.get("python")))
     has_src = any(root.glob("src/*/__init__.py"))
     if files := _present(root, "requirements.txt"):
@@ -106,7 +103,7 @@ def _python(root: Path, project: dict[str, Any], poetry: dict[str, Any]) -> Pyth
         return Python(version, "requirements", EVERYTHING if is_local else files, has_src)
     files = _present(root, "pyproject.toml", "poetry.lock")
     if poetry or len(files) == 2:
-        has_paths = any("path" in _table(need) for need in needs.values())
+        has_paths = any("path" in mapping(need) for need in needs.values())
         return Python(version, "poetry", EVERYTHING if has_paths else files, has_src)
     if "dependencies" in project:
         return Python(version, "listed", files, has_src)
@@ -120,10 +117,10 @@ def _node(root: Path, package: dict[str, Any]) -> Node:
     has_login = bool(re.search(r"_auth|_password|://\S+@", _text(root / ".npmrc")))
     files = _present(root, "package.json", *_NPM_LOCKS, "yarn.lock")
     files += () if has_login else _present(root, ".npmrc")
-    needs = _table(package.get("dependencies")) | _table(package.get("devDependencies"))
+    needs = mapping(package.get("dependencies")) | mapping(package.get("devDependencies"))
     if (
         package.get("workspaces")
-        or _NPM_SCRIPTS & _table(package.get("scripts")).keys()
+        or _NPM_SCRIPTS & mapping(package.get("scripts")).keys()
         or any(_word(need).startswith(_LOCAL_PACKAGE) for need in needs.values())
     ):
         files = EVERYTHING
@@ -144,7 +141,7 @@ def _python_command(root: Path, scripts: dict[str, Any], python: str) -> tuple[s
 
 
 def _node_command(root: Path, package: dict[str, Any]) -> tuple[str, ...]:
-    start = _word(_table(package.get("scripts")).get("start"))
+    start = _word(mapping(package.get("scripts")).get("start"))
     if re.fullmatch(r"node [\w ./=-]+", start):
         return tuple(shlex.split(start))
     if start:  # npm would otherwise ask its registry for updates, and that would be recorded
@@ -154,13 +151,13 @@ def _node_command(root: Path, package: dict[str, Any]) -> tuple[str, ...]:
 
 
 def detect(root: Path, python_program: str) -> Found:
-    pyproject = _table(_document(root / "pyproject.toml", tomllib.loads))
-    project = _table(pyproject.get("project"))
-    poetry = _table(_table(pyproject.get("tool")).get("poetry"))
+    pyproject = mapping(_document(root / "pyproject.toml", tomllib.loads))
+    project = mapping(pyproject.get("project"))
+    poetry = mapping(mapping(pyproject.get("tool")).get("poetry"))
     package = _document(root / "package.json", json.loads)
     about = poetry | project
-    name = _word(about.get("name")) or _word(_table(package).get("name")) or _word(root.name)
-    command = _python_command(root, _table(about.get("scripts")), python_program)
+    name = _word(about.get("name")) or _word(mapping(package).get("name")) or _word(root.name)
+    command = _python_command(root, mapping(about.get("scripts")), python_program)
     is_python = command or package is None or _present(root, "pyproject.toml", "requirements.txt")
     python, node = _python(root, project, poetry) if is_python else None, None
     if package is not None:

@@ -8,7 +8,7 @@ from replay_mocks.exchange import Body, Request, Response
 from replay_runner.trace import trials
 from replay_runner.trace.events import Http
 from replay_runner.trace.store import Store
-from replay_runner.workflows.narrowing import halving, pieces
+from replay_runner.workflows.narrowing import cutting, pieces
 from replay_runner.workflows.narrowing.history import History
 from replay_runner.workflows.narrowing.pieces import Piece
 
@@ -58,7 +58,7 @@ def test_a_long_broken_stretch_is_not_tried_commit_by_commit():
 
 @given(st.sets(st.integers(0, 99), max_size=5))
 def test_halving_keeps_just_what_is_needed(wanted):
-    assert set(halving.needed([range(100)], wanted.isdisjoint)) == wanted
+    assert set(cutting.needed([range(100)], wanted.isdisjoint)) == wanted
 
 
 def without(whole, *labels):
