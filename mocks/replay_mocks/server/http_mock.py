@@ -104,7 +104,11 @@ class HttpMock:
         text = f"No recorded request matches {request.method} {live['url']['path']}."
         if not self._calls:
             return text
-        index, why = self._lookup.nearest(live, lambda q: (q["url"]["path"], q["method"]))
+        unlike = [
+            (known["url"]["path"] != live["url"]["path"], known["method"] != live["method"])
+            for known in self._lookup.questions
+        ]
+        index, why = self._lookup.nearest(live, unlike)
         nearest = self._calls[index]
         media_type = header(nearest.headers, "content-type")
         why = why or f"its answer is {media_type}, which Accept rules out"

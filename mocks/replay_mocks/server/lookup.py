@@ -3,8 +3,8 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from operator import ne
+from collections.abc import Iterator, Sequence
+from itertools import count
 from typing import Any
 
 from replay_mocks.matching.differences import ABSENT, Difference, distance, leaves
@@ -39,7 +39,7 @@ class Lookup:
     """Holds what each recorded call asked. A call is known by its index."""
 
     def __init__(self, questions: Sequence[Any], placeholder_prefix: str) -> None:
-        self._questions = questions
+        self.questions = questions
         self._placeholder = re.compile(re.escape(placeholder_prefix) + r"\w+", re.ASCII)
         self._turns: Counter[tuple[int, ...]] = Counter()
 
@@ -62,7 +62,7 @@ class Lookup:
 
     def equal(self, live: Any) -> list[int]:
         """Returns the indexes of equal calls. Exact ones win, for a client that sends placeholders."""
-        recorded = self._questions
+        recorded = self.questions
         exact = [index for index, known in enumerate(recorded) if known == live]
         return exact or [index for index, known in enumerate(recorded) if self.is_same(known, live)]
 
@@ -72,16 +72,14 @@ class Lookup:
         self._turns[tuple(equal)] += 1
         return equal[min(turn, len(equal) - 1)]
 
-    def nearest(self, live: Any, kind_of: Callable[[Any], Sequence[Any]]) -> tuple[int, str]:
-        """Returns the nearest call, and how it differs. What `kind_of` gives counts first, in order."""
+    def nearest(self, live: Any, unlike: Sequence[tuple[bool, ...]]) -> tuple[int, str]:
+        """Returns the nearest call, and how it differs.
 
-        def remoteness(index: int) -> tuple[list[bool], int]:
-            known = self._questions[index]
-            is_other = list(map(ne, kind_of(known), kind_of(live)))
-            return is_other, sum(map(distance, self.differences(known, live)))
-
-        index = min(range(len(self._questions)), key=remoteness)
-        return index, self.explain(self._questions[index], live)
+        `unlike` has, for each call, whether it differs in what counts for more than its distance.
+        """
+        distances = (sum(map(distance, self.differences(q, live))) for q in self.questions)
+        *_, index = min(zip(unlike, distances, count()))
+        return index, self.explain(self.questions[index], live)
 
     def explain(self, recorded: Any, live: Any) -> str:
         found = list(self.differences(recorded, live))

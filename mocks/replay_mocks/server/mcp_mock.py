@@ -160,7 +160,8 @@ class McpMock:
         text = f"No recorded call matches {_described(method, asked)}."
         if not self._calls:
             return _error(code, f"{text} {REMEDY}")
-        index, why = self._lookup.nearest(live, lambda q: (q["method"], _subject(q["params"])))
+        unlike = [(c.method != method, _subject(c.params) != _subject(asked)) for c in self._calls]
+        index, why = self._lookup.nearest(live, unlike)
         nearest = self._calls[index]
         text += f" The nearest is {_described(nearest.method, nearest.params)} ({why}). {REMEDY}"
         return _error(code, text, nearest={"method": nearest.method, "params": nearest.params})

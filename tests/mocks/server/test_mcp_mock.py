@@ -53,6 +53,12 @@ def test_other_arguments_are_no_match(arguments):
     assert 'The nearest is tools/call "poll" with {"job": 1} (params.arguments' in error["message"]
 
 
+def test_arguments_too_deep_to_compare_by_field_still_have_a_nearest_call():
+    mock = McpMock(mcp_data(tool_call("pull", {}, "x"), tool_call("poll", {"job": 1}, "a")))
+    error = call(mock, "poll", {"job": json.loads("[" * 300 + "]" * 300)})
+    assert error["data"]["nearest"]["params"]["name"] == "poll"
+
+
 def test_trace_context_does_not_count_but_other_metadata_does():
     mock = McpMock(mcp_data(tool_call("poll", {}, "a")))
     assert call(mock, "poll", _meta={"traceparent": "00-ab-cd-01", "progressToken": 4}) == "a"
