@@ -48,6 +48,7 @@ def exclusive(store: Store) -> Iterator[None]:
         try:  # only with the lock, since until then the scratch folder is another command's
             _clear_scratch(store)
             trials.drop_abandoned(store)
+            store.drop_abandoned()
             yield
         finally:
             _clear_scratch(store)

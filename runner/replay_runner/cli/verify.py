@@ -8,6 +8,7 @@ import click
 
 from replay_runner.base.errors import DamagedTrace, InputError
 from replay_runner.cli.common import json_option, open_store, print_json, print_text
+from replay_runner.trace.unbegun import is_unbegun
 from replay_runner.views.text import count, safe
 
 if TYPE_CHECKING:
@@ -46,7 +47,8 @@ def _traces(store: "Store", trace_id: str | None, trusted: list[bytes]) -> list[
         except InputError as error:
             if trace_id is not None and not isinstance(error, DamagedTrace):
                 raise
-            if store.folder(name).exists():  # or else `replay gc` has just removed it
+            # Or else `replay gc` has just removed it, or its recorder is only starting.
+            if store.folder(name).exists() and not is_unbegun(store.folder(name)):
                 results.append(({"id": name, "intact": False, "problem": str(error)}, str(error)))
     if trusted and not results:
         raise InputError(f"no traces in {store.root}, so nothing is proved. Check REPLAY_STORE.")

@@ -6,12 +6,13 @@ import os
 import re
 import shutil
 import stat
+from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from replay_runner.base.errors import InputError
-from replay_runner.trace import index
+from replay_runner.trace import index, unbegun
 
 if TYPE_CHECKING:
     from replay_runner.trace.reader import Trace
@@ -41,7 +42,13 @@ class Store:
         self._check_root()
         if not self._traces.is_dir():
             return []
-        return sorted(entry.name for entry in os.scandir(self._traces) if entry.is_dir())
+        folders = (entry for entry in os.scandir(self._traces) if entry.is_dir())
+        return sorted(entry.name for entry in folders if not unbegun.is_abandoned(entry.path))
+
+    def drop_abandoned(self) -> None:
+        """Removes what writers left that were killed before their first entry."""
+        for folder in list(self._traces.glob("*")):
+            unbegun.remove(folder)
 
     def folder(self, trace_id: str) -> Path:
         return self._traces / trace_id
@@ -52,6 +59,11 @@ class Store:
     def resolve(self, name: str, *, replays: bool = False) -> str:
         """Returns the id for a name. `last` is the newest baseline, or with `replays` the newest replay."""
         if _VALID_ID.fullmatch(name) and (self._traces / name).is_dir():
+            if unbegun.is_abandoned(self._traces / name):
+                raise InputError(
+                    f"trace {name} is incomplete: its recorder was killed before the run began. "
+                    "Record it again."
+                )
             return name
         ids = self.ids()
         if not ids:
@@ -86,7 +98,8 @@ class Store:
     def is_valid_id(trace_id: str) -> bool:
         return trace_id != "last" and bool(_VALID_ID.fullmatch(trace_id))
 
-    def _claim(self, trace_id: str | None) -> Path:
+    @contextlib.contextmanager
+    def _claim(self, trace_id: str | None) -> Iterator[Path]:
         if trace_id is not None and not self.is_valid_id(trace_id):
             raise InputError(
                 f"{trace_id!r} cannot be a trace id. Use up to 128 letters, digits, dots, dashes "
@@ -94,27 +107,31 @@ class Store:
             )
         self.prepare()
         folder = self._traces / (trace_id or os.urandom(6).hex())
-        try:
-            folder.mkdir(mode=0o700)
-        except FileExistsError:
-            raise InputError(
-                f"trace {folder.name} exists, and a trace is never overwritten. Choose another --id."
-            ) from None
-        return folder
+        unbegun.remove(folder)
+        with unbegun.making(self._traces):
+            try:
+                folder.mkdir(mode=0o700)
+            except FileExistsError:
+                raise InputError(
+                    f"trace {folder.name} exists, and a trace is never overwritten. "
+                    "Choose another --id."
+                ) from None
+            yield folder
 
     def adopt(self, finished: Path, trace_id: str) -> Path:
         """Moves a whole trace's folder into the store, in one step."""
-        return finished.replace(self._claim(trace_id))
+        with self._claim(trace_id) as folder:
+            return finished.replace(folder)
 
     def create(self, trace_id: str | None = None) -> "TraceWriter":
         from replay_runner.trace.writer import TraceWriter
 
-        folder = self._claim(trace_id)
-        try:
-            return TraceWriter(folder)
-        except OSError:
-            shutil.rmtree(folder, ignore_errors=True)
-            raise
+        with self._claim(trace_id) as folder:
+            try:
+                return TraceWriter(folder)
+            except OSError:
+                shutil.rmtree(folder, ignore_errors=True)
+                raise
 
     def discard(self, writer: "TraceWriter") -> None:
         """Removes a trace whose agent never started."""

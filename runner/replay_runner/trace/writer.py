@@ -25,6 +25,7 @@ class TraceWriter:
         self.folder = folder
         self.objects = Objects(folder)
         header = Header(id=self.id).model_dump_json().encode() + b"\n"
+        # `unbegun` knows a killed writer's folder by the order in which these files are made.
         self._blobs = Blobs(Pack(folder / chain.PACK_FILE, create=True))
         self._chain = io.FileIO(
             os.open(folder / chain.CHAIN_FILE, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "a"
