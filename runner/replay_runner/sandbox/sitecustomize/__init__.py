@@ -11,9 +11,13 @@ import sys
 
 def _start() -> None:
     loaded_by_python = set(sys.modules)
+    from .hiding import Modules
+
+    modules = Modules(loaded_by_python)
+    modules.watch()  # first, since the template's own imports must be hidden too
     from . import template
 
-    template.serve(loaded_by_python)
+    template.serve(loaded_by_python, modules)
 
 
 if __name__ == "sitecustomize":

@@ -7,8 +7,7 @@ from __future__ import annotations
 
 import ctypes
 import sys
-from importlib.machinery import ModuleSpec
-from types import ModuleType
+from collections.abc import Collection
 from typing import Any
 
 _SIZE_CLASSES = 61  # as in images/preload/entropy.c
@@ -21,7 +20,8 @@ class Draws:
         native.replay_draw_counts.restype = ctypes.POINTER(ctypes.c_uint64 * _SIZE_CLASSES)
         self._words: int | None = 0
         self._owed: dict[str, list[int]] = {}
-        self._held: dict[str, ModuleType] = {}
+        self._random: Any = None
+        """The module, which a fork does not have in sys.modules until it imports it."""
 
     def _counts(self) -> Any:
         return self._native.replay_draw_counts().contents
@@ -44,15 +44,16 @@ class Draws:
     def _fresh_random(self) -> Any:
         """The generator as it is when `random` has just been imported in this run."""
         self._native.replay_rewind_draws(True)
-        generator = sys.modules["random"].Random()
+        generator = self._random.Random()
         self._native.replay_rewind_draws(False)
         return generator
 
     def _count_words(self) -> int | None:
         """How much the libraries have taken from `random`. None if one has seeded it."""
-        if "random" not in sys.modules or not self._is_pinned:
+        self._random = sys.modules.get("random")
+        if not self._random or not self._is_pinned:
             return 0
-        reached, generator = sys.modules["random"].getstate(), self._fresh_random()
+        reached, generator = self._random.getstate(), self._fresh_random()
         for count in range(_MOST_WORDS):
             if generator.getstate() == reached:
                 return count
@@ -60,26 +61,15 @@ class Draws:
         return None
 
     def reseed(self) -> None:
-        if "random" in sys.modules:
+        if self._random:
             generator = self._fresh_random()
             for _ in range(self._words or 0):
                 generator.getrandbits(32)
-            sys.modules["random"].setstate(generator.getstate())
+            self._random.setstate(generator.getstate())
 
-    def await_imports(self) -> None:
-        self._held = {name: sys.modules.pop(name) for name in self._owed if name in sys.modules}
-        if self._held:
-            sys.meta_path.insert(0, self)
-
-    def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
-        loader: Any = self
-        return ModuleSpec(name, loader) if name in self._held else None
-
-    def create_module(self, _: ModuleSpec) -> None:
-        return None
-
-    def exec_module(self, stand_in: ModuleType) -> None:
-        name, counts = stand_in.__name__, self._counts()
-        sys.modules[name] = self._held.pop(name)
-        for index, more in enumerate(self._owed[name]):
-            counts[index] += more
+    def pass_over(self, imported: Collection[str]) -> None:
+        """Counts the postponed draws of these modules as made."""
+        for name in [name for name in list(self._owed) if name in imported]:
+            counts = self._counts()
+            for index, more in enumerate(self._owed.pop(name, ())):
+                counts[index] += more

@@ -12,6 +12,8 @@ import sys
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec, PathFinder
 
+from .hiding import Modules
+
 _HARMLESS_CALLS = {
     "getLogger", "get_logger", "getenv", "get", "compile", "resolve", "dirname", "abspath", "join",
     "namedtuple", "frozenset", "int", "float", "str", "dict", "set", "lower", "strip", "dedent",
@@ -68,9 +70,12 @@ def _only_sets_variables(statement: ast.stmt) -> bool:
 
 
 class LeadingImports:
-    def __init__(self, is_own: Callable[[str], bool], pass_variables: Callable[[], bool]) -> None:
+    def __init__(
+        self, is_own: Callable[[str], bool], pass_variables: Callable[[], bool], modules: Modules
+    ) -> None:
         """`pass_variables` says whether to go on past a statement that sets variables."""
         self._is_own, self._pass_variables = is_own, pass_variables
+        self._modules = modules
         self._own: dict[str, ModuleSpec] = {}
 
     def of_script(self, path: str) -> None:
@@ -117,7 +122,7 @@ class LeadingImports:
         if spec is None or not (top in self._own or any(map(self._is_own, places))):
             module = __import__(name, fromlist=wanted)
             for attribute in wanted:  # some libraries import only when a name is asked for
-                getattr(module, attribute, None)
+                self._modules.on_behalf_of(name, getattr, module, attribute, None)
             return
         self._enter(spec)
         for part in rest:

@@ -17,6 +17,7 @@ from typing import Any
 
 from . import watching
 from .draws import Draws
+from .hiding import Modules
 from .leading import LeadingImports
 
 _ORDERS = "REPLAY_TEMPLATE"
@@ -46,7 +47,8 @@ def _environment() -> dict[str, str]:
 
 
 class Template:
-    def __init__(self, orders: dict[str, Any]) -> None:
+    def __init__(self, orders: dict[str, Any], modules: Modules) -> None:
+        self._ahead = modules
         self._native = ctypes.PyDLL(None)
         self._draws = Draws(self._native, is_pinned=orders["pinned"])
         self._channel = _socket.socket(fileno=_CHANNEL)
@@ -75,7 +77,7 @@ class Template:
             return self._is_guarding
 
         atexit.register(self._spare_libraries, loaded_by_python)  # so it is the last to run
-        imports = LeadingImports(self._is_own, pass_variables)
+        imports = LeadingImports(self._is_own, pass_variables, self._ahead)
         script, module = sys.argv[0], orders["command"][self._fixed_words - 1]
         folder = os.getcwd() if script == "-m" else os.path.dirname(os.path.realpath(script))
         ours = {name for name in sys.modules.keys() - loaded_by_python if "." not in name}
@@ -90,6 +92,7 @@ class Template:
 
     def _load_more(self, names: list[str]) -> None:
         """Imports the modules that the libraries import only when they are first used."""
+        self._ahead.watch()
         self._files, self._is_guarding = watching.open_files(), True
         with self._loading():
             for name in names:
@@ -129,11 +132,11 @@ class Template:
                 break
             self._load_more(orders["load"])
         self._channel.close()
-        self._draws.await_imports()
         if self._guarded:
             watching.guard_variables(self._guarded, self._guarded & self._set_here.keys())
         if orders.get("note_imports"):
             sys.meta_path.insert(0, watching.ImportNotes(self._is_own))
+        self._ahead.show_when_imported(self._draws.pass_over)
 
     def _announce(self) -> None:
         now = _environment()
@@ -141,6 +144,7 @@ class Template:
         self._set_here = {n: now.get(n) for n in names if now.get(n) != self._given.get(n)}
         sys.stdout.flush()
         self._modules = dict(sys.modules)
+        self._ahead.hide()
         gc.collect()
         gc.freeze()  # or each fork's collector would copy every page
         report = {
@@ -192,11 +196,11 @@ class Template:
         return orders
 
 
-def serve(loaded_by_python: set[str]) -> None:
+def serve(loaded_by_python: set[str], modules: Modules) -> None:
     orders = json.loads(os.environ.pop(_ORDERS))
     _leave_no_sign()
     if os.getppid() != 1 or not (sys.argv[0] == "-m" or os.path.isfile(sys.argv[0])):
         raise Unsafe("its command is not Python with a module, or with a script that exists")
-    template = Template(orders)
+    template = Template(orders, modules)
     template.load(orders, loaded_by_python)
     template.serve()
