@@ -144,6 +144,8 @@ class Origin(Model):
     """How many requests went before it on its connection."""
     owner: int = 0
     """The `connection` of the stdio session whose child the process descends from."""
+    sender: Literal["", "agent", "tool"] = ""
+    """While a hooked function ran: for whom the thread or task that sent it worked, if known."""
 
 
 type Ending = Literal["complete", "cancelled", "dropped", "open"]

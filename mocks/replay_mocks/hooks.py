@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from replay_mocks.exchange import Exchange, Origin
@@ -11,6 +12,8 @@ HOST = "hooks.replay.invalid"
 PREFIX = f"http://{HOST}/v1/"
 WITH_RESULT = ("tool", "approval")
 NOTES = ("checkpoint", "policy_block", "parser_error", "escalation", "metadata")
+VERSION = 2
+"""Version 1 has no `self`, and describes objects three levels deep."""
 
 
 @dataclass(frozen=True)
@@ -24,17 +27,28 @@ class Hook:
 
     def may_have_made(self, origin: Origin) -> bool:
         """Whether this call may have made a request that began while the call ran."""
-        response = self.exchange.response
-        beside = document(response.body.read()).get("beside") if response else None
-        if (
-            origin.position
-            or origin.process != self.exchange.origin.process
-            or not isinstance(beside, dict)
-        ):
+        if origin.process != self.exchange.origin.process:
+            return self.may_have_started(origin.process)
+        if origin.sender:
+            return origin.sender == "tool"
+        if origin.position:  # only the thread that opened the connection is known
             return True
+        beside = self._beside
         tasks = beside.get("tasks")
         is_other_task = isinstance(tasks, list) and origin.task in tasks
         return not (is_other_task or (beside.get("main_thread") and not origin.thread))
+
+    def may_have_started(self, process: int) -> bool:
+        """Whether a process that was active while this call ran may work for it."""
+        processes = self._beside.get("processes")
+        return not (isinstance(processes, list) and process in processes)
+
+    @cached_property
+    def _beside(self) -> dict[str, Any]:
+        """The threads, tasks and processes that were surely not this call's."""
+        response = self.exchange.response
+        beside = document(response.body.read()).get("beside") if response else None
+        return beside if isinstance(beside, dict) else {}
 
     @property
     def is_granted(self) -> bool:
@@ -62,6 +76,12 @@ def hook_of(exchange: Exchange) -> Hook | None:
 
 def hooks_in(exchanges: Sequence[Exchange]) -> list[Hook]:
     return [hook for exchange in exchanges if (hook := hook_of(exchange))]
+
+
+def version_of(exchanges: Sequence[Exchange]) -> int:
+    """The version in which a run's events are described."""
+    compared = [hook for hook in hooks_in(exchanges) if hook.kind != "metadata"]
+    return 1 if compared and not any("version" in hook.fields for hook in compared) else VERSION
 
 
 def _covers(approval: Hook, arguments: Any) -> bool:

@@ -24,7 +24,7 @@ def posted(monkeypatch, server):
     monkeypatch.setattr(hooks, "_is_active", lambda: True)
     for stream in ("stdin", "stdout"):  # so that they are put back
         monkeypatch.setattr(hooks.sys, stream, getattr(hooks.sys, stream))
-    return lambda: [json.loads(seen.body) for seen in server.requests]
+    return lambda: [json.loads(seen.body) for seen in server.requests if "version" not in seen.path]
 
 
 @dataclasses.dataclass
@@ -52,9 +52,49 @@ def test_awkward_arguments_are_recorded(posted):
 
 
 def test_keys_that_read_the_same_do_not_hide_a_value(posted):
-    with pytest.raises(TypeError, match="two keys"):
-        hooks.tool(lambda amounts: "ran")({object(): 1, object(): 2})
-    assert posted() == []
+    assert hooks.tool(lambda amounts: "ran")({object(): 1, object(): 2, 3: 3, "3": 4}) == "ran"
+    assert posted()[0]["arguments"]["amounts"] == {
+        "3": 3,
+        "<others>": [["3", 4], ["<object>", 1], ["<object>", 2]],
+    }
+
+
+def test_describing_runs_none_of_the_agents_code(posted):
+    ran = []
+
+    class Lazy(dict):
+        __getattr__ = __iter__ = __str__ = __repr__ = items = lambda *_: ran.append("a method")
+        __class__ = model_dump = property(lambda _: ran.append("a property"))
+
+    class Proxy:
+        __dict__ = __class__ = property(lambda _: ran.append("a property"))
+        __getattribute__ = __str__ = lambda *_: ran.append("a method")
+
+    given = Lazy(a=1), Proxy(), (n for n in [1, 2]), iter([3]), io.StringIO("text")
+    take = hooks.tool(lambda _lazy, _proxy, *rest: [list(each) for each in rest])
+    assert (take(*given), ran) == ([[1, 2], [3], ["text"]], [])
+    assert posted()[0]["arguments"]["rest"][1:] == [{"of 0": [3]}, {"content": "text"}]
+
+
+def test_an_object_that_doubles_at_each_level_is_bounded(posted):
+    def doubled(leaf):
+        for _ in range(200):
+            leaf = [leaf, leaf]
+        return leaf
+
+    for leaf in (1, 1, 2):
+        hooks.checkpoint("doubled", doubled(leaf))
+    first, again, other = map(json.dumps, posted())
+    assert first == again != other and len(first) < 10_000_000
+
+
+def test_a_functions_exception_is_raised_whatever_it_holds(posted):
+    def fail():
+        raise KeyError({object(): 1, object(): 2})
+
+    with pytest.raises(KeyError):
+        hooks.tool(fail)()
+    assert posted()[-1]["error"]["type"] == "KeyError"
 
 
 class Size(enum.Enum):

@@ -36,6 +36,12 @@ class Ownership:
             while to_come and to_come[0].exchange.step < event.step:
                 running.append(to_come.popleft())
             running = [tool for tool in running if event.at < tool.exchange.finished_at]
-            if any(not isinstance(event, Http) or t.may_have_made(event.origin) for t in running):
+            if any(_may_be_of(tool, event) for tool in running):
                 steps.add(event.step)
         return steps
+
+
+def _may_be_of(tool: hooks.Hook, event: Http | Connection | Command) -> bool:
+    if isinstance(event, Http):
+        return tool.may_have_made(event.origin)
+    return tool.may_have_started(event.process)

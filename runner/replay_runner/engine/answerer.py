@@ -13,6 +13,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 from urllib.parse import urlsplit
 
+from replay_mocks import hooks
 from replay_mocks.codecs import websocket
 from replay_mocks.exchange import (
     Body,
@@ -185,7 +186,7 @@ class Answerer(abc.ABC):
         """Returns the name by which a trace knows a host that the init has reported."""
         return plain_host(host)
 
-    def on_touch(self, path: str, process: int, program: str) -> None:
+    def on_touch(self, path: str, process: int, program: str, thread: int) -> None:
         self.log.touch(path, process, program)
 
     def note(self, address: str, outcome: Outcome, **more: Any) -> None:
@@ -286,7 +287,8 @@ class Answerer(abc.ABC):
             thread=attempt.thread_number, task=attempt.task, position=self.used[number],
         )  # fmt: skip
         self.used[number] += 1
-        step = self.log.next_step()
+        is_no_step = attempt.host == hooks.HOST and head.target in ("/v1/version", "/v1/working")
+        step = 0 if is_no_step else self.log.next_step()
         return PendingExchange(head.key, step, self.log.now(), attempt.address, origin, head)
 
     def request_of(self, pending: PendingExchange) -> Request:
@@ -304,6 +306,13 @@ class Answerer(abc.ABC):
                 pending.request = redact_request(self.log.redactor, plain, spare_body=is_known)
             pending.request_data = []
         return pending.request
+
+    def reply(self, pending: PendingExchange, response: Response) -> None:
+        """Sends the agent a whole answer, and logs nothing."""
+        send, key = self.proxy.send, pending.key
+        send(m.ResponseHead(*key, response.status, headers=response.headers))
+        send(m.ResponseData(*key, response.body.read()))
+        send(m.ResponseEnd(*key))
 
     def take_frames(self, pending: PendingExchange, sender: Sender, data: bytes) -> list[bytes]:
         """Logs the WebSocket messages in `data`, and returns the payloads of its pings."""

@@ -151,6 +151,14 @@ class CommandLog:
         """The names of those that have been started."""
         return [os.path.basename(program) for program in self._starts]
 
+    def family_of(self, processes: Iterable[int]) -> set[int]:
+        """Returns these processes, and those of the commands below them."""
+        family = set(processes)
+        for running in self._all if family else ():
+            if running.parent and running.parent.command.process in family:
+                family.add(running.command.process)
+        return family
+
     def last_of_agent(self) -> Command | None:
         """Returns the program that the agent's own process last became, as a wrapper's does."""
         own = (r.command for r in self._all if r.command.process == self._sandbox.agent_process)

@@ -190,8 +190,10 @@ class _Recording:
                     f"To keep them, set {sealing.VARIABLE}"
                 )
             tools = project.config.tools.mcp
-            recorder = ToolRecorder(log, console.output, console.say, run.workspace, tools)
             commands = CommandLog(log, None if in_image else console.say)
+            recorder = ToolRecorder(
+                log, console.output, console.say, run.workspace, tools, commands
+            )
             ended = session.complete(self._run(layout, run, recorder, used, commands, gap))
             with log.sparing_the_run():
                 if not log.gap:

@@ -103,7 +103,7 @@ class _ImportObserver:
     def on_own_port(self, port: int) -> None:
         self._saw(f"uses port {port}")
 
-    def on_touch(self, path: str, process: int, program: str) -> None:
+    def on_touch(self, path: str, process: int, program: str, thread: int) -> None:
         is_scratch = path.startswith(("/tmp/", "/var/tmp/")) and not path.startswith(self.home)
         if "__pycache__" not in path and not is_scratch:
             self._saw(f"writes {path}")

@@ -50,6 +50,8 @@ class RequestHead(OnStream):
     is_http2: bool = False
     is_for_proxy: bool = False
     proxied_scheme: str = ""
+    port: int = 0
+    """That of the agent's own end of the connection."""
 
 
 @dataclass
@@ -187,6 +189,8 @@ class Raw(Message):
     """Bytes of a protocol that we do not read. Empty where the sender has no more to say."""
 
     data: bytes = b""
+    port: int = 0
+    """From the agent: that of its own end of the connection."""
 
 
 @dataclass

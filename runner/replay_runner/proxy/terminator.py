@@ -84,6 +84,8 @@ class AgentConnection(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
+        peer = self._transport.get_extra_info("peername")
+        self._port = peer[1] if isinstance(peer, tuple) else 0
 
     def data_received(self, data: bytes) -> None:
         self._link.sent += 1  # progress, even where nothing is ready to be passed on
@@ -155,7 +157,7 @@ class AgentConnection(asyncio.Protocol):
             self._check_unparsed()
         else:
             self._is_raw = True
-            self._link.send(m.Raw(self._number, data))
+            self._link.send(m.Raw(self._number, data, self._port))
 
     def _check_unparsed(self) -> None:
         """Refuses an HTTP/1 request with too many unparsed bytes. HTTP/2 has limits of its own."""
@@ -246,6 +248,7 @@ class AgentConnection(asyncio.Protocol):
             is_http2=request.is_http2,
             is_for_proxy=bool(request.authority) and not request.is_http2,
             proxied_scheme="" if request.is_http2 else request.scheme,
+            port=self._port,
         )
         self._link.send(head)
 

@@ -37,6 +37,10 @@ def name_what_did_not_run(recorded: Trace, replayed: Trace, findings: Findings) 
         findings.not_compared.append(
             f"the code and the effects of the hooked tools {', '.join(names)}: they did not run"
         )
+    if not recorded.run.source and hooks.version_of(exchanges) < hooks.VERSION:
+        findings.not_compared.append(
+            "the hooks' `self`, and their objects past three levels: an older version recorded them"
+        )
     changes = recorded.of_type(FileChange)
     shared = {c.path for c in changes if c.written_by} & {
         c.path for c in changes if not c.written_by

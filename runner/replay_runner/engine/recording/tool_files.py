@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 from replay_mocks.exchange import Body
 from replay_runner.engine.log import RunLog
@@ -47,6 +47,12 @@ class ToolFiles:
             touched = self._touched.pop(owner, {}) | self._outside.pop(owner, {})
             for path, toucher in touched.items():
                 self.touched_by_agent(path, *toucher)
+
+    def give_processes_to_agent(self, owner: int, processes: Container[int]) -> None:
+        """Credits the agent with the files of the programs that it started beside a hooked call."""
+        for touched in (self._touched[owner], self._outside[owner]):
+            for path in [path for path, (process, _) in touched.items() if process in processes]:
+                self.touched_by_agent(path, *touched.pop(path))
 
     def due(self, owner: int, answer: bytes) -> dict[str, tuple[int, str]]:
         """Returns an owner's files to save. Outside the workspace, only those that the answer names."""

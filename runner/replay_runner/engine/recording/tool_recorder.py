@@ -12,9 +12,11 @@ from replay_runner.base.config import ServerSettings
 from replay_runner.base.tasks import spawn
 from replay_runner.engine.answerer import PendingExchange, Sender
 from replay_runner.engine.children import Children
+from replay_runner.engine.commands import CommandLog
 from replay_runner.engine.log import RunLog
 from replay_runner.engine.recording.recorder import Recorder
 from replay_runner.engine.recording.tool_files import ToolFiles
+from replay_runner.engine.recording.tool_work import ToolWork
 from replay_runner.proxy import messages as m
 from replay_runner.proxy.messages import Message
 from replay_runner.sandbox.observer import Attempt, Spawn
@@ -29,6 +31,7 @@ class ToolRecorder(Recorder):
         warn: Callable[[str], None],
         workspace: str,
         servers: Sequence[ServerSettings],
+        commands: CommandLog,
     ) -> None:
         super().__init__(log, on_output, warn)
         self.children = Children(self, servers)
@@ -37,6 +40,7 @@ class ToolRecorder(Recorder):
         """For each server, what it has said while its files are being read."""
         self._running: dict[int, PendingExchange] = {}
         """The hooked calls whose functions run now, by step."""
+        self._work, self._commands = ToolWork(self._running), commands
         self._captures: set[asyncio.Task[None]] = set()
 
     def check_size(self, pending: PendingExchange, sender: Sender, data: bytes) -> None:
@@ -59,10 +63,10 @@ class ToolRecorder(Recorder):
     def on_owner(self, process: int, tap: int) -> None:
         self.children.nearest_tap[process] = tap
 
-    def on_touch(self, path: str, process: int, program: str) -> None:
+    def on_touch(self, path: str, process: int, program: str, thread: int) -> None:
         owner = self.children.owner_of(process)
-        if owner not in self.children.servers and self._running:
-            owner = next(reversed(self._running))
+        if owner not in self.children.servers:
+            owner = self._work.call_of_thread(process, thread) or owner
         if owner:
             self._files.touch(owner, path, process, program)
         else:
@@ -91,7 +95,8 @@ class ToolRecorder(Recorder):
             return
         if pending and isinstance(message, m.RequestHead):
             owner = self.children.owner_of(pending.origin.process)
-            pending.origin = pending.origin.model_copy(update={"owner": owner})
+            sender = self._work.sender_of(pending.origin.process, message)
+            pending.origin = pending.origin.model_copy(update={"owner": owner, "sender": sender})
         if self.attempts[number].host != hooks.HOST:
             super().respond(message, pending)
         elif pending and isinstance(message, m.RequestEnd):
@@ -147,7 +152,13 @@ class ToolRecorder(Recorder):
         if kind in hooks.WITH_RESULT and isinstance(document.get("name"), str):
             # The step stays open: a replay answers this request with the result that follows.
             self._running[pending.step] = self.pending_exchanges.pop(pending.key)
-            self._reply(pending, answers.made_up(200, {"run": True, "id": pending.step}))
+            go_on = {"run": True, "id": pending.step, "watched": True}
+            self.reply(pending, answers.made_up(200, go_on))
+        elif kind in ("version", "working"):
+            del self.pending_exchanges[pending.key]
+            if kind == "working":
+                self._work.hear(self.attempts[pending.key[0]], pending.head, document)
+            self.reply(pending, answers.made_up(200, {"version": hooks.VERSION}))
         elif (
             kind == "result"
             and isinstance(document.get("id"), int)
@@ -159,7 +170,7 @@ class ToolRecorder(Recorder):
             problem = {"message": f"not a hook event: {kind}. See docs/hooks.md."}
             is_note = kind in hooks.NOTES and document
             response = answers.made_up(200, {}) if is_note else answers.made_up(400, problem)
-            self._reply(pending, response)
+            self.reply(pending, response)
             self._finish_with(pending, response)
 
     async def _finish_call(
@@ -167,18 +178,17 @@ class ToolRecorder(Recorder):
     ) -> None:
         call = self._running[document.pop("id")]
         await self.sandbox.catch_up()
+        beside = document.get("beside")
+        if isinstance(beside, dict) and isinstance(started := beside.get("processes"), list):
+            family = self._commands.family_of(each for each in started if isinstance(each, int))
+            beside["processes"] = sorted(family)
+            self._files.give_processes_to_agent(call.step, family)
         name = hooks.document(self.request_of(call).body.read())["name"]
         await self._files.capture(self.sandbox, self._files.due(call.step, body), name, call.step)
         del self._running[call.step]
         self.pending_exchanges[call.key] = call
         self._finish_with(call, answers.made_up(200, document | {"run": False}))
-        self._reply(report, answers.made_up(200, {}))
-
-    def _reply(self, pending: PendingExchange, response: Response) -> None:
-        send, key = self.proxy.send, pending.key
-        send(m.ResponseHead(*key, response.status, headers=response.headers))
-        send(m.ResponseData(*key, response.body.read()))
-        send(m.ResponseEnd(*key))
+        self.reply(report, answers.made_up(200, {}))
 
     def _finish_with(self, pending: PendingExchange, response: Response) -> None:
         pending.response = response.model_copy(update={"at": self.log.now()})

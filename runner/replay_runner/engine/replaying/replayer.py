@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from itertools import pairwise
 
-from replay_mocks import answers
+from replay_mocks import answers, hooks
 from replay_mocks.exchange import Ending, Exchange, Request, Response
 from replay_mocks.matching.comparer import Comparer
 from replay_mocks.matching.matcher import Match, Matcher
@@ -295,7 +295,11 @@ class Replayer(Answerer):
 
     def _find_answer(self, pending: PendingExchange) -> None:
         request = self.request_of(pending)
-        if self._comparer.rules.reason_to_skip(request.url):
+        if request.url == f"{hooks.PREFIX}version":
+            del self.pending_exchanges[pending.key]  # it is no step
+            version = hooks.version_of(self._recording.of_type(Http))
+            self.reply(pending, answers.made_up(200, {"version": version}))
+        elif self._comparer.rules.reason_to_skip(request.url):
             self._response_writer.at_once(pending, self._uncounted_answer(request))
         elif beat := self._repeated.answer_to_beat(request):
             pending.answered_by = "repeat"

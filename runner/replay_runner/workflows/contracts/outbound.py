@@ -162,7 +162,7 @@ class OutboundAnswerer(Answerer):
     def on_output(self, stream: int, data: bytes) -> None:
         self._on_output(stream, data)
 
-    def on_touch(self, path: str, process: int, program: str) -> None:
+    def on_touch(self, path: str, process: int, program: str, thread: int) -> None:
         if not path.startswith("/"):  # in the workspace
             self.touched.add(path)
 
