@@ -201,3 +201,33 @@ def test_the_type_of_a_number_and_the_order_of_a_schemas_properties_count(projec
     swap = '"reason": {}, "answer": {}', '"answer": {}, "reason": {}'
     assert [path for _, path in causes_after(project, *swap)] == ["schema.properties"]
     passes_after(project, '"amount": 1250, "currency": "EUR"', '"currency": "EUR", "amount": 1250')
+
+
+def test_a_file_and_a_write_may_not_change_places(project):
+    project.write("orders.csv", "1042\n")
+    steps = 'open("backup.csv", "w").write("1042")', 'call("/orders", method="DELETE")'
+    tidy = 'open("done", "w").write("yes")', 'os.remove("orders.csv")'
+    project.record_python("\n".join([*steps, *tidy]))
+    project.write("orders.csv", "1042\n")
+    for first, second in (steps, (steps[1], tidy[0]), tidy):
+        swapped = causes_after(project, f"{first}\n{second}", f"{second}\n{first}")
+        assert swapped == [("a write began too early", "order")]
+    assert passes_after(project, '"1042"', "str(1042)")["verdict"] == "identical"
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "subprocess.Popen([sys.executable, 'late.py'], stdout=-3, stderr=-3)",
+        "os.fork() or __import__('late')",
+    ],
+)
+def test_a_change_to_a_child_that_outlives_the_agent_does_not_pass(project, start):
+    project.write(
+        "late.py",
+        "import os, time\nos.close(1), os.close(2), time.sleep(4)\nopen('paid', 'w').write('10')",
+    )
+    project.record_python(f"import subprocess, sys, time\n{start}\ntime.sleep(0.3)")
+    project.replay("--code", "current")
+    causes = causes_after(project, "'10'", "'9999'", "late.py")
+    assert causes == [("a child with changed code outlived the agent", "")]

@@ -187,6 +187,7 @@ class Answerer(abc.ABC):
         return plain_host(host)
 
     def on_touch(self, path: str, process: int, program: str, thread: int) -> None:
+        self.log.time_write(path, is_main_thread=thread == process)
         self.log.touch(path, process, program)
 
     def note(self, address: str, outcome: Outcome, **more: Any) -> None:

@@ -4,6 +4,8 @@ import copy
 import os
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
 
 from replay_runner.base.config import Project
 from replay_runner.engine import environment, mounts, outside_code, redactors, snapshots
@@ -42,6 +44,24 @@ def ignored_in_use(recording: Trace) -> frozenset[str] | None:
     )
 
 
+def code_of(
+    read: Sequence[Content],
+    redact: Callable[[Redactor], Iterable[Content]],
+    redactor: Redactor,
+    root: Path,
+    commit: str,
+) -> Code:
+    """Returns the files that were `read`, as `redact` gives them, with the caller's variables."""
+    redactor.words = snapshots.words_of(read, root)
+    redactor.learn_variables(os.environ.items())
+    caller = environment.to_record_on_host(os.environ, root)
+    variables = RecordedVariables(caller, redactor, is_sparing=False)
+    contents = list(redact(redactor))
+    redactor.on_text = None
+    given = CallersVariables(variables.values, frozenset(variables.used(())))
+    return Code(contents, redactor, commit, variables=given)
+
+
 class WorkingTree:
     """A `CodeSource`. It reads the files again only for a recording that was redacted otherwise."""
 
@@ -58,15 +78,9 @@ class WorkingTree:
             redactor = redactors.for_replay(recording, project.config.redact)
             tree = mounts.workspace_tree(project, self._store.root, used)
             read = [*snapshots.read(tree), *outside_code.contents(outside)]
-            redactor.words = snapshots.words_of(read, project.root)
-            redactor.learn_variables(os.environ.items())
-            caller = environment.to_record_on_host(os.environ, project.root)
-            variables = RecordedVariables(caller, redactor, is_sparing=False)
-            contents = list(snapshots.redacted_tree(read, tree, redactor))
-            redactor.on_text = None
+            redact = partial(snapshots.redacted_tree, read, tree)
             commit = snapshots.git_commit(project.root)
-            given = CallersVariables(variables.values, frozenset(variables.used(())))
-            self._last = key, Code(contents, redactor, commit, variables=given)
+            self._last = key, code_of(read, redact, redactor, project.root, commit)
         code = self._last[1]
         stale = outside_code.changed_inputs(recording, outside)
         return replace(code, redactor=copy.deepcopy(code.redactor), as_recorded=stale)

@@ -84,6 +84,7 @@ class RunLog:
         self._streamed: Counter[StreamName] = Counter()
         self._timer: asyncio.TimerHandle | None = None
         self._touches: dict[str, tuple[int, int, str]] = {}
+        self._written_at: dict[str, float] = {}
         self._facts: set[tuple[str, str]] = set()
         self._scrubbed = 0
         self._next_scrub = 0.0
@@ -223,6 +224,9 @@ class RunLog:
                     end = data.rfind(b"\n", 0, end - newline.end()) + 1
         return end
 
+    def time_write(self, path: str, *, is_main_thread: bool) -> None:
+        self._written_at[path] = self.now() if is_main_thread else 0
+
     def touch(self, path: str, process: int, program: str) -> None:
         self._touches[path] = self._step, process, program
 
@@ -256,6 +260,7 @@ class RunLog:
                 type=item.type, mode=0 if item.type == "link" else item.mode,
                 body=Body(b"" if is_withheld else self.redactor.clean_file(change.data)),
                 after_step=after_step, process=process, program=program, written_by=written_by,
+                written_at=0 if written_by else self._written_at.get(item.path, 0),
             )
         )  # fmt: skip
 

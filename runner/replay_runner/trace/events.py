@@ -161,6 +161,8 @@ class FileChange(Step):
     body: Body = Body()
     after_step: int = 0
     """The last step that had begun when the path was last written."""
+    written_at: float = 0
+    """When that was, if a main thread did it."""
     process: int = 0
     program: str = ""
     written_by: str = ""

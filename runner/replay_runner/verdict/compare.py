@@ -11,7 +11,7 @@ from replay_runner.calls.ownership import Ownership
 from replay_runner.trace.events import ANOTHER_PROCESS, Command, Connection, FileChange, Http
 from replay_runner.trace.outcome import outcome
 from replay_runner.trace.reader import Trace
-from replay_runner.verdict import base_urls, secret_notes, tools
+from replay_runner.verdict import base_urls, leftovers, secret_notes, tools
 from replay_runner.verdict.commands import CommandComparer
 from replay_runner.verdict.connections import compare_connections
 from replay_runner.verdict.contrasts import allowed_doubts, contrasts
@@ -130,6 +130,7 @@ def _find(recorded: Trace, replayed: Trace, rules: Rules, allowed: Collection[Do
     has_other_exit = len(findings.divergences) > before_exit
     if only_stopped_short and has_crashed and has_other_exit:
         findings.divergences.insert(0, findings.divergences.pop())  # the rest follows from it
+    findings.divergences += leftovers.with_changed_code(recorded, replayed)
     if "stdout" not in lacks:
         StderrComparer(*sides, ending, findings).compare(has_other_exit=has_other_exit)
     return findings

@@ -17,6 +17,7 @@ from replay_runner.verdict import base_urls, conversation, effects, timers
 from replay_runner.verdict.causes import Causes
 from replay_runner.verdict.findings import Findings, place_of, subject
 from replay_runner.verdict.order import OrderComparer
+from replay_runner.verdict.own_state import own_state
 from replay_runner.verdict.report import Divergence, Nearest, Place, Tolerated
 from replay_runner.verdict.source_mask import SourceMask, said_in
 
@@ -268,3 +269,5 @@ class ExchangeComparer:
         )
         order.compare()
         order.compare_with_input(*self._traces)
+        if not own_state(*(trace.run for trace in self._traces)):  # or else its order is its own
+            order.compare_with_files(*self._traces)

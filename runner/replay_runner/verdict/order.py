@@ -1,13 +1,14 @@
 """Compares the order of two runs' requests. Reads may become concurrent; a write may not come early."""
 
 from bisect import bisect_left, bisect_right
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from itertools import accumulate
 
 from replay_mocks.exchange import Exchange
 from replay_mocks.matching.differences import Difference
 from replay_mocks.matching.doubts import Doubt
-from replay_runner.trace.events import Stream
+from replay_runner.trace.events import FileChange, Stream
 from replay_runner.trace.reader import Trace
 from replay_runner.verdict.findings import Findings, place_of, subject
 from replay_runner.verdict.report import Divergence, Place, Tolerated
@@ -72,14 +73,14 @@ class OrderComparer:
             return False
         for earlier in self._by_finish[start:end]:
             if _answered_at(earlier[1]) > pair[1].at and not self._is_a_race(earlier, pair):
-                self._report_early(pair, f"the answer at step {earlier[0].step}")
+                self._report_early(place_of(*pair), f"the answer at step {earlier[0].step}")
                 return True
         return False
 
-    def _report_early(self, pair: Pair, followed: str) -> None:
+    def _report_early(self, place: Place, followed: str) -> None:
         difference = Difference(("order",), f"after {followed}", "before it")
         self._findings.doubt(
-            place_of(*pair), difference, Doubt.EARLY_WRITE, "a write began too early", kind="order"
+            place, difference, Doubt.EARLY_WRITE, "a write began too early", kind="order"
         )
 
     def _overlapped(self, exchange: Exchange) -> bool:
@@ -110,8 +111,44 @@ class OrderComparer:
                     self._finishes, last.at
                 )
                 if was_waiting and not pair[0].origin.thread and self._may_write(pair[1]):
-                    self._report_early(pair, f"the input at step {last.step}")
+                    self._report_early(place_of(*pair), f"the input at step {last.step}")
                     return
+
+    def compare_with_files(self, recorded: Trace, replayed: Trace) -> None:
+        """Reports a file's write that changed places with a request or a deletion of the same thread."""
+        news = {change.path: change for change in replayed.of_type(FileChange) if change.written_at}
+        files: dict[int, list[tuple[FileChange, FileChange]]] = defaultdict(list)
+        for old in sorted(recorded.of_type(FileChange), key=lambda change: change.written_at):
+            if old.written_at and old.type != "folder" and old.path in news:
+                files[old.process].append((old, news[old.path]))
+        own: dict[int, list[Pair]] = defaultdict(list)
+        for pair in self._by_finish:
+            if not (any(map(_is_worker, pair)) or self._overlapped(pair[0])):
+                own[pair[0].origin.process].append(pair)
+        for process, changes in files.items():
+            # An event loop's tasks write on one thread, each in its own time.
+            if not any(e.origin.task > 1 and e.origin.process == process for e, _ in self._pairs):
+                self._compare_files_of_thread(changes, own[process])
+
+    def _compare_files_of_thread(
+        self, changes: Sequence[tuple[FileChange, FileChange]], pairs: Sequence[Pair]
+    ) -> None:
+        answers = [[_answered_at(pair[side]) for pair in pairs] for side in (0, 1)]
+        latest: tuple[float, str] = 0, ""
+        for old, new in changes:
+            before, now = (
+                bisect_right(answers[0], old.written_at),
+                bisect_right(answers[1], new.written_at),
+            )
+            place = Place(step=old.step, replay_step=new.step, subject=old.path)
+            if now < before:
+                self._report_early(place, f"the answer at step {pairs[before - 1][0].step}")
+            elif write := next((p for p in pairs[before:now] if self._may_write(p[1])), None):
+                self._report_early(place_of(*write), f"the write to {old.path}")
+            elif old.change == "deleted" and new.written_at < latest[0]:
+                self._report_early(place, f"the write to {latest[1]}")
+            if old.change != "deleted":
+                latest = max(latest, (new.written_at, old.path))
 
 
 def _time(event: Stream) -> float:

@@ -32,7 +32,6 @@ def diverges(old, new, **run):
         ("/tmp/job-aB3dE6", "/tmp/job-Zy8xW5"),
         ("/home/a/.cache/uv/.tmpDKXtct/x", "/home/a/.cache/uv/.tmp0fSBhZ/x"),
         ("http://localhost:41234/", "http://localhost:50001/"),
-        (1, 1.0),
     ],
 )
 def test_tolerated(old, new):
@@ -53,6 +52,7 @@ def test_tolerated(old, new):
         ("/tmp/jobs-aB3dE6", "/tmp/mail-Zy8xW5"),
         ("http://localhost:8000/", "http://localhost:8001/"),
         (1234567890, 1234567891),
+        (1250, 1250.0),
         ("2027-01-05", "2027-01-06"),
         ("meet at 14:07", "meet at 14:08"),
         ("2027-01-05T10:00:00Z", "2027-01-05T10:00:01Z"),

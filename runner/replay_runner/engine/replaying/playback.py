@@ -104,8 +104,6 @@ class Playback:
             await clock.until(same_delay if clock.real_time else min(same_delay, at + clock.lag))
         if at >= self._finished_at[recorded.step]:
             await self._after_other_answers(pending)
-            if recorded.step in self.before_writes and not pending.pieces:
-                await clock.settle()  # so that a write which does not wait for this answer shows
         await self._tool_writes.put_due(recorded.step, at, pending.step)
 
     async def _after_other_answers(self, pending: PendingExchange) -> None:
@@ -126,6 +124,8 @@ class Playback:
         self, pending: PendingExchange, recorded: Exchange, response: Response
     ) -> None:
         await self._reach(pending, recorded, response.at)
+        if recorded.step in self.before_writes:
+            await self._clock.settle()  # so that a write which does not wait for this answer shows
         request = self._answerer.request_of(pending)
         changes = self._answerer.stand_ins.in_answer(response, self._substitutions(response.body))
         answer = answers.prepare(recorded, response, request, changes)
