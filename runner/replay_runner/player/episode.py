@@ -1,20 +1,18 @@
 """One trace, opened for playing. Only the steps that are asked for are decoded."""
 
-import fcntl
 import shlex
 from bisect import bisect_right
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import accumulate
 
+from replay_runner.audit.custody import is_being_written
 from replay_runner.calls.providers.shape import Message
 from replay_runner.player import rows
 from replay_runner.player.context import context_of
 from replay_runner.player.headline import outcome_of, task_of, was_cut_short
-from replay_runner.player.outline import Outline
 from replay_runner.player.texts import readable, text_diff
 from replay_runner.player.web import NotFound
-from replay_runner.trace import chain
 from replay_runner.trace.events import Command, Event, Exit, FileChange, Http, Stream
 from replay_runner.trace.git import RefChange
 from replay_runner.trace.reader import Trace
@@ -29,16 +27,6 @@ from replay_runner.views.tools import Annotations
 from replay_runner.views.trace import lacks_in_words
 
 _STDERR_SHOWN = 2000
-
-
-def _is_being_written(trace: Trace) -> bool:
-    """Whether a writer holds the chain's lock, as it does for as long as it lives."""
-    with open(trace.folder / chain.CHAIN_FILE, "rb") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return True
-    return False
 
 
 def _ranges(numbers: list[int]) -> list[list[int]]:
@@ -59,14 +47,12 @@ def _words_of(message: Message) -> str:
 class Episode:
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
-        self.outline = outline = Outline(trace)
-        self.numbers = outline.numbers
+        self._events = {event.step: event for event in trace.events}
+        self.numbers = list(self._events)
         """Some are left out: a hook's result takes one, and so does a step that has not ended."""
-        self._exchange_steps = list(outline.requests)
-        self._conversations = Conversations.on_demand(
-            outline.possible_model_calls(), outline.exchange
-        )
-        self._annotations = Annotations(trace, outline.possible_sessions())
+        self._exchanges = trace.of_type(Http)
+        self._conversations = Conversations(self._exchanges)
+        self._annotations = Annotations(trace)
         self._watcher = Watcher(self._conversations, trace.run)
         self._watched = 0
         self.flags: list[Flag] = []
@@ -77,18 +63,19 @@ class Episode:
         trace = self.trace
         failures = [fact.value for fact in trace.facts("failure")]
         status = trace.exit.status if trace.exit and not was_cut_short(trace) else None
-        first = [self.outline.exchange(step) for step in self._exchange_steps[:1]]
         return {
             "id": trace.id,
             "head": trace.head,
             "complete": trace.complete,
-            "open": not trace.sealed and _is_being_written(trace),
+            "open": not trace.sealed and is_being_written(trace.folder),
             "outcome": outcome_of(trace.complete, status, bool(failures)),
             "failures": failures,
             "steps": len(self.numbers),
             "step_ranges": _ranges(self.numbers),
-            "duration": max([0, *self._starts[-1:], self.outline.last_end()]),
-            "task": task_of(first, self._conversations),
+            "duration": max(
+                [0, *self._starts[-1:], *(getattr(e, "ended_at", 0) for e in trace.events)]
+            ),
+            "task": task_of(self._exchanges, self._conversations),
             "lacks": lacks_in_words(trace.run.lacks),
             "erasures": [erasure.reason for erasure in trace.erasures],
             "run": run_document(trace),
@@ -97,7 +84,7 @@ class Episode:
     @cached_property
     def _starts(self) -> list[float]:
         """The steps' start times, made monotonic: output is stamped before it gets its step."""
-        return list(accumulate(self.outline.starts(), max))
+        return list(accumulate((event.at for event in self._events.values()), max))
 
     def step_at(self, seconds: float) -> int | None:
         """The last step that had begun by then."""
@@ -113,14 +100,14 @@ class Episode:
 
     def row(self, step: int) -> Document:
         if step not in self._rows:
-            event = self.outline.event(step)
+            event = self._events[step]
             self._make_row(event, self._annotation(event))
         return self._rows[step]
 
     def watch(self) -> Iterator[None]:
         """Finds the flags, a step at a time, so that the caller can do other work between."""
-        while self._watched < len(self._exchange_steps):
-            exchange = self.outline.exchange(self._exchange_steps[self._watched])
+        while self._watched < len(self._exchanges):
+            exchange = self._exchanges[self._watched]
             annotation = self._annotation(exchange)
             if exchange.step not in self._rows:
                 self._make_row(exchange, annotation)  # now, while its call is decoded
@@ -130,16 +117,12 @@ class Episode:
 
     @cached_property
     def _attempts(self) -> dict[int, tuple[int, int]]:
-        return attempts(self.outline.possible_attempts())
-
-    @cached_property
-    def _files(self) -> list[FileChange]:
-        return self.outline.of_kind("file", FileChange)
+        return attempts(self._exchanges)
 
     @cached_property
     def _files_after(self) -> dict[int, list[Document]]:
         found: dict[int, list[Document]] = {}
-        for file in self._files:
+        for file in self.trace.of_type(FileChange):
             entry = {"step": file.step, "path": file.path, "change": file.change}
             begun = bisect_right(self.numbers, file.after_step)
             found.setdefault(self.numbers[begun - 1] if begun else 0, []).append(entry)
@@ -147,12 +130,12 @@ class Episode:
 
     @cached_property
     def _originals(self) -> dict[str, bytes]:
-        changed = {f.path for f in self._files if f.change != "created"}
+        changed = {f.path for f in self.trace.of_type(FileChange) if f.change != "created"}
         items = [item for item in self.trace.snapshot if item.path in changed]
         return {item.path: data for item, data in self.trace.objects.contents(items)}
 
     def _check(self, step: int) -> None:
-        if step not in self.outline:
+        if step not in self._events:
             raise NotFound(f"trace {self.trace.id} has no step {step}. Its timeline lists them.")
 
     def step(self, step: int) -> Document:
@@ -163,7 +146,7 @@ class Episode:
             "context_step": turn.step if turn else None,
             "files_written": self._files_after.get(step, []),
         }
-        event = self.outline.event(step)
+        event = self._events[step]
         document |= event_document(event, None, whole=True) | self._annotation(event)
         if step in self._attempts:
             document["call"], document["attempt"] = self._attempts[step]
@@ -172,8 +155,7 @@ class Episode:
         if isinstance(event, RefChange):
             document["commits"] = Diffs(self.trace).of_commits(event)
         if isinstance(event, Exit) and event.status:
-            written = self.outline.of_kind("stderr", Stream)
-            tail = b"".join(piece.body.read() for piece in written)[-_STDERR_SHOWN:]
+            tail = self.trace.stream_bytes("stderr")[-_STDERR_SHOWN:]
             document["stderr"] = tail.decode(errors="replace")
         return document | {"kind": document["row"]["kind"]}
 
@@ -185,7 +167,7 @@ class Episode:
 
     def words(self, step: int) -> str:
         """What a search reads. A conversation's messages count where they are first seen."""
-        event, row = self.outline.event(step), self.row(step)
+        event, row = self._events[step], self.row(step)
         if turn := self._conversations.turn(step):
             earlier, call = self._conversations.previous(turn), turn.call
             news = [
