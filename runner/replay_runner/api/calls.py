@@ -1,10 +1,11 @@
 """The API's functions. Each does what the command of its name does, in the current folder."""
 
+import asyncio
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Literal
 
-from replay_runner.api.loops import outside_any_loop
 from replay_runner.api.values import Report, Trace, stored
 from replay_runner.base.config import Project
 from replay_runner.base.errors import InputError
@@ -18,6 +19,18 @@ from replay_runner.trace.store import Store
 from replay_runner.verdict.compare import compare
 
 type Backend = Literal["auto", "docker", "local"]
+
+
+def outside_any_loop[T](work: Callable[[], T]) -> T:
+    """Lets a notebook or an async test start a run, which needs an event loop of its own."""
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(work).result()
+    return work()
 
 
 def _store() -> Store:

@@ -11,11 +11,7 @@ from replay_runner.trace import reader
 from replay_runner.verdict import report as reports
 from replay_runner.views.documents import trace_document
 from replay_runner.views.report import render
-
-
-def _as_printed(document: object) -> dict[str, Any]:
-    printed: dict[str, Any] = json.loads(json.dumps(document), parse_constant=str)
-    return printed
+from replay_runner.views.text import strict_json
 
 
 class Trace:
@@ -51,7 +47,7 @@ class Trace:
         if step is not None and all(event.step != step for event in self._stored.events):
             steps = self._stored.step_count
             raise InputError(f"trace {self.id} has no step {step}. It has {steps}, from 1.")
-        return _as_printed(trace_document(self._stored, step))
+        return dict(json.loads(strict_json(trace_document(self._stored, step))))
 
 
 def stored(trace: Trace) -> reader.Trace:
@@ -113,4 +109,4 @@ class Report:
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
-        return _as_printed(self._report.model_dump())
+        return dict(json.loads(strict_json(self._report.model_dump())))

@@ -9,8 +9,7 @@ from typing import Any
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from replay_runner.audit import signatures
-from replay_runner.audit.envelope import SignatureError, Statement, seal, unseal
-from replay_runner.audit.keys import fingerprint
+from replay_runner.audit.keys import SignatureError, Statement, fingerprint, seal, unseal
 from replay_runner.base.errors import DamagedTrace, InputError
 from replay_runner.trace import arrival
 from replay_runner.trace.reader import Trace
@@ -18,6 +17,7 @@ from replay_runner.trace.snapshot import code_digest
 from replay_runner.trace.store import Store
 from replay_runner.verdict.compare import compare
 from replay_runner.views.documents import utc
+from replay_runner.views.text import strict_json
 
 REPORT = "replay-runner/report/1"
 
@@ -86,7 +86,7 @@ def signed_report(recorded: Trace, replayed: Trace, key: Ed25519PrivateKey) -> d
         "report": report.model_dump(),
     }
     # Signed as a reader will find it: with lists for tuples, and text for NaN.
-    return seal(json.loads(json.dumps(statement), parse_constant=str), key)
+    return seal(json.loads(strict_json(statement)), key)
 
 
 def check(text: bytes, store: Store, trusted: Collection[bytes]) -> Checked:

@@ -15,8 +15,7 @@ from pathlib import Path
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from replay_runner.audit import custody
-from replay_runner.audit.envelope import SignatureError, Signed, seal, unseal
-from replay_runner.audit.keys import fingerprint
+from replay_runner.audit.keys import SignatureError, Signed, fingerprint, seal, unseal
 from replay_runner.base.errors import InputError
 from replay_runner.trace.chain import SIGNATURES_FILE, Link
 from replay_runner.trace.reader import Trace

@@ -6,14 +6,16 @@ Entries are handled as plain JSON, so that kinds and fields of a later version s
 import json
 import os
 import shutil
+import tempfile
 from collections.abc import Callable, Iterator
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
-from replay_runner.audit import custody, sealed
+from replay_runner.audit import custody
 from replay_runner.audit.mask import Doubt, Mask
 from replay_runner.base.errors import ReplayError
+from replay_runner.sandbox.git import copies, program
 from replay_runner.sandbox.workspace.seen import Seen
 from replay_runner.trace import chain, snapshot
 from replay_runner.trace.events import Erasure
@@ -21,16 +23,33 @@ from replay_runner.trace.git import Repository
 from replay_runner.trace.pack import Lane, Pack
 from replay_runner.trace.reader import Trace
 from replay_runner.trace.redaction.entries import STRUCTURAL
-
-type _Fields = dict[str, Any]
+from replay_runner.views import Document
 
 _FORMATS_OWN = {*STRUCTURAL, "lacks", "source", "personal", "blobs"}
 _USERS_TABLES = ("meta", "environment", "variables", "packages", "refs")
 _REWRITTEN = (chain.CHAIN_FILE, chain.PACK_FILE, chain.SEAL_FILE)
 
 
-def _fields(trace: Trace, link: chain.Link) -> _Fields:
-    fields: _Fields = json.loads(trace.blobs.body(link.blob).read())
+def sealed_objects(repository: Repository) -> Iterator[bytes]:
+    """Yields each sealed object, unpacked. Raises ReplayError without the key, or without git."""
+    files = copies.unseal(repository)
+    with tempfile.TemporaryDirectory() as name:
+        folder, settings = Path(name), program.NO_USER_SETTINGS
+        options = "--bare", "--template=", f"--object-format={repository.object_format}"
+        program.run(["init", "-q", *options], folder, settings)
+        for file in files:
+            (folder / file.path).write_bytes(file.body.read())
+        output = program.run(["cat-file", "--batch-all-objects", "--batch"], folder, settings)
+    at = 0
+    while at < len(output):
+        start = output.index(b"\n", at) + 1
+        end = start + int(output[at:start].split()[2])
+        yield output[start:end]
+        at = end + 1
+
+
+def _fields(trace: Trace, link: chain.Link) -> Document:
+    fields: Document = json.loads(trace.blobs.body(link.blob).read())
     return fields
 
 
@@ -52,7 +71,9 @@ def _masked(trace: Trace, value: Any, mask: Mask, on_blob: Callable[[str], objec
     }  # fmt: skip
 
 
-def _changed_messages(trace: Trace, fields: _Fields, mask: Mask) -> Iterator[tuple[_Fields, bytes]]:
+def _changed_messages(
+    trace: Trace, fields: Document, mask: Mask
+) -> Iterator[tuple[Document, bytes]]:
     for sender in ("agent", "server"):
         sent = [message for message in fields.get("messages", ()) if message["sender"] == sender]
         bodies = [trace.blobs.body(message["body"]).read() for message in sent]
@@ -141,7 +162,7 @@ class Search:
         body = repository.sealed
         if body.digest not in self._sealed:
             try:
-                objects = sealed.contents(repository)
+                objects = sealed_objects(repository)
                 self._sealed[body.digest] = any(self.mask.data(each) != each for each in objects)
             except ReplayError:
                 self.mask.doubts.add(Doubt.SEALED)

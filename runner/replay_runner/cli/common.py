@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from replay_runner.base.errors import ReplayError
-from replay_runner.views.text import safe
+from replay_runner.views.text import safe, strict_json
 
 if TYPE_CHECKING:
     from replay_mocks.exchange import Model
@@ -112,11 +112,7 @@ def print_text(text: str) -> None:
 
 def print_json(document: object) -> None:
     _set_owed(False)
-    try:
-        text = json.dumps(document, indent=2, allow_nan=False)
-    except ValueError:  # a recorded NaN or Infinity, which JSON can hold only as a string
-        text = json.dumps(json.loads(json.dumps(document), parse_constant=str), indent=2)
-    print_text(text)
+    print_text(strict_json(document, indent=2))
 
 
 def print_json_rows(name: str, rows: Iterable[object]) -> None:

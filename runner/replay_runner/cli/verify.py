@@ -20,7 +20,7 @@ type _Result = tuple[dict[str, Any], str]
 
 def _trace(store: "Store", name: str, trusted: list[bytes]) -> _Result:
     from replay_runner.audit import signatures
-    from replay_runner.audit.envelope import SignatureError
+    from replay_runner.audit.keys import SignatureError
 
     trace = store.open(name)
     trace.verify()
@@ -57,7 +57,7 @@ def _traces(store: "Store", trace_id: str | None, trusted: list[bytes]) -> list[
 
 def _report(store: "Store", path: Path, trusted: list[bytes]) -> _Result:
     from replay_runner.audit import reports
-    from replay_runner.audit.envelope import SignatureError
+    from replay_runner.audit.keys import SignatureError
 
     if not trusted:
         raise InputError("anyone can sign a report. Give the signer's public key with --key.")

@@ -15,8 +15,8 @@ from starlette.routing import Route
 
 from replay_runner.base.errors import DamagedTrace, InputError
 from replay_runner.base.loose_json import mapping, parse
-from replay_runner.player import edits, export, family, texts, web
-from replay_runner.player.catalogue import Catalogue, Filter
+from replay_runner.player import edits, export, texts, web
+from replay_runner.player.catalogue import Catalogue, Filter, fork_tree, made_up_earlier
 from replay_runner.player.comparison import comparison
 from replay_runner.player.episode import Episode
 from replay_runner.player.headline import OUTCOMES
@@ -158,8 +158,8 @@ class Api:
 
     def forks(self, request: Request) -> Response:
         trace_id = self._cache.resolve(request.path_params["id"])
-        tree = family.tree(self._store.summaries(), trace_id)
-        inherited = family.made_up_earlier(self._store, trace_id)
+        tree = fork_tree(self._store.summaries(), trace_id)
+        inherited = made_up_earlier(self._store, trace_id)
         return web.answer({"episodes": tree, "inherited": inherited})
 
     async def job(self, request: Request) -> Response:

@@ -19,7 +19,7 @@ from replay_runner.trace.reader import Trace
 from replay_runner.verdict.words import as_text
 from replay_runner.views import Document
 from replay_runner.views.changes import changes_since
-from replay_runner.views.conversation import Conversations, content_of
+from replay_runner.views.conversation import Conversations, Turn, content_of
 from replay_runner.views.diffs import Diffs
 from replay_runner.views.documents import attempts, event_document, run_document
 from replay_runner.views.flags import Flag, Watcher
@@ -134,13 +134,14 @@ class Episode:
         items = [item for item in self.trace.snapshot if item.path in changed]
         return {item.path: data for item, data in self.trace.objects.contents(items)}
 
-    def _check(self, step: int) -> None:
+    def _last_turn(self, step: int) -> Turn | None:
+        """Returns the last model call at or before a step, which must exist."""
         if step not in self._events:
             raise NotFound(f"trace {self.trace.id} has no step {step}. Its timeline lists them.")
+        return next(self._conversations.before(step + 1), None)
 
     def step(self, step: int) -> Document:
-        self._check(step)
-        turn = next(self._conversations.before(step + 1), None)
+        turn = self._last_turn(step)
         document: Document = {
             "row": self.row(step),
             "context_step": turn.step if turn else None,
@@ -161,8 +162,7 @@ class Episode:
 
     def context(self, step: int) -> Document | None:
         """Returns the context of the last model call at or before the step."""
-        self._check(step)
-        turn = next(self._conversations.before(step + 1), None)
+        turn = self._last_turn(step)
         return context_of(turn, self._conversations) if turn else None
 
     def words(self, step: int) -> str:

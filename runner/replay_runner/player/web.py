@@ -1,7 +1,6 @@
 """Between HTTP and the player: parameters in, JSON out."""
 
 import asyncio
-import json
 import math
 import sys
 import time
@@ -12,6 +11,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from replay_runner.base.errors import InputError
+from replay_runner.views.text import strict_json
 
 _SLICE = 0.002
 
@@ -22,11 +22,7 @@ class NotFound(InputError):
 
 def to_json(document: object) -> str:
     """Returns ASCII JSON, so that a name that is not UTF-8 gets through. NaN and Infinity become text."""
-    try:
-        return json.dumps(document, separators=(",", ":"), allow_nan=False)
-    except ValueError:
-        plain = json.loads(json.dumps(document), parse_constant=str)
-        return json.dumps(plain, separators=(",", ":"))
+    return strict_json(document, separators=(",", ":"))
 
 
 def answer(document: object, status: int = 200) -> Response:

@@ -7,8 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from replay_runner.api.calls import words
-from replay_runner.api.loops import outside_any_loop
+from replay_runner.api.calls import outside_any_loop, words
 from replay_runner.base.config import Config, Project, load
 from replay_runner.base.errors import InputError, ReplayError
 from replay_runner.base.locations import FILE_NAME, root_in_a_clone

@@ -1,7 +1,9 @@
-"""Makes recorded text safe and short enough for a terminal."""
+"""Makes recorded text safe and short enough for a terminal, and recorded values fit for JSON."""
 
+import json
 import re
 from collections.abc import Sequence
+from typing import Any
 
 # Control characters could move the cursor or forge a line; these marks could reorder one.
 _UNSAFE = re.compile(
@@ -31,3 +33,11 @@ def count(number: int, noun: str) -> str:
 def table(rows: Sequence[tuple[str, ...]], indent: str = "") -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return [(indent + "  ".join(map(str.ljust, row, widths))).rstrip() for row in rows]
+
+
+def strict_json(value: object, **options: Any) -> str:
+    """Returns JSON that strict readers accept: a recorded NaN or Infinity becomes a string."""
+    try:
+        return json.dumps(value, allow_nan=False, **options)
+    except ValueError:
+        return json.dumps(json.loads(json.dumps(value), parse_constant=str), **options)

@@ -7,8 +7,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from replay_mocks.exchange import Body
 from replay_runner.audit import keys, reports
-from replay_runner.audit.envelope import SignatureError
 from replay_runner.audit.erase import Request, erase
+from replay_runner.audit.keys import SignatureError
 from replay_runner.audit.signatures import sign, signers
 from replay_runner.base.errors import InputError
 from replay_runner.trace import chain

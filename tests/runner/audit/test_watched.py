@@ -7,8 +7,8 @@ import subprocess
 import pytest
 
 from replay_mocks.exchange import Body
-from replay_runner.audit import sealed
 from replay_runner.audit.erase import Request, erase
+from replay_runner.audit.trace_erasure import sealed_objects
 from replay_runner.formats.exporting import audit, fixture, markdown_case, otlp
 from replay_runner.formats.importing.bundle import packing
 from replay_runner.sandbox.git.capture import capture
@@ -89,7 +89,7 @@ def with_history(store, tmp_path):
     }
     subprocess.run(["sh", "-ec", script], cwd=clone, env=os.environ | who, check=True)
     repository = capture(repository_of(clone), lambda _, data: data).sealed()
-    assert f"{NAME}\n".encode() in sealed.contents(repository)
+    assert f"{NAME}\n".encode() in sealed_objects(repository)
     return write_watched(store, events=[Exit(step=1, status=0)], repositories=(repository,))
 
 

@@ -10,13 +10,14 @@ Invariants:
 import contextlib
 import errno
 import hashlib
+import io
 import itertools
 import os
 import stat
 import time
 from collections.abc import Collection, Iterator
 from pathlib import Path, PurePosixPath
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
 from replay_runner.base.folders import remove
 from replay_runner.base.transfer.file_stream import FileStream
@@ -121,7 +122,11 @@ class Mirror:
             elif kind == "file" and path not in self._covered:
                 file = stack.enter_context(self._open(path, status))
                 status = os.fstat(file.fileno())
-                if known and looks_same and _digest(file) == known.digest:
+                if (
+                    known
+                    and looks_same
+                    and hashlib.file_digest(file, "sha256").digest() == known.digest
+                ):
                     self._remember(path, status, known.digest, now)
                     return
                 file.seek(0)
@@ -132,7 +137,7 @@ class Mirror:
                 wire.pour(_hashing(content, hasher))
             self._remember(path, status, hasher.digest() if kind == "file" else b"", now)
 
-    def _open(self, path: str, status: os.stat_result) -> BinaryIO:
+    def _open(self, path: str, status: os.stat_result) -> io.BufferedReader:
         place, is_locked = self._root / path, self._is_copy and not status.st_mode & stat.S_IRUSR
         if is_locked:
             place.chmod(stat.S_IRUSR)
@@ -252,13 +257,6 @@ class Mirror:
 
 def _kind(status: os.stat_result) -> str:
     return _KINDS.get(stat.S_IFMT(status.st_mode), "")
-
-
-def _digest(file: BinaryIO) -> bytes:
-    hasher = hashlib.sha256()
-    while chunk := file.read(_CHUNK):
-        hasher.update(chunk)
-    return hasher.digest()
 
 
 def _hashing(chunks: Iterator[bytes], hasher: "hashlib._Hash") -> Iterator[bytes]:

@@ -1,18 +1,16 @@
 """A model call as the span attributes of OpenTelemetry's GenAI conventions."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from replay_runner.calls.providers.decode import APIS
 from replay_runner.calls.providers.shape import Message, ModelCall
-
-type _Object = dict[str, Any]
+from replay_runner.views import Document
 
 _PROVIDERS = {api.provider: api.otel_name for api in APIS}
 _PARAMETERS = ("temperature", "top_p", "top_k", "max_tokens", "seed")
 
 
-def _parts(message: Message) -> Iterator[_Object]:
+def _parts(message: Message) -> Iterator[Document]:
     for result in message.tool_results:
         yield {"type": "tool_call_response", "id": result.call_id, "response": result.content}
     if message.reasoning:
@@ -26,7 +24,7 @@ def _parts(message: Message) -> Iterator[_Object]:
         yield {"type": "tool_call", "id": made.id, "name": made.name, "arguments": made.arguments}
 
 
-def attributes(call: ModelCall) -> _Object:
+def attributes(call: ModelCall) -> Document:
     """Returns a call's GenAI attributes. A list is to be written as JSON text, a tuple as an array."""
     answer = Message(
         role="assistant", text=call.text, reasoning=call.reasoning, tool_calls=call.tool_calls

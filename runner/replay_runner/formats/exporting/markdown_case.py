@@ -4,17 +4,15 @@ import re
 import shlex
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from replay_runner.formats.exporting.faults_seen import duplicated_writes, unapproved_tools
 from replay_runner.trace.outcome import outcome
 from replay_runner.trace.reader import Trace
+from replay_runner.views import Document
 from replay_runner.views.documents import trace_document
 from replay_runner.views.steps import rows
 from replay_runner.views.text import count, one_line, safe
 from replay_runner.views.trace import lacks_in_words, summary_of
-
-type _Document = dict[str, Any]
 
 _MOST_STEPS = 200
 _LONGEST_BLOCK = 4000
@@ -50,7 +48,7 @@ def _block(label: str, text: str) -> Iterator[str]:
         yield from ("", f"{label}{cut}:", "", f"{_ticks(shown, 3)}text", shown, _ticks(shown, 3))
 
 
-def _preconditions(trace: Trace, document: _Document) -> Iterator[str]:
+def _preconditions(trace: Trace, document: Document) -> Iterator[str]:
     run, audit = trace.run, document["audit"]
     facts = {
         "Recorded": document["run"]["created"],
@@ -66,7 +64,7 @@ def _preconditions(trace: Trace, document: _Document) -> Iterator[str]:
     yield from _block("The user's request", str(audit.get("user_prompt") or ""))
 
 
-def _steps(trace: Trace, document: _Document) -> Iterator[str]:
+def _steps(trace: Trace, document: Document) -> Iterator[str]:
     events = [row.event for row in rows(document, summary_of, folded=True) if row.event]
     command = f"replay-run {trace.id}" + (" -- COMMAND" if trace.run.source else "")
     yield from (f"To repeat them offline, run {_span(command)}.", "")
@@ -88,7 +86,7 @@ def _expected(trace: Trace) -> list[str]:
     return lines or ["- The run is reproduced: every step above happens again, and nothing else."]
 
 
-def _actual(trace: Trace, document: _Document) -> Iterator[str]:
+def _actual(trace: Trace, document: Document) -> Iterator[str]:
     for flag in document["flags"]:
         yield f"- Step {flag['step']}, {flag['kind'].replace('_', ' ')}: {_span(flag['message'])}"
     yield from (f"- {_span(name)} ran without its approval." for name in unapproved_tools(trace))
@@ -102,7 +100,7 @@ def _actual(trace: Trace, document: _Document) -> Iterator[str]:
     yield from _block("Error", document["audit"]["user_visible_error"] or "")
 
 
-def _links(trace: Trace, audit: _Document) -> Iterator[str]:
+def _links(trace: Trace, audit: Document) -> Iterator[str]:
     for label, name in _LINKS.items():
         yield f"- {label}: {_span(audit[name]) if audit.get(name) else 'none given'}"
     yield f"- Trace: {_span(trace.id)}, with the head {_span(trace.head)}"

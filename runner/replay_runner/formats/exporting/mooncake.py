@@ -4,7 +4,6 @@ import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from replay_runner.base.errors import InputError
 from replay_runner.calls.providers.decode import decode
@@ -13,9 +12,8 @@ from replay_runner.calls.tool_runs import end_of
 from replay_runner.formats.exporting.encoding import to_json
 from replay_runner.trace.events import Http
 from replay_runner.trace.reader import Trace
+from replay_runner.views import Document
 from replay_runner.views.text import count
-
-type _Object = dict[str, Any]
 
 _CHARACTERS_PER_TOKEN = 4
 
@@ -36,7 +34,7 @@ def _as_text(arguments: object) -> str:
     return arguments if isinstance(arguments, str) else to_json(arguments or {})
 
 
-def _chat_messages(message: Message) -> Iterator[_Object]:
+def _chat_messages(message: Message) -> Iterator[Document]:
     # Gemini gives no ids, and a chat server needs one that joins a result to its call.
     for result in message.tool_results:
         call_id = result.call_id or result.name
@@ -56,7 +54,7 @@ def _chat_messages(message: Message) -> Iterator[_Object]:
         yield {"role": role, "content": message.text}
 
 
-def _prompt(exchange: Http, call: ModelCall) -> _Object:
+def _prompt(exchange: Http, call: ModelCall) -> Document:
     """Returns a call's prompt in the chat API's form. Chat requests stay as they were sent."""
     if call.api == "chat":
         sent = json.loads(exchange.request.body.read())
@@ -75,7 +73,7 @@ def _estimated_length(call: ModelCall) -> int:
     return len(call.text + call.reasoning + arguments) // _CHARACTERS_PER_TOKEN
 
 
-def _timing(trace_id: str, sessions: list[_Session], exchange: Http, call: ModelCall) -> _Object:
+def _timing(trace_id: str, sessions: list[_Session], exchange: Http, call: ModelCall) -> Document:
     if free := [session for session in sessions if session.free_at <= exchange.at]:
         session = max(free, key=lambda session: session.shared_with(call))
         when = {"delay": round((exchange.at - session.free_at) * 1000)}

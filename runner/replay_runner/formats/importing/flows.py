@@ -6,7 +6,7 @@ from itertools import islice
 from replay_mocks.exchange import Body, Ending, SocketMessage
 from replay_runner.formats.importing import limits, normalize
 from replay_runner.formats.importing.documents import plausible_time
-from replay_runner.formats.importing.reading import Reading
+from replay_runner.formats.importing.normalize import Reading
 from replay_runner.views.text import count
 
 

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from replay_runner.formats.importing import documents, flows, har, limits, normalize, vcr
-from replay_runner.formats.importing.reading import Reading
+from replay_runner.formats.importing.normalize import Reading
 from replay_runner.formats.importing.spans import langfuse, otlp, steps
 
 _UNKNOWN = (

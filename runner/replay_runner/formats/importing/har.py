@@ -18,7 +18,7 @@ from replay_runner.formats.importing.documents import (
     from_base64,
     shaped,
 )
-from replay_runner.formats.importing.reading import Reading
+from replay_runner.formats.importing.normalize import Reading
 from replay_runner.trace.events import Http
 from replay_runner.views.text import count
 

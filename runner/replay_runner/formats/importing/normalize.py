@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
 from replay_mocks.codecs import eventstream
@@ -26,6 +27,24 @@ _TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 # What recorders put in the place of a value that they filtered out.
 _SCRUBBED = re.compile(r"(?i)[\[<*_]*(?:redacted|filtered|scrubbed)[\]>*_]*|(?-i:[A-Z-]+-XXX|XXX+)")
 GZIP = b"\x1f\x8b"
+
+
+@dataclass
+class Reading:
+    """What a format's reader gives back."""
+
+    source: str
+    exchanges: list[Http] = field(default_factory=list)
+    """Not yet redacted or numbered. Their times count from `started`."""
+    started: float | None = None
+    """Unix time, where the file tells it."""
+    lacks: set[str] = field(default_factory=set)
+    notes: list[str] = field(default_factory=list)
+    meta: dict[str, str] = field(default_factory=dict)
+
+    def lacks_content(self, note: str) -> None:
+        self.lacks.add("content")
+        self.notes.append(note)
 
 
 def is_http(url: str) -> bool:

@@ -8,7 +8,7 @@ from replay_runner.base.config import Project
 from replay_runner.engine import redactors
 from replay_runner.engine.log import RunLog
 from replay_runner.engine.tracing import runner_version
-from replay_runner.formats.importing.reading import Reading
+from replay_runner.formats.importing.normalize import Reading
 from replay_runner.trace import arrival
 from replay_runner.trace.events import Http
 from replay_runner.trace.outside import outside_run

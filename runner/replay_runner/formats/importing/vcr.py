@@ -14,7 +14,7 @@ from replay_mocks.exchange import Body, Request, Response, SocketMessage, header
 from replay_runner.base.loose_json import mapping
 from replay_runner.formats.importing import limits, normalize
 from replay_runner.formats.importing.documents import Shape, from_base64, plausible_time, shaped
-from replay_runner.formats.importing.reading import Reading
+from replay_runner.formats.importing.normalize import Reading
 
 _TICK = 0.001
 _LONGEST_GAP = 600

@@ -6,8 +6,7 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from replay_runner.base.config import Config
 from replay_runner.verdict.report import Report
-
-type Schema = dict[str, Any]
+from replay_runner.views import Document
 
 
 class _Plain(GenerateJsonSchema):
@@ -16,12 +15,12 @@ class _Plain(GenerateJsonSchema):
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
 
-    def model_schema(self, schema: Any) -> Schema:
+    def model_schema(self, schema: Any) -> Document:
         made = super().model_schema(schema)
         return {key: value for key, value in made.items() if key not in ("title", "description")}
 
 
-def _titled(title: str, schema: Schema) -> Schema:
+def _titled(title: str, schema: Document) -> Document:
     return {"$schema": GenerateJsonSchema.schema_dialect, "title": title, **schema}
 
 
@@ -35,14 +34,14 @@ def _without_nulls(value: Any) -> Any:
     return {k: _without_nulls(v) for k, v in value.items() if not (k == "default" and is_dropped)}
 
 
-def config() -> Schema:
+def config() -> Document:
     schema = _without_nulls(Config.model_json_schema(schema_generator=_Plain))
     schema["$defs"]["Rule"]["minProperties"] = 1
     schema["$defs"]["Rules"]["properties"]["bind"]["items"]["required"] = ["pattern"]
     return _titled("Replay Runner's replay.toml", schema)
 
 
-def report() -> Schema:
+def report() -> Document:
     """Returns the report's schema. It allows unknown fields, since later versions may add some."""
     schema = Report.model_json_schema(schema_generator=_Plain, mode="serialization")
     schema |= {

@@ -9,7 +9,7 @@ from replay_runner.base.loose_json import Object, as_text, string
 from replay_runner.calls.providers import rebuild
 from replay_runner.calls.providers.shape import Message
 from replay_runner.formats.importing import limits, normalize
-from replay_runner.formats.importing.reading import Reading
+from replay_runner.formats.importing.normalize import Reading
 from replay_runner.formats.importing.spans.answers import answer_id, answered_in, failure_status
 from replay_runner.formats.importing.spans.prompts import asked_in
 from replay_runner.formats.importing.spans.span import Span, unwrapped
