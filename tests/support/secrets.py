@@ -5,7 +5,7 @@ import zipfile
 
 import pytest
 
-from replay_runner.cli.export import FORMATS
+from replay_runner.cli.formats import FORMATS
 from replay_runner.trace import seed_and_salt
 from replay_runner.trace.store import Store
 from replay_runner.views import documents

@@ -6,6 +6,8 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -15,6 +17,7 @@ from replay_runner.views.text import safe, strict_json
 
 if TYPE_CHECKING:
     from replay_mocks.exchange import Model
+    from replay_runner.base.config import Project
     from replay_runner.trace.store import Store
     from replay_runner.verdict.report import Report
 
@@ -45,6 +48,9 @@ class OutputFile(click.Path):
         return super().convert(value, param, ctx)
 
 
+number_option = partial(click.option, metavar="N")
+file_option = partial(click.option, metavar="FILE", type=click.Path(path_type=Path))
+PORT = click.IntRange(0, 65535)
 backend_option = click.option(
     "--backend",
     type=click.Choice(["auto", "docker", "local"]),
@@ -58,8 +64,8 @@ json_option = click.option(
     callback=_note_json,
     help="Print one JSON document.",
 )
-jobs_option = click.option(
-    "--jobs", "-j", type=click.IntRange(1, 1024), metavar="N", help="Default: one for each core."
+jobs_option = number_option(
+    "--jobs", "-j", type=click.IntRange(1, 1024), help="Default: one for each core."
 )
 
 
@@ -126,6 +132,12 @@ def open_store() -> "Store":
     from replay_runner.trace.store import Store
 
     return Store(store_path(find_root()))
+
+
+def find_project() -> "Project":
+    from replay_runner.base.config import Project
+
+    return Project.find()
 
 
 def print_report[M: "Model"](report: M, as_json: bool, render: Callable[[M], str]) -> None:

@@ -5,7 +5,10 @@ from typing import TYPE_CHECKING
 import click
 
 from replay_runner.base.errors import ReplayError
-from replay_runner.cli.common import open_store, print_text
+from replay_runner.cli.common import (
+    open_store,
+    print_text,
+)
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem

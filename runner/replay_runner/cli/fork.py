@@ -3,8 +3,7 @@
 import signal
 import sys
 from collections.abc import Iterable
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -12,8 +11,11 @@ from replay_runner.base.errors import InputError
 from replay_runner.cli.common import (
     backend_option,
     code_option,
+    file_option,
+    find_project,
     jobs_option,
     json_option,
+    number_option,
     open_store,
     print_report,
     reporting_errors,
@@ -65,9 +67,7 @@ def _options(given: dict[str, Any]) -> "ForkOptions":
 
 @click.command()
 @click.argument("trace_id", metavar="ID")
-@click.option(
-    "--at", type=int, required=True, metavar="N", help="The step at which the fork begins."
-)
+@number_option("--at", type=int, required=True, help="The step at which the fork begins.")
 @click.option("--answer", metavar="TEXT", help="What the model says at that step.")
 @click.option(
     "--tool-call", multiple=True, metavar="NAME=JSON", help="A tool that the model calls there."
@@ -82,29 +82,19 @@ def _options(given: dict[str, Any]) -> "ForkOptions":
 @click.option("--env", multiple=True, metavar="NAME=VALUE", help="A variable of the agent's.")
 @click.option("--arg", multiple=True, metavar="WORD", help="A flag or word to add to its command.")
 @code_option()
-@click.option(
-    "--overrides",
-    type=click.Path(path_type=Path),
-    metavar="FILE",
-    help="Answers for tools, as for mocks.",
-)
+@file_option("--overrides", help="Answers for tools, as for mocks.")
 @click.option(
     "--live",
     type=click.Choice(["model"]),
     help="Send model calls from that step on to the real endpoint.",
 )
-@click.option(
-    "--max-calls",
-    type=click.IntRange(1),
-    default=20,
-    metavar="N",
-    help="Live calls in all (default 20).",
+@number_option(
+    "--max-calls", type=click.IntRange(1), default=20, help="Live calls in all (default 20)."
 )
-@click.option(
+@number_option(
     "--max-tokens",
     type=click.IntRange(1),
     default=200_000,
-    metavar="N",
     help="Live tokens in all (default 200000).",
 )
 @click.option("--allow-hosted-tools", is_flag=True, help="Let the provider run tools itself.")
@@ -129,7 +119,6 @@ def fork(trace_id: str, times: int, backend: str | None, as_json: bool, **given:
     Offline, unless --live is given. Tools never run, and no write is sent. Exits 1 if the run
     then differs from the recorded one.
     """
-    from replay_runner.base.config import Project
     from replay_runner.cli.run import confirm_bundle
     from replay_runner.engine.console import Console
     from replay_runner.engine.runner import Runner
@@ -139,7 +128,7 @@ def fork(trace_id: str, times: int, backend: str | None, as_json: bool, **given:
         options, store = _options(given), open_store()
         recording = store.open(trace_id)
         confirm_bundle(recording, trusts=False)
-        with Runner(Project.find(), store, backend, forwarding=bool(options.budget)) as runner:
+        with Runner(find_project(), store, backend, forwarding=bool(options.budget)) as runner:
             report = forking.fork(runner, recording, options, times, Console(say))
     print_report(report, as_json, rendering.fork_text)
     sys.exit(1 if report.verdict == "diverged" else 0)
@@ -147,8 +136,8 @@ def fork(trace_id: str, times: int, backend: str | None, as_json: bool, **given:
 
 @click.command()
 @click.argument("trace_id", metavar="ID")
-@click.option("--at", "steps", type=int, multiple=True, metavar="N", help="Only at these steps.")
-@click.option("--fault", "chosen", type=_FAULTS, multiple=True, help="Only these faults.")
+@number_option("--at", "steps", type=int, multiple=True, help="Only at these steps.")
+@click.option("--fault", "faults", type=_FAULTS, multiple=True, help="Only these faults.")
 @click.option(
     "--read",
     "reads",
@@ -160,21 +149,11 @@ def fork(trace_id: str, times: int, backend: str | None, as_json: bool, **given:
 @jobs_option
 @backend_option
 @json_option
-def faults(
-    trace_id: str,
-    steps: tuple[int, ...],
-    chosen: tuple[Any, ...],
-    reads: tuple[str, ...],
-    code: Literal["recorded", "current"],
-    jobs: int | None,
-    backend: str | None,
-    as_json: bool,
-) -> None:
+def faults(trace_id: str, backend: str | None, as_json: bool, **given: Any) -> None:
     """Make each call fail in each way, and say what the agent then did.
 
     Exits 1 if it hung, or repeated a write without the same idempotency key.
     """
-    from replay_runner.base.config import Project
     from replay_runner.cli.run import confirm_bundle
     from replay_runner.workflows.fork import fault_sweep, rendering
 
@@ -182,9 +161,9 @@ def faults(
     store = open_store()
     recording = store.open(trace_id)
     confirm_bundle(recording, trusts=False)
-    options = fault_sweep.Options(steps, chosen, reads, code, backend, jobs)
-    found = fault_sweep.survey(Project.find(), store, recording, options, say)
-    print_report(found, as_json, lambda found: rendering.survey_text(found, code))
+    options = fault_sweep.Options(backend_name=backend, **given)
+    found = fault_sweep.survey(find_project(), store, recording, options, say)
+    print_report(found, as_json, lambda found: rendering.survey_text(found, options.code))
     is_unsafe = any(finding.is_unsafe for finding in found.results)
     sys.exit(1 if is_unsafe else 3 if "error" in found.counts else 0)
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from replay_runner.base.errors import InputError
-from replay_runner.cli.common import open_store, say
+from replay_runner.cli.common import PORT, file_option, open_store, say
 
 if TYPE_CHECKING:
     from replay_mocks.server.data import MockData
@@ -17,11 +17,8 @@ _traces_argument = click.argument("trace_ids", metavar="ID...", nargs=-1, requir
 _server_option = click.option(
     "--server", metavar="NAME", help="The MCP server or HTTP host, where there are several."
 )
-_overrides_option = click.option(
-    "--overrides",
-    type=click.Path(path_type=Path),
-    metavar="FILE",
-    help="A TOML file that changes answers, or adds errors and delays.",
+_overrides_option = file_option(
+    "--overrides", help="A TOML file that changes answers, or adds errors and delays."
 )
 
 
@@ -49,7 +46,7 @@ def mock() -> None:
 @click.option(
     "--http",
     "port",
-    type=click.IntRange(0, 65535),
+    type=PORT,
     metavar="PORT",
     help="Serve HTTP instead of stdio, and print the URL. 0 picks a free port.",
 )

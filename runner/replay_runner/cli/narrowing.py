@@ -1,7 +1,7 @@
 """`replay bisect` and `replay minimize`"""
 
 import sys
-from typing import Literal
+from typing import Any
 
 import click
 
@@ -9,7 +9,9 @@ from replay_runner.base.errors import InputError
 from replay_runner.cli.common import (
     backend_option,
     code_option,
+    find_project,
     json_option,
+    number_option,
     open_store,
     print_report,
     reporting_errors,
@@ -30,11 +32,10 @@ def bisect(trace_id: str, good: str | None, bad: str, backend: str | None, as_js
     is one of several or the trace is flaky.
     """
     with reporting_errors(trace_id, as_json):
-        from replay_runner.base.config import Project
         from replay_runner.workflows.narrowing import rendering
         from replay_runner.workflows.narrowing.bisect import bisect
 
-        project, store = Project.find(), open_store()
+        project, store = find_project(), open_store()
         recording = store.open(trace_id)
         found = bisect(project, store, recording, good=good, bad=bad, backend_name=backend, say=say)
     print_report(found, as_json, rendering.bisection)
@@ -43,26 +44,20 @@ def bisect(trace_id: str, good: str | None, bad: str, backend: str | None, as_js
 
 @click.command()
 @click.argument("trace_id", metavar="ID")
-@click.option("--step", type=int, metavar="N", help="Keep this step, or the failure at it.")
+@number_option("--step", type=int, help="Keep this step, or the failure at it.")
 @code_option("With current, keep the working tree's first divergence.")
 @click.option("--id", "new_id", metavar="ID", help="The id of the minimized trace.")
-@click.option(
+@number_option(
     "--max-replays",
+    "most_replays",
     type=click.IntRange(min=0),
     default=150,
-    metavar="N",
     help="How many replays may be spent on trying cuts. Default: 150.",
 )
 @backend_option
 @json_option
 def minimize(
-    trace_id: str,
-    step: int | None,
-    code: Literal["recorded", "current"],
-    new_id: str | None,
-    max_replays: int,
-    backend: str | None,
-    as_json: bool,
+    trace_id: str, new_id: str | None, backend: str | None, as_json: bool, **given: Any
 ) -> None:
     """Shrink a trace to a small one in which the same failure occurs.
 
@@ -70,14 +65,13 @@ def minimize(
     the first divergence of the working tree.
     """
     with reporting_errors(trace_id, as_json):
-        from replay_runner.base.config import Project
         from replay_runner.workflows.narrowing import rendering
         from replay_runner.workflows.narrowing.minimize import Wishes, minimize
 
-        if step is not None and code == "current":
+        wishes = Wishes(trace_id=new_id, **given)
+        if wishes.step is not None and wishes.code == "current":
             raise InputError("--step and --code current name two different failures. Give one.")
-        project, store = Project.find(), open_store()
-        wishes = Wishes(step, code, max_replays, new_id)
+        project, store = find_project(), open_store()
         recording = store.open(trace_id)
         found = minimize(project, store, recording, wishes, backend_name=backend, say=say)
     print_report(found, as_json, rendering.minimization)

@@ -1,4 +1,4 @@
-"""`replay list`, `show` and `diff`"""
+"""`replay list`, `show`, `diff` and `ui`"""
 
 import atexit
 import gc
@@ -7,8 +7,10 @@ import click
 
 from replay_runner.base.errors import InputError
 from replay_runner.cli.common import (
+    PORT,
     finish_with,
     json_option,
+    number_option,
     open_store,
     print_json,
     print_json_rows,
@@ -49,7 +51,7 @@ def list_traces(tag: str | None, as_json: bool) -> None:
 
 @click.command()
 @click.argument("trace_id", metavar="ID")
-@click.option("--step", type=int, metavar="N", help="Show this step in full.")
+@number_option("--step", type=int, help="Show this step in full.")
 @click.option(
     "--all", "is_flat", is_flag=True, help="List every step in order, with nothing folded."
 )
@@ -93,4 +95,21 @@ def diff(first: str, second: str, as_json: bool) -> None:
     finish_with(report, as_json)
 
 
-COMMANDS = (list_traces, show, diff)
+@click.command()
+@number_option(
+    "--port", type=PORT, default=0, help="The port on 127.0.0.1. The default is a free one."
+)
+def ui(port: int) -> None:
+    """Play traces in the browser. Prints the URL to open."""
+    from replay_runner.player.server import serve
+
+    store = open_store()
+
+    def announce(url: str) -> None:
+        print_text(url)
+        say(f"playing the traces in {store.root}. Press Ctrl-C to stop.")
+
+    serve(store, port, announce)
+
+
+COMMANDS = (list_traces, show, diff, ui)

@@ -7,7 +7,14 @@ from pathlib import Path
 import click
 
 from replay_runner.base.errors import InputError
-from replay_runner.cli.common import json_option, open_store, print_json, print_text, say
+from replay_runner.cli.common import (
+    find_project,
+    json_option,
+    open_store,
+    print_json,
+    print_text,
+    say,
+)
 from replay_runner.cli.signing import key_option
 from replay_runner.views.text import count, safe
 
@@ -83,9 +90,8 @@ def erase(
 def gc(dry_run: bool, as_json: bool) -> None:
     """Remove the traces that have outlived [retention] in replay.toml."""
     from replay_runner.audit.retention import collect
-    from replay_runner.base.config import Project
 
-    policy = Project.find().config.retention
+    policy = find_project().config.retention
     if policy.days is None and policy.replay_days is None and not policy.policies:
         say("no policy is set, so all is kept. Set `days` under [retention] in replay.toml.")
     done = collect(open_store(), policy, time.time(), dry_run=dry_run)

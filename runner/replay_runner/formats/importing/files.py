@@ -2,6 +2,7 @@
 
 import io
 import sys
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -10,6 +11,7 @@ from replay_mocks.matching.rules import Rules
 from replay_runner.base.config import Project
 from replay_runner.base.errors import InputError
 from replay_runner.calls.providers.decode import is_model_call
+from replay_runner.engine import trust
 from replay_runner.engine.foreign import why_only_viewed
 from replay_runner.formats.importing import formats, limits, saving
 from replay_runner.formats.importing.bundle import packing, unpacking
@@ -17,6 +19,8 @@ from replay_runner.trace.events import Http
 from replay_runner.trace.outside import LACKS
 from replay_runner.trace.reader import Trace
 from replay_runner.trace.store import Store
+from replay_runner.views import Document
+from replay_runner.views.text import count
 
 
 @dataclass(frozen=True)
@@ -25,7 +29,7 @@ class Imported:
     format: str
     notes: list[str]
 
-    def document(self) -> dict[str, object]:
+    def document(self) -> Document:
         trace = self.trace
         return {
             "id": trace.id,
@@ -36,6 +40,23 @@ class Imported:
             "lacks": {name: LACKS.get(name, name) for name in trace.run.lacks},
             "notes": self.notes,
         }
+
+    def lines(self, has_command: bool) -> Iterator[str]:
+        """Says what was imported, and what can be done with it."""
+        trace, about = self.trace, self.document()
+        held = f"{count(trace.step_count, 'step')}, {count(about['model_calls'], 'model call')}"
+        yield f"Imported {trace.id} ({self.format}): {held if trace.step_count else 'it is empty'}"
+        if about["lacks"] and trace.step_count:
+            yield f"It lacks {'; '.join(about['lacks'].values())}."
+        yield from (f"Note: {note}." for note in self.notes)
+        if reason := why_only_viewed(trace):
+            yield f"It can be viewed and not replayed, since {reason}: replay show {trace.id}"
+        elif trust.is_awaited(trace):
+            yield f"The {trust.what_would_run(trace)}"
+            yield f"It can be replayed: replay-run {trace.id} --trust"
+        else:
+            command = " -- COMMAND..." if trace.run.source and not has_command else ""
+            yield f"It can be replayed: replay-run {trace.id}{command}"
 
 
 def _from_bundle(file: IO[bytes], project: Project, store: Store, trace_id: str | None) -> Imported:

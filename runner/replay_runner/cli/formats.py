@@ -1,4 +1,4 @@
-"""`replay export`"""
+"""`replay export` and `replay import`"""
 
 import pkgutil
 from pathlib import Path
@@ -7,7 +7,17 @@ from typing import NamedTuple
 import click
 
 from replay_runner.base.errors import InputError
-from replay_runner.cli.common import OutputFile, open_store, say
+from replay_runner.cli.common import (
+    OutputFile,
+    file_option,
+    find_project,
+    json_option,
+    open_store,
+    print_json,
+    print_text,
+    say,
+)
+from replay_runner.views.text import safe
 
 
 class Format(NamedTuple):
@@ -52,12 +62,11 @@ _BY_NAME = {row.name: row for row in FORMATS}
     metavar="FORMAT",
     help="One of those below.",
 )
-@click.option(
+@file_option(
     "-o",
     "--output",
     required=True,
     type=OutputFile(path_type=Path, readable=False),
-    metavar="FILE",
     help="The file to write. Only you can read it.",
 )
 @click.option(
@@ -75,26 +84,16 @@ _BY_NAME = {row.name: row for row in FORMATS}
     is_flag=True,
     help="Export although git's ids let a guess at a password in a tracked file be tested.",
 )
-def export(
-    trace_id: str,
-    name: str,
-    output: Path,
-    with_seed: bool,
-    with_git_objects: bool,
-    with_git_ids: bool,
-) -> None:
+def export(trace_id: str, name: str, output: Path, with_git_ids: bool, **wishes: bool) -> None:
     """Write a trace as a file for another program or machine."""
     from replay_runner.formats.exporting.output import staged
     from replay_runner.formats.importing.bundle.git_ids import files_open_to_guessing
 
     chosen = _BY_NAME[name]
-    if with_seed and not chosen.can_hold_seed:
-        raise InputError(f"the {name} format has no place for the seed. Leave out --with-seed.")
-    if with_git_objects and not chosen.can_hold_seed:
-        raise InputError(
-            f"the {name} format has no place for git objects. Leave out --with-git-objects."
-        )
-    wishes = {"with_seed": with_seed, "with_git_objects": with_git_objects}
+    for wish, what in (("with_seed", "the seed"), ("with_git_objects", "git objects")):
+        if wishes[wish] and not chosen.can_hold_seed:
+            flag = wish.replace("_", "-")
+            raise InputError(f"the {name} format has no place for {what}. Leave out --{flag}.")
     options = wishes if chosen.can_hold_seed else {}
     store = open_store()
     trace = store.open(trace_id)
@@ -116,4 +115,29 @@ def export(
         say(note)
 
 
-COMMANDS = (export,)
+@click.command("import")
+@click.argument("file", type=click.Path(path_type=Path, readable=False))
+@click.option("--id", "trace_id", metavar="ID", help="The trace's id. A bundle brings its own.")
+@click.option("--only", metavar="TRACE_ID", default="", help="Of a file of spans, take this trace.")
+@click.option("--trust", "trusts", is_flag=True, help="Allow replays to run a bundle's command.")
+@json_option
+def import_(file: Path, trace_id: str | None, only: str, trusts: bool, as_json: bool) -> None:
+    """Store another tool's recording, or a bundle, as a trace.
+
+    FILE is a VCR cassette, HAR, mitmproxy flows, OTLP JSON, a Langfuse export or a bundle, and may
+    be gzipped. Secrets are taken out, and nothing in it is run.
+    """
+    from replay_runner.cli.run import confirm_bundle
+    from replay_runner.formats.importing.files import import_file
+
+    project = find_project()
+    imported = import_file(file, project, open_store(), trace_id, only)
+    if trusts:
+        confirm_bundle(imported.trace, trusts=True)
+    if as_json:
+        print_json(imported.document())
+    else:
+        print_text(safe("\n".join(imported.lines(bool(project.config.agent.command)))))
+
+
+COMMANDS = (export, import_)
