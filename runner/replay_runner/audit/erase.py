@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from replay_runner.audit import custody, file_erasure, holds, journal, signatures, trace_erasure
+from replay_runner.audit import custody, file_erasure, journal, retention, signatures, trace_erasure
 from replay_runner.audit.mask import SHORTEST, Doubt, Mask
 from replay_runner.base.errors import InputError
 from replay_runner.trace import chain, trials
@@ -101,7 +101,7 @@ def _erase_trace(
 ) -> str:
     """Returns why a value may be left in it, or ""."""
     folder = store.folder(name)
-    is_live, is_held = custody.is_being_written(folder), holds.is_held(store, name)
+    is_live, is_held = custody.is_being_written(folder), retention.is_held(store, name)
     if is_live:
         outcome.being_written.append(name)
         if not ((path := folder / chain.CHAIN_FILE).exists() and path.stat().st_size):

@@ -1,13 +1,17 @@
-"""Removes the traces that have outlived the retention policy. What is in doubt is kept."""
+"""Removes the traces that have outlived the retention policy. What is in doubt is kept.
+
+A held trace is neither removed nor erased. Who held it, and why, is in the journal.
+"""
 
 import contextlib
 import json
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 
-from replay_runner.audit import custody, holds, journal
+from replay_runner.audit import custody, journal
 from replay_runner.base.config import RetentionSettings
 from replay_runner.base.errors import InputError
 from replay_runner.trace import arrival, trials
@@ -15,8 +19,26 @@ from replay_runner.trace.reader import Trace
 from replay_runner.trace.store import Store
 from replay_runner.views.tools import audit_fields
 
+_HOLD_FILE = "hold"
 _DAY = 86400
-_BASELINES = ("recording", "accepted", "minimized")
+
+
+def is_held(store: Store, trace_id: str) -> bool:
+    return os.path.lexists(store.folder(trace_id) / _HOLD_FILE)
+
+
+def set_hold(store: Store, names: list[str], actor: str, reason: str, *, held: bool) -> list[str]:
+    with custody.exclusive(store):
+        ids = list(dict.fromkeys(map(store.resolve, names)))
+        if not held and (free := [name for name in ids if not is_held(store, name)]):
+            raise InputError(f"trace {free[0]} is not held. `replay hold` lists those that are.")
+        journal.note(store, "hold" if held else "release", actor, reason, traces=ids)
+        for trace_id in ids:
+            if held:
+                custody.replace_file(store.folder(trace_id) / _HOLD_FILE, b"")
+            else:
+                (store.folder(trace_id) / _HOLD_FILE).unlink()
+    return ids
 
 
 @dataclass
@@ -48,7 +70,7 @@ def _standing(store: Store, trace_id: str, policy: RetentionSettings, now: float
     except InputError:
         why = "it is being written" if is_live else "it cannot be read; see `replay verify`"
         return _Standing(protected=why, is_in_doubt=True)
-    replay_of = "" if run.role in _BASELINES else run.parent
+    replay_of = run.parent if run.role == "replay" else ""
     days = _replay_days(policy) if replay_of else policy.days
     is_unknown = bool(name) and str(name) not in policy.policies
     if name and not is_unknown and not (replay_of and policy.replay_days is not None):
@@ -62,7 +84,7 @@ def _standing(store: Store, trace_id: str, policy: RetentionSettings, now: float
     protected = ""
     if is_live:
         protected = "it is being written"
-    elif holds.is_held(store, trace_id):
+    elif is_held(store, trace_id):
         protected = "it is held"
     elif not replay_of and (tags := listed_tags & set(policy.keep_tags)):
         protected = f"it has the tag {min(tags)}"
@@ -116,8 +138,8 @@ def _has_expired(store: Store, sweep: Path, days: float | None, now: float) -> b
         report = json.loads(sweep.read_bytes())
         age = now - datetime.fromisoformat(report["created"]).timestamp()
         named = {r.get(key) for r in report["results"] for key in ("trace_id", "replay_id")}
-        is_held = any(holds.is_held(store, name) for name in named if name)
-        return days is not None and age > days * _DAY and not is_held
+        has_hold = any(is_held(store, name) for name in named if name)
+        return days is not None and age > days * _DAY and not has_hold
     return False
 
 

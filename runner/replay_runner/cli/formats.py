@@ -36,7 +36,7 @@ class Format(NamedTuple):
 FORMATS = (
     Format("bundle", "the whole trace in one file, for `replay import` on another machine",
            "formats.importing.bundle.packing:write", can_hold_seed=True),
-    Format("html", "the player with this run, to open offline", "player.export:write"),
+    Format("html", "the player with this run, to open offline", "player.page:write"),
     Format("pytest", "a regression test, with its fixture beside it",
            "formats.exporting.pytest_case:write", can_hold_seed=True),
     Format("playwright", "a test that opens a browser agent's pages, with their HAR beside it",

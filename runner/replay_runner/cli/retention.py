@@ -113,19 +113,19 @@ def gc(dry_run: bool, as_json: bool) -> None:
 @_actor_option
 def hold(names: tuple[str, ...], release: bool, reason: str, actor: str | None) -> None:
     """Keep traces from `gc` and `erase`. With no ID, list those that are held."""
-    from replay_runner.audit import holds, journal
+    from replay_runner.audit import journal, retention
 
     store = open_store()
     if not names:
         if release or reason:
             raise InputError("no trace is named. Give its id; `replay list` shows them.")
-        if held := [name for name in store.ids() if holds.is_held(store, name)]:
+        if held := [name for name in store.ids() if retention.is_held(store, name)]:
             print_text(safe("\n".join(held)))
         else:
             say("no trace is held")
         return
     _demand(reason)
-    ids = holds.set_hold(store, list(names), actor or journal.user(), reason, held=not release)
+    ids = retention.set_hold(store, list(names), actor or journal.user(), reason, held=not release)
     print_text(safe(f"{'released' if release else 'holding'} {', '.join(ids)}"))
 
 

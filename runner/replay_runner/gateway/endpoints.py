@@ -6,8 +6,7 @@ import time
 from replay_mocks import answers, hooks
 from replay_mocks.exchange import Body, Response
 from replay_runner.gateway.admission import Own, Refusal
-from replay_runner.gateway.episodes import Episodes
-from replay_runner.gateway.labels import Labels
+from replay_runner.gateway.episodes import Episodes, Labels
 from replay_runner.gateway.metrics import Metrics
 from replay_runner.gateway.raw_exchange import LARGEST, RawExchange
 from replay_runner.gateway.writer_queue import WriterQueue

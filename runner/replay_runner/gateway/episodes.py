@@ -4,24 +4,54 @@ A request joins an episode only by its labels, never by a guess from its timing.
 """
 
 import itertools
+import os
+import re
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
+from replay_mocks.exchange import Headers, header, without_headers
 from replay_runner.gateway.failures import Failures
-from replay_runner.gateway.labels import Labels
 from replay_runner.gateway.metrics import Metrics
 from replay_runner.gateway.orders import EpisodeHeader, Seal
 from replay_runner.gateway.raw_exchange import LARGEST, RawExchange
 from replay_runner.gateway.settings import Settings
 from replay_runner.gateway.writer_queue import WriterQueue
 
+RUN_HEADER = "x-replay-run-id"
+_TRACEPARENT = re.compile(r"[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-[0-9a-f]{16}-[0-9a-f]{2}(?:-.*)?")
 _AFTER_REPLY = 2
 """Seconds of quiet that end an episode to which no caller can come back."""
 _MOST_STEPS = 10_000
 _MOST_HELD = 1 << 20
 _MOST_OPEN = 10_000
 _REMEMBERED = 10_000
+
+
+class Labels(NamedTuple):
+    """The headers by which a request names its episode."""
+
+    run_id: str
+    trace_id: str
+
+    @classmethod
+    def of(cls, headers: Headers, run_header: str) -> "Labels":
+        parent = _TRACEPARENT.fullmatch(header(headers, "traceparent").strip())
+        run_id = header(headers, run_header) or header(headers, RUN_HEADER)
+        return cls(run_id.strip(), parent[1] if parent else "")
+
+
+def labelled(headers: Headers, run_header: str) -> Headers:
+    """Gives an inbound request both labels, so that the agent may pass on either."""
+    run_id, trace_id = Labels.of(headers, run_header)
+    if not trace_id:
+        trace_id = os.urandom(16).hex()
+        parent = "traceparent", f"00-{trace_id}-{os.urandom(8).hex()}-01"
+        headers = (*without_headers(headers, "traceparent"), parent)
+    if not header(headers, run_header).strip():
+        headers = (*without_headers(headers, run_header), (run_header, run_id or trace_id))
+    return headers
 
 
 @dataclass(eq=False)

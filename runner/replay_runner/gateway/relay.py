@@ -10,8 +10,7 @@ from replay_runner.base.tasks import spawn
 from replay_runner.gateway import endpoints
 from replay_runner.gateway.admission import Admission, Forward, Own, Refusal
 from replay_runner.gateway.endpoints import Endpoints
-from replay_runner.gateway.episodes import Episodes
-from replay_runner.gateway.labels import Labels, labelled
+from replay_runner.gateway.episodes import Episodes, Labels, labelled
 from replay_runner.gateway.metrics import Metrics
 from replay_runner.gateway.raw_exchange import LARGEST, RawExchange
 from replay_runner.gateway.settings import Settings, Upstream

@@ -10,8 +10,7 @@ import traceback
 
 from replay_runner.base.errors import InputError
 from replay_runner.base.ipc import FramedStream
-from replay_runner.gateway.draft import Draft
-from replay_runner.gateway.entries import Unreadable
+from replay_runner.gateway.draft import Draft, Unreadable
 from replay_runner.gateway.orders import Discard, Order, Seal, Write, WriterConfig, WriteResult
 
 _NICENESS = 10

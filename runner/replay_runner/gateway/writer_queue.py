@@ -87,7 +87,7 @@ class WriterQueue:
                 command, pass_fds=[theirs.fileno()], env=environment.for_helpers(os.environ) | key,
                 stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, process_group=0,
             )  # fmt: skip
-        stream = self._stream = FramedStream(self._on_receipt, self._on_scribe_gone)
+        stream = self._stream = FramedStream(self._on_result, self._on_writer_gone)
         stream.send(b"", pickle.dumps(self._config))
 
         async def attach() -> None:
@@ -142,7 +142,7 @@ class WriterQueue:
             self._say("recording works again")
         self._error = error
 
-    def _on_receipt(self, _line: bytes, data: bytes) -> None:
+    def _on_result(self, _line: bytes, data: bytes) -> None:
         result: WriteResult = pickle.loads(data)
         seal, size = self._sent.popleft()
         self.backlog -= size
@@ -161,7 +161,7 @@ class WriterQueue:
             if self._unsealed:
                 self.seal(self._unsealed.popleft())
 
-    def _on_scribe_gone(self) -> None:
+    def _on_writer_gone(self) -> None:
         if self._stream is None:
             return
         self._end_writer()

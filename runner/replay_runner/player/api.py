@@ -15,7 +15,7 @@ from starlette.routing import Route
 
 from replay_runner.base.errors import DamagedTrace, InputError
 from replay_runner.base.loose_json import mapping, parse
-from replay_runner.player import edits, export, texts, web
+from replay_runner.player import edits, page, texts, web
 from replay_runner.player.catalogue import Catalogue, Filter, fork_tree, made_up_earlier
 from replay_runner.player.comparison import comparison
 from replay_runner.player.episode import Episode
@@ -133,7 +133,7 @@ class Api:
         trace = self._cache.trace(request.path_params["id"])
         trace.verify()
         saved_as = {"Content-Disposition": f'attachment; filename="{quote(trace.id)}.html"'}
-        return Response(export.page(trace), headers=saved_as, media_type="text/html")
+        return Response(page.exported(trace), headers=saved_as, media_type="text/html")
 
     def compare(self, request: Request) -> Response:
         traces = (self._cache.trace(request.path_params[name]) for name in ("id", "other"))

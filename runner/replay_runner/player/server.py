@@ -18,7 +18,7 @@ from starlette.types import ASGIApp
 
 from replay_runner.base.errors import InputError, ReplayError
 from replay_runner.calls.providers.shape import Message, ModelCall, ToolCall, ToolResult, Usage
-from replay_runner.player import assets, web
+from replay_runner.player import page, web
 from replay_runner.player.api import Api
 from replay_runner.player.guard import Guard
 from replay_runner.player.web import NotFound
@@ -40,10 +40,10 @@ def _failure(request: Request, error: Exception) -> Response:
 
 
 def application(store: Store, token: str) -> ASGIApp:
-    api, page = Api(store), assets.page()
+    api, html = Api(store), page.html()
 
     async def index(_: Request) -> Response:
-        return HTMLResponse(page)
+        return HTMLResponse(html)
 
     @contextlib.asynccontextmanager
     async def lifespan(_: Starlette) -> AsyncIterator[None]:

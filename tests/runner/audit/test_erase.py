@@ -7,7 +7,7 @@ import pytest
 
 from replay_mocks.exchange import Body, SocketMessage
 from replay_mocks.server.data import HttpCall, MockData
-from replay_runner.audit import custody, holds
+from replay_runner.audit import custody, retention
 from replay_runner.audit.erase import Request, erase
 from replay_runner.base.errors import InputError
 from replay_runner.trace import trials
@@ -131,7 +131,7 @@ def test_sweep_reports_mocks_and_the_log(store):
     data = MockData(format=1, kind="http", server="a", placeholder_prefix="S_", http=(call,))
     mock.write_text(data.text())
     for held in (True, False):
-        holds.set_hold(store, ["run"], NAME, f"{NAME} sued", held=held)
+        retention.set_hold(store, ["run"], NAME, f"{NAME} sued", held=held)
 
     (store.root / "sweeps/s2.journal").write_text(results[0].model_dump_json())
 
@@ -159,7 +159,7 @@ def test_what_cannot_be_erased_is_named_and_the_rest_is_done(store):
     running = write_everywhere(store, "running", close=False)
     for name in ("held", "damaged", "plain", f"for-{NAME}"):
         write_everywhere(store, name)
-    holds.set_hold(store, ["held"], "legal", "a lawsuit", held=True)
+    retention.set_hold(store, ["held"], "legal", "a lawsuit", held=True)
     (store.folder("damaged") / "seal.json").write_text("{}")
     outcome = erased(store)
     causes = {"running": "being written", "held": "is held", "damaged": "cannot be searched",

@@ -2,8 +2,7 @@ import json
 import threading
 import time
 
-from replay_runner.audit import holds
-from replay_runner.audit.retention import collect
+from replay_runner.audit.retention import collect, set_hold
 from replay_runner.base.config import RetentionSettings
 from replay_runner.trace import trials
 from replay_runner.trace.events import Fact
@@ -72,10 +71,10 @@ def test_a_hold_keeps_a_trace_its_recording_and_its_sweep_until_released(store):
     history.save(store, Sweep(id="old", created=utc(NOW - 9 * DAY), results=(result,)))
     history.save(store, Sweep(id="new", created=utc(NOW)))
     store.summaries()
-    holds.set_hold(store, ["again"], "legal", "a lawsuit", held=True)
+    set_hold(store, ["again"], "legal", "a lawsuit", held=True)
     outcome = gc(store, days=1)
     assert (outcome.removed, outcome.sweeps, outcome.kept.keys()) == ({}, [], {"run", "again"})
-    holds.set_hold(store, ["again"], "legal", "settled", held=False)
+    set_hold(store, ["again"], "legal", "settled", held=False)
     gc(store, days=1)
     assert stored_bytes(store.root).keys() == {".gitignore", "audit.jsonl", "sweeps/new.json"}
 

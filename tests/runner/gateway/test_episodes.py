@@ -6,8 +6,8 @@ import pytest
 
 from replay_runner.base.config import RedactSettings
 from replay_runner.gateway import episodes, writer_queue
+from replay_runner.gateway.episodes import Labels
 from replay_runner.gateway.failures import Failures
-from replay_runner.gateway.labels import Labels
 from replay_runner.gateway.metrics import Metrics
 from replay_runner.gateway.orders import WriterConfig
 from replay_runner.gateway.raw_exchange import RawExchange

@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 
 from replay_mocks import hooks
 from replay_mocks.exchange import Body
-from replay_runner.player import export
+from replay_runner.player.page import exported
 from replay_runner.trace.events import Exit, Fact, FileChange, Stream
 from replay_runner.trace.outside import outside_run
 from replay_runner.workflows.sweep import history
@@ -71,7 +71,7 @@ def expect_only_text(page, within):
 @pytest.mark.parametrize("where", ["served", "exported"])
 def test_recorded_markup_stays_text(page, player, store, tmp_path, where):
     file = tmp_path / "run.html"
-    file.write_text(export.page(store.open("hostile")))
+    file.write_text(exported(store.open("hostile")))
     page.goto(f"{player.url if where == 'served' else file.as_uri()}#/runs/hostile")
     step = page.get_by_role("region", name="This step")
     page.get_by_text("Raw exchange").click()
