@@ -21,7 +21,6 @@ from replay_runner.player.comparison import comparison
 from replay_runner.player.episode import Episode
 from replay_runner.player.headline import OUTCOMES
 from replay_runner.player.jobs import Jobs
-from replay_runner.player.rows import rough_row
 from replay_runner.player.trace_cache import TraceCache
 from replay_runner.player.web import NotFound
 from replay_runner.trace.store import Store
@@ -92,8 +91,7 @@ class Api:
         return web.answer({"rows": rows, "total": total, "next": end if end < total else None})
 
     async def outline(self, request: Request) -> Response:
-        events = (await self._episode(request)).trace.events
-        return web.answer({"rows": list(map(rough_row, events))})
+        return web.answer({"rows": (await self._episode(request)).outline.rough_rows()})
 
     async def step(self, request: Request) -> Response:
         self._last_stepped = time.monotonic()

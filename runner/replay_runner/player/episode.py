@@ -11,6 +11,7 @@ from replay_runner.calls.providers.shape import Message
 from replay_runner.player import rows
 from replay_runner.player.context import context_of
 from replay_runner.player.headline import outcome_of, task_of, was_cut_short
+from replay_runner.player.outline import Outline
 from replay_runner.player.texts import readable, text_diff
 from replay_runner.player.web import NotFound
 from replay_runner.trace.events import Command, Event, Exit, FileChange, Http, Stream
@@ -47,12 +48,14 @@ def _words_of(message: Message) -> str:
 class Episode:
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
-        self._events = {event.step: event for event in trace.events}
-        self.numbers = list(self._events)
+        self.outline = outline = Outline(trace)
+        self.numbers = outline.numbers
         """Some are left out: a hook's result takes one, and so does a step that has not ended."""
-        self._exchanges = trace.of_type(Http)
-        self._conversations = Conversations(self._exchanges)
-        self._annotations = Annotations(trace)
+        self._exchange_steps = list(outline.requests)
+        self._conversations = Conversations.on_demand(
+            outline.possible_model_calls(), outline.exchange
+        )
+        self._annotations = Annotations(trace, outline.possible_sessions())
         self._watcher = Watcher(self._conversations, trace.run)
         self._watched = 0
         self.flags: list[Flag] = []
@@ -63,6 +66,7 @@ class Episode:
         trace = self.trace
         failures = [fact.value for fact in trace.facts("failure")]
         status = trace.exit.status if trace.exit and not was_cut_short(trace) else None
+        first = [self.outline.exchange(step) for step in self._exchange_steps[:1]]
         return {
             "id": trace.id,
             "head": trace.head,
@@ -72,10 +76,8 @@ class Episode:
             "failures": failures,
             "steps": len(self.numbers),
             "step_ranges": _ranges(self.numbers),
-            "duration": max(
-                [0, *self._starts[-1:], *(getattr(e, "ended_at", 0) for e in trace.events)]
-            ),
-            "task": task_of(self._exchanges, self._conversations),
+            "duration": max([0, *self._starts[-1:], self.outline.last_end()]),
+            "task": task_of(first, self._conversations),
             "lacks": lacks_in_words(trace.run.lacks),
             "erasures": [erasure.reason for erasure in trace.erasures],
             "run": run_document(trace),
@@ -84,7 +86,7 @@ class Episode:
     @cached_property
     def _starts(self) -> list[float]:
         """The steps' start times, made monotonic: output is stamped before it gets its step."""
-        return list(accumulate((event.at for event in self._events.values()), max))
+        return list(accumulate(self.outline.starts(), max))
 
     def step_at(self, seconds: float) -> int | None:
         """The last step that had begun by then."""
@@ -100,14 +102,14 @@ class Episode:
 
     def row(self, step: int) -> Document:
         if step not in self._rows:
-            event = self._events[step]
+            event = self.outline.event(step)
             self._make_row(event, self._annotation(event))
         return self._rows[step]
 
     def watch(self) -> Iterator[None]:
         """Finds the flags, a step at a time, so that the caller can do other work between."""
-        while self._watched < len(self._exchanges):
-            exchange = self._exchanges[self._watched]
+        while self._watched < len(self._exchange_steps):
+            exchange = self.outline.exchange(self._exchange_steps[self._watched])
             annotation = self._annotation(exchange)
             if exchange.step not in self._rows:
                 self._make_row(exchange, annotation)  # now, while its call is decoded
@@ -117,12 +119,16 @@ class Episode:
 
     @cached_property
     def _attempts(self) -> dict[int, tuple[int, int]]:
-        return attempts(self._exchanges)
+        return attempts(self.outline.possible_attempts())
+
+    @cached_property
+    def _files(self) -> list[FileChange]:
+        return self.outline.of_kind("file", FileChange)
 
     @cached_property
     def _files_after(self) -> dict[int, list[Document]]:
         found: dict[int, list[Document]] = {}
-        for file in self.trace.of_type(FileChange):
+        for file in self._files:
             entry = {"step": file.step, "path": file.path, "change": file.change}
             begun = bisect_right(self.numbers, file.after_step)
             found.setdefault(self.numbers[begun - 1] if begun else 0, []).append(entry)
@@ -130,13 +136,13 @@ class Episode:
 
     @cached_property
     def _originals(self) -> dict[str, bytes]:
-        changed = {f.path for f in self.trace.of_type(FileChange) if f.change != "created"}
+        changed = {f.path for f in self._files if f.change != "created"}
         items = [item for item in self.trace.snapshot if item.path in changed]
         return {item.path: data for item, data in self.trace.objects.contents(items)}
 
     def _last_turn(self, step: int) -> Turn | None:
         """Returns the last model call at or before a step, which must exist."""
-        if step not in self._events:
+        if step not in self.outline:
             raise NotFound(f"trace {self.trace.id} has no step {step}. Its timeline lists them.")
         return next(self._conversations.before(step + 1), None)
 
@@ -147,7 +153,7 @@ class Episode:
             "context_step": turn.step if turn else None,
             "files_written": self._files_after.get(step, []),
         }
-        event = self._events[step]
+        event = self.outline.event(step)
         document |= event_document(event, None, whole=True) | self._annotation(event)
         if step in self._attempts:
             document["call"], document["attempt"] = self._attempts[step]
@@ -156,7 +162,8 @@ class Episode:
         if isinstance(event, RefChange):
             document["commits"] = Diffs(self.trace).of_commits(event)
         if isinstance(event, Exit) and event.status:
-            tail = self.trace.stream_bytes("stderr")[-_STDERR_SHOWN:]
+            written = self.outline.of_kind("stderr", Stream)
+            tail = b"".join(piece.body.read() for piece in written)[-_STDERR_SHOWN:]
             document["stderr"] = tail.decode(errors="replace")
         return document | {"kind": document["row"]["kind"]}
 
@@ -167,7 +174,7 @@ class Episode:
 
     def words(self, step: int) -> str:
         """What a search reads. A conversation's messages count where they are first seen."""
-        event, row = self._events[step], self.row(step)
+        event, row = self.outline.event(step), self.row(step)
         if turn := self._conversations.turn(step):
             earlier, call = self._conversations.previous(turn), turn.call
             news = [

@@ -5,7 +5,6 @@ from collections import Counter
 from typing import Any
 from urllib.parse import urlsplit
 
-from replay_runner.calls.providers.decode import has_model_path
 from replay_runner.trace.events import Command, Connection, Event, Exit, FileChange, Http, Stream
 from replay_runner.trace.git import RefChange
 from replay_runner.trace.streams import Signal
@@ -133,12 +132,3 @@ def row_of(event: Event, turn: Turn | None, annotation: Document) -> Document:
         own |= {name: mark for name in _MARKS if (mark := getattr(event, name))}
     row = {"step": event.step, "kind": event.kind, "at": event.at, "end": end, "error": False}
     return row | own | {name: brief(own[name], _LONGEST) for name in ("title", "detail")}
-
-
-def rough_row(event: Event) -> Document:
-    """Returns what lanes need of a step, guessed with no body read."""
-    kind: str = event.kind
-    if isinstance(event, Http):
-        kind = "inbound" if event.inbound else "llm" if has_model_path(event.request) else kind
-    end = getattr(event, "ended_at", 0) or event.at
-    return {"step": event.step, "kind": kind, "at": event.at, "end": end}

@@ -21,6 +21,7 @@ from replay_runner.calls.providers.shape import Message, ModelCall, ToolCall, To
 from replay_runner.player import page, web
 from replay_runner.player.api import Api
 from replay_runner.player.guard import Guard
+from replay_runner.player.outline import field_reader
 from replay_runner.player.web import NotFound
 from replay_runner.trace.events import Http, Run
 from replay_runner.trace.store import Store
@@ -80,6 +81,7 @@ def serve(store: Store, port: int, announce: Callable[[str], None]) -> None:
         )  # fmt: skip
         for model in (Run, Http, ModelCall, Message, ToolCall, ToolResult, Usage):
             model.model_rebuild()  # now, and not while the first run is being opened
+        field_reader()
         announce(f"http://127.0.0.1:{port}/?token={token}")
         with contextlib.suppress(KeyboardInterrupt):
             uvicorn.Server(config).run([listener])

@@ -5,7 +5,7 @@ A link depends only on the calls nearby, so any step can be looked at without re
 
 from bisect import bisect_left
 from collections import OrderedDict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from itertools import islice
 
@@ -112,12 +112,20 @@ class Turn:
 
 class Conversations:
     def __init__(self, exchanges: Sequence[Http]) -> None:
-        self._candidates = [e for e in exchanges if has_model_path(e.request) and not e.inbound]
-        self._steps = [exchange.step for exchange in self._candidates]
+        candidates = [e for e in exchanges if has_model_path(e.request) and not e.inbound]
+        self._steps = [exchange.step for exchange in candidates]
+        self._candidate: Callable[[int], Http] = candidates.__getitem__
         self._kept: OrderedDict[int, Turn | None] = OrderedDict()
         self._bytes_kept = 0
         self._memory = Memory()
         self._previous: dict[int, int | None] = {}
+
+    @classmethod
+    def on_demand(cls, steps: list[int], exchange_at: Callable[[int], Http]) -> "Conversations":
+        """Returns conversations that read each of `steps`, the possible model calls, only when needed."""
+        made = cls(())
+        made._steps, made._candidate = steps, lambda index: exchange_at(steps[index])
+        return made
 
     def turn(self, step: int) -> Turn | None:
         """Returns a step's turn, or None for a step that is no model call."""
@@ -171,7 +179,7 @@ class Conversations:
         if index in self._kept:
             self._kept.move_to_end(index)
             return self._kept[index]
-        exchange = self._candidates[index]
+        exchange = self._candidate(index)
         call = decode(exchange, self._memory)
         turn = Turn(exchange, call) if call else None
         if turn and turn.stored_after:
@@ -184,14 +192,14 @@ class Conversations:
             self._bytes_kept > _MOST_BYTES_KEPT and len(self._kept) > 3
         ):
             oldest, _ = self._kept.popitem(last=False)
-            self._bytes_kept -= self._candidates[oldest].request.body.size
+            self._bytes_kept -= self._candidate(oldest).request.body.size
         return turn
 
     def _stored_history(self, index: int, answer_id: str) -> list[Message]:
         """What the provider holds for a call that sends only its new messages."""
         parts: list[list[Message]] = []
         while answer_id and (source := self._answered_with(answer_id, index)) is not None:
-            index, exchange = source, self._candidates[source]
+            index, exchange = source, self._candidate(source)
             turn = self._kept.get(index) or ((call := decode(exchange)) and Turn(exchange, call))
             if not turn:
                 break
@@ -202,7 +210,7 @@ class Conversations:
     def _answered_with(self, answer_id: str, before: int) -> int | None:
         quoted = f'"{answer_id}"'.encode()
         for index in reversed(range(max(0, before - _REACH), before)):
-            exchange = self._candidates[index]
+            exchange = self._candidate(index)
             request, response = exchange.request, exchange.response
             # An answer also repeats the id that its own request went on from.
             if response and quoted in response.body.read() and quoted not in request.body.read():

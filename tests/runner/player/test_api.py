@@ -6,6 +6,7 @@ import pytest
 from replay_mocks.exchange import Body, chunk_table
 from replay_runner.player.episode import Episode
 from replay_runner.trace.events import Exit, Stream
+from replay_runner.trace.reader import Blobs
 from replay_runner.trace.store import Store
 from tests.support.modelcalls import frame, sse
 from tests.support.player import chat, numbered, request, system, tool_call, used, user
@@ -215,16 +216,15 @@ def test_bad_requests_say_what_is_wrong(player, path, params, status, words):
     assert words in player.get(path, status, **params)["error"]
 
 
-def test_a_long_run_is_opened_without_reading_the_bodies_of_its_other_steps(tmp_path, monkeypatch):
+def test_a_long_run_is_opened_without_building_its_other_steps(tmp_path, monkeypatch):
     store = Store(tmp_path / "store")
     busy = request("https://shop.test/orders", b"same", status=503)
     pages = [request(f"https://shop.test/{number}", method="GET") for number in range(200)]
     retry = request("https://shop.test/orders", b"same")
     write_trace(store, "lengthy", numbered(*pages, busy, retry, Exit(status=0)))
-    trace, sizes, read = store.open("lengthy"), [], Body.read
-    assert len(trace.events) == 203
-    monkeypatch.setattr(Body, "read", lambda body: sizes.append(body.size) or read(body))
+    trace, built, build = store.open("lengthy"), [], Blobs.entry
+    monkeypatch.setattr(Blobs, "entry", lambda *given: built.append(1) or build(*given))
     episode = Episode(trace)
     assert (episode.about()["steps"], episode.about()["duration"]) == (203, 203)
     assert (episode.step(202)["call"], episode.step(202)["attempt"]) == (201, 2)
-    assert 0 < len(sizes) < 20
+    assert len(built) < 10
