@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from replay_runner.trace.unbegun import is_unbegun
 from replay_runner.base.errors import DamagedTrace, InputError
 from replay_runner.cli.common import (
     OutputFile,
@@ -17,6 +16,7 @@ from replay_runner.cli.common import (
     print_text,
     say,
 )
+from replay_runner.trace.unbegun import is_unbegun
 from replay_runner.views.text import count, safe
 
 if TYPE_CHECKING:

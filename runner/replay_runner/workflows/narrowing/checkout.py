@@ -1,12 +1,12 @@
 """The workspace that a checkout of some commit would give, put together in memory."""
 
-import os
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path, PurePosixPath
 
 from replay_runner.base.config import Project
 from replay_runner.engine import mounts, redactors, snapshots
-from replay_runner.engine.code import Code, ignored_in_use
+from replay_runner.engine.code import Code, code_of, ignored_in_use
 from replay_runner.sandbox.git.program import GitError
 from replay_runner.sandbox.workspace.tree import is_in_left_out_folder
 from replay_runner.trace.reader import Trace
@@ -110,8 +110,5 @@ class Checkouts:
 
     def code(self, commit: str, recording: Trace) -> Code:
         redactor = redactors.for_replay(recording, self._project.config.redact)
-        read = self._contents(commit)
-        redactor.words = snapshots.words_of(read, self._project.root)
-        redactor.learn_variables(os.environ.items())
-        contents = snapshots.redacted(read, self._project.root, redactor)
-        return Code(list(contents), redactor, commit)
+        root, read = self._project.root, self._contents(commit)
+        return code_of(read, partial(snapshots.redacted, read, root), redactor, root, commit)

@@ -11,6 +11,7 @@ from typing import Any
 from replay_runner.base.config import Project
 from replay_runner.base.errors import InputError, MachineError, ReplayError
 from replay_runner.engine import pool
+from replay_runner.engine.callers_variables import CallersVariables
 from replay_runner.engine.code import WorkingTree
 from replay_runner.engine.console import Console
 from replay_runner.engine.redactors import kind_of_redaction
@@ -93,6 +94,7 @@ class ClusterPool:
         self._store, self._address = store, address
         self._runner, self._tree = Runner(project, store, backend_name), WorkingTree(project, store)
         self._job = RemoteJob(os.urandom(8).hex(), runner_version(), project, backend_name, rules)
+        self._variables: dict[Hashable, CallersVariables] = {}
         self._codes: dict[Hashable, Any] = {}
         self._changed = threading.Event()
         try:
@@ -110,9 +112,10 @@ class ClusterPool:
         runnable = self._runner.runnable(recording, Console())
         if (key := kind_of_redaction(recording)) not in self._codes:
             # As a task, and not scattered, so that it outlives the worker that held it.
-            code = ShippedCode.of(self._tree(recording))
-            self._codes[key] = self._client.submit(_same, code, pure=False)
-        remote_task = RemoteTask.of(task, recording, runnable)
+            code = self._tree(recording)
+            self._codes[key] = self._client.submit(_same, ShippedCode.of(code), pure=False)
+            self._variables[key] = code.variables
+        remote_task = RemoteTask.of(task, recording, runnable, self._variables[key])
         future = self._client.submit(
             _try_remotely, self._job, self._codes[key], remote_task, pure=False
         )

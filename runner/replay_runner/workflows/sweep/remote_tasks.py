@@ -14,6 +14,7 @@ from replay_mocks.exchange import Body
 from replay_runner.base.config import Project
 from replay_runner.base.errors import MachineError
 from replay_runner.engine import redactors, snapshots
+from replay_runner.engine.callers_variables import CallersVariables
 from replay_runner.engine.code import Code
 from replay_runner.engine.console import Console
 from replay_runner.engine.runner import Runner
@@ -74,8 +75,11 @@ class RemoteTask:
     """How the agent is started, where the trace does not say so itself."""
 
     @classmethod
-    def of(cls, task: Task, recording: Trace, runnable: Trace) -> "RemoteTask":
+    def of(
+        cls, task: Task, recording: Trace, runnable: Trace, variables: CallersVariables
+    ) -> "RemoteTask":
         launch = {name: v for name, v in runnable.run if v is not getattr(recording.run, name)}
+        launch["environment"] = variables.over(runnable)  # the caller's other ones stay at home
         # The other machine need not have the key.
         opened = {"seed": seed_of(runnable).value, "secret_salt": salt_of(runnable).value}
         launch |= {name: Body(value) for name, value in opened.items() if value}
