@@ -10,14 +10,21 @@ from bench import common
 from tests.support.project import Project
 from tests.support.server import Handler, Server
 
-_HEAD = """import base64, json, os, random, sys, urllib.request
-URL, N = os.environ["URL"], int(sys.argv[1])
+_HEAD = """import base64, json, os, random, sqlite3, sys, urllib.request
+URL, N, ADDED = os.environ["URL"], int(sys.argv[1]), 0
 def call(path, body=None):
     return urllib.request.urlopen(URL + path, body).read()
 """
 _ROWS = "json.dumps([{'row': n, 'text': f'line {n} of the long table'} for n in range(N)]).encode()"
 _UNPINNED_ID = "b'id=' + open('/proc/sys/kernel/random/uuid', 'rb').read()"
 _UNPINNED_NUMBER = f"{_UNPINNED_ID}[:8]"
+_TABLE = """rows = [(n % 150, n % 150 * 7) for n in range(N)]
+rows[N // 2 : N // 2] = [(-1, 0)] * ADDED
+"""
+_INSERTS = """with sqlite3.connect("out") as database:
+    database.execute("CREATE TABLE t (a, b)")
+    database.executemany("INSERT INTO t VALUES (?, ?)", sorted(rows, reverse=True))
+"""
 CASES = {
     "JSON request, rows": (20_000, f"call('/', {_ROWS})"),
     "gzipped answer, lines": (50_000, "call(f'/packed?{N}')"),
@@ -29,6 +36,17 @@ CASES = {
     "output, lines": (100_000, "print('\\n'.join(f'line {n} of the output' for n in range(N)))"),
     "files written": (300, "for n in range(N): open(f'new{N}-{n}', 'w').write(f'{n}' * 500)"),
     "files in the snapshot": (1_000, ""),
+    "a row added to a JSON request": (5_000, _TABLE + "call('/', json.dumps(rows).encode())"),
+    "a row added to a text file": (
+        5_000,
+        _TABLE + "open('out', 'w').writelines(f'{r[0]} duration_ms: {r[1]}\\n' for r in rows)",
+    ),
+    "a row added to a JSON file": (5_000, _TABLE + "json.dump(rows, open('out', 'w'), indent=1)"),
+    "a row added to JSON lines": (
+        5_000,
+        _TABLE + "open('out', 'w').writelines(json.dumps(r) + '\\n' for r in rows)",
+    ),
+    "a row added to a SQLite table": (5_000, _TABLE + _INSERTS),
 }
 EXCESSES = {
     "stdout": "yes | head -c 300M",
@@ -80,10 +98,11 @@ def _record_and_replay(source: str, size: int) -> list[tuple[float, float]]:
             project.write(f"{number % 50}/{number}.py", f"value = {number}\n" * 200)
         flags = "--backend", "local"
         recording = _measure(project, "record", *flags, "python", "agent.py", size)
-        return [
-            recording,
-            _measure(project, "run", "last", *flags, status=int(_UNPINNED_NUMBER in source)),
-        ]
+        if is_edited := "ADDED" in source:
+            project.edit("agent.py", "argv[1]), 0", "argv[1]), 1")
+        code, diverges = "current" if is_edited else "recorded", _UNPINNED_NUMBER in source
+        status = int(is_edited or diverges)
+        return [recording, _measure(project, "run", "last", *flags, "--code", code, status=status)]
 
 
 def _growth() -> None:

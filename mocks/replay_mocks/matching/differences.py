@@ -2,9 +2,10 @@
 
 import enum
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
+from itertools import takewhile
 from operator import eq
 from typing import Any
 
@@ -16,6 +17,7 @@ class _Absent(enum.Enum):
 
 
 ABSENT = _Absent.ABSENT
+_MOST_ALIGNED = 2000
 _PASSES_A_DESCRIPTOR = ["/proc/self/exe", "--codex-run-as-process-setup"]
 
 
@@ -30,16 +32,35 @@ class Difference:
     """The replayed text with its tolerated values put back, so that only the change shows."""
 
 
+def _opcodes(old: list[str], new: list[str]) -> list[tuple[str, int, int, int, int]]:
+    """Returns difflib's opcodes. It is quadratic, so of long lists it gets only a short middle."""
+    head = tail = 0
+    if max(len(old), len(new)) > _MOST_ALIGNED:
+        head = sum(takewhile(bool, map(eq, old, new)))
+        tail = sum(takewhile(bool, map(eq, reversed(old[head:]), reversed(new[head:]))))
+    old_end, new_end = len(old) - tail, len(new) - tail
+    middle: Sequence[tuple[str, int, int, int, int]] = [
+        ("replace", 0, old_end - head, 0, new_end - head)
+    ]
+    if max(old_end, new_end) - head <= _MOST_ALIGNED:
+        middle = SequenceMatcher(None, old[head:old_end], new[head:new_end]).get_opcodes()
+    return [
+        ("equal", 0, head, 0, head),
+        *((kind, a + head, b + head, c + head, d + head) for kind, a, b, c, d in middle),
+        ("equal", old_end, len(old), new_end, len(new)),
+    ]
+
+
 def _align(recorded: list[Any], replayed: list[Any]) -> Iterator[tuple[int, Any, Any]]:
     """Pairs the items of two lists. A dropped item keeps its recorded index."""
     in_place = sum(map(eq, recorded, replayed))
     codes = [("equal", 0, len(recorded), 0, len(replayed))]
     if len(recorded) != len(replayed) or len(recorded) - in_place > 2:
-        matcher = SequenceMatcher(None, list(map(repr, recorded)), list(map(repr, replayed)))
+        found = _opcodes(list(map(repr, recorded)), list(map(repr, replayed)))
         # Lists of one length are paired in place, unless one item was dropped and another added.
-        shared = sum(block.size for block in matcher.get_matching_blocks())
+        shared = sum(end - start for kind, start, end, *_ in found if kind == "equal")
         if len(recorded) != len(replayed) or shared > in_place + 1:
-            codes = list(matcher.get_opcodes())
+            codes = found
     for _, old_start, old_end, new_start, new_end in codes:
         for offset in range(max(old_end - old_start, new_end - new_start)):
             old, new = old_start + offset, new_start + offset

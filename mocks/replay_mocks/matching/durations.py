@@ -5,6 +5,7 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from functools import lru_cache
 from typing import Self
 
 _UNITS = {
@@ -50,6 +51,11 @@ type Interval = tuple[float, float]
 """How long the same part of the run took in the recording, and in the replay."""
 
 
+@lru_cache(1)  # it is asked for each number of one text
+def _reports_usage(report: str) -> bool:
+    return bool(_USAGE_REPORT.search(report))
+
+
 @dataclass(frozen=True)
 class Label:
     """What the words around a number say that it is."""
@@ -62,8 +68,7 @@ class Label:
         """Reads a duration's label off the words around a number. `report` is the whole text."""
         before = before[-_CONTEXT:]
         has_passed = bool(
-            _PASSED.search(before)
-            or (_DURATION_IN_MS.search(before) and _USAGE_REPORT.search(report))
+            _PASSED.search(before) or (_DURATION_IN_MS.search(before) and _reports_usage(report))
         )
         if _SETTING.search(before) or not (has_passed or _MAY_HAVE_PASSED.search(before)):
             return None

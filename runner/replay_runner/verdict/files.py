@@ -9,10 +9,11 @@ from replay_mocks import placeholders
 from replay_mocks.matching.comparer import Comparison
 from replay_mocks.matching.differences import ABSENT, Difference
 from replay_mocks.matching.doubts import Doubt
-from replay_mocks.matching.fields import Path, path_text, text_or_bytes
+from replay_mocks.matching.fields import Path, path_text
 from replay_runner.trace.events import FileChange
 from replay_runner.trace.reader import Trace
 from replay_runner.verdict import effects, sqlite_files
+from replay_runner.verdict.contents import ContentComparer
 from replay_runner.verdict.ending import MOST_REPORTED, Ending
 from replay_runner.verdict.findings import Findings
 from replay_runner.verdict.own_state import changed_through_shells, first_step_of_program, own_state
@@ -32,6 +33,7 @@ class FileComparer:
     ) -> None:
         self._recorded, self._replayed = recorded, replayed
         self._ending, self._comparer, self._findings = ending, ending.comparer, findings
+        self._contents = ContentComparer(ending)
         self._own_state = own_state(recorded.run, replayed.run)
         self._program_starts = {t: first_step_of_program(t) for t in (recorded, replayed)}
         self._rows: dict[str, tuple[object, object]] = {}
@@ -142,9 +144,8 @@ class FileComparer:
         return None
 
     def _compare_contents(self, old: FileChange, new: FileChange, path: Path) -> list[Comparison]:
-        ending = self._ending
         if old.path in self._rows:
-            return [ending.accept(ending.compare(*self._rows.pop(old.path), path))]
+            return self._contents.compare(*self._rows.pop(old.path), path)
         contents = old.body.read(), new.body.read()
         if contents[0] != contents[1] and self._is_a_new_key(old) and self._is_a_new_key(new):
             was, now = (data.decode() for data in contents)
@@ -153,9 +154,7 @@ class FileComparer:
                     tolerated=[Difference(path, was, now, "a key that each run made for itself")]
                 )
             ]
-        if all(isinstance(text_or_bytes(data), str) for data in contents):
-            return [comparison for _, comparison in ending.by_line(*contents, path)]
-        return [ending.compare(*contents, path)]
+        return self._contents.compare(*contents, path)
 
     def _is_a_new_key(self, change: FileChange) -> bool:
         """Whether a file is a new key, as OpenSSL's generator is not pinned. A used key shows in its use."""

@@ -7,7 +7,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from replay_mocks.matching.fields import Number
+from replay_runner.verdict.json_files import SpelledNumber
 
 LOG_SUFFIX, INDEX_SUFFIX = "-wal", "-shm"
 _MAGIC = b"SQLite format 3\0"
@@ -24,7 +24,8 @@ def _quoted(name: str) -> str:
 
 
 def _value(value: object) -> object:
-    return Number(Decimal(repr(value)), repr(value)) if isinstance(value, int | float) else value
+    is_number = isinstance(value, int | float)
+    return SpelledNumber(Decimal(repr(value)), repr(value)) if is_number else value
 
 
 def _rows(database: sqlite3.Connection, table: str, has_ids: bool) -> dict[str, Any]:
@@ -44,7 +45,7 @@ def _read(database: sqlite3.Connection) -> dict[str, Any] | None:
     database.execute("PRAGMA ignore_check_constraints = ON")
     if database.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
         return None
-    schema = dict(database.execute("SELECT type || ' ' || name, sql FROM sqlite_schema"))
+    schema = dict(database.execute("SELECT type || ' ' || name, sql FROM sqlite_schema ORDER BY 1"))
     schema |= {name: _value(database.execute(f"PRAGMA {name}").fetchone()[0]) for name in _SETTINGS}
     tables = database.execute(
         "SELECT name, wr FROM pragma_table_list "
