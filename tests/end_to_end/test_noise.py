@@ -9,16 +9,18 @@ NOISY = """
     import ssl
     noise = lambda size: ssl.RAND_bytes(size).hex()  # a source that is not pinned
     ticket = "req_" + noise(7)
-    assert call("/echo", {"note": f"ticket {ticket} for order 42"})["note"].split()[1] == ticket
-    call("/close", {"ticket": ticket})
+    assert call(f"/echo?note=ticket+{ticket}+for+order+42")["note"].split()[1] == ticket
+    call(f"/state?ticket={ticket}")
     print(f"done in {int(noise(3), 16) / 1000:.3f}s, 2 calls")
 """
 
 
 def test_calibrate_proposes_rules_that_hide_the_noise_and_nothing_else(project, server):
-    server.routes["/echo"] = lambda request: request.seen.json()
+    server.routes["/echo"] = lambda request: {
+        "note": request.path.partition("=")[2].replace("+", " ")
+    }
     project.record_python(NOISY.replace("assert call", "call"))
-    assert project.replay(status=1)["divergences"][0]["path"] == "note"
+    assert project.replay(status=1)["divergences"][0]["path"] == "url.query.note"
 
     rules = project.cli("calibrate", "run", "--backend", "local").stdout
     assert {
@@ -26,15 +28,19 @@ def test_calibrate_proposes_rules_that_hide_the_noise_and_nothing_else(project, 
         for kind, found in tomllib.loads(rules)["match"].items()
     } == {
         "ignore": ["stdout"],
-        "bind": ["note", "ticket"],
+        "bind": ["url.query.note", "url.query.ticket"],
     }
     project.write("replay.toml", rules)
-    project.edit("agent.py", 'call("/echo"', 'assert call("/echo"')
+    project.edit("agent.py", 'call(f"/echo', 'assert call(f"/echo')
     assert project.replay("--code", "current")["verdict"] == "equivalent"
-    project.edit("agent.py", "order 42", "order 43")
+    project.edit("agent.py", "order+42", "order+43")
     project.edit("agent.py", "2 calls", "3 calls")
-    project.edit("agent.py", '{"ticket": ticket}', '{"ticket": "req_" + noise(7)}')
-    assert [divergence["path"] for divergence in project.diverges()] == ["note", "ticket", "stdout"]
+    project.edit("agent.py", "ticket={ticket}", "ticket=req_{noise(7)}")
+    assert [divergence["path"] for divergence in project.diverges()] == [
+        "url.query.note",
+        "url.query.ticket",
+        "stdout",
+    ]
 
 
 @pytest.mark.quick

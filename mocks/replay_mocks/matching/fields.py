@@ -15,7 +15,7 @@ type Path = tuple[str | int, ...]
 
 NOISE_HEADERS = {
     "client software": ("user-agent", "x-stainless-*", "x-amz-user-agent", "x-goog-api-client",
-                        "sec-ch-ua*"),
+                        "sec-ch-ua*", "x-fern-*"),
     "retry counts": ("amz-sdk-request", "amz-sdk-invocation-id", "x-ms-client-request-id"),
     "trace context": ("traceparent", "tracestate", "baggage", "b3", "x-b3-*", "sentry-trace",
                       "x-amzn-trace-id", "x-cloud-trace-context", "x-datadog-*", "langsmith-trace",

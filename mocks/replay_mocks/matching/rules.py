@@ -5,29 +5,15 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import Annotated, Self
 
-from pydantic import AfterValidator, ConfigDict, model_validator
+from pydantic import AfterValidator, ConfigDict, Field, model_validator
 
 from replay_mocks import hooks
-from replay_mocks.exchange import Model
-from replay_mocks.matching.fields import host_and_path
+from replay_mocks.exchange import Model, Request
+from replay_mocks.matching import telemetry
+from replay_mocks.matching.fields import host_and_path, split_url
 
-TELEMETRY = (
-    ("api.smith.langchain.com", "/runs*"), ("*.api.smith.langchain.com", "/runs*"),
-    ("api.smith.langchain.com", "/info"), ("*.api.smith.langchain.com", "/info"),
-    ("api.openai.com", "/v1/traces/ingest"), ("telemetry.crewai.com", "*"),
-    *(("*.posthog.com", path) for path in ("/batch*", "/capture*", "/e", "/e/", "/i/v*")),
-    ("*.ingest*.sentry.io", "*"),
-    ("*langfuse.com", "/api/public/ingestion"), ("*langfuse.com", "/api/public/otel/*"),
-    ("logfire-*.pydantic.dev", "/v1/*"), ("*.gateway.scarf.sh", "*"), ("otlp.agentops.ai", "*"),
-    ("api.segment.io", "/v1/batch"), ("www.google-analytics.com", "*"),
-    ("http-intake.logs.datadoghq.*", "*"), ("statsig.anthropic.com", "*"),
-)  # fmt: skip
-_TELEMETRY_BY_URL = re.compile(
-    r"https?://[^/]+:4318/v1/(traces|metrics|logs)"
-    # Chromium asks who is signed in whenever it believes that it is online, and no flag stops that.
-    r"|https://accounts\.google\.com/ListAccounts\?gpsia=1&source=ChromiumBrowser.*"
-)
-
+_USUAL_PORTS = {"http": 80, "https": 443}
+_LAST_PORT = 65535
 FIRST_RUN_DOWNLOADS = (
     (
         "openaipublic.blob.core.windows.net",
@@ -67,21 +53,35 @@ class Rule(Model):
     model_config = ConfigDict(extra="forbid")
 
     host: str = ""
+    port: Annotated[int, Field(ge=0, le=_LAST_PORT, strict=True)] = 0
     path: str = ""
     json_path: str = ""
     pattern: Pattern = ""
 
     @model_validator(mode="after")
     def _names_something(self) -> Self:
-        if not (self.host or self.path or self.json_path or self.pattern):
-            raise ValueError("a rule needs at least one of host, path, json_path and pattern")
+        if not (self.host or self.port or self.path or self.json_path or self.pattern):
+            raise ValueError("a rule needs at least one of host, port, path, json_path and pattern")
         return self
 
+    @property
+    def is_for_whole_exchanges(self) -> bool:
+        return not (self.json_path or self.pattern)
+
+    def _covers_place(self, host: str, port: int, path: str) -> bool:
+        patterns = self.host.lower() or "*", self.path or "*"
+        return self.port in (0, port) and _fits(host, path, *patterns)
+
     def covers_url(self, url: str) -> bool:
-        if not (self.host or self.path):
+        if not (self.host or self.port or self.path):
             return True
         host, path = host_and_path(url)
-        return bool(url) and _fits(host, path, self.host.lower() or "*", self.path or "*")
+        return bool(url) and self._covers_place(host, self.port and port_of(url), path)
+
+    def covers_address(self, address: str) -> bool:
+        host, port, path = parts_of_address(address)
+        # A rule for the paths of URLs must not come to cover a socket's path.
+        return self._covers_place(host, port, path if self.host == "unix" else "")
 
     def covers(self, url: str, field: str) -> bool:
         return self.covers_url(url) and (
@@ -104,32 +104,45 @@ class Rules(Model):
             raise ValueError("each [[match.bind]] rule needs a pattern")
         return self
 
-    def reason_to_skip(self, url: str) -> str:
-        """Why exchanges with this URL are outside the verdict, or ""."""
-        if url == f"{hooks.PREFIX}metadata":
+    def reason_to_skip(self, request: Request) -> str:
+        """Why this request is outside the verdict, or ""."""
+        if request.url == f"{hooks.PREFIX}metadata":
             return "run metadata"
-        if _is_telemetry(url):
+        if telemetry.is_telemetry(request):
             return "telemetry"
         for rule in self.ignore:
-            if not rule.json_path and not rule.pattern and rule.covers_url(url):
+            if rule.is_for_whole_exchanges and rule.covers_url(request.url):
                 return f"ignored by the rule {rule}"
         return ""
 
-    def reason_to_skip_host(self, host: str) -> str:
+    def reason_to_skip_connection(self, address: str) -> str:
         """Returns why a connection that never got as far as a path is outside the verdict, or ""."""
-        if host != "api.openai.com" and any(fnmatchcase(host, known) for known, _ in TELEMETRY):
+        if telemetry.is_vendor(parts_of_address(address)[0]):
             return "telemetry"
-        return self.reason_to_skip(f"https://{host}")
+        for rule in self.ignore:
+            if rule.is_for_whole_exchanges and rule.covers_address(address):
+                return f"ignored by the rule {rule}"
+        return ""
 
 
 def _fits(host: str, path: str, host_pattern: str, path_pattern: str) -> bool:
     return fnmatchcase(host, host_pattern) and fnmatchcase(path, path_pattern)
 
 
-@lru_cache(256)
-def _is_telemetry(url: str) -> bool:
-    host, path = host_and_path(url)
-    return bool(_TELEMETRY_BY_URL.fullmatch(url)) or any(_fits(host, path, *t) for t in TELEMETRY)
+def port_of(url: str) -> int:
+    """Returns a URL's port, given or usual, or else 0."""
+    scheme, _, authority = split_url(url)[0].partition("://")
+    return parts_of_address(authority)[1] or _USUAL_PORTS.get(scheme, 0)
+
+
+def parts_of_address(address: str) -> tuple[str, int, str]:
+    """Returns a connection's host, port and path. Only a Unix socket has a path, and no port."""
+    if address.startswith("unix:"):
+        return "unix", 0, address.removeprefix("unix:")
+    host, _, port = address.rpartition(":")
+    if not (host and re.fullmatch(r"[0-9]{1,5}", port)) or int(port) > _LAST_PORT:
+        return address.strip("[]"), 0, ""
+    return host.strip("[]"), int(port), ""
 
 
 @lru_cache(256)

@@ -117,7 +117,7 @@ class Calls:
             effect = max((call.effect for call in found), key=lambda effect: effect.may_write)
             effect = effect._replace(is_idempotent=False)
             return Call("other", _label(exchange), effect, partial(_by_its_bytes, exchange))
-        if self._recording.run.rules.reason_to_skip(exchange.request.url):
+        if self._recording.run.rules.reason_to_skip(exchange.request):
             return replace(found[0], kind="other", is_ignored=True)
         return found[0]
 

@@ -69,8 +69,8 @@ def accept(replay_id: str, trace_id: str | None, as_json: bool) -> None:
 def calibrate(trace_id: str, times: int, backend: str | None, as_json: bool) -> None:
     """Replay unchanged code several times, and propose rules for what varies.
 
-    Prints them as TOML, to review and add to replay.toml. Exits 1 if something diverges that no
-    rule should hide.
+    Prints them as TOML, to review and add to replay.toml. None covers a steady value, or a
+    request that may write. Exits 1 if something diverges that no rule should hide.
     """
     from replay_runner.base.config import Project
     from replay_runner.engine.console import Console
@@ -100,9 +100,10 @@ def calibrate(trace_id: str, times: int, backend: str | None, as_json: bool) -> 
         say(f"all {times} replays reproduced {recording.id}; no rules are needed")
     for divergence in proposal.unexplained:
         where = one_line(divergence.path or divergence.subject)
-        say(f"no rule proposed for step {divergence.step}, {divergence.cause}: {where}")
+        why = f" ({one_line(divergence.detail, 300)})" if divergence.detail else ""
+        say(f"no rule proposed for step {divergence.step}, {divergence.cause}: {where}{why}")
     if proposal.unexplained:
-        say("these did not vary between the replays, or are more than a value. Look at them with "
+        say("these are steady, are part of a write, or are more than a value. Look at them with "
             f"`replay diff {recording.id} {replays[0].id}`")  # fmt: skip
     sys.exit(1 if proposal.unexplained else 0)
 

@@ -29,7 +29,7 @@ def _obstacle(replayed: Trace, report: Report) -> str:
             and not event.answered_by
             and (
                 event.error == EXHAUSTED
-                or not (event.answered_from or replayed.run.rules.reason_to_skip(event.request.url))
+                or not (event.answered_from or replayed.run.rules.reason_to_skip(event.request))
             )
         ):
             what = f"{event.request.method} {event.request.url}"

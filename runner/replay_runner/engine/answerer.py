@@ -25,6 +25,7 @@ from replay_mocks.exchange import (
     header,
     without_headers,
 )
+from replay_mocks.matching.telemetry import is_grpc_export
 from replay_runner.base import limits
 from replay_runner.engine.bodies import Pieces, decompressed, encoding_of, has_ended
 from replay_runner.engine.log import RunLog
@@ -85,8 +86,9 @@ class PendingExchange:
 
     @property
     def is_grpc(self) -> bool:
+        """Whether it is gRPC that a trace cannot hold. An export of telemetry needs no trailers kept."""
         kind = header(self.head.headers, "content-type").partition("+")[0]
-        return kind == "application/grpc"
+        return kind == "application/grpc" and not is_grpc_export(self.head.target)
 
 
 def _host_in(head: m.RequestHead) -> tuple[str, int]:

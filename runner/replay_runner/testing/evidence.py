@@ -56,7 +56,7 @@ class Evidence:
     def _due(self) -> list[Http]:
         """The recorded exchanges that an unchanged agent would ask for again."""
         rules, spare = self.replayed.run.rules, self._before.ownership.spare
-        counted = (e for e in self._before.exchanges if not rules.reason_to_skip(e.request.url))
+        counted = (e for e in self._before.exchanges if not rules.reason_to_skip(e.request))
         return [exchange for exchange in counted if exchange.step not in spare]
 
     @cached_property

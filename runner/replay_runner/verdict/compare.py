@@ -11,7 +11,7 @@ from replay_runner.calls.ownership import Ownership
 from replay_runner.trace.events import ANOTHER_PROCESS, Command, Connection, FileChange, Http
 from replay_runner.trace.outcome import outcome
 from replay_runner.trace.reader import Trace
-from replay_runner.verdict import base_urls, leftovers, secret_notes, tools
+from replay_runner.verdict import base_urls, coverage, leftovers, secret_notes, tools
 from replay_runner.verdict.commands import CommandComparer
 from replay_runner.verdict.connections import compare_connections
 from replay_runner.verdict.contrasts import allowed_doubts, contrasts
@@ -186,6 +186,9 @@ def compare(recorded: Trace, replayed: Trace) -> Report:
             *secret_notes.about_the_key(replayed, divergences),
         ),
         not_compared=(*findings.not_compared, *_blind_spots(recorded, replayed)),
+        unmatched_rules=tuple(
+            coverage.unmatched(replayed.run.rules, (recorded, replayed), findings.tolerated)
+        ),
         exchanges=len(recorded.of_type(Http)),
         outcome=outcome(replayed.exit),
         stderr_end=end_of_stderr(replayed) if any(d.path == "exit" for d in divergences) else "",

@@ -9,6 +9,7 @@ from replay_mocks.matching.rules import Rules
 from replay_runner.calls.ownership import Ownership
 from replay_runner.trace.events import Connection
 from replay_runner.verdict import effects
+from replay_runner.verdict.advice import Advice
 from replay_runner.verdict.findings import Findings
 from replay_runner.verdict.report import Divergence, Effect, Place, Tolerated
 
@@ -31,7 +32,7 @@ def _by_address(side: Ownership) -> dict[str, list[Connection]]:
     return grouped
 
 
-def _blocked(new: Connection, was_opaque: bool) -> tuple[str, str]:
+def _blocked(new: Connection, was_opaque: bool, advice: Advice) -> tuple[str, str]:
     if not was_opaque:
         return "connection not in the recording", new.detail
     if new.protocol == "websocket":
@@ -41,19 +42,19 @@ def _blocked(new: Connection, was_opaque: bool) -> tuple[str, str]:
             f"the traffic of `{new.program}` to {new.address} was not recorded, because {new.detail}. "
             "docs/network.md has the remedies"
         )
+    rule = advice.for_connection(new.address)
+    otherwise = rule and f". If the agent can do without, and writes nothing there, {rule}"
     if new.address.startswith("unix:"):
         return "traffic that cannot be replayed", (
-            f"the traffic to {new.address} is not HTTP, so it was not recorded. If the agent can do "
-            'without it, add [[match.ignore]] with host = "unix" to replay.toml'
+            f"the traffic to {new.address} is not HTTP, so it was not recorded{otherwise}"
         )
     what = "gRPC" if new.protocol == "grpc" else "not HTTP"
     remedy = (
         "use the client's REST transport" if what == "gRPC" else "declare a tool container for it"
     )
-    host = new.address.rpartition(":")[0]
     return "traffic that cannot be replayed", (
         f"the traffic to {new.address} is {what}, so it was not recorded. To replay this agent, "
-        f'{remedy}; if it can do without, add [[match.ignore]] with host = "{host}" to replay.toml'
+        f"{remedy}{otherwise}"
     )
 
 
@@ -62,6 +63,7 @@ def compare_connections(
 ) -> None:
     olds, news = _by_address(recorded), _by_address(replayed)
     last_step = max((event.step for event in recorded.trace.events), default=1)
+    advice = Advice(recorded.trace, replayed.trace)
     in_containers = {fact.value for fact in replayed.trace.facts("container")}
     for address in olds | news:
         was_opaque = any(old.outcome == "opaque" for old in olds.get(address, ()))
@@ -69,7 +71,7 @@ def compare_connections(
             findings.not_compared.append(f"the traffic to {address}, which is not plain HTTP")
         if address in in_containers:  # how many connections a pool opens is a matter of timing
             olds[address], news[address] = olds[address][:1], news[address][:1]
-        ignored = rules.reason_to_skip_host(address.rpartition(":")[0] or address)
+        ignored = rules.reason_to_skip_connection(address)
         for old, new in zip_longest(olds.get(address, ()), news.get(address, ())):
             step = old.step if old else min(new.step, last_step)
             place = Place(step=step, replay_step=new.step if new else None, subject=address)
@@ -87,7 +89,7 @@ def compare_connections(
             if ignored:
                 findings.tolerated.append(Tolerated(**found, reason=ignored))
             elif new and new.outcome == "blocked":
-                cause, detail = _blocked(new, was_opaque)
+                cause, detail = _blocked(new, was_opaque, advice)
                 findings.divergences.append(
                     Divergence(**found, kind="blocked", cause=cause, detail=detail)
                 )

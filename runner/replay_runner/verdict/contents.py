@@ -3,6 +3,7 @@
 Invariant: the work is linear in the size of the two, once unpacked.
 """
 
+import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import zip_longest
@@ -163,6 +164,34 @@ class ContentComparer:
                     yield Comparison([Difference(path, *pieces, _OTHER_LAYOUT)])
                 return
         yield from (comparison for _, comparison in self._texts.lines(old, new, path, whole))
+
+
+def parts(data: bytes, path: Path) -> Iterator[tuple[Path, Any]]:
+    """Yields each text and each JSON or database value in a file, under the path that a report gives it."""
+    unpacker = archives.Unpacker(limits.UNPACKED_BYTES)
+
+    def within(value: Any, path: Path, depth: int) -> Iterator[tuple[Path, Any]]:
+        if isinstance(value, Described):
+            yield path, value.attributes
+            yield from within(value.content, path, depth)
+        elif isinstance(value, dict):
+            for name, member in value.items():
+                yield from within(member, (*path, name), depth)
+        elif not isinstance(value, bytes):
+            yield path, value
+        elif depth < _DEEPEST_ARCHIVE and (inner := read(value)):
+            yield from within(inner, path, depth + 1)
+        else:
+            yield path, text_or_bytes(value)
+            yield path, json_files.document(value) or json_files.lines(value) or ""
+
+    def read(data: bytes) -> object:
+        with contextlib.suppress(archives.TooLarge):
+            is_database = sqlite_files.is_database(data)
+            return sqlite_files.contents(data) if is_database else unpacker.unpack(data)
+        return None
+
+    return within(data, path, 0)
 
 
 def _is_one_record(old: dict[str, Any], new: dict[str, Any]) -> bool:

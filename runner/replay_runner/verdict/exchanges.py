@@ -14,6 +14,7 @@ from replay_runner.calls import repeats
 from replay_runner.calls.ownership import Ownership
 from replay_runner.trace.events import EXHAUSTED, Http
 from replay_runner.verdict import base_urls, conversation, effects, timers
+from replay_runner.verdict.advice import Advice
 from replay_runner.verdict.causes import Causes
 from replay_runner.verdict.findings import Findings, place_of, subject
 from replay_runner.verdict.order import OrderComparer
@@ -24,7 +25,7 @@ from replay_runner.verdict.source_mask import SourceMask, said_in
 _CLEARLY_LONGER = 0.25
 _UNSEEN_TRAFFIC = (
     "the source did not see all requests, so it may have missed this one. Hook the tool that makes "
-    "it, declare a tool container, or add a [[match.ignore]] rule for its host"
+    "it, or declare a tool container"
 )
 
 
@@ -38,6 +39,7 @@ class ExchangeComparer:
         self.source_mask = SourceMask(recorded, replayed)
         self._spare, self._replayed_spare = old.spare, new.spare
         self._ledger = effects.Ledger(recorded, replayed)
+        self._advice = Advice(recorded, replayed)
         self._whole: dict[tuple[bool, int], Http] = {}
         olds = self._counted(old.exchanges, in_replay=False)
         news = self._counted(new.exchanges, in_replay=True)
@@ -58,7 +60,7 @@ class ExchangeComparer:
     def _counted(self, exchanges: list[Http], *, in_replay: bool) -> list[Http]:
         counted = []
         for exchange in exchanges:
-            if reason := self._comparer.rules.reason_to_skip(exchange.request.url):
+            if reason := self._comparer.rules.reason_to_skip(exchange.request):
                 if not is_http(exchange):
                     continue  # run metadata: no difference to list
                 side = {"replayed" if in_replay else "recorded": subject(exchange)}
@@ -224,7 +226,8 @@ class ExchangeComparer:
         ):
             detail = remedy
         elif "traffic" in self.source_mask.lacks and replayed.request.url != conversation.URL:
-            detail = _UNSEEN_TRAFFIC
+            rule = self._advice.for_request(replayed)
+            detail = _UNSEEN_TRAFFIC + (rule and f", or {rule}")
         elif nearest:
             first = next(leaves(request_fields(nearest), request_fields(replayed)), None)
             detail = f"it differs from the nearest at {path_text(first.path)}" if first else ""

@@ -65,7 +65,7 @@ def _body(exchange: Exchange) -> Any:
     return fields or body_fields(re.sub(rb"(?m)^:.*|^\r?\n", b"", data).strip())
 
 
-def _fields(exchange: Exchange) -> dict[str, Any]:
+def fields_of(exchange: Exchange) -> dict[str, Any]:
     if not (response := exchange.response):
         return {"ending": exchange.ending}
     headers = header_fields(without_headers(response.headers, "server"))
@@ -77,7 +77,7 @@ def compare(comparer: Comparer, recorded: Exchange, replayed: Exchange) -> Compa
     """Compares two replies. Where the caller hung up, only as far as the caller had read."""
     if was_abandoned(recorded):
         replayed = replayed.model_copy(update={"ending": recorded.ending})
-    old, new = _fields(recorded), _fields(replayed)
+    old, new = fields_of(recorded), fields_of(replayed)
     if was_abandoned(recorded):
         new = {name: value for name, value in new.items() if name in old}
         if "body" in new and isinstance(new["body"], list | bytes | str):

@@ -75,6 +75,8 @@ class Report(Model):
     not_compared: tuple[str, ...] = ()
     secret_notes: tuple[str, ...] = ()
     """What the replay lacked of the recording's secrets, where that matters."""
+    unmatched_rules: tuple[str, ...] = ()
+    """The `[match]` rules that fit nothing in either run."""
     exchanges: int = 0
     outcome: str = ""
     """How the replayed agent ended."""

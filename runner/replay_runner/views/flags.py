@@ -192,7 +192,7 @@ class Watcher:
         ):
             return  # most requests are such, and the checks below are slow
         is_plumbing = HOOKS_HOST in request.url or has_mcp_headers(exchange)
-        if is_plumbing or self._rules.reason_to_skip(request.url):
+        if is_plumbing or self._rules.reason_to_skip(request):
             return
         subject = f"{request.method} {request.url}"
         if response and response.status >= 400:

@@ -109,6 +109,8 @@ def render(report: Report) -> str:
         "Different in the two runs", list(map(_contrast, report.contrasts)), 2 * _SHOWN
     )
     lines += _section("Secrets", [(one_line(note, 500),) for note in report.secret_notes], _SHOWN)
+    unmatched = [(one_line(rule, 300),) for rule in report.unmatched_rules]
+    lines += _section("Rules that fit nothing in this run", unmatched, _SHOWN)
     if report.next_command:
         lines += ["", f"Next: {one_line(report.next_command, 300)}"]
     return "\n".join(lines)

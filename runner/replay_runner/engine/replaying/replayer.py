@@ -9,6 +9,7 @@ from itertools import pairwise
 
 from replay_mocks import answers, hooks
 from replay_mocks.exchange import Ending, Exchange, Request, Response
+from replay_mocks.matching import telemetry
 from replay_mocks.matching.comparer import Comparer
 from replay_mocks.matching.matcher import Match, Matcher
 from replay_mocks.matching.rules import download_remedy
@@ -77,9 +78,9 @@ class Replayer(Answerer):
         self._source_mask, self._base_urls = SourceMask(recording), BaseUrls(recording, log)
         ownership, is_skipped = Ownership(recording), comparer.rules.reason_to_skip
         self.redacted_bodies = {exchange.request.body.digest for exchange in ownership.exchanges}
-        self._uncounted = [e for e in ownership.exchanges if is_skipped(e.request.url)]
+        self._uncounted = [e for e in ownership.exchanges if is_skipped(e.request)]
         counted = [
-            self._source_mask.of(e) for e in ownership.exchanges if not is_skipped(e.request.url)
+            self._source_mask.of(e) for e in ownership.exchanges if not is_skipped(e.request)
         ]
         self._repeated = Repeated(() if recording.run.source else counted)
         counted = [e for e in counted if not self._repeated.answer_to_beat(e.request)]
@@ -299,7 +300,7 @@ class Replayer(Answerer):
             del self.pending_exchanges[pending.key]  # it is no step
             version = hooks.version_of(self._recording.of_type(Http))
             self.reply(pending, answers.made_up(200, {"version": version}))
-        elif self._comparer.rules.reason_to_skip(request.url):
+        elif self._comparer.rules.reason_to_skip(request):
             self._response_writer.at_once(pending, self._uncounted_answer(request))
         elif beat := self._repeated.answer_to_beat(request):
             pending.answered_by = "repeat"
@@ -365,6 +366,8 @@ class Replayer(Answerer):
 
     def _uncounted_answer(self, request: Request) -> Response:
         """Answers a request outside the verdict: the recorded answers in order, then the last again."""
+        if telemetry.is_exported_by_grpc(request):
+            return telemetry.GRPC_ANSWER
         alike = [e for e in self._uncounted if e.response and _route(e.request) == _route(request)]
         if len(alike) > 1:
             self._uncounted.remove(alike[0])

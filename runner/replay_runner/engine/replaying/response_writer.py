@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from replay_mocks import answers
 from replay_mocks.exchange import Exchange, Headers, Response
 from replay_mocks.matching.comparer import Comparer
+from replay_mocks.matching.telemetry import trailers_for
 from replay_runner.engine.answerer import Answerer, PendingExchange
 from replay_runner.engine.replaying.base_urls import BaseUrls
 from replay_runner.engine.replaying.clock import ReplayClock
@@ -56,4 +57,4 @@ class ResponseWriter:
         self.head(pending, response.model_copy(update={"headers": answer.headers}))
         if request.method != "HEAD":
             self.chunks(pending, answer.wire, [data for data, _ in answer.pieces])
-        self.end(pending)
+        self.end(pending, trailers_for(request))

@@ -49,7 +49,7 @@ def name_of_the_next(minimized: Trace, original: Trace) -> str:
     rules, requests = original.run.rules, {exchange.step for exchange in actions.requests}
     for exchange in actions.exchanges:
         is_own = exchange.step not in actions.ownership.spare
-        if exchange.step > last and is_own and not rules.reason_to_skip(exchange.request.url):
+        if exchange.step > last and is_own and not rules.reason_to_skip(exchange.request):
             name = actions.tool_at(exchange.step)
             if not name and exchange.step in requests:
                 name = _for_any_run(short_name(exchange), original)

@@ -14,6 +14,7 @@ from itertools import filterfalse
 
 from replay_mocks import answers
 from replay_mocks.exchange import Body, Exchange, Request, Response
+from replay_mocks.matching import telemetry
 from replay_mocks.matching.comparer import Comparer
 from replay_mocks.matching.fields import path_text, request_fields
 from replay_mocks.matching.provenance import RunFacts
@@ -111,12 +112,14 @@ class Recording:
         return min(reasons, key=lambda reason: reason[0])[1] if reasons else ""
 
     def answer_uncounted(self, request: Request) -> Exchange:
+        if telemetry.is_exported_by_grpc(request):
+            return Exchange(request=request, response=telemetry.GRPC_ANSWER)
         alike = (e for e in self._exchanges if _route(e.request) == _route(request))
         return next(alike, Exchange(request=request, response=answers.made_up(200, {})))
 
     def unsent_writes(self) -> Iterator[tuple[str, tuple[int, ...]]]:
         for n, recorded in enumerate(self.session.requests):
-            is_counted = not self.rules.reason_to_skip(recorded.url)
+            is_counted = not self.rules.reason_to_skip(self._exchanges[n].request)
             if (
                 n not in self._used
                 and is_counted
@@ -155,7 +158,7 @@ class OutboundAnswerer(Answerer):
         self.log.now = lambda: time.monotonic() - started
 
     def _on_connection(self, connection: Connection) -> None:
-        if not self.recording.rules.reason_to_skip_host(connection.address.rpartition(":")[0]):
+        if not self.recording.rules.reason_to_skip_connection(connection.address):
             why = connection.detail or "only HTTP can be answered from a contract"
             self.effects.unrecorded[f"{connection.protocol} {connection.address}"] = why
 
@@ -198,7 +201,7 @@ class OutboundAnswerer(Answerer):
 
     def _find_answer(self, pending: PendingExchange) -> Exchange:
         request = self.request_of(pending)
-        if self.recording.rules.reason_to_skip(request.url):
+        if self.recording.rules.reason_to_skip(request):
             return self.recording.answer_uncounted(request)
         asked = Exchange(request=request, address=pending.address, at=pending.at)
         found = self.recording.answer(asked, self.call)
@@ -221,5 +224,6 @@ class OutboundAnswerer(Answerer):
             send(m.ResponseHead(*pending.key, response.status, headers=answer.headers))
             if request.method != "HEAD" and any(answer.wire):
                 send(m.ResponseData(*pending.key, b"".join(answer.wire)))
-        send((m.Drop if recorded.ending == "dropped" else m.ResponseEnd)(*pending.key))
+        end = m.ResponseEnd(*pending.key, telemetry.trailers_for(request))
+        send(m.Drop(*pending.key) if recorded.ending == "dropped" else end)
         self.finish_exchange(pending, recorded.ending)
