@@ -26,6 +26,7 @@ def passes(project, *server):
     assert (report["verdict"], report["findings"]) == ("passed", [])
     assert all(tool["checked_calls"] == tool["recorded_calls"] for tool in report["tools"])
     assert all(tool["invalid_calls"] for tool in report["tools"])
+    return report
 
 
 def test_mcp_server_time(project):
@@ -66,7 +67,8 @@ def test_mcp_server_git(project):
     assert record(project, "handshake", calls, server, python=python) == ["worked"] * 7
     assert project.replay()["divergences"] == []
     history = git("log", "--all", "--reflog", "--format=%H %D")
-    passes(project, server)
+    unchecked = passes(project, server)["not_checked"]
+    assert "the values that `git_status` returns: they depend on `.git`" in unchecked
     assert git("log", "--all", "--reflog", "--format=%H %D") == history
 
 

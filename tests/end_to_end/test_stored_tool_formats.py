@@ -73,6 +73,7 @@ def test_a_contract_of_format_1(project, faults, broken):
     )  # fmt: skip
     findings = json.loads(done.stdout)["findings"]
     assert {found["tool"] for found in findings if found["rating"] == "breaking"} == broken
+    assert "make the contract again" in json.loads(done.stdout)["not_checked"][0]
 
 
 @needs_system_python

@@ -58,6 +58,10 @@ def make(trace_ids: tuple[str, ...], output: Path, server: str | None) -> None:
     "--timeout", metavar="SECONDS", type=click.IntRange(1, 86400), default=30, show_default=True,
     help="How long a call may take before it counts as a hang.",
 )  # fmt: skip
+@click.option(
+    "--shape-only", is_flag=True,
+    help="Compare only the fields and types of results, and not their values or the written files.",
+)  # fmt: skip
 @click.option("--junit", type=_FILE, help="Also write the report as JUnit XML.")
 @backend_option
 @json_option
@@ -67,6 +71,7 @@ def check(
     url: str | None,
     tools: tuple[str, ...],
     timeout: int,
+    shape_only: bool,
     junit: Path | None,
     backend: str | None,
     as_json: bool,
@@ -93,7 +98,7 @@ def check(
         else:
             sandboxed = SandboxCheck(project, store_path(project.root), command, backend)
             say(f"checking {loaded.server} on the {sandboxed.backend_name} backend")
-            report = sandboxed.run(loaded, timeout)
+            report = sandboxed.run(loaded, timeout, shape_only=shape_only)
     except (ReplayError, OSError) as error:
         _publish(Report(verdict="error", error=str(error)), junit, as_json)
         raise

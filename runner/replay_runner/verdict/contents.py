@@ -24,13 +24,15 @@ _TOO_LARGE = "it unpacks to more than the limit, so it was compared as bytes"
 _DEEPEST_ARCHIVE = 4
 _CONTAINERS = dict, list, bytes, Described
 
+type _Filter = Callable[[Difference], bool]
 
-def _bounded(comparisons: Iterator[Comparison]) -> list[Comparison]:
+
+def _bounded(comparisons: Iterator[Comparison], counts: _Filter = bool) -> list[Comparison]:
     kept, reported = [], 0
     for comparison in comparisons:
         if comparison.real or comparison.tolerated:
             kept.append(comparison)
-        if (reported := reported + len(comparison.real)) >= MOST_REPORTED:
+        if (reported := reported + sum(map(counts, comparison.real))) >= MOST_REPORTED:
             break
     return kept
 
@@ -48,11 +50,11 @@ class ContentComparer:
         self._unpackers: list[archives.Unpacker] = []
         self._depth = 0
 
-    def compare(self, old: Any, new: Any, path: Path) -> list[Comparison]:
-        """Compares two files' bytes, or two trees of values, up to a number of real differences."""
+    def compare(self, old: Any, new: Any, path: Path, counts: _Filter = bool) -> list[Comparison]:
+        """Compares two files' bytes, or two trees of values, until enough real differences count."""
         allowance = min(limits.UNPACKED_BYTES, self._left_to_unpack)
         self._unpackers = [archives.Unpacker(allowance), archives.Unpacker(allowance)]
-        found = _bounded(self._values(old, new, path))
+        found = _bounded(self._values(old, new, path), counts)
         self._left_to_unpack -= allowance - max(0, min(each.left for each in self._unpackers))
         return found
 

@@ -15,6 +15,11 @@ def safe(text: str) -> str:
     return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
+def for_xml(text: str) -> str:
+    """Escapes U+FFFE, U+FFFF and control characters, which XML 1.0 has no way to write."""
+    return re.sub("[\ufffe\uffff]", lambda found: ascii(found[0])[1:-1], safe(text))
+
+
 def one_line(text: str, width: int = 100) -> str:
     line = safe(text[: width + 1]).replace("\n", "\\n").replace("\t", "\\t")
     return line if len(line) <= width else line[: width - 1] + "…"

@@ -8,9 +8,11 @@ from collections.abc import Container, Iterable
 
 from replay_mocks.exchange import Body
 from replay_runner.engine.log import RunLog
+from replay_runner.engine.recording.server_writes import ServerWrites, is_elsewhere
 from replay_runner.sandbox.sandbox import Sandbox
 from replay_runner.sandbox.workspace.tree import is_bookkeeping
 from replay_runner.trace.events import FileChange
+from replay_runner.trace.redaction.credential_files import cannot_be_redacted
 
 _ABSOLUTE_PATH = re.compile(rb"/[\w./@%+=-]*\w")
 _MOST_MENTIONED = 64
@@ -27,8 +29,10 @@ class ToolFiles:
         """A file that a server keeps open changes with no further sign."""
         self._outside: dict[int, dict[str, tuple[int, str]]] = defaultdict(dict)
         self._states: dict[str, object] = {}
+        self.elsewhere = ServerWrites(workspace, lambda path: log.fact("unwatched", path))
 
     def touch(self, owner: int, path: str, process: int, program: str) -> None:
+        self.elsewhere.touch(owner, path, process, program)
         if path.startswith("/"):
             self._outside[owner][path] = process, program
         elif not is_bookkeeping(path):
@@ -39,6 +43,7 @@ class ToolFiles:
         for watched in self._watched.values():
             watched.pop(path, None)
         self._states.pop(path, None)
+        self.elsewhere.forget(path)
         self._log.touch(path, process, program)
 
     def give_to_agent(self, owners: Iterable[int]) -> None:
@@ -74,8 +79,11 @@ class ToolFiles:
             if (
                 kind == "unreadable"
                 or self._states.get(path) == state
-                or (is_outside and kind != "file")
+                or (is_outside and kind != "file" and path not in self._states)
             ):
+                continue
+            if is_elsewhere(path) and cannot_be_redacted(path, data):
+                self._log.fact("unwatched", path)
                 continue
             self._states[path] = state
             self._log.redactor.scan_file(path, data, is_written=True)

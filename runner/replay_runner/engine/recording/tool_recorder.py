@@ -140,6 +140,7 @@ class ToolRecorder(Recorder):
             if pending and isinstance(message, m.ResponseData) and pending.origin.position:
                 await self.sandbox.catch_up()
                 due = self._files.due(number, message.data)
+                due |= self._files.elsewhere.due(number, pending.head.target)
                 await self._files.capture(
                     self.sandbox, due, self.children.names[number], pending.step
                 )

@@ -20,13 +20,21 @@ from replay_runner.sandbox.workspace.tree import Tree
 from replay_runner.trace.redaction.project_words import ProjectWords
 from replay_runner.trace.redaction.redactor import Redactor
 from replay_runner.trace.redaction.stand_ins import StandIns
+from replay_runner.trace.snapshot import Content
 from replay_runner.workflows.contracts import files, git_copy
-from replay_runner.workflows.contracts.format import PLACEHOLDER, Contract, File, Session
+from replay_runner.workflows.contracts.format import (
+    PLACEHOLDER,
+    Contract,
+    File,
+    Session,
+    is_contract,
+)
 from replay_runner.workflows.contracts.outbound import Recording
 from replay_runner.workflows.contracts.report import Report, Tally
 from replay_runner.workflows.contracts.running import RunningServer
 from replay_runner.workflows.contracts.sandboxed import SandboxedServer
 from replay_runner.workflows.contracts.trial import Trial
+from replay_runner.workflows.contracts.values import Values
 
 _SCRIPTS = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh")
 
@@ -68,6 +76,7 @@ def check_running(
     tally.not_checked(
         "the server's own requests and files, so whether a read-only or declined call writes"
     )
+    tally.not_checked("the values in results: a running server's data is not the recorded data")
     for index in sorted({0, *(place.session for place in allowed)}):
         asyncio.run(Trial(contract, index, server, tally, timeout).run(allowed))
     return tally.report("", _redactor(project, [url], ProjectWords()).text)
@@ -105,8 +114,19 @@ class SandboxCheck:
     def _backend(self) -> Backend:
         return backends.choose(self.backend_name, needs_image=bool(self._settings.image))
 
-    def run(self, contract: Contract, timeout: float) -> Report:
+    def run(self, contract: Contract, timeout: float, *, shape_only: bool = False) -> Report:
         tally = _tally(contract)
+        if shape_only:
+            tally.not_checked("the values in results and files: --shape-only was given")
+        elif contract.format == 1:
+            tally.not_checked(
+                "the values in results and files: make the contract again to hold them"
+            )
+        elif any(session.calls[-1].files_after is None for session in contract.sessions):
+            tally.not_checked("the server's files: it ran outside the recording")
+        elif any(session.files_elsewhere is None for session in contract.sessions):
+            tally.not_checked("files outside the project and in caches: the recording lacks them")
+        self._shape_only = shape_only or contract.format == 1
         for index in range(len(contract.sessions)):
             with SandboxSession(forwarding=False) as sandbox_session:
                 sandbox_session.complete(
@@ -130,22 +150,32 @@ class SandboxCheck:
             tally.not_checked(f"the current content of {paths}: the recorded state was put back")
         shapes = {placeholder.encode(): shape for placeholder, shape in session.shapes.items()}
         stand_ins = StandIns(self._redactor.vault, shapes)
-        layout = self._prepare(sandbox_session, session, stand_ins)
+        # The recording's folder had no contract in it, and a tool may list that folder.
+        current = (content for content in self._contents if not is_contract(content[1]))
+        contents = list(files.as_recorded(current, session.files_before))
+        layout = self._prepare(sandbox_session, session, contents, stand_ins)
         variables = {k: stand_ins.text(v) for k, v in (self._variables | session.variables).items()}
         spec = RunSpec(
             stand_ins.texts(self._command), environment.in_sandbox(variables),
             str(root), os.getcwd(), clock_start=session.started,
         )  # fmt: skip
-        recording = Recording(
-            session, self._project.config.match, lambda: (data for _, data in self._contents)
-        )
+        later = set(session.written_later)
+        given = [data for item, data in contents if item.path not in later]
+        given += (file.content.read() for file in session.files_elsewhere or ())
+        recording = Recording(session, self._project.config.match, lambda: given)
         server = SandboxedServer(
             sandbox_session, spec, self._settings.timeout, recording, self._redactor
         )
         server.answerer.stand_ins = stand_ins
-        trial = Trial(contract, index, server, tally, timeout)
+        places = {session.home: layout.home} if len(session.home) > 1 else {}
+        values = Values(recording.comparer, self._redactor, places | {session.workspace: str(root)})
+        trial = Trial(contract, index, server, tally, timeout, values, shape_only=self._shape_only)
         trial.substitutions[session.workspace] = str(root)
         async with sandbox_session.open(self._backend(), layout, server.answerer):
+            elsewhere = session.files_elsewhere or ()
+            await server.put(
+                [f.model_copy(update={"path": values.path_of(f.path)}) for f in elsewhere]
+            )
             await trial.run({place for place, _ in contract.calls()})
 
     def _sparing_the_server(self, session: Session) -> Session:
@@ -163,11 +193,14 @@ class SandboxCheck:
         return session.model_copy(update={"calls": calls, **spared(session.files_before)})
 
     def _prepare(
-        self, sandbox_session: SandboxSession, session: Session, stand_ins: StandIns
+        self,
+        sandbox_session: SandboxSession,
+        session: Session,
+        contents: Sequence[Content],
+        stand_ins: StandIns,
     ) -> Layout:
         root, tree, shown = self._project.root, Tree(sandbox_session.private_workspace), self._shown
         tree.root.mkdir()
-        contents = files.as_recorded(self._contents, session.files_before)
         restore.restore([(item, stand_ins.file(data)) for item, data in contents], tree)
         git_copy.copy(root, tree.root, session)
         for mount in shown:

@@ -11,7 +11,7 @@ from replay_mocks.codecs.jsonrpc import Message
 from replay_mocks.mcp import protocol
 from replay_runner.base.loose_json import mapping
 from replay_runner.workflows.contracts import results
-from replay_runner.workflows.contracts.format import File, Json
+from replay_runner.workflows.contracts.format import AnyFile, Json
 from replay_runner.workflows.contracts.results import as_list
 
 _IDENTITY = {"name": "replay-contract", "version": "1"}
@@ -34,6 +34,11 @@ class Effects:
     """What a server was seen to do, besides replying."""
 
     writes: list[str] = field(default_factory=list)
+    files: list[str] = field(default_factory=list)
+    """The paths that changed, which are not among `writes`."""
+    began: float = 0
+    ended: float = 0
+    """On the clock of the server's process."""
     as_recorded: set[str] = field(default_factory=set)
     """The requests that got a recorded answer, named as in `writes`."""
     unrecorded: dict[str, str] = field(default_factory=dict)
@@ -65,8 +70,12 @@ class Server(abc.ABC):
         """Names the call, or 0, for which the server makes its next requests."""
 
     @abc.abstractmethod
-    async def put(self, written: Sequence[File]) -> None:
+    async def put(self, written: Sequence[AnyFile]) -> None:
         """Writes the files that others had written before a call."""
+
+    @abc.abstractmethod
+    async def read(self, path: str) -> AnyFile | None:
+        """Returns a file as it is now, redacted. None if it cannot be read."""
 
     @abc.abstractmethod
     def unsent_writes(self) -> Iterable[tuple[str, tuple[int, ...]]]:

@@ -10,7 +10,7 @@ from pathlib import Path
 from replay_runner.sandbox.workspace import restore
 from replay_runner.sandbox.workspace.tree import is_in_left_out_folder
 from replay_runner.trace.snapshot import Content, Item
-from replay_runner.workflows.contracts.format import File
+from replay_runner.workflows.contracts.format import AnyFile, File
 
 _CLOCK_REALTIME_COARSE = 5 if sys.platform == "linux" else time.CLOCK_REALTIME
 # `git status` and `git diff` refresh the index.
@@ -19,7 +19,7 @@ _REFRESHED = (".git/index", ".git/index.lock")
 type _Stamp = tuple[int, ...] | None
 
 
-def mode_of(file: File) -> int:
+def mode_of(file: AnyFile) -> int:
     return 0o755 if file.executable or file.type == "folder" else 0o644
 
 

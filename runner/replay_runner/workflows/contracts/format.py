@@ -1,4 +1,4 @@
-"""What a contract file holds. These models are format 1: see docs/contracts.md before changing one."""
+"""What a contract file holds. These models read every format: see docs/contracts.md first."""
 
 import base64
 import json
@@ -13,7 +13,7 @@ from replay_mocks.codecs import versioned
 from replay_mocks.exchange import Headers, Model
 from replay_runner.base.errors import InputError
 
-FORMAT = 1
+FORMAT = 2
 PLACEHOLDER = "REPLAY_SECRET_"
 ELICITATION = "elicitation/create"
 
@@ -63,11 +63,17 @@ class Data(_Part):
         return self
 
 
-class File(_Part):
-    path: Annotated[str, AfterValidator(_inside)]
+class AnyFile(_Part):
+    """A file that may lie outside the workspace, so it is only ever written from inside a sandbox."""
+
+    path: Annotated[_Text, Field(min_length=1)]
     type: Literal["file", "folder", "link", "absent"]
     executable: bool = False
     content: Data = Data()
+
+
+class File(AnyFile):
+    path: Annotated[str, AfterValidator(_inside)]
 
 
 class Outbound(_Part):
@@ -124,6 +130,14 @@ class Call(_Part):
     error: Failure | None = None
     """With no shape and no error, the agent left a question unanswered or a task unfinished."""
     handles: tuple[Handle, ...] = ()
+    at: float = 0
+    ended_at: float = 0
+    result: Json | None = None
+    """Its `content` and `structuredContent`. Format 1 has none."""
+    ran_git: bool = False
+    """Its result may then depend on the repository, which a contract does not hold."""
+    files_after: tuple[AnyFile, ...] | None = None
+    """What the server had written by its end. None if that is unknown, or a later call overlaps it."""
 
     @property
     def is_guarded(self) -> bool:
@@ -150,6 +164,13 @@ class Session(_Part):
     """By placeholder, the shape of each secret that this session mentions."""
     files_before: tuple[File, ...] = ()
     """The paths that the run changed, as they were before it."""
+    home: _Text = ""
+    files_elsewhere: tuple[AnyFile, ...] | None = None
+    """The same for paths outside the workspace. None if writes there and in caches are unknown."""
+    unwatched: tuple[str, ...] = ()
+    """The files and folders in which the server wrote more than a trace holds."""
+    written_later: tuple[str, ...] = ()
+    """What the run wrote after the last call. An id in those files was not given to the server."""
     calls: Annotated[tuple[Call, ...], Field(min_length=1)]
     requests: tuple[Outbound, ...] = ()
     unreachable: dict[str, str] = {}

@@ -1,8 +1,9 @@
 """Draws a contract from traces. Whatever it copies was redacted when it was recorded."""
 
 import json
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from bisect import bisect_left, bisect_right
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -18,13 +19,15 @@ from replay_runner.base.loose_json import mapping
 from replay_runner.engine import trust
 from replay_runner.engine.answerer import CONNECT_ERRORS, LOOKUP_ERRORS
 from replay_runner.engine.redactors import shapes_of
-from replay_runner.trace.events import ANOTHER_PROCESS, Connection, FileChange, Http
+from replay_runner.sandbox.workspace.seen import Seen, parents
+from replay_runner.trace.events import ANOTHER_PROCESS, Command, Connection, FileChange, Http
 from replay_runner.trace.reader import Trace
 from replay_runner.verdict.secret_notes import only_named
 from replay_runner.workflows.contracts import results
 from replay_runner.workflows.contracts.format import (
     FORMAT,
     PLACEHOLDER,
+    AnyFile,
     Call,
     Contract,
     Data,
@@ -135,19 +138,19 @@ def _handles(uses: Sequence[_Use]) -> Iterator[tuple[Handle, ...]]:
         yield tuple(handles)
 
 
-def _file_after(change: FileChange) -> File:
-    return File(
+def _file_after[F: AnyFile](change: FileChange, kind: type[F]) -> F:
+    return kind(
         path=change.path, type="absent" if change.change == "deleted" else change.type,
         executable=change.executable, content=Data.of(change.body.read()),
     )  # fmt: skip
 
 
-def _files_before(trace: Trace, paths: set[str]) -> tuple[File, ...]:
-    files = {path: File(path=path, type="absent") for path in sorted(paths)}
+def _files_before[F: AnyFile](trace: Trace, paths: set[str], kind: type[F]) -> tuple[F, ...]:
+    files = {path: kind(path=path, type="absent") for path in sorted(paths)}
     for item, data in trace.files() if paths else ():
         if item.path in paths:
             is_program = item.type == "file" and bool(item.mode & 0o100)
-            files[item.path] = File(
+            files[item.path] = kind(
                 path=item.path, type=item.type, executable=is_program, content=Data.of(data)
             )
     return tuple(files.values())
@@ -203,11 +206,48 @@ def _calls(trace: Trace, uses: Sequence[_Use], changes: Sequence[FileChange]) ->
         approval = hooks.approval_for(use.name, use.arguments, exchange.at, approvals)
         yield Call(
             number=number, tool=use.name, arguments=use.arguments, as_task=use.as_task,
-            files_before=tuple(map(_file_after, written)), approved_in_agent=approval is not None,
+            files_before=tuple(_file_after(c, File) for c in written), approved_in_agent=approval is not None,
             questions=tuple(_questions(use)), error=error, handles=handles,
             result_shape=results.shape_of(jsonrpc.result(use.reply)) if has_result else None,
         )  # fmt: skip
         previous_step = exchange.step
+
+
+def _with_values(
+    calls: Iterable[Call],
+    uses: Sequence[_Use],
+    written: Sequence[FileChange] | None,
+    git_starts: Sequence[float],
+    start: float,
+) -> Iterator[Call]:
+    """Adds each call's times, result and files. Of calls that overlap, the last has the files of all."""
+    waiting, busy_until = deque(sorted(written or (), key=lambda change: change.at)), 0.0
+    for call, use, following in zip(calls, uses, [*uses[1:], None], strict=True):
+        began, ended = use.rounds[0].exchange.at, max(c.exchange.finished_at for c in use.rounds)
+        busy_until, files = max(busy_until, ended), None
+        if written is not None and not (following and following.rounds[0].exchange.at < busy_until):
+            latest = {}
+            while waiting and waiting[0].at <= busy_until:
+                latest[waiting[0].path] = _file_after(waiting[0], AnyFile)
+                waiting.popleft()
+            files = tuple(latest[path] for path in sorted(latest))
+        has_result = call.result_shape is not None
+        yield call.model_copy(update={
+            "at": round(began - start, 3), "ended_at": round(ended - start, 3), "files_after": files,
+            "ran_git": bisect_left(git_starts, began) < bisect_right(git_starts, ended),
+            "result": results.values_of(jsonrpc.result(use.reply)) if has_result else None,
+        })  # fmt: skip
+
+
+def _files_elsewhere(trace: Trace, written: Sequence[FileChange]) -> tuple[AnyFile, ...] | None:
+    """Returns what lay at the paths outside the workspace that the server wrote, and their folders."""
+    if not trace.run.watched or trace.run.image_digest:
+        return None
+    paths = {change.path for change in written if change.path.startswith("/")}
+    seen = Seen.load(trace.run.seen.read()).statuses if paths else {}
+    folders = {f for path in paths for f in parents(path) if f in seen and seen[f].is_folder}
+    files = (file for file in _files_before(trace, paths, AnyFile) if file.type != "absent")
+    return (*(AnyFile(path=folder, type="folder") for folder in sorted(folders)), *files)
 
 
 def _session(trace: Trace, calls: Sequence[mcp.Call], uses: Sequence[_Use]) -> Session:
@@ -223,6 +263,11 @@ def _session(trace: Trace, calls: Sequence[mcp.Call], uses: Sequence[_Use]) -> S
     ]
     last_step = uses[-1].rounds[-1].exchange.step
     changed = {c.path for c in changes if c.written_by == first.server or c.after_step < last_step}
+    steps = {call.exchange.step for call in calls}
+    by_server = (c for c in trace.of_type(FileChange) if c.written_by == first.server)
+    written = [c for c in by_server if c.after_step in steps] if launches else None
+    commands = (command for command in trace.of_type(Command) if command.owner in owners)
+    git_starts = sorted(command.at for command in commands if command.path.endswith("/git"))
     version, capabilities = _protocol(calls, first)
     reached = {place for e in own for place in (e.address, e.address.rpartition(":")[0])}
     session = Session(
@@ -231,7 +276,12 @@ def _session(trace: Trace, calls: Sequence[mcp.Call], uses: Sequence[_Use]) -> S
         started=round(run.clock_start + start, 3),
         ended=round(run.clock_start + max(event.at for event in trace.events), 3),
         utc_offset=run.utc_offset, git_commit=run.git_commit, variables=_variables(trace, own),
-        files_before=_files_before(trace, changed), calls=tuple(_calls(trace, uses, changes)),
+        files_before=_files_before(trace, changed, File),
+        calls=tuple(_with_values(_calls(trace, uses, changes), uses, written, git_starts, start)),
+        home=run.environment.get("HOME", ""),
+        files_elsewhere=None if written is None else _files_elsewhere(trace, written),
+        unwatched=tuple(fact.value for fact in trace.facts("unwatched")),
+        written_later=tuple(sorted({c.path for c in changes} - changed)),
         requests=tuple(_outbound(exchange, uses, start) for exchange in own),
         unreachable={
             c.address: c.outcome for c in trace.of_type(Connection)

@@ -10,7 +10,6 @@ import re
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import filterfalse
 
 from replay_mocks import answers
 from replay_mocks.exchange import Body, Exchange, Request, Response
@@ -22,13 +21,14 @@ from replay_mocks.matching.rules import Rule, Rules
 from replay_runner.calls import effects
 from replay_runner.engine.answerer import CONNECT_ERRORS, LOOKUP_ERRORS, Answerer, PendingExchange
 from replay_runner.engine.log import RunLog
+from replay_runner.engine.recording import server_writes
 from replay_runner.proxy import messages as m
 from replay_runner.proxy.messages import Message
 from replay_runner.sandbox.observer import Attempt, Spawn
 from replay_runner.trace.events import Connection, Entry
 from replay_runner.trace.redaction.redactor import Redactor
 from replay_runner.workflows.contracts.client import Effects
-from replay_runner.workflows.contracts.format import PLACEHOLDER, Outbound, Session, is_contract
+from replay_runner.workflows.contracts.format import PLACEHOLDER, Outbound, Session
 
 # These come from a store's salt, which a contract does not carry. They bind one to one.
 _SALTED = PLACEHOLDER + r"[0-9a-f]{12}\b"
@@ -72,8 +72,7 @@ class Recording:
         given = json.dumps([[call.arguments for call in calls], self.session.variables])
         for handle in (handle for call in calls for handle in call.handles):
             given = given.replace(handle.value, "")
-        # A contract in the working tree holds every recorded id, and is no input of the server's.
-        for data in (given.encode(), *filterfalse(is_contract, self._files())):
+        for data in (given.encode(), *self._files()):
             yield re.sub(_SALTED.encode(), b"", data)
 
     def fresh(self) -> "Recording":
@@ -152,6 +151,8 @@ class OutboundAnswerer(Answerer):
         """The number of the call in progress, or 0."""
         self.effects = Effects()
         self.touched: set[str] = set()
+        self.touched_elsewhere: dict[str, None] = {}
+        """Outside the workspace and in its caches, the latest last."""
 
     def start_clock(self) -> None:
         started = time.monotonic()
@@ -168,6 +169,9 @@ class OutboundAnswerer(Answerer):
     def on_touch(self, path: str, process: int, program: str, thread: int) -> None:
         if not path.startswith("/"):  # in the workspace
             self.touched.add(path)
+        if server_writes.is_kept(path, program):
+            self.touched_elsewhere.pop(path, None)
+            self.touched_elsewhere[path] = None
 
     def on_spawn(self, child: Spawn) -> None:
         self.sandbox.decide_spawn(child.id, "leave")

@@ -1,10 +1,9 @@
 """A check's report as text for a terminal, and as JUnit XML."""
 
-import re
 from collections.abc import Iterator, Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from replay_runner.views.text import count, one_line, safe, table
+from replay_runner.views.text import count, for_xml, one_line, table
 from replay_runner.workflows.contracts.report import Finding, Report
 
 _WIDTH = 300
@@ -39,18 +38,13 @@ def as_text(report: Report) -> str:
     return "\n\n".join("\n".join(lines) for lines in sections if lines)
 
 
-def _xml_text(text: str) -> str:
-    """Escapes U+FFFE, U+FFFF and control characters, which XML 1.0 has no way to write."""
-    return re.sub("[\ufffe\uffff]", lambda found: ascii(found[0])[1:-1], safe(text))
-
-
 def _add_findings(case: Element, findings: Sequence[Finding]) -> None:
     def described(chosen: Sequence[Finding]) -> str:
-        return _xml_text("\n".join(line for finding in chosen for line in _lines(finding)))
+        return for_xml("\n".join(line for finding in chosen for line in _lines(finding)))
 
     if breaking := [finding for finding in findings if finding.rating == "breaking"]:
         first = breaking[0]
-        failure = SubElement(case, "failure", type=first.kind, message=_xml_text(first.message))
+        failure = SubElement(case, "failure", type=first.kind, message=for_xml(first.message))
         failure.text = described(breaking)
     if compatible := [finding for finding in findings if finding.rating == "compatible"]:
         SubElement(case, "system-out").text = described(compatible)
@@ -58,14 +52,14 @@ def _add_findings(case: Element, findings: Sequence[Finding]) -> None:
 
 def as_junit(report: Report) -> bytes:
     """Returns JUnit XML with one test case for the server as a whole, and one for each tool."""
-    root, name = Element("testsuites"), _xml_text(f"contract {report.server}".strip())
+    root, name = Element("testsuites"), for_xml(f"contract {report.server}".strip())
     suite = SubElement(root, "testsuite", name=name)
     whole = SubElement(suite, "testcase", classname=name, name="(server)")
     if report.error:
-        SubElement(whole, "error", message=_xml_text(report.error))
+        SubElement(whole, "error", message=for_xml(report.error))
     _add_findings(whole, [finding for finding in report.findings if not finding.tool])
     for tool in report.tools:
-        case = SubElement(suite, "testcase", classname=name, name=_xml_text(tool.name))
+        case = SubElement(suite, "testcase", classname=name, name=for_xml(tool.name))
         if tool.status == "not called":
             SubElement(case, "skipped", message="the tool was not called")
         _add_findings(case, [finding for finding in report.findings if finding.tool == tool.name])
@@ -74,7 +68,7 @@ def as_junit(report: Report) -> bytes:
         suite.set(attribute, str(len(suite.findall(f"testcase/{tag}"))))
     if report.not_checked:
         lines = (f"not checked: {what}" for what in report.not_checked)
-        SubElement(suite, "system-out").text = _xml_text("\n".join(lines))
+        SubElement(suite, "system-out").text = for_xml("\n".join(lines))
     indent(root)
     document: bytes = tostring(root, encoding="utf-8", xml_declaration=True)
     return document + b"\n"

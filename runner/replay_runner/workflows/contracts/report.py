@@ -12,7 +12,7 @@ from replay_runner.workflows.contracts.format import Contract, Place
 type Rating = Literal["breaking", "compatible"]
 type Kind = Literal[
     "protocol", "tool", "argument", "annotation", "schema", "call", "result", "error",
-    "invalid input", "read-only", "approval", "request",
+    "invalid input", "read-only", "approval", "request", "file",
 ]  # fmt: skip
 
 

@@ -13,6 +13,7 @@ from replay_runner.workflows.contracts.format import Failure, Json, Shape
 
 _ID = re.compile(r"(?<![\w-])(?=[\w-]*\d)[\w-]{8,}", re.ASCII)
 _RANDOM_KEY = re.compile(r"[0-9a-fA-F-]{32,}")
+_VALUES = "content", "structuredContent"
 _DEEPEST = 64
 _TYPES = {dict: "object", list: "array", str: "string", bool: "boolean", type(None): "null"}
 
@@ -73,6 +74,10 @@ def merged(shapes: Iterable[Shape]) -> Shape:
     return {path: tuple(sorted(types[path])) for path in sorted(types)}
 
 
+def values_of(result: Json) -> Json:
+    return {key: result[key] for key in _VALUES if result.get(key) is not None}
+
+
 def shape_of(result: Json) -> Shape:
     return merged({path: (kind,)} for path, kind, _ in _fields(result))
 
@@ -99,5 +104,5 @@ def substituted(value: Any, replacements: Mapping[str, str]) -> Any:
         return [substituted(member, replacements) for member in value]
     if not (isinstance(value, str) and replacements):
         return value
-    words = "|".join(map(re.escape, replacements))
+    words = "|".join(map(re.escape, sorted(replacements, key=len, reverse=True)))
     return re.sub(rf"(?<![\w-])(?:{words})(?![\w-])", lambda word: replacements[word[0]], value)

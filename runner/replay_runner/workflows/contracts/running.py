@@ -17,7 +17,7 @@ from replay_runner.base.errors import InputError
 from replay_runner.base.loose_json import mapping
 from replay_runner.workflows.contracts import schemas
 from replay_runner.workflows.contracts.client import Effects, NoReply, Server
-from replay_runner.workflows.contracts.format import File, Json
+from replay_runner.workflows.contracts.format import AnyFile, Json
 from replay_runner.workflows.contracts.results import as_list
 
 _COURTESY_TIME = 5
@@ -73,8 +73,11 @@ class RunningServer(Server):
     def attribute_to(self, call: int, *, is_recorded: bool) -> None:
         """Does nothing: a running server's requests cannot be seen."""
 
-    async def put(self, written: Sequence[File]) -> None:
+    async def put(self, written: Sequence[AnyFile]) -> None:
         """Does nothing: a running server's files are its own."""
+
+    async def read(self, path: str) -> AnyFile | None:
+        return None
 
     def unsent_writes(self) -> Iterable[tuple[str, tuple[int, ...]]]:
         return ()

@@ -1,19 +1,22 @@
 """The real server as a sandbox's main process, spoken to over its standard input and output."""
 
 import asyncio
+import hashlib
 import json
 import os
 from collections.abc import Iterable, Sequence
 
 from replay_mocks.codecs import jsonrpc
 from replay_mocks.codecs.jsonrpc import Message
+from replay_runner.engine.recording import server_writes
 from replay_runner.engine.sandbox_session import SandboxSession
 from replay_runner.sandbox.spec import RunSpec
 from replay_runner.trace.events import Exit
+from replay_runner.trace.redaction.credential_files import cannot_be_redacted
 from replay_runner.trace.redaction.redactor import Redactor
 from replay_runner.workflows.contracts import files
 from replay_runner.workflows.contracts.client import Effects, NoReply, Server
-from replay_runner.workflows.contracts.format import File
+from replay_runner.workflows.contracts.format import AnyFile, Data
 from replay_runner.workflows.contracts.outbound import OutboundAnswerer, Recording
 
 _STDERR_KEPT = 1 << 14
@@ -33,6 +36,8 @@ class SandboxedServer(Server):
         self.recording = recording
         self.answerer = OutboundAnswerer(recording, redactor, self._on_output)
         self._watch = files.Watch(sandbox_session.private_workspace)
+        self._digests: dict[str, bytes | None] = {}
+        self._began = 0.0
 
     async def start(self) -> None:
         self._inbox: asyncio.Queue[Message | None] = asyncio.Queue()
@@ -98,21 +103,54 @@ class SandboxedServer(Server):
             synced.cancel()
         await self._sandbox_session.sandbox.fetch_files()
         effects, self.answerer.effects = self.answerer.effects, Effects()
-        effects.writes += (f"file {path}" for path in self._watch.changed(self.answerer.touched))
+        effects.files = self._watch.changed(self.answerer.touched) + await self._changed_elsewhere()
+        effects.began, effects.ended = self._began, self.answerer.log.now()
         return effects
 
+    async def _changed_elsewhere(self) -> list[str]:
+        """Goes by content, since the sandbox's scratch folders cannot be seen from here."""
+        is_known, changed = self.recording.session.files_elsewhere is not None, []
+        touched = list(self.answerer.touched_elsewhere)[-server_writes.MOST_WATCHED :]
+        for path in touched if is_known else ():
+            kind, _, data = await self._get(path)
+            digest = hashlib.sha256(data).digest() if kind == "file" else None
+            if digest != self._digests.get(path):
+                changed.append(path)
+            self._digests[path] = digest
+        return sorted(changed)
+
+    async def _get(self, path: str) -> tuple[str, int, bytes]:
+        return await self._sandbox_session.sandbox.get_file(
+            os.path.join(self._spec.workspace, path)
+        )
+
+    async def read(self, path: str) -> AnyFile | None:
+        kind, mode, data = await self._get(path)
+        is_left_out = server_writes.is_elsewhere(path) and (
+            len(data) > server_writes.LARGEST_FILE or cannot_be_redacted(path, data)
+        )
+        if kind == "unreadable" or is_left_out:
+            return None
+        redactor = self.answerer.log.redactor
+        redactor.scan_file(path, data, is_written=True)
+        file = {"path": path, "type": kind, "executable": kind == "file" and bool(mode & 0o100)}
+        return AnyFile.model_validate(file | {"content": Data.of(redactor.clean_file(data))})
+
     def attribute_to(self, call: int, *, is_recorded: bool) -> None:
-        self.answerer.call = call
+        self.answerer.call, self._began = call, self.answerer.log.now()
         self.answerer.recording = self.recording if is_recorded else self.recording.fresh()
 
     def unsent_writes(self) -> Iterable[tuple[str, tuple[int, ...]]]:
         return self.recording.unsent_writes()
 
-    async def put(self, written: Sequence[File]) -> None:
+    async def put(self, written: Sequence[AnyFile]) -> None:
         """Writes the files from inside the sandbox, where no link can lead to the host."""
         for file in written:
             path = os.path.join(self._spec.workspace, file.path)
             data = self.answerer.stand_ins.file(file.content.read())
             await self._sandbox_session.sandbox.put_file(path, file.type, files.mode_of(file), data)
+            self._digests[file.path] = (
+                hashlib.sha256(data).digest() if file.type == "file" else None
+            )
         await self._sandbox_session.sandbox.fetch_files()
-        self._watch.changed(file.path for file in written)
+        self._watch.changed(file.path for file in written if not file.path.startswith("/"))

@@ -1,10 +1,13 @@
 """Takes one recorded session through a server, and notes what differs."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from functools import cached_property
+from itertools import filterfalse
 
 from replay_mocks.codecs import jsonrpc
 from replay_mocks.codecs.jsonrpc import Message
 from replay_runner.calls.effects import of_mcp_tool
+from replay_runner.engine.recording.server_writes import is_elsewhere
 from replay_runner.workflows.contracts import rating, results, schemas
 from replay_runner.workflows.contracts.client import Client, Effects, NoReply, Server
 from replay_runner.workflows.contracts.format import (
@@ -16,6 +19,7 @@ from replay_runner.workflows.contracts.format import (
     Question,
 )
 from replay_runner.workflows.contracts.report import Change, Kind, Tally
+from replay_runner.workflows.contracts.values import Values
 
 
 class _Answers:
@@ -41,14 +45,33 @@ def _declining(call: Call) -> _Answers:
     return _Answers([question for question in call.questions if question.method != ELICITATION])
 
 
+def _is_gits(path: str) -> bool:
+    return ".git" in path.split("/")
+
+
 class _CannotStart(Exception):
     pass
 
 
 class Trial:
     def __init__(
-        self, contract: Contract, index: int, server: Server, tally: Tally, timeout: float
+        self,
+        contract: Contract,
+        index: int,
+        server: Server,
+        tally: Tally,
+        timeout: float,
+        values: Values | None = None,
+        *,
+        shape_only: bool = True,
     ) -> None:
+        """`values` is None for a server whose files cannot be seen."""
+        self._values, self._compares_values = values, not shape_only
+        self._changed: set[str] = set()
+        """The files that have changed, and are yet to be compared."""
+        self._to_compare: set[str] = set()
+        self._disturbed: set[str] = set()
+        """The logs to which a call that was not recorded has added."""
         self._contract, self._index, self._session = contract, index, contract.sessions[index]
         self._server, self._tally, self._timeout = server, tally, timeout
         self._is_up = self._has_run = False
@@ -106,7 +129,9 @@ class Trial:
             self._tally.add("", change, everything)
             raise _CannotStart from None
         finally:
-            for request, why in (await self._server.effects()).unrecorded.items():
+            effects = await self._server.effects()
+            self._changed.update(filterfalse(is_elsewhere, effects.files))
+            for request, why in effects.unrecorded.items():
                 what = f"unrecorded request `{request}` at start-up"
                 self._tally.add("", Change("breaking", "request", what, why), everything)
         if self._client.version != session.protocol_version:
@@ -134,12 +159,34 @@ class Trial:
         self._server.attribute_to(call.number, is_recorded=is_recorded)
         arguments = results.substituted(arguments, self.substitutions)
         send = self._client.call_as_task if call.as_task else self._client.call
+        reply: Message | NoReply
         try:
             reply = await send(call.tool, arguments, answers)
         except NoReply as problem:
             await self._stop()
-            return problem, await self._server.effects()
-        return reply, await self._server.effects()
+            reply = problem
+        effects = await self._server.effects()
+        if not is_recorded:
+            self._disturbed.update(filter(self._is_log, effects.files))
+            effects.writes += self._as_writes(set(effects.files) - self._disturbed)
+        return reply, effects
+
+    def _as_writes(self, paths: Iterable[str]) -> list[str]:
+        counted = (path for path in paths if not (self._values and self._values.is_ignored(path)))
+        return [f"file {path}" for path in sorted(counted)]
+
+    def _is_log(self, path: str) -> bool:
+        """Whether a file outside the project's own is one that any call may write to."""
+        return is_elsewhere(path) and (path.endswith(".log") or path in self._written_by_reads)
+
+    @cached_property
+    def _written_by_reads(self) -> set[str]:
+        reads = (call for call in self._session.calls if self._was_read_only(call))
+        paths = {file.path for call in reads for file in call.files_after or ()}
+        return set(map(self._values.path_of, paths)) if self._values else paths
+
+    def _was_read_only(self, call: Call) -> bool:
+        return not of_mcp_tool(self._contract.tools[call.tool].definition or {}).may_write
 
     async def _check(self, call: Call) -> None:
         if not (call.is_finished or call.is_guarded):
@@ -154,7 +201,9 @@ class Trial:
         answers = _Answers(call.questions)
         reply, effects = await self._send(call, call.arguments, answers, is_recorded=True)
         tool, listed = self._contract.tools[call.tool], self._listed.get(call.tool, {})
-        was_read_only = not of_mcp_tool(tool.definition or {}).may_write
+        was_read_only, due = self._was_read_only(call), self._take_in(call, reply, effects)
+        effects.writes += self._as_writes(effects.files)
+        effects.as_recorded.update(f"file {path}" for path in (*due, *self._written_by_reads))
         for write in effects.writes if was_read_only or not of_mcp_tool(listed).may_write else ():
             # What such a tool sent in the recording too is how it reads, and no change.
             if not (was_read_only and write in effects.as_recorded):
@@ -171,10 +220,47 @@ class Trial:
             self._breaks(call, "approval", "asking fewer questions than were recorded")
         for change in rating.rate_reply(tool, listed, call, reply):
             self._note(call, change)
-        found = results.ids_in(jsonrpc.result(reply))
+        if self._values and self._compares_values and call.number in self._sound:
+            await self._compare_values(self._values, call, reply)
+
+    def _take_in(self, call: Call, reply: Message | NoReply, effects: Effects) -> list[str]:
+        """Notes the ids and files that a call made. Returns the files that it wrote in the recording."""
+        values = self._values
+        if values:
+            values.at(call, effects.began, effects.ended)
+        found = {} if isinstance(reply, NoReply) else results.ids_in(jsonrpc.result(reply))
         for handle in call.handles:
             if 0 <= handle.position < len(words := found.get(handle.path, [])):
                 self.substitutions[handle.value] = words[handle.position]
+                if values:
+                    values.carry(handle.value, words[handle.position])
+        self._changed.update(effects.files)
+        self._to_compare = set()
+        if not values or call.files_after is None:
+            return []
+        due = values.expect(call.files_after, self._changed)
+        self._to_compare, self._changed = self._changed | set(due), set()
+        return due
+
+    async def _compare_values(self, values: Values, call: Call, reply: Message) -> None:
+        wrote_to_git = any(map(_is_gits, self._to_compare))
+        if call.ran_git or (wrote_to_git and any(c.ran_git for c in self._session.calls)):
+            self._tally.not_checked(f"the values that `{call.tool}` returns: they depend on `.git`")
+        else:
+            for change in values.of_reply(call, reply):
+                self._note(call, change)
+        live, unwatched = {}, tuple(f"{values.path_of(p)}/" for p in self._session.unwatched)
+        for path in values.with_companions(self._to_compare):
+            if _is_gits(path):
+                self._tally.not_checked("what the server wrote in `.git`")
+            elif path in self._disturbed:
+                self._tally.not_checked(f"the content of `{path}`: a declined call added to it")
+            elif f"{path}/".startswith(unwatched) or not (file := await self._server.read(path)):
+                self._tally.not_checked(f"the content of `{path}`: it is too large, or holds a key")
+            else:
+                live[path] = file
+        for change in values.of_files(live):
+            self._note(call, change)
 
     async def _holds_back(self, call: Call) -> bool:
         """Makes the call and declines it. If that does nothing, the recorded call can follow."""

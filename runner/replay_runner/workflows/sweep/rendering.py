@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 from click import style, unstyle
 
 from replay_runner.views.report import render
-from replay_runner.views.text import count, one_line, safe
+from replay_runner.views.text import count, for_xml, one_line, safe
 from replay_runner.workflows.sweep.report import Group, Sweep
 
 _MOST_GROUPS = 20
@@ -101,10 +101,6 @@ def markdown(sweep: Sweep) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _for_xml(value: str) -> str:
-    return re.sub("[\ufffe\uffff]", lambda found: ascii(found[0])[1:-1], safe(value))
-
-
 def junit(sweep: Sweep) -> str:
     failures = sweep.counts.get("diverged", 0) + sweep.counts.get("flaky", 0)
     totals = {
@@ -113,18 +109,18 @@ def junit(sweep: Sweep) -> str:
     }  # fmt: skip
     root = ElementTree.Element("testsuites", totals)
     suite = ElementTree.SubElement(
-        root, "testsuite", totals, skipped="0", timestamp=_for_xml(sweep.created[:19])
+        root, "testsuite", totals, skipped="0", timestamp=for_xml(sweep.created[:19])
     )
     for result in sweep.results:
         case = ElementTree.SubElement(
-            suite, "testcase", name=_for_xml(result.trace_id),
-            classname=_for_xml(result.program or "replay"), time=f"{result.seconds:.3f}",
+            suite, "testcase", name=for_xml(result.trace_id),
+            classname=for_xml(result.program or "replay"), time=f"{result.seconds:.3f}",
         )  # fmt: skip
         if result.status == "error":
-            ElementTree.SubElement(case, "error", message=_for_xml(result.error))
+            ElementTree.SubElement(case, "error", message=for_xml(result.error))
         elif result.divergences:
-            cause = _for_xml(result.divergences[0].cause)
+            cause = for_xml(result.divergences[0].cause)
             failure = ElementTree.SubElement(case, "failure", type=result.status, message=cause)
-            failure.text = _for_xml(unstyle(render(result)))
+            failure.text = for_xml(unstyle(render(result)))
     ElementTree.indent(root)
     return ElementTree.tostring(root, "unicode", xml_declaration=False) + "\n"

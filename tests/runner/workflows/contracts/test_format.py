@@ -26,7 +26,7 @@ def test_any_text_survives_a_round_trip(tmp_path):
     ("content", "message"),
     [
         ([], "is not a contract"),
-        (document() | {"format": 2}, "Upgrade replay-runner"),
+        (document() | {"format": 3}, "Upgrade replay-runner"),
         (document() | {"sessions": []}, "wrong at sessions"),
         (document() | {"tools": {}}, "`echo` must be both"),
         (document(reqests=[]), "wrong at sessions.0.reqests"),
