@@ -63,7 +63,7 @@ def test_each_replay_gets_a_fresh_database_with_no_way_out(project, recorded, im
     for _ in range(2):
         report = project.replay()
         assert report["verdict"] == "identical"
-        assert f"the traffic to 127.0.0.1:{recorded}" in report["not_compared"][0]
+        assert f"the answers from 127.0.0.1:{recorded}" in report["not_compared"][0]
     assert [request.path for request in server.requests] == ["/done"]
 
     project.write("seed.txt", "set stock 9\n")

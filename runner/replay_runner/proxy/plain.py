@@ -1,6 +1,7 @@
 """A connection to a tool container. The proxy only carries its bytes."""
 
 import asyncio
+import contextlib
 from collections.abc import Callable
 from typing import cast
 
@@ -24,8 +25,11 @@ class PlainConnection(asyncio.Protocol):
         self._on_gone()
 
     def handle(self, message: Message) -> None:
-        if isinstance(message, m.Raw):
+        if isinstance(message, m.Raw) and message.data:
             self._transport.write(message.data)
+        elif isinstance(message, m.Raw):
+            with contextlib.suppress(OSError):  # the container has hung up already
+                self._transport.write_eof()
         else:
             self._transport.close()
 

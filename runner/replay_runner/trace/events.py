@@ -207,6 +207,18 @@ type Outcome = Literal[
 ]  # fmt: skip
 
 
+class Sent(Model):
+    """A message from a client, in a protocol other than HTTP."""
+
+    text: str
+    """What may hold a password is a fingerprint in it."""
+    at: float = 0
+    is_setup: bool = False
+    """Each connection of a pool sends it again."""
+    may_be_tools: bool = False
+    """It may have been sent for a hooked function."""
+
+
 class Connection(Step):
     """A connection that carried no HTTP. `opaque`: it worked, in a protocol we cannot replay."""
 
@@ -218,6 +230,13 @@ class Connection(Step):
     process: int = 0
     program: str = ""
     owner: int = 0
+    sent: tuple[Sent, ...] | None = None
+    """What the client sent on an opaque one. None if that was not seen."""
+    is_encrypted: bool = False
+    """The client went on in TLS after those messages."""
+    caller: tuple[int, int] = (0, 0)
+    """The thread and the task that opened it."""
+    ended_at: float = 0
 
 
 type StoppedBy = Literal[

@@ -94,7 +94,7 @@ def _find(recorded: Trace, replayed: Trace, rules: Rules, allowed: Collection[Do
     exchanges = ExchangeComparer(*sides, comparer, findings)
     exchanges.compare()
     findings.not_compared += exchanges.source_mask.blind_spots()
-    compare_connections(*sides, rules, findings)
+    compare_connections(*sides, comparer, findings)
     tools.name_what_did_not_run(recorded, replayed, findings)
     if recorded.run.watched and replayed.run.watched:
         CommandComparer(*sides, comparer, findings, allowed).compare()

@@ -4,14 +4,15 @@ from collections import defaultdict
 from itertools import zip_longest
 from typing import Any
 
+from replay_mocks.matching.comparer import Comparer
 from replay_mocks.matching.differences import Difference
-from replay_mocks.matching.rules import Rules
 from replay_runner.calls.ownership import Ownership
 from replay_runner.trace.events import Connection
 from replay_runner.verdict import effects
 from replay_runner.verdict.advice import Advice
 from replay_runner.verdict.findings import Findings
 from replay_runner.verdict.report import Divergence, Effect, Place, Tolerated
+from replay_runner.verdict.sent import SentComparer
 
 _CERTIFICATE_REMEDY = (
     "the client no longer trusts that server; docs/network.md says what it may load"
@@ -58,8 +59,39 @@ def _blocked(new: Connection, was_opaque: bool, advice: Advice) -> tuple[str, st
     )
 
 
+def _opaque_to(side: Ownership, address: str) -> list[Connection]:
+    """Also those that a hooked function opened, since the agent may go on using them."""
+    return [
+        connection
+        for connection in side.trace.of_type(Connection)
+        if (connection.address, connection.outcome) == (address, "opaque")
+        and connection.owner not in side.servers
+    ]
+
+
+def _compare_sent(
+    recorded: Ownership, replayed: Ownership, address: str, comparer: Comparer, findings: Findings
+) -> bool:
+    """Compares what was sent to a tool container. Returns False if the traces do not hold it."""
+    olds, news = _opaque_to(recorded, address), _opaque_to(replayed, address)
+    if not olds or any(connection.sent is None for connection in (*olds, *news)):
+        return False
+    if encrypted := next((c for c in olds if c.is_encrypted), None):
+        reason = (
+            "the client changed to TLS, so what it sent is not compared. To compare it, record "
+            "with its TLS turned off, as by PGSSLMODE=disable"
+        )
+        findings.tolerated.append(Tolerated(step=encrypted.step, subject=address, reason=reason))
+        return False
+    ending = replayed.trace.exit
+    SentComparer(address, comparer, findings).compare(
+        olds, news, may_stop_short=bool(ending and ending.stopped_by == "end")
+    )
+    return True
+
+
 def compare_connections(
-    recorded: Ownership, replayed: Ownership, rules: Rules, findings: Findings
+    recorded: Ownership, replayed: Ownership, comparer: Comparer, findings: Findings
 ) -> None:
     olds, news = _by_address(recorded), _by_address(replayed)
     last_step = max((event.step for event in recorded.trace.events), default=1)
@@ -67,11 +99,19 @@ def compare_connections(
     in_containers = {fact.value for fact in replayed.trace.facts("container")}
     for address in olds | news:
         was_opaque = any(old.outcome == "opaque" for old in olds.get(address, ()))
-        if was_opaque:
+        ignored = comparer.rules.reason_to_skip_host(address.rpartition(":")[0] or address)
+        is_read = (
+            address in in_containers
+            and not ignored
+            and _compare_sent(recorded, replayed, address, comparer, findings)
+        )
+        if was_opaque and not is_read:
             findings.not_compared.append(f"the traffic to {address}, which is not plain HTTP")
         if address in in_containers:  # how many connections a pool opens is a matter of timing
             olds[address], news[address] = olds[address][:1], news[address][:1]
         ignored = rules.reason_to_skip_connection(address)
+        if is_read and not olds[address]:  # a hooked function opened the one that the agent used
+            continue
         for old, new in zip_longest(olds.get(address, ()), news.get(address, ())):
             step = old.step if old else min(new.step, last_step)
             place = Place(step=step, replay_step=new.step if new else None, subject=address)

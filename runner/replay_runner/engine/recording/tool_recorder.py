@@ -17,6 +17,7 @@ from replay_runner.engine.log import RunLog
 from replay_runner.engine.recording.recorder import Recorder
 from replay_runner.engine.recording.tool_files import ToolFiles
 from replay_runner.engine.recording.tool_work import ToolWork
+from replay_runner.engine.sent.connections import OpaqueConnections
 from replay_runner.proxy import messages as m
 from replay_runner.proxy.messages import Message
 from replay_runner.sandbox.observer import Attempt, Spawn
@@ -41,6 +42,7 @@ class ToolRecorder(Recorder):
         self._running: dict[int, PendingExchange] = {}
         """The hooked calls whose functions run now, by step."""
         self._work, self._commands = ToolWork(self._running), commands
+        self._opaque = OpaqueConnections(self)
         self._captures: set[asyncio.Task[None]] = set()
 
     def check_size(self, pending: PendingExchange, sender: Sender, data: bytes) -> None:
@@ -76,6 +78,16 @@ class ToolRecorder(Recorder):
     def note(self, address: str, outcome: Outcome, **more: Any) -> None:
         super().note(address, outcome, **more, owner=self.children.owner_of(more.get("process", 0)))
 
+    def on_unreadable(self, number: int, protocol: str) -> None:
+        attempt = self.attempts[number]
+        if protocol != "tcp" or self.used[number] or not attempt.port:
+            super().on_unreadable(number, protocol)
+        elif self._opaque.begin(number, self.children.owner_of(attempt.process)):
+            self._warn_once(
+                f"the traffic to {attempt.address} is not HTTP. It is passed on, but its answers "
+                "are not recorded, and a replay will block it unless a tool container answers."
+            )
+
     def on_lookup(self, lookup: int, name: str) -> None:
         if name == hooks.HOST:
             self.sandbox.answer_lookup(lookup, 0)
@@ -100,6 +112,11 @@ class ToolRecorder(Recorder):
             pending.origin = pending.origin.model_copy(update={"owner": owner, "sender": sender})
         if self.attempts[number].host != hooks.HOST:
             super().respond(message, pending)
+            if isinstance(message, m.Raw):
+                is_tools = self._work.may_be_a_calls(self.attempts[number].process, message.port)
+                self._opaque.hear(number, message.data, may_be_tools=is_tools)
+            elif isinstance(message, m.Close):
+                self._opaque.end(number)
         elif pending and isinstance(message, m.RequestEnd):
             self._on_hook(pending)
 
@@ -109,6 +126,7 @@ class ToolRecorder(Recorder):
         self.pending_exchanges |= {pending.key: pending for pending in self._running.values()}
         for capture in self._captures:
             capture.cancel()
+        self._opaque.log_all()
         super().finish_all()
 
     def _on_tap(self, message: Message) -> None:

@@ -24,6 +24,7 @@ from replay_runner.engine.log import RunLog
 from replay_runner.engine.replaying.addresses import Addresses
 from replay_runner.engine.replaying.base_urls import BaseUrls
 from replay_runner.engine.replaying.clock import ReplayClock
+from replay_runner.engine.replaying.container_pipes import ContainerPipes
 from replay_runner.engine.replaying.container_relay import ContainerRelay
 from replay_runner.engine.replaying.mcp_mocks import McpMocks
 from replay_runner.engine.replaying.playback import PROMPT_END, Playback
@@ -41,7 +42,7 @@ from replay_runner.proxy.messages import Message
 from replay_runner.proxy.standing import Standing
 from replay_runner.sandbox.observer import Attempt, Spawn
 from replay_runner.sandbox.sandbox import Sandbox
-from replay_runner.trace.events import EXHAUSTED, Http, Outcome
+from replay_runner.trace.events import EXHAUSTED, Connection, Http, Outcome
 from replay_runner.trace.reader import Trace
 from replay_runner.trace.redaction.stand_ins import StandIns
 from replay_runner.verdict.source_mask import SourceMask
@@ -102,6 +103,7 @@ class Replayer(Answerer):
             self, clock, comparer, self._base_urls
         )
         self._containers = ContainerRelay(self, response_writer, self.client, tools.containers)
+        self._pipes = ContainerPipes(self, recording.of_type(Connection))
         self._mcp = McpMocks(self, response_writer, comparer, recording.of_type(Http))
         self._playback = Playback(
             self, response_writer, clock, comparer, self._matcher, self._network, self._mcp.live_ids,
@@ -215,12 +217,11 @@ class Replayer(Answerer):
             self.proxy.send(m.Certify(number, standing.with_one_bundle()))
 
     def _dial_container(self, attempt: Attempt, port: int) -> None:
-        """Connects to a tool container. Only an address recorded as HTTP is still read and compared."""
+        """Connects to a tool container. An address that was recorded as HTTP is read as HTTP."""
         if attempt.address in self._spoke_http:
             self.sandbox.decide(attempt.id)
         else:
-            self.note_connection(attempt.id, "opaque")
-            self.sandbox.divert(attempt.id, port)
+            self._pipes.connect(attempt, port)
 
     def on_abandoned(self, attempt_id: int) -> None:
         self._stalled.discard(attempt_id)
@@ -228,7 +229,7 @@ class Replayer(Answerer):
 
     def on_proxy(self, message: Message) -> None:
         self.clock.note_activity()
-        if not self.client.takes(message):
+        if not (self._pipes.takes(message) or self.client.takes(message)):
             super().on_proxy(message)
 
     def _begin_exchange(self, head: m.RequestHead) -> PendingExchange:
@@ -277,6 +278,7 @@ class Replayer(Answerer):
             self.on_abandoned(number)
         for number in sorted(self._open):
             self._note_if_unused(number)
+        self._pipes.connections.log_all()
         super().finish_all()
 
     def break_deadlock(self) -> bool:
