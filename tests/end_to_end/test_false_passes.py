@@ -170,6 +170,8 @@ def test_an_output_is_put_back_only_if_the_user_has_not_edited_it(project):
     """)
     project.record("python", "agent.py", id="later")
     assert project.replay("--code", "current")["verdict"] == "identical"
+    project.edit("history.txt", "refunded", "refunded by a run that was not recorded")
+    assert project.replay("--code", "current")["verdict"] == "identical"
     assert causes_after(project, "10", "9999", "settings.json")[0] == (
         "tool arguments changed",
         "amount",

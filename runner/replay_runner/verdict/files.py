@@ -3,6 +3,7 @@
 import os
 from collections import defaultdict
 from collections.abc import Collection
+from functools import cached_property
 from itertools import chain
 
 from replay_mocks import placeholders
@@ -12,6 +13,7 @@ from replay_mocks.matching.doubts import Doubt
 from replay_mocks.matching.fields import Path, path_text
 from replay_runner.trace.events import FileChange
 from replay_runner.trace.reader import Trace
+from replay_runner.trace.snapshot import Item
 from replay_runner.verdict import effects, sqlite_files
 from replay_runner.verdict.contents import ContentComparer
 from replay_runner.verdict.ending import MOST_REPORTED, Ending
@@ -39,6 +41,19 @@ class FileComparer:
         self._rows: dict[str, tuple[object, object]] = {}
         self._allows_shells = Doubt.OWN_FILE in allowed
         self._of_shells = changed_through_shells(recorded) | changed_through_shells(replayed)
+
+    @cached_property
+    def _other_starts(self) -> dict[str, list[list[Item]]]:
+        """For each file that the replay found otherwise than the recording, what each of them found."""
+        olds, news = (
+            {item.path: item for item in trace.snapshot if item.type == "file"}
+            for trace in (self._recorded, self._replayed)
+        )
+        return {
+            path: [[olds[path]] if path in olds else [], [new]]
+            for path, new in news.items()
+            if path not in olds or olds[path].digest != new.digest
+        }
 
     def _is_of_a_shell(self, path: str) -> bool:
         return os.path.join(self._recorded.run.workspace, path) in self._of_shells
@@ -147,6 +162,13 @@ class FileComparer:
         if old.path in self._rows:
             return self._contents.compare(*self._rows.pop(old.path), path)
         contents = old.body.read(), new.body.read()
+        if starts := self._other_starts.get(old.path):
+            before = [
+                b"".join(data for _, data in trace.objects.contents(items))
+                for trace, items in zip((self._recorded, self._replayed), starts, strict=True)
+            ]
+            if all(map(bytes.startswith, contents, before)):  # each run appended to what it found
+                contents = contents[0][len(before[0]) :], contents[1][len(before[1]) :]
         if contents[0] != contents[1] and self._is_a_new_key(old) and self._is_a_new_key(new):
             was, now = (data.decode() for data in contents)
             return [
@@ -170,9 +192,15 @@ class FileComparer:
         path: Path = ("files", either.path)
         step, replay_step = old.step if old else self._ending.last_step, new.step if new else None
         place = Place(step=step, replay_step=replay_step, subject=either.path)
-        has_mode = (
-            self._recorded.run.watched and self._replayed.run.watched
-        ) or either.type == "file"
+        are_watched = self._recorded.run.watched and self._replayed.run.watched
+        has_mode = are_watched or either.type == "file"
+        if (
+            old
+            and new
+            and (old.change, new.change) == ("created", "changed")
+            and old.path in self._other_starts
+        ):
+            new = new.model_copy(update={"change": "created"})  # another run has left one there
         states = (_state(c, with_mode=has_mode) if c else ABSENT for c in (old, new))
         comparisons = [self._ending.compare(next(states), next(states), path)]
         if old and new and not comparisons[0].real:
