@@ -16,8 +16,7 @@ from replay_runner.calls.call import Calls
 from replay_runner.trace.reader import Trace
 from replay_runner.verdict import advice, coverage, words
 from replay_runner.verdict.compare import find
-from replay_runner.verdict.exchanges import subject
-from replay_runner.verdict.findings import folded
+from replay_runner.verdict.findings import folded, subject
 from replay_runner.verdict.report import Divergence
 
 _TOKENS = (r"(\d+\.\d+|[A-Za-z0-9]+)", r"([\w-]+)", r"([\w+/=.-]+)")

@@ -99,7 +99,7 @@ def compare_connections(
     in_containers = {fact.value for fact in replayed.trace.facts("container")}
     for address in olds | news:
         was_opaque = any(old.outcome == "opaque" for old in olds.get(address, ()))
-        ignored = comparer.rules.reason_to_skip_host(address.rpartition(":")[0] or address)
+        ignored = comparer.rules.reason_to_skip_connection(address)
         is_read = (
             address in in_containers
             and not ignored
@@ -109,7 +109,6 @@ def compare_connections(
             findings.not_compared.append(f"the traffic to {address}, which is not plain HTTP")
         if address in in_containers:  # how many connections a pool opens is a matter of timing
             olds[address], news[address] = olds[address][:1], news[address][:1]
-        ignored = rules.reason_to_skip_connection(address)
         if is_read and not olds[address]:  # a hooked function opened the one that the agent used
             continue
         for old, new in zip_longest(olds.get(address, ()), news.get(address, ())):
