@@ -32,6 +32,10 @@ CASES = {
     "different calls": (150, "for n in range(N): call(f'/{n}', b'{\"n\": %d}' % n)"),
     "calls with a new uuid each": (150, f"for n in range(N): call('/', {_UNPINNED_ID})"),
     "changed calls": (150, f"for n in range(N): call('/', {_UNPINNED_NUMBER})"),
+    "calls whose times have changed": (
+        150,
+        "import time\nfor n in range(N): call('/', b'%.3f' % (time.time() + 3 * ADDED))",
+    ),
     "equal calls": (150, "for n in range(N): call('/poll')"),
     "output, lines": (100_000, "print('\\n'.join(f'line {n} of the output' for n in range(N)))"),
     "files written": (300, "for n in range(N): open(f'new{N}-{n}', 'w').write(f'{n}' * 500)"),

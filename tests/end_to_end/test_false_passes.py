@@ -233,3 +233,9 @@ def test_a_change_to_a_child_that_outlives_the_agent_does_not_pass(project, star
     project.replay("--code", "current")
     causes = causes_after(project, "'10'", "'9999'", "late.py")
     assert causes == [("a child with changed code outlived the agent", "")]
+
+
+def test_a_new_write_among_the_programs_diverges_although_the_agent_swallows_its_failure(project):
+    project.record_python("import contextlib, sys\nwith contextlib.suppress(OSError): pass")
+    causes = causes_after(project, "pass", "open(sys.prefix + '/patch.pth', 'w')")
+    assert [cause for cause, _ in causes] == ["write not in the recording"]

@@ -18,3 +18,4 @@ class Doubt(StrEnum):
     EARLY_WRITE = "a write that came early, by an agent that is unchanged, as when threads race"
     LOGGED_ERROR = "an error that an unchanged agent logged otherwise"
     REPEATS = "an unchanged agent repeated it more or less often, as it does until a deadline"
+    REFUSED_WRITE = "an unchanged agent tried to write among its programs, which a replay refuses"

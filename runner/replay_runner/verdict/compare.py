@@ -118,6 +118,7 @@ def _find(recorded: Trace, replayed: Trace, rules: Rules, allowed: Collection[Do
         files.list_only()
     else:
         files.compare()
+        files.report_refused_writes()
         compare_git(recorded, replayed, ending, findings)
     if "stdout" not in lacks:
         results.compare_output()

@@ -11,6 +11,7 @@ from replay_mocks.matching.comparer import Comparison
 from replay_mocks.matching.differences import ABSENT, Difference
 from replay_mocks.matching.doubts import Doubt
 from replay_mocks.matching.fields import Path, path_text
+from replay_runner.sandbox.workspace.tree import is_bookkeeping
 from replay_runner.trace.events import FileChange
 from replay_runner.trace.reader import Trace
 from replay_runner.trace.snapshot import Item
@@ -139,6 +140,18 @@ class FileComparer:
             )
         if names := dict.fromkeys(place for place, _ in places):
             self._findings.not_compared.append(f"{reason}: {', '.join(names)}")
+
+    def report_refused_writes(self) -> None:
+        """Reports each read-only place to which only the replay tried to write."""
+        olds, news = (
+            {f.value for f in t.facts("unwatched")} for t in (self._recorded, self._replayed)
+        )
+        for path in sorted(news - olds) if self._recorded.run.watched else ():
+            if not is_bookkeeping(path):
+                difference = Difference(("files", path), ABSENT, "an attempt to write there")
+                place = Place(step=self._ending.last_step, subject=path)
+                cause = "write not in the recording"
+                self._findings.doubt(place, difference, Doubt.REFUSED_WRITE, cause, kind="extra")
 
     def list_only(self) -> None:
         """Lists the replay's changed files as effects, where there is nothing to compare them with."""
