@@ -20,6 +20,7 @@ from replay_mocks.matching.provenance import CommandFacts, Provenance, is_subseq
 from replay_mocks.matching.timestamps import Moment
 
 _NUMBER = re.compile(r"(?<![\d.])(\d{1,18}(?:\.\d{1,24})?)(?!\.?\d)")
+_MOST_OUT_OF_STEP = 20
 _DURATION = "a duration that each run measured"
 _PROCESS = "the id of the same process"
 _ORDER = "the order of the lines of a command that ran in parallel"
@@ -168,9 +169,13 @@ class Variations:
         olds, news = recorded.split("\n"), replayed.split("\n")
         # If lines were added or dropped, those before and after that place still pair.
         shared = range(min(len(olds), len(news)))
-        for number in shared if len(olds) == len(news) else (*shared, *(-1 - n for n in shared)):
-            if olds[number] != news[number]:
+        for numbers in [shared] if len(olds) == len(news) else [shared, (~n for n in shared)]:
+            unexplained = 0
+            for number in (n for n in numbers if olds[n] != news[n]):
                 news[number] = self._explain_line(olds[number], news[number], place, explained)
+                unexplained += olds[number] != news[number]
+                if len(olds) != len(news) and unexplained == _MOST_OUT_OF_STEP:
+                    break
         explained.replayed = "\n".join(news)
         return explained
 

@@ -16,6 +16,7 @@ from replay_runner.base import limits
 from replay_runner.verdict import archives, json_files, sqlite_files
 from replay_runner.verdict.archives import Described
 from replay_runner.verdict.ending import MOST_REPORTED, TextComparer
+from replay_runner.verdict.sqlite_files import is_numbered_in_turn
 
 OTHER_ORDER = "they come in another order"
 _OTHER_LAYOUT = "the fields are the same, and are spaced or escaped differently"
@@ -65,6 +66,8 @@ class ContentComparer:
         elif kind is Described:
             yield self._leaf(old.attributes, new.attributes, path)
             yield from self._values(old.content, new.content, path)
+        elif kind is dict and len(old) != len(new) and all(map(is_numbered_in_turn, (old, new))):
+            yield from self._items([*old.values()], [*new.values()], path, sqlite_files.row_name)
         elif kind is dict and not _is_one_record(old, new):
             yield from self._members(old, new, path)
         elif kind is list:
@@ -97,7 +100,9 @@ class ContentComparer:
             whole = self._texts.compare(moved[0], [moved[1]], path)
             yield replace(whole, real=[Difference(path, *moved, OTHER_ORDER) for _ in whole.real])
 
-    def _items(self, old: list[Any], new: list[Any], path: Path) -> Iterator[Comparison]:
+    def _items(
+        self, old: list[Any], new: list[Any], path: Path, name: Callable[[int], str | int] = int
+    ) -> Iterator[Comparison]:
         """Pairs items in place, but for those that follow the last one to be added or dropped."""
         tail = 0
         if len(old) != len(new):
@@ -105,9 +110,9 @@ class ContentComparer:
             tail = self._alike(old[head:][::-1], new[head:][::-1], path)
         pairs = zip_longest(old[: len(old) - tail], new[: len(new) - tail], fillvalue=ABSENT)
         for index, pair in enumerate(pairs):
-            yield from self._values(*pair, (*path, index))
+            yield from self._values(*pair, (*path, name(index)))
         for back in range(-tail, 0):
-            yield from self._values(old[back], new[back], (*path, len(old) + back))
+            yield from self._values(old[back], new[back], (*path, name(len(old) + back)))
 
     def _alike(self, old: list[Any], new: list[Any], path: Path) -> int:
         """Counts the leading pairs that differ at most in what may be tolerated."""

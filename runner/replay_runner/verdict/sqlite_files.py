@@ -19,6 +19,15 @@ def is_database(data: bytes) -> bool:
     return data.startswith(_MAGIC)
 
 
+def row_name(index: int) -> str:
+    return f"row {index + 1}"
+
+
+def is_numbered_in_turn(rows: dict[str, Any]) -> bool:
+    """Whether these are a table's rows with no gap, so that one added row renumbers the rest."""
+    return all(name == row_name(index) for index, name in enumerate(rows))
+
+
 def _quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
@@ -34,7 +43,7 @@ def _rows(database: sqlite3.Connection, table: str, has_ids: bool) -> dict[str, 
     number = "_rowid_" if has_ids and "_rowid_" not in columns else "row_number() OVER ()"
     query = f"SELECT {number}, {', '.join(map(_quoted, columns))} FROM {_quoted(table)} NOT INDEXED"
     return {
-        f"row {row}": dict(zip(columns, map(_value, values), strict=True))
+        row_name(row - 1): dict(zip(columns, map(_value, values), strict=True))
         for row, *values in database.execute(query)
     }
 

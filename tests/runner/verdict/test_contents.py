@@ -14,6 +14,7 @@ import pytest
 from replay_mocks.exchange import Body
 from replay_mocks.matching.comparer import Comparer
 from replay_mocks.matching.rules import Rule, Rules
+from replay_mocks.matching.value_index import ValueIndex
 from replay_runner.base import limits
 from replay_runner.trace.events import FileChange
 from replay_runner.verdict.compare import compare
@@ -84,6 +85,7 @@ CHANGED = {
     "a row in a zip": (
         zipped(("d", database([1]))), zipped(("d", database([2]))), 'files.f.d.t["row 1"].amount',
     ),
+    "a row in the middle": (database([1, 2, 3]), database([1, 7, 2, 3]), 'files.f.t["row 2"]'),
     "a column's type": (database([1250]), database([1250.0]), 'files.f.t["row 1"].amount'),
     "a number's type": (b"[[1250]]", b"[[1250.0]]", "files.f[0][0]"),
     "an item in the middle": (b"[1, 2, 3]", b"[1, 7, 2, 3]", "files.f[1]"),
@@ -144,6 +146,16 @@ def test_one_row_added_to_many_is_one_difference(write, monkeypatch):
     [found] = report(write(rows), write([*rows[:2500], -1, *rows[2500:]])).divergences
     assert (str(found.replayed).strip("[]\n"), found.echoes) == ("-1", ())
     assert len(calls) < 10
+
+
+def test_the_lines_after_an_added_one_are_not_each_looked_up_in_the_input(monkeypatch):
+    lookups = []
+    monkeypatch.setattr(ValueIndex, "count_number", lambda *_, **__: lookups.append(1) or 0)
+    lines = [f"{n} took 0.{n:04}s\n" for n in range(2000)]
+    new = [*lines[:1000], "new\n", *lines[1000:]]
+    [found] = report("".join(lines).encode(), "".join(new).encode()).divergences
+    assert found.replayed == "new\n"
+    assert 0 < len(lookups) < 500
 
 
 def test_a_long_list_in_a_request_is_aligned_only_where_it_changed(monkeypatch):
