@@ -76,6 +76,10 @@ _DESTINATION = re.compile(
     r"(^|_)(ur[il]|host(name)?|port|endpoint|dsn|region(_name)?|db(name)?|database|bucket"
     r"|user(name)?|account|project|organization|namespace|path)$"
 )
+_OF_A_CLOCK = re.compile(
+    r"(^|_)(time|at|since|until|deadline|start(ed)?|began|t0|(time)?stamp|expir(es|y)|elapsed"
+    r"|last_(call(ed)?|request|refill|check(ed)?|seen|used|updated?|run))$"
+)
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]{6,}")
 _SOME_ADDRESSES = id(object()), id(type("OnTheHeap", (), {})), threading.get_ident()
 _NEAR = 1 << 34
@@ -223,6 +227,12 @@ def _number(number: int) -> int | str:
     return "<address>" if is_near and not number % 8 else number
 
 
+def _is_a_reading(name: str, value: Any) -> bool:
+    """Whether an attribute holds a time on the monotonic clock, which has no origin to judge it by."""
+    is_fine = type(value) is float and 1 < value < 1e9 and round(value, 4) != value
+    return is_fine and bool(_OF_A_CLOCK.search(name))
+
+
 class _Snapshot:
     """All that can be reached from a value. It is read without recursion, each object once."""
 
@@ -305,7 +315,8 @@ class _Snapshot:
             base: Any = next(base for base in (list, tuple, deque) if issubclass(kind, base))
             members = dict(enumerate(map(part, list(base.__iter__(value)))))
         else:
-            return {name: part(item) for name, item in self._attributes(value).items()}
+            named = self._attributes(value).items()
+            return {n: "<clock reading>" if _is_a_reading(n, v) else part(v) for n, v in named}
         if kind is not dict and kind is not list and self._class(value).is_own:
             members |= {f".{n}": part(v) for n, v in self._class(value).attributes(value).items()}
         return members

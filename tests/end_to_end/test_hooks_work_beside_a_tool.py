@@ -11,7 +11,7 @@ ON_THREADS = """
     from concurrent.futures import ThreadPoolExecutor
     import httpx
 
-    client, pool = httpx.Client(base_url=URL, trust_env=False), ThreadPoolExecutor(1)
+    client, pool = httpx.Client(base_url=os.environ["TLS_URL"]), ThreadPoolExecutor(1)
     write = lambda name: open(name, "a").write("once")
     pool.submit(client.get, "/first").result()
 
@@ -63,7 +63,7 @@ ON_TASKS = """
         pass
 
     async def main():
-        async with httpx.AsyncClient(base_url=URL, trust_env=False) as client:
+        async with httpx.AsyncClient(base_url=os.environ["TLS_URL"]) as client:
             await client.get("/first")
             task = asyncio.create_task(slow(client))
             await asyncio.wait([asyncio.create_task(begun.wait())], timeout=3)
@@ -96,4 +96,4 @@ def test_dropping_the_agents_own_work_diverges(project, server, agent, more):
     lines = (project.root / "agent.py").read_text().splitlines(keepends=True)
     project.write("agent.py", "".join(line for line in lines if "# dropped" not in line))
     missed = {d["subject"].rpartition(">> ")[2] for d in project.diverges()}
-    assert missed == {"agent.txt", "agent-pool.txt", f"POST {server.url}/refunds", *more}
+    assert missed == {"agent.txt", "agent-pool.txt", f"POST {server.tls_url}/refunds", *more}

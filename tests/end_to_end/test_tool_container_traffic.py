@@ -13,7 +13,7 @@ from tests.support import mcp
 
 PASSWORDS = b"horse-battery", b"staple-of-ann"
 AGENT = """
-    import socket, threading, time, replay_hooks as hooks
+    import socket, threading, time, uuid, replay_hooks as hooks
 
     class Redis:
         def __init__(self):
@@ -33,7 +33,9 @@ AGENT = """
     redis = Redis()
     redis("SET", "refund", 10)
     redis("SET", "seen", time.time())
-    redis("HSET", "ann", "password", "-".join(["staple", "of", "ann"]))
+    redis("SET", "owner", uuid.uuid1().hex)
+    redis("SET", "customer", "a8098c1a-f86e-11da-bd1a-00112444be1e")
+    redis("HSET", "ann", "password", "-".join(["staple", "of", "ann"]), "at", time.time())
     count()
     redis("DEL", "lock"); redis("SET", "lock", "mine")
     jobs = [threading.Thread(target=lambda n=n: Redis()("SADD", "jobs", n)) for n in range(4)]
@@ -70,7 +72,11 @@ def test_a_changed_insert_diverges_and_no_password_is_stored(project, port):
     project.edit("agent.py", '"refund", 10', '"refund", 1000')
     project.edit("agent.py", '"of", "ann"', '"of", "bob"')
     project.edit("agent.py", "incrby stock", "INCRBY stock")
-    insert, password, unknown = changes(project)
+    project.edit(
+        "agent.py", "a8098c1a-f86e-11da-bd1a-00112444be1e", "6ba7b810-9dad-11d1-80b4-00c04fd430c8"
+    )
+    insert, customer, password, unknown = changes(project)
+    assert customer[2].startswith("SET customer 6ba7b810")
     assert insert == ("message changed", "SET refund 10", "SET refund 1000")
     assert (password[1][:19], unknown[1][:16]) == ("HSET REPLAY_SECRET_", "16 bytes REPLAY_")
 

@@ -76,6 +76,13 @@ def test_describing_runs_none_of_the_agents_code(posted):
     assert posted()[0]["arguments"]["rest"][1:] == [{"of 0": [3]}, {"content": "text"}]
 
 
+def test_a_monotonic_reading_is_left_out_and_a_setting_is_not(posted):
+    limiter = Account(2094.257334348)
+    limiter.started_at, limiter.deadline = 2094.257334348, 2.5
+    hooks.checkpoint("limiter", limiter)
+    assert list(posted()[0]["details"].values()) == [2094.257334348, "<clock reading>", 2.5]
+
+
 def test_an_object_that_doubles_at_each_level_is_bounded(posted):
     def doubled(leaf):
         for _ in range(200):

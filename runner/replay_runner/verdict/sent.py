@@ -1,5 +1,7 @@
 """Compares what two runs sent to one tool container, in a protocol other than HTTP."""
 
+import re
+import uuid
 from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -15,6 +17,9 @@ from replay_runner.verdict.report import Place
 _MOST_REPORTED = 20
 _MOST_TRIED = 16
 _PATH = ("sent",)
+_UUID_1 = re.compile(r"\b[\da-f]{8}-?[\da-f]{4}-?1[\da-f]{3}-?[89ab][\da-f]{3}-?[\da-f]{12}\b")
+_UUID_EPOCH = -12219292800
+_CLOCK_SLACK = 5
 _SIDE_BY_SIDE = "they came in another order, on connections that were open side by side"
 
 
@@ -36,6 +41,10 @@ class _Outcome:
 def _in_order(connections: Sequence[Connection]) -> list[_Message]:
     messages = (_Message(sent, c.step) for c in connections for sent in c.sent or ())
     return sorted(messages, key=lambda message: message.sent.at)
+
+
+def _was_made_between(start: float, end: float, text: str) -> bool:
+    return start <= _UUID_EPOCH + uuid.UUID(text).time / 1e7 <= end + _CLOCK_SLACK
 
 
 def _sent_alone(messages: list[_Message], connections: Sequence[Connection]) -> list[_Message]:
@@ -74,6 +83,8 @@ class SentComparer:
     def __init__(self, address: str, comparer: Comparer, findings: Findings) -> None:
         self._address, self._comparer, self._findings = address, comparer, findings
         self._url = f"tcp://{address}"
+        self._uuids: dict[str, str] = {}
+        """Each pair of bound uuids, both ways."""
 
     def compare(
         self,
@@ -120,10 +131,26 @@ class SentComparer:
         return kept
 
     def _compare(self, old: _Message, new: _Message) -> Comparison:
-        moment = self._comparer.moment(old.sent.at, new.sent.at)
-        return self._comparer.compare(
-            old.sent.text, new.sent.text, moment, path=_PATH, url=self._url
-        )
+        """Compares two messages. No other id binds, since a container may have given it.
+
+        A uuid of version 1, as in a Redis lock, shows by its time that its own run made it.
+        """
+        start, now = self._comparer.moment(0, 0), self._comparer.moment(old.sent.at, new.sent.at)
+        text, bound = new.sent.text, {}
+        for was, is_ in zip(_UUID_1.findall(old.sent.text), _UUID_1.findall(text), strict=False):
+            if (
+                was != is_
+                and (self._uuids.get(was, is_), self._uuids.get(is_, was)) == (is_, was)
+                and _was_made_between(start.recorded, now.recorded, was)
+                and _was_made_between(start.replayed, now.replayed, is_)
+            ):
+                text, bound[was] = text.replace(is_, was), is_
+        comparison = self._comparer.compare(old.sent.text, text, now, path=_PATH, url=self._url)
+        for was, is_ in () if comparison.real else bound.items():
+            self._uuids |= {was: is_, is_: was}
+            reason = "a uuid whose time shows that its own run made it"
+            comparison.tolerated.append(Difference(_PATH, was, is_, reason))
+        return comparison
 
     def _matches(self, old: _Message, new: _Message, outcome: _Outcome) -> bool:
         if old.sent.text == new.sent.text:
@@ -155,7 +182,9 @@ class SentComparer:
             return found
 
         def outline(message: _Message) -> int:
-            return self._comparer.outline(message.sent.text, path=_PATH, url=self._url)
+            return self._comparer.outline(
+                _UUID_1.sub("", message.sent.text), path=_PATH, url=self._url
+            )
 
         alike: dict[int, deque[_Message]] = defaultdict(deque)
         for old in unshared(olds):

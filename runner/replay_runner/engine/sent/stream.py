@@ -19,6 +19,9 @@ _MOST_KEPT = 8 << 20
 _LONGEST_START = 32
 _CLIENT_HELLO = re.compile(rb"\x16\x03[\0-\x04]..\x01\0..\x03", re.DOTALL)
 _UNPRINTABLE = re.compile("[\0-\x08\x0b-\x1f\x7f\udc80-\udcff]")
+_TIME = re.compile(
+    rb"(?<![\w.])(?:1[6-9]\d{8}(?:\.\d+|\d{3})|20\d\d-\d\d-\d\d[T ]\d\d:\d\d:\d\d[\d.:+Z-]*+)(?!\w)"
+)
 _READERS = ((redis.START, redis.read), (postgres.START, postgres.read), (mysql.START, mysql.read))
 
 
@@ -85,14 +88,19 @@ class ClientStream:
     def _cleaned(self, parts: tuple[bytes, ...]) -> bytes:
         return _framed(tuple(map(self._redactor.clean, parts)))
 
-    def _fingerprint(self, cleaned: bytes) -> str:
-        return self._redactor.vault.unnamed_placeholder(cleaned).decode()
+    def _hidden(self, parts: tuple[bytes, ...], more: bytes = b"") -> tuple[int, str]:
+        """Returns the parts' size and fingerprint. Times stand beside it, so that they can bind."""
+        cleaned = list(map(self._redactor.clean, parts))
+        times = [found.decode() for part in cleaned for found in _TIME.findall(part)]
+        rest = tuple(_TIME.sub(b"<time>", part) for part in cleaned)
+        fingerprint = self._redactor.vault.unnamed_placeholder(_framed(rest) + more)
+        return sum(map(len, rest)), " ".join([fingerprint.decode(), *times])
 
     def _text(self, message: ClientMessage) -> str:
         shown, hidden = message.parts[: message.readable], message.parts[message.readable :]
         is_whole = len(message.parts) == 1
         words = [_spelled(self._redactor.clean(part), is_whole=is_whole) for part in shown]
-        return " ".join([*words, self._fingerprint(self._cleaned(hidden))] if hidden else words)
+        return " ".join([*words, self._hidden(hidden)[1]] if hidden else words)
 
     def messages(self) -> tuple[Sent, ...]:
         """Call it when the run has ended, since a secret may be recognised late."""
@@ -103,9 +111,9 @@ class ClientStream:
             for message, at, of_tool in self._messages
         ]
         if self._unread:
-            cleaned = self._redactor.clean(bytes(self._incoming.data))
+            size, hidden = self._hidden((bytes(self._incoming.data),), self._overflow.digest())
             at, of_tool = self._unread
             # The size still shows most changes to a replay that lacks the key, and so the salt.
-            text = f"{len(cleaned)} bytes {self._fingerprint(cleaned + self._overflow.digest())}"
+            text = f"{size} bytes {hidden}"
             sent.append(Sent(text=text, at=at, may_be_tools=of_tool))
         return tuple(sent)
