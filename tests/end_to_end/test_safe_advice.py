@@ -46,7 +46,7 @@ def test_calibrate_covers_no_steady_value_and_no_write(project, server):
     assert (paths.count("url.query.state"), paths.count("stdout")) == (1, 2)
 
 
-def test_the_rule_that_a_report_suggests_covers_one_port(project):
+def test_no_rule_is_suggested_for_unread_traffic_and_one_with_a_port_covers_no_other(project):
     with tcp_server(lambda connection: connection.sendall(connection.recv(9))) as port:
         project.record_python(f"""
             import contextlib, socket
@@ -56,11 +56,10 @@ def test_the_rule_that_a_report_suggests_covers_one_port(project):
             call("/refunds", {{"amount": 10}})
         """)
     [blocked] = project.replay(status=1)["divergences"]
-    rule = re.search(r"\[\[match.ignore]] with (.*) to replay.toml", blocked["detail"])[1]
-    assert rule == f"host = '127.0.0.1' and port = {port}"
+    assert "match.ignore" not in blocked["detail"]
     unmatched = "[[match.ignore]]\njson_path = 'amuont'\n[[match.bind]]\npattern = 'req_\\d+'"
     fitting = "[[match.bind]]\njson_path = 'url.path'\npattern = 'refunds'"
-    rules = ["[[match.ignore]]", *rule.split(" and "), unmatched, fitting]
+    rules = ["[[match.ignore]]", "host = '127.0.0.1'", f"port = {port}", unmatched, fitting]
     project.write("replay.toml", "\n".join(rules))
     assert project.replay()["unmatched_rules"] == [
         "[[match.ignore]] json_path = amuont",

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from replay_mocks.exchange import Exchange
 from replay_mocks.matching.fields import host_and_path
-from replay_mocks.matching.rules import Rule, parts_of_address, port_of
+from replay_mocks.matching.rules import Rule, port_of
 from replay_runner.calls.call import Calls
 from replay_runner.trace.events import Http
 from replay_runner.trace.reader import Trace
@@ -50,19 +50,6 @@ class Advice:
         writes = (e for e in self._replayed.of_type(Http) if may_write(calls, e))
         return set(map(_place, (*self._recorded.of_type(Http), *writes)))
 
-    @cached_property
-    def _with_requests(self) -> set[tuple[str, int]]:
-        exchanges = [*self._recorded.of_type(Http), *self._replayed.of_type(Http)]
-        return {place[:2] for e in exchanges for place in (_place(e), parts_of_address(e.address))}
-
     def for_request(self, replayed: Exchange) -> str:
         place = _place(replayed)
         return _suggestion(*place) if all(place) and place not in self._to_keep else ""
-
-    def for_connection(self, address: str) -> str:
-        host, port, path = parts_of_address(address)
-        return (
-            _suggestion(host, port, path)
-            if path or (port and (host, port) not in self._with_requests)
-            else ""
-        )

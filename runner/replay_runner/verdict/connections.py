@@ -9,7 +9,6 @@ from replay_mocks.matching.differences import Difference
 from replay_runner.calls.ownership import Ownership
 from replay_runner.trace.events import Connection
 from replay_runner.verdict import effects
-from replay_runner.verdict.advice import Advice
 from replay_runner.verdict.findings import Findings
 from replay_runner.verdict.report import Divergence, Effect, Place, Tolerated
 from replay_runner.verdict.sent import SentComparer
@@ -33,7 +32,7 @@ def _by_address(side: Ownership) -> dict[str, list[Connection]]:
     return grouped
 
 
-def _blocked(new: Connection, was_opaque: bool, advice: Advice) -> tuple[str, str]:
+def _blocked(new: Connection, was_opaque: bool) -> tuple[str, str]:
     if not was_opaque:
         return "connection not in the recording", new.detail
     if new.protocol == "websocket":
@@ -43,11 +42,10 @@ def _blocked(new: Connection, was_opaque: bool, advice: Advice) -> tuple[str, st
             f"the traffic of `{new.program}` to {new.address} was not recorded, because {new.detail}. "
             "docs/network.md has the remedies"
         )
-    rule = advice.for_connection(new.address)
-    otherwise = rule and f". If the agent can do without, and writes nothing there, {rule}"
+    # No rule is suggested, since traffic that we cannot read may write.
     if new.address.startswith("unix:"):
         return "traffic that cannot be replayed", (
-            f"the traffic to {new.address} is not HTTP, so it was not recorded{otherwise}"
+            f"the traffic to {new.address} is not HTTP, so it was not recorded"
         )
     what = "gRPC" if new.protocol == "grpc" else "not HTTP"
     remedy = (
@@ -55,7 +53,7 @@ def _blocked(new: Connection, was_opaque: bool, advice: Advice) -> tuple[str, st
     )
     return "traffic that cannot be replayed", (
         f"the traffic to {new.address} is {what}, so it was not recorded. To replay this agent, "
-        f"{remedy}{otherwise}"
+        f"{remedy}"
     )
 
 
@@ -95,7 +93,6 @@ def compare_connections(
 ) -> None:
     olds, news = _by_address(recorded), _by_address(replayed)
     last_step = max((event.step for event in recorded.trace.events), default=1)
-    advice = Advice(recorded.trace, replayed.trace)
     in_containers = {fact.value for fact in replayed.trace.facts("container")}
     for address in olds | news:
         was_opaque = any(old.outcome == "opaque" for old in olds.get(address, ()))
@@ -128,7 +125,7 @@ def compare_connections(
             if ignored:
                 findings.tolerated.append(Tolerated(**found, reason=ignored))
             elif new and new.outcome == "blocked":
-                cause, detail = _blocked(new, was_opaque, advice)
+                cause, detail = _blocked(new, was_opaque)
                 findings.divergences.append(
                     Divergence(**found, kind="blocked", cause=cause, detail=detail)
                 )

@@ -15,9 +15,6 @@ def test_a_rule_is_suggested_only_for_a_place_that_is_only_read():
     safe, *unsafe = map(advice.for_request, replayed.events[:-1])
     assert "host = 'shop.test' and port = 443 and path = '/prices[[]1]'" in safe
     assert unsafe == ["", "", ""]
-    assert advice.for_connection("shop.test:443") == ""
-    assert "host = '::2' and port = 25 " in advice.for_connection("[::2]:25")
-    assert "host = 'unix' and path = '/run/a' " in advice.for_connection("unix:/run/a")
 
 
 @pytest.mark.parametrize(
