@@ -41,11 +41,16 @@ class Modules:
         self._hidden: dict[str, Any] = {}
         self._attributes: dict[str, tuple[dict[str, Any], str]] = {}
         self._shown: set[str] = set()
+        self._leading: list[str] = []
+        """The modules that were asked for directly."""
+        self._all_imports: dict[str, str] = {}
+        """For each of the first such, all that it shows. A fork copies each page whose objects it
+        touches, so it reads these names from one text."""
         self._is_watching = False
 
     def watch(self) -> None:
         """Shows every module, and notes imports until `hide`."""
-        self._show(list(self._hidden))
+        self._show(set(self._hidden))
         self._shown.clear()
         self._is_watching = True
         self._real = plain_import, find_and_load = builtins.__import__, _IMPORTLIB._find_and_load
@@ -86,6 +91,8 @@ class Modules:
     def _note(self, name: str) -> None:
         if self._running:
             self._imports.setdefault(self._running[-1], set()).add(name)
+        else:
+            self._leading.append(name)
 
     def _note_statement(self, name: str, module: Any, wanted: Iterable[str], level: int) -> None:
         """Notes an import statement, which loads nothing where another module came first."""
@@ -118,6 +125,8 @@ class Modules:
         if builtins.__import__ is self._ours:  # or else a library has wrapped ours
             builtins.__import__ = self._real[0]
         self._shown = self._with_imports(self._loaded_by_python)
+        leading = self._all_imports or dict.fromkeys(self._leading, "")
+        self._all_imports = {name: "\0".join(self._with_imports([name])) for name in leading}
         modules = dict(sys.modules)
         self._hidden = {name: sys.modules.pop(name) for name in modules if name not in self._shown}
         for name in self._bound_late & self._hidden.keys():
@@ -138,15 +147,13 @@ class Modules:
             waiting = waiting - found - self._shown
         return found
 
-    def _show(self, names: Iterable[str]) -> Collection[str]:
-        found = self._with_imports(names)
+    def _show(self, found: set[str]) -> None:
         modules = {n: self._hidden[n] for n in found if n in self._hidden and n not in sys.modules}
         for name in self._attributes.keys() & modules.keys():
             package, part = self._attributes[name]
             package[part] = modules[name]
         sys.modules.update(modules)  # at once, since another thread may be importing too
         self._shown |= found
-        return found
 
     def show_when_imported(self, on_shown: Callable[[Collection[str]], None]) -> None:
         self._on_shown = on_shown
@@ -165,5 +172,8 @@ class Modules:
 
     def exec_module(self, stand_in: Any) -> None:
         name = stand_in.__name__
-        self._on_shown(self._show([name]))
+        known = self._all_imports.get(name)
+        found = set(known.split("\0")) - self._shown if known else self._with_imports([name])
+        self._show(found)
+        self._on_shown(found)
         sys.modules[name] = self._hidden[name]
