@@ -642,8 +642,8 @@ class _Call:
     def learn(self, changes: list[Any], result: Any) -> None:
         """In a replay, takes over what `end` returned in the recording."""
         with _lock:
-            snapshots = {"given": _Snapshot({"given": self._document})}
-            snapshots["result"] = _Snapshot({"result": result})
+            snapshots = {"given": _snapshot({"given": self._document})}
+            snapshots["result"] = _snapshot({"result": result})
             for path, key, size, before, left in changes:
                 holder = (snapshot := snapshots[path[0]]).root
                 for step in path:
@@ -657,7 +657,7 @@ class _Call:
 
 def _listed(root: dict[str, Any], wanted: list[tuple[Any, Any]] | None) -> list[Any]:
     """Lists changes by their paths. Each value is under its name, by which a secret is told."""
-    paths, listed = _Snapshot(root).paths(), []
+    paths, listed = _snapshot(root).paths(), []
     for identity, key in wanted or [(each, key) for each in paths for key in _changes_to(each)]:
         change = _changes_to(identity).get(key)
         if not change or identity not in paths or (type(key) is tuple and type(key[0]) is int):
