@@ -28,6 +28,7 @@ import sys
 import threading
 import time
 import weakref
+import zlib
 from collections import Counter, OrderedDict, deque
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -35,6 +36,7 @@ from contextvars import ContextVar
 from itertools import islice
 from types import (
     BuiltinFunctionType,
+    CodeType,
     CoroutineType,
     FunctionType,
     GeneratorType,
@@ -286,7 +288,10 @@ class _Snapshot:
         if issubclass(kind, type):
             return f"<class {value.__qualname__}>"
         if kind in (FunctionType, BuiltinFunctionType, GeneratorType, CoroutineType):
-            return f"<{kind.__name__} {value.__qualname__}>"
+            code = value.gi_code if kind is GeneratorType else getattr(value, "__code__", None)
+            # One without a name is written in the call, so its code is the argument.
+            digest = f" {_of_code(code)}" if code and code.co_name.startswith("<") else ""
+            return f"<{kind.__name__} {value.__qualname__}{digest}>"
         if issubclass(kind, ModuleType):
             return f"<module {about.store and about.store.__get__(value).get('__name__')}>"
         for ancestor, package in zip(about.bases, about.packages):
@@ -399,6 +404,16 @@ class _Snapshot:
                     found[part.id] = [holder.id, key]
                     waiting.append(part)
         return found
+
+
+def _of_code(code: CodeType) -> str:
+    """Returns a digest of what code does, in which its place and its variables' names have no part."""
+    constants = [
+        _of_code(each) if isinstance(each, CodeType)
+        else sorted(map(repr, each)) if isinstance(each, frozenset) else each
+        for each in code.co_consts
+    ]  # fmt: skip
+    return f"{zlib.crc32(repr((code.co_code, code.co_names, constants)).encode()):08x}"
 
 
 def _of_bytes(data: bytes) -> str:

@@ -4,7 +4,8 @@ import pytest
 
 AGENTS = {
     "logs with times and durations": """
-        import datetime, logging, sys, time
+        import datetime, logging, sys, threading, time
+        began = datetime.datetime.now()
         logging.basicConfig(stream=sys.stdout, level="INFO", format="%(asctime)s [%(process)d] %(message)s")
         for number in range(3):
             started = time.perf_counter()
@@ -17,7 +18,7 @@ AGENTS = {
             print(json.dumps(line))
             print(json.dumps(line | {"level": "error"}), file=sys.stderr)
             open("log.jsonl", "a").write(json.dumps(line) + "\\n")
-        print(object())
+        print(object(), threading.get_ident(), datetime.datetime.now() - began)
     """,
     "progress bars": """
         import sys, tqdm

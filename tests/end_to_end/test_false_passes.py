@@ -239,3 +239,51 @@ def test_a_new_write_among_the_programs_diverges_although_the_agent_swallows_its
     project.record_python("import contextlib, sys\nwith contextlib.suppress(OSError): pass")
     causes = causes_after(project, "pass", "open(sys.prefix + '/patch.pth', 'w')")
     assert [cause for cause, _ in causes] == ["write not in the recording"]
+
+
+@pytest.mark.parametrize(
+    "backup",
+    [
+        "subprocess.run(['cp', 'web.py', 'copy.txt'])",
+        "database.execute('INSERT INTO t VALUES (1)')",
+        "print('deleting', file=journal, flush=True)",
+    ],
+)
+def test_a_write_of_any_kind_and_a_request_may_not_change_places(project, backup):
+    delete = "call('/orders', method='DELETE')"
+    project.record_python(f"""
+        import sqlite3, subprocess
+        database = sqlite3.connect("shop.db", isolation_level=None)
+        database.execute("CREATE TABLE t (a)")
+        journal = open("journal.txt", "a")
+        {backup}
+        {delete}
+    """)
+    swapped = causes_after(project, f"{backup}\n{delete}", f"{delete}\n{backup}")
+    assert swapped == [("a write began too early", "order")]
+
+
+def test_a_sleep_between_calls_on_one_connection_is_no_changed_wait(project):
+    project.record_python("""
+        import requests, time
+        session = requests.Session()
+        for number in range(15):
+            session.get(f"{URL}/orders/{number}")
+            time.sleep(0.2)
+    """)
+    assert passes_after(project, "number", "order")["verdict"] == "identical"
+
+
+def test_an_error_with_no_level_and_a_lambdas_code_count(project):
+    project.record_python("""
+        import logging, replay_hooks
+        @replay_hooks.tool
+        def delete(which):
+            return 1
+        delete(lambda order: order == "test")
+        log = logging.getLogger("shop")
+        log.debug("refund failed")
+    """)
+    assert causes_after(project, "log.debug", "log.error") == [("new logged error", "stderr")]
+    assert causes_after(project, "==", "!=") == [("tool arguments changed", "arguments.which")]
+    passes_after(project, "order", "row")

@@ -359,8 +359,10 @@ class Comparer:
         # Not one-to-one: two readings can fall in one second in one run and in two in the other.
         if old == new or (old, new) in self._times:
             return None
-        zone = self._provenance.recorded.utc_offset
-        if not timestamps.same_offset(old, new, *self._until(comparison), zone):
+        zone, (now, passed) = self._provenance.recorded.utc_offset, self._until(comparison)
+        if timestamps.are_measured_spans(old, new, passed[0], now) and not self._given(old, new):
+            return None
+        if not timestamps.same_offset(old, new, now, passed, zone):
             return ""
         if refusal := self._given(old, new, *map(unquote, (old, new)), is_time=True):
             return refusal
@@ -417,6 +419,8 @@ class Comparer:
             ):
                 return ""
             if kind == "session_argument":  # it binds only with the session that it names
+                return ""
+            if kind == "thread" and (int(old) % 64 or int(new) % 64):
                 return ""
             if kind == "temporary" and not made_up.are_temporary_names(old, new):
                 return ""

@@ -19,3 +19,4 @@ class Doubt(StrEnum):
     LOGGED_ERROR = "an error that an unchanged agent logged otherwise"
     REPEATS = "an unchanged agent repeated it more or less often, as it does until a deadline"
     REFUSED_WRITE = "an unchanged agent tried to write among its programs, which a replay refuses"
+    RATE = "a speed that an unchanged agent measured"

@@ -43,6 +43,7 @@ _CLOCK_SLACK = 0.01
 _MOST_SLOWDOWN, _STALL = 10, 3
 _CLOSE_SHARE, _CLOSE_SLACK = 0.8, 0.03
 _MOST_CALLS_TRIED = 64
+_COMMON_DENOMINATOR = 120
 _SHORT_DELAY = 0.1
 """For an answer this near, a replay moves only the wall clock, so the monotonic one shows less."""
 
@@ -103,6 +104,22 @@ def _is_round(number: str) -> bool:
     return bool(float(number)) and number.replace(".", "").endswith("00")
 
 
+def look_like_settings(old: str, new: str) -> bool:
+    """Whether both are fractions that people choose, such as 0.25 and 0.2."""
+    shares = (float(number) * _COMMON_DENOMINATOR for number in (old, new))
+    return "." in old + new and all(abs(share - round(share)) < 1e-6 for share in shares)
+
+
+def _is_ragged(number: str) -> bool:
+    """Whether a number has more digits than a setting does, or a fraction such as a third."""
+    digits = number.replace(".", "").strip("0")
+    return len(digits) > 3 and len(set(digits[:-1])) > 2
+
+
+def is_a_rate(number: str, after: str) -> bool:
+    return "." in number and bool(re.match(r" ?\w{0,12}(?:/s(?:ec)?| per second)\b", after))
+
+
 def are_measured(
     old: str, new: str, label: Label, longest: Interval, latest: Sequence[Interval]
 ) -> bool:
@@ -145,6 +162,8 @@ def timed_a_call(old: str, new: str, label: Label, calls: Sequence[tuple[Bounds,
             calls[max(count - _MOST_CALLS_TRIED, 0) : count] if "." in old or unit < 1 else ()
         ):
             (least, most), (least_now, most_now) = call
+            if not all(map(_is_ragged, (old, new))):  # it may be a setting, so it must fit closely
+                most, most_now = (span / _CLOSE_SHARE + _CLOSE_SLACK for span in (least, least_now))
             fits_now = least_now - _SHORT_DELAY - slack <= values[1] <= most_now + slack
             if fits_now and least - slack <= values[0] <= most + slack:
                 return True

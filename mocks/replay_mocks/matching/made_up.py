@@ -27,6 +27,7 @@ _MADE_UP = {
     "session": r"Process running with session ID \d{4,5}(?=\n|\\n)",
     "session_argument": r'session_id": ?\d{4,5}(?![\d.])',
     "address": r"(?<= at )0x(?:0000)?[57af][0-9a-f]{10}0(?!\w)",
+    "thread": r"(?<![\w.])1[2-4]\d{13}(?![\w]|\.\d)",  # the address of its stack
     "time": timestamps.PATTERN,
 }
 # Shorter ones may be git's ids, and longer ones are digests.
@@ -41,6 +42,7 @@ REASONS = {
     "session": "the random number of a command that was left running",
     "session_argument": "the random number of a command that was left running",
     "address": "the address of an object in memory",
+    "thread": "the address by which a thread is known",
     "own": "a name that the agent, which is unchanged, made up for itself",
     "token": Doubt.OWN_TOKEN,
     "time": "a timestamp at the same offset from its run's clock",

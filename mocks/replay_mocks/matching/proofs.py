@@ -31,7 +31,7 @@ class Proofs:
 
     def _of_times(self, old: str, new: str, now: Moment, passed: Sequence[Moment]) -> str:
         recorded = self._runs[0]
-        is_at_end = now.recorded - recorded.clock_start >= self._ends
+        is_at_end = now.recorded - recorded.clock_start >= self._ends  # as output and files are
         if timestamps.come_from_readings(
             (old, new), self._seen, now, passed, recorded.utc_offset, is_at_end=is_at_end
         ):

@@ -29,7 +29,8 @@ _BARE_NUMBER_REACH = 400 * DAY
 _ZONE_STEP = 900
 _FINEST = 0.001
 _LATEST_SPANS, _SAMPLED_SPANS, _MOST_READINGS = 8, 32, 200
-_SAME_POINT = 400
+_LAST_READINGS = 2
+_SAME_POINT = 100
 """By how many milliseconds a reading may part from where its run's clock is expected."""
 
 
@@ -138,7 +139,13 @@ def same_offset(
 
 
 def _readings_to_try(
-    old: _Reading, seen: Observations, passed: Sequence[Moment], zone: float, *, is_at_end: bool
+    old: _Reading,
+    seen: Observations,
+    now: Moment,
+    passed: Sequence[Moment],
+    zone: float,
+    *,
+    is_at_end: bool,
 ) -> Iterator[int]:
     """Yields the readings that a value may come from. The more are tried, the more fit by chance."""
     readings, value = seen.readings or [], round(old.seconds * 1000)
@@ -152,10 +159,15 @@ def _readings_to_try(
         yield from between(shown - 1, shown + old.resolution * 1000)[-_MOST_READINGS:]
     if old.resolution == _FINEST:  # such as an expiry, which is whole seconds ahead
         yield from seen.readings_by_millisecond.get(value % 1000, [])[-_MOST_READINGS:]
-    yield from between(passed[-3:][0].recorded * 1000, math.inf)[:_MOST_READINGS]
-    yield from between(-math.inf, passed[:2][-1].recorded * 1000)[-_MOST_READINGS:]
+        yield from between(passed[-3:][0].recorded * 1000, now.recorded * 1000)[-_MOST_READINGS:]
+        yield from between(-math.inf, passed[:2][-1].recorded * 1000)[-_MOST_READINGS:]
     if is_at_end and old.resolution > _FINEST:
         yield from readings[:: len(readings) // _MOST_READINGS + 1]
+
+
+def _last_readings(seen: Observations, before: float) -> list[int]:
+    count = bisect_right(seen.readings or [], before * 1000)
+    return (seen.readings or [])[max(count - _LAST_READINGS, 0) : count][::-1]
 
 
 def come_from_readings(
@@ -174,13 +186,20 @@ def come_from_readings(
     lead = round((new.seconds - old.seconds) * 1000)
     if old.form == "face":
         lead = (lead + DAY * 500) % (DAY * 1000) - DAY * 500
-    for reading in _readings_to_try(old, seen[0], passed, utc_offset, is_at_end=is_at_end):
+    zone = utc_offset * 1000
+    # Whole seconds are easily one apart, so readings before a request are paired by their turn.
+    lasts = map(_last_readings, seen, (now.recorded, now.replayed))
+    if any(
+        (b + zone) // unit - (a + zone) // unit == lead / unit for a, b in zip(*lasts, strict=False)
+    ):
+        return True
+    for reading in _readings_to_try(old, seen[0], now, passed, utc_offset, is_at_end=is_at_end):
         index = bisect_right(passed, reading / 1000, key=lambda moment: moment.recorded)
         ends = passed[max(index - 1, 0)], passed[index] if index < len(passed) else now
         if reading > now.recorded * 1000 + _SAME_POINT:
             continue
         skews = [(moment.replayed - moment.recorded) * 1000 for moment in ends]
-        start = (reading + utc_offset * 1000) // unit * unit - utc_offset * 1000 + lead
+        start = (reading + zone) // unit * unit - zone + lead
         low = max(start - 1, reading + min(skews) - _SAME_POINT)
         high = min(start + unit, reading + max(skews) + _SAME_POINT)
         if bisect_left(theirs, low) < bisect_right(theirs, high):
@@ -202,3 +221,13 @@ def were_made_in_their_runs(recorded: str, replayed: str, start: Moment, now: Mo
         first - _SLACK <= _time_in(uuid) <= last + _JITTER
         for uuid, (first, last) in zip((recorded, replayed), spans, strict=True)
     )
+
+
+def are_measured_spans(recorded: str, replayed: str, start: Moment, now: Moment) -> bool:
+    """Whether both are as Python prints a difference of two times, and fit into their runs so far."""
+    lengths = now.recorded - start.recorded, now.replayed - start.replayed
+    for text, length in zip((recorded, replayed), lengths, strict=True):
+        span = _read(text) if re.fullmatch(r"\d:\d\d:\d\d\.\d{6}(?<!0000)", text) else None
+        if not (span and span.seconds <= length + _SLACK):
+            return False
+    return True

@@ -214,12 +214,18 @@ class Variations:
     ) -> str:
         """Returns the reason for which two numbers are one duration, or "". `words` are around them."""
         before, after = words
+        if place.is_output and durations.is_a_rate(old, after):
+            return Doubt.RATE if Doubt.RATE in self._allowed else ""
         reasons: tuple[str, ...] = _DURATION, Doubt.WHOLE_SECONDS
         if not (label := Label.of(before, after, place.report)):
             label, reasons = Label.of_unit_alone(before, old, after), (Doubt.BARE_DURATION,)
         if not label:
             return ""
-        if place.is_output and self._timed_a_call(old, new, label):
+        if (not label.has_passed or Doubt.BARE_DURATION in reasons) and (
+            durations.look_like_settings(old, new)
+        ):
+            reasons = (Doubt.BARE_DURATION,)
+        elif place.is_output and self._timed_a_call(old, new, label):
             return _DURATION
         if known := [reason for reason in reasons if (old, new, reason) in self.durations]:
             return known[0]
@@ -239,7 +245,7 @@ class Variations:
         if isinstance(reason, Doubt) and (
             reason not in self._allowed
             or self._replayed.unseen_input
-            or not (printers or self._provenance.has_same_installed_agent)
+            or not (printers or place.is_output or self._provenance.has_same_installed_agent)
         ):
             return ""
         latest: Sequence[Interval] = [

@@ -189,7 +189,7 @@ class Answerer(abc.ABC):
         return plain_host(host)
 
     def on_touch(self, path: str, process: int, program: str, thread: int) -> None:
-        self.log.time_write(path, is_main_thread=thread == process)
+        self.log.time_write(path, program, is_main_thread=thread == process)
         self.log.touch(path, process, program)
 
     def note(self, address: str, outcome: Outcome, **more: Any) -> None:
@@ -292,6 +292,8 @@ class Answerer(abc.ABC):
         self.used[number] += 1
         is_no_step = attempt.host == hooks.HOST and head.target in ("/v1/version", "/v1/working")
         step = 0 if is_no_step else self.log.next_step()
+        if self.log.appends and step and head.method not in ("GET", "HEAD"):
+            self.log.appends.look(step)
         return PendingExchange(head.key, step, self.log.now(), attempt.address, origin, head)
 
     def request_of(self, pending: PendingExchange) -> Request:

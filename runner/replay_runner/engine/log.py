@@ -15,6 +15,7 @@ from typing import Literal, Protocol
 from replay_mocks.exchange import Body
 from replay_runner.base import limits
 from replay_runner.base.errors import PastLimit, ReplayError
+from replay_runner.engine.appends import Appends
 from replay_runner.sandbox.workspace.tree import Change
 from replay_runner.trace.events import Entry, Exit, Fact, FactName, FileChange, Stream
 from replay_runner.trace.redaction import dotenv
@@ -84,6 +85,8 @@ class RunLog:
         self._streamed: Counter[StreamName] = Counter()
         self._timer: asyncio.TimerHandle | None = None
         self._touches: dict[str, tuple[int, int, str]] = {}
+        self.appends: Appends | None = None
+        """Set where the run's files are on this machine."""
         self._written_at: dict[str, float] = {}
         self._facts: set[tuple[str, str]] = set()
         self._scrubbed = 0
@@ -224,8 +227,13 @@ class RunLog:
                     end = data.rfind(b"\n", 0, end - newline.end()) + 1
         return end
 
-    def time_write(self, path: str, *, is_main_thread: bool) -> None:
-        self._written_at[path] = self.now() if is_main_thread else 0
+    def time_write(self, path: str, program: str, *, is_main_thread: bool) -> None:
+        """Notes when a path was written. Node's main thread hands its writes to a pool."""
+        at = self.now() if is_main_thread or program == "node" else 0
+        if self.appends and is_main_thread:
+            self.appends.watch(path)
+        # SQLite makes this journal for each transaction, and writes to a file that it holds open.
+        self._written_at |= dict.fromkeys((path, path.removesuffix("-journal")), at)
 
     def touch(self, path: str, process: int, program: str) -> None:
         self._touches[path] = self._step, process, program
@@ -260,6 +268,7 @@ class RunLog:
                 type=item.type, mode=0 if item.type == "link" else item.mode,
                 body=Body(b"" if is_withheld else self.redactor.clean_file(change.data)),
                 after_step=after_step, process=process, program=program, written_by=written_by,
+                growth=self.appends.of(item.path) if self.appends and not written_by else None,
                 written_at=0 if written_by else self._written_at.get(item.path, 0),
             )
         )  # fmt: skip

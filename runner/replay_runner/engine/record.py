@@ -14,6 +14,7 @@ from replay_mocks.exchange import Body
 from replay_runner.base.config import Project, SandboxSettings
 from replay_runner.base.errors import InputError, MachineError, PastLimit
 from replay_runner.engine import environment, mounts, redactors, snapshots, specs, streams
+from replay_runner.engine.appends import Appends
 from replay_runner.engine.commands import CommandLog
 from replay_runner.engine.console import Console
 from replay_runner.engine.log import RunLog
@@ -172,6 +173,7 @@ class _Recording:
             found = {"snapshot": Body(manifest), "runtime": tuple(map(str, visible))}
             run = run.model_copy(update=found)
             log.assume_scrubbed()
+            log.appends = None if in_image else Appends(partial(os.path.join, run.workspace))
             hidden = str(store.root), str(session.run_folder.parent)
             used = UseRecorder(log, self._tree, hidden, console.say, in_image=in_image)
             try:

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -13,6 +14,7 @@ from replay_mocks.matching.comparer import Comparer
 from replay_mocks.matching.doubts import Doubt
 from replay_runner.base.config import Project
 from replay_runner.engine import redactors, specs
+from replay_runner.engine.appends import Appends
 from replay_runner.engine.code import Code
 from replay_runner.engine.commands import CommandLog
 from replay_runner.engine.console import Console
@@ -143,6 +145,9 @@ class _Replay:
             may_fork = may_fork and is_plain and not recording.of_type(Signal)
             spec = runner.forked(spec, snapshot.items, fill) if may_fork else runner.afresh(spec)
             log.assume_scrubbed()
+            if not runner.backend.bridge:
+                on_host = runner.files.on_host
+                log.appends = Appends(lambda path: on_host(os.path.join(run.workspace, path)))
             variables = self._begin(log, run, snapshot, spec.start == Start.FROM_TEMPLATE)
             for fact in recording.facts("lock refused", "own sandbox"):
                 log.fact(fact.name, fact.value)  # an accepted replay needs them too

@@ -71,6 +71,8 @@ class Sandbox:
         self.observations = self.observations_of_template = b""
         """The last run's log of waits, readings and draws, and that of the run that became the template."""
         self.agent_process = 0
+        self.on_skipped: Callable[[float], None] = lambda _: None
+        """Hears how far a skip went, before any report of what the agent did next."""
 
     async def start(self) -> None:
         loop = asyncio.get_running_loop()
@@ -261,6 +263,8 @@ class Sandbox:
     def _receive(self, line: bytes, data: bytes) -> None:
         verb, *words = line.decode().split()
         debug_log.write("from-init", f"{verb} data={len(data)}")
+        if verb == "skipped":
+            self.on_skipped(max(int(words[0]), 0) / _NANOSECONDS)
         if verb == "fatal":
             self._lost(data.decode(errors="replace"))
         elif self._replies[verb]:

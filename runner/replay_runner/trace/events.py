@@ -163,6 +163,8 @@ class FileChange(Step):
     """The last step that had begun when the path was last written."""
     written_at: float = 0
     """When that was, if a main thread did it."""
+    growth: tuple[tuple[int, int], ...] | None = None
+    """If it was watched: each request that may write before which it had grown, and by how many bytes."""
     process: int = 0
     program: str = ""
     written_by: str = ""

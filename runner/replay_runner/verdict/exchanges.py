@@ -271,6 +271,7 @@ class ExchangeComparer:
             pairs, lambda e: are_seen and self._ledger.may_write(e), self._findings
         )
         order.compare()
+        order.compare_concurrency()
         order.compare_with_input(*self._traces)
         if not own_state(*(trace.run for trace in self._traces)):  # or else its order is its own
             order.compare_with_files(*self._traces)

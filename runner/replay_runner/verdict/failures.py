@@ -17,6 +17,12 @@ _LOGGED_ERROR = re.compile(
     r"|(?i:\b(?:level|levelname|severity)\W{1,4}|\[)(?i:error|critical|fatal|panic)\b"
     r'|"level": ?[56]0\b'  # pino's and bunyan's numbers
 )
+# Unconfigured logging, console.error() and shells print no level.
+_SOUNDS_LIKE_AN_ERROR = re.compile(
+    r"(?i)\b(?:failed|failure|error|exception|denied|refused|not found|no such|cannot|could not|unable to)\b"
+)
+_LOWER_LEVEL = re.compile(r"(?i)\b(?:debug|info|notice|\w*warn(?:ing)?|trace)\b|^\s")
+_PROGRESS = re.compile(r"\r(?:.*?\[\d\d:\d\d[^]]*+\])?")
 _LONGEST_LINE = 4096
 
 
@@ -68,11 +74,18 @@ def _node_failure(lines: list[str], start: int) -> tuple[Failure, int]:
     return Failure(lines[start], start, frames[::-1]), end
 
 
+def _without_progress(line: str) -> str:
+    """Returns a line without the progress bar that another thread was drawing at its start."""
+    line = line.rstrip()
+    line = line[max(line.rfind("\r"), 0) :][:_LONGEST_LINE]
+    return _PROGRESS.sub("", line, 1) if line[:1] == "\r" else line
+
+
 def failures_in(text: str) -> list[Failure]:
     """Returns the failures in order. Of a chain of exceptions, it returns the last."""
     lines = [
         _GROUP_MARGIN.sub("", line, 1) if _GROUP_MARGIN.match(line) else line
-        for line in (line[:_LONGEST_LINE].rstrip() for line in SEQUENCE.sub("", text).split("\n"))
+        for line in map(_without_progress, SEQUENCE.sub("", text).split("\n"))
     ]
     failures: list[Failure] = []
     number = 0
@@ -86,7 +99,9 @@ def failures_in(text: str) -> list[Failure]:
         elif _NODE_ERROR.match(line):
             failure, number = _node_failure(lines, number)
             failures.append(failure)
-        elif _LOGGED_ERROR.search(line):
+        elif _LOGGED_ERROR.search(line) or (
+            _SOUNDS_LIKE_AN_ERROR.search(line) and not _LOWER_LEVEL.search(line)
+        ):
             failures.append(Failure(line, number))
         number += 1
     return failures

@@ -1,17 +1,24 @@
 """Compares the order of two runs' requests. Reads may become concurrent; a write may not come early."""
 
 from bisect import bisect_left, bisect_right
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from itertools import accumulate
+from statistics import median
 
 from replay_mocks.exchange import Exchange
 from replay_mocks.matching.differences import Difference
 from replay_mocks.matching.doubts import Doubt
-from replay_runner.trace.events import FileChange, Stream
+from replay_runner.trace.events import Command, FileChange, Http, Stream
 from replay_runner.trace.reader import Trace
+from replay_runner.verdict.facts import observations_of
 from replay_runner.verdict.findings import Findings, place_of, subject
 from replay_runner.verdict.report import Divergence, Place, Tolerated
+
+_EARLY = "a write began too early"
+_BUFFER_SIZE = 4096
+"""A file that grows by this much at once may only have had its buffer filled."""
+_SLOW_ENOUGH_TO_OVERLAP = 0.05
 
 type Pair = tuple[Exchange, Exchange]
 
@@ -79,9 +86,7 @@ class OrderComparer:
 
     def _report_early(self, place: Place, followed: str) -> None:
         difference = Difference(("order",), f"after {followed}", "before it")
-        self._findings.doubt(
-            place, difference, Doubt.EARLY_WRITE, "a write began too early", kind="order"
-        )
+        self._findings.doubt(place, difference, Doubt.EARLY_WRITE, _EARLY, kind="order")
 
     def _overlapped(self, exchange: Exchange) -> bool:
         begun = bisect_right(self._starts, exchange.finished_at)
@@ -114,23 +119,70 @@ class OrderComparer:
                     self._report_early(place_of(*pair), f"the input at step {last.step}")
                     return
 
-    def compare_with_files(self, recorded: Trace, replayed: Trace) -> None:
-        """Reports a file's write that changed places with a request or a deletion of the same thread."""
-        news = {change.path: change for change in replayed.of_type(FileChange) if change.written_at}
-        files: dict[int, list[tuple[FileChange, FileChange]]] = defaultdict(list)
-        for old in sorted(recorded.of_type(FileChange), key=lambda change: change.written_at):
-            if old.written_at and old.type != "folder" and old.path in news:
-                files[old.process].append((old, news[old.path]))
-        own: dict[int, list[Pair]] = defaultdict(list)
-        for pair in self._by_finish:
-            if not (any(map(_is_worker, pair)) or self._overlapped(pair[0])):
-                own[pair[0].origin.process].append(pair)
-        for process, changes in files.items():
-            # An event loop's tasks write on one thread, each in its own time.
-            if not any(e.origin.task > 1 and e.origin.process == process for e, _ in self._pairs):
-                self._compare_files_of_thread(changes, own[process])
+    def compare_concurrency(self) -> None:
+        """Reports far more writes at once than the recording had, as when a semaphore is gone."""
+        olds = [old for old, _ in self._pairs]
+        if not olds or median(e.finished_at - e.at for e in olds) < _SLOW_ENOUGH_TO_OVERLAP:
+            return
+        old = _most_at_once(olds)
+        allowed = max(2 * old, old + 2)
+        if _most_at_once([new for _, new in self._pairs]) <= allowed:
+            return
+        writes = [pair for pair in self._pairs if self._may_write(pair[1])]
+        if (at_once := _most_at_once([new for _, new in writes])) > allowed:
+            difference = Difference(("order",), f"{old} at once", f"{at_once} at once")
+            self._findings.doubt(
+                place_of(*writes[old]), difference, Doubt.EARLY_WRITE, _EARLY, kind="order"
+            )
 
-    def _compare_files_of_thread(
+    def compare_with_files(self, recorded: Trace, replayed: Trace) -> None:
+        """Reports a file's write that changed places with a request or a deletion that it could not race."""
+        news = {change.path: change for change in replayed.of_type(FileChange) if change.written_at}
+        if not news or any(old.origin.task > 1 for old, _ in self._pairs):
+            return  # an event loop's tasks write on one thread, each in its own time
+        beside = _processes_beside_others(recorded, self._starts, self._finishes)
+        changes = [
+            (old, news[old.path])
+            for old in sorted(recorded.of_type(FileChange), key=lambda change: change.written_at)
+            if old.written_at
+            and old.type != "folder"
+            and old.path in news
+            and old.process not in beside
+        ]
+        alone = [
+            pair
+            for pair in self._by_finish
+            if not (
+                any(map(_is_worker, pair))
+                or self._overlapped(pair[0])
+                or pair[0].origin.process in beside
+            )
+        ]
+        count = len(self._findings.divergences)
+        self._compare_files(changes, alone)
+        has_threads = any(not wait.is_main_thread for wait in observations_of(recorded).waits)
+        if len(alone) == len(self._pairs) and not (
+            has_threads or self._findings.divergences[count:]
+        ):
+            self._compare_appends(changes, {pair[0].step: pair for pair in alone})
+
+    def _compare_appends(
+        self, changes: Sequence[tuple[FileChange, FileChange]], pairs: Mapping[int, Pair]
+    ) -> None:
+        """Reports a write that no longer follows a line in an open file, such as a journal."""
+        for old, new in changes:
+            lines = {change.body.read().count(b"\n") for change in (old, new) if old.growth}
+            if new.growth is None or len(lines) != 1:
+                continue
+            grew_before = {step for step, _ in new.growth}
+            for step, size in old.growth or ():
+                pair = pairs.get(step)
+                is_early = pair and size < _BUFFER_SIZE and pair[1].step not in grew_before
+                if pair and is_early and self._may_write(pair[1]):
+                    self._report_early(place_of(*pair), f"the write to {old.path}")
+                    break
+
+    def _compare_files(
         self, changes: Sequence[tuple[FileChange, FileChange]], pairs: Sequence[Pair]
     ) -> None:
         answers = [[_answered_at(pair[side]) for pair in pairs] for side in (0, 1)]
@@ -149,6 +201,40 @@ class OrderComparer:
                 self._report_early(place, f"the write to {latest[1]}")
             if old.change != "deleted":
                 latest = max(latest, (new.written_at, old.path))
+
+
+def _most_at_once(exchanges: Sequence[Exchange]) -> int:
+    moments = sorted(
+        m for e in exchanges for m in ((e.at, 1), (max(e.at, e.finished_at) + 1e-9, -1))
+    )
+    return max(accumulate(change for _, change in moments), default=0)
+
+
+def _processes_beside_others(trace: Trace, starts: list[float], finishes: list[float]) -> set[int]:
+    """Returns the agent's children that ran beside a sibling or another's request, and forks of it."""
+    commands = trace.of_type(Command)
+    started = {command.process for command in commands}
+    beside = {
+        int(process)
+        for process, _, key in (fact.value.partition(" ") for fact in trace.facts("process"))
+        if key != "agent" and int(process) not in started
+    }
+    own = Counter(exchange.origin.process for exchange in trace.of_type(Http))
+    parents = {command.parent_step for command in commands}
+    latest: dict[int, Command] = {}
+    for command in sorted(commands, key=lambda command: command.at):
+        if (
+            (last := latest.get(command.parent_step))
+            and last.ended_at > command.at
+            and last.process != command.process
+        ):
+            beside |= {last.process, command.process}
+        if not last or last.ended_at < command.ended_at:
+            latest[command.parent_step] = command
+        during = bisect_right(starts, command.ended_at) - bisect_left(finishes, command.at)
+        if during > own[command.process] and command.step not in parents:
+            beside.add(command.process)
+    return beside
 
 
 def _time(event: Stream) -> float:

@@ -80,7 +80,9 @@ class StderrComparer:
     def _list_first_change(self, old: str, new: str) -> None:
         pairs = enumerate(zip_longest(old.split("\n"), new.split("\n"), fillvalue=ABSENT))
         line, pair = next((line, pair) for line, pair in pairs if pair[0] != pair[1])
-        reason = f"standard error differs from line {line + 1} on, and shows no other failure"
+        reason = (
+            f"standard error differs from line {line + 1} on, in lines that do not read as errors"
+        )
         self._findings.tolerate(self._place(line, line), [Difference(_PATH, *pair, reason)])
 
     def _compare_failures(self, olds: list[Failure], news: list[Failure]) -> None:
@@ -121,7 +123,7 @@ class StderrComparer:
         )
         place = self._place(old.line, new.line)
         cause = "exception changed" if old.frames and new.frames else "logged error changed"
-        if _shape(old) == _shape(new) or self._is_same_program:
+        if _shape(old) == _shape(new) or self._is_same_program or not (old.frames or new.frames):
             self._findings.doubt(place, difference, Doubt.LOGGED_ERROR, cause)
         else:
             self._findings.changed(place, difference, cause)
@@ -149,7 +151,7 @@ class StderrComparer:
         difference = Difference(
             _PATH, old.message if old else ABSENT, new.message if new else ABSENT
         )
-        if self._is_same_program:
+        if self._is_same_program or not either.frames:
             self._findings.doubt(place, difference, Doubt.LOGGED_ERROR, cause)
         else:
             self._findings.changed(place, difference, cause)

@@ -15,6 +15,7 @@ from replay_runner.verdict.report import Place
 ON_A_TIMER = "a timer with the same period repeats it for as long as the run lasts"
 _FEWEST_LINES = 2
 _JITTER_FACTOR, _JITTER_SECONDS = 1.4, 0.1
+_PERIOD_SHARE, _PERIOD_SECONDS = 0.2, 0.05
 
 
 def is_clearly_longer(one: float, other: float) -> bool:
@@ -43,7 +44,7 @@ def compare_heartbeat(
     )
     counts = (f"{len(each)} times" for each in beats)
     difference = Difference(("heartbeat",), next(counts), next(counts), ON_A_TIMER)
-    has_other_period = is_clearly_longer(period, now) or is_clearly_longer(now, period)
+    has_other_period = abs(period - now) > min(period, now) * _PERIOD_SHARE + _PERIOD_SECONDS
     ends = [_end_of(*each, period) for each in zip(beats, others, strict=True)]
     has_other_end = len(olds) != len(news) and (None in ends or ends[0] != ends[1])
     if has_other_period or has_other_end:

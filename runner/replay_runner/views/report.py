@@ -37,7 +37,7 @@ def _divergence(divergence: Divergence) -> Iterator[str]:
     rows += [("field", one_line(divergence.path, 160))] if divergence.path else []
     old, new = words.as_text(divergence.recorded), words.as_text(divergence.replayed)
     is_prose = isinstance(divergence.recorded, str) and isinstance(divergence.replayed, str)
-    if divergence.kind == "changed" and is_prose and divergence.path != "exit":
+    if divergence.kind == "changed" and is_prose and divergence.path not in ("exit", "wait"):
         ends_alike = old.endswith("\n") and new.endswith("\n")
         rows.append(("diff", word_diff(old[:-1], new[:-1]) if ends_alike else word_diff(old, new)))
     elif divergence.kind in ("changed", "order"):

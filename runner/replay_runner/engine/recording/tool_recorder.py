@@ -66,7 +66,7 @@ class ToolRecorder(Recorder):
         self.children.nearest_tap[process] = tap
 
     def on_touch(self, path: str, process: int, program: str, thread: int) -> None:
-        self.log.time_write(path, is_main_thread=thread == process)
+        self.log.time_write(path, program, is_main_thread=thread == process)
         owner = self.children.owner_of(process)
         if owner not in self.children.servers:
             owner = self._work.call_of_thread(process, thread) or owner

@@ -27,11 +27,26 @@ class ReplayClock:
         """How long a server agent took to start, which its recording does not include."""
         self.live_calls = 0
         """While a real server is at work, the agent's time must pass as it does."""
+        self._during_skip: list[Callable[[], None]] | None = None
         self._activity = 0
         self._is_active = asyncio.Event()
 
     def start(self, sandbox: Sandbox) -> None:
         self._sandbox, self._start = sandbox, time.monotonic()
+        sandbox.on_skipped = self._on_skipped
+
+    def when_known(self, action: Callable[[], None]) -> None:
+        """Acts once the time is known. A request that a skip set off can overtake the skip's report."""
+        if self._during_skip is None:
+            action()
+        else:
+            self._during_skip.append(action)
+
+    def _on_skipped(self, seconds: float) -> None:
+        self._offset += seconds
+        actions, self._during_skip = self._during_skip or [], None
+        for action in actions:
+            action()
 
     def now(self) -> float:
         return time.monotonic() - self._start + self._offset
@@ -133,8 +148,7 @@ class ReplayClock:
                 await asyncio.wait_for(self._is_active.wait(), _RECHECK)
 
     async def _skip(self, skip: Skip, limit: float) -> None:
-        before = self._activity
+        before, self._during_skip = self._activity, []
         skipped = await self._sandbox.skip(max(0, min(skip.seconds, limit - self.now())))
-        self._offset += skipped or 0
         if skipped is not None and self._activity == before:
             self._wake(self._scheduler.skipped(skip), in_order=False)

@@ -5,6 +5,7 @@ import errno
 import os
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 
 from replay_mocks import answers, hooks
@@ -119,13 +120,14 @@ class Replayer(Answerer):
         self._serving: dict[PendingExchange, asyncio.Task[None]] = {}
 
     def watch_for_early_writes(self) -> None:
-        """Keeps back each answer that a write followed. Changed code may no longer wait for it."""
+        """Keeps back the answer to each write, and the one before it, until all that can happen has."""
         calls = Calls(self._recording)
         pairs = pairwise(calls.exchanges.values())
         self._playback.before_writes = {
-            one.step
+            exchange.step
             for one, after in pairs
             if one.finished_at <= after.at and calls.of(after).effect.may_write
+            for exchange in (one, after)
         }
 
     def on_input_taken(self) -> None:
@@ -229,6 +231,9 @@ class Replayer(Answerer):
 
     def on_proxy(self, message: Message) -> None:
         self.clock.note_activity()
+        self.clock.when_known(partial(self._take, message))
+
+    def _take(self, message: Message) -> None:
         if not (self._pipes.takes(message) or self.client.takes(message)):
             super().on_proxy(message)
 

@@ -67,7 +67,12 @@ def _detail(first: Divergence) -> str:
     if first.kind != "changed":
         return where
     old, new = first.recorded, first.replayed
-    if isinstance(old, str) and isinstance(new, str) and " " in old and first.path != "exit":
+    if (
+        isinstance(old, str)
+        and isinstance(new, str)
+        and " " in old
+        and first.path not in ("exit", "wait")
+    ):
         old, new = next(((a, b) for a, b in words.segments(old, new) if a != b), (old, new))
     return f"{where}: {_short(old)} → {_short(new)}"
 
