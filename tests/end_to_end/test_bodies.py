@@ -177,7 +177,8 @@ def test_a_signed_bedrock_stream_stays_valid_after_redaction(project, server):
     assert stored["llm"]["text"] and SECRET not in stored["llm"]["text"]
 
     project.edit("agent.py", "import boto3", "import boto3, time; time.sleep(20)")
-    report = project.replay("--code", "current")
+    report = project.replay("--code", "current", status=1)
+    assert [found["path"] for found in report["divergences"]] == ["wait"]
     later = whole(project, exchanges(project, report["replay_id"])[0], report["replay_id"])
     assert dict(later["request"]["headers"])["X-Amz-Date"] != seen.headers["x-amz-date"]
     project.edit("agent.py", "Say the key", "Say the word")

@@ -103,7 +103,8 @@ def test_every_kind_of_sleep_is_skipped(project, backend):
         )
     )
     project.edit("agent.py", "WAIT = 0", "WAIT = 400")
-    report = project.replay("--code", "current")
+    report = project.replay("--code", "current", status=1)
+    assert [found["path"] for found in report["divergences"]] == ["wait"]
     assert agent_time(project, report) >= 400 * len(SLEEPS)
 
 
@@ -117,7 +118,8 @@ def test_nodes_timers_are_skipped_and_its_ids_and_dates_bind(project):
     """)  # fmt: skip
     project.record("node", "agent.mjs")
     project.edit("agent.mjs", "done, 0", "done, 600_000")
-    report = project.replay("--code", "current")
+    report = project.replay("--code", "current", status=1)
+    assert [found["path"] for found in report["divergences"]] == ["wait"]
     assert agent_time(project, report) >= 600
 
     project.edit("agent.mjs", "done, 600_000", "done, 0")

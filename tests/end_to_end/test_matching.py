@@ -154,9 +154,7 @@ call('/check')
 pay.getresponse().read()
 """
     project.edit("agent.py", "call('/pay', {}); call('/check')", early)
-    report = project.replay("--code", "current")
-    assert report["verdict"] == "equivalent"
-    assert "came early" in report["tolerated"][0]["reason"]
+    assert [found["cause"] for found in project.diverges()] == ["a write began too early"]
 
 
 def test_a_dropped_call_is_missing_and_the_rest_still_matches(project):

@@ -107,6 +107,7 @@ def test_each_fork_has_its_own_entropy_arguments_and_variables(project, backend)
     for number in range(4):
         project.env["ORDER"] = f"order {number}"
         project.record("python", "agent.py", number, id=f"t{number}", status=number)
+    del project.env["ORDER"]
     assert_all_forked(warm_sweep(project))
 
 
@@ -134,6 +135,7 @@ def test_a_variable_that_a_library_reads_at_import_cannot_change_a_verdict(proje
         project.env["REGION"] = region
         project.record("python", "agent.py", id=region)
         multiply(project, region, 1)
+    del project.env["REGION"]
     assert_all_forked(warm_sweep(project))
 
     # Warm, the library would miss this and every trace would pass.

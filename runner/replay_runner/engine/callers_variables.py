@@ -34,7 +34,8 @@ class CallersVariables:
         run, unused = recording.run, only_named(recording)
         prefixes = prefixes_of((*run.packages, run.installed_as))
         variables = dict(run.environment)
-        for name, value in self.values.items():
+        # An outside trace has no variables of its own, so its replay has today's already.
+        for name, value in () if run.source else self.values.items():
             recorded = variables.get(name)
             if recorded is None or name in unused:
                 wins = name in self.named or is_a_setting(name, value, prefixes)

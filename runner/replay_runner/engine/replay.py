@@ -125,6 +125,7 @@ class _Replay:
         found = runner.set_up(recording, seen, is_current=self._code == "current")
         current = runner.source(recording) if self._code == "current" else None
         redactor = current.redactor if current else redactors.for_recorded_code(recording)
+        rotated = () if self._salt.why_not else sorted(redactor.vault.rotated())
         writer = runner.store.create()
         with tracing(runner.store, writer, redactor, runner.session) as log:
             snapshot = self._snapshot(current, writer)
@@ -154,6 +155,8 @@ class _Replay:
             for kind, opened in ("seed", self._seed), ("salt", self._salt):
                 if opened.why_not:
                     log.fact("no key", f"{kind} {opened.why_not}")
+            for placeholder in rotated:
+                log.fact("rotated", placeholder)
             for path in current.as_recorded if current else ():
                 log.fact("as recorded", path)
             self._console.say(

@@ -263,7 +263,7 @@ class Exit(Step):
 type FactName = Literal[
     "own port", "reachable", "stdin closed", "secret", "container", "given", "unwatched", "gap",
     "failure", "base url", "not held", "own sandbox", "process", "address", "certificate", "cue",
-    "output closed", "lock refused", "shape", "as recorded", "no key", "observations",
+    "output closed", "lock refused", "shape", "as recorded", "no key", "observations", "rotated",
 ]  # fmt: skip
 
 

@@ -16,7 +16,7 @@ from replay_runner.trace.events import EXHAUSTED, Http
 from replay_runner.verdict import base_urls, conversation, effects, timers
 from replay_runner.verdict.advice import Advice
 from replay_runner.verdict.causes import Causes
-from replay_runner.verdict.findings import Findings, place_of, subject
+from replay_runner.verdict.findings import SPARED_DOWNLOAD, Findings, place_of, subject
 from replay_runner.verdict.order import OrderComparer
 from replay_runner.verdict.own_state import own_state
 from replay_runner.verdict.report import Divergence, Nearest, Place, Tolerated
@@ -247,9 +247,8 @@ class ExchangeComparer:
         if self._is_poll_of_other_length(recorded, unasked):
             return
         if download_remedy(recorded.request.url) and recorded.request.method in ("GET", "HEAD"):
-            reason = "a first-run download, which a warm cache spared"
             self._findings.tolerated.append(
-                Tolerated(step=step, subject=name, recorded=name, reason=reason)
+                Tolerated(step=step, subject=name, recorded=name, reason=SPARED_DOWNLOAD)
             )
             return
         self._findings.divergences.append(

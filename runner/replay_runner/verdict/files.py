@@ -18,7 +18,7 @@ from replay_runner.trace.snapshot import Item
 from replay_runner.verdict import effects, sqlite_files
 from replay_runner.verdict.contents import ContentComparer
 from replay_runner.verdict.ending import MOST_REPORTED, Ending
-from replay_runner.verdict.findings import Findings
+from replay_runner.verdict.findings import SPARED_DOWNLOAD, Findings
 from replay_runner.verdict.own_state import changed_through_shells, first_step_of_program, own_state
 from replay_runner.verdict.report import Effect, Place, Tolerated
 
@@ -88,6 +88,10 @@ class FileComparer:
             for path, new in news.items()
             if path in olds or new.change == "deleted" or by_tools.get(path) != new.body
         }
+        if any(found.reason == SPARED_DOWNLOAD for found in self._findings.tolerated):
+            olds = {
+                path: old for path, old in olds.items() if path in news or ".cache/" not in path
+            }
         self._read_databases(olds, news)
         unpaired = defaultdict(list)
         for new in (new for path, new in news.items() if path not in olds):
@@ -206,7 +210,7 @@ class FileComparer:
         step, replay_step = old.step if old else self._ending.last_step, new.step if new else None
         place = Place(step=step, replay_step=replay_step, subject=either.path)
         are_watched = self._recorded.run.watched and self._replayed.run.watched
-        has_mode = are_watched or either.type == "file"
+        has_mode = either.type == "file" or (are_watched and bool(either.mode))
         if (
             old
             and new

@@ -12,6 +12,8 @@ from replay_mocks.protocols import protocol_of
 from replay_runner.verdict import words
 from replay_runner.verdict.report import Divergence, Effect, Place, Tolerated, plain
 
+SPARED_DOWNLOAD = "a first-run download, which a warm cache spared"
+
 type Kind = Literal["changed", "missing", "extra", "order"]
 
 

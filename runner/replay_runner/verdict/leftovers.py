@@ -8,7 +8,8 @@ import os
 import re
 from collections.abc import Iterator
 
-from replay_runner.trace.events import Command
+from replay_mocks.protocols import server_launched_by
+from replay_runner.trace.events import Command, Http
 from replay_runner.trace.reader import Trace
 from replay_runner.verdict.contrasts import contrasts
 from replay_runner.verdict.report import Divergence
@@ -33,14 +34,16 @@ def _runs_the_project(trace: Trace, command: Command, files: set[str]) -> bool:
 
 
 def _of_the_project(trace: Trace) -> Iterator[str]:
-    """Yields the names of the leftover processes that were running the project's code."""
+    """Yields the names of the leftover processes that ran the project's code and no MCP server."""
     files = {item.path for item in trace.snapshot if item.type == "file"}
     end, commands = trace.exit, trace.of_type(Command)
+    servers = {e.origin.connection for e in trace.of_type(Http) if server_launched_by(e)}
     for name in end.left_running if end else ():
         named = [command for command in commands if _name(command.path) == name]
         running = [c for c in named if end and c.status is None and c.ended_at >= end.at]
         is_a_fork = not (running or trace.run.installed_as) and _name(trace.run.command[0]) == name
-        if is_a_fork or any(_runs_the_project(trace, c, files) for c in running or named):
+        own = (command for command in running or named if command.owner not in servers)
+        if is_a_fork or any(_runs_the_project(trace, command, files) for command in own):
             yield name
 
 

@@ -24,18 +24,6 @@ _REMEDY = (
 )
 
 
-def _rotated(recorded: Trace, replayed: Trace) -> set[str]:
-    """Returns the named placeholders that stand for another value in the replay."""
-    if any(fact.value.startswith("salt ") for fact in replayed.facts("no key")):
-        return set()
-    olds, news = (
-        {tuple(fact.value.split()[:2]) for fact in trace.facts("secret")}
-        for trace in (recorded, replayed)
-    )
-    named = {note[-1] for note in olds if not note[-1].endswith(note[0])} - {"kept"}
-    return {note[-1] for note in news - olds} & named
-
-
 def _is_a_credentials_place(path: Path, placeholder: str) -> bool:
     """Whether it is one. A body's `key` may be an object's, so there the name must leave no doubt."""
     name = next((key for key in reversed(path) if isinstance(key, str)), "")
@@ -55,7 +43,8 @@ def _holding(tree: Any, rotated: set[str]) -> Iterator[Difference]:
 def report_changed_settings(
     recorded: Trace, replayed: Trace, pairs: Sequence[tuple[Exchange, Exchange]], findings: Findings
 ) -> None:
-    if not (settings := _rotated(recorded, replayed)):
+    settings = {fact.value for fact in replayed.facts("rotated")}
+    if not settings or (replayed.run.role, replayed.run.parent) != ("replay", recorded.id):
         return
     for pair in pairs:
         for difference in _holding(request_fields(pair[1]), settings):

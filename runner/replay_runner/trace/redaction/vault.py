@@ -96,6 +96,14 @@ class Vault:
     def was_named_earlier(self, value: bytes) -> bool:
         return self._earlier.get(self._fingerprint(value), _KEPT) != _KEPT
 
+    def rotated(self) -> set[str]:
+        """Returns the named placeholders that an earlier run had for other values than were met now."""
+        same = {self._earlier[key] for key in self._met & self._earlier.keys()}
+        new = (
+            self.notes.get(key, "").partition(" ")[0] for key in self._met - self._earlier.keys()
+        )
+        return set(self._earlier.values()).intersection(new) - same - {_KEPT}
+
     def clean(self, data: bytes) -> bytes:
         """Replaces the secrets that are known so far."""
         is_quicker_by_length = len(self.replacements) > _FEW and len(data) < _SHORT_TEXT
