@@ -10,6 +10,7 @@
 #define UUID_SIZE 16
 #define NODES_UUID_BATCH (128 * UUID_SIZE)
 #define PORT_MARK (1u << 24)
+#define KERNELS_UUID_MARK (1u << 25)
 
 #define APPEND(count, list, ...)                                              \
     do {                                                                      \
@@ -40,6 +41,11 @@ static inline void observe_draw(struct observations *seen, const char *bytes, si
             if (index != 6 && index != 8) hash = hash_byte(hash, bytes[start + index]);
         APPEND(seen->head.draw_count, seen->draws, (hash >> 20) % PORT_MARK);
     }
+}
+
+/* The kernel draws that one, so we see only that it was asked for. */
+static inline void observe_kernels_uuid(struct observations *seen) {
+    APPEND(seen->head.draw_count, seen->draws, KERNELS_UUID_MARK);
 }
 
 static inline void observe_port(struct observations *seen, uint16_t port) {

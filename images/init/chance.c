@@ -18,6 +18,7 @@
 #define PIECE 8192
 #define DEVICE_BUFFER 32768
 #define KNOWN_FLAGS 7
+#define KERNELS_UUID "/proc/sys/kernel/random/uuid"
 
 static struct device {
     bool is_open;
@@ -98,8 +99,9 @@ bool has_random_input(pid_t process) {
 }
 
 static bool names_a_device(pid_t thread, uint64_t path) {
-    char name[sizeof "/dev/urandom" + 1] = "";
+    char name[sizeof KERNELS_UUID + 1] = "";
     if (read_memory(thread, path, name, sizeof name - 1) <= 0) return false;
+    if (!strcmp(name, KERNELS_UUID)) observe_kernels_uuid(&page->observations);
     /* The kernel cannot open a socket again by its name. */
     if (!strcmp(name, "/dev/stdin")) return has_random_input(thread);
     return !strcmp(name, "/dev/urandom") || !strcmp(name, "/dev/random");

@@ -31,7 +31,7 @@ def state(folders):
                     with open(path) as file:
                         found[path] = mode, file.read()
                 else:
-                    found[path] = os.readlink(path) if stat.S_ISLNK(mode) else None
+                    found[path] = os.readlink(path) if stat.S_ISLNK(mode) else mode
     return found
 
 

@@ -15,7 +15,7 @@ from typing import NamedTuple, Self
 _HEAD, _WAIT = struct.Struct("<q4I"), struct.Struct("<3i")
 _MOST = 32768
 _LARGEST = _HEAD.size + (_WAIT.size + 8) * _MOST
-_PORT_MARK = 1 << 24
+_PORT_MARK, _KERNELS_UUID_MARK = 1 << 24, 1 << 25
 
 
 class Wait(NamedTuple):
@@ -74,6 +74,10 @@ class Observations:
 
     def drew(self, uuid: str) -> bool:
         return _digest(uuid) in (self.draws or ())
+
+    @property
+    def asked_the_kernel_for_a_uuid(self) -> bool:
+        return _KERNELS_UUID_MARK in (self.draws or ())
 
     def was_given_port(self, port: str) -> bool:
         return _PORT_MARK | int(port) in (self.draws or ())

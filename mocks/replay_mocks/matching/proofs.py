@@ -44,7 +44,8 @@ class Proofs:
             return ""
         if was_drawn or is_drawn:
             return f"{old if was_drawn else new} is random, and the other is not"
-        return "neither uuid was drawn at random"
+        are_the_kernels = all(seen.asked_the_kernel_for_a_uuid for seen in self._seen)
+        return "" if are_the_kernels else "neither uuid was drawn at random"
 
     def _of_ports(self, old: str, new: str) -> str:
         for run, port in zip(self._runs, (old, new), strict=True):

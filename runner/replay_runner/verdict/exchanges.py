@@ -267,7 +267,7 @@ class ExchangeComparer:
         # An outside source does not say which thread sent what.
         are_seen = not any(trace.run.source for trace in self._traces)
         order = OrderComparer(
-            pairs, lambda e: are_seen and self._ledger.may_write(e), self._findings
+            self._traces[0], pairs, lambda e: are_seen and self._ledger.may_write(e), self._findings
         )
         order.compare()
         order.compare_concurrency()

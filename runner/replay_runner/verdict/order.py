@@ -37,12 +37,17 @@ def _answered_at(exchange: Exchange) -> float:
 
 class OrderComparer:
     def __init__(
-        self, pairs: Sequence[Pair], may_write: Callable[[Exchange], bool], findings: Findings
+        self,
+        recorded: Trace,
+        pairs: Sequence[Pair],
+        may_write: Callable[[Exchange], bool],
+        findings: Findings,
     ) -> None:
         self._pairs, self._may_write, self._findings = pairs, may_write, findings
         self._by_finish = sorted(pairs, key=lambda pair: pair[0].finished_at)
         self._finishes = [old.finished_at for old, _ in self._by_finish]
         self._starts = sorted(old.at for old, _ in pairs)
+        self._beside = _processes_beside_others(recorded, self._starts, self._finishes)
         self._first_of_caller: dict[object, float] = {}
         for old, _ in sorted(pairs, key=lambda pair: pair[0].at):
             self._first_of_caller.setdefault(_caller(old), old.at)
@@ -99,7 +104,7 @@ class OrderComparer:
             # A pooled connection is known by the caller that opened it.
             is_pooled = first.origin.position or second.origin.position
             return bool(is_pooled) and self._overlapped(first) and self._overlapped(second)
-        if _is_worker(first) and _is_worker(second):
+        if (_is_worker(first) and _is_worker(second)) or first.origin.process in self._beside:
             return True
         began = [self._first_of_caller[_caller(each)] for each in (first, second)]
         return _is_worker(first) or began[1] < first.finished_at
@@ -140,7 +145,7 @@ class OrderComparer:
         news = {change.path: change for change in replayed.of_type(FileChange) if change.written_at}
         if not news or any(old.origin.task > 1 for old, _ in self._pairs):
             return  # an event loop's tasks write on one thread, each in its own time
-        beside = _processes_beside_others(recorded, self._starts, self._finishes)
+        beside = self._beside
         changes = [
             (old, news[old.path])
             for old in sorted(recorded.of_type(FileChange), key=lambda change: change.written_at)
