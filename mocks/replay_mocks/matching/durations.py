@@ -110,10 +110,8 @@ def look_like_settings(old: str, new: str) -> bool:
     return "." in old + new and all(abs(share - round(share)) < 1e-6 for share in shares)
 
 
-def _is_ragged(number: str) -> bool:
-    """Whether a number has more digits than a setting does, or a fraction such as a third."""
-    digits = number.replace(".", "").strip("0")
-    return len(digits) > 3 and len(set(digits[:-1])) > 2
+def _has_many_digits(number: str) -> bool:
+    return len(number.replace(".", "").strip("0")) > 2
 
 
 def is_a_rate(number: str, after: str) -> bool:
@@ -162,7 +160,9 @@ def timed_a_call(old: str, new: str, label: Label, calls: Sequence[tuple[Bounds,
             calls[max(count - _MOST_CALLS_TRIED, 0) : count] if "." in old or unit < 1 else ()
         ):
             (least, most), (least_now, most_now) = call
-            if not all(map(_is_ragged, (old, new))):  # it may be a setting, so it must fit closely
+            if not any(
+                map(_has_many_digits, (old, new))
+            ):  # it may be a setting, so it must fit closely
                 most, most_now = (span / _CLOSE_SHARE + _CLOSE_SLACK for span in (least, least_now))
             fits_now = least_now - _SHORT_DELAY - slack <= values[1] <= most_now + slack
             if fits_now and least - slack <= values[0] <= most + slack:

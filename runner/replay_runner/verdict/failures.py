@@ -21,7 +21,9 @@ _LOGGED_ERROR = re.compile(
 _SOUNDS_LIKE_AN_ERROR = re.compile(
     r"(?i)\b(?:failed|failure|error|exception|denied|refused|not found|no such|cannot|could not|unable to)\b"
 )
-_LOWER_LEVEL = re.compile(r"(?i)\b(?:debug|info|notice|\w*warn(?:ing)?|trace)\b|^\s")
+_LOWER_LEVEL = re.compile(
+    r"(?i)\b(?:debug|info|notice|\w*warn(?:ing)?|trace)\b|^\s|^Exception in thread"
+)
 _PROGRESS = re.compile(r"\r(?:.*?\[\d\d:\d\d[^]]*+\])?")
 _LONGEST_LINE = 4096
 

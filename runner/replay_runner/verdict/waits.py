@@ -9,6 +9,7 @@ from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Sequence
 
+from replay_mocks import hooks
 from replay_mocks.exchange import Exchange
 from replay_mocks.matching.differences import Difference
 from replay_mocks.matching.doubts import Doubt
@@ -72,7 +73,11 @@ def compare_waits(
         return
     waits = _Waits(recorded), _Waits(replayed)
     by_finish = sorted(pairs, key=lambda pair: pair[0].finished_at)
+    tools = [hook.exchange for hook in hooks.hooks_in([old for old, _ in pairs])]
+    begun, ended = sorted(e.at for e in tools), sorted(e.finished_at for e in tools)
     for pair in pairs:
+        if bisect_left(begun, pair[0].at) > bisect_right(ended, pair[0].at):
+            continue  # it may wait for a hooked function, which does not run in a replay
         count = bisect_right(by_finish, pair[0].at, key=lambda each: each[0].finished_at)
         last = by_finish[count - 1] if count else None
         gaps = [pair[n].at - (last[n].finished_at if last else 0) for n in (0, 1)]
