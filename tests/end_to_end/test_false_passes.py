@@ -1,6 +1,7 @@
 """Edits that change what an agent does, each of which must diverge for its own cause."""
 
 import gzip
+from textwrap import dedent
 
 import pytest
 
@@ -102,6 +103,13 @@ def test_a_write_may_not_begin_before_the_answer_that_it_followed(project):
     passes_after(project, reads, '[t.join() for t in (later("/orders/2"), later("/orders/1"))]')
 
 
+def test_a_write_must_still_wait_for_the_thread_that_it_joined(project):
+    project.record_python(
+        BACKS_UP.replace('call("/backups", {"table": "orders"})', 'later("/backups", {}).join()')
+    )
+    assert causes_after(project, ".join()", "") == [("a write began too early", "order")]
+
+
 def test_a_write_may_not_begin_before_the_input_that_it_followed(project):
     project.record_python("answer = input()\ncall('/refunds', {})\nprint(answer)", stdin="yes\n")
     swap = "answer = input()\ncall('/refunds', {})", "call('/refunds', {})\nanswer = input()"
@@ -123,6 +131,20 @@ def test_a_changed_wait_between_two_requests_diverges(project, wait):
     assert causes_after(project, wait.format(1.0), "") == changed
     assert causes_after(project, "1.0", "5.0") == changed
     assert passes_after(project, "1.0", "1.1")["verdict"] == "identical"
+
+
+def test_a_wait_before_a_thread_is_started_counts_too(project):
+    project.record_python(f"import time\n{dedent(BACKS_UP)}time.sleep(1)\nlater('/done').join()")
+    changed = [("the wait before this request changed", "wait")]
+    assert causes_after(project, "sleep(1)", "sleep(5)") == changed
+
+
+def test_a_setting_as_long_as_a_call_is_no_duration(project, server):
+    server.routes["/slow"] = lambda _: server.stopping.wait(0.22) or {}
+    project.record_python(
+        "call('/slow')\njson.dump({'frame_duration': 1 / 4}, open('out.json', 'w'))"
+    )
+    assert [cause for cause, _ in causes_after(project, "/ 4", "/ 5")] == ["file changed"]
 
 
 def test_only_a_value_that_was_made_up_binds(project):

@@ -104,10 +104,12 @@ def _is_round(number: str) -> bool:
     return bool(float(number)) and number.replace(".", "").endswith("00")
 
 
-def look_like_settings(old: str, new: str) -> bool:
-    """Whether both are fractions that people choose, such as 0.25 and 0.2."""
+def look_like_settings(old: str, new: str, label: Label) -> bool:
+    """Whether both are fractions of seconds that people choose, such as 0.25 and 0.2."""
     shares = (float(number) * _COMMON_DENOMINATOR for number in (old, new))
-    return "." in old + new and all(abs(share - round(share)) < 1e-6 for share in shares)
+    are_simple = all(abs(share - round(share)) < 1e-6 for share in shares)
+    are_short = all(float(number) < 2 or not _has_many_digits(number) for number in (old, new))
+    return "." in old + new and label.units[0] == 1 and are_simple and are_short
 
 
 def _has_many_digits(number: str) -> bool:

@@ -222,7 +222,7 @@ class Variations:
         if not label:
             return ""
         if (not label.has_passed or Doubt.BARE_DURATION in reasons) and (
-            durations.look_like_settings(old, new)
+            durations.look_like_settings(old, new, label)
         ):
             reasons = (Doubt.BARE_DURATION,)
         elif place.is_output and self._timed_a_call(old, new, label):

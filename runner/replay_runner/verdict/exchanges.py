@@ -18,7 +18,6 @@ from replay_runner.verdict.advice import Advice
 from replay_runner.verdict.causes import Causes
 from replay_runner.verdict.findings import SPARED_DOWNLOAD, Findings, place_of, subject
 from replay_runner.verdict.order import OrderComparer
-from replay_runner.verdict.own_state import own_state
 from replay_runner.verdict.report import Divergence, Nearest, Place, Tolerated
 from replay_runner.verdict.source_mask import SourceMask, said_in
 
@@ -266,11 +265,6 @@ class ExchangeComparer:
         ]
         # An outside source does not say which thread sent what.
         are_seen = not any(trace.run.source for trace in self._traces)
-        order = OrderComparer(
-            self._traces[0], pairs, lambda e: are_seen and self._ledger.may_write(e), self._findings
-        )
-        order.compare()
-        order.compare_concurrency()
-        order.compare_with_input(*self._traces)
-        if not own_state(*(trace.run for trace in self._traces)):  # or else its order is its own
-            order.compare_with_files(*self._traces)
+        OrderComparer(
+            self._traces, pairs, lambda e: are_seen and self._ledger.may_write(e), self._findings
+        ).compare()

@@ -54,15 +54,19 @@ class _Waits:
 
     def before(self, exchange: Exchange) -> float:
         """Returns the seconds for which the caller surely waited, since anything else last happened."""
-        earlier = bisect_left(self._moments, exchange.at)
-        waits = self._by_thread[exchange.origin.process, not exchange.origin.thread]
-        first, last = (
-            bisect_right(waits, at + _CLOCK_SLACK, key=lambda wait: wait.end)
-            for at in (self._moments[earlier - 1] if earlier else 0, exchange.at)
-        )
-        lengths = [wait.end - wait.start for wait in waits[first:last]]
+        earlier, origin = bisect_left(self._moments, exchange.at), exchange.origin
+        span = self._moments[earlier - 1] if earlier else 0, exchange.at
+        # The main thread may wait before it starts another.
+        of_main = sum(self._lengths(self._by_thread[origin.process, True], span))
         # Those of several other threads may have run side by side.
-        return max(lengths, default=0) if exchange.origin.thread else sum(lengths)
+        of_others = (
+            self._lengths(self._by_thread[origin.process, False], span) if origin.thread else []
+        )
+        return max([of_main, *of_others])
+
+    def _lengths(self, waits: list[Wait], span: tuple[float, float]) -> list[float]:
+        first, last = (bisect_right(waits, at + _CLOCK_SLACK, key=lambda w: w.end) for at in span)
+        return [wait.end - wait.start for wait in waits[first:last]]
 
 
 def compare_waits(

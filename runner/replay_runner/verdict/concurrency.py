@@ -1,0 +1,79 @@
+"""What a recording shows of the work that ran side by side, and so had its order by chance."""
+
+from bisect import bisect_left, bisect_right
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+
+from replay_mocks.exchange import Exchange
+from replay_runner.trace.events import Command, Http
+from replay_runner.trace.reader import Trace
+
+
+def _caller(exchange: Exchange) -> tuple[int, int, int]:
+    return exchange.origin.process, exchange.origin.thread, exchange.origin.task
+
+
+def is_of_a_worker(exchange: Exchange) -> bool:
+    """Whether a thread or a task other than the main one sent it."""
+    return bool(exchange.origin.thread or exchange.origin.task > 1)
+
+
+def most_at_once(exchanges: Sequence[Exchange]) -> int:
+    moments = [(e.at, False) for e in exchanges] + [
+        (max(e.at, e.finished_at), True) for e in exchanges
+    ]
+    return max(accumulate(-1 if is_end else 1 for _, is_end in sorted(moments)), default=0)
+
+
+class Concurrency:
+    def __init__(self, recorded: Trace, exchanges: Sequence[Exchange]) -> None:
+        self._starts = sorted(exchange.at for exchange in exchanges)
+        self._finishes = sorted(exchange.finished_at for exchange in exchanges)
+        self._active: dict[object, tuple[float, float]] = {}
+        """When each caller began its first request and its last."""
+        for exchange in sorted(exchanges, key=lambda exchange: exchange.at):
+            first, _ = self._active.get(_caller(exchange), (exchange.at, 0))
+            self._active[_caller(exchange)] = first, exchange.at
+        self.racing_processes = set(self._racing_processes(recorded))
+        """The agent's forks, and its children that ran beside a sibling or another's request."""
+
+    def in_flight(self, start: float, end: float) -> int:
+        return bisect_right(self._starts, end) - bisect_left(self._finishes, start)
+
+    def overlapped(self, exchange: Exchange) -> bool:
+        return self.in_flight(exchange.at, exchange.finished_at) > 1
+
+    def ran_alone(self, exchange: Exchange) -> bool:
+        is_racing = is_of_a_worker(exchange) or exchange.origin.process in self.racing_processes
+        return not (is_racing or self.overlapped(exchange))
+
+    def are_independent(self, first: Exchange, second: Exchange) -> bool:
+        """Whether `second` is shown not to have waited for `first`, although it came after."""
+        if _caller(first) == _caller(second):
+            # A pooled connection is known by the caller that opened it, and only Python's tasks show.
+            is_shared = first.origin.position or second.origin.position
+            is_shared = is_shared or not first.origin.program.startswith("python")
+            return bool(is_shared) and self.overlapped(first) and self.overlapped(second)
+        if is_of_a_worker(second) or second.origin.process in self.racing_processes:
+            was_under_way = self._active[_caller(second)][0] < first.finished_at
+            return was_under_way or not self.ran_alone(first)
+        return not self.ran_alone(first) and self._active[_caller(first)][1] > second.at
+
+    def _racing_processes(self, trace: Trace) -> Iterator[int]:
+        commands = sorted(trace.of_type(Command), key=lambda command: command.at)
+        started, parents = {c.process for c in commands}, {c.parent_step for c in commands}
+        for process, _, key in (fact.value.partition(" ") for fact in trace.facts("process")):
+            if key != "agent" and int(process) not in started:
+                yield int(process)
+        own = Counter(exchange.origin.process for exchange in trace.of_type(Http))
+        last_to_end: dict[int, Command] = {}
+        for command in commands:
+            last = last_to_end.setdefault(command.parent_step, command)
+            if last.ended_at > command.at and last.process != command.process:
+                yield from (last.process, command.process)
+            if last.ended_at < command.ended_at:
+                last_to_end[command.parent_step] = command
+            is_beside = self.in_flight(command.at, command.ended_at) > own[command.process]
+            if is_beside and command.step not in parents:
+                yield command.process

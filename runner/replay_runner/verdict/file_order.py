@@ -1,0 +1,85 @@
+"""Finds the writes to files that have changed places with requests, or with each other."""
+
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Sequence
+
+from replay_mocks.exchange import Exchange
+from replay_runner.trace.events import FileChange
+from replay_runner.trace.reader import Trace
+from replay_runner.verdict.concurrency import Concurrency, is_of_a_worker
+from replay_runner.verdict.facts import observations_of
+from replay_runner.verdict.findings import place_of
+from replay_runner.verdict.report import Place
+
+_BUFFER_SIZE = 4096
+"""A file that grows by this much at once may only have had its buffer filled."""
+
+type Pair = tuple[Exchange, Exchange]
+type Early = tuple[Place, str]
+"""A write that came early, and what it followed in the recording."""
+
+
+def answered_at(exchange: Exchange) -> float:
+    return exchange.response.at if exchange.response else exchange.ended_at
+
+
+class FileOrder:
+    def __init__(
+        self,
+        traces: tuple[Trace, Trace],
+        pairs: Sequence[Pair],
+        concurrency: Concurrency,
+        may_write: Callable[[Exchange], bool],
+    ) -> None:
+        """`pairs` are in the order in which the recorded ones ended."""
+        self._recorded, self._pairs, self._may_write = traces[0], pairs, may_write
+        self._alone = [p for p in pairs if concurrency.ran_alone(p[0]) and not is_of_a_worker(p[1])]
+        olds, news = (
+            {c.path: c for c in trace.of_type(FileChange) if c.written_at and c.type != "folder"}
+            for trace in traces
+        )
+        self._changes = [
+            (old, news[old.path])
+            for old in sorted(olds.values(), key=lambda change: change.written_at)
+            if old.path in news and old.process not in concurrency.racing_processes
+        ]
+
+    def early_writes(self) -> list[Early]:
+        # An event loop's tasks write on one thread, each in its own time.
+        if not self._changes or any(old.origin.task > 1 for old, _ in self._pairs):
+            return []
+        return list(self._by_last_write()) or list(self._by_growth())
+
+    def _by_last_write(self) -> Iterator[Early]:
+        pairs, latest = self._alone, (0.0, "")
+        olds, news = ([answered_at(pair[side]) for pair in pairs] for side in (0, 1))
+        for old, new in self._changes:
+            before, now = bisect_right(olds, old.written_at), bisect_right(news, new.written_at)
+            place = Place(step=old.step, replay_step=new.step, subject=old.path)
+            if now < before:
+                yield place, f"the answer at step {pairs[before - 1][0].step}"
+            elif write := next((p for p in pairs[before:now] if self._may_write(p[1])), None):
+                yield place_of(*write), f"the write to {old.path}"
+            elif old.change == "deleted" and new.written_at < latest[0]:
+                yield place, f"the write to {latest[1]}"
+            if old.change != "deleted":
+                latest = max(latest, (new.written_at, old.path))
+
+    def _by_growth(self) -> Iterator[Early]:
+        """Yields each write that no longer follows a line in an open file. Any thread may add to one."""
+        has_threads = any(not w.is_main_thread for w in observations_of(self._recorded).waits)
+        if has_threads or len(self._alone) < len(self._pairs):
+            return
+        by_step = {pair[0].step: pair for pair in self._pairs}
+        for old, new in self._changes:
+            if not old.growth or new.growth is None or _lines(old) != _lines(new):
+                continue
+            grew_before = {step for step, _ in new.growth}
+            pairs = (by_step.get(step) for step, size in old.growth if size < _BUFFER_SIZE)
+            moved = (pair for pair in pairs if pair and pair[1].step not in grew_before)
+            if write := next((pair for pair in moved if self._may_write(pair[1])), None):
+                yield place_of(*write), f"the write to {old.path}"
+
+
+def _lines(change: FileChange) -> int:
+    return change.body.read().count(b"\n")
