@@ -69,7 +69,7 @@ AGENTS = {
 
 
 # With changed code, another number of these calls may be the change, so it diverges.
-DEPEND_ON_THE_LOAD = "a poll with a deadline", "a heartbeat that calls"
+DEPEND_ON_THE_LOAD = "a poll with a deadline", "a heartbeat that calls", "a heartbeat that prints"
 
 
 @pytest.fixture(autouse=True)
@@ -101,3 +101,17 @@ def test_a_change_to_what_varies_still_diverges(project, name, old, new):
     project.record_python(AGENTS[name])
     project.edit("agent.py", old, new)
     assert project.diverges()
+
+
+def test_a_thread_that_counts_for_itself_is_no_heartbeat(project):
+    project.record_python("""
+        import threading, time
+        def remind():
+            for _ in range(3):
+                time.sleep(0.2)
+                print("reminded", flush=True)
+        threading.Thread(target=remind).start()
+        call("/orders/1")
+    """)
+    project.edit("agent.py", "range(3)", "range(4)")
+    assert [found["cause"] for found in project.diverges()] == ["output changed"]

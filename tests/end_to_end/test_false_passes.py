@@ -23,6 +23,7 @@ def passes_after(project, old, new):
 def test_writes_to_caches_and_the_modes_of_folders_count(project):
     (project.root / "shared").mkdir()
     project.record_python("""
+        os.mkdir(".cache")
         for folder in (".cache/shop", os.path.expanduser("~/.cache/shop")):
             os.makedirs(folder)
         open(".cache/shop/price", "w").write("10")

@@ -30,7 +30,7 @@ _ZONE_STEP = 900
 _FINEST = 0.001
 _LATEST_SPANS, _SAMPLED_SPANS, _MOST_READINGS = 8, 32, 200
 _LAST_READINGS = 2
-_SAME_POINT = 100
+_SAME_POINT, _SAME_POINT_OF_FINE_TIMES = 100, 500
 """By how many milliseconds a reading may part from where its run's clock is expected."""
 
 
@@ -187,6 +187,7 @@ def come_from_readings(
     if old.form == "face":
         lead = (lead + DAY * 500) % (DAY * 1000) - DAY * 500
     zone = utc_offset * 1000
+    slack = _SAME_POINT_OF_FINE_TIMES if old.resolution == _FINEST else _SAME_POINT
     # Whole seconds are easily one apart, so readings before a request are paired by their turn.
     lasts = map(_last_readings, seen, (now.recorded, now.replayed))
     if any(
@@ -200,8 +201,8 @@ def come_from_readings(
             continue
         skews = [(moment.replayed - moment.recorded) * 1000 for moment in ends]
         start = (reading + zone) // unit * unit - zone + lead
-        low = max(start - 1, reading + min(skews) - _SAME_POINT)
-        high = min(start + unit, reading + max(skews) + _SAME_POINT)
+        low = max(start - 1, reading + min(skews) - slack)
+        high = min(start + unit, reading + max(skews) + slack)
         if bisect_left(theirs, low) < bisect_right(theirs, high):
             return True
     return False

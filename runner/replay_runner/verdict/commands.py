@@ -17,8 +17,6 @@ from replay_runner.verdict.own_state import SHELLS, first_step_of_program, own_s
 from replay_runner.verdict.report import Divergence, Place
 
 _PATH = ("command",)
-_NAME_SIZE = 15
-"""Of a process, as the kernel keeps it."""
 _MOST_TRIED = 8
 _REPEATED = "the agent, which is unchanged, repeats it for itself, and it changed nothing"
 

@@ -46,14 +46,13 @@ class ResultComparer:
 
     def _without_timers(self, old: bytes, new: bytes) -> tuple[bytes, bytes]:
         """Takes out the lines that a background timer prints, and lists them."""
-        repeated = (
-            set(timers.lines_of_timers(self._recorded, self._replayed, old, new))
-            if old != new
-            else ()
-        )
-        for line in sorted(repeated):
+        if old == new:
+            return old, new
+        traces = self._recorded, self._replayed
+        repeated = timers.lines_of_timers(traces, old, new, self._findings.allowed)
+        for line, reason in repeated.items():
             counts = (f"{text.count(line)} times" for text in (old, new))
-            difference = Difference(("stdout",), next(counts), next(counts), timers.ON_A_TIMER)
+            difference = Difference(("stdout",), next(counts), next(counts), reason)
             place = Place(step=self._ending.last_step, subject=os.fsdecode(line).strip())
             self._findings.tolerate(place, [difference])
         kept = (

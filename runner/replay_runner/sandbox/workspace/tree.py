@@ -258,7 +258,8 @@ def is_in_left_out_folder(path: str) -> bool:
 
 def is_bookkeeping(path: str) -> bool:
     """Whether a path is where git, Python or a toolchain keeps files for itself. No change there counts."""
-    is_only_a_cache = os.path.basename(path) == ".cache" or _TOOLS_CACHE.search(path)
+    # The project's own `.cache` counts, so that one which the run made is absent again in a replay.
+    is_only_a_cache = path.endswith("/.cache") or _TOOLS_CACHE.search(path)
     return bool(is_only_a_cache) or not (_LEFT_OUT - {".cache"}).isdisjoint(path.split("/"))
 
 
