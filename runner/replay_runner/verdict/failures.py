@@ -22,7 +22,7 @@ _SOUNDS_LIKE_AN_ERROR = re.compile(
     r"(?i)\b(?:failed|failure|error|exception|denied|refused|not found|no such|cannot|could not|unable to)\b"
 )
 _LOWER_LEVEL = re.compile(
-    r"(?i)\b(?:debug|info|notice|\w*warn(?:ing)?|trace)\b|^\s|^Exception in thread"
+    r"(?i)\b(?:debug|info|notice|\w*warn(?:ing)?|trace)\b|^\s|^Exception in thread Thread-"
 )
 _PROGRESS = re.compile(r"\r(?:.*?\[\d\d:\d\d[^]]*+\])?")
 _LONGEST_LINE = 4096

@@ -58,6 +58,8 @@ def test_nodes_stack_is_read(tmp_path):
         ("WARNING:root:retrying after an error", False),
         ('{"level": "info", "error": null}', False),
         ("0 errors", False),
+        ("Exception in thread messenger:", True),
+        ("Exception in thread Thread-1 (work):", False),
     ],
 )
 def test_a_logged_error_is_known_by_its_level(line, is_an_error):
