@@ -83,6 +83,7 @@ def test_a_file_more_or_less_breaks_it_wherever_it_lies(recorded):
         "total: a write by a read-only tool (`file ~/.shop/seen.txt`)",
         "refund: no longer writing `receipt-ID.txt`",
         "refund: no longer writing `/tmp/export.csv`",
+        "refund: no longer writing `.cache`",
         "refund: no longer writing `.cache/last`",
         "refund: newly writing `/tmp/copy.csv`",
         "close: no longer removing `/tmp/lock`",

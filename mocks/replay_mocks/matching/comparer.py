@@ -366,7 +366,13 @@ class Comparer:
             return ""
         if refusal := self._given(old, new, *map(unquote, (old, new)), is_time=True):
             return refusal
-        if refusal := self._unless_proven("time", old, new, comparison):
+        # A token's expiry comes from the same reading as its time of issue.
+        proven = (pair for pair in comparison.times if pair[0] not in comparison.unproven)
+        shift = timestamps.shift_between(old, new)
+        is_proven = any(
+            timestamps.shift_between(*pair) == shift for pair in islice(proven, _MOST_SOURCES)
+        )
+        if not is_proven and (refusal := self._unless_proven("time", old, new, comparison)):
             return refusal
         comparison.times.add((old, new))
         return None

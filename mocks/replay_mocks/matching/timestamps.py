@@ -165,6 +165,11 @@ def _readings_to_try(
         yield from readings[:: len(readings) // _MOST_READINGS + 1]
 
 
+def shift_between(recorded: str, replayed: str) -> float:
+    old, new = _read(recorded), _read(replayed)
+    return round(new.seconds - old.seconds, 3) if old and new else math.nan
+
+
 def _last_readings(seen: Observations, before: float) -> list[int]:
     count = bisect_right(seen.readings or [], before * 1000)
     return (seen.readings or [])[max(count - _LAST_READINGS, 0) : count][::-1]
