@@ -16,6 +16,7 @@ from replay_runner.verdict.report import Divergence
 
 _NAME_SIZE = 15
 """Of a process, as the kernel keeps it."""
+_ENDING = 1
 _WORD = re.compile(r"[\w./-]+")
 
 
@@ -41,6 +42,10 @@ def _of_the_project(trace: Trace) -> Iterator[str]:
     for name in end.left_running if end else ():
         named = [command for command in commands if _name(command.path) == name]
         running = [c for c in named if end and c.status is None and c.ended_at >= end.at]
+        # A server that is ending with its agent has a status already, and may still be listed.
+        running += (
+            c for c in named if end and c.owner in servers and c.ended_at > end.at - _ENDING
+        )
         is_a_fork = not (running or trace.run.installed_as) and _name(trace.run.command[0]) == name
         own = (command for command in running or named if command.owner not in servers)
         if is_a_fork or any(_runs_the_project(trace, command, files) for command in own):
