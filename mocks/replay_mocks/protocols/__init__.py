@@ -1,5 +1,7 @@
 """The protocols whose calls a trace holds. A new one is a module here and an entry in `PROTOCOLS`."""
 
+from collections.abc import Iterable
+
 from replay_mocks.exchange import Exchange
 from replay_mocks.protocols.base import Protocol
 from replay_mocks.protocols.hook_events import HookEvents
@@ -20,3 +22,8 @@ def is_http(exchange: Exchange) -> bool:
 
 def server_launched_by(exchange: Exchange) -> str:
     return protocol_of(exchange).server_launched_by(exchange)
+
+
+def launched_servers(exchanges: Iterable[Exchange]) -> dict[int, str]:
+    """Returns the name of each server that these exchanges started, by its connection."""
+    return {e.origin.connection: name for e in exchanges if (name := server_launched_by(e))}

@@ -126,6 +126,9 @@ class Calls:
         found = self._sent_in(exchange)
         return [*found, *_hosted_calls(exchange)] if found[0].kind == "model" else found
 
+    def may_write(self, exchange: Exchange) -> bool:
+        return any(call.effect.may_write for call in self.all_in(exchange))
+
     def _sent_in(self, exchange: Exchange) -> list[Call]:
         if messages := mcp.calls_made_by(exchange, self._streams):
             return list(map(self._mcp_call, messages))

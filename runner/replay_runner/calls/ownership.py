@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Sequence
 
 from replay_mocks import hooks
-from replay_mocks.protocols import server_launched_by
+from replay_mocks.protocols import launched_servers
 from replay_runner.trace.events import Command, Connection, Http
 from replay_runner.trace.reader import Trace
 
@@ -16,7 +16,7 @@ class Ownership:
         # In a replay no tool runs, so whatever happens there is the agent's doing.
         is_from_spans = "wire" in trace.run.lacks
         ran = exchanges if trace.run.role == "recording" and not is_from_spans else []
-        self.servers = {e.origin.connection: name for e in ran if (name := server_launched_by(e))}
+        self.servers = launched_servers(ran)
         self.tools = [hook for hook in hooks.hooks_in(ran) if hook.kind in hooks.WITH_RESULT]
         self.exchanges = [e for e in exchanges if e.origin.owner not in self.servers]
         """Without those that an MCP server made, or the agent's callers."""

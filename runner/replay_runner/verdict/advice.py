@@ -24,10 +24,6 @@ def _toml_value(value: str | int) -> str:
     return f"'{value}'" if is_plain else escaped.replace("\x7f", r"\u007f")
 
 
-def may_write(calls: Calls, exchange: Exchange) -> bool:
-    return any(call.effect.may_write for call in calls.all_in(exchange))
-
-
 def _place(exchange: Exchange) -> tuple[str, int, str]:
     host, path = host_and_path(exchange.request.url)
     return host, port_of(exchange.request.url), path
@@ -47,7 +43,7 @@ class Advice:
     @cached_property
     def _to_keep(self) -> set[tuple[str, int, str]]:
         calls = Calls(self._recorded, replay=self._replayed)
-        writes = (e for e in self._replayed.of_type(Http) if may_write(calls, e))
+        writes = filter(calls.may_write, self._replayed.of_type(Http))
         return set(map(_place, (*self._recorded.of_type(Http), *writes)))
 
     def for_request(self, replayed: Exchange) -> str:

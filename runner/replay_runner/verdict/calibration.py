@@ -129,7 +129,7 @@ def _objections(
         for rule, text, request in coverage.covered(trace, rules):
             values[rule][-1].add(text)
             if request and request.step not in writes:
-                writes[request.step] = advice.may_write(calls, request)
+                writes[request.step] = calls.may_write(request)
             if request and writes[request.step]:
                 objections[rule] = f"a rule would cover {subject(request)}, which may write"
     for rule, (recorded, *replayed) in values.items():

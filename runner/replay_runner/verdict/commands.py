@@ -8,7 +8,7 @@ from collections.abc import Collection
 from replay_mocks.matching.comparer import Comparer, Comparison
 from replay_mocks.matching.differences import Difference
 from replay_mocks.matching.doubts import Doubt
-from replay_mocks.protocols import server_launched_by
+from replay_mocks.protocols import launched_servers
 from replay_runner.calls.ownership import Ownership
 from replay_runner.trace.events import Command, Http
 from replay_runner.trace.reader import Trace
@@ -42,7 +42,7 @@ def _is_part_of_chromium(command: Command) -> bool:
 
 def _by_parent(trace: Trace) -> dict[int, list[Command]]:
     """Groups commands by parent, less a browser's parts and MCP servers, which a replay does not run."""
-    servers = {e.origin.connection for e in trace.of_type(Http) if server_launched_by(e)}
+    servers = launched_servers(trace.of_type(Http))
     grouped = defaultdict(list)
     for command in trace.of_type(Command):
         if command.owner not in servers and not _is_part_of_chromium(command):

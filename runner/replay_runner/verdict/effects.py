@@ -20,10 +20,7 @@ class Ledger:
     """Lists the calls that may have changed something, with how each differs between two runs."""
 
     def __init__(self, recorded: Trace, replayed: Trace) -> None:
-        self._calls = Calls(recorded, replay=replayed)
-
-    def may_write(self, exchange: Exchange) -> bool:
-        return any(call.effect.may_write for call in self._calls.all_in(exchange))
+        self.calls = Calls(recorded, replay=replayed)
 
     def rows(
         self, recorded: Exchange | None, replayed: Exchange | None, changed: bool = False
@@ -39,7 +36,7 @@ class Ledger:
                 replay_step=replayed.step if replayed else None,
                 evidence=call.effect.evidence,
             )
-            for call in self._calls.all_in(exchange)
+            for call in self.calls.all_in(exchange)
             if call.effect.may_write
         ]
 

@@ -266,5 +266,8 @@ class ExchangeComparer:
         # An outside source does not say which thread sent what.
         are_seen = not any(trace.run.source for trace in self._traces)
         OrderComparer(
-            self._traces, pairs, lambda e: are_seen and self._ledger.may_write(e), self._findings
+            self._traces,
+            pairs,
+            lambda e: are_seen and self._ledger.calls.may_write(e),
+            self._findings,
         ).compare()

@@ -8,7 +8,7 @@ import os
 import re
 from collections.abc import Iterator
 
-from replay_mocks.protocols import server_launched_by
+from replay_mocks.protocols import launched_servers
 from replay_runner.trace.events import Command, Http
 from replay_runner.trace.reader import Trace
 from replay_runner.verdict.contrasts import contrasts
@@ -38,7 +38,7 @@ def _of_the_project(trace: Trace) -> Iterator[str]:
     """Yields the names of the leftover processes that ran the project's code and no MCP server."""
     files = {item.path for item in trace.snapshot if item.type == "file"}
     end, commands = trace.exit, trace.of_type(Command)
-    servers = {e.origin.connection for e in trace.of_type(Http) if server_launched_by(e)}
+    servers = launched_servers(trace.of_type(Http))
     for name in end.left_running if end else ():
         named = [command for command in commands if _name(command.path) == name]
         running = [c for c in named if end and c.status is None and c.ended_at >= end.at]

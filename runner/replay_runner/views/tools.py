@@ -6,7 +6,7 @@ from replay_mocks import hooks
 from replay_mocks.codecs import jsonrpc
 from replay_mocks.exchange import header
 from replay_mocks.mcp import calls
-from replay_mocks.protocols import protocol_of, server_launched_by
+from replay_mocks.protocols import launched_servers, protocol_of
 from replay_runner.base.loose_json import mapping
 from replay_runner.calls.providers.decode import has_model_path
 from replay_runner.calls.providers.parts import error_text, result_text
@@ -41,7 +41,7 @@ class Annotations:
         self._sessions = trace.of_type(Http) if sessions is None else sessions
         # In a replay no server runs, so whatever happens there is the agent's doing.
         ran = self._sessions if trace.run.role == "recording" else []
-        self._servers = {e.origin.connection: name for e in ran if (name := server_launched_by(e))}
+        self._servers = launched_servers(ran)
 
     @cached_property
     def _streamed_calls(self) -> dict[int, calls.Call] | None:
