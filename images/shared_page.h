@@ -3,7 +3,7 @@
 #include <stdint.h>
 
 #define SANDBOX_DIR "/.sandbox"
-#define SHARED_PAGE_PATH "/dev/shm/.replay-page"
+#define SHARED_PAGE_PATH SANDBOX_DIR "/page" /* the init answers its opening */
 #define CA_BUNDLE_PATH SANDBOX_DIR "/run/ca.pem"
 
 #define SECOND 1000000000LL

@@ -16,7 +16,6 @@
 #include "init.h"
 
 #define TEMPLATE_DESCRIPTOR 3
-#define LAST_SPARE_DESCRIPTOR 9
 #define SET_NOTIFICATION_FLAGS _IOW('!', 4, uint64_t)
 #define WAKE_ON_THIS_CORE 1UL
 
@@ -24,7 +23,7 @@ enum start { AFRESH, AS_TEMPLATE, FROM_TEMPLATE };
 
 pid_t agent_pid;
 int page_file = -1;
-unsigned entropy_scheme, spare_descriptors;
+unsigned entropy_scheme;
 struct shared_page *page;
 char *workspace;
 
@@ -36,9 +35,7 @@ static const char *limit_reached;
 static void make_page(const char *seed, int64_t wall_start) {
     if (page) munmap(page, sizeof *page);
     if (page_file >= 0) close(page_file);
-    if (!is_watching) unlink(SHARED_PAGE_PATH);
-    page_file = is_watching ? memfd_create("replay-page", MFD_CLOEXEC)
-                            : open(SHARED_PAGE_PATH, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    page_file = memfd_create("replay-page", MFD_CLOEXEC);
     if (page_file < 0 || ftruncate(page_file, sizeof *page) < 0) die(SHARED_PAGE_PATH);
     page = mmap(NULL, sizeof *page, PROT_READ | PROT_WRITE, MAP_SHARED, page_file, 0);
     if (page == MAP_FAILED) die(SHARED_PAGE_PATH);
@@ -72,11 +69,7 @@ static _Noreturn void become_agent(char **command, char **environment, const cha
     int listener = install_filter();
     send_descriptor(report, listener, "", 1);
     report = fcntl(report, F_DUPFD_CLOEXEC, LAST_SPARE_DESCRIPTOR + 1);
-    for (int number = 3; number <= LAST_SPARE_DESCRIPTOR; number++) {
-        if (!(spare_descriptors >> number & 1)) continue;
-        int null = open("/dev/null", O_RDWR | O_CLOEXEC);
-        dup2(null, number), fcntl(number, F_SETFD, 0);
-    }
+    enter_spare_descriptors();
     if (channel >= 0) dup2(channel, TEMPLATE_DESCRIPTOR);
     environ = environment;
     if (chdir(folder) == 0) execvp(command[0], command);

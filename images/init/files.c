@@ -12,7 +12,7 @@
 #define SYS_FCHMODAT2 452
 #define WRITING (O_WRONLY | O_RDWR | O_CREAT | O_TRUNC)
 
-enum kind { OPEN, STATUS, LOOK, LIST, EDIT, MAKE, REMOVE, MOVE };
+enum kind { OPEN, STATUS, LOOK, LIST, EDIT, SET_TIME, MAKE, REMOVE, MOVE };
 
 /* For each call, the arguments that hold a folder descriptor and a path, for up to two paths, and
  * the one that holds its flags. */
@@ -31,6 +31,7 @@ static const struct file_call {
     {SYS_mkdirat, MAKE, 0, 1, NONE, NONE, NONE},    {SYS_symlinkat, MAKE, 1, 2, NONE, NONE, NONE},
     {SYS_unlinkat, REMOVE, 0, 1, NONE, NONE, NONE}, {SYS_linkat, MOVE, 0, 1, NONE, 2, 3},
     {SYS_renameat, MOVE, 0, 1, NONE, 2, 3},         {SYS_renameat2, MOVE, 0, 1, NONE, 2, 3},
+    {SYS_utimensat, SET_TIME, 0, 1, 3, NONE, NONE},
 #ifdef SYS_open
     {SYS_open, OPEN, NONE, 0, 1, NONE, NONE},       {SYS_stat, STATUS, NONE, 0, NONE, NONE, NONE},
     {SYS_lstat, STATUS, NONE, 0, NONE, NONE, NONE}, {SYS_access, LOOK, NONE, 0, NONE, NONE, NONE},
@@ -38,7 +39,8 @@ static const struct file_call {
     {SYS_chmod, EDIT, NONE, 0, NONE, NONE, NONE},   {SYS_mkdir, MAKE, NONE, 0, NONE, NONE, NONE},
     {SYS_symlink, MAKE, NONE, 1, NONE, NONE, NONE}, {SYS_unlink, REMOVE, NONE, 0, NONE, NONE, NONE},
     {SYS_rmdir, REMOVE, NONE, 0, NONE, NONE, NONE}, {SYS_rename, MOVE, NONE, 0, NONE, NONE, 1},
-    {SYS_link, MOVE, NONE, 0, NONE, NONE, 1},
+    {SYS_link, MOVE, NONE, 0, NONE, NONE, 1},       {SYS_futimesat, SET_TIME, 0, 1, NONE, NONE, NONE},
+    {SYS_utime, SET_TIME, NONE, 0, NONE, NONE, NONE}, {SYS_utimes, SET_TIME, NONE, 0, NONE, NONE, NONE},
 #endif
 };
 
@@ -106,8 +108,15 @@ static bool is_store(const struct target *target) {
     return store && full_path(target, path) && !strcmp(path, store);
 }
 
+static bool only_links(const struct file_call *known) {
+#ifdef SYS_link
+    if (known->number == SYS_link) return true;
+#endif
+    return known->number == SYS_linkat;
+}
+
 static bool on_change(const struct seccomp_notif *call, const struct file_call *known,
-                      struct target *target) {
+                      struct target *target, int flags) {
     enum kind kind = known->kind;
     char path[FULL_PATH_SIZE];
     /* It looks empty, so `git clean -fdx` expects it to go. */
@@ -116,9 +125,17 @@ static bool on_change(const struct seccomp_notif *call, const struct file_call *
     if (kind == MAKE && (path_from_here(target, path), !faccessat(AT_FDCWD, path, F_OK, AT_SYMLINK_NOFOLLOW)))
         return note_use(target, LOOKS), false;
     enum use use = kind == MOVE ? MOVES : kind == REMOVE ? REMOVES : WRITES;
-    bool must_wait = note_change(target, use, kind == OPEN || kind == EDIT);
-    if (kind == MOVE && read_target(call, known->second_folder, known->second_path, target))
+    bool follows_links = kind == OPEN || kind == EDIT || (kind == SET_TIME && !(flags & AT_SYMLINK_NOFOLLOW));
+    bool must_wait = note_change(target, use, follows_links);
+    if (kind == MAKE || (kind == OPEN && flags & O_CREAT)) report_if_made();
+    if (kind == REMOVE) report_if_removed();
+    if (kind == SET_TIME) report_time(call, call->data.args[known->path + 1]);
+    if (kind == MOVE && read_target(call, known->second_folder, known->second_path, target)) {
+        strcpy(path, changed_path);
         must_wait |= note_change(target, MOVES, false);
+        report_if_made();
+        if (!only_links(known)) report_move(path);
+    }
     if (must_wait) hold_until_saved(call->id);
     return must_wait;
 }
@@ -128,7 +145,8 @@ static bool on_open(const struct seccomp_notif *call, const struct file_call *kn
     if (!strcmp(target->name, SHIM_CHANNEL)) return serve_shim(call), true;
     bool only_looks = flags & (O_PATH | O_DIRECTORY); /* O_TMPFILE too */
     if (!only_looks && !(flags & O_TRUNC)) report_if_not_held(target);
-    if (!only_looks && flags & WRITING) return on_change(call, known, target);
+    if (!only_looks && flags & WRITING) return !reopens_output(target) && on_change(call, known, target, flags);
+    if (!only_looks) note_read(target);
     note_use(target, only_looks ? LOOKS : READS);
     return false;
 }
@@ -152,7 +170,7 @@ static bool on_call(const struct seccomp_notif *call) {
             note_use(&target, LISTS);
             report_if_not_held(&target);
             return answer_listing(call, &target);
-        default: return on_change(call, known, &target);
+        default: return on_change(call, known, &target, flags);
         }
     }
     return false;

@@ -34,6 +34,8 @@ void add_quiet_folders(const char *paths, size_t size);
 void publish_quiet_folders(void); /* to the preload library */
 void forget_quiet_folders(void);
 bool is_quiet(const char *path);
+/* Whether a path lies in /dev, and is no file that a program keeps in shared memory. */
+bool is_device(const char *path);
 
 /* mounts.c */
 extern bool has_own_mounts;
@@ -47,9 +49,23 @@ extern bool is_collecting;
 void note_use(const struct target *target, enum use use);
 /* Reports who changes the path. True if the runner must first save what is there. */
 bool note_change(const struct target *target, enum use use, bool follows_links);
+/* The path that it has last reported, with no link on the way to it; or empty, if it reported none. */
+extern char changed_path[FULL_PATH_SIZE];
 void hold_until_saved(uint64_t call);
 void release_call(uint64_t call);
 void forget_uses(void);
+
+/* history.c. The reports are of `changed_path`. */
+void report_if_made(void);
+void report_if_removed(void);
+void report_move(const char *from);
+/* `address` is that of the times which the call sets. */
+void report_time(const struct seccomp_notif *call, uint64_t address);
+void note_read(const struct target *target);
+
+/* descriptors.c */
+/* Whether this is a name such as /dev/fd/3, and leads to an output that the agent inherited. */
+bool reopens_output(const struct target *target);
 
 /* statuses.c */
 void load_statuses(const char *data, size_t size);

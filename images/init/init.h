@@ -112,8 +112,6 @@ void drop_template(void);
 extern pid_t agent_pid;
 extern int page_file;
 extern unsigned entropy_scheme;
-/* A bit for each descriptor up to 9 that the recorded agent inherited. */
-extern unsigned spare_descriptors;
 extern struct shared_page *page;
 extern char *workspace;
 void start_agent(const char *words, char *data, size_t size);
@@ -127,6 +125,12 @@ void enforce_limits(void);
 void open_streams(int streams[3]);
 /* In the agent's process, before its filter is installed. */
 void enter_streams(const int streams[3]);
+
+/* descriptors.c */
+#define LAST_SPARE_DESCRIPTOR 9
+extern const struct part descriptors_part;
+/* In the agent's process. */
+void enter_spare_descriptors(void);
 
 /* filter.c */
 enum test { EQUALS, HAS_BITS };

@@ -20,7 +20,7 @@ enum { CONTROL, CHILDREN, CALLS, TEMPLATE, OWN_SOURCES };
 /* Streams come before the rest, so that output is reported before the request that followed it. */
 const struct part *const PARTS[] = {&clock_part, &streams_part,  &network_part,
                                     &nesting_part, &files_part, &commands_part,
-                                    &locks_part, NULL};
+                                    &locks_part, &descriptors_part, NULL};
 
 static int child_signals;
 static int64_t next_survey = NEVER, survey_interval, next_usage_check;
@@ -97,7 +97,6 @@ static void obey(const struct command *command) {
         if (part->obey && part->obey(command)) return;
     if (IS("run")) start_agent(command->words, command->data, command->size);
     else if (IS("entropy")) entropy_scheme = first;
-    else if (IS("descriptors")) spare_descriptors = first;
     else if (IS("spawned")) decide_spawn(first, second);
     else if (IS("get")) send_file(command->data);
     else if (IS("put") && !is_watching)

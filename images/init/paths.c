@@ -7,6 +7,8 @@
 
 #include "files.h"
 
+#define SHARED_MEMORY "/dev/shm"
+
 static struct set quiet_folders;
 
 bool is_within(const char *path, const char *folder) {
@@ -105,10 +107,20 @@ void add_quiet_folders(const char *paths, size_t size) {
 
 void forget_quiet_folders(void) { set_clear(&quiet_folders), publish_quiet_folders(); }
 
+bool is_device(const char *path) {
+    /* Runtimes and browsers name these at random, and may remove them only after the agent has ended. */
+    static const char *const UNNAMED[] = {"sem.", "psm_", "torch_", "__KMP_", ".org.chromium.", ".com.google.",
+                                          "org.mozilla.", "PostgreSQL.", NULL};
+    if (!is_within(path, SHARED_MEMORY)) return is_within(path, "/dev");
+    const char *name = path + strlen(SHARED_MEMORY);
+    for (const char *const *start = UNNAMED; *name && *start; start++)
+        if (!strncmp(name + 1, *start, strlen(*start))) return true;
+    return false;
+}
+
 /* Only what lies inside one: the folder's own status shows in its parent's listing. */
 bool is_quiet(const char *path) {
-    if (is_within(path, "/proc") || is_within(path, "/sys") || is_within(path, "/dev") ||
-        is_within(path, SANDBOX_DIR))
+    if (is_within(path, "/proc") || is_within(path, "/sys") || is_device(path) || is_within(path, SANDBOX_DIR))
         return true;
     if (strstr(path, "/..")) return false;
     uint64_t hash = hash_text(0, "");

@@ -67,7 +67,7 @@ static void add_rules(void) {
 }
 
 static bool on_call(const struct seccomp_notif *call) {
-    bool writes = call->data.nr == SYS_write || call->data.nr == SYS_writev;
+    bool writes = (call->data.nr == SYS_write || call->data.nr == SYS_writev) && call->data.args[0] <= 2;
     /* What is written from here on comes after the signal. */
     if (writes) hear_signals(), before_write(call->data.args[0]);
     else if (!is_passing) before_terminal_call(call);

@@ -12,6 +12,7 @@
 #define MAX_HELD 8192
 
 bool is_collecting;
+char changed_path[FULL_PATH_SIZE];
 
 static struct set reported, new_paths, seen_in_sandbox;
 static uint64_t held[MAX_HELD], change_count;
@@ -59,7 +60,8 @@ static bool must_be_saved(char *path, enum use use) {
 }
 
 static bool report_change(pid_t thread, char *path, enum use use) {
-    if (is_within(path, "/proc") || is_within(path, "/dev") || is_within(path, SANDBOX_DIR)) return false;
+    if (is_within(path, "/proc") || is_device(path) || is_within(path, SANDBOX_DIR)) return false;
+    strcpy(changed_path, path);
     bool must_wait = is_collecting && must_be_saved(path, use);
     size_t length = strlen(workspace);
     bool is_inside = is_within(path, workspace) && path[length];
@@ -85,7 +87,8 @@ static bool resolve_folder(char path[FULL_PATH_SIZE]) {
 
 bool note_change(const struct target *target, enum use use, bool follows_links) {
     char path[FULL_PATH_SIZE], link[PATH_MAX];
-    if (!full_path(target, path) || is_within(path, "/dev") || is_within(path, "/proc")) return false;
+    changed_path[0] = 0;
+    if (!full_path(target, path) || is_device(path) || is_within(path, "/proc")) return false;
     change_count++;
     /* The links on the way are needed in a replay too. */
     char given[FULL_PATH_SIZE];

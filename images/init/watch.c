@@ -88,7 +88,6 @@ static int run_file(const char *name) {
 }
 
 int sandbox_file(const char *name) {
-    /* In a replay too, since a sandbox of the agent's own has another /dev. */
     if (!strcmp(name, SHARED_PAGE_PATH)) return page_file;
     if (!is_watching || name[0] != '/') return -1;
     if (!strcmp(name, PRELOAD_LIST)) return preload_list;

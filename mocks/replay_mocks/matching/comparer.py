@@ -319,6 +319,10 @@ class Comparer:
         """Whether the agent had the value from its input, its code or an answer."""
         return bool(self._provenance.source(value))
 
+    def gave_word(self, word: str) -> bool:
+        """Whether the agent had a word from its input, its code or an answer. It may be a number."""
+        return self._provenance.gave_word(word)
+
     def _given(self, *values: str, is_time: bool = False) -> str | None:
         for value in values:
             if source := self._provenance.source(value, is_time=is_time):

@@ -19,4 +19,5 @@ class Doubt(StrEnum):
     LOGGED_ERROR = "an error that an unchanged agent logged otherwise"
     REPEATS = "an unchanged agent repeated it more or less often, as it does until a deadline"
     REFUSED_WRITE = "an unchanged agent tried to write among its programs, which a replay refuses"
+    REMOVED_FILE = "a file that an unchanged agent made and removed in one run only"
     RATE = "a speed that an unchanged agent measured"

@@ -139,6 +139,11 @@ class Provenance:
         in_answers = all(float(n) and self._answers.count_number(n) for n in (old, new))
         return in_answers or all(before.count_number(n, with_unit=True) for n in (old, new))
 
+    def gave_word(self, word: str) -> bool:
+        self._read_answers()
+        texts = self.recorded.given, self.replayed.given, self._answers
+        return any(text.has_word(word) for text in texts)
+
     def is_in_both_runs(self, value: str) -> bool:
         """Whether the replay was given this value of the recording's too."""
         if all(run.given.holds(value, is_time=False) for run in (self.recorded, self.replayed)):

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 _UUID_DIGITS = re.compile(rb"[0-9a-f]{32}")
 _COULD_HOLD_A_UUID = re.compile(rb"[0-9a-f-]{32,}")
 _IN_A_WORD = re.compile(rb"[\w.]")
+_WORD = re.compile(rb"[a-z0-9\x80-\xff]+")
 _CONTINUATIONS = bytes(range(0x80, 0xC0))
 
 
@@ -49,6 +50,7 @@ class ValueIndex:
     def __init__(self, pieces: Iterable[bytes] = ()) -> None:
         self.text, self._for_uuids = bytearray(), bytearray()
         self._counts: dict[bytes, int] = {}
+        self._words: set[bytes] | None = None
         for piece in pieces:
             self.add(piece)
 
@@ -56,6 +58,7 @@ class ValueIndex:
         piece = piece.lower() + b"\0"
         self.text += piece
         self._counts.clear()
+        self._words = None
         is_text = _fits_in_text(piece) and piece[0] not in _CONTINUATIONS
         self._for_uuids += (
             b"\0".join([*_COULD_HOLD_A_UUID.findall(piece), b""]) if is_text else piece
@@ -65,6 +68,12 @@ class ValueIndex:
         packed = _packed(_needle(value))
         is_narrowed = packed and not _fits_in_text(packed)
         return finder(value, is_time=is_time)(self._for_uuids if is_narrowed else self.text)
+
+    def has_word(self, word: str) -> bool:
+        """Whether the text has these letters and digits with no others next to them."""
+        if self._words is None:
+            self._words = set(_WORD.findall(bytes(self.text)))
+        return _needle(word) in self._words
 
     def count_number(self, number: str, *, with_unit: bool = False) -> int:
         """Counts where a number stands by itself, with any zeros at the end of its fraction."""

@@ -3,7 +3,7 @@
 import os
 import stat
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import pairwise
@@ -158,6 +158,19 @@ class CommandLog:
             if running.parent and running.parent.command.process in family:
                 family.add(running.command.process)
         return family
+
+    def lineages(self, agent: tuple[str, ...]) -> Callable[[int], Iterator[tuple[str, ...]]]:
+        """Returns what yields the arguments of a process's command, and of each command above it."""
+        by_process = {running.command.process: running for running in self._all}
+
+        def lineage(process: int) -> Iterator[tuple[str, ...]]:
+            running = by_process.get(process)
+            while running:
+                yield running.command.arguments
+                running = running.parent
+            yield agent
+
+        return lineage
 
     def last_of_agent(self) -> Command | None:
         """Returns the program that the agent's own process last became, as a wrapper's does."""

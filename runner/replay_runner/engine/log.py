@@ -241,6 +241,9 @@ class RunLog:
     def step_of_touch(self, path: str) -> int:
         return self._touches[path][0]
 
+    def process_of_touch(self, path: str) -> int:
+        return self._touches[path][1]
+
     @property
     def touched(self) -> set[str]:
         return set(self._touches)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from replay_runner.base.errors import InputError
-from replay_runner.sandbox.layout import Layout, Mount
+from replay_runner.sandbox.layout import SHARED_MEMORY, Layout, Mount
 from replay_runner.sandbox.workspace.private import PrivateWorkspace
 from replay_runner.sandbox.workspace.seen import as_stored, is_plain_path, is_within, parents
 from replay_runner.sandbox.workspace.tree import Change, item_of, read_content
@@ -95,5 +95,11 @@ class PrivateFiles:
         """Yields the changed files. Their paths, and `touched`, are as a trace names them."""
         places = {os.path.join(self._workspace, path)[1:] for path in touched}
         for change in self._tree.changes(places):
-            path = as_stored(f"/{change.item.path}", self._workspace)
+            place = change.item.path
+            # The init reports none of the semaphores and blocks that runtimes keep there.
+            if is_within(f"/{place}", SHARED_MEMORY) and places.isdisjoint(
+                [place, *parents(place)]
+            ):
+                continue
+            path = as_stored(f"/{place}", self._workspace)
             yield replace(change, item=change.item.model_copy(update={"path": path}))

@@ -1,10 +1,9 @@
 """A real run, recorded."""
 
-import contextlib
 import os
 import shutil
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,11 +12,20 @@ from typing import Any, NamedTuple
 from replay_mocks.exchange import Body
 from replay_runner.base.config import Project, SandboxSettings
 from replay_runner.base.errors import InputError, MachineError, PastLimit
-from replay_runner.engine import environment, mounts, redactors, snapshots, specs, streams
+from replay_runner.engine import (
+    descriptors,
+    environment,
+    mounts,
+    redactors,
+    snapshots,
+    specs,
+    streams,
+)
 from replay_runner.engine.appends import Appends
 from replay_runner.engine.commands import CommandLog
 from replay_runner.engine.console import Console
 from replay_runner.engine.log import RunLog
+from replay_runner.engine.other_writes import OtherWrites
 from replay_runner.engine.private_files import PrivateFiles
 from replay_runner.engine.recording.input import RecordedInput
 from replay_runner.engine.recording.recorder import Recorder
@@ -73,13 +81,6 @@ def _limits_for_replays(settings: SandboxSettings) -> Limits:
         name: value for name, value in generous.items() if name not in settings.model_fields_set
     }
     return limits_of(settings).model_copy(update=unset)
-
-
-def _inherited_descriptors() -> Iterator[int]:
-    for number in range(3, 10):
-        with contextlib.suppress(OSError):
-            if os.get_inheritable(number):
-                yield number
 
 
 def _saved(objects: Objects, contents: Iterable[Content]) -> tuple[bytes, str]:
@@ -193,6 +194,7 @@ class _Recording:
                 )
             tools = project.config.tools.mcp
             commands = CommandLog(log, None if in_image else console.say)
+            self._other_writes = OtherWrites(log, run, commands, self._tree)
             recorder = ToolRecorder(
                 log, console.output, console.say, run.workspace, tools, commands
             )
@@ -203,6 +205,7 @@ class _Recording:
                     installed_as = self._installed_as(run, commands)
                     software = (*run.packages, installed_as, *commands.programs)
                     variables = partial(self._variables.used, software)
+                    self._other_writes.finish(self._on_host)
                     used.finish(writer, session.sandbox.readings, installed_as, variables)
                     self._keep_writes_in_image(log)
             log.exit(ended)
@@ -225,6 +228,7 @@ class _Recording:
         seed = self._seed = os.urandom(seed_and_salt.SIZE) if settings.pin_entropy else b""
         sites = [] if image else runtime.python_sites(command, variables)
         inherits = not image and self._console.input is not None
+        spare = tuple(descriptors.inherited()) if inherits else ()
         return Run(
             created=0, clock_start=0, utc_offset=time.localtime().tm_gmtoff,
             runner_version=runner_version(), command=tuple(command), workspace=str(project.root),
@@ -233,7 +237,8 @@ class _Recording:
             mounts=tuple(map(str, mounts.configured(project))),
             hostname="" if image else os.uname().nodename,
             streams=streams.describe(self._console, in_image=bool(image)),
-            descriptors=tuple(_inherited_descriptors()) if inherits else (), watched=True,
+            descriptors=spare, outputs=tuple(descriptors.outputs_among(spare).items()),
+            watched=True, sees_other_writes=True,
             packages=runtime.packages(sites, project.root),
             limits=limits_of(settings) if image else _limits_for_replays(settings),
             git_commit=snapshots.git_commit(project.root), rules=project.config.match,
@@ -278,6 +283,10 @@ class _Recording:
         self._private.fill({}, Objects(copy), "/tmp", {})
         return layout
 
+    def _on_host(self, path: str) -> Path:
+        is_private = self._private and not Path(path).is_relative_to(self._project.root)
+        return self._private.on_host(path) if self._private and is_private else Path(path)
+
     def _keep_writes_in_image(self, log: RunLog) -> None:
         changes = list(self._private.changes(log.touched)) if self._private else []
         for change in changes:
@@ -307,6 +316,7 @@ class _Recording:
             ).put
             used.attach(session.sandbox)
             commands.attach(session.sandbox)
+            self._other_writes.attach(session.sandbox)
             clock_start, started = time.time(), time.monotonic()
             recorder.log.now = lambda: round(time.monotonic() - started, 6)
             start = {

@@ -19,6 +19,7 @@ from replay_runner.engine.code import Code
 from replay_runner.engine.commands import CommandLog
 from replay_runner.engine.console import Console
 from replay_runner.engine.log import RunLog
+from replay_runner.engine.other_writes import OtherWrites
 from replay_runner.engine.recording.variables import RecordedVariables
 from replay_runner.engine.replaying import effects, tool_containers
 from replay_runner.engine.replaying.files import starting_files
@@ -33,6 +34,7 @@ from replay_runner.engine.tracing import runner_version, tracing
 from replay_runner.sandbox.spec import RunSpec, Start
 from replay_runner.sandbox.workspace import quota
 from replay_runner.sandbox.workspace.seen import Seen
+from replay_runner.sandbox.workspace.tree import Tree
 from replay_runner.trace import seed_and_salt
 from replay_runner.trace.events import Exit, Inputs, Run, Used
 from replay_runner.trace.reader import Trace
@@ -179,10 +181,13 @@ class _Replay:
             caller = InboundDriver(recording, replayer, comparer)
             if run.watched and spec.start == Start.FROM_TEMPLATE:
                 commands.add_earlier(*runner.templates.commands)
+            project = Tree(runner.project.root, self._config.sandbox.exclude)
+            self._other_writes = OtherWrites(log, run, commands, project)
             ended = runner.session.complete(
                 self._play(spec, run, patience, replayer, caller, commands)
             )
-            effects.log_changes(log, run, runner.files, runner.project.root)
+            in_caches = self._other_writes.finish(runner.files.on_host)
+            effects.log_changes(log, run, runner.files, runner.project.root, in_caches)
             effects.log_given_values(log, run, runner.project, comparer.tolerated_values)
             if run.watched:
                 commands.end_with_agent(ended)
@@ -278,6 +283,7 @@ class _Replay:
             replayer.variant.attach(replayer, clock, session)
             if run.watched:
                 commands.attach(session.sandbox)
+                self._other_writes.attach(session.sandbox)
             session.sandbox.handlers["not-held"] = partial(effects.log_not_held, replayer.log, run)
             clock.start(session.sandbox)
             replayer.log.now = lambda: round(clock.now(), 6)

@@ -12,13 +12,20 @@ from replay_runner.engine import mounts, trust
 from replay_runner.sandbox import backends, runtime
 from replay_runner.sandbox.backend import Backend
 from replay_runner.sandbox.git import restore as git
-from replay_runner.sandbox.layout import HOSTNAME, SYSTEM_FOLDERS, Layout, Mount, is_provided
+from replay_runner.sandbox.layout import (
+    HOSTNAME,
+    SHARED_MEMORY,
+    SYSTEM_FOLDERS,
+    Layout,
+    Mount,
+    is_provided,
+)
 from replay_runner.sandbox.workspace import pins
 from replay_runner.sandbox.workspace.seen import Seen, is_within
 from replay_runner.trace.events import Limits, Pin, Run
 from replay_runner.trace.reader import Trace
 
-_ALWAYS_PRIVATE = ("/tmp", "/var", "/etc", "/run", "/opt", "/home")
+_ALWAYS_PRIVATE = ("/tmp", "/var", "/etc", "/run", "/opt", "/home", SHARED_MEMORY)
 _ACCOUNTS = ("/etc/passwd", "/etc/group")
 
 
@@ -83,7 +90,8 @@ def _top(path: str) -> str:
 
 def private_in_image(folders: Sequence[str]) -> tuple[Mount, ...]:
     """Returns the writable mounts of these and the scratch folders. Their parents are the image's."""
-    outermost = runtime.outermost(Path(f) for f in ("/tmp", "/var/tmp", *folders) if f != "/")
+    wanted = "/tmp", "/var/tmp", SHARED_MEMORY, *folders
+    outermost = runtime.outermost(Path(folder) for folder in wanted if folder != "/")
     return tuple(Mount(str(folder), str(folder), writable=True) for folder in outermost)
 
 

@@ -24,6 +24,8 @@ def _common(run: Run, seed: bytes, variables: Mapping[str, str]) -> RunSpec:
         seed=seed,
         entropy_scheme=run.entropy_scheme,
         umask=run.umask,
+        descriptors=run.descriptors,
+        outputs=dict(run.outputs),
         streams=streams.numbers_for_init(run.streams),
         terminal_modes=streams.modes_for_init(run.streams),
     )
@@ -56,7 +58,6 @@ def for_replay(
         command=stand_ins.texts(run.command),
         clock_start=run.clock_start,
         readings=run.readings.read(),
-        descriptors=run.descriptors,
         quiet=(*SYSTEM_FOLDERS, *(mount.target for mount in sandbox_spec.shown if mount.source)),
         store=os.path.join(run.workspace, STORE_NAME) if run.watched else "",
         statuses=stand_ins.data(start.statuses),

@@ -14,6 +14,7 @@ PRELOAD = "/.sandbox/preload.so"
 RUN_FOLDER = "/.sandbox/run"
 CA_BUNDLE = f"{RUN_FOLDER}/ca.pem"
 HOSTNAME = "sandbox"
+SHARED_MEMORY = "/dev/shm"
 SYSTEM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64")
 
 BINARIES = Path(__file__).parent / "bin"
@@ -31,7 +32,7 @@ _SYSTEM_SETTINGS = (
 )  # fmt: skip
 _IN_ETC = (*_SYSTEM_SETTINGS, "hosts", "hostname", "resolv.conf", "nsswitch.conf", "ld.so.preload")
 _PROVIDED = re.compile(
-    "(?:{})(?:/|$)".format(
+    f"(?!{SHARED_MEMORY}(?:/|$))" + "(?:{})(?:/|$)".format(
         "|".join(
             re.escape(path).replace(r"\*", "[^/]*")
             for path in (
@@ -70,7 +71,7 @@ class Layout:
     def scratch(self) -> tuple[str, ...]:
         """The folders that are empty and in memory, since no private copy stands for them."""
         private = [mount.target for mount in self.mounts if mount.writable and mount.source]
-        wanted = "/tmp", "/var/tmp", "/dev/shm", self.home
+        wanted = "/tmp", "/var/tmp", SHARED_MEMORY, self.home
         return tuple(
             f for f in wanted if f != "/" and not any(map(Path(f).is_relative_to, private))
         )

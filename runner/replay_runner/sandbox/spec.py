@@ -3,7 +3,7 @@
 import enum
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 class Start(enum.IntEnum):
@@ -34,7 +34,9 @@ class RunSpec:
     """The kind of each standard stream, then the terminal's rows and columns."""
     terminal_modes: bytes = b""
     descriptors: Sequence[int] = ()
-    """Those from 3 to 9 that are to be open, on the null device."""
+    """Those from 3 to 9 that are open. In a sandbox they lead nowhere."""
+    outputs: Mapping[int, int] = field(default_factory=dict)
+    """Those of them whose writes are reported, each with the lowest one that has the same file."""
     collects: bool = False
     """Whether the init reports each path that is used, and waits before a first change."""
     quiet: Sequence[str] = ()
@@ -51,7 +53,8 @@ class RunSpec:
         """Yields the commands that the init must have before it starts the agent."""
         yield "entropy", [self.entropy_scheme], b""
         yield "streams", self.streams, self.terminal_modes
-        yield "descriptors", [sum(1 << n for n in {*self.descriptors} if 2 < n < 10)], b""
+        for number in sorted({*self.descriptors}):
+            yield "descriptor", [number, self.outputs.get(number, 0)], b""
         yield "readings", [int(self.has_other_code)], self.readings
         yield "quiet", (), joined(self.quiet)
         yield "statuses", (), self.statuses

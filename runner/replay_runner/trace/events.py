@@ -105,6 +105,10 @@ class Run(Used):
     streams: Streams = Streams()
     descriptors: tuple[int, ...] = ()
     """The other descriptors, up to 9, that the agent inherited."""
+    outputs: tuple[tuple[int, int], ...] = ()
+    """Those of them that it could write to, each with the lowest one that has the same file."""
+    sees_other_writes: bool = False
+    """It holds writes to those, to shared memory and to caches, set times, and removed files."""
     watched: bool = False
     """Its commands, its commits and its writes outside the workspace were looked for."""
     limits: Limits
@@ -264,6 +268,7 @@ type FactName = Literal[
     "own port", "reachable", "stdin closed", "secret", "container", "given", "unwatched", "gap",
     "failure", "base url", "not held", "own sandbox", "process", "address", "certificate", "cue",
     "output closed", "lock refused", "shape", "as recorded", "no key", "observations", "rotated",
+    "made and removed", "time set",
 ]  # fmt: skip
 
 

@@ -18,8 +18,10 @@ from replay_runner.trace.snapshot import Item
 from replay_runner.verdict import effects, sqlite_files
 from replay_runner.verdict.contents import ContentComparer
 from replay_runner.verdict.ending import MOST_REPORTED, Ending
+from replay_runner.verdict.file_times import compare_file_times
 from replay_runner.verdict.findings import SPARED_DOWNLOAD, Findings
 from replay_runner.verdict.own_state import changed_through_shells, first_step_of_program, own_state
+from replay_runner.verdict.removed_files import compare_removed_files
 from replay_runner.verdict.report import Effect, Place, Tolerated
 
 _FILE_NAME = ("file_name",)
@@ -40,6 +42,7 @@ class FileComparer:
         self._own_state = own_state(recorded.run, replayed.run)
         self._program_starts = {t: first_step_of_program(t) for t in (recorded, replayed)}
         self._rows: dict[str, tuple[object, object]] = {}
+        self._old_names: dict[str, str] = {}
         self._allows_shells = Doubt.OWN_FILE in allowed
         self._of_shells = changed_through_shells(recorded) | changed_through_shells(replayed)
 
@@ -102,6 +105,15 @@ class FileComparer:
         for new in sorted(chain(*unpaired.values()), key=lambda change: change.step):
             self._compare_file(None, new)
         self._list_own_state()
+        traces = self._recorded, self._replayed
+        if all(trace.run.sees_other_writes for trace in traces):
+            compare_file_times(
+                traces, self._old_names, self._is_no_own_state, self._ending, self._findings
+            )
+            compare_removed_files(traces, self._is_no_own_state, self._ending, self._findings)
+
+    def _is_no_own_state(self, path: str) -> bool:
+        return not (self._own_state and self._own_state.match(path))
 
     def _read_databases(self, olds: dict[str, FileChange], news: dict[str, FileChange]) -> None:
         """Keeps the rows of each that both runs changed, and takes away the logs that went into them."""
@@ -172,6 +184,7 @@ class FileComparer:
                 place = Place(step=old.step, replay_step=new.step, subject=old.path)
                 self._findings.tolerate(place, self._ending.accept(comparison).tolerated)
                 unpaired.remove(new)
+                self._old_names[new.path] = old.path
                 return new
         return None
 

@@ -9,6 +9,7 @@ from replay_runner.base.config import Project
 from replay_runner.engine import mounts, ref_changes
 from replay_runner.engine.log import RunLog
 from replay_runner.engine.private_files import PrivateFiles
+from replay_runner.sandbox.layout import SHARED_MEMORY
 from replay_runner.sandbox.workspace.seen import as_stored, is_within, parents
 from replay_runner.sandbox.workspace.tree import is_bookkeeping, is_in_left_out_folder
 from replay_runner.trace.events import Run
@@ -16,16 +17,20 @@ from replay_runner.trace.events import Run
 _MOST_NAMED = 20
 
 
-def log_changes(log: RunLog, run: Run, files: PrivateFiles, project_root: Path) -> None:
+def log_changes(
+    log: RunLog, run: Run, files: PrivateFiles, project_root: Path, in_caches: set[str]
+) -> None:
+    """`in_caches` are the files in toolchains' caches that have been logged already."""
     repositories = [each for each in run.repositories if files.holds(each.common_folder)]
     for change in files.changes(log.touched):
         is_gits = any(is_within(change.item.path, each.common_folder) for each in repositories)
         # A trace in format 1 holds no change outside the workspace or in a cache.
         is_unseen = change.item.is_outside or is_in_left_out_folder(change.item.path)
-        if not is_gits and (run.watched or not is_unseen):
+        is_new_to_traces = is_within(change.item.path, SHARED_MEMORY) and not run.sees_other_writes
+        if not (is_gits or is_new_to_traces) and (run.watched or not is_unseen):
             log.file_changed(change)
     ref_changes.log_all(log, repositories, files.on_host, project_root, run.workspace)
-    for place in islice(_uncompared_writes(log.touched, run, files), _MOST_NAMED):
+    for place in islice(_uncompared_writes(log.touched - in_caches, run, files), _MOST_NAMED):
         log.fact("unwatched", place)
 
 

@@ -1,0 +1,119 @@
+"""Logs the writes that a search of the changed files does not find, alike in a recording and a replay.
+
+They are the times that were set on files, the files that were made and removed, the agent's own
+files in a toolchain's cache, and what went to an inherited descriptor.
+"""
+
+import contextlib
+import os
+import stat
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from replay_runner.base import limits
+from replay_runner.base.errors import PastLimit
+from replay_runner.engine import cache_writes
+from replay_runner.engine.commands import CommandLog
+from replay_runner.engine.log import RunLog
+from replay_runner.sandbox.sandbox import Sandbox
+from replay_runner.sandbox.workspace.seen import as_stored, parents
+from replay_runner.sandbox.workspace.tree import Change, Tree, check_written, item_of, read_content
+from replay_runner.trace.events import Run
+from replay_runner.trace.set_times import SetTime
+from replay_runner.trace.snapshot import Item
+
+type OnHost = Callable[[str], os.PathLike[str] | str]
+"""Says where this process finds an absolute path of the agent's."""
+
+
+class OtherWrites:
+    def __init__(self, log: RunLog, run: Run, commands: CommandLog, project: Tree) -> None:
+        """`project` says which paths are left out."""
+        self._log, self._run, self._commands, self._project = log, run, commands, project
+        self._made: set[str] = set()
+        self._removed: set[str] = set()
+        """Of those that were made."""
+        self._times: dict[str, SetTime] = {}
+        self._outputs: dict[str, bytearray] = defaultdict(bytearray)
+
+    def attach(self, sandbox: Sandbox) -> None:
+        for verb in "made", "removed", "moved", "time-set", "descriptor-output":
+            sandbox.handlers[verb] = partial(self._hear, verb)
+
+    def _hear(self, verb: str, words: list[str], data: bytes) -> None:
+        if self._log.gap or not self._run.sees_other_writes:
+            return
+        with self._log.sparing_the_run():
+            if verb == "descriptor-output":
+                self._add_output(words[0], data)
+            else:
+                paths = (as_stored(p, self._run.workspace) for p in os.fsdecode(data).split("\0"))
+                self._add_history(verb, words, *paths)
+
+    def _add_output(self, number: str, data: bytes) -> None:
+        self._outputs[number] += data
+        if len(self._outputs[number]) > limits.STREAM_BYTES:
+            raise PastLimit(
+                f"what the agent wrote to descriptor {number} is past the limit of "
+                f"{limits.megabytes(limits.STREAM_BYTES)}. Use a file for that much data."
+            )
+
+    def _add_history(self, verb: str, words: list[str], path: str, target: str = "") -> None:
+        if verb == "made":
+            self._made.add(path)
+        elif verb == "removed" and path in self._made:
+            self._removed.add(path)
+        elif verb == "time-set" and self._counts(path):
+            self._times[path] = SetTime(words[0], int(words[1]) * 10**9 + int(words[2]))
+        elif verb == "moved":
+            inside = [p for p in self._times if p.startswith(f"{path}/")] if words == ["1"] else []
+            for old in filter(self._times.__contains__, (path, *inside)):
+                self._times[target + old.removeprefix(path)] = self._times.pop(old)
+
+    def _counts(self, path: str) -> bool:
+        return ".git/" not in path and not self._project.ignores_changes_to(path)
+
+    def finish(self, on_host: OnHost) -> set[str]:
+        """Logs them all, and returns the files in caches among them."""
+        log, touched = self._log, self._log.touched
+        if not self._run.sees_other_writes:
+            return set()
+
+        def place(path: str) -> str:
+            return os.fspath(on_host(os.path.join(self._run.workspace, path)))
+
+        for path in sorted(self._removed & touched):
+            if self._removed.isdisjoint(parents(path)) and self._counts(path):
+                log.fact("made and removed", path)
+        for path, time in sorted(self._times.items()):
+            is_agents = not touched.isdisjoint([path, *parents(path)])
+            with contextlib.suppress(OSError):
+                if is_agents and time.holds_for(os.lstat(place(path))):
+                    log.fact("time set", time.as_fact(path))
+        for number, data in sorted(self._outputs.items()):
+            item = Item(path=f"/dev/fd/{number}", type="file")
+            log.file_changed(Change(item, "created", bytes(data)))
+        in_caches = set()
+        for change in self._files_in_caches(place):
+            log.file_changed(change)
+            in_caches.add(change.item.path)
+        return in_caches
+
+    def _files_in_caches(self, place: Callable[[str], str]) -> Iterator[Change]:
+        lineages, total = self._commands.lineages(self._run.command), 0
+        for path in sorted(filter(cache_writes.may_be_the_agents, self._log.touched)):
+            is_excluded = not path.startswith("/") and self._project.excludes(path)
+            writer = self._log.process_of_touch(path)
+            if is_excluded or cache_writes.works_for_a_toolchain(lineages(writer)):
+                continue
+            # A link that has taken a folder's place could lead out of a replay's private files.
+            folders = (path, *parents(path))
+            with contextlib.suppress(OSError):
+                status = os.lstat(place(path))
+                if stat.S_ISREG(status.st_mode) and not any(
+                    map(os.path.islink, map(place, folders))
+                ):
+                    check_written(path, status.st_size, total := total + status.st_size)
+                    item = item_of(path, stat.S_IFREG, status.st_mode, status.st_mtime_ns)
+                    yield Change(item, "changed", read_content(place(path), "file"))
