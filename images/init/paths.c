@@ -108,9 +108,10 @@ void add_quiet_folders(const char *paths, size_t size) {
 void forget_quiet_folders(void) { set_clear(&quiet_folders), publish_quiet_folders(); }
 
 bool is_device(const char *path) {
-    /* Runtimes and browsers name these at random, and may remove them only after the agent has ended. */
+    /* Runtimes and browsers name these at random, and may remove them only after the agent has ended.
+     * The last is a warm agent's note to the runner. */
     static const char *const UNNAMED[] = {"sem.", "psm_", "torch_", "__KMP_", ".org.chromium.", ".com.google.",
-                                          "org.mozilla.", "PostgreSQL.", NULL};
+                                          "org.mozilla.", "PostgreSQL.", ".replay-notes", NULL};
     if (!is_within(path, SHARED_MEMORY)) return is_within(path, "/dev");
     const char *name = path + strlen(SHARED_MEMORY);
     for (const char *const *start = UNNAMED; *name && *start; start++)
