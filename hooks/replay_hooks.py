@@ -11,6 +11,7 @@ import array
 import asyncio
 import builtins
 import contextlib
+import dis
 import enum
 import functools
 import gc
@@ -54,7 +55,7 @@ __all__ = [
     "policy_block", "tool",
 ]  # fmt: skip
 
-_VERSION = 2
+_VERSION = 3
 _OBJECT_DEPTH = 3
 """Of a result, and of the arguments in version 1."""
 _MOST_BYTES = 4 << 20
@@ -78,6 +79,13 @@ _DESTINATION = re.compile(
     r"(^|_)(ur[il]|host(name)?|port|endpoint|dsn|region(_name)?|db(name)?|database|bucket"
     r"|user(name)?|account|project|organization|namespace|path)$"
 )
+_SENT_WITH_EACH = re.compile(r"_?(?:(?:default|custom|extra)_|add)?(headers|params|query)")
+# These follow from a library's version, or from the request.
+_NOISY_HEADER = re.compile(
+    r"accept-encoding|connection|date|traceparent|tracestate|baggage|x-stainless-.*|x-fern-.*"
+    r"|.*(user-agent|api-client|request-id|correlation-id|sdk-version|client-version)"
+)
+_CREDENTIAL = re.compile(r"auth|key|token|secret|cookie|pass|sig|session|credential|jwt|csrf|xsrf")
 _OF_A_CLOCK = re.compile(
     r"(^|_)(time|at|since|until|deadline|start(ed)?|began|t0|(time)?stamp|expir(es|y)|elapsed"
     r"|last_(call(ed)?|request|refill|check(ed)?|seen|used|updated?|run))$"
@@ -208,6 +216,19 @@ class _Class:
         return {n: part for n, part in found.items() if type(n) is str and not n.startswith("__")}
 
 
+def _plain_text(value: Any) -> str:
+    if issubclass(type(value), str):
+        return str.__str__(value)
+    if type(value) is bytes:
+        return value.decode("latin-1")
+    return str(value) if type(value) in _SCALARS else f"<{type(value).__qualname__}>"
+
+
+def _is_version_3() -> bool:
+    """Whether to describe a client's headers and a lambda's values, which earlier traces lack."""
+    return not _is_active() or _version() > 2
+
+
 def _digest(data: str | bytes) -> str:
     data = data.encode(errors="backslashreplace") if isinstance(data, str) else data
     return f"<{len(data)} bytes, sha256 {hashlib.sha256(data).hexdigest()}>"
@@ -288,10 +309,7 @@ class _Snapshot:
         if issubclass(kind, type):
             return f"<class {value.__qualname__}>"
         if kind in (FunctionType, BuiltinFunctionType, GeneratorType, CoroutineType):
-            code = value.gi_code if kind is GeneratorType else getattr(value, "__code__", None)
-            # One without a name is written in the call, so its code is the argument.
-            digest = f" {_of_code(code)}" if code and code.co_name.startswith("<") else ""
-            return f"<{kind.__name__} {value.__qualname__}{digest}>"
+            return None if _nameless_code(value) and _is_version_3() else _of_function(value)
         if issubclass(kind, ModuleType):
             return f"<module {about.store and about.store.__get__(value).get('__name__')}>"
         for ancestor, package in zip(about.bases, about.packages):
@@ -328,6 +346,8 @@ class _Snapshot:
 
     def _attributes(self, value: Any) -> dict[str, Any]:
         kind, about = type(value), self._class(value)
+        if kind in (FunctionType, GeneratorType):
+            return {"<code>": _of_function(value), **_values_in(value)}
         if kind is MethodType:
             return {"method": value.__func__, "of": value.__self__}
         if kind in (io.BytesIO, io.StringIO):
@@ -392,7 +412,38 @@ class _Snapshot:
                 is_plain = type(value) in (str, int) or issubclass(type(value), os.PathLike)
                 if is_plain and _DESTINATION.search(name):
                     found[at + name] = value
+                if (sent := _SENT_WITH_EACH.fullmatch(name)) and _is_version_3():
+                    found |= {f"{at}{sent[1]}/{n}": v for n, v in self._sent(value).items()}
         return found
+
+    def _sent(self, value: Any) -> dict[str, str]:
+        """A client's headers or query. Of a credential, which may be rotated, only its presence."""
+        found: dict[str, list[str]] = {}
+        for name, text in self._pairs(value):
+            if not _NOISY_HEADER.fullmatch(name := name.lower()):
+                found.setdefault(name, []).append("" if _CREDENTIAL.search(name) else text)
+        return {name: ", ".join(texts) for name, texts in found.items()}
+
+    def _pairs(self, value: Any, depth: int = 0) -> Iterator[tuple[str, str]]:
+        """Yields the names and values in a dict, a list of rows, or a library's class around one."""
+        kind, about = type(value), self._class(value)
+        rows: list[Any] = []
+        if issubclass(kind, dict):
+            rows = [
+                (name, *items) if type(items) in (list, tuple) else (name, items)
+                for name, items in list(dict.items(value))
+            ]
+        elif kind in (list, tuple):
+            rows = list(value)
+        elif about.packages[0] == "multidict":
+            rows = list(value.items())
+        elif not (about.is_own or depth):
+            for part in about.attributes(value).values():
+                yield from self._pairs(part, 1)
+        for row in (row for row in rows if type(row) is tuple and row):
+            name, *texts = (_plain_text(part) for part in row)
+            # Where case does not count, a row has its name twice.
+            yield name, ", ".join(texts[len(texts) > 1 and texts[0].lower() == name.lower() :])
 
     def paths(self) -> dict[Any, list[Any]]:
         """For each holder, its parent's id and its key there."""
@@ -414,6 +465,46 @@ def _of_code(code: CodeType) -> str:
         for each in code.co_consts
     ]  # fmt: skip
     return f"{zlib.crc32(repr((code.co_code, code.co_names, constants)).encode()):08x}"
+
+
+def _nameless_code(function: Any) -> CodeType | None:
+    """Returns the code of a lambda or a generator expression, which is written in the call."""
+    code = (
+        function.gi_code if type(function) is GeneratorType else getattr(function, "__code__", None)
+    )
+    return code if code and code.co_name.startswith("<") else None
+
+
+def _of_function(function: Any) -> str:
+    digest = f" {_of_code(code)}" if (code := _nameless_code(function)) else ""
+    return f"<{type(function).__name__} {function.__qualname__}{digest}>"
+
+
+def _values_in(function: Any) -> dict[str, Any]:
+    """Returns the values that a lambda or a generator expression uses, by place, as names may change."""
+    if not (code := _nameless_code(function)):
+        return {}
+    found: dict[str, Any] = {}
+    if type(function) is GeneratorType:
+        frame = function.gi_frame
+        found, outer = (dict(frame.f_locals), frame.f_globals) if frame else ({}, {})
+    else:
+        outer, defaults = function.__globals__, function.__defaults__ or ()
+        found |= zip(reversed(code.co_varnames[: code.co_argcount]), reversed(defaults))
+        for name, cell in zip(code.co_freevars, function.__closure__ or ()):
+            with contextlib.suppress(ValueError):  # it is not set yet
+                found[name] = cell.cell_contents
+    read = (step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL")
+    found |= {name: outer[name] for name in read if name in outer}
+    # Without its name, nothing would tell a secret or a reading of the clock.
+    return {
+        f"<{place}>": value
+        for place, (name, value) in enumerate(found.items())
+        if not (
+            _is_a_reading(name, value)
+            or (_CREDENTIAL.search(name.lower()) and type(value) is not int)
+        )
+    }
 
 
 def _of_bytes(data: bytes) -> str:
@@ -580,7 +671,7 @@ class _Call:
         self._touched: dict[tuple[Any, Any], None] = {}
 
     def described(self, version: int = _VERSION) -> dict[str, Any]:
-        if version < _VERSION:
+        if version == 1:
             return {key: _describe(part) for key, part in self._document.items() if key != "self"}
         classes: dict[str, str] = {}
         with _lock:

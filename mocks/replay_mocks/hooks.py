@@ -12,8 +12,8 @@ HOST = "hooks.replay.invalid"
 PREFIX = f"http://{HOST}/v1/"
 WITH_RESULT = ("tool", "approval")
 NOTES = ("checkpoint", "policy_block", "parser_error", "escalation", "metadata")
-VERSION = 2
-"""Version 1 has no `self`, and describes objects three levels deep."""
+VERSION = 3
+"""Version 1 has no `self`, and describes objects three levels deep. Version 2 has no client's headers."""
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,8 @@ def hooks_in(exchanges: Sequence[Exchange]) -> list[Hook]:
 def version_of(exchanges: Sequence[Exchange]) -> int:
     """The version in which a run's events are described."""
     compared = [hook for hook in hooks_in(exchanges) if hook.kind != "metadata"]
-    return 1 if compared and not any("version" in hook.fields for hook in compared) else VERSION
+    stated = (hook.fields.get("version") for hook in compared)
+    return max((v for v in stated if isinstance(v, int)), default=1 if compared else VERSION)
 
 
 def _covers(approval: Hook, arguments: Any) -> bool:

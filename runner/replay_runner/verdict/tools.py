@@ -37,7 +37,7 @@ def name_what_did_not_run(recorded: Trace, replayed: Trace, findings: Findings) 
         findings.not_compared.append(
             f"the code and the effects of the hooked tools {', '.join(names)}: they did not run"
         )
-    if not recorded.run.source and hooks.version_of(exchanges) < hooks.VERSION:
+    if not recorded.run.source and hooks.version_of(exchanges) == 1:
         findings.not_compared.append(
             "the hooks' `self`, and their objects past three levels: an older version recorded them"
         )
