@@ -108,7 +108,9 @@ def test_each_fork_has_its_own_entropy_arguments_and_variables(project, backend)
         project.env["ORDER"] = f"order {number}"
         project.record("python", "agent.py", number, id=f"t{number}", status=number)
     del project.env["ORDER"]
-    assert_all_forked(warm_sweep(project))
+    assert_all_forked(
+        warm_sweep(project), "equivalent"
+    )  # each names the variable that it was given
 
 
 def test_a_module_and_a_console_script_are_forked_too(project):

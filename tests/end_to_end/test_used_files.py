@@ -68,7 +68,7 @@ def test_a_key_in_a_variable_keeps_its_public_start(project, server):
     assert key not in project.cli("show", "run", "--step", "1", "--json").stdout
 
 
-def test_current_code_beside_the_project_is_run_and_a_changed_setting_is_named(project):
+def test_current_code_beside_the_project_is_run_and_so_is_a_changed_setting(project):
     library = project.write("../library/amounts.py", "REFUND = 10")
     setting = project.write("../home/.agent/note.txt", "old")
     project.record_python("""
@@ -79,12 +79,12 @@ def test_current_code_beside_the_project_is_run_and_a_changed_setting_is_named(p
         call("/refunds", {"amount": amounts.REFUND, "note": note})
     """)
     setting.write_text("new")
-    assert project.replay("--code", "current")["not_compared"] == [
-        f"today's {setting.resolve()}: the replay had the recorded content"
-    ]
     library.write_text("REFUND = 9999")
     assert project.replay()["verdict"] == "identical"
-    assert [(d["recorded"], d["replayed"]) for d in project.diverges()] == [(10, 9999)]
+    assert [(d["recorded"], d["replayed"]) for d in project.diverges()] == [
+        (10, 9999),
+        ("old", "new"),
+    ]
 
 
 def test_what_a_wrapper_writes_among_an_installed_agents_state_is_compared(project):

@@ -2,13 +2,15 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from replay_mocks import placeholders
 from replay_runner.engine.recording.variables import is_a_setting, prefixes_of
 from replay_runner.trace.reader import Trace
-from replay_runner.trace.redaction import names
+from replay_runner.trace.redaction import dotenv, names
+from replay_runner.trace.redaction.project_words import is_code
+from replay_runner.trace.snapshot import Content
 from replay_runner.verdict.secret_notes import only_named
 
 # They say where programs and files are, and which shell, terminal or CI job started the command.
@@ -22,12 +24,25 @@ _OF_THE_MACHINE = re.compile(
 )
 
 
+def dotenvs_in(contents: Iterable[Content]) -> dict[str, dict[str, str]]:
+    """Returns the variables that each `.env` file sets."""
+    return {
+        item.path: {
+            a.name: os.fsdecode(a.value) for a in dotenv.assignments(data) if not a.is_comment
+        }
+        for item, data in contents
+        if item.type == "file" and dotenv.is_dotenv(item.path)
+    }
+
+
 @dataclass(frozen=True)
 class CallersVariables:
     values: Mapping[str, str] = field(default_factory=dict)
     """Redacted."""
     named: frozenset[str] = frozenset()
     """Those of which the code shows a sign of use."""
+    dotenvs: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    """What today's `.env` files set."""
 
     def over(self, recording: Trace) -> dict[str, str]:
         """Returns a replay's variables. Of those with no recorded value, it takes only the ones in use."""
@@ -44,4 +59,40 @@ class CallersVariables:
                 wins = not (is_secret and (names.is_certain(name) or not run.watched))
             if wins and not _OF_THE_MACHINE.fullmatch(name):
                 variables[name] = value
+        for name in self._taken_out(recording):
+            del variables[name]
         return variables
+
+    def _lacking(self, recording: Trace) -> Iterator[str]:
+        """Yields the recorded settings that neither the caller nor any `.env` file has today."""
+        for name, value in () if recording.run.source else recording.run.environment.items():
+            is_set = any(name in each for each in (self.values, *self.dotenvs.values()))
+            is_secret = placeholders.ANY.fullmatch(os.fsencode(value))
+            if not (is_set or is_secret or _OF_THE_MACHINE.fullmatch(name)):
+                yield name
+
+    def _taken_out(self, recording: Trace) -> set[str]:
+        """Returns those of them that came from a `.env` file which is still there."""
+        lacking = set(self._lacking(recording))
+        files = (
+            [item for item in recording.snapshot if item.path in self.dotenvs] if lacking else []
+        )
+        return {
+            name
+            for assigned in dotenvs_in(recording.objects.contents(files)).values()
+            for name in lacking
+            if assigned.get(name) == recording.run.environment[name]
+        }
+
+    def as_recorded(self, recording: Trace, contents: Iterable[Content]) -> list[str]:
+        """Returns the others that the code names. They may have been given to that one run."""
+        if recording.run.hostname != os.uname().nodename:
+            return []
+        lacking = set(self._lacking(recording)) - self._taken_out(recording)
+        code = [data for item, data in contents if is_code(item.path)] if lacking else []
+        return sorted(name for name in lacking if any(_names(data, name) for data in code))
+
+
+def _names(code: bytes, name: str) -> bool:
+    word = os.fsencode(name)
+    return word in code and bool(re.search(rb"\b%b\b" % re.escape(word), code))

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from replay_runner.base.config import Project
 from replay_runner.engine import environment, mounts, outside_code, redactors, snapshots
-from replay_runner.engine.callers_variables import CallersVariables
+from replay_runner.engine.callers_variables import CallersVariables, dotenvs_in
 from replay_runner.engine.recording.variables import RecordedVariables
 from replay_runner.sandbox.workspace.tree import is_in_left_out_folder
 from replay_runner.trace.reader import Trace
@@ -26,7 +26,7 @@ class Code:
     """It knows the secrets that were taken out."""
     git_commit: str = ""
     as_recorded: Sequence[str] = ()
-    """Inputs outside the workspace that have changed, and of which a replay gets the old content."""
+    """The outside files and the `$VARIABLES` that have changed, and that a replay gets as they were."""
     variables: CallersVariables = field(default_factory=CallersVariables)
 
 
@@ -58,7 +58,7 @@ def code_of(
     variables = RecordedVariables(caller, redactor, is_sparing=False)
     contents = list(redact(redactor))
     redactor.on_text = None
-    given = CallersVariables(variables.values, frozenset(variables.used(())))
+    given = CallersVariables(variables.values, frozenset(variables.used(())), dotenvs_in(contents))
     return Code(contents, redactor, commit, variables=given)
 
 
@@ -82,5 +82,6 @@ class WorkingTree:
             commit = snapshots.git_commit(project.root)
             self._last = key, code_of(read, redact, redactor, project.root, commit)
         code = self._last[1]
-        stale = outside_code.changed_inputs(recording, outside)
+        variables = code.variables.as_recorded(recording, code.contents)
+        stale = *outside_code.changed_inputs(recording, outside), *(f"${v}" for v in variables)
         return replace(code, redactor=copy.deepcopy(code.redactor), as_recorded=stale)

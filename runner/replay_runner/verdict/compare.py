@@ -73,6 +73,14 @@ def _not_held(
         )  # fmt: skip
 
 
+def _given_as_recorded(recorded: Trace, replayed: Trace) -> Iterator[Tolerated]:
+    """Yields each input that is otherwise today, so that the replay says nothing of today's."""
+    for fact in replayed.facts("as recorded") if replayed.run.parent == recorded.id else ():
+        state = "your shell lacks it" if fact.value.startswith("$") else "it has changed since"
+        reason = f"{state}, and the replay had the recorded one"
+        yield Tolerated(step=1, subject=fact.value, reason=reason)
+
+
 def find(recorded: Trace, replayed: Trace, rules: Rules) -> Findings:
     """Every divergence by itself, the first cause first."""
     certain = _find(recorded, replayed, rules, set(Doubt))
@@ -105,6 +113,7 @@ def _find(recorded: Trace, replayed: Trace, rules: Rules, allowed: Collection[Do
     findings.divergences = _in_order_of_cause(findings.divergences, paired, replayed)
     findings.divergences[:0] = _not_held(recorded, replayed, findings, allowed)
     findings.tolerated += base_urls.moved(recorded, replayed)
+    findings.tolerated += _given_as_recorded(recorded, replayed)
     compare_replies(recorded, replayed, comparer, findings)
     only_stopped_short = all(
         d.kind == "missing" and d.step > (paired[-1][0] if paired else 0)
@@ -155,8 +164,6 @@ def _blind_spots(recorded: Trace, replayed: Trace) -> Iterator[str]:
         yield f"{named}, which something other than the agent changed during the recording"
     if replayed.exit and (left := replayed.exit.left_running):
         yield f"what {', '.join(left)} would have done after the agent's exit"
-    if stale := [fact.value for fact in replayed.facts("as recorded")]:
-        yield f"today's {', '.join(stale)}: the replay had the recorded content"
     run = replayed.run
     script = os.path.normpath(os.path.join(run.cwd, *run.command[1:2]))
     if run.role == "replay" and script in run.runtime:
