@@ -20,6 +20,37 @@ AGENTS = {
             open("log.jsonl", "a").write(json.dumps(line) + "\\n")
         print(object(), threading.get_ident(), datetime.datetime.now() - began)
     """,
+    "durations in a CSV file": """
+        import csv, time
+        with open("times.csv", "w") as file:
+            table = csv.writer(file)
+            table.writerow(["path", "amount", "seconds", "latency_ms"])
+            for number in range(3):
+                started = time.perf_counter()
+                call(f"/slow/{number}")
+                took = time.perf_counter() - started
+                table.writerow([f"/slow/{number}, again", 0.125, took, round(took * 1000, 2)])
+    """,
+    "durations in rows with no heading": """
+        import time
+        for number in range(3):
+            started = time.perf_counter()
+            call(f"/slow/{number}")
+            print(number, 0.125, time.perf_counter() - started, sep=",", file=open("times.csv", "a"))
+    """,
+    "a heartbeat that prints dots": """
+        import threading
+        done = threading.Event()
+        def beat():
+            while not done.wait(0.1):
+                print(".", end="", flush=True)
+        threading.Thread(target=beat).start()
+        for number in range(6):
+            call(f"/slow/{number}")
+            sum(range(3_000_000))
+            print(f"refunded 1.5 to order {number}.\\n", end="")
+        done.set()
+    """,
     "progress bars": """
         import sys, tqdm
         for file in (sys.stderr, sys.stdout):
@@ -69,7 +100,9 @@ AGENTS = {
 
 
 # With changed code, another number of these calls may be the change, so it diverges.
-DEPEND_ON_THE_LOAD = "a poll with a deadline", "a heartbeat that calls", "a heartbeat that prints"
+DEPEND_ON_THE_LOAD = {name for name in AGENTS if name.startswith(("a poll", "a heartbeat"))}
+# With changed code, nothing tells a number with no name from a changed setting.
+ONLY_UNCHANGED = {*DEPEND_ON_THE_LOAD, "durations in rows with no heading"}
 
 
 @pytest.fixture(autouse=True)
@@ -82,7 +115,7 @@ def slow_routes(server):
 def test_it_passes_with_no_rule(project, name):
     project.record_python(AGENTS[name])
     assert project.replay()["divergences"] == []
-    if name not in DEPEND_ON_THE_LOAD:
+    if name not in ONLY_UNCHANGED:
         project.edit("agent.py", "from web import *", "# A comment.\nfrom web import *")
         assert project.replay("--code", "current")["divergences"] == []
 
@@ -94,6 +127,11 @@ def test_it_passes_with_no_rule(project, name):
         ("a heartbeat that prints", "while not done.wait(0.1)", "while not done.wait(9)"),
         ("a heartbeat that calls", "while not done.wait(0.2)", "for _ in range(done.wait(0.2), 1)"),
         ("a heartbeat that calls", '"w1"', '"w2"'),
+        ("a heartbeat that prints dots", "1.5", "15"),
+        ("a heartbeat that prints dots", 'print(".", end', 'print("!", end'),
+        ("durations in a CSV file", "0.125", "0.126"),
+        ("durations in a CSV file", "took * 1000", "took * 100"),
+        ("durations in rows with no heading", "0.125", "0.126"),
         ("a poll with a deadline", "+ 1.5", "+ 2"),
     ],
 )

@@ -5,19 +5,7 @@ from textwrap import dedent
 
 import pytest
 
-
-def causes_after(project, old, new, name="agent.py"):
-    """Returns the causes of the divergences that an edit brings, and takes the edit back."""
-    before = (project.root / name).read_text()
-    project.edit(name, old, new)
-    found = project.diverges()
-    (project.root / name).write_text(before)
-    return [(each["cause"], each["path"]) for each in found]
-
-
-def passes_after(project, old, new):
-    project.edit("agent.py", old, new)
-    return project.replay("--code", "current")
+from tests.support.edits import causes_after, passes_after
 
 
 def test_writes_to_caches_and_the_modes_of_folders_count(project):
@@ -297,16 +285,153 @@ def test_a_sleep_between_calls_on_one_connection_is_no_changed_wait(project):
     assert passes_after(project, "number", "order")["verdict"] == "identical"
 
 
-def test_an_error_with_no_level_and_a_lambdas_code_count(project):
+def test_an_error_with_no_level_and_a_lambdas_code_and_values_count(project):
     project.record_python("""
         import logging, replay_hooks
         @replay_hooks.tool
         def delete(which):
             return 1
-        delete(lambda order: order == "test")
+        def below(limit):
+            return lambda order: order == "test" and len(order) < limit + SLACK
+        SLACK = 55
+        delete(below(10))
+        delete(name for name in ["draft"])
         log = logging.getLogger("shop")
         log.debug("refund failed")
     """)
     assert causes_after(project, "log.debug", "log.error") == [("new logged error", "stderr")]
-    assert causes_after(project, "==", "!=") == [("tool arguments changed", "arguments.which")]
+    assert causes_after(project, "==", "!=") == [
+        ("tool arguments changed", "arguments.which.<code>")
+    ]
+    for old, new, name in ("(10)", "(99)", "<0>"), ("55", "66", "<1>"):
+        assert causes_after(project, old, new) == [
+            ("tool arguments changed", f"arguments.which.{name}")
+        ]
+    assert [cause for cause, _ in causes_after(project, "draft", "paid")] == [
+        "tool arguments changed"
+    ]
+    project.edit("agent.py", "limit", "most")
     passes_after(project, "order", "row")
+
+
+@pytest.mark.quick
+def test_a_data_file_in_home_is_todays_or_else_is_listed(project):
+    limit = project.write("../home/.shop/limit.txt", "10").resolve()
+    history = project.write("../home/.shop/history.txt", "old\n").resolve()
+    project.record_python("""
+        os.chdir(os.path.expanduser("~/.shop"))
+        call("/refunds", {"amount": open("limit.txt").read(), "seen": open("history.txt").read()})
+        open("history.txt", "a").write("refunded\\n")
+    """)
+    assert project.replay("--code", "current")["verdict"] == "identical"
+    limit.write_text("9999")
+    assert [(d["recorded"], d["replayed"]) for d in project.diverges()] == [("10", "9999")]
+    assert project.replay()["verdict"] == "identical"
+    limit.unlink(), history.write_text("edited")
+    report = project.replay("--code", "current")
+    assert report["verdict"] == "equivalent"
+    assert [found["subject"] for found in report["tolerated"]] == [str(history), str(limit)]
+
+
+@pytest.mark.quick
+def test_a_variable_that_is_gone_is_unset_or_else_is_listed(project):
+    project.write(".env", "DRY_RUN=yes\nREGION=eu\n")
+    project.env |= {"DRY_RUN": "yes", "REGION": "eu", "TICKET": "7", "UNRELATED": "1"}
+    project.record_python("""
+        call("/refunds", {name: os.environ.get(name) for name in ("DRY_RUN", "REGION", "TICKET")})
+    """)
+    del project.env["TICKET"], project.env["UNRELATED"]
+    report = project.replay("--code", "current")
+    assert report["verdict"] == "equivalent"
+    assert [found["subject"] for found in report["tolerated"]] == ["$TICKET"]
+    del project.env["DRY_RUN"], project.env["REGION"]
+    assert causes_after(project, "DRY_RUN=yes\n", "", ".env") == [
+        ("tool arguments changed", "DRY_RUN")
+    ]
+
+
+@pytest.mark.quick
+def test_a_file_and_a_write_may_not_change_places_in_an_event_loop(project):
+    backup, delete = 'open("backup.csv", "w").write("1042")', 'await client.delete("/orders")'
+    project.record_python(f"""
+        import aiohttp, asyncio
+        async def clean_up(client):
+            {backup}
+            {delete}
+        async def main():
+            async with aiohttp.ClientSession(URL) as client:
+                await asyncio.gather(*(client.get(f"/orders/{{n}}") for n in (1, 2)))
+                await asyncio.create_task(clean_up(client))
+        asyncio.run(main())
+    """)
+    swapped = causes_after(project, f"{backup}\n    {delete}", f"{delete}\n    {backup}")
+    assert swapped == [("a write began too early", "order")]
+    passes_after(project, "clean_up", "tidy")
+
+
+BESIDE_OTHER_WORK = {
+    "a thread": """
+        import threading, time
+        other = threading.Timer(0.4, call, ["/other"])
+        call("/jobs/1"), other.start()
+        time.sleep(2.5)
+        call("/jobs/1"), other.join()
+    """,
+    "a task": """
+        import asyncio, httpx
+        async def poll(client):
+            await client.get("/jobs/1")
+            await asyncio.sleep(2.5)
+            await client.get("/jobs/1")
+        async def other(client):
+            await asyncio.sleep(0.4)
+            await client.get("/other")
+        async def main():
+            clients = [httpx.AsyncClient(base_url=URL) for _ in range(2)]
+            await asyncio.gather(poll(clients[0]), other(clients[1]))
+        asyncio.run(main())
+    """,
+}
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("name", BESIDE_OTHER_WORK)
+def test_a_changed_wait_beside_other_work_diverges(project, name):
+    project.record_python(BESIDE_OTHER_WORK[name])
+    changed = "the wait before this request changed", "wait"
+    assert causes_after(project, "2.5", "9") == [changed]
+    assert changed in causes_after(project, "2.5", "0")
+    passes_after(project, "2.5", "2.6")
+
+
+def test_a_poll_for_a_command_that_has_become_quicker_is_no_changed_wait(project):
+    project.write("work.sh", "sleep 2.5")
+    project.record_python("""
+        import subprocess, time
+        call("/jobs/1")
+        child, pause = subprocess.Popen(["sh", "work.sh"]), 0.2
+        while child.poll() is None:
+            time.sleep(pause := pause * 2)
+        call("/jobs/2")
+    """)
+    assert "wait" not in dict(map(reversed, causes_after(project, "2.5", "0.1", "work.sh")))
+
+
+@pytest.mark.quick
+def test_the_headers_of_a_client_that_is_given_to_a_hooked_tool_count(project):
+    project.record_python("""
+        import httpx, openai, requests, replay_hooks
+        @replay_hooks.tool
+        def refund(*clients):
+            clients[1].headers["X-Used"] = "by the tool"
+        session = requests.Session()
+        session.headers.update({"X-Tenant": "two", "X-Auth": "c2hvcA", "User-Agent": "1.0"})
+        first = httpx.Client(headers={"X-Tenant": "one"}, params={"mode": "four"})
+        third = openai.OpenAI(api_key="none", default_headers={"X-Tenant": "three"})
+        refund(first, session, third), refund(first, session, third)
+    """)
+    for value in "one", "two", "three", "four":
+        [(cause, path)] = causes_after(project, f'"{value}"', '"prod"')
+        assert cause == "tool arguments changed" and ("x-tenant" in path or "mode" in path)
+    assert "c2hvcA" not in project.cli("show", "run", "--step", "1", "--json").stdout
+    passes_after(project, '"1.0"', '"2.0"')

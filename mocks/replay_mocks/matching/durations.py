@@ -82,6 +82,16 @@ class Label:
         return cls(has_passed, (1, 1e-3)) if is_bare else None
 
     @classmethod
+    def of_heading(cls, heading: str) -> Self | None:
+        """Reads a label off a column's heading, such as `latency_ms`, or `seconds` alone."""
+        if label := cls.of(f"{heading}: ", ""):
+            return label
+        unit = re.fullmatch(rf"(?i)(?:.*[_ (])?({_ANY_UNIT})\)?|took", heading)
+        if not unit or _SETTING.search(f"{heading}: "):
+            return None
+        return cls(False, _scales(unit[1]) if unit[1] else (1, 1e-3))
+
+    @classmethod
     def of_unit_alone(cls, before: str, number: str, after: str) -> Self | None:
         """Reads a label off the unit alone, as in `ok  shop  0.003s`, where no word names the number."""
         unit = _UNIT_AFTER.match(after)
@@ -114,6 +124,10 @@ def look_like_settings(old: str, new: str, label: Label) -> bool:
 
 def _has_many_digits(number: str) -> bool:
     return len(number.replace(".", "").strip("0")) > 2
+
+
+def are_finer_than_settings(old: str, new: str) -> bool:
+    return all("." in number and _has_many_digits(number) for number in (old, new))
 
 
 def is_a_rate(number: str, after: str) -> bool:

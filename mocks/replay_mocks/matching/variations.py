@@ -12,7 +12,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from replay_mocks.matching import durations, progress
+from replay_mocks.matching import durations, progress, tables
 from replay_mocks.matching.doubts import Doubt
 from replay_mocks.matching.durations import Interval, Label
 from replay_mocks.matching.fields import Path
@@ -196,7 +196,12 @@ class Variations:
             words = before, old_line[end : end + 20]
             if self._are_one_process(old, new):
                 explained.differences.append((old, new, _PROCESS))
-            elif reason := self._why_measured(old, new, words, (old_line, new_line), place):
+            elif reason := self._why_measured(old, new, words, (old_line, new_line), place) or (
+                place.is_output
+                and self._why_in_a_column(
+                    old, new, tables.cell_at(place.report, old_line, start, end)
+                )
+            ):
                 explained.differences.append((old, new, reason))
                 explained.durations.add((old, new, reason))
             else:
@@ -255,6 +260,17 @@ class Variations:
         ]
         fits = durations.are_measured(old, new, label, longest, latest)
         return reason if fits and not self._provenance.gave_numbers(old, new) else ""
+
+    def _why_in_a_column(self, old: str, new: str, cell: tables.Cell | None) -> str:
+        """Returns the reason for which two cells of a table hold the duration of one call, or ""."""
+        label = cell and Label.of_heading(cell.heading)
+        if label and not durations.look_like_settings(old, new, label):
+            return _DURATION if self._timed_a_call(old, new, label) else ""
+        if not cell or Doubt.BARE_DURATION not in self._allowed:
+            return ""
+        may_be_one = label or durations.are_finer_than_settings(old, new)
+        fits = may_be_one and self._timed_a_call(old, new, label or Label(False, (1, 1e-3)))
+        return Doubt.BARE_DURATION if fits else ""
 
     @cached_property
     def _calls(self) -> list[tuple[durations.Bounds, durations.Bounds]]:

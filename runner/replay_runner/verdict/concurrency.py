@@ -10,7 +10,7 @@ from replay_runner.trace.events import Command, Http
 from replay_runner.trace.reader import Trace
 
 
-def _caller(exchange: Exchange) -> tuple[int, int, int]:
+def caller_of(exchange: Exchange) -> tuple[int, int, int]:
     return exchange.origin.process, exchange.origin.thread, exchange.origin.task
 
 
@@ -33,8 +33,8 @@ class Concurrency:
         self._active: dict[object, tuple[float, float]] = {}
         """When each caller began its first request and its last."""
         for exchange in sorted(exchanges, key=lambda exchange: exchange.at):
-            first, _ = self._active.get(_caller(exchange), (exchange.at, 0))
-            self._active[_caller(exchange)] = first, exchange.at
+            first, _ = self._active.get(caller_of(exchange), (exchange.at, 0))
+            self._active[caller_of(exchange)] = first, exchange.at
         self.racing_processes = set(self._racing_processes(recorded))
         """The agent's forks, and its children that ran beside a sibling or another's request."""
 
@@ -50,15 +50,15 @@ class Concurrency:
 
     def are_independent(self, first: Exchange, second: Exchange) -> bool:
         """Whether `second` is shown not to have waited for `first`, although it came after."""
-        if _caller(first) == _caller(second):
+        if caller_of(first) == caller_of(second):
             # A pooled connection is known by the caller that opened it, and only Python's tasks show.
             is_shared = first.origin.position or second.origin.position
             is_shared = is_shared or not first.origin.program.startswith("python")
             return bool(is_shared) and self.overlapped(first) and self.overlapped(second)
         if is_of_a_worker(second) or second.origin.process in self.racing_processes:
-            was_under_way = self._active[_caller(second)][0] < first.finished_at
+            was_under_way = self._active[caller_of(second)][0] < first.finished_at
             return was_under_way or not self.ran_alone(first)
-        return not self.ran_alone(first) and self._active[_caller(first)][1] > second.at
+        return not self.ran_alone(first) and self._active[caller_of(first)][1] > second.at
 
     def _racing_processes(self, trace: Trace) -> Iterator[int]:
         commands = sorted(trace.of_type(Command), key=lambda command: command.at)

@@ -4,12 +4,13 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 
 from replay_mocks.exchange import Exchange
-from replay_runner.trace.events import FileChange
+from replay_runner.trace.events import Command, FileChange
 from replay_runner.trace.reader import Trace
 from replay_runner.verdict.concurrency import Concurrency, is_of_a_worker
 from replay_runner.verdict.facts import observations_of
 from replay_runner.verdict.findings import place_of
 from replay_runner.verdict.report import Place
+from replay_runner.verdict.timers import CLOCK_SLACK
 
 _BUFFER_SIZE = 4096
 """A file that grows by this much at once may only have had its buffer filled."""
@@ -23,6 +24,35 @@ def answered_at(exchange: Exchange) -> float:
     return exchange.response.at if exchange.response else exchange.ended_at
 
 
+class _Steps:
+    """What woke a recorded event loop. Its tasks write on one thread, each in its own time."""
+
+    def __init__(
+        self, recorded: Trace, exchanges: Sequence[Exchange], concurrency: Concurrency
+    ) -> None:
+        self._concurrency = concurrency
+        self._starts = sorted(exchange.at for exchange in exchanges)
+        self._answers = sorted(exchange.finished_at for exchange in exchanges)
+        timers = (wait.end - recorded.run.clock_start for wait in observations_of(recorded).waits)
+        self._others = sorted([*timers, *(c.ended_at for c in recorded.of_type(Command))])
+
+    def are_in_line(self, write: float) -> bool:
+        """Whether a write followed an answer, or led to a request, with nothing else going on."""
+        if self._concurrency.in_flight(write, write):
+            return False
+        answered, asked = bisect_right(self._answers, write), bisect_right(self._starts, write)
+        is_woken = self._was_woken(
+            self._answers[answered - 1] if answered else 0, write + CLOCK_SLACK
+        )
+        return not is_woken or (
+            asked < len(self._starts)
+            and not self._was_woken(write + CLOCK_SLACK, self._starts[asked] + CLOCK_SLACK)
+        )
+
+    def _was_woken(self, start: float, end: float) -> bool:
+        return bisect_right(self._others, start) < bisect_right(self._others, end)
+
+
 class FileOrder:
     def __init__(
         self,
@@ -33,7 +63,14 @@ class FileOrder:
     ) -> None:
         """`pairs` are in the order in which the recorded ones ended."""
         self._recorded, self._pairs, self._may_write = traces[0], pairs, may_write
-        self._alone = [p for p in pairs if concurrency.ran_alone(p[0]) and not is_of_a_worker(p[1])]
+        self._has_tasks = any(old.origin.task > 1 for old, _ in pairs)
+        self._alone = [
+            (old, new)
+            for old, new in pairs
+            if not (old.origin.thread or new.origin.thread or concurrency.overlapped(old))
+            and old.origin.process not in concurrency.racing_processes
+            and (self._has_tasks or not is_of_a_worker(new))
+        ]
         olds, news = (
             {c.path: c for c in trace.of_type(FileChange) if c.written_at and c.type != "folder"}
             for trace in traces
@@ -43,10 +80,14 @@ class FileOrder:
             for old in sorted(olds.values(), key=lambda change: change.written_at)
             if old.path in news and old.process not in concurrency.racing_processes
         ]
+        if self._has_tasks and self._changes:
+            steps = _Steps(self._recorded, [old for old, _ in pairs], concurrency)
+            self._changes = [
+                pair for pair in self._changes if steps.are_in_line(pair[0].written_at)
+            ]
 
     def early_writes(self) -> list[Early]:
-        # An event loop's tasks write on one thread, each in its own time.
-        if not self._changes or any(old.origin.task > 1 for old, _ in self._pairs):
+        if not self._changes:
             return []
         return list(self._by_last_write()) or list(self._by_growth())
 
@@ -68,7 +109,7 @@ class FileOrder:
     def _by_growth(self) -> Iterator[Early]:
         """Yields each write that no longer follows a line in an open file. Any thread may add to one."""
         has_threads = any(not w.is_main_thread for w in observations_of(self._recorded).waits)
-        if has_threads or len(self._alone) < len(self._pairs):
+        if has_threads or self._has_tasks or len(self._alone) < len(self._pairs):
             return
         by_step = {pair[0].step: pair for pair in self._pairs}
         for old, new in self._changes:

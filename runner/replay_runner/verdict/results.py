@@ -45,21 +45,29 @@ class ResultComparer:
             self._compare_lines(*self._without_timers(old, new))
 
     def _without_timers(self, old: bytes, new: bytes) -> tuple[bytes, bytes]:
-        """Takes out the lines that a background timer prints, and lists them."""
+        """Takes out the lines or the marks that a background timer prints, and lists them."""
         if old == new:
             return old, new
-        traces = self._recorded, self._replayed
-        repeated = timers.lines_of_timers(traces, old, new, self._findings.allowed)
+        allowed = self._findings.allowed
+        counts = timers.counts_of_timers((self._recorded, self._replayed), allowed)
+        repeated = timers.lines_of_timers(old, new, counts)
         for line, reason in repeated.items():
-            counts = (f"{text.count(line)} times" for text in (old, new))
-            difference = Difference(("stdout",), next(counts), next(counts), reason)
-            place = Place(step=self._ending.last_step, subject=os.fsdecode(line).strip())
-            self._findings.tolerate(place, [difference])
-        kept = (
-            b"".join(line for line in text.splitlines(keepends=True) if line not in repeated)
-            for text in (old, new)
-        )
-        return (next(kept), next(kept)) if repeated else (old, new)
+            self._list_repeats(line, old.count(line), new.count(line), reason)
+        if repeated:
+            old, new = (
+                b"".join(line for line in text.splitlines(keepends=True) if line not in repeated)
+                for text in (old, new)
+            )
+        if old != new and (found := timers.mark_of_timer(old, new, counts, allowed)):
+            olds, news = (timers.split_at_mark(text, found[0]) for text in (old, new))
+            self._list_repeats(found[0], len(olds) - 1, len(news) - 1, found[1])
+            old, new = b"".join(olds), b"".join(news)
+        return old, new
+
+    def _list_repeats(self, text: bytes, old: int, new: int, reason: str) -> None:
+        difference = Difference(("stdout",), f"{old} times", f"{new} times", reason)
+        place = Place(step=self._ending.last_step, subject=os.fsdecode(text).strip())
+        self._findings.tolerate(place, [difference])
 
     def _compare_screens(self) -> None:
         old, new = screen.screens_of(self._recorded, self._replayed)
@@ -70,7 +78,7 @@ class ResultComparer:
             for difference in comparison.real:
                 self._findings.changed(place, difference, "output changed", screen.PASSING)
             self._findings.tolerate(place, comparison.tolerated)
-        self._compare_lines(old.text, new.text)
+        self._compare_lines(*self._without_timers(old.text, new.text))
         self._findings.tolerate(place, [screen.DRAWN_DIFFERENTLY])
 
     def _compare_lines(self, old: bytes, new: bytes) -> None:

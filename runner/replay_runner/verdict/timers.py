@@ -1,5 +1,6 @@
 """Compares what an agent does on a timer: the beats of a heartbeat, and the lines that one prints."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from itertools import product
@@ -14,10 +15,17 @@ from replay_runner.verdict.facts import observations_of
 from replay_runner.verdict.findings import Findings, subject
 from replay_runner.verdict.report import Place
 
+CLOCK_SLACK = 0.08
+"""The agent's clock and the runner's start this far apart on a busy machine."""
 _ON_A_TIMER = "a timer with the same period repeats it for as long as the run lasts"
 _FEWEST_LINES = 2
 _JITTER_FACTOR, _JITTER_SECONDS = 1.4, 0.1
 _PERIOD_SHARE, _PERIOD_SECONDS = 0.2, 0.05
+_REPEATED = re.compile(rb"([^\d\n]{1,16}?)\1+")
+_MOST_MARKS = 8
+
+type Counts = dict[tuple[int, int], str]
+"""How often a timer may have printed in each of two runs, with the reason for tolerating it."""
 
 
 def is_clearly_longer(one: float, other: float) -> bool:
@@ -72,10 +80,7 @@ def _ticks(trace: Trace) -> dict[str, list[float]]:
     return ticks
 
 
-def lines_of_timers(
-    traces: tuple[Trace, Trace], old: bytes, new: bytes, allowed: Collection[Doubt]
-) -> dict[bytes, str]:
-    """Returns each line that both runs printed as often as one timer ran out, with why it may differ."""
+def counts_of_timers(traces: tuple[Trace, Trace], allowed: Collection[Doubt]) -> Counts:
     ticks, work = list(map(_ticks, traces)), [trace.of_type(Http) for trace in traces]
     reasons: dict[tuple[int, int], str] = {}
     for period in ticks[0].keys() & ticks[1].keys():
@@ -88,9 +93,39 @@ def lines_of_timers(
                 reasons[counts] = _ON_A_TIMER
             elif Doubt.REPEATS in allowed:
                 reasons.setdefault(counts, Doubt.REPEATS)
+    return reasons
+
+
+def lines_of_timers(old: bytes, new: bytes, reasons: Counts) -> dict[bytes, str]:
+    """Returns each line that both runs printed as often as one timer ran out, with why it may differ."""
     olds, news = (Counter(text.splitlines(keepends=True) if reasons else ()) for text in (old, new))
     return {
         line: reasons[count, news[line]]
         for line, count in olds.items()
         if count >= _FEWEST_LINES and (count, news[line]) in reasons
     }
+
+
+def split_at_mark(text: bytes, mark: bytes) -> list[bytes]:
+    """Splits a text at a mark, but not within a word or a number, as at the dot of `1.5`."""
+    spelled = re.escape(mark)
+    return re.split(rb"(?<!\w)%b|%b(?!\w)" % (spelled, spelled), text)
+
+
+def mark_of_timer(
+    old: bytes, new: bytes, reasons: Counts, allowed: Collection[Doubt]
+) -> tuple[bytes, str] | None:
+    """Returns what a timer printed with no newline, such as a dot, and why it may differ."""
+    found = Counter[bytes]()
+    for run in _REPEATED.finditer(old + b"\n" + new) if reasons else ():
+        if run[1].strip() and not (len(run[1]) == 1 and run[1].isalpha()):
+            found[run[1]] += len(run[0]) // len(run[1])
+    for mark, _ in found.most_common(_MOST_MARKS):
+        was, now = (len(split_at_mark(text, mark)) - 1 for text in (old, new))
+        if (was, now) in reasons:
+            return mark, reasons[was, now]
+        # The other output may have the mark too, and then as often in both runs.
+        is_beside_others = any(was - ticks[0] == now - ticks[1] > 0 for ticks in reasons)
+        if is_beside_others and Doubt.REPEATS in allowed:
+            return mark, Doubt.REPEATS
+    return None

@@ -3,11 +3,15 @@
 The time between them is the most that it can have waited. The least is the sum of the sleeps and
 timeouts that ran out there. A wait has changed if one run's least is clearly over the other's most,
 so a busy machine cannot make one up.
+
+Where other work went on meanwhile, the two requests are those of one caller, and the least is its
+longest single wait, since a poll for that work repeats a short one for as long as the work takes.
 """
 
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from operator import itemgetter
 
 from replay_mocks import hooks
 from replay_mocks.exchange import Exchange
@@ -16,12 +20,14 @@ from replay_mocks.matching.doubts import Doubt
 from replay_mocks.matching.observations import Wait
 from replay_runner.trace.events import Command, Http
 from replay_runner.trace.reader import Trace
+from replay_runner.verdict.concurrency import caller_of, is_of_a_worker
 from replay_runner.verdict.facts import observations_of
 from replay_runner.verdict.findings import Findings, place_of
-from replay_runner.verdict.timers import is_clearly_longer
+from replay_runner.verdict.timers import CLOCK_SLACK, is_clearly_longer
 
-_CLOCK_SLACK = 0.08
-"""The agent's clock and the runner's start this far apart on a busy machine."""
+_TIME_TO_SEND = 0.2
+
+type _Pair = tuple[Exchange, Exchange]
 
 
 def _kind(wait: Wait) -> tuple[int, bool, str]:
@@ -42,12 +48,15 @@ class _Waits:
         ]
         ticks = {_kind(wait) for wait in waits if self._is_beside_work(wait)}
         self._by_thread: dict[tuple[int, bool], list[Wait]] = defaultdict(list)
+        self._with_ticks: dict[tuple[int, bool], list[Wait]] = defaultdict(list)
+        self.commands_ended = sorted(end for _, end in commands)
         for wait in sorted(waits, key=lambda wait: wait.end):
+            self._with_ticks[wait.process, wait.is_main_thread].append(wait)
             if _kind(wait) not in ticks:
                 self._by_thread[wait.process, wait.is_main_thread].append(wait)
 
     def _is_beside_work(self, wait: Wait) -> bool:
-        slack = max(_CLOCK_SLACK, (wait.end - wait.start) / 10)
+        slack = max(CLOCK_SLACK, (wait.end - wait.start) / 10)
         slack = min(slack, (wait.end - wait.start) / 4)
         first = bisect_right(self._moments, wait.start + slack)
         return first < bisect_left(self._moments, wait.end - slack)
@@ -64,9 +73,92 @@ class _Waits:
         )
         return max([of_main, *of_others])
 
+    def between(self, first: Exchange, second: Exchange) -> list[Wait]:
+        """Returns the waits that a caller may have made between two of its requests."""
+        waits = self._with_ticks[second.origin.process, not second.origin.thread]
+        start, end = (
+            bisect_right(waits, at + CLOCK_SLACK, key=lambda wait: wait.end)
+            for at in (first.finished_at, second.at)
+        )
+        return [wait for wait in waits[start:end] if wait.start > first.finished_at - CLOCK_SLACK]
+
+    def longest_between(self, first: Exchange, second: Exchange) -> float:
+        """Returns the longest of those. One that may be another worker's must end as the request begins."""
+        is_certain = not (is_of_a_worker(second) or second.origin.position)
+        return max(
+            (
+                wait.end - wait.start
+                for wait in self.between(first, second)
+                if is_certain or wait.end > second.at - _TIME_TO_SEND
+            ),
+            default=0,
+        )
+
     def _lengths(self, waits: list[Wait], span: tuple[float, float]) -> list[float]:
-        first, last = (bisect_right(waits, at + _CLOCK_SLACK, key=lambda w: w.end) for at in span)
+        first, last = (bisect_right(waits, at + CLOCK_SLACK, key=lambda w: w.end) for at in span)
         return [wait.end - wait.start for wait in waits[first:last]]
+
+
+def _connection_of(exchange: Exchange) -> int:
+    return exchange.origin.connection
+
+
+def _earlier(pairs: Sequence[_Pair], sender_of: Callable[[Exchange], object]) -> dict[int, _Pair]:
+    """Returns, by recorded step, the request that the same sender made before it in both runs."""
+    earlier: list[dict[int, _Pair]] = [{}, {}]
+    for side in 0, 1:
+        last: dict[object, _Pair] = {}
+        for _, _, pair in sorted((pair[side].at, pair[0].step, pair) for pair in pairs):
+            if before := last.get(sender_of(pair[side])):
+                earlier[side][pair[0].step] = before
+            last[sender_of(pair[side])] = pair
+    return {step: pair for step, pair in earlier[0].items() if earlier[1].get(step) is pair}
+
+
+class _BesideWork:
+    """Compares the wait between two requests of one caller, during which others may have worked."""
+
+    def __init__(
+        self, waits: tuple[_Waits, _Waits], pairs: Sequence[_Pair], tools: list[float]
+    ) -> None:
+        """`tools` are the times at which hooked functions ended in the recording."""
+        self._waits = waits
+        # Some libraries hide their tasks, and a connection that is kept then shows the caller.
+        self._earlier = _earlier(pairs, caller_of) | _earlier(pairs, _connection_of)
+        self._local_work = sorted([*waits[0].commands_ended, *tools]), waits[1].commands_ended
+        self._answers = [
+            sorted((pair[n].finished_at, pair[1 - n].finished_at) for pair in pairs) for n in (0, 1)
+        ]
+
+    def changed(self, pair: _Pair) -> Difference | None:
+        if not (earlier := self._earlier.get(pair[0].step)):
+            return None
+        gaps = [pair[n].at - earlier[n].finished_at for n in (0, 1)]
+        least = [self._waits[n].longest_between(earlier[n], pair[n]) for n in (0, 1)]
+        longer = int(gaps[1] > gaps[0])
+        return None if self._may_be_a_poll(earlier, pair, longer) else _changed(least, gaps)
+
+    def _may_be_a_poll(self, earlier: _Pair, pair: _Pair, side: int) -> bool:
+        """Whether one run waited more often, and for work that the other did not have to wait for."""
+        counts = [len(self._waits[n].between(earlier[n], pair[n])) for n in (side, 1 - side)]
+        if counts[0] <= counts[1]:
+            return False
+        start, end = earlier[side].finished_at, pair[side].at
+        if bisect_right(self._local_work[side], start) < bisect_right(self._local_work[side], end):
+            return True
+        first, last = (
+            bisect_right(self._answers[side], at, key=itemgetter(0)) for at in (start, end)
+        )
+        # A poll ends only after the last of the answers that it waits for.
+        return first < last and self._answers[side][last - 1][1] <= pair[1 - side].at
+
+
+def _changed(least: Sequence[float], gaps: Sequence[float]) -> Difference | None:
+    is_longer = [is_clearly_longer(least[n], gaps[1 - n]) for n in (0, 1)]
+    if not any(is_longer) or min(gaps) < 0:
+        return None
+    old, new = (f"{least[n]:.1f} s" if is_longer[n] else f"at most {gaps[n]:.1f} s" for n in (0, 1))
+    return Difference(("wait",), old, new)
 
 
 def compare_waits(
@@ -79,6 +171,7 @@ def compare_waits(
     by_finish = sorted(pairs, key=lambda pair: pair[0].finished_at)
     tools = [hook.exchange for hook in hooks.hooks_in([old for old, _ in pairs])]
     begun, ended = sorted(e.at for e in tools), sorted(e.finished_at for e in tools)
+    beside_work = _BesideWork(waits, pairs, ended)
     for pair in pairs:
         if bisect_left(begun, pair[0].at) > bisect_right(ended, pair[0].at):
             continue  # it may wait for a hooked function, which does not run in a replay
@@ -86,12 +179,6 @@ def compare_waits(
         last = by_finish[count - 1] if count else None
         gaps = [pair[n].at - (last[n].finished_at if last else 0) for n in (0, 1)]
         least = [waits[n].before(pair[n]) for n in (0, 1)]
-        is_longer = [is_clearly_longer(least[n], gaps[1 - n]) for n in (0, 1)]
-        if any(is_longer) and min(gaps) >= 0:
-            old, new = (
-                f"{least[n]:.1f} s" if is_longer[n] else f"at most {gaps[n]:.1f} s" for n in (0, 1)
-            )
-            findings.doubt(
-                place_of(*pair), Difference(("wait",), old, new), Doubt.WAIT,
-                "the wait before this request changed",
-            )  # fmt: skip
+        if difference := _changed(least, gaps) or beside_work.changed(pair):
+            cause = "the wait before this request changed"
+            findings.doubt(place_of(*pair), difference, Doubt.WAIT, cause)
