@@ -57,6 +57,23 @@ def direct(project):
     return project
 
 
+@pytest.fixture(scope="session")
+def cluster(tmp_path_factory):
+    from tests.support import services
+
+    return services.new_cluster(tmp_path_factory.mktemp("cluster") / "data")
+
+
+@pytest.fixture
+def postgres(cluster, server, direct):
+    """A real server that offers TLS. The project's DATABASE_URL leads to it."""
+    from tests.support import services
+
+    with services.Postgres(cluster, server.certificate_file("localhost")) as running:
+        direct.env["DATABASE_URL"] = running.url
+        yield running
+
+
 @pytest.fixture
 def leftovers(project):
     return Leftovers(project)

@@ -142,6 +142,8 @@ class Origin(Model):
     connection: int = 0
     position: int = 0
     """How many requests went before it on its connection."""
+    follows: int = 0
+    """In a transaction or a stream: the `position` of the call before it, plus 1."""
     owner: int = 0
     """The `connection` of the stdio session whose child the process descends from."""
     sender: Literal["", "agent", "tool"] = ""

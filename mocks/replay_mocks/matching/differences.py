@@ -9,7 +9,7 @@ from itertools import takewhile
 from operator import eq
 from typing import Any
 
-from replay_mocks.matching.fields import Path
+from replay_mocks.matching.fields import MapEntries, Path
 
 
 class _Absent(enum.Enum):
@@ -18,6 +18,7 @@ class _Absent(enum.Enum):
 
 ABSENT = _Absent.ABSENT
 _MOST_ALIGNED = 2000
+_MAP_ORDER = "the entries have the form of a protobuf map, which has no order"
 _PASSES_A_DESCRIPTOR = ["/proc/self/exe", "--codex-run-as-process-setup"]
 
 
@@ -94,7 +95,7 @@ def leaves(
     if isinstance(recorded, OrderedDict) and isinstance(replayed, OrderedDict):
         orders = [k for k in recorded if k in replayed], [k for k in replayed if k in recorded]
         if orders[0] != orders[1]:
-            yield Difference(path, *orders)
+            yield Difference(path, *orders, _MAP_ORDER if isinstance(recorded, MapEntries) else "")
     if isinstance(recorded, dict) and isinstance(replayed, dict):
         for key in recorded | replayed:
             old, new = recorded.get(key, ABSENT), replayed.get(key, ABSENT)

@@ -8,7 +8,7 @@ from decimal import Decimal
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
-from replay_mocks.codecs import jsonrpc, multipart
+from replay_mocks.codecs import jsonrpc, multipart, protobuf
 from replay_mocks.exchange import Exchange, Headers, header
 
 type Path = tuple[str | int, ...]
@@ -16,15 +16,18 @@ type Path = tuple[str | int, ...]
 NOISE_HEADERS = {
     "client software": ("user-agent", "x-stainless-*", "x-amz-user-agent", "x-goog-api-client",
                         "sec-ch-ua*", "x-fern-*"),
-    "retry counts": ("amz-sdk-request", "amz-sdk-invocation-id", "x-ms-client-request-id"),
+    "retry counts": ("amz-sdk-request", "amz-sdk-invocation-id", "x-ms-client-request-id",
+                     "grpc-previous-rpc-attempts"),
     "trace context": ("traceparent", "tracestate", "baggage", "b3", "x-b3-*", "sentry-trace",
                       "x-amzn-trace-id", "x-cloud-trace-context", "x-datadog-*", "langsmith-trace",
-                      "x-replay-run-id"),
+                      "x-replay-run-id", "grpc-trace-bin"),
     "signatures": ("date", "x-amz-date", "x-amz-content-sha256", "x-amz-checksum-crc*",
                    "content-md5", "content-digest", "x-ms-date", "x-ms-content-sha256"),
     "framing": ("host", "connection", "keep-alive", "proxy-connection", "content-length",
                 "transfer-encoding", "te", "expect", "accept-encoding", "content-encoding",
-                "http2-settings", "sec-websocket-key", "sec-websocket-extensions"),
+                "http2-settings", "sec-websocket-key", "sec-websocket-extensions",
+                "grpc-encoding", "grpc-accept-encoding"),
+    "the time left to a deadline": ("grpc-timeout",),
 }  # fmt: skip
 _NOISE = re.compile("|".join(n.replace("*", ".*") for ns in NOISE_HEADERS.values() for n in ns))
 _NOISE_META = {"traceparent", "tracestate", "baggage", "io.modelcontextprotocol/clientInfo"}
@@ -65,6 +68,10 @@ def _float(text: str) -> Number:
     return Number(Decimal(text), text, is_float=True)
 
 
+class MapEntries(OrderedDict[str, Any]):
+    """The entries of what may be a protobuf map."""
+
+
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     members = dict(pairs)
     if len(members) != len(pairs):
@@ -72,6 +79,8 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if members.get("type") == "object" and isinstance(members.get("properties"), dict):
         # A model fills in a schema's properties in their order.
         members["properties"] = OrderedDict(members["properties"])
+    if len(members) == 1 and isinstance(members.get(protobuf.BY_KEY), dict):
+        members[protobuf.BY_KEY] = MapEntries(members[protobuf.BY_KEY])
     return members
 
 

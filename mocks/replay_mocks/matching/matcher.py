@@ -10,7 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Container, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property, lru_cache
-from itertools import takewhile, tee
+from itertools import islice, takewhile, tee
 from typing import Any
 
 from replay_mocks.codecs import jsonrpc
@@ -24,10 +24,12 @@ from replay_mocks.matching.fields import (
     request_fields,
     split_url,
 )
+from replay_mocks.matching.transactions import Transactions
 from replay_mocks.matching.unused_index import UnusedIndex
 from replay_mocks.protocols import protocol_of
 
 _LOOKAHEAD = 8
+_MOST_AT_ONCE = 256
 _LARGE_BODY = 16384
 _SIZE_SLACK = 64
 
@@ -100,6 +102,7 @@ class Matcher:
         """`spare` steps need not be asked for, and answer only what no other does."""
         self._comparer, self._unused_index = comparer, UnusedIndex(recorded, spare)
         self._used: list[Exchange] = []
+        self._transactions = Transactions(recorded, _identity)
         self._connections: dict[int, int] = {}
         self._surplus: Counter[int] = Counter()
         by_step = self._unused_index.recorded
@@ -119,7 +122,12 @@ class Matcher:
         return step in self._unused_index
 
     def match(self, replayed: Exchange) -> Match:
+        if follower := self._next_in_transaction(replayed):
+            return self.pair(follower, replayed)
         equal = self._unused_index.unused(_identity, _identity(replayed))
+        if replayed.origin.follows:
+            equal = islice(equal, _MOST_AT_ONCE)
+        equal = (e for e in equal if not self._transactions.difference(e, replayed))
         # JSON-RPC ids say nothing, so equal bytes are no better a match than equal content.
         is_plain = not (self._comparer.tracking or b'"jsonrpc"' in replayed.request.body.read())
         if is_plain and (best := self._best_placed(equal, replayed)):
@@ -135,6 +143,15 @@ class Matcher:
             return self.pair(counterpart, replayed)
         return miss or Match(None, nearest=self._nearest(replayed, fields))
 
+    def _next_in_transaction(self, replayed: Exchange) -> Exchange | None:
+        follower = next(self._transactions.rest_for(replayed), None)
+        if not (follower and self.is_unused(follower.step)):
+            return None
+        if not self._comparer.tracking and _identity(follower) == _identity(replayed):
+            return follower
+        fields = request_fields(replayed)
+        return None if self._compare(follower, replayed, fields, first_only=True).real else follower
+
     def explain_miss(self, replayed: Exchange) -> Match:
         fields = request_fields(replayed)
         repeat = self._repeat_of(replayed, fields)
@@ -142,13 +159,15 @@ class Matcher:
 
     def pair(self, recorded: Exchange, replayed: Exchange) -> Match:
         """Uses up `recorded` for `replayed`, whatever their differences."""
-        if not self._comparer.tracking and _identity(recorded) == _identity(replayed):
+        is_equal = not self._comparer.tracking and _identity(recorded) == _identity(replayed)
+        if is_equal and not self._transactions.difference(recorded, replayed):
             comparison = Comparison(moment=self._comparer.moment(recorded.at, replayed.at))
         else:
             comparison = self._compare(recorded, replayed, request_fields(replayed))
         self._comparer.accept(comparison, recorded)
         self._unused_index.take(recorded.step)
         self._used.append(recorded)
+        self._transactions.pair(recorded, replayed)
         self._connections[replayed.origin.connection] = recorded.origin.connection
         return Match(recorded, comparison)
 
@@ -167,8 +186,11 @@ class Matcher:
 
     def swap_for_earlier(self, recorded: Exchange) -> Exchange | None:
         """Trades a match for an equal, earlier request that nobody has asked for."""
+        asker = self._transactions.asker_of(recorded)
         for other in self._unused_index.all(_identity, _identity(recorded)):
-            if other.step < recorded.step and other.step in self._unused_index:
+            is_free = other.step < recorded.step and other.step in self._unused_index
+            if is_free and not self._transactions.difference(other, asker):
+                self._transactions.pair(other, asker)
                 self._unused_index.take(other.step)
                 self._unused_index.put_back(recorded.step)
                 return other
@@ -225,6 +247,8 @@ class Matcher:
         addresses = recorded.address, replayed.address
         if not comparison.real and all(addresses) and addresses[0] != addresses[1]:
             comparison.real.append(Difference(("url", "address"), *addresses))
+        if not comparison.real and (moved := self._transactions.difference(recorded, replayed)):
+            comparison.real.append(moved)
         return comparison
 
     def _matching(
@@ -281,6 +305,9 @@ class Matcher:
         if not (due := self.due):
             return None
         called, place, until = _called(replayed), _place(replayed), due.finished_at
+        rest = islice(self._transactions.rest_for(replayed), _LOOKAHEAD)
+        if same := [e for e in rest if self.is_unused(e.step) and _place(e) == place]:
+            return self._closest(same, replayed, fields)
 
         def alike(candidates: Iterable[Exchange]) -> Iterator[Exchange]:
             return (e for e in candidates if not called or self._called(e.step) == called)

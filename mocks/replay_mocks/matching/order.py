@@ -2,17 +2,22 @@
 
 from bisect import insort
 from collections.abc import Iterator, Sequence
+from itertools import accumulate
 
 from replay_mocks.exchange import Exchange
-from replay_mocks.protocols import server_launched_by
+from replay_mocks.protocols import server_launched_by, wire_protocol_of
 
 
 def _phases(exchange: Exchange) -> Iterator[tuple[float, str]]:
     yield exchange.at, "asked"
     if response := exchange.response:
         yield response.at, "answered"
-        if server_launched_by(exchange):  # a banner shares one pipe with the replies
-            yield from ((at, f"chunk {n}") for n, (_, at) in enumerate(response.pieces()))
+        # A banner, or a subscription's news, shares one connection with the replies.
+        if server_launched_by(exchange) or (
+            len(response.chunks) > 1 and wire_protocol_of(exchange)
+        ):
+            gaps = accumulate(gap for _, gap in response.chunks)
+            yield from ((response.at + gap / 1e6, f"chunk {n}") for n, gap in enumerate(gaps))
     if exchange.ending in ("complete", "dropped"):
         yield exchange.finished_at, "ended"
 

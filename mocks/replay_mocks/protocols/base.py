@@ -18,8 +18,10 @@ class Operation(NamedTuple):
     """Why it has that effect, in words that can follow "because"."""
     arguments: Any = None
     """Equal in two calls that ask for the same. With None, the request's bytes decide."""
-    kind: Literal["tool", "approval", "other"] = "other"
+    kind: Literal["tool", "approval", "service", "other"] = "other"
     tool: str = ""
+    is_idempotent: bool = False
+    looks_like_a_read: bool = False
 
 
 NO_TOOL = Operation("read", "it calls no tool")
@@ -59,8 +61,8 @@ class Protocol(abc.ABC):
     def describe(self, exchange: Exchange) -> dict[str, Any]:
         """Returns the `kind` and the other fields that `replay show` adds to the step."""
 
-    def cause_of_change(self, exchange: Exchange) -> str:
-        """Returns what a report calls a change of this request, or "" for a change of arguments."""
+    def cause_of_change(self, exchange: Exchange, path: tuple[str | int, ...] = ()) -> str:
+        """Returns what a report calls a change at a path of this request, or "" for its usual words."""
         return ""
 
     def server_launched_by(self, exchange: Exchange) -> str:

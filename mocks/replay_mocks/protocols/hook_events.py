@@ -44,6 +44,6 @@ class HookEvents(Protocol):
         hook = hooks.hook_of(exchange)
         return {"kind": hook.kind, "hook": hook.fields | hook.outcome} if hook else {}
 
-    def cause_of_change(self, exchange: Exchange) -> str:
+    def cause_of_change(self, exchange: Exchange, path: tuple[str | int, ...] = ()) -> str:
         kind = _hook(exchange).kind
         return "" if kind == "tool" else f"{kind.replace('_', ' ')} changed"

@@ -44,7 +44,7 @@ class McpStdio(Protocol):
         about = {"server": _server(exchange), "transport": "stdio", "method": method}
         return {"kind": "mcp", "mcp": about | hooks.document(exchange.request.body.read())}
 
-    def cause_of_change(self, exchange: Exchange) -> str:
+    def cause_of_change(self, exchange: Exchange, path: tuple[str | int, ...] = ()) -> str:
         return "server command changed" if self.server_launched_by(exchange) else ""
 
     def server_launched_by(self, exchange: Exchange) -> str:

@@ -9,15 +9,16 @@ from typing import Any
 from replay_mocks import hooks
 from replay_mocks.matching.fields import host_and_path
 from replay_mocks.mcp import calls as mcp
-from replay_mocks.protocols import is_http
-from replay_runner.calls.call import http_call
+from replay_mocks.protocols import is_http, wire_protocol_of
+from replay_runner.calls.call import http_call, plain_call
 from replay_runner.calls.effects import was_refused
 from replay_runner.calls.ownership import Ownership
 from replay_runner.calls.tool_runs import ToolRun, model_calls, tool_runs
+from replay_runner.calls.undone import undone_steps
 from replay_runner.trace.events import Http
 from replay_runner.trace.reader import Trace
 
-_REQUEST_NAME = re.compile(r"([A-Z]+) (\S+)")
+_REQUEST_NAME = re.compile(r"([A-Z][A-Z._]*) (\S+)")
 _NEAREST_SOURCE_FIRST = ("hook", "mcp", "model")
 
 
@@ -36,11 +37,11 @@ class Action:
     is_idempotent: bool = False
 
 
-def _of_request(exchange: Http) -> Action:
-    call = http_call(exchange)
+def _of_request(exchange: Http, *, is_undone: bool = False) -> Action:
+    call = plain_call(exchange) if wire_protocol_of(exchange) else http_call(exchange)
     arguments = hooks.document(exchange.request.body.read())
     action = Action(exchange.step, call.label, arguments, exchange.at)
-    if not call.effect.may_write or was_refused(exchange):
+    if not call.effect.may_write or was_refused(exchange) or is_undone:
         return action
     content, key = call.identity
     return replace(action, write=content, key=key, is_idempotent=call.effect.is_idempotent)
@@ -59,10 +60,16 @@ def _fits(url: str, pattern: str) -> bool:
     address, mark, query = url.partition("?")
     text = host_and_path(url)[1] if pattern.startswith("/") else address
     text += mark + query if "?" in pattern else ""
+    return _fits_wildcards(text, pattern)
+
+
+def _fits_wildcards(text: str, pattern: str) -> bool:
     return bool(re.fullmatch(".*".join(map(re.escape, pattern.split("*"))), text, re.DOTALL))
 
 
 def short_name(exchange: Http) -> str:
+    if protocol := wire_protocol_of(exchange):
+        return protocol.name(exchange)
     return f"{exchange.request.method} {host_and_path(exchange.request.url)[1]}"
 
 
@@ -72,7 +79,8 @@ class Actions:
         self.exchanges = self.ownership.exchanges
         self._model_calls = model_calls(self.exchanges)
         self._tools = tool_runs(self.exchanges, self._model_calls)
-        self.requests = list(filter(is_http, self.exchanges))
+        self.requests = [e for e in self.exchanges if is_http(e) or wire_protocol_of(e)]
+        self._undone = undone_steps(trace.of_type(Http))
 
     def source_of(self, name: str) -> str:
         """Returns the source in which the trace saw this tool most directly, or ""."""
@@ -83,8 +91,15 @@ class Actions:
         """Returns a name's actions. A hook or MCP as `usual_source` leaves out a model's mere requests."""
         if found := _REQUEST_NAME.fullmatch(name):
             method, pattern = found.groups()
-            fitting = (e for e in self.requests if e.request.method == method)
-            return [_of_request(e) for e in fitting if _fits(e.request.url, pattern)]
+            return [
+                _of_request(e, is_undone=e.step in self._undone)
+                for e in self.requests
+                if (
+                    e.request.method == method and _fits(e.request.url, pattern)
+                    if is_http(e)
+                    else _fits_wildcards(short_name(e), name)
+                )
+            ]
         runs = [run for run in self._tools if run.name == name]
         sources = [s for s in ("hook", "mcp") if any(run.source == s for run in runs)]
         if not sources and usual_source in ("", "model"):

@@ -20,8 +20,9 @@ from replay_runner.calls.providers.decode import decode, is_model_call
 from replay_runner.trace.events import Http
 from replay_runner.trace.reader import Trace
 
-type Kind = Literal["model", "http", "mcp", "tool", "approval", "hosted tool", "other"]
-"""`tool` is a hooked function. `other` is a call whose answer cannot be given or changed alone."""
+type Kind = Literal["model", "http", "mcp", "tool", "approval", "hosted tool", "service", "other"]
+"""`tool` is a hooked function, and `service` a call to a database, a mail server or a gRPC method.
+`other` is a call whose answer cannot be given or changed alone."""
 
 _ID_IN_PATH = re.compile(r"[\w-]*\d[\w-]*")
 
@@ -41,6 +42,7 @@ class Call:
     """That of an MCP tool."""
     is_ignored: bool = False
     """Whether a rule keeps it out of the verdict, as with telemetry."""
+    service_url: str = ""
 
     @cached_property
     def identity(self) -> Identity:
@@ -48,13 +50,13 @@ class Call:
 
     @property
     def url(self) -> str:
-        return self.label.partition(" ")[2] if self.kind in ("http", "model") else ""
+        return self.label.partition(" ")[2] if self.kind in ("http", "model") else self.service_url
 
     @property
     def route(self) -> str:
         """What a retry keeps, though it may have a new id, query or host."""
-        if not self.url:
-            return f"{self.label} {self.server}"
+        if self.service_url or not self.url:
+            return self.service_url or f"{self.label} {self.server}"
         return f"{self.label.partition(' ')[0]} {_ID_IN_PATH.sub('#', urlsplit(self.url).path)}"
 
 
@@ -76,12 +78,26 @@ def http_call(exchange: Exchange, declared_reads: Sequence[str] = ()) -> Call:
     return Call(kind, label, effect, partial(identity.of_request, request))
 
 
-def _protocol_call(exchange: Exchange, operation: Operation) -> Call:
+def _protocol_call(exchange: Exchange, operation: Operation, declared_reads: Sequence[str]) -> Call:
     identify = partial(_by_its_bytes, exchange)
     if operation.arguments is not None:
         identify = partial(identity.of_value, operation.arguments)
-    effect = Effect(operation.effect, operation.evidence)
-    return Call(operation.kind, _label(exchange), effect, identify, operation.tool)
+    effect = Effect(
+        operation.effect, operation.evidence, operation.is_idempotent, operation.looks_like_a_read
+    )
+    if operation.kind == "service" and effect.kind == "unknown":
+        effect = effects.declared(exchange.request.url, declared_reads) or effect
+    address = exchange.request.url if operation.kind == "service" else ""
+    return Call(
+        operation.kind, _label(exchange), effect, identify, operation.tool, service_url=address
+    )
+
+
+def plain_call(exchange: Exchange, declared_reads: Sequence[str] = ()) -> Call:
+    """Reads an exchange that carries no MCP."""
+    if operation := protocol_of(exchange).operation(exchange):
+        return _protocol_call(exchange, operation, declared_reads)
+    return http_call(exchange, declared_reads)
 
 
 def _hosted_calls(exchange: Exchange) -> Iterator[Call]:
@@ -132,9 +148,7 @@ class Calls:
     def _sent_in(self, exchange: Exchange) -> list[Call]:
         if messages := mcp.calls_made_by(exchange, self._streams):
             return list(map(self._mcp_call, messages))
-        if operation := protocol_of(exchange).operation(exchange):
-            return [_protocol_call(exchange, operation)]
-        return [http_call(exchange, self._declared_reads)]
+        return [plain_call(exchange, self._declared_reads)]
 
     def _mcp_call(self, sent: mcp.Call) -> Call:
         asked = {name: value for name, value in sent.params.items() if name != "_meta"}

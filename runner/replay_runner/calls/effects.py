@@ -64,9 +64,13 @@ def of_exchange(exchange: Exchange, declared_reads: Sequence[str] = ()) -> Effec
         return Effect("unknown", f"its method is {request.method}")
     if is_model_call(request):
         return MODEL_CALL
-    if pattern := next((read for read in declared_reads if _fits(request.url, read)), ""):
-        return Effect("read", f"{pattern} was declared a read")
-    return _of_post(request)
+    return declared(request.url, declared_reads) or _of_post(request)
+
+
+def declared(url: str, reads: Sequence[str]) -> Effect | None:
+    """Returns the effect of a call to a path or a URL that the user has declared a read."""
+    pattern = next((read for read in reads if _fits(url, read)), "")
+    return Effect("read", f"{pattern} was declared a read") if pattern else None
 
 
 def _fits(url: str, pattern: str) -> bool:

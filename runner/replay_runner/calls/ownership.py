@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from replay_mocks import hooks
 from replay_mocks.protocols import launched_servers
+from replay_mocks.protocols.wire import is_setup
 from replay_runner.trace.events import Command, Connection, Http
 from replay_runner.trace.reader import Trace
 
@@ -18,8 +19,10 @@ class Ownership:
         ran = exchanges if trace.run.role == "recording" and not is_from_spans else []
         self.servers = launched_servers(ran)
         self.tools = [hook for hook in hooks.hooks_in(ran) if hook.kind in hooks.WITH_RESULT]
-        self.exchanges = [e for e in exchanges if e.origin.owner not in self.servers]
-        """Without those that an MCP server made, or the agent's callers."""
+        own = [exchange for exchange in exchanges if exchange.origin.owner not in self.servers]
+        self.exchanges = [exchange for exchange in own if not is_setup(exchange)]
+        """Without those that an MCP server made, or the agent's callers, and without `setups`."""
+        self.setups = list(filter(is_setup, own))
         self.spare = self.during_tools(self.exchanges)
         """The steps that began while a hooked function ran. They may be its own, or the agent's."""
         if is_from_spans:  # a tool's span is asked for only where the agent has a hook on that tool

@@ -26,6 +26,7 @@ from replay_mocks.exchange import (
     without_headers,
 )
 from replay_mocks.matching.telemetry import is_grpc_export
+from replay_mocks.protocols.grpc import is_grpc
 from replay_runner.base import limits
 from replay_runner.engine.bodies import Pieces, decompressed, encoding_of, has_ended
 from replay_runner.engine.log import RunLog
@@ -47,7 +48,7 @@ CONNECT_ERRORS = {
 LOOKUP_ERRORS = {"name not found": 3, "lookup failed": 2}
 AT_SEVERAL = "at several addresses"
 """In a failed connection's detail: the client tried more than one address of the name."""
-_DEFAULT_PORTS = {"http": ":80", "https": ":443", "mcp": ""}
+_DEFAULT_PORTS = {"http": ":80", "https": ":443"}
 
 type Sender = Literal["agent", "server"]
 
@@ -84,11 +85,10 @@ class PendingExchange:
         """What the connection was upgraded to."""
         return (header(self.response.headers, "upgrade").lower() if self.response else "") or "tcp"
 
-    @property
-    def is_grpc(self) -> bool:
-        """Whether it is gRPC that a trace cannot hold. An export of telemetry needs no trailers kept."""
-        kind = header(self.head.headers, "content-type").partition("+")[0]
-        return kind == "application/grpc" and not is_grpc_export(self.head.target)
+
+def carries_grpc(head: m.RequestHead) -> bool:
+    """Whether a request is a call of gRPC. An export of telemetry is left to count as HTTP."""
+    return head.is_http2 and is_grpc(head.headers) and not is_grpc_export(head.target)
 
 
 def _host_in(head: m.RequestHead) -> tuple[str, int]:
@@ -115,6 +115,8 @@ class Answerer(abc.ABC):
         self.used: Counter[int] = Counter()
         """For each connection, how many requests it has carried."""
         self.noted: set[int] = set()
+        self.secured: set[int] = set()
+        """The connections whose TLS has begun."""
         self._named: set[int] = set()
         self._blocked: set[str] = set()
         self.redacted_bodies: Container[bytes] = ()
@@ -138,8 +140,8 @@ class Answerer(abc.ABC):
         """Called after each message from the proxy has been taken in."""
 
     @abc.abstractmethod
-    def on_unreadable(self, number: int, protocol: str) -> None:
-        """Called when a connection carries something that a trace cannot hold."""
+    def on_unreadable(self, number: int, protocol: str, problem: str = "") -> None:
+        """Called when a connection carries something that a trace cannot hold. `problem` says why."""
 
     @abc.abstractmethod
     def on_input_taken(self) -> None: ...
@@ -219,6 +221,8 @@ class Answerer(abc.ABC):
             case m.Hello(sni=sni):
                 self._name(number, plain_host(sni or ""))
                 self.on_hello(number)
+            case m.Secured():
+                self.secured.add(number)
             case m.Tunnel(host=host, port=port):
                 self.pass_proxy(number, plain_host(host), port)
                 self.on_tunnel(number, host)
@@ -296,12 +300,21 @@ class Answerer(abc.ABC):
             self.log.appends.look(step)
         return PendingExchange(head.key, step, self.log.now(), attempt.address, origin, head)
 
+    def begin_call(self, head: m.RequestHead, body: bytes, follows: int) -> PendingExchange:
+        """Begins the exchange of a whole call that was read from a conversation."""
+        pending = self.pending_exchanges[head.key] = self._begin_exchange(head)
+        pending.request_data = [body]
+        if follows:
+            pending.origin = pending.origin.model_copy(update={"follows": follows})
+        self.check_size(pending, "agent", body)
+        return pending
+
     def request_of(self, pending: PendingExchange) -> Request:
         if pending.request is None:
             head, chunks = pending.head, pending.request_data
             headers = head.headers
             chunks = decompressed(encoding_of(headers), chunks, whole=True) or chunks
-            authority = head.authority.lower().removesuffix(_DEFAULT_PORTS[head.scheme])
+            authority = head.authority.lower().removesuffix(_DEFAULT_PORTS.get(head.scheme, ""))
             url = f"{head.scheme}://{authority}{os.fsdecode(head.target.encode('latin-1'))}"
             plain = Request(
                 method=head.method, url=url, headers=headers, body=Body(b"".join(chunks))

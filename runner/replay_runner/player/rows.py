@@ -84,6 +84,17 @@ def _request(exchange: Http) -> Document:
     }
 
 
+def _service(exchange: Http, annotation: Document) -> Document:
+    has_failed = exchange.response.status >= 400 if exchange.response else True
+    marks = ["rolled back"] * annotation.get("rolled_back", False) + ["setup"] * annotation["setup"]
+    return {
+        "kind": annotation["kind"],
+        "title": annotation["subject"],
+        "detail": " · ".join([*marks, annotation["outcome"]]),
+        "error": (has_failed and not annotation["setup"]) or exchange.ending == "dropped",
+    }
+
+
 def _command(command: Command) -> Document:
     ending = steps.ending_of({"status": command.status, "replaced": command.replaced})
     above = f"started by step {command.parent_step}" if command.parent_step else ""
@@ -125,10 +136,12 @@ def row_of(event: Event, turn: Turn | None, annotation: Document) -> Document:
         own = _other(event)
     else:
         end = max(event.at, event.ended_at)
-        is_tool = "mcp" in annotation or "hook" in annotation
-        own = (
-            _model_call(turn) if turn else _tool(event, annotation) if is_tool else _request(event)
-        )
+        if turn:
+            own = _model_call(turn)
+        elif "mcp" in annotation or "hook" in annotation:
+            own = _tool(event, annotation)
+        else:
+            own = _service(event, annotation) if "subject" in annotation else _request(event)
         own |= {name: mark for name in _MARKS if (mark := getattr(event, name))}
     row = {"step": event.step, "kind": event.kind, "at": event.at, "end": end, "error": False}
     return row | own | {name: brief(own[name], _LONGEST) for name in ("title", "detail")}

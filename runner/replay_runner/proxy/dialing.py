@@ -8,6 +8,7 @@ import re
 import socket
 import ssl
 import urllib.request
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import cast
@@ -102,6 +103,17 @@ async def read_head(wire: UpstreamSocket) -> tuple[bytes, int]:
     wire.unread[:0] = answer[end.end() :]
     status = _STATUS.match(answer)
     return answer[: end.end()], int(status[1]) if status else 0
+
+
+async def repeat_opening(wire: UpstreamSocket, parts: Sequence[str], reply: str) -> None:
+    """Says on a new connection what the agent said before it began TLS, and awaits each reply."""
+    for part in parts:
+        wire.write(part.encode("latin-1"))
+        answer = b""
+        while not re.fullmatch(reply.encode(), answer):
+            if len(answer) > _LONGEST_HEAD or not (data := await wire.read()):
+                raise ConnectionError("the server did not offer TLS again")
+            answer += data
 
 
 @dataclass(frozen=True)

@@ -38,6 +38,8 @@ class Roots:
     def __init__(self) -> None:
         self._own: dict[str, bytes] = {}
         self._contexts: dict[tuple[tuple[str, ...], Checks], ssl.SSLContext] = {}
+        self.failures: dict[object, Standing] = {}
+        """The servers whose chains do not verify with the roots so far."""
 
     @cached_property
     def _public(self) -> dict[str, bytes]:
@@ -56,6 +58,8 @@ class Roots:
 
     def add(self, text: bytes) -> None:
         roots = bundles.certificates_in(text)
+        if not roots.keys() <= self._own.keys():
+            self.failures.clear()
         self._own |= roots
         for context in self._contexts.values():
             _load(context, roots)
@@ -88,9 +92,15 @@ def _load(context: ssl.SSLContext, roots: dict[str, bytes]) -> None:
 
 
 async def judge(
-    roots: Roots, open_wire: Open, name: str, offers: tuple[str, ...]
+    roots: Roots, open_wire: Open, name: str, offers: tuple[str, ...], server: object = None
 ) -> tuple[Standing, UpstreamSocket | None]:
-    """Shakes hands. There is no connection if the server's chain did not verify."""
+    """Shakes hands. There is no connection if the server's chain did not verify.
+
+    A failure is remembered for a `server`, whose later handshakes then check nothing.
+    """
+    if server and (known := roots.failures.get(server)):
+        await (wire := await open_wire()).secure(roots.context(offers, "none"), name)
+        return known, wire
     try:
         try:
             await (wire := await open_wire()).secure(roots.context(offers, "all"), name)
@@ -101,7 +111,10 @@ async def judge(
         await (wire := await open_wire()).secure(roots.context(offers, "chain"), name)
         return roots.standing_of(wire, "other-name"), wire
     except ssl.SSLCertVerificationError as error:
-        return _FAILURES.get(error.verify_code, Standing("nobody")), None
+        standing = _FAILURES.get(error.verify_code, Standing("nobody"))
+        if server and standing.scope == "nobody":
+            roots.failures[server] = standing
+        return standing, None
 
 
 async def asks_for_certificate(open_wire: Open, name: str) -> bool:

@@ -181,7 +181,24 @@ class NotTunnelled(Message):
     data: bytes = b""
 
 
+@dataclass
+class ServerCertificate(Message):
+    """That of the real server, for a login that is bound to it."""
+
+    data: bytes = b""
+
+
 # In both directions
+
+
+@dataclass
+class ExpectTls(Message):
+    """TLS may begin with the agent's next bytes, inside another protocol."""
+
+    opening: Sequence[str] = ()
+    """What a new connection sends to get as far, part by part, in Latin-1."""
+    reply: str = ""
+    """The pattern of a whole reply to one part."""
 
 
 @dataclass

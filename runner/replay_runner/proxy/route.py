@@ -47,6 +47,8 @@ class Route:
         self._tunnel: m.Tunnel | None = None
         """The agent's own CONNECT, which its proxy has accepted."""
         self._tls: tuple[str, tuple[str, ...]] | None = None
+        self._expected: m.ExpectTls | None = None
+        """How a new connection gets to where TLS begins, if that is inside another protocol."""
         self._spare: UpstreamSocket | None = None
         """Dialled ahead of the first request, to learn whether the server is there."""
         self._wires: list[UpstreamSocket] = []
@@ -104,13 +106,15 @@ class Route:
         return None if self._tunnel else self._to.proxy(scheme)
 
     async def _connect(self) -> UpstreamSocket:
-        proxy = self._proxy("https") if self._tls else None
+        proxy = self._proxy("https") if self._tls and not self._expected else None
         wire = self._own(await (self._to.tunnel(proxy) if proxy else self._to.connect()))
         if self._tunnel:
             wire.write(self._tunnel.data)
             if not 200 <= (await dialing.read_head(wire))[1] < 300:
                 wire.close()
                 raise dialing.ProxyError("the proxy refused to open the tunnel again")
+        if self._expected:
+            await dialing.repeat_opening(wire, self._expected.opening, self._expected.reply)
         return wire
 
     async def _spare_or_new(self) -> UpstreamSocket:
@@ -161,16 +165,17 @@ class Route:
                 if has_key and await judging.asks_for_certificate(self._spare_or_new, self._tls[0]):
                     self._link.send(m.Certify(self._number, is_mutual=True))
                     return
+                # A database logs each handshake that fails, and its pool makes many.
+                server = (self._to.host, self._to.port) if self._expected else None
                 self._standing, self._spare = await judging.judge(
-                    self._roots, self._spare_or_new, *self._tls
+                    self._roots, self._spare_or_new, *self._tls, server
                 )
             except OSError as error:
                 self._link.send(m.NoHandshake(self._number, dialing.explain(error)))
                 return
             # A cluster's client has its roots and its key in a file of settings, which we do not see.
-            may_be_cluster = (
-                self._standing == Standing("nobody") and self._to.dialled and not has_key
-            )
+            is_unknown = self._standing == Standing("nobody") and not self._expected
+            may_be_cluster = is_unknown and self._to.dialled and not has_key
             is_mutual = may_be_cluster and await judging.asks_for_certificate(
                 self._connect, self._tls[0]
             )
@@ -181,7 +186,9 @@ class Route:
             self._tls = self._tls or (sni or self._to.host, tuple(offers))
             try:
                 judged = self._spare if self._standing else None
-                self._keep_spare(judged or await self._open(self._take_spare()))
+                self._keep_spare(wire := judged or await self._open(self._take_spare()))
+                if self._expected or "postgresql" in offers:
+                    self._link.send(m.ServerCertificate(self._number, wire.certificate))
             except OSError as error:
                 self._listening = spawn(self._hang_up(dialing.explain(error)))
 
@@ -289,6 +296,8 @@ class Route:
                 self._setting_up.append(spawn(self._ask_for_tunnel(message)))
             case m.Hello(sni=sni, alpn=offers):
                 self._setting_up.append(spawn(self._judge(sni, offers, message.has_key)))
+            case m.ExpectTls():
+                self._expected = message
             case m.PassOn():
                 if spare := self._take_spare():
                     spare.close()

@@ -72,7 +72,7 @@ class AgentConnection(asyncio.Protocol):
         self._http: Http1Server | Http2Server | None = None
         self._unsorted = b""
         self._is_raw = self._is_upgraded = self._is_closed = False
-        self._is_tunnel = self._may_half_close = False
+        self._is_tunnel = self._may_half_close = self._expects_tls = False
         self._for_tunnel: bytes | None = None
         """What the agent has sent after a CONNECT that is not answered yet."""
         self._hello: bytes | None = b""
@@ -95,7 +95,8 @@ class AgentConnection(asyncio.Protocol):
                 self._transport.pause_reading()
             return
         is_first = not (self._tls or self._http or self._is_raw or self._unsorted)
-        if is_first and begins_tls(data):
+        may_begin_tls, self._expects_tls = is_first or self._expects_tls, False
+        if may_begin_tls and begins_tls(data):
             self._tls = TlsEnd(
                 self._context, self._issuers, self._host, self._number, self._link.send
             )
@@ -261,6 +262,8 @@ class AgentConnection(asyncio.Protocol):
                 self._close(politely=True)
             case m.Raw(data=data):
                 self._pass_raw(data)
+            case m.ExpectTls():
+                self._expects_tls = not self._tls
             case m.Certify(standing=standing) if self._tls:
                 self._hello = None
                 self._tls.certify(standing)

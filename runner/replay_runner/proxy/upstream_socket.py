@@ -15,6 +15,7 @@ class UpstreamSocket(asyncio.Protocol):
         self.unread = bytearray()
         self.has_ended = self.speaks_http2 = False
         self.verified_chain: list[bytes] = []
+        self.certificate = b""
         self._error: OSError | None = None
         self._changed = asyncio.Event()
 
@@ -51,6 +52,7 @@ class UpstreamSocket(asyncio.Protocol):
             raise ConnectionError("the server closed the connection")
         self._transport, self.speaks_http2 = secured, tls.selected_alpn_protocol() == "h2"
         self.verified_chain = tls.get_verified_chain()
+        self.certificate = tls.getpeercert(binary_form=True) or b""
 
     async def wait(self) -> None:
         """Waits until there is something to read, or the connection has ended."""

@@ -29,7 +29,7 @@ def _is_cut_short(old: Any, new: Any) -> bool:
 
 class Causes:
     def __init__(self, recorded: Exchange, replayed: Exchange) -> None:
-        self._other_cause = protocol_of(recorded).cause_of_change(recorded)
+        self._recorded = recorded
         is_call = is_model_call(recorded.request) and is_model_call(replayed.request)
         self._bodies = [json.loads(e.request.body.read()) for e in (recorded, replayed) if is_call]
 
@@ -42,8 +42,8 @@ class Causes:
             return "WebSocket message changed", ""
         if path[0] == "method" or path[:2] in (("url", "origin"), ("url", "address")):
             return "destination changed", ""
-        if self._other_cause:
-            return self._other_cause, ""
+        if cause := protocol_of(self._recorded).cause_of_change(self._recorded, path):
+            return cause, ""
         if not self._bodies:
             return "tool arguments changed", ""
         if path[0] != "body":

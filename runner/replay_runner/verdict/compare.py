@@ -26,6 +26,7 @@ from replay_runner.verdict.replies import compare_replies
 from replay_runner.verdict.report import Divergence, Report, Tolerated
 from replay_runner.verdict.results import ResultComparer
 from replay_runner.verdict.rotation import report_changed_settings
+from replay_runner.verdict.setups import compare_setups
 from replay_runner.verdict.stderr import StderrComparer, end_of_stderr
 from replay_runner.verdict.waits import compare_waits
 
@@ -93,6 +94,7 @@ def _find(recorded: Trace, replayed: Trace, rules: Rules, allowed: Collection[Do
     sides = Ownership(recorded), Ownership(replayed)
     exchanges = ExchangeComparer(*sides, comparer, findings)
     exchanges.compare()
+    compare_setups(*sides, comparer, findings)
     findings.not_compared += exchanges.source_mask.blind_spots()
     compare_connections(*sides, comparer, findings)
     tools.name_what_did_not_run(recorded, replayed, findings)

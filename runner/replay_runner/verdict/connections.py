@@ -43,17 +43,11 @@ def _blocked(new: Connection, was_opaque: bool) -> tuple[str, str]:
             "docs/network.md has the remedies"
         )
     # No rule is suggested, since traffic that we cannot read may write.
-    if new.address.startswith("unix:"):
-        return "traffic that cannot be replayed", (
-            f"the traffic to {new.address} is not HTTP, so it was not recorded"
-        )
-    what = "gRPC" if new.protocol == "grpc" else "not HTTP"
-    remedy = (
-        "use the client's REST transport" if what == "gRPC" else "declare a tool container for it"
-    )
+    what = f"unreadable: {new.detail}" if new.detail else "in no protocol that can be replayed"
+    remedy = ". To replay this agent, declare a tool container for it"
     return "traffic that cannot be replayed", (
-        f"the traffic to {new.address} is {what}, so it was not recorded. To replay this agent, "
-        f"{remedy}"
+        f"the traffic to {new.address} is {what}"
+        + ("" if new.address.startswith("unix:") else remedy)
     )
 
 

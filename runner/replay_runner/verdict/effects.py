@@ -4,6 +4,8 @@ from typing import Literal
 
 from replay_mocks.exchange import Exchange
 from replay_runner.calls.call import Call, Calls
+from replay_runner.calls.undone import undone_steps
+from replay_runner.trace.events import Http
 from replay_runner.trace.reader import Trace
 from replay_runner.verdict.report import Effect
 
@@ -21,6 +23,7 @@ class Ledger:
 
     def __init__(self, recorded: Trace, replayed: Trace) -> None:
         self.calls = Calls(recorded, replay=replayed)
+        self._undone = [undone_steps(trace.of_type(Http)) for trace in (recorded, replayed)]
 
     def rows(
         self, recorded: Exchange | None, replayed: Exchange | None, changed: bool = False
@@ -35,6 +38,7 @@ class Ledger:
                 step=recorded.step if recorded else None,
                 replay_step=replayed.step if replayed else None,
                 evidence=call.effect.evidence,
+                rolled_back=exchange.step in self._undone[replayed is not None],
             )
             for call in self.calls.all_in(exchange)
             if call.effect.may_write

@@ -50,6 +50,8 @@ class Effect(Model):
     replay_step: int | None = None
     evidence: str = ""
     """For a request or a tool: why it counts as a write."""
+    rolled_back: bool = False
+    """Its transaction was rolled back, or never committed."""
 
 
 class Contrast(Model):

@@ -10,7 +10,7 @@ from typing import Any, Literal
 from replay_mocks.hooks import HOST as HOOKS_HOST
 from replay_mocks.mcp.calls import has_mcp_headers
 from replay_runner.base.loose_json import mapping, objects, parse
-from replay_runner.calls.call import http_call
+from replay_runner.calls.call import Call, http_call, plain_call
 from replay_runner.calls.effects import Effect, of_mcp_tool, was_refused
 from replay_runner.calls.providers.shape import ToolResult
 from replay_runner.trace.events import Http, Run
@@ -88,6 +88,8 @@ class Watcher:
             return list(self._model_call(turn))
         if "mcp" in annotation or "hook" in annotation:
             return list(self._tool(exchange.step, annotation))
+        if "subject" in annotation:
+            return list(self._service(exchange, annotation))
         return list(self._request(exchange))
 
     def _tool_error(self, step: int, message: str) -> Flag:
@@ -199,13 +201,24 @@ class Watcher:
             yield self._tool_error(step, f"{subject} answered {response.status}")
         elif exchange.ending == "dropped" or (not response and exchange.ending == "cancelled"):
             yield self._tool_error(step, f"{subject} got no whole answer")
-        call = http_call(exchange)
+        if (call := http_call(exchange)).kind == "http":
+            yield from self._repeated_write(exchange, call)
+
+    def _service(self, exchange: Http, annotation: Document) -> Iterator[Flag]:
+        if self._rules.reason_to_skip(exchange.request):
+            return
+        response, subject = exchange.response, annotation["subject"]
+        if exchange.ending == "dropped":
+            yield self._tool_error(exchange.step, f"{subject} got no whole answer")
+        elif response and response.status >= 400 and not annotation["setup"]:
+            yield self._tool_error(exchange.step, f"{brief(subject, 40)}: {annotation['outcome']}")
+        if not annotation.get("rolled_back"):
+            yield from self._repeated_write(exchange, plain_call(exchange))
+
+    def _repeated_write(self, exchange: Http, call: Call) -> Iterator[Flag]:
+        step, subject = exchange.step, call.label
         is_harmless = call.effect.is_idempotent or call.effect.looks_like_a_read
-        if (
-            call.kind == "http"
-            and call.effect.may_write
-            and not (is_harmless or was_refused(exchange))
-        ):
+        if call.effect.may_write and not (is_harmless or was_refused(exchange)):
             content, key = call.identity
             earlier = self._writes.get(content)
             if earlier and not (key and key == earlier[1]):

@@ -100,7 +100,12 @@ def render(report: Report) -> str:
     lines += _section("Tolerated", tolerated, 2 * _SHOWN)
     effects = sorted(report.effects, key=lambda effect: effect.status == "recorded")
     ledger = [
-        (e.status, f"step {e.step}" if e.step else "", e.kind, one_line(e.subject, 120))
+        (
+            e.status,
+            f"step {e.step}" if e.step else "",
+            e.kind,
+            one_line(e.subject, 120) + " (rolled back)" * e.rolled_back,
+        )
         for e in (effects if len(effects) > _LEDGER_ROWS else report.effects)
     ]
     lines += _section("Effects that the agent attempted", ledger, _LEDGER_ROWS)

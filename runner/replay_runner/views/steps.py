@@ -63,6 +63,8 @@ class _Folding:
         self._led: dict[_Key, list[Document]] = defaultdict(list)
         self._top: list[Document] = []
         for event in document["events"]:
+            if event.get("setup") and (event["status"] or 400) < 400:
+                continue
             if event.get("part_of"):
                 self._below[event["part_of"]].append(event)
             elif event.get("housekeeping"):

@@ -10,6 +10,7 @@ from replay_mocks.protocols import launched_servers, protocol_of
 from replay_runner.base.loose_json import mapping
 from replay_runner.calls.providers.decode import has_model_path
 from replay_runner.calls.providers.parts import error_text, result_text
+from replay_runner.calls.undone import undone_steps
 from replay_runner.trace.events import Http
 from replay_runner.trace.reader import Trace
 from replay_runner.verdict.words import as_text
@@ -52,6 +53,10 @@ class Annotations:
         found = calls.calls_in(self._trace.of_type(Http))
         return {call.exchange.step: call for call in reversed(found)}
 
+    @cached_property
+    def _undone(self) -> set[int]:
+        return undone_steps(self._trace.of_type(Http))
+
     def _call(self, exchange: Http) -> calls.Call | None:
         if self._streamed_calls is not None:
             return self._streamed_calls.get(exchange.step)
@@ -64,6 +69,8 @@ class Annotations:
             found: Document = {"kind": "mcp", "mcp": _mcp(call)}
         else:
             found = protocol_of(exchange).describe(exchange)
+        if "subject" in found and exchange.step in self._undone:
+            found["rolled_back"] = True
         if stray := calls.stray_text(exchange):
             found["mcp"]["stray_output"] = stray
         if exchange.origin.owner in self._servers:

@@ -13,7 +13,11 @@ from replay_runner.verdict.words import as_text
 from replay_runner.views import Document, steps, tools
 from replay_runner.views.text import count, one_line, safe, table
 
-_MARKS = {"borrowed": "answer recorded for a different request", "inbound": "sent to the agent"}
+_MARKS = {
+    "borrowed": "answer recorded for a different request",
+    "inbound": "sent to the agent",
+    "rolled_back": "rolled back",
+}
 _ROLES = {
     "recording": "recording",
     "accepted": "accepted in place of",
@@ -31,7 +35,9 @@ def _exchange(event: Document) -> str:
         marks.append(f"attempt {event['attempt']} of the call at step {event['call']}")
     marks += [mark for field, mark in _MARKS.items() if field in event]
     text = f"{event['method']} {event['url']} → {event['status'] or 'no answer'}"
-    if llm := event.get("llm"):
+    if "subject" in event:
+        text = f"{one_line(event['subject'], 70)} → {event['outcome']}"
+    elif llm := event.get("llm"):
         marks += [m.replace("_", " ") for m in ("refused", "filtered", "cut_off") if llm[m]]
         said = " ".join(filter(None, [llm["text"], *map(_call, llm["tool_calls"])]))
         text = f"{llm['model']} → {llm['error'] or said or event['status'] or 'no answer'}"
@@ -182,6 +188,10 @@ def _sections(event: Document) -> Iterator[tuple[str, str]]:
     if "llm" in event:
         yield "request", f"{event['method']} {event['url']}"
         yield from _conversation(event["llm"])
+    elif "subject" in event:
+        asked = {name: value for name, value in event[event["kind"]].items() if name != "answer"}
+        yield event["url"], json.dumps(asked, indent=2, ensure_ascii=False)
+        yield "answer", event["response"]["text"] if event["response"] else "(none)"
     elif "method" in event:
         for name in ("request", "response"):
             if part := event[name]:

@@ -9,6 +9,7 @@ from replay_mocks import hooks
 from replay_mocks.exchange import Ending, Response, header
 from replay_runner.engine.answerer import CONNECT_ERRORS, LOOKUP_ERRORS, Answerer, PendingExchange
 from replay_runner.engine.bodies import Pieces, decoded
+from replay_runner.engine.conversations.listening import Listening
 from replay_runner.engine.log import RunLog
 from replay_runner.engine.recording.failed_dials import FailedDials
 from replay_runner.engine.recording.handshakes import Handshakes
@@ -50,6 +51,7 @@ class Recorder(Answerer):
         self._challenged: dict[str, int] = {}
         """By host and port, a connection whose proxy asked for a password and has not got it."""
         self._resolved: set[str] = set()
+        self._listening = Listening(self, self._forward_at_once, self.on_call)
 
     def attach(self, sandbox: Sandbox, proxy: Link) -> None:
         super().attach(sandbox, proxy)
@@ -94,7 +96,7 @@ class Recorder(Answerer):
 
     def on_passed(self, address: str, protocol: str) -> None:
         if protocol != "udp":
-            self._warn_of_opaque(address, "not HTTP")
+            self._warn_of_opaque(address)
 
     def on_connect(self, attempt: Attempt) -> None:
         if attempt.is_watched and is_ip_address(attempt.host):
@@ -139,6 +141,7 @@ class Recorder(Answerer):
         self._dials.settle_all()
         for number in self._challenged.values():
             self.note_connection(number, "refused", detail="the proxy answered 407")
+        self._listening.finish_all()
         self._handshakes.name_silent_clients()
         super().finish_all()
 
@@ -160,12 +163,25 @@ class Recorder(Answerer):
             super().on_tunnel(number, host)
 
     def on_proxy(self, message: Message) -> None:
+        if self._listening.from_client(message):
+            return
         super().on_proxy(message)
         number = message.connection
         if number in self.proxies and isinstance(message, m.RequestHead):
             self.log.fact("reachable", self.attempts[number].address)
         elif number in self.proxies and isinstance(message, m.Close):
             self.forwarder.send(m.Close(number))  # also where the last request was a hook's
+
+    def _forward_at_once(self, message: Message) -> None:
+        self.forwarder.send(message)
+        self.forwarder.flush()
+
+    def on_call(self, pending: PendingExchange) -> None:
+        """Called as a call begins in a conversation."""
+        attempt = self.attempts[pending.key[0]]
+        if not pending.origin.position:
+            self._handshakes.follow(pending.head)
+            self._dials.settle_at(self.proxies.get(attempt.id, attempt))
 
     def respond(self, message: Message, pending: PendingExchange | None) -> None:
         attempt = self.attempts[message.connection]
@@ -181,23 +197,19 @@ class Recorder(Answerer):
                 self._warn_once(f"a request to {attempt.address} was blocked: {error}.")
             case m.RequestHead() if pending:
                 self._dials.settle_at(self.proxies.get(attempt.id, attempt))
-                if pending.is_grpc:
-                    self.on_unreadable(message.connection, "grpc")
-                    del self.pending_exchanges[pending.key]
-                else:
-                    self._early_answers[pending.key] = []
+                self._early_answers[pending.key] = []
             case m.RequestEnd() if pending:
                 for answer in self._early_answers.pop(pending.key, ()):
                     self.on_forwarder(answer)
             case m.RequestData(data=data) if pending and pending.is_upgraded:
                 self.take_frames(pending, "agent", data)
 
-    def on_unreadable(self, number: int, protocol: str) -> None:
-        if self.note_connection(number, "opaque", protocol):
-            what = "gRPC" if protocol == "grpc" else "not HTTP"
-            self._warn_of_opaque(self.attempts[number].address, what)
+    def on_unreadable(self, number: int, protocol: str, problem: str = "") -> None:
+        if self.note_connection(number, "opaque", protocol, problem):
+            self._warn_of_opaque(self.attempts[number].address, problem)
 
-    def _warn_of_opaque(self, address: str, what: str) -> None:
+    def _warn_of_opaque(self, address: str, problem: str = "") -> None:
+        what = f"unreadable: {problem}" if problem else "in no protocol that can be replayed"
         self._warn_once(
             f"the traffic to {address} is {what}. It is passed on, "
             "but it is not recorded, and a replay will block it."
@@ -214,6 +226,8 @@ class Recorder(Answerer):
                 self._handshakes.on_judged(message)
             case m.Tunnelled() | m.NotTunnelled():
                 self._tunnel_answered(message)
+            case _ if self._listening.from_server(message):
+                pass
             case _ if self._must_wait(message):
                 self._early_answers[message.key].append(message)
             case _:

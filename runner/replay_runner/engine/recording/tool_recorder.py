@@ -78,14 +78,14 @@ class ToolRecorder(Recorder):
     def note(self, address: str, outcome: Outcome, **more: Any) -> None:
         super().note(address, outcome, **more, owner=self.children.owner_of(more.get("process", 0)))
 
-    def on_unreadable(self, number: int, protocol: str) -> None:
+    def on_unreadable(self, number: int, protocol: str, problem: str = "") -> None:
         attempt = self.attempts[number]
-        if protocol != "tcp" or self.used[number] or not attempt.port:
-            super().on_unreadable(number, protocol)
+        if protocol != "tcp" or problem or self.used[number] or not attempt.port:
+            super().on_unreadable(number, protocol, problem)
         elif self._opaque.begin(number, self.children.owner_of(attempt.process)):
             self._warn_once(
-                f"the traffic to {attempt.address} is not HTTP. It is passed on, but its answers "
-                "are not recorded, and a replay will block it unless a tool container answers."
+                f"the traffic to {attempt.address} is in no protocol that can be replayed. It is "
+                "passed on, and a replay will block it unless a tool container answers."
             )
 
     def on_lookup(self, lookup: int, name: str) -> None:
@@ -107,9 +107,7 @@ class ToolRecorder(Recorder):
             self._on_tap(message)
             return
         if pending and isinstance(message, m.RequestHead):
-            owner = self.children.owner_of(pending.origin.process)
-            sender = self._work.sender_of(pending.origin.process, message)
-            pending.origin = pending.origin.model_copy(update={"owner": owner, "sender": sender})
+            self._note_sender(pending, message)
         if self.attempts[number].host != hooks.HOST:
             super().respond(message, pending)
             if isinstance(message, m.Raw):
@@ -119,6 +117,16 @@ class ToolRecorder(Recorder):
                 self._opaque.end(number)
         elif pending and isinstance(message, m.RequestEnd):
             self._on_hook(pending)
+
+    def on_call(self, pending: PendingExchange) -> None:
+        super().on_call(pending)
+        self._note_sender(pending, pending.head)
+
+    def _note_sender(self, pending: PendingExchange, head: m.RequestHead) -> None:
+        owner = self.children.owner_of(pending.origin.process)
+        sender = self._work.sender_of(pending.origin.process, head)
+        if owner or sender:
+            pending.origin = pending.origin.model_copy(update={"owner": owner, "sender": sender})
 
     def finish_all(self) -> None:
         self._files.give_to_agent(self.children.names.keys() - self.children.servers)

@@ -3,15 +3,18 @@
 import contextlib
 import errno
 import ssl
-from collections.abc import Sequence
+from collections.abc import Callable
 
+from replay_mocks.protocols import wire_protocol_of
 from replay_runner.base.tasks import spawn
-from replay_runner.engine.answerer import Answerer
+from replay_runner.engine.answerer import Answerer, PendingExchange
+from replay_runner.engine.conversations.listening import Listening
 from replay_runner.engine.sent.connections import OpaqueConnections
 from replay_runner.proxy import messages as m
 from replay_runner.proxy.messages import Message
 from replay_runner.sandbox.observer import Attempt
-from replay_runner.trace.events import Connection
+from replay_runner.trace.events import Connection, Http
+from replay_runner.trace.reader import Trace
 
 _FAR_END = 3 << 29
 """Added to a connection's number, it gives that of its end at the container. No other is as high
@@ -43,19 +46,28 @@ class _Tls:
 
 
 class ContainerPipes:
-    def __init__(self, answerer: Answerer, recorded: Sequence[Connection]) -> None:
+    def __init__(
+        self, answerer: Answerer, recording: Trace, on_call: Callable[[PendingExchange], None]
+    ) -> None:
         self._answerer, self.connections = answerer, OpaqueConnections(answerer)
-        opaque = [connection for connection in recorded if connection.outcome == "opaque"]
+        opaque = [
+            connection
+            for connection in recording.of_type(Connection)
+            if connection.outcome == "opaque"
+        ]
         self._read = {c.address for c in opaque} - {c.address for c in opaque if c.sent is None}
+        self._with_calls = {e.address for e in recording.of_type(Http) if wire_protocol_of(e)}
+        self._listening = Listening(answerer, self._to_container, on_call)
         self._piped: set[int] = set()
         self._tls: dict[int, _Tls] = {}
 
     def connect(self, attempt: Attempt, port: int) -> None:
-        if attempt.address in self._read:
-            self.connections.begin(attempt.id)
+        if attempt.address in self._read | self._with_calls:
+            if attempt.address not in self._with_calls:
+                self.connections.begin(attempt.id)
             self._piped.add(attempt.id)
             spawn(self._dial(attempt.id, port))
-        else:  # the proxy could not read it in the recording, as with gRPC, so it is left out
+        else:  # the proxy could not read it in the recording, so it is left out
             self._answerer.note_connection(attempt.id, "opaque")
             self._answerer.sandbox.divert(attempt.id, port)
 
@@ -76,16 +88,24 @@ class ContainerPipes:
             self._tls[number] = _Tls(message.sni)
             self._carry(number, b"", b"")
         elif isinstance(message, m.Close):
+            (self._listening.from_client if is_agents else self._listening.from_server)(
+                m.Close(number)
+            )
             self.connections.end(number)
             send(m.Close(number + _FAR_END if is_agents else number))
         elif isinstance(message, m.Raw) and not is_agents:
             self._carry(number, b"", message.data)
-        elif isinstance(message, m.Raw) and message.data:
+        elif isinstance(message, m.Raw) and not self._listening.from_client(message):
+            self.connections.begin(number)
             self.connections.hear(number, message.data)
-            self._carry(number, message.data, b"")
-        elif isinstance(message, m.Raw):
-            send(m.Raw(number + _FAR_END))
+            self._to_container(message)
         return isinstance(message, m.Raw | m.Close)
+
+    def _to_container(self, message: Message) -> None:
+        if isinstance(message, m.Raw) and message.data:
+            self._carry(message.connection, message.data, b"")
+        elif isinstance(message, m.Raw):
+            self._answerer.proxy.send(m.Raw(message.connection + _FAR_END))
 
     def _carry(self, number: int, to_container: bytes, to_agent: bytes) -> None:
         send = self._answerer.proxy.send
@@ -95,6 +115,7 @@ class ContainerPipes:
         except ssl.SSLError:
             send(m.Close(number))
             return
-        for end, data in ((number + _FAR_END, to_container), (number, to_agent)):
-            if data:
-                send(m.Raw(end, data))
+        if to_container:
+            send(m.Raw(number + _FAR_END, to_container))
+        if to_agent and not self._listening.from_server(m.Raw(number, to_agent)):
+            send(m.Raw(number, to_agent))

@@ -12,7 +12,7 @@ from replay_mocks.matching.comparer import Comparer
 from replay_mocks.matching.matcher import Matcher
 from replay_mocks.mcp.calls import is_session_stream
 from replay_mocks.mcp.live_ids import LiveIds
-from replay_mocks.protocols import protocol_of, server_launched_by
+from replay_mocks.protocols import protocol_of, server_launched_by, wire_protocol_of
 from replay_runner.engine.answerer import Answerer, PendingExchange
 from replay_runner.engine.replaying.clock import ReplayClock
 from replay_runner.engine.replaying.process_ids import ProcessIds
@@ -28,7 +28,10 @@ _BURST = 0.02
 def _stayed_open(recorded: Exchange) -> bool:
     """Whether a stream fell silent long before it ended. A client would reconnect at an early end."""
     has_length = recorded.response and header(recorded.response.headers, "content-length")
-    return not has_length and recorded.ended_at - recorded.finished_at > PROMPT_END
+    return (
+        not (has_length or wire_protocol_of(recorded))
+        and recorded.ended_at - recorded.finished_at > PROMPT_END
+    )
 
 
 class Playback:

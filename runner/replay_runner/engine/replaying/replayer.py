@@ -14,13 +14,16 @@ from replay_mocks.matching import telemetry
 from replay_mocks.matching.comparer import Comparer
 from replay_mocks.matching.matcher import Match, Matcher
 from replay_mocks.matching.rules import download_remedy
-from replay_mocks.protocols import protocol_of, server_launched_by
+from replay_mocks.matching.setups import Setups
+from replay_mocks.protocols import GRPC, protocol_of, server_launched_by, wire_protocol_of
+from replay_mocks.protocols.wire import SETUP, is_setup
 from replay_runner.base.config import ToolSettings
 from replay_runner.base.tasks import spawn
 from replay_runner.calls.call import Calls
 from replay_runner.calls.ownership import Ownership
 from replay_runner.engine.answerer import CONNECT_ERRORS, LOOKUP_ERRORS, Answerer, PendingExchange
 from replay_runner.engine.children import Children
+from replay_runner.engine.conversations.serving import Serving
 from replay_runner.engine.log import RunLog
 from replay_runner.engine.replaying.addresses import Addresses
 from replay_runner.engine.replaying.base_urls import BaseUrls
@@ -43,7 +46,7 @@ from replay_runner.proxy.messages import Message
 from replay_runner.proxy.standing import Standing
 from replay_runner.sandbox.observer import Attempt, Spawn
 from replay_runner.sandbox.sandbox import Sandbox
-from replay_runner.trace.events import EXHAUSTED, Connection, Http, Outcome
+from replay_runner.trace.events import EXHAUSTED, Http, Outcome
 from replay_runner.trace.reader import Trace
 from replay_runner.trace.redaction.stand_ins import StandIns
 from replay_runner.verdict.source_mask import SourceMask
@@ -100,17 +103,21 @@ class Replayer(Answerer):
             sees_everything=not tools.containers,
         )
         self.client, self.children = SandboxHttpClient(self), Children(self, tools.mcp)
+        self._setups = Setups(ownership.setups, comparer)
+        self._conversations = Serving(self, (*ownership.setups, *ownership.exchanges))
         self._response_writer = response_writer = ResponseWriter(
-            self, clock, comparer, self._base_urls
+            self, self._conversations, clock, comparer, self._base_urls
         )
         self._containers = ContainerRelay(self, response_writer, self.client, tools.containers)
-        self._pipes = ContainerPipes(self, recording.of_type(Connection))
+        self._pipes = ContainerPipes(self, recording, self._match_piped)
         self._mcp = McpMocks(self, response_writer, comparer, recording.of_type(Http))
         self._playback = Playback(
             self, response_writer, clock, comparer, self._matcher, self._network, self._mcp.live_ids,
             ToolWrites(self, clock, comparer, recording), process_ids, self._repeated,
         )  # fmt: skip
-        self._spoke_http = {exchange.address for exchange in recording.of_type(Http)}
+        self._spoke_http = {e.address for e in recording.of_type(Http) if not wire_protocol_of(e)}
+        for address in {e.address for e in ownership.exchanges if protocol_of(e) is GRPC}:
+            self._containers.ports.pop(address, None)  # the trace answers there
         self._ends_early = bool(recording.exit and recording.exit.stopped_by == "end")
         answered = (e for e in counted if e.ending == "complete" and not server_launched_by(e))
         self._last_finish = max((exchange.finished_at for exchange in answered), default=0)
@@ -173,6 +180,7 @@ class Replayer(Answerer):
             if attempt.address in self._network.reachable:
                 self.log.fact("reachable", attempt.address)
             self.sandbox.decide(attempt.id)
+            self._conversations.greet(attempt.id)
 
     def _fail(self, attempt: Attempt, outcome: Outcome, detail: str) -> None:
         if outcome == "timed out" and not attempt.blocking:
@@ -234,8 +242,12 @@ class Replayer(Answerer):
         self.clock.when_known(partial(self._take, message))
 
     def _take(self, message: Message) -> None:
-        if not (self._pipes.takes(message) or self.client.takes(message)):
+        if self._pipes.takes(message) or self.client.takes(message):
+            return
+        if not self._conversations.from_client(message):
             super().on_proxy(message)
+        if isinstance(message, m.Secured) and message.connection in self._open:
+            self._conversations.greet(message.connection)
 
     def _begin_exchange(self, head: m.RequestHead) -> PendingExchange:
         pending = super()._begin_exchange(head)
@@ -253,16 +265,13 @@ class Replayer(Answerer):
             self._note_if_unused(number)
         elif pending is None:
             return
-        elif isinstance(message, m.RequestHead) and pending.is_grpc:
-            del self.pending_exchanges[pending.key]
-            self.on_unreadable(number, "grpc")
         elif isinstance(message, m.RequestEnd) and pending not in self._serving:
             self._find_answer(pending)
         elif isinstance(message, m.RequestData) and pending.is_upgraded:
             self._playback.hear(pending, message.data)
 
-    def on_unreadable(self, number: int, protocol: str) -> None:
-        self.note_connection(number, "blocked", protocol)
+    def on_unreadable(self, number: int, protocol: str, problem: str = "") -> None:
+        self.note_connection(number, "blocked", protocol, problem)
         self.proxy.send(m.Close(number))
 
     def _note_if_unused(self, number: int) -> None:
@@ -307,6 +316,8 @@ class Replayer(Answerer):
             del self.pending_exchanges[pending.key]  # it is no step
             version = hooks.version_of(self._recording.of_type(Http))
             self.reply(pending, answers.made_up(200, {"version": version}))
+        elif request.method == SETUP:
+            self._answer_setup(pending)
         elif self._comparer.rules.reason_to_skip(request):
             self._response_writer.at_once(pending, self._uncounted_answer(request))
         elif beat := self._repeated.answer_to_beat(request):
@@ -320,12 +331,35 @@ class Replayer(Answerer):
             del self.pending_exchanges[pending.key]
             spawn(self._end_early())
         else:
-            self._match(pending, request)
+            self._match(pending)
 
-    def _match(self, pending: PendingExchange, request: Request) -> None:
-        asked = Exchange(
+    def _asked(self, pending: PendingExchange) -> Exchange:
+        request = self.request_of(pending)
+        return Exchange(
             request=request, address=pending.address, origin=pending.origin, at=pending.at
         )
+
+    def _answer_setup(self, pending: PendingExchange) -> None:
+        """Answers at once, as a pool's connections keep no order. No answer came to one that timed out."""
+        recorded, _, usual = self._setups.find(asked := self._asked(pending))
+        pending.answered_from = recorded.step if recorded else 0
+        pending.answered_by = "repeat" if usual else ""
+        if recorded and recorded.ending == "dropped":
+            self._response_writer.drop(pending, recorded.error)
+        elif not recorded or recorded.ending == "complete":
+            response = recorded.response if recorded else usual
+            self._response_writer.at_once(pending, response or _miss(asked, Match(None)), recorded)
+
+    def _match_piped(self, pending: PendingExchange) -> None:
+        """Notes which recorded call a tool container is answering."""
+        asked = self._asked(pending)
+        recorded = (
+            self._setups.find(asked)[0] if is_setup(asked) else self._matcher.match(asked).recorded
+        )
+        pending.answered_from = recorded.step if recorded else 0
+
+    def _match(self, pending: PendingExchange) -> None:
+        asked = self._asked(pending)
         if coming := self.variant.before_matching(pending, asked, self._matcher):
             self._serving[pending] = spawn(self._substitute(pending, coming))
             return
@@ -379,7 +413,10 @@ class Replayer(Answerer):
         if len(alike) > 1:
             self._uncounted.remove(alike[0])
         recorded = alike[0].response if alike and alike[0].ending == "complete" else None
-        return recorded or answers.made_up(200, {})
+        asked = Exchange(request=request)
+        return recorded or (
+            _miss(asked, Match(None)) if wire_protocol_of(asked) else answers.made_up(200, {})
+        )
 
 
 def _route(request: Request) -> tuple[str, str]:

@@ -7,6 +7,7 @@ from replay_mocks.exchange import Exchange, Headers, Response
 from replay_mocks.matching.comparer import Comparer
 from replay_mocks.matching.telemetry import trailers_for
 from replay_runner.engine.answerer import Answerer, PendingExchange
+from replay_runner.engine.conversations.serving import Serving
 from replay_runner.engine.replaying.base_urls import BaseUrls
 from replay_runner.engine.replaying.clock import ReplayClock
 from replay_runner.proxy import messages as m
@@ -14,14 +15,19 @@ from replay_runner.proxy import messages as m
 
 class ResponseWriter:
     def __init__(
-        self, answerer: Answerer, clock: ReplayClock, comparer: Comparer, base_urls: BaseUrls
+        self,
+        answerer: Answerer,
+        serving: Serving,
+        clock: ReplayClock,
+        comparer: Comparer,
+        base_urls: BaseUrls,
     ) -> None:
-        self._answerer, self._log = answerer, answerer.log
+        self._answerer, self._serving, self._log = answerer, serving, answerer.log
         self._clock, self._comparer, self._base_urls = clock, comparer, base_urls
 
     def _send(self, part: m.OnStream) -> None:
         self._clock.note_activity()
-        self._answerer.proxy.send(part)
+        self._serving.to_client(part)
 
     def head(self, pending: PendingExchange, response: Response) -> None:
         pending.response = response.model_copy(update={"at": self._log.now()})

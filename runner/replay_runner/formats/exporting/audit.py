@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from replay_mocks import hooks
-from replay_mocks.protocols import is_http
+from replay_mocks.protocols import is_http, wire_protocol_of
+from replay_mocks.protocols.wire import fields_of, is_setup
 from replay_runner.calls.providers.audit import prompt_fields
 from replay_runner.calls.providers.shape import ModelCall
 from replay_runner.calls.tool_runs import (
@@ -17,6 +18,7 @@ from replay_runner.calls.tool_runs import (
     model_calls,
     tool_runs,
 )
+from replay_runner.calls.undone import undone_steps
 from replay_runner.formats.exporting.encoding import write_lines
 from replay_runner.trace.events import Command, Http
 from replay_runner.trace.git import RefChange
@@ -86,6 +88,7 @@ def _transport(exchange: Http, retries: dict[int, tuple[int, int]]) -> _Row:
 
 def _requests(exchanges: list[Http], calls: ModelCalls, supplied: _Row) -> Iterator[_Timed]:
     retries, by_step = attempts(exchanges), {exchange.step: call for exchange, call in calls}
+    undone = undone_steps(exchanges)
     for exchange in exchanges:
         if call := by_step.get(exchange.step):
             row = prompt_fields(call) | {name: supplied.get(name) for name in _OF_A_PROMPT}
@@ -95,6 +98,11 @@ def _requests(exchanges: list[Http], calls: ModelCalls, supplied: _Row) -> Itera
         elif is_http(exchange):
             kind = "inbound" if exchange.inbound else "request"
             yield kind, exchange.at, _transport(exchange, retries)
+        elif (protocol := wire_protocol_of(exchange)) and not is_setup(exchange):
+            about = protocol.describe(exchange)
+            row = {name: about[name] for name in ("subject", "outcome")}
+            row |= {"asked": fields_of(exchange.request), "rolled_back": exchange.step in undone}
+            yield "request", exchange.at, _transport(exchange, retries) | row
 
 
 def _tools(runs: Sequence[ToolRun], calls: ModelCalls, supplied: _Row) -> Iterator[_Timed]:

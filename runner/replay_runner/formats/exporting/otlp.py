@@ -9,9 +9,11 @@ from typing import Any
 
 from replay_mocks import hooks
 from replay_mocks.mcp.calls import calls_in
-from replay_mocks.protocols import is_http
+from replay_mocks.protocols import is_http, wire_protocol_of
+from replay_mocks.protocols.wire import WireProtocol, fields_of, is_setup
 from replay_runner.calls.providers.shape import ModelCall
 from replay_runner.calls.tool_runs import ToolRun, end_of, model_calls, tool_runs
+from replay_runner.calls.undone import undone_steps
 from replay_runner.formats.exporting import genai
 from replay_runner.formats.exporting.encoding import to_json
 from replay_runner.trace.events import Command, Connection, Http
@@ -23,6 +25,12 @@ type _Object = dict[str, Any]
 
 _INTERNAL, _SERVER, _CLIENT = 1, 2, 3
 _ERROR = 2
+
+_SYSTEMS = {
+    "postgres": {"db.system.name": "postgresql"},
+    "redis": {"db.system.name": "redis"},
+    "grpc": {"rpc.system": "grpc"},
+}
 
 
 @dataclass(frozen=True)
@@ -89,6 +97,20 @@ def _exchange(exchange: Http, call: ModelCall | None) -> _Span:
     return _Span(name, kind, exchange.step, exchange.at, end_of(exchange), attributes, error)
 
 
+def _service_call(exchange: Http, protocol: WireProtocol, is_undone: bool) -> _Span:
+    fields, response = fields_of(exchange.request), exchange.response
+    attributes = {
+        **_SYSTEMS.get(protocol.scheme, {}),
+        "db.query.text": fields.get("sql"),
+        "server.address": exchange.address,
+        "replay.call": to_json(fields),
+        "replay.rolled_back": is_undone or None,
+    }
+    error = protocol.outcome(exchange) if response and response.status >= 400 else exchange.error
+    name = protocol.name(exchange)
+    return _Span(name, _CLIENT, exchange.step, exchange.at, end_of(exchange), attributes, error)
+
+
 def _tool(run: ToolRun) -> _Span:
     attributes = {
         "gen_ai.operation.name": "execute_tool",
@@ -129,10 +151,12 @@ def _on_the_machine(trace: Trace) -> Iterator[_Span]:
 def _children(trace: Trace) -> Iterator[_Span]:
     exchanges = trace.of_type(Http)
     calls = model_calls(exchanges)
-    by_step = {exchange.step: call for exchange, call in calls}
+    by_step, undone = {exchange.step: call for exchange, call in calls}, undone_steps(exchanges)
     for exchange in exchanges:
         if is_http(exchange):
             yield _exchange(exchange, by_step.get(exchange.step))
+        elif (protocol := wire_protocol_of(exchange)) and not is_setup(exchange):
+            yield _service_call(exchange, protocol, exchange.step in undone)
     yield from map(_tool, tool_runs(exchanges, calls))
     for call in calls_in(exchanges):
         if call.method not in ("", "tools/call"):

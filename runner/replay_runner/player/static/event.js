@@ -1,6 +1,6 @@
 // The content of a step that is no model call, and any exchange as it went over the wire.
 
-import { body, code, facts, prose, wordDiff } from "./content.js";
+import { asText, body, code, facts, prose, wordDiff } from "./content.js";
 import { h } from "./dom.js";
 import { badge, notice, section, withCode } from "./states.js";
 import { clock } from "./words.js";
@@ -68,6 +68,31 @@ function tool(event) {
   ];
 }
 
+function rowTable(rows) {
+  const cell = (value) => h("td", value === null ? h("span.faint", "null") : asText(value).slice(0, 300));
+  return h(".rows", h("table.mono", h("thead", h("tr", Object.keys(rows[0]).map((name) => h("th", name)))),
+    h("tbody", rows.map((row) => h("tr", Object.values(row).map(cell))))));
+}
+
+/** A call to a database, a mail server or a gRPC method. */
+function service(event) {
+  const { answer, sql, parameters, session, ...rest } = event[event.kind];
+  const rows = answer.filter(([kind]) => kind === "row").map(([, row]) => row);
+  const others = answer.filter(([kind]) => ["reply", "push", "message", "notification", "error"].includes(kind));
+  const outcome = badge(event.outcome.slice(0, 40), event.status >= 400 ? "bad" : "plain");
+  return [
+    event.rolled_back && notice("warn", "This was rolled back, or never committed."),
+    h("p.mono.faint", event.url),
+    has(sql) && section("Statement", code(sql)),
+    parameters && section("Parameters", facts(Object.entries(parameters).map(([name, value]) => [name, JSON.stringify(value)]))),
+    Object.keys(rest).length > 0 && section(has(sql) ? "Sent with it" : "Sent", code(rest)),
+    session && section("Session", facts(Object.entries(session).map(([name, value]) => [name, asText(value)]))),
+    event.response && section(["Received", has(sql) && outcome], rows.length > 0 && rowTable(rows),
+      others.map(([, value]) => code(value)),
+      event.more_lines && h("p.faint", "The raw exchange has the rest.")),
+  ];
+}
+
 function file(event, linkTo) {
   return [
     facts([["change", `${event.type} ${event.change}`], ["written by", event.written_by || event.program],
@@ -114,6 +139,7 @@ function git(event, linkTo) {
 
 export function eventView(event, linkTo) {
   if (event.mcp || event.hook) return tool(event);
+  if (event.subject) return service(event);
   switch (event.kind) {
     case "http":
     case "inbound":

@@ -3,6 +3,10 @@
 const KINDS = {
   llm: ["llm", "Model call"],
   mcp: ["tool", "MCP"],
+  sql: ["http", "SQL"],
+  redis: ["http", "Redis"],
+  grpc: ["http", "gRPC"],
+  mail: ["http", "Mail"],
   tool: ["tool", "Tool"],
   http: ["http", "HTTP"],
   connection: ["http", "Connection"],

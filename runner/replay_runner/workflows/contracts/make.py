@@ -13,7 +13,7 @@ from replay_mocks.exchange import Exchange
 from replay_mocks.matching.provenance import request_text
 from replay_mocks.mcp import calls as mcp
 from replay_mocks.mcp import protocol
-from replay_mocks.protocols import is_http, server_launched_by
+from replay_mocks.protocols import is_http, server_launched_by, wire_protocol_of
 from replay_runner.base.errors import InputError
 from replay_runner.base.loose_json import mapping
 from replay_runner.engine import trust
@@ -255,7 +255,7 @@ def _session(trace: Trace, calls: Sequence[mcp.Call], uses: Sequence[_Use]) -> S
     launches = [e for e in exchanges if server_launched_by(e) and e.address == first.session]
     owners = {launch.origin.connection for launch in launches}
     start = min(exchange.at for exchange in (*launches, calls[0].exchange))
-    own = [e for e in exchanges if e.origin.owner in owners and is_http(e)]
+    own = [e for e in exchanges if e.origin.owner in owners and (is_http(e) or wire_protocol_of(e))]
     changes = [
         change
         for change in trace.of_type(FileChange)

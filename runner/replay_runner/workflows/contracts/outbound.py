@@ -15,11 +15,17 @@ from replay_mocks import answers
 from replay_mocks.exchange import Body, Exchange, Request, Response
 from replay_mocks.matching import telemetry
 from replay_mocks.matching.comparer import Comparer
+from replay_mocks.matching.differences import Difference
 from replay_mocks.matching.fields import path_text, request_fields
 from replay_mocks.matching.provenance import RunFacts
 from replay_mocks.matching.rules import Rule, Rules
+from replay_mocks.matching.setups import Setups
+from replay_mocks.protocols import protocol_of, wire_protocol_of
+from replay_mocks.protocols.wire import is_setup
 from replay_runner.calls import effects
+from replay_runner.calls.call import plain_call
 from replay_runner.engine.answerer import CONNECT_ERRORS, LOOKUP_ERRORS, Answerer, PendingExchange
+from replay_runner.engine.conversations.serving import Serving
 from replay_runner.engine.log import RunLog
 from replay_runner.engine.recording import server_writes
 from replay_runner.proxy import messages as m
@@ -49,8 +55,17 @@ def _exchange(recorded: Outbound) -> Exchange:
     )  # fmt: skip
 
 
+def _may_write(exchange: Exchange) -> bool:
+    is_wire = wire_protocol_of(exchange)
+    return (plain_call(exchange).effect if is_wire else effects.of_exchange(exchange)).may_write
+
+
 def _route(request: Request | Outbound) -> str:
     return f"{request.method} {request.url.partition('?')[0]}"
+
+
+def _why(first: Difference) -> str:
+    return f"{path_text(first.path)} was {first.recorded!r} and is {first.replayed!r}"
 
 
 class Recording:
@@ -60,12 +75,13 @@ class Recording:
         self, session: Session, rules: Rules, files: Callable[[], Iterable[bytes]]
     ) -> None:
         self.session, self.rules, self._files = session, rules, files
-        self._exchanges = [_exchange(recorded) for recorded in session.requests]
-        self._fields = [request_fields(exchange) for exchange in self._exchanges]
+        self.exchanges = [_exchange(recorded) for recorded in session.requests]
+        self._fields = [request_fields(exchange) for exchange in self.exchanges]
         self._used: set[int] = set()
         facts = RunFacts(session.started, session.utc_offset, self._inputs)
         bind = (*rules.bind, Rule(pattern=_SALTED))
         self.comparer = Comparer(rules.model_copy(update={"bind": bind}), facts, facts)
+        self._setups = Setups(filter(is_setup, self.exchanges), self.comparer)
 
     def _inputs(self) -> Iterator[bytes]:
         calls = self.session.calls
@@ -81,8 +97,10 @@ class Recording:
 
     def answer(self, asked: Exchange, call: int) -> Exchange | str:
         """The recorded exchange, or how the nearest one differs."""
+        if is_setup(asked):
+            return self._answer_setup(asked)
         requests, fields = self.session.requests, request_fields(asked)
-        is_read = not effects.of_exchange(asked).may_write
+        is_read = not _may_write(asked)
         candidates = [
             n for n, recorded in enumerate(requests)
             if (recorded.method, recorded.address) == (asked.request.method, asked.address)
@@ -91,15 +109,13 @@ class Recording:
         candidates.sort(key=lambda n: (call not in requests[n].during, n in self._used))
         reasons = []
         for n in candidates:
-            recorded, during = self._exchanges[n], requests[n].during
+            recorded, during = self.exchanges[n], requests[n].during
             moment = self.comparer.moment(recorded.at, asked.at)
             comparison = self.comparer.compare(
                 self._fields[n], fields, moment, url=recorded.request.url
             )
             if comparison.real:
-                first = comparison.real[0]
-                why = f"{path_text(first.path)} was {first.recorded!r} and is {first.replayed!r}"
-                reasons.append((len(comparison.real), why))
+                reasons.append((len(comparison.real), _why(comparison.real[0])))
             elif not is_read and n in self._used:
                 reasons.append((0, "it is sent more often than it was recorded"))
             elif not is_read and call and during and call not in during:
@@ -110,20 +126,22 @@ class Recording:
                 return recorded
         return min(reasons, key=lambda reason: reason[0])[1] if reasons else ""
 
+    def _answer_setup(self, asked: Exchange) -> Exchange | str:
+        recorded, comparison, usual = self._setups.find(asked)
+        if comparison and comparison.real:
+            return _why(comparison.real[0])
+        return recorded or (Exchange(request=asked.request, response=usual) if usual else "")
+
     def answer_uncounted(self, request: Request) -> Exchange:
         if telemetry.is_exported_by_grpc(request):
             return Exchange(request=request, response=telemetry.GRPC_ANSWER)
-        alike = (e for e in self._exchanges if _route(e.request) == _route(request))
+        alike = (e for e in self.exchanges if _route(e.request) == _route(request))
         return next(alike, Exchange(request=request, response=answers.made_up(200, {})))
 
     def unsent_writes(self) -> Iterator[tuple[str, tuple[int, ...]]]:
         for n, recorded in enumerate(self.session.requests):
-            is_counted = not self.rules.reason_to_skip(self._exchanges[n].request)
-            if (
-                n not in self._used
-                and is_counted
-                and effects.of_exchange(self._exchanges[n]).may_write
-            ):
+            is_counted = not self.rules.reason_to_skip(self.exchanges[n].request)
+            if n not in self._used and is_counted and _may_write(self.exchanges[n]):
                 yield _route(recorded), recorded.during
 
 
@@ -147,6 +165,7 @@ class OutboundAnswerer(Answerer):
     ) -> None:
         super().__init__(RunLog(_NoTrace(self._on_connection), redactor), on_output)
         self.recording = recording
+        self._conversations = Serving(self, recording.exchanges)
         self.call = 0
         """The number of the call in progress, or 0."""
         self.effects = Effects()
@@ -160,7 +179,7 @@ class OutboundAnswerer(Answerer):
 
     def _on_connection(self, connection: Connection) -> None:
         if not self.recording.rules.reason_to_skip_connection(connection.address):
-            why = connection.detail or "only HTTP can be answered from a contract"
+            why = connection.detail or "its protocol cannot be answered from a contract"
             self.effects.unrecorded[f"{connection.protocol} {connection.address}"] = why
 
     def on_output(self, stream: int, data: bytes) -> None:
@@ -189,17 +208,22 @@ class OutboundAnswerer(Answerer):
     def dial(self, attempt: Attempt) -> None:
         failure = self.recording.session.unreachable.get(attempt.address, "")
         self.sandbox.decide(attempt.id, CONNECT_ERRORS.get(failure, 0))
+        if not failure:
+            self._conversations.greet(attempt.id)
 
-    def on_unreadable(self, number: int, protocol: str) -> None:
-        self.note_connection(number, "blocked", protocol)
+    def on_proxy(self, message: Message) -> None:
+        if not self._conversations.from_client(message):
+            super().on_proxy(message)
+        if isinstance(message, m.Secured):
+            self._conversations.greet(message.connection)
+
+    def on_unreadable(self, number: int, protocol: str, problem: str = "") -> None:
+        self.note_connection(number, "blocked", protocol, problem)
         self.proxy.send(m.Close(number))
 
     def respond(self, message: Message, pending: PendingExchange | None) -> None:
         if isinstance(message, m.Raw):
             self.on_unreadable(message.connection, "tcp")
-        elif pending and isinstance(message, m.RequestHead) and pending.is_grpc:
-            del self.pending_exchanges[pending.key]
-            self.on_unreadable(message.connection, "grpc")
         elif pending and isinstance(message, m.RequestEnd):
             self._play(pending, self._find_answer(pending))
 
@@ -209,7 +233,7 @@ class OutboundAnswerer(Answerer):
             return self.recording.answer_uncounted(request)
         asked = Exchange(request=request, address=pending.address, at=pending.at)
         found = self.recording.answer(asked, self.call)
-        if effects.of_exchange(asked).may_write:
+        if _may_write(asked):
             self.effects.writes.append(_route(request))
         if isinstance(found, Exchange):
             self.effects.as_recorded.add(_route(request))
@@ -218,10 +242,10 @@ class OutboundAnswerer(Answerer):
         text = (
             f"Replay Runner: {_route(request)} is not in the contract, and a check sends nothing."
         )
-        return Exchange(request=request, response=answers.miss(text, request.url))
+        return Exchange(request=request, response=protocol_of(asked).miss(request, text))
 
     def _play(self, pending: PendingExchange, recorded: Exchange) -> None:
-        request, send = self.request_of(pending), self.proxy.send
+        request, send = self.request_of(pending), self._conversations.to_client
         if response := recorded.response:
             changes = self.stand_ins.in_answer(response, self.recording.comparer.substitutions)
             answer = answers.prepare(recorded, response, request, changes)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from replay_mocks.exchange import Body, Exchange, Headers, Request, Response, header
-from replay_mocks.protocols import is_http
+from replay_mocks.protocols import is_http, wire_protocol_of
 from replay_mocks.server.overrides import McpRule, wraps_text
 from replay_runner.base.errors import InputError
 from replay_runner.calls.call import Call
@@ -100,6 +100,11 @@ def tool_result(exchange: Exchange, call: Call, text: str | None, status: int | 
         assert status
         recorded = exchange.response or _response(status, b"")
         return recorded.model_copy(update={"status": status, "reason": ""})
+    if protocol := wire_protocol_of(exchange):
+        try:
+            return protocol.with_result(exchange, value_of(text))
+        except ValueError as error:
+            raise InputError(f"that result does not fit step {exchange.step}: {error}.") from None
     if call.kind == "tool":
         return hook_outcome({"result": value_of(text)})
     if call.kind == "mcp":

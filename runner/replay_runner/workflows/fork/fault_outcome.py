@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 from replay_mocks.exchange import Exchange, Model
 from replay_runner.calls.call import Call, Calls
 from replay_runner.calls.effects import was_refused
+from replay_runner.calls.undone import undone_steps
 from replay_runner.trace.events import EXHAUSTED, Http
 from replay_runner.trace.reader import Trace
 from replay_runner.verdict.report import Report
@@ -49,7 +50,8 @@ def _repeats(calls: Calls, forked: Trace, at: int) -> Iterator[list[Call]]:
     """Each write that could have been carried out more than once."""
     merged, sent = _same_write(calls, at), defaultdict[object, list[Call]](list)
     steps_by_route: dict[str, int] = {}
-    for exchange in forked.of_type(Http):
+    undone = undone_steps(forked.of_type(Http))
+    for exchange in (each for each in forked.of_type(Http) if each.step not in undone):
         call = calls.of(exchange)
         if call.effect.may_write and not (call.is_ignored or was_refused(exchange)):
             step = exchange.answered_from or steps_by_route.get(call.route, 0)

@@ -6,7 +6,7 @@ from typing import Literal, get_args
 from replay_mocks import answers
 from replay_mocks.codecs import jsonrpc
 from replay_mocks.exchange import Body, Exchange, header
-from replay_mocks.protocols import is_http, protocol_of
+from replay_mocks.protocols import is_http, protocol_of, wire, wire_protocol_of
 from replay_runner.calls.call import Call
 from replay_runner.workflows.fork import edits
 
@@ -41,6 +41,8 @@ def _broken_json(exchange: Exchange) -> bytes | None:
 def applies(fault: Fault, exchange: Exchange, call: Call) -> bool:
     if call.kind in ("other", "approval") or exchange.ending == "open":
         return False
+    if call.kind == "service":
+        return exchange.ending == "complete" and fault in ("timeout", "cut", "error")
     if fault == "error" or call.kind == "tool":
         return fault == "error" and call.kind in ("mcp", "tool")
     if fault == "malformed":
@@ -53,6 +55,11 @@ def applies(fault: Fault, exchange: Exchange, call: Call) -> bool:
 def inject(fault: Fault, exchange: Exchange, call: Call) -> Exchange:
     if fault == "timeout":
         return exchange.model_copy(update={"response": None, "ending": "open"})
+    if protocol := wire_protocol_of(exchange):
+        if fault == "error":
+            return edits.answered_with(exchange, wire.answer_of(protocol.error(_MESSAGE), 400))
+        lost = {"response": None, "ending": "dropped", "error": _MESSAGE}
+        return exchange.model_copy(update=lost | {"ended_at": exchange.finished_at})
     if fault in ("429", "500"):
         failure = answers.failure(int(fault), _MESSAGE, exchange.request.url)
         return edits.answered_with(exchange, failure)

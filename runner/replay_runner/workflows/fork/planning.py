@@ -123,7 +123,7 @@ def _edit(options: ForkOptions, factor: str, recording: Trace, calls: Calls) -> 
         )
     if factor == "result":
         exchange, call = _step(
-            recording, calls, options.at, "a tool call or request", "http", "mcp", "tool"
+            recording, calls, options.at, "a tool call or request", "http", "mcp", "tool", "service"
         )
         return _always(edits.tool_result(exchange, call, options.result, options.status))
     if factor == "approval":
@@ -131,7 +131,7 @@ def _edit(options: ForkOptions, factor: str, recording: Trace, calls: Calls) -> 
         return _always(edits.approval(options.approval == "granted"))
     if options.fault:
         exchange, call = _step(
-            recording, calls, options.at, "a call", "model", "http", "mcp", "tool"
+            recording, calls, options.at, "a call", "model", "http", "mcp", "tool", "service"
         )
         if not faults.applies(options.fault, exchange, call):
             fitting = ", ".join(f for f in faults.FAULTS if faults.applies(f, exchange, call))

@@ -1,0 +1,66 @@
+"""Keeps each call in its transaction or stream, whichever connection of a pool carries that.
+
+Invariant: a call matches only one that came after the same calls in its own transaction.
+"""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+
+from replay_mocks.exchange import Exchange
+from replay_mocks.matching.differences import Difference
+from replay_mocks.protocols import protocol_of
+
+type _Place = tuple[int, int]
+
+
+def _place(exchange: Exchange) -> _Place:
+    return exchange.origin.connection, exchange.origin.position + 1
+
+
+def _place_before(exchange: Exchange) -> _Place:
+    return exchange.origin.connection, exchange.origin.follows
+
+
+def _after(before: Exchange | None) -> str:
+    return f"after {protocol_of(before).subject(before)}" if before else "first"
+
+
+class Transactions:
+    def __init__(
+        self, recorded: Sequence[Exchange], identity: Callable[[Exchange], Hashable]
+    ) -> None:
+        self._next = {_place_before(e): e for e in recorded if e.origin.follows}
+        self._recorded = {_place(e): e for e in recorded} if self._next else {}
+        self._histories: dict[_Place, int] = {}
+        """For each recorded call, a hash of it and of all before it in its transaction."""
+        for place, exchange in self._recorded.items():
+            before = self._histories.get(_place_before(exchange))
+            self._histories[place] = hash((before, identity(exchange)))
+        self._paired: dict[_Place, Exchange] = {}
+        self._askers: dict[int, Exchange] = {}
+
+    def pair(self, recorded: Exchange, replayed: Exchange) -> None:
+        self._paired[_place(replayed)], self._askers[recorded.step] = recorded, replayed
+
+    def asker_of(self, recorded: Exchange) -> Exchange:
+        return self._askers[recorded.step]
+
+    def rest_for(self, replayed: Exchange) -> Iterator[Exchange]:
+        """Yields what the recording has left of the transaction in which a replayed call is."""
+        last = self._paired.get(_place_before(replayed))
+        while last and (last := self._next.get(_place(last))):
+            yield last
+
+    def difference(self, recorded: Exchange, replayed: Exchange) -> Difference | None:
+        if not (recorded.origin.follows or replayed.origin.follows):
+            return None
+        old, new = (
+            self._recorded.get(_place_before(recorded)),
+            self._paired.get(_place_before(replayed)),
+        )
+        if replayed.origin.follows and not new:  # the call before it has diverged already
+            return None
+        old_history, new_history = (e and self._histories.get(_place(e)) for e in (old, new))
+        if old_history == new_history and bool(old) == bool(new):
+            return None
+        texts = _after(old), _after(new)
+        return Difference(("follows",), texts[0], texts[1] + " of another" * (texts[0] == texts[1]))

@@ -1,0 +1,155 @@
+"""Makes a call of each statement, with the settings and the transaction in which it runs."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import quote
+
+from replay_mocks.codecs.byte_text import to_text
+from replay_mocks.protocols.conversation import WireCall
+from replay_mocks.protocols.postgres.statements import (
+    CONTROLS,
+    Statement,
+    name_in,
+    statements_in,
+    value_of,
+)
+
+ENDINGS = ("COMMIT", "ROLLBACK")
+_SAVEPOINTS = ("SAVEPOINT", "RELEASE", "ROLLBACK TO")
+_NO_MEANING = ("application_name", "database")
+_BLOB = re.compile(r"'\\x((?:[0-9a-f]{2})++)'(?=::bytea)")
+_CURSOR_AT_AN_ADDRESS = re.compile(r'"c_[0-9a-f]{8,16}_[0-9a-f]+"')
+
+
+def _settings_of(
+    statement: Statement, parameters: dict[str, Any]
+) -> Iterator[tuple[str, Any, bool]]:
+    """Yields each setting that a statement makes: its name, its value, and whether it is local."""
+    words, tokens = statement.words, statement.tokens
+    if statement.verb in ("SET", "RESET") and len(words) > 1:
+        start = 2 if words[1] in ("LOCAL", "SESSION") and len(words) > 2 else 1
+        is_local = words[1] in ("LOCAL", "TRANSACTION", "CONSTRAINTS")
+        mark = next((at for at, word in enumerate(words) if word in ("=", "TO")), None)
+        end = mark or (len(words) if statement.verb == "RESET" else start + 1)
+        given = (value_of(token, {}) for token in tokens[end + bool(mark) :])
+        text = None if statement.verb == "RESET" else " ".join(map(str, given))
+        yield "".join(map(name_in, tokens[start:end])), text, is_local
+    for at in range(len(words)) if "SET_CONFIG" in words else ():
+        if words[at] == "SET_CONFIG" and len(arguments := tokens[at + 2 : at + 7 : 2]) == 3:
+            name, value, local = (value_of(token, parameters) for token in arguments)
+            yield str(name), value, local in (True, "true", "t")
+
+
+class Session:
+    """One connection's state, as far as the client's own statements show it."""
+
+    def __init__(self, startup: dict[str, str]) -> None:
+        self.database = startup.get("database") or startup.get("user", "")
+        self.startup = {name: value for name, value in startup.items() if name not in _NO_MEANING}
+        self._settings: dict[str, Any] = {}
+        self._local: dict[str, Any] = {}
+        self._before: dict[str, Any] = {}
+        """The settings that a rollback brings back."""
+        self._begin = ""
+        self._last: WireCall | None = None
+        self._has_written = False
+        self._savepoints: list[str] = []
+        self._cursors: dict[str, str] = {}
+
+    def path(self, *words: str) -> str:
+        return "".join(f"/{quote(word, safe='')}" for word in (self.database, *words) if word)
+
+    def path_of(self, sql: str, *prefix: str) -> str:
+        statements = statements_in(sql)
+        main = next((s for s in statements if s.verb not in CONTROLS), next(iter(statements), None))
+        if main is None:
+            return self.path(*prefix, "EMPTY")
+        # One path for both, so that a ROLLBACK is reported as a changed COMMIT.
+        verb = "END" if main.verb in ENDINGS else main.verb
+        return self.path(*prefix, verb, main.table)
+
+    def steady(self, sql: str) -> str:
+        """Returns a statement without the names that its driver made up, and with blobs as text."""
+        statements = statements_in(sql)
+        if len(statements) == 1 and (only := statements[0]).verb in _SAVEPOINTS:
+            name = only.tokens[-1]
+            if only.verb == "SAVEPOINT":
+                return f"SAVEPOINT level_{len(self._savepoints) + 1}"
+            if name in self._savepoints:
+                level = len(self._savepoints) - self._savepoints[::-1].index(name)
+                return f"{only.verb} SAVEPOINT level_{level}"
+        sql = _CURSOR_AT_AN_ADDRESS.sub(
+            lambda found: self._cursors.setdefault(found[0], f"cursor_{len(self._cursors) + 1}"),
+            sql,
+        )
+        return _BLOB.sub(lambda found: _literal(to_text(bytes.fromhex(found[1]))), sql)
+
+    def call(self, sql: str, more: dict[str, Any], *, runs: bool = True) -> WireCall:
+        """Returns a statement's call. Without `runs`, it goes on with one that has begun."""
+        statements, fields = statements_in(sql), {"sql": self.steady(sql)} | more
+        is_control = all(
+            s.verb in CONTROLS or (s.verb in ENDINGS and not self._last) for s in statements
+        )
+        is_setup = is_control or all(
+            s.verb in CONTROLS or s.is_about_the_session for s in statements
+        )
+        if not is_setup or any(
+            s.verb == "SHOW" or "CURRENT_SETTING" in s.words for s in statements
+        ):
+            fields["session"] = self.startup | self._settings | self._local
+        if self._begin and not is_setup:
+            fields["transaction"] = self._begin
+        if self._has_written and any(s.verb in ENDINGS for s in statements):
+            fields["after_writes"] = True
+        call = WireCall(self.path_of(sql), fields, is_setup)
+        call.stays_open = any(s.verb == "LISTEN" for s in statements)
+        if not is_setup:
+            call.follows, self._last = self._last, call
+        for statement in statements if runs else ():
+            self._run(statement, more.get("parameters", {}), None if is_setup else call)
+        return call
+
+    def _run(self, statement: Statement, parameters: dict[str, Any], call: WireCall | None) -> None:
+        verb, name = statement.verb, statement.tokens[-1]
+        if verb == "BEGIN" and not self._begin:
+            self._begin, self._before = " ".join(statement.words), dict(self._settings)
+        elif verb in ENDINGS:
+            self._settings = self._before if verb == "ROLLBACK" and self._begin else self._settings
+            begin = self._begin if statement.words[-2:] == ("AND", "CHAIN") else ""
+            self.end_transaction()
+            self._begin, self._before = begin, dict(self._settings)
+        elif verb == "SAVEPOINT":
+            self._savepoints.append(name)
+        elif verb in _SAVEPOINTS and name in self._savepoints:
+            level = len(self._savepoints) - self._savepoints[::-1].index(name)
+            del self._savepoints[level - (verb == "RELEASE") :]
+        elif statement.words in (("RESET", "ALL"), ("DISCARD", "ALL")):
+            kept = {"role": self._settings.get("role")} if verb == "RESET" else {}
+            self._settings = {name: value for name, value in kept.items() if value}
+        else:
+            self._last = call or self._last
+            self._has_written |= statement.effect()[0] != "read"
+            self._set(statement, parameters)
+
+    def _set(self, statement: Statement, parameters: dict[str, Any]) -> None:
+        for name, value, is_local in _settings_of(statement, parameters):
+            settings = self._local if is_local else self._settings
+            # asyncpg turns this off and on again around its look at a type, when its cache lacks one.
+            if value is None or name == "jit":
+                settings.pop(name, None)
+            else:
+                settings[name] = value
+
+    def end_transaction(self) -> None:
+        self._begin, self._last, self._has_written = "", None, False
+        self._local, self._savepoints, self._cursors = {}, [], {}
+
+    def sync(self) -> None:
+        """Ends the transaction that the statements since the last `sync` ran in, if none was begun."""
+        if not self._begin:
+            self.end_transaction()
+
+
+def _literal(text: str) -> str:
+    return "'{}'".format(text.replace("'", "''"))

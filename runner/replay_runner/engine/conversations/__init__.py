@@ -1,0 +1,1 @@
+"""Connects the protocols that are read from a socket to a run: their calls become its exchanges."""

@@ -1,0 +1,165 @@
+"""Passes real conversations on, and logs their calls.
+
+Invariant: bytes are passed on before they are read, so nothing in them can break the run. Only a
+login that is bound to a certificate goes through the listener.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from replay_mocks.exchange import Ending
+from replay_mocks.protocols import GRPC, socket_protocol
+from replay_mocks.protocols.conversation import Listener, Unreadable
+from replay_mocks.protocols.grpc import GrpcListener
+from replay_runner.engine.answerer import Answerer, PendingExchange, carries_grpc
+from replay_runner.engine.conversations.host import ConversationHost
+from replay_runner.proxy import messages as m
+from replay_runner.proxy.messages import Message
+
+_LONGEST_GREETING = 1 << 16
+
+
+@dataclass
+class _Heard:
+    host: ConversationHost
+    listener: Listener
+    has_client_left: bool = False
+
+
+class Listening:
+    def __init__(
+        self,
+        answerer: Answerer,
+        to_server: Callable[[Message], None],
+        on_call: Callable[[PendingExchange], None],
+    ) -> None:
+        self._answerer, self._to_server, self._on_call = answerer, to_server, on_call
+        self._heard: dict[tuple[int, int], _Heard] = {}
+        self._greetings: dict[int, bytes] = {}
+        """What a server has said before its client's first bytes show the protocol."""
+        self._certificates: dict[int, bytes] = {}
+
+    def from_client(self, message: Message) -> bool:
+        """Passes on and reads a message of the proxy's. Returns False for one that is left to the caller."""
+        if isinstance(message, m.Close):
+            self._end_connection(message.connection, "cancelled")
+            return False
+        if not (heard := self._heard.get(message.key) or self._begin(message)):
+            return False
+        listener = heard.listener
+        if not isinstance(message, m.Raw | m.OnStream):
+            return False
+        if not (listener.forwards and isinstance(message, m.Raw) and message.data):
+            self._to_server(message)
+        match message:
+            case m.Raw(data=b""):
+                heard.has_client_left = True
+            case m.Raw(data=data) | m.RequestData(data=data):
+                listener.certificate = self._certificates.get(message.connection, b"")
+                self._read(heard, lambda: listener.from_client(data))
+            case m.RequestEnd() if isinstance(listener, GrpcListener):
+                self._read(heard, listener.client_ended)
+            case m.Cancel() if isinstance(listener, GrpcListener):
+                self._read(heard, listener.open)
+                self._end(message.key, "cancelled")
+        return True
+
+    def _begin(self, message: Message) -> _Heard | None:
+        number, answerer = message.connection, self._answerer
+        if isinstance(message, m.RequestHead) and carries_grpc(message):
+            host = ConversationHost(answerer, GRPC, message.key, self._on_call)
+            host.head = replace(message)
+            heard = _Heard(host, GrpcListener(host, message.target, message.headers))
+        elif isinstance(message, m.Raw) and message.data and self._is_fresh(number):
+            greeting = self._greetings.pop(number, b"")
+            if not (protocol := socket_protocol(greeting, message.data)):
+                return None
+            host = ConversationHost(answerer, protocol, message.key, self._on_call, self._to_server)
+            host.head.port = message.port
+            heard = _Heard(host, listener := protocol.listener(host))
+            self._heard[message.key] = heard
+            self._read(heard, lambda: listener.from_server(greeting) if greeting else None)
+            return self._heard.get(message.key)
+        else:
+            return None
+        self._heard[message.key] = heard
+        return heard
+
+    def _is_fresh(self, number: int) -> bool:
+        return not (number in self._answerer.noted or self._answerer.used[number])
+
+    def from_server(self, message: Message) -> bool:
+        """Passes on and reads a message of the server's. Returns False for one that is left to the caller."""
+        number = message.connection
+        if isinstance(message, m.ServerCertificate):
+            self._certificates[number] = message.data
+            return True
+        if isinstance(message, m.Close):
+            self._end_connection(number, "dropped")
+            return False
+        if not (heard := self._heard.get(message.key)):
+            return isinstance(message, m.Raw) and self._keep_greeting(message)
+        listener, proxy = heard.listener, self._answerer.proxy
+        if not listener.forwards:
+            proxy.send(message)
+            proxy.flush()  # the agent need not wait while we read and write
+        match message:
+            case m.Raw(data=data) | m.ResponseData(data=data):
+                self._read(heard, lambda: listener.from_server(data))
+            case m.ResponseHead(status=status, headers=headers) if isinstance(
+                listener, GrpcListener
+            ):
+                self._read(heard, lambda: listener.server_began(status, headers))
+            case m.ResponseEnd(trailers=trailers) if isinstance(listener, GrpcListener):
+                self._read(heard, lambda: listener.server_ended(trailers))
+                self._end(message.key, "complete")
+            case m.Drop(error=error) if isinstance(listener, GrpcListener):
+                self._read(heard, listener.open)
+                self._end(message.key, "dropped", error)
+        return True
+
+    def _keep_greeting(self, message: m.Raw) -> bool:
+        number = message.connection
+        greeting = self._greetings.pop(number, b"") + message.data
+        if len(greeting) > _LONGEST_GREETING or not self._is_fresh(number):
+            return False
+        if socket_protocol(greeting, b""):
+            self._greetings[number] = greeting
+            self._answerer.proxy.send(message)
+        return number in self._greetings
+
+    def _read(self, heard: _Heard, feed: Callable[[], None]) -> None:
+        key, problem = heard.host.key, ""
+        if key[0] in self._answerer.noted and not key[1]:  # its TLS is passed on unread
+            self._end(key, "open")
+            return
+        try:
+            feed()
+        except Exception as error:
+            # Only our own words are kept, since another's may quote a secret.
+            problem = str(error) if isinstance(error, Unreadable) else "a message is malformed"
+        heard.host.carry_out()
+        if problem:
+            if heard.listener.forwards:  # it holds a login that cannot be ended
+                heard.host.hang_up()
+            self._end(key, "open")
+            self._answerer.on_unreadable(key[0], "grpc" if key[1] else "tcp", problem)
+
+    def _end(self, key: tuple[int, int], ending: Ending, error: str = "") -> None:
+        heard = self._heard.pop(key, None)
+        for pending in heard.host.unfinished() if heard else ():
+            self._answerer.finish_exchange(pending, ending, error)
+
+    def _end_connection(self, number: int, ending: Ending) -> None:
+        self._certificates.pop(number, None)
+        if self._greetings.pop(number, None):
+            self._answerer.on_unreadable(number, "tcp")
+        for key, heard in list(self._heard.items()):
+            if key[0] == number and ending == "dropped" and not heard.has_client_left:
+                self._end(key, ending, "the server closed the connection")
+            elif key[0] == number:
+                self._end(key, "cancelled")
+
+    def finish_all(self) -> None:
+        for number in list(self._greetings):
+            self._end_connection(number, "open")

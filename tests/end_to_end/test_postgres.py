@@ -1,0 +1,228 @@
+"""Real clients against a real PostgreSQL, which is stopped before the replay."""
+
+import json
+import shutil
+
+import pytest
+
+from tests.support import services
+from tests.support.services import PASSWORD, reproduces, stored_bytes
+
+SAID = {
+    "psycopg": "refused at its commit",
+    "psycopg2": "42P01 3",
+    "asyncpg": 'relation "absent" does not exist',
+    "sqlalchemy": "['a', 'b', 'c', 'd', 'e', 'f']",
+    "langgraph": "You have said 3 things.",
+    "pgvector": "near",
+}
+CONNECT = "import psycopg; db = psycopg.connect(os.environ['DATABASE_URL'])\n"
+REFUND = f"""{CONNECT}
+db.execute("set search_path to public")
+order = db.execute("select id from orders where customer = %s", ["Bob"]).fetchone()
+db.execute("insert into refunds (order_id, amount) values (%s, %s)", [order[0], 10])
+db.execute("update orders set status = 'refunded' where id = %s", order)
+db.commit()
+db.close()
+"""
+
+
+@pytest.mark.parametrize("client", SAID)
+def test_a_client_reproduces_with_its_server_stopped(project, backend, postgres, client):
+    project.add_agent(f"postgres/with_{client}.py")
+    recording = project.record("python", f"with_{client}.py")
+    assert SAID[client] in recording.stdout
+    reproduces(project, recording, postgres)
+
+
+def test_psql_reproduces_with_its_server_stopped(project, backend, postgres):
+    project.write("rows.csv", "8,Eve\n9,Max\n")
+    project.write(
+        "script.sql",
+        """
+        \\d orders
+        begin; delete from orders where id = 1; rollback;
+        \\copy orders (id, customer) from rows.csv csv
+        select nonsense;
+        select * from orders where id > $1 \\bind 2 \\g
+        """,
+    )
+    recording = project.record(services.program("psql"), postgres.url, "-Xf", "script.sql")
+    assert "Zoë" in recording.stdout and "Max" in recording.stdout
+    reproduces(project, recording, postgres)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "user=old sslmode=disable",
+        "user=plain",
+        "sslmode=disable",
+        "channel_binding=require",
+        "sslmode=require sslnegotiation=direct",
+        "sslmode=verify-full sslrootcert=ca.pem",
+        "host={folder}",
+    ],
+)
+def test_each_login_works_and_is_made_up_in_a_replay(project, postgres, server, options):
+    shutil.copy(server.folder / "test-ca.pem", project.root / "ca.pem")
+    place = f"host=localhost port={postgres.port} user=shop dbname=postgres "
+    project.env |= {
+        "PGPASSWORD": PASSWORD,
+        "DATABASE_URL": place + options.format(folder=postgres.folder),
+    }
+    recording = project.record_python(
+        CONNECT
+        + "print(db.execute('select ssl from pg_stat_ssl where pid = pg_backend_pid()').fetchone())"
+    )
+    assert recording.stdout == f"({not ('disable' in options or 'host' in options)},)\n"
+    assert reproduces(project, recording, postgres)["verdict"] == "identical"
+
+
+def test_a_password_that_nothing_gave_away_still_logs_in_to_a_server_that_nobody_vouches_for(
+    project, postgres, server
+):
+    server.distrust(project.env)
+    del project.env["DATABASE_URL"]
+    recording = project.record_python(f"""
+        import psycopg
+        for word in ("wrong", {PASSWORD[::-1]!r}[::-1]) * 2:
+            try:
+                with psycopg.connect("host=localhost port={postgres.port} user=shop dbname=postgres "
+                                     "sslmode=require", **{{"pass" + "word": word}}) as db:
+                    print(db.execute("select count(*) from orders").fetchone())
+            except psycopg.OperationalError as error:
+                print("authentication failed" in str(error))
+    """)
+    assert recording.stdout == "True\n(3,)\n" * 2
+    reproduces(project, recording, postgres)
+
+
+@pytest.mark.quick
+def test_a_changed_statement_is_located(project, postgres):
+    project.record_python(REFUND)
+    postgres.stop()
+    source = (project.root / "agent.py").read_text()
+
+    def first_after(old, new):
+        project.write("agent.py", source)
+        project.edit("agent.py", old, new)
+        first = project.diverges()[0]
+        return first["subject"][:19], first["cause"], first["recorded"], first["replayed"]
+
+    assert first_after("order[0], 10]", "order[0], 1000]") == (
+        "insert into refunds", "parameter $2 (amount) changed", 10, 1000,
+    )  # fmt: skip
+    update = "update orders set status = 'refunded'"
+    assert first_after(' where id = %s", order', '"') == (
+        update[:19], "statement changed", f"{update} where id = $1", update,
+    )  # fmt: skip
+    assert first_after("db.commit()", "")[:2] == ("COMMIT", "request not made")
+    assert first_after("db.commit()", "db.rollback()")[2:] == ("COMMIT", "ROLLBACK")
+    assert first_after("to public", "to other")[1:] == (
+        "session setting search_path changed", "public", "other",
+    )  # fmt: skip
+    assert first_after('db.execute("update', 'db.commit(); db.execute("update')[0] == "COMMIT"
+
+
+def test_a_dropped_where_is_located_for_a_driver_that_describes_first(project, postgres):
+    project.record_python("""
+        import asyncio, asyncpg
+        async def main():
+            db = await asyncpg.connect(os.environ["DATABASE_URL"])
+            await db.fetch("delete from orders where id = $1", 2)
+        asyncio.run(main())
+    """)
+    project.edit("agent.py", ' where id = $1", 2', '"')
+    first = project.diverges()[0]
+    assert (first["cause"], first["replayed"]) == ("statement changed", "delete from orders")
+    assert postgres.run("select count(*) from orders") == [(2,)]
+
+
+def test_a_larger_pool_with_other_caches_gives_each_customer_their_own_rows(project, postgres):
+    project.record_python("""
+        import psycopg
+        SIZE = 1
+        pool = [psycopg.connect(os.environ["DATABASE_URL"]) for _ in range(SIZE)]
+        for turn in range(12):
+            with (db := pool[turn % SIZE]).transaction():
+                db.execute("select set_config('app.order', %s, true)", [str(1 + turn % 3)])
+                mine = "select customer from orders where id = current_setting('app.order')::int"
+                print(db.execute(mine).fetchone())
+    """)
+    postgres.stop()
+    project.edit("agent.py", "SIZE = 1", "SIZE = 5")
+    report = project.replay("--code", "current")
+    assert report["verdict"] == "equivalent"
+    assert project.stdout_of(report["replay_id"]) == "('Ann',)\n('Bob',)\n('Zoë',)\n" * 4
+
+
+def test_a_statement_that_moves_to_another_transaction_diverges(project, postgres):
+    project.record_python("""
+        import psycopg
+        one, two = (psycopg.connect(os.environ["DATABASE_URL"]) for _ in range(2))
+        pay = "insert into refunds (order_id, amount) values (%s, %s)"
+        for db, row in zip([one, two, one, two], [(1, -5), (2, -7), (1, 5), (2, 7)]):
+            db.execute(pay, row)
+        one.commit(), two.rollback()
+    """)
+    report = project.replay()
+    assert [e["rolled_back"] for e in report["effects"][:4]] == [False, True, False, True]
+    assert project.cli("show", "run").stdout.count("[rolled back]") == 2
+    project.edit("agent.py", "[one, two, one, two]", "[one, two, two, one]")
+    assert project.diverges()[0]["cause"] != ""
+    project.edit("agent.py", "[one, two, two, one]", "[one, two, one, two]")
+    project.edit("agent.py", "one.commit(), two.rollback()", "two.commit(), one.rollback()")
+    assert project.diverges()
+
+
+def test_secrets_in_parameters_rows_and_blobs_are_not_stored_and_a_name_can_be_erased(
+    project, postgres
+):
+    postgres.run("create table logins (name text, password text, notes bytea)")
+    postgres.run("insert into logins values ('Ann', 'from-the-Table-77', 'for Zoë Quist')")
+    recording = project.record_python(f"""{CONNECT}
+word, key = "-".join(["in", "a", "Parameter", "5"]), "sk-ant-api03-" + "aB3" * 30
+db.execute("insert into logins (name, password, notes) values (%s, %s, %s)",
+           ["Bob", word, b"\\xff\\xd9" + key.encode()])
+db.execute("alter role old password '" + "-".join(["in", "a", "Literal", "9"]) + "'")
+for binary in (False, True):
+    print([len(row[2]) for row in db.execute("select * from logins", binary=binary)])
+""")
+    reproduces(project, recording, postgres)
+    stored = stored_bytes(project)
+    assert "for Zoë Quist".encode() in stored
+    for secret in (b"from-the-Table-77", b"in-a-Parameter-5", b"in-a-Literal-9", b"aB3aB3" * 10):
+        assert secret not in stored.replace(b'"aB3" * 30', b"")
+        assert secret.hex().encode() not in stored
+    project.cli("erase", "--text", "Zoë Quist", "--reason", "asked", "--yes")
+    assert "Zoë Quist".encode() not in stored_bytes(project)
+
+
+def test_a_fork_changes_a_result(project, postgres):
+    project.record_python(REFUND)
+    step = next(e["step"] for e in project.events("sql") if e["subject"].startswith("select"))
+    fork = "fork", "run", "--backend", "local", "--at", step, "--result"
+    report = json.loads(project.cli(*fork, '[{"id": 3}]', "--json", status=None).stdout)
+    first = report.get("report", report)["divergences"][0]
+    assert (first["cause"], first["replayed"]) == ("parameter $1 (order_id) changed", 3)
+    assert "each with id" in project.cli(*fork, '{"total": 3}', status=2).stderr
+
+
+def test_faults_finds_the_insert_that_is_repeated_after_a_lost_commit(project, postgres):
+    project.record_python("""
+        import psycopg
+        for attempt in range(2):
+            try:
+                with psycopg.connect(os.environ["DATABASE_URL"]) as db:
+                    db.execute("insert into refunds (order_id, amount) values (2, 10)")
+                break
+            except psycopg.OperationalError:
+                pass
+    """)
+    done = project.cli("faults", "run", "--backend", "local", "--fault", "cut", "--json", status=1)
+    outcomes = {r["subject"][:6]: r for r in json.loads(done.stdout)["results"]}
+    assert outcomes["insert"]["outcome"] == "recovered"
+    assert outcomes["COMMIT"]["outcome"] == "repeated a write"
+    assert "insert into refunds" in outcomes["COMMIT"]["detail"]
+    assert postgres.run("select count(*) from refunds") == [(1,)]
