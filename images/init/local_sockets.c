@@ -1,7 +1,7 @@
-/* Finds the HTTP among a watched agent's connections to the Unix sockets of other processes.
+/* Finds the HTTP, PostgreSQL and Redis among a watched agent's connections to the Unix sockets of other processes.
  *
  * Only the first bytes tell, and by then a socket can no longer be replaced. So the agent is given
- * one end of a pair, and all that is not HTTP is copied to the server with its descriptors. The
+ * one end of a pair, and all else is copied to the server with its descriptors. The
  * threads that copy use nothing else of the init's. */
 #include <errno.h>
 #include <fcntl.h>
@@ -124,6 +124,13 @@ static bool begins_request(const char *text) {
     return method >= 3 && text[method] == ' ' && version && version < text + strcspn(text, "\n");
 }
 
+/* As replay_mocks.protocols knows them. */
+static bool begins_database(const char *text) {
+    bool is_postgres = !text[0] && !text[1] && (!memcmp(text + 4, "\0\3\0", 3) || !memcmp(text + 4, "\4\xd2\x16", 3));
+    size_t digits = strspn(text + 1, "0123456789");
+    return is_postgres || (text[0] == '*' && digits && !strncmp(text + 1 + digits, "\r\n$", 3));
+}
+
 static void sort(struct held *held, bool may_record) {
     char text[8192] = "";
     struct msghdr message = {.msg_iov = &(struct iovec){text, sizeof text - 1}, .msg_iovlen = 1};
@@ -139,7 +146,8 @@ static void sort(struct held *held, bool may_record) {
         return;
     }
     bool has_descriptors = message.msg_flags & MSG_CTRUNC;
-    if (!may_record || has_descriptors || !begins_request(text) || !offer(held)) settle_local_socket(held, NULL);
+    bool is_known = begins_request(text) || begins_database(text);
+    if (!may_record || has_descriptors || !is_known || !offer(held)) settle_local_socket(held, NULL);
 }
 
 void sort_local_sockets(void) {

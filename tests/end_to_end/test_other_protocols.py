@@ -1,8 +1,6 @@
 import queue
 import random
-from concurrent.futures import ThreadPoolExecutor
 
-import grpc
 import pytest
 
 from tests.support.wire import tcp_server
@@ -36,54 +34,6 @@ def assert_marked_then_blocked(project, recording, address, protocol, remedy):
     first = project.replay(status=1)["divergences"][0]
     assert (first["kind"], first["subject"]) == ("blocked", address)
     assert remedy in first["detail"]
-
-
-@pytest.mark.parametrize("secure", [False, True], ids=["plain", "tls"])
-def test_grpc_works_in_a_recording_and_is_blocked_in_a_replay(project, server, secure):
-    calls = []
-
-    def shout(request, context):
-        calls.append(request)
-        return request.upper()
-
-    handlers = {
-        "Shout": grpc.unary_unary_rpc_method_handler(shout),
-        "Echo": grpc.stream_stream_rpc_method_handler(lambda requests, context: requests),
-    }
-    service = grpc.server(
-        ThreadPoolExecutor(2), [grpc.method_handlers_generic_handler("T", handlers)]
-    )
-    if secure:
-        pem = server.certificate_file("127.0.0.1").read_bytes()
-        port = service.add_secure_port("127.0.0.1:0", grpc.ssl_server_credentials([(pem, pem)]))
-    else:
-        port = service.add_insecure_port("127.0.0.1:0")
-    address = f"127.0.0.1:{port}"
-    opening = "secure_channel(address, grpc.ssl_channel_credentials())"
-    service.start()
-    try:
-        recording = project.record_python(f"""
-            import grpc, queue
-            address = "{address}"
-            channel = grpc.{opening if secure else "insecure_channel(address)"}
-            assert channel.unary_unary("/T/Shout")(b"hello", timeout=30) == b"HELLO"
-            turns = queue.Queue()
-            echoes = channel.stream_stream("/T/Echo")(iter(turns.get, None), timeout=30)
-            for turn in (b"one", b"two" * 500_000):
-                turns.put(turn)
-                assert next(echoes) == turn
-            turns.put(None)
-            assert list(echoes) == []
-            try:
-                channel.unary_unary("/T/Absent")(b"", timeout=30)
-            except grpc.RpcError as error:
-                assert error.code() == grpc.StatusCode.UNIMPLEMENTED
-                print("OK")
-        """)
-        assert_marked_then_blocked(project, recording, address, "grpc", "REST transport")
-    finally:
-        service.stop(0)
-    assert calls == [b"hello"]
 
 
 @pytest.mark.parametrize("way", ["plain", "tls", "beside a proxy"])

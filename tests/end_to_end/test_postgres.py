@@ -13,7 +13,7 @@ SAID = {
     "psycopg2": "42P01 3",
     "asyncpg": 'relation "absent" does not exist',
     "sqlalchemy": "['a', 'b', 'c', 'd', 'e', 'f']",
-    "langgraph": "You have said 3 things.",
+    "langgraph": "You have said 2 things.",
     "pgvector": "near",
 }
 CONNECT = "import psycopg; db = psycopg.connect(os.environ['DATABASE_URL'])\n"
@@ -122,7 +122,10 @@ def test_a_changed_statement_is_located(project, postgres):
     assert first_after("to public", "to other")[1:] == (
         "session setting search_path changed", "public", "other",
     )  # fmt: skip
-    assert first_after('db.execute("update', 'db.commit(); db.execute("update')[0] == "COMMIT"
+    assert (
+        first_after('db.execute("update', 'db.commit(); db.execute("update')[1]
+        == "place in the transaction changed"
+    )
 
 
 def test_a_dropped_where_is_located_for_a_driver_that_describes_first(project, postgres):
@@ -170,7 +173,7 @@ def test_a_statement_that_moves_to_another_transaction_diverges(project, postgre
     assert [e["rolled_back"] for e in report["effects"][:4]] == [False, True, False, True]
     assert project.cli("show", "run").stdout.count("[rolled back]") == 2
     project.edit("agent.py", "[one, two, one, two]", "[one, two, two, one]")
-    assert project.diverges()[0]["cause"] != ""
+    assert project.diverges()[0]["cause"] == "place in the transaction changed"
     project.edit("agent.py", "[one, two, two, one]", "[one, two, one, two]")
     project.edit("agent.py", "one.commit(), two.rollback()", "two.commit(), one.rollback()")
     assert project.diverges()
@@ -195,7 +198,7 @@ for binary in (False, True):
     for secret in (b"from-the-Table-77", b"in-a-Parameter-5", b"in-a-Literal-9", b"aB3aB3" * 10):
         assert secret not in stored.replace(b'"aB3" * 30', b"")
         assert secret.hex().encode() not in stored
-    project.cli("erase", "--text", "Zoë Quist", "--reason", "asked", "--yes")
+    project.cli("erase", "Zoë Quist", "--reason", "asked")
     assert "Zoë Quist".encode() not in stored_bytes(project)
 
 

@@ -175,6 +175,6 @@ def reproduces(project, recording, *servers):
         server.stop()
     for _ in range(int(os.environ.get("REPLAY_TEST_TIMES", 1))):
         report = project.replay()
-        assert not report["not_compared"]
+        assert not report["not_compared"], report["not_compared"]
     assert PASSWORD.encode() not in stored_bytes(project)
     return report

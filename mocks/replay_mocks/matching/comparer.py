@@ -17,7 +17,7 @@ from urllib.parse import unquote
 
 from replay_mocks import placeholders
 from replay_mocks.exchange import Exchange
-from replay_mocks.matching import derived, made_up, own_names, timestamps
+from replay_mocks.matching import checkpoints, derived, made_up, own_names, timestamps
 from replay_mocks.matching.differences import Difference, descriptor_place, leaves
 from replay_mocks.matching.doubts import Doubt
 from replay_mocks.matching.fields import Number, Path, path_text
@@ -170,7 +170,7 @@ class Comparer:
             )
         if not isinstance(value, str | Number):
             return hash(value)
-        fixed, tokens = made_up.split(self._scanner_for(list(rules)), str(value))
+        fixed, tokens = made_up.split(self._scanner_for(list(rules), url, path), str(value))
         is_nan = isinstance(value, Number) and value.value.is_nan()  # each has a hash of its own
         if self._process_ids and isinstance(value, str):
             return hash(tuple(_WHOLE_NUMBER.sub(self._without_process_id, text) for text in fixed))
@@ -219,10 +219,11 @@ class Comparer:
                         self._ids[value] = self._reverse_ids[value] = value
         self._equal_so_far.clear()
 
-    def _scanner_for(self, rule_names: list[str]) -> re.Pattern[str]:
-        return made_up.scanner(
-            (*((name, self._rules[name].pattern) for name in rule_names), *self._own)
-        )
+    def _scanner_for(
+        self, rule_names: list[str], url: str = "", path: Path = ()
+    ) -> re.Pattern[str]:
+        ruled = ((name, self._rules[name].pattern) for name in rule_names)
+        return made_up.scanner((*ruled, *self._own, *checkpoints.patterns_at(url, path)))
 
     def _compare_leaf(self, leaf: Difference, url: str, comparison: Comparison) -> None:
         old, new = leaf.recorded, leaf.replayed
@@ -240,7 +241,7 @@ class Comparer:
         if not is_text:
             comparison.real.append(leaf)
             return
-        self._compare_text(leaf, self._scanner_for(list(rules)), comparison)
+        self._compare_text(leaf, self._scanner_for(list(rules), url, leaf.path), comparison)
 
     def _compare_text(
         self, leaf: Difference, scanner: re.Pattern[str], comparison: Comparison
@@ -441,6 +442,6 @@ class Comparer:
         return None
 
     def _differ_in_their_time(self, old: str, new: str, comparison: Comparison) -> bool:
-        """Whether two v7 uuids differ in time, each within its run. With pinned entropy, the rest may not."""
+        """Whether two uuids differ in time, each within its run. With pinned entropy, the rest may not."""
         start, now = self._moments[0], comparison.moment or self._moments[-1]
-        return old[:13] != new[:13] and timestamps.were_made_in_their_runs(old, new, start, now)
+        return old[:18] != new[:18] and timestamps.were_made_in_their_runs(old, new, start, now)

@@ -20,3 +20,6 @@ class Doubt(StrEnum):
     REPEATS = "an unchanged agent repeated it more or less often, as it does until a deadline"
     REFUSED_WRITE = "an unchanged agent tried to write among its programs, which a replay refuses"
     RATE = "a speed that an unchanged agent measured"
+    SHARED_POOL = (
+        "threads that share a pool or a lock may come in another order, and no input has changed"
+    )

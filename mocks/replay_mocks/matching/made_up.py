@@ -17,7 +17,7 @@ UNNAMED_SECRET = placeholders.PREFIX.decode() + "[0-9a-f]{12}"
 _MADE_UP = {
     "jwt": rf"eyJ[\w-]{{1,512}}+\.eyJ[\w-]{{1,8192}}+\.{_SIGNATURE}",
     "signature": _SIGNATURE,
-    "uuid": rf"(?<!{_HEX})(?:{_HEX}{{8}}-{_HEX}{{4}}-[147]{_HEX}{{3}}-[89abAB]{_HEX}{{3}}-{_HEX}{{12}}"
+    "uuid": rf"(?<!{_HEX})(?:{_HEX}{{8}}-{_HEX}{{4}}-[1467]{_HEX}{{3}}-[89abAB]{_HEX}{{3}}-{_HEX}{{12}}"
     rf"|{_HEX}{{12}}4{_HEX}{{3}}[89abAB]{_HEX}{{15}})(?!{_HEX})",
     "temporary": r"(?<=/tmp/)(?:tmp[a-z0-9_]{8}|tmp\.[A-Za-z0-9]{10}"
     r"|[\w.-]*-(?=[A-Za-z0-9]{0,5}[A-Z])[A-Za-z0-9]{6})(?![\w-])"
@@ -36,6 +36,7 @@ REASONS = {
     "signature": "a signature that the agent made, in the replay with a stand-in for its key",
     "secret": "a secret that cannot be compared without the key that sealed the recording",
     "uuid": "a random uuid",
+    "task": "an id that LangGraph works out from that of a checkpoint",
     "temporary": "a temporary path",
     "port": "a temporary port",
     "chunk": "the random id of a piece of a command's output",

@@ -306,8 +306,11 @@ class Matcher:
             return None
         called, place, until = _called(replayed), _place(replayed), due.finished_at
         rest = islice(self._transactions.rest_for(replayed), _LOOKAHEAD)
-        if same := [e for e in rest if self.is_unused(e.step) and _place(e) == place]:
-            return self._closest(same, replayed, fields)
+        same = [e for e in rest if self.is_unused(e.step) and _place(e) == place]
+        # One that is equal but for its transaction has moved.
+        equal = self._unused_index.unused(_identity, _identity(replayed))
+        if same := same + [e for e in islice(equal, 1) if e.step <= due.step + _LOOKAHEAD]:
+            return min(same, key=lambda exchange: self._distance(exchange, fields))
 
         def alike(candidates: Iterable[Exchange]) -> Iterator[Exchange]:
             return (e for e in candidates if not called or self._called(e.step) == called)

@@ -217,6 +217,8 @@ def _time_in(uuid: str) -> float:
     digits = uuid.replace("-", "")
     if digits[12] == "1":  # it counts from the calendar reform, in tenths of a microsecond
         return int(digits[13:16] + digits[8:12] + digits[:8], 16) / 1e7 - 12219292800
+    if digits[12] == "6":
+        return int(digits[:12] + digits[13:16], 16) / 1e7 - 12219292800
     return int(digits[:12], 16) / 1000 if digits[12] == "7" else -math.inf
 
 

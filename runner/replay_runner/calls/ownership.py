@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Sequence
 
 from replay_mocks import hooks
-from replay_mocks.protocols import launched_servers
+from replay_mocks.protocols import GRPC, launched_servers, protocol_of
 from replay_mocks.protocols.wire import is_setup
 from replay_runner.trace.events import Command, Connection, Http
 from replay_runner.trace.reader import Trace
@@ -28,6 +28,10 @@ class Ownership:
         if is_from_spans:  # a tool's span is asked for only where the agent has a hook on that tool
             self.spare = {hook.exchange.step for hook in hooks.hooks_in(exchanges)}
         connections = [c for c in trace.of_type(Connection) if c.owner not in self.servers]
+        if any(connection.protocol == "udp" for connection in connections):
+            # gRPC ranks a name's addresses by connecting a UDP socket to each, and sends nothing.
+            ranked = {("udp", e.address) for e in exchanges if protocol_of(e) is GRPC}
+            connections = [c for c in connections if (c.protocol, c.address) not in ranked]
         of_tools = self.during_tools(connections)
         self.connections = [c for c in connections if c.step not in of_tools]
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate
 
 from replay_mocks.exchange import Exchange
+from replay_mocks.protocols import server_launched_by, wire_protocol_of
 from replay_runner.trace.events import Command, Http
 from replay_runner.trace.reader import Trace
 
@@ -26,8 +27,28 @@ def most_at_once(exchanges: Sequence[Exchange]) -> int:
     return max(accumulate(-1 if is_end else 1 for _, is_end in sorted(moments)), default=0)
 
 
+def _servers_beside_other_work(exchanges: Sequence[Exchange]) -> set[str]:
+    """Returns the databases and the like that had a call open beside one on another connection.
+
+    Their pools hide which thread or task sent a call, so that overlap is the only sign of several.
+    """
+    found: set[str] = set()
+    latest: Exchange | None = None
+    for exchange in sorted(exchanges, key=lambda exchange: exchange.at):
+        is_beside = latest and latest.finished_at > exchange.at
+        if latest and is_beside and latest.origin.connection != exchange.origin.connection:
+            found |= {e.address for e in (latest, exchange) if wire_protocol_of(e)}
+        is_later = not latest or exchange.finished_at > latest.finished_at
+        if is_later and not server_launched_by(exchange):
+            latest = exchange
+    return found
+
+
 class Concurrency:
     def __init__(self, recorded: Trace, exchanges: Sequence[Exchange]) -> None:
+        # A subscription lasts as long as its connection, and is no work.
+        exchanges = [e for e in exchanges if e.ending == "complete" or not wire_protocol_of(e)]
+        self._busy_servers = _servers_beside_other_work(exchanges)
         self._starts = sorted(exchange.at for exchange in exchanges)
         self._finishes = sorted(exchange.finished_at for exchange in exchanges)
         self._active: dict[object, tuple[float, float]] = {}
@@ -50,15 +71,20 @@ class Concurrency:
 
     def are_independent(self, first: Exchange, second: Exchange) -> bool:
         """Whether `second` is shown not to have waited for `first`, although it came after."""
+        if {first.address, second.address} & self._busy_servers:
+            return first.origin.connection != second.origin.connection
         if _caller(first) == _caller(second):
             # A pooled connection is known by the caller that opened it, and only Python's tasks show.
             is_shared = first.origin.position or second.origin.position
             is_shared = is_shared or not first.origin.program.startswith("python")
             return bool(is_shared) and self.overlapped(first) and self.overlapped(second)
         if is_of_a_worker(second) or second.origin.process in self.racing_processes:
-            was_under_way = self._active[_caller(second)][0] < first.finished_at
+            was_under_way = self._active.get(_caller(second), (second.at, 0))[0] < first.finished_at
             return was_under_way or not self.ran_alone(first)
-        return not self.ran_alone(first) and self._active[_caller(first)][1] > second.at
+        return (
+            not self.ran_alone(first)
+            and self._active.get(_caller(first), (0, first.at))[1] > second.at
+        )
 
     def _racing_processes(self, trace: Trace) -> Iterator[int]:
         commands = sorted(trace.of_type(Command), key=lambda command: command.at)

@@ -6,8 +6,10 @@ from itertools import accumulate
 from statistics import median
 
 from replay_mocks.exchange import Exchange
+from replay_mocks.matching.checkpoints import is_written_in_the_background
 from replay_mocks.matching.differences import Difference
 from replay_mocks.matching.doubts import Doubt
+from replay_mocks.protocols import wire_protocol_of
 from replay_runner.trace.reader import Trace
 from replay_runner.verdict.concurrency import Concurrency, most_at_once
 from replay_runner.verdict.file_order import FileOrder, Pair, answered_at
@@ -21,6 +23,14 @@ _SLOW_ENOUGH_TO_OVERLAP = 0.05
 def _both(first: Exchange, pair: Pair) -> dict[str, object]:
     place = Place(step=first.step, replay_step=pair[1].step, subject=subject(first))
     return dict(place) | {"recorded": subject(first), "replayed": subject(pair[0])}
+
+
+def _is_queued_behind(call: Exchange, earlier: Exchange) -> bool:
+    """Whether the server carries a call out after an earlier one, as in a pipeline or a stream."""
+    protocol = wire_protocol_of(call)
+    is_on_one_connection = call.origin.connection == earlier.origin.connection
+    is_later = is_on_one_connection and call.origin.position > earlier.origin.position
+    return bool(protocol and is_later and (protocol.keeps_order or call.origin.follows))
 
 
 def _lines_of_input(trace: Trace) -> tuple[list[float], list[int]]:
@@ -38,10 +48,12 @@ class OrderComparer:
         may_write: Callable[[Exchange], bool],
         findings: Findings,
     ) -> None:
+        everything = [old for old, _ in pairs]
+        pairs = [pair for pair in pairs if not is_written_in_the_background(pair[0].request.url)]
         self._traces, self._pairs = traces, pairs
         self._may_write, self._findings = may_write, findings
         self._by_finish = sorted(pairs, key=lambda pair: pair[0].finished_at)
-        self._concurrency = Concurrency(traces[0], [old for old, _ in pairs])
+        self._concurrency = Concurrency(traces[0], everything)
 
     def compare(self) -> None:
         self._compare_requests()
@@ -67,10 +79,7 @@ class OrderComparer:
             if (overtaken := bisect_right(asked, answered_at(replayed))) < count:
                 first = self._by_finish[overtaken][0]
                 detail = f"step {recorded.step} came before step {first.step}"
-                more = {"kind": "order", "cause": "order changed", "detail": detail}
-                self._findings.divergences.append(
-                    Divergence.model_validate(_both(first, pair) | more)
-                )
+                self._report_order(first, pair, detail)
             elif step := self._not_awaited(pair, bisect_right(answered, replayed.at), count):
                 self._report_early(place_of(*pair), f"after the answer at step {step}")
             elif (late := bisect_right(asked, replayed.at)) < count:
@@ -78,14 +87,23 @@ class OrderComparer:
                 found = _both(self._by_finish[late][0], pair) | {"reason": reason}
                 self._findings.tolerated.append(Tolerated.model_validate(found))
 
+    def _report_order(self, first: Exchange, pair: Pair, detail: str) -> None:
+        # Threads that share a pool or a lock take their turns by chance.
+        may_be_a_race = wire_protocol_of(first) and wire_protocol_of(pair[0])
+        if may_be_a_race and Doubt.SHARED_POOL in self._findings.allowed:
+            found = _both(first, pair) | {"reason": Doubt.SHARED_POOL}
+            self._findings.tolerated.append(Tolerated.model_validate(found))
+            return
+        more = {"kind": "order", "cause": "order changed", "detail": detail}
+        self._findings.divergences.append(Divergence.model_validate(_both(first, pair) | more))
+
     def _not_awaited(self, pair: Pair, start: int, end: int) -> int:
         """Returns the step of an answer that a write followed in the recording and not now, or 0."""
         for old, new in (
             self._by_finish[start:end] if start < end and self._may_write(pair[1]) else ()
         ):
-            if answered_at(new) > pair[1].at and not self._concurrency.are_independent(
-                old, pair[0]
-            ):
+            is_early = answered_at(new) > pair[1].at and not _is_queued_behind(pair[1], new)
+            if is_early and not self._concurrency.are_independent(old, pair[0]):
                 return old.step
         return 0
 

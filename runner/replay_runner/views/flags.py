@@ -212,8 +212,11 @@ class Watcher:
             yield self._tool_error(exchange.step, f"{subject} got no whole answer")
         elif response and response.status >= 400 and not annotation["setup"]:
             yield self._tool_error(exchange.step, f"{brief(subject, 40)}: {annotation['outcome']}")
-        if not annotation.get("rolled_back"):
-            yield from self._repeated_write(exchange, plain_call(exchange))
+        call = plain_call(exchange)
+        # A query that calls a function may write, but a second one is no sign of trouble.
+        is_query = annotation["kind"] != "grpc" and call.effect.kind == "unknown"
+        if not (is_query or annotation.get("rolled_back")):
+            yield from self._repeated_write(exchange, call)
 
     def _repeated_write(self, exchange: Http, call: Call) -> Iterator[Flag]:
         step, subject = exchange.step, call.label

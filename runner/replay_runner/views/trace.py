@@ -189,8 +189,8 @@ def _sections(event: Document) -> Iterator[tuple[str, str]]:
         yield "request", f"{event['method']} {event['url']}"
         yield from _conversation(event["llm"])
     elif "subject" in event:
-        asked = {name: value for name, value in event[event["kind"]].items() if name != "answer"}
-        yield event["url"], json.dumps(asked, indent=2, ensure_ascii=False)
+        sent = {name: value for name, value in event[event["kind"]].items() if name != "answer"}
+        yield event["url"], json.dumps(sent, indent=2, ensure_ascii=False)
         yield "answer", event["response"]["text"] if event["response"] else "(none)"
     elif "method" in event:
         for name in ("request", "response"):

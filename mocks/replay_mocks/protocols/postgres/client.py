@@ -222,7 +222,7 @@ class Client(abc.ABC):
         elif portal:
             action = "DESCRIBE" if DESCRIBE_STATEMENT in letters else "PREPARE"
             fields = {"sql": self.session.steady(sql), "action": action.lower()}
-            call = WireCall(self.session.path_of(sql, action), fields, is_setup=True)
+            call = WireCall(self.session.path_of(fields["sql"], action), fields, is_setup=True)
             self.host.learn(
                 (name, str(value_of(token, {})))
                 for statement in statements_in(sql)

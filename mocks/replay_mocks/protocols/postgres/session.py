@@ -87,7 +87,7 @@ class Session:
 
     def call(self, sql: str, more: dict[str, Any], *, runs: bool = True) -> WireCall:
         """Returns a statement's call. Without `runs`, it goes on with one that has begun."""
-        statements, fields = statements_in(sql), {"sql": self.steady(sql)} | more
+        statements, fields = statements_in(sql), {"sql": (steady := self.steady(sql))} | more
         is_control = all(
             s.verb in CONTROLS or (s.verb in ENDINGS and not self._last) for s in statements
         )
@@ -102,7 +102,7 @@ class Session:
             fields["transaction"] = self._begin
         if self._has_written and any(s.verb in ENDINGS for s in statements):
             fields["after_writes"] = True
-        call = WireCall(self.path_of(sql), fields, is_setup)
+        call = WireCall(self.path_of(steady if self._cursors else sql), fields, is_setup)
         call.stays_open = any(s.verb == "LISTEN" for s in statements)
         if not is_setup:
             call.follows, self._last = self._last, call

@@ -46,8 +46,9 @@ _HARMLESS_CALLS = _words("""
     row_number rank dense_rank lag lead first_value last_value unnest generate_series
     lower upper length char_length octet_length concat concat_ws replace substr left right btrim
     split_part format md5 encode decode repeat lpad rpad regexp_replace regexp_match starts_with
-    abs round floor ceil sqrt power mod random now date date_trunc date_part age to_char to_date
-    to_timestamp clock_timestamp gen_random_uuid array_length array_to_string cardinality
+    convert_to convert_from abs round floor ceil sqrt power mod random now date date_trunc date_part
+    age to_char to_date to_timestamp clock_timestamp gen_random_uuid
+    array_length array_to_string cardinality
     to_json to_jsonb row_to_json json_agg jsonb_agg json_build_object jsonb_build_object
     jsonb_object_agg jsonb_each jsonb_each_text jsonb_array_elements jsonb_array_elements_text
     jsonb_extract_path_text jsonb_typeof to_tsvector to_tsquery plainto_tsquery ts_rank similarity

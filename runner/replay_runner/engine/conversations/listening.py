@@ -38,12 +38,16 @@ class Listening:
         self._greetings: dict[int, bytes] = {}
         """What a server has said before its client's first bytes show the protocol."""
         self._certificates: dict[int, bytes] = {}
+        self._closed: set[int] = set()
+        """The connections that one side has closed. What the other still sends reaches nobody."""
 
     def from_client(self, message: Message) -> bool:
         """Passes on and reads a message of the proxy's. Returns False for one that is left to the caller."""
         if isinstance(message, m.Close):
             self._end_connection(message.connection, "cancelled")
             return False
+        if isinstance(message, m.Raw) and message.connection in self._closed:
+            return True
         if not (heard := self._heard.get(message.key) or self._begin(message)):
             return False
         listener = heard.listener
@@ -98,7 +102,8 @@ class Listening:
             self._end_connection(number, "dropped")
             return False
         if not (heard := self._heard.get(message.key)):
-            return isinstance(message, m.Raw) and self._keep_greeting(message)
+            is_raw = isinstance(message, m.Raw)
+            return (is_raw and number in self._closed) or self._keep_greeting(message)
         listener, proxy = heard.listener, self._answerer.proxy
         if not listener.forwards:
             proxy.send(message)
@@ -118,7 +123,9 @@ class Listening:
                 self._end(message.key, "dropped", error)
         return True
 
-    def _keep_greeting(self, message: m.Raw) -> bool:
+    def _keep_greeting(self, message: Message) -> bool:
+        if not isinstance(message, m.Raw):
+            return False
         number = message.connection
         greeting = self._greetings.pop(number, b"") + message.data
         if len(greeting) > _LONGEST_GREETING or not self._is_fresh(number):
@@ -154,6 +161,8 @@ class Listening:
         self._certificates.pop(number, None)
         if self._greetings.pop(number, None):
             self._answerer.on_unreadable(number, "tcp")
+        if (number, 0) in self._heard:
+            self._closed.add(number)
         for key, heard in list(self._heard.items()):
             if key[0] == number and ending == "dropped" and not heard.has_client_left:
                 self._end(key, ending, "the server closed the connection")
