@@ -21,3 +21,6 @@ class Doubt(StrEnum):
     REFUSED_WRITE = "an unchanged agent tried to write among its programs, which a replay refuses"
     REMOVED_FILE = "a file that an unchanged agent made and removed in one run only"
     RATE = "a speed that an unchanged agent measured"
+    SHARED_POOL = (
+        "threads that share a pool or a lock may come in another order, and no input has changed"
+    )
