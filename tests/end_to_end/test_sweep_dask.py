@@ -40,10 +40,11 @@ def started(project, *command):
 def test_every_trace_is_reported_once_though_a_worker_dies(project, backend):
     project.write(".env", "SHOP_TOKEN=tok_9f8e7d6c5b4a39281706")
     project.record_python("chat('Hello'); print(open('.env').read())")
-    project.write("other.py", "print('ten')")
+    note = project.write("../home/note.txt", "ten")
+    project.write("other.py", "import os\nprint(open(os.path.expanduser('~/note.txt')).read())")
     project.record("python", "other.py", id="other")
     multiply(project, "run", 15)
-    project.edit("other.py", "ten", "eleven")
+    note.write_text("eleven")
 
     temporary = project.root.parent / "tmp"
     temporary.mkdir()

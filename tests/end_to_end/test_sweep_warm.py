@@ -138,7 +138,7 @@ def test_a_variable_that_a_library_reads_at_import_cannot_change_a_verdict(proje
         project.record("python", "agent.py", id=region)
         multiply(project, region, 1)
     del project.env["REGION"]
-    assert_all_forked(warm_sweep(project))
+    assert_all_forked(warm_sweep(project), "equivalent")
 
     # Warm, the library would miss this and every trace would pass.
     project.write(

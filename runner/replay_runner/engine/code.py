@@ -69,19 +69,28 @@ class WorkingTree:
         self._project, self._store = project, store
         self._last: tuple[Hashable, Code] | None = None
 
+    def key_of(self, recording: Trace) -> Hashable:
+        """Returns what is equal for the recordings that get the same files."""
+        outside = outside_code.sources(recording, self._project.root)
+        return redactors.kind_of_redaction(recording), ignored_in_use(recording), outside
+
     def __call__(self, recording: Trace) -> Code:
-        used = ignored_in_use(recording)
-        project = self._project
-        outside = outside_code.sources(recording, project.root)
-        key = redactors.kind_of_redaction(recording), used, outside
+        project, key = self._project, self.key_of(recording)
         if self._last is None or self._last[0] != key:
             redactor = redactors.for_replay(recording, project.config.redact)
-            tree = mounts.workspace_tree(project, self._store.root, used)
+            tree = mounts.workspace_tree(project, self._store.root, ignored_in_use(recording))
+            outside = outside_code.sources(recording, project.root)
             read = [*snapshots.read(tree), *outside_code.contents(outside)]
             redact = partial(snapshots.redacted_tree, read, tree)
             commit = snapshots.git_commit(project.root)
             self._last = key, code_of(read, redact, redactor, project.root, commit)
         code = self._last[1]
-        variables = code.variables.as_recorded(recording, code.contents)
-        stale = *outside_code.changed_inputs(recording, outside), *(f"${v}" for v in variables)
+        stale = self.as_recorded(recording, code)
         return replace(code, redactor=copy.deepcopy(code.redactor), as_recorded=stale)
+
+    def as_recorded(self, recording: Trace, code: Code) -> tuple[str, ...]:
+        """Returns the inputs that have changed, and that a replay of this code gets as they were."""
+        files = outside_code.changed_inputs(recording, {item.path for item, _ in code.contents})
+        return *files, *(
+            f"${name}" for name in code.variables.as_recorded(recording, code.contents)
+        )

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from pathlib import Path
 
 from replay_runner.base import limits
@@ -91,18 +91,16 @@ def contents(wanted: Sources) -> Iterator[Content]:
                 yield item.model_copy(update={"on_use": True}), read_content(source, "file")
 
 
-def changed_inputs(recording: Trace, taken: Sources) -> tuple[str, ...]:
+def changed_inputs(recording: Trace, taken: Container[str]) -> tuple[str, ...]:
     """Returns the other files that the run used, and that have been changed since it ended."""
-    taken_paths, ended = (
-        dict(taken),
-        recording.run.created + (end.at if (end := recording.exit) else 0),
-    )
+    ended = recording.run.created + (recording.exit.at if recording.exit else 0)
     written = {change.path: change.change for change in recording.of_type(FileChange)}
     changed = []
     for item, modified_ns in _as_they_are_now(recording, _outside(recording)):
-        if item.path not in taken_paths and written.get(item.path) != "deleted":
-            if modified_ns is None:  # scratch files go all the time
-                changed += [item.path] * _is_in_home(item.path, recording)
-            elif item.path not in written or modified_ns > ended * 1e9:
-                changed.append(item.path)
+        if modified_ns is None:  # scratch files go all the time
+            is_changed = _is_in_home(item.path, recording) and written.get(item.path) != "deleted"
+        else:
+            is_changed = item.path not in written or modified_ns > ended * 1e9
+        if is_changed and item.path not in taken:
+            changed.append(item.path)
     return tuple(sorted(changed)[:_MOST_NAMED])

@@ -11,10 +11,8 @@ from typing import Any
 from replay_runner.base.config import Project
 from replay_runner.base.errors import InputError, MachineError, ReplayError
 from replay_runner.engine import pool
-from replay_runner.engine.callers_variables import CallersVariables
-from replay_runner.engine.code import WorkingTree
+from replay_runner.engine.code import Code, WorkingTree
 from replay_runner.engine.console import Console
-from replay_runner.engine.redactors import kind_of_redaction
 from replay_runner.engine.runner import Runner
 from replay_runner.engine.tracing import runner_version
 from replay_runner.engine.worker import Worker, WorkerDied
@@ -26,6 +24,7 @@ from replay_runner.workflows.sweep.trial import Outcome, Rules, Task, failure
 _CONNECT_TIMEOUT = 15
 _WORKER_TIMEOUT = 300
 _IDLE_LIFE = 120
+_CODES_KEPT = 8
 _QUEUED_PER_THREAD = 3
 
 
@@ -94,7 +93,7 @@ class ClusterPool:
         self._store, self._address = store, address
         self._runner, self._tree = Runner(project, store, backend_name), WorkingTree(project, store)
         self._job = RemoteJob(os.urandom(8).hex(), runner_version(), project, backend_name, rules)
-        self._variables: dict[Hashable, CallersVariables] = {}
+        self._read: dict[Hashable, Code] = {}
         self._codes: dict[Hashable, Any] = {}
         self._changed = threading.Event()
         try:
@@ -110,12 +109,15 @@ class ClusterPool:
     def _submit(self, task: Task) -> Any:
         recording = self._store.open(task.trace_id)
         runnable = self._runner.runnable(recording, Console())
-        if (key := kind_of_redaction(recording)) not in self._codes:
+        if (key := self._tree.key_of(recording)) not in self._codes:
+            for old in list(self._codes)[:-_CODES_KEPT]:  # the scheduler holds each one whole
+                del self._codes[old], self._read[old]
             # As a task, and not scattered, so that it outlives the worker that held it.
-            code = self._tree(recording)
+            code = self._read[key] = self._tree(recording)
             self._codes[key] = self._client.submit(_same, ShippedCode.of(code), pure=False)
-            self._variables[key] = code.variables
-        remote_task = RemoteTask.of(task, recording, runnable, self._variables[key])
+        code = self._read[key]
+        stale = self._tree.as_recorded(recording, code)
+        remote_task = RemoteTask.of(task, recording, runnable, code.variables, stale)
         future = self._client.submit(
             _try_remotely, self._job, self._codes[key], remote_task, pure=False
         )

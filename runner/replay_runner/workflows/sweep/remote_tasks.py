@@ -73,17 +73,24 @@ class RemoteTask:
     files: Files
     launch: dict[str, Any]
     """How the agent is started, where the trace does not say so itself."""
+    as_recorded: Sequence[str] = ()
+    """The inputs that have changed at home, and that the replay gets as they were."""
 
     @classmethod
     def of(
-        cls, task: Task, recording: Trace, runnable: Trace, variables: CallersVariables
+        cls,
+        task: Task,
+        recording: Trace,
+        runnable: Trace,
+        variables: CallersVariables,
+        as_recorded: Sequence[str] = (),
     ) -> "RemoteTask":
         launch = {name: v for name, v in runnable.run if v is not getattr(recording.run, name)}
         launch["environment"] = variables.over(runnable)  # the caller's other ones stay at home
         # The other machine need not have the key.
         opened = {"seed": seed_of(runnable).value, "secret_salt": salt_of(runnable).value}
         launch |= {name: Body(value) for name, value in opened.items() if value}
-        return cls(task, _pack(recording.folder), launch)
+        return cls(task, _pack(recording.folder), launch, as_recorded)
 
 
 class _RemoteRunner(Runner):
@@ -121,11 +128,12 @@ class RemoteJob:
         redactor.vault.shapes |= self._code.shapes
         redactor.words = snapshots.words_of(self._code.contents, self.project.root)
         redactor.learn_variables(os.environ.items())
-        return Code(self._code.contents, redactor, self._code.git_commit)
+        return Code(self._code.contents, redactor, self._code.git_commit, self._as_recorded)
 
     def do(self, remote_task: RemoteTask, code: ShippedCode) -> tuple[Outcome, Files]:
         """Replays a shipped trace. Only a replay that diverged is sent back, as no other is looked at."""
         self._code, self._runner.launch = code, remote_task.launch
+        self._as_recorded = remote_task.as_recorded
         unpack(self._store, remote_task.task.trace_id, remote_task.files)
         outcome = try_trace(self._runner, remote_task.task, self.rules)
         result, files = outcome.result, {}
