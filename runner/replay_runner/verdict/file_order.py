@@ -81,6 +81,9 @@ class FileOrder:
             if old.path in news and old.process not in concurrency.racing_processes
         ]
         if self._has_tasks and self._changes:
+            # On a busy machine the tasks of a replay may catch up with each other.
+            now = Concurrency(traces[1], [new for _, new in pairs])
+            self._alone = [pair for pair in self._alone if not now.overlapped(pair[1])]
             steps = _Steps(self._recorded, [old for old, _ in pairs], concurrency)
             self._changes = [
                 pair for pair in self._changes if steps.are_in_line(pair[0].written_at)
