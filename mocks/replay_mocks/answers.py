@@ -58,8 +58,14 @@ class Answer:
 
 
 def prepare(
-    recorded: Exchange, response: Response, request: Request, substitutions: rewrite.Replacements
+    recorded: Exchange,
+    response: Response,
+    request: Request,
+    substitutions: rewrite.Replacements,
+    *,
+    has_whole_lines: bool = False,
 ) -> Answer:
+    """Fits a recorded answer to a live request. Pieces that are whole lines need not be joined."""
     is_shared = is_session_stream(recorded)
     if is_shared:  # LiveIds edits its messages as they are sent
         plain = without_headers(response.headers, "content-length", "content-encoding")
@@ -70,7 +76,11 @@ def prepare(
         pieces = jsonrpc.whole_messages(pieces)
     elif ids := jsonrpc.changed_ids(recorded.request.body.read(), request.body.read()):
         pieces = [(jsonrpc.echo_ids(data, ids), at) for data, at in jsonrpc.whole_messages(pieces)]
-    chunks = rewrite.replace_in_chunks([data for data, _ in pieces], substitutions)
+    chunks = [data for data, _ in pieces]
+    if has_whole_lines:
+        chunks = [rewrite.replace(data, substitutions) for data in chunks]
+    else:
+        chunks = rewrite.replace_in_chunks(chunks, substitutions)
     is_whole = recorded.ending == "complete"
     wire = compression.encode(response.encoding, chunks, finish=is_whole)
     has_body = request.method != "HEAD" and response.status not in _NO_BODY

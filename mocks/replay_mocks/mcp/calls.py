@@ -166,6 +166,8 @@ def _add_get_streams(streams: Sequence[Exchange], calls: list[Call]) -> None:
 
 def calls_made_by(exchange: Exchange, streams: Mapping[str, Exchange]) -> list[Call]:
     """Returns the client's messages. `streams` has the HTTP+SSE streams, by their endpoints."""
+    if not exchange.request.url.startswith(("http", f"{stdio.SCHEME}:")):
+        return []
     url, messages = exchange.request.url, jsonrpc.in_body(exchange.request.body.read())
     if stdio.is_stdio(exchange):
         return [Call(exchange, url.split("/")[2], exchange.address, "stdio", m) for m in messages]

@@ -36,7 +36,7 @@ from replay_runner.proxy.messages import Message
 from replay_runner.sandbox.observer import UNIX, Attempt, Spawn, address_of, plain_host
 from replay_runner.sandbox.sandbox import Sandbox
 from replay_runner.trace.events import Connection, Http, Outcome
-from replay_runner.trace.redaction.exchanges import redact_request, redact_response
+from replay_runner.trace.redaction.exchanges import redact_lines, redact_request, redact_response
 from replay_runner.trace.redaction.stand_ins import StandIns
 from replay_runner.trace.redaction.vault import Vault
 
@@ -75,6 +75,11 @@ class PendingExchange:
     sent: Counter[Sender] = field(default_factory=Counter)
     """Bytes, by who sent them."""
     answered_by: Literal["", "variation", "override", "repeat", "model"] = ""
+
+    @property
+    def is_call(self) -> bool:
+        """Whether it was read from a conversation, and so has no stream of HTTP."""
+        return self.key[1] < 0
 
     @property
     def is_upgraded(self) -> bool:
@@ -356,7 +361,9 @@ class Answerer(abc.ABC):
         if self.pending_exchanges.pop(pending.key, None) is None:
             return
         ended_at, request, response = self.log.now(), self.request_of(pending), pending.response
-        if response:
+        if response and pending.is_call:
+            response = redact_lines(self.log.redactor, response, pending.pieces)
+        elif response:
             response = redact_response(self.log.redactor, *self.body_of(response, pending.pieces))
             if ending in ("cancelled", "open") and has_ended(response, pending.messages):
                 ending = "complete"

@@ -16,6 +16,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import islice
 from pathlib import Path
 
 import zstandard
@@ -24,6 +25,9 @@ MAX_DEPTH = 2048
 _CANDIDATES = 6
 _LEAST_SHARED = 96
 _DICTIONARY_SIZE = 16384
+_SHORT = 4096
+_MOST_KEPT = 4096
+_LARGEST_BASE = 64 << 20
 _BEST_RATIO = 1 << 15
 """Of zstd. Memory is set aside for the size that a frame claims."""
 # salt, digest, lane, base, dictionary, prefix, suffix, size, stored size; then a CRC and the bytes
@@ -66,7 +70,13 @@ class Record:
 
 
 def _shared_length(first: bytes, second: bytes, limit: int, *, from_end: bool) -> int:
-    """Returns the length of a shared start or end. It bisects: slices compare faster than a loop."""
+    """Returns the length of a shared start or end. It bisects, as slices compare faster than a loop."""
+    if limit <= _SHORT:  # the highest bit in which two numbers differ is found at once
+        parts = (
+            data[len(data) - limit :] if from_end else data[:limit] for data in (first, second)
+        )
+        one, other = (int.from_bytes(part, "little" if from_end else "big") for part in parts)
+        return limit - ((one ^ other).bit_length() + 7) // 8
     low, high, view = 0, limit, memoryview(second)
     while low < high:
         middle = (low + high + 1) // 2
@@ -92,6 +102,8 @@ class Pack:
         self._decompressors: dict[int, zstandard.ZstdDecompressor] = {}
         self._small_literal = lru_cache(2 * MAX_DEPTH)(self._unpack)
         self._last_read: tuple[Record, bytes] | None = None
+        self._short: dict[int, bytes] = {}
+        """The short blobs that were read last, by number. Thousands may each build on the one before."""
         self._end = 0
         self.torn = not create and self._scan()
         """Whether the file ends in something that is not a whole record."""
@@ -147,7 +159,8 @@ class Pack:
             self._file.fileno(), head + _CRC.pack(zlib.crc32(stored, zlib.crc32(head))) + stored
         )
         record = self._register(fields)
-        self._recent[lane].append((record, data))
+        if len(data) <= _LARGEST_BASE:
+            self._recent[lane].append((record, data))
         if lane != Lane.OTHER and not dictionary and len(data) - prefix - suffix >= 256:
             self._dictionaries[lane] = record.number
         return record.id
@@ -196,6 +209,9 @@ class Pack:
             if self._last_read and self._last_read[0] is record:
                 yield memoryview(self._last_read[1])[start:end]
                 continue
+            if kept := self._short.get(record.number):
+                yield kept[start:end]
+                continue
             base, tail = self._numbered[record.base - 1], record.size - record.suffix
             if end > tail:
                 shift = base.size - record.size
@@ -207,12 +223,19 @@ class Pack:
                 todo.append((base, start, min(end, record.prefix)))
 
     def read(self, record: Record) -> bytes:
+        if kept := self._short.get(record.number):
+            return kept
         data = b"".join(self._pieces(record))
-        if record.lane == Lane.REQUEST:
+        if len(data) <= _SHORT:
+            if len(self._short) >= _MOST_KEPT:
+                self._short = dict(islice(self._short.items(), _MOST_KEPT // 2, None))
+            self._short[record.number] = data
+        elif record.lane == Lane.REQUEST:
             self._last_read = record, data
         return data
 
     def check(self) -> None:
+        self._short.clear()
         for record in self._numbered:
             if record.depth > MAX_DEPTH:
                 raise PackError(f"blob {record.number} builds on too many others")
@@ -224,6 +247,7 @@ class Pack:
         """Frees the compressors, for a process that keeps thousands of packs open."""
         self._compressors.clear()
         self._decompressors.clear()
+        self._short.clear()
 
     def sync(self) -> None:
         os.fsync(self._file.fileno())

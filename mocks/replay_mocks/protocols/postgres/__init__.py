@@ -60,7 +60,7 @@ class Postgres(wire.SocketProtocol):
         # A COMMIT writes what came before it, and a COPY what comes after it.
         is_idle = "described" in fields or "continued" in fields
         graded = [
-            Operation(*statement.effect(), is_idempotent=statement.is_idempotent)
+            Operation(*statement.effect, is_idempotent=statement.is_idempotent)
             for statement in (() if is_idle else _statements(fields))
             if statement.verb != "COMMIT" or fields.get("after_writes")
             if "STDIN" not in statement.words or "rows" in fields
@@ -107,7 +107,7 @@ class Postgres(wire.SocketProtocol):
     def part_at(self, fields: dict[str, Any], path: Path) -> str:
         part, inner = str(path[0]), path[1] if len(path) > 1 else None
         if part == "parameters" and inner:
-            labelled = (pair for statement in _statements(fields) for pair in statement.labelled())
+            labelled = (pair for statement in _statements(fields) for pair in statement.labelled)
             column = next((name for name, token in labelled if token == inner), "")
             return f"parameter {inner}" + (f" ({column})" if column else "")
         if part == "session" and inner:
@@ -151,6 +151,6 @@ class Postgres(wire.SocketProtocol):
                     steps, is_open = [], False
                 elif verb == "BEGIN":
                     is_open = True
-                elif is_open and statement.effect()[0] != "read":
+                elif is_open and statement.effect[0] != "read":
                     steps.append(exchange.step)
         yield from steps

@@ -207,7 +207,7 @@ class Client(abc.ABC):
 
     def _run(self, turn: Turn, more: dict[str, Any], *, runs: bool = True) -> None:
         parameters = more.get("parameters", {})
-        labelled = (pair for statement in statements_in(turn.sql) for pair in statement.labelled())
+        labelled = (pair for statement in statements_in(turn.sql) for pair in statement.labelled)
         given = ((name, value_of(token, parameters)) for name, token in labelled)
         self.host.learn((name, value) for name, value in given if isinstance(value, str))
         turn.call, self._last_run = self.session.call(turn.sql, more, runs=runs), turn
@@ -226,7 +226,7 @@ class Client(abc.ABC):
             self.host.learn(
                 (name, str(value_of(token, {})))
                 for statement in statements_in(sql)
-                for name, token in statement.labelled()
+                for name, token in statement.labelled
             )
         if letters:
             self._begin(Turn("extended", call, letters, portal))

@@ -129,7 +129,7 @@ class Session:
             self._settings = {name: value for name, value in kept.items() if value}
         else:
             self._last = call or self._last
-            self._has_written |= statement.effect()[0] != "read"
+            self._has_written |= statement.effect[0] != "read"
             self._set(statement, parameters)
 
     def _set(self, statement: Statement, parameters: dict[str, Any]) -> None:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import pairwise
 from typing import Literal
 
@@ -67,7 +67,7 @@ class Statement:
     words: tuple[str, ...]
     """The tokens in capitals."""
 
-    @property
+    @cached_property
     def verb(self) -> str:
         first = next((word for word in self.words if word != "("), "")
         if first == "WITH":
@@ -90,7 +90,7 @@ class Statement:
                 found.add(f"{words[at - 3]}.{words[at - 1]}" if has_schema else words[at - 1])
         return found - _HARMLESS_CALLS
 
-    @property
+    @cached_property
     def table(self) -> str:
         """The first that it names outside parentheses, or else inside."""
         words, depth, found = (*self.words, ""), 0, list[tuple[int, int]]()
@@ -107,18 +107,19 @@ class Statement:
         end = at + (3 if words[at + 1] == "." else 1)
         return "".join(map(name_in, self.tokens[at:end]))
 
-    @property
+    @cached_property
     def is_about_the_session(self) -> bool:
         """Whether it is a read that drivers make of a new connection, or of a type that they meet."""
         if self.verb == "SHOW" or self.words in (("CLOSE", "ALL"), ("UNLISTEN", "*")):
             return True
-        if self.verb != "SELECT" or self.effect()[0] != "read":
+        if self.verb != "SELECT" or self.effect[0] != "read":
             return False
         if "PG_TYPE" in self.words and "PG_CLASS" not in self.words:
             return True
         is_constant = self.words == ("SELECT", "1")
         return "FROM" not in self.words and (is_constant or bool(self._functions()))
 
+    @cached_property
     def effect(self) -> tuple[Literal["read", "write", "unknown"], str]:
         verb = self.verb
         if verb in _WRITES or verb == "COMMIT":
@@ -135,7 +136,7 @@ class Statement:
             return "unknown", f"it calls the function {min(unknown).lower()}"
         return "read", "it is a query that calls no function of the database's own"
 
-    @property
+    @cached_property
     def is_idempotent(self) -> bool:
         """Whether the same statement again would change nothing more."""
         words = set(self.words)
@@ -146,8 +147,12 @@ class Statement:
             return not is_relative
         return self.verb in _WRITES - {"MERGE", "NOTIFY"} or self.verb == "COMMIT"
 
-    def labelled(self) -> Iterator[tuple[str, str]]:
-        """Yields each literal and `$n` with the column or the setting that it is given for."""
+    @cached_property
+    def labelled(self) -> list[tuple[str, str]]:
+        """Each literal and `$n`, with the column or the setting that it is given for."""
+        return list(self._labelled())
+
+    def _labelled(self) -> Iterator[tuple[str, str]]:
         columns, label, depth, place = self._inserted_columns(), "", 0, -1
         for before, word, token in zip(("", *self.tokens), self.words, self.tokens, strict=False):
             depth += (word == "(") - (word == ")")

@@ -23,6 +23,7 @@ from replay_runner.engine.replaying.tool_writes import ToolWrites
 
 PROMPT_END = 0.01
 _BURST = 0.02
+_LARGE = 1 << 20
 
 
 def _stayed_open(recorded: Exchange) -> bool:
@@ -131,7 +132,9 @@ class Playback:
             await self._clock.settle()  # so that a write which does not wait for this answer shows
         request = self._answerer.request_of(pending)
         changes = self._answerer.stand_ins.in_answer(response, self._substitutions(response.body))
-        answer = answers.prepare(recorded, response, request, changes)
+        answer = answers.prepare(
+            recorded, response, request, changes, has_whole_lines=bool(wire_protocol_of(recorded))
+        )
         self._response_writer.head(pending, response.model_copy(update={"headers": answer.headers}))
         self._clock.passed(recorded.step, "answered")
         sent, is_encoded = 0, bool(response.encoding) and not is_session_stream(recorded)
@@ -145,6 +148,8 @@ class Playback:
             if protocol_of(recorded).has_whole_messages:
                 self._clock.passed(recorded.step, f"chunk {sent}")
             sent = end
+            if response.body.size > _LARGE:
+                await asyncio.sleep(0)  # so that the link takes each piece, and does not gather them
 
     def _end_of_burst(
         self, recorded: Exchange, pieces: list[tuple[bytes, float]], start: int

@@ -101,6 +101,17 @@ def redact_request(
     )
 
 
+def redact_lines(redactor: Redactor, head: Response, pieces: list[tuple[bytes, float]]) -> Response:
+    """Returns an answer redacted whose pieces are whole lines, and empties `pieces`. It may be huge."""
+    for data, _ in pieces:
+        redactor.scan(data)
+    for place, (data, at) in enumerate(pieces):
+        pieces[place] = redactor.clean(data), at
+    body, table = Body(b"".join(data for data, _ in pieces)), chunk_table(head.at, pieces)
+    pieces.clear()
+    return head.model_copy(update={"body": body, "chunks": table})
+
+
 def redact_response(
     redactor: Redactor, head: Response, pieces: list[tuple[bytes, float]]
 ) -> Response:
