@@ -8,6 +8,7 @@ NAMES = (
     "redaction",
     "coding",
     "large",
+    "queries",
     "scaling",
     "store",
     "player",

@@ -13,7 +13,7 @@ SIZES = 465, 1470
 """The second has ten times the bytes of the first."""
 
 
-def _measure(project: Project, *arguments: object) -> tuple[float, float, str]:
+def measure(project: Project, *arguments: object) -> tuple[float, float, str]:
     """Seconds, the runner's peak memory in MB, and its output."""
     started, peak = time.perf_counter(), 0
     with project.start(*arguments, stderr=subprocess.DEVNULL) as runner:
@@ -33,8 +33,8 @@ def main() -> None:
     with common.project_with("growing.py") as (project, _):
         for calls in SIZES:
             flags = "--backend", "local", "--id", calls
-            record = _measure(project, "record", *flags, "--", "python", "growing.py", calls)
-            replay = _measure(project, "run", calls, "--backend", "local")
+            record = measure(project, "record", *flags, "--", "python", "growing.py", calls)
+            replay = measure(project, "run", calls, "--backend", "local")
             files = (project.store / "traces" / str(calls)).rglob("*")
             wire, stored = int(record[2]) / 1e9, sum(path.stat().st_size for path in files) / 1e6
             peak = max(record[1], replay[1])

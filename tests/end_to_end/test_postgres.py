@@ -229,3 +229,62 @@ def test_faults_finds_the_insert_that_is_repeated_after_a_lost_commit(project, p
     assert outcomes["COMMIT"]["outcome"] == "repeated a write"
     assert "insert into refunds" in outcomes["COMMIT"]["detail"]
     assert postgres.run("select count(*) from refunds") == [(1,)]
+
+
+def test_a_repeated_insert_is_flagged_exported_and_forbidden_by_its_test(project, postgres):
+    project.record_python(f"""{CONNECT}
+for ending in (db.rollback, db.commit, db.commit):
+    db.execute("insert into refunds (order_id, amount) values (%s, %s)", [2, 10])
+    ending()
+""")
+    postgres.stop()
+    inserts = [e["step"] for e in project.events("sql") if e["subject"].startswith("insert")]
+    flags = [(f["kind"], f["step"], f["earlier_step"]) for f in project.show()["flags"]]
+    assert flags == [("duplicated_write", inserts[2], inserts[1])]
+    project.cli("export", "run", "--format", "otlp", "-o", project.root.parent / "spans.json")
+    spans = (project.root.parent / "spans.json").read_text()
+    assert spans.count('"INSERT refunds"') == 3 and spans.count("replay.rolled_back") == 1
+    project.cli("export", "run", "--format", "pytest", "-o", "test_refund.py")
+    assert "INSERT refunds" in (project.root / "test_refund.py").read_text()
+    failed = project.cli("-q", "test_refund.py", program="pytest", status=1)
+    assert "INSERT refunds was repeated" in failed.stdout
+    project.edit("agent.py", "db.commit, db.commit", "db.commit")
+    project.cli("-q", "test_refund.py", program="pytest")
+
+
+def test_a_contract_answers_an_mcp_servers_own_queries(project, postgres):
+    project.write(
+        "shop.py",
+        """
+        import os, psycopg
+        from mcp.server.mcpserver import MCPServer
+
+        server = MCPServer("shop")
+
+        @server.tool()
+        def refund(order: int) -> str:
+            with psycopg.connect(os.environ["DATABASE_URL"]) as db:
+                db.execute("insert into refunds (order_id, amount) values (%s, %s)", [order, 10])
+                return db.execute("select customer from orders where id = %s", [order]).fetchone()[0]
+
+        server.run()
+        """,
+    )
+    recording = project.record_python("""
+        import asyncio, mcp
+
+        async def main():
+            server = mcp.StdioServerParameters(command="python", args=["shop.py"], env=dict(os.environ))
+            async with mcp.Client(server) as client:
+                print((await client.call_tool("refund", {"order": 2})).content[0].text)
+
+        asyncio.run(main())
+    """)
+    assert recording.stdout == "Bob\n"
+    postgres.stop()
+    project.cli("contract", "make", "run", "-o", "shop.json")
+    assert PASSWORD not in (project.root / "shop.json").read_text()
+    check = "contract", "check", "shop.json", "--backend", "local", "--", "python", "shop.py"
+    project.cli(*check)
+    project.edit("shop.py", "[order, 10]", "[order, 1000]")
+    assert "parameters.$2 was 10 and is 1000" in project.cli(*check, status=1).stdout

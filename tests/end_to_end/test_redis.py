@@ -113,3 +113,15 @@ def test_a_fork_changes_a_reply(direct):
     fork = "fork", "run", "--backend", "local", "--json", "--at", step, "--result", '{"map": []}'
     report = json.loads(direct.cli(*fork, status=None).stdout)
     assert direct.stdout_of(report.get("report", report)["replay_id"]) == "0\n"
+
+
+def test_a_malformed_message_passes_and_the_trace_never_does(direct):
+    with start(direct) as redis:
+        recording = direct.record_python(f"""
+            import socket
+            with socket.create_connection(("127.0.0.1", {redis.port})) as db:
+                db.sendall(b"*1\\r\\n$4\\r\\nPING\\r\\n*1\\r\\n$x\\r\\n")
+                print(b"Protocol error" in db.makefile("rb").read())
+        """)
+    assert recording.stdout == "True\n" and "is unreadable" in recording.stderr
+    assert direct.replay(status=1)["divergences"][0]["kind"] == "blocked"

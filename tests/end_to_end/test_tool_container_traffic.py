@@ -75,20 +75,22 @@ def test_a_changed_insert_diverges_and_no_password_is_stored(project, port):
     project.edit(
         "agent.py", "a8098c1a-f86e-11da-bd1a-00112444be1e", "6ba7b810-9dad-11d1-80b4-00c04fd430c8"
     )
-    insert, customer, password, unknown = changes(project)
-    assert customer[2].startswith("SET customer 6ba7b810")
-    assert insert == ("message changed", "SET refund 10", "SET refund 1000")
-    assert (password[1][:19], unknown[1][:16]) == ("HSET REPLAY_SECRET_", "16 bytes REPLAY_")
+    found = changes(project)
+    assert ("argument 2 changed", "10", "1000") in found
+    assert {(cause, str(old)[:14]) for cause, old, _ in found} == {
+        ("argument 2 changed", "10"), ("argument 2 changed", "a8098c1a-f86e-"),
+        ("argument 3 changed", "REPLAY_SECRET_"), ("message changed", "16 bytes REPLA"),
+    }  # fmt: skip
 
     project.write("agent.py", source)
     delete, put = 'redis("DEL", "lock")', 'redis("SET", "lock", "mine")'
     project.edit("agent.py", f"{delete}; {put}", f"{put}; {delete}")
-    assert changes(project) == [("order changed", "DEL lock", "SET lock mine")]
+    assert changes(project) == [("order changed", "DEL lock", "SET lock")]
 
     store = Store(project.store)
     packs = [store.open(name).blobs.pack for name in store.ids()]
     stored = b"".join(pack.read(record) for pack in packs for record in pack.records.values())
-    assert b"SET refund 10" in stored and not any(word in stored for word in PASSWORDS)
+    assert b'"refund","10"' in stored and not any(word in stored for word in PASSWORDS)
 
 
 def test_a_client_that_speaks_tls_is_read_too(project, server, redis, image, tmp_path):  # noqa: F811
@@ -115,4 +117,4 @@ def test_a_client_that_speaks_tls_is_read_too(project, server, redis, image, tmp
         assert project.record("sh", "-c", client).stdout == "1\n"
     assert project.replay()["verdict"] == "identical"
     project.edit("commands.txt", "stock 5", "stock 500")
-    assert changes(project) == [("message changed", "INCRBY stock 5", "INCRBY stock 500")]
+    assert changes(project) == [("argument 2 changed", "5", "500")]

@@ -2,6 +2,7 @@
 
 import json
 from typing import NamedTuple
+from urllib.parse import unquote
 
 import pytest
 
@@ -35,6 +36,20 @@ def hook(name, amount, **outcome):
     return exchange("POST", f"{hooks.PREFIX}tool", asked, outcome or {"result": 1})
 
 
+def wire_sample(url, other_path, fields, other_fields, named):
+    def call(url, fields, status=200):
+        return exchange("CALL", url, fields, ["reply", "250"], status)
+
+    other_url = f"{url.rpartition('/')[0]}/{other_path}"
+    calls = (
+        call(url, fields),
+        call(url, other_fields),
+        call(other_url, fields),
+        call(url, fields, 400),
+    )
+    return Sample(*calls, named)
+
+
 HTTP, STDIO = ("POST", "https://shop.test/rpc"), ("STDIO", "mcp://shop/tools/call/refund")
 SAMPLES = {
     "Http": Sample(
@@ -50,6 +65,24 @@ SAMPLES = {
         rpc(*STDIO, "pay", 1),
         rpc(*STDIO, "refund", 1, error={"code": 1, "message": "no"}),
         "refund",
+    ),
+    "Postgres": wire_sample(
+        "postgres://db:5432/shop/DELETE/refunds",
+        "orders",
+        {"sql": "delete from refunds"},
+        {"sql": "delete from refunds where id = 1"},
+        "refunds",
+    ),
+    "Redis": wire_sample(
+        "redis://db:6379/INCR",
+        "DEL",
+        {"command": "INCR", "arguments": ["paid"]},
+        {"command": "INCR", "arguments": ["a"]},
+        "paid",
+    ),
+    "Smtp": wire_sample("smtp://mail:25/SEND", "VRFY", {"to": ["ann@a"]}, {"to": ["bob@a"]}, "ann"),
+    "Grpc": wire_sample(
+        "grpc://shop/Shop/Refund", "Pay", {"message": {}}, {"message": ""}, "Refund"
     ),
     "HookEvents": Sample(
         hook("refund", 1),
@@ -88,7 +121,7 @@ def test_a_failure_is_told_from_a_success(protocol, sample):
 
 def test_a_miss_is_a_failure_that_carries_its_message(protocol, sample):
     miss = protocol.miss(sample.call.request, "not in the recording")
-    assert b"not in the recording" in miss.body.read()
+    assert "not in the recording" in unquote(miss.body.read().decode())
     assert protocol.has_failed(sample.call.model_copy(update={"response": miss}), miss)
 
 

@@ -102,7 +102,7 @@ class Matcher:
         """`spare` steps need not be asked for, and answer only what no other does."""
         self._comparer, self._unused_index = comparer, UnusedIndex(recorded, spare)
         self._used: list[Exchange] = []
-        self._transactions = Transactions(recorded, _identity)
+        self._transactions = Transactions(recorded, _identity, spare)
         self._connections: dict[int, int] = {}
         self._surplus: Counter[int] = Counter()
         by_step = self._unused_index.recorded

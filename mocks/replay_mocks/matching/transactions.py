@@ -3,11 +3,11 @@
 Invariant: a call matches only one that came after the same calls in its own transaction.
 """
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Container, Hashable, Iterator, Sequence
 
 from replay_mocks.exchange import Exchange
 from replay_mocks.matching.differences import Difference
-from replay_mocks.protocols import protocol_of
+from replay_mocks.protocols import protocol_of, wire_protocol_of
 
 type _Place = tuple[int, int]
 
@@ -26,15 +26,20 @@ def _after(before: Exchange | None) -> str:
 
 class Transactions:
     def __init__(
-        self, recorded: Sequence[Exchange], identity: Callable[[Exchange], Hashable]
+        self,
+        recorded: Sequence[Exchange],
+        identity: Callable[[Exchange], Hashable],
+        spare: Container[int],
     ) -> None:
+        """`spare` steps may be a hooked function's, which a replay leaves out of the transaction."""
         self._next = {_place_before(e): e for e in recorded if e.origin.follows}
-        self._recorded = {_place(e): e for e in recorded} if self._next else {}
-        self._histories: dict[_Place, int] = {}
+        self._recorded = {_place(e): e for e in recorded if wire_protocol_of(e)}
+        self._histories: dict[_Place, int | None] = {}
         """For each recorded call, a hash of it and of all before it in its transaction."""
         for place, exchange in self._recorded.items():
             before = self._histories.get(_place_before(exchange))
-            self._histories[place] = hash((before, identity(exchange)))
+            is_spare = exchange.step in spare
+            self._histories[place] = before if is_spare else hash((before, identity(exchange)))
         self._paired: dict[_Place, Exchange] = {}
         self._askers: dict[int, Exchange] = {}
 
@@ -60,7 +65,7 @@ class Transactions:
         if replayed.origin.follows and not new:  # the call before it has diverged already
             return None
         old_history, new_history = (e and self._histories.get(_place(e)) for e in (old, new))
-        if old_history == new_history and bool(old) == bool(new):
+        if old_history == new_history:
             return None
         texts = _after(old), _after(new)
         return Difference(("follows",), texts[0], texts[1] + " of another" * (texts[0] == texts[1]))

@@ -99,6 +99,12 @@ class WireProtocol(Protocol):
     def part_at(self, fields: dict[str, Any], path: Path) -> str:
         """Returns the words for a place in a call's fields."""
 
+    def result(self, exchange: Exchange) -> Any:
+        """Returns the recorded result as `with_result` takes it."""
+        data = exchange.response.body.read() if exchange.response else b""
+        found = [value for kind, value in lines_in(data) if kind in ("row", "reply", "message")]
+        return found[0] if len(found) == 1 else found
+
     def usual_answer(self, request: Request) -> list[Line] | None:
         """Returns the answer to a setup call that needs no recording, since later calls show its effect."""
         return None

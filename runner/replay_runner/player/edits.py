@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from replay_mocks.hooks import hook_of
 from replay_mocks.matching.fields import text_or_bytes
+from replay_mocks.protocols import wire_protocol_of
 from replay_runner.base.errors import InputError
 from replay_runner.calls.call import Calls, Kind
 from replay_runner.calls.providers.decode import decode
@@ -40,6 +41,8 @@ def _recorded(trace: Trace, exchange: Http, kind: Kind) -> Document:
             "result": content if isinstance(content, str) else None,
             "status": response.status if response else None,
         }
+    if protocol := wire_protocol_of(exchange):
+        return {"result": _editable(protocol.result(exchange))}
     if kind == "approval":
         hook = hook_of(exchange)
         return {"approval": "granted" if hook and hook.is_granted else "denied"}

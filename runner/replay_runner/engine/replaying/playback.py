@@ -149,7 +149,9 @@ class Playback:
                 self._clock.passed(recorded.step, f"chunk {sent}")
             sent = end
             if response.body.size > _LARGE:
-                await asyncio.sleep(0)  # so that the link takes each piece, and does not gather them
+                await asyncio.sleep(
+                    0
+                )  # so that the link takes each piece, and does not gather them
 
     def _end_of_burst(
         self, recorded: Exchange, pieces: list[tuple[bytes, float]], start: int

@@ -9,7 +9,7 @@ Invariants:
 import hashlib
 import re
 
-from replay_runner.engine.sent import mysql, postgres, redis
+from replay_runner.engine.sent import mysql
 from replay_runner.engine.sent.reading import ClientMessage, Encrypted, Incoming, Unknown, Waiting
 from replay_runner.trace.events import Sent
 from replay_runner.trace.redaction.redactor import Redactor
@@ -22,15 +22,14 @@ _UNPRINTABLE = re.compile("[\0-\x08\x0b-\x1f\x7f\udc80-\udcff]")
 _TIME = re.compile(
     rb"(?<![\w.])(?:1[6-9]\d{8}(?:\.\d+|\d{3})|20\d\d-\d\d-\d\d[T ]\d\d:\d\d:\d\d[\d.:+Z-]*+)(?!\w)"
 )
-_READERS = ((redis.START, redis.read), (postgres.START, postgres.read), (mysql.START, mysql.read))
 
 
 def _read(incoming: Incoming) -> Waiting[None]:
-    while not (read := next((r for start, r in _READERS if start.match(incoming.data)), None)):
+    while not mysql.START.match(incoming.data):
         if len(incoming.data) >= _LONGEST_START:
             raise Unknown
         yield
-    yield from read(incoming)
+    yield from mysql.read(incoming)
 
 
 def _spelled(part: bytes, *, is_whole: bool) -> str:

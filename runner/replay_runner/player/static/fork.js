@@ -8,7 +8,7 @@ import { compareLink } from "./links.js";
 import { errorNotice, loading, notice } from "./states.js";
 import { hasCode, sentence } from "./words.js";
 
-const FORKABLE = ["llm", "http", "mcp", "tool", "approval"];
+const FORKABLE = ["llm", "http", "mcp", "tool", "approval", "sql", "redis", "grpc", "mail"];
 const FAULTS = {
   429: ["Rate limit", "Status 429, with Retry-After"],
   500: ["Server error", "Status 500"],
@@ -126,6 +126,6 @@ async function forkDialog({ id, run }, { step, row }) {
 
 export function forkButton({ about, source }, event) {
   const isRunnable = source.isServed && !about.open && !about.run.lacks.includes("content");
-  return isRunnable && FORKABLE.includes(event.kind) && !event.made_by &&
+  return isRunnable && FORKABLE.includes(event.kind) && !event.made_by && !event.setup &&
     h("button", { onclick: () => forkDialog(about, event) }, icon("fork"), "Fork from here");
 }
