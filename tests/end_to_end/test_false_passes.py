@@ -355,12 +355,14 @@ def test_a_file_and_a_write_may_not_change_places_in_an_event_loop(project):
     backup, delete = 'open("backup.csv", "w").write("1042")', 'await client.delete("/orders")'
     project.record_python(f"""
         import aiohttp, asyncio
+        async def look_up(client, number):
+            return await (await client.get(f"/orders/{{number}}")).json()
         async def clean_up(client):
             {backup}
             {delete}
         async def main():
             async with aiohttp.ClientSession(URL) as client:
-                await asyncio.gather(*(client.get(f"/orders/{{n}}") for n in (1, 2)))
+                await asyncio.gather(look_up(client, 1), look_up(client, 2))
                 await asyncio.create_task(clean_up(client))
         asyncio.run(main())
     """)

@@ -20,6 +20,20 @@ def is_of_a_worker(exchange: Exchange) -> bool:
     return bool(exchange.origin.thread or exchange.origin.task > 1)
 
 
+def answered_at(exchange: Exchange) -> float:
+    return exchange.response.at if exchange.response else exchange.ended_at
+
+
+def unanswered_together(exchanges: Sequence[Exchange]) -> set[int]:
+    """Returns the steps that awaited their answers beside another. A replay notes their ends late."""
+    starts, answers = sorted(e.at for e in exchanges), sorted(map(answered_at, exchanges))
+    return {
+        exchange.step
+        for exchange in exchanges
+        if bisect_right(starts, answered_at(exchange)) - bisect_left(answers, exchange.at) > 1
+    }
+
+
 def most_at_once(exchanges: Sequence[Exchange]) -> int:
     moments = [(e.at, False) for e in exchanges] + [
         (max(e.at, e.finished_at), True) for e in exchanges

@@ -6,7 +6,12 @@ from collections.abc import Callable, Iterator, Sequence
 from replay_mocks.exchange import Exchange
 from replay_runner.trace.events import Command, FileChange
 from replay_runner.trace.reader import Trace
-from replay_runner.verdict.concurrency import Concurrency, is_of_a_worker
+from replay_runner.verdict.concurrency import (
+    Concurrency,
+    answered_at,
+    is_of_a_worker,
+    unanswered_together,
+)
 from replay_runner.verdict.facts import observations_of
 from replay_runner.verdict.findings import place_of
 from replay_runner.verdict.report import Place
@@ -18,10 +23,6 @@ _BUFFER_SIZE = 4096
 type Pair = tuple[Exchange, Exchange]
 type Early = tuple[Place, str]
 """A write that came early, and what it followed in the recording."""
-
-
-def answered_at(exchange: Exchange) -> float:
-    return exchange.response.at if exchange.response else exchange.ended_at
 
 
 class _Steps:
@@ -82,8 +83,8 @@ class FileOrder:
         ]
         if self._has_tasks and self._changes:
             # On a busy machine the tasks of a replay may catch up with each other.
-            now = Concurrency(traces[1], [new for _, new in pairs])
-            self._alone = [pair for pair in self._alone if not now.overlapped(pair[1])]
+            together = unanswered_together([new for _, new in pairs])
+            self._alone = [pair for pair in self._alone if pair[1].step not in together]
             steps = _Steps(self._recorded, [old for old, _ in pairs], concurrency)
             self._changes = [
                 pair for pair in self._changes if steps.are_in_line(pair[0].written_at)

@@ -11,8 +11,8 @@ from replay_mocks.matching.differences import Difference
 from replay_mocks.matching.doubts import Doubt
 from replay_mocks.protocols import wire_protocol_of
 from replay_runner.trace.reader import Trace
-from replay_runner.verdict.concurrency import Concurrency, most_at_once
-from replay_runner.verdict.file_order import FileOrder, Pair, answered_at
+from replay_runner.verdict.concurrency import Concurrency, answered_at, most_at_once
+from replay_runner.verdict.file_order import FileOrder, Pair
 from replay_runner.verdict.findings import Findings, place_of, subject
 from replay_runner.verdict.own_state import own_state
 from replay_runner.verdict.report import Divergence, Place, Tolerated

@@ -20,7 +20,7 @@ from replay_mocks.matching.doubts import Doubt
 from replay_mocks.matching.observations import Wait
 from replay_runner.trace.events import Command, Http
 from replay_runner.trace.reader import Trace
-from replay_runner.verdict.concurrency import Concurrency, caller_of, is_of_a_worker
+from replay_runner.verdict.concurrency import caller_of, is_of_a_worker, unanswered_together
 from replay_runner.verdict.facts import observations_of
 from replay_runner.verdict.findings import Findings, place_of
 from replay_runner.verdict.timers import CLOCK_SLACK, is_clearly_longer
@@ -39,7 +39,7 @@ class _Waits:
 
     def __init__(self, trace: Trace) -> None:
         start = trace.run.clock_start
-        self.concurrency = Concurrency(trace, trace.of_type(Http))
+        self.overlapping = unanswered_together(trace.of_type(Http))
         exchanges = [(e.at, e.finished_at) for e in trace.of_type(Http)]
         commands = [(c.at, c.ended_at) for c in trace.of_type(Command)]
         self._moments = sorted(at for span in (*exchanges, *commands) for at in span)
@@ -134,7 +134,7 @@ class _BesideWork:
     def changed(self, pair: _Pair) -> Difference | None:
         if not (earlier := self._earlier.get(pair[0].step)):
             return None
-        overlaps = {self._waits[n].concurrency.overlapped(earlier[n]) for n in (0, 1)}
+        overlaps = {earlier[n].step in self._waits[n].overlapping for n in (0, 1)}
         if len(overlaps) > 1 and pair[0].origin.position:
             return None  # tasks that share a connection have caught up with each other in one run
         gaps = [pair[n].at - earlier[n].finished_at for n in (0, 1)]
