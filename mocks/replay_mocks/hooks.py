@@ -78,6 +78,12 @@ def hooks_in(exchanges: Sequence[Exchange]) -> list[Hook]:
     return [hook for exchange in exchanges if (hook := hook_of(exchange))]
 
 
+def agreed_version(asked: dict[str, Any]) -> int:
+    """The version for a new recording. A copy of the hooks in a project may know only an earlier one."""
+    known = asked.get("version")
+    return min(known, VERSION) if isinstance(known, int) else VERSION
+
+
 def version_of(exchanges: Sequence[Exchange]) -> int:
     """The version in which a run's events are described."""
     compared = [hook for hook in hooks_in(exchanges) if hook.kind != "metadata"]

@@ -126,3 +126,15 @@ def test_a_trace_of_the_first_hooks_module_passes_with_this_one(project):
     assert report["verdict"] == "identical" and "`self`" in report["not_compared"][1]
     project.edit("agent.py", "Account(Account(Account(Account(7))))", "Account(8)")
     assert [divergence["path"] for divergence in project.diverges()] == ["arguments.reason.inside"]
+
+
+def test_a_trace_of_the_second_version_passes_although_it_has_no_headers(project):
+    module = project.write("replay_hooks.py", Path(replay_hooks.__file__).read_text())
+    project.edit(module.name, "_VERSION = 3", "_VERSION = 2")
+    project.record_python("""
+        import httpx, replay_hooks as hooks
+        hooks.checkpoint("ready", httpx.Client(headers={"X-Tenant": "one"}))
+    """)
+    assert "x-tenant" not in project.cli("show", "run", "--step", "1", "--json").stdout
+    project.edit(module.name, "_VERSION = 2", "_VERSION = 3")
+    assert project.replay("--code", "current")["verdict"] == "identical"

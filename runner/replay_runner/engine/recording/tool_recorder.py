@@ -186,7 +186,7 @@ class ToolRecorder(Recorder):
             del self.pending_exchanges[pending.key]
             if kind == "working":
                 self._work.hear(self.attempts[pending.key[0]], pending.head, document)
-            self.reply(pending, answers.made_up(200, {"version": hooks.VERSION}))
+            self.reply(pending, answers.made_up(200, {"version": hooks.agreed_version(document)}))
         elif (
             kind == "result"
             and isinstance(document.get("id"), int)
