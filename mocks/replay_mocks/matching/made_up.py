@@ -18,7 +18,7 @@ _MADE_UP = {
     "jwt": rf"eyJ[\w-]{{1,512}}+\.eyJ[\w-]{{1,8192}}+\.{_SIGNATURE}",
     "signature": _SIGNATURE,
     "uuid": rf"(?<!{_HEX})(?:{_HEX}{{8}}-{_HEX}{{4}}-[1467]{_HEX}{{3}}-[89abAB]{_HEX}{{3}}-{_HEX}{{12}}"
-    rf"|{_HEX}{{12}}4{_HEX}{{3}}[89abAB]{_HEX}{{15}})(?!{_HEX})",
+    rf"|{_HEX}{{12}}[14]{_HEX}{{3}}[89abAB]{_HEX}{{15}})(?!{_HEX})",
     "temporary": r"(?<=/tmp/)(?:tmp[a-z0-9_]{8}|tmp\.[A-Za-z0-9]{10}"
     r"|[\w.-]*-(?=[A-Za-z0-9]{0,5}[A-Z])[A-Za-z0-9]{6})(?![\w-])"
     r"|(?<=/)\.tmp[A-Za-z0-9]{6}(?![\w-])",  # Rust's, which it makes from the monotonic clock

@@ -9,6 +9,9 @@ from typing import Any, Literal, NamedTuple
 
 from replay_mocks.exchange import Exchange, Request, Response
 
+type Path = tuple[str | int, ...]
+"""A place in a request, by the keys and indexes that lead to it."""
+
 
 class Operation(NamedTuple):
     """What a call asks for, and what that may do to the world."""
@@ -61,7 +64,7 @@ class Protocol(abc.ABC):
     def describe(self, exchange: Exchange) -> dict[str, Any]:
         """Returns the `kind` and the other fields that `replay show` adds to the step."""
 
-    def cause_of_change(self, exchange: Exchange, path: tuple[str | int, ...] = ()) -> str:
+    def cause_of_change(self, exchange: Exchange, path: Path = ()) -> str:
         """Returns what a report calls a change at a path of this request, or "" for its usual words."""
         return ""
 

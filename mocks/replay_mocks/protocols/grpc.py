@@ -9,9 +9,8 @@ from urllib.parse import quote, unquote
 
 from replay_mocks.codecs import protobuf
 from replay_mocks.exchange import Exchange, Headers, Response, header, without_headers
-from replay_mocks.matching.fields import Path, host_and_path, path_text
 from replay_mocks.protocols import wire
-from replay_mocks.protocols.base import Operation
+from replay_mocks.protocols.base import Operation, Path
 from replay_mocks.protocols.conversation import (
     LONGEST_MESSAGE,
     Host,
@@ -38,6 +37,10 @@ _CONTENT_TYPE = ("content-type", "application/grpc")
 
 def is_grpc(headers: Headers) -> bool:
     return header(headers, "content-type").partition("+")[0] == _CONTENT_TYPE[1]
+
+
+def _method(exchange: Exchange) -> str:
+    return "/" + exchange.request.url.split("/", 3)[-1]
 
 
 def _read_message(incoming: Incoming, encoding: Callable[[], str]) -> Waiting[Any]:
@@ -197,13 +200,13 @@ class Grpc(wire.WireProtocol):
     keeps_order = False
 
     def subject(self, exchange: Exchange) -> str:
-        return f"gRPC {host_and_path(exchange.request.url)[1]}"
+        return f"gRPC {_method(exchange)}"
 
     def name(self, exchange: Exchange) -> str:
-        return f"GRPC {host_and_path(exchange.request.url)[1]}"
+        return f"GRPC {_method(exchange)}"
 
     def effect(self, fields: dict[str, Any], exchange: Exchange) -> Operation:
-        path = host_and_path(exchange.request.url)[1]
+        path = _method(exchange)
         if path.startswith(_KNOWN_READS):
             return Operation("read", "it asks gRPC about the server")
         looks = bool(_LOOKS_LIKE_A_READ.search(path))
@@ -243,4 +246,4 @@ class Grpc(wire.WireProtocol):
 
     def part_at(self, fields: dict[str, Any], path: Path) -> str:
         inner = tuple(key for key in path[1:] if key != protobuf.BY_KEY)
-        return f"field {path_text(inner)}" if inner else "message"
+        return f"field {wire.spelled(inner)}" if inner else "message"

@@ -4,7 +4,7 @@ from typing import Any
 
 from replay_mocks import answers, hooks
 from replay_mocks.exchange import Exchange, Request, Response
-from replay_mocks.protocols.base import NO_TOOL, Operation, Protocol
+from replay_mocks.protocols.base import NO_TOOL, Operation, Path, Protocol
 
 
 def _hook(exchange: Exchange) -> hooks.Hook:
@@ -44,6 +44,6 @@ class HookEvents(Protocol):
         hook = hooks.hook_of(exchange)
         return {"kind": hook.kind, "hook": hook.fields | hook.outcome} if hook else {}
 
-    def cause_of_change(self, exchange: Exchange, path: tuple[str | int, ...] = ()) -> str:
+    def cause_of_change(self, exchange: Exchange, path: Path = ()) -> str:
         kind = _hook(exchange).kind
         return "" if kind == "tool" else f"{kind.replace('_', ' ')} changed"

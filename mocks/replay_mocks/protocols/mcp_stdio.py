@@ -7,7 +7,7 @@ from replay_mocks import hooks
 from replay_mocks.codecs import jsonrpc
 from replay_mocks.exchange import Body, Exchange, Request, Response
 from replay_mocks.mcp import stdio
-from replay_mocks.protocols.base import NO_TOOL, Operation, Protocol
+from replay_mocks.protocols.base import NO_TOOL, Operation, Path, Protocol
 
 
 def _server(exchange: Exchange) -> str:
@@ -44,7 +44,7 @@ class McpStdio(Protocol):
         about = {"server": _server(exchange), "transport": "stdio", "method": method}
         return {"kind": "mcp", "mcp": about | hooks.document(exchange.request.body.read())}
 
-    def cause_of_change(self, exchange: Exchange, path: tuple[str | int, ...] = ()) -> str:
+    def cause_of_change(self, exchange: Exchange, path: Path = ()) -> str:
         return "server command changed" if self.server_launched_by(exchange) else ""
 
     def server_launched_by(self, exchange: Exchange) -> str:

@@ -12,8 +12,7 @@ from typing import Any
 
 from replay_mocks import answers, hooks
 from replay_mocks.exchange import Body, Exchange, Request, Response
-from replay_mocks.matching.fields import Path
-from replay_mocks.protocols.base import Operation, Protocol
+from replay_mocks.protocols.base import Operation, Path, Protocol
 from replay_mocks.protocols.conversation import Host, Line, Listener, Server
 
 SETUP = "SETUP"
@@ -60,6 +59,10 @@ def last_lines(exchange: Exchange) -> list[Line]:
 
 def answer_of(lines: Iterable[Line], status: int = 200) -> Response:
     return Response(status=status, body=Body(b"".join(as_json(line) + b"\n" for line in lines)))
+
+
+def spelled(path: Path) -> str:
+    return "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in path).lstrip(".")
 
 
 def brief(text: str) -> str:

@@ -5,9 +5,8 @@ from typing import Any
 from urllib.parse import unquote
 
 from replay_mocks.exchange import Exchange, Request, Response
-from replay_mocks.matching.fields import Path
 from replay_mocks.protocols import wire
-from replay_mocks.protocols.base import Operation
+from replay_mocks.protocols.base import Operation, Path
 from replay_mocks.protocols.conversation import Host, Line, Listener, Server
 from replay_mocks.protocols.postgres import client, messages
 from replay_mocks.protocols.postgres.listener import PostgresListener

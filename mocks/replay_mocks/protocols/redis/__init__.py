@@ -6,9 +6,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from replay_mocks.exchange import Exchange, Request, Response
-from replay_mocks.matching.fields import Path
 from replay_mocks.protocols import wire
-from replay_mocks.protocols.base import Operation
+from replay_mocks.protocols.base import Operation, Path
 from replay_mocks.protocols.conversation import Host, Line, Listener, Server
 from replay_mocks.protocols.redis import commands, resp
 from replay_mocks.protocols.redis.conversation import RedisListener, RedisServer

@@ -4,9 +4,8 @@ import re
 from typing import Any
 
 from replay_mocks.exchange import Exchange, Request, Response
-from replay_mocks.matching.fields import Path, path_text
 from replay_mocks.protocols import wire
-from replay_mocks.protocols.base import Operation
+from replay_mocks.protocols.base import Operation, Path
 from replay_mocks.protocols.conversation import Host, Line, Listener, Server
 from replay_mocks.protocols.smtp.conversation import SmtpListener, SmtpServer
 
@@ -71,7 +70,7 @@ class Smtp(wire.SocketProtocol):
             return f"mail header {path[path.index('headers') + 1]}"
         if path[0] == "address":
             return "mail address"
-        return f"mail {_PARTS.get(str(path[0])) or path_text(path)}"
+        return f"mail {_PARTS.get(str(path[0])) or wire.spelled(path)}"
 
     def usual_answer(self, request: Request) -> list[Line] | None:
         reply = _USUAL.get(request.url.rpartition("/")[2])
