@@ -10,6 +10,8 @@ from replay_runner.trace.streams import Signal, Streams
 FORMAT = 2
 EXHAUSTED = "the agent waited for more than the recording holds"
 """The `error` of an exchange that a replay had to end by itself."""
+INBOUND = "inbound"
+"""The `protocol` of a connection that a caller made to the agent, and that could not be read."""
 ANOTHER_PROCESS = "another process"
 """The `written_by` of a change whose author was not seen."""
 
@@ -136,6 +138,9 @@ class Http(Exchange):
     """In an accepted or minimized trace: this answer was recorded for a different request."""
     inbound: bool = False
     """A request to an agent that is a server. The response is the agent's reply."""
+    caller: str = ""
+    version: str = ""
+    """Of such a request in a recording: the address and port that it came from, and its HTTP version."""
 
 
 class Step(Model):
@@ -264,6 +269,7 @@ type FactName = Literal[
     "own port", "reachable", "stdin closed", "secret", "container", "given", "unwatched", "gap",
     "failure", "base url", "not held", "own sandbox", "process", "address", "certificate", "cue",
     "output closed", "lock refused", "shape", "as recorded", "no key", "observations", "rotated",
+    "chosen port",
 ]  # fmt: skip
 
 
