@@ -2,6 +2,7 @@
 
 import os
 import re
+from urllib.parse import unquote_to_bytes
 
 from replay_mocks.exchange import Body, Headers, Request, Response, chunk_table, header
 from replay_runner.trace.redaction import secret_stores, signatures, values
@@ -13,6 +14,7 @@ _CHECKSUM = re.compile(
     r"content-(?:md5|digest)|x-(?:amz|ms)-content-sha256|x-amz-(?:crc32|checksum-(?:crc32|sha1|sha256))"
 )
 _TO_A_SECRET = re.compile(rb"/secrets/[\w-]++(?::addVersion|/?\?api-version=)")
+_OAUTH_CODE = re.compile(rb"(?<=[?&])code=([^&#]{16,}+)")
 _TAG = re.compile(rb'"([^"]{16,}+)"')
 _CHALLENGES = ("www-authenticate", "proxy-authenticate")
 
@@ -85,6 +87,10 @@ def redact_request(
         body = body.partition(b"0000PACK")[0] + b"0000" if b"0000PACK" in body else body
     redactor.scan(url)
     redactor.learn_url(url)
+    for spelled in _OAUTH_CODE.findall(url) if is_inbound else ():
+        if values.looks_generated(code := unquote_to_bytes(spelled)):
+            redactor.learn_under("", code)
+            redactor.vault.add_spelling(spelled, code)
     if "x-www-form-urlencoded" in header(request.headers, "content-type"):
         redactor.learn_parameters(body)
     if _TO_A_SECRET.search(url):
