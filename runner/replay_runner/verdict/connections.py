@@ -7,7 +7,7 @@ from typing import Any
 from replay_mocks.matching.comparer import Comparer
 from replay_mocks.matching.differences import Difference
 from replay_runner.calls.ownership import Ownership
-from replay_runner.trace.events import Connection
+from replay_runner.trace.events import INBOUND, Connection
 from replay_runner.verdict import effects
 from replay_runner.verdict.findings import Findings
 from replay_runner.verdict.report import Divergence, Effect, Place, Tolerated
@@ -26,7 +26,7 @@ def _by_address(side: Ownership) -> dict[str, list[Connection]]:
         for host in ("127.0.0.1", "[::1]")
     }
     grouped = defaultdict(list)
-    for connection in side.connections:
+    for connection in (c for c in side.connections if c.protocol != INBOUND):
         if not (connection.address in own and connection.outcome == "refused"):
             grouped[connection.address].append(connection)
     return grouped

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from replay_runner.proxy.standing import Standing
 from replay_runner.sandbox.observer import UNIX, Attempt, host_and_port, is_loopback, plain_host
-from replay_runner.trace.events import Connection, Http
+from replay_runner.trace.events import INBOUND, Connection, Http
 from replay_runner.trace.reader import Trace
 
 
@@ -13,7 +13,7 @@ class Addresses:
     def __init__(self, recording: Trace) -> None:
         pairs = [fact.value.partition(" ")[::2] for fact in recording.facts("address")]
         self._pairs = {(name, plain_host(address)) for name, address in pairs}
-        connections = list(recording.of_type(Connection))
+        connections = [c for c in recording.of_type(Connection) if c.protocol != INBOUND]
         self._known = {fact.value for fact in recording.facts("reachable")}
         self._known |= {connection.address for connection in connections}
         self._known |= {exchange.address for exchange in recording.of_type(Http)}
