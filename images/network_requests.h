@@ -14,6 +14,8 @@
 #define LONGEST_LOOKUP 2048
 /* In the shared page's `tasks`: the thread is inside the C library's resolver. */
 #define IN_LOOKUP UINT32_MAX
+/* There too: the thread is inside an accept() whose result the preload library will report. */
+#define IN_ACCEPT (UINT32_MAX - 1)
 
 /* It goes in place of sendto()'s flags. */
 enum network_request {
@@ -24,4 +26,14 @@ enum network_request {
     /* These return a socket. It takes a CA file's text, and gives back what to append to it. */
     ASK_FOR_STAND_INS,
     ASK_FOR_STAND_INS_AND_PUBLIC,
+    /* Returns a socket over which to send a descriptor that accept() gave, or -1 if it is not wanted. */
+    ASK_FOR_HANDOVER,
+    /* That descriptor goes in place of the size. Returns 1 if getpeername() now gives another address. */
+    REPORT_ACCEPTED,
+    /* Before a bind() of port 0. The size is an `address_kind`. Returns the port to try first, or 0. */
+    ASK_FOR_PORT,
+    /* After it. The size is the port, plus 65536 times that kind. */
+    REPORT_PORT,
 };
+
+enum address_kind { ANY_ADDRESS, ONE_IPV4_ADDRESS, ONE_IPV6_ADDRESS, ADDRESS_KINDS };

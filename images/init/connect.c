@@ -45,7 +45,7 @@ static bool was_swapped(const struct seccomp_notif *call) {
     return false;
 }
 
-static int flags_of(const struct seccomp_notif *call) {
+int flags_of(const struct seccomp_notif *call) {
     char info[256];
     read_file(info, sizeof info, "/proc/%d/fdinfo/%d", call->pid, (int)call->data.args[0]);
     const char *flags = strstr(info, "flags:");
@@ -135,6 +135,7 @@ void on_connect(const struct seccomp_notif *call) {
         let_through(call->id);
     } else if (is_own_server(&to)) {
         tell(NULL, 0, "own-port %u", to.port);
+        note_own_connect(call->pid, call->data.args[0], to.port);
         let_through(call->id);
     } else {
         catch(call, address.any.sa_family, &to);
@@ -226,6 +227,7 @@ void decide_connect(unsigned id, int error) {
     } else if (is_watching && attempt->state == UNDECIDED && is_own_listener(&attempt->destination)) {
         /* The agent's server has begun to listen since the call was made. */
         tell(NULL, 0, "own-port %u", attempt->destination.port), tell(NULL, 0, "withdrawn %u", id);
+        note_own_connect(attempt->thread, attempt->descriptor, attempt->destination.port);
         let_through(attempt->call);
         release(attempt);
     } else if (error) {

@@ -46,7 +46,8 @@ struct part {
 #define EACH_PART(part) for (const struct part *const *next = PARTS, *part; (part = *next); next++)
 
 extern const struct part *const PARTS[];
-extern const struct part clock_part, streams_part, network_part, files_part, commands_part, locks_part;
+extern const struct part clock_part, streams_part, inbound_part, network_part, files_part, commands_part,
+    locks_part;
 
 /* watch.c */
 #define WATCHER_NAME "replay-watcher"
@@ -154,6 +155,10 @@ void stall_connect(unsigned id);
 bool connects_undecided(void);
 bool tend_stalled_connects(void);
 void forget_connects(void);
+
+/* inbound_relay.c */
+/* Whether a caller has yet to take some of what the agent wrote to it. */
+bool owes_callers(void);
 
 /* destination.c */
 void on_datagram(const struct seccomp_notif *call);

@@ -43,7 +43,7 @@ bool is_own_local_socket(const char *name) {
 }
 
 /* Only an address of this machine's can be bound. */
-static bool is_local(const struct destination *to) {
+bool is_local(const struct destination *to) {
     union address address = {0};
     if (to->loopback) return true;
     if (inet_pton(AF_INET, to->ip, &address.v4.sin_addr) == 1) address.any.sa_family = AF_INET;

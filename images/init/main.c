@@ -18,9 +18,8 @@
 enum { CONTROL, CHILDREN, CALLS, TEMPLATE, OWN_SOURCES };
 
 /* Streams come before the rest, so that output is reported before the request that followed it. */
-const struct part *const PARTS[] = {&clock_part, &streams_part,  &network_part,
-                                    &nesting_part, &files_part, &commands_part,
-                                    &locks_part, NULL};
+const struct part *const PARTS[] = {&clock_part,   &streams_part, &inbound_part,  &network_part,
+                                    &nesting_part, &files_part,   &commands_part, &locks_part, NULL};
 
 static int child_signals;
 static int64_t next_survey = NEVER, survey_interval, next_usage_check;
@@ -161,8 +160,8 @@ int main(int count, char **arguments) {
         /* A runner that wrote to us after we had gone would lose the reports that it has yet to read. */
         bool is_alone = is_passing && notifications < 0 && control_socket < 0;
         /* A killed agent's calls can end before its exit is reported, which restores the terminal. */
-        bool is_last_turn = is_alone && !agent_pid;
-        wait_for(&sources, is_last_turn ? 0 : agent_pid ? wake - real_now() : 3600 * SECOND);
+        bool is_last_turn = is_alone && !agent_pid && !owes_callers();
+        wait_for(&sources, is_last_turn ? 0 : agent_pid ? wake - real_now() : is_alone ? SECOND : 3600 * SECOND);
         serve(&sources);
         if (is_last_turn) return 0;
         if (!agent_pid) continue;

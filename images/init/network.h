@@ -17,12 +17,27 @@ bool has_variable(pid_t thread, const char *name, const char *value);
 bool offer_local_socket(pid_t thread, const struct destination *to, const char *relay, void *held);
 /* Puts this socket in the place of the one that the call names, and closes it. */
 void swap_socket(const struct seccomp_notif *call, int end);
+/* The flags of the descriptor that the call names. */
+int flags_of(const struct seccomp_notif *call);
 
 /* listeners.c: the sockets of a watched agent's own processes. */
 void note_listener(const struct seccomp_notif *call);
 bool is_own_listener(const struct destination *to);
 bool is_own_local_socket(const char *name);
 bool is_own_datagram_port(const struct destination *to);
+/* Whether the address is one of this machine's. */
+bool is_local(const struct destination *to);
+
+/* own_clients.c */
+/* The run is about to connect to a port of its own. */
+void note_own_connect(pid_t thread, int descriptor, unsigned port);
+bool peer_of(int socket, union address *peer);
+/* Whether this accepted socket's other end is one of the run's. Ask once for each. */
+bool is_own_client(int accepted);
+/* An accept() goes ahead whose result we will not see. */
+void note_unseen_accept(const struct seccomp_notif *call);
+/* Whether such calls took more connections at this port than the run made to it. */
+bool had_unseen_callers(unsigned port);
 
 /* datagrams.c */
 void on_send(const struct seccomp_notif *call);

@@ -8,7 +8,9 @@
 /* Returns -1 if no init answers, and leaves errno as it was. */
 static inline long ask_init(enum network_request kind, const void *data, size_t size) {
     int saved = errno;
-    long result = raw_syscall(SYS_sendto, REQUEST_DESCRIPTOR, (long)data, size, kind, 0, 1);
+    long result;
+    do result = raw_syscall(SYS_sendto, REQUEST_DESCRIPTOR, (long)data, size, kind, 0, 1);
+    while (result < 0 && errno == EINTR);
     errno = saved;
     return result;
 }

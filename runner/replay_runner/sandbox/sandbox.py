@@ -199,6 +199,17 @@ class Sandbox:
         """Gives the proxy a connection to a port of the sandbox. Number 0 only tries it."""
         return (await self._ask("dial", "dialed", number, port))[0] == ["1"]
 
+    async def call(
+        self, number: int, port: int, *seen: str | int
+    ) -> Literal["refused", "connected", "queue full"]:
+        """Gives the proxy a connection to the agent, and never waits for the agent.
+
+        `seen` is what the agent is to see: the caller's IP address and port, and its own IP address.
+        """
+        data = " ".join(map(str, seen)).encode()
+        (outcome,), _ = await self._ask("call", "called", number, port, data=data)
+        return ("refused", "connected", "queue full")[int(outcome)]
+
     async def listening(self) -> set[int]:
         """The TCP ports on which the agent listens."""
         return set(map(int, (await self._ask("listening", "listening"))[1].split()))
