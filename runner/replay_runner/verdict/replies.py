@@ -13,17 +13,25 @@ from replay_mocks.matching.comparer import Comparer, Comparison
 from replay_mocks.matching.differences import Difference
 from replay_mocks.matching.fields import body_fields, header_fields, request_fields
 from replay_mocks.matching.provenance import request_text
-from replay_runner.trace.events import Http
+from replay_mocks.protocols import launched_servers
+from replay_runner.trace.events import INBOUND, Connection, Http
 from replay_runner.trace.reader import Trace
 from replay_runner.verdict.findings import Findings
-from replay_runner.verdict.report import Divergence, Place
+from replay_runner.verdict.report import Divergence, Place, Tolerated
 
 _ID = re.compile(rb"[\w-]{12,}")
 _ANY_CREDENTIAL = b"REPLAY_SECRET"
 
 
 def inbound(trace: Trace) -> list[Http]:
-    return [exchange for exchange in trace.of_type(Http) if exchange.inbound]
+    return _to_the_agent(trace, [e for e in trace.of_type(Http) if e.inbound])
+
+
+def _to_the_agent[T: (Http, Connection)](trace: Trace, received: list[T]) -> list[T]:
+    """Leaves out what came to an MCP server, which a replay does not run."""
+    owners = [e.origin.owner if isinstance(e, Http) else e.owner for e in received]
+    servers = launched_servers(trace.of_type(Http)) if any(owners) else {}
+    return [event for event, owner in zip(received, owners, strict=True) if owner not in servers]
 
 
 def port_of(exchange: Exchange) -> int:
@@ -69,8 +77,11 @@ def fields_of(exchange: Exchange) -> dict[str, Any]:
     if not (response := exchange.response):
         return {"ending": exchange.ending}
     headers = header_fields(without_headers(response.headers, "server"))
-    return {"status": response.status, "ending": exchange.ending, "body": _body(exchange),
-            "headers": headers}  # fmt: skip
+    fields = {"status": response.status, "ending": exchange.ending, "body": _body(exchange),
+              "headers": headers}  # fmt: skip
+    if response.trailers:
+        fields["trailers"] = header_fields(response.trailers)
+    return fields
 
 
 def compare(comparer: Comparer, recorded: Exchange, replayed: Exchange) -> Comparison:
@@ -135,6 +146,22 @@ def _unsent(recorded: Http) -> Divergence:
     )
 
 
+def _report_unread(trace: Trace, comparer: Comparer, findings: Findings) -> None:
+    """Puts first each caller's traffic that the trace lacks, since anything may follow from it."""
+    unread = [c for c in trace.of_type(Connection) if c.protocol == INBOUND]
+    for connection in reversed(_to_the_agent(trace, unread)):
+        step, subject = connection.step, f"a caller's traffic to {connection.address}"
+        if reason := comparer.rules.reason_to_skip_connection(connection.address):
+            findings.tolerated.append(Tolerated(step=step, subject=subject, reason=reason))
+            continue
+        divergence = Divergence(
+            step=step, kind="blocked", subject=subject, cause="traffic that cannot be replayed",
+            detail=f"it was not recorded, because {connection.detail}. "
+            "Record the run again with callers that speak plain HTTP/1 over TCP",
+        )  # fmt: skip
+        findings.divergences.insert(0, divergence)
+
+
 def _is_its_replay(recorded: Trace, replayed: Trace) -> bool:
     return (replayed.run.role, replayed.run.parent) == ("replay", recorded.id)
 
@@ -156,7 +183,8 @@ def compare_replies(
     unsent = []
     for old, new in _pairs(recorded, replayed):
         if old and new:
-            old, new = credentials[0].in_reply(old), credentials[1].in_reply(new)
+            if not (old.caller and new.caller):
+                old, new = credentials[0].in_reply(old), credentials[1].in_reply(new)
             _compare(
                 old, new, comparer, findings, was_sent_by_us=_is_its_replay(recorded, replayed)
             )
@@ -172,6 +200,8 @@ def compare_replies(
     # An agent that heard nothing made none of its own requests either.
     place = len(findings.divergences) if inbound(replayed) else 0
     findings.divergences[place:place] = unsent
+    for trace in (replayed, recorded):
+        _report_unread(trace, comparer, findings)
     if any(side.has_met_others for side in credentials):
         findings.not_compared.append("which credentials of its own the agent put in its replies")
     if replayed.exit and replayed.exit.stopped_by == "replay":
