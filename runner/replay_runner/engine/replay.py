@@ -255,11 +255,11 @@ class _Replay:
         containers = tool_containers.prepare(runner.backend, declared, runner.project.root)
 
         def on_deadlock() -> None:
-            if not (caller.stop_waiting() or replayer.break_deadlock()):
+            if not (caller.ports.stop_waiting() or replayer.break_deadlock()):
                 session.stop_agent("deadlock")
 
         async def sync() -> None:
-            await caller.look()
+            await caller.ports.look()
             await session.peers["proxy"].sync()
 
         async def keep_time() -> None:
@@ -279,10 +279,13 @@ class _Replay:
             if run.watched:
                 commands.attach(session.sandbox)
             session.sandbox.handlers["not-held"] = partial(effects.log_not_held, replayer.log, run)
+            caller.announce_ports()
             clock.start(session.sandbox)
             replayer.log.now = lambda: round(clock.now(), 6)
             beside = (
-                lambda: give_input(self._recording, replayer, clock, spec.has_other_code),
+                lambda: give_input(
+                    self._recording, replayer, clock, spec.has_other_code, caller.before_input
+                ),
                 keep_time,
                 call,
                 lambda: quota.watch(session.private_workspace),

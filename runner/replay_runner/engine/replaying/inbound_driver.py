@@ -1,7 +1,7 @@
 """Plays the callers of an agent that is a server: sends what they sent, and logs its replies."""
 
 import asyncio
-import contextlib
+import math
 import os
 from collections.abc import Callable
 
@@ -12,73 +12,87 @@ from replay_mocks.placeholders import PREFIX
 from replay_runner.base import limits
 from replay_runner.base.tasks import spawn
 from replay_runner.engine.bodies import decoded
+from replay_runner.engine.replaying.agent_ports import AgentPorts
+from replay_runner.engine.replaying.caller_connections import CallerConnections
 from replay_runner.engine.replaying.replayer import Replayer
+from replay_runner.engine.replaying.sandbox_http_client import for_one_connection
+from replay_runner.sandbox.observer import address_of, host_and_port
 from replay_runner.trace.events import Http
 from replay_runner.trace.reader import Trace
 from replay_runner.trace.redaction.exchanges import redact_response
 from replay_runner.verdict import replies
 
 _RECHECK = 0.25
-_TIME_FOR_ITS_PORT = 20
-_TIME_FOR_ANY_PORT = 120
 _TIME_AFTER_REPLY = 2
 _TIME_TO_CATCH_UP = 10
-"""These four are on the agent's clock, which is skipped while it is idle."""
+"""These two are on the agent's clock, which is skipped while it is idle."""
 _TIME_TO_HEAR_THE_END = 5
 
 
 class InboundDriver:
+    """Sends the requests in their recorded order among each other, the agent's own, and its input."""
+
     def __init__(self, recording: Trace, replayer: Replayer, comparer: Comparer) -> None:
         self._replayer, self._comparer = replayer, comparer
         self._log, self._clock = replayer.log, replayer.clock
         self._requests = replies.inbound(recording)
+        self._to_send = list(filter(replies.can_be_sent, self._requests))
+        for request in self._to_send:
+            self._clock.order.include(request)
+        self._chosen_ports = [fact.value for fact in recording.facts("chosen port")]
         self._end = max((e.ended_at for e in recording.of_type(Http)), default=0)
+        self._has_recorded_end = bool(recording.exit and recording.exit.stopped_by != "replay")
+        self.ports = AgentPorts(replayer, [replies.port_of(e) for e in self._requests])
+        self._connections = CallerConnections(replayer, self._to_send)
         self._calls: list[tuple[Http, asyncio.Task[None]]] = []
-        self._others: set[int] = set()
-        self._port = 0
-        self._is_waiting = bool(self._requests)
-        self._stopped_waiting = asyncio.Event()
+        self._next_input = 0.0
+        self._next_request = self._to_send[0].at if self._to_send else math.inf
+        self._progress = asyncio.Condition()
 
-    def _use(self, port: int) -> None:
-        self._port, self._is_waiting = port, False
-        self._stopped_waiting.set()
-        self._clock.note_activity()
+    def announce_ports(self) -> None:
+        """Has the agent get the recorded ports where it binds port 0. Call it before the run."""
+        for value in self._chosen_ports:
+            self._log.fact("chosen port", value)  # an accepted replay needs it too
+            self._replayer.sandbox.send("keep-port", *map(int, value.split()))
 
-    async def look(self) -> None:
-        """Looks for the agent's port. Call it before a skip, or the clock runs on while the agent listens."""
-        if not self._is_waiting:
-            return
-        wanted = replies.port_of(self._requests[0])
-        self._others = await self._replayer.sandbox.listening()
-        if wanted in self._others:
-            self._use(wanted)
-        elif self._clock.now() > (_TIME_FOR_ITS_PORT if self._others else _TIME_FOR_ANY_PORT):
-            self.stop_waiting()
+    async def before_input(self, at: float) -> None:
+        """Waits for the requests and replies that preceded this input or signal, and holds the rest."""
+        async with self._progress:
+            self._next_input = at
+            self._progress.notify_all()
+            await self._progress.wait_for(lambda: self._next_request >= at)
+        await self._wait_for_calls(before=at)
 
-    def stop_waiting(self) -> bool:
-        """Takes the agent's only port for the recorded one. False if that wait was over already."""
-        was_waiting = self._is_waiting
-        if was_waiting:
-            self._use(min(self._others) if len(self._others) == 1 else 0)
-        return was_waiting
+    async def _before_request(self, at: float) -> None:
+        async with self._progress:
+            self._next_request = at
+            self._progress.notify_all()
+            await self._progress.wait_for(lambda: self._next_input > at or at == math.inf)
+        await self._wait_for_calls(before=at)
 
     async def run(self, end_agent: Callable[[], None]) -> None:
+        """`end_agent` is called last, if the trace does not say how the agent ended."""
         if not self._requests:
             return
-        while self._is_waiting:
-            await self.look()
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._stopped_waiting.wait(), _RECHECK)
-        self._clock.lag = max(0, self._clock.now() - self._requests[0].at)
-        if self._port:
-            for recorded in filter(replies.can_be_sent, self._requests):
-                await self._wait_for_calls(before=recorded.at)
-                await self._clock.reach(recorded.at)
-                self._calls.append((recorded, spawn(self._call(recorded))))
-            await self._wait_for_calls(before=float("inf"))
-            await self._clock.reach(self._end)
-            await self._clock.until(self._clock.now() + _TIME_AFTER_REPLY)
-            await self._clock.settle()
+        clock, has_called = self._clock, False
+        for recorded in self._to_send:
+            await self._before_request(recorded.at)
+            await clock.reach(recorded.at)
+            if not (port := await self.ports.find(replies.port_of(recorded))):
+                clock.passed(recorded.step)
+                continue
+            if not has_called:
+                clock.lag, has_called = max(0, clock.now() - recorded.at), True
+            await clock.settle()  # or two requests would race through the agent
+            self._calls.append((recorded, spawn(self._call(recorded, port))))
+            clock.arrived(recorded.step, recorded.at)
+        await self._before_request(math.inf)
+        if self._has_recorded_end:
+            return
+        if has_called:
+            await clock.reach(self._end)
+            await clock.until(clock.now() + _TIME_AFTER_REPLY)
+            await clock.settle()
         end_agent()
 
     async def finish(self) -> None:
@@ -87,6 +101,7 @@ class InboundDriver:
             await asyncio.wait(calls, timeout=_TIME_TO_HEAR_THE_END)
 
     async def _wait_for_calls(self, before: float) -> None:
+        self._calls = [(sent, task) for sent, task in self._calls if not task.done()]
         if earlier := [task for sent, task in self._calls if sent.finished_at <= before]:
             await asyncio.wait(earlier)
 
@@ -106,29 +121,31 @@ class InboundDriver:
             body=Body(rewrite.replace(request.body.read(), changes)),
         )
 
-    async def _call(self, recorded: Http) -> None:
+    async def _call(self, recorded: Http, port: int) -> None:
         log, request = self._log, self._fitted(recorded.request)
-        step, at = log.next_step(), log.now()
+        step, at, stand_ins = log.next_step(), log.now(), self._replayer.stand_ins
         head: Response | None = None
         pieces: list[tuple[bytes, float]] = []
 
         async def hear() -> Ending:
             nonlocal head
             size = 0
-            asking = self._replayer.client.ask(
-                self._port, self._replayer.stand_ins.request(request), may_be_encoded=True
-            )
+            sent = stand_ins.request(request)
+            if not recorded.caller:  # the gateway's caller may have spoken any version of HTTP
+                sent = for_one_connection(sent, may_be_encoded=True)
             try:
-                async with contextlib.aclosing(asking) as parts:
-                    async for part in parts:
+                async with self._connections.taken_for(recorded, port) as connection:
+                    async for part in connection.ask(sent, recorded.version or "1.1"):
                         self._clock.note_activity()
                         if isinstance(part, Response):
                             head = part.model_copy(update={"at": log.now()})
+                            self._clock.passed(recorded.step, "answered")
                         elif (size := size + len(part)) > limits.BODY_BYTES:
                             pieces.clear()
                             raise limits.body_too_large("a reply of the agent's")
                         else:
                             pieces.append((part, log.now()))
+                    head = head and head.model_copy(update={"trailers": connection.trailers})
             except ConnectionError:
                 return "dropped"
             return "complete"
@@ -144,12 +161,15 @@ class InboundDriver:
                 ending = await hearing
         finally:
             hearing.cancel()
-            self._clock.note_activity()
-            reply = head and redact_response(log.redactor, *decoded(head, pieces))
+            self._clock.passed(recorded.step)
+            with stand_ins.hearing_the_agent():  # a later request may bring a token of its back
+                reply = head and redact_response(log.redactor, *decoded(head, pieces))
+            host = host_and_port(recorded.address)[0] if recorded.caller else "127.0.0.1"
             replayed = Http(
                 step=step, request=request, response=reply,
-                ending=ending, address=f"127.0.0.1:{self._port}", at=at, ended_at=log.now(),
-                answered_from=recorded.step, inbound=True,
+                ending=ending, address=address_of(host, port), at=at, ended_at=log.now(),
+                answered_from=recorded.step, inbound=True, origin=recorded.origin,
+                caller=recorded.caller, version=recorded.version,
             )  # fmt: skip
             log.append(replayed)
         if recorded is not self._requests[-1]:  # a later request may name an id from this reply
