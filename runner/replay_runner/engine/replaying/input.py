@@ -6,9 +6,10 @@ them is there, and then as much later as they came in the recording.
 
 import asyncio
 import contextlib
+import math
 import os
 from bisect import bisect_right
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from functools import partial
 from typing import Any
 
@@ -29,9 +30,14 @@ type _Action = Callable[[], Coroutine[Any, Any, None]]
 
 
 async def give_input(
-    recording: Trace, answerer: Answerer, clock: ReplayClock, has_other_code: bool
+    recording: Trace,
+    answerer: Answerer,
+    clock: ReplayClock,
+    has_other_code: bool,
+    wait_for_callers: Callable[[float], Awaitable[None]],
 ) -> None:
-    await _Input(recording, answerer, clock, has_other_code).give()
+    await _Input(recording, answerer, clock, has_other_code).give(wait_for_callers)
+    await wait_for_callers(math.inf)
 
 
 def _keys_of(cues: list[Cue], stdin: bytes) -> list[bytes]:
@@ -67,13 +73,14 @@ class _Input:
         self._last_given = 0.0
         self._exchange_times: list[float] = []
 
-    async def give(self) -> None:
+    async def give(self, wait_for_callers: Callable[[float], Awaitable[None]]) -> None:
         for fact in self._recording.facts("output closed"):
             size = len(self._recording.stream_bytes("stdout" if fact.value == "1" else "stderr"))
             self._sandbox.send("output-limit", int(fact.value), size)
             self._log.fact("output closed", fact.value)
         actions = [*self._piped(), *self._cued()]
         for at, action in sorted(actions, key=lambda timed: timed[0]):
+            await wait_for_callers(at)
             await action()
             self._last_given = at
         self._prompts = None
