@@ -19,8 +19,8 @@ from replay_runner.engine.commands import CommandLog
 from replay_runner.engine.console import Console
 from replay_runner.engine.log import RunLog
 from replay_runner.engine.private_files import PrivateFiles
+from replay_runner.engine.recording.callers import CallerRecorder
 from replay_runner.engine.recording.input import RecordedInput
-from replay_runner.engine.recording.recorder import Recorder
 from replay_runner.engine.recording.response_serializer import ResponseSerializer
 from replay_runner.engine.recording.tool_recorder import ToolRecorder
 from replay_runner.engine.recording.used import UseRecorder
@@ -294,7 +294,7 @@ class _Recording:
         self,
         layout: Layout,
         run: Run,
-        recorder: Recorder,
+        recorder: ToolRecorder,
         used: UseRecorder,
         commands: CommandLog,
         gap: str,
@@ -323,7 +323,8 @@ class _Recording:
             if gap:
                 recorder.log.give_up(gap)
             given = RecordedInput(session, recorder, self._console, run.streams)
-            with given.active():
+            callers = CallerRecorder(recorder.log, recorder.children, self._console.say)
+            with given.active(), callers.attached(session.sandbox):
                 return await session.run(
                     specs.for_recording(run, self._seed, str(self._store.root)),
                     self._own_limit("timeout"),
