@@ -18,6 +18,11 @@ def _key(request: Http) -> tuple[str, int]:
     return request.caller, request.origin.connection if request.caller else request.step
 
 
+def _was_lost_on_a_used_connection(request: Http) -> bool:
+    """Such a request may have crossed the agent's closing, and a new connection would deliver it."""
+    return bool(request.origin.position) and request.ending == "dropped" and not request.response
+
+
 class CallerConnections:
     def __init__(self, replayer: Replayer, requests: Sequence[Http]) -> None:
         self._replayer, self._clock = replayer, replayer.clock
@@ -35,6 +40,8 @@ class CallerConnections:
             if kept and not kept.can_be_used_again:
                 kept.close()
                 kept = None
+            if not kept and _was_lost_on_a_used_connection(request):
+                raise ConnectionError("closed the connection")
             connection = kept or self._replayer.client.new_connection()
             try:
                 if not kept:
