@@ -142,6 +142,7 @@ def test_a_fastapi_agent_with_callers_side_by_side(project, server, backend, loo
     (project.root / "replay.toml").unlink()
     project.add_agent("servers/helpdesk.py")
     project.env |= {"SHOP_URL": "https://shop.test", "DESK_API_KEY": KEY}
+    project.env["DESK_SECRET"] = "k9Fq2Ys0JaQ2mLp7Zr8Vb1Nc6Hd3Kw5Tx4e"
     port = free_port()
     command = "uvicorn", "helpdesk:app", "--port", port, "--loop", loop
     with recording(project, *command, end_with=signal.SIGINT) as process:
@@ -155,7 +156,7 @@ def test_a_fastapi_agent_with_callers_side_by_side(project, server, backend, loo
             slow = pool.submit(user.post, "/ask", json={"order": 7})
             assert has_asked.wait(100)
             assert user.post("/ask", json={"order": 8}).json()["status"] == "SHIPPED"
-            assert user.get("/working").json() == [7]
+            assert user.get("/working", headers={"X-Id-Token": login["id_token"]}).json() == [7]
             may_answer.set()
             assert slow.result().json()["status"] == "LATE"
             assert user.get("/ticks?most=3").text.count("tick") == 3
@@ -258,6 +259,61 @@ def test_an_oauth_callback_to_a_program_that_then_exits(project, server, backend
     server.stop()
     assert project.replay()["verdict"] == "identical"
     project.cli("sweep", "--backend", backend)
+
+
+def test_a_request_that_crossed_the_servers_closing_is_lost_again(direct):
+    direct.write("agent.py", """
+        import select, socket
+        listener = socket.create_server(("127.0.0.1", 0))
+        print(listener.getsockname()[1], flush=True)
+        with listener.accept()[0] as caller:
+            caller.recv(999)
+            caller.sendall(b"HTTP/1.1 500 Oops\\r\\nContent-Length: 0\\r\\n\\r\\n")
+            select.select([caller], [], [], float(open("patience").read()))
+        listener.settimeout(0.5)
+        try:
+            listener.accept()
+        except TimeoutError:
+            print("nobody else came")
+    """)  # fmt: skip
+    direct.write("patience", "100")
+    with (
+        recording(direct, "python", "agent.py") as process,
+        client(int(process.stdout.readline())) as user,
+    ):
+        assert user.get("/first").status_code == 500
+        with pytest.raises(httpx.ReadError):
+            user.get("/second")
+    assert [e.ending for e in inbound(direct)] == ["complete", "dropped"]
+    direct.write("patience", "0")
+    assert direct.replay("--code", "current")["divergences"] == []
+
+
+def test_a_callback_to_an_mcp_server_is_not_sent_again(direct):
+    direct.write("tool.py", """
+        import json, socket, sys
+        listener = socket.create_server(("127.0.0.1", int(sys.argv[1])))
+        asked = json.loads(input())
+        while not (browser := listener.accept()[0]).recv(999):
+            pass
+        browser.sendall(b"HTTP/1.0 200 OK\\r\\n\\r\\nwelcome"), browser.close()
+        result = {"protocolVersion": "2025-06-18", "capabilities": {}, "serverInfo": {"name": "t"}}
+        print(json.dumps({"jsonrpc": "2.0", "id": asked["id"], "result": result}), flush=True)
+    """)  # fmt: skip
+    direct.write("agent.py", """
+        import json, subprocess, sys
+        hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "a"}}
+        line = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": hello})
+        tool = subprocess.Popen(["python", "tool.py", sys.argv[1]], stdin=-1, stdout=-1, text=True)
+        print(line, file=tool.stdin, flush=True)
+        print(tool.stdout.readline())
+        tool.wait()
+    """)  # fmt: skip
+    with recording(direct, "python", "agent.py", port := free_port()) as process:
+        wait_for_port(process, port)
+        assert say(port, b"GET /done HTTP/1.0\r\n\r\n").endswith(b"welcome")
+    assert "serverInfo" in process.out and targets(direct) == ["/done"]
+    assert targets(direct, direct.replay()["replay_id"]) == []
 
 
 @pytest.mark.parametrize(

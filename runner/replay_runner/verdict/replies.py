@@ -20,6 +20,7 @@ from replay_runner.verdict.findings import Findings
 from replay_runner.verdict.report import Divergence, Place, Tolerated
 
 _ID = re.compile(rb"[\w-]{12,}")
+_JWT = re.compile(rb"eyJ[\w-]{1,512}+\.eyJ[\w-]++\.[\w-]++")
 _ANY_CREDENTIAL = b"REPLAY_SECRET"
 
 
@@ -50,6 +51,12 @@ def was_abandoned(exchange: Exchange) -> bool:
 def _reply_text(exchange: Exchange) -> bytes:
     response = exchange.response
     return repr(response.headers).encode() + response.body.read() if response else b""
+
+
+def issued_tokens(recorded: Exchange, replayed: Exchange) -> dict[bytes, bytes]:
+    """Maps each JWT in a recorded reply to the replayed one, which a caller would bring back whole."""
+    olds, news = (_JWT.findall(_reply_text(exchange)) for exchange in (recorded, replayed))
+    return dict(zip(olds, news, strict=True)) if len(olds) == len(news) else {}
 
 
 def given_by_callers(trace: Trace) -> Iterator[bytes]:

@@ -4,9 +4,11 @@ import asyncio
 import itertools
 import os
 import secrets
+import time
 import uuid
 
 import httpx
+import jwt
 from fastapi import FastAPI, Header, HTTPException, Request
 from fastapi.responses import StreamingResponse
 
@@ -20,7 +22,9 @@ async def login(request: Request, x_api_key: str = Header()):
     if x_api_key != os.environ["DESK_API_KEY"]:
         raise HTTPException(403)
     tokens.add(token := secrets.token_urlsafe(24))
-    return {"access_token": token, "you": list(request.client), "me": request.scope["server"]}
+    identity = jwt.encode({"sub": "ann", "exp": time.time() + 900}, os.environ["DESK_SECRET"])
+    addresses = {"you": list(request.client), "me": request.scope["server"]}
+    return {"access_token": token, "id_token": identity, **addresses}
 
 
 @app.post("/ask")
@@ -34,7 +38,8 @@ async def ask(question: dict, authorization: str = Header()):
 
 
 @app.get("/working")
-async def list_working():
+async def list_working(x_id_token: str = Header()):
+    jwt.decode(x_id_token, os.environ["DESK_SECRET"], ["HS256"])
     return working
 
 

@@ -45,6 +45,7 @@ class InboundDriver:
         self.ports = AgentPorts(replayer, [replies.port_of(e) for e in self._requests])
         self._connections = CallerConnections(replayer, self._to_send)
         self._calls: list[tuple[Http, asyncio.Task[None]]] = []
+        self._tokens: dict[bytes, bytes] = {}
         self._next_input = 0.0
         self._next_request = self._to_send[0].at if self._to_send else math.inf
         self._progress = asyncio.Condition()
@@ -110,7 +111,7 @@ class InboundDriver:
         notes = self._log.redactor.vault.notes.items()
         named = {PREFIX + key.encode(): note.partition(" ")[0].encode() for key, note in notes}
         changes = {old: new for old, new in named.items() if new.startswith(PREFIX)}
-        changes |= self._comparer.substitutions
+        changes |= self._comparer.substitutions | self._tokens
         return Request(
             method=request.method,
             url=os.fsdecode(rewrite.replace(os.fsencode(request.url), changes)),
@@ -174,6 +175,7 @@ class InboundDriver:
             log.append(replayed)
         if recorded is not self._requests[-1]:  # a later request may name an id from this reply
             self._comparer.accept(replies.compare(self._comparer, recorded, replayed))
+            self._tokens |= replies.issued_tokens(recorded, replayed)
 
     async def _hang_up_late(
         self, recorded: Http, hearing: asyncio.Task[Ending], pieces: list[tuple[bytes, float]]
