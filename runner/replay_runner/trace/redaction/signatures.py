@@ -30,6 +30,7 @@ _WITH_PARAMETERS = re.compile(
 )
 _SIGNATURE_HEADER = re.compile(r"(?:.*-)?(?:signature|sign|hmac)(?:-sha)?-?\d*")
 _SIGNATURE = re.compile(rb"[\w+/-]{20,}+=*+")
+_RECIPE = re.compile(r"<(sha1|sha256|sha512) (hex|base64) by (\S++)( hex| base64)? ([\w.:, ]++)>")
 _TIME = re.compile(r"\b\d{10}(?:\d{3})?(?:\.\d++)?\b")
 _HASHES = {40: "sha1", 28: "sha1", 64: "sha256", 44: "sha256", 128: "sha512", 88: "sha512"}
 """By the length of the signature, in hexadecimal or in base64."""
@@ -52,6 +53,32 @@ def hide_in_header(learner: Learner, name: str, value: bytes, request: Request) 
     return _SIGNATURE.sub(by_itself, value) if _SIGNATURE_HEADER.fullmatch(name) else b""
 
 
+def recipes_for(learner: Learner, request: Request) -> dict[str, str]:
+    """Maps each HMAC in a caller's headers, if a known key made it, to a text that says how."""
+    recipes = {}
+    for name, value in request.headers:
+        is_signed = _SIGNATURE_HEADER.fullmatch(name.lower())
+        for signature in _SIGNATURE.findall(value.encode("latin-1")) if is_signed else ():
+            if (signer := _signer(learner, signature, request)) != UNCHECKED:
+                spelling = "base64" if signature.endswith(b"=") else "hex"
+                recipes[signature.decode()] = f"<{_HASHES[len(signature)]} {spelling} by {signer}>"
+    return recipes
+
+
+def signed_by_recipe(request: Request) -> Request:
+    """Puts signatures in the place of those texts, in which the keys are stand-ins by now."""
+
+    def sign(recipe: re.Match[str]) -> str:
+        algorithm, spelling, text, encoding, form = recipe.groups()
+        key = dict(_spellings(text.encode("latin-1"))).get(encoding or "", b"")
+        message = next((message for name, message in _messages(request) if name == form), b"")
+        digest = hmac.digest(key, message, algorithm)
+        return digest.hex() if spelling == "hex" else base64.b64encode(digest).decode()
+
+    headers = tuple((name, _RECIPE.sub(sign, value)) for name, value in request.headers)
+    return request.model_copy(update={"headers": headers})
+
+
 def _messages(request: Request) -> Iterator[tuple[str, bytes]]:
     """Yields the texts that webhooks and exchanges commonly sign, each with a name."""
     body, target = request.body.read(), os.fsencode(request.method + split_url(request.url)[1])
@@ -66,11 +93,15 @@ def _messages(request: Request) -> Iterator[tuple[str, bytes]]:
 def _keys(learner: Learner) -> Iterator[tuple[str, bytes]]:
     """Yields each secret after its placeholder, also decoded, as services hand out binary keys."""
     for placeholder, key in learner.vault.keys_to_try():
-        yield placeholder.decode(), key
-        with contextlib.suppress(ValueError):
-            yield f"{placeholder.decode()} hex", bytes.fromhex(key.decode())
-        with contextlib.suppress(ValueError):
-            yield f"{placeholder.decode()} base64", base64.b64decode(key.removeprefix(b"whsec_"))
+        yield from ((placeholder.decode() + how, decoded) for how, decoded in _spellings(key))
+
+
+def _spellings(key: bytes) -> Iterator[tuple[str, bytes]]:
+    yield "", key
+    with contextlib.suppress(ValueError):
+        yield " hex", bytes.fromhex(key.decode())
+    with contextlib.suppress(ValueError):
+        yield " base64", base64.b64decode(key.removeprefix(b"whsec_"))
 
 
 def _signer(learner: Learner, signature: bytes, request: Request) -> str:
