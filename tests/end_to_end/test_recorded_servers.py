@@ -3,6 +3,7 @@
 import contextlib
 import gzip
 import hashlib
+import hmac
 import os
 import signal
 import socket
@@ -259,6 +260,37 @@ def test_an_oauth_callback_to_a_program_that_then_exits(project, server, backend
     server.stop()
     assert project.replay()["verdict"] == "identical"
     project.cli("sweep", "--backend", backend)
+
+
+def test_a_webhook_is_signed_anew_and_a_forged_one_is_refused_again(direct):
+    direct.env["HOOK_SECRET"] = KEY
+    direct.write("agent.py", """
+        import hmac, http.server, os
+
+        class Handler(http.server.BaseHTTPRequestHandler):
+            def do_POST(self):
+                time, signature = self.headers["Stripe-Signature"][2:].split(",v1=")
+                text = time.encode() + b"." + self.rfile.read(int(self.headers["Content-Length"]))
+                right = hmac.digest(os.environ["HOOK_SECRET"].encode(), text, "sha256").hex()
+                self.send_response(204 if signature == right else 403)
+                self.end_headers()
+
+        server = http.server.HTTPServer(("127.0.0.1", 0), Handler)
+        print(server.server_port, flush=True)
+        server.handle_request(), server.handle_request()
+    """)  # fmt: skip
+    signature = hmac.digest(KEY.encode(), b"1798700000.paid", "sha256").hex()
+    headers = {"Stripe-Signature": f"t=1798700000,v1={signature}"}
+    with (
+        recording(direct, "python", "agent.py") as process,
+        client(int(process.stdout.readline())) as shop,
+    ):
+        assert shop.post("/", content=b"paid", headers=headers).status_code == 204
+        forged = {"Stripe-Signature": f"t=1798700000,v1={signature[::-1]}"}
+        assert shop.post("/", content=b"paid", headers=forged).status_code == 403
+    assert signature.encode() not in stored_bytes(Store(direct.store).open("run"))
+    replayed = inbound(direct, direct.replay()["replay_id"])
+    assert [exchange.response.status for exchange in replayed] == [204, 403]
 
 
 def test_a_request_that_crossed_the_servers_closing_is_lost_again(direct):

@@ -17,7 +17,9 @@ from replay_runner.engine.recording.caller_stream import CallerExchange, CallerS
 from replay_runner.sandbox.observer import address_of
 from replay_runner.sandbox.sandbox import Sandbox
 from replay_runner.trace.events import INBOUND, Connection, Http
+from replay_runner.trace.redaction import signatures
 from replay_runner.trace.redaction.exchanges import redact_request, redact_response
+from replay_runner.trace.redaction.redactor import Redactor
 
 _AUTHORITY = re.compile(r"[\w.:\[\]-]+")
 _CALLERS_SIDE = "0"
@@ -25,6 +27,16 @@ _WHY_UNREAD = {
     "unix": "it came over a Unix socket",
     "unseen": "the program that accepted it could not be followed, as may be so for a static one",
 }
+
+
+def _redacted(redactor: Redactor, request: Request) -> Request:
+    """Also replaces a webhook's signature, which a replay must make anew with the key's stand-in."""
+    recipes = signatures.recipes_for(redactor, request)
+    request = redact_request(redactor, request, is_inbound=True)
+    for signature, recipe in recipes.items():
+        headers = tuple((name, value.replace(signature, recipe)) for name, value in request.headers)
+        request = request.model_copy(update={"headers": headers})
+    return request
 
 
 class _Caller:
@@ -52,7 +64,7 @@ class _Caller:
             method=exchange.method, url=f"http://{authority.removesuffix(':80')}{exchange.target}",
             headers=exchange.headers, body=Body(b"".join(chunks)),
         )  # fmt: skip
-        self._requests[exchange.step] = redact_request(self._log.redactor, request, is_inbound=True)
+        self._requests[exchange.step] = _redacted(self._log.redactor, request)
         exchange.chunks = []
 
     def _on_end(self, exchange: CallerExchange) -> None:

@@ -20,6 +20,7 @@ from replay_runner.sandbox.observer import address_of, host_and_port
 from replay_runner.trace.events import Http
 from replay_runner.trace.reader import Trace
 from replay_runner.trace.redaction.exchanges import redact_response
+from replay_runner.trace.redaction.signatures import signed_by_recipe
 from replay_runner.verdict import replies
 
 _RECHECK = 0.25
@@ -131,7 +132,7 @@ class InboundDriver:
         async def hear() -> Ending:
             nonlocal head
             size = 0
-            sent = stand_ins.request(request)
+            sent = signed_by_recipe(stand_ins.request(request))
             if not recorded.caller:  # the gateway's caller may have spoken any version of HTTP
                 sent = for_one_connection(sent, may_be_encoded=True)
             try:
