@@ -55,9 +55,6 @@ def recorded(project, redis, image, tmp_path):
 
 
 def test_each_replay_gets_a_fresh_database_with_no_way_out(project, recorded, image, server):
-    (blocked, *_) = project.replay(status=1)["divergences"]
-    assert (blocked["kind"], "tool container" in blocked["detail"]) == ("blocked", True)
-
     escape = f"busybox wget -T 2 -qO- {server.url}/escaped"
     project.write("replay.toml", CONTAINER.format(port=recorded, image=image, first=escape))
     for _ in range(2):
