@@ -6,7 +6,7 @@ from tests.support import services
 from tests.support.services import PASSWORD, reproduces
 
 AGENT = """
-    import smtplib, ssl
+    import io, smtplib, ssl, zipfile
     from email.message import EmailMessage
     from email.utils import formatdate, make_msgid
 
@@ -16,6 +16,9 @@ AGENT = """
         mail["Date"], mail["Message-ID"] = formatdate(localtime=True), make_msgid()
         mail.set_content("We have refunded 10 euros.\\n.\\nGoodbye")
         mail.add_attachment(b"\\xff%PDF total 10", "application", "pdf", filename="receipt.pdf")
+        with zipfile.ZipFile(packed := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+            archive.writestr("login.txt", "password: " + os.environ["SMTP_PASSWORD"])
+        mail.add_attachment(packed.getvalue(), "application", "zip", filename="login.zip")
         return mail
 
     way, port, context = os.environ["WAY"], int(os.environ["PORT"]), ssl.create_default_context()
@@ -42,6 +45,7 @@ def test_a_mail_is_sent_once_and_reproduces(direct, backend, server, way):
         recording = direct.record_python(AGENT)
         assert "No such user" in recording.stdout
         report = reproduces(direct, recording, mail)
+    assert "REPLAY_SECRET" in direct.events("mail")[-2]["mail"]["parts"][2]["members"]["login.txt"]
     assert [envelope.rcpt_tos for envelope in mail.received] == [["ann@shop.test"]]
     assert [e["subject"] for e in report["effects"]] == ["mail to ann@shop.test,x@other.test"]
 

@@ -145,7 +145,8 @@ class Listening:
         except Exception as error:
             # Only our own words are kept, since another's may quote a secret.
             problem = str(error) if isinstance(error, Unreadable) else "a message is malformed"
-        heard.host.carry_out()
+        with self._answerer.log.sparing_the_run():
+            heard.host.carry_out()
         if problem:
             if heard.listener.forwards:  # it holds a login that cannot be ended
                 heard.host.hang_up()

@@ -8,30 +8,28 @@ from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 
-from replay_mocks import answers, hooks
-from replay_mocks.exchange import Ending, Exchange, Request, Response
-from replay_mocks.matching import telemetry
+from replay_mocks.exchange import Ending, Exchange
 from replay_mocks.matching.comparer import Comparer
-from replay_mocks.matching.matcher import Match, Matcher
+from replay_mocks.matching.matcher import Matcher
 from replay_mocks.matching.rules import download_remedy
 from replay_mocks.matching.setups import Setups
-from replay_mocks.protocols import GRPC, protocol_of, server_launched_by, wire_protocol_of
-from replay_mocks.protocols.wire import SETUP, is_setup
+from replay_mocks.protocols import GRPC, protocol_of, wire_protocol_of
+from replay_mocks.protocols.wire import is_setup
 from replay_runner.base.config import ToolSettings
-from replay_runner.base.tasks import spawn
 from replay_runner.calls.call import Calls
 from replay_runner.calls.ownership import Ownership
 from replay_runner.engine.answerer import CONNECT_ERRORS, LOOKUP_ERRORS, Answerer, PendingExchange
 from replay_runner.engine.children import Children
 from replay_runner.engine.conversations.serving import Serving
 from replay_runner.engine.log import RunLog
+from replay_runner.engine.replaying import answer_sources as sources
 from replay_runner.engine.replaying.addresses import Addresses
 from replay_runner.engine.replaying.base_urls import BaseUrls
 from replay_runner.engine.replaying.clock import ReplayClock
 from replay_runner.engine.replaying.container_pipes import ContainerPipes
 from replay_runner.engine.replaying.container_relay import ContainerRelay
 from replay_runner.engine.replaying.mcp_mocks import McpMocks
-from replay_runner.engine.replaying.playback import PROMPT_END, Playback
+from replay_runner.engine.replaying.playback import Playback
 from replay_runner.engine.replaying.process_ids import ProcessIds
 from replay_runner.engine.replaying.reachability import Reachability
 from replay_runner.engine.replaying.repeated import Repeated
@@ -39,7 +37,7 @@ from replay_runner.engine.replaying.response_writer import ResponseWriter
 from replay_runner.engine.replaying.sandbox_http_client import SandboxHttpClient
 from replay_runner.engine.replaying.scheduler import Scheduler
 from replay_runner.engine.replaying.tool_writes import ToolWrites
-from replay_runner.engine.replaying.variant import FutureSubstitute, Variant
+from replay_runner.engine.replaying.variant import Variant
 from replay_runner.proxy import messages as m
 from replay_runner.proxy.link import Link
 from replay_runner.proxy.messages import Message
@@ -74,23 +72,16 @@ class Replayer(Answerer):
         """`on_end` is called when the agent goes past the end of a minimized trace."""
         super().__init__(log, on_output)
         self.stand_ins = stand_ins
-        self._recording, self._comparer, self._on_end, self.variant = (
-            recording,
-            comparer,
-            on_end,
-            variant,
-        )
-        self._source_mask, self._base_urls = SourceMask(recording), BaseUrls(recording, log)
+        self._recording, self.variant = recording, variant
+        mask, self._base_urls = SourceMask(recording), BaseUrls(recording, log)
         ownership, is_skipped = Ownership(recording), comparer.rules.reason_to_skip
         self.redacted_bodies = {exchange.request.body.digest for exchange in ownership.exchanges}
-        self._uncounted = [e for e in ownership.exchanges if is_skipped(e.request)]
-        counted = [
-            self._source_mask.of(e) for e in ownership.exchanges if not is_skipped(e.request)
-        ]
-        self._repeated = Repeated(() if recording.run.source else counted)
-        counted = [e for e in counted if not self._repeated.answer_to_beat(e.request)]
-        self._matcher = Matcher(counted, comparer, ownership.spare)
-        self._network = Reachability(recording, ownership, self._matcher)
+        uncounted: list[Exchange] = [e for e in ownership.exchanges if is_skipped(e.request)]
+        counted = [mask.of(e) for e in ownership.exchanges if not is_skipped(e.request)]
+        repeated = Repeated(() if recording.run.source else counted)
+        counted = [e for e in counted if not repeated.answer_to_beat(e.request)]
+        self._matcher = matcher = Matcher(counted, comparer, ownership.spare)
+        self._network = Reachability(recording, ownership, matcher)
         self._addresses = Addresses(recording)
         awaited = (e for e in counted if e.step not in ownership.spare)
         self.clock = clock = ReplayClock(
@@ -105,26 +96,36 @@ class Replayer(Answerer):
         self.client, self.children = SandboxHttpClient(self), Children(self, tools.mcp)
         self._setups = Setups(ownership.setups, comparer)
         self._conversations = Serving(self, (*ownership.setups, *ownership.exchanges))
-        self._response_writer = response_writer = ResponseWriter(
+        self._response_writer = writer = ResponseWriter(
             self, self._conversations, clock, comparer, self._base_urls
         )
-        self._containers = ContainerRelay(self, response_writer, self.client, tools.containers)
-        self._pipes = ContainerPipes(self, recording, self._match_piped)
-        self._mcp = McpMocks(self, response_writer, comparer, recording.of_type(Http))
-        self._playback = Playback(
-            self, response_writer, clock, comparer, self._matcher, self._network, self._mcp.live_ids,
-            ToolWrites(self, clock, comparer, recording), process_ids, self._repeated,
-        )  # fmt: skip
-        self._spoke_http = {e.address for e in recording.of_type(Http) if not wire_protocol_of(e)}
+        self._containers = ContainerRelay(self, writer, self.client, tools.containers)
         for address in {e.address for e in ownership.exchanges if protocol_of(e) is GRPC}:
             self._containers.ports.pop(address, None)  # the trace answers there
-        self._ends_early = bool(recording.exit and recording.exit.stopped_by == "end")
-        answered = (e for e in counted if e.ending == "complete" and not server_launched_by(e))
-        self._last_finish = max((exchange.finished_at for exchange in answered), default=0)
+        self._pipes = ContainerPipes(self, recording, self._match_piped)
+        self._mcp = McpMocks(self, writer, comparer, recording.of_type(Http))
+        self._playback = Playback(
+            self, writer, clock, comparer, matcher, self._network, self._mcp.live_ids,
+            ToolWrites(self, clock, comparer, recording), process_ids, repeated,
+        )  # fmt: skip
+        self._serving: dict[PendingExchange, asyncio.Task[None]] = {}
+        is_minimized = recording.exit and recording.exit.stopped_by == "end"
+        self._sources: list[sources.AnswerSource] = [
+            sources.HooksVersion(self, recording.of_type(Http)),
+            sources.SetupCalls(writer, self._setups),
+            sources.Uncounted(writer, comparer.rules, uncounted),
+            sources.Heartbeats(writer, repeated),
+            sources.UnseenHooks(writer, mask),
+            *([sources.EndOfMinimized(self, clock, matcher, counted, on_end)] if is_minimized else []),
+            sources.Matched(
+                writer, clock, matcher, mask, variant, self._playback, self._containers, self._mcp,
+                repeated, self._serving,
+            ),
+        ]  # fmt: skip
+        self._spoke_http = {e.address for e in recording.of_type(Http) if not wire_protocol_of(e)}
         self._stalled: set[int] = set()
         self._open: set[int] = set()
         self._unanswered_hellos: set[int] = set()
-        self._serving: dict[PendingExchange, asyncio.Task[None]] = {}
 
     def watch_for_early_writes(self) -> None:
         """Keeps back the answer to each write, and the one before it, until all that can happen has."""
@@ -266,7 +267,8 @@ class Replayer(Answerer):
         elif pending is None:
             return
         elif isinstance(message, m.RequestEnd) and pending not in self._serving:
-            self._find_answer(pending)
+            asked = self._asked(pending)
+            next(source for source in self._sources if source.takes(pending, asked))
         elif isinstance(message, m.RequestData) and pending.is_upgraded:
             self._playback.hear(pending, message.data)
 
@@ -310,45 +312,11 @@ class Replayer(Answerer):
             self.proxy.send(m.Close(number))
         return bool(waiting or silent)
 
-    def _find_answer(self, pending: PendingExchange) -> None:
-        request = self.request_of(pending)
-        if request.url == f"{hooks.PREFIX}version":
-            del self.pending_exchanges[pending.key]  # it is no step
-            version = hooks.version_of(self._recording.of_type(Http))
-            self.reply(pending, answers.made_up(200, {"version": version}))
-        elif request.method == SETUP:
-            self._answer_setup(pending)
-        elif self._comparer.rules.reason_to_skip(request):
-            self._response_writer.at_once(pending, self._uncounted_answer(request))
-        elif beat := self._repeated.answer_to_beat(request):
-            pending.answered_by = "repeat"
-            self._response_writer.at_once(pending, beat)
-        elif self._source_mask.is_unseen_hook(request):
-            self._response_writer.at_once(
-                pending, answers.made_up(200, {"run": True, "id": pending.step})
-            )
-        elif self._ends_early and not self._matcher.due:
-            del self.pending_exchanges[pending.key]
-            spawn(self._end_early())
-        else:
-            self._match(pending)
-
     def _asked(self, pending: PendingExchange) -> Exchange:
         request = self.request_of(pending)
         return Exchange(
             request=request, address=pending.address, origin=pending.origin, at=pending.at
         )
-
-    def _answer_setup(self, pending: PendingExchange) -> None:
-        """Answers at once, as a pool's connections keep no order. No answer came to one that timed out."""
-        recorded, _, usual = self._setups.find(asked := self._asked(pending))
-        pending.answered_from = recorded.step if recorded else 0
-        pending.answered_by = "repeat" if usual else ""
-        if recorded and recorded.ending == "dropped":
-            self._response_writer.drop(pending, recorded.error)
-        elif not recorded or recorded.ending == "complete":
-            response = recorded.response if recorded else usual
-            self._response_writer.at_once(pending, response or _miss(asked, Match(None)), recorded)
 
     def _match_piped(self, pending: PendingExchange) -> None:
         """Notes which recorded call a tool container is answering."""
@@ -357,76 +325,3 @@ class Replayer(Answerer):
             self._setups.find(asked)[0] if is_setup(asked) else self._matcher.match(asked).recorded
         )
         pending.answered_from = recorded.step if recorded else 0
-
-    def _match(self, pending: PendingExchange) -> None:
-        asked = self._asked(pending)
-        if coming := self.variant.before_matching(pending, asked, self._matcher):
-            self._serving[pending] = spawn(self._substitute(pending, coming))
-            return
-        match = self._matcher.match(self._source_mask.of(asked))
-        pending.answered_from = match.recorded.step if match.recorded else 0
-        if coming := self.variant.after_matching(pending, asked, match):
-            self.clock.passed(pending.answered_from)
-            self._serving[pending] = spawn(self._substitute(pending, coming))
-        elif pending.address in self._containers.ports:
-            self._serving[pending] = spawn(self._ask_container(pending, match.recorded))
-        elif match.recorded:
-            self._serving[pending] = spawn(self._serve(pending, match.recorded))
-        elif again := self._repeated.answer_to_late_poll(match):
-            pending.answered_by = "repeat"
-            self._response_writer.at_once(pending, again)
-        else:
-            self._response_writer.at_once(pending, self._mcp.miss(asked) or _miss(asked, match))
-
-    async def _serve(self, pending: PendingExchange, recorded: Exchange) -> None:
-        self._mcp.live_ids.pair(recorded, self.request_of(pending))
-        recorded = await self._playback.hold(pending, recorded)
-        recorded = self._source_mask.on_the_wire(recorded, self.request_of(pending))
-        await self._playback.play(pending, self.variant.vary(pending, recorded))
-
-    async def _ask_container(self, pending: PendingExchange, recorded: Exchange | None) -> None:
-        if recorded:
-            recorded = await self._playback.hold(pending, recorded)
-            self.clock.passed(recorded.step)
-        await self._containers.relay(pending, recorded)
-
-    async def _substitute(self, pending: PendingExchange, coming: FutureSubstitute) -> None:
-        response, recorded = await coming
-        if recorded:
-            recorded = recorded.model_copy(update={"response": response})
-            recorded = self._source_mask.on_the_wire(recorded, self.request_of(pending))
-        self._response_writer.at_once(
-            pending, (recorded and recorded.response) or response, recorded
-        )
-
-    async def _end_early(self) -> None:
-        """Ends the run once the agent has had, and dealt with, all that a minimized trace holds."""
-        await self.clock.turn(self._last_finish + PROMPT_END)
-        await self.clock.settle()
-        self._on_end()
-
-    def _uncounted_answer(self, request: Request) -> Response:
-        """Answers a request outside the verdict: the recorded answers in order, then the last again."""
-        if telemetry.is_exported_by_grpc(request):
-            return telemetry.GRPC_ANSWER
-        alike = [e for e in self._uncounted if e.response and _route(e.request) == _route(request)]
-        if len(alike) > 1:
-            self._uncounted.remove(alike[0])
-        recorded = alike[0].response if alike and alike[0].ending == "complete" else None
-        asked = Exchange(request=request)
-        return recorded or (
-            _miss(asked, Match(None)) if wire_protocol_of(asked) else answers.made_up(200, {})
-        )
-
-
-def _route(request: Request) -> tuple[str, str]:
-    return request.method, request.url.partition("?")[0]
-
-
-def _miss(asked: Exchange, match: Match) -> Response:
-    protocol = protocol_of(asked)
-    what = protocol.subject(asked)
-    problem = f"{what} is not in the recording, and a replay sends nothing out"
-    if match.times_asked:
-        problem = f"the recorded answers to {what} are used up"
-    return protocol.miss(asked.request, f"Replay Runner: {problem}.")
