@@ -21,6 +21,8 @@ SYNC = """
         pipe.set("n", 2 * value)
 
     print(db.transaction(double, "n"), db.register_script("return redis.call('incr', KEYS[1])")(["n"]))
+    with db.lock("refund"):  # its token holds the time
+        db.incr("paid")
     threading.Timer(0.3, db.rpush, ["jobs", "first"]).start()
     print(db.blpop("jobs", 30), db.blpop("jobs", 0.2))
     news = db.pubsub(ignore_subscribe_messages=True)

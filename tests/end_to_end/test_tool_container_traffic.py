@@ -13,7 +13,7 @@ from tests.support import mcp
 
 PASSWORDS = b"horse-battery", b"staple-of-ann"
 AGENT = """
-    import socket, threading, time, uuid, replay_hooks as hooks
+    import socket, threading, time, replay_hooks as hooks
 
     class Redis:
         def __init__(self):
@@ -33,7 +33,6 @@ AGENT = """
     redis = Redis()
     redis("SET", "refund", 10)
     redis("SET", "seen", time.time())
-    redis("SET", "owner", uuid.uuid1().hex)
     redis("SET", "customer", "a8098c1a-f86e-11da-bd1a-00112444be1e")
     redis("HSET", "ann", "password", "-".join(["staple", "of", "ann"]), "at", time.time())
     count()

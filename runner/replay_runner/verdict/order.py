@@ -52,6 +52,7 @@ class OrderComparer:
         pairs = [pair for pair in pairs if not is_written_in_the_background(pair[0].request.url)]
         self._traces, self._pairs = traces, pairs
         self._may_write, self._findings = may_write, findings
+        self._in_containers = {fact.value for fact in traces[1].facts("container")}
         self._by_finish = sorted(pairs, key=lambda pair: pair[0].finished_at)
         self._concurrency = Concurrency(traces[0], everything)
 
@@ -90,8 +91,13 @@ class OrderComparer:
     def _report_order(self, first: Exchange, pair: Pair, detail: str) -> None:
         # Threads that share a pool or a lock take their turns by chance.
         may_be_a_race = wire_protocol_of(first) and wire_protocol_of(pair[0])
-        if may_be_a_race and Doubt.SHARED_POOL in self._findings.allowed:
-            found = _both(first, pair) | {"reason": Doubt.SHARED_POOL}
+        reason = Doubt.SHARED_POOL if Doubt.SHARED_POOL in self._findings.allowed else ""
+        if first.address in self._in_containers and self._concurrency.are_independent(
+            first, pair[0]
+        ):
+            reason = "a tool container answers the calls of several threads as they come"
+        if may_be_a_race and reason:
+            found = _both(first, pair) | {"reason": reason}
             self._findings.tolerated.append(Tolerated.model_validate(found))
             return
         more = {"kind": "order", "cause": "order changed", "detail": detail}
