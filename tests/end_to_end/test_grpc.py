@@ -157,10 +157,12 @@ def test_qdrants_client_reproduces_and_a_changed_field_is_located(direct, backen
     assert first["cause"] == "field 3.3.amount.3 changed"
 
 
-def test_a_fork_changes_a_message(direct):
+def test_a_new_deadline_diverges_and_a_fork_changes_a_message(direct):
     with services.Grpc({"Shop": SHOP}) as shop:
         direct.env["ADDRESS"] = f"127.0.0.1:{shop.port}"
         direct.record_python(OPEN + "    print(open_channel(grpc).unary_unary('/Shop/Pay')(ORDER))")
+    direct.edit("agent.py", "(ORDER))", "(ORDER, 30))")
+    assert [divergence["cause"] for divergence in direct.diverges()] == ["deadline changed"]
     step = direct.events("grpc")[0]["step"]
     fork = "fork", "run", "--backend", "local", "--json", "--at", step, "--result", '{"1": "paid"}'
     report = json.loads(direct.cli(*fork, status=None).stdout)

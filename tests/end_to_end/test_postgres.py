@@ -288,3 +288,37 @@ def test_a_contract_answers_an_mcp_servers_own_queries(project, postgres):
     project.cli(*check)
     project.edit("shop.py", "[order, 10]", "[order, 1000]")
     assert "parameters.$2 was 10 and is 1000" in project.cli(*check, status=1).stdout
+
+
+def test_a_connection_that_the_server_closed_while_it_was_idle_is_lost_again(project, postgres):
+    recording = project.record_python(f"""{CONNECT}
+import time
+db.autocommit = True
+process = db.execute("select pg_backend_pid() from orders").fetchone()
+with psycopg.connect(os.environ["DATABASE_URL"]) as other:
+    other.execute("select pg_terminate_backend(%s, 30000)", process)
+time.sleep(2)
+try:
+    db.execute("delete from orders")
+except psycopg.OperationalError as error:
+    print(type(error).__name__)
+""")
+    assert recording.stdout == "AdminShutdown\n"
+    reproduces(project, recording, postgres)
+
+
+def test_each_new_connection_may_ask_about_a_type_again(project, postgres):
+    postgres.run("create type mood as enum ('calm', 'cross')")
+    project.record_python("""
+        import asyncio, asyncpg
+        SIZE = 1
+        async def main():
+            pool = [await asyncpg.connect(os.environ["DATABASE_URL"]) for _ in range(SIZE)]
+            for turn, tenant in enumerate("abc"):
+                await (db := pool[turn % SIZE]).execute(f"set search_path to {tenant}, public")
+                print(await db.fetchval("select $1::mood[] from orders", ["calm"]))
+        asyncio.run(main())
+    """)
+    postgres.stop()
+    project.edit("agent.py", "SIZE = 1", "SIZE = 3")
+    assert project.replay("--code", "current")["verdict"] == "equivalent"

@@ -220,6 +220,8 @@ def test_a_claimed_length_takes_no_memory_and_a_huge_one_is_refused():
         ("select mine.lower(name) from t", "unknown", "t"),
         ("select nextval('ids')", "unknown", ""),
         ("/* select */ explain analyze update t set a = 1", "write", "t"),
+        ("commit prepared 'one'", "unknown", ""),
+        ("explain analyze execute refund", "unknown", ""),
         ("copy orders to stdout", "read", "orders"),
         ("do $$ begin delete from t; end $$", "unknown", ""),
         ('insert into "Orders" values (1)', "write", "Orders"),

@@ -121,6 +121,12 @@ class Listener(abc.ABC):
     """While this is set, the bytes reach the other side only through the listener."""
     certificate = b""
     """That of the real server, once TLS has begun."""
+    has_client_left = False
+    """Whether the client has ended the conversation, so that the server's closing is no news."""
+
+    def farewell(self) -> list[Line]:
+        """Returns what the server said unasked before it closed the connection."""
+        return []
 
     @abc.abstractmethod
     def from_client(self, data: bytes) -> None: ...
@@ -140,7 +146,7 @@ class Server(abc.ABC):
         """Sends all that is due from the `lines` of the calls that wait."""
 
     def push(self, line: Line) -> None:
-        """Sends a line that comes unasked, after the reply to a subscription."""
+        """Sends a line that comes unasked, after the reply to a subscription or as a farewell."""
         raise Unreadable("this protocol has no subscriptions")
 
     def greet(self) -> None:  # noqa: B027

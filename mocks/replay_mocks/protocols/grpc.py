@@ -1,5 +1,6 @@
 """gRPC. Each message from the client is a call, and its answer is what the server sent until the next."""
 
+import math
 import re
 import zlib
 from collections import deque
@@ -26,6 +27,7 @@ from replay_mocks.protocols.conversation import (
 _AFTER_THE_END = "after_the_end"
 """The line before those that came only when the client had no more to send."""
 _WINDOWS = {"gzip": 31, "deflate": 15}
+_UNITS = {"H": 3600, "M": 60, "S": 1, "m": 1e-3, "u": 1e-6, "n": 1e-9}
 _REFUSALS = ("3", "5", "6", "7", "8", "9", "11", "12", "16")
 _FAILED_PRECONDITION = "9"
 _KNOWN_READS = ("/grpc.health.", "/grpc.reflection.")
@@ -37,6 +39,12 @@ _CONTENT_TYPE = ("content-type", "application/grpc")
 
 def is_grpc(headers: Headers) -> bool:
     return header(headers, "content-type").partition("+")[0] == _CONTENT_TYPE[1]
+
+
+def deadline_of(exchange: Exchange) -> float:
+    """Returns the seconds that the client said it would wait."""
+    given = re.fullmatch(r"(\d{1,9})([HMSmun])", header(exchange.request.headers, "grpc-timeout"))
+    return int(given[1]) * _UNITS[given[2]] if given else math.inf
 
 
 def _method(exchange: Exchange) -> str:

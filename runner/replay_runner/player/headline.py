@@ -1,5 +1,7 @@
 """What a run was asked and how it ended, for its own page and for the list of runs."""
 
+from replay_mocks.protocols import protocol_of
+from replay_mocks.protocols.wire import is_setup
 from replay_runner.trace.events import Http
 from replay_runner.trace.index import Summary
 from replay_runner.trace.reader import Trace
@@ -40,6 +42,5 @@ def task_of(exchanges: list[Http], conversations: Conversations) -> str:
     first = next(conversations.after(0), None)
     if first and (said := [m.text for m in first.messages if m.role == "user" and m.text]):
         return brief(said[-1], _LONGEST_TASK)
-    if not exchanges:
-        return ""
-    return brief(f"{exchanges[0].request.method} {exchanges[0].request.url}", _LONGEST_TASK)
+    asked = next((exchange for exchange in exchanges if not is_setup(exchange)), None)
+    return brief(protocol_of(asked).subject(asked), _LONGEST_TASK) if asked else ""

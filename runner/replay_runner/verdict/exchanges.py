@@ -9,7 +9,8 @@ from replay_mocks.matching.doubts import Doubt
 from replay_mocks.matching.fields import body_fields, path_text, request_fields
 from replay_mocks.matching.matcher import Match, Matcher
 from replay_mocks.matching.rules import download_remedy
-from replay_mocks.protocols import is_http, server_launched_by
+from replay_mocks.protocols import GRPC, is_http, protocol_of, server_launched_by
+from replay_mocks.protocols.grpc import deadline_of
 from replay_runner.calls import repeats
 from replay_runner.calls.ownership import Ownership
 from replay_runner.trace.events import EXHAUSTED, Http
@@ -22,6 +23,7 @@ from replay_runner.verdict.report import Divergence, Nearest, Place, Tolerated
 from replay_runner.verdict.source_mask import SourceMask, said_in
 
 _CLEARLY_LONGER = 0.25
+_TIME_TO_CONNECT = 2
 _UNSEEN_TRAFFIC = (
     "the source did not see all requests, so it may have missed this one. Hook the tool that makes "
     "it, or declare a tool container"
@@ -138,6 +140,8 @@ class ExchangeComparer:
         findings.tolerate(
             place, [difference for each in comparisons for difference in each.tolerated]
         )
+        if protocol_of(recorded) is GRPC:
+            self._compare_deadlines(recorded, replayed)
         findings.effects += self._ledger.rows(recorded, replayed, changed=bool(real))
         if self._is_its_replay and replayed.answered_by in ("variation", "override"):
             return  # the fork says what it put in the answer's place
@@ -145,6 +149,14 @@ class ExchangeComparer:
             self._compare_patience(recorded, replayed)
         else:
             self._compare_answers(recorded, replayed)
+
+    def _compare_deadlines(self, recorded: Exchange, replayed: Exchange) -> None:
+        """Reports another deadline. A call says only what is left of it, which connecting has shortened."""
+        old, new = deadline_of(recorded), deadline_of(replayed)
+        if max(old, new) > 1.5 * min(old, new) + _TIME_TO_CONNECT:
+            texts = (f"{seconds:.3g} s".replace("inf s", "none") for seconds in (old, new))
+            difference, place = Difference(("deadline",), *texts), place_of(recorded, replayed)
+            self._findings.doubt(place, difference, Doubt.WAIT, "deadline changed")
 
     def _messages(self, recorded: Exchange, replayed: Exchange) -> list[Comparison]:
         comparisons = []

@@ -8,6 +8,7 @@ from textwrap import indent
 
 from click import style
 
+from replay_runner.base.loose_json import mapping
 from replay_runner.trace.outside import LACKS
 from replay_runner.verdict.words import as_text
 from replay_runner.views import Document, steps, tools
@@ -36,7 +37,11 @@ def _exchange(event: Document) -> str:
     marks += [mark for field, mark in _MARKS.items() if field in event]
     text = f"{event['method']} {event['url']} → {event['status'] or 'no answer'}"
     if "subject" in event:
-        text = f"{one_line(event['subject'], 70)} → {event['outcome']}"
+        sent = event[event["kind"]]
+        values = list(mapping(sent.get("parameters")).values()) or sent.get("arguments", [])[1:]
+        given = f" {one_line(as_text(values), 24)}" if values else ""
+        text = f"{one_line(event['subject'], 70 - len(given))}{given} → {event['outcome']}"
+        marks = [mark for mark in marks if mark != "cancelled" or not event["status"]]
     elif llm := event.get("llm"):
         marks += [m.replace("_", " ") for m in ("refused", "filtered", "cut_off") if llm[m]]
         said = " ".join(filter(None, [llm["text"], *map(_call, llm["tool_calls"])]))

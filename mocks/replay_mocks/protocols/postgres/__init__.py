@@ -146,7 +146,7 @@ class Postgres(wire.SocketProtocol):
                 elif verb == "ROLLBACK TO" and name in marks:
                     yield from steps[marks[name] :]
                     del steps[marks[name] :]
-                elif statement.words[:2] == ("PREPARE", "TRANSACTION"):
+                elif verb == "PREPARE TRANSACTION":
                     steps, is_open = [], False
                 elif verb == "BEGIN":
                     is_open = True

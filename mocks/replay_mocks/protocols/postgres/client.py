@@ -161,7 +161,7 @@ class Client(abc.ABC):
             case b"c" | b"f":
                 self._end_copy({"failure": messages.texts(payload)} if letter == b"f" else {})
             case b"X":
-                pass
+                self.has_client_left = True
             case _:
                 raise Unreadable(f"the client sent a message of the kind {to_text(letter)!r}")
 

@@ -8,6 +8,7 @@ from replay_mocks.protocols.conversation import (
     LISTENING,
     Host,
     Incoming,
+    Line,
     Listener,
     Unreadable,
     Waiting,
@@ -69,6 +70,9 @@ class PostgresListener(Client, Listener):
         self._from_server.feed(data)
         self.advance()
 
+    def farewell(self) -> list[Line]:
+        return [messages.to_line(*message) for message in self._heard if message[0] == b"E"]
+
     def on_password(self, payload: bytes) -> None:
         mechanism, first = scram.chosen_in(payload)
         if self._bound:
@@ -121,6 +125,7 @@ class PostgresListener(Client, Listener):
             self.forwards = False
             self.host.to_client(incoming.rest())
         self.turns.popleft()
+        self.has_client_left = letter == b"E"  # a server closes again when it refuses again
         self.host.finish(call, _FAILED if letter == b"E" else 200)
 
     def advance(self) -> None:

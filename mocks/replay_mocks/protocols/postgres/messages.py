@@ -98,7 +98,7 @@ def to_line(letter: bytes, payload: bytes) -> Line:
         return "done", texts(payload)[0]
     if letter == b"S":
         name, value = texts(payload)
-        return "setting", {name: value}
+        return "setting", {"to": value, "of": name}  # as a key, session_authorization is a secret
     if letter == b"A":
         channel, text = texts(payload[4:])
         return "notification", {
@@ -124,7 +124,7 @@ def from_line(kind: str, value: Any) -> bytes:
         case "done":
             return frame(b"C", _ended(value))
         case "setting":
-            return b"".join(frame(b"S", _ended(*pair)) for pair in value.items())
+            return frame(b"S", _ended(value["of"], value["to"]))
         case "notification":
             return frame(
                 b"A", value["from"].to_bytes(4) + _ended(value["channel"], value["payload"])

@@ -152,7 +152,7 @@ class PostgresServer(Client, Server):
             self._state = b"I" if self._state == b"I" else b"E"
         elif verb in ("BEGIN", "ROLLBACK TO"):
             self._state = b"T"
-        elif verb == "PREPARE" and statements[0].words[1:2] == ("TRANSACTION",):
+        elif verb == "PREPARE TRANSACTION":
             self._state = b"I"
         self._is_skipping = has_failed and turn.kind == "extended"
         if has_failed and self._state == b"I" and all(t is turn or not t.call for t in self.turns):

@@ -94,10 +94,17 @@ class Session:
         is_setup = is_control or all(
             s.verb in CONTROLS or s.is_about_the_session for s in statements
         )
-        if not is_setup or any(
-            s.verb == "SHOW" or "CURRENT_SETTING" in s.words for s in statements
-        ):
-            fields["session"] = self.startup | self._settings | self._local
+        session = self.startup | self._settings | self._local
+        if is_setup:  # a pool's connection may have any settings, so only those count that it reads
+            asked = (
+                ""
+                if is_control
+                else f"{sql} {more}".lower().replace("current_schema", "search_path")
+            )
+            session = {
+                k: v for k, v in session.items() if k.lower() in asked or "show all" in asked
+            }
+        fields |= {"session": session} if session else {}
         if self._begin and not is_setup:
             fields["transaction"] = self._begin
         if self._has_written and any(s.verb in ENDINGS for s in statements):
@@ -114,7 +121,7 @@ class Session:
         verb, name = statement.verb, statement.tokens[-1]
         if verb == "BEGIN" and not self._begin:
             self._begin, self._before = " ".join(statement.words), dict(self._settings)
-        elif verb in ENDINGS:
+        elif verb in ENDINGS or verb == "PREPARE TRANSACTION":
             self._settings = self._before if verb == "ROLLBACK" and self._begin else self._settings
             begin = self._begin if statement.words[-2:] == ("AND", "CHAIN") else ""
             self.end_transaction()

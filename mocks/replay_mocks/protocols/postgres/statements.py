@@ -25,6 +25,7 @@ _CHANGE_ROWS = _words("insert update delete merge")
 _WRITES = _CHANGE_ROWS | _words(
     "truncate create alter drop grant revoke comment refresh reindex cluster vacuum notify import"
 )
+_TWO_PHASES = ("PREPARE TRANSACTION", "COMMIT PREPARED", "ROLLBACK PREPARED")
 _QUERIES = _words("select values table with explain declare copy")
 _READS = _words(
     "show fetch move close listen unlisten savepoint release rollback begin set reset discard "
@@ -53,7 +54,7 @@ _HARMLESS_CALLS = _words("""
     jsonb_object_agg jsonb_each jsonb_each_text jsonb_array_elements jsonb_array_elements_text
     jsonb_extract_path_text jsonb_typeof to_tsvector to_tsquery plainto_tsquery ts_rank similarity
     cosine_distance l2_distance inner_product pg_sleep pg_typeof pg_backend_pid pg_get_expr
-    pg_table_is_visible pg_type_is_visible pg_get_userbyid format_type typeinfo_tree
+    pg_table_is_visible pg_type_is_visible pg_get_userbyid format_type
 """)
 _ABOUT_THE_SESSION = _words(
     "version current_schema current_database current_setting set_config to_regtype to_regclass "
@@ -72,6 +73,8 @@ class Statement:
         first = next((word for word in self.words if word != "("), "")
         if first == "WITH":
             return next(self._changes(), "SELECT")
+        if (both := " ".join(self.words[:2])) in _TWO_PHASES:
+            return both
         if first == "ROLLBACK" and "TO" in self.words:
             return "ROLLBACK TO"
         return _SAME_VERBS.get(first, first) if first.isalpha() else "SQL"
@@ -85,7 +88,7 @@ class Statement:
         words, found = self.words, set()
         for at in range(1, len(words)):
             is_call = words[at] == "(" and _NAME.match(words[at - 1])
-            if is_call and words[at - 2] not in ("AS", "COPY", ")"):
+            if is_call and words[at - 2] not in ("AS", "COPY", ")", "WITH", "RECURSIVE"):
                 has_schema = at > 2 and words[at - 2] == "." and words[at - 3] != "PG_CATALOG"
                 found.add(f"{words[at - 3]}.{words[at - 1]}" if has_schema else words[at - 1])
         return found - _HARMLESS_CALLS
@@ -114,7 +117,7 @@ class Statement:
             return True
         if self.verb != "SELECT" or self.effect[0] != "read":
             return False
-        if "PG_TYPE" in self.words and "PG_CLASS" not in self.words:
+        if "PG_TYPE" in self.words:
             return True
         is_constant = self.words == ("SELECT", "1")
         return "FROM" not in self.words and (is_constant or bool(self._functions()))
@@ -126,7 +129,7 @@ class Statement:
             return "write", f"it is the SQL statement {verb}"
         if verb in _READS:
             return "read", f"it is the SQL statement {verb}"
-        if verb not in _QUERIES:
+        if verb not in _QUERIES or (verb == "EXPLAIN" and {"EXECUTE", "CREATE"} & set(self.words)):
             return "unknown", f"{verb} may do anything"
         if change := next(self._changes(), ""):
             return "write", f"it holds the SQL statement {change}"

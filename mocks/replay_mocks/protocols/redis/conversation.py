@@ -85,6 +85,7 @@ class _Client:
                 del self._session["database"]
         elif name == "RESET":
             self._session = {}
+        self.has_client_left = name == "QUIT"
         is_over = name in ("EXEC", "DISCARD", "RESET")
         self._is_queueing = (self._is_queueing or name == "MULTI") and not is_over
         is_unwatched = is_over or (name == "UNWATCH" and not self._is_queueing)

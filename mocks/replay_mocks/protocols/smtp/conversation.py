@@ -11,6 +11,7 @@ from replay_mocks.protocols.conversation import (
     GREETING,
     Host,
     Incoming,
+    Line,
     Listener,
     Server,
     Unreadable,
@@ -75,6 +76,7 @@ class _Client:
         fields: dict[str, Any] = {}
         if verb not in _COMMANDS:
             raise Unreadable("the client sent a command of SMTP that cannot be replayed")
+        self.has_client_left = verb == "QUIT"
         if verb in _HELLOS:  # it names the machine
             self._hello = line
         elif verb == "STARTTLS":
@@ -123,7 +125,11 @@ class SmtpListener(_Client, Listener):
     def __init__(self, host: Host) -> None:
         super().__init__(host)
         self._from_server = Incoming(self._read_server)
+        self._farewell: list[Line] = []
         self.greet()
+
+    def farewell(self) -> list[Line]:
+        return self._farewell
 
     def from_server(self, data: bytes) -> None:
         self._from_server.feed(data)
@@ -134,11 +140,13 @@ class SmtpListener(_Client, Listener):
             while lines[-1][3:4] == b"-":
                 lines.append((yield from incoming.through(b"\n", _LONGEST_LINE)))
             self.last_code = to_text(lines[-1][:3])
+            reply = to_text(b"".join(lines)).rstrip("\r\n")
             if not self.calls and self.last_code == "421":  # it hangs up on an idle client
+                self._farewell.append(("reply", reply))
                 continue
             if not (self.calls and self.last_code.isdecimal()):
                 raise Unreadable("the server's reply is not in SMTP")
-            self.host.note(self.calls[0], "reply", to_text(b"".join(lines)).rstrip("\r\n"))
+            self.host.note(self.calls[0], "reply", reply)
             if self.last_code != "334":
                 self.host.finish(self.calls.popleft(), 200 if self.last_code < "400" else 400)
 
@@ -147,13 +155,15 @@ class SmtpServer(_Client, Server):
     def on_proof(self) -> None:
         self.advance()
 
+    def push(self, line: Line) -> None:
+        self.host.to_client(to_bytes(line[1]) + b"\r\n")
+
     def advance(self) -> None:
         while self.calls and self.last_code != "334":
             call = self.calls[0]
             if call.lines:
-                reply = call.lines.popleft()[1]
-                self.last_code = reply[:3]
-                self.host.to_client(to_bytes(reply) + b"\r\n")
+                self.last_code = call.lines[0][1][:3]
+                self.push(call.lines.popleft())
             elif not call.is_answered:
                 return
             elif self.calls.popleft().path == "/QUIT":

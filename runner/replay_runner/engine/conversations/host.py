@@ -48,6 +48,7 @@ class ConversationHost:
         """What the heads of its calls have in common."""
         self.calls: dict[tuple[int, int], WireCall] = {}
         """Those that have not ended, by the key of their exchange."""
+        self.last_step = 0
         self._pending: dict[WireCall, PendingExchange] = {}
         self._due: list[Callable[[], None]] = []
         self._lines: tuple[WireCall, list[bytes]] | None = None
@@ -84,6 +85,7 @@ class ConversationHost:
         # A long transaction must not keep all its calls in memory.
         call.position, call.follows = pending.origin.position, None
         self.calls[pending.key], self._pending[call] = call, pending
+        self.last_step = pending.step
         self._on_call(pending)
 
     def note(self, call: WireCall, kind: str, value: Any) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from replay_mocks.exchange import Ending
-from replay_mocks.protocols import GRPC, socket_protocol
+from replay_mocks.protocols import GRPC, socket_protocol, wire
 from replay_mocks.protocols.conversation import Listener, Unreadable
 from replay_mocks.protocols.grpc import GrpcListener
 from replay_runner.engine.answerer import Answerer, PendingExchange, carries_grpc
@@ -23,7 +23,6 @@ _LONGEST_GREETING = 1 << 16
 class _Heard:
     host: ConversationHost
     listener: Listener
-    has_client_left: bool = False
 
 
 class Listening:
@@ -57,7 +56,7 @@ class Listening:
             self._to_server(message)
         match message:
             case m.Raw(data=b""):
-                heard.has_client_left = True
+                listener.has_client_left = True
             case m.Raw(data=data) | m.RequestData(data=data):
                 listener.certificate = self._certificates.get(message.connection, b"")
                 self._read(heard, lambda: listener.from_client(data))
@@ -165,10 +164,19 @@ class Listening:
         if (number, 0) in self._heard:
             self._closed.add(number)
         for key, heard in list(self._heard.items()):
-            if key[0] == number and ending == "dropped" and not heard.has_client_left:
+            if key[0] == number and ending == "dropped" and not heard.listener.has_client_left:
+                self._note_if_idle(heard)
                 self._end(key, ending, "the server closed the connection")
             elif key[0] == number:
                 self._end(key, "cancelled")
+
+    def _note_if_idle(self, heard: _Heard) -> None:
+        """Notes a hang-up that no open call will show."""
+        host, log = heard.host, self._answerer.log
+        if host.last_step and not (host.calls or host.key[1]):
+            with log.sparing_the_run():
+                farewell = wire.answer_of(heard.listener.farewell()).body.read().decode()
+                log.fact("hung up", f"{host.last_step} {farewell}")
 
     def finish_all(self) -> None:
         for number in list(self._greetings):

@@ -3,11 +3,19 @@
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from replay_mocks.exchange import Exchange, Headers
 from replay_mocks.matching.fields import split_url
 from replay_mocks.protocols import GRPC, protocol_of, socket_protocol, wire
-from replay_mocks.protocols.conversation import GREETING, LISTENING, Server, Unreadable, WireCall
+from replay_mocks.protocols.conversation import (
+    GREETING,
+    LISTENING,
+    Line,
+    Server,
+    Unreadable,
+    WireCall,
+)
 from replay_mocks.protocols.grpc import GrpcServer
 from replay_runner.engine.answerer import Answerer, PendingExchange, carries_grpc
 from replay_runner.engine.conversations.host import MALFORMED, SECURED, ConversationHost
@@ -124,6 +132,12 @@ class Serving:
             else:
                 call.is_answered = True
                 self._run(served, served.server.advance)
+
+    def hang_up(self, number: int, farewell: Iterable[Line]) -> None:
+        if served := self._served.get((number, 0)):
+            for line in farewell:
+                self._run(served, partial(served.server.push, line))
+            served.host.hang_up()
 
     def _take_lines(self, served: _Served, call: WireCall, data: bytes) -> None:
         data = served.unended.pop(call, b"") + data

@@ -28,6 +28,7 @@ from replay_runner.engine.replaying.base_urls import BaseUrls
 from replay_runner.engine.replaying.clock import ReplayClock
 from replay_runner.engine.replaying.container_pipes import ContainerPipes
 from replay_runner.engine.replaying.container_relay import ContainerRelay
+from replay_runner.engine.replaying.hang_ups import HangUps
 from replay_runner.engine.replaying.mcp_mocks import McpMocks
 from replay_runner.engine.replaying.playback import Playback
 from replay_runner.engine.replaying.process_ids import ProcessIds
@@ -99,6 +100,7 @@ class Replayer(Answerer):
         self._response_writer = writer = ResponseWriter(
             self, self._conversations, clock, comparer, self._base_urls
         )
+        self._hang_ups = HangUps(recording, log, clock, self._conversations)
         self._containers = ContainerRelay(self, writer, self.client, tools.containers)
         for address in {e.address for e in ownership.exchanges if protocol_of(e) is GRPC}:
             self._containers.ports.pop(address, None)  # the trace answers there
@@ -287,6 +289,8 @@ class Replayer(Answerer):
             task.cancel()
         if pending.answered_from:
             self.clock.passed(pending.answered_from)
+        if pending.is_call and ending == "complete":
+            self._hang_ups.after(pending)
         super().finish_exchange(pending, ending, error)
 
     def finish_all(self) -> None:

@@ -18,7 +18,7 @@ STRUCTURAL = {"kind", "role", "code", "ending", "type", "sender", "change", "out
                "image_digest", "runner_version", "answered_by", "factor", "kinds", "digest",
                "stamp"}  # fmt: skip
 _FACTS_WITH_TEXT = (
-    "reachable", "given", "unwatched", "gap", "failure", "base url", "not held", "address",
+    "hung up", "reachable", "given", "unwatched", "gap", "failure", "base url", "not held", "address",
     "certificate", "lock refused", "as recorded",
 )  # fmt: skip
 
