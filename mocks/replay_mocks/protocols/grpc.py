@@ -1,5 +1,6 @@
 """gRPC. Each message from the client is a call, and its answer is what the server sent until the next."""
 
+import math
 import re
 import zlib
 from collections import deque
@@ -9,9 +10,8 @@ from urllib.parse import quote, unquote
 
 from replay_mocks.codecs import protobuf
 from replay_mocks.exchange import Exchange, Headers, Response, header, without_headers
-from replay_mocks.matching.fields import Path, host_and_path, path_text
 from replay_mocks.protocols import wire
-from replay_mocks.protocols.base import Operation
+from replay_mocks.protocols.base import Operation, Path
 from replay_mocks.protocols.conversation import (
     LONGEST_MESSAGE,
     Host,
@@ -27,6 +27,7 @@ from replay_mocks.protocols.conversation import (
 _AFTER_THE_END = "after_the_end"
 """The line before those that came only when the client had no more to send."""
 _WINDOWS = {"gzip": 31, "deflate": 15}
+_UNITS = {"H": 3600, "M": 60, "S": 1, "m": 1e-3, "u": 1e-6, "n": 1e-9}
 _REFUSALS = ("3", "5", "6", "7", "8", "9", "11", "12", "16")
 _FAILED_PRECONDITION = "9"
 _KNOWN_READS = ("/grpc.health.", "/grpc.reflection.")
@@ -38,6 +39,16 @@ _CONTENT_TYPE = ("content-type", "application/grpc")
 
 def is_grpc(headers: Headers) -> bool:
     return header(headers, "content-type").partition("+")[0] == _CONTENT_TYPE[1]
+
+
+def deadline_of(exchange: Exchange) -> float:
+    """Returns the seconds that the client said it would wait."""
+    given = re.fullmatch(r"(\d{1,9})([HMSmun])", header(exchange.request.headers, "grpc-timeout"))
+    return int(given[1]) * _UNITS[given[2]] if given else math.inf
+
+
+def _method(exchange: Exchange) -> str:
+    return "/" + exchange.request.url.split("/", 3)[-1]
 
 
 def _read_message(incoming: Incoming, encoding: Callable[[], str]) -> Waiting[Any]:
@@ -197,13 +208,13 @@ class Grpc(wire.WireProtocol):
     keeps_order = False
 
     def subject(self, exchange: Exchange) -> str:
-        return f"gRPC {host_and_path(exchange.request.url)[1]}"
+        return f"gRPC {_method(exchange)}"
 
     def name(self, exchange: Exchange) -> str:
-        return f"GRPC {host_and_path(exchange.request.url)[1]}"
+        return f"GRPC {_method(exchange)}"
 
     def effect(self, fields: dict[str, Any], exchange: Exchange) -> Operation:
-        path = host_and_path(exchange.request.url)[1]
+        path = _method(exchange)
         if path.startswith(_KNOWN_READS):
             return Operation("read", "it asks gRPC about the server")
         looks = bool(_LOOKS_LIKE_A_READ.search(path))
@@ -243,4 +254,4 @@ class Grpc(wire.WireProtocol):
 
     def part_at(self, fields: dict[str, Any], path: Path) -> str:
         inner = tuple(key for key in path[1:] if key != protobuf.BY_KEY)
-        return f"field {path_text(inner)}" if inner else "message"
+        return f"field {wire.spelled(inner)}" if inner else "message"
