@@ -99,8 +99,8 @@ bool has_random_input(pid_t process) {
 }
 
 static bool names_a_device(pid_t thread, uint64_t path) {
-    char name[sizeof KERNELS_UUID + 1] = "";
-    if (read_memory(thread, path, name, sizeof name - 1) <= 0) return false;
+    char name[PATH_MAX];
+    if (!read_string(thread, path, name, sizeof name)) return false;
     if (!strcmp(name, KERNELS_UUID)) observe_kernels_uuid(&page->observations);
     /* The kernel cannot open a socket again by its name. */
     if (!strcmp(name, "/dev/stdin")) return has_random_input(thread);

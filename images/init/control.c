@@ -15,6 +15,10 @@
 
 int control_socket = -1, proxy_socket = -1;
 
+static char unsent[16384];
+static size_t unsent_size;
+static bool is_gathering;
+
 static int dial(const char *name, int type) {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     int folder = open(run_folder, O_PATH | O_CLOEXEC); /* a socket's path has 107 bytes at most */
@@ -49,6 +53,19 @@ static bool receive_all(void *buffer, size_t size) {
     return true;
 }
 
+static void send_unsent(void) { send_all(unsent, unsent_size), unsent_size = 0; }
+
+/* Small pieces leave together, as each send wakes the runner. */
+static void add_piece(const void *data, size_t size) {
+    if (size > sizeof unsent - unsent_size) send_unsent();
+    if (size > sizeof unsent) send_all(data, size);
+    else if (size) memcpy(unsent + unsent_size, data, size), unsent_size += size;
+}
+
+void gather_reports(void) { is_gathering = true; }
+
+void send_gathered_reports(void) { is_gathering = false, send_unsent(); }
+
 void tell(const void *data, size_t size, const char *format, ...) {
     char head[8192];
     va_list arguments;
@@ -58,11 +75,8 @@ void tell(const void *data, size_t size, const char *format, ...) {
     head[4 + length++] = '\n';
     uint32_t total = length + size;
     memcpy(head, &total, 4);
-    /* In one piece where it fits, as each piece wakes the runner. */
-    bool fits = size && size <= sizeof head - 4 - length;
-    if (fits) memcpy(head + 4 + length, data, size);
-    send_all(head, 4 + length + (fits ? size : 0));
-    if (!fits) send_all(data, size);
+    add_piece(head, 4 + length), add_piece(data, size);
+    if (!is_gathering) send_unsent();
 }
 
 /* The caller frees the line; `data` points into the same allocation and ends with a NUL.

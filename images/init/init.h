@@ -85,6 +85,9 @@ extern int control_socket, proxy_socket;
 void open_channels(void);
 void tell(const void *data, size_t size, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
+/* What is told between these two goes in one piece. Nothing there may wait for the runner. */
+void gather_reports(void);
+void send_gathered_reports(void);
 char *next_command(char **data, size_t *size);
 
 /* setup.c */

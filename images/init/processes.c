@@ -53,12 +53,14 @@ pid_t next_process(DIR *folder) {
 }
 
 pid_t process_id(pid_t thread) {
+    static pid_t last_found;
     char status[512];
-    /* No signal is sent. It tells a main thread from others far quicker than /proc does. */
+    /* No signal is sent. It tells whether a thread is of a process far quicker than /proc does. */
     if (!syscall(SYS_tgkill, thread, thread, 0)) return thread;
+    if (last_found && !syscall(SYS_tgkill, last_found, thread, 0)) return last_found;
     read_file(status, sizeof status, "/proc/%d/status", thread);
     const char *field = strstr(status, "\nTgid:");
-    return field ? atoi(field + 6) : thread;
+    return field ? (last_found = atoi(field + 6)) : thread;
 }
 
 const char *status_of(pid_t thread) {

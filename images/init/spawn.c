@@ -51,11 +51,17 @@ static struct tap *tap_of(pid_t process, long long born) {
     return NULL;
 }
 
+static bool is_owner(const struct tap *tap, bool only_if_tapped) {
+    return tap->state == TAPPED || (tap->state == UNDECIDED && !only_if_tapped);
+}
+
 static unsigned tap_above(pid_t process, bool only_if_tapped) {
     long long born;
-    for (pid_t next = process, parent; tap_count && next > 1 && lineage(next, &parent, &born); next = parent) {
+    bool has_owner = false; /* most runs have none, and each step up reads a file of /proc */
+    EACH_TAP(tap) has_owner |= is_owner(tap, only_if_tapped) && (!kill(tap->process, 0) || errno != ESRCH);
+    for (pid_t next = process, parent; has_owner && next > 1 && lineage(next, &parent, &born); next = parent) {
         const struct tap *tap = tap_of(next, born);
-        if (tap && (tap->state == TAPPED || (tap->state == UNDECIDED && !only_if_tapped))) return tap->id;
+        if (tap && is_owner(tap, only_if_tapped)) return tap->id;
     }
     return 0;
 }

@@ -18,7 +18,8 @@ _Noreturn void die(const char *what) {
     char message[256];
     snprintf(message, sizeof message, "%s: %s", what, strerror(errno));
     fprintf(stderr, "%s: %s\n", is_watching ? "replay" : "sandbox init", message);
-    if (control_socket >= 0 && (getpid() == 1 || is_watching)) tell(message, strlen(message), "fatal");
+    if (control_socket >= 0 && (getpid() == 1 || is_watching))
+        tell(message, strlen(message), "fatal"), send_gathered_reports();
     _exit(125);
 }
 

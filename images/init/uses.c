@@ -98,9 +98,11 @@ bool note_change(const struct target *target, enum use use, bool follows_links) 
         link[length] = 0;
         strcpy(link[0] == '/' ? path : strrchr(path, '/') + 1, link);
     }
+    gather_reports();
     bool must_wait = report_change(target->thread, path, use);
     if (is_collecting && strcmp(given, path) && set_add(&reported, hash_text(LOOKS, given)))
         tell(given, strlen(given), "use %c", LOOKS);
+    send_gathered_reports();
     return must_wait;
 }
 
