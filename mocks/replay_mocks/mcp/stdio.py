@@ -8,10 +8,13 @@ is whatever the server wrote that belongs to no call.
 import re
 from collections.abc import Sequence
 from pathlib import PurePosixPath
+from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 from replay_mocks.codecs import jsonrpc
-from replay_mocks.exchange import Exchange
+
+if TYPE_CHECKING:  # a child's first line would wait while the proxy loaded pydantic
+    from replay_mocks.exchange import Exchange
 
 SCHEME = "mcp"
 METHOD = "STDIO"
@@ -30,7 +33,7 @@ def is_mcp(message: jsonrpc.Message) -> bool:
     return isinstance(method, str) and (method in _METHODS or method.startswith(_FAMILIES))
 
 
-def is_stdio(exchange: Exchange) -> bool:
+def is_stdio(exchange: "Exchange") -> bool:
     return exchange.request.method == METHOD
 
 

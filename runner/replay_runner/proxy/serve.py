@@ -8,7 +8,6 @@ import socket
 import sys
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from replay_runner.base.folders import remove
 from replay_runner.base.tasks import spawn
@@ -21,10 +20,8 @@ from replay_runner.proxy.issuers import Issuers
 from replay_runner.proxy.link import Link, report_crashes
 from replay_runner.proxy.messages import Message
 from replay_runner.proxy.plain import PlainConnection
+from replay_runner.proxy.stdio_proxy import StdioProxy
 from replay_runner.proxy.terminator import AgentConnection
-
-if TYPE_CHECKING:
-    from replay_runner.proxy.stdio_proxy import StdioProxy
 
 _QUIET_TURNS = 3
 _RECHECK = 0.001
@@ -73,10 +70,6 @@ class Proxy:
                     spawn(self._add_stand_ins(socket.socket(fileno=descriptors[0]), host))
                     continue
                 if len(descriptors) > 1:
-                    from replay_runner.proxy.stdio_proxy import (
-                        StdioProxy,  # a third of our start-up
-                    )
-
                     self._register(int(number), StdioProxy(int(number), descriptors, self._link))
                     continue
                 self._opening += 1
