@@ -18,6 +18,8 @@ def _empty_package(name: str) -> ModuleType:
     return package
 
 
+_empty_package("ruamel.yaml")  # for mitmproxy's files of options
+_empty_package("wsproto")  # mitmproxy's HTTP model needs only its opcodes
 _empty_package("mitmproxy.proxy.layers")
 _http = _empty_package("mitmproxy.proxy.layers.http")
 # The HTTP/2 layer takes the events from its package.
