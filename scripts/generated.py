@@ -24,16 +24,15 @@ def _walk(context: click.Context) -> Iterator[click.Context]:
 
 
 def cli_reference() -> str:
-    top = click.Context(
-        commands, info_name="replay", terminal_width=_WIDTH, **commands.context_settings
-    )
+    group = commands()
+    top = click.Context(group, info_name="replay", terminal_width=_WIDTH, **group.context_settings)
     every = list(_walk(top))
     lines = [
         "# The command line",
         "",
         "<!-- Written by scripts/generate. Edit the commands' help, and run that. -->",
         "",
-        inspect.cleandoc(commands.help or ""),
+        inspect.cleandoc(group.help or ""),
         "",
         "`replay-run` is `replay run`. `replay --version` prints the version.",
         "",

@@ -7,7 +7,6 @@ import os
 import pkgutil
 import sys
 import traceback
-from collections.abc import Iterator
 from typing import NoReturn
 
 import click
@@ -27,26 +26,28 @@ _REMEDIES = {
     errno.ENOTDIR: "Move that file away, or set REPLAY_STORE to a folder.",
     errno.EEXIST: "Move that file away, or set REPLAY_STORE to a folder.",
 }
+_HELP = """Record an AI agent's run, then replay it in a sandbox that cannot touch the world.
+
+An ID is a trace's id, a unique prefix of one, or `last`.
+
+Exit status: 0 reproduced, 1 diverged or a check failed, 2 bad usage, configuration or input,
+3 the machine or the runner failed.
+"""
+_STARTING_AGENTS = ("record", "run")
+"""Each is in a module of its name, and loads no other command, since its agent is waiting."""
 
 
-def _all_commands() -> Iterator[click.Command]:
-    """Yields the commands that each module of this package lists in COMMANDS."""
-    for module in pkgutil.iter_modules(cli.__path__):
-        yield from getattr(importlib.import_module(f"{cli.__name__}.{module.name}"), "COMMANDS", ())
-
-
-@click.group(
-    commands=list(_all_commands()), context_settings={"help_option_names": ["-h", "--help"]}
-)
-@click.version_option(package_name="replay-runner", message="%(version)s")
-def commands() -> None:
-    """Record an AI agent's run, then replay it in a sandbox that cannot touch the world.
-
-    An ID is a trace's id, a unique prefix of one, or `last`.
-
-    Exit status: 0 reproduced, 1 diverged or a check failed, 2 bad usage, configuration or input,
-    3 the machine or the runner failed.
-    """
+def commands(*modules: str) -> click.Group:
+    """Returns `replay` with the COMMANDS of these modules of this package, or else of all."""
+    group = click.Group(
+        "replay", help=_HELP, context_settings={"help_option_names": ["-h", "--help"]}
+    )
+    click.version_option(package_name="replay-runner", message="%(version)s")(group)
+    for name in modules or (module.name for module in pkgutil.iter_modules(cli.__path__)):
+        for command in getattr(importlib.import_module(f"{cli.__name__}.{name}"), "COMMANDS", ()):
+            group.add_command(command)
+    _list_whole_summaries(group)
+    return group
 
 
 def _list_whole_summaries(group: click.Group) -> None:
@@ -55,9 +56,6 @@ def _list_whole_summaries(group: click.Group) -> None:
         command.short_help = command.get_short_help_str(limit=200)
         if isinstance(command, click.Group):
             _list_whole_summaries(command)
-
-
-_list_whole_summaries(commands)
 
 
 def _explain(error: BaseException) -> tuple[str, int]:
@@ -103,7 +101,7 @@ def _main(command: click.Command) -> NoReturn:
 
 
 def replay() -> NoReturn:
-    _main(commands)
+    _main(commands(*(word for word in sys.argv[1:2] if word in _STARTING_AGENTS)))
 
 
 def replay_run() -> NoReturn:

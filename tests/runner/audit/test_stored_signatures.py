@@ -23,7 +23,7 @@ def copy(tmp_path):
 
 def verified(copy, *flags):
     arguments = ["--key", str(copy / "key.pub"), "--json", *map(str, flags)]
-    done = CliRunner().invoke(commands, ["verify", *arguments], env={"REPLAY_STORE": str(copy)})
+    done = CliRunner().invoke(commands(), ["verify", *arguments], env={"REPLAY_STORE": str(copy)})
     return done.exit_code, json.loads(done.stdout)
 
 
