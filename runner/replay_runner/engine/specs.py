@@ -3,16 +3,19 @@
 import os
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from replay_runner.base.locations import STORE_NAME
 from replay_runner.engine import environment, streams
-from replay_runner.engine.replaying.files import StartingFiles
-from replay_runner.engine.sandbox_spec import SandboxSpec
 from replay_runner.sandbox.layout import SYSTEM_FOLDERS
 from replay_runner.sandbox.spec import RunSpec
 from replay_runner.trace.events import Run
 from replay_runner.trace.reader import Trace
 from replay_runner.trace.redaction.stand_ins import StandIns
+
+if TYPE_CHECKING:  # a recorded agent would wait for these to load
+    from replay_runner.engine.replaying.files import StartingFiles
+    from replay_runner.engine.sandbox_spec import SandboxSpec
 
 
 def _common(run: Run, seed: bytes, variables: Mapping[str, str]) -> RunSpec:
@@ -44,8 +47,8 @@ def for_replay(
     run: Run,
     seed: bytes,
     stand_ins: StandIns,
-    start: StartingFiles,
-    sandbox_spec: SandboxSpec,
+    start: "StartingFiles",
+    sandbox_spec: "SandboxSpec",
 ) -> RunSpec:
     locks = (fact.value.partition(" ") for fact in recording.facts("lock refused"))
     was_on_host = run.hostname and not run.image
