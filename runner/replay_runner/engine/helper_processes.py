@@ -47,9 +47,12 @@ class HelperProcesses:
         if forwarding not in _ahead:
             return cls(forwarding=forwarding)
         gc.freeze()  # the imports are done, and later collections need not look through them
+        gc.enable()
         return _ahead.pop(forwarding)
 
     def close(self, *, has_strays: bool = False) -> None:
+        for helper in self.helpers.values():
+            helper.process.kill()  # all first, so that they end side by side
         for helper in self.helpers.values():
             helper.stop()
         remove(self.folder)
@@ -63,10 +66,12 @@ class HelperProcesses:
 def started_ahead(*, forwarding: bool) -> Iterator[None]:
     """Starts the next session's helpers, to load while a command imports the rest of the runner."""
     _ahead[forwarding] = HelperProcesses(forwarding=forwarding)
-    gc.set_threshold(100_000)  # imports make many objects and no garbage
+    gc.set_threshold(100_000)
+    gc.disable()  # imports make many objects and no garbage
     try:
         yield
     finally:
         if unused := _ahead.pop(forwarding, None):
             unused.close()
         gc.freeze()  # nor is there any to look for at exit
+        gc.enable()
