@@ -38,6 +38,8 @@ class Forwarder:
                 self._routes[number] = Route(self._link, number, to, self._roots, message.first)
             case m.Roots(data=data):
                 self._roots.add(data)
+            case m.Prepare():
+                self._roots.prepare()
             case m.Sync():
                 spawn(self._finish_sending())
             case m.Close() if number in self._routes:

@@ -4,6 +4,7 @@ import contextlib
 import os
 import ssl
 from collections.abc import Awaitable, Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
@@ -40,6 +41,15 @@ class Roots:
         self._contexts: dict[tuple[tuple[str, ...], Checks], ssl.SSLContext] = {}
         self.failures: dict[object, Standing] = {}
         """The servers whose chains do not verify with the roots so far."""
+        self._prepared: Future[ssl.SSLContext] | None = None
+
+    def prepare(self) -> None:
+        """Begins to load the roots for the first handshake, which would wait 50 ms for them."""
+        self._prepared = ThreadPoolExecutor(1).submit(self._with_common_roots)
+
+    def _with_common_roots(self) -> ssl.SSLContext:
+        _load(context := ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), self._public | self._machine)
+        return context
 
     @cached_property
     def _public(self) -> dict[str, bytes]:
@@ -57,8 +67,8 @@ class Roots:
         return {k: v for path in paths for k, v in bundles.certificates_at(path).items()}
 
     def add(self, text: bytes) -> None:
-        roots = bundles.certificates_in(text)
-        if not roots.keys() <= self._own.keys():
+        roots = {k: v for k, v in bundles.certificates_in(text).items() if k not in self._own}
+        if roots:
             self.failures.clear()
         self._own |= roots
         for context in self._contexts.values():
@@ -66,13 +76,18 @@ class Roots:
 
     def context(self, offers: tuple[str, ...], checks: Checks) -> ssl.SSLContext:
         if (offers, checks) not in self._contexts:
-            context = self._contexts[offers, checks] = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+            if checks == "none":
+                context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+            else:
+                prepared, self._prepared = self._prepared, None
+                context = prepared.result() if prepared else self._with_common_roots()
+            self._contexts[offers, checks] = context
             context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
             context.check_hostname = checks == "all"
             if checks == "none":
                 context.verify_mode = ssl.CERT_NONE
             else:
-                _load(context, self._public | self._machine | self._own)
+                _load(context, self._own)
             if offers:
                 context.set_alpn_protocols(offers)
         return self._contexts[offers, checks]

@@ -280,6 +280,10 @@ class Ready(Message):
     """The proxy's CA."""
 
 
+class Prepare(Message):
+    """The agent is starting, so the forwarder can get ready for its first handshake."""
+
+
 class Sync(Message):
     """Reply with `Synced` once all that has been received is passed on."""
 
