@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from replay_mocks.exchange import Body
 from replay_runner.base.config import Project, SandboxSettings
@@ -18,7 +18,6 @@ from replay_runner.engine.appends import Appends
 from replay_runner.engine.commands import CommandLog
 from replay_runner.engine.console import Console
 from replay_runner.engine.log import RunLog
-from replay_runner.engine.private_files import PrivateFiles
 from replay_runner.engine.recording.input import RecordedInput
 from replay_runner.engine.recording.recorder import Recorder
 from replay_runner.engine.recording.response_serializer import ResponseSerializer
@@ -26,8 +25,8 @@ from replay_runner.engine.recording.tool_recorder import ToolRecorder
 from replay_runner.engine.recording.used import UseRecorder
 from replay_runner.engine.recording.variables import RecordedVariables
 from replay_runner.engine.sandbox_session import SandboxSession
-from replay_runner.engine.sandbox_spec import private_in_image
 from replay_runner.engine.tracing import runner_version, tracing
+from replay_runner.proxy.messages import Prepare
 from replay_runner.sandbox import backends, runtime
 from replay_runner.sandbox.backend import Backend
 from replay_runner.sandbox.host import HostBackend
@@ -37,6 +36,9 @@ from replay_runner.trace.events import Exit, Limits, Run
 from replay_runner.trace.reader import Trace
 from replay_runner.trace.snapshot import Content, Objects
 from replay_runner.trace.store import Store
+
+if TYPE_CHECKING:
+    from replay_runner.engine.private_files import PrivateFiles
 
 ENTROPY_SCHEME = 2
 _FOLDER_VARIABLES = ("HOME", "PWD", "TMPDIR", "TMP", "TEMP", "XDG_RUNTIME_DIR")
@@ -258,6 +260,9 @@ class _Recording:
 
     def _layout_in_image(self, run: Run, visible: Sequence[Path]) -> Layout:
         """Returns a layout with the real workspace, and a private HOME and scratch folders."""
+        from replay_runner.engine.private_files import PrivateFiles
+        from replay_runner.engine.sandbox_spec import private_in_image
+
         store, copy, home = (
             self._store.root,
             self._session.private_workspace,
@@ -322,6 +327,7 @@ class _Recording:
                 )
             if gap:
                 recorder.log.give_up(gap)
+            recorder.forwarder.send(Prepare())
             given = RecordedInput(session, recorder, self._console, run.streams)
             with given.active():
                 return await session.run(
