@@ -26,7 +26,7 @@ from replay_runner.engine.recording.used import UseRecorder
 from replay_runner.engine.recording.variables import RecordedVariables
 from replay_runner.engine.sandbox_session import SandboxSession
 from replay_runner.engine.tracing import runner_version, tracing
-from replay_runner.proxy.messages import Prepare
+from replay_runner.proxy.messages import Message, Prepare, RequestEnd
 from replay_runner.sandbox import backends, runtime
 from replay_runner.sandbox.backend import Backend
 from replay_runner.sandbox.host import HostBackend
@@ -305,7 +305,14 @@ class _Recording:
         gap: str,
     ) -> Exit:
         session = self._session
+
+        def on_proxy(message: Message) -> None:
+            recorder.on_proxy(message)
+            if isinstance(message, RequestEnd):
+                used.files.pins.stop_waiting()
+
         async with session.open(self._backend, layout, recorder):
+            session.peers["proxy"].on_message = on_proxy
             recorder.forwarder = session.peers["forwarder"].link
             session.peers["forwarder"].on_message = ResponseSerializer(
                 recorder, session.peers["proxy"].sync

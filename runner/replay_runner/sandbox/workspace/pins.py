@@ -41,7 +41,7 @@ class Pins:
     def __init__(self) -> None:
         self._started = time.monotonic()
         self._reader = ThreadPoolExecutor(1)
-        self._is_finishing = threading.Event()
+        self._is_start_over = threading.Event()
         self._found: dict[str, tuple[Pin, Future[str]]] = {}
 
     def __contains__(self, path: str) -> bool:
@@ -58,14 +58,18 @@ class Pins:
 
     def _digest_later(self, file: BufferedReader) -> str:
         """Leaves the cores to the agent and our own processes while they start."""
-        self._is_finishing.wait(self._started + _START_SECONDS - time.monotonic())
+        self._is_start_over.wait(self._started + _START_SECONDS - time.monotonic())
         return _digest(file)
+
+    def stop_waiting(self) -> None:
+        """Reads the large programs now, as the agent has no use for the cores."""
+        self._is_start_over.set()
 
     def discard(self, path: str) -> None:
         self._found.pop(path, None)
 
     def finish(self) -> tuple[Pin, ...]:
-        self._is_finishing.set()
+        self.stop_waiting()
         self._reader.shutdown()
         found = (self._found[path] for path in sorted(self._found))
         return tuple(pin.model_copy(update={"digest": digest.result()}) for pin, digest in found)
