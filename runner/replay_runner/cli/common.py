@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
@@ -106,6 +106,12 @@ def end_by_interrupt() -> None:
     click.get_current_context().close()
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     signal.raise_signal(signal.SIGINT)
+
+
+def end_at_once(status: int) -> NoReturn:
+    """Exits without taking the interpreter apart, which the agent's caller would wait for."""
+    click.get_current_context().close()
+    os._exit(status)
 
 
 def print_text(text: str) -> None:

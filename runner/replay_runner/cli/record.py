@@ -11,6 +11,7 @@ from replay_runner.base.errors import InputError
 from replay_runner.cli.common import (
     PORT,
     backend_option,
+    end_at_once,
     end_by_interrupt,
     find_project,
     number_option,
@@ -79,7 +80,7 @@ def record(
         say(f"recorded {trace.id}: {summary}. Replay it with: replay-run {trace.id}")
     if ended.signal == signal.SIGINT:
         end_by_interrupt()
-    sys.exit(ended.status)
+    end_at_once(ended.status)
 
 
 @click.command()
