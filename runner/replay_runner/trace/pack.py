@@ -168,8 +168,10 @@ class Pack:
     def _best_base(self, data: bytes, lane: int) -> tuple[int, int, int]:
         best, most = (0, 0, 0), _LEAST_SHARED
         for record, earlier in reversed(self._recent[lane]):
-            limit = min(len(data), len(earlier))
-            if limit > most and record.depth < MAX_DEPTH:
+            limit, view = min(len(data), len(earlier)), memoryview(earlier)
+            half = most // 2 + 1  # a better base shares at least this much at one of its ends
+            may_be_better = data.startswith(view[:half]) or data.endswith(view[-half:])
+            if limit > most and may_be_better and record.depth < MAX_DEPTH:
                 prefix = _shared_length(data, earlier, limit, from_end=False)
                 suffix = _shared_length(data, earlier, limit - prefix, from_end=True)
                 if prefix + suffix > most:
