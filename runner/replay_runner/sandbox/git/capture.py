@@ -3,6 +3,7 @@
 import contextlib
 import os
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -65,16 +66,21 @@ def capture(location: Location, clean: Clean) -> Captured:
     files = folder.read(common)
     stores = objects.with_alternates(common / "objects")
     worktree = "" if location.git_folder == common else f"worktrees/{location.git_folder.name}/"
-    settings, object_format = _settings(location), "sha256" if is_sha256(files) else "sha1"
+    object_format = "sha256" if is_sha256(files) else "sha1"
     with reading(files, stores) as reader:
         named = reader.refs(files)
         head = refs.resolve(named, f"{worktree}HEAD")
         staged = {each: _staged(reader, files, named, each) for each in refs.worktrees(named)}
-        copied = copies.copy(reader, files, named, head, set().union(*staged.values()))
         reader.use_index(files, worktree)
-        modified = _modified(reader, location, settings)
-        index = folder.content(files, f"{worktree}index")
-        versions = history.recent_versions(reader, head, index, object_format, modified)
+        # Each half starts several gits in turn, and the agent's next write waits for both.
+        with ThreadPoolExecutor(1) as beside:
+            all_staged = set().union(*staged.values())
+            copying = beside.submit(copies.copy, reader, files, named, head, all_staged)
+            settings = _settings(location)
+            modified = _modified(reader, location, settings)
+            index = folder.content(files, f"{worktree}index")
+            versions = history.recent_versions(reader, head, index, object_format, modified)
+        copied = copying.result()
 
     def cleaned(text: str) -> str:
         return os.fsdecode(clean(str(common / "packed-refs"), os.fsencode(text)))
