@@ -7,7 +7,6 @@ import os
 import re
 import socket
 import ssl
-import urllib.request
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -30,6 +29,10 @@ class ProxyError(OSError):
 
 @lru_cache(1024)
 def proxy_for(scheme: str, host: str, port: int) -> SplitResult | None:
+    if not any(name.lower().endswith("_proxy") for name in os.environ):
+        return None
+    import urllib.request  # a sixth of the forwarder's start-up
+
     proxies = urllib.request.getproxies_environment()
     address = proxies.get(scheme) or proxies.get("all")
     names = (host, "localhost") if host in _LOOPBACK else (host,)
