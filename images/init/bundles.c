@@ -154,7 +154,7 @@ static bool answer_for_policies(const struct seccomp_notif *call, const char *na
 }
 
 bool answer_own_resolver_or_tls(const struct seccomp_notif *call) {
-    struct target target = {call->pid, AT_FDCWD, ""};
+    struct target target; /* an initializer would clear 4 kB for every watched call */
     char path[FULL_PATH_SIZE];
     int first = call->data.nr == SYS_openat;
 #ifdef SYS_open
@@ -165,7 +165,7 @@ bool answer_own_resolver_or_tls(const struct seccomp_notif *call) {
     int flags = call->data.args[first + 1];
     if (flags & (O_ACCMODE | O_PATH) || !read_string(call->pid, call->data.args[first], target.name, sizeof target.name))
         return false;
-    if (first) target.folder = call->data.args[0];
+    target.thread = call->pid, target.folder = first ? (int)call->data.args[0] : AT_FDCWD;
     if (!strcmp(target.name, MAIN_CA_PATH)) {
         int copy = memfd_create("bundle", MFD_CLOEXEC);
         if (!is_passing) append_stand_ins(copy, true);
