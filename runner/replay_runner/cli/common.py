@@ -110,7 +110,10 @@ def end_by_interrupt() -> None:
 
 def end_at_once(status: int) -> NoReturn:
     """Exits without taking the interpreter apart, which the agent's caller would wait for."""
+    import atexit
+
     click.get_current_context().close()
+    atexit._run_exitfuncs()
     os._exit(status)
 
 
