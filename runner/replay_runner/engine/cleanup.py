@@ -3,7 +3,6 @@
 import contextlib
 import os
 import socket
-import sys
 import time
 from pathlib import Path
 
@@ -33,7 +32,3 @@ def main(runner: socket.socket) -> None:
     deadline = time.monotonic() + _PATIENCE
     while not _remove_containers(sandbox_id) and time.monotonic() < deadline:
         time.sleep(1)
-
-
-if __name__ == "__main__":
-    main(socket.socket(fileno=int(sys.argv[1])))

@@ -17,7 +17,8 @@ _ahead: dict[bool, "HelperProcesses"] = {}
 
 
 class HelperProcesses:
-    def __init__(self, *, forwarding: bool) -> None:
+    def __init__(self, *, forwarding: bool, is_ahead: bool = False) -> None:
+        """`is_ahead` means that the runner is still loading too."""
         self.folder = Path(tempfile.mkdtemp(prefix="replay-"))
         self.run_folder = self.folder / "run"
         self.run_folder.mkdir()
@@ -29,7 +30,12 @@ class HelperProcesses:
             with listen_at(self.run_folder / "proxy.sock", socket.SOCK_SEQPACKET) as listener:
                 self.helpers["proxy"] = Helper("proxy.serve", listener, environment=variables)
         if forwarding:
-            self.helpers["forwarder"] = Helper("proxy.forwarder", environment=variables)
+            # With no core of its own, it would take the runner's, which has the most to load.
+            must_wait = is_ahead and (os.process_cpu_count() or 1) < 3
+            after = self.helpers.get("proxy") if must_wait else None
+            self.helpers["forwarder"] = Helper(
+                "proxy.forwarder", environment=variables, after=after
+            )
 
     def start_cleanup(self, sandbox_id: str) -> None:
         engine = {k: v for k, v in os.environ.items() if k.startswith(("DOCKER_", "SSH_", "PATH"))}
@@ -65,7 +71,7 @@ class HelperProcesses:
 @contextlib.contextmanager
 def started_ahead(*, forwarding: bool) -> Iterator[None]:
     """Starts the next session's helpers, to load while a command imports the rest of the runner."""
-    _ahead[forwarding] = HelperProcesses(forwarding=forwarding)
+    _ahead[forwarding] = HelperProcesses(forwarding=forwarding, is_ahead=True)
     gc.set_threshold(100_000)
     gc.disable()  # imports make many objects and no garbage
     try:

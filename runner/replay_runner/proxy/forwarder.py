@@ -3,7 +3,6 @@
 import asyncio
 import os
 import socket
-import sys
 
 from replay_runner.base.tasks import spawn
 from replay_runner.proxy import dialing
@@ -69,5 +68,5 @@ async def _main(runner: socket.socket) -> None:
     os._exit(0)  # without waiting for lookups that may never return
 
 
-if __name__ == "__main__":
-    asyncio.run(_main(socket.socket(fileno=int(sys.argv[1]))))
+def main(runner: socket.socket) -> None:
+    asyncio.run(_main(runner))

@@ -2,10 +2,8 @@
 
 import asyncio
 import contextlib
-import gc
 import os
 import socket
-import sys
 import time
 from pathlib import Path
 
@@ -158,7 +156,6 @@ class Proxy:
 
 async def _main(runner: socket.socket, listener: socket.socket) -> None:
     deny_network()
-    gc.freeze()  # or the first full collection would hold up a request
     await Proxy().serve(runner, listener)
 
 
@@ -171,7 +168,7 @@ def _clean_up(folder: Path) -> None:
             return
 
 
-if __name__ == "__main__":
-    asyncio.run(_main(*(socket.socket(fileno=int(number)) for number in sys.argv[1:])))
+def main(runner: socket.socket, listener: socket.socket) -> None:
+    asyncio.run(_main(runner, listener))
     _clean_up(Path(os.environ[FOLDER_VARIABLE]))
     os._exit(0)
