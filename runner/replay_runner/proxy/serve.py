@@ -2,13 +2,10 @@
 
 import asyncio
 import contextlib
-import gc
 import os
 import socket
-import sys
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from replay_runner.base.folders import remove
 from replay_runner.base.tasks import spawn
@@ -21,10 +18,8 @@ from replay_runner.proxy.issuers import Issuers
 from replay_runner.proxy.link import Link, report_crashes
 from replay_runner.proxy.messages import Message
 from replay_runner.proxy.plain import PlainConnection
+from replay_runner.proxy.stdio_proxy import StdioProxy
 from replay_runner.proxy.terminator import AgentConnection
-
-if TYPE_CHECKING:
-    from replay_runner.proxy.stdio_proxy import StdioProxy
 
 _QUIET_TURNS = 3
 _RECHECK = 0.001
@@ -73,10 +68,6 @@ class Proxy:
                     spawn(self._add_stand_ins(socket.socket(fileno=descriptors[0]), host))
                     continue
                 if len(descriptors) > 1:
-                    from replay_runner.proxy.stdio_proxy import (
-                        StdioProxy,  # a third of our start-up
-                    )
-
                     self._register(int(number), StdioProxy(int(number), descriptors, self._link))
                     continue
                 self._opening += 1
@@ -165,7 +156,6 @@ class Proxy:
 
 async def _main(runner: socket.socket, listener: socket.socket) -> None:
     deny_network()
-    gc.freeze()  # or the first full collection would hold up a request
     await Proxy().serve(runner, listener)
 
 
@@ -178,7 +168,7 @@ def _clean_up(folder: Path) -> None:
             return
 
 
-if __name__ == "__main__":
-    asyncio.run(_main(*(socket.socket(fileno=int(number)) for number in sys.argv[1:])))
+def main(runner: socket.socket, listener: socket.socket) -> None:
+    asyncio.run(_main(runner, listener))
     _clean_up(Path(os.environ[FOLDER_VARIABLE]))
     os._exit(0)
