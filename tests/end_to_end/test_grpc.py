@@ -167,3 +167,15 @@ def test_a_new_deadline_diverges_and_a_fork_changes_a_message(direct):
     fork = "fork", "run", "--backend", "local", "--json", "--at", step, "--result", '{"1": "paid"}'
     report = json.loads(direct.cli(*fork, status=None).stdout)
     assert direct.stdout_of(report.get("report", report)["replay_id"]) == "b'\\n\\x04paid'\n"
+
+
+def test_a_value_from_googles_secret_manager_is_not_stored(direct):
+    answer = b"\x0a\x01s\x12\x18\x0a\x14Gsm7Qx9vLk2Pw8Zr4Tn6\x10\x07"
+    service = "google.cloud.secretmanager.v1.SecretManagerService"
+    access = grpc.unary_unary_rpc_method_handler(lambda *_: answer)
+    with services.Grpc({service: {"AccessSecretVersion": access}}) as manager:
+        direct.env["ADDRESS"] = f"127.0.0.1:{manager.port}"
+        asking = f"open_channel(grpc).unary_unary('/{service}/AccessSecretVersion')(ORDER)"
+        recording = direct.record_python(f"{OPEN}    print({asking}[7:27].isalnum())")
+        reproduces(direct, recording, manager)
+    assert b"Gsm7Qx9v" not in stored_bytes(direct)

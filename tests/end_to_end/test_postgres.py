@@ -185,17 +185,28 @@ def test_secrets_in_parameters_rows_and_blobs_are_not_stored_and_a_name_can_be_e
     postgres.run("create table logins (name text, password text, notes bytea)")
     postgres.run("insert into logins values ('Ann', 'from-the-Table-77', 'for Zoë Quist')")
     recording = project.record_python(f"""{CONNECT}
+import pickle
 word, key = "-".join(["in", "a", "Parameter", "5"]), "sk-ant-api03-" + "aB3" * 30
 db.execute("insert into logins (name, password, notes) values (%s, %s, %s)",
            ["Bob", word, b"\\xff\\xd9" + key.encode()])
+db.execute("insert into logins (name, password) select * from unnest(%s::text[], %s::text[])",
+           [["Eve"], ["-".join(["in", "an", "Array", "3"])]])
+db.execute("insert into logins (notes) values (%s)", [pickle.dumps({{"password": word[::-1]}})])
 db.execute("alter role old password '" + "-".join(["in", "a", "Literal", "9"]) + "'")
 for binary in (False, True):
-    print([len(row[2]) for row in db.execute("select * from logins", binary=binary)])
+    print([len(row[2] or "") for row in db.execute("select * from logins", binary=binary)])
 """)
     reproduces(project, recording, postgres)
     stored = stored_bytes(project)
     assert "for Zoë Quist".encode() in stored
-    for secret in (b"from-the-Table-77", b"in-a-Parameter-5", b"in-a-Literal-9", b"aB3aB3" * 10):
+    for secret in (
+        b"from-the-Table-77",
+        b"in-a-Parameter-5",
+        b"in-a-Literal-9",
+        b"aB3aB3" * 10,
+        b"in-an-Array-3",
+        b"5-retemaraP-a-ni",
+    ):
         assert secret not in stored.replace(b'"aB3" * 30', b"")
         assert secret.hex().encode() not in stored
     project.cli("erase", "Zoë Quist", "--reason", "asked")
@@ -229,6 +240,9 @@ def test_faults_finds_the_insert_that_is_repeated_after_a_lost_commit(project, p
     assert outcomes["COMMIT"]["outcome"] == "repeated a write"
     assert "insert into refunds" in outcomes["COMMIT"]["detail"]
     assert postgres.run("select count(*) from refunds") == [(1,)]
+    at = "--at", outcomes["insert"]["step"]
+    done = project.cli("faults", "run", "--backend", "local", "--fault", "timeout", *at, status=1)
+    assert "no timeout" in done.stdout
 
 
 def test_a_repeated_insert_is_flagged_exported_and_forbidden_by_its_test(project, postgres):
@@ -322,3 +336,63 @@ def test_each_new_connection_may_ask_about_a_type_again(project, postgres):
     postgres.stop()
     project.edit("agent.py", "SIZE = 1", "SIZE = 3")
     assert project.replay("--code", "current")["verdict"] == "equivalent"
+
+
+def test_a_statement_that_leaves_the_state_of_its_connection_diverges(project, postgres):
+    postgres.run(
+        "create function as_tenant(t text) returns text return set_config('a.t', t, false)"
+    )
+    project.record_python("""
+        import psycopg
+        a, b = (psycopg.connect(os.environ["DATABASE_URL"], autocommit=True) for _ in range(2))
+        a.execute("create temp table orders (id int)")
+        a.execute("delete from orders")
+        a.execute("set session characteristics as transaction read only")
+        a.execute("set default_transaction_read_only = off")
+        a.execute("select pg_advisory_lock(7)")
+        a.execute("select pg_advisory_unlock(7)")
+        a.execute("reset all")
+        a.execute("select as_tenant('Ann')"), b.execute("select as_tenant('Bob')")
+        a.execute("delete from refunds")
+    """)
+    postgres.stop()
+    for statement in ("delete from orders", "select pg_advisory_unlock", "delete from refunds"):
+        project.edit("agent.py", f'a.execute("{statement}', f'b.execute("{statement}')
+    project.edit("agent.py", 'a.execute("set default', 'b.execute("set default')
+    assert {divergence["cause"] for divergence in project.diverges()} >= {
+        "session setting temporary tables changed", "session setting advisory lock changed",
+        "session setting default_transaction_read_only changed", "statement moved to another connection",
+    }  # fmt: skip
+
+
+def test_sqlalchemy_on_asyncpg_with_a_timeout_reproduces_on_changed_code(project, postgres):
+    recording = project.record_python("""
+        import asyncio, asyncpg, sqlalchemy
+        from sqlalchemy.ext.asyncio import create_async_engine
+
+        URL = os.environ["DATABASE_URL"].replace(":", "+asyncpg:", 1)
+        REFUND = sqlalchemy.text("insert into refunds (amount) values (:n)")
+
+        async def main():
+            engine = create_async_engine(URL, pool_size=3)
+
+            async def refund(amount):
+                async with engine.begin() as db:
+                    await db.scalar(sqlalchemy.text("select total from orders where id = 1"))
+                    await db.execute(REFUND, {"n": amount})
+
+            await asyncio.gather(*map(refund, range(5)))
+            await engine.dispose()
+            db = await asyncpg.connect(os.environ["DATABASE_URL"])
+            try:
+                await db.fetchval("select pg_sleep(60)", timeout=2.5)
+            except TimeoutError:
+                print(await db.fetchval("select count(*) from refunds"))
+            await db.close()
+
+        asyncio.run(main())
+    """)
+    assert recording.stdout == "5\n"
+    reproduces(project, recording, postgres)
+    project.edit("agent.py", "import asyncio,", "# a comment\nimport asyncio,")
+    project.replay("--code", "current")

@@ -130,6 +130,12 @@ def encode(message: Any) -> bytes:
         raise ValueError("not the fields of a protobuf message") from error
 
 
+def first_field(data: bytes) -> bytes:
+    """Returns the bytes of a message's field 1."""
+    found = (value for number, _, value in _fields(data) if number == "1")
+    return next((value for value in found if isinstance(value, bytes)), b"")
+
+
 def labelled(message: Any) -> Iterator[tuple[str, str]]:
     """Yields the key and the texts of each entry of a map. Other fields have no name here."""
     if isinstance(message, dict):

@@ -1,7 +1,8 @@
 """What is known of the statements by which LangGraph keeps its checkpoints in PostgreSQL.
 
 It names each task by a hash of the checkpoint's id, which holds the time, and of the task's node,
-which the same statement has in plain. It writes from threads of its own, beside the agent's work.
+which the same statement has in plain. A channel's version ends in a random number.
+It writes from threads of its own, beside the agent's work.
 """
 
 import re
@@ -11,6 +12,7 @@ from replay_mocks.matching.fields import Path
 _STATEMENT = re.compile(r"postgres://[^/]*/[^/]*/(INSERT|SELECT)/checkpoint(s|_writes|_blobs)")
 _HASH = "[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 _IN_A_NAMESPACE = rf"(?<=\w:){_HASH}(?=[|\"]|\Z)"
+_OF_A_VERSION = r"(?<=0{20}\d{12}\.)[\d.e-]{16,24}"
 _OF_AN_INTERRUPT = "(?<=id\u28d9 )[0-9a-f]{32}"  # as MessagePack has it
 
 
@@ -20,8 +22,11 @@ def is_written_in_the_background(url: str) -> bool:
 
 
 def patterns_at(url: str, path: Path) -> tuple[tuple[str, str], ...]:
-    """Returns the forms of the task ids that a parameter may hold. The first is the user's thread."""
+    """Returns the forms of the made-up values that a parameter may hold. The first is the user's thread."""
     if path[1:2] != ("parameters",) or path[2:] == ("$1",) or not _STATEMENT.fullmatch(url):
         return ()
     is_task_id = url.endswith("/INSERT/checkpoint_writes") and path[2:] == ("$4",)
-    return (("task", _HASH if is_task_id else f"{_IN_A_NAMESPACE}|{_OF_AN_INTERRUPT}"),)
+    return (
+        ("task", _HASH if is_task_id else f"{_IN_A_NAMESPACE}|{_OF_AN_INTERRUPT}"),
+        ("version", _OF_A_VERSION),
+    )

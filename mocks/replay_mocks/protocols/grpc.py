@@ -9,6 +9,7 @@ from typing import Any
 from urllib.parse import quote, unquote
 
 from replay_mocks.codecs import protobuf
+from replay_mocks.codecs.byte_text import to_text
 from replay_mocks.exchange import Exchange, Headers, Response, header, without_headers
 from replay_mocks.protocols import wire
 from replay_mocks.protocols.base import Operation, Path
@@ -28,6 +29,7 @@ _AFTER_THE_END = "after_the_end"
 """The line before those that came only when the client had no more to send."""
 _WINDOWS = {"gzip": 31, "deflate": 15}
 _UNITS = {"H": 3600, "M": 60, "S": 1, "m": 1e-3, "u": 1e-6, "n": 1e-9}
+_SECRET_MANAGER = re.compile(r"/google\.cloud\.secretmanager\..*/(Access|Add)SecretVersion")
 _REFUSALS = ("3", "5", "6", "7", "8", "9", "11", "12", "16")
 _FAILED_PRECONDITION = "9"
 _KNOWN_READS = ("/grpc.health.", "/grpc.reflection.")
@@ -89,8 +91,17 @@ class _Client:
             message = yield from _read_message(
                 incoming, lambda: header(self._headers, "grpc-encoding")
             )
-            self.host.learn(protobuf.labelled(message))
+            self.learn(message)
             self.ask({"message": message})
+
+    def learn(self, message: Any) -> None:
+        self.host.learn(protobuf.labelled(message))
+        is_secret = _SECRET_MANAGER.fullmatch(self._path) and isinstance(message, dict)
+        if is_secret and isinstance(payload := message.get("2"), dict | str):
+            # Its checksum is left out, since a guess could be tested against that.
+            data = protobuf.first_field(protobuf.encode(payload))
+            message["2"] = {"1": (text := to_text(data))}
+            self.host.learn([("password", text.strip())] if "{" not in text else [])
 
     def ask(self, fields: dict[str, Any]) -> None:
         headers = () if self.last else self._headers
@@ -145,7 +156,7 @@ class GrpcListener(_Client, Listener):
             message = yield from _read_message(
                 incoming, lambda: header(self._head, "grpc-encoding")
             )
-            self.host.learn(protobuf.labelled(message))
+            self.learn(message)
             self._note("message", message)
 
     def server_ended(self, trailers: Headers) -> None:

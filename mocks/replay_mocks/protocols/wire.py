@@ -112,6 +112,10 @@ class WireProtocol(Protocol):
         """Returns the answer to a setup call that needs no recording, since later calls show its effect."""
         return None
 
+    def may_change_session(self, exchange: Exchange) -> bool:
+        """Whether a call may leave something on its connection that later calls do not show."""
+        return False
+
     def undone(self, exchanges: Sequence[Exchange]) -> Iterator[int]:
         """Yields the steps of one connection's calls that were rolled back, or never committed."""
         return iter(())

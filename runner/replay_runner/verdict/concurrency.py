@@ -62,7 +62,7 @@ class Concurrency:
     def __init__(self, recorded: Trace, exchanges: Sequence[Exchange]) -> None:
         # A subscription lasts as long as its connection, and is no work.
         exchanges = [e for e in exchanges if e.ending == "complete" or not wire_protocol_of(e)]
-        self._busy_servers = _servers_beside_other_work(exchanges)
+        self.busy_servers = _servers_beside_other_work(exchanges)
         self._starts = sorted(exchange.at for exchange in exchanges)
         self._finishes = sorted(exchange.finished_at for exchange in exchanges)
         self._active: dict[object, tuple[float, float]] = {}
@@ -85,8 +85,8 @@ class Concurrency:
 
     def are_independent(self, first: Exchange, second: Exchange) -> bool:
         """Whether `second` is shown not to have waited for `first`, although it came after."""
-        if {first.address, second.address} & self._busy_servers:
-            return first.origin.connection != second.origin.connection
+        if {first.address, second.address} & self.busy_servers:
+            return True
         if caller_of(first) == caller_of(second):
             # A pooled connection is known by the caller that opened it, and only Python's tasks show.
             is_shared = first.origin.position or second.origin.position

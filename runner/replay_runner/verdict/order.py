@@ -16,6 +16,7 @@ from replay_runner.verdict.file_order import FileOrder, Pair
 from replay_runner.verdict.findings import Findings, place_of, subject
 from replay_runner.verdict.own_state import own_state
 from replay_runner.verdict.report import Divergence, Place, Tolerated
+from replay_runner.verdict.sessions import compare_sessions
 
 _SLOW_ENOUGH_TO_OVERLAP = 0.05
 
@@ -58,6 +59,10 @@ class OrderComparer:
 
     def compare(self) -> None:
         self._compare_requests()
+        calm = [
+            pair for pair in self._pairs if pair[0].address not in self._concurrency.busy_servers
+        ]
+        compare_sessions(calm, self._findings)
         self._compare_how_many_at_once()
         self._compare_with_input()
         if not own_state(*(trace.run for trace in self._traces)):  # or else that order is its own

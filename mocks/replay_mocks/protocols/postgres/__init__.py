@@ -128,6 +128,10 @@ class Postgres(wire.SocketProtocol):
             return None
         return [("done", verb) for verb in verbs] or [("empty", True)]
 
+    def may_change_session(self, exchange: Exchange) -> bool:
+        statements = _statements(wire.fields_of(exchange.request))
+        return any(s.effect[0] == "unknown" or s.verb == "PREPARE" for s in statements)
+
     def undone(self, exchanges: Sequence[Exchange]) -> Iterator[int]:
         steps: list[int] = []
         marks: dict[str, int] = {}

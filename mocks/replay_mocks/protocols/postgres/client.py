@@ -43,7 +43,7 @@ class Portal:
 class Turn:
     """The messages that one call answers."""
 
-    kind: Literal["tls", "gss", "login", "query", "extended", "sync"]
+    kind: Literal["tls", "gss", "login", "query", "extended", "sync", "cancel", "end"]
     """A `query` ends with ReadyForQuery, and an `extended` one with a reply to each of its letters."""
     call: WireCall | None = None
     letters: deque[bytes] = field(default_factory=deque)
@@ -56,6 +56,13 @@ def _counted(form: str, data: bytes, at: int) -> tuple[tuple[int, ...], int]:
     return struct.unpack_from(f"!{count}{form}", data, at + 2), at + 2 + count * struct.calcsize(
         form
     )
+
+
+def _texts_in(value: object) -> list[str]:
+    """Returns a text, or the members of an array in either format."""
+    if isinstance(value, str):
+        return value[1:-1].split(",") if re.fullmatch(r'\{[^"{}]*\}', value) else [value]
+    return [item for item in value if isinstance(item, str)] if isinstance(value, list) else []
 
 
 def format_at(formats: tuple[int, ...], place: int) -> int:
@@ -104,7 +111,9 @@ class Client(abc.ABC):
                 self.host.expect_tls([head + start], b"S")
             self._begin(Turn("tls" if start == ASKS_FOR_TLS else "gss"))
         if start.startswith(CANCELS):
-            self.on_cancel()
+            # As a call, it comes before the error that it causes in a replay too.
+            self.has_client_left = True
+            self._begin(Turn("cancel", WireCall("/CANCEL", {})))
             return
         words = messages.texts(start[4:])
         startup = dict(zip(words[:-1:2], words[1::2], strict=True))
@@ -115,9 +124,6 @@ class Client(abc.ABC):
         self._begin(Turn("login", login))
         while True:
             self._take(*(yield from messages.read(incoming)))
-
-    def on_cancel(self) -> None:  # noqa: B027
-        """Called on a connection that only cancels another's statement, whose answer shows that."""
 
     def _take(self, letter: bytes, payload: bytes) -> None:
         name, _, rest = payload.partition(b"\0") if letter in b"QPBDEC" else (b"", b"", b"")
@@ -162,6 +168,7 @@ class Client(abc.ABC):
                 self._end_copy({"failure": messages.texts(payload)} if letter == b"f" else {})
             case b"X":
                 self.has_client_left = True
+                self._begin(Turn("end"))
             case _:
                 raise Unreadable(f"the client sent a message of the kind {to_text(letter)!r}")
 
@@ -209,7 +216,7 @@ class Client(abc.ABC):
         parameters = more.get("parameters", {})
         labelled = (pair for statement in statements_in(turn.sql) for pair in statement.labelled)
         given = ((name, value_of(token, parameters)) for name, token in labelled)
-        self.host.learn((name, value) for name, value in given if isinstance(value, str))
+        self.host.learn((name, text) for name, value in given for text in _texts_in(value))
         turn.call, self._last_run = self.session.call(turn.sql, more, runs=runs), turn
         self._begin(turn)
 

@@ -131,7 +131,11 @@ class PostgresListener(Client, Listener):
     def advance(self) -> None:
         while self.turns or self._heard:
             turn = self.turns[0] if self.turns else None
-            if turn and turn.kind != "sync" and self._is_skipping:
+            if turn and turn.kind in ("cancel", "end"):  # the server only closes the connection
+                self.turns.popleft()
+                if turn.call:
+                    self.host.finish(turn.call)
+            elif turn and turn.kind != "sync" and self._is_skipping:
                 self._skip(turn)
             elif turn and turn.kind == "sync" and self._is_copying:
                 self.turns.popleft()  # the server ignores it

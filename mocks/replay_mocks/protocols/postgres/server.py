@@ -27,9 +27,6 @@ class PostgresServer(Client, Server):
         self._is_skipping = self._is_copying = self._is_logging_in = False
         self._challenge: scram.Challenge | None = None
 
-    def on_cancel(self) -> None:
-        self.host.hang_up()
-
     def push(self, line: Line) -> None:
         self.host.to_client(messages.from_line(*line))
 
@@ -56,6 +53,10 @@ class PostgresServer(Client, Server):
     def _answer(self, turn: Turn) -> bool:
         """Sends what has come for a turn, and returns whether that was all."""
         call, send = turn.call, self.host.to_client
+        if turn.kind in ("cancel", "end"):
+            if is_over := not call or call.is_answered:
+                self.host.hang_up()
+            return is_over
         if turn.kind == "sync":
             self._is_skipping = False
             send(b"" if self._is_copying else frame(b"Z", self._state))

@@ -17,9 +17,20 @@ from replay_mocks.protocols.postgres.statements import (
 
 ENDINGS = ("COMMIT", "ROLLBACK")
 _SAVEPOINTS = ("SAVEPOINT", "RELEASE", "ROLLBACK TO")
+_LOCKS = {f"PG_{way}ADVISORY_LOCK{kind}" for way in ("", "TRY_") for kind in ("", "_SHARED")}
+_UNLOCKS = {"PG_ADVISORY_UNLOCK", "PG_ADVISORY_UNLOCK_SHARED"}
 _NO_MEANING = ("application_name", "database")
 _BLOB = re.compile(r"'\\x((?:[0-9a-f]{2})++)'(?=::bytea)")
-_CURSOR_AT_AN_ADDRESS = re.compile(r'"c_[0-9a-f]{8,16}_[0-9a-f]+"')
+_CURSOR_AT_AN_ADDRESS = re.compile(r'"(?:c_[0-9a-f]{8,16}_[0-9a-f]+|_django_curs_\d+_\w+)"')
+_OTHER_SPELLINGS = {"schema": "search_path", "names": "client_encoding", "time": "timezone"}
+_MODES = {
+    "default_transaction_read_only": {"READ ONLY": "on", "READ WRITE": "off"},
+    "default_transaction_deferrable": {"DEFERRABLE": "on", "NOT DEFERRABLE": "off"},
+    "default_transaction_isolation": {
+        level: level.lower()
+        for level in ("SERIALIZABLE", "REPEATABLE READ", "READ COMMITTED", "READ UNCOMMITTED")
+    },
+}
 
 
 def _settings_of(
@@ -27,18 +38,24 @@ def _settings_of(
 ) -> Iterator[tuple[str, Any, bool]]:
     """Yields each setting that a statement makes: its name, its value, and whether it is local."""
     words, tokens = statement.words, statement.tokens
-    if statement.verb in ("SET", "RESET") and len(words) > 1:
+    if words[:3] == ("SET", "SESSION", "CHARACTERISTICS"):
+        for name, modes in _MODES.items():
+            yield from ((name, v, False) for mode, v in modes.items() if mode in " ".join(words))
+    elif statement.verb in ("SET", "RESET") and len(words) > 1:
         start = 2 if words[1] in ("LOCAL", "SESSION") and len(words) > 2 else 1
         is_local = words[1] in ("LOCAL", "TRANSACTION", "CONSTRAINTS")
         mark = next((at for at, word in enumerate(words) if word in ("=", "TO")), None)
         end = mark or (len(words) if statement.verb == "RESET" else start + 1)
         given = (value_of(token, {}) for token in tokens[end + bool(mark) :])
         text = None if statement.verb == "RESET" else " ".join(map(str, given))
-        yield "".join(map(name_in, tokens[start:end])), text, is_local
+        name = "".join(map(name_in, tokens[start:end]))
+        if name == "transaction":  # each such statement may set other modes
+            name = " ".join(words[start : start + 2]).lower()
+        yield _OTHER_SPELLINGS.get(name, name), text, is_local
     for at in range(len(words)) if "SET_CONFIG" in words else ():
         if words[at] == "SET_CONFIG" and len(arguments := tokens[at + 2 : at + 7 : 2]) == 3:
-            name, value, local = (value_of(token, parameters) for token in arguments)
-            yield str(name), value, local in (True, "true", "t")
+            named, value, local = (value_of(token, parameters) for token in arguments)
+            yield str(named), value, local in (True, "true", "t")
 
 
 class Session:
@@ -56,6 +73,9 @@ class Session:
         self._has_written = False
         self._savepoints: list[str] = []
         self._cursors: dict[str, str] = {}
+        self._temporary: set[str] = set()
+        """The tables that only this connection has."""
+        self._locks = 0
 
     def path(self, *words: str) -> str:
         return "".join(f"/{quote(word, safe='')}" for word in (self.database, *words) if word)
@@ -104,6 +124,8 @@ class Session:
             session = {
                 k: v for k, v in session.items() if k.lower() in asked or "show all" in asked
             }
+        else:
+            session |= self._own_things(statements)
         fields |= {"session": session} if session else {}
         if self._begin and not is_setup:
             fields["transaction"] = self._begin
@@ -116,6 +138,28 @@ class Session:
         for statement in statements if runs else ():
             self._run(statement, more.get("parameters", {}), None if is_setup else call)
         return call
+
+    def _own_things(self, statements: tuple[Statement, ...]) -> dict[str, Any]:
+        """Returns the temporary tables and the locks of this connection's that statements use."""
+        found: dict[str, Any] = {}
+        for statement in statements if self._temporary or self._locks else ():
+            if tables := self._temporary.intersection(map(name_in, statement.tokens)):
+                found["temporary tables"] = sorted(tables)
+            if self._locks and _UNLOCKS.intersection(statement.words):
+                found["advisory lock"] = "held"
+        return found
+
+    def _note_own_things(self, statement: Statement) -> None:
+        words = statement.words
+        is_temporary = statement.verb == "CREATE" and {"TEMP", "TEMPORARY"}.intersection(words[1:3])
+        if is_temporary and words[-2:] != ("COMMIT", "DROP"):
+            self._temporary.add(statement.table)
+        elif statement.verb == "DROP":
+            self._temporary.discard(statement.table)
+        elif statement.verb == "CLOSE":
+            self._cursors.pop(statement.tokens[-1], None)
+        self._locks += sum(map(_LOCKS.__contains__, words)) - sum(map(_UNLOCKS.__contains__, words))
+        self._locks = 0 if "PG_ADVISORY_UNLOCK_ALL" in words else max(self._locks, 0)
 
     def _run(self, statement: Statement, parameters: dict[str, Any], call: WireCall | None) -> None:
         verb, name = statement.verb, statement.tokens[-1]
@@ -132,12 +176,14 @@ class Session:
             level = len(self._savepoints) - self._savepoints[::-1].index(name)
             del self._savepoints[level - (verb == "RELEASE") :]
         elif statement.words in (("RESET", "ALL"), ("DISCARD", "ALL")):
+            self._temporary = self._temporary if verb == "RESET" else set()
             kept = {"role": self._settings.get("role")} if verb == "RESET" else {}
             self._settings = {name: value for name, value in kept.items() if value}
         else:
             self._last = call or self._last
             self._has_written |= statement.effect[0] != "read"
             self._set(statement, parameters)
+            self._note_own_things(statement)
 
     def _set(self, statement: Statement, parameters: dict[str, Any]) -> None:
         for name, value, is_local in _settings_of(statement, parameters):
@@ -149,8 +195,9 @@ class Session:
                 settings[name] = value
 
     def end_transaction(self) -> None:
+        self._cursors = {} if self._begin else self._cursors
         self._begin, self._last, self._has_written = "", None, False
-        self._local, self._savepoints, self._cursors = {}, [], {}
+        self._local, self._savepoints = {}, []
 
     def sync(self) -> None:
         """Ends the transaction that the statements since the last `sync` ran in, if none was begun."""

@@ -165,7 +165,7 @@ class Statement:
                 label = "password"
             elif word in _ENDS_A_VALUE:
                 label, place = "", -1
-            elif word == "VALUES" or (place >= 0 and not depth):
+            elif word in ("VALUES", "UNNEST") or (place >= 0 and not depth):
                 place = 0
             elif word == "," and depth == (place >= 0):
                 label, place = "", place + (place >= 0)

@@ -7,11 +7,11 @@ from dataclasses import replace
 from itertools import count
 from typing import Any
 
-from replay_mocks.codecs.byte_text import to_bytes
 from replay_mocks.exchange import Response
 from replay_mocks.protocols import wire
 from replay_mocks.protocols.conversation import Unreadable, WireCall
 from replay_runner.engine.answerer import Answerer, PendingExchange
+from replay_runner.engine.conversations import secrets
 from replay_runner.proxy import messages as m
 from replay_runner.proxy.messages import Message
 from replay_runner.sandbox.observer import UNIX
@@ -23,7 +23,6 @@ MALFORMED = (
     struct.error, zlib.error,
 )  # fmt: skip
 """What a protocol's code raises for bytes, or for a stored answer, that it cannot read."""
-_LONGEST_SECRET = 8192
 _MOST_GUESSES = 64
 _streams = count(-1, -1)
 """A call's stream is negative, so that no stream of HTTP has its key."""
@@ -81,7 +80,9 @@ class ConversationHost:
             headers=(*call.headers, *[SECURED] * is_secured),
         )
         follows = call.follows.position + 1 if call.follows else 0
-        pending = self._answerer.begin_call(head, wire.as_json(call.fields), follows)
+        with self._answerer.stand_ins.hearing_the_agent():
+            secrets.learn_packed(self._answerer.log.redactor, body := wire.as_json(call.fields))
+        pending = self._answerer.begin_call(head, body, follows)
         # A long transaction must not keep all its calls in memory.
         call.position, call.follows = pending.origin.position, None
         self.calls[pending.key], self._pending[call] = call, pending
@@ -99,6 +100,7 @@ class ConversationHost:
             data, now = b"".join(lines), self._answerer.log.now()
             pending.response = pending.response or Response(status=200, at=now)
             self._answerer.check_size(pending, "server", data)
+            secrets.learn_packed(self._answerer.log.redactor, data)
             pending.pieces.append((data, now))
 
     def finish(self, call: WireCall, status: int = 200) -> None:
@@ -120,15 +122,8 @@ class ConversationHost:
         return [pending for call in list(self._pending) if (pending := self.forget(call))]
 
     def learn(self, labelled: Iterable[tuple[str, str]]) -> None:
-        redactor = self._answerer.log.redactor
-        for name, value in labelled:
-            if (
-                0 < len(value) < _LONGEST_SECRET
-                and len(name) < 100
-                and redactor.is_secret_name(name)
-            ):
-                with self._answerer.stand_ins.hearing_the_agent():
-                    redactor.learn_under(name, to_bytes(value))
+        with self._answerer.stand_ins.hearing_the_agent():
+            secrets.learn_labelled(self._answerer.log.redactor, labelled)
 
     def passwords(self) -> Sequence[bytes]:
         known = self._answerer.log.redactor.vault.keys_to_try()

@@ -20,9 +20,11 @@ from replay_runner.engine.replaying.reachability import Reachability
 from replay_runner.engine.replaying.repeated import Repeated
 from replay_runner.engine.replaying.response_writer import ResponseWriter
 from replay_runner.engine.replaying.tool_writes import ToolWrites
+from replay_runner.trace.events import EXHAUSTED
 
 PROMPT_END = 0.01
 _BURST = 0.02
+_LONGEST_TIMEOUT = 120
 _LARGE = 1 << 20
 
 
@@ -83,6 +85,10 @@ class Playback:
         if recorded.ending == "dropped":
             await self._reach(pending, recorded, recorded.ended_at)
             self._response_writer.drop(pending, recorded.error)
+        elif pending.is_call and pending.answered_by == "variation" and not recorded.response:
+            # Database drivers wake several times a second, so their waiting never looks endless.
+            await self._clock.until(self._clock.now() + _LONGEST_TIMEOUT)
+            self._response_writer.drop(pending, EXHAUSTED)
         elif recorded.ending == "complete":
             if _stayed_open(recorded):
                 await self._reach(pending, recorded, recorded.ended_at)
