@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/statvfs.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -108,6 +109,13 @@ static bool is_store(const struct target *target) {
     return store && full_path(target, path) && !strcmp(path, store);
 }
 
+static bool is_on_read_only_mount(const struct target *target) {
+    char path[FULL_PATH_SIZE];
+    struct statvfs mount;
+    path_from_here(target, path);
+    return !statvfs(path, &mount) && mount.f_flag & ST_RDONLY;
+}
+
 static bool only_links(const struct file_call *known) {
 #ifdef SYS_link
     if (known->number == SYS_link) return true;
@@ -124,6 +132,8 @@ static bool on_change(const struct seccomp_notif *call, const struct file_call *
     /* Programs make folders that exist all the time, and that changes nothing. */
     if (kind == MAKE && (path_from_here(target, path), !faccessat(AT_FDCWD, path, F_OK, AT_SYMLINK_NOFOLLOW)))
         return note_use(target, LOOKS), false;
+    /* Git touches each object that it would have written, and a replay's earlier ones are read-only. */
+    if (kind == SET_TIME && is_on_read_only_mount(target)) return false;
     enum use use = kind == MOVE ? MOVES : kind == REMOVE ? REMOVES : WRITES;
     bool follows_links = kind == OPEN || kind == EDIT || (kind == SET_TIME && !(flags & AT_SYMLINK_NOFOLLOW));
     bool must_wait = note_change(target, use, follows_links);
