@@ -12,7 +12,7 @@ from psycopg.types.numeric import DecimalBinaryDumper
 from replay_mocks.codecs import byte_text, protobuf
 from replay_mocks.protocols import PROTOCOLS, wire
 from replay_mocks.protocols.conversation import LISTENING, Incoming
-from replay_mocks.protocols.grpc import GrpcListener
+from replay_mocks.protocols.grpc.conversation import GrpcListener
 from replay_mocks.protocols.postgres import values
 from replay_mocks.protocols.postgres.messages import frame
 from replay_mocks.protocols.postgres.statements import statements_in

@@ -26,7 +26,7 @@ from replay_mocks.exchange import (
     without_headers,
 )
 from replay_mocks.matching.telemetry import is_grpc_export
-from replay_mocks.protocols.grpc import is_grpc
+from replay_mocks.protocols.grpc.conversation import is_grpc
 from replay_runner.base import limits
 from replay_runner.engine.bodies import Pieces, decompressed, encoding_of, has_ended
 from replay_runner.engine.log import RunLog

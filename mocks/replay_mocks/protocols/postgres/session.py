@@ -1,18 +1,17 @@
 """Makes a call of each statement, with the settings and the transaction in which it runs."""
 
 import re
-from collections.abc import Iterator
 from typing import Any
 from urllib.parse import quote
 
 from replay_mocks.codecs.byte_text import to_text
 from replay_mocks.protocols.conversation import WireCall
+from replay_mocks.protocols.postgres.settings import settings_of
 from replay_mocks.protocols.postgres.statements import (
     CONTROLS,
     Statement,
     name_in,
     statements_in,
-    value_of,
 )
 
 ENDINGS = ("COMMIT", "ROLLBACK")
@@ -22,40 +21,6 @@ _UNLOCKS = {"PG_ADVISORY_UNLOCK", "PG_ADVISORY_UNLOCK_SHARED"}
 _NO_MEANING = ("application_name", "database")
 _BLOB = re.compile(r"'\\x((?:[0-9a-f]{2})++)'(?=::bytea)")
 _CURSOR_AT_AN_ADDRESS = re.compile(r'"(?:c_[0-9a-f]{8,16}_[0-9a-f]+|_django_curs_\d+_\w+)"')
-_OTHER_SPELLINGS = {"schema": "search_path", "names": "client_encoding", "time": "timezone"}
-_MODES = {
-    "default_transaction_read_only": {"READ ONLY": "on", "READ WRITE": "off"},
-    "default_transaction_deferrable": {"DEFERRABLE": "on", "NOT DEFERRABLE": "off"},
-    "default_transaction_isolation": {
-        level: level.lower()
-        for level in ("SERIALIZABLE", "REPEATABLE READ", "READ COMMITTED", "READ UNCOMMITTED")
-    },
-}
-
-
-def _settings_of(
-    statement: Statement, parameters: dict[str, Any]
-) -> Iterator[tuple[str, Any, bool]]:
-    """Yields each setting that a statement makes: its name, its value, and whether it is local."""
-    words, tokens = statement.words, statement.tokens
-    if words[:3] == ("SET", "SESSION", "CHARACTERISTICS"):
-        for name, modes in _MODES.items():
-            yield from ((name, v, False) for mode, v in modes.items() if mode in " ".join(words))
-    elif statement.verb in ("SET", "RESET") and len(words) > 1:
-        start = 2 if words[1] in ("LOCAL", "SESSION") and len(words) > 2 else 1
-        is_local = words[1] in ("LOCAL", "TRANSACTION", "CONSTRAINTS")
-        mark = next((at for at, word in enumerate(words) if word in ("=", "TO")), None)
-        end = mark or (len(words) if statement.verb == "RESET" else start + 1)
-        given = (value_of(token, {}) for token in tokens[end + bool(mark) :])
-        text = None if statement.verb == "RESET" else " ".join(map(str, given))
-        name = "".join(map(name_in, tokens[start:end]))
-        if name == "transaction":  # each such statement may set other modes
-            name = " ".join(words[start : start + 2]).lower()
-        yield _OTHER_SPELLINGS.get(name, name), text, is_local
-    for at in range(len(words)) if "SET_CONFIG" in words else ():
-        if words[at] == "SET_CONFIG" and len(arguments := tokens[at + 2 : at + 7 : 2]) == 3:
-            named, value, local = (value_of(token, parameters) for token in arguments)
-            yield str(named), value, local in (True, "true", "t")
 
 
 class Session:
@@ -186,7 +151,7 @@ class Session:
             self._note_own_things(statement)
 
     def _set(self, statement: Statement, parameters: dict[str, Any]) -> None:
-        for name, value, is_local in _settings_of(statement, parameters):
+        for name, value, is_local in settings_of(statement, parameters):
             settings = self._local if is_local else self._settings
             # asyncpg turns this off and on again around its look at a type, when its cache lacks one.
             if value is None or name == "jit":

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from replay_mocks.exchange import Ending
 from replay_mocks.protocols import GRPC, socket_protocol, wire
 from replay_mocks.protocols.conversation import Listener, Unreadable
-from replay_mocks.protocols.grpc import GrpcListener
+from replay_mocks.protocols.grpc.conversation import GrpcListener
 from replay_runner.engine.answerer import Answerer, PendingExchange, carries_grpc
 from replay_runner.engine.conversations.host import ConversationHost
 from replay_runner.proxy import messages as m

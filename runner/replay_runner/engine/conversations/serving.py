@@ -16,7 +16,7 @@ from replay_mocks.protocols.conversation import (
     Unreadable,
     WireCall,
 )
-from replay_mocks.protocols.grpc import GrpcServer
+from replay_mocks.protocols.grpc.conversation import GrpcServer
 from replay_runner.engine.answerer import Answerer, PendingExchange, carries_grpc
 from replay_runner.engine.conversations.host import MALFORMED, SECURED, ConversationHost
 from replay_runner.proxy import messages as m

@@ -1,23 +1,18 @@
-"""gRPC. Each message from the client is a call, and its answer is what the server sent until the next."""
+"""Reads one stream of gRPC into calls, and reads or makes up the server's side of it."""
 
-import math
 import re
 import zlib
 from collections import deque
 from collections.abc import Callable
 from typing import Any
-from urllib.parse import quote, unquote
 
 from replay_mocks.codecs import protobuf
 from replay_mocks.codecs.byte_text import to_text
-from replay_mocks.exchange import Exchange, Headers, Response, header, without_headers
-from replay_mocks.protocols import wire
-from replay_mocks.protocols.base import Operation, Path
+from replay_mocks.exchange import Headers, header, without_headers
 from replay_mocks.protocols.conversation import (
     LONGEST_MESSAGE,
     Host,
     Incoming,
-    Line,
     Listener,
     Server,
     Unreadable,
@@ -28,29 +23,13 @@ from replay_mocks.protocols.conversation import (
 _AFTER_THE_END = "after_the_end"
 """The line before those that came only when the client had no more to send."""
 _WINDOWS = {"gzip": 31, "deflate": 15}
-_UNITS = {"H": 3600, "M": 60, "S": 1, "m": 1e-3, "u": 1e-6, "n": 1e-9}
 _SECRET_MANAGER = re.compile(r"/google\.cloud\.secretmanager\..*/(Access|Add)SecretVersion")
 _REFUSALS = ("3", "5", "6", "7", "8", "9", "11", "12", "16")
-_FAILED_PRECONDITION = "9"
-_KNOWN_READS = ("/grpc.health.", "/grpc.reflection.")
-_LOOKS_LIKE_A_READ = re.compile(
-    r"/(?:Batch)?(?:Get|List|Search|Query|Read|Count|Scroll|Watch)\w*\Z"
-)
 _CONTENT_TYPE = ("content-type", "application/grpc")
 
 
 def is_grpc(headers: Headers) -> bool:
     return header(headers, "content-type").partition("+")[0] == _CONTENT_TYPE[1]
-
-
-def deadline_of(exchange: Exchange) -> float:
-    """Returns the seconds that the client said it would wait."""
-    given = re.fullmatch(r"(\d{1,9})([HMSmun])", header(exchange.request.headers, "grpc-timeout"))
-    return int(given[1]) * _UNITS[given[2]] if given else math.inf
-
-
-def _method(exchange: Exchange) -> str:
-    return "/" + exchange.request.url.split("/", 3)[-1]
 
 
 def _read_message(incoming: Incoming, encoding: Callable[[], str]) -> Waiting[Any]:
@@ -70,7 +49,7 @@ def _as_json(headers: Headers) -> list[dict[str, str]]:
     return [dict([pair]) for pair in without_headers(headers, "grpc-encoding")]
 
 
-def _as_headers(listed: list[dict[str, str]]) -> Headers:
+def as_headers(listed: list[dict[str, str]]) -> Headers:
     return tuple(pair for each in listed for pair in each.items())
 
 
@@ -201,68 +180,14 @@ class GrpcServer(_Client, Server):
             data = protobuf.encode(value)
             self.host.to_client(b"\0" + len(data).to_bytes(4) + data)
         elif kind == "headers":
-            self._begin(_as_headers(value))
+            self._begin(as_headers(value))
         elif kind == "trailers" and self._has_head:
-            self._send_end(without_headers(_as_headers(value), "content-type"))
+            self._send_end(without_headers(as_headers(value), "content-type"))
         elif kind == "trailers":
-            self._begin((_CONTENT_TYPE, *without_headers(_as_headers(value), "content-type")))
+            self._begin((_CONTENT_TYPE, *without_headers(as_headers(value), "content-type")))
             self._send_end(())
 
     def _begin(self, headers: Headers) -> None:
         if not self._has_head:
             self._has_head, status = True, int(header(headers, ":status") or 200)
             self._send_head(status, without_headers(headers, ":status", "content-length"))
-
-
-class Grpc(wire.WireProtocol):
-    scheme = kind = "grpc"
-    keeps_order = False
-
-    def subject(self, exchange: Exchange) -> str:
-        return f"gRPC {_method(exchange)}"
-
-    def name(self, exchange: Exchange) -> str:
-        return f"GRPC {_method(exchange)}"
-
-    def effect(self, fields: dict[str, Any], exchange: Exchange) -> Operation:
-        path = _method(exchange)
-        if path.startswith(_KNOWN_READS):
-            return Operation("read", "it asks gRPC about the server")
-        looks = bool(_LOOKS_LIKE_A_READ.search(path))
-        return Operation("unknown", "a gRPC method may do anything", looks_like_a_read=looks)
-
-    def operation(self, exchange: Exchange) -> Operation:
-        """Adds the metadata that may be an idempotency key."""
-        operation = super().operation(exchange)
-        keys = {name: value for name, value in exchange.request.headers if "idempoten" in name}
-        return operation._replace(arguments=[operation.arguments, keys])
-
-    def outcome(self, exchange: Exchange) -> str:
-        lines = dict(wire.last_lines(exchange))
-        listed = lines.get("trailers")
-        trailers = (
-            _as_headers(listed) if isinstance(listed, list) and dict in map(type, listed) else ()
-        )
-        if (code := header(trailers, "grpc-status")) not in ("", "0"):
-            return f"status {code}: {unquote(header(trailers, 'grpc-message'))}"
-        return wire.as_json(lines["message"]).decode() if "message" in lines else "ok"
-
-    def error(self, message: str) -> list[Line]:
-        return [
-            ("trailers", [{"grpc-status": _FAILED_PRECONDITION}, {"grpc-message": quote(message)}])
-        ]
-
-    def with_result(self, exchange: Exchange, result: Any) -> Response:
-        given = result if isinstance(result, list) else [result]
-        try:
-            for message in given:
-                protobuf.encode(message)
-        except ValueError:
-            raise ValueError('give a message by its field numbers, such as {"1": "paid"}') from None
-        ends = any(kind == "trailers" for kind, _ in wire.last_lines(exchange))
-        trailers = [("trailers", [{"grpc-status": "0"}])] if ends or not exchange.response else []
-        return wire.answer_of([*(("message", message) for message in given), *trailers])
-
-    def part_at(self, fields: dict[str, Any], path: Path) -> str:
-        inner = tuple(key for key in path[1:] if key != protobuf.BY_KEY)
-        return f"field {wire.spelled(inner)}" if inner else "message"
