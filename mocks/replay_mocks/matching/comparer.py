@@ -316,6 +316,10 @@ class Comparer:
             comparison.tolerated.append(Difference(path, old, new, reason))
         return refusal
 
+    def gave_numbers(self, old: str, new: str) -> bool:
+        """Whether a change from one number to the other can come from the agent's input or code."""
+        return self._provenance.gave_numbers(old, new)
+
     def was_given(self, value: str) -> bool:
         """Whether the agent had the value from its input, its code or an answer."""
         return bool(self._provenance.source(value))

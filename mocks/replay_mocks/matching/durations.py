@@ -142,6 +142,15 @@ def are_measured(
     return False
 
 
+def units_if_measured(old: str, new: str, label: Label) -> list[float]:
+    """Returns the units in which two numbers look like one measurement, finer than whole seconds."""
+    if (_is_round(old) and _is_round(new)) or look_like_settings(old, new, label):
+        return []
+    least, most = sorted((float(old), float(new)))
+    units = (unit for unit in label.units if unit < 1 or "." in old + new)
+    return [unit for unit in units if most * unit <= _MOST_SLOWDOWN * least * unit + _STALL]
+
+
 def bounds_of_calls(exchanges: Sequence[tuple[float, float]], end: float) -> list[Bounds]:
     """Returns the least and the most that an agent can have measured around each call, and around all."""
     if not exchanges:

@@ -95,7 +95,7 @@ def request_text(exchange: Exchange) -> bytes:
     return head.encode("utf-8", "replace") + b"\n" + request.body.read()
 
 
-def _answer_text(exchange: Exchange) -> bytes:
+def answer_text(exchange: Exchange) -> bytes:
     if exchange.response is None:
         return b""
     head = "\n".join(value for name, value in exchange.response.headers if name.lower() != "date")
@@ -120,7 +120,7 @@ class Provenance:
 
     def _read_answers(self) -> None:
         for exchange in self.exchanges[len(self._ends) - 1 :]:
-            self._answers.add(_answer_text(exchange))
+            self._answers.add(answer_text(exchange))
             self._ends.append(len(self._answers.text))
 
     def was_edited(self, number: str) -> bool:

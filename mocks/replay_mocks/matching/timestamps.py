@@ -83,6 +83,13 @@ def _read(text: str) -> _Reading | None:
     return _Reading(seconds, resolution, f"date {parsed.utcoffset()} {resolution // 60}")
 
 
+def fine_times_in(text: str, utc_offset: float) -> Iterator[float]:
+    """Yields the Unix time that each timestamp with a fraction of a second may stand for."""
+    for found in re.findall(PATTERN, text):
+        if (time := _read(found)) and time.form != "face" and time.resolution < 1:
+            yield from (time.seconds, time.seconds - utc_offset)
+
+
 def _offsets(value: float, start: float, end: float, unit: float) -> tuple[int, int]:
     """The least and most whole units by which a value can lead a clock read in this span."""
     steps = math.floor(value / unit + 1e-4)

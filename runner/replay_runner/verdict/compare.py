@@ -26,6 +26,7 @@ from replay_runner.verdict.replies import compare_replies
 from replay_runner.verdict.report import Divergence, Report, Tolerated
 from replay_runner.verdict.results import ResultComparer
 from replay_runner.verdict.rotation import report_changed_settings
+from replay_runner.verdict.server_logs import ServerLog
 from replay_runner.verdict.setups import compare_setups
 from replay_runner.verdict.stderr import StderrComparer, end_of_stderr
 from replay_runner.verdict.waits import compare_waits
@@ -123,7 +124,7 @@ def _find(recorded: Trace, replayed: Trace, rules: Rules, allowed: Collection[Do
         files.report_refused_writes()
         compare_git(recorded, replayed, ending, findings)
     if "stdout" not in lacks:
-        results.compare_output()
+        results.compare_output(ServerLog(recorded, replayed, exchanges.pairs, ending))
     before_exit = len(findings.divergences)
     if "exit" in lacks:
         results.check_exit()

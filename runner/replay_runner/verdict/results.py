@@ -14,6 +14,7 @@ from replay_runner.verdict import screen, timers
 from replay_runner.verdict.ending import Ending
 from replay_runner.verdict.findings import Findings
 from replay_runner.verdict.report import Divergence, Place, Tolerated
+from replay_runner.verdict.server_logs import ServerLog
 
 
 def steps_of_lines(trace: Trace, stream: str = "stdout") -> Callable[[int], int | None]:
@@ -37,12 +38,17 @@ class ResultComparer:
         self._recorded, self._replayed = recorded, replayed
         self._ending, self._findings = ending, findings
 
-    def compare_output(self) -> None:
+    def compare_output(self, log: ServerLog) -> None:
         old, new = (trace.stream_bytes("stdout") for trace in (self._recorded, self._replayed))
         if old != new and self._recorded.run.streams.kinds[1] == "terminal":
             self._compare_screens()
         else:
-            self._compare_lines(*self._without_timers(old, new))
+            old, new = self._without_timers(old, new)
+            new, explained = log.as_recorded(old, new)
+            step = steps_of_lines(self._recorded)
+            for line, difference in explained:
+                self._findings.tolerate(Place(step=step(line) or 1), [difference])
+            self._compare_lines(old, new)
 
     def _without_timers(self, old: bytes, new: bytes) -> tuple[bytes, bytes]:
         """Takes out the lines that a background timer prints, and lists them."""
