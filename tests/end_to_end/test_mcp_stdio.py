@@ -225,3 +225,26 @@ def test_a_node_client_finds_its_server_on_path(project, backend):
     assert project.record("node", "agent.mjs").stdout == "1\n"
     (project.root / "plain_server.py").unlink()
     assert project.replay("--code", "current")["verdict"] == "identical"
+
+
+def test_a_mock_takes_as_long_to_exit_as_its_server(project, backend):
+    project.write(
+        "slow_server.py",
+        """
+        import sys, time
+        for line in sys.stdin:
+            print('{"jsonrpc": "2.0", "id": 1, "result": {"tools": []}}', flush=True)
+        time.sleep(3)
+        """,
+    )
+    done = project.record_python("""
+        import subprocess, time
+        server = subprocess.Popen(["python", "slow_server.py"], stdin=-1, stdout=-1, bufsize=0)
+        server.stdin.write(b'{"jsonrpc": "2.0", "id": 1, "method": "tools/list"}\\n')
+        server.stdout.readline()
+        closed_at = time.monotonic()
+        server.stdin.close()
+        print(server.wait(), time.monotonic() - closed_at > 2)
+    """)
+    assert done.stdout == "0 True\n"
+    assert project.replay()["verdict"] == "identical"

@@ -267,6 +267,10 @@ class NotMcp(Message):
     """The child is no MCP server."""
 
 
+class ClientEnded(Message):
+    """The client has closed the MCP server's input. A mock then lasts until `Close`."""
+
+
 class ServerEnded(Message):
     """The MCP server ended after its client had."""
 

@@ -98,11 +98,13 @@ class StdioProxy:
             for line in _take_lines(self._from_agent_so_far, everything=not data):
                 self._on_line_from_agent(line)
         if self._state == "mocked":
-            self._hang_up_if_done()
+            self._report_if_done()
         elif data:
             self._to_server.write(data)
         else:
             self._to_server.close()
+            if self._state == "recorded":
+                self._link.send(m.ClientEnded(self._number))
 
     def _on_line_from_agent(self, line: bytes) -> None:
         if not line.strip():
@@ -149,10 +151,10 @@ class StdioProxy:
         else:
             self._link.send(m.Drop(self._number, _LAUNCH, "the server exited"))
 
-    def _hang_up_if_done(self) -> None:
-        """Hangs up once the client has closed its side and has no answer left to wait for."""
+    def _report_if_done(self) -> None:
+        """Tells the runner once the client has closed its side and has no answer left to wait for."""
         if self._from_agent.is_closed and self._open == {_LAUNCH}:
-            self._hang_up()
+            self._link.send(m.ClientEnded(self._number))
 
     def _hang_up(self) -> None:
         if self._open:
@@ -180,7 +182,7 @@ class StdioProxy:
                 if stream in self._open - {_LAUNCH}:
                     self._open.remove(stream)
                     if self._state == "mocked":
-                        self._hang_up_if_done()
+                        self._report_if_done()
 
     def flush(self) -> None:
         pass  # pipes are written at once

@@ -269,7 +269,7 @@ type FactName = Literal[
     "own port", "reachable", "stdin closed", "secret", "container", "given", "unwatched", "gap",
     "failure", "base url", "not held", "own sandbox", "process", "address", "certificate", "cue",
     "output closed", "lock refused", "shape", "as recorded", "no key", "observations", "rotated",
-    "chosen port",
+    "chosen port", "server exit",
 ]  # fmt: skip
 
 

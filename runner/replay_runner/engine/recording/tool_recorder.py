@@ -37,6 +37,7 @@ class ToolRecorder(Recorder):
         super().__init__(log, on_output, warn)
         self.children = Children(self, servers)
         self._files = ToolFiles(log, workspace)
+        self._input_closed_at: dict[int, float] = {}
         self._held: dict[int, deque[Message]] = defaultdict(deque)
         """For each server, what it has said while its files are being read."""
         self._running: dict[int, PendingExchange] = {}
@@ -139,8 +140,13 @@ class ToolRecorder(Recorder):
 
     def _on_tap(self, message: Message) -> None:
         number = message.connection
+        if isinstance(message, m.ServerEnded) and number in self._input_closed_at:
+            took = self.log.now() - self._input_closed_at.pop(number)
+            self.log.fact("server exit", f"{took:.3f} {self.attempts[number].address}")
         if isinstance(message, m.RequestHead):
             self.children.servers.add(number)
+        elif isinstance(message, m.ClientEnded):
+            self._input_closed_at[number] = self.log.now()
         elif isinstance(message, m.NotMcp):
             self.children.plain.add(number)
             self._files.give_to_agent([number])

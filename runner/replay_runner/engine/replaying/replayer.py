@@ -29,6 +29,7 @@ from replay_runner.engine.replaying.clock import ReplayClock
 from replay_runner.engine.replaying.container_pipes import ContainerPipes
 from replay_runner.engine.replaying.container_relay import ContainerRelay
 from replay_runner.engine.replaying.mcp_mocks import McpMocks
+from replay_runner.engine.replaying.mock_exits import MockExits
 from replay_runner.engine.replaying.playback import Playback
 from replay_runner.engine.replaying.process_ids import ProcessIds
 from replay_runner.engine.replaying.reachability import Reachability
@@ -104,6 +105,7 @@ class Replayer(Answerer):
             self._containers.ports.pop(address, None)  # the trace answers there
         self._pipes = ContainerPipes(self, recording, self._match_piped)
         self._mcp = McpMocks(self, writer, comparer, recording.of_type(Http))
+        self._mock_exits = MockExits(self, clock, recording)
         self._playback = Playback(
             self, writer, clock, comparer, matcher, self._network, self._mcp.live_ids,
             ToolWrites(self, clock, comparer, recording), process_ids, repeated,
@@ -264,6 +266,8 @@ class Replayer(Answerer):
             if number in self._unanswered_hellos:
                 self.note_connection(number, "timed out", "tls")
             self._note_if_unused(number)
+        elif isinstance(message, m.ClientEnded):
+            self._mock_exits.end(number)
         elif pending is None:
             return
         elif isinstance(message, m.RequestEnd) and pending not in self._serving:
@@ -295,6 +299,7 @@ class Replayer(Answerer):
         for number in sorted(self._open):
             self._note_if_unused(number)
         self._pipes.connections.log_all()
+        self._mock_exits.cancel()
         super().finish_all()
 
     def break_deadlock(self) -> bool:
