@@ -115,7 +115,8 @@ def _find(recorded: Trace, replayed: Trace, rules: Rules, allowed: Collection[Do
     )
     ending = Ending(recorded, replayed, comparer)
     files = FileComparer(recorded, replayed, ending, findings, allowed)
-    results = ResultComparer(recorded, replayed, ending, findings)
+    log = ServerLog(recorded, replayed, exchanges.pairs, ending)
+    results = ResultComparer(recorded, replayed, ending, findings, log)
     lacks = exchanges.source_mask.lacks
     if "files" in lacks:
         files.list_only()
@@ -124,7 +125,7 @@ def _find(recorded: Trace, replayed: Trace, rules: Rules, allowed: Collection[Do
         files.report_refused_writes()
         compare_git(recorded, replayed, ending, findings)
     if "stdout" not in lacks:
-        results.compare_output(ServerLog(recorded, replayed, exchanges.pairs, ending))
+        results.compare_output()
     before_exit = len(findings.divergences)
     if "exit" in lacks:
         results.check_exit()

@@ -33,22 +33,17 @@ def _went_wrong(trace: Trace) -> bool:
 
 class ResultComparer:
     def __init__(
-        self, recorded: Trace, replayed: Trace, ending: Ending, findings: Findings
+        self, recorded: Trace, replayed: Trace, ending: Ending, findings: Findings, log: ServerLog
     ) -> None:
         self._recorded, self._replayed = recorded, replayed
-        self._ending, self._findings = ending, findings
+        self._ending, self._findings, self._log = ending, findings, log
 
-    def compare_output(self, log: ServerLog) -> None:
+    def compare_output(self) -> None:
         old, new = (trace.stream_bytes("stdout") for trace in (self._recorded, self._replayed))
         if old != new and self._recorded.run.streams.kinds[1] == "terminal":
             self._compare_screens()
         else:
-            old, new = self._without_timers(old, new)
-            new, explained = log.as_recorded(old, new)
-            step = steps_of_lines(self._recorded)
-            for line, difference in explained:
-                self._findings.tolerate(Place(step=step(line) or 1), [difference])
-            self._compare_lines(old, new)
+            self._compare_lines(*self._without_timers(old, new))
 
     def _without_timers(self, old: bytes, new: bytes) -> tuple[bytes, bytes]:
         """Takes out the lines that a background timer prints, and lists them."""
@@ -81,6 +76,10 @@ class ResultComparer:
 
     def _compare_lines(self, old: bytes, new: bytes) -> None:
         old_step, new_step = steps_of_lines(self._recorded), steps_of_lines(self._replayed)
+        new, explained = self._log.as_recorded(old, new)
+        for line, difference in explained:
+            place = Place(step=old_step(line) or self._ending.last_step)
+            self._findings.tolerate(place, [difference])
         for line, comparison in self._ending.by_line(old, new, ("stdout",)):
             if not (comparison.real or comparison.tolerated):
                 continue

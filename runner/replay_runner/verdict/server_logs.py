@@ -8,7 +8,7 @@ Invariants:
 import os
 import re
 from bisect import bisect_left, bisect_right
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -28,6 +28,7 @@ _SPAN = "a duration that each run measured while it served the same request"
 _ORDER = "the order of lines that were written while callers' requests overlapped"
 _NUMBER = re.compile(r"(?<![\d.])(\d{1,18}(?:\.\d{1,24})?)(?!\.?\d)")
 _GIVEN_LENGTH = re.compile(rb"(?i)(?:duration|time|length)\w{0,20}\W{1,8}(\d{1,18}(?:\.\d{1,24})?)")
+_UNSEEN = re.compile(r"\x1b\[[\d;:]*m|\s")
 _SLACK = 0.1
 """By how much the agent's clock may part from the times at which its traffic was seen."""
 _AFTER_THE_REPLY = 0.5
@@ -68,19 +69,26 @@ class _Line:
         return "".join("" if n in self.labels else piece for n, piece in enumerate(self.pieces))
 
 
+def _times_of_lines(trace: Trace) -> dict[str, deque[float]]:
+    """Returns when each line was written, by its text without colours or spaces."""
+    times = [e.at for e in trace.streams("stdout") for _ in range(e.body.read().count(b"\n"))]
+    lines = os.fsdecode(trace.stream_bytes("stdout")).split("\n")
+    by_text: dict[str, deque[float]] = defaultdict(deque)
+    for line, at in zip(lines, times, strict=False):
+        by_text[_UNSEEN.sub("", line)].append(at)
+    return by_text
+
+
 def _lines_of(trace: Trace, output: bytes) -> list[_Line]:
-    """Times the lines of `output`, which is the trace's own but may lack some."""
-    events = trace.streams("stdout")
-    times = [event.at for event in events for _ in range(event.body.read().count(b"\n"))]
-    written = zip(trace.stream_bytes("stdout").split(b"\n"), times, strict=False)
-    start, lines = trace.run.clock_start, []
-    for data in output.split(b"\n")[:-1]:
-        seen_at = next((at for each, at in written if each == data), 0.0)
-        text = os.fsdecode(data)
-        stamps = (time - start for time in timestamps.fine_times_in(text, trace.run.utc_offset))
-        lines.append(
-            _Line(text, seen_at, next((at for at in stamps if 0 <= at <= seen_at + 1), None))
-        )
+    """Times the lines of `output`, which is the trace's own, or what is left of it on a screen."""
+    written, run = _times_of_lines(trace), trace.run
+    seen_at, lines = 0.0, []
+    for text in os.fsdecode(output).split("\n")[:-1]:
+        if times := written.get(_UNSEEN.sub("", text)):
+            seen_at = times.popleft()
+        stamps = (time - run.clock_start for time in timestamps.fine_times_in(text, run.utc_offset))
+        stamped_at = next((at for at in stamps if 0 <= at <= seen_at + 1), None)
+        lines.append(_Line(text, seen_at, stamped_at))
     return lines
 
 

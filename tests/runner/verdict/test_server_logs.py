@@ -7,6 +7,7 @@ import pytest
 
 from replay_mocks.exchange import Body
 from replay_runner.trace.events import Stream
+from replay_runner.trace.streams import Streams
 from replay_runner.verdict.compare import compare
 from tests.support.exchanges import START, MadeTrace, http
 
@@ -15,14 +16,14 @@ def caller(name, at, took):
     return http(url=f"http://127.0.0.1:8000/{name}", at=at, took=took, inbound=True)
 
 
-def logged(at, **fields):
+def logged(at, form="{}\n", **fields):
     time = datetime.fromtimestamp(START + at, UTC).isoformat(timespec="microseconds")
-    body = Body(f"{json.dumps({'time': time, **fields})}\n".encode())
+    body = Body(form.format(json.dumps({"time": time, **fields})).encode())
     return lambda step: Stream(kind="stdout", step=step, at=at, body=body)
 
 
-def causes(recorded, replayed):
-    report = compare(MadeTrace(*recorded), MadeTrace(*replayed))
+def causes(recorded, replayed, **run):
+    report = compare(MadeTrace(*recorded, **run), MadeTrace(*replayed, **run))
     return {divergence.cause for divergence in report.divergences}
 
 
@@ -52,8 +53,8 @@ def test_another_number_in_that_place_is_a_change(old, new, options):
     assert causes(timing(old, **options), timing(new, **options)) == {"output changed"}
 
 
-def two_requests(*orders, overlap=True):
-    lines = (logged(at, order=order) for at, order in zip((1.5, 2.5), orders, strict=False))
+def two_requests(*orders, overlap=True, form="{}\n"):
+    lines = (logged(at, form, order=order) for at, order in zip((1.5, 2.5), orders, strict=False))
     return caller("a", 1, 2 if overlap else 0.9), caller("b", 2 - 0.9 * overlap, 1.8), *lines
 
 
@@ -65,3 +66,12 @@ def test_lines_may_move_only_where_requests_overlapped():
 @pytest.mark.parametrize("orders", [(8, 9), (8, 8), (8,)])
 def test_a_changed_or_dropped_line_is_found_among_those_that_move(orders):
     assert causes(two_requests(7, 8), two_requests(*orders)) == {"output changed"}
+
+
+def test_lines_may_move_on_a_terminal_too():
+    streams = Streams(kinds=("terminal",) * 3, rows=24, columns=80)
+    old, moved, changed = (
+        two_requests(*orders, form="\x1b[32m{}\x1b[0m\r\n") for orders in [(7, 8), (8, 7), (8, 9)]
+    )
+    assert not causes(old, moved, streams=streams)
+    assert causes(old, changed, streams=streams) == {"output changed"}
