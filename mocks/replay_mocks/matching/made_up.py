@@ -37,6 +37,7 @@ REASONS = {
     "secret": "a secret that cannot be compared without the key that sealed the recording",
     "uuid": "a random uuid",
     "task": "an id that LangGraph works out from that of a checkpoint",
+    "version": "the random number that LangGraph puts after a channel's version",
     "temporary": "a temporary path",
     "port": "a temporary port",
     "chunk": "the random id of a piece of a command's output",
