@@ -108,7 +108,9 @@ def test_each_fork_has_its_own_entropy_arguments_and_variables(project, backend)
         project.env["ORDER"] = f"order {number}"
         project.record("python", "agent.py", number, id=f"t{number}", status=number)
     del project.env["ORDER"]
-    assert_all_forked(warm_sweep(project))
+    assert_all_forked(
+        warm_sweep(project), "equivalent"
+    )  # each names the variable that it was given
 
 
 def test_a_module_and_a_console_script_are_forked_too(project):
@@ -136,7 +138,7 @@ def test_a_variable_that_a_library_reads_at_import_cannot_change_a_verdict(proje
         project.record("python", "agent.py", id=region)
         multiply(project, region, 1)
     del project.env["REGION"]
-    assert_all_forked(warm_sweep(project))
+    assert_all_forked(warm_sweep(project), "equivalent")
 
     # Warm, the library would miss this and every trace would pass.
     project.write(

@@ -1,24 +1,31 @@
 """A real run, recorded."""
 
-import contextlib
 import os
 import shutil
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from replay_mocks.exchange import Body
 from replay_runner.base.config import Project, SandboxSettings
 from replay_runner.base.errors import InputError, MachineError, PastLimit
-from replay_runner.engine import environment, mounts, redactors, snapshots, specs, streams
+from replay_runner.engine import (
+    descriptors,
+    environment,
+    mounts,
+    redactors,
+    snapshots,
+    specs,
+    streams,
+)
 from replay_runner.engine.appends import Appends
 from replay_runner.engine.commands import CommandLog
 from replay_runner.engine.console import Console
 from replay_runner.engine.log import RunLog
-from replay_runner.engine.private_files import PrivateFiles
+from replay_runner.engine.other_writes import OtherWrites
 from replay_runner.engine.recording.callers import CallerRecorder
 from replay_runner.engine.recording.input import RecordedInput
 from replay_runner.engine.recording.response_serializer import ResponseSerializer
@@ -26,8 +33,8 @@ from replay_runner.engine.recording.tool_recorder import ToolRecorder
 from replay_runner.engine.recording.used import UseRecorder
 from replay_runner.engine.recording.variables import RecordedVariables
 from replay_runner.engine.sandbox_session import SandboxSession
-from replay_runner.engine.sandbox_spec import private_in_image
 from replay_runner.engine.tracing import runner_version, tracing
+from replay_runner.proxy.messages import Message, Prepare, RequestEnd
 from replay_runner.sandbox import backends, runtime
 from replay_runner.sandbox.backend import Backend
 from replay_runner.sandbox.host import HostBackend
@@ -37,6 +44,9 @@ from replay_runner.trace.events import Exit, Limits, Run
 from replay_runner.trace.reader import Trace
 from replay_runner.trace.snapshot import Content, Objects
 from replay_runner.trace.store import Store
+
+if TYPE_CHECKING:
+    from replay_runner.engine.private_files import PrivateFiles
 
 ENTROPY_SCHEME = 2
 _FOLDER_VARIABLES = ("HOME", "PWD", "TMPDIR", "TMP", "TEMP", "XDG_RUNTIME_DIR")
@@ -73,13 +83,6 @@ def _limits_for_replays(settings: SandboxSettings) -> Limits:
         name: value for name, value in generous.items() if name not in settings.model_fields_set
     }
     return limits_of(settings).model_copy(update=unset)
-
-
-def _inherited_descriptors() -> Iterator[int]:
-    for number in range(3, 10):
-        with contextlib.suppress(OSError):
-            if os.get_inheritable(number):
-                yield number
 
 
 def _saved(objects: Objects, contents: Iterable[Content]) -> tuple[bytes, str]:
@@ -193,6 +196,7 @@ class _Recording:
                 )
             tools = project.config.tools.mcp
             commands = CommandLog(log, None if in_image else console.say)
+            self._other_writes = OtherWrites(log, run, commands, self._tree)
             recorder = ToolRecorder(
                 log, console.output, console.say, run.workspace, tools, commands
             )
@@ -203,6 +207,7 @@ class _Recording:
                     installed_as = self._installed_as(run, commands)
                     software = (*run.packages, installed_as, *commands.programs)
                     variables = partial(self._variables.used, software)
+                    self._other_writes.finish(self._on_host)
                     used.finish(writer, session.sandbox.readings, installed_as, variables)
                     self._keep_writes_in_image(log)
             log.exit(ended)
@@ -225,6 +230,7 @@ class _Recording:
         seed = self._seed = os.urandom(seed_and_salt.SIZE) if settings.pin_entropy else b""
         sites = [] if image else runtime.python_sites(command, variables)
         inherits = not image and self._console.input is not None
+        spare = tuple(descriptors.inherited()) if inherits else ()
         return Run(
             created=0, clock_start=0, utc_offset=time.localtime().tm_gmtoff,
             runner_version=runner_version(), command=tuple(command), workspace=str(project.root),
@@ -233,7 +239,8 @@ class _Recording:
             mounts=tuple(map(str, mounts.configured(project))),
             hostname="" if image else os.uname().nodename,
             streams=streams.describe(self._console, in_image=bool(image)),
-            descriptors=tuple(_inherited_descriptors()) if inherits else (), watched=True,
+            descriptors=spare, outputs=tuple(descriptors.outputs_among(spare).items()),
+            watched=True, sees_other_writes=True,
             packages=runtime.packages(sites, project.root),
             limits=limits_of(settings) if image else _limits_for_replays(settings),
             git_commit=snapshots.git_commit(project.root), rules=project.config.match,
@@ -258,6 +265,9 @@ class _Recording:
 
     def _layout_in_image(self, run: Run, visible: Sequence[Path]) -> Layout:
         """Returns a layout with the real workspace, and a private HOME and scratch folders."""
+        from replay_runner.engine.private_files import PrivateFiles
+        from replay_runner.engine.sandbox_spec import private_in_image
+
         store, copy, home = (
             self._store.root,
             self._session.private_workspace,
@@ -277,6 +287,10 @@ class _Recording:
         self._private = PrivateFiles(copy, (), layout, run.workspace, private)
         self._private.fill({}, Objects(copy), "/tmp", {})
         return layout
+
+    def _on_host(self, path: str) -> Path:
+        is_private = self._private and not Path(path).is_relative_to(self._project.root)
+        return self._private.on_host(path) if self._private and is_private else Path(path)
 
     def _keep_writes_in_image(self, log: RunLog) -> None:
         changes = list(self._private.changes(log.touched)) if self._private else []
@@ -300,13 +314,21 @@ class _Recording:
         gap: str,
     ) -> Exit:
         session = self._session
+
+        def on_proxy(message: Message) -> None:
+            recorder.on_proxy(message)
+            if isinstance(message, RequestEnd):
+                used.files.pins.stop_waiting()
+
         async with session.open(self._backend, layout, recorder):
+            session.peers["proxy"].on_message = on_proxy
             recorder.forwarder = session.peers["forwarder"].link
             session.peers["forwarder"].on_message = ResponseSerializer(
                 recorder, session.peers["proxy"].sync
             ).put
             used.attach(session.sandbox)
             commands.attach(session.sandbox)
+            self._other_writes.attach(session.sandbox)
             clock_start, started = time.time(), time.monotonic()
             recorder.log.now = lambda: round(time.monotonic() - started, 6)
             start = {
@@ -322,6 +344,7 @@ class _Recording:
                 )
             if gap:
                 recorder.log.give_up(gap)
+            recorder.forwarder.send(Prepare())
             given = RecordedInput(session, recorder, self._console, run.streams)
             callers = CallerRecorder(recorder.log, recorder.children, self._console.say)
             with given.active(), callers.attached(session.sandbox):

@@ -3,16 +3,19 @@
 import os
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from replay_runner.base.locations import STORE_NAME
 from replay_runner.engine import environment, streams
-from replay_runner.engine.replaying.files import StartingFiles
-from replay_runner.engine.sandbox_spec import SandboxSpec
 from replay_runner.sandbox.layout import SYSTEM_FOLDERS
 from replay_runner.sandbox.spec import RunSpec
 from replay_runner.trace.events import Run
 from replay_runner.trace.reader import Trace
 from replay_runner.trace.redaction.stand_ins import StandIns
+
+if TYPE_CHECKING:  # a recorded agent would wait for these to load
+    from replay_runner.engine.replaying.files import StartingFiles
+    from replay_runner.engine.sandbox_spec import SandboxSpec
 
 
 def _common(run: Run, seed: bytes, variables: Mapping[str, str]) -> RunSpec:
@@ -24,6 +27,8 @@ def _common(run: Run, seed: bytes, variables: Mapping[str, str]) -> RunSpec:
         seed=seed,
         entropy_scheme=run.entropy_scheme,
         umask=run.umask,
+        descriptors=run.descriptors,
+        outputs=dict(run.outputs),
         streams=streams.numbers_for_init(run.streams),
         terminal_modes=streams.modes_for_init(run.streams),
     )
@@ -44,8 +49,8 @@ def for_replay(
     run: Run,
     seed: bytes,
     stand_ins: StandIns,
-    start: StartingFiles,
-    sandbox_spec: SandboxSpec,
+    start: "StartingFiles",
+    sandbox_spec: "SandboxSpec",
 ) -> RunSpec:
     locks = (fact.value.partition(" ") for fact in recording.facts("lock refused"))
     was_on_host = run.hostname and not run.image
@@ -56,7 +61,6 @@ def for_replay(
         command=stand_ins.texts(run.command),
         clock_start=run.clock_start,
         readings=run.readings.read(),
-        descriptors=run.descriptors,
         quiet=(*SYSTEM_FOLDERS, *(mount.target for mount in sandbox_spec.shown if mount.source)),
         store=os.path.join(run.workspace, STORE_NAME) if run.watched else "",
         statuses=stand_ins.data(start.statuses),

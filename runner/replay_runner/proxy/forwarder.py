@@ -3,7 +3,6 @@
 import asyncio
 import os
 import socket
-import sys
 
 from replay_runner.base.tasks import spawn
 from replay_runner.proxy import dialing
@@ -38,6 +37,8 @@ class Forwarder:
                 self._routes[number] = Route(self._link, number, to, self._roots, message.first)
             case m.Roots(data=data):
                 self._roots.add(data)
+            case m.Prepare():
+                self._roots.prepare()
             case m.Sync():
                 spawn(self._finish_sending())
             case m.Close() if number in self._routes:
@@ -67,5 +68,5 @@ async def _main(runner: socket.socket) -> None:
     os._exit(0)  # without waiting for lookups that may never return
 
 
-if __name__ == "__main__":
-    asyncio.run(_main(socket.socket(fileno=int(sys.argv[1]))))
+def main(runner: socket.socket) -> None:
+    asyncio.run(_main(runner))

@@ -11,13 +11,27 @@ from replay_runner.trace.events import Command, Http
 from replay_runner.trace.reader import Trace
 
 
-def _caller(exchange: Exchange) -> tuple[int, int, int]:
+def caller_of(exchange: Exchange) -> tuple[int, int, int]:
     return exchange.origin.process, exchange.origin.thread, exchange.origin.task
 
 
 def is_of_a_worker(exchange: Exchange) -> bool:
     """Whether a thread or a task other than the main one sent it."""
     return bool(exchange.origin.thread or exchange.origin.task > 1)
+
+
+def answered_at(exchange: Exchange) -> float:
+    return exchange.response.at if exchange.response else exchange.ended_at
+
+
+def unanswered_together(exchanges: Sequence[Exchange]) -> set[int]:
+    """Returns the steps that awaited their answers beside another. A replay notes their ends late."""
+    starts, answers = sorted(e.at for e in exchanges), sorted(map(answered_at, exchanges))
+    return {
+        exchange.step
+        for exchange in exchanges
+        if bisect_right(starts, answered_at(exchange)) - bisect_left(answers, exchange.at) > 1
+    }
 
 
 def most_at_once(exchanges: Sequence[Exchange]) -> int:
@@ -54,8 +68,8 @@ class Concurrency:
         self._active: dict[object, tuple[float, float]] = {}
         """When each caller began its first request and its last."""
         for exchange in sorted(exchanges, key=lambda exchange: exchange.at):
-            first, _ = self._active.get(_caller(exchange), (exchange.at, 0))
-            self._active[_caller(exchange)] = first, exchange.at
+            first, _ = self._active.get(caller_of(exchange), (exchange.at, 0))
+            self._active[caller_of(exchange)] = first, exchange.at
         self.racing_processes = set(self._racing_processes(recorded))
         """The agent's forks, and its children that ran beside a sibling or another's request."""
 
@@ -73,17 +87,19 @@ class Concurrency:
         """Whether `second` is shown not to have waited for `first`, although it came after."""
         if {first.address, second.address} & self._busy_servers:
             return first.origin.connection != second.origin.connection
-        if _caller(first) == _caller(second):
+        if caller_of(first) == caller_of(second):
             # A pooled connection is known by the caller that opened it, and only Python's tasks show.
             is_shared = first.origin.position or second.origin.position
             is_shared = is_shared or not first.origin.program.startswith("python")
             return bool(is_shared) and self.overlapped(first) and self.overlapped(second)
         if is_of_a_worker(second) or second.origin.process in self.racing_processes:
-            was_under_way = self._active.get(_caller(second), (second.at, 0))[0] < first.finished_at
+            was_under_way = (
+                self._active.get(caller_of(second), (second.at, 0))[0] < first.finished_at
+            )
             return was_under_way or not self.ran_alone(first)
         return (
             not self.ran_alone(first)
-            and self._active.get(_caller(first), (0, first.at))[1] > second.at
+            and self._active.get(caller_of(first), (0, first.at))[1] > second.at
         )
 
     def _racing_processes(self, trace: Trace) -> Iterator[int]:
