@@ -63,6 +63,7 @@ class Concurrency:
         # A subscription lasts as long as its connection, and is no work.
         exchanges = [e for e in exchanges if e.ending == "complete" or not wire_protocol_of(e)]
         self._busy_servers = _servers_beside_other_work(exchanges)
+        self._inbound = [e for e in recorded.of_type(Http) if e.inbound]
         self._starts = sorted(exchange.at for exchange in exchanges)
         self._finishes = sorted(exchange.finished_at for exchange in exchanges)
         self._active: dict[object, tuple[float, float]] = {}
@@ -83,10 +84,16 @@ class Concurrency:
         is_racing = is_of_a_worker(exchange) or exchange.origin.process in self.racing_processes
         return not (is_racing or self.overlapped(exchange))
 
+    def _served_several(self, first: Exchange, second: Exchange) -> bool:
+        """Whether two callers' requests were open from before one call until the other began."""
+        return sum(e.at <= first.at and second.at <= e.finished_at for e in self._inbound) > 1
+
     def are_independent(self, first: Exchange, second: Exchange) -> bool:
         """Whether `second` is shown not to have waited for `first`, although it came after."""
         if {first.address, second.address} & self._busy_servers:
-            return first.origin.connection != second.origin.connection
+            is_apart = first.origin.connection != second.origin.connection
+            # A pool also hands one connection from one caller's request to another's.
+            return is_apart or (not second.origin.follows and self._served_several(first, second))
         if caller_of(first) == caller_of(second):
             # A pooled connection is known by the caller that opened it, and only Python's tasks show.
             is_shared = first.origin.position or second.origin.position
