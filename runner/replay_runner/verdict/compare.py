@@ -26,6 +26,7 @@ from replay_runner.verdict.replies import compare_replies
 from replay_runner.verdict.report import Divergence, Report, Tolerated
 from replay_runner.verdict.results import ResultComparer
 from replay_runner.verdict.rotation import report_changed_settings
+from replay_runner.verdict.server_logs import ServerLog
 from replay_runner.verdict.setups import compare_setups
 from replay_runner.verdict.stderr import StderrComparer, end_of_stderr
 from replay_runner.verdict.waits import compare_waits
@@ -123,7 +124,8 @@ def _find(recorded: Trace, replayed: Trace, rules: Rules, allowed: Collection[Do
     )
     ending = Ending(recorded, replayed, comparer)
     files = FileComparer(recorded, replayed, ending, findings, allowed)
-    results = ResultComparer(recorded, replayed, ending, findings)
+    log = ServerLog(recorded, replayed, exchanges.pairs, ending)
+    results = ResultComparer(recorded, replayed, ending, findings, log)
     lacks = exchanges.source_mask.lacks
     if "files" in lacks:
         files.list_only()

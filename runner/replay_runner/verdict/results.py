@@ -14,6 +14,7 @@ from replay_runner.verdict import screen, timers
 from replay_runner.verdict.ending import Ending
 from replay_runner.verdict.findings import Findings
 from replay_runner.verdict.report import Divergence, Place, Tolerated
+from replay_runner.verdict.server_logs import ServerLog
 
 
 def steps_of_lines(trace: Trace, stream: str = "stdout") -> Callable[[int], int | None]:
@@ -32,10 +33,10 @@ def _went_wrong(trace: Trace) -> bool:
 
 class ResultComparer:
     def __init__(
-        self, recorded: Trace, replayed: Trace, ending: Ending, findings: Findings
+        self, recorded: Trace, replayed: Trace, ending: Ending, findings: Findings, log: ServerLog
     ) -> None:
         self._recorded, self._replayed = recorded, replayed
-        self._ending, self._findings = ending, findings
+        self._ending, self._findings, self._log = ending, findings, log
 
     def compare_output(self) -> None:
         old, new = (trace.stream_bytes("stdout") for trace in (self._recorded, self._replayed))
@@ -83,6 +84,10 @@ class ResultComparer:
 
     def _compare_lines(self, old: bytes, new: bytes) -> None:
         old_step, new_step = steps_of_lines(self._recorded), steps_of_lines(self._replayed)
+        new, explained = self._log.as_recorded(old, new)
+        for line, difference in explained:
+            place = Place(step=old_step(line) or self._ending.last_step)
+            self._findings.tolerate(place, [difference])
         for line, comparison in self._ending.by_line(old, new, ("stdout",)):
             if not (comparison.real or comparison.tolerated):
                 continue
