@@ -396,3 +396,19 @@ def test_sqlalchemy_on_asyncpg_with_a_timeout_reproduces_on_changed_code(project
     reproduces(project, recording, postgres)
     project.edit("agent.py", "import asyncio,", "# a comment\nimport asyncio,")
     project.replay("--code", "current")
+
+
+def test_equal_reads_of_a_connections_own_state_each_get_their_own_answer(project, postgres):
+    project.record_python("""
+        import psycopg
+        a, b = (psycopg.connect(os.environ["DATABASE_URL"], autocommit=True) for _ in range(2))
+        for db, name in ((a, "Ann"), (b, "Bob")):
+            db.execute(f"create temp table mine as select '{name}'::text")
+            db.execute("insert into refunds (amount) values (%s)", [ord(name[0])])
+        for sql in ("select lastval()", "select * from mine"):
+            found = {db: db.execute(sql).fetchone()[0] for db in (a, b)}
+            print(found[a], found[b])
+    """)
+    project.edit("agent.py", "for db in (a, b)}", "for db in (b, a)}")
+    report = project.replay("--code", "current", status=1)
+    assert project.stdout_of(report["replay_id"]) == "1 2\nAnn Bob\n"

@@ -23,6 +23,10 @@ _BLOB = re.compile(r"'\\x((?:[0-9a-f]{2})++)'(?=::bytea)")
 _CURSOR_AT_AN_ADDRESS = re.compile(r'"(?:c_[0-9a-f]{8,16}_[0-9a-f]+|_django_curs_\d+_\w+)"')
 
 
+def _makes_a_temporary_table(statement: Statement) -> bool:
+    return statement.verb == "CREATE" and bool({"TEMP", "TEMPORARY"} & {*statement.words[1:3]})
+
+
 class Session:
     """One connection's state, as far as the client's own statements show it."""
 
@@ -41,6 +45,8 @@ class Session:
         self._temporary: set[str] = set()
         """The tables that only this connection has."""
         self._locks = 0
+        self._previous: WireCall | None = None
+        self._last_on_temporary: WireCall | None = None
 
     def path(self, *words: str) -> str:
         return "".join(f"/{quote(word, safe='')}" for word in (self.database, *words) if word)
@@ -99,16 +105,28 @@ class Session:
         call = WireCall(self.path_of(steady if self._cursors else sql), fields, is_setup)
         call.stays_open = any(s.verb == "LISTEN" for s in statements)
         if not is_setup:
-            call.follows, self._last = self._last, call
+            call.follows = self._last or self._depends_on(statements, session)
+            self._last = self._previous = call
+            if "temporary tables" in session or any(map(_makes_a_temporary_table, statements)):
+                self._last_on_temporary = call
         for statement in statements if runs else ():
             self._run(statement, more.get("parameters", {}), None if is_setup else call)
         return call
+
+    def _depends_on(
+        self, statements: tuple[Statement, ...], session: dict[str, Any]
+    ) -> WireCall | None:
+        """Returns the call whose effect on this connection a statement outside a transaction reads."""
+        if any({"LASTVAL", "CURRVAL"}.intersection(statement.words) for statement in statements):
+            return self._previous
+        return self._last_on_temporary if "temporary tables" in session else None
 
     def _own_things(self, statements: tuple[Statement, ...]) -> dict[str, Any]:
         """Returns the temporary tables and the locks of this connection's that statements use."""
         found: dict[str, Any] = {}
         for statement in statements if self._temporary or self._locks else ():
-            if tables := self._temporary.intersection(map(name_in, statement.tokens)):
+            tables = self._temporary.intersection(map(name_in, statement.tokens))
+            if tables and not _makes_a_temporary_table(statement):
                 found["temporary tables"] = sorted(tables)
             if self._locks and _UNLOCKS.intersection(statement.words):
                 found["advisory lock"] = "held"
@@ -116,8 +134,7 @@ class Session:
 
     def _note_own_things(self, statement: Statement) -> None:
         words = statement.words
-        is_temporary = statement.verb == "CREATE" and {"TEMP", "TEMPORARY"}.intersection(words[1:3])
-        if is_temporary and words[-2:] != ("COMMIT", "DROP"):
+        if _makes_a_temporary_table(statement) and words[-2:] != ("COMMIT", "DROP"):
             self._temporary.add(statement.table)
         elif statement.verb == "DROP":
             self._temporary.discard(statement.table)
