@@ -163,4 +163,4 @@ def write(trace: Trace, path: Path) -> Iterator[str]:
     on_the_wire = list(filter(is_http, exchanges))
     write_exchanges(trace, on_the_wire, path)
     if left_out := len(exchanges) - len(on_the_wire):
-        yield f"left out {count(left_out, 'step')} that are not HTTP, such as MCP over stdio, hooks or SQL"
+        yield f"left out {count(left_out, 'step')} of MCP, hooks, databases, gRPC or mail, which are not HTTP"
