@@ -10,6 +10,8 @@ from replay_mocks.protocols import server_launched_by, wire_protocol_of
 from replay_runner.trace.events import Command, Http
 from replay_runner.trace.reader import Trace
 
+_NEAR = 16
+
 
 def caller_of(exchange: Exchange) -> tuple[int, int, int]:
     return exchange.origin.process, exchange.origin.thread, exchange.origin.task
@@ -41,17 +43,18 @@ def most_at_once(exchanges: Sequence[Exchange]) -> int:
     return max(accumulate(-1 if is_end else 1 for _, is_end in sorted(moments)), default=0)
 
 
-def _servers_beside_other_work(exchanges: Sequence[Exchange]) -> set[str]:
-    """Returns the databases and the like that had a call open beside one on another connection.
+def _calls_beside_other_work(exchanges: Sequence[Exchange]) -> dict[str, list[float]]:
+    """Returns, for each database and the like, when a call to it was open beside one on another connection.
 
     Their pools hide which thread or task sent a call, so that overlap is the only sign of several.
     """
-    found: set[str] = set()
+    found: dict[str, list[float]] = {}
     latest: Exchange | None = None
     for exchange in sorted(exchanges, key=lambda exchange: exchange.at):
         is_beside = latest and latest.finished_at > exchange.at
         if latest and is_beside and latest.origin.connection != exchange.origin.connection:
-            found |= {e.address for e in (latest, exchange) if wire_protocol_of(e)}
+            for address in {e.address for e in (latest, exchange) if wire_protocol_of(e)}:
+                found.setdefault(address, []).append(exchange.at)
         is_later = not latest or exchange.finished_at > latest.finished_at
         if is_later and not server_launched_by(exchange):
             latest = exchange
@@ -62,7 +65,7 @@ class Concurrency:
     def __init__(self, recorded: Trace, exchanges: Sequence[Exchange]) -> None:
         # A subscription lasts as long as its connection, and is no work.
         exchanges = [e for e in exchanges if e.ending == "complete" or not wire_protocol_of(e)]
-        self.busy_servers = _servers_beside_other_work(exchanges)
+        self.busy_servers = _calls_beside_other_work(exchanges)
         self._starts = sorted(exchange.at for exchange in exchanges)
         self._finishes = sorted(exchange.finished_at for exchange in exchanges)
         self._active: dict[object, tuple[float, float]] = {}
@@ -83,9 +86,18 @@ class Concurrency:
         is_racing = is_of_a_worker(exchange) or exchange.origin.process in self.racing_processes
         return not (is_racing or self.overlapped(exchange))
 
+    def _are_among_several(self, first: Exchange, second: Exchange) -> bool:
+        """Whether a server of theirs had calls beside other work between the two, or a few steps off."""
+        if not self.busy_servers:
+            return False
+        begin = self._starts[max(bisect_left(self._starts, first.at) - _NEAR, 0)]
+        end = self._starts[min(bisect_left(self._starts, second.at) + _NEAR, len(self._starts) - 1)]
+        moments = (self.busy_servers.get(exchange.address, []) for exchange in (first, second))
+        return any(bisect_left(each, begin) < bisect_right(each, end) for each in moments)
+
     def are_independent(self, first: Exchange, second: Exchange) -> bool:
         """Whether `second` is shown not to have waited for `first`, although it came after."""
-        if {first.address, second.address} & self.busy_servers:
+        if self._are_among_several(first, second):
             return True
         if caller_of(first) == caller_of(second):
             # A pooled connection is known by the caller that opened it, and only Python's tasks show.

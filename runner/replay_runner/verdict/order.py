@@ -97,9 +97,9 @@ class OrderComparer:
         # Threads that share a pool or a lock take their turns by chance.
         may_be_a_race = wire_protocol_of(first) and wire_protocol_of(pair[0])
         reason = Doubt.SHARED_POOL if Doubt.SHARED_POOL in self._findings.allowed else ""
-        if first.address in self._in_containers and self._concurrency.are_independent(
-            first, pair[0]
-        ):
+        is_apart = first.origin.connection != pair[0].origin.connection
+        is_unheld = is_apart and first.address in self._in_containers
+        if is_unheld and self._concurrency.are_independent(first, pair[0]):
             reason = "a tool container answers the calls of several threads as they come"
         if may_be_a_race and reason:
             found = _both(first, pair) | {"reason": reason}
