@@ -213,16 +213,19 @@ class ServerLog:
         return any(_lies_in(was, old) and _lies_in(now, new) for old, new in latest_first)
 
     def _cover_the_same(self, was: _Span, now: _Span, *, is_fine: bool) -> bool:
-        """Whether both spans hold the end of one call. Work with no call must be timed to a fraction."""
+        """Whether both spans hold one call. Work with no call must be timed to a fraction."""
         first = bisect_left(self._calls, was[0] - _SLACK, key=lambda pair: pair[0].at)
         near = self._calls[first : bisect_right(self._calls, was[1], key=lambda pair: pair[0].at)]
         if not any(_holds(was, old, 0) for old, _ in near):
             return is_fine
-        # A replay moves the wall clock on during a call, which a duration's own clock does not count.
-        return any(
-            _holds(was, old, _SLACK) and now[0] - _SLACK <= new.finished_at <= now[1] + _SLACK
-            for old, new in near
-        )
+        # At each answer a replay may move the wall clock on, which a duration's own clock does not count.
+        ends = sorted(new.finished_at for _, new in near)
+        for old, new in near:
+            others = bisect_left(ends, new.finished_at) - bisect_left(ends, new.at)
+            widened = now[0] - others * _SLACK, now[1]
+            if _holds(was, old, _SLACK) and _holds(widened, new, _SLACK):
+                return True
+        return False
 
     @cached_property
     def _given_lengths(self) -> set[float]:
