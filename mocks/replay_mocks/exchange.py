@@ -149,6 +149,10 @@ class Origin(Model):
     sender: Literal["", "agent", "tool"] = ""
     """While a hooked function ran: for whom the thread or task that sent it worked, if known."""
 
+    @property
+    def is_a_browser(self) -> bool:
+        return "chrom" in self.program or "headless" in self.program
+
 
 type Ending = Literal["complete", "cancelled", "dropped", "open"]
 """`cancelled`: the agent hung up. `dropped`: the server did. `open`: the run ended first."""

@@ -44,6 +44,8 @@ class Proofs:
             return ""
         if was_drawn or is_drawn:
             return f"{old if was_drawn else new} is random, and the other is not"
+        if old in self._runs[0].browsers_uuids and new in self._runs[1].browsers_uuids:
+            return ""
         are_the_kernels = all(seen.asked_the_kernel_for_a_uuid for seen in self._seen)
         return "" if are_the_kernels else "neither uuid was drawn at random"
 

@@ -79,6 +79,8 @@ class RunFacts:
     duration: float = 0
     observations: Observations = field(default_factory=Observations)
     own_ports: Collection[str] = ()
+    browsers_uuids: Collection[str] = ()
+    """Those in a browser's requests. Its generator is out of our sight."""
 
     @cached_property
     def ends_and_lengths(self) -> list[tuple[float, float]]:

@@ -1,17 +1,20 @@
 """What matching needs to know about a trace."""
 
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import reduce
 
 from replay_mocks.matching.observations import Observations
-from replay_mocks.matching.provenance import CommandFacts, RunFacts
+from replay_mocks.matching.provenance import CommandFacts, RunFacts, request_text
 from replay_runner.trace.events import Command, Connection, Http, Run
 from replay_runner.trace.reader import Trace
 from replay_runner.trace.snapshot import Content, is_bundle
 from replay_runner.verdict.own_state import own_paths, program_of
 from replay_runner.verdict.replies import given_by_callers
+
+_RANDOM_UUID = re.compile("[0-9a-f]{8}-[0-9a-f]{4}-4[0-9a-f]{3}-[89ab][0-9a-f]{3}-[0-9a-f]{12}")
 
 
 def may_bind_secrets(run: Run) -> bool:
@@ -25,6 +28,12 @@ def observations_of(trace: Trace) -> Observations:
     own = reduce(Observations.with_draws_of, logs) if logs else Observations()
     # Only pinned draws are logged, and a replay without the seed pins none.
     return own if trace.run.seed.size else replace(own, draws=None)
+
+
+def _sent_by_a_browser(trace: Trace) -> Iterator[str]:
+    for exchange in trace.of_type(Http):
+        if exchange.origin.is_a_browser:
+            yield from _RANDOM_UUID.findall(request_text(exchange).decode("latin-1"))
 
 
 def facts_of(trace: Trace, files: Callable[[], Iterable[Content]] | None = None) -> RunFacts:
@@ -61,5 +70,6 @@ def facts_of(trace: Trace, files: Callable[[], Iterable[Content]] | None = None)
         duration=trace.exit.at if trace.exit else 0,
         observations=observations_of(trace),
         own_ports={fact.value for fact in trace.facts("own port")},
+        browsers_uuids=set(_sent_by_a_browser(trace)),
         exchanges=[(exchange.at, exchange.finished_at) for exchange in trace.of_type(Http)],
     )

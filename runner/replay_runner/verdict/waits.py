@@ -179,6 +179,8 @@ def compare_waits(
     for pair in pairs:
         if bisect_left(begun, pair[0].at) > bisect_right(ended, pair[0].at):
             continue  # it may wait for a hooked function, which does not run in a replay
+        if pair[0].origin.is_a_browser:
+            continue  # its threads wait on timers of their own
         count = bisect_right(by_finish, pair[0].at, key=lambda each: each[0].finished_at)
         last = by_finish[count - 1] if count else None
         gaps = [pair[n].at - (last[n].finished_at if last else 0) for n in (0, 1)]
