@@ -130,7 +130,7 @@ def test_it_passes_with_no_rule(project, name):
         ("a heartbeat that prints dots", "1.5", "15"),
         ("a heartbeat that prints dots", 'print(".", end', 'print("!", end'),
         ("durations in a CSV file", "0.125", "0.126"),
-        ("durations in a CSV file", "took * 1000", "took * 100"),
+        ("durations in a CSV file", "took * 1000", "took * 100_000"),
         ("durations in rows with no heading", "0.125", "0.126"),
         ("a poll with a deadline", "+ 1.5", "+ 2"),
     ],
