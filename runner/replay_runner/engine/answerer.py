@@ -305,6 +305,10 @@ class Answerer(abc.ABC):
             self.log.appends.look(step)
         return PendingExchange(head.key, step, self.log.now(), attempt.address, origin, head)
 
+    def is_fresh(self, number: int) -> bool:
+        """Whether a connection has carried no request, and has no outcome yet."""
+        return not (number in self.noted or self.used[number])
+
     def begin_call(self, head: m.RequestHead, body: bytes, follows: int) -> PendingExchange:
         """Begins the exchange of a whole call that was read from a conversation."""
         pending = self.pending_exchanges[head.key] = self._begin_exchange(head)

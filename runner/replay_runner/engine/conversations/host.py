@@ -28,6 +28,11 @@ _streams = count(-1, -1)
 """A call's stream is negative, so that no stream of HTTP has its key."""
 
 
+def problem_in(error: Exception) -> str:
+    """Says why a conversation cannot be read. Only our own words are kept: another's may quote a secret."""
+    return str(error) if isinstance(error, Unreadable) else "a message is malformed"
+
+
 class ConversationHost:
     """Gathers what a protocol's code asks for, and carries it out once that code has returned."""
 

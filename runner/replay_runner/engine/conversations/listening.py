@@ -9,10 +9,10 @@ from dataclasses import dataclass, replace
 
 from replay_mocks.exchange import Ending
 from replay_mocks.protocols import GRPC, socket_protocol, wire
-from replay_mocks.protocols.conversation import Listener, Unreadable
+from replay_mocks.protocols.conversation import Listener
 from replay_mocks.protocols.grpc.conversation import GrpcListener
 from replay_runner.engine.answerer import Answerer, PendingExchange, carries_grpc
-from replay_runner.engine.conversations.host import ConversationHost
+from replay_runner.engine.conversations.host import ConversationHost, problem_in
 from replay_runner.proxy import messages as m
 from replay_runner.proxy.messages import Message
 
@@ -73,7 +73,7 @@ class Listening:
             host = ConversationHost(answerer, GRPC, message.key, self._on_call)
             host.head = replace(message)
             heard = _Heard(host, GrpcListener(host, message.target, message.headers))
-        elif isinstance(message, m.Raw) and message.data and self._is_fresh(number):
+        elif isinstance(message, m.Raw) and message.data and answerer.is_fresh(number):
             greeting = self._greetings.pop(number, b"")
             if not (protocol := socket_protocol(greeting, message.data)):
                 return None
@@ -87,9 +87,6 @@ class Listening:
             return None
         self._heard[message.key] = heard
         return heard
-
-    def _is_fresh(self, number: int) -> bool:
-        return not (number in self._answerer.noted or self._answerer.used[number])
 
     def from_server(self, message: Message) -> bool:
         """Passes on and reads a message of the server's. Returns False for one that is left to the caller."""
@@ -127,7 +124,7 @@ class Listening:
             return False
         number = message.connection
         greeting = self._greetings.pop(number, b"") + message.data
-        if len(greeting) > _LONGEST_GREETING or not self._is_fresh(number):
+        if len(greeting) > _LONGEST_GREETING or not self._answerer.is_fresh(number):
             return False
         if socket_protocol(greeting, b""):
             self._greetings[number] = greeting
@@ -142,8 +139,7 @@ class Listening:
         try:
             feed()
         except Exception as error:
-            # Only our own words are kept, since another's may quote a secret.
-            problem = str(error) if isinstance(error, Unreadable) else "a message is malformed"
+            problem = problem_in(error)
         with self._answerer.log.sparing_the_run():
             heard.host.carry_out()
         if problem:

@@ -13,12 +13,11 @@ from replay_mocks.protocols.conversation import (
     LISTENING,
     Line,
     Server,
-    Unreadable,
     WireCall,
 )
 from replay_mocks.protocols.grpc.conversation import GrpcServer
 from replay_runner.engine.answerer import Answerer, PendingExchange, carries_grpc
-from replay_runner.engine.conversations.host import MALFORMED, SECURED, ConversationHost
+from replay_runner.engine.conversations.host import MALFORMED, SECURED, ConversationHost, problem_in
 from replay_runner.proxy import messages as m
 from replay_runner.proxy.messages import Message
 
@@ -95,8 +94,7 @@ class Serving:
         if isinstance(message, m.RequestHead) and carries_grpc(message):
             self._serve_grpc(message)
             return True
-        is_fresh = not (served or self._answerer.used[number] or number in self._answerer.noted)
-        if isinstance(message, m.Raw) and is_fresh:
+        if isinstance(message, m.Raw) and not served and self._answerer.is_fresh(number):
             protocol = socket_protocol(b"", message.data)
             served = self._serve(protocol, number) if protocol else None
         if not (served and isinstance(message, m.Raw | m.OnStream)):
@@ -158,9 +156,8 @@ class Serving:
         try:
             work()
         except MALFORMED as error:
-            problem = str(error) if isinstance(error, Unreadable) else "a message is malformed"
             self._end(served.host.key)
-            self._answerer.on_unreadable(number, "grpc" if stream else "tcp", problem)
+            self._answerer.on_unreadable(number, "grpc" if stream else "tcp", problem_in(error))
             return
         served.host.carry_out()
 
