@@ -36,8 +36,8 @@ def _pair(flag: str, entry: str) -> tuple[str, str]:
 
 
 def _options(given: dict[str, Any]) -> "ForkOptions":
+    from replay_runner.engine.live.policy import Budget
     from replay_runner.workflows.fork.edits import value_of
-    from replay_runner.workflows.fork.live import Budget
     from replay_runner.workflows.fork.planning import ForkOptions
     from replay_runner.workflows.fork.rewriting import Rewriting
 

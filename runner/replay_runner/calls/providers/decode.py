@@ -34,6 +34,7 @@ APIS = (
     bedrock_converse.API,
 )
 HISTORY_KEYS = {api.history_key for api in APIS}
+MODEL_IN_PATH = re.compile(r"(?<=/models/)[^/:?]+(?=:)|(?<=/model/)[^?]+(?=/(?:converse|invoke))")
 _EXCERPT_SIZE = 200
 
 

@@ -12,12 +12,12 @@ from replay_mocks.server.overrides import HttpRule, McpRule
 from replay_runner.base.errors import InputError
 from replay_runner.calls.call import Call, Calls, Kind
 from replay_runner.engine import trust
+from replay_runner.engine.live.policy import Budget, Keys, LiveCallPolicy, Refused, allowed_hosts
 from replay_runner.engine.runner import Runner
 from replay_runner.trace.events import Variation
 from replay_runner.trace.reader import Trace
 from replay_runner.views.text import count, one_line
 from replay_runner.workflows.fork import edits, faults
-from replay_runner.workflows.fork.live import Budget, Keys, LiveCallPolicy, Refused, allowed_hosts
 from replay_runner.workflows.fork.rewriting import Rewriting
 from replay_runner.workflows.fork.variants import Edit, Plan
 

@@ -1,7 +1,6 @@
 """Changes a model call's prompt, model or parameters on its way."""
 
 import json
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,9 +8,7 @@ from urllib.parse import quote
 
 from replay_mocks.exchange import Body, Request
 from replay_runner.base.loose_json import Object, mapping, without
-from replay_runner.calls.providers.decode import recognise
-
-MODEL_IN_PATH = re.compile(r"(?<=/models/)[^/:?]+(?=:)|(?<=/model/)[^?]+(?=/(?:converse|invoke))")
+from replay_runner.calls.providers.decode import MODEL_IN_PATH, recognise
 
 
 def _with_parameter(body: Object, path: list[str], value: Any) -> Object:

@@ -12,6 +12,9 @@ from replay_mocks.server.http_mock import fields_of
 from replay_mocks.server.overrides import HttpRule, McpRule, Rules
 from replay_runner.calls.call import Call, Calls
 from replay_runner.engine.answerer import Answerer, PendingExchange
+from replay_runner.engine.live.client import LiveClient
+from replay_runner.engine.live.ids import Ids
+from replay_runner.engine.live.policy import Budget, LiveCallPolicy, Refused
 from replay_runner.engine.replaying.clock import ReplayClock
 from replay_runner.engine.replaying.variant import FutureSubstitute, Substitute, Variant
 from replay_runner.engine.sandbox_session import SandboxSession
@@ -19,9 +22,6 @@ from replay_runner.trace.events import Run, Variation
 from replay_runner.trace.redaction.exchanges import redact_response
 from replay_runner.trace.redaction.redactor import Redactor
 from replay_runner.workflows.fork import edits
-from replay_runner.workflows.fork.ids import Ids
-from replay_runner.workflows.fork.live import Budget, LiveCallPolicy, Refused
-from replay_runner.workflows.fork.live_client import LiveClient
 from replay_runner.workflows.fork.rewriting import Rewriting
 
 type Edit = Callable[[Exchange, Request], Exchange]

@@ -4,8 +4,8 @@ import pytest
 
 from replay_mocks.exchange import Body, Exchange, Request
 from replay_runner.calls.providers.decode import decode
+from replay_runner.engine.live.hosted import hosted_tools
 from replay_runner.workflows.fork.edits import value_of
-from replay_runner.workflows.fork.hosted import hosted_tools
 from replay_runner.workflows.fork.rewriting import Rewriting
 
 USER = {"role": "user", "content": "Hi"}

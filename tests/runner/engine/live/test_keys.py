@@ -7,8 +7,8 @@ import pytest
 from replay_mocks.exchange import Body, Request
 from replay_runner.base.config import RedactSettings
 from replay_runner.base.errors import InputError
+from replay_runner.engine.live.policy import Keys, LiveCallPolicy, Refused, allowed_hosts
 from replay_runner.trace.redaction.redactor import Redactor
-from replay_runner.workflows.fork.live import Keys, LiveCallPolicy, Refused, allowed_hosts
 
 VARIABLES = {
     "OPENAI_API_KEY": "sk-openai-0123456789abcdefghij",

@@ -20,11 +20,10 @@ from replay_mocks.placeholders import PREFIX
 from replay_runner.base.errors import InputError
 from replay_runner.base.loose_json import mapping, parse
 from replay_runner.calls.identity import is_key_name
-from replay_runner.calls.providers.decode import decode, is_model_call, model_named
+from replay_runner.calls.providers.decode import MODEL_IN_PATH, decode, is_model_call, model_named
+from replay_runner.engine.live.hosted import hosted_tools
 from replay_runner.trace.redaction.vault import Vault
 from replay_runner.verdict import conversation
-from replay_runner.workflows.fork.hosted import hosted_tools
-from replay_runner.workflows.fork.rewriting import MODEL_IN_PATH
 
 _PLACEHOLDER = re.compile(PREFIX.decode() + r"\w+", re.ASCII)
 _NOT_SENT = (

@@ -6,7 +6,7 @@ from replay_mocks.exchange import Body, Exchange, Request
 from replay_runner.calls.providers import rebuild
 from replay_runner.calls.providers.decode import decode
 from replay_runner.calls.providers.shape import ToolCall
-from replay_runner.workflows.fork.ids import Ids
+from replay_runner.engine.live.ids import Ids
 
 USER = {"role": "user", "content": "Hi"}
 ASKED = {
