@@ -14,6 +14,7 @@ from replay_runner.engine import record as recording
 from replay_runner.engine.configured import configured_command
 from replay_runner.engine.console import Console
 from replay_runner.engine.replay import replay
+from replay_runner.formats.saved import names
 from replay_runner.trace import reader
 from replay_runner.trace.store import Store
 from replay_runner.verdict.compare import compare
@@ -40,7 +41,10 @@ def _store() -> Store:
 def _opened(trace: Trace | str) -> reader.Trace:
     if not isinstance(trace, Trace | str):
         raise InputError(f"expected a Trace or a trace's id, and got {trace!r}.")
-    return stored(trace) if isinstance(trace, Trace) else _store().open(trace)
+    if isinstance(trace, Trace):
+        return stored(trace)
+    store = _store()
+    return store.open(names.id_of(find_root(), store, trace))
 
 
 def words(name: str, given: Sequence[str | os.PathLike[str]]) -> tuple[str, ...]:

@@ -7,10 +7,17 @@ from replay_runner.base.errors import InputError
 
 FILE_NAME = "replay.toml"
 STORE_NAME = ".replay"
+SAVED_FOLDER = "replays"
+SAVED_DETAILS = ".details.json"
+
+
+def has_saved(root: Path) -> bool:
+    """Whether a project has saved baselines. It may have a `replays/` of its own for other things."""
+    return any((root / SAVED_FOLDER).glob(f"*{SAVED_DETAILS}"))
 
 
 def find_root() -> Path:
-    """The nearest folder with a replay.toml or a store, up to the top of a repository."""
+    """The nearest folder with a replay.toml, a store or saved baselines, up to a repository's top."""
     try:
         here = Path.cwd()
     except FileNotFoundError:
@@ -18,7 +25,7 @@ def find_root() -> Path:
     for folder in (here, *here.parents):
         if folder != here and str(folder) in (os.path.expanduser("~"), "/tmp", "/"):
             break
-        if (folder / FILE_NAME).exists() or (folder / STORE_NAME).is_dir():
+        if (folder / FILE_NAME).exists() or (folder / STORE_NAME).is_dir() or has_saved(folder):
             return folder
         if (folder / ".git").exists():
             break

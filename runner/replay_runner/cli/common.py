@@ -143,6 +143,31 @@ def open_store() -> "Store":
     return Store(store_path(find_root()))
 
 
+def open_whole_store() -> "Store":
+    """Returns the store with all that `replays/` holds. It names a file that cannot be read."""
+    from replay_runner.base.locations import find_root
+    from replay_runner.formats.saved import names
+
+    store = open_store()
+    for problem in names.load_all(find_root(), store):
+        say(str(problem))
+    return store
+
+
+def saved_id(name: str) -> str:
+    from replay_runner.base.locations import SAVED_FOLDER, find_root
+
+    if not ((root := find_root()) / SAVED_FOLDER).is_dir():
+        return name
+    from replay_runner.formats.saved import names
+
+    store = open_store()
+    trace_id = names.id_of(root, store, name)
+    if trace_id != name and store.is_valid_id(name) and store.folder(name).is_dir():
+        say(f"{name} is now {trace_id}, as saved in {SAVED_FOLDER}/. Its first version is {name}.1")
+    return trace_id
+
+
 def find_project() -> "Project":
     from replay_runner.base.config import Project
 

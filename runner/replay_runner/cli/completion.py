@@ -1,6 +1,6 @@
-"""`replay completion`, and the completion of trace ids."""
+"""`replay completion`, and what all arguments that name a trace share."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -8,13 +8,14 @@ from replay_runner.base.errors import ReplayError
 from replay_runner.cli.common import (
     open_store,
     print_text,
+    saved_id,
 )
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
 
 _PROGRAMS = {"replay": "_REPLAY_COMPLETE", "replay-run": "_REPLAY_RUN_COMPLETE"}
-_TRACE_METAVARS = ("ID", "REPLAY_ID", "A", "B")
+_TRACE_METAVARS = ("ID", "REPLAY_ID", "TRACE_ID", "A", "B")
 
 
 def _trace_ids(start: str, *, replays: bool) -> list[str]:
@@ -28,13 +29,19 @@ def _trace_ids(start: str, *, replays: bool) -> list[str]:
 
 
 class _TraceId(click.types.StringParamType):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        """Returns for a name in `replays/` the id of what is saved there. A TRACE_ID is never a name."""
+        if (ctx and ctx.resilient_parsing) or (param and "TRACE_ID" in str(param.metavar)):
+            return value
+        return saved_id(value)
+
     def shell_complete(
         self, ctx: click.Context, param: click.Parameter, incomplete: str
     ) -> list["CompletionItem"]:
         from click.shell_completion import CompletionItem
 
         try:
-            found = _trace_ids(incomplete, replays=param.metavar == "REPLAY_ID")
+            found = _trace_ids(incomplete, replays="REPLAY_ID" in str(param.metavar))
         except (ReplayError, OSError):  # a message would land in the middle of the user's line
             return []
         return [CompletionItem(trace_id) for trace_id in found]

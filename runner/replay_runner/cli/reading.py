@@ -12,6 +12,7 @@ from replay_runner.cli.common import (
     json_option,
     number_option,
     open_store,
+    open_whole_store,
     print_json,
     print_json_rows,
     print_text,
@@ -29,20 +30,22 @@ def _collect_seldom() -> None:
 
 @click.command("list")
 @click.option("--tag", metavar="TAG", help="Only traces with this tag.")
+@click.option("--all", "is_flat", is_flag=True, help="List every trace, oldest first.")
 @json_option
-def list_traces(tag: str | None, as_json: bool) -> None:
-    """List the traces in the store, oldest first."""
+def list_traces(tag: str | None, is_flat: bool, as_json: bool) -> None:
+    """List the baselines, each with its newest replay under it."""
     _collect_seldom()
+    from replay_runner.trace.lineage import Lineage
     from replay_runner.views import listing
 
-    store = open_store()
-    summaries = store.summaries()
+    store = open_whole_store()
+    known = Lineage.of(store)
+    summaries = known.summaries
     found = [summary for summary in summaries if tag is None or tag in summary.tags]
-    superseded = {summary.parent for summary in summaries if summary.role == "accepted"}
     if as_json:
-        print_json_rows("traces", [listing.document(summary, superseded) for summary in found])
+        print_json_rows("traces", [listing.document(summary, known) for summary in found])
     elif found:
-        print_text(listing.text(found, superseded))
+        print_text(listing.text(found, known) if is_flat else listing.folded(found, known))
     elif summaries:
         say(f"no trace has the tag {tag!r}. `replay list` shows them all.")
     else:
@@ -103,7 +106,7 @@ def ui(port: int) -> None:
     """Play traces in the browser. Prints the URL to open."""
     from replay_runner.player.server import serve
 
-    store = open_store()
+    store = open_whole_store()
 
     def announce(url: str) -> None:
         print_text(url)

@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 from replay_runner.base.errors import InputError
+from replay_runner.base.locations import SAVED_FOLDER, find_root
 from replay_runner.cli.common import (
     find_project,
     json_option,
@@ -53,6 +54,8 @@ def erase(
     """
     from replay_runner.audit import erase as erasing
     from replay_runner.audit import journal, keys
+    from replay_runner.formats.saved import names
+    from replay_runner.workflows.baselines import saving
 
     if not dry_run:
         _demand(reason)
@@ -67,7 +70,15 @@ def erase(
         given += filter(None, map(str.strip, text.splitlines()))
     key = keys.load_private(key_file) if key_file else None
     request = erasing.Request(given, actor or journal.user(), reason, key, dry_run)
-    done = erasing.erase(open_store(), request)
+    root, store = find_root(), open_store()
+    unreadable = names.load_all(root, store)
+    done = erasing.erase(store, request)
+    saved = saving.save_again(root, store, done.erased, dry_run=dry_run)
+    done.files += saved
+    if unreadable:
+        done.left[f"{SAVED_FOLDER}/"] = f"a file cannot be searched: {unreadable[0]}"
+    if saved:
+        say(f"git's history of {SAVED_FOLDER}/ and other clones still hold what was committed")
     if as_json:
         print_json({"dry_run": dry_run, **vars(done), "left": _listed(done.left)})
     else:

@@ -2,7 +2,6 @@
 
 import time
 
-from replay_runner.base.errors import InputError
 from replay_runner.engine import trust
 from replay_runner.trace.events import EXHAUSTED, Connection, Http
 from replay_runner.trace.reader import Trace
@@ -10,7 +9,8 @@ from replay_runner.trace.store import Store
 from replay_runner.verdict.report import Report
 
 
-def _obstacle(replayed: Trace, report: Report) -> str:
+def obstacle(replayed: Trace, report: Report) -> str:
+    """Returns why a replay can be no baseline, or "" if it can."""
     if trust.is_from_bundle(replayed):
         return "it came in a bundle, and did not run here"
     if not replayed.complete or (replayed.exit and replayed.exit.stopped_by == "deadlock"):
@@ -23,6 +23,8 @@ def _obstacle(replayed: Trace, report: Report) -> str:
         "parameter",
     ):
         return f"its {variation.factor} was changed outside the agent"
+    if variation and variation.factor == "debug":
+        return "it ran under a debugger"
     for event in replayed.events:
         if (
             isinstance(event, Http)
@@ -41,15 +43,24 @@ def _obstacle(replayed: Trace, report: Report) -> str:
     return ""
 
 
+def new_failure(replayed: Trace, report: Report) -> str:
+    """Returns the way in which a replay fails and its baseline did not, or ""."""
+    ended = replayed.exit
+    has_failed = (
+        ended and ended.stopped_by not in ("replay", "end") and (ended.status or ended.stopped_by)
+    )
+    for divergence in report.divergences:
+        paths = {place.path for place in (divergence, *divergence.echoes)}
+        if has_failed and "exit" in paths:
+            return f"it ends with {report.outcome}"
+    errors = (d for d in report.divergences if d.path == "stderr" and d.replayed)
+    return next((f"it reports an error: {d.replayed}" for d in errors), "")
+
+
 def accept(
-    store: Store, original: Trace, replayed: Trace, report: Report, trace_id: str | None = None
+    store: Store, original: Trace, replayed: Trace, report: Report, trace_id: str, name: str
 ) -> Trace:
     """Writes a new trace. The original and the replay stay as they are."""
-    if obstacle := _obstacle(replayed, report):
-        raise InputError(
-            f"replay {replayed.id} cannot be a baseline: {obstacle}. "
-            "Record the changed agent with `replay record`."
-        )
     changed = {
         place.replay_step
         for divergence in report.divergences
@@ -59,14 +70,20 @@ def accept(
     inherited = {exchange.step for exchange in original.of_type(Http) if exchange.borrowed}
     writer = store.create(trace_id)
     writer.objects.share(replayed.objects, replayed.snapshot)
-    lineage = {"role": "accepted", "parent": original.id, "accepted_from": replayed.id}
+    lineage = {
+        "role": "accepted",
+        "parent": original.id,
+        "accepted_from": replayed.id,
+        "name": name,
+    }
     writer.append(replayed.run.model_copy(update=lineage | {"created": time.time()}))
     for fact in replayed.facts():
         writer.append(fact)
     for event in replayed.events:
         if isinstance(event, Http):
             borrowed = event.step in changed or event.answered_from in inherited
-            event = event.model_copy(update={"borrowed": borrowed and event.answered_by != "model"})
+            is_real = event.answered_by in ("model", "server")
+            event = event.model_copy(update={"borrowed": borrowed and not is_real})
         writer.append(event)
     writer.close()
     return Trace(writer.folder)

@@ -11,8 +11,10 @@ from replay_runner.base.config import Project
 from replay_runner.engine import environment, mounts, outside_code, redactors, snapshots
 from replay_runner.engine.callers_variables import CallersVariables, dotenvs_in
 from replay_runner.engine.recording.variables import RecordedVariables
+from replay_runner.sandbox.workspace.seen import Seen, as_stored
 from replay_runner.sandbox.workspace.tree import is_in_left_out_folder
 from replay_runner.trace.reader import Trace
+from replay_runner.trace.redaction.dotenv import is_dotenv
 from replay_runner.trace.redaction.redactor import Redactor
 from replay_runner.trace.snapshot import Content
 from replay_runner.trace.store import Store
@@ -37,6 +39,10 @@ def ignored_in_use(recording: Trace) -> frozenset[str] | None:
     """Returns the ignored files of the project that the run opened, or None if that is unknown."""
     if not recording.run.watched:
         return None
+    if "code" in recording.run.lacks:  # it names the files only among the paths that it saw
+        seen = Seen.load(recording.run.seen.read())
+        opened = (as_stored(p, recording.run.workspace) for p in seen.statuses.keys() - seen.stubs)
+        return frozenset(p for p in opened if not (p.startswith("/") or is_in_left_out_folder(p)))
     return frozenset(
         item.path
         for item in recording.snapshot
@@ -62,6 +68,14 @@ def code_of(
     return Code(contents, redactor, commit, variables=given)
 
 
+def _with_recorded_settings(code: Code, recording: Trace) -> Code:
+    """Returns the code with the trace's redacted `.env`, since git leaves that out of a clone."""
+    held = [item for item in recording.snapshot if is_dotenv(item.path) and not item.is_outside]
+    present = {item.path for item, _ in code.contents} if held else set()
+    lacking = list(recording.objects.contents(item for item in held if item.path not in present))
+    return replace(code, contents=[*code.contents, *lacking]) if lacking else code
+
+
 class WorkingTree:
     """A `CodeSource`. It reads the files again only for a recording that was redacted otherwise."""
 
@@ -85,6 +99,8 @@ class WorkingTree:
             commit = snapshots.git_commit(project.root)
             self._last = key, code_of(read, redact, redactor, project.root, commit)
         code = self._last[1]
+        if "code" in recording.run.lacks:
+            code = _with_recorded_settings(code, recording)
         stale = self.as_recorded(recording, code)
         return replace(code, redactor=copy.deepcopy(code.redactor), as_recorded=stale)
 

@@ -10,7 +10,7 @@ from replay_mocks import placeholders
 from replay_mocks.exchange import Body
 from replay_runner.base.config import Project
 from replay_runner.base.errors import InputError
-from replay_runner.engine import environment, mounts, redactors, trust
+from replay_runner.engine import clone, environment, mounts, redactors, trust
 from replay_runner.engine.configured import configured_command
 from replay_runner.engine.record import ENTROPY_SCHEME, check_command, limits_of
 from replay_runner.sandbox import backends, runtime
@@ -128,6 +128,9 @@ def _on_this_machine(project: Project, run: Run, given: Sequence[str]) -> dict[s
     root, workspace = project.root, Path(run.workspace)
     if not run.command or not all(map(is_plain_path, (run.workspace, run.cwd))):
         raise InputError("the bundle's command or working folder is not one that a recording has.")
+    is_in_clone = "code" in run.lacks
+    given = given or (clone.portable_command(run, root) if is_in_clone else ())
+    caller = clone.variables_here(run, root) if is_in_clone else os.environ
     command = tuple(given or run.command)
     recorded = (Path(path) for path in run.runtime if is_plain_path(path))
     names = {path.relative_to(workspace) for path in recorded if path.is_relative_to(workspace)}
@@ -135,11 +138,14 @@ def _on_this_machine(project: Project, run: Run, given: Sequence[str]) -> dict[s
     inside = [root / name for name in sorted(names) if name.parts and _is_runtime(root / name)]
     variables, shown = run.environment, [workspace / path.relative_to(root) for path in inside]
     if not run.image_digest:
-        here = {name: os.environ[name] for name in environment.HOST_RUNTIME if name in os.environ}
+        here = {name: caller[name] for name in environment.HOST_RUNTIME if name in caller}
         variables = {k: v for k, v in variables.items() if k not in environment.HOST_RUNTIME} | here
         # A program that is named by its path could be any file, so that is left to the user.
         program = command[0] if given or "/" not in command[0] else os.path.basename(command[0])
         shown += [*inside, *runtime.find([program], here, root, inside)]
+        if is_in_clone:
+            variables = clone.with_own_paths(run, variables)
+            shown += clone.editable_installs(run, root, command, caller)
     most = limits_of(project.config.sandbox)
     limits = {k: v if 0 < v < getattr(most, k) else getattr(most, k) for k, v in run.limits}
     return {

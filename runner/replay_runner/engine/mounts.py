@@ -8,6 +8,7 @@ from pathlib import Path
 from replay_mocks.matching import value_index
 from replay_runner.base.config import Project
 from replay_runner.base.errors import InputError
+from replay_runner.base.locations import SAVED_FOLDER, has_saved
 from replay_runner.sandbox import runtime
 from replay_runner.sandbox.git import locate
 from replay_runner.sandbox.layout import SYSTEM_FOLDERS, Mount, is_provided
@@ -51,8 +52,11 @@ def workspace_tree(project: Project, store: Path, used: Collection[str] | None =
         )
     inside = (path for path in (*configured(project), store) if path.is_relative_to(root))
     opaque = {str(path.relative_to(root)) for path in inside}
-    ignored = None if used is None else locate.ignored(root)
-    return Tree(root, project.config.sandbox.exclude, opaque, ignored, used or ())
+    exclude = project.config.sandbox.exclude
+    saved = {SAVED_FOLDER} if has_saved(root) else set()  # no trace is to hold all the others
+    if used is None:
+        return Tree(root, exclude, opaque | saved)
+    return Tree(root, exclude, opaque, locate.ignored(root) | saved, used)
 
 
 def needed(

@@ -233,7 +233,7 @@ class _Replay:
             "created": time.time(), "runner_version": runner_version(), "limits": sandbox_spec.limits,
             "backend": sandbox_spec.backend_name, "image_digest": sandbox_spec.image_digest,
             "snapshot": Body(snapshot.manifest), "packages": found.packages, "pins": found.pins,
-            "rules": self._config.match, "source": "", "lacks": (), "variation": None,
+            "rules": self._config.match, "name": "", "source": "", "lacks": (), "variation": None,
             "seed": seed_and_salt.sealed(self._seed.value, "seed"),
             "secret_salt": redactors.sealed_salt_for(self._recording),
         }  # fmt: skip

@@ -13,6 +13,7 @@ from replay_runner.base.errors import InputError, ReplayError
 from replay_runner.base.locations import FILE_NAME, root_in_a_clone
 from replay_runner.engine.console import Console
 from replay_runner.engine.replay import replay_on
+from replay_runner.engine.runner import Runner
 from replay_runner.formats.importing.bundle.unpacking import unpack
 from replay_runner.formats.importing.limits import Unreadable
 from replay_runner.testing import clone
@@ -82,10 +83,7 @@ class Replay:
             played = _without_its_end(recorded) if until else recorded
 
             def play() -> Trace:
-                with (
-                    clone.entered(found.root, recorded.run),
-                    clone.CloneRunner(found, store) as runner,
-                ):
+                with clone.entered(found.root), Runner(found, store) as runner:
                     console = Console(remarks.append)
                     return replay_on(runner, played, console, code="current", command=arguments)
 

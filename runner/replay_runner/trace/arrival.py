@@ -15,6 +15,8 @@ class Arrival(Model):
     in_bundle: bool = True
     trusted: bool = False
     """The user has agreed to run the command and the code that came in the bundle."""
+    is_saved: bool = False
+    """It came from the project's own `replays/`."""
 
 
 def of(folder: Path) -> Arrival | None:
@@ -29,6 +31,11 @@ def of(folder: Path) -> Arrival | None:
 
 def note(folder: Path, *, in_bundle: bool) -> None:
     _write(folder, Arrival(at=time.time(), in_bundle=in_bundle))
+
+
+def note_saved(folder: Path) -> None:
+    """Notes a baseline from `replays/`. Its command is trusted as the code beside it is."""
+    _write(folder, Arrival(trusted=True, is_saved=True))
 
 
 def trust(folder: Path) -> None:

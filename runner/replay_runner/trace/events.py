@@ -85,6 +85,8 @@ class Run(Used):
     parent: str = ""
     """For a replay, the trace replayed. For an accepted one, the baseline that it succeeds."""
     accepted_from: str = ""
+    name: str = ""
+    """What a baseline and its successors are called, where that is not the id."""
     code: Literal["recorded", "current"] = "current"
     created: float
     clock_start: float
@@ -136,8 +138,8 @@ class Http(Exchange):
     kind: Literal["http"] = "http"
     answered_from: int = 0
     """In a replay, the recorded step whose answer it got."""
-    answered_by: Literal["", "variation", "override", "repeat", "model"] = ""
-    """In a fork: what gave the answer, where it is not the recorded one in its turn."""
+    answered_by: Literal["", "variation", "override", "repeat", "model", "server"] = ""
+    """In a fork or a live sweep: what gave the answer, where it is not the recorded one in its turn."""
     borrowed: bool = False
     """In an accepted or minimized trace: this answer was recorded for a different request."""
     inbound: bool = False

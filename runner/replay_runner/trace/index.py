@@ -33,6 +33,7 @@ class Summary(NamedTuple):
     fork_at: int = 0
     variation: str = ""
     """For a fork, what it changed."""
+    name: str = ""
 
 
 def _summarise(folder: Path) -> Summary:
@@ -49,7 +50,7 @@ def _summarise(folder: Path) -> Summary:
     fork = run.variation
     imported = arrived.at if (arrived := arrival.of(folder)) else 0
     return Summary(trace.id, run.created, run.role, run.parent, agent, run.command, tags,
-                   trace.step_count, trace.complete, status, imported=imported,
+                   trace.step_count, trace.complete, status, imported=imported, name=run.name,
                    fork_at=fork.at if fork else 0, variation=fork.description if fork else "")  # fmt: skip
 
 

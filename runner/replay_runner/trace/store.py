@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 _VALID_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}")
 _OWN_NAMES = (
     "traces", "files", "sweeps", "salt", "salt.[0-9]*", "index.sqlite*", "audit.jsonl", ".trials",
-    ".replay-scratch", "known-secrets",
+    ".replay-scratch", "known-secrets", "baselines.json*",
 )  # fmt: skip
 
 
@@ -65,6 +65,9 @@ class Store:
                     "Record it again."
                 )
             return name
+        first = name.removesuffix(".1")  # its successor is NAME.2, and may have taken the bare name
+        if first != name and _VALID_ID.fullmatch(first) and (self._traces / first).is_dir():
+            return first
         ids = self.ids()
         if not ids:
             raise InputError(

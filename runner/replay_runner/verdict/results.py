@@ -127,7 +127,7 @@ class ResultComparer:
         path, values = "exit", (outcome(old), outcome(new))
         cause, detail = "exit changed" if old else "agent failed", ""
         if not old:
-            detail = "the source saw no exit. If this is how the run ended, `replay accept last` adopts it"
+            detail = "the source saw no exit. If the run ended so, `replay accept last --force` adopts it"
         if not (self._recorded.complete and self._replayed.complete):
             which = self._replayed if self._recorded.complete else self._recorded
             cause = "trace incomplete"

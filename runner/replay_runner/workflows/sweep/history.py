@@ -72,3 +72,11 @@ def changes_in(store: Store, results: Sequence[Result], ignoring: Collection[str
         fixed=tuple(name for name in passing if name in had_failed),
         still_failing=tuple(name for name in failing if name in had_failed),
     )
+
+
+def replay_in_last(store: Store, trace_id: str) -> str:
+    return ""
+
+
+def sorted_for_accepting(store: Store) -> tuple[dict[str, str], dict[str, str]]:
+    return {}, {}

@@ -10,8 +10,11 @@ from typing import Literal
 
 from replay_runner.base.config import Project
 from replay_runner.base.errors import InputError
+from replay_runner.base.locations import SAVED_FOLDER
 from replay_runner.engine.foreign import why_only_viewed
+from replay_runner.formats.saved import names as saved
 from replay_runner.trace.index import Summary
+from replay_runner.trace.lineage import Lineage
 from replay_runner.trace.store import Store
 from replay_runner.views.text import count
 from replay_runner.workflows.sweep import history
@@ -93,15 +96,19 @@ def _why_left_out(project: Project, store: Store, summary: Summary) -> str:
 def select(project: Project, store: Store, selection: Selection) -> tuple[list[Summary], list[str]]:
     """The traces, and notes on those that cannot be swept."""
     index, shards = parse_shard(selection.shard or "1/1")
-    everything = store.summaries()
+    if not selection.ids and (problems := saved.load_all(project.root, store)):
+        more = f" {count(len(problems) - 1, 'more baseline')} cannot be read." * (len(problems) > 1)
+        raise InputError(f"{problems[0]}{more}")
+    known = Lineage.of(store)
     if named := {store.resolve(name) for name in selection.ids}:
-        found = [summary for summary in everything if summary.id in named]
+        found = [summary for summary in known.summaries if summary.id in named]
     else:
-        superseded = {summary.parent for summary in everything if summary.role == "accepted"}
-        found = [s for s in everything if s.role != "replay" and s.id not in superseded]
+        found = [s for s in known.summaries if known.standing(s) in ("baseline", "no longer saved")]
     by_reason: dict[str, list[Summary]] = {}
     for summary in _fitting(store, found, selection):
         reason = "" if named else _why_left_out(project, store, summary)
+        if not named and known.standing(summary) == "no longer saved":
+            reason = f"no longer in {SAVED_FOLDER}/"
         by_reason.setdefault(reason, []).append(summary)
     chosen = by_reason.pop("", [])
     notes = [
@@ -113,5 +120,5 @@ def select(project: Project, store: Store, selection: Selection) -> tuple[list[S
         what = "fits the selection" if found else f"is in {store.root}"
         remedy = "`replay list` shows them all" if found else "Record one with `replay record`"
         raise InputError("; ".join([f"no baseline trace {what}", *notes]) + f". {remedy}.")
-    # By id alone, so that every machine agrees whatever else its store holds.
-    return [s for s in chosen if zlib.crc32(s.id.encode()) % shards == index - 1], notes
+    # By name alone, so that every machine agrees whatever else its store holds.
+    return [s for s in chosen if zlib.crc32(known.name_of(s).encode()) % shards == index - 1], notes

@@ -18,7 +18,7 @@ from typing import IO
 import zstandard
 from pydantic import ValidationError
 
-from replay_runner.base.errors import DamagedTrace
+from replay_runner.base.errors import DamagedTrace, InputError
 from replay_runner.base.limits import SNAPSHOT_BYTES as MOST_IN_WORKSPACE
 from replay_runner.formats.importing import limits
 from replay_runner.formats.importing.bundle import FORMAT, LABEL_FILE, OBJECT, TRACE_FILES, Label
@@ -168,6 +168,24 @@ def _seal_seed(path: Path) -> None:
         path.write_bytes(seed_and_salt.sealed(seed, "seed").read())
 
 
+def _present(store: Store, folder: Path, trace_id: str) -> Trace | None:
+    """Returns the store's trace of this id if it is the same run. Either may have had more erased."""
+    if not (Store.is_valid_id(trace_id) and store.folder(trace_id).is_dir()):
+        return None
+    with contextlib.suppress(InputError):
+        ours = Trace(store.folder(trace_id))
+        header, seal = (
+            (folder / name).read_bytes() for name in (chain.HEADER_FILE, chain.SEAL_FILE)
+        )
+        theirs = chain.parse(header, (folder / chain.CHAIN_FILE).read_bytes(), seal)
+        blobs = (
+            [link.blob for link in each if link.kind != "erasure"] for each in (ours.links, theirs)
+        )
+        if next(blobs) == next(blobs):
+            return ours
+    return None
+
+
 def unpack(file: IO[bytes], store: Store, trace_id: str | None) -> tuple[Trace, list[str]]:
     """Adds a bundle's trace to the store, and returns the trace with notes for the user."""
     notes = []
@@ -187,6 +205,8 @@ def unpack(file: IO[bytes], store: Store, trace_id: str | None) -> tuple[Trace, 
             with contextlib.suppress(FileNotFoundError):
                 (folder / chain.SIGNATURES_FILE).unlink()
                 notes.append(f"its signatures are dropped, since they are for the id {own_id}")
+        if present := _present(store, folder, own_id if trace_id is None else trace_id):
+            return present, ["the store had this trace already, and is unchanged"]
         _seal_seed(folder / seed_and_salt.SEED_FILE)
         arrival.note(folder, in_bundle=True)
         for path in filter(Path.is_file, folder.rglob("*")):
