@@ -121,7 +121,8 @@ class Matcher:
     def is_unused(self, step: int) -> bool:
         return step in self._unused_index
 
-    def match(self, replayed: Exchange) -> Match:
+    def match(self, replayed: Exchange, *, similar: bool = True) -> Match:
+        """With `similar`, a request that matches none is paired with a clear counterpart."""
         if follower := self._next_in_transaction(replayed):
             return self.pair(follower, replayed)
         equal = self._unused_index.unused(_identity, _identity(replayed))
@@ -139,7 +140,7 @@ class Matcher:
             if best := self._best_placed(self._matching(pool, replayed, fields), replayed):
                 return self.pair(self._due_instead(best, replayed), replayed)
         miss = self._repeat_of(replayed, fields)
-        if not miss and (counterpart := self._counterpart(replayed, fields)):
+        if similar and not miss and (counterpart := self._counterpart(replayed, fields)):
             return self.pair(counterpart, replayed)
         return miss or Match(None, nearest=self._nearest(replayed, fields))
 

@@ -12,7 +12,7 @@ from replay_runner.audit.mask import Mask
 from replay_runner.trace.store import Store
 
 _OURS = (journal.FILE, "mocks/*/mock.json", "sweeps/*.json", "sweeps/*.new", "sweeps/*.journal")
-_SWEEPS_OWN = ("status", "verdict", "kind", "id", "created", "counts")
+_SWEEPS_OWN = ("status", "verdict", "kind", "id", "created", "counts", "behaviour", "behaviours")
 _JOURNALS_OWN = ("time", "action", "user", "policy")
 _GONE = "[erased]"
 
@@ -46,11 +46,15 @@ def _sweep(report: dict[str, Any], mask: Mask, erased: Collection[str]) -> Any:
         if old != new or old["trace_id"] in erased or old.get("replay_id") in erased
     }
     for result in masked.get("results", ()):
-        for divergence in result.get("divergences", ()) if result["trace_id"] in touched else ():
-            divergence["detail"] = divergence.get("detail") and _GONE
+        if result["trace_id"] in touched:
+            for found in (*result.get("divergences", ()), *result.get("changes", ())):
+                found["detail"] = found.get("detail") and _GONE
+            if live := result.get("live"):
+                live["answer_before"] = live["answer_after"] = _GONE
     for group in masked.get("groups", ()):
         if touched.intersection(group["trace_ids"]):
-            group["detail"] = group.get("detail") and _GONE
+            for found in (group, *group.get("causes", ())):
+                found["detail"] = found.get("detail") and _GONE
     return masked
 
 

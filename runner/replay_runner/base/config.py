@@ -131,12 +131,17 @@ class RetentionSettings(_Table):
     policies: dict[str, _Days] = {}
 
 
+class SweepSettings(_Table):
+    wording: tuple[str, ...] = ()
+
+
 class Config(_Table):
     agent: AgentSettings = AgentSettings()
     sandbox: SandboxSettings = SandboxSettings()
     match: Rules = Rules()
     redact: RedactSettings = RedactSettings()
     tools: ToolSettings = ToolSettings()
+    sweep: SweepSettings = SweepSettings()
     retention: RetentionSettings = RetentionSettings()
 
 

@@ -36,7 +36,7 @@ def _pair(flag: str, entry: str) -> tuple[str, str]:
 
 
 def _options(given: dict[str, Any]) -> "ForkOptions":
-    from replay_runner.engine.live.policy import Budget
+    from replay_runner.engine.live.budget import Budget, Caps
     from replay_runner.workflows.fork.edits import value_of
     from replay_runner.workflows.fork.planning import ForkOptions
     from replay_runner.workflows.fork.rewriting import Rewriting
@@ -59,7 +59,7 @@ def _options(given: dict[str, Any]) -> "ForkOptions":
         variables=dict(_pair("--env", entry) for entry in given["env"]),
         arguments=given["arg"],
         has_current_code=given["code"] == "current",
-        budget=Budget(given["max_calls"], given["max_tokens"]) if given["live"] else None,
+        budget=Budget(Caps(given["max_calls"], given["max_tokens"])) if given["live"] else None,
         allow_hosted=given["allow_hosted_tools"],
         allowed_hosts=given["allow_host"],
     )

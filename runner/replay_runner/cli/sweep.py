@@ -1,6 +1,7 @@
 """`replay sweep`"""
 
 import contextlib
+import math
 import os
 import signal
 import sys
@@ -14,15 +15,20 @@ from replay_runner.cli.common import (
     OutputFile,
     backend_option,
     code_option,
+    find_project,
     jobs_option,
     json_option,
+    number_option,
     open_store,
+    print_json,
     print_report,
+    print_text,
     say,
 )
 from replay_runner.views.text import count, one_line
 
 if TYPE_CHECKING:
+    from replay_runner.workflows.sweep.live_calls import LiveOptions
     from replay_runner.workflows.sweep.report import Result
     from replay_runner.workflows.sweep.running import Options
 
@@ -53,16 +59,52 @@ class _Progress:
 
     def advance(self, result: "Result") -> None:
         self._done += 1
-        self._failed += result.status != "reproduced"
+        self._failed += not result.has_passed
         if self._bar:
             self._bar.update(1)
             return
         cause = result.divergences[0].cause if result.divergences else result.error
+        if result.live:
+            cause = result.undecided or ", ".join(change.what for change in result.changes[:1])
         detail = f": {one_line(cause, 200)}" if cause else ""
-        say(f"[{self._done}/{self._total}] {result.trace_id} {result.status}{detail}")
+        state = result.behaviour if result.live else result.status
+        say(f"[{self._done}/{self._total}] {result.trace_id} {state}{detail}")
 
     def end(self) -> None:
         self._shown.close()
+
+
+def _live_options(given: dict[str, Any]) -> "LiveOptions | None":
+    from replay_runner.engine.live.budget import Caps
+    from replay_runner.engine.live.keys import allowed_hosts
+    from replay_runner.workflows.sweep.live_calls import LiveOptions
+
+    kinds = {kind.strip() for entry in given["live"] for kind in entry.split(",")}
+    if unknown := kinds - {"model", "reads"}:
+        raise InputError(
+            f"--live takes model, reads or model,reads, and not {min(unknown)!r}. No write is ever live."
+        )
+    needed = "times", "max_calls", "max_tokens", "max_cost", "allow_hosted_tools", "estimate"
+    for name in (*(() if "model" in kinds else needed), *(() if kinds else ("allow_host",))):
+        if given[name]:
+            raise InputError(f"--{name.replace('_', '-')} is for a live sweep. Add --live model.")
+    allowed_hosts(given["allow_host"])
+    caps = Caps(*(given[name] or math.inf for name in ("max_calls", "max_tokens", "max_cost")))
+    options = LiveOptions(
+        "model" in kinds, "reads" in kinds, given["times"] or 1, given["allow_host"],
+        given["allow_hosted_tools"], caps,
+    )  # fmt: skip
+    return options if kinds else None
+
+
+def _print_estimate(options: "Options", as_json: bool) -> None:
+    from replay_runner.workflows.sweep import estimate, running
+
+    found, caps = running.estimated(find_project(), open_store(), options)
+    if as_json:
+        print_json({"estimate": found.model_dump()})
+    else:
+        print_text(f"The {estimate.in_words(found, caps)}.")
 
 
 def _options(names: tuple[str, ...], outputs: list[Path], given: dict[str, Any]) -> "Options":
@@ -73,7 +115,7 @@ def _options(names: tuple[str, ...], outputs: list[Path], given: dict[str, Any])
     filters = "tags", "agents", "since", "until", "outcome", "shard"
     return Options(
         Selection(names, **{name: given[name] for name in filters}),
-        Rules(given["code"], given["retries"], given["timeout"]),
+        Rules(given["code"], given["retries"], given["timeout"], _live_options(given)),
         backend_name=given["backend"], jobs=given["jobs"], scheduler=given["scheduler"],
         warm=not given["cold"], restart=given["restart"], outputs=outputs,
     )  # fmt: skip
@@ -109,6 +151,38 @@ def _refuse_files(names: tuple[str, ...]) -> None:
     "--merge", is_flag=True, help="Replay nothing: join the --json reports given as arguments."
 )
 @code_option("Run the working tree (the default), or each trace's snapshot.", default="current")
+@click.option(
+    "--live",
+    multiple=True,
+    metavar="model,reads",
+    help="Make these calls for real where they differ, and judge behaviour. Writes stay held.",
+)
+@click.option(
+    "--times",
+    type=click.IntRange(1, 100),
+    metavar="K",
+    help="Live runs of each trace, to tell a change from the model's variance.",
+)
+@click.option("--estimate", is_flag=True, help="Say what the live sweep would cost, and stop.")
+@click.option(
+    "--max-cost",
+    type=click.FloatRange(0, 1e9, min_open=True),
+    metavar="DOLLARS",
+    help="For all live calls, at list prices (default 10).",
+)
+@number_option(
+    "--max-tokens",
+    type=click.IntRange(1),
+    help="Default: three times the estimate, and 200000 more.",
+)
+@number_option("--max-calls", type=click.IntRange(1), help="Live model calls in all.")
+@click.option(
+    "--allow-host",
+    multiple=True,
+    metavar="HOST[=VARIABLE]",
+    help="Let live calls go to this host, with the key in that variable.",
+)
+@click.option("--allow-hosted-tools", is_flag=True, help="Let the provider run tools itself.")
 @jobs_option
 @click.option(
     "--scheduler", default="", metavar="ADDRESS", help="Run on this Dask scheduler's workers."
@@ -143,7 +217,8 @@ def sweep(
     """Replay many traces, and group the failures by cause.
 
     The default is every baseline, with the current code. Exits 1 if a trace diverged or was
-    flaky, and otherwise 3 if one could not be replayed.
+    flaky, and otherwise 3 if one could not be replayed. With --live, a trace fails only if its
+    behaviour changed or is undecided.
     """
     from replay_runner.base.config import Project
     from replay_runner.workflows.sweep import merging, rendering, running
@@ -160,6 +235,9 @@ def sweep(
     else:
         _refuse_files(names)
         options = _options(names, outputs, given)
+        if given["estimate"]:
+            _print_estimate(options, as_json)
+            return
         try:
             report = running.sweep(Project.find(), open_store(), options, _Progress())
         except KeyboardInterrupt:
@@ -170,7 +248,7 @@ def sweep(
         junit.write_text(rendering.junit(report), encoding="utf-8")
     if markdown:
         markdown.write_text(rendering.markdown(report), encoding="utf-8")
-    has_failed = report.counts.get("diverged") or report.counts.get("flaky")
+    has_failed = any(not r.has_passed and r.status != "error" for r in report.results)
     sys.exit(1 if has_failed else 3 if report.counts.get("error") else 0)
 
 

@@ -74,7 +74,7 @@ class PendingExchange:
     answered_from: int = 0
     sent: Counter[Sender] = field(default_factory=Counter)
     """Bytes, by who sent them."""
-    answered_by: Literal["", "variation", "override", "repeat", "model"] = ""
+    answered_by: Literal["", "variation", "override", "repeat", "model", "server"] = ""
 
     @property
     def is_call(self) -> bool:

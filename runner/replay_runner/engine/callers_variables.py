@@ -24,6 +24,12 @@ _OF_THE_MACHINE = re.compile(
 )
 
 
+def settings_of_the_caller() -> list[tuple[str, str]]:
+    """Returns the caller's variables that could change a replay: all but the machine's and keys."""
+    found = sorted(os.environ.items())
+    return [(n, v) for n, v in found if not (_OF_THE_MACHINE.fullmatch(n) or names.is_certain(n))]
+
+
 def dotenvs_in(contents: Iterable[Content]) -> dict[str, dict[str, str]]:
     """Returns the variables that each `.env` file sets."""
     return {

@@ -20,9 +20,12 @@ class RunnerJob[T, R]:
     store: Store
     backend_name: str | None
     work: Callable[[Runner, T], R]
+    forwarding: bool = False
 
     def __enter__(self) -> None:
-        self._runner = Runner(self.project, self.store, self.backend_name)
+        self._runner = Runner(
+            self.project, self.store, self.backend_name, forwarding=self.forwarding
+        )
 
     def __exit__(self, *_: object) -> None:
         self._runner.discard_sandbox()

@@ -297,6 +297,7 @@ class _Replay:
                 lambda: quota.watch(session.private_workspace),
             )
             ended = await session.run(spec, min(timeout, patience), beside)
+            await session.unless_failed(replayer.variant.finish())
             await session.unless_failed(caller.finish())
             await runner.check_fork(spec)
             return ended

@@ -52,7 +52,7 @@ class Runner:
         *,
         forwarding: bool = False,
     ) -> None:
-        """`forwarding` starts a forwarder, which only a live fork has."""
+        """`forwarding` starts a forwarder, which only a live fork or sweep has."""
         self._forwarding = forwarding
         self.project, self.store, self.backend_name = project, store, backend_name
         self.source = source or WorkingTree(project, store)

@@ -175,7 +175,10 @@ def _blind_spots(recorded: Trace, replayed: Trace) -> Iterator[str]:
 
 
 def compare(recorded: Trace, replayed: Trace) -> Report:
-    findings = find(recorded, replayed, replayed.run.rules)
+    return report_of(recorded, replayed, find(recorded, replayed, replayed.run.rules))
+
+
+def report_of(recorded: Trace, replayed: Trace, findings: Findings) -> Report:
     divergences = folded(findings.divergences)
     differing, next_command = tuple(contrasts(recorded, replayed)), ""
     if divergences:

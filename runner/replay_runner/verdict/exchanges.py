@@ -145,7 +145,8 @@ class ExchangeComparer:
         findings.effects += self._ledger.rows(recorded, replayed, changed=bool(real))
         if self._is_its_replay and replayed.answered_by in ("variation", "override"):
             return  # the fork says what it put in the answer's place
-        if self._is_its_replay and replayed.answered_from and replayed.answered_by != "model":
+        is_live = replayed.answered_by in ("model", "server")
+        if self._is_its_replay and replayed.answered_from and not is_live:
             self._compare_patience(recorded, replayed)
         else:
             self._compare_answers(recorded, replayed)

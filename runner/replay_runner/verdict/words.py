@@ -7,6 +7,7 @@ from typing import Any
 
 _WORDS = re.compile(r"\w+|\s+|[^\w\s]")
 _MOST_WORDS_ALIGNED = 3000
+_SHOWN = 60
 
 
 def as_text(value: Any) -> str:
@@ -45,3 +46,15 @@ def segments(recorded: str, replayed: str) -> list[tuple[str, str]]:
 def edits(recorded: Any, replayed: Any) -> frozenset[tuple[str, str]]:
     pairs = segments(as_text(recorded), as_text(replayed))
     return frozenset((old.strip(), new.strip()) for old, new in pairs if old != new)
+
+
+def _short(value: object) -> str:
+    text = as_text(value)
+    return (text[: _SHOWN - 1] + "…" if len(text) > _SHOWN else text) or "(nothing)"
+
+
+def short_change(old: Any, new: Any, *, whole: bool = False) -> str:
+    """Returns `old → new` in a line. Of prose it shows the first words that changed, unless `whole`."""
+    if isinstance(old, str) and isinstance(new, str) and " " in old and not whole:
+        old, new = next(((a, b) for a, b in segments(old, new) if a != b), (old, new))
+    return f"{_short(old)} → {_short(new)}"

@@ -41,8 +41,8 @@ class Ids:
 
     def for_agent(
         self, recorded: Exchange | None, request: Request, response: Response
-    ) -> list[tuple[bytes, float]]:
-        """The pieces of a live answer that stands in the place of `recorded`."""
+    ) -> Response:
+        """Returns a live answer as it stands in the place of `recorded`."""
         before = _ids_in(recorded) if recorded else {}
         for kind, drawn in _ids_in(Exchange(request=request, response=response)).items():
             for old, new in zip(before.get(kind, ()), drawn, strict=False):
@@ -50,7 +50,8 @@ class Ids:
                     self._recorded_for[new] = old
         pieces = response.pieces()
         chunks = rewrite.replace_in_chunks([data for data, _ in pieces], self._recorded_for)
-        return [(chunk, at) for chunk, (_, at) in zip(chunks, pieces, strict=True)]
+        table = tuple((len(chunk), 0) for chunk in chunks if chunk)
+        return response.model_copy(update={"body": Body(b"".join(chunks)), "chunks": table})
 
     def _may_swap(self, old: bytes, new: bytes, request: Request, response: Response) -> bool:
         """Two ids must not become one, and a provider that counts its calls uses them again."""

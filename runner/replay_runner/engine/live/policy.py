@@ -1,96 +1,41 @@
-"""Decides which requests of a live fork may leave, and gives them their key.
+"""Decides which requests of a live fork or sweep may leave, and gives them their key.
 
 Invariants:
-- Only a model call leaves, and only for a URL to which the recording sent one.
-- It carries only headers that the recording sent there. A key goes only where the recording had it.
+- A model call leaves only for a URL to which the recording sent one, or for a host that the user named.
+- A read leaves only for a scheme, host and port that the recording used.
+- Either carries only headers that the recording sent there. A key goes only where the recording had it.
   A trace from elsewhere proves nothing, so there it goes only to the host whose key it is.
-- The body is parsed and written anew, so the provider reads what was checked. It never gets a key.
+- A model call's body is parsed and written anew, so the provider reads what was checked. No body gets a key.
 """
 
 import json
-import os
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
-from urllib.parse import quote, urlsplit
+from collections.abc import Callable, Iterable
+from urllib.parse import unquote, urlsplit
 
-from replay_mocks.exchange import Body, Exchange, Request, Response, header
-from replay_mocks.placeholders import PREFIX
+from replay_mocks.exchange import Body, Exchange, Headers, Request, header
+from replay_mocks.matching.fields import header_fields, split_url
 from replay_runner.base.errors import InputError
 from replay_runner.base.loose_json import mapping, parse
+from replay_runner.calls import effects
 from replay_runner.calls.identity import is_key_name
-from replay_runner.calls.providers.decode import MODEL_IN_PATH, decode, is_model_call, model_named
+from replay_runner.calls.providers.decode import MODEL_IN_PATH, is_model_call, model_named
 from replay_runner.engine.live.hosted import hosted_tools
-from replay_runner.trace.redaction.vault import Vault
+from replay_runner.engine.live.keys import PLACEHOLDER, Hosts, Keys, Refused
 from replay_runner.verdict import conversation
 
-_PLACEHOLDER = re.compile(PREFIX.decode() + r"\w+", re.ASCII)
 _NOT_SENT = (
     "host", "connection", "content-length", "transfer-encoding", "content-encoding", "upgrade",
     "accept-encoding", "cookie", "te", "expect",
 )  # fmt: skip
 # Recorders leave these out, and no provider answers without them.
 _OFTEN_FILTERED = ("authorization", "x-api-key", "api-key", "x-goog-api-key", "anthropic-version")
-_BYTES_A_TOKEN = 4
-# Only hosts that no customer of the provider can control.
-_USUAL_VARIABLES = {
-    r"api\.openai\.com": ("OPENAI_API_KEY",),
-    r"api\.anthropic\.com": ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
-    r"generativelanguage\.googleapis\.com": ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
-    r"bedrock-runtime\.[a-z]+(-[a-z]+)+-\d\.amazonaws\.com": ("AWS_BEARER_TOKEN_BEDROCK",),
-}
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+# With these, many frameworks take a GET or a POST for another method.
+_OTHER_METHOD = re.compile(r"(?i)method-override|x-http-method|[?&]_{1,2}method_{0,2}=")
 
-
-class Refused(Exception):
-    """A live call that is not made."""
-
-
-def allowed_hosts(entries: Iterable[str]) -> dict[str, set[str]]:
-    """From each HOST or HOST=VARIABLE: the variables whose keys a host may get."""
-    allowed: dict[str, set[str]] = {}
-    for entry in entries:
-        if not (found := re.fullmatch(r"([\w.:-]+)(?:=([A-Za-z_]\w*))?", entry, re.ASCII)):
-            raise InputError(
-                "--allow-host takes a host's name, and perhaps the name of its key's variable, "
-                "as in --allow-host api.mistral.ai=MISTRAL_API_KEY."
-            )
-        host = found[1].lower()
-        usual = (names for known, names in _USUAL_VARIABLES.items() if re.fullmatch(known, host))
-        allowed.setdefault(host, set()).update([found[2]] if found[2] else next(usual, ()))
-    return allowed
-
-
-def _is_private_way(url: str) -> bool:
-    parts = urlsplit(url)
-    return parts.scheme == "https" or parts.hostname in _LOOPBACK
-
-
-class Keys:
-    """Those of the environment, and of the `.env` files that the vault has read."""
-
-    def __init__(self, vault: Vault) -> None:
-        self._vault = vault
-
-    def behind(self, placeholder: bytes) -> bytes:
-        vault = self._vault
-        candidates = (*vault.secrets.values(), *os.environb.values())
-        key = vault.secrets.get(placeholder) or next(
-            (value for value in candidates if vault.unnamed_placeholder(value) == placeholder), None
-        )
-        if key is None:
-            name = placeholder.removeprefix(PREFIX).decode()
-            what = "the key that was recorded" if re.fullmatch("[0-9a-f]{12}", name) else name
-            raise Refused(f"the call needs {what}. Set it in the environment or in .env")
-        return key
-
-    def is_in(self, key: bytes, variables: Iterable[str]) -> bool:
-        """By value, since a key that two variables hold has the placeholder of only one."""
-        return any(
-            key in (os.environb.get(name), self._vault.secrets.get(PREFIX + name))
-            for name in map(str.encode, variables)
-        )
+type _Sent = dict[str, set[str]]
+"""The names of the headers that were sent somewhere, each with the placeholders in it."""
 
 
 def _endpoint(url: str) -> str:
@@ -100,68 +45,74 @@ def _endpoint(url: str) -> str:
     return MODEL_IN_PATH.sub(blanked, url, count=1)
 
 
-@dataclass
-class Budget:
-    most_calls: int
-    most_tokens: int
-    calls: int = 0
-    tokens: int = 0
+def _origin(url: str) -> str:
+    return split_url(url)[0]
 
-    def reserve(self, request: Request) -> int:
-        """The request's own tokens are guessed, so that calls in flight count too."""
-        guess = request.body.size // _BYTES_A_TOKEN
-        if self.calls >= self.most_calls:
-            raise Refused(f"the cap of {self.most_calls} live calls is reached. Raise --max-calls")
-        if self.tokens + guess > self.most_tokens:
-            raise Refused(f"it would pass the cap of {self.most_tokens} tokens. Raise --max-tokens")
-        self.calls, self.tokens = self.calls + 1, self.tokens + guess
-        return guess
 
-    def settle(self, reserved: int, request: Request, response: Response) -> None:
-        call = decode(Exchange(request=request, response=response))
-        usage = call.usage if call else None
-        said = (call.text, call.reasoning, repr(call.tool_calls)) if call else ()
-        self.tokens += ((usage and usage.input_tokens) or reserved) - reserved
-        self.tokens += (usage and usage.output_tokens) or sum(map(len, said)) // _BYTES_A_TOKEN
+def _host(url: str) -> str:
+    return urlsplit(url).hostname or ""
+
+
+def _sent_to(
+    place_of: Callable[[str], str], recorded: Iterable[Request], implied: Iterable[str]
+) -> dict[str, _Sent]:
+    sent: dict[str, _Sent] = defaultdict(lambda: defaultdict(set))
+    for request in recorded:
+        query = "?", request.url.partition("?")[2]
+        for name, value in (*((name, "") for name in implied), *request.headers, query):
+            sent[place_of(request.url)][name.lower()] |= {*PLACEHOLDER.findall(value)}
+    return dict(sent)
+
+
+def _check_host(url: str, allowed: Hosts | None, role: str) -> None:
+    if allowed is not None and (host := _host(url)) not in allowed:
+        raise Refused(
+            f"the trace came from elsewhere, and names {host} as {role}. "
+            f"To call it, add --allow-host {host}"
+        )
+
+
+def _check_secrets(headers: Headers, known: _Sent) -> None:
+    for name, value in headers:
+        if strangers := {*PLACEHOLDER.findall(value)} - known[name.lower()]:
+            raise Refused(f"the recording never sent {min(strangers)} there in {name}")
+
+
+def _check_unsigned(request: Request, remedy: str) -> None:
+    if header(request.headers, "authorization").startswith("AWS4-"):
+        raise Refused(f"a SigV4 signature cannot be made outside the agent. {remedy}")
 
 
 class LiveCallPolicy:
+    """The rules for model calls."""
+
     def __init__(
         self,
         recorded: Iterable[Request],
         keys: Keys,
         *,
         allow_hosted: bool,
-        allowed: Mapping[str, Collection[str]] | None,
+        allowed: Hosts | None,
+        new_hosts: Hosts | None = None,
     ) -> None:
-        """`allowed` has each host's variables. It is None for a trace recorded in this store."""
-        self._keys, self._allow_hosted, self._allowed = keys, allow_hosted, allowed
-        self._sent: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+        """`allowed` is None for a trace recorded in this store. It need not have called `new_hosts`."""
+        self.keys, self._allow_hosted, self._allowed = keys, allow_hosted, allowed
+        self._new_hosts = new_hosts or {}
         implied = "content-type", *(() if allowed is None else _OFTEN_FILTERED)
-        for request in recorded:
-            for name, value in (*((name, "") for name in implied), *request.headers):
-                self._sent[_endpoint(request.url)][name.lower()] |= {*_PLACEHOLDER.findall(value)}
+        self._sent = _sent_to(_endpoint, recorded, implied)
         self._sent.pop(conversation.URL, None)
-        if not self._sent:
+        if not (self._sent or self._new_hosts):
             raise InputError("the trace holds no address of a model, so none can be called live.")
-        self.used: dict[bytes, bytes] = {}
-        """Each key that has been sent, with its placeholder."""
 
     def check(self, request: Request) -> Request:
-        """What may be sent for it, still with placeholders."""
+        """Returns what may be sent for a request, still with placeholders."""
         known = self._sent.get(_endpoint(request.url))
-        if known is None or not is_model_call(request):
+        if (known is None and _host(request.url) not in self._new_hosts) or not is_model_call(
+            request
+        ):
             raise Refused(f"the recording sent no model call to {request.url}")
-        host = urlsplit(request.url).hostname or ""
-        if self._allowed is not None and host not in self._allowed:
-            raise Refused(
-                f"the trace came from elsewhere, and names {host} as its model. "
-                f"To call it, add --allow-host {host}"
-            )
-        if header(request.headers, "authorization").startswith("AWS4-"):
-            raise Refused(
-                "a SigV4 signature cannot be made outside the agent. Use a Bedrock API key"
-            )
+        _check_host(request.url, self._hosts_for(request), "its model")
+        _check_unsigned(request, "Use a Bedrock API key")
         body = mapping(parse(request.body.read()))
         if not self._allow_hosted and (hosted := hosted_tools(body, model_named(request))):
             raise Refused(
@@ -171,37 +122,52 @@ class LiveCallPolicy:
         headers = tuple(
             (name, value)
             for name, value in request.headers
-            if name.lower() in known and name.lower() not in _NOT_SENT and not is_key_name(name)
+            if (known is None or name.lower() in known)
+            and not (name.lower() in _NOT_SENT or is_key_name(name))
         )
-        for name, value in headers if self._allowed is None else ():
-            if strangers := {*_PLACEHOLDER.findall(value)} - known[name.lower()]:
-                raise Refused(f"the recording never sent {min(strangers)} there in {name}")
+        if known and self._allowed is None:
+            _check_secrets(headers, known)
         return request.model_copy(
             update={"headers": headers, "body": Body(json.dumps(body).encode())}
         )
 
+    def _hosts_for(self, request: Request) -> Hosts | None:
+        return self._allowed if _endpoint(request.url) in self._sent else self._new_hosts
+
     def with_keys(self, request: Request) -> Request:
-        def key(found: re.Match[str]) -> str:
-            return self._key_for(request.url, found[0].encode()).decode("latin-1")
+        return self.keys.put_into(request, self._hosts_for(request))
 
-        path, mark, query = request.url.partition("?")
-        url = path + mark + _PLACEHOLDER.sub(lambda found: quote(key(found), safe=""), query)
-        headers = tuple((name, _PLACEHOLDER.sub(key, value)) for name, value in request.headers)
-        return request.model_copy(update={"url": url, "headers": headers})
 
-    def _key_for(self, url: str, placeholder: bytes) -> bytes:
-        key, host = self._keys.behind(placeholder), urlsplit(url).hostname or ""
-        if self._allowed is not None:
-            if not self._keys.is_in(key, self._allowed[host]):
-                name = placeholder.removeprefix(PREFIX).decode()
-                raise Refused(
-                    f"the agent would send the secret {name} to {host}. If it is that host's key, "
-                    f"name its variable: --allow-host {host}=VARIABLE"
-                )
-            if not _is_private_way(url):
-                raise Refused(
-                    f"the trace came from elsewhere, and would send a key to {host} unencrypted. "
-                    "Record the run here, and fork that"
-                )
-        self.used[key] = placeholder
-        return key
+class LiveReadPolicy:
+    """The rules for reads over HTTP. A read leaves whole or not at all, or its answer would be wrong."""
+
+    def __init__(self, recorded: Iterable[Request], keys: Keys, allowed: Hosts | None) -> None:
+        self.keys, self._allowed = keys, allowed
+        self._sent = _sent_to(_origin, recorded, ("accept", "content-type"))
+
+    def check(self, request: Request) -> Request:
+        url, (path, _, query) = request.url, request.url.partition("?")
+        if (known := self._sent.get(_origin(url))) is None:
+            raise Refused(f"the recording did not use {_origin(url)}")
+        texts = unquote(url), *(name for name, _ in request.headers)
+        is_read = not effects.of_exchange(Exchange(request=request)).may_write
+        if is_model_call(request) or not is_read or any(map(_OTHER_METHOD.search, texts)):
+            raise Refused("it is not surely a read")
+        _check_host(url, self._allowed, "a server that it reads")
+        _check_unsigned(request, "Record the changed agent")
+        if new := header_fields(request.headers).keys() - known.keys():
+            raise Refused(f"the recording never sent the header {min(new)} there")
+        hidden = path, header(request.headers, "cookie"), request.body.read().decode("latin-1")
+        if any(map(PLACEHOLDER.search, hidden)):
+            raise Refused("it has a secret in its path, its cookies or its body")
+        headers = tuple(
+            (name, value)
+            for name, value in request.headers
+            if name.lower() in known and (name.lower() not in _NOT_SENT or name.lower() == "cookie")
+        )
+        if self._allowed is None:
+            _check_secrets((*headers, ("?", query)), known)
+        return request.model_copy(update={"headers": headers})
+
+    def with_keys(self, request: Request) -> Request:
+        return self.keys.put_into(request, self._allowed)

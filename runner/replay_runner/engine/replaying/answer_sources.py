@@ -174,7 +174,7 @@ class Matched:
         if coming := self.variant.before_matching(pending, asked, self.matcher):
             self.tasks[pending] = spawn(self._substitute(pending, coming))
             return True
-        match = self.matcher.match(self.mask.of(asked))
+        match = self.matcher.match(self.mask.of(asked), similar=self.variant.takes_similar(asked))
         pending.answered_from = match.recorded.step if match.recorded else 0
         if coming := self.variant.after_matching(pending, asked, match):
             self.clock.passed(pending.answered_from)

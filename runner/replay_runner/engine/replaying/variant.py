@@ -1,4 +1,4 @@
-"""Where a fork departs from a plain replay."""
+"""Where a fork or a live sweep departs from a plain replay."""
 
 from collections.abc import Coroutine
 from typing import Any, NamedTuple
@@ -36,6 +36,10 @@ class Variant:
         """An answer that uses up no recorded exchange."""
         return None
 
+    def takes_similar(self, asked: Exchange) -> bool:
+        """Whether a request that matches none may get the answer of a clear counterpart."""
+        return True
+
     def after_matching(
         self, pending: PendingExchange, asked: Exchange, match: Match
     ) -> FutureSubstitute | None:
@@ -49,3 +53,6 @@ class Variant:
     def is_withholding(self) -> bool:
         """Whether the agent still waits for an answer that will never come."""
         return False
+
+    async def finish(self) -> None:
+        """Is awaited once the agent has ended, however it did."""

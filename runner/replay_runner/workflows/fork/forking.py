@@ -97,6 +97,6 @@ def fork(
         **dict(next((r for r in reports if r.verdict == "diverged"), reports[0])),
         variation=forks[0].run.variation or plan.variation,
         outcomes=_tallied(reports, forks, options.at),
-        spent=Spent(calls=budget.calls, tokens=budget.tokens) if budget else Spent(),
+        spent=Spent(calls=budget.spent.calls, tokens=budget.spent.tokens) if budget else Spent(),
         notes=tuple(notes),
     )

@@ -12,7 +12,9 @@ from replay_mocks.server.overrides import HttpRule, McpRule
 from replay_runner.base.errors import InputError
 from replay_runner.calls.call import Call, Calls, Kind
 from replay_runner.engine import trust
-from replay_runner.engine.live.policy import Budget, Keys, LiveCallPolicy, Refused, allowed_hosts
+from replay_runner.engine.live.budget import Budget
+from replay_runner.engine.live.keys import Keys, Refused, allowed_hosts
+from replay_runner.engine.live.policy import LiveCallPolicy
 from replay_runner.engine.runner import Runner
 from replay_runner.trace.events import Variation
 from replay_runner.trace.reader import Trace

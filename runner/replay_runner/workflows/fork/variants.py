@@ -5,21 +5,22 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from replay_mocks import answers
-from replay_mocks.codecs import jsonrpc, rewrite
+from replay_mocks.codecs import jsonrpc
 from replay_mocks.exchange import Exchange, Request, Response
 from replay_mocks.matching.matcher import Match, Matcher
 from replay_mocks.server.http_mock import fields_of
 from replay_mocks.server.overrides import HttpRule, McpRule, Rules
 from replay_runner.calls.call import Call, Calls
 from replay_runner.engine.answerer import Answerer, PendingExchange
+from replay_runner.engine.live.budget import Budget
 from replay_runner.engine.live.client import LiveClient
 from replay_runner.engine.live.ids import Ids
-from replay_runner.engine.live.policy import Budget, LiveCallPolicy, Refused
+from replay_runner.engine.live.keys import Refused
+from replay_runner.engine.live.policy import LiveCallPolicy
 from replay_runner.engine.replaying.clock import ReplayClock
 from replay_runner.engine.replaying.variant import FutureSubstitute, Substitute, Variant
 from replay_runner.engine.sandbox_session import SandboxSession
 from replay_runner.trace.events import Run, Variation
-from replay_runner.trace.redaction.exchanges import redact_response
 from replay_runner.trace.redaction.redactor import Redactor
 from replay_runner.workflows.fork import edits
 from replay_runner.workflows.fork.rewriting import Rewriting
@@ -187,11 +188,10 @@ class Fork(Variant):
         try:
             request = policy.check(self._ids.for_provider(asked))
             outgoing, reserved = policy.with_keys(request), budget.reserve(request)
-            response = await self._outside.ask(outgoing)
+            response = await self._outside.ask(outgoing, policy.keys, self._answerer.log.redactor)
         except (Refused, ConnectionError) as error:
             why = "was not made" if isinstance(error, Refused) else "failed"
-            said = rewrite.replace(str(error).encode(errors="replace"), policy.used).decode()
-            self._plan.refusals.append(f"a live call {why}: {said}")
+            self._plan.refusals.append(f"a live call {why}: {error}")
             message = f"Replay Runner: {self._plan.refusals[-1]}."
             pending.answered_from = (
                 0  # or the verdict would take this error for the recorded answer
@@ -202,10 +202,5 @@ class Fork(Variant):
             self._clock.note_activity()
         budget.settle(reserved, request, response)
         pending.answered_by = "model"
-        # The sandbox gets the answer only once no key is left in it, since errors quote them.
-        redactor = self._answerer.log.redactor
-        for secret in policy.used:
-            redactor.learn(secret)
         recorded = self._calls.exchanges.get(pending.answered_from)
-        pieces = self._ids.for_agent(recorded, request, response)
-        return Substitute(redact_response(redactor, response, pieces))
+        return Substitute(self._ids.for_agent(recorded, request, response))

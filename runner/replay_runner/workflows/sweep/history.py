@@ -8,6 +8,7 @@ from pathlib import Path
 
 from replay_runner.base.errors import InputError
 from replay_runner.trace.store import Store
+from replay_runner.verdict.behaviour import said_of
 from replay_runner.workflows.sweep.report import FORMAT, Changes, Result, Status, Sweep
 
 _MOST_CONSULTED = 20
@@ -55,7 +56,9 @@ def last_statuses(
         last = last or sweep.id
         for result in sweep.results:
             if result.trace_id in trace_ids and result.status != "error":
-                statuses.setdefault(result.trace_id, result.status)
+                statuses.setdefault(
+                    result.trace_id, "reproduced" if result.has_passed else "diverged"
+                )
         if len(statuses) == len(trace_ids):
             break
     return last, statuses
@@ -64,8 +67,8 @@ def last_statuses(
 def changes_in(store: Store, results: Sequence[Result], ignoring: Collection[str] = ()) -> Changes:
     since, before = last_statuses(store, {result.trace_id for result in results}, ignoring)
     had_failed = {name for name, status in before.items() if status != "reproduced"}
-    failing = [r.trace_id for r in results if r.status in ("diverged", "flaky")]
-    passing = [r.trace_id for r in results if r.status == "reproduced"]
+    failing = [r.trace_id for r in results if r.status != "error" and not r.has_passed]
+    passing = [r.trace_id for r in results if r.has_passed]
     return Changes(
         since=since,
         new=tuple(name for name in failing if name not in had_failed),
@@ -74,9 +77,39 @@ def changes_in(store: Store, results: Sequence[Result], ignoring: Collection[str
     )
 
 
+def _last_results(store: Store) -> tuple[Result, ...]:
+    """Returns those results of the last sweep that have a replay which says something new."""
+    if not (last := next(newest_first(store), None)):
+        raise InputError("there has been no sweep. Run `replay sweep` first.")
+    return tuple(r for r in last.results if r.status != "reproduced" or (r.live and r.live.answers))
+
+
 def replay_in_last(store: Store, trace_id: str) -> str:
+    """Returns the id of a baseline's replay in the last sweep, or "" if that has none to accept."""
+    with contextlib.suppress(InputError):
+        return next((r.replay_id or "" for r in _last_results(store) if r.trace_id == trace_id), "")
     return ""
 
 
+def _why_not_accepted(result: Result) -> str:
+    if result.status == "error":
+        return "it could not be replayed"
+    if result.status == "flaky":
+        return "it is flaky"
+    if result.behaviour == "changed":
+        change = said_of(1, result.changes[0].what)
+        return f"it {change}. If that is meant, run `replay accept {result.trace_id}`"
+    if result.behaviour != "same":
+        return result.undecided or "its behaviour was not judged. Sweep again"
+    return "" if result.replay_id else "its replay stayed on a worker"
+
+
 def sorted_for_accepting(store: Store) -> tuple[dict[str, str], dict[str, str]]:
-    return {}, {}
+    """Returns by baseline the last sweep's replays that behave as before, and why each other does not."""
+    same, left = {}, {}
+    for result in _last_results(store):
+        if why := _why_not_accepted(result):
+            left[result.trace_id] = why
+        else:
+            same[result.trace_id] = result.replay_id or ""
+    return same, left

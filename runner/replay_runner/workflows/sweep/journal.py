@@ -61,6 +61,8 @@ class Journal:
                 if time.time() - old.stat().st_mtime > _KEPT_FOR:
                     old.unlink()
         self._path = folder / f"{name}.journal"
+        self.ledger = folder / f"{name}.live.journal"
+        """Where a live sweep keeps what it has paid for."""
         self._file = self._path.open("a+b", buffering=0)
         try:
             fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -69,6 +71,7 @@ class Journal:
             raise InputError("the same sweep is running already. Wait for it, or end it.") from None
         if restart:
             self._file.truncate(0)
+            self.ledger.unlink(missing_ok=True)
 
     def begin(self, libraries: Iterable[str]) -> float:
         """Returns when the sweep began. It begins anew if code in these folders was edited since."""
@@ -93,8 +96,11 @@ class Journal:
     def add(self, result: Result) -> None:
         self._file.write(b"\n" + json.dumps(result.model_dump()).encode())
 
-    def finish(self) -> None:
+    def finish(self, *, keeps_answers: bool) -> None:
+        """With `keeps_answers`, the same live sweep pays only for the calls that this one did not make."""
         self._path.unlink(missing_ok=True)
+        if not keeps_answers:
+            self.ledger.unlink(missing_ok=True)
 
     def close(self) -> None:
         self._file.close()

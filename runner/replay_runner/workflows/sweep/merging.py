@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from replay_runner.base.errors import InputError
+from replay_runner.calls.cost import total
 from replay_runner.trace.store import Store
 from replay_runner.workflows.sweep import history
 from replay_runner.workflows.sweep.report import Changes, Sweep
@@ -28,6 +29,8 @@ def _check(parts: Sequence[Sweep]) -> None:
         raise InputError(f"trace {repeated[0]} is in two of the reports. Give each report once.")
     if len({(part.git_commit, part.code) for part in parts}) > 1:
         raise InputError("the reports are of different code. Run every shard on one commit.")
+    if len({part.live for part in parts}) > 1:
+        raise InputError("the reports differ in --live. Run every shard with the same flags.")
     if not times:
         raise InputError("the reports hold no trace. Check that each shard had the store.")
 
@@ -48,6 +51,7 @@ def merge(store: Store, paths: Sequence[Path]) -> Sweep:
     merged = report_of(
         results, changes, parts[0].code, notes,
         seconds=max(part.seconds for part in parts), git_commit=parts[0].git_commit,
+        live=parts[0].live, spent=parts[0].spent and total(p.spent for p in parts if p.spent),
     )  # fmt: skip
     history.save(store, merged)
     return merged

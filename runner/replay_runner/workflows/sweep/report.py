@@ -3,11 +3,35 @@
 from typing import Literal
 
 from replay_mocks.exchange import Model
+from replay_runner.calls.cost import Cost
+from replay_runner.verdict.behaviour import Change, Verdict
 from replay_runner.verdict.report import Report
 
 FORMAT = 1
 
 type Status = Literal["reproduced", "diverged", "flaky", "error"]
+
+
+class Times(Model):
+    """How often a trace changed its behaviour in the runs of `--times`."""
+
+    runs: int
+    changed: int
+    control_runs: int = 0
+    control_changed: int = 0
+    """How often the model departed in the same way when it was sent the recorded request again."""
+
+
+class Live(Model):
+    """What a live sweep adds to a trace's result."""
+
+    answers: int = 0
+    """How many came from real servers, in the replay that is reported."""
+    answer_before: str = ""
+    answer_after: str = ""
+    cost_before: Cost = Cost()
+    cost_after: Cost = Cost()
+    times: Times | None = None
 
 
 class Result(Report):
@@ -21,12 +45,36 @@ class Result(Report):
     """Its agent was forked from a process that had the libraries loaded."""
     program: str = ""
     seconds: float = 0
+    behaviour: Verdict | None = None
+    """None where there is no verdict."""
+    changes: tuple[Change, ...] = ()
+    """Those of its behaviour, the writes first."""
+    undecided: str = ""
+    stale_answers: int = 0
+    """How many of the baseline's model answers were made for another request."""
+    live: Live | None = None
+
+    @property
+    def has_passed(self) -> bool:
+        if self.live:
+            return self.behaviour == "same" and self.status != "error"
+        return self.status == "reproduced"
+
+
+class Cause(Model):
+    cause: str
+    detail: str = ""
+    traces: int
+    is_write: bool = False
 
 
 class Group(Model):
     status: Status
+    behaviour: Verdict | None = None
     cause: str
     detail: str = ""
+    causes: tuple[Cause, ...] = ()
+    """All that any of its traces shows, the changed writes first."""
     trace_ids: tuple[str, ...]
     example: str
     """The trace with the fewest exchanges."""
@@ -54,6 +102,12 @@ class Sweep(Model):
     code: Literal["recorded", "current"] = "current"
     shard: str = ""
     counts: dict[Status, int] = {}
+    behaviours: dict[Verdict, int] = {}
+    stale: int = 0
+    """How many baselines have model answers that were made for another request."""
+    live: tuple[str, ...] = ()
+    spent: Cost | None = None
+    """What its live calls cost."""
     groups: tuple[Group, ...] = ()
     changes: Changes = Changes()
     notes: tuple[str, ...] = ()

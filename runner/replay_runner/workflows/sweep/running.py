@@ -6,15 +6,18 @@ import shlex
 import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from replay_runner.base.config import Project
-from replay_runner.base.errors import ReplayError
+from replay_runner.base.errors import InputError, ReplayError
+from replay_runner.calls.cost import Cost
 from replay_runner.engine import foreign, sandbox_spec, snapshots
+from replay_runner.engine.callers_variables import settings_of_the_caller
+from replay_runner.engine.live.budget import Caps
 from replay_runner.engine.pool import Pool, RunnerJob
 from replay_runner.engine.templates import program_of
 from replay_runner.engine.tracing import runner_version
@@ -22,8 +25,10 @@ from replay_runner.sandbox import backends
 from replay_runner.sandbox.workspace.seen import Seen
 from replay_runner.trace.index import Summary
 from replay_runner.trace.store import Store
-from replay_runner.workflows.sweep import grouping, history, journal
+from replay_runner.views.text import count
+from replay_runner.workflows.sweep import estimate, grouping, history, journal
 from replay_runner.workflows.sweep.cluster import ClusterPool
+from replay_runner.workflows.sweep.live_calls import LiveOptions, ledger_of
 from replay_runner.workflows.sweep.report import Changes, Result, Sweep
 from replay_runner.workflows.sweep.selection import Selection, select
 from replay_runner.workflows.sweep.tally import Tally
@@ -60,6 +65,8 @@ def report_of(
         "created": now.isoformat(timespec="milliseconds"),
         "code": code,
         "counts": dict(Counter(result.status for result in results)),
+        "behaviours": dict(Counter(result.behaviour for result in results if result.behaviour)),
+        "stale": sum(bool(result.stale_answers) for result in results),
         "groups": [grouping.describe(group, code) for group in grouping.by_cause(results)],
         "changes": changes,
         "notes": notes,
@@ -70,10 +77,16 @@ def report_of(
 
 def _open_pool(project: Project, store: Store, options: Options) -> _AnyPool:
     name = options.backend_name or project.config.sandbox.backend
+    if options.scheduler and options.rules.live:
+        raise InputError(
+            "a live sweep keeps its keys and its budget on one machine, so it takes no --scheduler. "
+            "Share it between machines with --shard."
+        )
     if options.scheduler:
         return ClusterPool(project, store, name, options.rules, options.scheduler)
     backends.choose(name, needs_image=False).stop()  # one clear error, and not one for each trace
-    job = RunnerJob(project, store, name, partial(try_trace, rules=options.rules))
+    work = partial(try_trace, rules=options.rules)
+    job = RunnerJob(project, store, name, work, forwarding=bool(options.rules.live))
     return Pool(job, failure, options.jobs)
 
 
@@ -118,9 +131,13 @@ def _resume(
 ) -> journal.Journal:
     """Gives the tally what an interrupted run of the same sweep has found."""
     settings = list(_libraries(project, store, traces, options))
+    rules = options.rules
+    if rules.live:  # with more money or more leave, the same sweep goes on
+        rules = replace(rules, live=LiveOptions(rules.live.model, times=rules.live.times))
     name = journal.name_for(
-        project, store, options.outputs, options.selection, options.rules, options.backend_name,
-        options.warm, runner_version(), [(s.packages, s.sandbox_spec.image_digest) for s in settings],
+        project, store, options.outputs, options.selection, rules, options.backend_name,
+        options.warm, runner_version(), settings_of_the_caller(),
+        [(s.packages, s.sandbox_spec.image_digest) for s in settings],
     )  # fmt: skip
     kept = journal.Journal(store, name, restart=options.restart)
     began = kept.begin(
@@ -128,9 +145,44 @@ def _resume(
     )
     unchanged = {s.id for s in traces if max(s.created, s.imported) < began and not s.problem}
     for result in kept.earlier():
-        if result.trace_id in unchanged:  # an id can be erased and given to another trace
+        # An id can be erased and given to another trace, and a live call may go through now.
+        if result.trace_id in unchanged and not (result.live and result.behaviour == "undecided"):
             tally.add(result)
     return kept
+
+
+def estimated(project: Project, store: Store, options: Options) -> tuple[Cost, Caps]:
+    """Returns what a live sweep would spend, and its caps."""
+    assert options.rules.live
+    return _estimated(store, select(project, store, options.selection)[0], options.rules.live)
+
+
+def _estimated(store: Store, traces: Sequence[Summary], live: LiveOptions) -> tuple[Cost, Caps]:
+    found = estimate.of(store, traces, live.times) if live.model else Cost()
+    return found, estimate.caps_for(found, live.caps)
+
+
+def _made_live(
+    store: Store, traces: Sequence[Summary], options: Options, ledger: Path, progress: Progress
+) -> Options:
+    """Returns the options with their caps and their ledger, having shown the estimate."""
+    if not (live := options.rules.live):
+        return options
+    found, caps = _estimated(store, traces, live)
+    if live.model:
+        progress.say(estimate.in_words(found, caps))
+    live = replace(live, caps=caps, ledger=ledger)
+    if paid := ledger_of(live).spent.calls:
+        calls = count(paid, "live call")
+        progress.say(f"an earlier try paid for {calls}, which are not made again (--restart does)")
+    return replace(options, rules=replace(options.rules, live=live))
+
+
+def _live_fields(live: LiveOptions | None) -> dict[str, Any]:
+    if not live:
+        return {}
+    kinds = [kind for kind, is_live in (("model", live.model), ("reads", live.reads)) if is_live]
+    return {"live": kinds, "spent": ledger_of(live).spent}
 
 
 def sweep(project: Project, store: Store, options: Options, progress: Progress) -> Sweep:
@@ -140,9 +192,11 @@ def sweep(project: Project, store: Store, options: Options, progress: Progress) 
     programs = {s.id: shlex.join(program_of(s.command or given)) for s in traces}
     tally = Tally(programs, warm=options.warm)
     with (
-        contextlib.closing(_open_pool(project, store, options)) as pool,
         contextlib.closing(_resume(project, store, traces, options, tally)) as kept,
+        contextlib.ExitStack() as stack,
     ):
+        options = _made_live(store, traces, options, kept.ledger, progress)
+        pool = stack.enter_context(contextlib.closing(_open_pool(project, store, options)))
         if done := len(tally.results):
             notes.append(f"resumed an interrupted sweep, with {done} of {len(traces)} done")
             progress.say(f"{notes[-1]} (--restart begins again)")
@@ -155,8 +209,8 @@ def sweep(project: Project, store: Store, options: Options, progress: Progress) 
         report = report_of(
             results, history.changes_in(store, results), options.rules.code, notes,
             seconds=round(time.monotonic() - started, 3), shard=options.selection.shard,
-            git_commit=snapshots.git_commit(project.root),
+            git_commit=snapshots.git_commit(project.root), **_live_fields(options.rules.live),
         )  # fmt: skip
         history.save(store, report)
-        kept.finish()
+        kept.finish(keeps_answers=any(r.behaviour in (None, "undecided") for r in results))
     return report

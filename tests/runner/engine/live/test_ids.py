@@ -25,8 +25,7 @@ def exchange(path, streamed, *ids, order="order_00000001"):
 
 
 def calls_seen(recorded, live):
-    pieces = Ids().for_agent(recorded, live.request, live.response)
-    response = live.response.model_copy(update={"body": Body(b"".join(p for p, _ in pieces))})
+    response = Ids().for_agent(recorded, live.request, live.response)
     return decode(Exchange(request=live.request, response=response)).tool_calls
 
 

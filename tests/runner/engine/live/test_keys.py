@@ -7,7 +7,8 @@ import pytest
 from replay_mocks.exchange import Body, Request
 from replay_runner.base.config import RedactSettings
 from replay_runner.base.errors import InputError
-from replay_runner.engine.live.policy import Keys, LiveCallPolicy, Refused, allowed_hosts
+from replay_runner.engine.live.keys import Keys, Refused, allowed_hosts
+from replay_runner.engine.live.policy import LiveCallPolicy
 from replay_runner.trace.redaction.redactor import Redactor
 
 VARIABLES = {

@@ -1,0 +1,265 @@
+"""Judges whether a replay behaved as its baseline: the tools chosen, the writes attempted, the end.
+
+Invariants:
+- A divergence is a change of behaviour unless a rule here says why it is none.
+- Once the agent has gone on from an answer that we lacked, nothing that it does is evidence.
+"""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from fnmatch import fnmatchcase
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+from replay_mocks.exchange import Model, header
+from replay_runner.calls import choices
+from replay_runner.calls.call import Calls
+from replay_runner.calls.providers.decode import decode
+from replay_runner.calls.providers.shape import ModelCall
+from replay_runner.trace.events import Event, FileChange, Http
+from replay_runner.trace.git import RefChange
+from replay_runner.trace.reader import Trace
+from replay_runner.verdict import words
+from replay_runner.verdict.report import Divergence
+
+_MOST_CHANGES = 20
+_SHOWN = 120
+_KINDS = ("write", "ending", "tool", "answer", "other")
+
+type Verdict = Literal["same", "changed", "undecided"]
+
+
+class Change(Model):
+    kind: Literal["write", "ending", "tool", "answer", "other"]
+    what: str
+    """What the runs do, as in "now attempt POST /refunds"."""
+    cause: str = ""
+    subject: str = ""
+    path: str = ""
+    detail: str = ""
+    replay_step: int | None = None
+
+
+class Lack(NamedTuple):
+    """A request for which the replay had no true answer."""
+
+    replay_step: int
+    why: str
+
+
+class Behaviour(NamedTuple):
+    verdict: Verdict = "same"
+    changes: tuple[Change, ...] = ()
+    undecided: str = ""
+
+
+def said_of(runs: int, what: str) -> str:
+    """Returns a change's words with their verb fitted to the number of runs."""
+    return re.sub(r"\A(?:now|no longer) \w+", r"\g<0>s", what) if runs == 1 else what
+
+
+def wording_test(patterns: Sequence[str]) -> choices.IsWording:
+    return lambda name: any(fnmatchcase(name, pattern) for pattern in patterns)
+
+
+def _answers(trace: Trace) -> dict[int, ModelCall]:
+    made = (e for e in trace.of_type(Http) if not e.inbound)
+    return {e.step: call for e in made if (call := decode(e)) and not call.error}
+
+
+def final_answer(trace: Trace) -> str:
+    """Returns the last thing that the model said."""
+    said = (decode(e) for e in reversed(trace.of_type(Http)) if not e.inbound)
+    return next((call.text for call in said if call and call.text), "")
+
+
+def _change(kind: str, what: str, found: Divergence, detail: str = "") -> Change:
+    if found.kind == "changed":
+        is_whole = found.path in ("exit", "wait", "stderr")
+        detail = words.short_change(found.recorded, found.replayed, whole=is_whole)
+    fields = found.model_dump(include={"cause", "subject", "path", "replay_step"})
+    return Change.model_validate(fields | {"kind": kind, "what": what, "detail": detail})
+
+
+class _Judge:
+    def __init__(self, recorded: Trace, replayed: Trace, wording: Sequence[str]) -> None:
+        self._traces, self._is_wording = (recorded, replayed), wording_test(wording)
+        self._calls = Calls(recorded, replay=replayed)
+        self._olds, self._news = ({e.step: e for e in trace.events} for trace in self._traces)
+        self._is_live = any(e.answered_by == "model" for e in replayed.of_type(Http))
+        self.lacks: list[Lack] = []
+        self.first_held: float = math.inf
+
+    @cached_property
+    def _said(self) -> list[dict[int, ModelCall]]:
+        return list(map(_answers, self._traces))
+
+    @cached_property
+    def _replies(self) -> list[list[str]]:
+        """Each run's answers that call no tool and are prose."""
+        return [
+            [c.text.strip() for c in said.values() if not c.tool_calls and choices.is_prose(c.text)]
+            for said in self._said
+        ]
+
+    def of(self, found: Divergence) -> Change | None:
+        if found.path == "exit":
+            return _change("ending", f"now end with {found.replayed}", found)
+        if found.path == "stderr":
+            return _change("ending", "now report other errors", found)
+        if found.path == "stdout" or found.path.startswith("reply"):
+            return self._of_output(found)
+        if found.path == "wait":  # a live model is refused and retried at other times
+            return None if self._is_live else _change("other", "now wait otherwise", found)
+        event = self._news.get(found.replay_step or 0)
+        event = event or (self._olds.get(found.step) if found.kind == "missing" else None)
+        if isinstance(event, Http) and not event.inbound:
+            return self._of_call(found, event)
+        if isinstance(event, FileChange | RefChange) or found.path.startswith("files"):
+            return self._of_write(found, event)
+        return _change("other", f"now differ: {found.cause}", found)
+
+    def _of_output(self, found: Divergence) -> Change | None:
+        """Output is wording, but for numbers that no model can have changed, and a reply's status."""
+        old, new, event = found.recorded, found.replayed, self._olds.get(found.step)
+        is_words = _is_stream(event) or all(map(choices.is_prose, (old, new)))
+        is_text = found.path == "stdout" or (found.path.startswith("reply.body") and is_words)
+        numbers = (choices.numbers_in(words.as_text(value)) for value in (old, new))
+        if is_text and (self._is_live or not (old and new) or next(numbers) == next(numbers)):
+            return None
+        what = "now print other numbers" if found.path == "stdout" else "now give another reply"
+        return None if self._is_declared(found) else _change("other", what, found)
+
+    def _of_call(self, found: Divergence, event: Http) -> Change | None:
+        call = self._calls.of(event)
+        if found.kind == "order":
+            other = self._olds.get(found.step)
+            sides = (e for e in (event, other) if isinstance(e, Http))
+            if not isinstance(other, Http) or any(map(self._calls.may_write, sides)):
+                return _change(
+                    "write", f"now change the order of {found.subject}", found, found.detail
+                )
+            return None
+        is_answered = event.answered_by in ("model", "server", "repeat")
+        if call.effect.may_write:
+            if found.kind == "extra" and not is_answered:
+                self.first_held = min(self.first_held, event.step)
+            return self._of_write(found, event)
+        if found.path == "ending":
+            return _change("other", f"now differ: {found.cause}", found)
+        is_borrowed_model = call.kind == "model" and found.kind == "changed"
+        if not (found.kind == "missing" or is_answered or is_borrowed_model):
+            flag = "model" if call.kind == "model" else "model,reads"
+            remedy = (
+                f"`--live {flag}` gets it" if call.kind in ("model", "http") else "Record it again"
+            )
+            why = f"the recording has no answer to {call.label}. {remedy}"
+            self.lacks.append(Lack(event.step, why))
+        return None
+
+    def _of_write(self, found: Divergence, event: Event | None) -> Change | None:
+        subject = found.subject
+        if isinstance(event, Http):
+            call = self._calls.of(event)
+            subject = f"the tool {call.tool}" if call.tool else subject
+        is_file = not isinstance(event, Http)
+        if found.kind == "extra":
+            body = event.request.body.read() if isinstance(event, Http) else b""
+            detail = body[:_SHOWN].decode(errors="replace")
+            return _change(
+                "write", f"now {'write' if is_file else 'attempt'} {subject}", found, detail
+            )
+        if found.kind == "missing":
+            return _change(
+                "write", f"no longer {'write' if is_file else 'attempt'} {subject}", found
+            )
+        if found.kind == "changed" and (
+            self._is_declared(found) or self._only_relays(found, is_file)
+        ):
+            return None
+        return _change("write", f"now change {subject}", found, found.detail)
+
+    def _is_declared(self, found: Divergence) -> bool:
+        are_texts = isinstance(found.recorded, str) and isinstance(found.replayed, str)
+        name = re.sub(r"\[\d+\]", "", found.path).rpartition(".")[2]
+        return self._is_wording(found.subject) or (are_texts and self._is_wording(name))
+
+    def _only_relays(self, found: Divergence, is_file: bool) -> bool:
+        """Whether a write differs only in a reply of the live model's, which it passes on whole."""
+        old, new = (value or "" for value in (found.recorded, found.replayed))
+        if not (self._is_live and isinstance(old, str) and isinstance(new, str)):
+            return False
+        rests = []
+        for text, replies in zip((old, new), self._replies, strict=True):
+            lines = {line.strip() for reply in replies for line in reply.splitlines()}
+            is_its_line = is_file and text.strip() in {"", *lines}  # files are compared by line
+            for reply in sorted(replies, key=len, reverse=True):
+                text = text.replace(reply, "\0")
+            rests.append("\0" if is_its_line else text.strip())
+        return rests[0] == rests[1] and "\0" in rests[0]
+
+    def choices_changed(self, until: float) -> Iterator[Change]:
+        """Yields the tools that were chosen otherwise. A run that was cut short has dropped none."""
+        said = [self._said[0].values(), [c for step, c in self._said[1].items() if step < until]]
+        old, new = (
+            Counter(tool for call in calls for tool in choices.tools_chosen(call, self._is_wording))
+            for calls in said
+        )
+        dropped = dict((old - new).keys())
+        for name, arguments in new - old:
+            if name in dropped:
+                detail = words.short_change(dropped.pop(name), arguments, whole=True)
+                yield Change(
+                    kind="tool", what=f"now call {name} with other arguments", detail=detail
+                )
+            else:
+                more = " more often" * any(name == each for each, _ in old)
+                yield Change(kind="tool", what=f"now call {name}{more}", detail=arguments[:_SHOWN])
+        for name in dropped if until == math.inf else ():
+            is_gone = all(name != each for each, _ in new)
+            what = f"no longer call {name}" if is_gone else f"now call {name} less often"
+            yield Change(kind="tool", what=what, detail=dropped[name][:_SHOWN])
+        was, now = (
+            sorted(filter(None, (choices.decision(call, self._is_wording) for call in calls)))
+            for calls in said
+        )
+        if self._is_live and until == math.inf and was != now:
+            detail = words.short_change(" ".join(was), " ".join(now), whole=True)
+            yield Change(kind="answer", what="now decide otherwise", detail=detail)
+
+
+def _is_stream(event: Event | None) -> bool:
+    response = event.response if isinstance(event, Http) else None
+    return bool(response and "text/event-stream" in header(response.headers, "content-type"))
+
+
+def _gravest(changes: Iterable[Change]) -> tuple[Change, ...]:
+    distinct: dict[tuple[str, str], Change] = {}
+    for change in changes:
+        distinct.setdefault((change.what, change.path), change)
+    return tuple(sorted(distinct.values(), key=lambda c: _KINDS.index(c.kind))[:_MOST_CHANGES])
+
+
+def judge(
+    recorded: Trace,
+    replayed: Trace,
+    divergences: Sequence[Divergence],
+    wording: Sequence[str] = (),
+    refused: Lack | None = None,
+) -> Behaviour:
+    """Judges a replay by its unfolded divergences. `refused` is the first live call that gave nothing."""
+    if not (divergences or refused):
+        return Behaviour()
+    judging = _Judge(recorded, replayed, wording)
+    changes = list(filter(None, map(judging.of, divergences)))
+    lacks = [*filter(None, [refused]), *judging.lacks]
+    lack = min(lacks, key=lambda lack: lack.replay_step, default=None)
+    until = min(lack.replay_step if lack else math.inf, judging.first_held)
+    if until < math.inf:
+        changes = [c for c in changes if c.kind == "write" and (c.replay_step or math.inf) <= until]
+    if lack and not changes:
+        return Behaviour("undecided", _gravest(judging.choices_changed(until)), lack.why)
+    changes += judging.choices_changed(until)
+    return Behaviour("changed", _gravest(changes)) if changes else Behaviour()
