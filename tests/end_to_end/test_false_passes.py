@@ -437,3 +437,37 @@ def test_the_headers_of_a_client_that_is_given_to_a_hooked_tool_count(project):
         assert cause == "tool arguments changed" and ("x-tenant" in path or "mode" in path)
     assert "c2hvcA" not in project.cli("show", "run", "--step", "1", "--json").stdout
     passes_after(project, '"1.0"', '"2.0"')
+
+
+@pytest.mark.parametrize("is_file_first", [False, True])
+def test_a_file_and_the_write_of_a_joined_thread_may_not_change_places(project, is_file_first):
+    steps = ["worker.start(), worker.join()\n", "open('sent.txt', 'w').close()\n"]
+    steps = steps[::-1] if is_file_first else steps
+    project.record_python(
+        "import threading\n"
+        "worker = threading.Thread(target=call, args=['/notes', {'dock': 3}])\n" + "".join(steps)
+    )
+    assert causes_after(project, "".join(steps), "".join(steps[::-1])) == [
+        ("a write began too early", "order")
+    ]
+    assert (
+        passes_after(project, "import threading", "import threading  # one")["verdict"]
+        == "identical"
+    )
+
+
+def test_an_edited_statement_is_the_same_place_and_one_that_was_there_before_is_not(project):
+    project.record_python(
+        """
+        def load(method, name):
+            raise KeyError("closed")
+        if not os.environ:
+            load("GET", "orders")
+        load("GET", "tickets")
+        """,
+        status=1,
+    )
+    assert causes_after(project, "if not os.environ:", "if os.environ:") == [
+        ("exception raised at another place", "stderr")
+    ]
+    passes_after(project, 'load("GET", "tickets")', 'method = "GET"\nload(method, "tickets")')

@@ -54,7 +54,9 @@ def test_failures_are_grouped_by_cause_and_compared_with_the_last_sweep(project,
     program, *arguments = shlex.split(group["reproduce"])
     assert "replayed 66" in project.cli(*arguments, program=program, status=1).stdout
 
-    project.cli(*shlex.split(group["accept"])[1:], "--id", "accepted")
+    replays = [r["replay_id"] for r in second["results"] if r["status"] == "diverged"]
+    assert shlex.split(group["accept"]) == ["replay", "accept", *replays]
+    project.cli("accept", group["replay_id"], "--id", "accepted")
     third = sweep(project, status=1)
     assert statuses(third).keys() == {"accepted", "ask", "ask-0", "ask-1", "refund-twice"}
     assert third["changes"]["still_failing"] == ["refund-twice"]

@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 
 from replay_mocks.exchange import Exchange
-from replay_runner.trace.events import Command, FileChange
+from replay_runner.trace.events import Command, FileChange, Http
 from replay_runner.trace.reader import Trace
 from replay_runner.verdict.concurrency import (
     Concurrency,
@@ -19,6 +19,7 @@ from replay_runner.verdict.timers import CLOCK_SLACK
 
 _BUFFER_SIZE = 4096
 """A file that grows by this much at once may only have had its buffer filled."""
+_TIME_TO_WAKE = 0.5
 
 type Pair = tuple[Exchange, Exchange]
 type Early = tuple[Place, str]
@@ -54,6 +55,34 @@ class _Steps:
         return bisect_right(self._others, start) < bisect_right(self._others, end)
 
 
+class _Awaited:
+    """Finds the request of another thread that a main thread had waited for. A join is in no log."""
+
+    def __init__(self, trace: Trace, requests: Sequence[Exchange]) -> None:
+        self._requests = requests
+        self._answers = sorted((answered_at(request), n) for n, request in enumerate(requests))
+        timers = (
+            w.end - trace.run.clock_start for w in observations_of(trace).waits if w.is_main_thread
+        )
+        self._others = sorted(
+            [
+                *timers,
+                *(c.ended_at for c in trace.of_type(Command)),
+                *map(answered_at, trace.of_type(Http)),
+            ]
+        )
+
+    def before(self, write: float) -> int | None:
+        """Returns the number of the request whose answer alone can have woken the writer just then."""
+        if not (count := bisect_right(self._answers, (write, len(self._answers)))):
+            return None
+        answered, number = self._answers[count - 1]
+        wakers = bisect_right(self._others, write) - bisect_right(
+            self._others, self._requests[number].at
+        )
+        return number if wakers == 1 and write - answered < _TIME_TO_WAKE else None
+
+
 class FileOrder:
     def __init__(
         self,
@@ -64,6 +93,13 @@ class FileOrder:
     ) -> None:
         """`pairs` are in the order in which the recorded ones ended."""
         self._recorded, self._pairs, self._may_write = traces[0], pairs, may_write
+        self._traces = traces
+        self._of_threads = [
+            (old, new)
+            for old, new in pairs
+            if old.origin.thread and new.origin.thread and not concurrency.overlapped(old)
+            and old.origin.process not in concurrency.racing_processes
+        ]  # fmt: skip
         self._has_tasks = any(old.origin.task > 1 for old, _ in pairs)
         self._alone = [
             (old, new)
@@ -93,7 +129,25 @@ class FileOrder:
     def early_writes(self) -> list[Early]:
         if not self._changes:
             return []
-        return list(self._by_last_write()) or list(self._by_growth())
+        return list(self._by_last_write()) or list(self._by_growth()) or list(self._by_joins())
+
+    def _by_joins(self) -> Iterator[Early]:
+        """Yields each file that has changed places with the write of a thread that its writer waited for."""
+        writes = [pair for pair in self._of_threads if self._may_write(pair[1])]
+        if not writes:
+            return
+        olds, news = (
+            _Awaited(trace, [pair[side] for pair in writes])
+            for side, trace in enumerate(self._traces)
+        )
+        for old, new in self._changes:
+            if (n := olds.before(old.written_at)) is not None and new.written_at < writes[n][1].at:
+                place = Place(step=old.step, replay_step=new.step, subject=old.path)
+                yield place, f"the answer at step {writes[n][0].step}"
+            elif (n := news.before(new.written_at)) is not None and old.written_at < writes[n][
+                0
+            ].at:
+                yield place_of(*writes[n]), f"the write to {old.path}"
 
     def _by_last_write(self) -> Iterator[Early]:
         pairs, latest = self._alone, (0.0, "")

@@ -4,6 +4,7 @@ import os
 import re
 from collections import defaultdict, deque
 from dataclasses import replace
+from difflib import SequenceMatcher
 from itertools import zip_longest
 
 from replay_mocks.matching.differences import ABSENT, Difference
@@ -26,6 +27,7 @@ _LINE_NUMBER = re.compile(
     r'(?:(?<=\.py)|(?<=\.js)|(?<=\.ts)):\d+|(?<="lineno": )\d+|(?<=\w):\d+(?= - )'
 )
 _END_LINES = 8
+_ALIKE = 0.6
 
 
 def text_of(trace: Trace) -> str:
@@ -45,6 +47,11 @@ def _own_frames(frames: list[Frame], workspace: str) -> list[Frame]:
         if frame.file.startswith(f"{workspace}/") and not _OF_LIBRARIES.search(frame.file):
             own.append(frame._replace(file=frame.file.removeprefix(f"{workspace}/")))
     return own
+
+
+def _code_of(trace: Trace, path: str) -> str:
+    held = trace.objects.contents(item for item in trace.snapshot if item.path == path)
+    return "".join(os.fsdecode(data) for _, data in held)
 
 
 def _shape(failure: Failure) -> str:
@@ -134,11 +141,19 @@ class StderrComparer:
             for failure, trace in zip((old, new), self._traces, strict=True)
         )
         for was, now in zip_longest(olds[::-1], news[::-1]):
-            if not (was and now and was.is_same_place(now)):
+            if not (was and now and (was.is_same_place(now) or self._was_edited(was, now))):
                 difference = Difference(_PATH, str(was or ""), str(now or ""), new.message)
                 cause = "exception raised at another place"
                 self._findings.changed(self._place(old.line, new.line), difference, cause)
                 return
+
+    def _was_edited(self, was: Frame, now: Frame) -> bool:
+        """Whether one statement has taken the other's place: each is in only its own run's code."""
+        if (was.file, was.function) != (now.file, now.function) or not (was.source and now.source):
+            return False
+        old, new = (_code_of(trace, was.file) for trace in self._traces)
+        is_replaced = was.source in old and was.source not in new and now.source not in old
+        return is_replaced and SequenceMatcher(None, was.source, now.source).ratio() > _ALIKE
 
     def _report_one_sided(self, old: Failure | None, new: Failure | None) -> None:
         either = old or new
