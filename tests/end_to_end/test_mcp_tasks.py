@@ -1,4 +1,4 @@
-"""A call that runs as a task (MCP 2025-11-25) in a replay, a mock and a contract."""
+"""A call that runs as a task, in a replay, a mock and a contract."""
 
 import json
 import subprocess
@@ -56,3 +56,18 @@ def test_a_contract_holds_its_question_request_and_result(recorded, python):
     assert [f["message"] for f in check(recorded, python, "text-total", status=1)["findings"]] == [
         "result field `content[].text.total` going from number to string breaks 1 call in 1 trace"
     ]
+
+
+def test_a_stateless_task_of_fastmcp_is_followed_to_its_result(tmp_path_factory):
+    with recording_project(tmp_path_factory) as (project, _):
+        project.add_agent("mcp/fast_task_agent.py")
+        project.add_agent("mcp/fast_task_server.py")
+        server = ("python", "fast_task_server.py")
+        assert project.record("python", "fast_task_agent.py", *server).stdout == "{'total': 49}\n"
+    assert "tasks/update" in json.dumps(project.show("run"))
+    project.cli("contract", "make", "run", "-o", "contract.json")
+    (call,) = json.loads((project.root / "contract.json").read_text())["sessions"][0]["calls"]
+    assert [question["answer"]["action"] for question in call["questions"]] == ["accept"]
+    command = ("contract", "check", "contract.json", "--backend", "local", "--", *server)
+    assert "breaking" not in project.cli(*command).stdout
+    assert "was 49 and is 4900" in project.cli(*command, "cents", status=1).stdout

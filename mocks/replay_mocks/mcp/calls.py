@@ -40,6 +40,15 @@ class Call:
     def result(self) -> dict[str, Any]:
         return jsonrpc.result(self.reply)
 
+    @property
+    def was_unauthorized(self) -> bool:
+        """Whether the server asked for a login or a wider scope, after which a client calls again."""
+        response = self.exchange.response
+        return response is not None and (
+            response.status == 401
+            or (response.status == 403 and bool(header(response.headers, "www-authenticate")))
+        )
+
 
 def endpoint_of(exchange: Exchange) -> str:
     """Returns the URL to which the client of an HTTP+SSE stream posts, or "" for any other exchange."""

@@ -22,6 +22,23 @@ def needs_input(reply: jsonrpc.Message) -> bool:
 
 
 def task_of(reply: jsonrpc.Message | None) -> Any:
-    """The id of the task that a server started. `tasks/result` then gives the call's result."""
-    task = jsonrpc.result(reply).get("task")
+    """The id of the task that a server started.
+
+    The call's result then comes from `tasks/result` in 2025-11-25, and from `tasks/get` since.
+    """
+    result = jsonrpc.result(reply)
+    task = result if result.get("resultType") == "task" else result.get("task")
     return task.get("taskId") if isinstance(task, dict) else None
+
+
+def task_outcome(reply: jsonrpc.Message) -> jsonrpc.Message | None:
+    """Reads a stateless server's reply to `tasks/get` as the call's. None while the task goes on."""
+    task = jsonrpc.result(reply)
+    if "error" in reply:
+        return reply
+    if task.get("status") == "completed":
+        return {"result": task.get("result")}
+    if task.get("status") in ("failed", "cancelled"):
+        said = task.get("statusMessage") or f"the task's status is {task['status']}"
+        return {"error": task.get("error") or {"code": jsonrpc.INTERNAL_ERROR, "message": said}}
+    return None

@@ -4,9 +4,10 @@ import itertools
 from typing import Any
 
 from replay_mocks.codecs import jsonrpc
-from replay_mocks.codecs.jsonrpc import INVALID_REQUEST, PARSE_ERROR
+from replay_mocks.codecs.jsonrpc import INVALID_REQUEST, PARSE_ERROR, Message
 from replay_mocks.exchange import Headers, Request, header
 from replay_mocks.matching.fields import host_and_path
+from replay_mocks.mcp import headers as mcp_headers
 from replay_mocks.mcp import protocol
 from replay_mocks.server import revisions
 from replay_mocks.server.mcp_mock import McpMock
@@ -17,6 +18,7 @@ _SESSION = "mcp-session-id"
 _JSON = (("content-type", "application/json"),)
 _STREAM = (("content-type", "text/event-stream"), ("cache-control", "no-cache"))
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
+_NO_SESSION = refusal(INVALID_REQUEST, "There is no such session. Begin one with `initialize`.")
 
 
 def _status(reply: Any, *, stateless: bool) -> int:
@@ -43,8 +45,14 @@ class McpEndpoint:
         if origin and host_and_path(origin)[0] not in _LOOPBACK:
             text = f"A web page at {origin} may not use this mock."
             await reply.whole(403, _JSON, encoded(refusal(INVALID_REQUEST, text)))
+        elif "/.well-known/" in request.url.partition("?")[0]:
+            # To a client that looks for OAuth's metadata, only a 404 says that it needs no login.
+            text = "This mock asks for no credentials."
+            await reply.whole(404, _JSON, encoded(refusal(INVALID_REQUEST, text)))
         elif request.method == "POST":
             await self._post(request, reply, name)
+        elif request.method == "DELETE" and name and name not in self._sessions:
+            await reply.whole(404, _JSON, encoded(_NO_SESSION))
         elif request.method == "DELETE":
             if session := self._sessions.pop(name, None):
                 session.close()
@@ -54,15 +62,36 @@ class McpEndpoint:
             headers = (*_JSON, ("allow", "POST, DELETE"))
             await reply.whole(405, headers, encoded(refusal(INVALID_REQUEST, text)))
 
+    def _header_error(self, message: Message, headers: Headers) -> Message | None:
+        version = header(headers, mcp_headers.VERSION)
+        stated = protocol.stated_version(jsonrpc.params(message))
+        if jsonrpc.is_request(message) and (stated or version == protocol.STATELESS):
+            code = revisions.HEADER_MISMATCH
+            text = mcp_headers.mismatch(message, self._mock.tools, headers)
+        elif version in ("", protocol.STATELESS, *protocol.HANDSHAKE):
+            return None
+        else:
+            code, text = INVALID_REQUEST, f"The protocol version {version} is not supported."
+        named = {"id": message["id"]} if jsonrpc.is_request(message) else {}
+        return refusal(code, text) | named if text else None
+
     async def _post(self, request: Request, reply: Reply, name: str) -> None:
         messages = jsonrpc.in_body(request.body.read())
+        for message in messages:
+            # `initialize` is where a version is agreed, so its header may name any.
+            is_greeting = message.get("method") == "initialize"
+            if not is_greeting and (error := self._header_error(message, request.headers)):
+                await reply.whole(400, _JSON, encoded(error))
+                return
         stateless = any(protocol.stated_version(jsonrpc.params(m)) for m in messages)
         headers: Headers = ()
         if any(message.get("method") == "initialize" for message in messages):
             name = f"mock-{next(self._numbers)}"
             headers = ((_SESSION, name),)
-        if name and name not in self._sessions:
             self._sessions[name] = Session(self._mock)
+        elif name and not stateless and name not in self._sessions:
+            await reply.whole(404, _JSON, encoded(_NO_SESSION))
+            return
         session = Session(self._mock) if stateless else self._sessions.get(name, self._sessionless)
 
         async def send(document: Any) -> None:

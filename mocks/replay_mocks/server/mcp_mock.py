@@ -51,7 +51,7 @@ def _gist(answer: Outcome | None) -> Any:
 
 class McpMock:
     def __init__(self, data: MockData, rules: Sequence[McpRule] = ()) -> None:
-        self._calls, self._tools = data.mcp, data.tools()
+        self._calls, self.tools = data.mcp, data.tools()
         questions = [tree({"method": c.method, "params": c.params}) for c in data.mcp]
         self._greetings = revisions.Greetings(data)
         self._lookup = Lookup(questions, data.placeholder_prefix)
@@ -68,7 +68,7 @@ class McpMock:
         method, params = request["method"], jsonrpc.params(request)
         if rule := self._rules.take(lambda rule: rule.fits(method, params)):
             await asyncio.sleep(rule.delay)
-            if outcome := rule.outcome(self._tools.get(rule.tool or "", {})):
+            if outcome := rule.outcome(self.tools.get(rule.tool or "", {})):
                 return outcome
         if outcome := self._greeting(method, params):
             return outcome
@@ -100,6 +100,11 @@ class McpMock:
         asked = revisions.question(method, params)
         live = tree({"method": method, "params": asked})
         equal = self._lookup.equal(live)
+        if not equal and method.endswith("/list") and not asked.get("cursor"):
+            # An empty cursor can name a page. Where none was recorded so, it is like no cursor.
+            other = {k: v for k, v in asked.items() if k != "cursor"}
+            other |= {} if "cursor" in asked else {"cursor": ""}
+            equal = self._lookup.equal(tree({"method": method, "params": other}))
         if not equal:
             return self._unrecorded(method, asked, live, stateless)
         equal = [i for i in equal if self._calls[i].stateless == stateless] or equal
@@ -151,9 +156,9 @@ class McpMock:
         self, method: str, asked: dict[str, Any], live: Any, stateless: bool
     ) -> Outcome:
         is_known = any(call.method == method for call in self._calls)
-        if method == "tools/list" and self._tools and not is_known:
+        if method == "tools/list" and self.tools and not is_known:
             # SDKs list the tools by themselves, to check a result against its schema.
-            return {"result": {"tools": list(self._tools.values())}}
+            return {"result": {"tools": list(self.tools.values())}}
         code = jsonrpc.INVALID_PARAMS if is_known else jsonrpc.METHOD_NOT_FOUND
         if is_known and method == "resources/read" and not stateless:
             code = _RESOURCE_NOT_FOUND

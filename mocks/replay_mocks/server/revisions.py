@@ -32,7 +32,7 @@ def question(method: str, params: dict[str, Any]) -> dict[str, Any]:
     return {
         key: value
         for key, value in (params | {"_meta": meta}).items()
-        if value or key not in ("_meta", "arguments", "cursor")
+        if value or (key, value) == ("cursor", "") or key not in ("_meta", "arguments", "cursor")
     }
 
 

@@ -55,6 +55,10 @@ def make(trace_ids: tuple[str, ...], output: Path, server: str | None) -> None:
     help="With --url, a tool that may really be called. Repeat it for more.",
 )  # fmt: skip
 @click.option(
+    "--token-env", metavar="NAME",
+    help="With --url, the environment variable that holds a bearer token for the server.",
+)  # fmt: skip
+@click.option(
     "--timeout", metavar="SECONDS", type=click.IntRange(1, 86400), default=30, show_default=True,
     help="How long a call may take before it counts as a hang.",
 )  # fmt: skip
@@ -70,6 +74,7 @@ def check(
     command: tuple[str, ...],
     url: str | None,
     tools: tuple[str, ...],
+    token_env: str | None,
     timeout: int,
     shape_only: bool,
     junit: Path | None,
@@ -87,6 +92,8 @@ def check(
         raise click.UsageError("give either the server's command after `--`, or --url.")
     if tools and command:
         raise click.UsageError("--tool goes with --url. In the sandbox every tool is called.")
+    if token_env is not None and command:
+        raise click.UsageError("--token-env goes with --url. A server on stdio takes no token.")
     if backend and not command:
         raise click.UsageError("--backend goes with a command. With --url there is no sandbox.")
     if junit and (not junit.parent.is_dir() or junit.resolve() == file.resolve()):
@@ -94,7 +101,7 @@ def check(
     try:
         project, loaded = Project.find(), load(file)
         if url is not None:
-            report = check_running(project, loaded, url, tools, timeout)
+            report = check_running(project, loaded, url, tools, timeout, token_env)
         else:
             sandboxed = SandboxCheck(project, store_path(project.root), command, backend)
             say(f"checking {loaded.server} on the {sandboxed.backend_name} backend")

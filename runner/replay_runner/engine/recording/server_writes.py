@@ -11,7 +11,7 @@ from replay_runner.verdict.sqlite_files import LOG_SUFFIX
 
 LARGEST_FILE = 1 << 22
 MOST_WATCHED = 256
-_CALLS = ("/tools/call", "/tasks/get", "/tasks/result")
+_CALLS = ("/tools/call", "/tasks/get", "/tasks/update", "/tasks/result")
 # A browser's profile holds its cookies, and differs in every run.
 _BROWSER = re.compile(r"(?i)chrom|firefox|headless|webkit|msedge")
 _NEVER_KEPT = re.compile(r"(?:^|/)(?:__pycache__|\.git|\.replay)(?:/|$)|-shm$")

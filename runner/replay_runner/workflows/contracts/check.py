@@ -31,7 +31,7 @@ from replay_runner.workflows.contracts.format import (
 )
 from replay_runner.workflows.contracts.outbound import Recording
 from replay_runner.workflows.contracts.report import Report, Tally
-from replay_runner.workflows.contracts.running import RunningServer
+from replay_runner.workflows.contracts.running import RunningServer, bearer_token
 from replay_runner.workflows.contracts.sandboxed import SandboxedServer
 from replay_runner.workflows.contracts.trial import Trial
 from replay_runner.workflows.contracts.values import Values
@@ -58,14 +58,20 @@ def _tally(contract: Contract) -> Tally:
 
 
 def check_running(
-    project: Project, contract: Contract, url: str, tools: Sequence[str], timeout: float
+    project: Project,
+    contract: Contract,
+    url: str,
+    tools: Sequence[str],
+    timeout: float,
+    token_variable: str | None = None,
 ) -> Report:
     if unknown := sorted(set(tools) - contract.tools.keys()):
         raise InputError(
             f"the contract has no tool `{unknown[0]}`. Give --tool one of: "
             f"{', '.join(contract.tools)}."
         )
-    server, tally, allowed = RunningServer(url), _tally(contract), set()
+    token = "" if token_variable is None else bearer_token(token_variable)
+    server, tally, allowed = RunningServer(url, token), _tally(contract), set()
     for place, call in contract.calls():
         if call.tool not in tools:
             tally.not_checked(f"calls of `{call.tool}`: it was not named with --tool")
@@ -79,7 +85,9 @@ def check_running(
     tally.not_checked("the values in results: a running server's data is not the recorded data")
     for index in sorted({0, *(place.session for place in allowed)}):
         asyncio.run(Trial(contract, index, server, tally, timeout).run(allowed))
-    return tally.report("", _redactor(project, [url], ProjectWords()).text)
+    redactor = _redactor(project, [url], ProjectWords())
+    redactor.learn_variables([("BEARER_TOKEN", token)])  # whatever its own variable is called
+    return tally.report("", redactor.text)
 
 
 class SandboxCheck:

@@ -18,6 +18,7 @@ _IDENTITY = {"name": "replay-contract", "version": "1"}
 _MOST_ROUNDS = 32
 _MOST_PAGES = 1000
 _LEAST_START_TIME = 60
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 1.0
 
 type Answering = Callable[[str], Json | None]
 """Gives the result for a request from the server, by its method."""
@@ -103,20 +104,25 @@ class Client:
                 raise NoReply("an unknown protocol", f"it answered `initialize` with {agreed!r}")
             self.version = str(agreed)
             await self._server.send({"jsonrpc": "2.0", "method": "notifications/initialized"})
+        return await self.tools()
+
+    async def tools(self) -> dict[str, Json]:
+        """Follows an empty cursor too. Some servers end their list with one, and then give no more."""
         tools: dict[str, Json] = {}
         params: Json = {}
         for _ in range(_MOST_PAGES):
-            page = await self._setup("tools/list", params)
+            may_have_ended, known = params.get("cursor") == "", len(tools)
+            page = await self._setup("tools/list", params, may_refuse=may_have_ended)
             tools |= {str(t.get("name")): t for t in map(mapping, as_list(page.get("tools")))}
-            if not page.get("nextCursor"):
+            if page.get("nextCursor") is None or (may_have_ended and len(tools) == known):
                 return tools
             params = {"cursor": page["nextCursor"]}
         raise NoReply("a tool list that never ends")
 
-    async def _setup(self, method: str, params: Json) -> Json:
+    async def _setup(self, method: str, params: Json, *, may_refuse: bool = False) -> Json:
         timeout = max(self._timeout, _LEAST_START_TIME)
         reply = await self._request(method, params, lambda _: None, timeout)
-        if failure := results.failure_of(reply):
+        if (failure := results.failure_of(reply)) and not may_refuse:
             raise NoReply(f"refusing `{method}` in protocol {self.version}", failure.message)
         return jsonrpc.result(reply)
 
@@ -134,16 +140,41 @@ class Client:
         for _ in range(_MOST_ROUNDS):
             params = {"name": name, "arguments": arguments, **more}
             reply = await self._request("tools/call", params, answering, self._timeout)
+            if self._is_stateless and (task := protocol.task_of(reply)) is not None:
+                return await self._follow(task, answering)
             if not protocol.needs_input(reply):
                 return reply
             result = jsonrpc.result(reply)
             more = {"requestState": result["requestState"]} if "requestState" in result else {}
-            for key, request in mapping(result.get("inputRequests")).items():
-                method = str(mapping(request).get("method"))
-                if (answer := answering(method)) is None:
-                    raise NoReply(f"a `{method}` request that has no recorded answer")
-                more.setdefault("inputResponses", {})[key] = answer
+            if answers := _answers(mapping(result.get("inputRequests")), answering):
+                more["inputResponses"] = answers
         raise NoReply("asking for input without end")
+
+    async def _follow(self, task: object, answering: Answering) -> Message:
+        """Polls a stateless server's task until it ends, and answers its questions."""
+        named: Json = {"taskId": task}
+        answered: set[str] = set()
+        pause = _FIRST_PAUSE
+        try:
+            async with asyncio.timeout(self._timeout):
+                while True:
+                    reply = await self._request("tasks/get", named, answering, self._timeout)
+                    if outcome := protocol.task_outcome(reply):
+                        return outcome
+                    asked = mapping(jsonrpc.result(reply).get("inputRequests"))
+                    if new := {key: asked[key] for key in asked if key not in answered}:
+                        answered.update(new)
+                        update = named | {"inputResponses": _answers(new, answering)}
+                        reply = await self._request(
+                            "tasks/update", update, answering, self._timeout
+                        )
+                        if "error" in reply:
+                            return reply
+                    await asyncio.sleep(pause)
+                    pause = min(pause * 2, _LONGEST_PAUSE)
+        except TimeoutError:
+            detail = f"its task did not end in {self._timeout:g} s; --timeout allows more"
+            raise NoReply("a hang", detail) from None
 
     async def _request(
         self, method: str, params: Json, answering: Answering, timeout: float
@@ -168,6 +199,16 @@ class Client:
         except TimeoutError:
             detail = f"no reply to `{method}` in {timeout:g} s; --timeout allows more"
             raise NoReply("a hang", detail) from None
+
+
+def _answers(requests: Json, answering: Answering) -> Json:
+    answers = {}
+    for key, request in requests.items():
+        method = str(mapping(request).get("method"))
+        if (answer := answering(method)) is None:
+            raise NoReply(f"a `{method}` request that has no recorded answer")
+        answers[key] = answer
+    return answers
 
 
 def _reply_to(request: Message, answering: Answering) -> Message:

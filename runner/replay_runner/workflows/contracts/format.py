@@ -117,11 +117,20 @@ class Handle(_Part):
     position: int
 
 
+class LaterListing(_Part):
+    """A tool that the server did not offer in this form until earlier calls had changed its list."""
+
+    definition: Json | None = None
+    """None if the agent called it without seeing it listed."""
+
+
 class Call(_Part):
     number: int
     tool: str
     arguments: Json = {}
     as_task: bool = False
+    """Whether the client asked for a task, as in 2025-11-25. A stateless server decides by itself."""
+    listed_later: LaterListing | None = None
     files_before: tuple[File, ...] = ()
     """What the agent and its other tools had written since the call before."""
     approved_in_agent: bool = False

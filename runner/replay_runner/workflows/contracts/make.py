@@ -39,8 +39,10 @@ from replay_runner.workflows.contracts.format import (
     Session,
     Tool,
 )
+from replay_runner.workflows.contracts.listings import Listings
 
 _SHORTEST_SETTING = 8
+_OF_A_USE = ("tools/call", "tasks/get", "tasks/result", "tasks/update", "tasks/cancel")
 
 
 @dataclass
@@ -59,18 +61,30 @@ class _Use:
 
     @property
     def task(self) -> Any:
-        return protocol.task_of(self.rounds[0].reply)
+        last = next(call for call in reversed(self.rounds) if call.method == "tools/call")
+        return protocol.task_of(last.reply)
+
+    @property
+    def is_stateless(self) -> bool:
+        return protocol.stated_version(self.rounds[0].params) is not None
 
     @property
     def as_task(self) -> bool:
         """Whether the use ran as a task, or was refused as one. A server with no tasks just runs it."""
         is_refused = "task" in self.rounds[0].params and bool(results.failure_of(self.reply))
-        return self.task is not None or is_refused
+        return not self.is_stateless and (self.task is not None or is_refused)
 
     @property
     def reply(self) -> jsonrpc.Message:
         """The final reply. Empty for a task whose result was never fetched."""
-        ends = [c for c in self.rounds if self.task is None or c.method == "tasks/result"]
+        if self.task is None:
+            return self.rounds[-1].reply or {}
+        if self.is_stateless:
+            if any(call.method == "tasks/cancel" for call in self.rounds):
+                return {}
+            polls = (call.reply or {} for call in self.rounds if call.method == "tasks/get")
+            return next(filter(None, map(protocol.task_outcome, polls)), {})
+        ends = [call for call in self.rounds if call.method == "tasks/result"]
         return (ends[-1].reply or {}) if ends else {}
 
     def is_continued_by(self, call: mcp.Call) -> bool:
@@ -95,7 +109,7 @@ class _Use:
 def _uses(calls: Sequence[mcp.Call]) -> list[_Use]:
     uses: list[_Use] = []
     for call in calls:
-        if not call.reply or call.method not in ("tools/call", "tasks/get", "tasks/result"):
+        if not call.reply or call.method not in _OF_A_USE:
             continue
         if earlier := next((use for use in reversed(uses) if use.is_continued_by(call)), None):
             earlier.rounds.append(call)
@@ -113,6 +127,10 @@ def _question(request: Json, answer: Any) -> Question:
 
 
 def _questions(use: _Use) -> Iterator[Question]:
+    # A task shows its open questions in each poll, until an update answers them.
+    updates = (call.params for call in use.rounds if call.method == "tasks/update")
+    of_task = {k: v for update in updates for k, v in mapping(update.get("inputResponses")).items()}
+    shown: set[str] = set()
     for call, following in zip(use.rounds, [*use.rounds[1:], None], strict=True):
         replies = {jsonrpc.key(reply["id"]): reply.get("result") for reply in call.client_replies}
         for request in filter(jsonrpc.is_request, call.interim):
@@ -120,7 +138,11 @@ def _questions(use: _Use) -> Iterator[Question]:
                 yield _question(request, replies.get(jsonrpc.key(request["id"])))
         answers = mapping(following.params.get("inputResponses")) if following else {}
         for key, request in mapping(call.result.get("inputRequests")).items():
-            yield _question(mapping(request), answers.get(key))
+            if call.method == "tools/call":
+                yield _question(mapping(request), answers.get(key))
+            elif key not in shown:
+                shown.add(key)
+                yield _question(mapping(request), of_task.get(key))
 
 
 def _handles(uses: Sequence[_Use]) -> Iterator[tuple[Handle, ...]]:
@@ -194,7 +216,9 @@ def _protocol(calls: Sequence[mcp.Call], first: mcp.Call) -> tuple[str, Json]:
     return "2025-03-26", {}  # what the protocol assumes where no version is named
 
 
-def _calls(trace: Trace, uses: Sequence[_Use], changes: Sequence[FileChange]) -> Iterator[Call]:
+def _calls(
+    trace: Trace, uses: Sequence[_Use], changes: Sequence[FileChange], listings: Listings
+) -> Iterator[Call]:
     approvals = [hook for hook in hooks.hooks_in(trace.of_type(Http)) if hook.kind == "approval"]
     others = [change for change in changes if change.written_by != uses[0].rounds[0].server]
     others.sort(key=lambda change: change.after_step)
@@ -208,6 +232,7 @@ def _calls(trace: Trace, uses: Sequence[_Use], changes: Sequence[FileChange]) ->
             number=number, tool=use.name, arguments=use.arguments, as_task=use.as_task,
             files_before=tuple(_file_after(c, File) for c in written), approved_in_agent=approval is not None,
             questions=tuple(_questions(use)), error=error, handles=handles,
+            listed_later=listings.later_listing(use.rounds[0]),
             result_shape=results.shape_of(jsonrpc.result(use.reply)) if has_result else None,
         )  # fmt: skip
         previous_step = exchange.step
@@ -270,6 +295,7 @@ def _session(trace: Trace, calls: Sequence[mcp.Call], uses: Sequence[_Use]) -> S
     git_starts = sorted(command.at for command in commands if command.path.endswith("/git"))
     version, capabilities = _protocol(calls, first)
     reached = {place for e in own for place in (e.address, e.address.rpartition(":")[0])}
+    made = _calls(trace, uses, changes, Listings(calls))
     session = Session(
         trace=trace.id, protocol_version=version, client_capabilities=capabilities,
         workspace=run.workspace,
@@ -277,7 +303,7 @@ def _session(trace: Trace, calls: Sequence[mcp.Call], uses: Sequence[_Use]) -> S
         ended=round(run.clock_start + max(event.at for event in trace.events), 3),
         utc_offset=run.utc_offset, git_commit=run.git_commit, variables=_variables(trace, own),
         files_before=_files_before(trace, changed, File),
-        calls=tuple(_with_values(_calls(trace, uses, changes), uses, written, git_starts, start)),
+        calls=tuple(_with_values(made, uses, written, git_starts, start)),
         home=run.environment.get("HOME", ""),
         files_elsewhere=None if written is None else _files_elsewhere(trace, written),
         unwatched=tuple(fact.value for fact in trace.facts("unwatched")),
@@ -302,6 +328,9 @@ def _tool(name: str, definition: Json | None, sessions: Sequence[Session]) -> To
         "agent": any(call.approved_in_agent for call in calls),
     }
     errors = {call.error for call in calls if call.error}
+    later = (call.listed_later.definition for call in calls if call.listed_later)
+    if all(call.listed_later for call in calls):
+        definition = next(filter(None, later), definition)
     return Tool(
         definition=definition, calls=len(calls), traces=len({trace for trace, _ in used}),
         approval=tuple(who for who, asked in approval.items() if asked),
@@ -331,17 +360,22 @@ def make(traces: Sequence[Trace], server: str | None = None) -> Contract:
             )
         trust.require(trace)  # checking the contract runs the commands of its servers
         trace.verify()
-    found = [(trace, mcp.calls_in(trace.of_type(Http))) for trace in ordered]
+    found = [
+        (trace, [call for call in mcp.calls_in(trace.of_type(Http)) if not call.was_unauthorized])
+        for trace in ordered
+    ]
     every_call = [call for _, calls in found for call in calls]
     server = _choose_server(every_call, server)
     sessions = []
+    offered: dict[str, Json] = {}
     for trace, calls in found:
         by_session = defaultdict(list)
         for call in calls:
             if call.server == server:
                 by_session[call.session].append(call)
         sessions += [_session(trace, c, uses) for c in by_session.values() if (uses := _uses(c))]
-    offered = {name: d for (at, name), d in mcp.tools_offered(every_call).items() if at == server}
+        for of_session in by_session.values():
+            offered |= Listings(of_session).at_start
     used = sorted({call.tool for session in sessions for call in session.calls})
     return Contract(
         format=FORMAT, server=server, traces=tuple(sorted({s.trace for s in sessions})),

@@ -25,7 +25,9 @@ _HINTS = {
 def rate_listing(contract: Contract, listed: Mapping[str, Json]) -> Iterator[Rated]:
     added = sorted(listed.keys() - contract.tools.keys() - set(contract.unused_tools))
     for name, tool in contract.tools.items():
-        calls = dict(contract.calls(name))
+        calls = {place: call for place, call in contract.calls(name) if not call.listed_later}
+        if not calls:
+            continue
         if name in listed:
             changes = _definition_changes(tool.definition, listed[name], calls)
             yield from ((name, change, places) for change, places in changes)
@@ -40,6 +42,16 @@ def rate_listing(contract: Contract, listed: Mapping[str, Json]) -> Iterator[Rat
     for name in contract.unused_tools:
         if name not in listed:
             yield "", Change("compatible", "tool", f"removing `{name}`, which no trace calls"), []
+
+
+def rate_later_listing(place: Place, call: Call, listed: Mapping[str, Json]) -> Iterator[Change]:
+    """Rates the list that a server has after the calls before this one."""
+    definition = call.listed_later.definition if call.listed_later else None
+    if call.tool in listed:
+        for change, _ in _definition_changes(definition, listed[call.tool], {place: call}):
+            yield change
+    elif definition:
+        yield Change("breaking", "tool", f"no longer adding `{call.tool}` to the list")
 
 
 def _successor(name: str, tool: Tool, added: Mapping[str, Json]) -> str | None:

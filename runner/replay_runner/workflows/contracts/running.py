@@ -1,21 +1,20 @@
 """A server that already runs, reached over streamable HTTP. What it does is real."""
 
 import asyncio
-import base64
 import contextlib
 import json
+import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
 
 import httpx
 
 from replay_mocks.codecs import jsonrpc, sse
 from replay_mocks.codecs.jsonrpc import Message
+from replay_mocks.mcp import headers as mcp_headers
 from replay_mocks.mcp import protocol
 from replay_runner.base.errors import InputError
 from replay_runner.base.loose_json import mapping
-from replay_runner.workflows.contracts import schemas
 from replay_runner.workflows.contracts.client import Effects, NoReply, Server
 from replay_runner.workflows.contracts.format import AnyFile, Json
 from replay_runner.workflows.contracts.results import as_list
@@ -25,35 +24,33 @@ _COURTESY_TIME = 5
 _USUAL_RETRY_MS = 1000
 
 
-def _header_value(value: Any) -> str:
-    text = value if isinstance(value, str) else json.dumps(value)
-    if re.fullmatch(r"[ -~]*", text) and text == text.strip() and not text.startswith("=?base64?"):
-        return text
-    return f"=?base64?{base64.b64encode(text.encode(errors='replace')).decode()}?="
-
-
-def _mirrored(schema: Any, arguments: Any) -> Iterator[tuple[str, str]]:
-    """The arguments that a stateless server wants as headers too."""
-    for name, member in schemas.properties(schema).items():
-        value, token = mapping(arguments).get(name), mapping(member).get("x-mcp-header")
-        if token and isinstance(value, str | int):
-            yield f"mcp-param-{token}", _header_value(value)
-        yield from _mirrored(member, value)
+def bearer_token(variable: str) -> str:
+    """Reads the token in an environment variable. No error repeats the name, which may be a token."""
+    token = os.environ.get(variable, "").strip().removeprefix("Bearer ")
+    if not token:
+        raise InputError(
+            "--token-env names no variable that is set. Put the token in a variable, "
+            "and give that variable's name, without `$`."
+        )
+    if not re.fullmatch(r"[!-~]+", token):
+        raise InputError(f"{variable} holds more than a token. Set it to the token alone.")
+    return token
 
 
 class RunningServer(Server):
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, token: str = "") -> None:
         try:
             self._url = httpx.URL(url)
         except httpx.InvalidURL as error:
             raise InputError(f"--url is not valid: {error}. Correct it.") from None
         if self._url.scheme not in ("http", "https") or not self._url.host:
             raise InputError("--url must start with http:// or https://, and name a host.")
+        self._credentials = {"authorization": f"Bearer {token}"} if token else {}
         self._has_answered = False
         self._tools: dict[str, Json] = {}
 
     async def start(self) -> None:
-        self._http = httpx.AsyncClient(timeout=None)
+        self._http = httpx.AsyncClient(timeout=None, headers=self._credentials)
         self._session: dict[str, str] = {}
         self._inbox: asyncio.Queue[Message | Exception] = asyncio.Queue()
         self._readers: list[asyncio.Task[None]] = []
@@ -101,13 +98,8 @@ class RunningServer(Server):
             "accept": "application/json, text/event-stream",
             "content-type": "application/json",
         }
-        params = jsonrpc.params(message)
-        if version := protocol.stated_version(params):
-            headers |= {"mcp-protocol-version": version, "mcp-method": message["method"]}
-            if "name" in params:
-                headers["mcp-name"] = _header_value(params["name"])
-                schema = self._tools.get(params["name"], {}).get("inputSchema")
-                headers.update(_mirrored(schema, params["arguments"]))
+        if protocol.stated_version(jsonrpc.params(message)):
+            headers |= mcp_headers.for_request(message, self._tools)
         return headers
 
     async def _listen(self) -> None:
@@ -139,6 +131,9 @@ class RunningServer(Server):
                     await self._http.send(request, stream=True)
                 ) as answer:
                     is_refused = not answer.is_success
+                    if answer.status_code in (401, 403):
+                        self._inbox.put_nowait(self._unauthorized(answer.status_code))
+                        return
                     if session := answer.headers.get("mcp-session-id"):
                         self._session["mcp-session-id"] = session
                     if await self._read(answer, message, events) or not jsonrpc.is_request(message):
@@ -157,6 +152,14 @@ class RunningServer(Server):
         remedy = "Check that the server runs, and that the URL is its streamable HTTP endpoint."
         unreached = InputError(f"no MCP server answers at --url: {detail}. {remedy}")
         self._inbox.put_nowait(NoReply(what, detail) if self._has_answered else unreached)
+
+    def _unauthorized(self, status: int) -> InputError:
+        remedy = (
+            "Check that the token is current, and that its scopes cover the tools."
+            if self._credentials
+            else "Put a bearer token in a variable, and name that with --token-env."
+        )
+        return InputError(f"the server at --url refused access, with status {status}. {remedy}")
 
     def _stream_headers(self, last_id: str = "") -> httpx.Headers:
         resuming = {"last-event-id": last_id} if last_id else {}
@@ -181,7 +184,9 @@ class RunningServer(Server):
                 is_answered |= message.get("id") == request["id"]
                 result = jsonrpc.result(message)
                 if request["method"] == "initialize" and "protocolVersion" in result:
-                    self._session["mcp-protocol-version"] = _header_value(result["protocolVersion"])
+                    self._session[mcp_headers.VERSION] = mcp_headers.encoded(
+                        result["protocolVersion"]
+                    )
                 elif request["method"] == "tools/list":
                     tools = map(mapping, as_list(result.get("tools")))
                     self._tools |= {str(tool.get("name")): tool for tool in tools}

@@ -49,6 +49,10 @@ def _is_gits(path: str) -> bool:
     return ".git" in path.split("/")
 
 
+def _rules_out(change: Change) -> bool:
+    return change.rating == "breaking" and change.kind in ("tool", "argument")
+
+
 class _CannotStart(Exception):
     pass
 
@@ -98,9 +102,11 @@ class Trial:
             for call in calls:
                 await self._start()
                 await self._server.put(call.files_before)
-                if self._place(call) not in refused:
+                if self._place(call) not in refused and await self._is_offered(call):
                     await self._check(call)
             self._note_unsent_writes()
+            if self._is_up and any(call.listed_later for call in calls):
+                await self._list_again(calls[-1])
             # Last, because a server that accepts them may not be the same afterwards.
             for call in calls:
                 is_usable = call.number in self._sound and not call.error
@@ -148,9 +154,34 @@ class Trial:
         refused = set()
         for tool, change, places in rating.rate_listing(self._contract, self._listed):
             self._tally.add(tool, change, places)
-            if change.rating == "breaking" and change.kind in ("tool", "argument"):
+            if _rules_out(change):
                 refused.update(places)
         return refused
+
+    async def _list_again(self, call: Call) -> bool:
+        try:
+            self._listed = await self._client.tools()
+        except NoReply as problem:
+            self._breaks(call, "protocol", f"{problem.what} after earlier calls", problem.detail)
+            await self._stop()
+        return self._is_up
+
+    async def _is_offered(self, call: Call) -> bool:
+        """Whether the call can be made, where earlier calls must first have changed the tool list."""
+        if not call.listed_later:
+            return True
+        earlier = (c for c in self._session.calls if c.number < call.number and c.is_finished)
+        if not all(c.number in self._sound for c in earlier):
+            self._tally.not_checked(
+                f"calls of `{call.tool}`: it appears after calls that broke or were not made"
+            )
+            return False
+        if not await self._list_again(call):
+            return False
+        changes = list(rating.rate_later_listing(self._place(call), call, self._listed))
+        for change in changes:
+            self._note(call, change)
+        return not any(map(_rules_out, changes))
 
     async def _send(
         self, call: Call, arguments: Json, answers: _Answers, *, is_recorded: bool
@@ -186,7 +217,8 @@ class Trial:
         return set(map(self._values.path_of, paths)) if self._values else paths
 
     def _was_read_only(self, call: Call) -> bool:
-        return not of_mcp_tool(self._contract.tools[call.tool].definition or {}).may_write
+        listed = call.listed_later or self._contract.tools[call.tool]
+        return not of_mcp_tool(listed.definition or {}).may_write
 
     async def _check(self, call: Call) -> None:
         if not (call.is_finished or call.is_guarded):
@@ -201,6 +233,8 @@ class Trial:
         answers = _Answers(call.questions)
         reply, effects = await self._send(call, call.arguments, answers, is_recorded=True)
         tool, listed = self._contract.tools[call.tool], self._listed.get(call.tool, {})
+        if call.listed_later:
+            tool = tool.model_copy(update={"definition": call.listed_later.definition})
         was_read_only, due = self._was_read_only(call), self._take_in(call, reply, effects)
         effects.writes += self._as_writes(effects.files)
         effects.as_recorded.update(f"file {path}" for path in (*due, *self._written_by_reads))

@@ -32,8 +32,9 @@ def mock_of(traces: Sequence[Trace], server: str | None, say: Callable[[str], No
         trace.verify()
         exchanges = Ownership(trace).exchanges
         calls = mcp.calls_in(exchanges)
-        for call in filter(lambda call: jsonrpc.is_request(call.message), calls):
-            mcp_calls[call.server].append(call)
+        for call in calls:
+            if jsonrpc.is_request(call.message) and not call.was_unauthorized:
+                mcp_calls[call.server].append(call)
         of_mcp = {call.exchange.step for call in calls}
         for exchange in exchanges:
             if exchange.step not in of_mcp and _is_api_call(exchange):

@@ -19,7 +19,7 @@ def reply(id, result):
 
 @pytest.fixture
 def check(server):
-    def check(on_call, on_resume=None, version="2025-11-25", **call):
+    def check(on_call, on_resume=None, version="2025-11-25", pages=None, **call):
         def answer(handler):
             if handler.command == "GET":
                 last_id = handler.headers["Last-Event-ID"]
@@ -29,6 +29,9 @@ def check(server):
                 return on_call(handler, asked["id"])
             if "id" not in asked:
                 return handler.reply(b"", 202)
+            if pages and asked["method"] == "tools/list":
+                outcome = pages[asked["params"].get("cursor")]
+                return {"jsonrpc": "2.0", "id": asked["id"], **outcome}
             tools = [{"name": "work", "inputSchema": {"type": "object"}}]
             return handler.reply(
                 reply(asked["id"], {"protocolVersion": version, "tools": tools}).encode()
@@ -101,3 +104,26 @@ def test_a_call_with_no_recorded_result_is_not_counted_as_checked(check):
     report = check(plain, as_task=True, result_shape=None)
     assert report.tools[0].status == "not called"
     assert report.not_checked == ("calls of `work` whose result the agent never got",)
+
+
+def page(name, **more):
+    return {"result": {"tools": [{"name": name, "inputSchema": {"type": "object"}}], **more}}
+
+
+@pytest.mark.parametrize(
+    "pages",
+    [
+        {None: page("other", nextCursor=""), "": page("work")},
+        {None: page("work", nextCursor=""), "": page("work", nextCursor="")},
+        {
+            None: page("other", nextCursor="2"),
+            "2": page("work", nextCursor=""),
+            "": page("other", nextCursor="2"),
+        },
+        {None: page("work", nextCursor=""), "": {"error": {"code": -32602, "message": "no"}}},
+    ],
+    ids=["a page", "the end", "the end of two pages", "the end, and refused"],
+)
+def test_an_empty_cursor_is_followed_until_it_gives_nothing_new(check, pages):
+    report = check(plain, pages=pages)
+    assert (report.verdict, report.tools[0].checked_calls) == ("passed", 1)
