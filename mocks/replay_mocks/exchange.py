@@ -106,6 +106,8 @@ class Response(Model):
     chunks: tuple[tuple[int, int], ...] = ()
     """Each piece of `body` as it arrived: its size, and microseconds since the one before."""
     trailers: Headers = ()
+    continued: bool | None = None
+    """Whether `100 Continue` came first. None if the client did not ask for it."""
 
     def pieces(self) -> list[tuple[bytes, float]]:
         """The body in its chunks, each with its time."""

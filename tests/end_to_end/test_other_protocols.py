@@ -10,9 +10,9 @@ from tests.support.wire import tcp_server
     ("rest", "cause"),
     [
         (b"Content-Length: many\r\n\r\n", "not valid HTTP"),
-        (b"Transfer-Encoding: chunked\r\n\r\n1\r\na\r\n0\r\nSum: 1\r\n\r\n", "has trailers"),
+        (b"Host: b\r\n\r\n", "more than one Host"),
     ],
-    ids=["bad length", "trailers"],
+    ids=["bad length", "two hosts"],
 )
 def test_a_request_that_cannot_be_recorded_is_blocked_and_named(project, server, rest, cause):
     recording = project.record_python(f"""

@@ -10,6 +10,7 @@ import pytest
 from cryptography.hazmat.primitives.serialization import Encoding
 
 from replay_runner.proxy.certificates import Authority
+from replay_runner.trace.store import Store
 from tests.support.coding import add_uv
 from tests.support.own_network import bare_then_recorded, connections, python_both_ways
 from tests.support.project import AGENTS
@@ -181,7 +182,7 @@ def test_a_client_that_reads_its_ca_file_by_itself_still_works(project, server):
     assert first["kind"] == "blocked" and cause in first["detail"]
 
 
-def test_a_client_with_a_certificate_of_its_own_still_works(project, server):
+def record_with_client_certificate(project, server):
     identity = server.certificate_file("localhost")
     context = server.tls("127.0.0.1")
     context.verify_mode, context.sni_callback = ssl.CERT_REQUIRED, None
@@ -191,14 +192,36 @@ def test_a_client_with_a_certificate_of_its_own_still_works(project, server):
     )
     subprocess.run(making.split(), cwd=project.root, check=True, capture_output=True)
     context.load_verify_locations(project.root / "clerk.pem")
-    recording = python_both_ways(project, """
+    return python_both_ways(project, """
         context = ssl.create_default_context()
         context.load_cert_chain("clerk.pem", "clerk.key")
         print(urllib.request.urlopen(os.environ["TLS_URL"] + "/refund", context=context).status)
     """)  # fmt: skip
+
+
+def test_a_client_with_a_certificate_of_its_own_still_works(project, server):
+    recording = record_with_client_certificate(project, server)
     assert divergences_of_passed_on(
         project, server, recording, "the server asks for its certificate"
     )
+
+
+def test_a_client_certificate_in_the_settings_lets_the_traffic_be_recorded(project, server):
+    project.write("replay.toml", f"""
+        [[network.client_certificates]]
+        host = "localhost"
+        port = {server.port}
+        certificate = "clerk.pem"
+        key = "clerk.key"
+        [sandbox]
+        mounts = ["clerk.pem", "clerk.key"]
+    """)  # fmt: skip
+    assert "clerk.key: No such file" in project.record("true", status=2).stderr
+    recording = record_with_client_certificate(project, server)
+    assert (len(exchanges(project)), connections(project)) == (1, [])
+    key = (project.root / "clerk.key").read_bytes().splitlines()[1]
+    assert not any(key in data for _, data in Store(project.store).open("run").files())
+    reproduce(project, server, recording, token="200")
 
 
 def test_clients_that_load_their_ca_file_during_the_handshake_are_all_recorded(project, server):

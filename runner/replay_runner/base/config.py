@@ -121,6 +121,22 @@ class ToolSettings(_Table):
         return containers
 
 
+class ClientCertificate(_Table):
+    host: Annotated[str, Field(pattern=r"^[\w.-]+$")]
+    port: _Port = 443
+    certificate: Annotated[str, Field(min_length=1)]
+    key: str = ""
+
+    @property
+    def address(self) -> str:
+        host = self.host.lower()
+        return f"{'127.0.0.1' if host == 'localhost' else host}:{self.port}"
+
+
+class NetworkSettings(_Table):
+    client_certificates: tuple[ClientCertificate, ...] = ()
+
+
 type _Days = Annotated[float, Field(ge=0, le=1e6, strict=True)]
 
 
@@ -137,6 +153,7 @@ class Config(_Table):
     match: Rules = Rules()
     redact: RedactSettings = RedactSettings()
     tools: ToolSettings = ToolSettings()
+    network: NetworkSettings = NetworkSettings()
     retention: RetentionSettings = RetentionSettings()
 
 

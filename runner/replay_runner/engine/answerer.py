@@ -71,6 +71,8 @@ class PendingExchange:
     pieces: Pieces = field(default_factory=list)
     messages: list[SocketMessage] = field(default_factory=list)
     readers: dict[Sender, websocket.Reader] = field(default_factory=dict)
+    continued: bool = False
+    """Whether its client has been sent `100 Continue`."""
     answered_from: int = 0
     sent: Counter[Sender] = field(default_factory=Counter)
     """Bytes, by who sent them."""
@@ -238,12 +240,26 @@ class Answerer(abc.ABC):
             case m.RequestData(data=data) if pending and not pending.is_upgraded:
                 self.check_size(pending, "agent", data)
                 pending.request_data.append(data)
+            case m.RequestEnd(trailers=trailers) if pending and trailers:
+                # As headers they are redacted and compared like any others.
+                pending.head = replace(pending.head, headers=(*pending.head.headers, *trailers))
         self.respond(message, pending)
+        if isinstance(message, m.RequestHead) and message.expects_continue and pending:
+            self.on_expect(pending)
         if isinstance(message, m.Cancel) and pending:
             self.finish_exchange(pending, "cancelled")
         elif isinstance(message, m.Close):
             for key in [key for key in self.pending_exchanges if key[0] == number]:
                 self.finish_exchange(self.pending_exchanges[key], "cancelled")
+
+    def on_expect(self, pending: PendingExchange) -> None:
+        """Called when a client waits for `100 Continue`."""
+        self.send_continue(pending)
+
+    def send_continue(self, pending: PendingExchange) -> None:
+        if pending.head.expects_continue and not pending.continued:
+            pending.continued = True
+            self.proxy.send(m.Continue(*pending.key))
 
     def on_roots(self, message: Message) -> None:  # noqa: B027
         """Called when a client has loaded a file of CA certificates."""

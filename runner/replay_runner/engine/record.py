@@ -26,6 +26,7 @@ from replay_runner.engine.commands import CommandLog
 from replay_runner.engine.console import Console
 from replay_runner.engine.log import RunLog
 from replay_runner.engine.other_writes import OtherWrites
+from replay_runner.engine.recording import client_certificates
 from replay_runner.engine.recording.callers import CallerRecorder
 from replay_runner.engine.recording.input import RecordedInput
 from replay_runner.engine.recording.response_serializer import ResponseSerializer
@@ -134,6 +135,7 @@ class _Recording:
     ) -> None:
         self._project, self._store, self._session, self._console = project, store, session, console
         self._settings = settings = project.config.sandbox
+        self._client_certificates = client_certificates.checked_files(project)
         self._tree = mounts.workspace_tree(project, store.root, used=())
         self._backend: Backend = (
             backends.choose(backend_name or settings.backend, needs_image=True)
@@ -200,6 +202,7 @@ class _Recording:
             recorder = ToolRecorder(
                 log, console.output, console.say, run.workspace, tools, commands
             )
+            recorder.use_client_certificates(self._client_certificates)
             ended = session.complete(self._run(layout, run, recorder, used, commands, gap))
             with log.sparing_the_run():
                 if not log.gap:

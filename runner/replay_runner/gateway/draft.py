@@ -44,7 +44,7 @@ def _response(raw: RawExchange, redactor: Redactor, origin: float) -> Response:
     decoded = _decoded(encoding, chunks) if encoding else None
     head = Response(
         status=raw.status, reason=raw.reason, headers=raw.answer_headers,
-        encoding=encoding if decoded else "", trailers=raw.trailers,
+        encoding=encoding if decoded else "", trailers=raw.trailers, continued=raw.continued,
         at=round(raw.answered_at - origin, 6),
     )  # fmt: skip
     times = [at - origin for _, _, at in pieces]

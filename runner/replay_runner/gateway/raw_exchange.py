@@ -26,6 +26,7 @@ class RawExchange:
     step: int = 0
     at: float = field(default_factory=time.monotonic)
     request_data: list[bytes] = field(default_factory=list)
+    continued: bool | None = None
     status: int = 0
     reason: str = ""
     answer_headers: Headers = ()

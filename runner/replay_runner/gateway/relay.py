@@ -126,6 +126,8 @@ class Relay:
                 if forwarded.raw.size > _LARGE_UPLOAD and self._transport.is_reading():
                     self._transport.pause_reading()
                     spawn(self._resume_after(forwarded.route))
+            elif isinstance(message, m.RequestEnd):
+                forwarded.raw.headers += message.trailers
             elif isinstance(message, m.Cancel):
                 self._finish_exchange(stream, "cancelled")
         elif isinstance(message, m.Close):
@@ -158,6 +160,8 @@ class Relay:
         else:
             self.is_admitted |= isinstance(decision, Own) and decision.name == "hooks"
             self._local[stream] = _Local(decision, head)
+            if head.expects_continue:
+                self.connection.handle(m.Continue(0, stream))
 
     def _take_local(self, stream: int, message: Message) -> None:
         local = self._local[stream]
@@ -192,7 +196,7 @@ class Relay:
         target = os.fsdecode(forward.target.encode("latin-1"))
         raw = RawExchange(
             head.method, f"{upstream.scheme}://{authority}{target}", headers, upstream.address,
-            inbound=bool(self._agent),
+            inbound=bool(self._agent), continued=False if head.expects_continue else None,
             base_url=f"http://{head.authority}/{via.name} {upstream.url}" if via else "",
         )  # fmt: skip
         route = self._route(upstream, speaks_http2=head.is_http2)
@@ -231,6 +235,8 @@ class Relay:
         upstream, via = forward.upstream, forward.via
         if isinstance(message, m.ResponseData):
             raw.add("server", message.data)
+        elif isinstance(message, m.Continue):
+            raw.continued = True
         elif isinstance(message, m.ResponseHead):
             raw.answer(message.status, message.reason, message.headers)
             if via:

@@ -1,6 +1,7 @@
 """Finds how a real server's certificate stands with the roots that the agent's clients may trust."""
 
 import contextlib
+import copy
 import os
 import ssl
 from collections.abc import Awaitable, Callable
@@ -38,7 +39,8 @@ class Roots:
 
     def __init__(self) -> None:
         self._own: dict[str, bytes] = {}
-        self._contexts: dict[tuple[tuple[str, ...], Checks], ssl.SSLContext] = {}
+        self._contexts: dict[object, ssl.SSLContext] = {}
+        self.identity: tuple[str, str] | None = None
         self.failures: dict[object, Standing] = {}
         """The servers whose chains do not verify with the roots so far."""
         self._prepared: Future[ssl.SSLContext] | None = None
@@ -46,6 +48,12 @@ class Roots:
     def prepare(self) -> None:
         """Begins to load the roots for the first handshake, which would wait 50 ms for them."""
         self._prepared = ThreadPoolExecutor(1).submit(self._with_common_roots)
+
+    def presenting(self, certificate: str, key: str) -> "Roots":
+        """Returns a view of these roots whose connections show a client certificate."""
+        view = copy.copy(self)
+        view.identity, view._prepared = (certificate, key), None
+        return view
 
     def _with_common_roots(self) -> ssl.SSLContext:
         _load(context := ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), self._public | self._machine)
@@ -75,13 +83,15 @@ class Roots:
             _load(context, roots)
 
     def context(self, offers: tuple[str, ...], checks: Checks) -> ssl.SSLContext:
-        if (offers, checks) not in self._contexts:
+        if (key := (offers, checks, self.identity)) not in self._contexts:
             if checks == "none":
                 context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
             else:
                 prepared, self._prepared = self._prepared, None
                 context = prepared.result() if prepared else self._with_common_roots()
-            self._contexts[offers, checks] = context
+            if self.identity:
+                context.load_cert_chain(*self.identity)
+            self._contexts[key] = context
             context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
             context.check_hostname = checks == "all"
             if checks == "none":
@@ -90,7 +100,7 @@ class Roots:
                 _load(context, self._own)
             if offers:
                 context.set_alpn_protocols(offers)
-        return self._contexts[offers, checks]
+        return self._contexts[key]
 
     def standing_of(self, wire: UpstreamSocket, flaw: str = "-") -> Standing:
         """Returns the standing of a connection whose chain has been verified."""

@@ -47,6 +47,8 @@ class RequestHead(OnStream):
     headers: Headers = ()
     is_whole: bool = False
     """Whether no body follows."""
+    expects_continue: bool = False
+    """Whether the client may hold the body back until `Continue`. `headers` lacks its `Expect`."""
     is_http2: bool = False
     is_for_proxy: bool = False
     proxied_scheme: str = ""
@@ -60,8 +62,11 @@ class RequestData(OnStream):
     """Empty where the agent has ended its side of an upgraded connection."""
 
 
+@dataclass
 class RequestEnd(OnStream):
     """The request is whole."""
+
+    trailers: Headers = ()
 
 
 class Cancel(OnStream):
@@ -76,6 +81,8 @@ class Hello(Message):
     alpn: Sequence[str] = ()
     has_key: bool = False
     """Whether the client has loaded a private key."""
+    identity: Sequence[str] = ()
+    """The files of a certificate and its key, to show the server in the client's place."""
 
 
 @dataclass
@@ -117,6 +124,10 @@ class Roots(Message):
 
 
 # From the server, towards the agent
+
+
+class Continue(OnStream):
+    """The server asks for the body of a request that `expects_continue`."""
 
 
 @dataclass

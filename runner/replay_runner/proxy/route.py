@@ -161,8 +161,13 @@ class Route:
         async with self._turn:
             host = self._tunnel.host if self._tunnel else self._to.host
             self._tls = sni or host, tuple(offers)
+            may_ask = not self._roots.identity  # with one, no server is out of our reach
             try:
-                if has_key and await judging.asks_for_certificate(self._spare_or_new, self._tls[0]):
+                if (
+                    may_ask
+                    and has_key
+                    and await judging.asks_for_certificate(self._spare_or_new, self._tls[0])
+                ):
                     self._link.send(m.Certify(self._number, is_mutual=True))
                     return
                 # A database logs each handshake that fails, and its pool makes many.
@@ -175,7 +180,7 @@ class Route:
                 return
             # A cluster's client has its roots and its key in a file of settings, which we do not see.
             is_unknown = self._standing == Standing("nobody") and not self._expected
-            may_be_cluster = is_unknown and self._to.dialled and not has_key
+            may_be_cluster = may_ask and is_unknown and self._to.dialled and not has_key
             is_mutual = may_be_cluster and await judging.asks_for_certificate(
                 self._connect, self._tls[0]
             )
@@ -289,12 +294,14 @@ class Route:
             case m.RequestEnd(stream=stream) if stream in self._calls:
                 call = self._calls[stream][0]
                 call.body.put_nowait(None)
-                call.is_whole = True
+                call.is_whole, call.trailers = True, message.trailers
             case m.Cancel(stream=stream):
                 spawn(self._cancel(stream))
             case m.Tunnel():
                 self._setting_up.append(spawn(self._ask_for_tunnel(message)))
             case m.Hello(sni=sni, alpn=offers):
+                if message.identity:
+                    self._roots = self._roots.presenting(*message.identity)
                 self._setting_up.append(spawn(self._judge(sni, offers, message.has_key)))
             case m.ExpectTls():
                 self._expected = message
@@ -309,7 +316,7 @@ class Route:
                 spawn(self._send_raw(data))
 
     def _reply(self, part: m.OnStream) -> None:
-        if part.stream in self._calls:
+        if part.stream in self._calls and not isinstance(part, m.Continue):
             self._calls[part.stream][0].answered.set()
         self._link.send(part)
 

@@ -27,6 +27,7 @@ from replay_runner.proxy.issuers import Issuers
 from replay_runner.proxy.link import Link, to_bytes, to_text
 from replay_runner.proxy.messages import Message
 from replay_runner.proxy.tls import TlsEnd, begins_tls
+from replay_runner.proxy.trailers import Http1ServerWithTrailers
 
 _REQUEST_LINE = re.compile(rb"(?!CONNECT )[A-Z_-]{3,20} [/*h]\S* HTTP/(1\.[01]|2\.0)\r?\n")
 _REQUEST_LINE_SO_FAR = re.compile(
@@ -39,7 +40,6 @@ _LONG_HEAD = (
     f"its URL and headers are past the limit of {limits.megabytes(limits.HEAD_BYTES)}; "
     "send that data in the body"
 )
-_NO_TRAILERS = "the request has trailers, which cannot be recorded; send them as headers"
 
 
 @lru_cache(1)
@@ -48,6 +48,10 @@ def _options() -> options.Options:
     settings.add_option("validate_inbound_headers", bool, True, "")
     settings.add_option("normalize_outbound_headers", bool, True, "")
     return settings
+
+
+def _size(headers: http.Headers) -> int:
+    return sum(len(name) + len(value) for name, value in headers.fields)
 
 
 class AgentConnection(asyncio.Protocol):
@@ -78,6 +82,9 @@ class AgentConnection(asyncio.Protocol):
         self._hello: bytes | None = b""
         """What the agent has sent of a handshake that may still be passed on unread."""
         self._open: dict[int, http.Request] = {}
+        self._trailers: dict[int, m.Headers] = {}
+        self._unsent: set[int] = set()
+        """The streams whose clients wait to be asked for the body."""
         self._dropped: set[int] = set()
         """HTTP/2 streams to reset, once the agent has taken what came before the failure."""
         self._outgoing: list[bytes] = []
@@ -135,7 +142,8 @@ class AgentConnection(asyncio.Protocol):
             data, self._unsorted = self._unsorted + data, b""
             may_ask_for_tunnel = data.startswith(b"CONNECT ") and not (self._tls or self._is_tunnel)
             if line := _REQUEST_LINE.match(data):
-                self._http = (Http2Server if line[1] == b"2.0" else Http1Server)(self._context)
+                kind = Http2Server if line[1] == b"2.0" else Http1ServerWithTrailers
+                self._http = kind(self._context)
                 self._feed_http(events.Start())
             elif may_ask_for_tunnel and (head := _TUNNEL_HEAD.match(data)):
                 self._for_tunnel = data[head.end() :]
@@ -181,11 +189,7 @@ class AgentConnection(asyncio.Protocol):
 
     def _feed_http(self, event: events.Event) -> None:
         assert self._http
-        try:
-            orders = list(self._http.handle_event(event))
-        except NotImplementedError:
-            self._refuse(_NO_TRAILERS)
-            return
+        orders = list(self._http.handle_event(event))
         for order in orders:
             if isinstance(order, commands.SendData):
                 self._write(order.data)
@@ -209,30 +213,34 @@ class AgentConnection(asyncio.Protocol):
             if isinstance(event, http_events.RequestHeaders):
                 self._refuse("the request was not valid HTTP")
         elif isinstance(event, http_events.RequestTrailers):
-            self._refuse(_NO_TRAILERS)
+            self._trailers[event.stream_id] = to_text(event.trailers.fields)
+            if _size(event.trailers) > limits.HEAD_BYTES:
+                self._refuse(_LONG_HEAD)
         elif isinstance(event, http_events.RequestHeaders):
             self._report_request(event.stream_id, event.request, event.end_stream)
         elif isinstance(event, http_events.RequestData):
+            self._unsent.discard(event.stream_id)
             send(m.RequestData(number, event.stream_id, event.data))
         elif isinstance(event, http_events.RequestEndOfMessage):
-            send(m.RequestEnd(number, event.stream_id))
+            self._unsent.discard(event.stream_id)
+            send(m.RequestEnd(number, event.stream_id, self._trailers.pop(event.stream_id, ())))
         elif isinstance(event, http_events.RequestProtocolError):
             self._open.pop(event.stream_id, None)
             send(m.Cancel(number, event.stream_id))
 
     def _report_request(self, stream: int, request: http.Request, is_whole: bool) -> None:
-        size = len(request.data.path) + sum(len(k) + len(v) for k, v in request.headers.fields)
-        if size > limits.HEAD_BYTES:
+        if len(request.data.path) + _size(request.headers) > limits.HEAD_BYTES:
             self._refuse(_LONG_HEAD)
+            return
+        if len(request.headers.get_all("host")) > 1:  # h2 4.3 checks only the last of them
+            self._refuse("the request has more than one Host header")
             return
         self._open[stream] = request
         headers = request.headers.copy()
-        if headers.pop("expect", "").lower() == "100-continue" and not is_whole:
-            if request.is_http2:
-                go_on = http.Response(b"HTTP/2.0", 100, b"", http.Headers(), None, None, 0, None)
-                self._feed_http(http_events.ResponseHeaders(stream, go_on))
-            elif request.is_http11:
-                self._write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        if headers.get("expect", "").lower() == "100-continue":
+            del headers["expect"]
+            if not (is_whole or request.is_http10):
+                self._unsent.add(stream)
         if headers.get("upgrade", "").lower() == "h2c":
             for name in ("upgrade", "http2-settings", "connection"):
                 headers.pop(name, None)
@@ -246,6 +254,7 @@ class AgentConnection(asyncio.Protocol):
             target=request.data.path.decode("latin-1"),
             headers=to_text(headers.fields),
             is_whole=is_whole,
+            expects_continue=stream in self._unsent,
             is_http2=request.is_http2,
             is_for_proxy=bool(request.authority) and not request.is_http2,
             proxied_scheme="" if request.is_http2 else request.scheme,
@@ -282,6 +291,8 @@ class AgentConnection(asyncio.Protocol):
     def _answer(self, part: m.OnStream) -> None:
         stream = part.stream
         match part:
+            case m.Continue():
+                self._send_continue(stream)
             case m.ResponseHead():
                 self._send_head(part)
             case m.ResponseData(data=data):
@@ -302,6 +313,16 @@ class AgentConnection(asyncio.Protocol):
                     self._feed_http(http_events.ResponseTrailers(stream, trailers))
                 else:
                     self._feed_http(http_events.ResponseEndOfMessage(stream))
+                if stream in self._unsent and isinstance(self._http, Http1Server):
+                    self._close(politely=True)  # its next bytes could be the body, or a request
+
+    def _send_continue(self, stream: int) -> None:
+        self._unsent.discard(stream)
+        if self._open[stream].is_http2:
+            go_on = http.Response(b"HTTP/2.0", 100, b"", http.Headers(), None, None, 0, None)
+            self._feed_http(http_events.ResponseHeaders(stream, go_on))
+        else:
+            self._write(b"HTTP/1.1 100 Continue\r\n\r\n")
 
     def _answer_tunnel(self, answer: bytes, host: str | None) -> None:
         """Answers a CONNECT. With a host, what follows is read as a connection to that host."""

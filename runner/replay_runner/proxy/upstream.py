@@ -32,6 +32,15 @@ class Call:
     sent: asyncio.Event = field(default_factory=asyncio.Event)
     answered: asyncio.Event = field(default_factory=asyncio.Event)
     is_whole: bool = False
+    trailers: m.Headers = ()
+
+    def on_interim(self, status: int) -> None:
+        if status == 100 and self.head.expects_continue:
+            self.reply(m.Continue(*self.head.key))
+
+
+def _headers(head: m.RequestHead) -> m.Headers:
+    return (*head.headers, ("Expect", "100-continue")) if head.expects_continue else head.headers
 
 
 class Http1Client:
@@ -48,7 +57,7 @@ class Http1Client:
         return self.wire.is_quiet and not self._is_busy
 
     def _request(self, head: m.RequestHead) -> h11.Request:
-        headers, target = list(head.headers), head.target
+        headers, target = list(_headers(head)), head.target
         names = {name.lower() for name, _ in headers}
         if "host" not in names:
             cookies = [value for name, value in headers if name == "cookie"]
@@ -67,7 +76,9 @@ class Http1Client:
         with contextlib.suppress(OSError, h11.ProtocolError):  # the reading side reports it
             while (data := await call.body.get()) is not None:
                 self.wire.write(self._parser.send(h11.Data(data)) or b"")
-            self.wire.write(self._parser.send(h11.EndOfMessage()) or b"")
+            self.wire.write(
+                self._parser.send(h11.EndOfMessage(headers=to_bytes(call.trailers))) or b""
+            )
             await self.wire.flush()
         call.sent.set()
 
@@ -104,6 +115,7 @@ class Http1Client:
                     call.reply(
                         m.ResponseHead(*call.head.key, event.status_code, reason, to_text(headers))
                     )
+                call.on_interim(event.status_code)
             elif isinstance(event, h11.Data):
                 call.reply(m.ResponseData(*call.head.key, bytes(event.data)))
             elif isinstance(event, h11.EndOfMessage):
@@ -181,7 +193,9 @@ class Http2Client:
         head, stream = call.head, self._h2.get_next_available_stream_id()
         pseudo = [(":method", head.method), (":scheme", head.scheme),
                   (":authority", head.authority), (":path", head.target)]  # fmt: skip
-        headers = [h for h in to_bytes((*pseudo, *head.headers)) if h[0].lower() not in _HOP_BY_HOP]
+        headers = [
+            h for h in to_bytes((*pseudo, *_headers(head))) if h[0].lower() not in _HOP_BY_HOP
+        ]
         finished = asyncio.get_running_loop().create_future()
         self._calls[stream] = call, finished
         self._h2.send_headers(stream, headers, end_stream=head.is_whole)
@@ -208,9 +222,11 @@ class Http2Client:
                     else:
                         self._progress.clear()
                         await self._progress.wait()
-            if not call.head.is_whole:
+            if call.trailers:
+                self._h2.send_headers(stream, to_bytes(call.trailers), end_stream=True)
+            elif not call.head.is_whole:
                 self._h2.end_stream(stream)
-                self._flush()
+            self._flush()
             await self.wire.flush()
         call.sent.set()
 
@@ -249,6 +265,8 @@ class Http2Client:
             if not (status := dict(headers).get(":status", "")).isdecimal():
                 raise ConnectionError("the server's answer has no status")
             call.reply(m.ResponseHead(*call.head.key, int(status), headers=regular))
+        elif isinstance(event, h2.events.InformationalResponseReceived):
+            call.on_interim(100 if (b":status", b"100") in event.headers else 0)
         elif isinstance(event, h2.events.DataReceived) and event.data:
             call.reply(m.ResponseData(*call.head.key, event.data))
         elif isinstance(event, h2.events.TrailersReceived | h2.events.StreamEnded):

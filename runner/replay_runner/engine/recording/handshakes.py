@@ -31,6 +31,8 @@ class Handshakes:
     ) -> None:
         self._recorder, self._forwarder, self._warn = recorder, forwarder, warn
         self.reach = Reach()
+        self.identities: dict[str, tuple[str, str]] = {}
+        """By address, the files of the client certificate that the forwarder is to show."""
         self._waiting_since: dict[int, float] = {}
         """The connections whose client has not been answered yet."""
         self._hellos: dict[int, tuple[m.Hello, int]] = {}
@@ -51,6 +53,7 @@ class Handshakes:
             self._pass_on_roots(attempt)
             self._hellos[attempt.id] = hello, self.reach.files_heard
         hello.has_key = self.reach.has_key(attempt.process)
+        hello.identity = self.identities.get(attempt.address, ())
         self._forwarder().send(hello)
 
     def _pass_on_roots(self, attempt: Attempt) -> bool:

@@ -156,6 +156,14 @@ class Recorder(Answerer):
     def on_hello(self, number: int) -> None:
         """Does nothing: the forwarder shakes hands with the server first."""
 
+    def on_expect(self, pending: PendingExchange) -> None:
+        """Leaves it to the real server, where there is one."""
+        if self.attempts[pending.key[0]].host == hooks.HOST:
+            super().on_expect(pending)
+
+    def use_client_certificates(self, files: dict[str, tuple[str, str]]) -> None:
+        self._handshakes.identities = files
+
     def on_tunnel(self, number: int, host: str) -> None:
         """Answers a CONNECT only for the hooks' host, which the agent's own proxy cannot know."""
         if host == hooks.HOST:
@@ -226,10 +234,18 @@ class Recorder(Answerer):
                 self._handshakes.on_judged(message)
             case m.Tunnelled() | m.NotTunnelled():
                 self._tunnel_answered(message)
+            case m.Continue() if pending := self.pending_exchanges.get(message.key):
+                self.send_continue(pending)
             case _ if self._listening.from_server(message):
                 pass
+            case m.ResponseHead(status=status) if status >= 300 and self._is_unsent(message.key):
+                del self._early_answers[message.key]
+                self.request_of(self.pending_exchanges[message.key])  # no body is part of it
+                self._pass_to_agent(message)
             case _ if self._must_wait(message):
                 self._early_answers[message.key].append(message)
+                if self._is_unsent(message.key):
+                    self.send_continue(self.pending_exchanges[message.key])
             case _:
                 self._pass_to_agent(message)
 
@@ -242,6 +258,13 @@ class Recorder(Answerer):
             self.on_unreadable(message.connection, "tcp")
         elif pending := self.pending_exchanges.get(message.key):
             self._take_answer(pending, message)
+
+    def _is_unsent(self, key: tuple[int, int]) -> bool:
+        """Whether the client of this request still waits to be asked for the body."""
+        pending = self.pending_exchanges.get(key)
+        if pending is None or key not in self._early_answers:
+            return False
+        return pending.head.expects_continue and not (pending.continued or pending.sent["agent"])
 
     def _must_wait(self, message: Message) -> bool:
         """Whether to keep back an answer that overtakes its request. A replay answers only whole ones.
@@ -302,8 +325,9 @@ class Recorder(Answerer):
         match message:
             case m.ResponseHead(status=status, reason=reason, headers=headers):
                 pending.response = Response(
-                    status=status, reason=reason, headers=headers, at=self.log.now()
-                )
+                    status=status, reason=reason, headers=headers, at=self.log.now(),
+                    continued=pending.continued if pending.head.expects_continue else None,
+                )  # fmt: skip
                 if pending.is_upgraded and pending.protocol != "websocket":
                     self.on_unreadable(message.connection, pending.protocol)
             case m.ResponseData(data=data) if pending.is_upgraded:

@@ -28,6 +28,7 @@ from replay_runner.engine.replaying.base_urls import BaseUrls
 from replay_runner.engine.replaying.clock import ReplayClock
 from replay_runner.engine.replaying.container_pipes import ContainerPipes
 from replay_runner.engine.replaying.container_relay import ContainerRelay
+from replay_runner.engine.replaying.continues import Continues
 from replay_runner.engine.replaying.hang_ups import HangUps
 from replay_runner.engine.replaying.mcp_mocks import McpMocks
 from replay_runner.engine.replaying.mock_exits import MockExits
@@ -127,6 +128,7 @@ class Replayer(Answerer):
             ),
         ]  # fmt: skip
         self._spoke_http = {e.address for e in recording.of_type(Http) if not wire_protocol_of(e)}
+        self._continues = Continues(ownership.exchanges)
         self._stalled: set[int] = set()
         self._open: set[int] = set()
         self._unanswered_hellos: set[int] = set()
@@ -277,6 +279,13 @@ class Replayer(Answerer):
             next(source for source in self._sources if source.takes(pending, asked))
         elif isinstance(message, m.RequestData) and pending.is_upgraded:
             self._playback.hear(pending, message.data)
+
+    def on_expect(self, pending: PendingExchange) -> None:
+        decision = self._continues.decide(pending)
+        if decision == "continue":
+            self.send_continue(pending)
+        elif decision == "answer":
+            self.respond(m.RequestEnd(*pending.key), pending)
 
     def on_unreadable(self, number: int, protocol: str, problem: str = "") -> None:
         self.note_connection(number, "blocked", protocol, problem)
