@@ -4,7 +4,6 @@ Run it directly to rebuild them in a checkout.
 """
 
 import os
-import platform
 import shlex
 import shutil
 import subprocess
@@ -24,20 +23,29 @@ PRELOAD = [
 ]
 
 
-def build() -> None:
+# Outline atomics call __getauxval, which only glibc has.
+FOR_MACHINE = {"aarch64": ["-mno-outline-atomics"]}
+
+
+def build(output: Path = OUTPUT) -> str:
+    """Returns the wheel's platform tag. The init is static, and the library names no libc."""
     compiler = shlex.split(os.environ.get("CC", "cc"))
     if not shutil.which(compiler[0]):
         sys.exit(
             f"Building Replay Runner needs a C compiler, and `{compiler[0]}` was not found. "
             "Install one (Debian and Ubuntu: apt-get install gcc libc6-dev), or set CC."
         )
-    OUTPUT.mkdir(parents=True, exist_ok=True)
+    target = subprocess.check_output([*compiler, "-dumpmachine"], text=True)
+    machine = target.partition("-")[0]
+    common = [*COMMON, *FOR_MACHINE.get(machine, ())]
+    output.mkdir(parents=True, exist_ok=True)
     for name, folder, flags in (("init", "init", INIT), ("preload.so", "preload", PRELOAD)):
         sources = sorted(map(str, (IMAGES / folder).glob("*.c")))
         # Renamed into place, because a running sandbox may have the old file mapped.
-        partial = OUTPUT / f"{name}.{os.getpid()}"
-        subprocess.run([*compiler, *COMMON, *sources, *flags, "-o", partial], check=True)
-        partial.replace(OUTPUT / name)
+        partial = output / f"{name}.{os.getpid()}"
+        subprocess.run([*compiler, *common, *sources, *flags, "-o", partial], check=True)
+        partial.replace(output / name)
+    return f"{'musllinux_1_1' if 'musl' in target else 'manylinux_2_17'}_{machine}"
 
 
 if __name__ == "__main__":
@@ -47,9 +55,12 @@ else:
 
     class NativeParts(BuildHookInterface):
         def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+            for header in IMAGES.glob("*.h"):
+                build_data["force_include"][str(header)] = (
+                    f"replay_runner/sandbox/images/{header.name}"
+                )
             if sys.platform != "linux":  # they are compiled on the engine, with the gateway's image
                 return
-            build()
+            build_data["tag"] = f"py3-none-{build()}"
             build_data["pure_python"] = False
-            build_data["tag"] = f"py3-none-linux_{platform.machine()}"
             build_data["artifacts"].append("runner/replay_runner/sandbox/bin/*")

@@ -1,5 +1,6 @@
 """Tries the Replay Runner that is installed beside this interpreter. See check-package."""
 
+import contextlib
 import io
 import json
 import os
@@ -33,8 +34,19 @@ def check_files(listing: Path) -> None:
     missing = [name for name in wanted if not (SITE / name).is_file()]
     assert not missing, f"not installed: {missing}"
     with tarfile.open(fileobj=io.BytesIO(build_context(with_binaries=False))) as context:
-        native = ("build_hook.py", "shared_page.h", "init/main.c", "preload/clock.c")
-        assert {f"replay/images/{name}" for name in native} <= set(context.getnames())
+        context.extractall("context", filter="data")
+    images = Path("context/replay/images")
+    assert (images / "build_hook.py").exists() and (images / "init/main.c").exists()
+    finding_headers = ["cc", "-MM", "-D_GNU_SOURCE", f"-I{images}", *images.glob("*/*.c")]
+    subprocess.run(finding_headers, check=True, stdout=subprocess.DEVNULL)
+
+
+def check_another_python() -> None:
+    """The agent's interpreter need not be ours."""
+    Path("elsewhere").mkdir()
+    with contextlib.chdir("elsewhere"):
+        said = replay("record", "--", "/usr/bin/python3", "-c", "import uuid; print(uuid.uuid4())")
+        assert len(said) == 37 and "REPRODUCED (identical)" in replay("run", "last")
 
 
 def check_player() -> None:
@@ -57,6 +69,7 @@ def check_player() -> None:
 def main() -> None:
     assert os.getuid() != 0
     check_files(Path(sys.argv[1]))
+    check_another_python()
     said = replay("demo")
     assert "REPRODUCED (identical)" in said and "DIVERGED" in said, said
     os.chdir(shlex.split(said.rpartition(": cd ")[2])[0])

@@ -92,7 +92,6 @@ void send_gathered_reports(void);
 char *next_command(char **data, size_t *size);
 
 /* setup.c */
-void make_own_network(void);
 void drop_privileges(void);
 
 /* nesting.c */

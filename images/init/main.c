@@ -140,8 +140,7 @@ int main(int count, char **arguments) {
     else if (getpid() != 1) run_as_shim(arguments);
     open_channels();
     if (!is_watching) {
-        if (count > 1 && !strcmp(arguments[1], "--own-network")) make_own_network();
-        if (count > 2 && !strcmp(arguments[2], "--nesting")) prepare_nesting();
+        if (count > 1 && !strcmp(arguments[1], "--nesting")) prepare_nesting();
         open_dns();
         drop_privileges();
     }

@@ -1,22 +1,10 @@
 /* What happens before the first run. */
 #include <linux/capability.h>
-#include <net/if.h>
-#include <sched.h>
-#include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include "init.h"
-
-/* bubblewrap's network belongs to an outer user namespace, where port 53 cannot be bound. */
-void make_own_network(void) {
-    if (unshare(CLONE_NEWNET) < 0) die("making a network namespace");
-    int any = socket(AF_INET, SOCK_DGRAM, 0);
-    struct ifreq loopback = {.ifr_name = "lo", .ifr_flags = IFF_UP | IFF_LOOPBACK | IFF_RUNNING};
-    if (ioctl(any, SIOCSIFFLAGS, &loopback) < 0) die("starting loopback");
-    close(any);
-}
 
 void drop_privileges(void) {
     for (int capability = 0; prctl(PR_CAPBSET_READ, capability) >= 0; capability++)

@@ -7,7 +7,10 @@ import pytest
 
 from tests.support.wire import answer, exchanges, read_head, reproduce, tcp_server
 
-UPLOAD = "head -c 3000000 /dev/zero | curl -sS -D - -H 'Content-Type: image/png' --data-binary @- {} | tr -d '\\r'"
+UPLOAD = (
+    "head -c 3000000 /dev/zero | "
+    "curl -sS -D - -H 'Content-Type: image/png' --data-binary @- {} | tr -d '\\r'"
+)
 H2_CLIENT = """
     import socket, h2.connection, h2.events
     wire, client = socket.create_connection(("127.0.0.1", {port})), h2.connection.H2Connection()

@@ -23,7 +23,7 @@ def choose(name: str, *, needs_image: bool, needs_containers: bool = False) -> B
             )
         return LocalBackend()
 
-    from replay_runner.sandbox.docker import DockerBackend, is_shared
+    from replay_runner.sandbox.docker import DockerBackend, why_apart
 
     try:
         engine = DockerBackend(may_fall_back=not needs_image)
@@ -36,16 +36,16 @@ def choose(name: str, *, needs_image: bool, needs_containers: bool = False) -> B
             raise MachineError(
                 f"no sandbox is available.\n  docker: {no_engine}\n  local: {no_local}"
             ) from None
-    if is_shared(engine):
+    if not (reason := why_apart(engine)):
         return engine
     engine.stop()
     if name == "auto" and not needs_image:  # this engine cannot run the host's interpreter
         with contextlib.suppress(MachineError):
-            return LocalBackend()
+            return LocalBackend(why_not_docker=reason)
 
     from replay_runner.sandbox.remote.backend import RemoteBackend
 
-    return RemoteBackend()
+    return RemoteBackend(reason)
 
 
 def image_with_python(backend: Backend) -> str:

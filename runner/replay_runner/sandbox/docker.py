@@ -32,7 +32,8 @@ _EMPTY_IMAGE = "replay-runner-empty"
 _LIMIT_HEADROOM = 1.25
 _TRIAL_TIMEOUT = 60
 _CREDENTIALS = struct.Struct("iII")
-_found_apart: set[str] = set()
+_found_apart: dict[str, str] = {}
+"""Why a trial sandbox failed, by the mark that it would have earned."""
 
 
 def _host_mount_points() -> list[Path]:
@@ -76,6 +77,10 @@ class DockerBackend:
             view += [os.readlink(f"/proc/self/ns/{kind}") for kind in ("mnt", "user")]
             view.append(Path("/etc/machine-id").read_text())
         return f"{_EMPTY_IMAGE}:shared-{hashlib.sha256(repr(view).encode()).hexdigest()[:12]}"
+
+    @functools.cached_property
+    def is_podman(self) -> bool:
+        return any("Podman" in part["Name"] for part in self.api.version().get("Components", ()))
 
     def find_image(self, reference: str) -> Image:
         with explained(f"look up the image {reference}"):
@@ -135,11 +140,12 @@ class DockerBackend:
 
     def start(self, layout: Layout) -> None:
         self._hostname = layout.hostname
-        mounts, user = self._mounts(layout), "uid={},gid={}".format(*self.user)
-        memory = int(layout.memory_mb * _LIMIT_HEADROOM) << 20
-        scratch = f"rw,exec,size={layout.memory_mb}m,mode=1777,{user}"
-        cover = f"ro,{user}"  # it takes the mode of the folder beneath, which may be private
+        mounts, memory = self._mounts(layout), int(layout.memory_mb * _LIMIT_HEADROOM) << 20
         with explained("start the sandbox"):
+            # Podman takes no owner by number, and would fill a tmpfs with the files that it is to hide.
+            own = "U,notmpcopyup" if self.is_podman else "uid={},gid={}".format(*self.user)
+            scratch = f"rw,exec,size={layout.memory_mb}m,mode=1777,{own}"
+            cover = f"ro,{own}"  # it takes the mode of the folder beneath, which may be private
             settings = self._confined(
                 init=False,
                 mem_limit=memory,
@@ -230,27 +236,30 @@ class DockerBackend:
         self.api.close()
 
 
-def is_shared(engine: DockerBackend) -> bool:
-    """Whether the engine shares files and sockets with this process, which is found by trying.
+def why_apart(engine: DockerBackend) -> str:
+    """Says why the engine cannot use this process's files and sockets. Returns "" if it can.
 
-    A yes is kept as a tag, since trying costs a sandbox's start.
+    That is found by trying. A success is kept as a tag, since trying costs a sandbox's start.
     """
-    if sys.platform != "linux" or engine.mark_of_sharing in _found_apart:
-        return False
+    if sys.platform != "linux":
+        return "this machine does not run Linux"
+    if engine.mark_of_sharing in _found_apart:
+        return _found_apart[engine.mark_of_sharing]
     with explained("try a sandbox"):
         if engine.has_image(engine.mark_of_sharing):
-            return True
+            return ""
         image = engine.empty_image()
-    if not _init_reaches_us(image):
-        _found_apart.add(engine.mark_of_sharing)
-        return False
+    if problem := _try_sandbox(image):
+        _found_apart[engine.mark_of_sharing] = problem
+        return problem
     with contextlib.suppress(*FAILURES):
         repository, _, tag = engine.mark_of_sharing.partition(":")
         engine.api.tag(image, repository, tag)
-    return True
+    return ""
 
 
-def _init_reaches_us(image: str) -> bool:
+def _try_sandbox(image: str) -> str:
+    """Starts an init on this machine's files. Returns what went wrong, or "" if it reached us."""
     with tempfile.TemporaryDirectory(prefix="replay-") as name, contextlib.ExitStack() as stack:
         folder = Path(name)
         (folder / "ca.pem").touch()
@@ -262,13 +271,15 @@ def _init_reaches_us(image: str) -> bool:
         stack.callback(trial.stop)
         try:
             trial.start(layout)
-        except MachineError:
-            return False
+        except MachineError as refusal:
+            return str(refusal).removesuffix(".")
         deadline = time.monotonic() + _TRIAL_TIMEOUT
         while not select.select([control], [], [], 0.1)[0]:
             if trial.failure() or time.monotonic() > deadline:
-                return False
+                return "the trial sandbox did not reach a socket on this machine"
         with control.accept()[0] as init:
             peer = init.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
         # Where the engine maps users to others, the agent could not write to its workspace.
-        return bool(_CREDENTIALS.unpack(peer)[1] == os.getuid())
+        if (user := _CREDENTIALS.unpack(peer)[1]) != os.getuid():
+            return f"the engine runs user {os.getuid()} as user {user}"
+        return ""

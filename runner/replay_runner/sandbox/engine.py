@@ -66,9 +66,11 @@ def connect(other_way: str = "") -> docker.APIClient:
                 f"the Docker engine at {address} is reached over SSH, which needs a library. "
                 f"Run `pip install 'docker[ssh]'`{other_way}."
             ) from None
-        denied = " (permission denied)" if "Permission" in str(error) else ""
+        said = "permission denied" if "Permission" in str(error) else str(error)
+        is_absent = "FileNotFoundError" in said or "Connection refused" in said
+        cause = "" if is_absent else f" ({said})"
         raise MachineError(
-            f"no Docker engine answers at {address}{denied}. Start one{other_way}."
+            f"no Docker engine answers at {address}{cause}. Start one{other_way}."
         ) from None
 
 

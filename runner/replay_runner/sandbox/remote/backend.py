@@ -37,8 +37,10 @@ except errors.PastLimit as error:
 class RemoteBackend(DockerBackend):
     bridge: Bridge
 
-    def __init__(self) -> None:
+    def __init__(self, reason: str) -> None:
+        """`reason` is why a sandbox could not start on this machine's own files."""
         super().__init__()
+        self.reason = reason
         self.bridge = Bridge()
         # A rootless engine has no higher ids, and no file of ours needs them there.
         self.user = min(self.user[0], _NOBODY), min(self.user[1], _NOBODY)
@@ -53,7 +55,8 @@ class RemoteBackend(DockerBackend):
     def start(self, layout: Layout) -> None:
         if not layout.image:
             raise InputError(
-                "this Docker engine shares no files with this machine, so the agent needs an image. "
+                f"this engine cannot run a sandbox on this machine's files ({self.reason}). "
+                "If it shares no files with this machine, the agent needs an image. "
                 "Run `replay init` and build its Dockerfile, set `image` under [sandbox] in "
                 "replay.toml, and record again. On Linux, `--backend local` needs no image."
             )

@@ -15,6 +15,8 @@ from replay_runner.base.locations import FILE_NAME, find_root, store_path
 from replay_runner.sandbox import backends
 from replay_runner.sandbox.docker import DockerBackend
 from replay_runner.sandbox.engine import explained
+from replay_runner.sandbox.local import LocalBackend
+from replay_runner.sandbox.remote.backend import RemoteBackend
 from replay_runner.trace.store import Store
 from replay_runner.views.text import count
 from replay_runner.workflows.doctor import proof
@@ -57,14 +59,20 @@ def _sandbox(config: Config, name: str) -> Iterator[Check]:
             backend.find_image(reference)
         if isinstance(backend, DockerBackend):
             with explained("describe itself"):
-                info = backend.api.info()
-            sharing = (
-                "no files, so agents need an image" if backend.bridge else "this machine's files"
+                info, product = backend.api.info(), "Podman" if backend.is_podman else "Docker"
+            sharing = "this machine's files"
+            if isinstance(backend, RemoteBackend):
+                sharing = f"no files, so agents need an image. The trial said: {backend.reason}"
+            yield Check(
+                "engine", "ok", f"{product} {info['ServerVersion']}, which shares {sharing}"
             )
-            yield Check("engine", "ok", f"Docker {info['ServerVersion']}, which shares {sharing}")
             yield _kernel(info["KernelVersion"], is_ours=not backend.bridge, is_local=False)
         else:
-            yield Check("engine", "ok", "none: the local backend runs on bubblewrap")
+            assert isinstance(backend, LocalBackend)
+            passed_over = (
+                backend.why_not_docker and f". The engine failed: {backend.why_not_docker}"
+            )
+            yield Check("engine", "ok", f"none: the local backend runs on bubblewrap{passed_over}")
             yield _kernel(os.uname().release, is_ours=True, is_local=True)
         image = backends.image_with_python(backend)
     finally:
