@@ -132,7 +132,8 @@ def test_podman_is_given_its_own_mount_options(project, server):
         return {"ApiVersion": "1.44", "Components": [{"Name": "Podman Engine"}]}
 
     server.default, project.env["DOCKER_HOST"] = engine, f"tcp://127.0.0.1:{server.port}"
-    project.cli("doctor", "--backend", "docker", status=1)
+    project.record("true")
+    project.cli("run", "run", "--backend", "docker", status=2)
     asked = next(seen.json() for seen in server.requests if "/containers/create" in seen.path)
     options = list(asked["HostConfig"]["Tmpfs"].values())
     assert options and all("uid=" not in text and "notmpcopyup" in text for text in options)

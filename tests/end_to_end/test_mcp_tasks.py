@@ -65,6 +65,7 @@ def test_a_stateless_task_of_fastmcp_is_followed_to_its_result(tmp_path_factory)
         server = ("python", "fast_task_server.py")
         assert project.record("python", "fast_task_agent.py", *server).stdout == "{'total': 49}\n"
     assert "tasks/update" in json.dumps(project.show("run"))
+    assert project.replay()["divergences"] == []
     project.cli("contract", "make", "run", "-o", "contract.json")
     (call,) = json.loads((project.root / "contract.json").read_text())["sessions"][0]["calls"]
     assert [question["answer"]["action"] for question in call["questions"]] == ["accept"]

@@ -1,10 +1,14 @@
 """Requests that wait for `100 Continue`, or end with trailers."""
 
+import subprocess
+
 import h2.config
 import h2.connection
 import h2.events
 import pytest
 
+from replay_runner.trace.events import Http
+from tests.support import gateway
 from tests.support.wire import answer, exchanges, read_head, reproduce, tcp_server
 
 UPLOAD = (
@@ -126,3 +130,22 @@ def test_http2_passes_trailers_on_and_refuses_a_second_host(project, server, hos
     else:
         assert sent[1] == [(b"sum", b"1")]
         reproduce(project, server, recording)
+
+
+def test_the_gateway_leaves_the_expectation_to_the_server_too(project, server):
+    def refuse(connection):
+        read_head(connection)
+        connection.sendall(answer(b"too large", b"413 Content Too Large"))
+
+    with tcp_server(refuse) as port:
+        upstreams = f"--upstream=full=http://127.0.0.1:{port}", f"--upstream=shop={server.url}"
+        with gateway.running(project, *upstreams) as running:
+            for name, status in (("full", "413"), ("shop", "100")):
+                flags = f"--expect100-timeout 60 -H 'X-Replay-Run-Id: a' {running.url}/{name}/up"
+                said = subprocess.check_output(UPLOAD.format(flags), shell=True, env=project.env)
+                assert said.decode().startswith(f"HTTP/1.1 {status}")
+            found = running.end("a").of_type(Http)[:2]
+    assert [(e.response.continued, e.request.body.size) for e in found] == [
+        (False, 0),
+        (True, 3000000),
+    ]

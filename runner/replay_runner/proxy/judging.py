@@ -53,6 +53,7 @@ class Roots:
         """Returns a view of these roots whose connections show a client certificate."""
         view = copy.copy(self)
         view.identity, view._prepared = (certificate, key), None
+        view._public, view._machine = self._public, self._machine  # so that they are read once
         return view
 
     def _with_common_roots(self) -> ssl.SSLContext:

@@ -226,6 +226,7 @@ class AgentConnection(asyncio.Protocol):
             send(m.RequestEnd(number, event.stream_id, self._trailers.pop(event.stream_id, ())))
         elif isinstance(event, http_events.RequestProtocolError):
             self._open.pop(event.stream_id, None)
+            self._unsent.discard(event.stream_id)
             send(m.Cancel(number, event.stream_id))
 
     def _report_request(self, stream: int, request: http.Request, is_whole: bool) -> None:
@@ -315,6 +316,7 @@ class AgentConnection(asyncio.Protocol):
                     self._feed_http(http_events.ResponseEndOfMessage(stream))
                 if stream in self._unsent and isinstance(self._http, Http1Server):
                     self._close(politely=True)  # its next bytes could be the body, or a request
+                self._unsent.discard(stream)
 
     def _send_continue(self, stream: int) -> None:
         self._unsent.discard(stream)

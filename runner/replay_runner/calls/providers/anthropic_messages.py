@@ -16,6 +16,7 @@ from replay_runner.base.loose_json import (
     mapping,
     objects,
     string,
+    total,
     without,
 )
 from replay_runner.calls.providers import parts, writing
@@ -83,10 +84,16 @@ def _read_answer(message: Object) -> Answer:
     for block in objects(message.get("content")):
         _add_block(answer, block)
     if usage := mapping(message.get("usage")):
-        cached = usage.get("cache_read_input_tokens")
-        given = usage.get("input_tokens"), cached, usage.get("cache_creation_input_tokens")
+        # A compaction is paid for, and the totals leave it out.
+        paid = (
+            usage,
+            *(i for i in objects(usage.get("iterations")) if i.get("type") == "compaction"),
+        )
+        cached = total(*(counts.get("cache_read_input_tokens") for counts in paid))
+        given = [c.get(k) for c in paid for k in ("input_tokens", "cache_creation_input_tokens")]
+        made = [counts.get("output_tokens") for counts in paid]
         thinking = mapping(usage.get("output_tokens_details")).get("thinking_tokens")
-        answer.usage = parts.usage(given, [usage.get("output_tokens")], cached, thinking)
+        answer.usage = parts.usage([*given, cached], made, cached, thinking)
     return answer
 
 

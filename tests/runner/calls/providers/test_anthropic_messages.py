@@ -78,3 +78,16 @@ def test_a_failed_result_beside_the_users_words():
     (message,) = asked("messages", messages=[turn]).messages
     assert (message.role, message.text) == ("user", "Go on")
     assert message.tool_results == (ToolResult(call_id="t", content="No such file", is_error=True),)
+
+
+def test_a_compactions_tokens_are_counted_once_and_the_messages_own_are_not_counted_twice():
+    counts = {"input_tokens": 20, "output_tokens": 3}
+    compaction = {"input_tokens": 900, "output_tokens": 50, "cache_read_input_tokens": 100}
+    usage = counts | {
+        "iterations": [compaction | {"type": "compaction"}, counts | {"type": "message"}]
+    }
+    streamed = sse(*events("end_turn")[:1], {"type": "message_delta", "usage": usage})
+    assert answered("messages", {"content": [], "usage": usage}).usage == Usage(
+        input_tokens=1020, output_tokens=53, cached_tokens=100
+    )
+    assert answered("messages", streamed).usage.output_tokens == 53
