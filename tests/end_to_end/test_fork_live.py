@@ -104,7 +104,7 @@ ask(os.environ["OPENAI_API_KEY"])
     (seen,) = server.requests
     assert seen.json()["messages"][1]["content"] == "REPLAY_SECRET_OPENAI_API_KEY"
     assert [note.split(": ")[1][:24] for note in report["notes"]] == [
-        "the recording sent no mo", "the recording sent no mo", "a tool of type mcp would",
+        "the recording sent no mo", "the recording sent no mo", "the tool `mcp` would let",
     ]  # fmt: skip
     live(recorded, "--at", last, "--code", "current", "--allow-hosted-tools")
     assert server.requests[1].json()["tools"][0]["type"] == "mcp"

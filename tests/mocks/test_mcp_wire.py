@@ -198,6 +198,8 @@ def test_a_stateless_error_has_the_status_that_the_schema_demands(code, status):
     outcome = {"error": {"code": code, "message": "No"}}
     mock = McpMock(mcp_data({"method": "tools/list", "stateless": True, "outcome": outcome}))
     answer = AsyncMock(has_started=False)
-    asyncio.run(McpEndpoint(mock)(post(request(1, "tools/list", _meta=STATELESS_META)), answer))
+    headers = ("mcp-protocol-version", "2026-07-28"), ("mcp-method", "tools/list")
+    asked = post(request(1, "tools/list", _meta=STATELESS_META))
+    asyncio.run(McpEndpoint(mock)(asked.model_copy(update={"headers": headers}), answer))
     sent_status, _, body = answer.whole.call_args.args
     assert (sent_status, json.loads(body)["error"]["code"]) == (status, code)
