@@ -108,6 +108,9 @@ ask(os.environ["OPENAI_API_KEY"])
     ]  # fmt: skip
     live(recorded, "--at", last, "--code", "current", "--allow-hosted-tools")
     assert server.requests[1].json()["tools"][0]["type"] == "mcp"
+    recorded.write("replay.toml", '[live]\nallow_hosted = ["mcp"]')
+    live(recorded, "--at", last, "--code", "current")
+    assert server.requests[3].json()["tools"][0]["type"] == "mcp"
 
 
 def test_the_caps_hold_over_all_runs(recorded, server):

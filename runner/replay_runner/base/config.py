@@ -137,6 +137,10 @@ class NetworkSettings(_Table):
     client_certificates: tuple[ClientCertificate, ...] = ()
 
 
+class LiveSettings(_Table):
+    allow_hosted: tuple[str, ...] = ()
+
+
 type _Days = Annotated[float, Field(ge=0, le=1e6, strict=True)]
 
 
@@ -154,6 +158,7 @@ class Config(_Table):
     redact: RedactSettings = RedactSettings()
     tools: ToolSettings = ToolSettings()
     network: NetworkSettings = NetworkSettings()
+    live: LiveSettings = LiveSettings()
     retention: RetentionSettings = RetentionSettings()
 
 

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
+from replay_mocks.exchange import Exchange
 from replay_runner.base.loose_json import (
     Object,
     integer,
@@ -16,6 +17,7 @@ from replay_runner.base.loose_json import (
 from replay_runner.calls.providers import parts, writing
 from replay_runner.calls.providers.parts import Answer, Api, Content, Prompt
 from replay_runner.calls.providers.shape import Message, ToolCall
+from replay_runner.calls.providers.streams import unframe
 from replay_runner.calls.providers.writing import Events, Reply
 
 _AGENT_CALLS = (
@@ -290,3 +292,14 @@ API = Api(
     history_key="input",
     otel_name="openai",
 )
+
+
+def fetched_answer(exchange: Exchange) -> Answer | None:
+    """Reads the answer to a request for an earlier response, as a poll of one in the background."""
+    request, response = exchange.request, exchange.response
+    if request.method != "GET" or "/responses/" not in request.url or not response:
+        return None
+    body = unframe(response.body.read())
+    if body.document is None:
+        return _read_stream(body.events) if body.events else None
+    return _read_answer(body.document) if body.document.get("object") == "response" else None

@@ -133,9 +133,11 @@ class LiveCallPolicy:
         *,
         allow_hosted: bool,
         allowed: Mapping[str, Collection[str]] | None,
+        hosted_by_name: Collection[str] = (),
     ) -> None:
         """`allowed` has each host's variables. It is None for a trace recorded in this store."""
         self._keys, self._allow_hosted, self._allowed = keys, allow_hosted, allowed
+        self._hosted_by_name = hosted_by_name
         self._sent: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
         implied = "content-type", *(() if allowed is None else _OFTEN_FILTERED)
         for request in recorded:
@@ -163,10 +165,12 @@ class LiveCallPolicy:
                 "a SigV4 signature cannot be made outside the agent. Use a Bedrock API key"
             )
         body = mapping(parse(request.body.read()))
-        if not self._allow_hosted and (hosted := hosted_tools(body, model_named(request))):
+        hosted = hosted_tools(body, model_named(request), self._hosted_by_name)
+        if hosted and not self._allow_hosted:
             raise Refused(
                 f"{hosted[0]} would let the provider run tools itself. "
-                "To allow that, add --allow-hosted-tools"
+                f"To allow that one, set allow_hosted = [{json.dumps(hosted[0].name)}] under [live] "
+                "in replay.toml. To allow all, add --allow-hosted-tools"
             )
         headers = tuple(
             (name, value)

@@ -161,6 +161,7 @@ def _policy(options: ForkOptions, runner: Runner, recording: Trace, calls: Calls
     policy = LiveCallPolicy(
         [exchange.request for exchange in made], keys, allow_hosted=options.allow_hosted,
         allowed=None if is_ours else allowed_hosts(options.allowed_hosts),
+        hosted_by_name=runner.project.config.live.allow_hosted,
     )  # fmt: skip
     # What would be refused for certain is better said before anything runs.
     first = next((exchange for exchange in made if exchange.step >= options.at), None)

@@ -15,6 +15,7 @@ from replay_runner.engine.answerer import Answerer, PendingExchange
 from replay_runner.engine.live.client import LiveClient
 from replay_runner.engine.live.ids import Ids
 from replay_runner.engine.live.policy import Budget, LiveCallPolicy, Refused
+from replay_runner.engine.live.stored_responses import StoredResponses, in_foreground
 from replay_runner.engine.replaying.clock import ReplayClock
 from replay_runner.engine.replaying.variant import FutureSubstitute, Substitute, Variant
 from replay_runner.engine.sandbox_session import SandboxSession
@@ -59,6 +60,7 @@ class Fork(Variant):
         self._edited: PendingExchange | None = None
         self._has_parted = False
         self._ids = Ids()
+        self._stored = StoredResponses(plan.calls.exchanges.values())
 
     def describe(self, run: Run, redactor: Redactor) -> Run:
         plan = self._plan
@@ -83,7 +85,7 @@ class Fork(Variant):
     ) -> FutureSubstitute | None:
         self._matcher, call = matcher, self._calls.of(asked)
         earlier = self._answered.get(call.identity.content) if self._has_parted else None
-        if not (earlier and self._may_repeat(call)):
+        if not (earlier and self._may_repeat(call)) or self._stored.fetch(asked.request, None):
             return None
         alike = (e for e in matcher.unused() if e.request.url == earlier.request.url)
         recorded = self._calls.of(earlier).identity.content
@@ -129,6 +131,9 @@ class Fork(Variant):
             return coming
         if call.kind == "model" and self._plan.live:
             return self._ask_model(pending, *self._plan.live)
+        if fetched := self._stored.fetch(asked.request, recorded):
+            pending.answered_by = "model"
+            return _ready(fetched)
         # A retry may differ in more than its key: in a timestamp, for one.
         near = self._calls.exchanges.get(match.nearest.step) if match.nearest else None
         if near and self._plan.repeats_writes and self._calls.of(near).label == call.label:
@@ -185,7 +190,7 @@ class Fork(Variant):
         asked = self._answerer.request_of(pending)
         self._clock.live_calls += 1
         try:
-            request = policy.check(self._ids.for_provider(asked))
+            request = policy.check(in_foreground(self._ids.for_provider(asked)))
             outgoing, reserved = policy.with_keys(request), budget.reserve(request)
             response = await self._outside.ask(outgoing)
         except (Refused, ConnectionError) as error:
@@ -207,5 +212,6 @@ class Fork(Variant):
         for secret in policy.used:
             redactor.learn(secret)
         recorded = self._calls.exchanges.get(pending.answered_from)
-        pieces = self._ids.for_agent(recorded, request, response)
-        return Substitute(redact_response(redactor, response, pieces))
+        pieces = self._ids.for_agent(self._stored.finished(recorded), request, response)
+        answer = redact_response(redactor, response, pieces)
+        return Substitute(self._stored.keep(asked, recorded, answer))
