@@ -23,8 +23,14 @@ def _body_of(request: Request) -> Object:
     return found.body if found and found.api.name == "responses" else {}
 
 
-def _document(response: Response | None) -> Object:
-    return mapping(parse(response.body.read())) if response else {}
+def _document(response: Response) -> Object:
+    return mapping(parse(response.body.read()))
+
+
+def _if_unfinished(recorded: Exchange | None) -> Object:
+    """Returns the response in a recorded answer, if it was unfinished then. Or else it is empty."""
+    document = _document(recorded.response) if recorded and recorded.response else {}
+    return document if document.get("status") in _UNFINISHED else {}
 
 
 def _events(response: Response) -> list[Object]:
@@ -41,8 +47,8 @@ def _holding(head: Response, data: bytes) -> Response:
 
 def _as_far_as(recorded: Exchange | None, finished: Object) -> Response:
     """Returns the response, or its unfinished form where the recorded one was unfinished."""
-    if (status := _document(recorded and recorded.response).get("status")) in _UNFINISHED:
-        finished = finished | {"status": status, "output": [], "usage": None}
+    if begun := _if_unfinished(recorded):
+        finished = finished | {"status": begun["status"], "output": [], "usage": None}
     return _holding(Response(status=200, headers=_JSON), json.dumps(finished).encode())
 
 
@@ -67,8 +73,7 @@ class StoredResponses:
 
     def finished(self, recorded: Exchange | None) -> Exchange | None:
         """Returns a recorded call with the answer that it came to, which has its items' ids."""
-        begun = _document(recorded and recorded.response)
-        if not recorded or begun.get("status") not in _UNFINISHED:
+        if not (recorded and (begun := _if_unfinished(recorded))):
             return recorded
         last = self._fetched.get(_address(recorded.request, begun.get("id")))
         return recorded.model_copy(update={"response": last or recorded.response})
