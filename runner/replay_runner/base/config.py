@@ -151,6 +151,10 @@ class RetentionSettings(_Table):
     policies: dict[str, _Days] = {}
 
 
+class SweepSettings(_Table):
+    wording: tuple[str, ...] = ()
+
+
 class Config(_Table):
     agent: AgentSettings = AgentSettings()
     sandbox: SandboxSettings = SandboxSettings()
@@ -159,6 +163,7 @@ class Config(_Table):
     tools: ToolSettings = ToolSettings()
     network: NetworkSettings = NetworkSettings()
     live: LiveSettings = LiveSettings()
+    sweep: SweepSettings = SweepSettings()
     retention: RetentionSettings = RetentionSettings()
 
 
