@@ -16,7 +16,7 @@ from typing import Literal, NamedTuple
 from replay_mocks.exchange import Model, header
 from replay_runner.calls import choices
 from replay_runner.calls.call import Calls
-from replay_runner.calls.providers.decode import decode
+from replay_runner.calls.providers.decode import decode_answer
 from replay_runner.calls.providers.shape import ModelCall
 from replay_runner.trace.events import Event, FileChange, Http
 from replay_runner.trace.git import RefChange
@@ -66,12 +66,12 @@ def wording_test(patterns: Sequence[str]) -> choices.IsWording:
 
 def _answers(trace: Trace) -> dict[int, ModelCall]:
     made = (e for e in trace.of_type(Http) if not e.inbound)
-    return {e.step: call for e in made if (call := decode(e)) and not call.error}
+    return {e.step: call for e in made if (call := decode_answer(e)) and not call.error}
 
 
 def final_answer(trace: Trace) -> str:
     """Returns the last thing that the model said."""
-    said = (decode(e) for e in reversed(trace.of_type(Http)) if not e.inbound)
+    said = (decode_answer(e) for e in reversed(trace.of_type(Http)) if not e.inbound)
     return next((call.text for call in said if call and call.text), "")
 
 

@@ -16,8 +16,8 @@ from replay_mocks.exchange import Body, Exchange, Headers, Request
 from replay_mocks.matching.fields import header_fields
 from replay_mocks.matching.provenance import request_text
 from replay_runner.base.loose_json import Object, mapping, parse, string
-from replay_runner.calls.providers import openai_responses, rebuild
-from replay_runner.calls.providers.decode import decode
+from replay_runner.calls.providers import rebuild
+from replay_runner.calls.providers.decode import decode, decode_answer
 from replay_runner.calls.providers.shape import Message, ModelCall
 from replay_runner.trace.events import Http
 from replay_runner.trace.outside import LACKS
@@ -29,13 +29,9 @@ _ANY_CREDENTIAL = b"REPLAY_SECRET"
 
 def said_in(exchange: Exchange) -> object | None:
     """A model's text and tool calls, without their ids."""
-    if call := decode(exchange):
-        text, tool_calls = call.text, call.tool_calls
-    elif answer := openai_responses.fetched_answer(exchange):
-        text, tool_calls = "".join(answer.texts), tuple(answer.tool_calls)
-    else:
+    if not (call := decode_answer(exchange)):
         return None
-    said = Message(role="assistant", text=text, tool_calls=tool_calls)
+    said = Message(role="assistant", text=call.text, tool_calls=call.tool_calls)
     return conversation.turns([said], keep_ids=False)
 
 

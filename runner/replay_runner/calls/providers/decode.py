@@ -93,6 +93,15 @@ def decode(exchange: Exchange, memory: Memory | None = None) -> ModelCall | None
     )
 
 
+def decode_answer(exchange: Exchange) -> ModelCall | None:
+    """Like `decode`, but also reads an answer that is fetched later. That has only what was said."""
+    if (answer := openai_responses.fetched_answer(exchange)) is None:
+        return decode(exchange)
+    api, said = openai_responses.API, "".join(answer.texts)
+    calls = tuple(answer.tool_calls)
+    return ModelCall(provider=api.provider, api=api.name, text=said, tool_calls=calls)
+
+
 @lru_cache(256)
 def _route(url: str) -> tuple[Api, re.Match[str]] | None:
     try:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from replay_mocks.exchange import Model
-from replay_runner.calls.providers.decode import decode
+from replay_runner.calls.providers.decode import decode_answer
 from replay_runner.engine.console import Console
 from replay_runner.engine.replay import WhichCode, replay_on
 from replay_runner.engine.runner import Runner
@@ -43,7 +43,7 @@ class ForkReport(Report):
 def _outcome(report: Report, forked: Trace, at: int) -> Outcome:
     exchanges = forked.of_type(Http)
     start = next((e.step for e in exchanges if e.answered_from >= at or not e.answered_from), 0)
-    said = (decode(exchange) for exchange in exchanges if start and exchange.step >= start)
+    said = (decode_answer(exchange) for exchange in exchanges if start and exchange.step >= start)
     return Outcome(
         ending=report.outcome,
         tools_chosen=tuple(tool.name for call in said if call for tool in call.tool_calls),
