@@ -121,6 +121,26 @@ class ToolSettings(_Table):
         return containers
 
 
+class ClientCertificate(_Table):
+    host: Annotated[str, Field(pattern=r"^[\w.-]+$")]
+    port: _Port = 443
+    certificate: Annotated[str, Field(min_length=1)]
+    key: str = ""
+
+    @property
+    def address(self) -> str:
+        host = self.host.lower()
+        return f"{'127.0.0.1' if host == 'localhost' else host}:{self.port}"
+
+
+class NetworkSettings(_Table):
+    client_certificates: tuple[ClientCertificate, ...] = ()
+
+
+class LiveSettings(_Table):
+    allow_hosted: tuple[str, ...] = ()
+
+
 type _Days = Annotated[float, Field(ge=0, le=1e6, strict=True)]
 
 
@@ -141,6 +161,8 @@ class Config(_Table):
     match: Rules = Rules()
     redact: RedactSettings = RedactSettings()
     tools: ToolSettings = ToolSettings()
+    network: NetworkSettings = NetworkSettings()
+    live: LiveSettings = LiveSettings()
     sweep: SweepSettings = SweepSettings()
     retention: RetentionSettings = RetentionSettings()
 

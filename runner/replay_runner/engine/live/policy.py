@@ -11,7 +11,7 @@ Invariants:
 import json
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from urllib.parse import unquote, urlsplit
 
 from replay_mocks.exchange import Body, Exchange, Headers, Request, header
@@ -94,10 +94,12 @@ class LiveCallPolicy:
         allow_hosted: bool,
         allowed: Hosts | None,
         new_hosts: Hosts | None = None,
+        hosted_by_name: Collection[str] = (),
     ) -> None:
         """`allowed` is None for a trace recorded in this store. It need not have called `new_hosts`."""
         self.keys, self._allow_hosted, self._allowed = keys, allow_hosted, allowed
         self._new_hosts = new_hosts or {}
+        self._hosted_by_name = hosted_by_name
         implied = "content-type", *(() if allowed is None else _OFTEN_FILTERED)
         self._sent = _sent_to(_endpoint, recorded, implied)
         self._sent.pop(conversation.URL, None)
@@ -114,10 +116,12 @@ class LiveCallPolicy:
         _check_host(request.url, self._hosts_for(request), "its model")
         _check_unsigned(request, "Use a Bedrock API key")
         body = mapping(parse(request.body.read()))
-        if not self._allow_hosted and (hosted := hosted_tools(body, model_named(request))):
+        hosted = hosted_tools(body, model_named(request), self._hosted_by_name)
+        if hosted and not self._allow_hosted:
             raise Refused(
                 f"{hosted[0]} would let the provider run tools itself. "
-                "To allow that, add --allow-hosted-tools"
+                f"To allow that one, set allow_hosted = [{json.dumps(hosted[0].name)}] under [live] "
+                "in replay.toml. To allow all, add --allow-hosted-tools"
             )
         headers = tuple(
             (name, value)

@@ -94,6 +94,7 @@ class LiveCalls:
             return LiveCallPolicy(
                 (request for request, kind in made if kind == "model"), keys,
                 allow_hosted=self.options.allow_hosted, allowed=allowed, new_hosts=named,
+                hosted_by_name=self._runner.project.config.live.allow_hosted,
             ), reads  # fmt: skip
         except InputError:
             return None, reads

@@ -14,6 +14,7 @@ from replay_runner.engine.answerer import Answerer, PendingExchange
 from replay_runner.engine.live.client import LiveClient
 from replay_runner.engine.live.ids import Ids
 from replay_runner.engine.live.keys import Refused
+from replay_runner.engine.live.stored_responses import StoredResponses, in_foreground
 from replay_runner.engine.replaying.clock import ReplayClock
 from replay_runner.engine.replaying.variant import FutureSubstitute, Substitute, Variant
 from replay_runner.engine.sandbox_session import SandboxSession
@@ -34,6 +35,7 @@ class LiveReplay(Variant):
         """`name` is the same for each replay that may use the same paid answers."""
         self._live, self._calls, self._name = live, live.calls, name
         self._ids, self._has_parted = Ids(), False
+        self._stored = StoredResponses(self._calls.exchanges.values())
         self._asked: Counter[str] = Counter()
         self._read: dict[bytes, Exchange] = {}
         """The reads since the last write, whose answers still hold."""
@@ -65,6 +67,9 @@ class LiveReplay(Variant):
         if call.kind == "model":
             self._has_parted |= options.model and not is_its_own
             return self._ask_model(pending, call, recorded) if self._has_parted else None
+        if fetched := self._stored.fetch(asked.request, recorded):
+            pending.answered_by = "model"
+            return _ready(Substitute(fetched))
         if call.effect.may_write:
             self._read.clear()
             return None
@@ -91,7 +96,8 @@ class LiveReplay(Variant):
     async def _ask_model(
         self, pending: PendingExchange, call: Call, recorded: Exchange | None
     ) -> Substitute:
-        request = self._ids.for_provider(self._answerer.request_of(pending))
+        asked = self._answerer.request_of(pending)
+        request = in_foreground(self._ids.for_provider(asked))
         keys = self._keys(request, pending.answered_from)
         self._calls_left -= 1
 
@@ -105,7 +111,8 @@ class LiveReplay(Variant):
         response, is_real = await self._answer(pending, call, ask())
         if is_real:
             pending.answered_by = "model"
-            response = self._ids.for_agent(recorded, request, response)
+            response = self._ids.for_agent(self._stored.finished(recorded), request, response)
+            response = self._stored.keep(asked, recorded, response)
         return Substitute(response)
 
     async def _ask_server(self, pending: PendingExchange, call: Call) -> Substitute:
