@@ -3,6 +3,7 @@ import os
 import pytest
 from hypothesis import settings
 
+from replay_pytest.program import Program
 from tests.support import machine
 from tests.support.leftovers import Leftovers
 from tests.support.project import Project
@@ -72,6 +73,14 @@ def postgres(cluster, server, direct):
     with services.Postgres(cluster, server.certificate_file("localhost")) as running:
         direct.env["DATABASE_URL"] = running.url
         yield running
+
+
+@pytest.fixture(scope="module")
+def program():
+    """The `replay` program, as the pytest plugin holds it."""
+    held = Program()
+    yield held
+    held.stop()
 
 
 @pytest.fixture

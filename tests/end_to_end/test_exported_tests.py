@@ -6,20 +6,18 @@ import shutil
 import subprocess
 import sys
 import sysconfig
-import tempfile
 import zipfile
 from pathlib import Path
 
 import pytest
 
 from replay_runner.formats.exporting.python_source import literal
-from replay_runner.testing import Replay
 from replay_runner.trace.events import Exit
 from replay_runner.trace.store import Store
 from replay_runner.workflows import demo
 from replay_runner.workflows.demo.services import Services
 from replay_runner.workflows.demo.story import _BUG, _FIX
-from tests.support.regression import run_pytest
+from tests.support.regression import replay_in, run_pytest
 from tests.support.secrets import seed_and_salt_of
 from tests.support.stored import exchange, leaks, stored_bytes, write_trace
 
@@ -81,7 +79,7 @@ def test_the_double_refund_fails_before_the_fix_and_passes_after(project, backen
 KEYED = """, {"order": order}, **{"Idempotency-Key": "one"})"""
 
 
-def test_a_minimized_trace_tests_the_fix_up_to_where_the_original_went_next(project, tmp_path):
+def test_a_minimized_trace_tests_the_fix_up_to_where_the_original_went_next(project, program):
     services = Services()
     project.env |= {"MODEL_URL": f"{services.url}/v1", "SHOP_URL": services.url}
     project.write("replay.toml", '[sandbox]\nbackend = "local"\n')
@@ -95,8 +93,7 @@ def test_a_minimized_trace_tests_the_fix_up_to_where_the_original_went_next(proj
 
     def check(code):
         project.write("agent.py", code)
-        replay = Replay(project.root / "tests", lambda: Path(tempfile.mkdtemp(dir=tmp_path)))
-        run = replay("test_run.bundle", until=until)
+        run = replay_in(program, project)("tests/test_run.bundle", until=until)
         run.assert_writes("POST /refunds", 1)
         run.assert_no_new_writes()
 
@@ -183,8 +180,7 @@ def test_recorded_text_stays_one_literal(text):
 
 
 def test_the_plugin_loads_nothing_else():
-    script = "import sys, replay_runner.testing.plugin; print(*sys.modules)"
+    script = "import sys, replay_pytest.plugin; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert sorted(name for name in loaded if name.startswith(("replay_", "pydantic", "click"))) == [
-        "replay_runner", "replay_runner.testing", "replay_runner.testing.plugin",
-    ]  # fmt: skip
+    heavy = ("replay_runner", "replay_mocks", "replay_hooks", "pydantic", "click")
+    assert "replay_pytest.plugin" in loaded and not [n for n in loaded if n.startswith(heavy)]

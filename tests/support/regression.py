@@ -2,6 +2,15 @@
 
 import subprocess
 import sys
+import tempfile
+from pathlib import Path
+
+from replay_runner.testing import Replay
+
+
+def replay_in(program, project):
+    """The `replay` fixture of a test in the project's top folder."""
+    return Replay(program, project.root, lambda: Path(tempfile.mkdtemp(dir=project.root.parent)))
 
 
 def run_pytest(folder, environment, *arguments, python=sys.executable):

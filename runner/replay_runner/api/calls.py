@@ -4,6 +4,7 @@ import asyncio
 import os
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Literal
 
 from replay_runner.api.values import Report, Trace, stored
@@ -38,6 +39,8 @@ def _store() -> Store:
 
 
 def _opened(trace: Trace | str) -> reader.Trace:
+    if folder := getattr(trace, "_folder", None):  # the pytest plugin's `run.trace`
+        return reader.Trace(Path(folder))
     if not isinstance(trace, Trace | str):
         raise InputError(f"expected a Trace or a trace's id, and got {trace!r}.")
     return stored(trace) if isinstance(trace, Trace) else _store().open(trace)

@@ -9,14 +9,13 @@ from collections.abc import Iterable
 from typing import NoReturn
 
 from replay_mocks import hooks
-from replay_runner.api.values import Report, Trace
+from replay_runner.api.values import Report
 from replay_runner.calls.actions import Action, different_writes, repeats
 from replay_runner.testing.evidence import Evidence
 from replay_runner.trace.outcome import outcome
 from replay_runner.verdict.findings import subject
 from replay_runner.views.text import count, one_line
 
-__tracebackhide__ = True
 _MOST_LISTED = 12
 
 
@@ -24,31 +23,18 @@ def _listed(actions: Iterable[Action]) -> list[str]:
     return [f"step {action.step}: {action.subject}" for action in actions]
 
 
-class Run:
-    """A replay on the working tree. Steps in a failure's first lines count in the replay."""
+class Assertions:
+    """Judges a replay on the working tree. Steps in a failure's first lines count in the replay."""
 
-    def __init__(self, evidence: Evidence, allow_unanswered: bool, /) -> None:
+    def __init__(
+        self, evidence: Evidence, *, allow_unanswered: bool, is_status_intended: bool
+    ) -> None:
         self._evidence, self._allow_unanswered = evidence, allow_unanswered
-        self._is_status_intended = False
-
-    def __repr__(self) -> str:
-        return f"<Run of {self._evidence.recorded.id}: {self._evidence.report.verdict}>"
-
-    def __bool__(self) -> NoReturn:
-        raise TypeError("a run is neither true nor false. Use one of its assert_ methods.")
-
-    @property
-    def report(self) -> Report:
-        return Report(self._evidence.report)
-
-    @property
-    def trace(self) -> Trace:
-        """The replay's trace."""
-        return Trace(self._evidence.replayed)
+        self._is_status_intended = is_status_intended
 
     def assert_reproduced(self) -> None:
         """Asserts that every recorded event happened again, and nothing else did."""
-        if not self.report.reproduced:
+        if not Report(self._evidence.report).reproduced:
             first = self._evidence.report.divergences[0]
             self._fail(f"the run diverged at step {first.step}: {first.cause}")
 
@@ -104,7 +90,7 @@ class Run:
         self._require_a_telling_run(None)
 
     def assert_exit_status(self, status: int) -> None:
-        """Asserts the exit status. Later assertions on this run accept that ending, even a failure."""
+        """Asserts the exit status, which may be a failure's."""
         ended = self._evidence.replayed.exit
         if not ended or ended.stopped_by or ended.status != status:
             self._fail(f"expected exit status {status}; found: {self._evidence.ending()}")

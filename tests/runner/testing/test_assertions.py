@@ -8,10 +8,11 @@ from unittest import mock
 
 import pytest
 
-from replay_runner.testing import Replay
+import replay_runner
 from replay_runner.workflows import demo
 from replay_runner.workflows.demo.services import Services
 from tests.support.project import Project
+from tests.support.regression import replay_in
 from tests.support.server import Server
 
 AGENT = """
@@ -37,8 +38,8 @@ RETRY = 'call("/refunds", {"order": 7}, key)  # again'
 
 
 class Case:
-    def __init__(self, project, folders):
-        self.project, self._folders = project, folders
+    def __init__(self, project, replay):
+        self.project, self.replay = project, replay
 
     def run(self, *edits, **options):
         source = textwrap.dedent(AGENT)
@@ -46,12 +47,11 @@ class Case:
             assert old in source
             source = source.replace(old, new)
         self.project.write("agent.py", source)
-        replay = Replay(self.project.root, lambda: self._folders.mktemp("store"))
-        return replay("test_case.bundle", **options)
+        return self.replay("test_case.bundle", **options)
 
 
 @pytest.fixture(scope="module")
-def case(tmp_path_factory):
+def case(tmp_path_factory, program):
     folder = tmp_path_factory.mktemp("case")
     with Server(folder) as server:
         statuses = iter([504, 200])
@@ -62,7 +62,7 @@ def case(tmp_path_factory):
         project.write("agent.py", AGENT)
         project.record("python", "agent.py")
     project.cli("export", "run", "--format", "pytest", "-o", "test_case.py")
-    return Case(project, tmp_path_factory)
+    return Case(project, replay_in(program, project))
 
 
 def fails(message, assertion, *arguments, **options):
@@ -111,6 +111,24 @@ def test_a_fixed_agent_passes(case):
     run.assert_approved("close_account")
     run.assert_no_new_writes()
     assert not run.report.reproduced
+
+
+def test_a_run_has_the_members_of_the_api_and_outlives_a_later_one(case):
+    run, later = case.run((RETRY, "print('once')")), case.run()
+    run.assert_writes("POST /refunds", 1)
+    fails("was repeated", later.assert_writes, "POST /refunds", 1)
+    assert run.trace.stdout == "once\n" and run.trace.complete
+    assert run.trace.to_dict()["id"] == run.trace.id == run.report.replay_id
+    assert not run.report and str(run.report).startswith("DIVERGED")
+    assert "missing" in [divergence.kind for divergence in run.report.divergences]
+    report = replay_runner.diff(later.trace, run.trace)
+    assert report.verdict == "diverged"
+    for ours, theirs in (
+        (run.report, report),
+        (run.report.divergences[0], report.divergences[0]),
+        (run.trace, replay_runner.Trace),
+    ):
+        assert {n for n in dir(ours) if n[0] != "_"} == {n for n in dir(theirs) if n[0] != "_"}
 
 
 def test_a_retry_with_the_same_key_is_one_write(case):
@@ -169,14 +187,13 @@ def test_new_and_changed_writes_are_found(case):
 
 
 def test_a_replay_that_cannot_be_made_fails_the_test(case, tmp_path):
-    replay = Replay(case.project.root, lambda: tmp_path / "store")
     (tmp_path / "cut.bundle").write_bytes(b"version https://git-lfs.example/spec/v1\n")
     for bundle, message in (("gone.bundle", "is missing"), (tmp_path / "cut.bundle", "damaged")):
         with pytest.raises(pytest.fail.Exception, match=message):
-            replay(bundle)
+            case.replay(bundle)
 
 
-def test_a_write_that_is_spared_the_failed_answer_proves_nothing(project, server, tmp_path):
+def test_a_write_that_is_spared_the_failed_answer_proves_nothing(project, server, program):
     statuses = iter([504, 200])
     server.routes["/refunds"] = lambda request: request.reply(status=next(statuses))
     project.write("replay.toml", '[sandbox]\nbackend = "local"\n')
@@ -190,11 +207,11 @@ def test_a_write_that_is_spared_the_failed_answer_proves_nothing(project, server
     """)
     project.cli("export", "run", "--format", "pytest", "-o", "test_case.py")
     project.edit("agent.py", '"ab"', '"bc"')
-    run = Replay(project.root, lambda: tmp_path / "store")("test_case.bundle")
+    run = replay_in(program, project)("test_case.bundle")
     fails("never got the answer of recorded step 1", run.assert_writes, "POST /refunds", 1)
 
 
-def test_an_imported_run_and_the_tools_that_its_model_calls(project, tmp_path):
+def test_an_imported_run_and_the_tools_that_its_model_calls(project, tmp_path, program):
     services = Services()
     project.env |= {"MODEL_URL": f"{services.url}/v1", "SHOP_URL": services.url}
     shutil.copy(Path(demo.__file__).with_name("agent.py"), project.root)
@@ -206,7 +223,7 @@ def test_an_imported_run_and_the_tools_that_its_model_calls(project, tmp_path):
     project.write("replay.toml", settings)
     project.cli("export", "outside", "--format", "pytest", "-o", "test_case.py")
     with mock.patch.dict(os.environ, project.env, clear=True):
-        run = Replay(project.root, lambda: tmp_path / "store")("test_case.bundle")
+        run = replay_in(program, project)("test_case.bundle")
     run.assert_reproduced()
     run.assert_called("refund", at_most=1)
     fails("called 1 time; expected at most 0", run.assert_called, "look_up", at_most=0)

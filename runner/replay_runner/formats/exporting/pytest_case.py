@@ -21,7 +21,8 @@ from replay_runner.trace.store import Store
 
 _HEAD = '''"""Replays a recorded run on the working tree, in a sandbox with no network.
 
-Written by `replay export`, and yours to edit. It needs replay-runner installed beside pytest.
+Written by `replay export`, and yours to edit. It needs replay-hooks installed beside pytest, and
+the `replay` program.
 """
 '''
 
