@@ -25,7 +25,7 @@ def replay(*arguments: str, status: int = 0) -> str:
 
 
 def check_files(listing: Path) -> None:
-    wanted = [*listing.read_text().splitlines(), "replay_hooks.py"]
+    wanted = listing.read_text().splitlines()
     wanted += [
         f"replay_runner/workflows/mock_builder/image_files/{n}"
         for n in ("Dockerfile", "compose.yaml")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import importlib.util
 import json
 import os
 import shutil
@@ -25,16 +26,19 @@ class Failure(Exception):
     """The program is missing, or could not do what was asked."""
 
 
-def _find(environment: Mapping[str, str], folder: str) -> str:
+def _find(environment: Mapping[str, str], folder: str) -> list[str]:
+    """Returns the words that start the program."""
     path = environment.get("PATH", os.defpath)
     if named := environment.get(_VARIABLE):
         if found := shutil.which(
             os.path.join(folder, named) if os.sep in named else named, path=path
         ):
-            return os.path.abspath(found)
+            return [os.path.abspath(found)]
         raise Failure(f"{_VARIABLE} is {named}, which is no program. Set it to `replay`'s path.")
-    if found := shutil.which("replay", path=f"{os.path.dirname(sys.executable)}{os.pathsep}{path}"):
-        return os.path.abspath(found)
+    if (runner := importlib.util.find_spec("replay_runner")) and runner.origin:
+        return [sys.executable, "-m", "replay_runner"]
+    if found := shutil.which("replay", path=path):
+        return [os.path.abspath(found)]
     raise Failure(
         "the `replay` program is not on PATH. Install replay-runner in an environment of its own, "
         f"as `uv tool install PATH_TO_CLONE` does, or set {_VARIABLE} to the program's path."
@@ -68,17 +72,19 @@ class Program:
         return answer["value"]
 
     def _start(self) -> None:
-        self._path = _find(self.environment, self._folder)
+        command = _find(self.environment, self._folder)
+        self._name = " ".join(command)
         self._errors = self._resources.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-        # These would put the agent's libraries before the runner's. Each run is given them again.
-        own = {k: v for k, v in self.environment.items() if k not in ("PYTHONPATH", "PYTHONHOME")}
+        # These would give another Python the libraries of this one. Each run gets them back.
+        foreign = () if command[0] == sys.executable else ("PYTHONPATH", "PYTHONHOME")
+        own = {name: value for name, value in self.environment.items() if name not in foreign}
         try:
             self._process = subprocess.Popen(
-                [self._path, "pytest-server"], env=own, cwd=os.sep,
+                [*command, "pytest-server"], env=own, cwd=os.sep,
                 stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._errors,
             )  # fmt: skip
         except OSError as error:
-            raise Failure(f"{self._path} does not start: {error}. Install it again.") from None
+            raise Failure(f"{self._name} does not start: {error}. Install it again.") from None
         assert self._process.stdout
         try:
             greeting = json.loads(self._process.stdout.readline())
@@ -87,7 +93,7 @@ class Program:
             fits, found = False, self._said()
         if not fits:
             raise Failure(
-                f"{self._path} does not fit this plugin. Install replay-runner and replay-hooks "
+                f"{self._name} does not fit this plugin. Install replay-runner and replay-hooks "
                 f"from one release, or set {_VARIABLE} to the right program.{found}"
             )
 
@@ -98,7 +104,7 @@ class Program:
             self._process.stdin.flush()
         line = self._process.stdout.readline()
         if not line.endswith(b"\n"):
-            raise Failure(f"{self._path} ended with status {self._process.wait()}.{self._said()}")
+            raise Failure(f"{self._name} ended with status {self._process.wait()}.{self._said()}")
         return json.loads(line)
 
     def _said(self) -> str:

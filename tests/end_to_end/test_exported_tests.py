@@ -17,7 +17,7 @@ from replay_runner.trace.store import Store
 from replay_runner.workflows import demo
 from replay_runner.workflows.demo.services import Services
 from replay_runner.workflows.demo.story import _BUG, _FIX
-from tests.support.regression import replay_in, run_pytest
+from tests.support.regression import clone_of, replay_in, run_pytest
 from tests.support.secrets import seed_and_salt_of
 from tests.support.stored import exchange, leaks, stored_bytes, write_trace
 
@@ -31,16 +31,6 @@ def make_venv(folder, *editable):
     shared = f"import site; site.addsitedir({sysconfig.get_path('purelib')!r})"
     (site / "more.pth").write_text("\n".join([shared, *map(str, editable)]) + "\n")
     return folder / "bin/python"
-
-
-def clone_of(project, place):
-    """The original is gone afterwards."""
-    identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
-    for words in (["init", "-q"], ["add", "."], [*identity, "commit", "-qm", "all"]):
-        subprocess.run(["git", *words], cwd=project.root, check=True)
-    subprocess.run(["git", "clone", "-q", project.root, place], check=True)
-    shutil.rmtree(project.root)
-    return place
 
 
 def bare_environment(project):

@@ -1,5 +1,6 @@
 """Runs exported tests as their user would: with pytest, in a process of its own."""
 
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -11,6 +12,16 @@ from replay_runner.testing import Replay
 def replay_in(program, project):
     """The `replay` fixture of a test in the project's top folder."""
     return Replay(program, project.root, lambda: Path(tempfile.mkdtemp(dir=project.root.parent)))
+
+
+def clone_of(project, place):
+    """The original is gone afterwards."""
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    for words in (["init", "-q"], ["add", "."], [*identity, "commit", "-qm", "all"]):
+        subprocess.run(["git", *words], cwd=project.root, check=True)
+    subprocess.run(["git", "clone", "-q", project.root, place], check=True)
+    shutil.rmtree(project.root)
+    return place
 
 
 def run_pytest(folder, environment, *arguments, python=sys.executable):

@@ -1,6 +1,7 @@
 """Answers the pytest plugin, which runs in another Python: a line of JSON for each of its lines."""
 
 import contextlib
+import dataclasses
 import json
 import os
 from collections.abc import Callable, Iterator
@@ -14,6 +15,7 @@ from replay_runner.engine.tracing import runner_version
 from replay_runner.testing import bundles
 from replay_runner.testing.assertions import Assertions
 from replay_runner.testing.evidence import Evidence
+from replay_runner.testing.marked import MarkedTest
 from replay_runner.trace.reader import Trace
 from replay_runner.trace.store import Store
 from replay_runner.verdict.compare import compare
@@ -42,6 +44,7 @@ class _Jobs:
         self._latest: Evidence | None = None
         self.by_name: dict[str, Callable[..., object]] = {
             "replay bundle": self._replay_bundle,
+            "marked test": self._marked_test,
             "assert": self._assert,
             "show": self._show,
         }
@@ -61,6 +64,12 @@ class _Jobs:
             "replay": _reference(made), "report": report.to_dict(), "text": str(report),
             "trace": {**fields, "folder": str(made.replayed.folder)},
         }  # fmt: skip
+
+    def _marked_test(
+        self, folder: str, environment: dict[str, str], record: Any, **given: Any
+    ) -> object:
+        with _as_in_the_test(folder, environment):
+            return dataclasses.asdict(MarkedTest(**given).run(record))
 
     def _assert(
         self, replay: dict[str, Any], claim: str, arguments: dict[str, Any], **terms: bool
