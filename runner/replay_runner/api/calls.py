@@ -15,6 +15,7 @@ from replay_runner.engine import record as recording
 from replay_runner.engine.configured import configured_command
 from replay_runner.engine.console import Console
 from replay_runner.engine.replay import replay
+from replay_runner.formats.saved import names
 from replay_runner.trace import reader
 from replay_runner.trace.store import Store
 from replay_runner.verdict.compare import compare
@@ -43,7 +44,10 @@ def _opened(trace: Trace | str) -> reader.Trace:
         return reader.Trace(Path(folder))
     if not isinstance(trace, Trace | str):
         raise InputError(f"expected a Trace or a trace's id, and got {trace!r}.")
-    return stored(trace) if isinstance(trace, Trace) else _store().open(trace)
+    if isinstance(trace, Trace):
+        return stored(trace)
+    store = _store()
+    return store.open(names.id_of(find_root(), store, trace))
 
 
 def words(name: str, given: Sequence[str | os.PathLike[str]]) -> tuple[str, ...]:

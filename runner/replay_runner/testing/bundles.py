@@ -1,5 +1,6 @@
 """Replays the bundle of an exported test."""
 
+import contextlib
 import copy
 import os
 from collections.abc import Sequence
@@ -11,9 +12,9 @@ from replay_runner.base.errors import InputError
 from replay_runner.base.locations import FILE_NAME, root_in_a_clone
 from replay_runner.engine.console import Console
 from replay_runner.engine.replay import replay_on
+from replay_runner.engine.runner import Runner
 from replay_runner.formats.importing.bundle.unpacking import unpack
 from replay_runner.formats.importing.limits import Unreadable
-from replay_runner.testing import clone
 from replay_runner.testing.evidence import Evidence
 from replay_runner.trace import arrival
 from replay_runner.trace.reader import Trace
@@ -62,7 +63,7 @@ def replay_bundle(
     found, arguments = _project(folder, project), words("command", command)
     recorded = _unpacked(folder / bundle, store)
     played = _without_its_end(recorded) if until else recorded
-    with clone.entered(found.root, recorded.run), clone.CloneRunner(found, store) as runner:
+    with contextlib.chdir(found.root), Runner(found, store) as runner:
         console = Console(remarks.append)
         replayed = replay_on(runner, played, console, code="current", command=arguments)
     return Evidence(recorded, replayed, compare(recorded, replayed), store.root, remarks, until)
