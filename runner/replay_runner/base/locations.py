@@ -12,8 +12,12 @@ SAVED_DETAILS = ".details.json"
 
 
 def has_saved(root: Path) -> bool:
-    """Whether a project has saved baselines. It may have a `replays/` of its own for other things."""
-    return any((root / SAVED_FOLDER).glob(f"*{SAVED_DETAILS}"))
+    """Whether a project has saved baselines, or their folder. It may have a `replays/` of its own for other things."""
+    folder = root / SAVED_FOLDER
+    if any(folder.glob(f"*{SAVED_DETAILS}")):
+        return True
+    attributes = folder / ".gitattributes"
+    return attributes.is_file() and SAVED_DETAILS.encode() in attributes.read_bytes()
 
 
 def find_root() -> Path:

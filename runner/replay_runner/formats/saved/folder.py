@@ -127,6 +127,12 @@ class SavedFolder:
         details = document.details_path(self.path(name))
         return details.is_file() and b'"open seed":' in details.read_bytes()
 
+    def prepare(self) -> None:
+        """Makes the folder, which recordings leave out from then on."""
+        self._folder.mkdir(exist_ok=True)
+        if not os.path.lexists(attributes := self._folder / ".gitattributes"):
+            attributes.write_text(_ATTRIBUTES)
+
     def save(self, trace: Trace, name: str, *, with_seed: bool = False) -> Path:
         """Writes a baseline's files. A name that was saved with its seed stays so."""
         path, seed = self.path(name), seed_and_salt.seed_of(trace)
@@ -144,9 +150,7 @@ class SavedFolder:
         baseline = document.read(path, text, details)
         events = [entry for entry in baseline.entries if entry.kind != "fact"]
         assert events == trace.events, "the saved text does not give back the trace's steps"
-        self._folder.mkdir(exist_ok=True)
-        if not os.path.lexists(attributes := self._folder / ".gitattributes"):
-            attributes.write_text(_ATTRIBUTES)
+        self.prepare()
         _replace(document.details_path(path), details)
         _replace(path, text)
         marks, key = self._marks, lineage.key_of(trace.id, trace.run.created)
