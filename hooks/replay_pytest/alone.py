@@ -22,8 +22,9 @@ _FAILURE_HEADING = "---- pytest's account of the failure ----"
 
 def node_id(item: pytest.Item, folder: os.PathLike[str]) -> str:
     """Returns a test's id as seen from `folder`, whatever the rootdir is and whatever xdist adds."""
-    names = [node.name for node in item.listchain()]
-    in_file = names[item.listchain().index(item.getparent(pytest.File) or item) + 1 :]
+    in_file: list[str] = []
+    for node in item.listchain():
+        in_file = [] if isinstance(node, pytest.File) else [*in_file, node.name]
     return "::".join([os.path.relpath(os.path.realpath(item.path), folder), *in_file])
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import shlex
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal
 
@@ -27,10 +28,27 @@ def _folder_of(item: pytest.Item) -> Path:
     return item.config.rootpath.resolve()
 
 
+def _amend(report: pytest.TestReport, item: pytest.Item, result: dict[str, Any]) -> None:
+    """Puts the runner's result into a report, which xdist then carries with all its attributes."""
+    outcome, text = result["outcome"], result["text"]
+    streams = filter(result.get, ("stdout", "stderr"))
+    report.sections += [(f"Captured {name} call", result[name]) for name in streams]
+    if outcome in ("SKIPPED", "XFAILED"):
+        line = (item.location[1] or 0) + 1
+        report.outcome, report.longrepr = "skipped", (str(item.path), line, f"Skipped: {text}")
+    elif outcome not in ("PASSED", "XPASSED"):
+        report.outcome, report.longrepr = "failed", text
+    if outcome in ("XFAILED", "XPASSED"):
+        report.wasxfail = text
+    if result.get("saved"):
+        vars(report).update(replay_saved=result["saved"], replay_ignored=result["ignored"])
+
+
 class MarkedTests:
     def __init__(self, config: pytest.Config, program: Program) -> None:
         self._config, self._program = config, program
         self._saved: list[str] = []
+        self._ignored: set[str] = set()
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(
@@ -40,11 +58,10 @@ class MarkedTests:
         if not item.get_closest_marker("replay"):
             return None
         item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
-        result: dict[str, Any] = {}
-        if self._phase(item, "setup", lambda: self._check(item), {}):
-            self._phase(item, "call", lambda: result.update(self._run(item)), result)
+        if self._phase(item, "setup", lambda: self._check(item)):
+            self._phase(item, "call", lambda: self._run(item))
         # Earlier tests may have left fixtures that last to the end of this class or file.
-        self._phase(item, "teardown", lambda: item.session._setupstate.teardown_exact(nextitem), {})
+        self._phase(item, "teardown", lambda: item.session._setupstate.teardown_exact(nextitem))
         item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
         return True
 
@@ -61,28 +78,15 @@ class MarkedTests:
         self,
         item: pytest.Item,
         when: Literal["setup", "call", "teardown"],
-        work: Any,
-        result: dict[str, Any],
+        work: Callable[[], dict[str, Any] | None],
     ) -> bool:
-        """Does `work`, reports it with the `result` that it left, and returns whether it passed."""
+        """Does `work`, reports it with the result that it returns, and says whether it passed."""
         call = pytest.CallInfo.from_call(work, when, (pytest.exit.Exception, KeyboardInterrupt))
         report = pytest.TestReport.from_item_and_call(item, call)
-        place = str(item.path), (item.location[1] or 0) + 1
-        if report.skipped and call.excinfo:
-            report.longrepr = (*place, f"Skipped: {call.excinfo.value}")
-        if result:
-            outcome, text = result["outcome"], result["text"]
-            report.sections += [
-                (f"Captured {n} call", result[n]) for n in ("stdout", "stderr") if result[n]
-            ]
-            if outcome == "FAILED":
-                report.outcome, report.longrepr = "failed", text
-            elif outcome in ("SKIPPED", "XFAILED"):
-                report.outcome, report.longrepr = "skipped", (*place, f"Skipped: {text}")
-            if outcome in ("XFAILED", "XPASSED"):
-                report.wasxfail = text
-            if result["saved"]:
-                report.replay_saved = result["saved"]  # type: ignore[attr-defined]
+        if call.excinfo and report.skipped:
+            _amend(report, item, {"outcome": "SKIPPED", "text": str(call.excinfo.value)})
+        elif not call.excinfo and call.result:
+            _amend(report, item, call.result)
         item.ihook.pytest_runtest_logreport(report=report)
         return report.passed
 
@@ -111,13 +115,7 @@ class MarkedTests:
                 )
             )
         except Failure as failure:
-            return {
-                "outcome": "FAILED",
-                "text": str(failure),
-                "stdout": "",
-                "stderr": "",
-                "saved": "",
-            }
+            return {"outcome": "FAILED", "text": str(failure)}
 
     def _environment(self) -> dict[str, str]:
         """Options go in a variable, because a replay takes today's variables and the recorded command."""
@@ -133,9 +131,13 @@ class MarkedTests:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if saved := getattr(report, "replay_saved", ""):
             self._saved.append(saved)
+            self._ignored.update(getattr(report, "replay_ignored", ()))
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         if self._saved:
-            terminalreporter.section("recorded; read these before you commit them")
-            for path in sorted(self._saved):
-                terminalreporter.line(os.path.relpath(path, self._config.invocation_params.dir))
+            terminalreporter.section("recorded: read these, then commit all of their folder")
+        for path in sorted(self._saved):
+            terminalreporter.line(os.path.relpath(path, self._config.invocation_params.dir))
+        if self._ignored:
+            names = ", ".join(sorted(self._ignored))
+            terminalreporter.line(f"A clone also needs these files, which git ignores: {names}")

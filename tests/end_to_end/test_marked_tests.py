@@ -11,7 +11,7 @@ import replay_pytest
 from tests.support.project import BIN
 from tests.support.providers import openai_chat
 from tests.support.regression import clone_of
-from tests.support.stored import leaks
+from tests.support.stored import leaks, stored_bytes
 
 PREPARED = Path(__file__).parents[2] / ".venvs/plugin"
 KEY = "sk-proj-" + "Zq7Lm2Xw9Rt4Vb8Nc1Kd6Hf3"
@@ -22,7 +22,8 @@ def make_venv(folder):
     """A copy of the one that `scripts/setup --dev` made, with today's plugin."""
     subprocess.run([PREPARED / "bin/python", "-m", "venv", "--without-pip", folder], check=True)
     site, unwanted = "lib/python3.11/site-packages", shutil.ignore_patterns("replay_pytest")
-    shutil.copytree(PREPARED / site, folder / site, ignore=unwanted, dirs_exist_ok=True)
+    copy = os.link if PREPARED.stat().st_dev == folder.stat().st_dev else shutil.copy2
+    shutil.copytree(PREPARED / site, folder / site, False, unwanted, copy, dirs_exist_ok=True)
     shutil.copytree(Path(replay_pytest.__file__).parent, folder / site / "replay_pytest")
     return folder / "bin/python"
 
@@ -110,13 +111,16 @@ def test_another_clone_runs_the_tests_with_no_key_and_no_request(suite, server, 
     output = suite.run(RECORD, "-n2", says="4 passed", **real)
     assert "replays/tests.test_it.TestShop.test_order-7.yaml" in output
     assert len(server.requests) == 6 and len(suite.saved()) == 4
-    assert not leaks(suite.saved(), [KEY])
+    assert not any(b"replays/" in text for text in suite.saved().values())
+    assert not leaks(stored_bytes(project.root / "replays"), [KEY])
 
     project.root = clone_of(project, tmp_path / "other place")
     suite.python, suite.folder = make_venv(tmp_path / "other venv"), project.root / "tests"
     (home := tmp_path / "other home").mkdir()
     kept = {
-        name: text for name, text in project.env.items() if name.startswith(("PATH", "DOCKER_"))
+        name: text
+        for name, text in project.env.items()
+        if name.startswith(("PATH", "URL", "DOCKER_"))
     }
     project.env = kept | {"HOME": str(home)}
     added = "class TestNew:\n    def test_new(self, tmp_path): pass\n\nclass TestShop"
@@ -125,7 +129,7 @@ def test_another_clone_runs_the_tests_with_no_key_and_no_request(suite, server, 
     suite.run("-k", "not test_new", says="5 passed")
 
     project.edit("agent.py", "careful", "careless")
-    output = suite.run("-k", "test_the_model", says="[-careful.-]{+careless.+}", status=1)
+    output = suite.run("-k", "test_the_model", says="[-careful-]{+careless+}", status=1)
     assert "system prompt changed" in output
     assert len(server.requests) == 6
 
@@ -241,9 +245,9 @@ def test_a_copied_recording_does_not_pass_another_test(suite):
         def test_b(): assert False
     """)
     suite.run(RECORD, "-k", "test_a", says="1 passed")
-    text = suite.saved()["test_it.test_a"]
-    (suite.folder / "replays/test_it.test_b.yaml").write_bytes(text)
-    suite.run("-k", "test_b", says="1 failed", status=1)
+    for path in list(suite.folder.glob("replays/test_it.*")):
+        shutil.copy(path, path.with_name(path.name.replace("test_a", "test_b")))
+    suite.run("-k", "test_b", says="the recording of another test", status=1)
 
 
 def test_sweep_and_accept_take_a_marked_test_like_any_baseline(suite, server):

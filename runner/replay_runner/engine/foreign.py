@@ -67,6 +67,14 @@ def as_runnable(
     return runnable
 
 
+def with_command(project: Project, recording: Trace, command: Sequence[str]) -> Trace:
+    """Returns a trace that was made here, fitted to another interpreter as a saved one would be."""
+    run, fitted = recording.run, copy.copy(recording)
+    if tuple(command) != run.command or Path(run.workspace) != project.root:
+        fitted.run = run.model_copy(update=_on_this_machine(project, run, command))
+    return fitted
+
+
 def _launch_of_today(
     project: Project, store: Store, recording: Trace, given: Sequence[str], backend_name: str | None
 ) -> dict[str, Any]:
