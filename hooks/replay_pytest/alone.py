@@ -13,6 +13,7 @@ import sys
 import warnings
 
 import pytest
+from _pytest.config import create_terminal_writer
 
 from replay_pytest import options
 
@@ -48,7 +49,7 @@ class Alone:
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self) -> None:
         plugins = self._config.pluginmanager
-        for name in ("lfplugin", "nfplugin"):
+        for name in ("lfplugin", "nfplugin", "stepwise"):  # each writes to the cache at the end
             if plugins.has_plugin(name):
                 plugins.unregister(name=name)
         if plugins.has_plugin("terminalreporter"):
@@ -89,6 +90,11 @@ class Alone:
             return "SKIPPED", last.longrepr[2].removeprefix("Skipped: ")
         return "PASSED" if last.passed else "SKIPPED", ""
 
+    def _traceback(self, report: pytest.TestReport | pytest.CollectReport) -> str:
+        text = io.StringIO()
+        report.toterminal(create_terminal_writer(self._config, text))
+        return text.getvalue().strip("\n")  # `longreprtext` drops the first line's indent
+
     def _account(self, status: int) -> str:
         """Returns a line that sums the failure up, and the tracebacks."""
         failed = [report for report in self._reports if report.failed]
@@ -97,6 +103,6 @@ class Alone:
         crash = getattr(failed[0].longrepr, "reprcrash", None)
         gist = (crash.message if crash else failed[0].longreprtext).strip().partition("\n")[0]
         parts = [gist if failed[0].when == "call" else f"error in {failed[0].when}: {gist}"]
-        parts += [report.longreprtext for report in failed]
+        parts += map(self._traceback, failed)
         parts += [f"{title}\n{text}" for title, text in self._reports[-1].sections]
         return "\n\n".join(parts)

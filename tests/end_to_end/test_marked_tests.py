@@ -1,6 +1,7 @@
 """`@pytest.mark.replay`, in a Python 3.11 that has the small distribution and not the runner."""
 
 import json
+import os
 import shutil
 import subprocess
 from pathlib import Path
@@ -163,6 +164,7 @@ def test_nothing_is_real_until_it_is_asked_for(suite, server):
     assert len(server.requests) == 2 and not suite.saved()
 
 
+@pytest.mark.quick
 def test_recording_again_and_failing(suite, server):
     answers = iter(["first", "second", "wrong"])
     server.routes["/word"] = lambda _: {"word": next(answers)}

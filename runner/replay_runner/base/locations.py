@@ -12,7 +12,7 @@ SAVED_DETAILS = ".details.json"
 
 
 def has_saved(root: Path) -> bool:
-    """Whether a project has saved baselines, or their folder. It may have a `replays/` of its own for other things."""
+    """Whether a project's `replays/` is for saved baselines. It may have one for other things."""
     folder = root / SAVED_FOLDER
     if any(folder.glob(f"*{SAVED_DETAILS}")):
         return True

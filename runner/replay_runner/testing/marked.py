@@ -135,7 +135,7 @@ class MarkedTest:
             result = _result_in(made.trace, self._test)
             if result.outcome == "FAILED":
                 kept = f"The run was not saved. Read it with: replay show {trace_id}"
-                return replace(result, text=_joined(result.text, *map(safe, remarks), kept))
+                return replace(result, text=_joined(result.text, *_news(remarks), kept))
             if result.outcome == "SKIPPED" and not saves_a_skip:
                 return result
             saved = saving.save(self._root, store, [trace_id], name=name, with_seed=False)
@@ -191,8 +191,13 @@ class MarkedTest:
         if not (has_failed or accept.obstacle(replayed, report)):
             remedy += f", or keep its answers with: replay accept {replayed.id}"
         account = result.text if has_failed else ""
-        text = _joined(gist, account, click.unstyle(render(shown)), *map(safe, remarks[1:]), remedy)
+        text = _joined(gist, account, click.unstyle(render(shown)), *_news(remarks), remedy)
         return replace(result, outcome="FAILED", text=text)
+
+
+def _news(remarks: Sequence[str]) -> list[str]:
+    """Returns the engine's remarks, but for the one with which every run begins."""
+    return [safe(text) for text in remarks if not text.startswith(("recording ", "replaying "))]
 
 
 def _joined(*paragraphs: str) -> str:
