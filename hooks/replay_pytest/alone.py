@@ -43,6 +43,7 @@ def reset_options(config: pytest.Config, values: argparse.Namespace) -> None:
 class Alone:
     def __init__(self, config: pytest.Config) -> None:
         self._config, self._folder = config, config.invocation_params.dir
+        del config.args[:-1]  # the paths that `addopts` names
         self._test = config.args[0]
         self._reports: list[pytest.TestReport | pytest.CollectReport] = []
 

@@ -13,6 +13,7 @@ _OF_THE_SESSION = frozenset([
     "replay-runner", "terminal reporting", "xdist", "cov", "timeout", "forked", "rerunfailures",
     "reporting", "jsonreport", "testmon",
 ])  # fmt: skip
+_EDITORS_REPORTER = "vscode_pytest"
 _OF_PYTEST = frozenset(["general", "collect", "debugconfig", "logging", "pytest-warnings"])
 _OF_PYTEST_FOR_THE_TEST = frozenset([
     "override_ini", "plugins", "pythonwarnings", "importmode", "assertmode", "noconftest",
@@ -50,7 +51,10 @@ def for_the_test(config: pytest.Config, words: Sequence[str]) -> list[str]:
     values_due = 0
     for word in words:
         name = word.partition("=")[0] if word.startswith("--") else word[:2]
-        if name in wanted:
+        if word == _EDITORS_REPORTER and kept[-1:] == ["-p"]:
+            kept.pop()
+            values_due = 0
+        elif name in wanted:
             kept.append(word)
             values_due = _most_values(wanted[name], len(words)) if word == name else 0
         elif values_due and (not word.startswith("-") or word[1:2].isdigit() or " " in word):

@@ -27,7 +27,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         action="store_true",
         help="Run tests marked `replay` for real, as ordinary tests, and save nothing.",
     )
-    group.addoption(alone.OPTION, action="store_true", help="What a marked test's command has.")
+    group.addoption(
+        alone.OPTION,
+        action="store_true",
+        help="Used by the plugin, for a marked test's own process.",
+    )
 
 
 @pytest.hookimpl(hookwrapper=True, tryfirst=True)

@@ -104,7 +104,9 @@ def test_another_clone_runs_the_tests_with_no_key_and_no_request(suite, server, 
     project = suite.project
     server.routes["/v1/chat/completions"] = openai_chat
     settings = "[pytest]\npythonpath = .\nasyncio_mode = auto\nlog_cli = true\n"
-    project.write("pytest.ini", settings + "addopts = -v --junitxml=out.xml --cov=. --durations=3")
+    project.write(
+        "pytest.ini", settings + "addopts = -v --junitxml=out.xml --cov=. --durations=3 ."
+    )
     project.write(".gitignore", "out.xml\n.coverage*\n__pycache__\n")
     project.write("agent.py", AGENT)
     suite.write(SUITE, "tests/test_it.py")

@@ -9,6 +9,7 @@ from replay_pytest.options import for_the_test
     ("given", "kept"),
     [
         ("-qx -k refund tests -n 4 --lf --junitxml out.xml --replay-record all --basetemp=/b", ""),
+        ("-p vscode_pytest --rootdir=/project tests", ""),
         ("--all tests -v", "--all"),  # this suite's own switch, which takes no value
         ("-o a=b tests -pno:x -W error --import-mode=append", "-o a=b -pno:x -W error --import-mode=append"),
         ("-m slow --container-scope module tests", "--container-scope module"),  # another plugin's
