@@ -18,7 +18,7 @@ from _pytest.config import create_terminal_writer
 from replay_pytest import options
 
 OPTION = "--replay-alone"
-_FAILURE_HEADING = "---- pytest's account of the failure ----"
+_FAILURE_HEADING = "---- from pytest ----"
 
 
 def node_id(item: pytest.Item, folder: os.PathLike[str]) -> str:

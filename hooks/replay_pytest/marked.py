@@ -78,7 +78,7 @@ class MarkedTests:
         self,
         item: pytest.Item,
         when: Literal["setup", "call", "teardown"],
-        work: Callable[[], dict[str, Any] | None],
+        work: Callable[[], Any],
     ) -> bool:
         """Does `work`, reports it with the result that it returns, and says whether it passed."""
         call = pytest.CallInfo.from_call(work, when, (pytest.exit.Exception, KeyboardInterrupt))

@@ -274,6 +274,48 @@ def test_sweep_and_accept_take_a_marked_test_like_any_baseline(suite, server):
     assert len(server.requests) == 1
 
 
+def test_a_live_sweep_judges_a_marked_test_by_its_assertions(suite, server):
+    project = suite.project
+
+    @server.route("/v1/chat/completions")
+    def model(request):
+        text = "No." if b"rude" in request.seen.body else "Sorry about that."
+        message = {"role": "assistant", "content": text}
+        return {"model": "m", "choices": [{"message": message, "finish_reason": "stop"}]}
+
+    suite.write("""
+        from web import chat
+
+        @pytest.mark.replay
+        def test_it():
+            assert "Sorry" in chat("It is late.", system="Be kind.")["choices"][0]["message"]["content"]
+    """)
+    suite.run(RECORD, says="1 passed")
+    shutil.rmtree(project.store)
+    project.env["PATH"] = f"{suite.python.parent}:{project.env['PATH']}"
+    live = "sweep", "--live", "model", "--allow-host", "127.0.0.1"
+    project.edit("test_it.py", "kind", "friendly")
+    project.cli(*live)
+    project.cli("accept", "--all")
+    suite.run(says="1 passed")
+    project.edit("test_it.py", "friendly", "rude")
+    assert "exit status 1" in project.cli(*live, status=1).stdout
+    assert len(server.requests) == 3
+
+
+def test_a_test_runs_in_the_python_of_todays_pytest(suite, tmp_path):
+    suite.write("""
+        import sys
+
+        @pytest.mark.replay
+        def test_it():
+            assert "other" not in os.path.basename(sys.prefix)
+    """)
+    suite.run(RECORD, says="1 passed")
+    suite.python = make_venv(tmp_path / "other")
+    suite.run(says="assert 'other' not in 'other'", status=1)
+
+
 def test_a_missing_or_unfit_program_is_named(suite, tmp_path):
     suite.write("""
         @pytest.mark.replay

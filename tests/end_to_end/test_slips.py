@@ -94,4 +94,5 @@ def test_reports_given_without_merge(project):
 def test_the_list_of_commands_cuts_no_summary(project):
     listed = " ".join(project.cli("--help").stdout.partition("Commands:")[2].split())
     for name, command in commands().commands.items():
-        assert f"{name} {command.help.split('. ')[0].splitlines()[0]}" in listed
+        summary = command.help.split(". ")[0].splitlines()[0]
+        assert (f"{name} {summary}" in listed) != command.hidden

@@ -34,7 +34,7 @@ from replay_runner.views.report import render
 from replay_runner.views.text import one_line, safe
 from replay_runner.workflows.baselines import saving
 
-_FAILURE_HEADING = "\n---- pytest's account of the failure ----\n"
+_FAILURE_HEADING = "\n---- from pytest ----\n"
 _OUTCOME = re.compile(r"\n(PASSED|FAILED|SKIPPED|XFAILED|XPASSED) (.*)\n")
 _PLAIN_TEST = re.compile(r"(?:[A-Za-z0-9]\w*/)*\w+\.py(?:::\w+)+(?:\[[a-z0-9_-]+\])?", re.ASCII)
 _LONGEST_NAME = 100
