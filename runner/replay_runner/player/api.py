@@ -21,6 +21,7 @@ from replay_runner.player.comparison import comparison
 from replay_runner.player.episode import Episode
 from replay_runner.player.headline import OUTCOMES
 from replay_runner.player.jobs import Jobs
+from replay_runner.player.terminal import session
 from replay_runner.player.trace_cache import TraceCache
 from replay_runner.player.web import NotFound
 from replay_runner.trace.store import Store
@@ -47,6 +48,8 @@ class Api:
             Route("/episodes/{id}/steps/{step:int}/draft", self.draft),
             Route("/episodes/{id}/context", self.context),
             Route("/episodes/{id}/flags", self.flags),
+            Route("/episodes/{id}/overview", self.overview),
+            Route("/episodes/{id}/terminal", self.terminal),
             Route("/episodes/{id}/search", self.search),
             Route("/episodes/{id}/integrity", self.integrity),
             Route("/episodes/{id}/export", self.export),
@@ -105,9 +108,16 @@ class Api:
         return web.answer({"step": step, "context": episode.context(step) if step else None})
 
     async def flags(self, request: Request) -> Response:
+        name, head = request.path_params["id"], request.query_params.get("head", "")
+        return web.answer({"flags": await self._cache.flags(name, head, self._rest)})
+
+    async def overview(self, request: Request) -> Response:
         episode = await self._episode(request)
         await web.in_slices(episode.watch(), self._rest)
-        return web.answer({"flags": list(map(vars, episode.flags))})
+        return web.answer(episode.overview())
+
+    def terminal(self, request: Request) -> Response:
+        return web.answer({"terminal": session(self._cache.trace(request.path_params["id"]))})
 
     async def search(self, request: Request) -> Response:
         episode, query = await self._episode(request), request.query_params.get("q")

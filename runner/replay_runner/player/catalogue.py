@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 from replay_runner.base.errors import InputError
 from replay_runner.calls.providers.decode import model_named
+from replay_runner.player.findings import findings
 from replay_runner.player.headline import kind_of, summary_outcome, task_of, was_cut_short
-from replay_runner.player.trace_cache import stamp
+from replay_runner.player.kept import forget_all_but, stamp
 from replay_runner.trace.events import Http
 from replay_runner.trace.index import Summary
 from replay_runner.trace.store import Store
@@ -52,6 +53,8 @@ class Catalogue:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._contents: dict[str, tuple[object, Document]] = {}
+        self._findings: dict[str, tuple[object, Document]] = {}
+        self._ids: set[str] | None = None
 
     def _read(self, summary: Summary) -> Document:
         try:
@@ -71,8 +74,26 @@ class Catalogue:
 
     def _document(self, summary: Summary, content: Document | None) -> Document:
         own = {"created": utc(summary.created), "command": shlex.join(summary.command)}
-        blank = {"outcome": summary_outcome(summary), "task": "", "models": [], "source": ""}
+        blank: Document = {
+            "outcome": summary_outcome(summary),
+            "task": "",
+            "models": [],
+            "source": "",
+        }
+        blank |= dict.fromkeys(("flags", "usage", "verdict"))
         return summary._asdict() | own | blank | (content or {})
+
+    def _add_findings(self, document: Document, summary: Summary, deadline: float) -> bool:
+        """Adds what takes a whole reading. Returns False if that is not known by the deadline."""
+        version = [stamp(self._store, each) for each in (summary.id, summary.parent) if each]
+        known, found = self._findings.get(summary.id, (None, {}))
+        if known != version:
+            if time.monotonic() >= deadline:
+                return False
+            found = findings(self._store, summary)
+            self._findings[summary.id] = version, found
+        document |= found
+        return True
 
     def search(self, wanted: Filter, offset: int, limit: int, patience: float) -> Document:
         """Returns a page of runs, latest first. Those not read within `patience` seconds are `unread`."""
@@ -87,11 +108,17 @@ class Catalogue:
                 self._contents[summary.id] = version, content
         documents = [self._document(summary, known[summary.id]) for summary in fitting]
         found = list(filter(wanted.fits_content, documents))
+        shown, by_id = found[offset : offset + limit], {each.id: each for each in everything}
+        unread = {name for name, content in known.items() if content is None}
+        unread |= {d["id"] for d in shown if not self._add_findings(d, by_id[d["id"]], deadline)}
+        if self._ids != by_id.keys():
+            self._ids = set(by_id)
+            forget_all_but(self._store, self._ids)
         return {
-            "episodes": found[offset : offset + limit],
+            "episodes": shown,
             "total": len(found),
             "stored": len(everything),
-            "unread": sum(content is None for content in known.values()),
+            "unread": len(unread),
             "tags": sorted({tag for summary in everything for tag in summary.tags}),
             "models": sorted({model for document in documents for model in document["models"]}),
         }

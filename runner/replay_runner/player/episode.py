@@ -6,28 +6,35 @@ from collections.abc import Iterator
 from functools import cached_property
 from itertools import accumulate
 
+from replay_mocks.protocols.wire import first_lines
 from replay_runner.audit.custody import is_being_written
-from replay_runner.calls.providers.shape import Message
+from replay_runner.calls.providers.shape import Message, ModelCall
 from replay_runner.player import rows
+from replay_runner.player.agents import Agents
 from replay_runner.player.context import context_of
 from replay_runner.player.headline import outcome_of, task_of, was_cut_short
 from replay_runner.player.outline import Outline
-from replay_runner.player.texts import readable, text_diff
+from replay_runner.player.terminal import shown_stream
+from replay_runner.player.texts import readable
 from replay_runner.player.web import NotFound
 from replay_runner.trace.events import Command, Event, Exit, FileChange, Http, Stream
 from replay_runner.trace.git import RefChange
 from replay_runner.trace.reader import Trace
 from replay_runner.verdict.words import as_text
 from replay_runner.views import Document
+from replay_runner.views.causes import Causes
 from replay_runner.views.changes import changes_since
 from replay_runner.views.conversation import Conversations, Turn, content_of
-from replay_runner.views.diffs import Diffs
+from replay_runner.views.diffs import Diffs, unified
 from replay_runner.views.documents import attempts, event_document, run_document
 from replay_runner.views.flags import Flag, Watcher
 from replay_runner.views.tools import Annotations
 from replay_runner.views.trace import lacks_in_words
 
 _STDERR_SHOWN = 2000
+_LINES_SHOWN = 201
+"""Of a database's answer: its columns, and 200 rows."""
+_EFFECTS = "command", "file", "git"
 
 
 def _ranges(numbers: list[int]) -> list[list[int]]:
@@ -60,7 +67,11 @@ class Episode:
         self._watched = 0
         self.flags: list[Flag] = []
         """Whole once `watch` has run to its end."""
+        self.agents = Agents()
+        """Likewise."""
         self._rows: dict[int, Document] = {}
+        self._has_effects = any(link.kind in _EFFECTS for link in trace.links)
+        self._calls: list[tuple[Http, ModelCall]] = []
 
     def about(self) -> Document:
         trace = self.trace
@@ -78,6 +89,7 @@ class Episode:
             "step_ranges": _ranges(self.numbers),
             "duration": max([0, *self._starts[-1:], self.outline.last_end()]),
             "task": task_of(first, self._conversations),
+            "terminal_stream": shown_stream(trace),
             "lacks": lacks_in_words(trace.run.lacks),
             "erasures": [erasure.reason for erasure in trace.erasures],
             "run": run_document(trace),
@@ -114,8 +126,25 @@ class Episode:
             if exchange.step not in self._rows:
                 self._make_row(exchange, annotation)  # now, while its call is decoded
             self.flags += self._watcher.flags_at(exchange, annotation)
+            if turn := self._conversations.turn(exchange.step):
+                self.agents.add(turn, self._conversations.continued(turn))
+                if self._has_effects:
+                    self._calls.append((exchange, turn.call))
             self._watched += 1
             yield
+
+    @cached_property
+    def _causes(self) -> dict[int, Document]:
+        if not (self._has_effects and self.trace.run.watched):
+            return {}
+        causes, self._calls = Causes(self.trace, self._calls), []
+        effects = (e for e in self.trace.events if isinstance(e, Command | FileChange | RefChange))
+        return {event.step: causes.of(event) for event in effects}
+
+    def overview(self) -> Document:
+        """How the steps belong together. It may be called once `watch` has run to its end."""
+        agents = self.agents
+        return {"usage": agents.usage(), "agents": agents.documents(), "causes": self._causes}
 
     @cached_property
     def _attempts(self) -> dict[int, tuple[int, int]]:
@@ -157,8 +186,13 @@ class Episode:
         document |= event_document(event, None, whole=True) | self._annotation(event)
         if step in self._attempts:
             document["call"], document["attempt"] = self._attempts[step]
-        if isinstance(event, FileChange) and event.type == "file" and event.change != "created":
-            document["diff"] = text_diff(self._originals.get(event.path), event.body.read())
+        if isinstance(event, FileChange) and event.type == "file":
+            earlier = b"" if event.change == "created" else self._originals.get(event.path)
+            document["diff"] = unified(earlier, event.body.read())
+        if isinstance(event, Http) and document.get("more_lines"):
+            lines = first_lines(event, _LINES_SHOWN + 1)
+            document[document["kind"]]["answer"] = list(map(list, lines[:_LINES_SHOWN]))
+            document["more_lines"] = len(lines) > _LINES_SHOWN
         if isinstance(event, RefChange):
             document["commits"] = Diffs(self.trace).of_commits(event)
         if isinstance(event, Exit) and event.status:

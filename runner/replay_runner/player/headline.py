@@ -1,15 +1,18 @@
 """What a run was asked and how it ended, for its own page and for the list of runs."""
 
+import re
+
 from replay_mocks.protocols import protocol_of
 from replay_mocks.protocols.wire import is_setup
 from replay_runner.trace.events import Http
 from replay_runner.trace.index import Summary
 from replay_runner.trace.reader import Trace
-from replay_runner.views.conversation import Conversations
+from replay_runner.views.conversation import Conversations, Turn
 from replay_runner.views.text import brief
 
 OUTCOMES = ("ok", "failed", "incomplete", "unknown", "unreadable")
 _LONGEST_TASK = 160
+_TAGGED = re.compile(r"\s*<([\w-]+)>.*?</\1>", re.DOTALL)
 
 
 def outcome_of(complete: bool, exit_status: int | None, has_failed: bool) -> str:
@@ -37,10 +40,19 @@ def kind_of(summary: Summary) -> str:
     return "fork" if summary.role == "replay" and summary.fork_at else summary.role
 
 
+def question_in(turn: Turn) -> str:
+    """Returns the start of the last user message, past the tagged notes that agents put before it."""
+    text = next((m.text for m in reversed(turn.messages) if m.role == "user" and m.text), "")
+    start = 0
+    while note := _TAGGED.match(text, start):
+        start = note.end()
+    return brief(text[start:].strip() or text, _LONGEST_TASK)
+
+
 def task_of(exchanges: list[Http], conversations: Conversations) -> str:
     """What the user asked, or else the first request, so that a run can be told from the next."""
     first = next(conversations.after(0), None)
-    if first and (said := [m.text for m in first.messages if m.role == "user" and m.text]):
-        return brief(said[-1], _LONGEST_TASK)
+    if first and (question := question_in(first)):
+        return question
     asked = next((exchange for exchange in exchanges if not is_setup(exchange)), None)
     return brief(protocol_of(asked).subject(asked), _LONGEST_TASK) if asked else ""

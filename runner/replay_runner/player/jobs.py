@@ -1,4 +1,4 @@
-"""Replays and forks that the page asked for. Each is our own command in a child process."""
+"""Replays and forks that the page or an assistant asked for. Each is our own command in a child process."""
 
 import asyncio
 import contextlib
@@ -50,7 +50,7 @@ class _Job:
             self.report = {"verdict": "error", "error": problem}
 
     def interrupt(self) -> None:
-        if self.report is None:
+        if self.report is None and not self.is_cancelled:
             self.is_cancelled = True
             with contextlib.suppress(ProcessLookupError):
                 self.process.send_signal(signal.SIGINT)
@@ -105,6 +105,16 @@ class Jobs:
             "log": job.log.decode(errors="replace"),
             "report": job.report,
         }
+
+    async def report(self, number: int) -> Document:
+        """Waits for a job's report. The job is stopped if the caller gives up."""
+        job = self._job(number)
+        try:
+            await asyncio.shield(job.task)
+        finally:
+            job.interrupt()
+        assert job.report is not None
+        return job.report
 
     def cancel(self, number: int) -> None:
         self._job(number).interrupt()

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from replay_runner.player.episode import Episode
+from replay_runner.player.terminal import session
 from replay_runner.player.web import to_json
 from replay_runner.trace.reader import Trace
 from replay_runner.views import Document
@@ -93,6 +94,8 @@ def _recording(trace: Trace) -> dict[str, object]:
         "about": about,
         "rows": list(map(episode.row, episode.numbers)),
         "flags": list(map(vars, episode.flags)),
+        "overview": episode.overview(),
+        "terminal": session(trace),
         "steps": steps,
         "contexts": contexts,
         "words": words,

@@ -1,5 +1,6 @@
 """A step as one row of the timeline."""
 
+import re
 import shlex
 from collections import Counter
 from typing import Any
@@ -8,6 +9,7 @@ from urllib.parse import urlsplit
 from replay_runner.trace.events import Command, Connection, Event, Exit, FileChange, Http, Stream
 from replay_runner.trace.git import RefChange
 from replay_runner.trace.streams import Signal
+from replay_runner.verdict.sequences import SEQUENCE
 from replay_runner.verdict.words import as_text
 from replay_runner.views import Document, steps, tools
 from replay_runner.views.conversation import Turn
@@ -107,6 +109,11 @@ def _command(command: Command) -> Document:
     }
 
 
+def _gap_for(sequence: re.Match[str]) -> str:
+    """Programs that draw move the cursor in place of writing blanks."""
+    return "" if sequence["final"] == "m" else " "
+
+
 def _other(
     event: Stream | FileChange | Connection | Command | RefChange | Signal | Exit,
 ) -> Document:
@@ -118,9 +125,12 @@ def _other(
         return {"title": steps.signal_name(event.number), "detail": "sent to the agent"}
     if isinstance(event, Stream):
         text = event.body.read()[: 16 * _LONGEST].decode(errors="replace")
-        return {"title": event.kind, "detail": text}
+        if event.kind == "stdin":
+            text = re.sub(r"\r(?!\n)", " \N{DOWNWARDS ARROW WITH CORNER LEFTWARDS} ", text)
+        return {"title": event.kind, "detail": SEQUENCE.sub(_gap_for, text)}
     if isinstance(event, FileChange):
-        return {"title": event.path, "detail": f"{event.type} {event.change}"}
+        detail = f"{event.type} {event.change}"
+        return {"title": event.path, "detail": detail, "is_folder": event.type == "folder"}
     if isinstance(event, Connection):
         return {"title": event.address, "detail": event.outcome, "error": event.outcome != "opaque"}
     if event.stopped_by == "end":

@@ -1,28 +1,19 @@
 """Keeps the last few episodes open, and opens one again when its files change."""
 
 import asyncio
-import os
 from collections import OrderedDict
+from collections.abc import Callable
 
 from replay_runner.base.errors import InputError
 from replay_runner.player.episode import Episode
-from replay_runner.player.web import NotFound
-from replay_runner.trace import chain
+from replay_runner.player.findings import keep_reading
+from replay_runner.player.kept import Kept, stamp
+from replay_runner.player.web import NotFound, in_slices
 from replay_runner.trace.reader import Trace
 from replay_runner.trace.store import Store
+from replay_runner.views import Document
 
 _KEPT = 4
-
-
-def stamp(store: Store, trace_id: str) -> object:
-    """Changes when a trace grows, is closed or has something erased."""
-    names = chain.CHAIN_FILE, chain.PACK_FILE, chain.SEAL_FILE
-    folder = store.folder(trace_id)
-    try:
-        statuses = [os.stat(f"{folder}/{name}") for name in names]
-    except OSError:
-        return ""
-    return [(status.st_size, status.st_ctime_ns) for status in statuses]
 
 
 class TraceCache:
@@ -46,11 +37,24 @@ class TraceCache:
         is_pinned = episode and not episode.trace.sealed and episode.trace.head == head
         return episode if is_pinned or version == stamp(self._store, trace_id) else None
 
+    async def _id_of(self, name: str) -> str:
+        return await asyncio.to_thread(self.resolve, name) if name == "last" else self.resolve(name)
+
+    async def flags(
+        self, name: str, head: str = "", rest: Callable[[], float] = lambda: 0
+    ) -> list[Document]:
+        """Returns a run's flags, reading it only if they are not kept. `rest` is as for `in_slices`."""
+        trace_id = await self._id_of(name)
+        kept = Kept(self._store, "reading", trace_id)
+        if not (found := kept.read()):
+            episode = await self.episode(trace_id, head)
+            await in_slices(episode.watch(), rest)
+            found = keep_reading(kept, episode)
+        return list(found["flags"])
+
     async def episode(self, name: str, head: str = "") -> Episode:
         """Returns an open episode. `head` asks for the state that the caller has of a growing run."""
-        trace_id = (
-            await asyncio.to_thread(self.resolve, name) if name == "last" else self.resolve(name)
-        )
+        trace_id = await self._id_of(name)
         if episode := self._current(trace_id, head):
             self._open.move_to_end(trace_id)
             return episode

@@ -147,6 +147,16 @@ class Conversations:
         step = self._previous[turn.step]
         return None if step is None else self.turn(step)
 
+    def continued(self, turn: Turn) -> Turn | None:
+        """Returns the previous turn, unless the two are separate questions after the same examples."""
+        earlier = self.previous(turn)
+        is_one = earlier and (
+            turn.extends(earlier)
+            or turn.dialogue[:1] != earlier.dialogue[:1]
+            or turn.repeats_answer_of(earlier)
+        )
+        return earlier if is_one else None
+
     def following(self, turn: Turn) -> Turn | None:
         related = (later for later in islice(self.after(turn.step), _REACH) if later.kinship(turn))
         links = ((later, self.previous(later)) for later in related)

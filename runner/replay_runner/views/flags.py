@@ -97,17 +97,14 @@ class Watcher:
         return Flag(step, "tool_error", _quote(message))
 
     def _model_call(self, turn: Turn) -> Iterator[Flag]:
-        earlier, thread = self._conversations.previous(turn), _opening(turn)
-        # Separate questions that follow the same examples are not one conversation.
-        if earlier and (
-            turn.extends(earlier)
-            or turn.dialogue[:1] != earlier.dialogue[:1]
-            or turn.repeats_answer_of(earlier)
-        ):
+        earlier = self._conversations.previous(turn)
+        if earlier and self._conversations.continued(turn):
             thread = self._threads[earlier.step]
             yield from self._losses(earlier, turn, thread)
             thread = replace(thread, task=tuple(t for t in thread.task if _still_holds(turn, t)))
             thread = replace(thread, is_new=thread.is_new and turn.dialogue == earlier.dialogue)
+        else:
+            thread = _opening(turn)
         yield from self._failed_results(earlier, turn)
         if turn.call.cut_off and not (turn.call.error and not turn.call.text):
             reason = turn.call.stop_reason or "its stream ended early"

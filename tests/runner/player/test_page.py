@@ -149,7 +149,7 @@ def test_a_run_grows_while_it_is_recorded(page, player, store):
     writer.close()
     expect(titles).to_have_text(["POST /a", "POST /b", "POST /c", "Exit status 0"])
     expect(step).to_have_attribute("data-step", "4")
-    expect(page.get_by_text("Succeeded")).to_be_visible()
+    expect(page.get_by_text("Finished")).to_be_visible()
 
 
 def test_a_captured_run_says_what_it_lacks_and_why_it_failed(page, player, store):

@@ -65,7 +65,7 @@ export function answerView(context, linkTo) {
 
   showUntil(null);
   const ranked = tools.toSorted((a, b) => b.chosen - a.chosen);
-  const parts = [
+  const parts = (effects) => [
     context.error && notice("bad", context.error),
     context.refused && notice("warn", "The model refused."),
     context.filtered && notice("warn", "The provider's filter stopped this answer."),
@@ -73,6 +73,7 @@ export function answerView(context, linkTo) {
     text && !isAllThought && section("Answer", said),
     !thinking && calls.length > 0 && h("p.faint", "The model gave no reasoning for this choice."),
     outcome,
+    effects,
     tools.length > 0 && section(["Tools on offer", h("span.source", tools.filter((tool) => tool.state !== "dropped").length)],
       h(".card.offers", ranked.map(offer))),
     disclosure(".fold", "Model, parameters and tokens", () => settings(context)),

@@ -52,6 +52,8 @@ export function servedRun(id) {
     rows: async (offset, limit) => (await get("timeline", { offset, limit })).rows,
     outline: async () => (await get("outline")).rows,
     flags: async () => (await get("flags")).flags,
+    overview: () => get("overview"),
+    terminal: async () => (await get("terminal")).terminal,
     step: (step) => get(`steps/${step}`),
     context: async (step) => (await get("context", { step })).context,
     search: (q) => get("search", { q }),

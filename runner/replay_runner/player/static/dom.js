@@ -57,6 +57,7 @@ export function dialog(title, ...children) {
   const close = h("button.quiet", { onclick: () => element.close() }, "Close");
   const element = h("dialog", { "aria-label": title, onclose: () => element.remove() },
     h("header", h("h2", title), close), children);
+  element.addEventListener("click", ({ target }) => target.closest("a[href]") && element.close());
   document.body.append(element);
   element.showModal();
   return element;

@@ -14,6 +14,8 @@ export function embeddedRun(element) {
     about: async () => data.about,
     rows: async (offset, limit) => data.rows.slice(offset, offset + limit),
     flags: async () => data.flags,
+    overview: async () => data.overview,
+    terminal: async () => data.terminal,
     step: async (step) => rebuilt(data.steps[step]),
     context: async (step) => rebuilt(data.contexts[step]),
     async search(text) {

@@ -1,7 +1,8 @@
 // The content of a step that is no model call, and any exchange as it went over the wire.
 
-import { asText, body, code, facts, prose, wordDiff } from "./content.js";
-import { h } from "./dom.js";
+import { asText, body, code, facts, prose } from "./content.js";
+import { fileCard } from "./diff.js";
+import { disclosure, h } from "./dom.js";
 import { badge, notice, section, withCode } from "./states.js";
 import { clock } from "./words.js";
 
@@ -89,7 +90,7 @@ function service(event) {
     session && section("Session", facts(Object.entries(session).map(([name, value]) => [name, asText(value)]))),
     event.response && section(["Received", has(sql) && outcome], rows.length > 0 && rowTable(rows),
       others.map(([, value]) => code(value)),
-      event.more_lines && h("p.faint", "The raw exchange has the rest.")),
+      event.more_lines && h("p.faint", `${rows.length ? `These are the first ${rows.length} rows. ` : ""}The raw exchange has the rest.`)),
   ];
 }
 
@@ -97,32 +98,35 @@ function file(event, linkTo) {
   return [
     facts([["change", `${event.type} ${event.change}`], ["written by", event.written_by || event.program],
       ["written after", event.after_step > 0 && h("a", { href: linkTo(event.after_step) }, `step ${event.after_step}`)]]),
-    event.diff ? section("Changes", h(".code", wordDiff(event.diff)))
+    event.diff ? fileCard(event)
       : event.type !== "folder" && event.change !== "deleted" && section("Content", body(event)),
   ];
 }
 
 const withoutColours = (part) => (part.text ? { text: part.text.replace(COLOUR_CODES, "") } : part);
+export const output = (command) => h(".unwrapped", body(withoutColours(command.output)));
 const pathList = (lines) => h("ul.plain", lines.slice(0, MOST_PATHS).map((line) => h("li.mono", line)),
   lines.length > MOST_PATHS && h("li.faint", `and ${lines.length - MOST_PATHS} more`));
 const quoted = (word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", `'"'"'`)}'`);
 
 function command(event, linkTo) {
+  const line = event.arguments.map(quoted).join(" ");
   const ending = event.status ?? (event.replaced ? "none: it became another program" : "none");
   return [
-    section("Command", code(event.arguments.map(quoted).join(" "))),
+    section("Command", code(event.asked_as ?? line),
+      event.asked_as && disclosure(".fold", "As the agent ran it", () => code(line))),
+    event.size > 0 && section("Output", output(event)),
     facts([["exit status", ending], ["folder", event.folder], ["program", event.path],
       ["started by", event.parent_step > 0 && h("a", { href: linkTo(event.parent_step) }, `step ${event.parent_step}`)]]),
-    event.size > 0 && section("Output", body(withoutColours(event.output))),
     event.changed.length > 0 && section("Changed", pathList(event.changed)),
   ];
 }
 
-function commit({ id, author, parents, message, paths }) {
+export function commit({ id, author, parents, message, paths }) {
   return section(`Commit ${id.slice(0, 12)}`,
     prose(message),
     facts([["author", author], ["parents", parents.map((parent) => parent.slice(0, 12)).join(", ")]]),
-    paths.slice(0, MOST_PATHS).map(({ change, path, diff }) => [h("p.mono", `${change} ${path}`), diff && code(diff)]),
+    paths.slice(0, MOST_PATHS).map((each) => fileCard(each)),
     paths.length > MOST_PATHS && h("p.faint", `and ${paths.length - MOST_PATHS} more`));
 }
 

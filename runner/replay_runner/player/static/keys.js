@@ -24,10 +24,10 @@ export function isTyping({ target, ctrlKey, metaKey, altKey }) {
 }
 
 function destination(key, session, isOnSlider) {
-  const { index, numbers, step, rows } = session;
+  const { numbers, step, rows } = session;
   const up = isOnSlider ? 1 : -1; // a slider's value grows upwards, and a list's downwards
   const by = { ArrowRight: 1, ArrowLeft: -1, ArrowUp: up, ArrowDown: -up, PageUp: 10 * up, PageDown: -10 * up };
-  if (key in by) return numbers[Math.max(0, Math.min(numbers.length - 1, index + by[key]))];
+  if (key in by) return numbers[session.indexAfter(by[key])];
   if (key === "]") return rows.find((row) => row?.kind === "llm" && row.step > step)?.step;
   if (key === "[") return rows.findLast((row) => row?.kind === "llm" && row.step < step)?.step;
   return { Home: numbers[0], End: numbers.at(-1) }[key];

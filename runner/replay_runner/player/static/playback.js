@@ -64,6 +64,6 @@ export class Playback extends EventTarget {
     this.dispatchEvent(new Event("tick"));
     if (this.#progress < 1) return;
     if (session.isAtEnd) this.pause();
-    else session.moveTo(session.index + 1);
+    else session.moveTo(session.indexAfter(1));
   }
 }

@@ -3,18 +3,35 @@
 import { ask } from "./api.js";
 import { debounced, fill, h, select, setOptions } from "./dom.js";
 import { compareLink, runLink, runsLink } from "./links.js";
-import { badge, empty, failure, outcomeBadge } from "./states.js";
-import { OUTCOMES, date, figure, kindOfRun, relation } from "./words.js";
+import { badge, empty, failure, outcomeBadge, verdictBadge } from "./states.js";
+import { OUTCOMES, date, figure, flagName, kindOfRun, relation, sentence, spending } from "./words.js";
 
 const PAGE = 50;
 const PATIENCE = 1; // seconds that the server may read traces for, once the list is up
 const REFRESH_DELAY = 4000;
+const GRAVEST = ["tool_error", "cut_off", "system_dropped", "task_dropped", "duplicated_write"]; // rising
 const ROLES = [["", "All kinds"], ["recording", "Recordings"], ["replay", "Replays"], ["fork", "Forks"],
   ["accepted", "Accepted"], ["minimized", "Minimized"]];
 
+/** A replay's verdict says more than its exit status, which is named beside it only if that is bad. */
+function result(run) {
+  if (!run.verdict) return run.outcome === "unknown" ? h("span.faint", { title: OUTCOMES.unknown[0] }, "–") : outcomeBadge(run.outcome);
+  return h(".badges", verdictBadge(run.verdict, kindOfRun(run)), run.outcome === "failed" && outcomeBadge(run.outcome));
+}
+
+/** The gravest kind is named, and the others are counted. */
+function flags(run) {
+  if (!run.flags) return !run.problem && h("span.faint", { title: "Still reading" }, "…");
+  const named = Object.entries(run.flags).sort(([a], [b]) => GRAVEST.indexOf(b) - GRAVEST.indexOf(a))
+    .map(([kind, times]) => flagName(kind) + (times > 1 ? ` ×${times}` : ""));
+  return h(".badges", { title: named.join(", ") },
+    named.length > 0 && badge(named[0], run.flags.duplicated_write ? "bad" : "warn"),
+    named.length > 1 && h("span.faint", `+${named.length - 1}`));
+}
+
 function runRow(run) {
   const about = run.problem || (kindOfRun(run) === "fork" && `At step ${run.fork_at}: ${run.variation}`) ||
-    (run.models.length ? run.task : run.command || run.task);
+    (run.cause && sentence(run.cause)) || (run.models.length ? run.task : run.command || run.task);
   return h("tr",
     h("td.name",
       h(".line", h("a.cover", { href: runLink(run.id) }, run.id), run.source && badge(`from ${run.source}`),
@@ -22,8 +39,9 @@ function runRow(run) {
         run.parent && h("span.faint", `${relation(run)} ${run.parent}`),
         run.parent && h("a.over", { href: compareLink(run.parent, run.id) }, "Compare")),
       h(".detail", { title: about }, about)),
-    h("td", run.outcome === "unknown" ? h("span.faint", { title: OUTCOMES.unknown[0] }, "–") : outcomeBadge(run.outcome)),
-    h("td.model", run.models.join(", ")),
+    h("td", result(run)),
+    h("td", flags(run)),
+    h("td.model", h("", run.models.join(", ")), run.usage && h(".detail", spending(run.usage))),
     h("td.figure", run.problem ? "" : figure(run.steps)),
     h("td.when", date(run.created)));
 }
@@ -79,7 +97,7 @@ export async function runsView({ options }, signal) {
       return empty(found.unread ? "No match so far" : "No run matches", "Try fewer words, or another filter.", clear);
     }
     return [
-      h("table.list", h("thead", h("tr", h("th", "Run"), h("th", "Outcome"), h("th", "Model"), h("th.figure", "Steps"), h("th", "Recorded"))),
+      h("table.list", h("thead", h("tr", h("th", "Run"), h("th", "Result"), h("th", "Flags"), h("th", "Model"), h("th.figure", "Steps"), h("th", "Recorded"))),
         h("tbody", found.episodes.map(runRow))),
       found.total > limit && h("button.gap", { onclick: () => ((limit += 4 * PAGE), reload()) }, "Show more"),
     ];

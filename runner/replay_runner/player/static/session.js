@@ -1,5 +1,5 @@
 // One open run: what is loaded of it, and which step is shown. Views listen to its events:
-// "about", "rows", "marks", "step", "moment" and "trouble".
+// "about", "rows", "marks", "step", "moment", "loaded" and "trouble".
 
 import { lastAtMost } from "./axis.js";
 import { sleep } from "./dom.js";
@@ -10,11 +10,31 @@ const LARGE_PAGE = 2000;
 const READ_AHEAD = [1, 2];
 const POLL_DELAY = 700;
 
+/** Adds to each row its cause and its subagent, and whether the list folds it away. */
+function placed(rows, { causes, agents }) {
+  const asksForCommands = Object.values(causes).some((cause) => cause.asked_as);
+  const subagents = new Map(agents.filter((agent) => agent.parent).flatMap((agent) => agent.steps.map((step) => [step, agent])));
+  for (const row of rows) {
+    const { asked_as: asked, part_of: above, housekeeping, led_by: cause } = causes[row.step] ?? {};
+    const isOwnCommand = row.kind === "command" && asksForCommands && !asked;
+    const isFolded = Boolean(above || housekeeping || isOwnCommand);
+    Object.assign(row, { isFolded, led_by: cause, asked_as: asked, subagent: subagents.get(cause?.step ?? row.step) });
+    if (asked) row.title = asked.slice(0, 300);
+    if (isFolded) row.error = false; // programs ask each other questions by their status
+  }
+  return rows;
+}
+
 export class Session extends EventTarget {
   rows = [];
   /** The rows for the timeline: rough ones, or none, until all are loaded. */
   outline = [];
   flags = [];
+  /** They may be known before the rows are. */
+  hasFlags = false;
+  /** Tokens, conversations and causes, once all is loaded. */
+  overview = null;
+  hidesFolded = true;
   divergences = [];
   /** The tree of forks that it is part of. */
   family = [];
@@ -27,6 +47,7 @@ export class Session extends EventTarget {
   #pagesAsked = new Set();
   #moments;
   #isFetching = false;
+  #terminal;
 
   constructor(source, signal) {
     super();
@@ -52,7 +73,32 @@ export class Session extends EventTarget {
   }
 
   get isAtEnd() {
-    return this.index >= this.numbers.length - 1;
+    return this.indexAfter(1) === this.index;
+  }
+
+  isHidden(index) {
+    return this.hidesFolded && Boolean(this.rows[index]?.isFolded) && !this.divergencesAt(this.numbers[index]).length;
+  }
+
+  /** The index that many listed steps on, or back if negative. It stops at the run's ends. */
+  indexAfter(steps) {
+    let [found, left] = [this.index, Math.abs(steps)];
+    for (let index = found + Math.sign(steps); left && index in this.numbers; index += Math.sign(steps)) {
+      if (!this.isHidden(index)) [found, left] = [index, left - 1];
+    }
+    return found;
+  }
+
+  toggleFolded() {
+    this.hidesFolded = !this.hidesFolded;
+    this.#tell("marks");
+  }
+
+  terminal() {
+    return (this.#terminal ??= this.source.terminal().catch((error) => {
+      this.#terminal = null;
+      throw error;
+    }));
   }
 
   /** For a number that is no step, that of the step before it. */
@@ -137,12 +183,18 @@ export class Session extends EventTarget {
   async loadAll(about = this.about) {
     const flags = await this.source.flags();
     if (this.signal.aborted) return;
+    Object.assign(this, { flags, hasFlags: true });
+    this.#flagsByStep = Map.groupBy(flags, (flag) => flag.step);
+    this.#tell("marks");
+    const overview = await this.source.overview();
+    if (this.signal.aborted) return;
     const pages = Array.from({ length: Math.ceil(about.steps / LARGE_PAGE) },
       (_, page) => this.source.rows(page * LARGE_PAGE, LARGE_PAGE));
     const rows = (await Promise.all(pages)).flat().slice(0, about.steps);
     this.#adopt(about, this.step);
-    Object.assign(this, { flags, rows, outline: rows, isLoaded: true });
-    this.#flagsByStep = Map.groupBy(flags, (flag) => flag.step);
+    Object.assign(this, { overview, rows: placed(rows, overview), outline: rows, isLoaded: true });
+    this.#terminal = null;
+    this.#tell("loaded");
     this.#tell("marks");
     this.#tell("rows");
   }

@@ -11,24 +11,43 @@ const ROW_HEIGHT = 44;
 const MOST_FLAGS = 500;
 
 function stepList(session, linkTo) {
-  function render(index) {
+  /** The indices of the steps that are listed, or null for all. A folded step is listed while it is shown. */
+  let listed = null;
+  function render(place) {
+    const index = listed?.[place] ?? place;
     const [step, row] = [session.numbers[index], session.rows[index]];
-    return h("a.row", { href: linkTo(step), tabindex: -1, "aria-current": step === session.step && "step" },
+    return h(`a.row${row?.subagent ? ".nested" : ""}${row?.isFolded ? ".folded" : ""}`,
+      { href: linkTo(step), tabindex: -1, "aria-current": step === session.step && "step" },
       row ? rowContent(row) : [h("span.number", step), h("span.skeleton")],
       session.divergencesAt(step).length > 0 && h("span.mark.divergence", { title: "Divergence" }, icon("divergence")),
       session.flagsAt(step).length > 0 && h("span.mark.flag", { title: "Flagged" }, icon("flag")));
   }
   const list = virtualList({
-    rowHeight: ROW_HEIGHT, length: () => session.about.steps, render, signal: session.signal,
+    rowHeight: ROW_HEIGHT, length: () => listed?.length ?? session.about.steps, render, signal: session.signal,
     onRange: (first, end) => session.needRows(first, end).catch((error) => session.fail(error)),
   });
-  session.on("rows marks", list.redraw);
-  session.on("step", () => list.reveal(session.index));
-  return list;
+  const note = h("p.aside.folding", { hidden: true });
+  let folded = 0;
+  const reveal = () => list.reveal(listed ? listed.indexOf(session.index) : session.index);
+  function relist() {
+    const before = listed?.length;
+    listed = folded ? [...session.numbers.keys()].filter((index) => index === session.index || !session.isHidden(index)) : null;
+    list.redraw();
+    return before !== listed?.length;
+  }
+  session.on("rows marks", () => {
+    folded = session.rows.filter((row) => row.isFolded).length;
+    note.hidden = !folded;
+    fill(note, `${count(folded, "minor step")} ${session.hidesFolded ? "hidden" : "shown"}`,
+      h("button.more", { onclick: () => session.toggleFolded() }, session.hidesFolded ? "Show" : "Hide"));
+    if (relist()) reveal();
+  });
+  session.on("step", () => (folded && relist(), reveal()));
+  return { element: h(".steps", note, list.element), reveal };
 }
 
 function flagList(session, linkTo) {
-  if (!session.isLoaded) return loading("Looking for trouble…");
+  if (!session.hasFlags) return loading("Looking for trouble…");
   if (!session.flags.length) {
     return empty("No flags", "No repeated call, tool error, cut-off answer, dropped task or duplicated write.");
   }
@@ -64,7 +83,7 @@ export function sidebar(session, linkTo) {
     for (const [key, button] of Object.entries(tabs)) button.setAttribute("aria-pressed", key === name);
     steps.element.hidden = name !== "steps";
     other.hidden = name === "steps";
-    if (name === "steps") steps.reveal(session.index);
+    if (name === "steps") steps.reveal();
     if (name === "flags") fill(other, flagList(session, linkTo));
   }
 
@@ -83,7 +102,7 @@ export function sidebar(session, linkTo) {
     if (key === "Enter") other.querySelector("a.hit")?.focus(), other.querySelector("a.hit")?.click();
   });
   session.on("marks", () => {
-    fill(flagCount, session.isLoaded && figure(session.flags.length));
+    fill(flagCount, session.hasFlags && figure(session.flags.length));
     if (shown === "flags") show("flags");
   });
   show("steps");

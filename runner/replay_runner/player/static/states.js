@@ -31,6 +31,13 @@ export const errorNotice = (error) => notice("bad", withCode(sentence(error.mess
 export const badge = (text, tone = "plain") => h(`span.badge.${tone}`, text);
 export const outcomeBadge = (outcome) => badge(...OUTCOMES[outcome]);
 
+/** A fork is meant to differ, so its verdict has milder words. */
+export function verdictBadge(verdict, kind) {
+  if (verdict === "error") return badge("Not compared", "warn");
+  if (kind === "fork") return badge(verdict === "diverged" ? "Differs" : "No difference", "accent");
+  return badge(sentence(verdict), verdict === "diverged" ? "divergence" : "good");
+}
+
 export function section(title, ...children) {
   return h("section.part", h("h3", title), children);
 }

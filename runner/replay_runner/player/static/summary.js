@@ -1,15 +1,18 @@
 // The top of a run: what it is, what can be done with it, and where to look first.
 
+import { agentsButton } from "./agents.js";
 import { download, episodePath } from "./api.js";
 import { facts } from "./content.js";
 import { dialog, fill, h } from "./dom.js";
+import { changesButton } from "./effects.js";
 import { icon } from "./icons.js";
 import { runLink } from "./links.js";
 import { chooseComparison } from "./picker.js";
 import { replayDialog } from "./replay.js";
-import { badge, errorNotice, iconButton, outcomeBadge } from "./states.js";
+import { badge, errorNotice, iconButton, outcomeBadge, verdictBadge } from "./states.js";
+import { terminalButton } from "./terminal.js";
 import { treeButton } from "./tree.js";
-import { count, date, duration, flagName, kindOfRun, listed, relation } from "./words.js";
+import { count, date, duration, flagName, kindOfRun, listed, relation, spending } from "./words.js";
 
 function details({ id, run, erasures, head }) {
   dialog("About this run", facts([
@@ -19,15 +22,16 @@ function details({ id, run, erasures, head }) {
   ]));
 }
 
-function title({ about, source }) {
+function title({ about, source, overview, report }) {
   const { run } = about;
   const parent = source.isServed ? h("a", { href: runLink(run.parent) }, run.parent) : run.parent;
   const notes = [count(about.steps, "step"), !run.lacks.includes("timing") && duration(about.duration),
-    !run.lacks.includes("clock") && date(run.created)];
+    overview && spending(overview.usage), !run.lacks.includes("clock") && date(run.created)];
   return [
     h(".line", h("h1", about.id),
       about.open ? h("span.badge.warn.live", "Recording")
         : about.outcome !== "unknown" && outcomeBadge(about.outcome),
+      report?.replay_id === about.id && verdictBadge(report.verdict, kindOfRun(run)),
       run.source && badge(`from ${run.source}`), run.tags.map((tag) => badge(tag)),
       h("span.faint", run.parent && [`${relation(run)} `, parent, " · "], notes.filter(Boolean).join(" · "))),
     h("p.task", about.task || run.command.join(" ")),
@@ -59,7 +63,7 @@ function leads(session, linkTo) {
   const found = [...Map.groupBy(session.flags, (flag) => flag.kind)].map(([kind, flags]) =>
     ["flag", flagName(kind) + (flags.length > 1 ? ` ×${flags.length}` : ""), flags[0].step]);
   const [divergence] = session.divergences;
-  const failed = session.rows.findLast((row) => row?.kind === "exit" && row.error);
+  const failed = session.isLoaded && session.rows.findLast((row) => row.kind === "exit" && row.error);
   for (const reason of session.about.failures) {
     found.push(["error", `Failed: ${reason.slice(0, 100)}`, session.marked("error").at(-1) ?? session.numbers.at(-1)]);
   }
@@ -77,18 +81,21 @@ export function summary(session, linkTo) {
   const [words, buttons, strip, trouble] = [h(".words"), h(".actions"), h(".leads"), h(".notices", { role: "alert" })];
   const { lacks } = session.about;
   const drawAbout = () => (fill(words, title(session)), fill(buttons, actions(session)));
+  const views = h(".actions");
   const drawLeads = () => {
-    const found = session.isLoaded ? leads(session, linkTo) : [];
+    const found = session.hasFlags ? leads(session, linkTo) : [];
+    if (found.length && !session.isLoaded) found.push(h("span.faint", "Reading the rest…"));
     fill(strip, found.length ? found : h("span.faint", session.isLoaded ? "Nothing was flagged in this run." : "Looking for trouble…"));
     strip.hidden = !found.length && lacks.length > 0;
   };
   session.on("about", drawAbout);
-  session.on("marks", drawLeads);
+  session.on("marks", () => (drawLeads(), fill(words, title(session))));
+  session.on("loaded", () => fill(views, agentsButton(session, linkTo), changesButton(session, linkTo), terminalButton(session)));
   const drawTrouble = () => session.trouble && fill(trouble, errorNotice(session.trouble));
   session.on("trouble", drawTrouble);
   drawAbout();
   drawLeads();
   drawTrouble();
-  return h("header.summary", h(".top", words, buttons), strip,
+  return h("header.summary", h(".top", words, buttons), h(".leads-and-views", strip, views),
     lacks.length > 0 && h("p.lacks", icon("info"), ` This trace lacks ${listed(lacks)}.`), trouble);
 }

@@ -30,7 +30,7 @@ export function transport(session, playback) {
   const timeline = scrubber(session, playback, settings);
   const stepper = (label, name, by) => iconButton(label, name, () => {
     playback.pause();
-    session.moveTo(session.index + by);
+    session.moveTo(session.indexAfter(by));
   });
   const play = h("button.primary.round", { onclick: () => playback.toggle() });
   const [place, time] = [h("b"), h("span.faint")];

@@ -38,7 +38,7 @@ const ORIGINS = {
   borrowed: ["borrowed", "This answer was recorded for a different request."],
 };
 export const OUTCOMES = {
-  ok: ["Succeeded", "good"],
+  ok: ["Finished", "plain"],
   failed: ["Failed", "bad"],
   incomplete: ["Incomplete", "warn"],
   unknown: ["No exit status", "plain"],
@@ -52,6 +52,30 @@ export const flagName = (kind) => FLAGS[kind] ?? kind;
 export const figure = (number) => number.toLocaleString("en-US");
 export const count = (number, noun) => `${figure(number)} ${noun}${number === 1 ? "" : "s"}`;
 export const compact = new Intl.NumberFormat("en-US", { notation: "compact" }).format;
+
+export function dollars(amount) {
+  if (amount > 0 && amount < 0.00005) return "<$0.0001";
+  const digits = amount && amount < 0.1 ? 4 : 2;
+  return `$${amount.toLocaleString("en-US", { minimumFractionDigits: digits, maximumFractionDigits: digits })}`;
+}
+
+/** Null if no call has a price. Where only some have, the sum is a lower bound. */
+export function cost({ cost: amount, priced, unpriced, unreported }) {
+  return priced ? `${unpriced || unreported ? "≥ " : ""}${dollars(amount)}` : null;
+}
+
+/** Tokens and cost in a few words, or "" where no answer reported them. */
+export function spending(usage) {
+  const tokens = usage.input_tokens + usage.output_tokens;
+  return [tokens && `${compact(tokens)} tokens`, cost(usage)].filter(Boolean).join(" · ");
+}
+
+export function usageNote({ priced, unpriced, unreported }) {
+  return [
+    "Tokens are as the answers reported them.", priced && "Cost is an estimate from list prices.",
+    unpriced && `No price is known for ${count(unpriced, "call")}.`, unreported && `${count(unreported, "call")} reported no tokens.`,
+  ].filter(Boolean).join(" ");
+}
 
 export function listed(items) {
   return new Intl.ListFormat("en-GB").format(items);

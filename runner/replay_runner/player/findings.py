@@ -1,0 +1,58 @@
+"""What takes a whole reading of a run to know: its flags, its tokens, and a replay's verdict."""
+
+from collections import Counter
+
+from replay_runner.base.errors import InputError
+from replay_runner.player.episode import Episode
+from replay_runner.player.kept import Kept
+from replay_runner.trace.index import Summary
+from replay_runner.trace.store import Store
+from replay_runner.verdict.compare import compare
+from replay_runner.views import Document
+
+
+def keep_reading(kept: Kept, episode: Episode) -> Document:
+    """Returns the flags and the usage of an episode that has been read to its end."""
+    found = {"flags": list(map(vars, episode.flags)), "usage": episode.agents.usage()}
+    # Until a trace is closed, it may hold a secret that is not yet recognised.
+    if episode.trace.sealed:
+        kept.write(found)
+    return found
+
+
+def _reading(store: Store, trace_id: str) -> Document:
+    kept = Kept(store, "reading", trace_id)
+    if found := kept.read():
+        return found
+    episode = Episode(store.open(trace_id))
+    for _ in episode.watch():
+        pass
+    return keep_reading(kept, episode)
+
+
+def _verdict(store: Store, summary: Summary) -> Document:
+    has_parent = store.is_valid_id(summary.parent) and store.folder(summary.parent).is_dir()
+    if summary.role != "replay" or not (summary.complete and has_parent):
+        return {}
+    kept = Kept(store, "verdict", summary.id, summary.parent)
+    if not (found := kept.read()):
+        try:
+            traces = store.open(summary.parent), store.open(summary.id)
+            for trace in traces:
+                trace.verify()
+            report = compare(*traces)
+        except InputError as error:
+            return {"verdict": "error", "cause": str(error)}
+        cause = report.divergences[0].cause if report.divergences else ""
+        kept.write(found := {"verdict": report.verdict, "cause": cause})
+    return found
+
+
+def findings(store: Store, summary: Summary) -> Document:
+    """Returns a run's fields for the list: `flags` counted by kind, `usage`, `verdict` and `cause`."""
+    try:
+        reading = _reading(store, summary.id)
+    except InputError as error:
+        return {"outcome": "unreadable", "problem": str(error)}
+    flags = Counter(flag["kind"] for flag in reading["flags"])
+    return {"flags": flags, "usage": reading["usage"]} | _verdict(store, summary)
