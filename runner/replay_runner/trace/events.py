@@ -145,11 +145,16 @@ class Http(Exchange):
     caller: str = ""
     version: str = ""
     """Of such a request in a recording: the address and port that it came from, and its HTTP version."""
+    where: str = ""
+    """As a `Step` has it."""
 
 
 class Step(Model):
     step: int = 0
     at: float = 0
+    where: str = ""
+    """The line of the agent's own Python code that made it, as `agent.py:42`, if that is known.
+    The path is relative to the workspace. No verdict depends on it."""
 
 
 class Stream(Step):
