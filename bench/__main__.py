@@ -12,6 +12,7 @@ NAMES = (
     "scaling",
     "store",
     "player",
+    "flags",
     "gateway",
     "audit",
     "remote",

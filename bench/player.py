@@ -21,6 +21,7 @@ from typing import Any
 from playwright.sync_api import Browser, Page, sync_playwright
 
 from replay_mocks.exchange import Body, Request, Response
+from replay_runner.audit.custody import drop_index
 from replay_runner.trace.events import Http, Limits, Run
 from replay_runner.trace.store import Store
 from tests.support.player import CHROMIUM, CHROMIUM_FLAGS
@@ -41,6 +42,7 @@ window.laned = painted(() => {
   const colour = (y) => canvas.getContext("2d").getImageData(600, y, 1, 1).data.join();
   return canvas?.width > 600 && colour(27) !== colour(65); // a model call, and the empty track
 });
+window.flagged = painted(() => document.querySelector(".segments .faint")?.textContent);
 window.loaded = painted(() => document.querySelector(".labels small")?.textContent);
 """
 _STEP = """async (times) => {
@@ -105,6 +107,7 @@ def write_run(store: Store) -> None:
 
 @contextmanager
 def _opened(browser: Browser, store: Store, step: int) -> Iterator[Page]:
+    drop_index(store)  # or the flags would be known from the opening before
     command = [sys.executable, "-m", "replay_runner", "ui"]
     with subprocess.Popen(
         command, env={"REPLAY_STORE": str(store.root)}, text=True,
@@ -140,7 +143,8 @@ def main() -> None:
                 with page.expect_response(lambda answer: "integrity" in answer.url, timeout=0):
                     early += page.evaluate(_STEP, 30)
                 laned.append(page.evaluate("laned"))
-                loaded.append(page.evaluate("loaded"))
+                loaded.append(page.evaluate("flagged"))
+                page.evaluate("loaded")
                 late += page.evaluate(_STEP, 60)
         started = time.perf_counter()
         subprocess.run(

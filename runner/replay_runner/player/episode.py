@@ -14,6 +14,7 @@ from replay_runner.player.agents import Agents
 from replay_runner.player.context import context_of
 from replay_runner.player.headline import outcome_of, task_of, was_cut_short
 from replay_runner.player.outline import Outline
+from replay_runner.player.source import Sources
 from replay_runner.player.terminal import shown_stream
 from replay_runner.player.texts import readable
 from replay_runner.player.web import NotFound
@@ -70,6 +71,7 @@ class Episode:
         self.agents = Agents()
         """Likewise."""
         self._rows: dict[int, Document] = {}
+        self._sources = Sources(trace)
         self._has_effects = any(link.kind in _EFFECTS for link in trace.links)
         self._calls: list[tuple[Http, ModelCall]] = []
 
@@ -184,6 +186,8 @@ class Episode:
         }
         event = self.outline.event(step)
         document |= event_document(event, None, whole=True) | self._annotation(event)
+        if where := getattr(event, "where", ""):
+            document |= {"where": where, "source": self._sources.around(where)}
         if step in self._attempts:
             document["call"], document["attempt"] = self._attempts[step]
         if isinstance(event, FileChange) and event.type == "file":

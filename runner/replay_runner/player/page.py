@@ -81,7 +81,7 @@ def _recording(trace: Trace) -> dict[str, object]:
     episode, pool = Episode(trace), _Pool()
     steps, contexts, words = {}, {}, []
     for step in episode.numbers:
-        steps[step] = pool.add(episode.step(step))
+        steps[step] = pool.add(episode.step(step) | {"source": None})  # the code stays out
         words.append(episode.words(step))
         if episode.row(step)["kind"] == "llm":
             contexts[step] = pool.add(episode.context(step))

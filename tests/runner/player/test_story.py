@@ -145,7 +145,7 @@ def test_keys_links_and_the_scrubber(page, player, steps):
     page.keyboard.press("End")
     expect_step(page, steps["exit"])
     page.keyboard.press("ArrowLeft")
-    expect(page.locator("ins")).to_have_text("refunded order 1012\n")
+    expect(page.locator(".patch .added .text")).to_have_text("+refunded order 1012")
 
 
 def test_playing_shows_a_stream_as_it_came(page, player, steps):

@@ -32,7 +32,7 @@ function divergenceCard(report, divergence, segments, noun) {
   const { step, replay_step: replayStep, echoes, nearest } = divergence;
   return [
     h("h2", `Step ${step}: ${divergence.cause}`),
-    h("p.mono.faint", [divergence.subject, divergence.path].filter(Boolean).join(" · ")),
+    h("p.mono.faint", [divergence.subject, divergence.path, divergence.where].filter(Boolean).join(" · ")),
     sides(divergence, segments),
     divergence.detail && h("p", sentence(divergence.detail), "."),
     nearest && h("p.faint", `The nearest recorded request is step ${nearest.step}, ${nearest.subject}.`),

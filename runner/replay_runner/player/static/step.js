@@ -9,6 +9,7 @@ import { forkButton } from "./fork.js";
 import { icon } from "./icons.js";
 import { compareLink } from "./links.js";
 import { kindIcon } from "./row.js";
+import { sourceView } from "./source.js";
 import { copyButton, empty, notice, section } from "./states.js";
 import { terminalView } from "./terminal.js";
 import { count, dollars, duration, flagName, kindName, originOf, sentence } from "./words.js";
@@ -24,7 +25,7 @@ function heading(session, event, linkTo) {
   const row = session.isLoaded && session.row(step)?.step === step ? session.row(step) : event.row;
   const isTimed = row.end > row.at && !lacks.includes("timing");
   const notes = [`Step ${step}`, row.model || kindName(row.kind), isTimed && duration(row.end - row.at),
-    row.tokens && !row.estimated && count(row.tokens, "token"), event.cost && dollars(event.cost)];
+    row.tokens && !row.estimated && count(row.tokens, "token"), event.cost && dollars(event.cost), event.where];
   return [
     kindIcon(row),
     h(".words", h("h2", row.title), h("span.faint", notes.filter(Boolean).join(" · "))),
@@ -101,6 +102,7 @@ export function stepPane(session, playback, linkTo) {
     fill(content,
       fill(notices, marks(session, event, linkTo)),
       answer ? answer.parts(fill(effects, ledTo(session, event.step, linkTo))) : event.kind === "exit" ? [thought, own] : [own, thought],
+      sourceView(event),
       filesWritten(session, event, linkTo),
       event.request && rawFold(event));
     if (element.dataset.step !== String(event.step)) content.scrollTop = 0;
