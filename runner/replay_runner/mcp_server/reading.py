@@ -24,8 +24,8 @@ Path = Annotated[
 ]
 
 _OF_A_RUN = (
-    "id", "created", "role", "parent", "variation", "tags", "steps", "outcome", "verdict", "flags",
-    "task", "command", "models", "usage", "problem",
+    "id", "created", "role", "standing", "parent", "variation", "tags", "steps", "outcome",
+    "verdict", "flags", "task", "command", "models", "usage", "problem",
 )  # fmt: skip
 _OF_A_ROW = "step", "kind", "title", "detail", "error", "answered_by"
 _STEP_SIZE = 8000

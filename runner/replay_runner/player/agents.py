@@ -9,9 +9,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from replay_runner.calls.providers.shape import ToolCall
+from replay_mocks.exchange import Exchange
+from replay_runner.calls import cost
+from replay_runner.calls.providers.shape import ModelCall, ToolCall
 from replay_runner.player.headline import question_in
-from replay_runner.player.spending import Spending
 from replay_runner.views import Document
 from replay_runner.views.conversation import Turn
 from replay_runner.views.text import brief
@@ -26,7 +27,7 @@ class _Conversation:
     task: str
     steps: list[int] = field(default_factory=list)
     models: dict[str, None] = field(default_factory=dict)
-    spending: Spending = field(default_factory=Spending)
+    costs: list[cost.Cost] = field(default_factory=list)
     answer: str = ""
     started_by: "_Asked | None" = None
 
@@ -56,7 +57,7 @@ class Agents:
         self._all: list[_Conversation] = []
         self._of_step: dict[int, _Conversation] = {}
         self._asked: deque[_Asked] = deque(maxlen=_CALLS_REMEMBERED)
-        self._whole = Spending()
+        self._unpriced: deque[tuple[Exchange, ModelCall]] = deque()
 
     def add(self, turn: Turn, earlier: Turn | None) -> None:
         """`earlier` is the call whose conversation this one goes on with."""
@@ -70,9 +71,8 @@ class Agents:
         conversation.steps.append(turn.step)
         conversation.models[turn.call.model] = None
         conversation.answer = turn.call.text.strip()
-        spent = Spending.of(turn)
-        conversation.spending += spent
-        self._whole += spent
+        answer = turn.call.model_copy(update={"messages": (), "tools": ()})
+        self._unpriced.append((turn.exchange, answer))
         self._asked += [_Asked(conversation, turn.step, call) for call in turn.call.tool_calls]
 
     def _opened_by(self, turn: Turn) -> _Conversation:
@@ -107,8 +107,15 @@ class Agents:
                 if child.answer in text if is_telling else child.answer == text:
                     child.started_by = child.started_by or asked
 
+    def price(self) -> Iterator[None]:
+        """Prices the calls one at a time. This is a pass of its own, so that flags need not wait."""
+        while self._unpriced:
+            exchange, call = self._unpriced.popleft()
+            self._of_step[exchange.step].costs.append(cost.of_call(exchange, call))
+            yield
+
     def usage(self) -> Document:
-        return self._whole.document()
+        return cost.total(each for talk in self._all for each in talk.costs).model_dump()
 
     def documents(self) -> list[Document]:
         """The conversations in the order of their first calls. Each is known by that call's step."""
@@ -121,7 +128,8 @@ class Agents:
                 "task": each.task,
                 "answer": brief(each.answer, _LONGEST),
                 "models": list(filter(None, each.models)),
-                "usage": each.spending.document(),
+                "usage": cost.total(each.costs).model_dump(),
+                "dollars": [None if spent.guessed else spent.dollars for spent in each.costs],
             }
             for each in self._all
         ]

@@ -76,6 +76,7 @@ class Api:
             text=given.get("q", ""), tag=given.get("tag", ""), model=given.get("model", ""),
             outcome=web.choice(request, "outcome", OUTCOMES),
             role=given.get("role", ""), parent=given.get("parent", ""),
+            folds=bool(given.get("folded")), under=given.get("under", ""),
             since=web.moment(request, "since", is_end=False),
             until=web.moment(request, "until", is_end=True),
         )  # fmt: skip
@@ -113,7 +114,7 @@ class Api:
 
     async def overview(self, request: Request) -> Response:
         episode = await self._episode(request)
-        await web.in_slices(episode.watch(), self._rest)
+        await web.in_slices(episode.read_all(), self._rest)
         return web.answer(episode.overview())
 
     def terminal(self, request: Request) -> Response:

@@ -8,10 +8,12 @@ from dataclasses import dataclass
 from replay_runner.base.errors import InputError
 from replay_runner.calls.providers.decode import model_named
 from replay_runner.player.findings import findings
+from replay_runner.player.folding import folded
 from replay_runner.player.headline import kind_of, summary_outcome, task_of, was_cut_short
 from replay_runner.player.kept import forget_all_but, stamp
 from replay_runner.trace.events import Http
 from replay_runner.trace.index import Summary
+from replay_runner.trace.lineage import Lineage
 from replay_runner.trace.store import Store
 from replay_runner.views import Document
 from replay_runner.views.conversation import Conversations
@@ -26,6 +28,10 @@ class Filter:
     model: str = ""
     role: str = ""
     parent: str = ""
+    folds: bool = False
+    """Only the runs at the top of the folded list, with baselines first."""
+    under: str = ""
+    """Only the runs that are folded under this one."""
     since: float = float("-inf")
     until: float = float("inf")
 
@@ -97,8 +103,13 @@ class Catalogue:
 
     def search(self, wanted: Filter, offset: int, limit: int, patience: float) -> Document:
         """Returns a page of runs, latest first. Those not read within `patience` seconds are `unread`."""
-        everything = sorted(self._store.summaries(), key=lambda s: -(s.imported or s.created))
-        fitting = [summary for summary in everything if wanted.fits_summary(summary)]
+        lineage = Lineage.of(self._store)
+        everything = sorted(lineage.summaries, key=lambda s: -(s.imported or s.created))
+        by_id = {summary.id: summary for summary in everything}
+        under = folded(lineage, everything) if wanted.folds or wanted.under else {}
+        listed = [by_id[name] for name in under] if wanted.folds else everything
+        listed = under.get(wanted.under, []) if wanted.under else listed
+        fitting = [summary for summary in listed if wanted.fits_summary(summary)]
         known = {summary.id: self._known(summary) for summary in fitting}
         deadline = time.monotonic() + patience
         for summary in fitting[offset:] + fitting[:offset]:
@@ -108,9 +119,20 @@ class Catalogue:
                 self._contents[summary.id] = version, content
         documents = [self._document(summary, known[summary.id]) for summary in fitting]
         found = list(filter(wanted.fits_content, documents))
-        shown, by_id = found[offset : offset + limit], {each.id: each for each in everything}
+        shown = found[offset : offset + limit]
         unread = {name for name, content in known.items() if content is None}
-        unread |= {d["id"] for d in shown if not self._add_findings(d, by_id[d["id"]], deadline)}
+        for document in shown:
+            summary = by_id[document["id"]]
+            document["standing"] = lineage.standing(summary)
+            parts = [(document, summary)]
+            if wanted.folds:
+                below = under[summary.id]
+                document |= {"folded": len(below), "last_replay": None}
+                own = (s for s in below if s.parent == summary.id and kind_of(s) == "replay")
+                if last := next(own, None):
+                    document["last_replay"] = self._document(last, None)
+                    parts.append((document["last_replay"], last))
+            unread |= {s.id for part, s in parts if not self._add_findings(part, s, deadline)}
         if self._ids != by_id.keys():
             self._ids = set(by_id)
             forget_all_but(self._store, self._ids)

@@ -69,7 +69,6 @@ class Episode:
         self.flags: list[Flag] = []
         """Whole once `watch` has run to its end."""
         self.agents = Agents()
-        """Likewise."""
         self._rows: dict[int, Document] = {}
         self._sources = Sources(trace)
         self._has_effects = any(link.kind in _EFFECTS for link in trace.links)
@@ -135,6 +134,11 @@ class Episode:
             self._watched += 1
             yield
 
+    def read_all(self) -> Iterator[None]:
+        """Does what `watch` does, and then prices the model calls."""
+        yield from self.watch()
+        yield from self.agents.price()
+
     @cached_property
     def _causes(self) -> dict[int, Document]:
         if not (self._has_effects and self.trace.run.watched):
@@ -144,7 +148,7 @@ class Episode:
         return {event.step: causes.of(event) for event in effects}
 
     def overview(self) -> Document:
-        """How the steps belong together. It may be called once `watch` has run to its end."""
+        """How the steps belong together. It may be called once `read_all` has run to its end."""
         agents = self.agents
         return {"usage": agents.usage(), "agents": agents.documents(), "causes": self._causes}
 

@@ -1,4 +1,4 @@
-"""What takes a whole reading of a run to know: its flags, its tokens, and a replay's verdict."""
+"""What takes a whole reading of a run to know: its flags, its cost, and a replay's verdict."""
 
 from collections import Counter
 
@@ -11,9 +11,9 @@ from replay_runner.verdict.compare import compare
 from replay_runner.views import Document
 
 
-def keep_reading(kept: Kept, episode: Episode) -> Document:
-    """Returns the flags and the usage of an episode that has been read to its end."""
-    found = {"flags": list(map(vars, episode.flags)), "usage": episode.agents.usage()}
+def keep_flags(kept: Kept, episode: Episode) -> Document:
+    """Keeps and returns the flags of an episode that has been watched to its end."""
+    found = {"flags": list(map(vars, episode.flags))}
     # Until a trace is closed, it may hold a secret that is not yet recognised.
     if episode.trace.sealed:
         kept.write(found)
@@ -21,13 +21,15 @@ def keep_reading(kept: Kept, episode: Episode) -> Document:
 
 
 def _reading(store: Store, trace_id: str) -> Document:
-    kept = Kept(store, "reading", trace_id)
-    if found := kept.read():
-        return found
-    episode = Episode(store.open(trace_id))
-    for _ in episode.watch():
-        pass
-    return keep_reading(kept, episode)
+    kept, flags = Kept(store, "reading", trace_id), Kept(store, "flags", trace_id)
+    if not (found := kept.read()):
+        episode = Episode(store.open(trace_id))
+        for _ in episode.read_all():
+            pass
+        keep_flags(flags, episode)
+        kinds = Counter(flag.kind for flag in episode.flags)
+        kept.write(found := {"flags": kinds, "usage": episode.agents.usage()})
+    return found
 
 
 def _verdict(store: Store, summary: Summary) -> Document:
@@ -54,5 +56,4 @@ def findings(store: Store, summary: Summary) -> Document:
         reading = _reading(store, summary.id)
     except InputError as error:
         return {"outcome": "unreadable", "problem": str(error)}
-    flags = Counter(flag["kind"] for flag in reading["flags"])
-    return {"flags": flags, "usage": reading["usage"]} | _verdict(store, summary)
+    return reading | _verdict(store, summary)

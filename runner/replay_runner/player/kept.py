@@ -18,7 +18,7 @@ from replay_runner.trace.store import Store
 from replay_runner.views import Document
 
 _FILE = "index.sqlite.findings"
-_FOUND_BY = ("replay-runner",)
+_FOUND_BY = "replay-runner", "genai-prices"
 
 
 def stamp(store: Store, trace_id: str) -> object:

@@ -85,7 +85,7 @@ def _recording(trace: Trace) -> dict[str, object]:
         words.append(episode.words(step))
         if episode.row(step)["kind"] == "llm":
             contexts[step] = pool.add(episode.context(step))
-    for _ in episode.watch():
+    for _ in episode.read_all():
         pass
     about: Document = episode.about() | {"open": False}
     # Whoever shares the file should be able to see all that it holds, so the environment stays out.

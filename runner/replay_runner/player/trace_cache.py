@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from replay_runner.base.errors import InputError
 from replay_runner.player.episode import Episode
-from replay_runner.player.findings import keep_reading
+from replay_runner.player.findings import keep_flags
 from replay_runner.player.kept import Kept, stamp
 from replay_runner.player.web import NotFound, in_slices
 from replay_runner.trace.reader import Trace
@@ -45,11 +45,11 @@ class TraceCache:
     ) -> list[Document]:
         """Returns a run's flags, reading it only if they are not kept. `rest` is as for `in_slices`."""
         trace_id = await self._id_of(name)
-        kept = Kept(self._store, "reading", trace_id)
+        kept = Kept(self._store, "flags", trace_id)
         if not (found := kept.read()):
             episode = await self.episode(trace_id, head)
             await in_slices(episode.watch(), rest)
-            found = keep_reading(kept, episode)
+            found = keep_flags(kept, episode)
         return list(found["flags"])
 
     async def episode(self, name: str, head: str = "") -> Episode:

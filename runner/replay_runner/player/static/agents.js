@@ -15,8 +15,8 @@ function* inTreeOrder(children, parent = null, depth = 0) {
 }
 
 function figures(usage) {
-  const tokens = (number) => (usage.unreported === usage.calls ? "–" : figure(number));
-  return [figure(usage.calls), tokens(usage.input_tokens), tokens(usage.cached_tokens), tokens(usage.output_tokens), cost(usage) ?? "–"]
+  const tokens = (number) => (usage.guessed ? "~" : "") + figure(number);
+  return [figure(usage.calls), tokens(usage.input_tokens), tokens(usage.output_tokens), cost(usage) ?? "–"]
     .map((text) => h("td.figure", text));
 }
 
@@ -34,7 +34,7 @@ function agentRow([agent, depth], session, linkTo) {
 function show(session, linkTo) {
   const { agents, usage } = session.overview;
   const tree = [...inTreeOrder(Map.groupBy(agents, (agent) => agent.parent))];
-  const heads = ["Calls", "Tokens in", "Cached", "Tokens out", "Cost"];
+  const heads = ["Calls", "Tokens in", "Tokens out", "Cost"];
   dialog("Agents, tokens and cost", h(".parts",
     h("table.list.agents", h("thead", h("tr", h("th", "Conversation"), heads.map((name) => h("th.figure", name)))),
       h("tbody", tree.slice(0, MOST_SHOWN).map((entry) => agentRow(entry, session, linkTo))),

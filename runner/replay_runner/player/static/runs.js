@@ -2,11 +2,13 @@
 
 import { ask } from "./api.js";
 import { debounced, fill, h, select, setOptions } from "./dom.js";
+import { icon } from "./icons.js";
 import { compareLink, runLink, runsLink } from "./links.js";
 import { badge, empty, failure, outcomeBadge, verdictBadge } from "./states.js";
-import { OUTCOMES, date, figure, flagName, kindOfRun, relation, sentence, spending } from "./words.js";
+import { OUTCOMES, count, date, figure, flagName, kindOfRun, relation, sentence, spending } from "./words.js";
 
 const PAGE = 50;
+const UNFOLDED = 10;
 const PATIENCE = 1; // seconds that the server may read traces for, once the list is up
 const REFRESH_DELAY = 4000;
 const GRAVEST = ["tool_error", "cut_off", "system_dropped", "task_dropped", "duplicated_write"]; // rising
@@ -29,18 +31,28 @@ function flags(run) {
     named.length > 1 && h("span.faint", `+${named.length - 1}`));
 }
 
-function runRow(run) {
+function replays({ id, folded, last_replay: last }, isOpen, toggle) {
+  const verdict = last?.verdict && verdictBadge(last.verdict, "replay");
+  return h(".badges",
+    folded > 0 && h("button.quiet.over.unfold", { "aria-expanded": String(isOpen), "aria-label": `${count(folded, "run")} under ${id}`, onclick: toggle },
+      icon("forward"), figure(folded)),
+    verdict && h("a.over", { href: compareLink(id, last.id), title: `The last replay, ${date(last.created)}. ${sentence(last.cause)}` }, verdict));
+}
+
+/** `extra` is the cell that only the folded list has. */
+function runRow(run, extra, isNested = false) {
   const about = run.problem || (kindOfRun(run) === "fork" && `At step ${run.fork_at}: ${run.variation}`) ||
     (run.cause && sentence(run.cause)) || (run.models.length ? run.task : run.command || run.task);
-  return h("tr",
+  return h(isNested ? "tr.nested" : "tr",
     h("td.name",
       h(".line", h("a.cover", { href: runLink(run.id) }, run.id), run.source && badge(`from ${run.source}`),
-        run.tags.map((tag) => badge(tag)),
+        !["baseline", "replay"].includes(run.standing) && badge(run.standing, "warn"), run.tags.map((tag) => badge(tag)),
         run.parent && h("span.faint", `${relation(run)} ${run.parent}`),
         run.parent && h("a.over", { href: compareLink(run.parent, run.id) }, "Compare")),
       h(".detail", { title: about }, about)),
     h("td", result(run)),
     h("td", flags(run)),
+    extra,
     h("td.model", h("", run.models.join(", ")), run.usage && h(".detail", spending(run.usage))),
     h("td.figure", run.problem ? "" : figure(run.steps)),
     h("td.when", date(run.created)));
@@ -58,6 +70,9 @@ function asInstants({ since, until, ...rest }) {
 export async function runsView({ options }, signal) {
   const filters = { ...options };
   const [results, total] = [h(".results"), h("span.faint", { role: "status" })];
+  /** For each run that is unfolded, how many of those under it to ask for. */
+  const unfolded = new Map();
+  const isFolded = () => !Object.values(filters).some(Boolean);
   let [limit, latest, shown, timer] = [PAGE, 0, "", 0];
 
   const reload = (patience) => load(patience).catch((error) => ((shown = ""), fill(results, failure(error))));
@@ -81,13 +96,25 @@ export async function runsView({ options }, signal) {
     select("Kind", ROLES, filters.role ?? "", setter("role")),
     h("label.check", "From", field("since", { type: "date" })), h("label.check", "to", field("until", { type: "date" })));
 
+  function rows(run) {
+    if (!("folded" in run)) return runRow(run);
+    const unfold = (most) => () => (most ? unfolded.set(run.id, most) : unfolded.delete(run.id), reload());
+    const { episodes = [], total: below } = run.below ?? {};
+    return [
+      runRow(run, h("td", replays(run, Boolean(run.below), unfold(run.below ? 0 : UNFOLDED)))),
+      episodes.map((each) => runRow(each, h("td"), true)),
+      below > episodes.length && h("tr.nested", h("td", { colspan: 7 },
+        h("button.more", { onclick: unfold(episodes.length + PAGE) }, `Show more of the other ${figure(below - episodes.length)}`))),
+    ];
+  }
+
   function draw(found) {
     for (const [name, values] of [["tag", found.tags], ["model", found.models]]) {
       const known = [...new Set([...values, filters[name]])].filter(Boolean);
       setOptions(menus[name], [["", `Any ${name}`], ...known.map((value) => [value, value])], filters[name] ?? "");
     }
     bar.hidden = !found.stored;
-    fill(total, found.stored > 0 && (found.total < found.stored ? `${figure(found.total)} of ` : "") + figure(found.stored),
+    fill(total, found.stored > 0 && (found.total < found.stored && !isFolded() ? `${figure(found.total)} of ` : "") + figure(found.stored),
       found.unread > 0 && ` · still reading ${figure(found.unread)}`);
     if (!found.stored) {
       return empty("No runs yet", "Record one with `replay record -- COMMAND`, or bring one in with `replay import FILE`. It will appear here.");
@@ -97,8 +124,9 @@ export async function runsView({ options }, signal) {
       return empty(found.unread ? "No match so far" : "No run matches", "Try fewer words, or another filter.", clear);
     }
     return [
-      h("table.list", h("thead", h("tr", h("th", "Run"), h("th", "Result"), h("th", "Flags"), h("th", "Model"), h("th.figure", "Steps"), h("th", "Recorded"))),
-        h("tbody", found.episodes.map(runRow))),
+      h("table.list", h("thead", h("tr", h("th", "Run"), h("th", "Result"), h("th", "Flags"),
+        isFolded() && h("th", "Replays"), h("th", "Model"), h("th.figure", "Steps"), h("th", "Recorded"))),
+        h("tbody", found.episodes.map(rows))),
       found.total > limit && h("button.gap", { onclick: () => ((limit += 4 * PAGE), reload()) }, "Show more"),
     ];
   }
@@ -106,9 +134,17 @@ export async function runsView({ options }, signal) {
   async function load(patience = 0) {
     const number = ++latest;
     clearTimeout(timer);
-    const found = await ask("episodes", { ...asInstants(filters), limit, patience });
+    const found = await ask("episodes", { ...asInstants(filters), limit, patience, folded: isFolded() && "1" });
+    for (const run of found.episodes.filter(({ id, folded }) => folded && unfolded.has(id))) {
+      run.below = await ask("episodes", { under: run.id, limit: unfolded.get(run.id), patience });
+      found.unread += run.below.unread;
+    }
     if (number !== latest || signal.aborted) return;
-    if (shown !== (shown = JSON.stringify(found))) fill(results, draw(found));
+    if (shown !== (shown = JSON.stringify(found))) {
+      const label = results.contains(document.activeElement) && document.activeElement.ariaLabel;
+      fill(results, draw(found));
+      [...results.querySelectorAll(".unfold")].find((button) => button.ariaLabel === label)?.focus();
+    }
     timer = setTimeout(() => signal.aborted || reload(PATIENCE), found.unread ? 0 : REFRESH_DELAY + found.stored);
   }
 

@@ -10,15 +10,17 @@ const LARGE_PAGE = 2000;
 const READ_AHEAD = [1, 2];
 const POLL_DELAY = 700;
 
-/** Adds to each row its cause and its subagent, and whether the list folds it away. */
+/** Adds to each row its cause, its subagent and its cost, and whether the list folds it away. */
 function placed(rows, { causes, agents }) {
   const asksForCommands = Object.values(causes).some((cause) => cause.asked_as);
   const subagents = new Map(agents.filter((agent) => agent.parent).flatMap((agent) => agent.steps.map((step) => [step, agent])));
+  const prices = new Map(agents.flatMap((agent) => agent.steps.map((step, index) => [step, agent.dollars[index]])));
   for (const row of rows) {
     const { asked_as: asked, part_of: above, housekeeping, led_by: cause } = causes[row.step] ?? {};
     const isOwnCommand = row.kind === "command" && asksForCommands && !asked;
     const isFolded = Boolean(above || housekeeping || isOwnCommand);
     Object.assign(row, { isFolded, led_by: cause, asked_as: asked, subagent: subagents.get(cause?.step ?? row.step) });
+    row.dollars = prices.get(row.step);
     if (asked) row.title = asked.slice(0, 300);
     if (isFolded) row.error = false; // programs ask each other questions by their status
   }

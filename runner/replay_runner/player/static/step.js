@@ -25,7 +25,7 @@ function heading(session, event, linkTo) {
   const row = session.isLoaded && session.row(step)?.step === step ? session.row(step) : event.row;
   const isTimed = row.end > row.at && !lacks.includes("timing");
   const notes = [`Step ${step}`, row.model || kindName(row.kind), isTimed && duration(row.end - row.at),
-    row.tokens && !row.estimated && count(row.tokens, "token"), event.cost && dollars(event.cost), event.where];
+    row.tokens && !row.estimated && count(row.tokens, "token"), row.dollars && dollars(row.dollars), event.where];
   return [
     kindIcon(row),
     h(".words", h("h2", row.title), h("span.faint", notes.filter(Boolean).join(" · "))),
@@ -81,7 +81,8 @@ function ownView(session, event, linkTo) {
 }
 
 export function stepPane(session, playback, linkTo) {
-  const [head, content, notices, effects] = [h("header"), h(".scroll.parts"), h(".notices"), h(".parts")];
+  const [head, content, notices] = [h("header"), h(".scroll.parts"), h(".notices")];
+  const [effects, written] = [h(".parts"), h(".parts")];
   const element = h("section.pane.step", { "aria-label": "This step" }, head, content);
   const { lacks } = session.about.run;
   let [answer, isRawOpen] = [null, false];
@@ -103,14 +104,21 @@ export function stepPane(session, playback, linkTo) {
       fill(notices, marks(session, event, linkTo)),
       answer ? answer.parts(fill(effects, ledTo(session, event.step, linkTo))) : event.kind === "exit" ? [thought, own] : [own, thought],
       sourceView(event),
-      filesWritten(session, event, linkTo),
+      fill(written, filesWritten(session, event, linkTo)),
       event.request && rawFold(event));
     if (element.dataset.step !== String(event.step)) content.scrollTop = 0;
     element.dataset.step = event.step;
   }
 
   session.on("moment", draw);
-  session.on("loaded", () => Object.keys(session.overview.causes).length > 0 && draw());
+  session.on("loaded", () => {
+    const event = session.moment?.event;
+    if (!event) return;
+    if (event.kind === "command") return draw(); // the model's wording of it is known now
+    fill(head, heading(session, event, linkTo));
+    fill(effects, ledTo(session, event.step, linkTo));
+    fill(written, filesWritten(session, event, linkTo));
+  });
   session.on("marks", () => session.moment && fill(notices, marks(session, session.moment.event, linkTo)));
   playback.addEventListener("tick", () => answer?.showUntil(playback.time));
   draw();

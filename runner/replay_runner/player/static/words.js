@@ -60,20 +60,21 @@ export function dollars(amount) {
 }
 
 /** Null if no call has a price. Where only some have, the sum is a lower bound. */
-export function cost({ cost: amount, priced, unpriced, unreported }) {
-  return priced ? `${unpriced || unreported ? "≥ " : ""}${dollars(amount)}` : null;
+export function cost({ calls, dollars: amount, unpriced, guessed }) {
+  return unpriced < calls ? `${unpriced ? "≥ " : guessed ? "~" : ""}${dollars(amount)}` : null;
 }
 
-/** Tokens and cost in a few words, or "" where no answer reported them. */
+/** Tokens and cost in a few words, or "" for a run with no model call. */
 export function spending(usage) {
   const tokens = usage.input_tokens + usage.output_tokens;
-  return [tokens && `${compact(tokens)} tokens`, cost(usage)].filter(Boolean).join(" · ");
+  return [tokens && `${usage.guessed ? "~" : ""}${compact(tokens)} tokens`, cost(usage)].filter(Boolean).join(" · ");
 }
 
-export function usageNote({ priced, unpriced, unreported }) {
+export function usageNote({ calls, unpriced, guessed }) {
   return [
-    "Tokens are as the answers reported them.", priced && "Cost is an estimate from list prices.",
-    unpriced && `No price is known for ${count(unpriced, "call")}.`, unreported && `${count(unreported, "call")} reported no tokens.`,
+    unpriced < calls && "Cost is an estimate from list prices.",
+    unpriced && `No price is known for ${count(unpriced, "call")}.`,
+    guessed && `${count(guessed, "answer")} reported no usage, so four bytes count as a token there.`,
   ].filter(Boolean).join(" ");
 }
 
