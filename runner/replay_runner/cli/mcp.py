@@ -4,7 +4,7 @@ import sys
 
 import click
 
-from replay_runner.cli.common import open_store, say
+from replay_runner.cli.common import open_whole_store, say
 
 
 @click.command()
@@ -15,7 +15,7 @@ def mcp() -> None:
     """
     from replay_runner.mcp_server.server import serve
 
-    store = open_store()
+    store = open_whole_store()
     if sys.stdin.isatty():
         say("waiting for an MCP client. Give `replay mcp` to your assistant as a server's command.")
     serve(store)
