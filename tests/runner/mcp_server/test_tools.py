@@ -7,6 +7,7 @@ import shutil
 import mcp
 import pytest
 
+from replay_runner.audit.custody import is_being_written
 from replay_runner.mcp_server.answers import LARGEST
 from replay_runner.trace import arrival
 from replay_runner.trace.events import Exit
@@ -178,5 +179,29 @@ def test_a_large_run_comes_whole_in_small_pages_and_mistakes_are_explained(tmp_p
         assert "no model call" in await assistant.refusal("read_context", run="large", step=1)
         wrong = await assistant.refusal("read_step", run="large", step=1, field="response.body")
         assert "It has headers, trailers, text" in wrong
+
+    talk(project, conversation)
+
+
+def test_a_cancelled_call_stops_its_replay(tmp_path):
+    project = Project(tmp_path / "project", "local", {})
+    project.write("replay.toml", '[sandbox]\nbackend = "local"\n')
+    project.write("agent.py", "print('done')")
+    project.record("python", "agent.py")
+    project.write("agent.py", "while True: pass")
+    store = Store(project.store)
+
+    async def until(is_so):
+        while not is_so():
+            await asyncio.sleep(0.05)
+
+    async def conversation(assistant):
+        call = asyncio.create_task(assistant.call("replay_run", run="run"))
+        await until(lambda: any(run.role == "replay" for run in store.summaries()))
+        [replay] = (run.id for run in store.summaries() if run.role == "replay")
+        call.cancel()
+        async with asyncio.timeout(60):
+            await until(lambda: not is_being_written(store.folder(replay)))
+        assert (await assistant.call("list_steps", run="run"))["outcome"] == "ok"
 
     talk(project, conversation)

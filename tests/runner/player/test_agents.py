@@ -2,7 +2,7 @@
 
 from playwright.sync_api import expect
 
-from tests.support.player import chat, numbered, system, tool_call, used, user
+from tests.support.player import chat, numbered, request, system, tool_call, used, user
 from tests.support.stored import write_trace
 
 LEAD = [system("You lead."), user("<note>It is Monday.</note> Plan the trip.")]
@@ -59,3 +59,22 @@ def test_a_later_conversation_that_quotes_an_answered_call_is_no_subagent(player
         chat([*LEAD, *used(call, "none")], "There are none."),
         chat([user(f"It searched for {FLIGHTS} Was that wise?")], "Yes."),
     ) == [([1, 2], None), ([3], None)]  # fmt: skip
+
+
+def test_cost_is_summed_by_conversation_and_says_what_it_lacks(player, store, page):
+    def asked(model, question):
+        usage = {"prompt_tokens": 1_000_000, "completion_tokens": 100_000}
+        answer = {"choices": [{"message": {"content": "Yes."}, "finish_reason": "stop"}]}
+        sent = {"model": model, "messages": [user(question)]}
+        return request("https://models.test/v1/chat/completions", sent, answer | {"usage": usage})
+
+    # gpt-4o's list prices are $2.50 and $10 for a million tokens in and out.
+    write_trace(store, "paid", numbered(asked("gpt-4o", "One?"), asked("our-own", "Two?")))
+    page.goto(f"{player.url}#/runs/paid/1")
+    expect(page.locator("header.summary")).to_contain_text("2.2M tokens · ≥ $3.50")
+    expect(page.locator("section.step > header")).to_contain_text("$3.50")
+    page.get_by_role("button", name="Agents").click()
+    expect(page.locator(".agents td:last-child")).to_have_text(["$3.50", "\N{EN DASH}", "≥ $3.50"])
+    expect(page.get_by_role("dialog")).to_contain_text("No price is known for 1 call.")
+    page.goto(f"{player.origin}/#/?q=paid")
+    expect(page.locator("td.model .detail")).to_have_text("2.2M tokens · ≥ $3.50")

@@ -64,13 +64,15 @@ def project(tmp_path):
 def test_the_list_calls_neither_a_double_refund_nor_a_divergence_a_success(store, player, page):
     write_runs(store)
     write_trace(store, "orphan", refunds(10), role="replay", parent="deleted", created=1)
-    page.goto(f"{player.url}#/?q=refunds")
+    page.goto(player.url)
 
     def badges(name):
         row = page.get_by_role("row").filter(has=page.locator("a.cover", has_text=name))
         return row.locator("td:not(.name) .badge")
 
-    expect(badges("twice")).to_have_text(["Finished", "Duplicated write"])
+    expect(badges("twice")).to_have_text(["Finished", "Duplicated write", "Diverged"])
+    expect(page.locator("a.cover")).to_have_text(["twice", "orphan"])
+    page.get_by_role("button", name="2 runs under twice").click()
     expect(badges("more")).to_have_text(["Diverged"])
     expect(badges("same")).to_have_text(["Identical", "Duplicated write"])
     expect(badges("orphan")).to_have_text(["Finished"])
@@ -120,3 +122,27 @@ def test_nothing_is_kept_of_text_that_has_left_the_store(project, how):
             shutil.rmtree(store.folder(name))
         listed(store)
     assert not any(b"ann-example" in data for data in stored_bytes(project.store).values())
+
+
+def test_baselines_come_first_with_their_replays_and_predecessors_under_them(project):
+    store = Store(project.store)
+    write_trace(store, "twice.2", role="accepted", parent="twice", name="twice", created=1e9 + 3)
+    write_trace(store, "renamed", role="accepted", parent="twice.2", created=1e9 + 4)
+    write_trace(store, "checked", role="replay", parent="renamed", created=1e9 + 5)
+    write_trace(store, "shelved", created=1e9 + 6)
+    write_trace(store, "orphan", role="replay", parent="deleted", created=1e9 + 7)
+    write_trace(store, "hen", role="replay", parent="egg", created=1)
+    write_trace(store, "egg", role="replay", parent="hen", created=2)
+    project.cli("retire", "shelved")
+
+    def search(**wanted):
+        return Catalogue(store).search(Filter(**wanted), 0, 50, float("inf"))["episodes"]
+
+    tops = search(folds=True)
+    assert [(run["id"], run["standing"], run["folded"]) for run in tops[:3]] == [
+        ("renamed", "baseline", 5), ("shelved", "retired", 0), ("orphan", "replay", 0)
+    ]  # fmt: skip
+    assert tops[0]["last_replay"]["id"] == "checked"
+    under = [run["id"] for run in search(under="renamed")]
+    assert under == ["checked", "twice.2", "more", "same", "twice"]
+    assert sum(1 + run["folded"] for run in tops) == len(store.ids())

@@ -80,17 +80,19 @@ function service(event) {
   const { answer, sql, parameters, session, ...rest } = event[event.kind];
   const rows = answer.filter(([kind]) => kind === "row").map(([, row]) => row);
   const others = answer.filter(([kind]) => ["reply", "push", "message", "notification", "error"].includes(kind));
+  const sent = Object.keys(rest).length > 0 && section(has(sql) ? "Sent with it" : "Sent", code(rest));
   const outcome = badge(event.outcome.slice(0, 40), event.status >= 400 ? "bad" : "plain");
   return [
     event.rolled_back && notice("warn", "This was rolled back, or never committed."),
     h("p.mono.faint", event.url),
     has(sql) && section("Statement", code(sql)),
     parameters && section("Parameters", facts(Object.entries(parameters).map(([name, value]) => [name, JSON.stringify(value)]))),
-    Object.keys(rest).length > 0 && section(has(sql) ? "Sent with it" : "Sent", code(rest)),
-    session && section("Session", facts(Object.entries(session).map(([name, value]) => [name, asText(value)]))),
+    !has(sql) && sent,
     event.response && section(["Received", has(sql) && outcome], rows.length > 0 && rowTable(rows),
       others.map(([, value]) => code(value)),
       event.more_lines && h("p.faint", `${rows.length ? `These are the first ${rows.length} rows. ` : ""}The raw exchange has the rest.`)),
+    has(sql) && sent,
+    session && section("Session", facts(Object.entries(session).map(([name, value]) => [name, asText(value)]))),
   ];
 }
 

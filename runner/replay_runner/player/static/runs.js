@@ -43,10 +43,11 @@ function replays({ id, folded, last_replay: last }, isOpen, toggle) {
 function runRow(run, extra, isNested = false) {
   const about = run.problem || (kindOfRun(run) === "fork" && `At step ${run.fork_at}: ${run.variation}`) ||
     (run.cause && sentence(run.cause)) || (run.models.length ? run.task : run.command || run.task);
+  const [day, time] = [{ dateStyle: "medium" }, { timeStyle: "short" }].map((style) => new Date(run.created).toLocaleString(undefined, style));
   return h(isNested ? "tr.nested" : "tr",
     h("td.name",
       h(".line", h("a.cover", { href: runLink(run.id) }, run.id), run.source && badge(`from ${run.source}`),
-        !["baseline", "replay"].includes(run.standing) && badge(run.standing, "warn"), run.tags.map((tag) => badge(tag)),
+        !["baseline", "replay"].includes(run.standing) && badge(run.standing), run.tags.map((tag) => badge(tag)),
         run.parent && h("span.faint", `${relation(run)} ${run.parent}`),
         run.parent && h("a.over", { href: compareLink(run.parent, run.id) }, "Compare")),
       h(".detail", { title: about }, about)),
@@ -55,7 +56,7 @@ function runRow(run, extra, isNested = false) {
     extra,
     h("td.model", h("", run.models.join(", ")), run.usage && h(".detail", spending(run.usage))),
     h("td.figure", run.problem ? "" : figure(run.steps)),
-    h("td.when", date(run.created)));
+    h("td.when", h("", day), h(".detail", time)));
 }
 
 /** The date fields mean the viewer's own days, like the dates in the table. */
@@ -149,5 +150,5 @@ export async function runsView({ options }, signal) {
   }
 
   await load();
-  return { title: "Runs", element: h("main.page", h(".column", h(".line", h("h1", "Runs"), total), bar, results)) };
+  return { title: "Runs", element: h("main.page", h(".column.broad", h(".line", h("h1", "Runs"), total), bar, results)) };
 }

@@ -5,7 +5,7 @@ import { section } from "./states.js";
 
 /** An exported file names the line, and holds no code. */
 export function sourceView({ where, source }) {
-  if (!source) return null;
+  if (!source) return where && h("p.faint", "Made by ", h("span.mono", where));
   const rows = source.lines.map((text, index) => {
     const number = source.first_line + index;
     return h("", { "aria-current": number === source.line && "true" }, h("span.gutter", number), h("span", text));

@@ -24,11 +24,11 @@ function heading(session, event, linkTo) {
   const [{ step }, { lacks }] = [event, session.about.run];
   const row = session.isLoaded && session.row(step)?.step === step ? session.row(step) : event.row;
   const isTimed = row.end > row.at && !lacks.includes("timing");
-  const notes = [`Step ${step}`, row.model || kindName(row.kind), isTimed && duration(row.end - row.at),
-    row.tokens && !row.estimated && count(row.tokens, "token"), row.dollars && dollars(row.dollars), event.where];
+  const notes = [`Step ${step}`, row.model || kindName(row.kind), row.tokens && !row.estimated && count(row.tokens, "token"),
+    row.dollars && dollars(row.dollars), isTimed && duration(row.end - row.at), event.where].filter(Boolean).join(" · ");
   return [
     kindIcon(row),
-    h(".words", h("h2", row.title), h("span.faint", notes.filter(Boolean).join(" · "))),
+    h(".words", h("h2", row.title), h("span.faint", { title: notes }, notes)),
     h(".actions", forkButton(session, event), copyButton("Copy a link to this step", () => new URL(linkTo(step), location.href).href)),
   ];
 }

@@ -47,7 +47,7 @@ function screen({ rows, columns, frames }) {
 function player(terminal, start) {
   const times = terminal.frames.map((frame) => frame.at);
   const [[element, draw], end] = [screen(terminal), times.at(-1)];
-  const [play, place] = [h("button.primary.round", { autofocus: true, onclick: toggle }), h("span.faint")];
+  const [play, place] = [h("button.primary.round", { onclick: toggle }), h("span.faint")];
   const slider = h("input", { type: "range", "aria-label": "Time", min: 0, max: end, step: "any",
     oninput: () => (pause(), show(slider.valueAsNumber)) });
   let [time, request] = [0, null];
@@ -92,7 +92,7 @@ export function terminalView(session, start) {
   session.terminal().then(
     (terminal) => fill(element, terminal.frames.length ? player(terminal, start) : h("p.faint", "The terminal showed nothing.")),
     (error) => fill(element, errorNotice(error)),
-  ).then(() => element.closest("dialog")?.querySelector("[autofocus]")?.focus());
+  ).then(() => element.closest("dialog")?.querySelector(".playing button")?.focus());
   return element;
 }
 
