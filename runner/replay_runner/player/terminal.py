@@ -17,7 +17,7 @@ from replay_runner.views import Document
 
 _MOST_BYTES = 2 << 20
 _FRAMES_A_SECOND = 10
-_MOST_FRAMES_BETWEEN = 2000
+_MOST_FRAMES_BETWEEN = 600
 # Where a program has most likely finished drawing: a line's end, or the start or end of a redraw.
 _PAUSE = re.compile(rb"\n|\x1b\[\?2026l|(?=\x1b\[H)")
 _COLOUR_CODES = re.compile(r"\d{0,3}(?:;\d{0,3})*")
@@ -38,10 +38,11 @@ class _ColourDisplay(Display):
         else:
             super()._control_sequence(parameters, final)
 
-    def runs(self, y: int) -> list[_Run]:
+    def runs(self, y: int) -> tuple[_Run, ...]:
         line = self.buffer[y]
         cells = [line[x] for x in range(min(max(line, default=-1) + 1, self.columns))]
-        return [("".join(c.data for c in same), *style) for style, same in groupby(cells, _style)]
+        alike = groupby(cells, _style)
+        return tuple(("".join(cell.data for cell in same), *style) for style, same in alike)
 
 
 def _moments(trace: Trace, data: bytes) -> Iterator[tuple[float, int, tuple[int, int] | None]]:
@@ -78,27 +79,27 @@ def shown_stream(trace: Trace) -> str | None:
 
 
 def session(trace: Trace) -> Document | None:
-    """Returns the screens, each as its time and the rows that changed. None if there was no terminal."""
+    """Returns the screens, whose rows are places in one list of lines. None if there was no terminal."""
     streams = trace.run.streams
     if not shown_stream(trace):
         return None
     data = trace.stream_bytes(streams.shown)
     display, done = _ColourDisplay(streams.rows, streams.columns), 0
-    shown: dict[int, list[_Run]] = {}
-    frames = []
+    lines: dict[tuple[_Run, ...], int] = {(): 0}
+    frames: list[Document] = []
     for at, end, size in _cuts(trace, data):
         if (end := min(end, _MOST_BYTES)) > done:
             display.feed(data[done:end])
             done = end
-            rows = {y: display.runs(y) for y in range(display.lines)}
-            if changed := {y: runs for y, runs in rows.items() if runs != shown.get(y, [])}:
-                frames.append({"at": round(at, 3), "rows": changed})
-            shown = rows
+            rows = [lines.setdefault(display.runs(y), len(lines)) for y in range(display.lines)]
+            if rows != frames[-1]["rows"] if frames else any(rows):
+                frames.append({"at": round(at, 3), "rows": rows})
         if size:
             display.set_size(*size)
     return {
         "rows": display.lines,
         "columns": display.columns,
+        "lines": list(lines),
         "frames": frames,
         "is_cut": len(data) > _MOST_BYTES,
     }

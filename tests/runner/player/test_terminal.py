@@ -54,5 +54,5 @@ def test_broken_colour_codes_do_not_stop_the_screen(store):
     data = "".join(f"\x1b[{code}m." for code in codes).encode()
     events = numbered(Stream(kind="stdout", body=Body(data)), Exit(status=0))
     write_trace(store, "odd", events, streams=Streams(kinds=("terminal",) * 3))
-    [frame] = session(store.open("odd"))["frames"]
-    assert "".join(text for text, *_ in frame["rows"][0]) == "." * len(codes)
+    _, line = session(store.open("odd"))["lines"]
+    assert "".join(text for text, *_ in line) == "." * len(codes)

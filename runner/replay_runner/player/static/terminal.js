@@ -29,18 +29,16 @@ function span([text, ink, paper, marks]) {
 }
 
 /** Gives the screen's element, and a function that draws a frame on it. */
-function screen({ rows, columns, frames }) {
-  const lines = Array.from({ length: rows }, () => h(""));
-  const element = h(".screen", { role: "group", "aria-label": "Screen" }, lines);
+function screen({ rows, columns, frames, lines }) {
+  const elements = Array.from({ length: rows }, () => h(""));
+  const element = h(".screen", { role: "group", "aria-label": "Screen" }, elements);
   element.style.setProperty("--columns", columns);
   element.style.setProperty("--rows", rows);
-  let [drawn, state] = [-1, {}];
+  let drawn = [];
   return [element, (index) => {
-    if (index === drawn) return;
-    const before = { ...state };
-    if (index < drawn) [drawn, state] = [-1, {}];
-    while (drawn < index) Object.assign(state, frames[++drawn].rows);
-    lines.forEach((line, y) => state[y] !== before[y] && fill(line, (state[y] ?? []).map(span)));
+    const wanted = frames[index].rows;
+    elements.forEach((row, y) => wanted[y] !== drawn[y] && fill(row, lines[wanted[y] ?? 0].map(span)));
+    drawn = wanted;
   }];
 }
 
