@@ -14,8 +14,9 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from replay_runner.base.errors import DamagedTrace, InputError
+from replay_runner.base.locations import find_root
 from replay_runner.base.loose_json import mapping, parse
-from replay_runner.player import edits, page, texts, web
+from replay_runner.player import edits, page, sweeps, texts, web
 from replay_runner.player.catalogue import Catalogue, Filter, fork_tree, made_up_earlier
 from replay_runner.player.comparison import comparison
 from replay_runner.player.episode import Episode
@@ -23,7 +24,6 @@ from replay_runner.player.headline import OUTCOMES
 from replay_runner.player.jobs import Jobs
 from replay_runner.player.terminal import session
 from replay_runner.player.trace_cache import TraceCache
-from replay_runner.player.web import NotFound
 from replay_runner.trace.store import Store
 from replay_runner.workflows.sweep import history
 
@@ -60,6 +60,7 @@ class Api:
             Route("/jobs/{number:int}", self.job, methods=["GET", "DELETE"]),
             Route("/sweeps", self.sweeps),
             Route("/sweeps/{id}", self.sweep),
+            Route("/sweeps/{id}/accept", self.accept, methods=["POST"]),
         ]
 
     def _rest(self) -> float:
@@ -181,8 +182,10 @@ class Api:
         return web.answer({"sweeps": [sweep.model_dump(exclude={"results"}) for sweep in found]})
 
     def sweep(self, request: Request) -> Response:
-        wanted = request.path_params["id"]
-        for sweep in history.newest_first(self._store):
-            if sweep.id == wanted:
-                return web.answer(sweep.model_dump())
-        raise NotFound(f"there is no sweep {wanted!r}. Run one with `replay sweep`.")
+        found = sweeps.find(self._store, request.path_params["id"])
+        return web.answer(sweeps.document(self._store, found))
+
+    async def accept(self, request: Request) -> Response:
+        body, store = await request.body(), self._store
+        found = await run_in_threadpool(sweeps.find, store, request.path_params["id"])
+        return web.answer(await run_in_threadpool(sweeps.accept, find_root(), store, found, body))
