@@ -121,6 +121,7 @@ class Catalogue:
         found = list(filter(wanted.fits_content, documents))
         shown = found[offset : offset + limit]
         unread = {name for name, content in known.items() if content is None}
+        deadline = time.monotonic() + patience  # the runs in view must not wait for all the others
         for document in shown:
             summary = by_id[document["id"]]
             document["standing"] = lineage.standing(summary)

@@ -26,8 +26,8 @@ export function howOften(results) {
     (total("control_runs") ? `; with the recorded request, in ${total("control_changed")} of ${total("control_runs")}` : "");
 }
 
-function pair({ trace_id: id, replay_id: replay, live }) {
-  const side = (label, text, cost) => h("", h(".label", label, h("span.end", spending(cost))),
+function pair({ trace_id: id, replay_id: replay, live }, isAlone) {
+  const side = (label, text, cost) => h("", h(".label", label, !isAlone && h("span.end", spending(cost))),
     h(".answer", text ? prose(text, 500) : h("span.faint", "No answer")));
   const name = replay ? h("a", { href: compareLink(id, replay) }, id) : id;
   return h(".sides.answers", side([name, " said before"], live.answer_before, live.cost_before),
@@ -37,7 +37,7 @@ function pair({ trace_id: id, replay_id: replay, live }) {
 export function finalAnswers(results) {
   const differing = results.filter(({ live }) => live && live.answer_before !== live.answer_after);
   const element = h(".parts");
-  const show = (most) => fill(element, differing.slice(0, most).map(pair), differing.length > most &&
+  const show = (most) => fill(element, differing.slice(0, most).map((result) => pair(result, results.length === 1)), differing.length > most &&
     h("button.gap", { onclick: () => show(most + MORE) }, `Show ${count(Math.min(MORE, differing.length - most), "more answer")}`));
   return show(FIRST);
 }

@@ -10,7 +10,7 @@ import { count, date, duration, figure, sentence, spending } from "./words.js";
 
 const STATUSES = { reproduced: "good", diverged: "divergence", flaky: "warn", error: "bad" };
 const BEHAVIOURS = { same: "good", changed: "divergence", undecided: "warn", error: "bad" };
-const NAMES = { same: "behave as before" };
+const NAMES = { same: "as before" };
 const OFFLINE = { same: "The same tools, writes and end, on the recorded answers", undecided: "Undecided, since the recording lacks an answer" };
 
 const isLive = (sweep) => sweep.live.length > 0;
@@ -64,7 +64,7 @@ function groupCard(group, sweep, sweeps, redraw) {
   const outcome = (isLive(sweep) && group.status !== "error" && group.behaviour) || group.status;
   const tone = STATUSES[outcome] ?? BEHAVIOURS[outcome];
   return h("article.card.cause",
-    h("header", badge(outcome === "same" ? "as before" : outcome, tone), h("h2", sentence(group.cause)),
+    h("header", badge(NAMES[outcome] ?? outcome, tone), h("h2", sentence(group.cause)),
       h("span.faint", count(ids.size, "trace"), fresh > 0 && sweep.changes.since && `, ${figure(fresh)} new`),
       replaced > 0 && badge(`${figure(replaced)} superseded since`),
       h(".spark", { role: "img", "aria-label": `Traces with this cause, sweep by sweep: ${sizes.join(", ")}` },

@@ -34,7 +34,8 @@ const ORIGINS = {
   override: ["made up", "One of the fork's overrides gave this answer."],
   inherited: ["made up", "An earlier fork, which this run comes from, made this answer up."],
   repeat: ["repeated", "The fork gave a recorded answer a second time."],
-  model: ["live", "The real model gave this answer during the fork."],
+  model: ["live", "The real model gave this answer during the replay."],
+  server: ["live", "The real server gave this answer during the replay."],
   borrowed: ["borrowed", "This answer was recorded for a different request."],
 };
 export const OUTCOMES = {
