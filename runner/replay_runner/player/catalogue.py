@@ -4,6 +4,7 @@ import shlex
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 from replay_runner.base.errors import InputError
 from replay_runner.calls.providers.decode import model_named
@@ -101,6 +102,15 @@ class Catalogue:
         document |= found
         return True
 
+    def _add_folded(
+        self, document: Document, below: list[Summary]
+    ) -> list[tuple[Document, Summary]]:
+        """Adds how many runs are under this one, and returns the newest replay, which it adds too."""
+        own = (s for s in below if s.parent == document["id"] and kind_of(s) == "replay")
+        last = [(self._document(summary, None), summary) for summary in islice(own, 1)]
+        document |= {"folded": len(below), "last_replay": last[0][0] if last else None}
+        return last
+
     def search(self, wanted: Filter, offset: int, limit: int, patience: float) -> Document:
         """Returns a page of runs, latest first. Those not read within `patience` seconds are `unread`."""
         lineage = Lineage.of(self._store)
@@ -127,12 +137,7 @@ class Catalogue:
             document["standing"] = lineage.standing(summary)
             parts = [(document, summary)]
             if wanted.folds:
-                below = under[summary.id]
-                document |= {"folded": len(below), "last_replay": None}
-                own = (s for s in below if s.parent == summary.id and kind_of(s) == "replay")
-                if last := next(own, None):
-                    document["last_replay"] = self._document(last, None)
-                    parts.append((document["last_replay"], last))
+                parts += self._add_folded(document, under[summary.id])
             unread |= {s.id for part, s in parts if not self._add_findings(part, s, deadline)}
         if self._ids != by_id.keys():
             self._ids = set(by_id)

@@ -124,10 +124,10 @@ class Episode:
         while self._watched < len(self._exchange_steps):
             exchange = self.outline.exchange(self._exchange_steps[self._watched])
             annotation = self._annotation(exchange)
-            if exchange.step not in self._rows:
-                self._make_row(exchange, annotation)  # now, while its call is decoded
             self.flags += self._watcher.flags_at(exchange, annotation)
             if turn := self._conversations.turn(exchange.step):
+                if exchange.step not in self._rows:
+                    self._make_row(exchange, annotation)  # now, while its call is decoded
                 self.agents.add(turn, self._conversations.continued(turn))
                 if self._has_effects:
                     self._calls.append((exchange, turn.call))

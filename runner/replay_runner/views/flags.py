@@ -4,7 +4,7 @@ import json
 import re
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from replay_mocks.hooks import HOST as HOOKS_HOST
@@ -101,8 +101,10 @@ class Watcher:
         if earlier and self._conversations.continued(turn):
             thread = self._threads[earlier.step]
             yield from self._losses(earlier, turn, thread)
-            thread = replace(thread, task=tuple(t for t in thread.task if _still_holds(turn, t)))
-            thread = replace(thread, is_new=thread.is_new and turn.dialogue == earlier.dialogue)
+            task = tuple(text for text in thread.task if _still_holds(turn, text))
+            thread = _Thread(
+                task, thread.asked, thread.is_new and turn.dialogue == earlier.dialogue
+            )
         else:
             thread = _opening(turn)
         yield from self._failed_results(earlier, turn)
@@ -122,7 +124,7 @@ class Watcher:
                 message = f"{_quote(signature)} was already called at step {step}"
                 yield Flag(turn.step, "repeated_call", message, step)
             asked = (*asked, (signature, turn.step))[-_CALLS_REMEMBERED:]
-        self._threads[turn.step] = replace(thread, asked=asked)
+        self._threads[turn.step] = _Thread(thread.task, asked, thread.is_new)
 
     def _losses(self, earlier: Turn, turn: Turn, thread: _Thread) -> Iterator[Flag]:
         if turn.has_unseen_history or not self._has_prompts:
