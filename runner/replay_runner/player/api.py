@@ -14,15 +14,16 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from replay_runner.base.errors import DamagedTrace, InputError
+from replay_runner.base.locations import find_root
 from replay_runner.base.loose_json import mapping, parse
-from replay_runner.player import edits, page, texts, web
+from replay_runner.player import edits, page, sweeps, texts, web
 from replay_runner.player.catalogue import Catalogue, Filter, fork_tree, made_up_earlier
 from replay_runner.player.comparison import comparison
 from replay_runner.player.episode import Episode
 from replay_runner.player.headline import OUTCOMES
 from replay_runner.player.jobs import Jobs
+from replay_runner.player.terminal import session
 from replay_runner.player.trace_cache import TraceCache
-from replay_runner.player.web import NotFound
 from replay_runner.trace.store import Store
 from replay_runner.workflows.sweep import history
 
@@ -47,6 +48,8 @@ class Api:
             Route("/episodes/{id}/steps/{step:int}/draft", self.draft),
             Route("/episodes/{id}/context", self.context),
             Route("/episodes/{id}/flags", self.flags),
+            Route("/episodes/{id}/overview", self.overview),
+            Route("/episodes/{id}/terminal", self.terminal),
             Route("/episodes/{id}/search", self.search),
             Route("/episodes/{id}/integrity", self.integrity),
             Route("/episodes/{id}/export", self.export),
@@ -57,6 +60,7 @@ class Api:
             Route("/jobs/{number:int}", self.job, methods=["GET", "DELETE"]),
             Route("/sweeps", self.sweeps),
             Route("/sweeps/{id}", self.sweep),
+            Route("/sweeps/{id}/accept", self.accept, methods=["POST"]),
         ]
 
     def _rest(self) -> float:
@@ -73,6 +77,7 @@ class Api:
             text=given.get("q", ""), tag=given.get("tag", ""), model=given.get("model", ""),
             outcome=web.choice(request, "outcome", OUTCOMES),
             role=given.get("role", ""), parent=given.get("parent", ""),
+            folds=bool(given.get("folded")), under=given.get("under", ""),
             since=web.moment(request, "since", is_end=False),
             until=web.moment(request, "until", is_end=True),
         )  # fmt: skip
@@ -105,9 +110,16 @@ class Api:
         return web.answer({"step": step, "context": episode.context(step) if step else None})
 
     async def flags(self, request: Request) -> Response:
+        name, head = request.path_params["id"], request.query_params.get("head", "")
+        return web.answer({"flags": await self._cache.flags(name, head, self._rest)})
+
+    async def overview(self, request: Request) -> Response:
         episode = await self._episode(request)
-        await web.in_slices(episode.watch(), self._rest)
-        return web.answer({"flags": list(map(vars, episode.flags))})
+        await web.in_slices(episode.read_all(), self._rest)
+        return web.answer(episode.overview())
+
+    def terminal(self, request: Request) -> Response:
+        return web.answer({"terminal": session(self._cache.trace(request.path_params["id"]))})
 
     async def search(self, request: Request) -> Response:
         episode, query = await self._episode(request), request.query_params.get("q")
@@ -170,8 +182,10 @@ class Api:
         return web.answer({"sweeps": [sweep.model_dump(exclude={"results"}) for sweep in found]})
 
     def sweep(self, request: Request) -> Response:
-        wanted = request.path_params["id"]
-        for sweep in history.newest_first(self._store):
-            if sweep.id == wanted:
-                return web.answer(sweep.model_dump())
-        raise NotFound(f"there is no sweep {wanted!r}. Run one with `replay sweep`.")
+        found = sweeps.find(self._store, request.path_params["id"])
+        return web.answer(sweeps.document(self._store, found))
+
+    async def accept(self, request: Request) -> Response:
+        body, store = await request.body(), self._store
+        found = await run_in_threadpool(sweeps.find, store, request.path_params["id"])
+        return web.answer(await run_in_threadpool(sweeps.accept, find_root(), store, found, body))

@@ -4,13 +4,17 @@ import shlex
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 from replay_runner.base.errors import InputError
 from replay_runner.calls.providers.decode import model_named
+from replay_runner.player.findings import findings
+from replay_runner.player.folding import folded
 from replay_runner.player.headline import kind_of, summary_outcome, task_of, was_cut_short
-from replay_runner.player.trace_cache import stamp
+from replay_runner.player.kept import forget_all_but, stamp
 from replay_runner.trace.events import Http
 from replay_runner.trace.index import Summary
+from replay_runner.trace.lineage import Lineage
 from replay_runner.trace.store import Store
 from replay_runner.views import Document
 from replay_runner.views.conversation import Conversations
@@ -25,6 +29,10 @@ class Filter:
     model: str = ""
     role: str = ""
     parent: str = ""
+    folds: bool = False
+    """Only the runs at the top of the folded list, with baselines first."""
+    under: str = ""
+    """Only the runs that are folded under this one."""
     since: float = float("-inf")
     until: float = float("inf")
 
@@ -52,6 +60,8 @@ class Catalogue:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._contents: dict[str, tuple[object, Document]] = {}
+        self._findings: dict[str, tuple[object, Document]] = {}
+        self._ids: set[str] | None = None
 
     def _read(self, summary: Summary) -> Document:
         try:
@@ -71,13 +81,45 @@ class Catalogue:
 
     def _document(self, summary: Summary, content: Document | None) -> Document:
         own = {"created": utc(summary.created), "command": shlex.join(summary.command)}
-        blank = {"outcome": summary_outcome(summary), "task": "", "models": [], "source": ""}
+        blank: Document = {
+            "outcome": summary_outcome(summary),
+            "task": "",
+            "models": [],
+            "source": "",
+        }
+        blank |= dict.fromkeys(("flags", "usage", "verdict"))
         return summary._asdict() | own | blank | (content or {})
+
+    def _add_findings(self, document: Document, summary: Summary, deadline: float) -> bool:
+        """Adds what takes a whole reading. Returns False if that is not known by the deadline."""
+        version = [stamp(self._store, each) for each in (summary.id, summary.parent) if each]
+        known, found = self._findings.get(summary.id, (None, {}))
+        if known != version:
+            if time.monotonic() >= deadline:
+                return False
+            found = findings(self._store, summary)
+            self._findings[summary.id] = version, found
+        document |= found
+        return True
+
+    def _add_folded(
+        self, document: Document, below: list[Summary]
+    ) -> list[tuple[Document, Summary]]:
+        """Adds how many runs are under this one, and returns the newest replay, which it adds too."""
+        own = (s for s in below if s.parent == document["id"] and kind_of(s) == "replay")
+        last = [(self._document(summary, None), summary) for summary in islice(own, 1)]
+        document |= {"folded": len(below), "last_replay": last[0][0] if last else None}
+        return last
 
     def search(self, wanted: Filter, offset: int, limit: int, patience: float) -> Document:
         """Returns a page of runs, latest first. Those not read within `patience` seconds are `unread`."""
-        everything = sorted(self._store.summaries(), key=lambda s: -(s.imported or s.created))
-        fitting = [summary for summary in everything if wanted.fits_summary(summary)]
+        lineage = Lineage.of(self._store)
+        everything = sorted(lineage.summaries, key=lambda s: -(s.imported or s.created))
+        by_id = {summary.id: summary for summary in everything}
+        under = folded(lineage, everything) if wanted.folds or wanted.under else {}
+        listed = [by_id[name] for name in under] if wanted.folds else everything
+        listed = under.get(wanted.under, []) if wanted.under else listed
+        fitting = [summary for summary in listed if wanted.fits_summary(summary)]
         known = {summary.id: self._known(summary) for summary in fitting}
         deadline = time.monotonic() + patience
         for summary in fitting[offset:] + fitting[:offset]:
@@ -87,11 +129,24 @@ class Catalogue:
                 self._contents[summary.id] = version, content
         documents = [self._document(summary, known[summary.id]) for summary in fitting]
         found = list(filter(wanted.fits_content, documents))
+        shown = found[offset : offset + limit]
+        unread = {name for name, content in known.items() if content is None}
+        deadline = time.monotonic() + patience  # the runs in view must not wait for all the others
+        for document in shown:
+            summary = by_id[document["id"]]
+            document["standing"] = lineage.standing(summary)
+            parts = [(document, summary)]
+            if wanted.folds:
+                parts += self._add_folded(document, under[summary.id])
+            unread |= {s.id for part, s in parts if not self._add_findings(part, s, deadline)}
+        if self._ids != by_id.keys():
+            self._ids = set(by_id)
+            forget_all_but(self._store, self._ids)
         return {
-            "episodes": found[offset : offset + limit],
+            "episodes": shown,
             "total": len(found),
             "stored": len(everything),
-            "unread": sum(content is None for content in known.values()),
+            "unread": len(unread),
             "tags": sorted({tag for summary in everything for tag in summary.tags}),
             "models": sorted({model for document in documents for model in document["models"]}),
         }

@@ -1,4 +1,4 @@
-"""Replays and forks that the page asked for. Each is our own command in a child process."""
+"""Replays and forks that the page or an assistant asked for. Each is our own command in a child process."""
 
 import asyncio
 import contextlib
@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from replay_runner.base.errors import InputError
+from replay_runner.base.locations import SAVED_FOLDER, find_root
 from replay_runner.player.web import NotFound
 from replay_runner.trace.reader import Trace
 from replay_runner.trace.store import Store
@@ -50,7 +51,7 @@ class _Job:
             self.report = {"verdict": "error", "error": problem}
 
     def interrupt(self) -> None:
-        if self.report is None:
+        if self.report is None and not self.is_cancelled:
             self.is_cancelled = True
             with contextlib.suppress(ProcessLookupError):
                 self.process.send_signal(signal.SIGINT)
@@ -65,9 +66,12 @@ class Jobs:
         if sum(job.report is None for job in self._jobs) >= _MOST_AT_ONCE:
             raise InputError(f"{_MOST_AT_ONCE} replays are running already. Wait for one to end.")
         earlier_ids = set(self._store.ids())
+        # To a command, a name in replays/ means what is saved there now, which may be a successor.
+        is_a_name = (find_root() / SAVED_FOLDER / f"{trace.id}.yaml").is_file()
+        name = f"{trace.id}.1" if is_a_name else trace.id
         # -P keeps the project's own modules from standing in for ours.
         process = await asyncio.create_subprocess_exec(
-            sys.executable, "-P", "-m", "replay_runner", command, "--json", *flags, "--", trace.id,
+            sys.executable, "-P", "-m", "replay_runner", command, "--json", *flags, "--", name,
             stdin=DEVNULL, stdout=PIPE, stderr=PIPE, start_new_session=True,
             env=os.environ | {"REPLAY_STORE": str(self._store.root.absolute())},
         )  # fmt: skip
@@ -105,6 +109,16 @@ class Jobs:
             "log": job.log.decode(errors="replace"),
             "report": job.report,
         }
+
+    async def report(self, number: int) -> Document:
+        """Waits for a job's report. The job is stopped if the caller gives up."""
+        job = self._job(number)
+        try:
+            await asyncio.shield(job.task)
+        finally:
+            job.interrupt()
+        assert job.report is not None
+        return job.report
 
     def cancel(self, number: int) -> None:
         self._job(number).interrupt()

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from replay_runner.player.episode import Episode
+from replay_runner.player.terminal import session
 from replay_runner.player.web import to_json
 from replay_runner.trace.reader import Trace
 from replay_runner.views import Document
@@ -80,11 +81,11 @@ def _recording(trace: Trace) -> dict[str, object]:
     episode, pool = Episode(trace), _Pool()
     steps, contexts, words = {}, {}, []
     for step in episode.numbers:
-        steps[step] = pool.add(episode.step(step))
+        steps[step] = pool.add(episode.step(step) | {"source": None})  # the code stays out
         words.append(episode.words(step))
         if episode.row(step)["kind"] == "llm":
             contexts[step] = pool.add(episode.context(step))
-    for _ in episode.watch():
+    for _ in episode.read_all():
         pass
     about: Document = episode.about() | {"open": False}
     # Whoever shares the file should be able to see all that it holds, so the environment stays out.
@@ -93,6 +94,8 @@ def _recording(trace: Trace) -> dict[str, object]:
         "about": about,
         "rows": list(map(episode.row, episode.numbers)),
         "flags": list(map(vars, episode.flags)),
+        "overview": episode.overview(),
+        "terminal": session(trace),
         "steps": steps,
         "contexts": contexts,
         "words": words,

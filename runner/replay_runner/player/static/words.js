@@ -34,11 +34,12 @@ const ORIGINS = {
   override: ["made up", "One of the fork's overrides gave this answer."],
   inherited: ["made up", "An earlier fork, which this run comes from, made this answer up."],
   repeat: ["repeated", "The fork gave a recorded answer a second time."],
-  model: ["live", "The real model gave this answer during the fork."],
+  model: ["live", "The real model gave this answer during the replay."],
+  server: ["live", "The real server gave this answer during the replay."],
   borrowed: ["borrowed", "This answer was recorded for a different request."],
 };
 export const OUTCOMES = {
-  ok: ["Succeeded", "good"],
+  ok: ["Finished", "plain"],
   failed: ["Failed", "bad"],
   incomplete: ["Incomplete", "warn"],
   unknown: ["No exit status", "plain"],
@@ -52,6 +53,31 @@ export const flagName = (kind) => FLAGS[kind] ?? kind;
 export const figure = (number) => number.toLocaleString("en-US");
 export const count = (number, noun) => `${figure(number)} ${noun}${number === 1 ? "" : "s"}`;
 export const compact = new Intl.NumberFormat("en-US", { notation: "compact" }).format;
+
+export function dollars(amount) {
+  if (amount > 0 && amount < 0.00005) return "<$0.0001";
+  const digits = amount && amount < 0.1 ? 4 : 2;
+  return `$${amount.toLocaleString("en-US", { minimumFractionDigits: digits, maximumFractionDigits: digits })}`;
+}
+
+/** Null if no call has a price. Where only some have, the sum is a lower bound. */
+export function cost({ calls, dollars: amount, unpriced, guessed }) {
+  return unpriced < calls ? `${unpriced ? "≥ " : guessed ? "~" : ""}${dollars(amount)}` : null;
+}
+
+/** Tokens and cost in a few words, or "" for a run with no model call. */
+export function spending(usage) {
+  const tokens = usage.input_tokens + usage.output_tokens;
+  return [tokens && `${usage.guessed ? "~" : ""}${compact(tokens)} tokens`, cost(usage)].filter(Boolean).join(" · ");
+}
+
+export function usageNote({ calls, unpriced, guessed }) {
+  return [
+    unpriced < calls && "Cost is an estimate from list prices.",
+    unpriced && `No price is known for ${count(unpriced, "call")}.`,
+    guessed && `${count(guessed, "answer")} reported no usage, so four bytes count as a token there.`,
+  ].filter(Boolean).join(" ");
+}
 
 export function listed(items) {
   return new Intl.ListFormat("en-GB").format(items);
