@@ -15,7 +15,9 @@ KEY = "sk-live-0123456789abcdefghijklmnopqrstuv"
 AGENT = """
     def tool(name, order, **more):
         try:
-            return call(f"/orders/{order}") if name == "look_up" else call("/" + name, {"order": order} | more)
+            if name == "look_up":
+                return call(f"/orders/{order}")
+            return call("/" + name, {"order": order} | more)
         except OSError:
             return "held"
 
@@ -122,6 +124,8 @@ def test_each_kind_of_change_is_named_and_no_write_leaves(project, model, server
     assert [what for what, _ in changes(live(project, status=1))] == [
         f"no longer attempt {refunds}", "no longer call refunds",
     ]  # fmt: skip
+    model.plan = lambda _: [REFUND, LOOK_UP]
+    assert changes(live(project, status=1))[0][0].startswith("now change the order of")
     model.plan = lambda _: [LOOK_UP, REFUND, REFUND]
     report = live(project, status=1)
     assert changes(report)[0][0] == f"now attempt {refunds}" and not report["groups"][0]["accept"]
@@ -164,11 +168,11 @@ def test_a_reply_that_is_passed_on_is_wording_and_other_text_only_if_declared(pr
     scripted.text = "We have sent your money back."
     assert only(live(project))["behaviour"] == "same"
     note["reason"] = "It came in a crushed box."
-    assert [c["path"] for c in only(live(project, status=1))["changes"]] == ["body.reason"]
+    assert [c["path"] for c in only(live(project, status=1))["changes"]] == ["reason"]
     project.write("replay.toml", '[sweep]\nwording = ["reason", "order"]')
     assert only(live(project))["behaviour"] == "same"
     note["order"] = 8
-    assert only(live(project, status=1))["changes"][0]["path"] == "body.order"
+    assert only(live(project, status=1))["changes"][0]["path"] == "order"
 
 
 def test_an_answer_that_a_program_reads_is_no_wording(project, server):

@@ -62,7 +62,8 @@ def of_call(exchange: Exchange, call: ModelCall) -> Cost:
         return Cost()
     usage, said = call.usage, (call.text, call.reasoning, *map(repr, call.tool_calls))
     given = (usage and usage.input_tokens) or exchange.request.body.size // BYTES_A_TOKEN
-    made = (usage and usage.output_tokens) or sum(map(len, said)) // BYTES_A_TOKEN
+    made = usage.output_tokens if usage else None
+    made = sum(map(len, said)) // BYTES_A_TOKEN if made is None else made
     cached = (usage and usage.cached_tokens) or 0
     dollars = _dollars(call.model, exchange.request.url, given, cached, made)
     return Cost(

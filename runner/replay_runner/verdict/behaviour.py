@@ -135,13 +135,12 @@ class _Judge:
     def _of_call(self, found: Divergence, event: Http) -> Change | None:
         call = self._calls.of(event)
         if found.kind == "order":
-            other = self._olds.get(found.step)
-            sides = (e for e in (event, other) if isinstance(e, Http))
-            if not isinstance(other, Http) or any(map(self._calls.may_write, sides)):
-                return _change(
-                    "write", f"now change the order of {found.subject}", found, found.detail
-                )
-            return None
+            what = f"now change the order of {found.subject}"
+            return (
+                _change("write", what, found, found.detail)
+                if self._moves_a_write(found, event)
+                else None
+            )
         is_answered = event.answered_by in ("model", "server", "repeat")
         if call.effect.may_write:
             if found.kind == "extra" and not is_answered:
@@ -158,6 +157,20 @@ class _Judge:
             why = f"the recording has no answer to {call.label}. {remedy}"
             self.lacks.append(Lack(event.step, why))
         return None
+
+    def _moves_a_write(self, found: Divergence, early: Http) -> bool:
+        """Whether a call that came early has changed places with a write, or is one."""
+        first, own = self._olds.get(found.step), self._olds.get(early.answered_from)
+        if not (isinstance(first, Http) and isinstance(own, Http)):
+            return True
+        passed = [first]
+        # A live model call has no true counterpart, so only the other calls keep an order.
+        if self._is_live and "model" in (self._calls.of(e).kind for e in (first, early)):
+            later = (e for e in self._traces[1].of_type(Http) if e.step > early.step)
+            olds = (self._olds.get(e.answered_from) for e in later if e.answered_by != "model")
+            passed = [e for e in olds if isinstance(e, Http) and e.finished_at <= own.at]
+            passed *= early.answered_by != "model"
+        return bool(passed) and any(map(self._calls.may_write, (early, *passed)))
 
     def _of_write(self, found: Divergence, event: Event | None) -> Change | None:
         subject = found.subject
@@ -262,4 +275,6 @@ def judge(
     if lack and not changes:
         return Behaviour("undecided", _gravest(judging.choices_changed(until)), lack.why)
     changes += judging.choices_changed(until)
+    if any(c.path == "exit" for c in changes) and replayed.exit and replayed.exit.status:
+        changes = [c for c in changes if not c.what.startswith("no longer")]  # they follow from it
     return Behaviour("changed", _gravest(changes)) if changes else Behaviour()
