@@ -1,6 +1,7 @@
 /* What the preload library asks of the init about the network. A request is a sendto() on a
  * descriptor that cannot exist, so it fails harmlessly where no init listens. */
 #pragma once
+#include <stdint.h>
 
 #define REQUEST_DESCRIPTOR (-0x5252)
 #define HOOKS_HOST "hooks.replay.invalid"
@@ -34,6 +35,26 @@ enum network_request {
     ASK_FOR_PORT,
     /* After it. The size is the port, plus 65536 times that kind. */
     REPORT_PORT,
+    /* The data is a `source_report`. */
+    REPORT_SOURCE,
+    /* The data is a `question`. Returns the size of the runner's answer, once that has come. */
+    ASK_RUNNER,
+};
+
+/* What a Python thread is doing. The runner knows these letters. */
+enum source_kind { CONNECTS = 'C', SENDS = 'S', PRINTS = 'P', OPENS = 'O', EXECUTES_PROGRAM = 'X', SPAWNED = 'W', RUNS_SHELL = 'H' };
+
+struct source_report {
+    uint64_t thread_state, code_type;
+    int32_t version, kind;
+    int32_t number; /* a descriptor, or the child that was spawned */
+};
+
+#define NEEDS_NO_ANSWER -2 /* in the place of a question's descriptor */
+
+struct question {
+    uint64_t text, size, answer, room;
+    int32_t descriptor; /* the stream or connection that it is about, or -1 */
 };
 
 enum address_kind { ANY_ADDRESS, ONE_IPV4_ADDRESS, ONE_IPV6_ADDRESS, ADDRESS_KINDS };

@@ -9,6 +9,7 @@
 #define SECOND 1000000000LL
 #define MILLISECOND 1000000LL
 #define NEVER INT64_MAX
+#define DEBUGGERS_THREAD -1 /* in the place of a deadline: the thread is not the agent's */
 #define THREAD_SLOTS 65536
 #define ALARM_SLOTS 256
 #define PROGRAM_SLOTS 1024
@@ -96,9 +97,11 @@ struct shared_page {
     uint32_t all_waits;
     uint32_t has_agent;          /* its first program has taken an identity */
     uint32_t has_other_code;     /* the project's files are not the recording's */
+    uint32_t has_guest;          /* Python is to run code of the runner's before the agent's */
     uint32_t seed[8];
     int64_t skipped;             /* added to every clock */
     int64_t wall_offset;         /* added to the wall clock too */
+    int64_t stopped_at;          /* while a debugger has stopped the clocks, the monotonic one's time */
     struct mark wall_mark;       /* the last one of any process */
     uint64_t quiet_folders[MOST_QUIET_FOLDERS]; /* hashes of some whose use the init ignores; 0 ends them */
     uint32_t program_starts[PROGRAM_SLOTS];

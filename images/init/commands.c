@@ -43,7 +43,7 @@ unsigned command_of(pid_t id) {
     return process ? process->command : 0;
 }
 
-static ino_t inode_of(pid_t process, int descriptor) {
+ino_t file_of(pid_t process, int descriptor) {
     char path[64];
     struct stat status;
     snprintf(path, sizeof path, "/proc/%d/fd/%d", process, descriptor);
@@ -52,8 +52,8 @@ static ino_t inode_of(pid_t process, int descriptor) {
 
 static void note_outputs(struct process *process) {
     for (int stream = 1; stream <= 2; stream++) {
-        ino_t inode = inode_of(process->id, stream);
-        process->outputs[stream - 1] = inode == inode_of(agent_pid, stream) ? 0 : inode;
+        ino_t inode = file_of(process->id, stream);
+        process->outputs[stream - 1] = inode == file_of(agent_pid, stream) ? 0 : inode;
     }
 }
 
@@ -110,7 +110,7 @@ static void report_output(const struct seccomp_notif *call) {
     const struct process *process = record_above(id);
     struct process *first = process ? &processes[process->first % PROCESS_SLOTS] : NULL;
     if (!first || first->first_command != process->first_command || first->printed >= MAX_OUTPUT) return;
-    ino_t inode = inode_of(call->pid, call->data.args[0]);
+    ino_t inode = file_of(call->pid, call->data.args[0]);
     if (!inode || (inode != first->outputs[0] && inode != first->outputs[1])) return;
     struct iovec pieces[MAX_PIECES] = {{(void *)call->data.args[1], call->data.args[2]}};
     size_t count = 1, size = 0, room = MAX_OUTPUT - first->printed;

@@ -36,6 +36,16 @@ static unsigned last_id, swap_count;
 static bool reserved[65536];
 static int64_t next_table_read;
 static ino_t swapped[REMEMBERED_SOCKETS];
+static unsigned swapped_for[REMEMBERED_SOCKETS];
+
+unsigned connection_of(pid_t thread, int descriptor) {
+    ino_t inode = inode_of(thread, descriptor);
+    for (unsigned age = 1; inode && age <= REMEMBERED_SOCKETS; age++) {
+        unsigned index = (swap_count - age) % REMEMBERED_SOCKETS;
+        if (swapped[index] == inode) return swapped_for[index];
+    }
+    return 0;
+}
 
 /* Some clients call connect() again to learn how the first call went. */
 static bool was_swapped(const struct seccomp_notif *call) {
@@ -168,6 +178,7 @@ static int dial_listener(struct attempt *attempt, int flags) {
 static void give_to_agent(struct attempt *attempt, int end, int error) {
     struct stat status;
     fstat(end, &status);
+    swapped_for[swap_count % REMEMBERED_SOCKETS] = attempt->id;
     attempt->inode = swapped[swap_count++ % REMEMBERED_SOCKETS] = status.st_ino;
     fcntl(end, F_SETFL, attempt->flags & O_NONBLOCK);
     struct seccomp_notif_addfd swap = {attempt->call, SECCOMP_ADDFD_FLAG_SETFD, end,

@@ -131,14 +131,17 @@ void answer_with_file(uint64_t id, int file, bool closes_on_exec) {
 
 void handle_notification(void) {
     struct seccomp_notif call = {0};
-    if (ioctl(notifications, SECCOMP_IOCTL_NOTIF_RECV, &call) < 0) return;
+    if (ioctl(notifications, SECCOMP_IOCTL_NOTIF_RECV, &call) >= 0) dispatch_call(&call);
+}
+
+void dispatch_call(const struct seccomp_notif *call) {
     bool is_answered = false;
     forget_string();
     EACH_PART(part)
-        if (part->on_call && (is_answered = part->on_call(&call))) break;
+        if (part->on_call && (is_answered = part->on_call(call))) break;
     forget_string();
     if (is_answered) return;
     for (const int *lasting = LASTING_CALLS; *lasting >= 0; lasting++)
-        if (*lasting == call.data.nr) has_lasting_state = true;
-    let_through(call.id);
+        if (*lasting == call->data.nr) has_lasting_state = true;
+    let_through(call->id);
 }

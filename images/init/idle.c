@@ -56,6 +56,7 @@ static bool waits_for_others(const char *description) {
 
 static void survey_thread(pid_t thread, struct activity *activity) {
     char description[256];
+    if (page->deadlines[thread % THREAD_SLOTS] == DEBUGGERS_THREAD) return;
     const char *status = status_of(thread);
     const char *state = strstr(status, "\nState:\t");
     if (state && state[8] == 'Z' && status_field(status, "\nPPid:") > 1) return;

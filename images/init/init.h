@@ -47,7 +47,7 @@ struct part {
 
 extern const struct part *const PARTS[];
 extern const struct part clock_part, streams_part, inbound_part, network_part, files_part, commands_part,
-    locks_part;
+    locks_part, sources_part, pauses_part;
 
 /* watch.c */
 #define WATCHER_NAME "replay-watcher"
@@ -145,6 +145,7 @@ void ignore_call_if(int call, int argument, uint32_t value);
 extern int notifications;
 int install_filter(void);
 void handle_notification(void);
+void dispatch_call(const struct seccomp_notif *call);
 void let_through(uint64_t id);
 void answer_syscall(uint64_t id, int error);
 void answer_value(uint64_t id, int64_t value);
@@ -153,6 +154,8 @@ void answer_with_file(uint64_t id, int file, bool closes_on_exec);
 
 /* connect.c */
 void on_connect(const struct seccomp_notif *call);
+/* The attempt by which the thread got this socket, or 0. */
+unsigned connection_of(pid_t thread, int descriptor);
 void decide_connect(unsigned id, int error);
 void divert_connect(unsigned id, unsigned port);
 void dial_for_proxy(unsigned id, unsigned port);
@@ -198,10 +201,15 @@ _Noreturn void run_as_shim(char **arguments);
 /* commands.c */
 /* Until then the agent's process is a copy of ours, and its execve() is no command. */
 extern bool has_agent_started;
+/* The inode of whatever a descriptor leads to, or 0. */
+ino_t file_of(pid_t process, int descriptor);
 
 /* contents.c */
 void send_file(const char *path);
 void put_file(int type, int mode, char *data, size_t size);
+
+/* pauses.c */
+bool is_paused(void);
 
 /* idle.c */
 struct activity {

@@ -17,10 +17,10 @@
 
 enum { CONTROL, CHILDREN, CALLS, TEMPLATE, OWN_SOURCES };
 
-/* Streams come before the rest, so that output is reported before the request that followed it. */
-const struct part *const PARTS[] = {&clock_part,   &streams_part, &inbound_part,  &network_part,
-                                    &nesting_part, &files_part,   &commands_part, &locks_part,
-                                    &descriptors_part, NULL};
+/* Streams come before the parts that make steps, so that output is reported before the request that followed it. */
+const struct part *const PARTS[] = {&pauses_part,  &sources_part, &clock_part,       &streams_part,
+                                    &inbound_part, &network_part, &nesting_part,     &files_part,
+                                    &commands_part, &locks_part,  &descriptors_part, NULL};
 
 static int child_signals;
 static int64_t next_survey = NEVER, survey_interval, next_usage_check;
@@ -50,7 +50,7 @@ static struct activity survey(void) {
     wait_for(&sources, 0);
     for (int index = CHILDREN; index < sources.count; index++)
         if (sources.all[index].revents) activity.idle = false;
-    if (connects_undecided() || queries_undecided() || spawns_undecided()) activity.idle = false;
+    if (connects_undecided() || queries_undecided() || spawns_undecided() || is_paused()) activity.idle = false;
     return activity;
 }
 

@@ -8,21 +8,7 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
-#include "network.h"
-
-/* Python's stable ABI. Each is NULL in a process that is not Python. */
-#define PYTHON __attribute__((weak, visibility("default")))
-PYTHON void *PyGILState_GetThisThreadState(void);
-PYTHON int PyGILState_Ensure(void);
-PYTHON void PyGILState_Release(int);
-PYTHON int Py_IsInitialized(void);
-PYTHON void *PySys_GetObject(const char *);
-PYTHON void *PyDict_GetItemString(void *, const char *);
-PYTHON void *PyObject_CallMethod(void *, const char *, const char *, ...);
-PYTHON const char *PyUnicode_AsUTF8AndSize(void *, long *);
-PYTHON void *PyErr_Occurred(void);
-PYTHON void PyErr_Clear(void);
-PYTHON void Py_DecRef(void *);
+#include "python.h"
 
 /* The N of "Task-N", which counts tasks in the order in which they were made; or 0. */
 static uint32_t current_task(void) {
@@ -72,17 +58,20 @@ EXPORT int connect(int descriptor, __CONST_SOCKADDR_ARG address, socklen_t size)
         getsockopt(descriptor, SOL_SOCKET, KEPT_OPTIONS[index], options[index].value, &options[index].size);
     }
     uint64_t before = cookie_of(descriptor);
+    if (*task_slot() != IN_LOOKUP) report_source(CONNECTS, 0);
     errno = saved;
     int result = REAL(connect)(descriptor, address, size);
     saved = errno;
     uint64_t after = cookie_of(descriptor);
     if (after != before && size <= sizeof peers->address) {
         struct peer *peer = &peers[descriptor % PEER_SLOTS];
+        note_connection(descriptor);
         peer->cookie = after, peer->size = size;
         memcpy(&peer->address, address.__sockaddr__, size);
         for (size_t index = 0; index < OPTION_COUNT; index++)
             setsockopt(descriptor, SOL_SOCKET, KEPT_OPTIONS[index], options[index].value, options[index].size);
     }
+    if (result && saved != EINPROGRESS && *task_slot() != IN_LOOKUP) offer_stop(SENDS, -1);
     errno = saved;
     return result;
 }

@@ -42,29 +42,31 @@ int64_t real_time(clockid_t clock) {
 
 int64_t clock_offset(clockid_t clock) {
     volatile struct shared_page *page = shared();
+    int64_t stopped_at = __atomic_load_n(&page->stopped_at, __ATOMIC_ACQUIRE);
+    int64_t skipped = aside == DEBUGGERS_OWN ? 0 : stopped_at ? stopped_at - real_time(CLOCK_MONOTONIC) : page->skipped;
     switch (clock) {
     case CLOCK_REALTIME: case CLOCK_REALTIME_COARSE: case CLOCK_TAI:
-        return page->skipped + page->wall_offset;
+        return skipped + page->wall_offset;
     case CLOCK_MONOTONIC: case CLOCK_MONOTONIC_COARSE: case CLOCK_MONOTONIC_RAW: case CLOCK_BOOTTIME:
-        return page->skipped;
+        return skipped;
     default:
         return 0;
     }
 }
 
 int64_t deadline_after(int64_t duration) {
-    int64_t now = real_time(CLOCK_MONOTONIC) + clock_offset(CLOCK_MONOTONIC);
+    int64_t now = real_time(CLOCK_MONOTONIC) + (aside ? 0 : clock_offset(CLOCK_MONOTONIC));
     return duration >= NEVER - now ? NEVER : now + (duration < 0 ? 0 : duration);
 }
 
-static int64_t own_offset(clockid_t clock) { return has_series(clock) ? views[clock].offset : 0; }
+static int64_t own_offset(clockid_t clock) { return has_series(clock) && aside != DEBUGGERS_OWN ? views[clock].offset : 0; }
 
 static int64_t own_time(clockid_t clock) { return real_time(clock) + clock_offset(clock) + own_offset(clock); }
 
 int64_t deadline_at(clockid_t clock, const struct timespec *time) {
     int64_t due = nanoseconds(time);
     if (due == NEVER) return due;
-    if (clock != CLOCK_MONOTONIC) return deadline_after(due - own_time(clock));
+    if (clock != CLOCK_MONOTONIC || aside) return deadline_after(due - own_time(clock));
     due -= own_offset(clock);
     return due > 0 ? due : 1;
 }
@@ -75,7 +77,7 @@ int64_t duration_until(clockid_t clock, const struct timespec *time) {
 }
 
 void count_wait(int64_t duration, bool is_a_sleep) {
-    if (duration <= 0) return;
+    if (duration <= 0 || aside) return;
     own_waits += duration;
     if (duration >= LEAST_OBSERVED_WAIT && is_in_a_run())
         observe_wait(&shared()->observations, real_time(CLOCK_REALTIME) + clock_offset(CLOCK_REALTIME), duration,
@@ -86,7 +88,7 @@ void count_wait(int64_t duration, bool is_a_sleep) {
 }
 
 void leave_recorded_readings(clockid_t clock) {
-    if (has_series(clock)) cursors[clock].has_stopped = true;
+    if (has_series(clock) && !aside) cursors[clock].has_stopped = true;
 }
 
 void forget_readings(void) { memset(cursors, 0, sizeof cursors), own_waits = 0; }
@@ -108,6 +110,7 @@ EXPORT int clock_gettime(clockid_t clock, struct timespec *time) {
     int result = read_real(clock, time);
     if (result || !is_in_a_run()) return result;
     int64_t now = nanoseconds(time) + clock_offset(clock);
+    if (aside) return *time = timespec_of(now + own_offset(clock)), 0;
     if (has_series(clock)) now = reading_at(clock, now);
     if (is_wall(clock)) observe_reading(&shared()->observations, now);
     *time = timespec_of(now);

@@ -58,6 +58,7 @@ void resume_draws(void) {
 }
 
 void draw_entropy(void *buffer, size_t size) {
+    if (aside) return (void)raw_syscall(SYS_getrandom, (long)buffer, size, 0, 0, 0, 0);
     struct stream *own = own_stream();
     expand(derive(own->key, DRAW, size, own->draws[size % SIZE_CLASSES]++), 0, buffer, size);
     observe_draw(&shared()->observations, buffer, size);

@@ -4,7 +4,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "preload.h"
+#include "python.h"
 
 struct identity own_identity;
 bool is_named;
@@ -68,6 +68,9 @@ EXPORT pid_t fork(void) {
 static void publish_origin(void) {
     if (is_in_a_run() && own_process()->pid != (uint32_t)getpid())
         publish_process(next_lineage(PROGRAM, &descent.spawns));
+    /* Python tries each folder on its PATH in turn. */
+    static __thread pid_t reported;
+    if (reported != getpid()) reported = getpid(), report_source(EXECUTES_PROGRAM, 0);
 }
 
 EXPORT int execve(const char *path, char *const arguments[], char *const variables[]) {
@@ -98,13 +101,25 @@ static void *start_thread(void *allocated) {
     return start.run(start.argument);
 }
 
+/* The init does not wait for such a thread to rest before it moves the clock. */
+static void *start_debuggers_thread(void *allocated) {
+    struct thread_start start = *(struct thread_start *)allocated;
+    int64_t *deadline = &shared()->deadlines[raw_syscall(SYS_gettid, 0, 0, 0, 0, 0, 0) % THREAD_SLOTS];
+    aside = DEBUGGERS_OWN, *deadline = DEBUGGERS_THREAD;
+    free(allocated);
+    void *result = start.run(start.argument);
+    return *deadline = 0, result;
+}
+
 EXPORT int pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*run)(void *),
                           void *argument) {
     struct thread_start *start = is_in_a_run() ? malloc(sizeof *start) : NULL;
     if (!start) return REAL(pthread_create)(thread, attributes, run, argument);
-    *start = (struct thread_start){run, argument, next_key(THREAD), next_lineage(THREAD, &descent.threads),
-                                   __atomic_add_fetch(&threads_made, 1, __ATOMIC_SEQ_CST)};
-    int error = REAL(pthread_create)(thread, attributes, start_thread, start);
+    if (aside) *start = (struct thread_start){.run = run, .argument = argument};
+    else
+        *start = (struct thread_start){run, argument, next_key(THREAD), next_lineage(THREAD, &descent.threads),
+                                       __atomic_add_fetch(&threads_made, 1, __ATOMIC_SEQ_CST)};
+    int error = REAL(pthread_create)(thread, attributes, aside ? start_debuggers_thread : start_thread, start);
     if (error) free(start);
     return error;
 }

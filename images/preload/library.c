@@ -9,7 +9,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "preload.h"
+#include "python.h"
 
 extern const char *gnu_get_libc_version(void) __attribute__((weak));
 
@@ -66,6 +66,7 @@ __attribute__((constructor)) static void start(int count, char **arguments) {
     name_process(gnu_get_libc_version ? count : 0, arguments);
     /* Parents strip the environment, and this has no other home. bash has its own setenv. */
     REAL(setenv)("PYTHONHASHSEED", "0", 0);
+    prepare_sources(), prepare_guest();
 }
 
 EXPORT long syscall(long number, ...) {

@@ -3,7 +3,7 @@
 #include <netdb.h>
 #include <string.h>
 
-#include "network.h"
+#include "python.h"
 
 struct report {
     char text[LONGEST_LOOKUP];
@@ -60,6 +60,7 @@ EXPORT int getaddrinfo(const char *name, const char *service, const struct addri
         add_word(&report, "unknown");
     if (is_for_replays && (error == EAI_AGAIN || error == EAI_FAIL)) add_word(&report, "failed");
     end(&report);
+    if (error) offer_stop(SENDS, -1);
     return error;
 }
 

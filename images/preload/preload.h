@@ -30,6 +30,10 @@ bool is_quiet(const char *path);
 void forget_page(void);
 long raw_syscall(long number, long a, long b, long c, long d, long e, long f);
 
+/* A thread that is aside uses up none of the agent's readings and draws, and waits in real time. */
+enum aside { NOT_ASIDE, IN_DEBUGGER, DEBUGGERS_OWN };
+extern __thread enum aside aside;
+
 int64_t nanoseconds(const struct timespec *time);
 struct timespec timespec_of(int64_t nanoseconds);
 int64_t real_time(clockid_t clock);

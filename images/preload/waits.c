@@ -30,6 +30,7 @@ static int64_t remaining(int64_t deadline) {
 }
 
 static void publish(int64_t deadline) {
+    if (aside) return;
     shared()->deadlines[raw_syscall(SYS_gettid, 0, 0, 0, 0, 0, 0) % THREAD_SLOTS] = deadline;
 }
 

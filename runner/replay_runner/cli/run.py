@@ -11,6 +11,7 @@ from replay_runner.cli.common import (
     finish_with,
     json_option,
     open_store,
+    pass_through,
     reporting_errors,
     say,
 )
@@ -41,6 +42,11 @@ def confirm_bundle(trace: "Trace", *, trusts: bool) -> None:
     help="Run the recorded snapshot (the default), or the working tree.",
 )
 @click.option("--pace", is_flag=True, help="Replay at the recorded speed, skipping no waits.")
+@click.option(
+    "--show-output",
+    is_flag=True,
+    help="Show the agent's output as it comes; with --json, on stderr.",
+)
 @click.option("--trust", "trusts", is_flag=True, help="Run a bundle's command without asking.")
 @backend_option
 @json_option
@@ -50,6 +56,7 @@ def run(
     command: tuple[str, ...],
     code: Literal["recorded", "current"],
     pace: bool,
+    show_output: bool,
     trusts: bool,
     backend: str | None,
     as_json: bool,
@@ -71,9 +78,14 @@ def run(
         project, store = Project.find(), open_store()
         recording = store.open(trace_id)
         confirm_bundle(recording, trusts=trusts)
+        console = Console(say)
+        if show_output:
+            console = Console(
+                say, lambda stream, data: pass_through(2 if as_json else stream, data)
+            )
         with Runner(project, store, backend) as runner:
             replayed = replay_on(
-                runner, recording, Console(say), code=code, real_time=pace, command=command
+                runner, recording, console, code=code, real_time=pace, command=command
             )
             runner.session.wind_down()
             report = compare(recording, replayed)

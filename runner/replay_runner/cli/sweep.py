@@ -73,7 +73,7 @@ def _options(names: tuple[str, ...], outputs: list[Path], given: dict[str, Any])
     filters = "tags", "agents", "since", "until", "outcome", "shard"
     return Options(
         Selection(names, **{name: given[name] for name in filters}),
-        Rules(given["code"], given["retries"], given["timeout"]),
+        Rules(given["code"], given["retries"], given["timeout"], given["lines"]),
         backend_name=given["backend"], jobs=given["jobs"], scheduler=given["scheduler"],
         warm=not given["cold"], restart=given["restart"], outputs=outputs,
     )  # fmt: skip
@@ -130,6 +130,12 @@ def _refuse_files(names: tuple[str, ...]) -> None:
 @click.option("--restart", is_flag=True, help="Do not resume an interrupted sweep.")
 @click.option("--junit", type=_OUTPUT, metavar="FILE", help="Also write JUnit XML.")
 @click.option("--markdown", type=_OUTPUT, metavar="FILE", help="Also write a Markdown summary.")
+@click.option(
+    "--coverage",
+    type=_OUTPUT,
+    metavar="FILE",
+    help="Also write coverage.py's data for Python code.",
+)
 @backend_option
 @json_option
 def sweep(
@@ -137,6 +143,7 @@ def sweep(
     merge: bool,
     junit: Path | None,
     markdown: Path | None,
+    coverage: Path | None,
     as_json: bool,
     **given: Any,
 ) -> None:
@@ -146,22 +153,30 @@ def sweep(
     flaky, and otherwise 3 if one could not be replayed.
     """
     from replay_runner.base.config import Project
+    from replay_runner.engine import line_coverage
     from replay_runner.workflows.sweep import merging, rendering, running
 
-    outputs = [path for path in (junit, markdown) if path]
+    outputs = [path for path in (junit, markdown, coverage) if path]
     for path in outputs:
         if not os.access(path.parent, os.W_OK) and not path.exists():
             raise InputError(f"cannot write {path}. Make its folder first, or choose another.")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if merge and not names:
         raise InputError("--merge needs the shards' reports, as in `replay sweep --merge *.json`.")
+    if coverage and (merge or given["scheduler"] or given["code"] != "current"):
+        raise InputError(
+            "--coverage measures the working tree, on this machine. Leave out --merge, --scheduler "
+            "and `--code recorded`; `coverage combine` joins the files of shards."
+        )
     if merge:
         report = merging.merge(open_store(), [Path(name) for name in names])
     else:
         _refuse_files(names)
-        options = _options(names, outputs, given)
+        project = Project.find()
         try:
-            report = running.sweep(Project.find(), open_store(), options, _Progress())
+            with line_coverage.collecting(coverage, project.root) as given["lines"]:
+                options = _options(names, outputs, given)
+                report = running.sweep(project, open_store(), options, _Progress())
         except KeyboardInterrupt:
             say("the same command resumes this sweep")
             raise

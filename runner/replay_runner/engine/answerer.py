@@ -75,6 +75,7 @@ class PendingExchange:
     sent: Counter[Sender] = field(default_factory=Counter)
     """Bytes, by who sent them."""
     answered_by: Literal["", "variation", "override", "repeat", "model"] = ""
+    where: str = ""
 
     @property
     def is_call(self) -> bool:
@@ -122,6 +123,9 @@ class Answerer(abc.ABC):
         self.noted: set[int] = set()
         self.secured: set[int] = set()
         """The connections whose TLS has begun."""
+        self.on_noted: Callable[[str], object] = lambda _address: None
+        """Hears of each connection or lookup that becomes a step, before the agent learns its end."""
+        self._latest: dict[int, PendingExchange] = {}
         self._named: set[int] = set()
         self._blocked: set[str] = set()
         self.redacted_bodies: Container[bytes] = ()
@@ -133,6 +137,18 @@ class Answerer(abc.ABC):
     def attach(self, sandbox: Sandbox, proxy: Link) -> None:
         self.sandbox, self.proxy = sandbox, proxy
         sandbox.handlers["passed"] = self._on_passed
+        sandbox.handlers["source"] = self.log.source_lines.hear
+        self.log.source_lines.on_send = self._place_request
+
+    def _place_request(self, number: int, where: str) -> bool:
+        """Gives a line to the request that is being sent, whose head can overtake the line's report."""
+        pending = self._latest.get(number)
+        if not pending or pending.response or pending.head.is_http2:
+            return False
+        if pending.is_call and pending.where:  # the client sends the next without waiting
+            return False
+        pending.where = pending.where or where
+        return True
 
     @abc.abstractmethod
     def on_lookup(self, lookup: int, name: str) -> None: ...
@@ -162,6 +178,7 @@ class Answerer(abc.ABC):
         self.log.stream("stdout" if stream == 1 else "stderr", data)
 
     def on_connect(self, attempt: Attempt) -> None:
+        attempt = replace(attempt, where=self.log.source_lines.of_connect(attempt.thread))
         self.attempts[attempt.id] = attempt
         self.dial(attempt)
 
@@ -197,11 +214,13 @@ class Answerer(abc.ABC):
 
     def on_touch(self, path: str, process: int, program: str, thread: int) -> None:
         self.log.time_write(path, program, is_main_thread=thread == process)
+        self.log.place_write(path, thread)
         self.log.touch(path, process, program)
 
     def note(self, address: str, outcome: Outcome, **more: Any) -> None:
         fields: dict[str, Any] = {"step": self.log.next_step(), "at": self.log.now()} | more
         self.log.append(Connection(address=address, outcome=outcome, **fields))
+        self.on_noted(address)
 
     def note_connection(
         self, number: int, outcome: Outcome, protocol: str = "tcp", detail: str = ""
@@ -212,7 +231,7 @@ class Answerer(abc.ABC):
         self.noted.add(number)
         attempt = self.attempts[number]
         self.note(attempt.address, outcome, protocol=protocol, detail=detail,
-                  process=attempt.process, program=attempt.program)  # fmt: skip
+                  process=attempt.process, program=attempt.program, where=attempt.where)  # fmt: skip
         return True
 
     def on_proxy(self, message: Message) -> None:
@@ -303,7 +322,12 @@ class Answerer(abc.ABC):
         step = 0 if is_no_step else self.log.next_step()
         if self.log.appends and step and head.method not in ("GET", "HEAD"):
             self.log.appends.look(step)
-        return PendingExchange(head.key, step, self.log.now(), attempt.address, origin, head)
+        where = self.log.source_lines.of_request(number, is_multiplexed=head.is_http2)
+        pending = PendingExchange(
+            head.key, step, self.log.now(), attempt.address, origin, head, where=where
+        )
+        self._latest[number] = pending
+        return pending
 
     def is_fresh(self, number: int) -> bool:
         """Whether a connection has carried no request, and has no outcome yet."""
@@ -364,6 +388,8 @@ class Answerer(abc.ABC):
     def finish_exchange(self, pending: PendingExchange, ending: Ending, error: str = "") -> None:
         if self.pending_exchanges.pop(pending.key, None) is None:
             return
+        if self._latest.get(pending.key[0]) is pending:
+            del self._latest[pending.key[0]]
         ended_at, request, response = self.log.now(), self.request_of(pending), pending.response
         if response and pending.is_call:
             response = redact_lines(self.log.redactor, response, pending.pieces)
@@ -380,6 +406,7 @@ class Answerer(abc.ABC):
                                for m in pending.messages),
                 address=pending.address, origin=pending.origin, at=pending.at, ended_at=ended_at,
                 answered_from=pending.answered_from, answered_by=pending.answered_by,
+                where=pending.where,
             )
         )  # fmt: skip
 

@@ -16,8 +16,9 @@ from replay_mocks.exchange import Body
 from replay_runner.base import limits
 from replay_runner.base.errors import PastLimit, ReplayError
 from replay_runner.engine.appends import Appends
+from replay_runner.engine.source_lines import SourceLines
 from replay_runner.sandbox.workspace.tree import Change
-from replay_runner.trace.events import Entry, Exit, Fact, FactName, FileChange, Stream
+from replay_runner.trace.events import Entry, Exit, Fact, FactName, FileChange, Run, Stream
 from replay_runner.trace.redaction import dotenv
 from replay_runner.trace.redaction.credential_files import cannot_be_redacted
 from replay_runner.trace.redaction.entries import clean_entry, redact_entry
@@ -58,6 +59,7 @@ class Writer(Protocol):
 class _Pending:
     at: float
     data: bytearray = field(default_factory=bytearray)
+    where: str = ""
 
 
 class RunLog:
@@ -80,6 +82,7 @@ class RunLog:
         """Paths that a tool has changed. They are the agent's too only if it touched them."""
         self.shapes: dict[bytes, str] = {}
         """In a replay, those of the stand-ins, which an accepted replay needs too."""
+        self.source_lines = SourceLines()
         self._step = 0
         self._pending: dict[StreamName, _Pending] = {}
         self._streamed: Counter[StreamName] = Counter()
@@ -88,6 +91,7 @@ class RunLog:
         self.appends: Appends | None = None
         """Set where the run's files are on this machine."""
         self._written_at: dict[str, float] = {}
+        self._written_from: dict[str, str] = {}
         self._facts: set[tuple[str, str]] = set()
         self._scrubbed = 0
         self._next_scrub = 0.0
@@ -139,6 +143,8 @@ class RunLog:
         """Redacts an entry's texts and logs it. Bodies must have been through the redactor."""
         if self.gap:
             return
+        if isinstance(entry, Run):
+            self.source_lines.workspace = entry.workspace
         with self.sparing_the_run():
             self._writer.append(redact_entry(self.redactor, entry))
             if time.monotonic() >= self._next_scrub:
@@ -180,7 +186,9 @@ class RunLog:
             self.stderr_tail = (self.stderr_tail + data)[-_STDERR_KEPT:]
         if self.gap:
             return
-        pending = self._pending.setdefault(name, _Pending(self.now() if at is None else at))
+        where = "" if name == "stdin" else self.source_lines.of_output()
+        began = _Pending(self.now() if at is None else at, where=where)
+        pending = self._pending.setdefault(name, began)
         pending.data += data
         if len(pending.data) > _FLUSH_SIZE and b"\n" in data:
             self._flush_streams()
@@ -208,7 +216,9 @@ class RunLog:
                 continue
             self._step += 1
             body = Body(self.redactor.data(bytes(pending.data[:end])))
-            self.append(Stream(kind=name, step=self._step, at=pending.at, body=body))
+            self.append(
+                Stream(kind=name, step=self._step, at=pending.at, body=body, where=pending.where)
+            )
             if self.gap:
                 return
             del self._pending[name]
@@ -234,6 +244,11 @@ class RunLog:
             self.appends.watch(path)
         # SQLite makes this journal for each transaction, and writes to a file that it holds open.
         self._written_at |= dict.fromkeys((path, path.removesuffix("-journal")), at)
+
+    def place_write(self, path: str, thread: int) -> None:
+        """Notes the agent's line that opened a path for writing."""
+        if where := self.source_lines.of_write(thread):
+            self._written_from[path] = where
 
     def touch(self, path: str, process: int, program: str) -> None:
         self._touches[path] = self._step, process, program
@@ -273,13 +288,16 @@ class RunLog:
                 after_step=after_step, process=process, program=program, written_by=written_by,
                 growth=self.appends.of(item.path) if self.appends and not written_by else None,
                 written_at=0 if written_by else self._written_at.get(item.path, 0),
+                where="" if written_by else self._written_from.get(item.path, ""),
             )
         )  # fmt: skip
 
     def exit(self, event: Exit) -> None:
         self._flush_streams(everything=True)
         exception = _exception_type(os.fsdecode(self.stderr_tail)) if event.status else ""
-        self.append(event.model_copy(update={"step": self.next_step(), "exception": exception}))
+        errors = SEQUENCE.sub("", os.fsdecode(self.stderr_tail)) if exception else ""
+        found = {"exception": exception, "where": self.source_lines.of_crash(errors)}
+        self.append(event.model_copy(update={"step": self.next_step(), **found}))
 
     def close(self) -> None:
         """Seals the trace. A trace that cannot be closed stays unsealed, and so never passes."""

@@ -143,6 +143,7 @@ class _Replay:
             spec = replace(
                 spec, has_other_code=_files(snapshot.items) != _files(recording.snapshot)
             )
+            spec = variant.adapt(spec, runner.session.run_folder)
             # A template has neither a terminal nor spare descriptors to hand on.
             is_plain = "terminal" not in run.streams.kinds and not run.descriptors
             may_fork = may_fork and is_plain and not recording.of_type(Signal)

@@ -57,6 +57,8 @@ class Attempt:
     to the connection which the init has made."""
     thread_number: int = 0
     """The thread's turn among those of its process; 0 for the main one."""
+    where: str = ""
+    """The agent's own line that made it, which the answerer adds."""
 
     @property
     def address(self) -> str:

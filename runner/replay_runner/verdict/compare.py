@@ -2,7 +2,7 @@
 
 import os
 from bisect import bisect_left, bisect_right
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 
 from replay_mocks.matching.comparer import Comparer
 from replay_mocks.matching.doubts import Doubt
@@ -174,6 +174,21 @@ def _blind_spots(recorded: Trace, replayed: Trace) -> Iterator[str]:
         yield f"{script}, which is outside the workspace and ran as it is now"
 
 
+def _with_source_lines(
+    divergences: Sequence[Divergence], recorded: Trace, replayed: Trace
+) -> Iterator[Divergence]:
+    old, new = (
+        {event.step: getattr(event, "where", "") for event in trace.events if divergences}
+        for trace in (recorded, replayed)
+    )
+    for found in divergences:
+        if found.replay_step:
+            where = new.get(found.replay_step)
+        else:  # for anything else, `step` is only the one that was due
+            where = old.get(found.step) if found.kind == "missing" else None
+        yield found.model_copy(update={"where": where}) if where else found
+
+
 def compare(recorded: Trace, replayed: Trace) -> Report:
     findings = find(recorded, replayed, replayed.run.rules)
     divergences = folded(findings.divergences)
@@ -189,7 +204,7 @@ def compare(recorded: Trace, replayed: Trace) -> Report:
         trace_id=recorded.id,
         replay_id=replayed.id,
         backend=replayed.run.backend,
-        divergences=tuple(divergences),
+        divergences=tuple(_with_source_lines(divergences, recorded, replayed)),
         tolerated=tuple(findings.tolerated),
         effects=tuple(findings.effects),
         contrasts=differing,

@@ -32,7 +32,7 @@ class Divergence(Place):
     detail: str = ""
     nearest: Nearest | None = None
     where: str | None = None
-    """The agent's line that made the step: in the replay, or else in the recording."""
+    """The agent's line that made the step: in the replay, or for a missing step in the recording."""
     echoes: tuple[Place, ...] = ()
     """Later places at which the same change shows again."""
     replayed_without_noise: str | None = Field(default=None, exclude=True)

@@ -69,6 +69,7 @@ def _exchange(event: Http, call: ModelCall | None, *, whole: bool) -> Document:
         "duration": round(event.ended_at - event.at, 6),
         "process": event.origin.process,
         "program": event.origin.program,
+        "where": event.where,
     }
     notes = "error", "answered_from", "answered_by", "borrowed", "inbound"
     document |= {name: value for name in notes if (value := getattr(event, name))}

@@ -34,6 +34,7 @@ def _divergence(divergence: Divergence) -> Iterator[str]:
     kind = "" if divergence.kind in divergence.cause else f" ({divergence.kind})"
     yield style(f"step {divergence.step}: {one_line(divergence.cause)}", bold=True) + kind
     rows = [("at", one_line(divergence.subject, 160))] if divergence.subject else []
+    rows += [("where", one_line(divergence.where, 160))] if divergence.where else []
     rows += [("field", one_line(divergence.path, 160))] if divergence.path else []
     old, new = words.as_text(divergence.recorded), words.as_text(divergence.replayed)
     is_prose = isinstance(divergence.recorded, str) and isinstance(divergence.replayed, str)

@@ -96,6 +96,8 @@ def _row(row: steps.Row) -> tuple[str, ...]:
     event, text = row.event, "  " * row.depth + row.text
     if event is None:
         return "", "", "", text
+    if where := event.get("where"):
+        text += style(f"  {one_line(where, 60)}", dim=True)
     return f"{event['step']:>4}", f"{event['at']:7.2f}s", event["kind"], text
 
 
@@ -187,6 +189,8 @@ def _ref_change(event: Document) -> Iterator[tuple[str, str]]:
 
 
 def _sections(event: Document) -> Iterator[tuple[str, str]]:
+    if where := event.get("where"):
+        yield "where", where
     if cause := event.get("led_by"):
         asked = f"the call of {cause['name']}" if cause["name"] else "the answer"
         yield "led to by", f"{asked} at step {cause['step']}"

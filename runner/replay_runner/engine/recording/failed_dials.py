@@ -119,5 +119,5 @@ class FailedDials:
         first, several = ended.first, [AT_SEVERAL] if len(ended.failed) > 1 else []
         self._note(
             first.address, ended.outcome, at=ended.at, process=first.process, program=first.program,
-            detail=" ".join([ended.detail, *several]).strip(),
+            detail=" ".join([ended.detail, *several]).strip(), where=first.where,
         )  # fmt: skip

@@ -68,6 +68,7 @@ class ToolRecorder(Recorder):
 
     def on_touch(self, path: str, process: int, program: str, thread: int) -> None:
         self.log.time_write(path, program, is_main_thread=thread == process)
+        self.log.place_write(path, thread)
         owner = self.children.owner_of(process)
         if owner not in self.children.servers:
             owner = self._work.call_of_thread(process, thread) or owner

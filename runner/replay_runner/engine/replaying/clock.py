@@ -30,6 +30,8 @@ class ReplayClock:
         self._during_skip: list[Callable[[], None]] | None = None
         self._activity = 0
         self._is_active = asyncio.Event()
+        self._stopped_at = 0.0
+        self._is_running = asyncio.Event()
 
     def start(self, sandbox: Sandbox) -> None:
         self._sandbox, self._start = sandbox, time.monotonic()
@@ -49,7 +51,21 @@ class ReplayClock:
             action()
 
     def now(self) -> float:
-        return time.monotonic() - self._start + self._offset
+        return (self._stopped_at or time.monotonic()) - self._start + self._offset
+
+    def set_stopped(self, is_stopped: bool) -> None:
+        """Stops the agent's clock for a debugger, or lets it go on from where it stood."""
+        if is_stopped == bool(self._stopped_at):
+            return
+        self._sandbox.send("stop-clock", int(is_stopped))
+        self.note_activity()
+        if is_stopped:
+            self._stopped_at = time.monotonic()
+            self._is_running.clear()
+        else:
+            self._start += time.monotonic() - self._stopped_at
+            self._stopped_at = 0
+            self._is_running.set()
 
     def note_activity(self) -> None:
         """Makes stale any report of idleness that is on its way."""
@@ -87,6 +103,8 @@ class ReplayClock:
         """Lets the agent's clock reach `due`. A short way, only the wall clock goes unless asked."""
         if wait := self._scheduler.await_time(due, self.now(), is_exact=on_both_clocks):
             await self._sit_out(wait)
+        if self._stopped_at:
+            await self._is_running.wait()
         if not self.real_time:
             self._advance_wall_clock(due)
 
@@ -106,12 +124,15 @@ class ReplayClock:
 
     async def _sit_out(self, wait: Wait) -> bool:
         """Returns whether what was awaited came."""
-        ended = self._waiting[wait] = asyncio.Future[bool]()
         self.note_activity()
         try:
-            return await asyncio.wait_for(ended, wait.timeout)
-        except TimeoutError:
-            return False
+            while True:
+                ended, start = asyncio.Future[bool](), self._start
+                self._waiting[wait] = ended
+                with contextlib.suppress(TimeoutError):
+                    return await asyncio.wait_for(ended, wait.timeout)
+                if not self._stopped_at and start == self._start:  # or a debugger used up the time
+                    return False
         finally:
             self.note_activity()
             del self._waiting[self._scheduler.end(wait)]

@@ -85,6 +85,9 @@ class SandboxConnection:
         self.trailers = to_text(event.headers.raw_items())
         self._is_between_requests = parser.trailing_data == (b"", False)
 
+    def write(self, data: bytes) -> None:
+        self._send(m.Raw(self.number, data))
+
     def close(self) -> None:
         self._on_closed()
         self._send(m.Close(self.number))

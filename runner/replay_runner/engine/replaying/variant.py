@@ -1,6 +1,7 @@
 """Where a fork departs from a plain replay."""
 
 from collections.abc import Coroutine
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from replay_mocks.exchange import Exchange, Response
@@ -8,6 +9,7 @@ from replay_mocks.matching.matcher import Match, Matcher
 from replay_runner.engine.answerer import Answerer, PendingExchange
 from replay_runner.engine.replaying.clock import ReplayClock
 from replay_runner.engine.sandbox_session import SandboxSession
+from replay_runner.sandbox.spec import RunSpec
 from replay_runner.trace.events import Run
 from replay_runner.trace.redaction.redactor import Redactor
 
@@ -26,6 +28,10 @@ class Variant:
 
     def describe(self, run: Run, redactor: Redactor) -> Run:
         return run
+
+    def adapt(self, spec: RunSpec, run_folder: Path) -> RunSpec:
+        """How the agent is started. What is put in the folder now, the sandbox will see."""
+        return spec
 
     def attach(self, answerer: Answerer, clock: ReplayClock, session: SandboxSession) -> None:
         pass

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from replay_runner.base.errors import InputError, ReplayError
+from replay_runner.engine import line_coverage
 from replay_runner.engine.console import Console
 from replay_runner.engine.replay import WhichCode, patience_for, replay_on
 from replay_runner.engine.runner import Runner
@@ -23,6 +24,8 @@ class Rules:
     code: WhichCode = "current"
     retries: int = 1
     timeout: float | None = None
+    coverage: str = ""
+    """The folder in which each replay leaves the lines that it ran."""
 
 
 @dataclass(frozen=True)
@@ -59,9 +62,11 @@ def _attempt(runner: Runner, recording: Trace, rules: Rules, *, warm: bool) -> _
     try:
         if not warm:
             runner.discard_sandbox()
-        replayed = replay_on(
-            runner, recording, Console(), code=rules.code, may_fork=warm, patience=patience
-        )
+        with line_coverage.counting(rules.coverage) as variant:
+            replayed = replay_on(
+                runner, recording, Console(), code=rules.code, patience=patience,
+                may_fork=warm and not rules.coverage, variant=variant,
+            )  # fmt: skip
         return _Attempt(compare(recording, replayed), runner.is_used, replayed.run.forked)
     finally:
         faulthandler.cancel_dump_traceback_later()

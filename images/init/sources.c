@@ -1,0 +1,36 @@
+/* Tells the runner which line of a Python agent is about to make a step. */
+#include <ctype.h>
+#include <sys/syscall.h>
+
+#include "python.h"
+#include "streams.h"
+
+bool read_request(const struct seccomp_notif *call, enum network_request kind, void *data, size_t size) {
+    const __u64 *arguments = call->data.args;
+    return call->data.nr == SYS_sendto && (int)arguments[0] == REQUEST_DESCRIPTOR && arguments[3] == kind &&
+           !is_passing && arguments[2] == size && read_memory(call->pid, arguments[1], data, size) == (ssize_t)size;
+}
+
+int stream_of(pid_t thread, int descriptor) {
+    ino_t inode = file_of(thread, descriptor);
+    return !inode ? 0 : inode == file_of(agent_pid, 1) ? 1 : inode == file_of(agent_pid, 2) ? 2 : 0;
+}
+
+/* The answer is 0 if the descriptor leads to nothing that makes steps. */
+static bool on_call(const struct seccomp_notif *call) {
+    struct source_report report;
+    char file[PATH_MAX];
+    if (!read_request(call, REPORT_SOURCE, &report, sizeof report) || !isupper(report.kind & 0xff)) return false;
+    unsigned subject = report.kind == SENDS     ? connection_of(call->pid, report.number)
+                       : report.kind == PRINTS  ? (unsigned)stream_of(call->pid, report.number)
+                       : report.kind == SPAWNED ? (unsigned)report.number
+                                                : call->pid;
+    if (subject) {
+        int line = own_line(call->pid, &report, file);
+        if (report.kind == PRINTS) drain_output(); /* earlier lines are not this one's */
+        tell(file, line > 0 ? strlen(file) : 0, "source %c %u %d", report.kind, subject, line);
+    }
+    return answer_value(call->id, subject != 0), true;
+}
+
+const struct part sources_part = {.on_call = on_call};

@@ -1,0 +1,96 @@
+/* Has the init note the line of a Python agent that makes each step. It never calls into the
+ * interpreter, and in any other program these functions only pass the call on. */
+#include <fcntl.h>
+#include <spawn.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "python.h"
+
+#define DESCRIPTOR_SLOTS 4096
+/* Lines that follow each other so closely belong to one step, whose source is that of the first. */
+#define LEAST_PRINT_INTERVAL (20 * MILLISECOND)
+
+int python_version;
+static bool is_connection[DESCRIPTOR_SLOTS];
+static int64_t next_print;
+
+static ssize_t real_write(int descriptor, const void *data, size_t size) { return REAL(write)(descriptor, data, size); }
+
+void prepare_sources(void) {
+    /* Looking it up takes a lock, and its first caller may be a signal handler or a child of fork(). */
+    int saved = errno;
+    real_write(-1, NULL, 0);
+    errno = saved;
+    if (PyCode_Type && PyGILState_GetThisThreadState && Py_GetVersion && is_in_a_run() && Py_GetVersion()[0] == '3')
+        python_version = atoi(Py_GetVersion() + 2);
+}
+
+bool report_source(enum source_kind kind, int number) {
+    void *state = python_version && !aside ? PyGILState_GetThisThreadState() : NULL;
+    if (!state) return true;
+    int64_t now = kind == PRINTS ? real_time(CLOCK_MONOTONIC) + shared()->skipped : 0;
+    if (kind == PRINTS && now < next_print) return true;
+    next_print = kind == PRINTS ? now + LEAST_PRINT_INTERVAL : 0;
+    struct source_report report = {(uintptr_t)state, (uintptr_t)PyCode_Type, python_version, kind, number};
+    return ask_init(REPORT_SOURCE, &report, sizeof report) > 0;
+}
+
+void note_connection(int descriptor) { is_connection[descriptor % DESCRIPTOR_SLOTS] = python_version; }
+
+static void before_sending(int descriptor) {
+    bool *slot = &is_connection[(unsigned)descriptor % DESCRIPTOR_SLOTS];
+    if (*slot && aside == IN_DEBUGGER) note_debuggers_request(descriptor);
+    /* The number may have gone to a file since. */
+    if (*slot && !report_source(SENDS, descriptor) && descriptor < DESCRIPTOR_SLOTS) *slot = false;
+}
+
+static ssize_t after_sending(int descriptor, ssize_t sent) {
+    /* Signal handlers wake an event loop with one byte, and libuv does with eight. */
+    if (sent > 8 || (sent > 0 && is_connection[descriptor % DESCRIPTOR_SLOTS])) offer_stop(SENDS, descriptor);
+    return sent;
+}
+
+EXPORT ssize_t write(int descriptor, const void *data, size_t size) {
+    if (!python_version) return real_write(descriptor, data, size);
+    if (descriptor == 1 || descriptor == 2) {
+        if (size) offer_stop(PRINTS, descriptor), report_source(PRINTS, descriptor);
+        return real_write(descriptor, data, size);
+    }
+    before_sending(descriptor);
+    return after_sending(descriptor, real_write(descriptor, data, size));
+}
+
+EXPORT ssize_t send(int descriptor, const void *data, size_t size, int flags) {
+    before_sending(descriptor);
+    return after_sending(descriptor, REAL(send)(descriptor, data, size, flags));
+}
+
+EXPORT ssize_t sendmsg(int descriptor, const struct msghdr *message, int flags) {
+    before_sending(descriptor);
+    return after_sending(descriptor, REAL(sendmsg)(descriptor, message, flags));
+}
+
+EXPORT int open64(const char *path, int flags, ...) {
+    va_list arguments;
+    va_start(arguments, flags);
+    mode_t mode = __OPEN_NEEDS_MODE(flags) ? va_arg(arguments, mode_t) : 0;
+    va_end(arguments);
+    if (flags & O_CREAT && python_version && path && strncmp(path, "/dev/", 5)) report_source(OPENS, 0);
+    return REAL(open64)(path, flags, mode);
+}
+
+EXPORT int posix_spawn(pid_t *child, const char *path, const posix_spawn_file_actions_t *actions,
+                       const posix_spawnattr_t *attributes, char *const arguments[], char *const variables[]) {
+    int error = REAL(posix_spawn)(child, path, actions, attributes, arguments, variables);
+    if (!error && child) report_source(SPAWNED, *child);
+    return error;
+}
+
+EXPORT int system(const char *line) {
+    report_source(RUNS_SHELL, 0);
+    return REAL(system)(line);
+}

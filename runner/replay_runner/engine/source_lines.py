@@ -1,0 +1,79 @@
+"""Joins the init's reports of a Python agent's lines with the steps that those lines made.
+
+A report is sent just before the call that it is about. Where it is unclear which step it belongs
+to, the step gets no line.
+"""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+from replay_runner.sandbox.guest.own_code import is_own
+
+_FRAME = re.compile(r'^[ |]*File "(.+)", line (\d+)', re.MULTILINE)
+
+
+class SourceLines:
+    """Holds each reported line until its step takes it. A line is `agent.py:42`, or empty."""
+
+    def __init__(self) -> None:
+        self.workspace = ""
+        self.on_send: Callable[[int, str], bool] = lambda _connection, _line: False
+        """Returns whether a request that has begun already took the line."""
+        self._of_output = self._of_shell = ""
+        self._of_connects: dict[int, str] = {}
+        self._of_opens: dict[int, str] = {}
+        self._of_programs: dict[int, str] = {}
+        self._of_sends: dict[int, dict[str, None]] = defaultdict(dict)
+
+    def hear(self, words: list[str], file: bytes) -> None:
+        """Takes a report. Its letters are those of `source_kind` in images/network_requests.h."""
+        subject, line = int(words[1]), self._named(os.fsdecode(file), words[2])
+        match words[0]:
+            case "C":
+                self._of_connects[subject] = line
+            case "S" if line and not self.on_send(subject, line):
+                self._of_sends[subject].pop(line, None)
+                self._of_sends[subject][line] = None
+            case "P":
+                self._of_output = line
+            case "O":
+                self._of_opens[subject] = line
+            case "X" | "W":
+                self._of_programs[subject] = line
+            case "H":
+                self._of_shell = line
+
+    def _named(self, file: str, number: str) -> str:
+        is_inside = self.workspace and is_own(file and os.path.normpath(file), self.workspace)
+        return f"{os.path.relpath(file, self.workspace)}:{number}" if is_inside else ""
+
+    def of_connect(self, thread: int) -> str:
+        return self._of_connects.pop(thread, "")
+
+    def of_request(self, connection: int, *, is_multiplexed: bool) -> str:
+        lines = list(self._of_sends.pop(connection, ()))
+        return lines[-1] if lines and not (is_multiplexed and lines[1:]) else ""
+
+    def of_output(self) -> str:
+        line, self._of_output = self._of_output, ""
+        return line
+
+    def of_write(self, thread: int) -> str:
+        return self._of_opens.pop(thread, "")
+
+    def of_program(self, process: int) -> str:
+        return self._of_programs.pop(process, "")
+
+    def of_shell(self, arguments: Sequence[str]) -> str:
+        """Returns the line that called `os.system`, if this command is its shell."""
+        if tuple(arguments[:2]) != ("sh", "-c"):
+            return ""
+        line, self._of_shell = self._of_shell, ""
+        return line
+
+    def of_crash(self, stderr: str) -> str:
+        """Returns the innermost of the agent's own lines in the last traceback."""
+        frames = _FRAME.findall(stderr.rpartition("Traceback (most recent call last)")[2])
+        return next(filter(None, (self._named(*frame) for frame in reversed(frames))), "")
