@@ -5,6 +5,7 @@ NAMES = (
     "cold",
     "sweep",
     "recording",
+    "source_lines",
     "redaction",
     "coding",
     "large",

@@ -2,13 +2,13 @@
  *
  * The frames are read from outside, while the thread waits for us. Inside, that would need the
  * interpreter's lock, which changes a run, or could crash it where a layout is not as we think. */
-#include <stdio.h>
-
 #include "files.h"
 #include "python.h"
 
 #define MOST_FRAMES 256
 #define MOST_TABLE (1 << 20)
+#define BLOCK 2048
+#define BLOCK_SLOTS 16
 #define NO_CFRAME -1
 #define TYPE 8
 #define SIZE 16
@@ -36,8 +36,19 @@ static const struct layout {
 static pid_t thread;
 static const struct layout *layout;
 
+/* Each read of the agent's memory is a system call, and a stack's frames lie side by side. */
+static struct block {
+    uint64_t address;
+    char data[BLOCK];
+} blocks[BLOCK_SLOTS];
+
 static bool fetch(uint64_t address, void *buffer, size_t size) {
-    return address && read_memory(thread, address, buffer, size) == (ssize_t)size;
+    uint64_t start = address - address % BLOCK;
+    struct block *block = &blocks[start / BLOCK % BLOCK_SLOTS];
+    if (!start) return false;
+    if (address - start + size > BLOCK) return read_memory(thread, address, buffer, size) == (ssize_t)size;
+    if (block->address != start) block->address = read_memory(thread, start, block->data, BLOCK) == BLOCK ? start : 0;
+    return block->address && memcpy(buffer, block->data + (address - start), size);
 }
 
 static uint64_t pointer_at(uint64_t address) {
@@ -122,6 +133,7 @@ int own_line(pid_t caller, const struct source_report *report, char file[PATH_MA
     unsigned version = report->version;
     if (version >= sizeof LAYOUTS / sizeof *LAYOUTS || !LAYOUTS[version].top) return 0;
     thread = caller, layout = &LAYOUTS[version];
+    for (int slot = 0; slot < BLOCK_SLOTS; slot++) blocks[slot].address = 0;
     uint64_t address = pointer_at(report->thread_state + layout->top), last_file = 0;
     if (layout->in_cframe != NO_CFRAME) address = pointer_at(address + layout->in_cframe);
     char frame[112], code[144];
