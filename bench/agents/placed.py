@@ -12,7 +12,9 @@ plain_send, spent = socket.socket.send, []
 
 def timed_send(connection, data):
     started = time.perf_counter()
-    size = plain_send(connection, data) if len(spent) % 2 else os.writev(connection.fileno(), [data])
+    size = (
+        plain_send(connection, data) if len(spent) % 2 else os.writev(connection.fileno(), [data])
+    )
     spent[-1] += time.perf_counter() - started
     return size
 

@@ -65,7 +65,7 @@ def test_pdb_stops_at_a_step_with_the_clock_and_goes_back(refunder, backend):
     step = step_of(refunder, url="/refund/42")
     recorded = json.loads(refunder.show(step=step)["events"][0]["request"]["text"])
     with debugging(refunder, "--at", step) as terminal:
-        terminal.expect(rf"stopped at step {step}: POST .*/refund/42")
+        terminal.expect(rf"stopped at step {step} \(http\): POST .*/refund/42")
         terminal.expect(r"agent.py\(7\)refund")
         assert value(terminal, "order, key") == f"42, '{recorded['key']}'"
         before = float(value(terminal, "time.monotonic() - began"))
@@ -133,6 +133,35 @@ def test_breakpoint_leaves_the_agent_its_input_and_fires_no_timeout(project, ser
         assert terminal.wait() == 0
         assert b"too late" not in terminal.output
     assert len(server.requests) == 1
+
+
+def test_a_debugger_uses_up_no_draw_and_hides_no_module(direct):
+    direct.write("code.py", "own = True")
+    direct.record_python(
+        """
+        import code, random, secrets, tempfile, threading, uuid
+        call("/first")
+        drawn = [random.random(), uuid.uuid4(), tempfile.mktemp()]
+        thread = threading.Thread(target=lambda: drawn.append(secrets.token_hex()))
+        thread.start()
+        thread.join()
+        print(code.own, drawn, sorted(os.environ))
+        """
+    )
+    with debugging(direct, "--at", 1) as terminal:
+        terminal.answer(PROMPT, "\x03")
+        terminal.expect("type `quit`")
+        terminal.answer(PROMPT, "import time, uuid; time.sleep(0.1); uuid.uuid4()\n")
+        terminal.answer(PROMPT, "continue\n")
+        assert terminal.wait() == 0
+    assert direct.stdout_of("run").strip() in terminal.output.decode()
+    with direct.start("debug", "run", "--port", 0, "--backend", "local") as process:
+        try:
+            with DapClient(port_of(process)) as client:
+                client.attach()
+                assert process.communicate(timeout=60)[0] == direct.stdout_of("run")
+        finally:
+            process.kill()
 
 
 CONCURRENT = {
@@ -271,7 +300,8 @@ def test_what_cannot_be_debugged_says_what_works(project):
     project.record("sh", "-c", "read line; echo $line", stdin="hello\n")
     assert "has no step 9. Try step 2" in project.cli("debug", "run", "--at", 9, status=2).stderr
     assert (
-        "at step 1 (stdin). Try step 2" in project.cli("debug", "run", "--at", 1, status=2).stderr
+        "at step 1 (stdin): hello. Try step 2"
+        in project.cli("debug", "run", "--at", 1, status=2).stderr
     )
     assert "needs a terminal. Without one, `--port" in project.cli("debug", "run", status=2).stderr
     with socket.create_server(("127.0.0.1", 0)) as taken:

@@ -124,7 +124,7 @@ class CommandLog:
         command = Command(
             step=self._log.next_step(), at=self._log.now(), arguments=tuple(arguments), path=path,
             folder=folder, process=int(process), parent_step=parent.command.step if parent else 0,
-            owner=int(tap), where=self._log.source_lines.of_shell(arguments),
+            owner=int(tap), where=self._log.source_lines.of_program(int(process), arguments),
         )  # fmt: skip
         running = self._by_number[number] = _Running(command, parent, replaces == "1")
         self._all.append(running)
@@ -193,7 +193,7 @@ class CommandLog:
                 "output": Body(log.redactor.data(bytes(running.output))),
                 "parallel": is_parallel, "changed": tuple(running.changed),
                 "line_writers": tuple(running.line_writers) if is_parallel else (),
-                "where": log.source_lines.of_program(command.process) or command.where,
+                "where": log.source_lines.of_child(command.process) or command.where,
             }  # fmt: skip
             for word in command.arguments:
                 log.redactor.scan(os.fsencode(word))

@@ -25,6 +25,7 @@ class SourceLines:
         self._of_connects: dict[int, str] = {}
         self._of_opens: dict[int, str] = {}
         self._of_programs: dict[int, str] = {}
+        self._of_children: dict[int, str] = {}
         self._of_sends: dict[int, dict[str, None]] = defaultdict(dict)
 
     def hear(self, words: list[str], file: bytes) -> None:
@@ -40,8 +41,10 @@ class SourceLines:
                 self._of_output = line
             case "O":
                 self._of_opens[subject] = line
-            case "X" | "W":
+            case "X":
                 self._of_programs[subject] = line
+            case "W":
+                self._of_children[subject] = line
             case "H":
                 self._of_shell = line
 
@@ -63,15 +66,16 @@ class SourceLines:
     def of_write(self, thread: int) -> str:
         return self._of_opens.pop(thread, "")
 
-    def of_program(self, process: int) -> str:
-        return self._of_programs.pop(process, "")
-
-    def of_shell(self, arguments: Sequence[str]) -> str:
-        """Returns the line that called `os.system`, if this command is its shell."""
-        if tuple(arguments[:2]) != ("sh", "-c"):
-            return ""
+    def of_program(self, process: int, arguments: Sequence[str]) -> str:
+        """Returns the line behind a command that is starting. `os.system` names no process."""
+        if process in self._of_programs or tuple(arguments[:2]) != ("sh", "-c"):
+            return self._of_programs.pop(process, "")
         line, self._of_shell = self._of_shell, ""
         return line
+
+    def of_child(self, process: int) -> str:
+        """Returns the line that called posix_spawn(), which is reported after the command."""
+        return self._of_children.pop(process, "")
 
     def of_crash(self, stderr: str) -> str:
         """Returns the innermost of the agent's own lines in the last traceback."""

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from .own_code import is_own
     from .stops import Stopped, Stops, Unnoticed, ask
 
-with Unnoticed():
+with Stopped(), Unnoticed():
     import pdb
 
 _LONGEST_PIECE = 100_000
@@ -81,6 +81,8 @@ class _Debugger(pdb.Pdb):
     def set_continue(self) -> None:
         super().set_continue()
         self._goes_on_tracing = bool(self.breaks)
+        if self.botframe and not self.breaks:
+            self.botframe.f_trace = None  # or Python 3.9 keeps that frame's line as it is now
 
     def stop_at(self, frame: FrameType) -> None:
         """Stops at once, in the middle of the frame's line. `set_trace` would wait for the next."""

@@ -107,6 +107,6 @@ def _debug_python(
             "at steps that other programs make"
         )
         return False
-    if not python.has_stopped:
+    if not (python.has_prompted or listener):
         console.say("nothing stopped it. Add --at STEP, or breakpoint() with --code current")
     return True

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import sys
 import termios
 import threading
 from collections.abc import Iterator
@@ -18,6 +19,11 @@ def editing_lines() -> Iterator[None]:
     finally:
         with contextlib.suppress(termios.error):  # its window may have been closed
             termios.tcsetattr(0, termios.TCSADRAIN, modes)
+
+
+def typed_so_far() -> str:
+    editor = sys.modules.get("readline")
+    return str(editor.get_line_buffer()).rpartition("\n")[2] if editor else ""
 
 
 async def read_line(prompt: str) -> str:

@@ -39,13 +39,14 @@ class PythonDebugging(Debugging):
         super().__init__(goal)
         self._recording, self._console, self._listener = recording, console, listener
         self.first_python = 0
-        self.has_stopped = self.was_quit = False
+        self.has_prompted = self.was_quit = False
         self.next_goal: Event | None = None
         """Where the user has asked to go, for which the replay must begin again."""
         self._stops = 0
         self._step = 0
         """The last recorded step that the agent is known to have begun."""
-        self._is_at_step = self._is_reading = False
+        self._is_at_step = False
+        self._prompt: str | None = None
         self._debuggers_connections: set[int] = set()
 
     def adapt(self, spec: RunSpec, run_folder: Path) -> RunSpec:
@@ -62,9 +63,10 @@ class PythonDebugging(Debugging):
             spawn(Relay(self._listener, answerer).serve())
 
     def _on_signal(self, number: int) -> None:
-        if number == signal.SIGINT and self._is_reading:
+        if number == signal.SIGINT and self._prompt is not None:
             self._console.output(1, b"\n")
             self._console.say("type `quit` to end the replay")
+            self._console.output(1, os.fsencode(self._prompt + prompt.typed_so_far()))
         else:
             self.session.stop_agent("interrupt")
 
@@ -99,9 +101,9 @@ class PythonDebugging(Debugging):
                 self._console.output(1, os.fsencode(text))
                 question.answer()
             case ("read", text):
-                self._is_reading = True
+                self._prompt, self.has_prompted = text, True
                 question.answer(os.fsencode(await prompt.read_line(text)))
-                self._is_reading = False
+                self._prompt = None
             case ("steps",):
                 question.answer(os.fsencode(steps.listing(self._recording, self._step)))
             case ("goto", step):
@@ -128,7 +130,6 @@ class PythonDebugging(Debugging):
 
     def _count_stop(self, change: int) -> None:
         self._stops += change
-        self.has_stopped = True
         self.clock.set_stopped(self._stops > 0)
         if not self._stops:
             self._is_at_step = False

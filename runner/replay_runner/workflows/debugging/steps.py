@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from replay_mocks.protocols import server_launched_by
 from replay_mocks.protocols.wire import is_setup
 from replay_runner.base.errors import InputError
 from replay_runner.trace.events import Command, Connection, Event, Exit, FileChange, Http, Stream
@@ -17,7 +18,7 @@ _LISTED_EACH_WAY = 8
 def _is_made_by_the_agent(event: Event) -> bool:
     match event:
         case Http():
-            return not (event.inbound or is_setup(event))
+            return not (event.inbound or is_setup(event) or server_launched_by(event))
         case Stream():
             return event.kind != "stdin"
         case Connection():
@@ -43,7 +44,7 @@ def find(recording: Trace, step: int, suits: Callable[[Event], bool]) -> Event:
     usable = [event.step for event in recording.events if suits(event)]
     nearest = [n for n in usable if n < step][-1:] + [n for n in usable if n > step][:1]
     problem = (
-        f"a replay cannot stop at step {step} ({event.kind})"
+        f"a replay cannot stop at {in_words(recording, step)}"
         if event
         else f"{recording.id} has no step {step}"
     )
@@ -53,7 +54,7 @@ def find(recording: Trace, step: int, suits: Callable[[Event], bool]) -> Event:
 
 def in_words(recording: Trace, step: int) -> str:
     event = documents.trace_document(recording, step)["events"][0]
-    return f"step {step}: {summary_of(event)}"
+    return f"step {step} ({event['kind']}): {summary_of(event)}"
 
 
 def listing(recording: Trace, step: int) -> str:
