@@ -66,7 +66,7 @@ def test_nothing_is_folded_on_request_or_in_json(store):
         "step": 4, "kind": "command", "at": 0, "arguments": ["pytest", "-q"], "status": 1,
         "path": "/usr/bin/pytest", "folder": "/project", "process": 0, "parent_step": 3,
         "replaced": False, "ended_at": 0, "changed": [], "owner": 0, "size": 0, "part_of": 3,
-        "parallel": False, "led_by": {"step": 1, "tool_call": 0, "name": "Bash"},
+        "parallel": False, "led_by": {"step": 1, "tool_call": 0, "name": "Bash"}, "where": "",
     }  # fmt: skip
     for step in range(1, 18):
         assert json.loads(json.dumps(trace_document(trace, step)))["events"][0]["step"] == step
