@@ -35,8 +35,6 @@ enum network_request {
     ASK_FOR_PORT,
     /* After it. The size is the port, plus 65536 times that kind. */
     REPORT_PORT,
-    /* The data is a `source_report`. */
-    REPORT_SOURCE,
     /* The data is a `question`. Returns the size of the runner's answer, once that has come. */
     ASK_RUNNER,
 };
@@ -44,6 +42,7 @@ enum network_request {
 /* What a Python thread is doing. The runner knows these letters. */
 enum source_kind { CONNECTS = 'C', SENDS = 'S', PRINTS = 'P', OPENS = 'O', EXECUTES_PROGRAM = 'X', SPAWNED = 'W', RUNS_SHELL = 'H' };
 
+/* It is sent by write() on the same descriptor. A program whose own filter forbids sendto() may still print. */
 struct source_report {
     uint64_t thread_state, code_type;
     int32_t version, kind;

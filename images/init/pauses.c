@@ -63,7 +63,8 @@ static bool hold_command(const struct seccomp_notif *call) {
 static bool on_call(const struct seccomp_notif *call) {
     struct question question;
     int number = call->data.nr, stream;
-    if (has_guest && read_request(call, ASK_RUNNER, &question, sizeof question)) return on_question(call, &question), true;
+    if (has_guest && call->data.args[3] == ASK_RUNNER && read_request(call, SYS_sendto, &question, sizeof question))
+        return on_question(call, &question), true;
     if (is_releasing) return false;
     if (holds & HOLDS_COMMANDS && number == SYS_execve) return hold_command(call);
     if (holds & HOLDS_OUTPUT && (number == SYS_write || number == SYS_writev) &&

@@ -10,7 +10,7 @@
 int own_line(pid_t caller, const struct source_report *report, char file[PATH_MAX]);
 
 /* sources.c */
-/* Copies in the data of a preload library's request. False if the call is not one of that kind. */
-bool read_request(const struct seccomp_notif *call, enum network_request kind, void *data, size_t size);
+/* Copies in the data of a preload library's request. False unless it is made by the system call of this number. */
+bool read_request(const struct seccomp_notif *call, int number, void *data, size_t size);
 /* 1 or 2 if the descriptor is the agent's standard output or error, and else 0. */
 int stream_of(pid_t thread, int descriptor);

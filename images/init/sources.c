@@ -5,10 +5,10 @@
 #include "python.h"
 #include "streams.h"
 
-bool read_request(const struct seccomp_notif *call, enum network_request kind, void *data, size_t size) {
+bool read_request(const struct seccomp_notif *call, int number, void *data, size_t size) {
     const __u64 *arguments = call->data.args;
-    return call->data.nr == SYS_sendto && (int)arguments[0] == REQUEST_DESCRIPTOR && arguments[3] == kind &&
-           !is_passing && arguments[2] == size && read_memory(call->pid, arguments[1], data, size) == (ssize_t)size;
+    return call->data.nr == number && (int)arguments[0] == REQUEST_DESCRIPTOR && !is_passing &&
+           arguments[2] == size && read_memory(call->pid, arguments[1], data, size) == (ssize_t)size;
 }
 
 int stream_of(pid_t thread, int descriptor) {
@@ -20,7 +20,7 @@ int stream_of(pid_t thread, int descriptor) {
 static bool on_call(const struct seccomp_notif *call) {
     struct source_report report;
     char file[PATH_MAX];
-    if (!read_request(call, REPORT_SOURCE, &report, sizeof report) || !isupper(report.kind & 0xff)) return false;
+    if (!read_request(call, SYS_write, &report, sizeof report) || !isupper(report.kind & 0xff)) return false;
     unsigned subject = report.kind == SENDS     ? connection_of(call->pid, report.number)
                        : report.kind == PRINTS  ? (unsigned)stream_of(call->pid, report.number)
                        : report.kind == SPAWNED ? (unsigned)report.number
@@ -33,4 +33,6 @@ static bool on_call(const struct seccomp_notif *call) {
     return answer_value(call->id, subject != 0), true;
 }
 
-const struct part sources_part = {.on_call = on_call};
+static void add_rules(void) { watch_call_if(SYS_write, 0, EQUALS, REQUEST_DESCRIPTOR); }
+
+const struct part sources_part = {.add_rules = add_rules, .on_call = on_call};

@@ -18,13 +18,11 @@ int python_version;
 static bool is_connection[DESCRIPTOR_SLOTS];
 static int64_t next_print;
 
-static ssize_t real_write(int descriptor, const void *data, size_t size) { return REAL(write)(descriptor, data, size); }
+static __typeof__(&write) real_write(void) { return REAL(write); }
 
 void prepare_sources(void) {
     /* Looking it up takes a lock, and its first caller may be a signal handler or a child of fork(). */
-    int saved = errno;
-    real_write(-1, NULL, 0);
-    errno = saved;
+    real_write();
     if (PyCode_Type && PyGILState_GetThisThreadState && Py_GetVersion && is_in_a_run() && Py_GetVersion()[0] == '3')
         python_version = atoi(Py_GetVersion() + 2);
 }
@@ -36,7 +34,12 @@ bool report_source(enum source_kind kind, int number) {
     if (kind == PRINTS && now < next_print) return true;
     next_print = kind == PRINTS ? now + LEAST_PRINT_INTERVAL : 0;
     struct source_report report = {(uintptr_t)state, (uintptr_t)PyCode_Type, python_version, kind, number};
-    return ask_init(REPORT_SOURCE, &report, sizeof report) > 0;
+    int saved = errno;
+    long answer;
+    do answer = raw_syscall(SYS_write, REQUEST_DESCRIPTOR, (long)&report, sizeof report, 0, 0, 0);
+    while (answer < 0 && errno == EINTR);
+    errno = saved;
+    return answer > 0;
 }
 
 void note_connection(int descriptor) { is_connection[descriptor % DESCRIPTOR_SLOTS] = python_version; }
@@ -55,13 +58,13 @@ static ssize_t after_sending(int descriptor, ssize_t sent) {
 }
 
 EXPORT ssize_t write(int descriptor, const void *data, size_t size) {
-    if (!python_version) return real_write(descriptor, data, size);
+    if (!python_version) return real_write()(descriptor, data, size);
     if (descriptor == 1 || descriptor == 2) {
         if (size) offer_stop(PRINTS, descriptor), report_source(PRINTS, descriptor);
-        return real_write(descriptor, data, size);
+        return real_write()(descriptor, data, size);
     }
     before_sending(descriptor);
-    return after_sending(descriptor, real_write(descriptor, data, size));
+    return after_sending(descriptor, real_write()(descriptor, data, size));
 }
 
 EXPORT ssize_t send(int descriptor, const void *data, size_t size, int flags) {

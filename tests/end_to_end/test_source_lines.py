@@ -1,6 +1,7 @@
 """The lines behind steps, the lines that a sweep covers, and a replay's output."""
 
 import json
+import platform
 import subprocess
 import sys
 from pathlib import Path
@@ -87,6 +88,21 @@ def test_reports_name_the_line_of_the_code_that_ran(direct, backend):
     assert "hello\n" in done.stderr
     shown = direct.cli(*flags, status=1).stdout
     assert shown.startswith("hello\n") and "where    agent.py:8" in shown
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the filter has x86-64's numbers")
+def test_an_agent_that_forbids_itself_to_send_can_still_print(project):
+    done = project.record_python(
+        """
+        import ctypes, struct
+        rules = (0x20, 0, 0, 0), (0x15, 0, 1, 44), (6, 0, 0, 0x80000000), (6, 0, 0, 0x7FFF0000)
+        code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *rule) for rule in rules))
+        prctl = ctypes.CDLL(None).prctl
+        assert prctl(38, 1, 0, 0, 0) == prctl(22, 2, struct.pack("HP", 4, ctypes.addressof(code))) == 0
+        print("alive")
+        """
+    )
+    assert (done.stdout, project.events("stdout")[0]["where"]) == ("alive\n", "agent.py:8")
 
 
 def test_a_task_with_no_frame_of_the_agents_has_no_line(project):

@@ -94,7 +94,7 @@ class Goal:
             return False
         match self.event:
             case Stream():
-                self.is_reached = self._is_on(question.number) and self._to_pass <= 0
+                self.is_reached = self._is_on(question.number) and self._to_pass == 0
             case Command(arguments=arguments):
                 self._to_pass -= _key(question.words) == _key(stand_ins.texts(arguments))
                 self.is_reached = self._to_pass < 0

@@ -161,9 +161,8 @@ class PythonDebugging(Debugging):
 
     def _go_back(self, question: guest.Question) -> None:
         limit = self._step - self._is_at_step
-        # A file's step is numbered when the run ends, and not when the file is written.
-        usable = (e for e in self._recording.events if e.kind != "file" and e.step <= limit)
-        if earlier := [event.step for event in usable if steps.suits_a_debugger(event)]:
+        usable = filter(steps.is_on_the_way_back, self._recording.events)
+        if earlier := [event.step for event in usable if event.step <= limit]:
             self._go_to(question, str(earlier[-1]))
         else:
             question.answer(b"There is no earlier step.")

@@ -32,6 +32,12 @@ def suits_a_debugger(event: Event) -> bool:
     return bool(event.exception) if isinstance(event, Exit) else _is_made_by_the_agent(event)
 
 
+def is_on_the_way_back(event: Event) -> bool:
+    """A file's step is numbered as the run ends, and output with no line may be a terminal's echo."""
+    is_unplaced = isinstance(event, FileChange) or (isinstance(event, Stream) and not event.where)
+    return suits_a_debugger(event) and not is_unplaced
+
+
 def suits_a_shell(event: Event) -> bool:
     return isinstance(event, FileChange | RefChange | Exit) or _is_made_by_the_agent(event)
 
