@@ -34,9 +34,10 @@ def test_one_changed_word_is_one_divergence(project, backend, server):
     }
     assert [echo["step"] for echo in divergence["echoes"]] == [2, 3, 4]
     text = project.cli("run", "run", "--backend", backend, "--code", "current", status=1).stdout
-    assert text.splitlines()[2:7] == [
+    assert text.splitlines()[2:8] == [
         "step 1: system prompt changed",
         f"  at       POST {server.url}/v1/chat/completions",
+        "  where    web.py:14",
         "  field    messages[0].content",
         "  diff     You are a [-careful-]{+careless+} support agent.",
         "  echoes   3 more, at step 2, 3, 4",
