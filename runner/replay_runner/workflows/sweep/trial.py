@@ -10,6 +10,7 @@ from typing import NamedTuple
 from replay_runner.base.errors import InputError, ReplayError
 from replay_runner.calls import cost
 from replay_runner.calls.providers.decode import has_model_path
+from replay_runner.engine import line_coverage
 from replay_runner.engine.console import Console
 from replay_runner.engine.replay import WhichCode, patience_for, replay_on
 from replay_runner.engine.replaying.variant import Variant
@@ -36,6 +37,8 @@ class Rules:
     retries: int = 1
     timeout: float | None = None
     live: LiveOptions | None = None
+    coverage: str = ""
+    """The folder in which each replay leaves the lines that it ran."""
 
 
 @dataclass(frozen=True)
@@ -89,8 +92,8 @@ def _replay(
         if not warm:
             runner.discard_sandbox()
         return replay_on(
-            runner, recording, Console(), code=rules.code, may_fork=warm, patience=patience,
-            variant=variant,
+            runner, recording, Console(), code=rules.code, patience=patience,
+            may_fork=warm and not rules.coverage, variant=variant,
         )  # fmt: skip
     finally:
         faulthandler.cancel_dump_traceback_later()
@@ -118,7 +121,8 @@ def _attempt(runner: Runner, recording: Trace, rules: Rules, run: int, *, warm: 
     if rules.live:
         replayed, refused = _live_replay(runner, recording, rules, run, warm=warm)
     else:
-        replayed, refused = _replay(runner, recording, rules, Variant, warm=warm), None
+        with line_coverage.counting(rules.coverage) as variant:
+            replayed, refused = _replay(runner, recording, rules, variant, warm=warm), None
     findings = find(recording, replayed, replayed.run.rules)
     wording = runner.project.config.sweep.wording
     return _Attempt(
