@@ -1,6 +1,8 @@
 """Imports files without the command line, and makes small ones of each format."""
 
+import base64
 import json
+import re
 
 from replay_runner.base.config import Config, Project
 from replay_runner.formats.importing.files import import_file
@@ -84,6 +86,38 @@ def chat_attributes(question="Where is 1042?", answer="Shipped."):
         "gen_ai.input.messages": said("user", question),
         "gen_ai.output.messages": said("assistant", answer),
     }
+
+
+def langsmith(**fields):
+    return {
+        "id": "r1", "trace_id": "t1", "run_type": "llm", "name": "ChatOpenAI",
+        "start_time": "2025-03-01 10:00:00.5", "end_time": "2025-03-01 10:00:01",
+        "inputs": {"messages": [[{"type": "human", "content": "Where is 1042?"}]]},
+        "outputs": {"generations": [[{"message": {"type": "ai", "content": "Shipped."}}]]},
+    } | fields  # fmt: skip
+
+
+def trajectory(*steps, **fields):
+    steps = steps or [
+        {"source": "user", "message": "Where is 1042?"},
+        {"source": "agent", "message": "Shipped."},
+    ]
+    numbered = [{"step_id": number} | step for number, step in enumerate(steps, 1)]
+    agent = {"name": "support", "version": "1", "model_name": "m"}
+    return {"schema_version": "ATIF-v1.7", "agent": agent, "steps": numbered} | fields
+
+
+def in_protobuf(export):
+    """Returns OTLP's JSON as protobuf, whose own JSON has ids in base64."""
+    from google.protobuf.json_format import Parse
+    from opentelemetry.proto.logs.v1.logs_pb2 import LogsData
+    from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
+
+    def encoded(found):
+        return f'Id": "{base64.b64encode(bytes.fromhex(found[1])).decode()}"'
+
+    text = re.sub(r'Id": "([0-9a-f]+)"', encoded, json.dumps(export))
+    return Parse(text, LogsData() if "resourceLogs" in export else TracesData()).SerializeToString()
 
 
 def langfuse(**fields):

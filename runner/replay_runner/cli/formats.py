@@ -45,6 +45,7 @@ FORMATS = (
     Format("har", "the HTTP exchanges, as HAR 1.2", "formats.exporting.har:write"),
     Format("otlp", "OpenTelemetry spans, as OTLP/JSON", "formats.exporting.otlp:write"),
     Format("audit", "the audit fields, as JSON Lines", "formats.exporting.audit:write"),
+    Format("atif", "the model and tool calls, as an ATIF trajectory", "formats.exporting.atif:write"),
     Format("mooncake", "the model calls, as load for AIPerf", "formats.exporting.mooncake:write"),
 )  # fmt: skip
 _BY_NAME = {row.name: row for row in FORMATS}
@@ -124,8 +125,8 @@ def export(trace_id: str, name: str, output: Path, with_git_ids: bool, **wishes:
 def import_(file: Path, trace_id: str | None, only: str, trusts: bool, as_json: bool) -> None:
     """Store another tool's recording, or a bundle, as a trace.
 
-    FILE is a VCR cassette, HAR, mitmproxy flows, OTLP JSON, a Langfuse export or a bundle, and may
-    be gzipped. Secrets are taken out, and nothing in it is run.
+    FILE is a VCR cassette, HAR, mitmproxy flows, OTLP, a Langfuse or LangSmith export, an ATIF
+    trajectory or a bundle, and may be gzipped. Secrets are taken out, and nothing in it is run.
     """
     from replay_runner.cli.run import confirm_bundle
     from replay_runner.formats.importing.files import import_file

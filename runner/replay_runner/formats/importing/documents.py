@@ -34,8 +34,7 @@ def text_of(data: bytes) -> str:
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise limits.Unreadable(
-            f"is not UTF-8 at line {line}. If it is a text file, save it as UTF-8; "
-            "if it is OTLP in protobuf, export it as JSON."
+            f"is not UTF-8 at line {line}. If it is a text file, save it as UTF-8."
         ) from None
 
 

@@ -5,11 +5,11 @@ from typing import Any
 
 from replay_runner.formats.importing import documents, flows, har, limits, normalize, vcr
 from replay_runner.formats.importing.normalize import Reading
-from replay_runner.formats.importing.spans import langfuse, otlp, steps
+from replay_runner.formats.importing.spans import atif, langfuse, langsmith, otlp, protobuf, steps
 
 _UNKNOWN = (
     "is in no format that can be imported. Those are VCR cassettes, HAR, mitmproxy flows, "
-    "OTLP JSON, Langfuse's JSON, and bundles from `replay export`."
+    "OTLP, Langfuse's and LangSmith's JSON, ATIF, and bundles from `replay export`."
 )
 _CASSETTE_KEY = re.compile(r"""^[ "']*(?:http_interactions|interactions|requests)["' ]*:""", re.M)
 
@@ -45,17 +45,20 @@ def _documents(data: bytes) -> list[Any]:
 def _read(data: bytes, only: str) -> Reading:
     if flows.recognises(data):
         return flows.read(data)
-    found = _documents(data)
-    for name, spans in (("otlp", otlp), ("langfuse", langfuse)):
+    found = protobuf.documents(data) if protobuf.recognises(data) else _documents(data)
+    for name, spans in (("otlp", otlp), ("langsmith", langsmith), ("langfuse", langfuse)):
         if found and spans.recognises(found[0]):
             if not all(map(spans.recognises, found)):
                 raise limits.corrupt(f"only some of its documents are {name}")
-            return steps.read(name, spans.spans(found), only)
-    for reader in (har, vcr):
+            reading = steps.read(name, spans.spans(found), only)
+            if sign := spans.missing(found):
+                reading.lacks_content(f"it is partial: {sign}")
+            return reading
+    for reader in (har, vcr, atif):
         if found and reader.recognises(found[0]):
             if len(found) > 1:
                 raise limits.Unreadable("holds several recordings. Save each as its own file.")
-            reading: Reading = reader.read(found[0])
+            reading = reader.read(found[0])
             return reading
     raise limits.Unreadable(_UNKNOWN)
 
@@ -65,6 +68,6 @@ def read(data: bytes, only: str = "") -> Reading:
         reading = _read(data, only)
     except RecursionError:  # aliases and JSON within JSON add to the depth that was checked
         raise limits.too_deep() from None
-    if only and "wire" not in reading.lacks:
+    if only and ("wire" not in reading.lacks or reading.source == "atif"):
         raise no_spans()
     return reading

@@ -11,10 +11,11 @@ from typing import Any
 from pydantic import AliasChoices, Field
 
 from replay_mocks.exchange import Body, Request, Response, SocketMessage, header
-from replay_runner.base.loose_json import mapping
+from replay_runner.base.loose_json import mapping, string
 from replay_runner.formats.importing import limits, normalize
 from replay_runner.formats.importing.documents import Shape, from_base64, plausible_time, shaped
 from replay_runner.formats.importing.normalize import Reading
+from replay_runner.views.text import count
 
 _TICK = 0.001
 _LONGEST_GAP = 600
@@ -138,6 +139,17 @@ def _add_socket(reading: Reading, frames: list[_Frame]) -> None:
     reading.lacks_content("it keeps a WebSocket's messages, and not the request that opened it")
 
 
+def _is_of_another_protocol(entry: Any) -> bool:
+    """Some projects keep calls to gRPC or to an SDK in a file that is laid out like a cassette."""
+    if not isinstance(entry, dict) or not entry:
+        return False
+    asked = mapping(entry.get("request"))
+    if url := string(asked.get("uri") or asked.get("url")):
+        return "://" in url and not normalize.is_http(url)
+    answer = mapping(entry.get("response"))
+    return not (asked.keys() & {"method", "headers"} or answer.keys() & {"status", "headers"})
+
+
 def read(document: Any) -> Reading:
     """Reads a cassette. It lists exchanges as they ended, which is an order that the agent can keep."""
     cassette = shaped(_Cassette, document)
@@ -147,10 +159,13 @@ def read(document: Any) -> Reading:
     entries = cassette.interactions or [{"request": q, "response": a} for q, a in pairs]
     limits.check_steps(len(entries))
     reading = Reading("vcr", lacks={"headers", "timing"})
-    shaper, frames, now = normalize.Normalizer(), [], 0.0
+    shaper, frames, now, others = normalize.Normalizer(), [], 0.0, 0
     for number, entry in enumerate(entries):
         if "direction" in mapping(entry):
             frames.append(shaped(_Frame, entry, "interactions", number))
+            continue
+        if _is_of_another_protocol(entry):
+            others += 1
             continue
         interaction = shaped(_Interaction, entry, "interactions", number)
         asked, answer = interaction.request, interaction.response
@@ -169,4 +184,6 @@ def read(document: Any) -> Reading:
         now = ended + _TICK
     if frames:
         _add_socket(reading, frames)
+    if others:
+        reading.lacks_content(f"left out {count(others, 'interaction')} that carried no HTTP")
     return reading

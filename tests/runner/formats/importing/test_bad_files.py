@@ -24,10 +24,13 @@ from tests.support.importing import (
     har,
     har_entry,
     imported,
+    in_protobuf,
     langfuse,
+    langsmith,
     otlp,
     span,
     store_in,
+    trajectory,
 )
 
 LAUGHS = "interactions:\n- &a0 [x, x]\n" + "".join(
@@ -59,6 +62,11 @@ LAUGHS = "interactions:\n- &a0 [x, x]\n" + "".join(
         ({"requests": [{}], "responses": []}, "differ in length"),
         ([har(), har()], "several recordings"),
         ({"data": [{"id": "t", "observations": ["o1"]}]}, "only the ids of their observations"),
+        (in_protobuf(otlp(span(1, chat_attributes())))[:-9], "protobuf, and is damaged or cut off"),
+        (b"\0\0\0\x09\n\x12", "last message of OTLP is cut off"),
+        (trajectory(schema_version="ATIF-v2.0"), "Save it as version 1"),
+        (trajectory(*[{"source": "agent", "message": "x" * 1000}] * 2000), "1024 MB of prompts"),
+        (langsmith(start_time="noon"), "start_time.* should be a date"),
         (b"[" * 100_000, "more than 200 deep"),
         (b"[" * 300 + b"]" * 300, "more than 200 deep"),
         (b"interactions: " + b"[" * 100_000, "more than 200 deep"),
@@ -123,8 +131,16 @@ SAMPLES = [
     har(har_entry(_webSocketMessages=[{"type": "send", "time": 1, "data": "x"}])),
     otlp(span(1, chat_attributes(), events=[{"name": "gen_ai.choice"}]), span(2, FLAT, parent=1)),
     langfuse(input={"messages": MESSAGES, "tools": [{"name": "f"}]}, modelParameters={"seed": 1}),
+    langfuse(output=[{"toolCallId": "c", "toolName": "f", "input": "{}"}], input={"args": ["Hi"]}),
+    {"runs": [langsmith(child_run_ids=["r2"], extra={"invocation_params": {"tools": [{"name": "f"}]}})]},
+    trajectory(
+        {"source": "user", "message": [{"type": "image", "source": {"path": "a.png"}}]},
+        {"source": "agent", "tool_calls": [{"tool_call_id": "c", "function_name": "f"}],
+         "observation": {"results": [{"source_call_id": "c", "content": "r"}]}},
+        {"source": "agent", "timestamp": "2025-03-01T10:00:00Z", "metrics": {"prompt_tokens": 3}},
+    ),
     langfuse(type="TOOL", metadata={"attributes": FLAT}, level="ERROR"),
-]
+]  # fmt: skip
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=8),
     lambda inner: (
@@ -162,6 +178,7 @@ def test_any_value_in_any_place_is_read_or_refused(sample, random, value):
 
 
 FILES = [flow_file(), yaml.safe_dump(cassette(b"\xff")).encode(), json.dumps(SAMPLES[2]).encode()]
+FILES.append(in_protobuf(SAMPLES[3]))
 
 
 @given(st.sampled_from(FILES), st.floats(0, 1), st.integers(0, 3), st.binary(max_size=3))

@@ -90,3 +90,26 @@ def test_spans(tmp_path, name, roles, tools, answer, replayable):
     assert ([message.role for message in last.messages], len(last.tools)) == (roles, tools)
     assert last.text.startswith(answer) and last.usage.output_tokens
     assert result.document()["replayable"] == replayable
+
+
+@pytest.mark.parametrize(
+    ("name", "answers", "last_role", "replayable"),
+    [
+        ("misread/*vertex-ai*", ["**Langfuse**"], "user", True),
+        ("misread/*vercel*", ["getWeather"], "user", True),
+        ("misread/*agno*", ["duckduckgo_search", "To find out"], "tool", False),
+        ("misread/*langgraph-js*", ["get_weather", "It's always sunny"], "tool", True),
+        ("misread/*pydantic-ai*", ["Langfuse is"], "user", True),
+        ("misread/*llamaindex*", ["Langfuse is"], "user", True),
+        ("langsmith/*", ["Howdy!"], "user", True),
+        ("atif/*", ["str_replace_editor", "finish"], "tool", True),
+    ],
+)
+def test_the_frameworks_own_shapes(tmp_path, name, answers, last_role, replayable):
+    (path,) = ROOT.glob(name)
+    result = imported(tmp_path, path)
+    calls = list(filter(None, map(decode, result.trace.of_type(Http))))
+    for call, start in zip(calls, answers, strict=True):
+        assert (call.tool_calls[0].name if call.tool_calls else call.text).startswith(start)
+        assert "contents" not in call.parameters and "the span" not in call.messages[0].text
+    assert (calls[-1].messages[-1].role, result.document()["replayable"]) == (last_role, replayable)

@@ -14,10 +14,13 @@ from tests.support.importing import (
     any_value,
     chat_attributes,
     imported,
+    in_protobuf,
     key_values,
     langfuse,
+    langsmith,
     otlp,
     span,
+    trajectory,
 )
 from tests.support.stored import leaks, stored_bytes
 
@@ -42,7 +45,30 @@ def with_logs(**choice):
     return "\n".join(map(json.dumps, lines)).encode()
 
 
+def as_the_collector_writes(lines):
+    messages = [in_protobuf(json.loads(line)) for line in lines.splitlines()]
+    return b"".join(len(message).to_bytes(4) + message for message in messages)
+
+
 CONVENTIONS = {
+    "protobuf": in_protobuf(otlp(span(1, chat_attributes()))),
+    "protobuf with logs": as_the_collector_writes(with_logs(content=QUESTION)),
+    "json after a blank line": b"\n" + json.dumps(otlp(span(1, chat_attributes()))).encode(),
+    "langsmith": langsmith(),
+    "langsmith page": {"runs": [langsmith()], "cursors": {"next": None}},
+    "langsmith tree": langsmith(id="root", run_type="chain", child_runs=[langsmith()]),
+    "langsmith upload": {
+        "post": [langsmith(outputs={}, end_time=None, start_time=1740823200500)],
+        "patch": [{"id": "r1", "outputs": {"output": ANSWER}, "inputs": None}],
+    },
+    "atif": trajectory(),
+    "vercel": otlp(span(1, {
+        "ai.operationId": "ai.streamText.doStream", "ai.response.text": ANSWER,
+        "ai.prompt.messages": json.dumps([{"role": "user", "content": [{"type": "text", "text": QUESTION}]}]),
+    })),
+    "twins": otlp(
+        span(1, chat_attributes(), endTimeUnixNano=str(1_700_000_009 * 10**9)), span(2, chat_attributes())
+    ),
     "genai": otlp(span(1, chat_attributes())),
     "genai structured": otlp(span(1, BARE | {
         key: json.loads(value) for key, value in chat_attributes().items() if "messages" in key

@@ -2,39 +2,53 @@
 
 import re
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from replay_runner.base.loose_json import as_text, mapping, objects, string
 from replay_runner.calls.providers.parts import Answer
 from replay_runner.calls.providers.shape import ModelCall, Usage
 from replay_runner.formats.importing.spans import messages as shapes
-from replay_runner.formats.importing.spans.prompts import openinference_messages
-from replay_runner.formats.importing.spans.span import Span, unwrapped
+from replay_runner.formats.importing.spans.prompts import events_of, openinference_messages
+from replay_runner.formats.importing.spans.span import (
+    NotUnderstood,
+    Span,
+    first_understood,
+    unwrapped,
+)
 
 _STATUS = re.compile(r"(?i)(?:error code|status(?:[ _]code)?)\W{1,3}([45]\d\d)\b|^([45]\d\d)\b")
 _ASSISTANT = {"role": "assistant"}
+_VERCEL_CALLS = "ai.response.toolCalls"
+_REASONS = ("gen_ai.response.finish_reasons", "llm.finish_reason", "ai.response.finishReason")
 
 
 def _places(span: Span) -> Iterator[Any]:
-    """Yields what may hold the answer, the most faithful first. Of several choices, the first is taken."""
+    """Yields what may hold the answer, the most faithful first."""
     whole = mapping(unwrapped(span.first("output.value")))
     if objects(whole.get("choices")) or whole.get("object") == "response" or "stop_reason" in whole:
         yield whole
     yield [_ASSISTANT | m for m in openinference_messages(span, "llm.output_messages")]
-    yield objects(unwrapped(span.first("gen_ai.output.messages")))[:1]
+    yield unwrapped(span.first("gen_ai.output.messages"))
     flat = [] if span.has_dropped_attributes else span.tree("gen_ai.completion")
     if any(message.get("content") or message.get("tool_calls") for message in flat):
-        is_thinking = [message.get("role") == "thinking" for message in flat]
-        yield [_ASSISTANT | flat[is_thinking.index(False) if not all(is_thinking) else 0]]
-    for name, fields in span.events:
-        message = mapping(unwrapped(fields.get("message")))
-        if name == "gen_ai.choice" and (message.get("content") or message.get("tool_calls")):
-            yield [_ASSISTANT | message | {"finish_reason": fields.get("finish_reason")}]
-        yield fields.get("gen_ai.completion")
+        yield [_ASSISTANT | message for message in flat if message.get("role") != "thinking"]
+    choices = [fields for name, fields in events_of(span) if name == "gen_ai.choice"]
+    said = (mapping(unwrapped(choice.get("message"))) for choice in choices)
+    if any(message.get("content") or message.get("tool_calls") for message in said):
+        yield choices
+    yield from (fields.get("gen_ai.completion") for _, fields in span.events)
     yield span.first("gen_ai.completion")
     if content := mapping(unwrapped(span.first("gcp.vertex.agent.llm_response"))).get("content"):
         yield {"candidates": [{"content": content}]}
+    text, calls = span.first("ai.response.text", "ai.response.object"), span.first(_VERCEL_CALLS)
+    if text or calls:
+        yield _ASSISTANT | {"content": text, "tool_calls": calls}
+    if "Object" in string(span.first("ai.operationId")):  # its answer is JSON
+        yield _ASSISTANT | {"content": as_text(span.first("langfuse.observation.output"))}
     yield span.first("langfuse.observation.output")
+    if span.first("llm.prompts"):  # a completion's answer is kept nowhere else
+        yield span.first("output.value")
 
 
 def _count(value: Any) -> int | None:
@@ -53,21 +67,39 @@ def _usage(span: Span) -> Usage | None:
     return Usage(input_tokens=given, output_tokens=made) if given or made else None
 
 
-def answered_in(span: Span) -> tuple[ModelCall, bool]:
-    """Returns a span's answer as a model call, and whether the span holds the answer's content."""
-    found = next(filter(None, (shapes.answer(place) for place in _places(span) if place)), None)
-    answer = found or Answer()
-    stated = span.first("gen_ai.response.finish_reasons", "llm.finish_reason")
-    reason = (answer.stop_reason or as_text(stated)).lower()
+def _stop_reason(span: Span, answer: Answer) -> str:
+    return (answer.stop_reason or as_text(span.first(*_REASONS))).lower()
+
+
+def _read(span: Span, place: Any) -> Answer:
+    """Reads an answer, and checks it against what the span says about it."""
+    answer = shapes.answer(place)
+    reason = _stop_reason(span, answer)
+    if re.search("tool.(?:call|use)|function_call", reason) and not answer.tool_calls:
+        raise NotUnderstood("an answer that ended in tool calls, without them")
+    has_ended_early = answer.hit_limit or answer.filtered or re.search("length|max_|filter", reason)
+    is_from_provider = answer.closed or answer.usage
+    if not (any(answer.texts) or answer.tool_calls or has_ended_early or is_from_provider):
+        raise NotUnderstood("an answer with no text and no tool call")
+    return answer
+
+
+def answered_in(span: Span) -> ModelCall | None:
+    """Returns a span's answer as a model call, or None if the span does not hold its content."""
+    answer = first_understood(partial(_read, span, place) for place in _places(span) if place)
+    return answer and as_call(span, answer)
+
+
+def as_call(span: Span, answer: Answer) -> ModelCall:
+    reason = _stop_reason(span, answer)
     names = ("gen_ai.response.model", "llm.model_name", "langfuse.observation.model.name")
-    call = ModelCall(
+    return ModelCall(
         provider="openai", api="chat", model=answer.model or string(span.first(*names)),
         text="".join(answer.texts), reasoning="".join(answer.reasoning),
         tool_calls=tuple(answer.tool_calls), usage=answer.usage or _usage(span),
         cut_off=answer.hit_limit or "length" in reason or "max_tokens" in reason,
         filtered=answer.filtered or "content_filter" in reason,
     )  # fmt: skip
-    return call, found is not None
 
 
 def answer_id(span: Span) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from replay_runner.base.loose_json import mapping
+from replay_runner.base.loose_json import integer, mapping, string
 from replay_runner.formats.importing.documents import IsoTime, Shape, shaped
 from replay_runner.formats.importing.limits import Unreadable
 from replay_runner.formats.importing.spans.span import Span, unwrapped
@@ -20,12 +20,18 @@ class _Observation(Shape):
     level: str = ""
     status_message: str = ""
     model: str = ""
+    provided_model_name: str = ""
     input: Any = None
     output: Any = None
     metadata: Any = None
     model_parameters: Any = None
     usage_details: Any = None
     usage: Any = None
+    # From version 4, each observation has the fields of its trace.
+    trace_name: str = ""
+    session_id: str = ""
+    release: str = ""
+    environment: str = ""
 
 
 class _Trace(Shape):
@@ -37,7 +43,8 @@ class _Trace(Shape):
 
 
 def _is_observation(document: Any) -> bool:
-    return mapping(document).keys() >= {"traceId", "type"}
+    fields = mapping(document)
+    return "type" in fields and ("traceId" in fields or "trace_id" in fields)
 
 
 def _page(document: Any) -> list[Any]:
@@ -46,7 +53,8 @@ def _page(document: Any) -> list[Any]:
 
 
 def recognises(document: Any) -> bool:
-    return any(
+    is_empty_page = _page(document) == [] and "meta" in document
+    return is_empty_page or any(
         _is_observation(item)
         or "observations" in item
         or "observations" in mapping(item.get("trace"))
@@ -62,15 +70,17 @@ def _span(observation: _Observation, trace: _Trace) -> Span:
         "langfuse.observation.type": observation.type,
         "langfuse.observation.input": observation.input,
         "langfuse.observation.output": observation.output,
-        "langfuse.observation.model.name": observation.model,
+        "langfuse.observation.model.name": observation.model or observation.provided_model_name,
         "langfuse.observation.model.parameters": observation.model_parameters,
         "langfuse.observation.usage_details": usage,
         "langfuse.observation.metadata.ls_model_name": metadata.get("ls_model_name"),
     }
     resource = {
-        "service.name": trace.name, "service.version": trace.release,
-        "session.id": trace.session_id, "deployment.environment.name": trace.environment,
-    }  # fmt: skip
+        "service.name": trace.name or observation.trace_name,
+        "service.version": trace.release or observation.release,
+        "session.id": trace.session_id or observation.session_id,
+        "deployment.environment.name": trace.environment or observation.environment,
+    }
     has_failed = observation.level == "ERROR"
     return Span(
         observation.trace_id, observation.id, observation.parent_observation_id, observation.name,
@@ -91,3 +101,16 @@ def spans(documents: Sequence[Any]) -> Iterator[Span]:
                     "Download one trace from its page, or export the observations."
                 )
             yield _span(shaped(_Observation, observation, "observations", number), trace)
+
+
+def missing(documents: Sequence[Any]) -> str:
+    """Says what shows that the documents are only some pages of the API's reply, or returns ""."""
+    pages = [document for document in documents if isinstance(mapping(document).get("data"), list)]
+    about = [mapping(page.get("meta")) for page in pages]
+    held = len({string(mapping(item).get("id")) for page in pages for item in page["data"]})
+    total = max((integer(meta.get("totalItems")) or 0 for meta in about), default=0)
+    if held < total:
+        return f"it holds {held} of the reply's {total} items. Save all its pages in one file"
+    if about and all(meta.get("cursor") for meta in about):
+        return "it has the cursor of a further page. Save all the reply's pages in one file"
+    return ""

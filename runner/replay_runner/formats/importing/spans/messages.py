@@ -1,7 +1,13 @@
-"""Reads messages, tools and answers in whichever provider's or framework's shape a span has them."""
+"""Reads messages, tools and answers in whichever provider's or framework's shape a span has them.
 
-from collections.abc import Iterator
+A reader returns all that a value says, or raises `NotUnderstood`. It never passes over a part.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
 from typing import Any
+
+from pydantic.alias_generators import to_camel
 
 from replay_runner.base.loose_json import Object, as_text, mapping, objects, string
 from replay_runner.calls.providers import (
@@ -13,89 +19,172 @@ from replay_runner.calls.providers import (
 )
 from replay_runner.calls.providers.parts import Answer, Content, arguments, result_text
 from replay_runner.calls.providers.shape import Message, Tool, ToolCall, ToolResult
-from replay_runner.formats.importing.spans.span import unwrapped
+from replay_runner.formats.importing.spans import dialects
+from replay_runner.formats.importing.spans.span import NotUnderstood, unwrapped
 
-_LANGCHAIN_ROLES = {"human": "user", "ai": "assistant", "system": "system", "tool": "tool"}
-_ANTHROPIC_BLOCKS = {"tool_use", "tool_result", "thinking", "image", "document"}
+_ROLES = ("system", "developer", "user", "assistant", "tool")
+_CHAT_BLOCKS = {"text", "refusal", "thinking", "image_url", "input_audio", "file"}
+_ANTHROPIC_BLOCKS = {"tool_result", "redacted_thinking", "image", "document"}
 _RESPONSES_PARTS = {"input_text", "output_text", "input_image", "input_file"}
+_FRAMEWORK_BLOCKS = {
+    "tool_use",
+    "tool_call",
+    "function_call",
+    "tool-call",
+    "tool-result",
+    "reasoning",
+}
+_BLOCKS = _CHAT_BLOCKS | _ANTHROPIC_BLOCKS | _RESPONSES_PARTS | _FRAMEWORK_BLOCKS
+_BEDROCK_BLOCKS = {"text", "toolUse", "toolResult", "reasoningContent", "image", "cachePoint"}
+_GEMINI_PARTS = {
+    "text", "thought", "thoughtSignature", "functionCall", "functionResponse", "inlineData", "fileData",
+    "executableCode", "codeExecutionResult",
+}  # fmt: skip
+_READ_FIELDS = {
+    "role", "type", "content", "parts", "name", "tool_calls", "toolCalls", "tool_call_id", "toolCallId",
+    "function_call", "refusal", "reasoning", "reasoning_content", "audio", "additional_kwargs",
+    "invalid_tool_calls", "finish_reason",
+}  # fmt: skip
+# These are about a message, and are not what it says.
+_OTHER_FIELDS = {
+    "id", "index", "status", "phase", "model", "usage", "annotations", "artifact", "cache_control",
+    "usage_metadata", "response_metadata", "tool_call_chunks", "chunk_position", "providerOptions",
+    "provider_specific_fields", "reasoning_details", "thinking_blocks", "parsed", "stop_reason",
+    "event.name", "gen_ai.system", "gen_ai.provider.name", "gen_ai.message.index",
+}  # fmt: skip
+_SEVERAL = "several choices"
+_SCHEMA_FIELDS = ("parameters", "input_schema", "inputSchema", "parameters_json_schema")
+# A conversation joined into one text, an object as Python prints it, or JSON that was cut off.
+_PRINTED = re.compile(
+    r"""(?i:system|developer|user|human|assistant): |None$|\[object Object]|<[\w.]+ object at """
+    r"""|\[?(?:[A-Z]\w+\()?\w+=['"\[<]|\[*\{\s*['"]|\[['"]"""
+)
 
 
-def _from_parts(message: Object) -> Message:
+def check_names(what: str, names: Iterable[str]) -> None:
+    if unknown := min(names, default=None):
+        raise NotUnderstood(f"{what} `{unknown[:40]}`")
+
+
+def filled(fields: Object) -> set[str]:
+    """Returns the names of the fields that hold something."""
+    return {name for name, value in fields.items() if value}
+
+
+def _from_parts(role: str, parts: list[Object]) -> Message:
     """Reads a message in the GenAI conventions' own shape."""
     content = Content()
-    for part in objects(message.get("parts")):
+    for part in parts:
         kind, call_id = string(part.get("type")), string(part.get("id"))
         if kind == "tool_call":
             name, given = string(part.get("name")), arguments(part.get("arguments"))
             content.tool_calls.append(ToolCall(id=call_id, name=name, arguments=given))
         elif kind == "tool_call_response":
-            result = result_text(part.get("response", part.get("result")))
+            result = result_text(dialects.bare_result(part.get("response", part.get("result"))))
             content.tool_results.append(ToolResult(call_id=call_id, content=result))
         elif kind in ("blob", "uri", "file"):
             modality = string(part.get("modality"))
             modality = modality if modality in ("image", "audio", "video") else "file"
             content.attach(modality, part.get("mime_type"), part.get("uri") or part.get("file_id"))
+        elif kind in ("reasoning", "thinking"):
+            content.reasoning.append(as_text(part.get("content", part.get("text"))))
+        elif kind == "Microsoft.Extensions.AI.TextReasoningContent":
+            content.reasoning.append(string(mapping(part.get("content")).get("text")))
+        elif kind == "text" and part.keys() & {"content", "text"}:
+            content.texts.append(as_text(part.get("content", part.get("text"))))
         else:
-            texts = content.reasoning if kind in ("reasoning", "thinking") else content.texts
-            texts.append(as_text(part.get("content", part.get("text"))))
-    return content.message(message.get("role"), "")
+            raise NotUnderstood(f"a part of type `{kind[:40]}`")
+    return content.message(role, "")
 
 
-def _with_blocks(content: Any) -> Any:
-    """Returns content as text, or as the list of blocks that was flattened to JSON text."""
+def _blocks(content: Any, role: str) -> list[Object]:
+    """Returns the content's blocks, which may have been flattened to JSON text; none if it is text."""
     blocks = unwrapped(content)
-    known = {"text", "image_url", "input_audio", "file", *_ANTHROPIC_BLOCKS, *_RESPONSES_PARTS}
-    is_blocks = isinstance(blocks, list) and all(
-        string(mapping(b).get("type")) in known for b in blocks
-    )
-    if is_blocks and blocks:
-        return blocks
-    return as_text(content)
+    if not isinstance(blocks, list):
+        return []
+    kinds = {string(mapping(block).get("type")) for block in blocks}
+    is_data = isinstance(content, str) or role == "tool"
+    if is_data and not kinds <= _BLOCKS:
+        return []
+    check_names("a block of type", {kind or "none" for kind in kinds} - _BLOCKS)
+    if any(block["type"] == "text" and "text" not in block for block in blocks):
+        raise NotUnderstood("a text block with no text")
+    return blocks
 
 
-def _as_chat_call(call: Object) -> Object:
-    if "function" in call:
-        return call
-    given = call.get("arguments", call.get("args"))
-    return {"id": call.get("id"), "function": {"name": call.get("name"), "arguments": given}}
+def _from_chat(message: Object) -> list[Message]:
+    kinds = {block["type"] for block in objects(message["content"])}
+    if kinds & _RESPONSES_PARTS:
+        (read,) = openai_responses.API.read_prompt({"input": [message]}).messages
+    else:
+        api = anthropic_messages.API if kinds & _ANTHROPIC_BLOCKS else openai_chat.API
+        (read,) = api.read_prompt({"messages": [message]}).messages
+    (as_chat,) = openai_chat.API.read_prompt({"messages": [message]}).messages
+    return [read.model_copy(update={"tool_calls": as_chat.tool_calls})]
+
+
+def _without_role(item: Object) -> list[Message]:
+    kind = string(item.get("type"))
+    if kind == "reasoning" or kind.endswith(("_call", "_call_output")):
+        return openai_responses.API.read_prompt({"input": [item]}).messages
+    fields = ", ".join(f"`{name[:40]}`" for name in list(item)[:3])
+    raise NotUnderstood(f"an object with {fields or 'no fields'} and no role")
 
 
 def _one(message: Object) -> list[Message]:
-    kind, parts = string(message.get("type")), objects(message.get("parts"))
+    role, parts = dialects.role_of(message), objects(unwrapped(message.get("parts")))
+    if not (role or parts):
+        return _without_role(message)
+    check_names("the role", {role.lower() or "user"} - set(_ROLES))
+    check_names("a message's field", filled(message) - _READ_FIELDS - _OTHER_FIELDS)
     if parts and all("type" in part for part in parts):
-        return [_from_parts(message)]
+        return [_from_parts(role, parts)]
     if parts:
-        return gemini.API.read_prompt({"contents": [message]}).messages
-    role = string(message.get("role")) or _LANGCHAIN_ROLES.get(kind, "")
-    if not role:
-        return openai_responses.API.read_prompt({"input": [message]}).messages if kind else []
-    raw = objects(message.get("content")) if isinstance(message.get("content"), list) else []
-    if raw and all(
-        block.keys() & {"text", "toolUse", "toolResult"} and "type" not in block for block in raw
-    ):
+        check_names("a part with", {to_camel(k) for p in parts for k in filled(p)} - _GEMINI_PARTS)
+        return gemini.API.read_prompt({"contents": [{"role": role, "parts": parts}]}).messages
+    message, content = message | {"role": role.lower()}, message.get("content")
+    raw = objects(content) if isinstance(content, list) and role != "tool" else []
+    if raw and all(block and block.keys() <= _BEDROCK_BLOCKS for block in raw):
         return bedrock_converse.API.read_prompt({"messages": [message]}).messages
-    content = _with_blocks(message.get("content"))
-    calls = message.get("tool_calls") or mapping(message.get("additional_kwargs")).get("tool_calls")
-    message = message | {
-        "role": _LANGCHAIN_ROLES.get(role, role),
-        "content": content,
-        "tool_calls": [_as_chat_call(call) for call in objects(unwrapped(calls))],
-    }
-    kinds = {block["type"] for block in objects(content)}
-    if kinds & _RESPONSES_PARTS:
-        return openai_responses.API.read_prompt({"input": [message]}).messages
-    is_anthropic = kinds & _ANTHROPIC_BLOCKS and not message["tool_calls"]
-    api = anthropic_messages.API if is_anthropic else openai_chat.API
-    return api.read_prompt({"messages": [message]}).messages
+    chat = dialects.as_chat(message, _blocks(content, role))
+    return [read for each in chat for read in _from_chat(each)]
+
+
+def plain_prompt(text: str) -> list[Message]:
+    if _PRINTED.match(text.lstrip()):
+        raise NotUnderstood("messages that were printed as text, or cut off")
+    return [Message(role="user", text=text)]
 
 
 def messages(value: Any) -> list[Message] | None:
-    """Returns the messages in a value, or None unless every item is a message."""
-    value = unwrapped(value)
+    """Returns the messages in a value, or None if it is empty."""
+    if not (value := unwrapped(value)):
+        return None
     if isinstance(value, str):
-        return [Message(role="user", text=value)] if value else None
-    read = [_one(mapping(item)) for item in (value if isinstance(value, list) else [value])]
-    return [message for each in read for message in each] if read and all(read) else None
+        return plain_prompt(value)
+    if isinstance(value, list) and len(value) == 1 and isinstance(value[0], list):
+        value = value[0]  # LangChain's batch of one
+    read: list[Message] = []
+    unanswered: list[ToolCall] = []
+    for item in map(unwrapped, value if isinstance(value, list) else [value]):
+        if not isinstance(item, dict):
+            raise NotUnderstood("a message that is no object")
+        item = dialects.unpacked(item)
+        if item.get("event.name") == "gen_ai.tool.message":
+            item = {"tool_call_id": item.get("id")} | item
+        # Langfuse's handler for LangChain.js gives a result its tool's name as the role, and no id.
+        named = (call for call in unanswered if call.name == item.get("role") not in _ROLES)
+        if call := next(named, None):
+            item = {"tool_call_id": call.id} | item | {"role": "tool"}
+        elif item.get("role") == "tool" and len(unanswered) == 1 and "parts" not in item:
+            item = {"tool_call_id": unanswered[0].id} | {
+                k: v for k, v in item.items() if v is not None
+            }
+        for message in _one(item):
+            answered = {result.call_id for result in message.tool_results}
+            unanswered = [*message.tool_calls] or [c for c in unanswered if c.id not in answered]
+            read.append(message)
+    return read
 
 
 def system_prompt(value: Any) -> list[Message]:
@@ -114,7 +203,7 @@ def _declared(entry: Object) -> Iterator[Tool]:
     yield Tool(
         name=string(fields.get("name") or entry.get("server_label") or entry.get("type")),
         description=string(fields.get("description")),
-        parameters=unwrapped(fields.get("parameters", fields.get("input_schema"))),
+        parameters=unwrapped(next(filter(None, map(fields.get, _SCHEMA_FIELDS)), None)),
     )
 
 
@@ -124,23 +213,61 @@ def tools(value: Any) -> list[Tool]:
     return [tool for entry in entries for tool in _declared(mapping(entry))]
 
 
-def answer(value: Any) -> Answer | None:
-    """Reads an answer from a provider's whole response, the model's messages, or its bare text."""
-    whole = unwrapped(value)
-    document = mapping(whole)
-    apis = {"choices": openai_chat.API, "output": openai_responses.API, "candidates": gemini.API}
-    for key, api in apis.items():
-        if objects(document.get(key)) and isinstance(document[key], list):
-            return api.read_answer(document)
-    if "stop_reason" in document:
+def _of_response(document: Object) -> Answer | None:
+    """Reads a provider's whole response."""
+    if len(objects(document.get("choices") or document.get("candidates"))) > 1:
+        raise NotUnderstood(_SEVERAL)
+    if choices := objects(document.get("choices")):
+        if not (message := mapping(choices[0].get("message"))):
+            raise NotUnderstood("a choice with no message")
+        _one({"role": "assistant"} | message)
+        return openai_chat.API.read_answer(document)
+    if isinstance(items := document.get("output"), list) and "id" in document:
+        messages(items)
+        return openai_responses.API.read_answer(document)
+    if "stopReason" in document and "output" in document:
+        return bedrock_converse.API.read_answer(document)
+    if candidates := objects(document.get("candidates")):
+        turn = mapping(candidates[0].get("content")) | {"role": "model"}
+        reason = candidates[0].get("finishReason", candidates[0].get("finish_reason"))
+        return _of_messages([turn | {"finish_reason": "max_tokens" if reason == 2 else reason}])
+    if "stop_reason" in document and isinstance(document.get("content"), list):
         return anthropic_messages.API.read_answer(document)
-    said = None if isinstance(whole, str) else messages(whole)
-    if said is None or any(message.role != "assistant" for message in said):
-        return Answer(texts=[as_text(value)]) if value else None  # a structured output, or prose
-    reasons = (string(item.get("finish_reason")) for item in objects(whole))
+    return None
+
+
+def _of_messages(value: Any) -> Answer:
+    said = messages(value) or []
+    check_names("an answer from", {message.role for message in said} - {"assistant"})
+    ended = (string(dialects.unpacked(item).get("finish_reason")) for item in objects(value))
+    # Koog reports each tool call of one answer as a choice.
+    if len(reasons := list(filter(None, ended))) > 1 and any(message.text for message in said):
+        raise NotUnderstood(_SEVERAL)
     return Answer(
         texts=[message.text for message in said],
         reasoning=[message.reasoning for message in said],
         tool_calls=[call for message in said for call in message.tool_calls],
-        stop_reason=next(filter(None, reasons), ""),
+        stop_reason=next(iter(reasons), ""),
     )
+
+
+def answer(value: Any) -> Answer:
+    """Reads an answer from a provider's whole response, the model's messages, or its bare text."""
+    whole = unwrapped(value)
+    if isinstance(whole, str):
+        if _PRINTED.match(whole.lstrip()):
+            raise NotUnderstood("an answer that was printed as text, or cut off")
+        return Answer(texts=[whole])
+    if dialects.is_list_of_calls(whole):
+        return _of_messages({"role": "assistant", "tool_calls": whole})
+    if generations := mapping(whole).get("generations"):  # LangChain's, for each prompt of a batch
+        if not isinstance(generations, list) or len(generations) > 1:
+            raise NotUnderstood("the answers to a batch of prompts")
+        if len(objects(generations[0])) > 1:
+            raise NotUnderstood(_SEVERAL)
+        first = next(iter(objects(generations[0])), {})
+        if "message" not in first:
+            return Answer(texts=[string(first.get("text"))])
+        about = mapping(first.get("generation_info") or first.get("generationInfo"))
+        return _of_messages(first | {"finish_reason": about.get("finish_reason")})
+    return _of_response(mapping(whole)) or _of_messages(whole)

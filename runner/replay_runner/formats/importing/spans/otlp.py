@@ -136,3 +136,8 @@ def spans(documents: Sequence[Any]) -> Iterator[Span]:
                 span.start_time_unix_nano, span.end_time_unix_nano, attributes, resource, events,
                 _error(span, attributes), span.dropped_attributes_count > 0,
             )  # fmt: skip
+
+
+def missing(_documents: Sequence[Any]) -> str:
+    """OTLP has no pages, so nothing in it shows that a part is missing."""
+    return ""

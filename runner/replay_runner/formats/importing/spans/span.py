@@ -1,9 +1,14 @@
 """A span, whichever file it came from."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from replay_runner.base.loose_json import Object, parse
+
+
+class NotUnderstood(Exception):
+    """Content in a shape that no reader knows in full. The text names what was found."""
 
 
 @dataclass(eq=False)
@@ -44,18 +49,27 @@ class Span:
     @property
     def kind(self) -> Literal["model", "tool", ""]:
         stated = self.first("openinference.span.kind", "langfuse.observation.type")
-        operation = self.first("gen_ai.operation.name", "llm.request.type", "traceloop.span.kind")
+        operation = self.first(
+            "gen_ai.operation.name", "llm.request.type", "traceloop.span.kind", "ai.operationId"
+        )
         words = {str(stated).lower(), str(operation).lower()}
-        if words & {"tool", "retriever", "execute_tool"}:
+        if words & {"tool", "retriever", "execute_tool", "ai.toolcall"}:
             return "tool"
-        if words & {"embedding", "embeddings"}:
+        if words & _NO_CALLS:
             return ""
+        if str(operation).endswith((".doGenerate", ".doStream")):
+            return "model"
         if words & {"llm", "generation", "chat", "generate_content", "text_completion"}:
             return "model"
         return "model" if not (stated or operation) and self.first("gen_ai.request.model") else ""
 
 
 MASK = "__REDACTED__"
+# Langfuse calls any span a generation that names a model.
+_NO_CALLS = {
+    "embedding", "embeddings", "ai.embed", "ai.embed.doembed", "ai.embedmany", "ai.embedmany.doembed",
+    "invoke_agent", "create_agent", "invoke_workflow",
+}  # fmt: skip
 
 
 def _with_lists(node: Any) -> Any:
@@ -72,3 +86,17 @@ def unwrapped(value: Any) -> Any:
     while isinstance(inner, str) and inner.lstrip()[:1] in ("{", "[", '"'):
         inner = parse(inner)
     return inner if isinstance(inner, dict | list) else value
+
+
+def first_understood[T](readers: Iterable[Callable[[], T | None]]) -> T | None:
+    """Returns the first result. A span often holds its content twice, so one copy may be obscure."""
+    obscure = None
+    for read in readers:
+        try:
+            if found := read():
+                return found
+        except NotUnderstood as error:
+            obscure = obscure or error
+    if obscure:
+        raise obscure
+    return None

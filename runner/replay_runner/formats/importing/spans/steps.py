@@ -1,23 +1,37 @@
 """Chooses the spans that stand for model and tool calls, and makes each an exchange."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 
 from replay_mocks import answers, hooks
 from replay_mocks.exchange import Body, Request
 from replay_runner.base.loose_json import Object, as_text, string
 from replay_runner.calls.providers import rebuild
+from replay_runner.calls.providers.parts import INSTRUCTING, Answer
 from replay_runner.calls.providers.shape import Message
 from replay_runner.formats.importing import limits, normalize
 from replay_runner.formats.importing.normalize import Reading
-from replay_runner.formats.importing.spans.answers import answer_id, answered_in, failure_status
-from replay_runner.formats.importing.spans.prompts import asked_in
-from replay_runner.formats.importing.spans.span import Span, unwrapped
+from replay_runner.formats.importing.spans.answers import (
+    answer_id,
+    answered_in,
+    as_call,
+    failure_status,
+)
+from replay_runner.formats.importing.spans.prompts import Asked, asked_in
+from replay_runner.formats.importing.spans.repeats import Report, one_of_each
+from replay_runner.formats.importing.spans.span import NotUnderstood, Span, unwrapped
 from replay_runner.trace.events import Http
 from replay_runner.verdict import conversation
 from replay_runner.views.text import count, one_line
 
 _UNKNOWN = Message(role="user", text="(the span does not hold this prompt)")
+_RAW_PROMPTS = (
+    "gen_ai.input.messages",
+    "input.value",
+    "gen_ai.prompt",
+    "langfuse.observation.input",
+)
+_RAW_ANSWERS = ("gen_ai.output.messages", "output.value", "gen_ai.completion",
+                "langfuse.observation.output")  # fmt: skip
 _META = {
     "agent_name": ("gen_ai.agent.name", "service.name"),
     "release_version": ("service.version",),
@@ -25,48 +39,75 @@ _META = {
     "session_id": ("session.id", "gen_ai.conversation.id"),
 }
 _TOOL_INPUTS = ("gen_ai.tool.call.arguments", "input.value", "gcp.vertex.agent.tool_call_args",
-                "traceloop.entity.input", "langfuse.observation.input")  # fmt: skip
+                "ai.toolCall.args", "traceloop.entity.input", "langfuse.observation.input")  # fmt: skip
 _TOOL_OUTPUTS = ("gen_ai.tool.call.result", "output.value", "gcp.vertex.agent.tool_response",
-                 "traceloop.entity.output", "langfuse.observation.output")  # fmt: skip
-
-
-@dataclass
-class _Call:
-    span: Span
-    exchange: Http
-    is_whole: bool
-    has_every_parameter: bool
+                 "ai.toolCall.result", "traceloop.entity.output", "langfuse.observation.output")  # fmt: skip
 
 
 def _times(span: Span, start: float) -> tuple[float, float, float]:
     return span.start - start, span.end - start, span.end - start
 
 
-def _model_call(span: Span, start: float) -> _Call:
-    asked, (said, has_answer) = asked_in(span), answered_in(span)
+def _as_found(span: Span, *names: str) -> str:
+    return f"(not understood) {as_text(span.first(*names))}".strip()
+
+
+def _lacks_a_call(messages: list[Message]) -> bool:
+    """Only a prompt that goes on from a history which the provider keeps may begin with results."""
+    dialogue = [message for message in messages if message.role not in INSTRUCTING]
+    if dialogue and all(r.call_id for r in dialogue[0].tool_results) and dialogue[0].tool_results:
+        return False
+    called = {call.id for message in dialogue for call in message.tool_calls}
+    return any(r.call_id not in called for message in dialogue for r in message.tool_results)
+
+
+def _why_incomplete(calls: list[Report]) -> str:
+    if any(c.said and not c.last_turn for c in calls) and any(
+        c.last_turn and not c.said for c in calls
+    ):
+        return "some spans hold only a prompt, and others only an answer"
+    return "switch on the capture of content in the instrumentation"
+
+
+def _model_call(span: Span, start: float) -> Report:
+    asked, said, obscure = None, None, ""
+    try:
+        asked = asked_in(span)
+    except NotUnderstood as error:
+        obscure = f"its prompt holds {error}"
+        asked = Asked([Message(role="user", text=_as_found(span, *_RAW_PROMPTS))])
+    try:
+        said = answered_in(span)
+    except NotUnderstood as error:
+        if not span.error:
+            obscure = obscure or f"its output holds {error}"
+            said = as_call(span, Answer(texts=[_as_found(span, *_RAW_ANSWERS)]))
+    asked = asked or Asked(None, model=string(span.first("gen_ai.request.model")))
     fields: Object = {"model": asked.model} if asked.model else {}
     turns = conversation.turns(asked.messages or (), keep_ids=True)
     fields["messages"] = turns or conversation.turns([_UNKNOWN], keep_ids=True)
     if asked.tools is not None:
         fields["tools"] = conversation.declarations(asked.tools)
     request, times = conversation.request(asked.parameters | fields), _times(span, start)
-    if has_answer or not span.error:
-        exchange = normalize.exchange(
-            request, rebuild.response(said, request, answer_id(span)), times
-        )
+    if said or not span.error:
+        response = rebuild.response(said or as_call(span, Answer()), request, answer_id(span))
+        exchange = normalize.exchange(request, response, times)
     elif status := failure_status(span):
         # The span covers the SDK's own retries, so this answer tells it to make none.
         error = {"type": "error", "error": {"message": span.error}, "message": span.error}
         exchange = normalize.exchange(request, answers.made_up(status, error), times)
     else:
         exchange = normalize.exchange(request, None, times, ending="dropped", error=span.error)
-    is_whole = bool(turns) and (has_answer or bool(span.error))
-    return _Call(span, exchange, is_whole, asked.has_every_parameter)
+    is_whole = bool(turns) and bool(said or span.error) and not obscure
+    if not obscure and _lacks_a_call(asked.messages or []):
+        obscure = "its prompt holds a tool's result, and not the call that it answers"
+    last_turn = turns[-1] if turns else None
+    return Report(span, exchange, said, last_turn, is_whole, asked.has_every_parameter, obscure)
 
 
 def _tool_call(span: Span, start: float) -> Http:
     """Returns a tool's span as the exchange that the hooks would have reported."""
-    name = string(span.first("gen_ai.tool.name", "tool.name")) or span.name
+    name = string(span.first("gen_ai.tool.name", "tool.name", "ai.toolCall.name")) or span.name
     call = {"name": name, "arguments": unwrapped(span.first(*_TOOL_INPUTS)), "guarded": False}
     outcome: Object = {"result": unwrapped(span.first(*_TOOL_OUTPUTS))}
     if span.error:
@@ -77,27 +118,6 @@ def _tool_call(span: Span, start: float) -> Http:
     )  # fmt: skip
     response = answers.made_up(200, {"run": False, **outcome})
     return normalize.exchange(request, response, _times(span, start))
-
-
-def _innermost(calls: list[_Call], spans: dict[tuple[str, str], Span]) -> list[_Call]:
-    """Keeps one span of each call, which a framework and the SDK beneath it both report."""
-
-    def above(span: Span) -> Iterator[Span]:
-        for _ in range(limits.MOST_DEPTH):  # parents may form a circle
-            if (parent := spans.get((span.trace_id, span.parent))) is None or parent.kind == "tool":
-                return
-            yield (span := parent)
-
-    whole = {call.span for call in calls if call.is_whole}
-    around_whole = {outer for span in whole for outer in above(span) if outer is not span}
-    around_any = {outer for c in calls for outer in above(c.span) if outer is not c.span}
-    kept = whole - around_whole
-    return [
-        call
-        for call in calls
-        if call.span in kept
-        or not (call.is_whole or call.span in around_any or kept.intersection(above(call.span)))
-    ]
 
 
 def _meta(spans: list[Span]) -> Iterator[tuple[str, str]]:
@@ -130,15 +150,20 @@ def read(source: str, found: Iterable[Span], only: str = "") -> Reading:
     reading = Reading(
         source, started=start or None, lacks={"headers", "traffic", "wire"}, meta=dict(_meta(spans))
     )
-    calls = _innermost([_model_call(span, start) for span in spans if span.kind == "model"], by_id)
+    calls = one_of_each([_model_call(span, start) for span in spans if span.kind == "model"], by_id)
     tools = [_tool_call(span, start) for span in spans if span.kind == "tool"]
     reading.exchanges = [*(call.exchange for call in calls), *tools]
     if not all(call.has_every_parameter for call in calls):
         reading.lacks.add("parameters")
-    if emptied := sum(not call.is_whole for call in calls):
+    if obscure := [call for call in calls if call.obscure]:
+        reading.lacks_content(
+            f"{len(obscure)} of {count(len(calls), 'model call')} in a shape that is not understood. "
+            f"The first is {one_line(obscure[0].span.name, 60)}: {one_line(obscure[0].obscure, 200)}"
+        )
+    if emptied := sum(not (call.is_whole or call.obscure) for call in calls):
         reading.lacks_content(
             f"{emptied} of {count(len(calls), 'model call')} without the messages or the answer: "
-            "switch on the capture of content in the instrumentation"
+            + _why_incomplete(calls)
         )
     elif spans and not calls:
         reading.lacks_content("no span is a model call in the GenAI or OpenInference conventions")
