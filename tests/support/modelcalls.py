@@ -19,6 +19,17 @@ REQUESTS = {
         "/model/m/converse",
         {"messages": [{"role": "user", "content": [{"text": "Hello"}]}]},
     ),
+    "interactions": (
+        "/v1beta/interactions",
+        {
+            "model": "m",
+            "input": [{"type": "user_input", "content": [{"type": "text", "text": "Hello"}]}],
+        },
+    ),
+    "cohere_v1": ("/v1/chat", {"model": "command-r", "message": "Hello"}),
+    "cohere_v2": ("/v2/chat", {"model": "m", "messages": HELLO}),
+    "ollama_chat": ("/api/chat", {"model": "m", "messages": HELLO}),
+    "ollama_generate": ("/api/generate", {"model": "m", "prompt": "Hello"}),
 }
 
 

@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 from replay_mocks import answers
 from replay_mocks.exchange import Exchange, Request
 from replay_runner.base.loose_json import Object, mapping, objects, parse, string
+from replay_runner.calls.providers import responses_socket
 from replay_runner.calls.providers.decode import is_model_call
 from replay_runner.calls.providers.questions import question_in
 
@@ -54,6 +55,8 @@ _GAVE_UP_WAITING = (408, 499)
 def of_exchange(exchange: Exchange, declared_reads: Sequence[str] = ()) -> Effect:
     """Classifies plain HTTP. `declared_reads` are paths and URLs to which a POST only reads."""
     request = exchange.request
+    if responses_socket.only_asks(exchange):
+        return MODEL_CALL
     if any(message.sender == "agent" for message in exchange.messages):
         return Effect("unknown", "the agent sent messages on this WebSocket")
     if request.method in _SAFE_METHODS:

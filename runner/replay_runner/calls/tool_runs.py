@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any, Literal
 
 from replay_mocks import hooks
@@ -9,6 +10,7 @@ from replay_mocks.exchange import Exchange
 from replay_mocks.mcp.calls import calls_in
 from replay_runner.calls.providers.decode import decode
 from replay_runner.calls.providers.joining import join
+from replay_runner.calls.providers.responses_socket import as_exchanges
 from replay_runner.calls.providers.shape import ModelCall
 from replay_runner.trace.events import Http
 
@@ -31,8 +33,16 @@ class ToolRun:
 
 
 def model_calls(exchanges: Sequence[Http]) -> ModelCalls:
-    """Returns the model calls that the agent made, and not those made to an agent that is a server."""
-    return [(made, call) for made in exchanges if not made.inbound and (call := decode(made))]
+    """Returns the model calls that the agent made, and not those made to an agent that is a server.
+
+    The calls of a WebSocket session share its step.
+    """
+    own = (each for e in exchanges if not e.inbound for each in as_exchanges(e) or [e])
+    return [(made, call) for made in own if (call := decode(made))]
+
+
+def grouped_by_step(calls: ModelCalls) -> dict[int, ModelCalls]:
+    return {step: list(group) for step, group in groupby(calls, lambda pair: pair[0].step)}
 
 
 def end_of(exchange: Exchange) -> float:

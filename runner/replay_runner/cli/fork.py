@@ -51,7 +51,7 @@ def _options(given: dict[str, Any]) -> "ForkOptions":
             f"""the arguments of {wrong[0]} are not a JSON object. Write them like '{{"id": 7}}'."""
         )
     parameters = dict(with_values("--param", given["param"]))
-    same = "at", "answer", "result", "status", "approval", "fault", "overrides"
+    same = "at", "call", "answer", "result", "status", "approval", "fault", "overrides"
     return ForkOptions(
         **{name: given[name] for name in same},
         tool_calls=calls,
@@ -68,6 +68,11 @@ def _options(given: dict[str, Any]) -> "ForkOptions":
 @click.command()
 @click.argument("trace_id", metavar="ID")
 @number_option("--at", type=int, required=True, help="The step at which the fork begins.")
+@number_option(
+    "--call",
+    type=click.IntRange(1),
+    help="Of a WebSocket session there, which model call (default 1).",
+)
 @click.option("--answer", metavar="TEXT", help="What the model says at that step.")
 @click.option(
     "--tool-call", multiple=True, metavar="NAME=JSON", help="A tool that the model calls there."

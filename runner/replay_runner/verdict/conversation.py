@@ -15,9 +15,15 @@ URL = "https://model.replay.invalid/v1/chat/completions"
 
 _SPELLINGS = {
     "temperature": (),
-    "top_p": ("topP",),
-    "top_k": ("topK",),
-    "max_tokens": ("max_completion_tokens", "max_output_tokens", "maxOutputTokens", "maxTokens"),
+    "top_p": ("topP", "p"),
+    "top_k": ("topK", "k"),
+    "max_tokens": (
+        "max_completion_tokens",
+        "max_output_tokens",
+        "maxOutputTokens",
+        "maxTokens",
+        "num_predict",
+    ),
     "stop": ("stop_sequences", "stopSequences"),
     "seed": (),
     "frequency_penalty": ("frequencyPenalty",),

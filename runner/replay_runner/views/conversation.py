@@ -11,10 +11,12 @@ from itertools import islice
 
 from replay_runner.calls.providers.decode import decode, has_model_path
 from replay_runner.calls.providers.memory import Memory
+from replay_runner.calls.providers.parts import LINKS
 from replay_runner.calls.providers.shape import Message, ModelCall
 from replay_runner.trace.events import Http
 
 INSTRUCTING = ("system", "developer")
+_NOT_STORED = ("instructions", "system_instruction")
 _REACH = 48
 """How many calls of other conversations may lie between two calls of one."""
 _REACH_OF_AN_OPENING = 8
@@ -38,7 +40,7 @@ class Turn:
     def __init__(self, exchange: Http, call: ModelCall, stored: Sequence[Message] = ()) -> None:
         self.exchange, self.call, self.step = exchange, call, exchange.step
         own = call.messages
-        lead = 1 if own and own[0].path == "instructions" else 0
+        lead = 1 if own and own[0].path in _NOT_STORED else 0
         self.messages = (*own[:lead], *stored, *own[lead:])
         self.stored = range(lead, lead + len(stored))
         """The places of those that the provider kept from earlier calls."""
@@ -46,12 +48,12 @@ class Turn:
     @property
     def stored_after(self) -> str:
         """The id of the answer that this call asks the provider to go on from."""
-        found = self.call.parameters.get("previous_response_id")
+        found = next(filter(None, map(self.call.parameters.get, LINKS)), None)
         return found if isinstance(found, str) else ""
 
     @property
     def has_unseen_history(self) -> bool:
-        names = ("previous_response_id", "conversation", "cachedContent")
+        names = (*LINKS, "conversation", "cachedContent")
         return not self.stored and any(map(self.call.parameters.get, names))
 
     @property
@@ -203,7 +205,7 @@ class Conversations:
             turn = self._kept.get(index) or ((call := decode(exchange)) and Turn(exchange, call))
             if not turn:
                 break
-            parts.append([*(m for m in turn.messages if m.path != "instructions"), turn.answer])
+            parts.append([*(m for m in turn.messages if m.path not in _NOT_STORED), turn.answer])
             answer_id = "" if turn.stored else turn.stored_after
         return [message for part in reversed(parts) for message in part]
 

@@ -9,7 +9,9 @@ from datetime import UTC, datetime
 from replay_mocks.exchange import Body, Exchange
 from replay_mocks.matching.fields import text_or_bytes
 from replay_runner.calls.providers import audit
+from replay_runner.calls.providers.embeddings import embeddings_in
 from replay_runner.calls.providers.shape import ModelCall
+from replay_runner.calls.tool_runs import model_calls
 from replay_runner.trace.events import Command, Event, FileChange, Http, Stream
 from replay_runner.trace.git import RefChange
 from replay_runner.trace.reader import Trace
@@ -72,9 +74,14 @@ def _exchange(event: Http, call: ModelCall | None, *, whole: bool) -> Document:
     }
     notes = "error", "answered_from", "answered_by", "borrowed", "inbound"
     document |= {name: value for name in notes if (value := getattr(event, name))}
+    left_out = None if whole else {"messages", "tools"}
     if call:
         document["kind"] = "llm"
-        document["llm"] = call.model_dump(exclude=None if whole else {"messages", "tools"})
+        document["llm"] = call.model_dump(exclude=left_out)
+    elif event.messages and (in_session := model_calls([event])):
+        document["llm_calls"] = [each.model_dump(exclude=left_out) for _, each in in_session]
+    elif embedded := embeddings_in(event):
+        document["embeddings"] = embedded.model_dump()
     if whole:
         document["request"] = {"headers": request.headers, **_content(request.body)}
         document["response"] = response and {
@@ -193,6 +200,8 @@ def trace_document(trace: Trace, step: int | None = None) -> Document:
         raised = watcher.flags_at(event, added) if isinstance(event, Http) else []
         if turn := conversations.turn(event.step):
             calls.append((turn.exchange, turn.call))
+        elif isinstance(event, Http) and event.messages:
+            calls += model_calls([event])
         if step in (None, event.step):
             call = turn.call if turn else None
             events.append(event_document(event, call, whole=step is not None) | added)

@@ -30,6 +30,11 @@ def _call(tool_call: Document) -> str:
     return f"{tool_call['name']}({as_text(tool_call['arguments'])})"
 
 
+def _model_call(llm: Document, status: int | None = None) -> str:
+    said = " ".join(filter(None, [llm["text"], *map(_call, llm["tool_calls"])]))
+    return f"{llm['model']} → {llm['error'] or said or status or 'no answer'}"
+
+
 def _exchange(event: Document) -> str:
     marks = [] if event["ending"] == "complete" else [event["ending"]]
     if "call" in event:
@@ -44,8 +49,12 @@ def _exchange(event: Document) -> str:
         marks = [mark for mark in marks if mark != "cancelled" or not event["status"]]
     elif llm := event.get("llm"):
         marks += [m.replace("_", " ") for m in ("refused", "filtered", "cut_off") if llm[m]]
-        said = " ".join(filter(None, [llm["text"], *map(_call, llm["tool_calls"])]))
-        text = f"{llm['model']} → {llm['error'] or said or event['status'] or 'no answer'}"
+        text = _model_call(llm, event["status"])
+    elif calls := event.get("llm_calls"):
+        text = f"{count(len(calls), 'model call')} on a WebSocket, last {_model_call(calls[-1])}"
+    elif (embedded := event.get("embeddings")) and embedded["vectors"]:
+        size = f" of {embedded['dimensions']} dimensions" if embedded["dimensions"] else ""
+        text = f"{embedded['model']} → {count(embedded['vectors'], 'embedding')}{size}"
     return one_line(text) + "".join(f" [{mark}]" for mark in marks)
 
 
@@ -193,6 +202,12 @@ def _sections(event: Document) -> Iterator[tuple[str, str]]:
     if "llm" in event:
         yield "request", f"{event['method']} {event['url']}"
         yield from _conversation(event["llm"])
+    elif "llm_calls" in event:
+        yield "request", f"{event['method']} {event['url']}"
+        for number, llm in enumerate(event["llm_calls"], 1):
+            yield from ((f"call {number}: {title}", text) for title, text in _conversation(llm))
+            if llm["error"]:
+                yield f"call {number}: error", llm["error"]
     elif "subject" in event:
         sent = {name: value for name, value in event[event["kind"]].items() if name != "answer"}
         yield event["url"], json.dumps(sent, indent=2, ensure_ascii=False)

@@ -191,6 +191,7 @@ API = Api(
     write_stream=lambda reply, _url: writing.as_sse(_write_events(reply)),
     with_prompt=lambda body, prompt: body | {"system": prompt},
     history_key="messages",
+    streams_unasked=False,
     otel_name="anthropic",
 )
 ON_VERTEX = replace(

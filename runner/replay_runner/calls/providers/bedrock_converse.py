@@ -174,5 +174,6 @@ API = Api(
     write_stream=lambda reply, _url: writing.as_aws_frames(_write_events(reply)),
     with_prompt=lambda body, prompt: body | {"system": [{"text": prompt}]},
     history_key="messages",
+    streams_unasked=False,
     otel_name="aws.bedrock",
 )

@@ -14,7 +14,11 @@ from replay_runner.base.loose_json import Object, mapping, parse, string
 from replay_runner.calls.providers import (
     anthropic_messages,
     bedrock_converse,
+    cohere,
+    cohere_v1,
     gemini,
+    gemini_interactions,
+    ollama,
     openai_chat,
     openai_responses,
     parts,
@@ -31,7 +35,12 @@ APIS = (
     anthropic_messages.ON_VERTEX,
     anthropic_messages.ON_BEDROCK,
     gemini.API,
+    gemini_interactions.API,
     bedrock_converse.API,
+    cohere.API,
+    cohere_v1.API,
+    ollama.CHAT,
+    ollama.GENERATE,
 )
 HISTORY_KEYS = {api.history_key for api in APIS}
 MODEL_IN_PATH = re.compile(r"(?<=/models/)[^/:?]+(?=:)|(?<=/model/)[^?]+(?=/(?:converse|invoke))")
@@ -93,6 +102,16 @@ def decode(exchange: Exchange, memory: Memory | None = None) -> ModelCall | None
     )
 
 
+def answer_id(exchange: Exchange) -> str:
+    """The id that the provider gave its answer, or ""."""
+    body = unframe(exchange.response.body.read() if exchange.response else b"")
+    holders = (
+        mapping(payload.get("response") or payload.get("interaction")) or payload
+        for payload in (body.document or {}, *body.events[:1])
+    )
+    return next(filter(None, (string(holder.get("id")) for holder in holders)), "")
+
+
 @lru_cache(256)
 def _route(url: str) -> tuple[Api, re.Match[str]] | None:
     try:
@@ -111,7 +130,8 @@ def recognise(request: Request) -> Recognised | None:
     if not api.accepts(body):
         return None
     model = captured.get("model") or string(body.get("model"))
-    streamed = bool(captured.get("stream")) or body.get("stream") is True
+    wish = api.streams_unasked if body.get("stream") is None else body["stream"]
+    streamed = bool(captured.get("stream")) or wish is True
     return Recognised(api, body, model, streamed)
 
 

@@ -23,6 +23,13 @@ _BY_ROLE = {
     "assistant": _ASSISTANT,
     "tool": _RESULT,
 }
+_BY_TYPE = {
+    "system_input": _SYSTEM,
+    **dict.fromkeys(("mcp_list_tools", "additional_tools"), _SCHEMA),
+    **dict.fromkeys(
+        ("reasoning", "item_reference", "compaction", "model_output", "thought"), _ASSISTANT
+    ),
+}
 _BY_KEY = {
     "toolcalls": _ARGUMENTS,
     "functioncall": _ARGUMENTS,
@@ -43,13 +50,19 @@ def describe_field(path: str, request_json: dict[str, Any]) -> str:
     match [_folded(step) for step in steps]:
         case ["prompt", "variables", *_] | ["promptvariables", *_]:
             return _USER
-        case ["system" | "systeminstruction" | "instructions" | "prompt", *_]:
+        case ["prompt" | "message"] if isinstance(request_json.get(str(steps[0])), str):
+            return _USER
+        case ["images" | "suffix", *_]:
+            return _USER
+        case ["system" | "systeminstruction" | "instructions" | "prompt" | "preamble", *_]:
             return _SYSTEM
+        case ["toolresults", *_]:
+            return _RESULT
         case ["tools" | "functions", *_] | ["toolconfig", "tools", *_]:
             return _SCHEMA
         case ["toolconfig"] if "tools" in mapping(request_json.get("toolConfig")):
             return _SCHEMA
-        case [key, *_] if key in HISTORY_KEYS:
+        case [key, *_] if key in HISTORY_KEYS or key == "chathistory":
             message, rest = _enter(request_json.get(str(steps[0])), steps[1:])
             return _describe_in_message(message, rest)
     return _PARAMETERS
@@ -83,13 +96,11 @@ def _enter(items: Any, steps: list[int | str]) -> tuple[Object, list[int | str]]
 
 def _by_type(item: Object) -> str:
     kind = string(item.get("type"))
+    if kind in _BY_TYPE:
+        return _BY_TYPE[kind]
     if kind.endswith(("_call", "tool_use", "approval_request")):
         return _ARGUMENTS
-    if kind.endswith(("_output", "tool_result")):
-        return _RESULT
-    if kind in ("mcp_list_tools", "additional_tools"):
-        return _SCHEMA
-    return _ASSISTANT if kind in ("reasoning", "item_reference", "compaction") else ""
+    return _RESULT if kind.endswith(("_output", "_result")) and kind != "search_result" else ""
 
 
 def _by_content(item: Object) -> str:

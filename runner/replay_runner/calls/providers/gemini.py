@@ -183,5 +183,6 @@ API = Api(
     write_stream=_write_stream,
     with_prompt=_with_prompt,
     history_key="contents",
+    streams_unasked=False,
     otel_name="gcp.gemini",
 )

@@ -235,13 +235,6 @@ def _write_events(reply: Reply) -> Events:
         yield "", {**head, "choices": [], "usage": _write_usage(reply)}
 
 
-def _with_prompt(body: Object, prompt: str) -> Object:
-    roles = (mapping(message).get("role") for message in body["messages"])
-    role = next((role for role in roles if role in parts.INSTRUCTING), "system")
-    rest = parts.without_instructions(body["messages"])
-    return body | {"messages": [{"role": role, "content": prompt}, *rest]}
-
-
 API = Api(
     provider="openai",
     name="chat",
@@ -252,7 +245,8 @@ API = Api(
     read_stream=_read_stream,
     write_answer=_write_answer,
     write_stream=lambda reply, _url: writing.as_sse(_write_events(reply), says_done=True),
-    with_prompt=_with_prompt,
+    with_prompt=parts.with_system_message,
     history_key="messages",
+    streams_unasked=False,
     otel_name="openai",
 )

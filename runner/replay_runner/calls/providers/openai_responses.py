@@ -28,7 +28,7 @@ _AGENT_CALLS = (
 )
 _OUTPUT_KEYS = ("output", "outputs", "results", "result")
 _BOOKKEEPING = ("type", "id", "call_id", "status", "error")
-_CLOSING = ("response.completed", "response.failed", "response.incomplete")
+CLOSING = ("response.completed", "response.failed", "response.incomplete")
 _DELTA_KEYS = {
     "response.output_text.delta": "text",
     "response.refusal.delta": "refusal",
@@ -156,7 +156,7 @@ def _read_stream(events: list[Object]) -> Answer:
     snapshots = [event for event in events if mapping(event.get("response"))]
     last = snapshots[-1] if snapshots else {}
     response = mapping(last.get("response"))
-    closed = last.get("type") in _CLOSING
+    closed = last.get("type") in CLOSING
     if not (closed and response.get("output")):
         response = {**response, "output": _streamed_items(events)}
     answer = _read_answer(response)
@@ -288,5 +288,6 @@ API = Api(
     write_stream=lambda reply, _url: writing.as_sse(_write_events(reply)),
     with_prompt=_with_prompt,
     history_key="input",
+    streams_unasked=False,
     otel_name="openai",
 )

@@ -20,6 +20,8 @@ from replay_runner.calls.providers.writing import Reply
 type Role = Literal["system", "developer", "user", "assistant", "tool"]
 
 INSTRUCTING = ("system", "developer")
+LINKS = ("previous_response_id", "previous_interaction_id")
+"""The parameters that name the answer from which a provider is to go on."""
 _FILTER_CODES = (
     "content_filter",
     "content_policy_violation",
@@ -32,6 +34,7 @@ _ROLES: dict[str, Role] = {
     "developer": "developer",
     "assistant": "assistant",
     "model": "assistant",
+    "chatbot": "assistant",
     "tool": "tool",
     "function": "tool",
 }
@@ -124,12 +127,22 @@ class Api:
     """Returns a request's body with another system prompt."""
     history_key: str
     """The field of a request that holds the conversation."""
+    streams_unasked: bool
+    """Whether an answer is streamed if the request does not say."""
     otel_name: str
     """The provider's name in OpenTelemetry's conventions."""
 
 
 def without_instructions(messages: list[Any]) -> list[Any]:
     return [message for message in messages if mapping(message).get("role") not in INSTRUCTING]
+
+
+def with_system_message(body: Object, prompt: str) -> Object:
+    """Returns a request whose `messages` begin with this prompt, and hold no other."""
+    roles = (mapping(message).get("role") for message in body["messages"])
+    role = next((role for role in roles if role in INSTRUCTING), "system")
+    rest = without_instructions(body["messages"])
+    return body | {"messages": [{"role": role, "content": prompt}, *rest]}
 
 
 def role_of(wire_role: Any) -> Role:

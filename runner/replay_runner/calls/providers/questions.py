@@ -15,11 +15,15 @@ class _Question(NamedTuple):
 
 
 _OPTIONS = "model user dimensions encoding_format input_type truncate truncation"
+_COHERE_OPTIONS = "embedding_types output_dimension max_tokens priority"
 _QUESTIONS = (
     _Question("embeddings", "/embeddings", f"input {_OPTIONS} output_dimension output_dtype task"),
     _Question("embeddings", "/api/embed", f"input {_OPTIONS} options keep_alive"),
     _Question("embeddings", "/api/embeddings", "prompt model options keep_alive"),
-    _Question("embeddings", r"/v\d/embed", f"texts {_OPTIONS} embedding_types output_dimension"),
+    *(
+        _Question("embeddings", r"/v\d/embed", f"{subject} {_OPTIONS} {_COHERE_OPTIONS}")
+        for subject in ("texts", "images", "inputs")
+    ),
     _Question("embeddings", "/models/[^/]+:(?:embedContent|batchEmbedContents)"),
     _Question("embeddings", "/publishers/google/models/[^/]*embedding[^/]*:predict"),
     _Question("embeddings", r"/model/[^/]*(?:titan-embed|cohere\.embed)[^/]*/invoke"),

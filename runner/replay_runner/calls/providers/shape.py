@@ -59,7 +59,8 @@ class ModelCall(Model):
     provider: str
     """Whose wire format it is, whichever host served it."""
     api: str
-    """`chat`, `responses`, `messages`, `generate_content` or `converse`."""
+    """`chat`, `responses`, `messages`, `generate_content`, `interactions`, `converse`, `cohere_v1`,
+    `cohere_v2`, `ollama_chat` or `ollama_generate`."""
     model: str = ""
     """The model that the request named, or else the one that the answer names."""
     streamed: bool = False

@@ -25,6 +25,8 @@ def unframe(data: bytes) -> Unframed:
         return Unframed(events=[_frame_event(frame) for frame in frames])
     if data.lstrip(_JSON_LEAD).startswith((b"{", b"[")):
         whole = parse(data)
+        if whole is None and (lines := _json_lines(data)):
+            return Unframed(events=lines)
         value = parse(data, partial=True) if whole is None else whole
         if isinstance(value, dict):
             return Unframed(document=value, done=whole is not None)
@@ -36,6 +38,14 @@ def unframe(data: bytes) -> Unframed:
     if line_start and (error := mapping(parse(b"{" + bare)).get("error")):
         payloads.append({"error": error})
     return Unframed(events=payloads, done=any(event.data.strip() == "[DONE]" for event in events))
+
+
+def _json_lines(data: bytes) -> list[Object]:
+    """Returns the whole lines, or none unless the first line is an object."""
+    first, _, rest = data.strip().partition(b"\n")
+    if not (rest and isinstance(opening := parse(first), dict)):
+        return []
+    return [opening, *objects(list(map(parse, rest.split(b"\n"))))]
 
 
 def _sse_event(event: sse.Event) -> Object:

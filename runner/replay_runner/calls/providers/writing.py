@@ -83,6 +83,11 @@ def as_sse(events: Iterable[tuple[str, Object]], *, says_done: bool = False) -> 
     return _response("text/event-stream", [line.encode() for line in lines])
 
 
+def as_json_lines(documents: Iterable[Object]) -> Response:
+    lines = [json.dumps(document).encode() + b"\n" for document in documents]
+    return _response("application/x-ndjson", lines)
+
+
 def as_aws_frames(events: Iterable[tuple[str, Object]]) -> Response:
     usual = {":content-type": "application/json", ":message-type": "event"}
     frames = (eventstream.frame({":event-type": k, **usual}, to_json(v)) for k, v in events)

@@ -7,7 +7,7 @@ from itertools import accumulate, dropwhile
 from pathlib import Path
 
 from replay_runner.base.errors import InputError
-from replay_runner.calls.providers.parts import INSTRUCTING
+from replay_runner.calls.providers.parts import INSTRUCTING, LINKS
 from replay_runner.calls.providers.shape import Message, ModelCall, ToolCall, ToolResult
 from replay_runner.calls.providers.token_ids import token_ids
 from replay_runner.calls.providers.writing import RequestedTool
@@ -19,7 +19,6 @@ from replay_runner.views import Document
 from replay_runner.views.text import count
 
 _VERSION = "ATIF-v1.7"
-_LINKS = ("previous_response_id", "previous_interaction_id")
 
 
 def _present(fields: Document) -> Document:
@@ -108,7 +107,7 @@ def _conversations(calls: Sequence[tuple[Http, ModelCall]], started: float) -> l
         new = call.messages
         keys = list(accumulate(map(repr, new), lambda key, text: hash((key, text)), initial=0))
         answered = (n for n in reversed(range(len(new))) if new[n].role == "assistant")
-        link = next(filter(None, map(call.parameters.get, _LINKS)), None)
+        link = next(filter(None, map(call.parameters.get, LINKS)), None)
         if (length := next((n for n in answered if keys[n] in by_prompt), None)) is not None:
             conversation = by_prompt.pop(keys[length])
             new = tuple(dropwhile(lambda message: message.role == "assistant", new[length:]))

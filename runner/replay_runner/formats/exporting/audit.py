@@ -15,6 +15,7 @@ from replay_runner.calls.tool_runs import (
     ModelCalls,
     ToolRun,
     end_of,
+    grouped_by_step,
     model_calls,
     tool_runs,
 )
@@ -87,14 +88,15 @@ def _transport(exchange: Http, retries: dict[int, tuple[int, int]]) -> _Row:
 
 
 def _requests(exchanges: list[Http], calls: ModelCalls, supplied: _Row) -> Iterator[_Timed]:
-    retries, by_step = attempts(exchanges), {exchange.step: call for exchange, call in calls}
+    retries, by_step = attempts(exchanges), grouped_by_step(calls)
     undone = undone_steps(exchanges)
     for exchange in exchanges:
-        if call := by_step.get(exchange.step):
-            row = prompt_fields(call) | {name: supplied.get(name) for name in _OF_A_PROMPT}
-            row |= {"model_output": call.text, "usage": call.usage and call.usage.model_dump()}
-            row |= _transport(exchange, retries) | {"error": call.error or exchange.error or None}
-            yield "prompt", exchange.at, row
+        if exchange.step in by_step:
+            for made, call in by_step[exchange.step]:
+                row = prompt_fields(call) | {name: supplied.get(name) for name in _OF_A_PROMPT}
+                row |= {"model_output": call.text, "usage": call.usage and call.usage.model_dump()}
+                row |= _transport(made, retries) | {"error": call.error or made.error or None}
+                yield "prompt", made.at, row
         elif is_http(exchange):
             kind = "inbound" if exchange.inbound else "request"
             yield kind, exchange.at, _transport(exchange, retries)

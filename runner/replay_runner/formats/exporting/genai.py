@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 
 from replay_runner.calls.providers.decode import APIS
+from replay_runner.calls.providers.embeddings import Embeddings
 from replay_runner.calls.providers.shape import Message, ModelCall
+from replay_runner.verdict import conversation
 from replay_runner.views import Document
 
 _PROVIDERS = {api.provider: api.otel_name for api in APIS}
-_PARAMETERS = ("temperature", "top_p", "top_k", "max_tokens", "seed")
 
 
 def _parts(message: Message) -> Iterator[Document]:
@@ -30,11 +31,14 @@ def attributes(call: ModelCall) -> Document:
         role="assistant", text=call.text, reasoning=call.reasoning, tool_calls=call.tool_calls
     )
     output = {"role": "assistant", "parts": list(_parts(answer)), "finish_reason": call.stop_reason}
+    given = conversation.parameters(call.parameters)
+    stop = given.get("stop")
     return {
         "gen_ai.operation.name": "chat",
         "gen_ai.provider.name": _PROVIDERS.get(call.provider, call.provider),
         "gen_ai.request.model": call.model,
-        **{f"gen_ai.request.{name}": call.parameters.get(name) for name in _PARAMETERS},
+        **{f"gen_ai.request.{name}": given.get(name) for name in conversation.SAMPLING if name != "stop"},
+        "gen_ai.request.stop_sequences": tuple(stop) if isinstance(stop, list) else (),
         "gen_ai.response.finish_reasons": (call.stop_reason,) if call.stop_reason else (),
         "gen_ai.usage.input_tokens": call.usage and call.usage.input_tokens,
         "gen_ai.usage.output_tokens": call.usage and call.usage.output_tokens,
@@ -42,3 +46,12 @@ def attributes(call: ModelCall) -> Document:
         "gen_ai.input.messages": [{"role": m.role, "parts": list(_parts(m))} for m in call.messages],
         "gen_ai.output.messages": [output] if output["parts"] or not call.error else None,
     }  # fmt: skip
+
+
+def embedding_attributes(embedded: Embeddings) -> Document:
+    return {
+        "gen_ai.operation.name": "embeddings",
+        "gen_ai.request.model": embedded.model,
+        "gen_ai.embeddings.dimension.count": embedded.dimensions,
+        "gen_ai.usage.input_tokens": embedded.input_tokens,
+    }

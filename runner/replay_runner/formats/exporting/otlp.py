@@ -4,6 +4,7 @@ import hashlib
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +12,9 @@ from replay_mocks import hooks
 from replay_mocks.mcp.calls import calls_in
 from replay_mocks.protocols import is_http, wire_protocol_of
 from replay_mocks.protocols.wire import WireProtocol, fields_of, is_setup
+from replay_runner.calls.providers.embeddings import embeddings_in
 from replay_runner.calls.providers.shape import ModelCall
-from replay_runner.calls.tool_runs import ToolRun, end_of, model_calls, tool_runs
+from replay_runner.calls.tool_runs import ToolRun, end_of, grouped_by_step, model_calls, tool_runs
 from replay_runner.calls.undone import undone_steps
 from replay_runner.formats.exporting import genai
 from replay_runner.formats.exporting.encoding import to_json
@@ -93,6 +95,9 @@ def _exchange(exchange: Http, call: ModelCall | None) -> _Span:
     if call:
         name, error = f"chat {call.model}".strip(), call.error or error
         attributes |= genai.attributes(call)
+    elif embedded := embeddings_in(exchange):
+        name = f"embeddings {embedded.model}".strip()
+        attributes |= genai.embedding_attributes(embedded)
     kind = _SERVER if exchange.inbound else _CLIENT
     return _Span(name, kind, exchange.step, exchange.at, end_of(exchange), attributes, error)
 
@@ -151,10 +156,10 @@ def _on_the_machine(trace: Trace) -> Iterator[_Span]:
 def _children(trace: Trace) -> Iterator[_Span]:
     exchanges = trace.of_type(Http)
     calls = model_calls(exchanges)
-    by_step, undone = {exchange.step: call for exchange, call in calls}, undone_steps(exchanges)
+    by_step, undone = grouped_by_step(calls), undone_steps(exchanges)
     for exchange in exchanges:
         if is_http(exchange):
-            yield _exchange(exchange, by_step.get(exchange.step))
+            yield from starmap(_exchange, by_step.get(exchange.step) or [(exchange, None)])
         elif (protocol := wire_protocol_of(exchange)) and not is_setup(exchange):
             yield _service_call(exchange, protocol, exchange.step in undone)
     yield from map(_tool, tool_runs(exchanges, calls))

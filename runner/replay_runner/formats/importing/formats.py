@@ -11,6 +11,11 @@ _UNKNOWN = (
     "is in no format that can be imported. Those are VCR cassettes, HAR, mitmproxy flows, "
     "OTLP, Langfuse's and LangSmith's JSON, ATIF, and bundles from `replay export`."
 )
+_OF_ONE_DOCUMENT = (
+    (har.recognises, har.read),
+    (vcr.recognises, vcr.read),
+    (atif.recognises, atif.read),
+)
 _CASSETTE_KEY = re.compile(r"""^[ "']*(?:http_interactions|interactions|requests)["' ]*:""", re.M)
 
 
@@ -54,12 +59,11 @@ def _read(data: bytes, only: str) -> Reading:
             if sign := spans.missing(found):
                 reading.lacks_content(f"it is partial: {sign}")
             return reading
-    for reader in (har, vcr, atif):
-        if found and reader.recognises(found[0]):
+    for recognises, read_one in _OF_ONE_DOCUMENT:
+        if found and recognises(found[0]):
             if len(found) > 1:
                 raise limits.Unreadable("holds several recordings. Save each as its own file.")
-            reading = reader.read(found[0])
-            return reading
+            return read_one(found[0])
     raise limits.Unreadable(_UNKNOWN)
 
 

@@ -10,7 +10,7 @@ from replay_mocks.server.overrides import McpRule, wraps_text
 from replay_runner.base.errors import InputError
 from replay_runner.calls.call import Call
 from replay_runner.calls.providers import rebuild
-from replay_runner.calls.providers.decode import decode
+from replay_runner.calls.providers.decode import answer_id, decode
 from replay_runner.calls.providers.shape import ToolCall
 
 _JSON = (("content-type", "application/json"),)
@@ -41,7 +41,7 @@ def _document(value: object) -> bytes:
 def model_answer(
     recorded: Exchange, request: Request, text: str, calls: Sequence[tuple[str, Any]]
 ) -> Response:
-    """Its tool calls get the recorded ids, so that later requests differ only in what was varied."""
+    """It and its tool calls get the recorded ids, so later requests differ only in what was varied."""
     asked, before = decode(Exchange(request=request)), decode(recorded)
     assert asked
     ids = dict(enumerate((call.id for call in (before.tool_calls if before else ())), 1))
@@ -52,7 +52,13 @@ def model_answer(
     said = asked.model_copy(
         update={"text": text, "tool_calls": made, "error": "", "cut_off": False}
     )
-    return rebuild.response(said, request, "fork")
+    response = rebuild.response(said, request, answer_id(recorded) or "fork")
+    written = decode(Exchange(request=request, response=response))
+    if made and not (written and written.tool_calls):
+        raise InputError(
+            f"an answer at step {recorded.step} cannot call a tool. Give only --answer."
+        )
+    return response
 
 
 def hook_outcome(outcome: dict[str, Any]) -> Response:

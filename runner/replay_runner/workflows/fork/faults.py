@@ -21,7 +21,8 @@ WORDS: dict[Fault, str] = {
     "malformed": "malformed JSON",
     "error": "a tool error",
 }
-_MESSAGE = "injected by Replay Runner"
+MESSAGE = "injected by Replay Runner"
+_STREAMED = re.compile(r"event-stream|ndjson|stream\+json")
 _DOCUMENT = re.compile(rb"\{.*\}|\[.*\]")
 
 
@@ -31,7 +32,7 @@ def _broken_json(exchange: Exchange) -> bytes | None:
     if not response:
         return None
     data, kind = response.body.read(), header(response.headers, "content-type")
-    if protocol_of(exchange).has_whole_messages or "event-stream" in kind or "ndjson" in kind:
+    if protocol_of(exchange).has_whole_messages or _STREAMED.search(kind):
         found = _DOCUMENT.search(data)
         return data[: (found.start() + found.end()) // 2] + data[found.end() :] if found else None
     is_json = data.lstrip()[:1] in (b"{", b"[")
@@ -57,22 +58,22 @@ def inject(fault: Fault, exchange: Exchange, call: Call) -> Exchange:
         return exchange.model_copy(update={"response": None, "ending": "open"})
     if protocol := wire_protocol_of(exchange):
         if fault == "error":
-            return edits.answered_with(exchange, wire.answer_of(protocol.error(_MESSAGE), 400))
-        lost = {"response": None, "ending": "dropped", "error": _MESSAGE}
+            return edits.answered_with(exchange, wire.answer_of(protocol.error(MESSAGE), 400))
+        lost = {"response": None, "ending": "dropped", "error": MESSAGE}
         return exchange.model_copy(update=lost | {"ended_at": exchange.finished_at})
     if fault in ("429", "500"):
-        failure = answers.failure(int(fault), _MESSAGE, exchange.request.url)
+        failure = answers.failure(int(fault), MESSAGE, exchange.request.url)
         return edits.answered_with(exchange, failure)
     if fault == "error" and call.kind == "tool":
         raised = {
             "type": "RuntimeError",
             "module": "builtins",
-            "message": _MESSAGE,
-            "args": [_MESSAGE],
+            "message": MESSAGE,
+            "args": [MESSAGE],
         }
         return edits.answered_with(exchange, edits.hook_outcome({"error": raised}))
     if fault == "error":
-        outcome = {"error": {"code": jsonrpc.INTERNAL_ERROR, "message": _MESSAGE}}
+        outcome = {"error": {"code": jsonrpc.INTERNAL_ERROR, "message": MESSAGE}}
         return edits.answered_with(exchange, edits.rpc_reply(exchange, call, outcome))
     assert exchange.response
     whole = exchange.response.body.read()
@@ -81,5 +82,5 @@ def inject(fault: Fault, exchange: Exchange, call: Call) -> Exchange:
         exchange, exchange.response.model_copy(update={"body": Body(data), "chunks": ()})
     )
     if fault == "cut":
-        return damaged.model_copy(update={"ending": "dropped", "error": _MESSAGE})
+        return damaged.model_copy(update={"ending": "dropped", "error": MESSAGE})
     return damaged

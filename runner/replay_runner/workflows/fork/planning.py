@@ -11,13 +11,14 @@ from replay_mocks.server.data import MockError
 from replay_mocks.server.overrides import HttpRule, McpRule
 from replay_runner.base.errors import InputError
 from replay_runner.calls.call import Call, Calls, Kind
+from replay_runner.calls.providers import responses_socket
 from replay_runner.engine import trust
 from replay_runner.engine.live.policy import Budget, Keys, LiveCallPolicy, Refused, allowed_hosts
 from replay_runner.engine.runner import Runner
 from replay_runner.trace.events import Variation
 from replay_runner.trace.reader import Trace
 from replay_runner.views.text import count, one_line
-from replay_runner.workflows.fork import edits, faults
+from replay_runner.workflows.fork import edits, faults, socket_edits
 from replay_runner.workflows.fork.rewriting import Rewriting
 from replay_runner.workflows.fork.variants import Edit, Plan
 
@@ -27,6 +28,8 @@ _SHOWN = 60
 @dataclass(frozen=True)
 class ForkOptions:
     at: int
+    call: int | None = None
+    """Which of a WebSocket session's model calls is varied, counted from 1."""
     answer: str | None = None
     tool_calls: Sequence[tuple[str, Any]] = ()
     result: str | None = None
@@ -114,9 +117,27 @@ def fault_edit(fault: faults.Fault, calls: Calls) -> Edit:
     return lambda recorded, _: faults.inject(fault, recorded, calls.of(recorded))
 
 
+def _socket_edit(options: ForkOptions, session: Exchange) -> Edit:
+    call = socket_edits.answered_call(session, options.call or 1)
+    if options.fault:
+        varied = socket_edits.with_fault(session, call, options.fault)
+    else:
+        varied = socket_edits.with_answer(session, call, options.answer or "", options.tool_calls)
+    return lambda _recorded, _request: varied
+
+
 def _edit(options: ForkOptions, factor: str, recording: Trace, calls: Calls) -> Edit | None:
+    session = calls.exchanges.get(options.at)
+    if session and factor in ("answer", "fault") and responses_socket.calls_in(session):
+        return _socket_edit(options, session)
+    if options.call:
+        raise InputError(
+            "--call chooses the model call of a WebSocket session that --answer, --tool-call or "
+            "--fault varies. Leave it out."
+        )
     if factor == "answer":
-        _step(recording, calls, options.at, "a model call", "model")
+        exchange, _ = _step(recording, calls, options.at, "a model call", "model")
+        edits.model_answer(exchange, exchange.request, "", options.tool_calls)  # it may refuse
         return lambda recorded, request: edits.answered_with(
             recorded,
             edits.model_answer(recorded, request, options.answer or "", options.tool_calls),
@@ -182,6 +203,12 @@ def plan(options: ForkOptions, runner: Runner, recording: Trace) -> Plan:
             f"`replay show {recording.id}` lists them."
         )
     calls, variation = Calls(recording), _variation(options)
+    sessions = (e.step for e in calls.exchanges.values() if responses_socket.calls_in(e))
+    if (options.rewriting or options.budget) and (step := max(sessions, default=0)) >= options.at:
+        raise InputError(
+            f"step {step} makes its model calls on a WebSocket, and those cannot be rewritten or "
+            "called live. Record the agent over HTTP, or vary an answer with --answer."
+        )
     later = (calls.of(e).kind for e in calls.exchanges.values() if e.step >= options.at)
     if options.rewriting and "model" not in later:
         raise InputError(

@@ -4,7 +4,7 @@ from replay_mocks.exchange import Body, Request, Response
 from replay_runner.calls.providers.decode import decode, is_model_call
 from tests.support.modelcalls import HELLO, REQUESTS, answered, asked, body, exchange, flags, sse
 
-CHAT, RESPONSES, MESSAGES, GEMINI, CONVERSE = (request for _, request in REQUESTS.values())
+CHAT, RESPONSES, MESSAGES, GEMINI, CONVERSE, *_ = (request for _, request in REQUESTS.values())
 ON_CLOUD = {"anthropic_version": "bedrock-2023-05-31", "messages": HELLO}
 VERTEX = "/v1/projects/p/locations/l/publishers"
 
@@ -80,7 +80,11 @@ class TestEveryApi:
     def test_no_answer(self, api):
         call = answered(api, None, ending="dropped", error="connection refused")
         assert [(message.role, message.text) for message in call.messages] == [("user", "Hello")]
-        assert (call.api, call.model, call.error) == (api, "m", "connection refused")
+        assert (call.api, call.model, call.error) == (
+            api,
+            REQUESTS[api][1].get("model", "m"),
+            "connection refused",
+        )
 
     def test_an_error_page(self, api):
         call = answered(api, b"<h1>Bad\n gateway</h1>", 502)

@@ -7,9 +7,11 @@ from functools import cache
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
+from replay_runner.calls.providers import rebuild
 from replay_runner.calls.providers.audit import prompt_fields, tool_fields
 from replay_runner.calls.providers.decode import decode, is_model_call
 from replay_runner.calls.providers.fields import describe_field
+from replay_runner.calls.providers.shape import ModelCall, ToolCall
 from replay_runner.calls.providers.streams import unframe
 from tests.support import corpus
 from tests.support.modelcalls import REQUESTS, body, exchange, sse, with_answer
@@ -27,10 +29,19 @@ JUNK = [None, True, -1, 2**70, 1.5, "", "x", "\ud800", "{", [], [None], [[]], [{
 EXAMPLES = settings(max_examples=600, deadline=None, database=None)
 
 
+def said(api):
+    calls = (ToolCall(id="c", name="f", arguments={"n": 1}),)
+    return ModelCall(provider="", api=api, text="Hi", reasoning="So", tool_calls=calls)
+
+
 @cache
 def samples():
     real = [e for name in corpus.CASSETTES for e in corpus.exchanges(name)]
     small = [exchange(path, request, {"error": "no"}) for path, request in REQUESTS.values()]
+    for api, (path, request) in REQUESTS.items():
+        streamed = exchange(path, request | {"stream": True})
+        response = rebuild.response(said(api), streamed.request)
+        small.append(streamed.model_copy(update={"response": response}))
     return [sample for sample in small + real if is_model_call(sample.request)]
 
 

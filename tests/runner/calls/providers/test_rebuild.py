@@ -4,8 +4,11 @@ import json
 
 import anthropic
 import boto3
+import cohere
+import ollama
 import openai
 import pytest
+from google import genai
 
 from replay_mocks.exchange import Body, Exchange, Request
 from replay_runner.calls.providers import rebuild
@@ -40,6 +43,17 @@ ROUTES = [
     ("/v1/models/m:streamGenerateContent?alt=sse", CONTENTS),
     ("/model/m/converse", CONVERSE),
     ("/model/m/converse-stream", CONVERSE),
+    ("/v1beta/interactions", {"model": "m", "input": "Hi"}),
+    ("/v1beta/interactions", {"model": "m", "input": "Hi", "stream": True}),
+    ("/v2/chat", ASK),
+    ("/v2/chat", ASK | {"stream": True}),
+    ("/api/chat", ASK | {"stream": False}),
+    ("/api/chat", ASK),
+]
+# Their answers have no place for reasoning, ids or tool calls.
+PLAIN_ROUTES = [
+    ("/v1/chat", {"model": "command-r", "message": "Hi", "stream": True}),
+    ("/api/generate", {"model": "m", "prompt": "Hi"}),
 ]
 
 
@@ -57,11 +71,11 @@ def request_to(path, body):
 
 
 def test_every_api_has_a_route_here_with_a_stream():
-    asked = [recognise(request_to(*route)) for route in ROUTES]
+    asked = [recognise(request_to(*route)) for route in ROUTES + PLAIN_ROUTES]
     assert {found.api for found in asked if found.streamed} == set(APIS)
 
 
-@pytest.mark.parametrize(("path", "body"), ROUTES)
+@pytest.mark.parametrize(("path", "body"), ROUTES + PLAIN_ROUTES)
 def test_a_system_prompt_takes_the_place_of_the_last_and_the_history_is_found(path, body):
     api = recognise(request_to(path, body)).api
     changed = api.with_prompt(api.with_prompt(body, "Be long."), "Be brief.")
@@ -81,7 +95,11 @@ def rebuilt(path, body, **changes):
 def test_ids_are_kept_and_arguments_fit_the_format(path, body):
     calls = [ToolCall(id=f"c{n}", name="run", arguments=a) for n, a in enumerate(("ls -l", [1]))]
     call = rebuilt(path, body, tool_calls=tuple(calls))
-    expected = ["ls -l", [1]] if call.provider == "openai" else [{"input": "ls -l"}, {"input": [1]}]
+    expected = (
+        ["ls -l", [1]]
+        if call.provider in ("openai", "cohere")
+        else [{"input": "ls -l"}, {"input": [1]}]
+    )
     assert [(c.id, c.arguments) for c in call.tool_calls] == [
         ("c0", expected[0]),
         ("c1", expected[1]),
@@ -93,7 +111,7 @@ def test_gemini_gets_no_id_that_it_did_not_give():
     assert call.tool_calls == (ToolCall(name="run", arguments={}),)
 
 
-@pytest.mark.parametrize(("path", "body"), ROUTES)
+@pytest.mark.parametrize(("path", "body"), ROUTES + PLAIN_ROUTES)
 def test_a_refusal_stays_one_where_the_format_has_them(path, body):
     call = rebuilt(path, body, refused=True, tool_calls=(), text="No \ud800")
     assert (call.text, call.refused) == ("No \ufffd", call.provider in ("openai", "anthropic"))
@@ -163,3 +181,46 @@ def test_boto3_reads_it(url):
         event["contentBlockDelta"]["delta"] for event in events if "contentBlockDelta" in event
     ]
     assert (deltas[1]["text"], deltas[2]["toolUse"]["input"]) == (TEXT, '{"order": 1042}')
+
+
+def test_ollama_reads_it(url):
+    client = ollama.Client(url)
+    for chunks in ([client.chat(**ASK)], list(client.chat(**ASK, stream=True))):
+        message = chunks[0].message
+        calls = [(call.function.name, call.function.arguments) for call in message.tool_calls]
+        assert (message.content, calls, chunks[-1].done, chunks[-1].eval_count) == (
+            TEXT,
+            CALLS,
+            True,
+            5,
+        )
+    assert client.generate("m", "Hi").response == TEXT
+    assert "".join(chunk.response for chunk in client.generate("m", "Hi", stream=True)) == TEXT
+
+
+def test_cohere_reads_it(url):
+    client = cohere.ClientV2("k", base_url=url)
+    message = client.chat(**ASK).message
+    calls = [
+        (call.function.name, json.loads(call.function.arguments)) for call in message.tool_calls
+    ]
+    assert (message.content[0].text, message.tool_plan, calls) == (TEXT, ANSWER.reasoning, CALLS)
+    deltas = {
+        e.type: e.delta for e in reversed(list(client.chat_stream(**ASK))) if hasattr(e, "delta")
+    }
+    assert deltas["content-delta"].message.content.text == TEXT
+    assert deltas["tool-call-delta"].message.tool_calls.function.arguments == '{"order": 1042}'
+    assert deltas["message-end"].finish_reason == "TOOL_CALL"
+    older, ask = cohere.Client("k", base_url=url), {"model": "command-r", "message": "Hi"}
+    for answer in (older.chat(**ask), list(older.chat_stream(**ask))[-1].response):
+        assert (answer.text, [(c.name, c.parameters) for c in answer.tool_calls]) == (TEXT, CALLS)
+
+
+def test_googles_sdk_reads_an_interaction(url):
+    client = genai.Client(api_key="k", vertexai=False, http_options={"base_url": url})
+    _, output, *calls = client.interactions.create(model="m", input="Hi").steps
+    assert (output.content[0].text, [(c.name, c.arguments) for c in calls]) == (TEXT, CALLS)
+    events = list(client.interactions.create(model="m", input="Hi", stream=True))
+    deltas = [event.delta for event in events if event.event_type == "step.delta"]
+    assert (deltas[1].text, deltas[2].arguments) == (TEXT, '{"order": 1042}')
+    assert events[-1].interaction.status == "requires_action"

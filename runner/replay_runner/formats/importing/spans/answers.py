@@ -87,7 +87,7 @@ def _read(span: Span, place: Any) -> Answer:
 def answered_in(span: Span) -> ModelCall | None:
     """Returns a span's answer as a model call, or None if the span does not hold its content."""
     answer = first_understood(partial(_read, span, place) for place in _places(span) if place)
-    return answer and as_call(span, answer)
+    return as_call(span, answer) if answer else None
 
 
 def as_call(span: Span, answer: Answer) -> ModelCall:

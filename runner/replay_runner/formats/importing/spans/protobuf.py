@@ -42,11 +42,11 @@ def _document(message: bytes) -> Object:
         traces = TracesData.FromString(message)
         scopes = (scope for group in traces.resource_spans for scope in group.scope_spans)
         if all(len(span.span_id) == 8 for scope in scopes for span in scope.spans):
-            return {"resourceSpans": []} | MessageToDict(traces)
+            return {"resourceSpans": [], **MessageToDict(traces)}
     except DecodeError:
         pass
     try:
-        return {"resourceLogs": []} | MessageToDict(LogsData.FromString(message))
+        return {"resourceLogs": [], **MessageToDict(LogsData.FromString(message))}
     except DecodeError:
         raise limits.corrupt("it starts as OTLP in protobuf, and is damaged or cut off") from None
 

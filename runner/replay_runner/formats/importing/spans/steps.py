@@ -94,8 +94,8 @@ def _model_call(span: Span, start: float) -> Report:
         exchange = normalize.exchange(request, response, times)
     elif status := failure_status(span):
         # The span covers the SDK's own retries, so this answer tells it to make none.
-        error = {"type": "error", "error": {"message": span.error}, "message": span.error}
-        exchange = normalize.exchange(request, answers.made_up(status, error), times)
+        body = {"type": "error", "error": {"message": span.error}, "message": span.error}
+        exchange = normalize.exchange(request, answers.made_up(status, body), times)
     else:
         exchange = normalize.exchange(request, None, times, ending="dropped", error=span.error)
     is_whole = bool(turns) and bool(said or span.error) and not obscure

@@ -1,0 +1,78 @@
+"""OpenAI's Responses API over a WebSocket, where one exchange holds many model calls."""
+
+from collections import defaultdict, deque
+from dataclasses import dataclass, field
+
+from replay_mocks.exchange import Body, Exchange, Request, Response
+from replay_runner.base.loose_json import Object, mapping, parse, string, without
+from replay_runner.calls.providers import openai_responses, writing
+from replay_runner.calls.providers.decode import is_model_route
+
+_CREATE = "response.create"
+_ENDINGS = (*openai_responses.CLOSING, "error")
+
+
+@dataclass
+class SocketCall:
+    """One call of a session. Places are indexes into the exchange's messages."""
+
+    place: int
+    body: Object
+    lane: str
+    """Its `stream_id`. The calls of one lane are answered in order."""
+    answer_places: list[int] = field(default_factory=list)
+    events: list[Object] = field(default_factory=list)
+
+
+def calls_in(exchange: Exchange) -> list[SocketCall]:
+    """Returns the calls of a session, and none for any other exchange."""
+    url = exchange.request.url
+    is_its_path = url.partition("?")[0].rstrip("/").endswith("/responses")
+    if not (exchange.messages and is_its_path and is_model_route("POST", url)):
+        return []
+    calls: list[SocketCall] = []
+    waiting: dict[str, deque[SocketCall]] = defaultdict(deque)
+    for place, message in enumerate(exchange.messages):
+        fields = mapping(parse(message.body.read())) if message.type != "close" else {}
+        lane = string(fields.get("stream_id"))
+        if message.sender == "agent":
+            body = without(fields, "type", "stream_id")
+            if fields.get("type") == _CREATE and openai_responses.API.accepts(body):
+                calls.append(SocketCall(place, body, lane))
+                waiting[lane].append(calls[-1])
+        elif fields and waiting[lane]:
+            call = waiting[lane].popleft() if fields.get("type") in _ENDINGS else waiting[lane][0]
+            call.answer_places.append(place)
+            call.events.append(fields)
+    return calls
+
+
+def as_http[E: Exchange](session: E, call: SocketCall) -> E:
+    """Returns the exchange that a call would have been over HTTP. It has the session's step."""
+    request = Request(
+        method="POST", url=session.request.url, headers=session.request.headers,
+        body=Body(writing.to_json(call.body | {"stream": True})),
+    )  # fmt: skip
+    at, response = session.messages[call.place].at, None
+    times = [session.messages[place].at for place in call.answer_places] or [at]
+    if call.events:
+        data = writing.as_sse(("", event) for event in call.events).body
+        took = round((times[-1] - times[0]) * 1e6)
+        response = Response(status=200, body=data, at=times[0], chunks=((data.size, took),))
+    has_ended = bool(call.events) and call.events[-1].get("type") in _ENDINGS
+    fields = {"request": request, "response": response, "messages": (), "at": at}
+    ending = {"ending": "complete", "error": ""} if has_ended else {}
+    return session.model_copy(update=fields | ending | {"ended_at": times[-1]})
+
+
+def as_exchanges[E: Exchange](exchange: E) -> list[E]:
+    """Returns each call of a session as an exchange of its own; for any other exchange, none."""
+    return [as_http(exchange, call) for call in calls_in(exchange)]
+
+
+def only_asks(exchange: Exchange) -> bool:
+    """Whether the agent sent nothing but model calls, and no answer shows a call to an MCP server."""
+    calls = calls_in(exchange)
+    sent = sum(m.sender == "agent" and m.type != "close" for m in exchange.messages)
+    has_mcp = any(b"mcp_call" in m.body.read() for m in exchange.messages if m.sender == "server")
+    return bool(calls) and len(calls) == sent and not has_mcp
