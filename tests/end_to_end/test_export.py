@@ -202,6 +202,9 @@ def test_mooncake_turns_another_api_into_chat_messages(recorded):
         "role": "tool", "tool_call_id": asked["tool_calls"][0]["id"], "content": "1042 is shipped",
     }  # fmt: skip
     assert "left out 1 model call" in said
+    flags = "export", "run", "-o", "../forced.jsonl", "--force-answers", "vllm", "--format"
+    assert "forced 2 answers by text" in recorded[0].cli(*flags, "mooncake").stderr
+    assert "Leave out --force-answers" in recorded[0].cli(*flags, "har", status=2).stderr
 
 
 def test_mooncake_keeps_overlapping_conversations_apart(project):

@@ -85,7 +85,19 @@ _BY_NAME = {row.name: row for row in FORMATS}
     is_flag=True,
     help="Export although git's ids let a guess at a password in a tracked file be tested.",
 )
-def export(trace_id: str, name: str, output: Path, with_git_ids: bool, **wishes: bool) -> None:
+@click.option(
+    "--force-answers",
+    type=click.Choice(["vllm", "llama.cpp"]),
+    help="With mooncake: make that server generate each recorded answer.",
+)
+def export(
+    trace_id: str,
+    name: str,
+    output: Path,
+    with_git_ids: bool,
+    force_answers: str | None,
+    **wishes: bool,
+) -> None:
     """Write a trace as a file for another program or machine."""
     from replay_runner.formats.exporting.output import staged
     from replay_runner.formats.importing.bundle.git_ids import files_open_to_guessing
@@ -95,7 +107,11 @@ def export(trace_id: str, name: str, output: Path, with_git_ids: bool, **wishes:
         if wishes[wish] and not chosen.can_hold_seed:
             flag = wish.replace("_", "-")
             raise InputError(f"the {name} format has no place for {what}. Leave out --{flag}.")
-    options = wishes if chosen.can_hold_seed else {}
+    options: dict[str, object] = dict(wishes) if chosen.can_hold_seed else {}
+    if force_answers:
+        if name != "mooncake":
+            raise InputError("only the mooncake format forces answers. Leave out --force-answers.")
+        options["force_answers"] = force_answers
     store = open_store()
     trace = store.open(trace_id)
     trace.verify()

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from replay_runner.base.errors import InputError
-from replay_runner.calls.providers.decode import decode
 from replay_runner.calls.providers.shape import Message, ModelCall
-from replay_runner.calls.tool_runs import end_of
+from replay_runner.calls.providers.token_ids import token_ids
+from replay_runner.calls.tool_runs import end_of, model_calls
+from replay_runner.formats.exporting import forcing
 from replay_runner.formats.exporting.encoding import to_json
 from replay_runner.trace.events import Http
 from replay_runner.trace.reader import Trace
@@ -84,22 +85,36 @@ def _timing(trace_id: str, sessions: list[_Session], exchange: Http, call: Model
     return {"session_id": session.id, **when}
 
 
-def write(trace: Trace, path: Path) -> Iterator[str]:
+def _counted(call: ModelCall) -> int | None:
+    return call.usage.output_tokens if call.usage else None
+
+
+def _answer_ids(exchange: Http, call: ModelCall) -> list[int]:
+    """Returns the ids of the answer's tokens, unless the server gave only some of them."""
+    ids = token_ids(exchange).answer
+    return ids if _counted(call) in (None, len(ids)) else []
+
+
+def write(trace: Trace, path: Path, force_answers: forcing.Server | None = None) -> Iterator[str]:
     sessions: list[_Session] = []
-    failed = estimated = stripped = 0
+    failed = estimated = stripped = as_ids = as_text = 0
     with path.open("w", encoding="utf-8") as file:
-        for exchange in trace.of_type(Http):
-            if exchange.inbound or not (call := decode(exchange)):
-                continue
-            has_answer = exchange.response and 200 <= exchange.response.status < 300
+        for exchange, call in sorted(model_calls(trace.of_type(Http)), key=lambda pair: pair[0].at):
+            has_answer = not call.error or call.text or call.tool_calls
             if not has_answer or not (prompt := _prompt(exchange, call))["messages"]:
                 failed += 1
                 continue
-            if (length := call.usage.output_tokens if call.usage else None) is None:
+            ids = _answer_ids(exchange, call)
+            if (length := len(ids) or _counted(call)) is None:
                 length, estimated = _estimated_length(call), estimated + 1
             stripped += call.api != "chat" and any(m.attachments for m in call.messages)
             row = _timing(trace.id, sessions, exchange, call) | {"output_length": max(length, 1)}
-            file.write(to_json(row | prompt) + "\n")
+            if force_answers == "llama.cpp" and ids:
+                row["extra"], as_ids = forcing.by_ids(call, ids), as_ids + 1
+            elif force_answers:
+                row["extra"] = forcing.by_text(force_answers, call, row["output_length"])
+                as_text += 1
+            file.write(to_json(row | ({"output_token_ids": ids} if ids else {}) | prompt) + "\n")
     if not sessions:
         raise InputError(
             f"trace {trace.id} holds no answered model call, so it makes no load. "
@@ -109,5 +124,9 @@ def write(trace: Trace, path: Path) -> Iterator[str]:
         yield f"left out {count(failed, 'model call')} with no answer or no text"
     if estimated:
         yield f"estimated output_length for {count(estimated, 'call')} that reported no usage"
+    if as_ids:
+        yield f"forced {count(as_ids, 'answer')} by token ids, which need the recorded model's tokenizer"
+    if as_text:
+        yield f"forced {count(as_text, 'answer')} by text, cut off or filled up to the recorded length"
     if stripped:
         yield f"left out the attachments of {count(stripped, 'call')}"
