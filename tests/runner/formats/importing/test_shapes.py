@@ -39,6 +39,7 @@ ASKING = {
     "chat": {"role": "assistant", "tool_calls": [CHAT_CALL]},
     "choice": {"index": 0, "message": {"role": "assistant", "tool_calls": [CHAT_CALL]}},
     "langchain": serialized("AIMessage", content="", tool_calls=[{"id": "c", "name": "f", "args": ORDER}]),
+    "no blocks": {"type": "ai", "content": [], "tool_calls": [CHAT_CALL]},
     "langchain on anthropic": {
         "type": "ai", "tool_calls": [{"id": "c", "name": "f", "args": ORDER}],
         "content": [{"type": "tool_use", "id": "c", "name": "f", "input": ORDER}],
@@ -86,6 +87,10 @@ def says(**fields):
     return langfuse(output={"role": "assistant"} | fields)
 
 
+def with_copy(messages, output):
+    return langfuse(output=output, metadata={"attributes": {"gen_ai.output.messages": messages}})
+
+
 def page(**meta):
     return {"data": langfuse()["observations"], "meta": meta}
 
@@ -107,6 +112,10 @@ CHOICE = {"message": {"role": "assistant", "content": "A"}}
         (says(content=""), "no text and no tool call"),
         (says(tool_calls=[{"id": "c"}]), "a tool call with no name"),
         (langfuse(output={"choices": [CHOICE, CHOICE]}), "several choices"),
+        (langfuse(output=[CHOICE["message"]] * 2), "several choices"),
+        (langfuse(input={"input": "Hi", "history": ["A"]}), "beside `input` the field `history`"),
+        (with_copy([{"role": "assistant", "parts": [{"type": "plan"}]}], "So."), "of type `plan`"),
+        (with_copy([CHOICE | {"finish_reason": "tool_calls"}], CHOICE), "in tool calls, without them"),
         (langfuse(output=USER), "an answer from `user`"),
         (langfuse(output="None"), "printed as text"),
         (langfuse(output="ChatCompletion(id='c', choices=[])"), "printed as text"),
@@ -130,6 +139,12 @@ CHOICE = {"message": {"role": "assistant", "content": "A"}}
 def test_what_is_not_known_in_full_is_only_viewed(tmp_path, content, reason):
     document = imported(tmp_path, content).document()
     assert not document["replayable"] and reason in " ".join(document["notes"])
+
+
+def test_the_copy_of_an_answer_that_has_its_tool_calls_counts(tmp_path):
+    whole = {"choices": [{"message": {"content": "A", "toolCalls": [CHAT_CALL]}}]}
+    (call,) = calls(imported(tmp_path, with_copy([CHOICE], whole)))
+    assert (call.text, [made.name for made in call.tool_calls]) == ("A", ["f"])
 
 
 def test_what_is_not_understood_is_shown_as_it_was_found(tmp_path):

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from functools import partial
 from typing import Any
 
 from replay_runner.base.loose_json import as_text, mapping, objects, string
@@ -12,12 +11,13 @@ from replay_runner.formats.importing.spans import messages as shapes
 from replay_runner.formats.importing.spans.prompts import events_of, openinference_messages
 from replay_runner.formats.importing.spans.span import (
     NotUnderstood,
+    SeveralChoices,
     Span,
-    first_understood,
     unwrapped,
 )
 
 _STATUS = re.compile(r"(?i)(?:error code|status(?:[ _]code)?)\W{1,3}([45]\d\d)\b|^([45]\d\d)\b")
+_ENDED_IN_CALLS = re.compile("tool.(?:call|use)|function_call")
 _ASSISTANT = {"role": "assistant"}
 _VERCEL_CALLS = "ai.response.toolCalls"
 _REASONS = ("gen_ai.response.finish_reasons", "llm.finish_reason", "ai.response.finishReason")
@@ -71,23 +71,37 @@ def _stop_reason(span: Span, answer: Answer) -> str:
     return (answer.stop_reason or as_text(span.first(*_REASONS))).lower()
 
 
-def _read(span: Span, place: Any) -> Answer:
-    """Reads an answer, and checks it against what the span says about it."""
-    answer = shapes.answer(place)
-    reason = _stop_reason(span, answer)
-    if re.search("tool.(?:call|use)|function_call", reason) and not answer.tool_calls:
-        raise NotUnderstood("an answer that ended in tool calls, without them")
-    has_ended_early = answer.hit_limit or answer.filtered or re.search("length|max_|filter", reason)
-    is_from_provider = answer.closed or answer.usage
-    if not (any(answer.texts) or answer.tool_calls or has_ended_early or is_from_provider):
-        raise NotUnderstood("an answer with no text and no tool call")
-    return answer
+def _copies(span: Span) -> list[Answer]:
+    """Reads each copy of the answer that is understood. Bare text may be only a part of an obscure one."""
+    found, obscure = [], None
+    for place in filter(None, _places(span)):
+        if obscure and isinstance(unwrapped(place), str):
+            continue
+        try:
+            found.append(shapes.answer(place))
+        except SeveralChoices:
+            if not found:
+                raise
+        except NotUnderstood as error:
+            obscure = obscure or error
+    if obscure and not found:
+        raise obscure
+    return found
 
 
 def answered_in(span: Span) -> ModelCall | None:
     """Returns a span's answer as a model call, or None if the span does not hold its content."""
-    answer = first_understood(partial(_read, span, place) for place in _places(span) if place)
-    return as_call(span, answer) if answer else None
+    if not (copies := _copies(span)):
+        return None
+    if with_calls := [answer for answer in copies if answer.tool_calls]:
+        return as_call(span, with_calls[0])
+    if any(_ENDED_IN_CALLS.search(_stop_reason(span, answer)) for answer in copies):
+        raise NotUnderstood("an answer that ended in tool calls, without them")
+    answer = next((answer for answer in copies if any(answer.texts)), copies[0])
+    call, is_from_provider = as_call(span, answer), answer.closed or answer.usage
+    if not (call.text or call.cut_off or call.filtered or is_from_provider):
+        raise NotUnderstood("an answer with no text and no tool call")
+    return call
 
 
 def as_call(span: Span, answer: Answer) -> ModelCall:

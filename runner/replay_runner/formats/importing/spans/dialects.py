@@ -93,7 +93,9 @@ def as_chat(message: Object, blocks: list[Object]) -> list[Object]:
     own = {
         "tool_calls": list(map(chat_call, calls)),
         "function_call": unwrapped(message.get("function_call") or more.get("function_call")),
-        "content": rest if blocks else as_text(message.get("content")),
+        "content": rest
+        if blocks or message.get("content") == []
+        else as_text(message.get("content")),
     }
     return [*results, without(message, "type") | own]
 

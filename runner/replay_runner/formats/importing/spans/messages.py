@@ -5,6 +5,7 @@ A reader returns all that a value says, or raises `NotUnderstood`. It never pass
 
 import re
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 from pydantic.alias_generators import to_camel
@@ -20,7 +21,7 @@ from replay_runner.calls.providers import (
 from replay_runner.calls.providers.parts import Answer, Content, arguments, result_text
 from replay_runner.calls.providers.shape import Message, Tool, ToolCall, ToolResult
 from replay_runner.formats.importing.spans import dialects
-from replay_runner.formats.importing.spans.span import NotUnderstood, unwrapped
+from replay_runner.formats.importing.spans.span import NotUnderstood, SeveralChoices, unwrapped
 
 _ROLES = ("system", "developer", "user", "assistant", "tool")
 _CHAT_BLOCKS = {"text", "refusal", "thinking", "image_url", "input_audio", "file"}
@@ -52,7 +53,6 @@ _OTHER_FIELDS = {
     "provider_specific_fields", "reasoning_details", "thinking_blocks", "parsed", "stop_reason",
     "event.name", "gen_ai.system", "gen_ai.provider.name", "gen_ai.message.index",
 }  # fmt: skip
-_SEVERAL = "several choices"
 _SCHEMA_FIELDS = ("parameters", "input_schema", "inputSchema", "parameters_json_schema")
 # A conversation joined into one text, an object as Python prints it, or JSON that was cut off.
 _PRINTED = re.compile(
@@ -137,6 +137,8 @@ def _one(message: Object) -> list[Message]:
         return _without_role(message)
     check_names("the role", {role.lower() or "user"} - set(_ROLES))
     check_names("a message's field", filled(message) - _READ_FIELDS - _OTHER_FIELDS)
+    if parts:
+        check_names("beside its parts the field", filled(message) & {"tool_calls", "toolCalls"})
     if parts and all("type" in part for part in parts):
         return [_from_parts(role, parts)]
     if parts:
@@ -216,12 +218,14 @@ def tools(value: Any) -> list[Tool]:
 def _of_response(document: Object) -> Answer | None:
     """Reads a provider's whole response."""
     if len(objects(document.get("choices") or document.get("candidates"))) > 1:
-        raise NotUnderstood(_SEVERAL)
+        raise SeveralChoices
     if choices := objects(document.get("choices")):
-        if not (message := mapping(choices[0].get("message"))):
+        if not mapping(choices[0].get("message")):
             raise NotUnderstood("a choice with no message")
-        _one({"role": "assistant"} | message)
-        return openai_chat.API.read_answer(document)
+        said, about = _of_messages(choices), openai_chat.API.read_answer(document)
+        return replace(
+            about, texts=said.texts, reasoning=said.reasoning, tool_calls=said.tool_calls
+        )
     if isinstance(items := document.get("output"), list) and "id" in document:
         messages(items)
         return openai_responses.API.read_answer(document)
@@ -232,6 +236,7 @@ def _of_response(document: Object) -> Answer | None:
         reason = candidates[0].get("finishReason", candidates[0].get("finish_reason"))
         return _of_messages([turn | {"finish_reason": "max_tokens" if reason == 2 else reason}])
     if "stop_reason" in document and isinstance(document.get("content"), list):
+        _blocks(document["content"], "assistant")
         return anthropic_messages.API.read_answer(document)
     return None
 
@@ -239,15 +244,15 @@ def _of_response(document: Object) -> Answer | None:
 def _of_messages(value: Any) -> Answer:
     said = messages(value) or []
     check_names("an answer from", {message.role for message in said} - {"assistant"})
-    ended = (string(dialects.unpacked(item).get("finish_reason")) for item in objects(value))
-    # Koog reports each tool call of one answer as a choice.
-    if len(reasons := list(filter(None, ended))) > 1 and any(message.text for message in said):
-        raise NotUnderstood(_SEVERAL)
+    # Koog reports each tool call of one answer as a choice, so only texts tell.
+    if sum(bool(message.text) for message in said) > 1:
+        raise SeveralChoices
+    reasons = (string(dialects.unpacked(item).get("finish_reason")) for item in objects(value))
     return Answer(
         texts=[message.text for message in said],
         reasoning=[message.reasoning for message in said],
         tool_calls=[call for message in said for call in message.tool_calls],
-        stop_reason=next(iter(reasons), ""),
+        stop_reason=next(filter(None, reasons), ""),
     )
 
 
@@ -264,7 +269,7 @@ def answer(value: Any) -> Answer:
         if not isinstance(generations, list) or len(generations) > 1:
             raise NotUnderstood("the answers to a batch of prompts")
         if len(objects(generations[0])) > 1:
-            raise NotUnderstood(_SEVERAL)
+            raise SeveralChoices
         first = next(iter(objects(generations[0])), {})
         if "message" not in first:
             return Answer(texts=[string(first.get("text"))])

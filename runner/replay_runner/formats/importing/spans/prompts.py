@@ -1,7 +1,6 @@
 """What a model was asked, by whichever convention its span follows."""
 
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 from replay_runner.base.loose_json import Object, mapping, objects, string, without
@@ -12,7 +11,6 @@ from replay_runner.formats.importing.spans.span import (
     MASK,
     NotUnderstood,
     Span,
-    first_understood,
     unwrapped,
 )
 from replay_runner.verdict import conversation
@@ -61,8 +59,11 @@ def _of_request(body: Object) -> Asked | None:
     turns = shapes.messages(body.get("messages") or body.get("input") or body.get("contents"))
     if turns is None:
         return None
+    if not body.keys() & {"model", "messages", "contents"}:  # any function may have an `input`
+        known = {*_OF_THE_CONVERSATION, "tool_choice", "parallel_tool_calls"}
+        shapes.check_names("beside `input` the field", shapes.filled(body) - known)
     settings = mapping(body.get("config")) or body | mapping(body.get("generation_config"))
-    keys = ("system", "instructions", "system_instruction")
+    keys = ("system", "instructions", "system_instruction", "systemInstruction")
     system = shapes.system_prompt(next(filter(None, map(settings.get, keys)), None))
     tools = shapes.tools(settings.get("tools") or settings.get("functions"))
     return Asked([*system, *turns], tools or None, string(body.get("model")), _sampling(settings))
@@ -214,5 +215,13 @@ def _langfuse(span: Span) -> Asked | None:
 
 def asked_in(span: Span) -> Asked | None:
     """Returns what a span's model was asked, or None if the span does not hold the messages."""
-    readers = (_whole_request, _openinference, _genai, _google_adk, _vercel, _langfuse)
-    return first_understood(partial(read, span) for read in readers)
+    obscure = None
+    for read in (_whole_request, _openinference, _genai, _google_adk, _vercel, _langfuse):
+        try:
+            if asked := read(span):
+                return asked
+        except NotUnderstood as error:  # a span often holds its prompt twice
+            obscure = obscure or error
+    if obscure:
+        raise obscure
+    return None

@@ -1,6 +1,5 @@
 """A span, whichever file it came from."""
 
-from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -9,6 +8,13 @@ from replay_runner.base.loose_json import Object, parse
 
 class NotUnderstood(Exception):
     """Content in a shape that no reader knows in full. The text names what was found."""
+
+
+class SeveralChoices(NotUnderstood):
+    """An answer can be rebuilt with one choice only, and another copy of it may have them joined."""
+
+    def __init__(self) -> None:
+        super().__init__("several choices")
 
 
 @dataclass(eq=False)
@@ -86,17 +92,3 @@ def unwrapped(value: Any) -> Any:
     while isinstance(inner, str) and inner.lstrip()[:1] in ("{", "[", '"'):
         inner = parse(inner)
     return inner if isinstance(inner, dict | list) else value
-
-
-def first_understood[T](readers: Iterable[Callable[[], T | None]]) -> T | None:
-    """Returns the first result. A span often holds its content twice, so one copy may be obscure."""
-    obscure = None
-    for read in readers:
-        try:
-            if found := read():
-                return found
-        except NotUnderstood as error:
-            obscure = obscure or error
-    if obscure:
-        raise obscure
-    return None
