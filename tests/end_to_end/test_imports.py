@@ -52,6 +52,20 @@ def test_a_run_traced_by_opentelemetry_is_replayed_in_the_format_that_the_agent_
     ]
 
 
+def test_a_recording_goes_out_as_a_trajectory_and_is_replayed_from_it(project, server):
+    server.routes["/v1/chat/completions"] = providers.openai_chat
+    agent = project.add_agent("traced_agent.py").name
+    project.record("python", agent, "chat", id="real")
+    server.stop()
+    project.cli("export", "real", "--format", "atif", "-o", "../run.json")
+    project.cli("import", "../run.json", "--id", "run")
+    report = project.replay("--", "python", agent, "chat")
+    assert project.stdout_of(report["replay_id"]) == f"{providers.ANSWER}\n"
+    project.edit(agent, "careful", "hasty")
+    report = project.replay("--", "python", agent, "chat", status=1)
+    assert [d["cause"] for d in report["divergences"]] == ["system prompt changed"]
+
+
 def test_a_hooked_tool_is_answered_from_its_span_and_each_of_its_calls_counts(project):
     def lookup(number, order):
         attributes = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": "lookup"}

@@ -61,6 +61,9 @@ CONVENTIONS = {
         "post": [langsmith(outputs={}, end_time=None, start_time=1740823200500)],
         "patch": [{"id": "r1", "outputs": {"output": ANSWER}, "inputs": None}],
     },
+    "langsmith updates": [
+        langsmith(outputs=None), {"id": "r1", "dotted_order": "Zr1", "outputs": {"output": ANSWER}}
+    ],
     "atif": trajectory(),
     "vercel": otlp(span(1, {
         "ai.operationId": "ai.streamText.doStream", "ai.response.text": ANSWER,

@@ -10,6 +10,8 @@ from replay_runner.formats.importing.documents import IsoTime, Shape, plausible_
 from replay_runner.formats.importing.spans.span import Span, unwrapped
 
 _LISTS = ("runs", "post", "patch")
+_SIGNS = {"run_type", "dotted_order"}
+"""The update of a run has only the second."""
 _KINDS = ("llm", "tool", "retriever", "embedding")
 
 type _Milliseconds = Annotated[float, AfterValidator(lambda count: plausible_time(count / 1000))]
@@ -17,7 +19,7 @@ type _Milliseconds = Annotated[float, AfterValidator(lambda count: plausible_tim
 
 class _Run(Shape):
     id: str = Field(validation_alias=AliasChoices("id", "run_id"))
-    run_type: str
+    run_type: Annotated[str, AfterValidator(lambda name: name.strip().lower())]
     start_time: IsoTime | _Milliseconds
     end_time: IsoTime | _Milliseconds = 0
     trace_id: str = ""
@@ -31,7 +33,7 @@ class _Run(Shape):
 
 def _listed(document: Any) -> list[Object]:
     fields = mapping(document)
-    if "run_type" in fields:
+    if fields.keys() & _SIGNS:
         return [fields]
     return [run for name in _LISTS for run in objects(fields.get(name))]
 
@@ -39,7 +41,7 @@ def _listed(document: Any) -> list[Object]:
 def recognises(document: Any) -> bool:
     runs = _listed(document)
     is_empty_page = mapping(document).keys() >= {"runs", "cursors"}
-    return is_empty_page or any(run.keys() & {"run_type", "dotted_order"} for run in runs)
+    return is_empty_page or any(run.keys() & _SIGNS for run in runs)
 
 
 def _with_children(runs: list[Object]) -> Iterator[Object]:
