@@ -63,6 +63,8 @@ class _Cassette(Shape):
     )
     requests: list[Any] = []
     responses: list[Any] = []
+    grpc_interactions: list[Any] = []
+    ws_interactions: list[Any] = []
 
 
 def recognises(document: Any) -> bool:
@@ -81,6 +83,16 @@ def _body(message: _Message, place: str) -> bytes:
     if message.parsed_body is not None:
         return _json(message.parsed_body, place)
     body = message.body
+    match body:  # as cassetter writes one
+        case {"type": "none"}:
+            return b""
+        case {"type": "json", "content": value}:
+            return _json(value, place)
+        case {"type": "text", "content": str(text)}:
+            return normalize.as_bytes(text)
+        case {"type": "binary", "content": str(digits)}:
+            with contextlib.suppress(ValueError):
+                return bytes.fromhex(digits)
     if isinstance(body, dict):
         if isinstance(body.get("base64_string"), str):
             return from_base64(body["base64_string"], place)
@@ -184,6 +196,6 @@ def read(document: Any) -> Reading:
         now = ended + _TICK
     if frames:
         _add_socket(reading, frames)
-    if others:
-        reading.lacks_content(f"left out {count(others, 'interaction')} that carried no HTTP")
+    if others := others + len(cassette.grpc_interactions) + len(cassette.ws_interactions):
+        reading.lacks_content(f"left out {count(others, 'interaction')} that carried no plain HTTP")
     return reading

@@ -224,3 +224,19 @@ def test_flows_from_mitmproxys_own_writer(tmp_path):
         imported(tmp_path, file.getvalue()[:-9])
     writer.add(streamed)
     assert not imported(tmp_path, file.getvalue()).document()["replayable"]
+
+
+@pytest.mark.parametrize(
+    ("body", "data"),
+    [
+        ({"type": "none"}, b""),
+        ({"type": "json", "content": {"n": 1}}, b'{"n": 1}'),
+        ({"type": "text", "content": "fine"}, b"fine"),
+        ({"type": "binary", "content": "ff0061"}, b"\xff\x00a"),
+    ],
+)
+def test_cassetters_bodies(tmp_path, body, data):
+    document = cassette()
+    document["interactions"][0]["response"] = {"status": 200, "body": body}
+    (exchange,) = imported(tmp_path, document).trace.of_type(Http)
+    assert exchange.response.body.read() == data

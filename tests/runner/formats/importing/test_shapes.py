@@ -132,7 +132,8 @@ CHOICE = {"message": {"role": "assistant", "content": "A"}}
         (trajectory(continued_trajectory_ref="next.json"), "partial: the run goes on"),
         (trajectory(ASKED, AGENT | {"llm_call_count": 3}), "step 2 stands for 3 model calls"),
         (trajectory(ASKED, AGENT | {"observation": {"results": [{"content": "$"}]}}), "no tool call"),
-        ({"interactions": [{"method": "sample", "request": {"raw": "AA=="}}]}, "carried no HTTP"),
+        ({"interactions": [{"method": "sample", "request": {"raw": "AA=="}}]}, "carried no plain HTTP"),
+        ({"interactions": [], "grpc_interactions": [{}]}, "left out 1 interaction"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )  # fmt: skip
