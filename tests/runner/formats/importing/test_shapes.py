@@ -148,6 +148,23 @@ def test_the_copy_of_an_answer_that_has_its_tool_calls_counts(tmp_path):
     assert (call.text, [made.name for made in call.tool_calls]) == ("A", ["f"])
 
 
+@pytest.mark.parametrize("output", [[CHAT_CALL], [VERCEL_CALL]])
+def test_an_answer_that_is_only_a_list_of_calls(tmp_path, output):
+    (call,) = calls(imported(tmp_path, langfuse(output=output)))
+    assert (call.text, [(made.name, made.arguments) for made in call.tool_calls]) == (
+        "",
+        [("f", ORDER)],
+    )
+
+
+def test_a_providers_text_that_looks_like_a_call_stays_text(tmp_path):
+    text = json.dumps([CHAT_CALL])
+    (call,) = calls(
+        imported(tmp_path, langfuse(output={"choices": [{"message": {"content": text}}]}))
+    )
+    assert (call.text, call.tool_calls) == (text, ())
+
+
 def test_what_is_not_understood_is_shown_as_it_was_found(tmp_path):
     (call,) = calls(imported(tmp_path, langfuse(output={"completion": "Shipped."})))
     assert call.text == '(not understood) {"completion": "Shipped."}'

@@ -100,7 +100,14 @@ def as_chat(message: Object, blocks: list[Object]) -> list[Object]:
     return [*results, without(message, "type") | own]
 
 
+def answered_id(message: Object) -> str:
+    return string(message.get("tool_call_id") or message.get("toolCallId"))
+
+
 def is_list_of_calls(value: Any) -> bool:
-    """Whether an answer is only its tool calls, as Vercel's AI SDK reports one."""
+    """Whether an answer is only its tool calls, in the shape of Vercel's AI SDK or the chat API."""
     items = objects(value) if isinstance(value, list) else []
-    return bool(items) and all(item.keys() >= {"toolCallId", "toolName"} for item in items)
+    return bool(items) and all(
+        item.keys() >= {"toolCallId", "toolName"} or item.keys() >= {"id", "function"}
+        for item in items
+    )

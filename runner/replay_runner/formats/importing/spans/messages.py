@@ -112,15 +112,17 @@ def _blocks(content: Any, role: str) -> list[Object]:
     return blocks
 
 
-def _from_chat(message: Object) -> list[Message]:
+def _from_chat(message: Object) -> Message:
+    """Reads a message whose tool calls are the chat API's, and whose blocks may be another's."""
     kinds = {block["type"] for block in objects(message["content"])}
+    (as_chat,) = openai_chat.API.read_prompt({"messages": [message]}).messages
     if kinds & _RESPONSES_PARTS:
         (read,) = openai_responses.API.read_prompt({"input": [message]}).messages
+    elif kinds & _ANTHROPIC_BLOCKS:
+        (read,) = anthropic_messages.API.read_prompt({"messages": [message]}).messages
     else:
-        api = anthropic_messages.API if kinds & _ANTHROPIC_BLOCKS else openai_chat.API
-        (read,) = api.read_prompt({"messages": [message]}).messages
-    (as_chat,) = openai_chat.API.read_prompt({"messages": [message]}).messages
-    return [read.model_copy(update={"tool_calls": as_chat.tool_calls})]
+        return as_chat
+    return read.model_copy(update={"tool_calls": as_chat.tool_calls})
 
 
 def _without_role(item: Object) -> list[Message]:
@@ -148,8 +150,7 @@ def _one(message: Object) -> list[Message]:
     raw = objects(content) if isinstance(content, list) and role != "tool" else []
     if raw and all(block and block.keys() <= _BEDROCK_BLOCKS for block in raw):
         return bedrock_converse.API.read_prompt({"messages": [message]}).messages
-    chat = dialects.as_chat(message, _blocks(content, role))
-    return [read for each in chat for read in _from_chat(each)]
+    return list(map(_from_chat, dialects.as_chat(message, _blocks(content, role))))
 
 
 def plain_prompt(text: str) -> list[Message]:
@@ -179,9 +180,7 @@ def messages(value: Any) -> list[Message] | None:
         if call := next(named, None):
             item = {"tool_call_id": call.id} | item | {"role": "tool"}
         elif item.get("role") == "tool" and len(unanswered) == 1 and "parts" not in item:
-            item = {"tool_call_id": unanswered[0].id} | {
-                k: v for k, v in item.items() if v is not None
-            }
+            item = item | {"tool_call_id": dialects.answered_id(item) or unanswered[0].id}
         for message in _one(item):
             answered = {result.call_id for result in message.tool_results}
             unanswered = [*message.tool_calls] or [c for c in unanswered if c.id not in answered]
@@ -220,12 +219,12 @@ def _of_response(document: Object) -> Answer | None:
     if len(objects(document.get("choices") or document.get("candidates"))) > 1:
         raise SeveralChoices
     if choices := objects(document.get("choices")):
-        if not mapping(choices[0].get("message")):
+        if not (message := mapping(choices[0].get("message"))):
             raise NotUnderstood("a choice with no message")
-        said, about = _of_messages(choices), openai_chat.API.read_answer(document)
-        return replace(
-            about, texts=said.texts, reasoning=said.reasoning, tool_calls=said.tool_calls
-        )
+        # A provider's text is the model's own, however much it looks like blocks.
+        has_text = isinstance(message.get("content"), str)
+        said = _of_messages({"role": "assistant"} | message | ({"content": ""} if has_text else {}))
+        return replace(openai_chat.API.read_answer(document), tool_calls=said.tool_calls)
     if isinstance(items := document.get("output"), list) and "id" in document:
         messages(items)
         return openai_responses.API.read_answer(document)
