@@ -45,6 +45,7 @@ FORMATS = (
     Format("har", "the HTTP exchanges, as HAR 1.2", "formats.exporting.har:write"),
     Format("otlp", "OpenTelemetry spans, as OTLP/JSON", "formats.exporting.otlp:write"),
     Format("audit", "the audit fields, as JSON Lines", "formats.exporting.audit:write"),
+    Format("atif", "the model and tool calls, as an ATIF trajectory", "formats.exporting.atif:write"),
     Format("mooncake", "the model calls, as load for AIPerf", "formats.exporting.mooncake:write"),
 )  # fmt: skip
 _BY_NAME = {row.name: row for row in FORMATS}
@@ -84,7 +85,19 @@ _BY_NAME = {row.name: row for row in FORMATS}
     is_flag=True,
     help="Export although git's ids let a guess at a password in a tracked file be tested.",
 )
-def export(trace_id: str, name: str, output: Path, with_git_ids: bool, **wishes: bool) -> None:
+@click.option(
+    "--force-answers",
+    type=click.Choice(["vllm", "llama.cpp"]),
+    help="With mooncake: make that server generate each recorded answer.",
+)
+def export(
+    trace_id: str,
+    name: str,
+    output: Path,
+    with_git_ids: bool,
+    force_answers: str | None,
+    **wishes: bool,
+) -> None:
     """Write a trace as a file for another program or machine."""
     from replay_runner.formats.exporting.output import staged
     from replay_runner.formats.importing.bundle.git_ids import files_open_to_guessing
@@ -94,7 +107,11 @@ def export(trace_id: str, name: str, output: Path, with_git_ids: bool, **wishes:
         if wishes[wish] and not chosen.can_hold_seed:
             flag = wish.replace("_", "-")
             raise InputError(f"the {name} format has no place for {what}. Leave out --{flag}.")
-    options = wishes if chosen.can_hold_seed else {}
+    options: dict[str, object] = dict(wishes) if chosen.can_hold_seed else {}
+    if force_answers:
+        if name != "mooncake":
+            raise InputError("only the mooncake format forces answers. Leave out --force-answers.")
+        options["force_answers"] = force_answers
     store = open_store()
     trace = store.open(trace_id)
     trace.verify()
@@ -124,8 +141,8 @@ def export(trace_id: str, name: str, output: Path, with_git_ids: bool, **wishes:
 def import_(file: Path, trace_id: str | None, only: str, trusts: bool, as_json: bool) -> None:
     """Store another tool's recording, or a bundle, as a trace.
 
-    FILE is a VCR cassette, HAR, mitmproxy flows, OTLP JSON, a Langfuse export or a bundle, and may
-    be gzipped. Secrets are taken out, and nothing in it is run.
+    FILE is a VCR cassette, HAR, mitmproxy flows, OTLP, a Langfuse or LangSmith export, an ATIF
+    trajectory or a bundle, and may be gzipped. Secrets are taken out, and nothing in it is run.
     """
     from replay_runner.cli.run import confirm_bundle
     from replay_runner.formats.importing.files import import_file

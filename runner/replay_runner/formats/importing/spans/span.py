@@ -6,6 +6,17 @@ from typing import Any, Literal
 from replay_runner.base.loose_json import Object, parse
 
 
+class NotUnderstood(Exception):
+    """Content in a shape that no reader knows in full. The text names what was found."""
+
+
+class SeveralChoices(NotUnderstood):
+    """An answer can be rebuilt with one choice only, and another copy of it may have them joined."""
+
+    def __init__(self) -> None:
+        super().__init__("several choices")
+
+
 @dataclass(eq=False)
 class Span:
     trace_id: str
@@ -44,18 +55,27 @@ class Span:
     @property
     def kind(self) -> Literal["model", "tool", ""]:
         stated = self.first("openinference.span.kind", "langfuse.observation.type")
-        operation = self.first("gen_ai.operation.name", "llm.request.type", "traceloop.span.kind")
+        operation = self.first(
+            "gen_ai.operation.name", "llm.request.type", "traceloop.span.kind", "ai.operationId"
+        )
         words = {str(stated).lower(), str(operation).lower()}
-        if words & {"tool", "retriever", "execute_tool"}:
+        if words & {"tool", "retriever", "execute_tool", "ai.toolcall"}:
             return "tool"
-        if words & {"embedding", "embeddings"}:
+        if words & _NO_CALLS:
             return ""
+        if str(operation).endswith((".doGenerate", ".doStream")):
+            return "model"
         if words & {"llm", "generation", "chat", "generate_content", "text_completion"}:
             return "model"
         return "model" if not (stated or operation) and self.first("gen_ai.request.model") else ""
 
 
 MASK = "__REDACTED__"
+# Langfuse calls any span a generation that names a model.
+_NO_CALLS = {
+    "embedding", "embeddings", "ai.embed", "ai.embed.doembed", "ai.embedmany", "ai.embedmany.doembed",
+    "invoke_agent", "create_agent", "invoke_workflow",
+}  # fmt: skip
 
 
 def _with_lists(node: Any) -> Any:
