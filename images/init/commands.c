@@ -96,6 +96,7 @@ static bool on_execute(const struct seccomp_notif *call) {
     if (!read_string(call->pid, call->data.args[has_folder], target.name, sizeof target.name)) return false;
     bool is_waiting = !has_folder && offer_to_tap(call);
     path_from_here(&target, path);
+    note_input(&target, EXECUTES);
     /* A search of PATH tries many that are not there. */
     if (stat(path, &status) || !S_ISREG(status.st_mode) || access(path, X_OK)) return is_waiting;
     report_if_not_held(&target);

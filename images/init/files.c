@@ -56,7 +56,7 @@ static void add_rules(void) {
     if (is_watching) ignore_call_if(SYS_newfstatat, 3, AT_EMPTY_PATH); /* the C library's fstat() */
     EACH_CALL(known) {
         bool is_for_recordings = known->kind == LOOK, is_for_replays = known->number == SYS_fstat;
-        if (is_for_recordings ? is_collecting || is_watching : !(is_for_replays && is_watching))
+        if (is_for_recordings ? is_collecting || is_watching || notes_inputs : !(is_for_replays && is_watching))
             watch_call(known->number);
     }
 }
@@ -133,7 +133,7 @@ static bool on_change(const struct seccomp_notif *call, const struct file_call *
     if (kind == MAKE && (path_from_here(target, path), !faccessat(AT_FDCWD, path, F_OK, AT_SYMLINK_NOFOLLOW)))
         return note_use(target, LOOKS), false;
     /* Git touches each object that it would have written, and a replay's earlier ones are read-only. */
-    if (kind == SET_TIME && is_on_read_only_mount(target)) return false;
+    if (kind == SET_TIME && is_on_read_only_mount(target)) return note_input(target, LOOKS), false;
     enum use use = kind == MOVE ? MOVES : kind == REMOVE ? REMOVES : WRITES;
     bool follows_links = kind == OPEN || kind == EDIT || (kind == SET_TIME && !(flags & AT_SYMLINK_NOFOLLOW));
     bool must_wait = note_change(target, use, follows_links);
@@ -188,6 +188,7 @@ static bool on_call(const struct seccomp_notif *call) {
 
 static bool obey(const struct command *command) {
     if (IS("collect")) is_collecting = true;
+    else if (IS("note-inputs")) notes_inputs = true;
     else if (IS("quiet")) add_quiet_folders(command->data, command->size);
     else if (IS("store")) free(store), store = strdup(command->data);
     else if (IS("release")) release_call(command->first);
@@ -200,6 +201,7 @@ static bool obey(const struct command *command) {
 static void begin_run(void) { start_file_times(), publish_quiet_folders(); }
 
 static void end_run(void) {
+    report_inputs();
     forget_uses(), forget_statuses(), forget_listings(), forget_quiet_folders();
     free(store), store = NULL, was_unreadable = false;
 }

@@ -55,6 +55,11 @@ void hold_until_saved(uint64_t call);
 void release_call(uint64_t call);
 void forget_uses(void);
 
+/* inputs.c */
+extern bool notes_inputs;
+void note_input(const struct target *target, enum use use);
+void report_inputs(void);
+
 /* history.c. The reports are of `changed_path`. */
 void report_if_made(void);
 void report_if_removed(void);

@@ -94,7 +94,8 @@ void set_clear(struct set *set) { free(set->slots), *set = (struct set){0}; }
 
 void publish_quiet_folders(void) {
     int count = 0;
-    for (size_t index = 0; page && index < quiet_folders.size && count < MOST_QUIET_FOLDERS; index++)
+    /* The library keeps from us a stat() in a folder that it is told of. */
+    for (size_t index = 0; page && !notes_inputs && index < quiet_folders.size && count < MOST_QUIET_FOLDERS; index++)
         if (quiet_folders.slots[index]) page->quiet_folders[count++] = quiet_folders.slots[index];
     if (page && count < MOST_QUIET_FOLDERS) page->quiet_folders[count] = 0;
 }

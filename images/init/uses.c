@@ -35,6 +35,7 @@ static bool is_nothing_new(const struct target *target, enum use use) {
 
 void note_use(const struct target *target, enum use use) {
     char path[FULL_PATH_SIZE];
+    note_input(target, use);
     if (!is_collecting || (has_own_mounts && (use == LOOKS || use == READS) && is_nothing_new(target, use))) return;
     if (!full_path(target, path) || (use != EXECUTES && is_quiet(path))) return;
     /* A listing is worth reporting again once something has changed. */
@@ -88,6 +89,7 @@ static bool resolve_folder(char path[FULL_PATH_SIZE]) {
 bool note_change(const struct target *target, enum use use, bool follows_links) {
     char path[FULL_PATH_SIZE], link[PATH_MAX];
     changed_path[0] = 0;
+    note_input(target, use);
     if (!full_path(target, path) || is_device(path) || is_within(path, "/proc")) return false;
     change_count++;
     /* The links on the way are needed in a replay too. */

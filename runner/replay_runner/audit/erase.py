@@ -11,6 +11,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from replay_runner.audit import custody, file_erasure, journal, retention, signatures, trace_erasure
 from replay_runner.audit.mask import SHORTEST, Doubt, Mask
 from replay_runner.base.errors import InputError
+from replay_runner.base.folders import remove
 from replay_runner.trace import chain, trials
 from replay_runner.trace.reader import Trace
 from replay_runner.trace.redaction.personal import Pseudonyms
@@ -195,6 +196,9 @@ def erase(store: Store, request: Request) -> Outcome:
             if not request.dry_run:
                 custody.drop_unused_objects(store)
                 custody.drop_index(store)
+                remove(
+                    store.root / "sweeps/passes"
+                )  # a cache, which names the paths that runs tried
                 journal.note(
                     store, "erase", mask.text(request.actor), mask.text(request.reason),
                     traces=mask.json(outcome.erased), files=mask.json(outcome.files),

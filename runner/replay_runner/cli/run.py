@@ -1,23 +1,26 @@
 """`replay run`, which is also `replay-run`"""
 
 import sys
+from functools import partial
 from typing import TYPE_CHECKING, Literal
 
 import click
 
-from replay_runner.base.errors import InputError
+from replay_runner.base.errors import InputError, ReplayError
 from replay_runner.cli.common import (
     backend_option,
     finish_with,
     json_option,
     open_store,
     pass_through,
+    print_report,
     reporting_errors,
     say,
 )
 
 if TYPE_CHECKING:
     from replay_runner.trace.reader import Trace
+    from replay_runner.workflows.watch.watching import Watch
 
 
 def confirm_bundle(trace: "Trace", *, trusts: bool) -> None:
@@ -33,14 +36,31 @@ def confirm_bundle(trace: "Trace", *, trusts: bool) -> None:
         arrival.trust(trace.folder)
 
 
+def _watch(watch: "Watch", as_json: bool) -> None:
+    """Prints a report for each save, until it is interrupted."""
+    import contextlib
+    import signal
+
+    from replay_runner.views.report import render
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    waiting = partial(say, "waiting for a save. Press Ctrl-C to stop")
+    with contextlib.closing(watch.reports(waiting)) as reports:
+        for report in reports:
+            if isinstance(report, ReplayError):
+                say(str(report))
+            else:
+                print_report(report, as_json, render)
+
+
 @click.command()
 @click.argument("trace_id", metavar="ID")
 @click.option(
     "--code",
     type=click.Choice(["recorded", "current"]),
-    default="recorded",
     help="Run the recorded snapshot (the default), or the working tree.",
 )
+@click.option("--watch", is_flag=True, help="Replay the working tree again at each save.")
 @click.option("--pace", is_flag=True, help="Replay at the recorded speed, skipping no waits.")
 @click.option(
     "--show-output",
@@ -54,7 +74,8 @@ def confirm_bundle(trace: "Trace", *, trusts: bool) -> None:
 def run(
     trace_id: str,
     command: tuple[str, ...],
-    code: Literal["recorded", "current"],
+    code: Literal["recorded", "current"] | None,
+    watch: bool,
     pace: bool,
     show_output: bool,
     trusts: bool,
@@ -68,6 +89,8 @@ def run(
     """
     from replay_runner.engine.helper_processes import started_ahead
 
+    if watch and (pace or code == "recorded"):
+        raise InputError("--watch replays the working tree at once. Leave out --pace and --code.")
     with reporting_errors(trace_id, as_json), started_ahead(forwarding=False):
         from replay_runner.base.config import Project
         from replay_runner.engine.console import Console
@@ -83,9 +106,13 @@ def run(
             console = Console(
                 say, lambda stream, data: pass_through(2 if as_json else stream, data)
             )
+        if watch:
+            from replay_runner.workflows.watch.watching import Watch
+
+            _watch(Watch(store, recording, console, backend, command), as_json)
         with Runner(project, store, backend) as runner:
             replayed = replay_on(
-                runner, recording, console, code=code, real_time=pace, command=command
+                runner, recording, console, code=code or "recorded", real_time=pace, command=command
             )
             runner.session.wind_down()
             report = compare(recording, replayed)

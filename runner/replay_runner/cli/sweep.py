@@ -119,7 +119,8 @@ def _options(names: tuple[str, ...], outputs: list[Path], given: dict[str, Any])
             given["code"], given["retries"], given["timeout"], _live_options(given), given["lines"]
         ),
         backend_name=given["backend"], jobs=given["jobs"], scheduler=given["scheduler"],
-        warm=not given["cold"], restart=given["restart"], outputs=outputs,
+        warm=not given["cold"], restart=given["restart"], only_changed=given["changed"],
+        outputs=outputs,
     )  # fmt: skip
 
 
@@ -147,6 +148,9 @@ def _refuse_files(names: tuple[str, ...]) -> None:
     "--outcome",
     type=click.Choice(["succeeded", "failed", "diverged"]),
     help="By the recorded exit status; or those that diverged when last swept.",
+)
+@click.option(
+    "--changed", is_flag=True, help="Skip each trace whose last pass used nothing that has changed."
 )
 @click.option("--shard", default="", metavar="I/N", help="Only the I-th of N parts, from 1.")
 @click.option(
@@ -246,6 +250,8 @@ def sweep(
             "out --live, --merge, --scheduler and `--code recorded`; `coverage combine` "
             "joins the files of shards."
         )
+    if given["changed"] and (given["live"] or coverage):
+        raise InputError("--live and --coverage need every trace replayed. Leave out --changed.")
     if merge:
         report = merging.merge(open_store(), [Path(name) for name in names])
     else:

@@ -21,10 +21,15 @@ class RunnerJob[T, R]:
     backend_name: str | None
     work: Callable[[Runner, T], R]
     forwarding: bool = False
+    notes_inputs: bool = False
 
     def __enter__(self) -> None:
         self._runner = Runner(
-            self.project, self.store, self.backend_name, forwarding=self.forwarding
+            self.project,
+            self.store,
+            self.backend_name,
+            forwarding=self.forwarding,
+            notes_inputs=self.notes_inputs,
         )
 
     def __exit__(self, *_: object) -> None:

@@ -141,7 +141,9 @@ class _Replay:
                 recording, run, self._seed.value, stand_ins, start, found.sandbox_spec
             )
             spec = replace(
-                spec, has_other_code=_files(snapshot.items) != _files(recording.snapshot)
+                spec,
+                has_other_code=_files(snapshot.items) != _files(recording.snapshot),
+                notes_inputs=runner.notes_inputs,
             )
             spec = variant.adapt(spec, runner.session.run_folder)
             # A template has neither a terminal nor spare descriptors to hand on.

@@ -1,6 +1,7 @@
 """What replays run on. It keeps the sandbox, and all else that one replay can leave to the next."""
 
 import contextlib
+import time
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -51,9 +52,14 @@ class Runner:
         source: CodeSource | None = None,
         *,
         forwarding: bool = False,
+        notes_inputs: bool = False,
     ) -> None:
         """`forwarding` starts a forwarder, which only a live fork or sweep has."""
-        self._forwarding = forwarding
+        self._forwarding, self.notes_inputs, self.began_ns = (
+            forwarding,
+            notes_inputs,
+            time.time_ns(),
+        )
         self.project, self.store, self.backend_name = project, store, backend_name
         self.source = source or WorkingTree(project, store)
         self.templates, self._outputs = Templates(), Outputs(store)
@@ -87,6 +93,10 @@ class Runner:
 
     def runnable(self, recording: Trace, console: Console, command: Sequence[str] = ()) -> Trace:
         return foreign.as_runnable(self.project, self.store, recording, command, self.backend_name)
+
+    @property
+    def sandbox_spec(self) -> SandboxSpec | None:
+        return self._sandbox_spec
 
     @property
     def is_used(self) -> bool:

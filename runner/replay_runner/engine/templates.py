@@ -154,6 +154,8 @@ class Templates:
         self._kind: Hashable = None
         self.obstacle = ""
         """Why the agent at hand is not forked."""
+        self.same_imports: dict[str, str] = {}
+        """For a source file's digest, that of an earlier version which loads the same libraries."""
 
     def forget_loaded(self) -> None:
         self._loaded = None
@@ -161,7 +163,9 @@ class Templates:
     def consider(self, spec: RunSpec, items: Sequence[Item], layout: Layout) -> None:
         """Works out whether an agent may be forked. Call this first, for each agent."""
         own = (item for item in items if _CODE_OR_SETTINGS.fullmatch(item.path))
-        code = hash(tuple((item.path, item.digest) for item in own))
+        code = hash(
+            tuple((item.path, self.same_imports.get(item.digest, item.digest)) for item in own)
+        )
         at_start = sorted(p for p in spec.environment.items() if _START_VARIABLES.fullmatch(p[0]))
         is_python = _is_python(spec, layout)
         program = program_of(spec.command)

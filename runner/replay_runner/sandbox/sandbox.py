@@ -19,7 +19,7 @@ from replay_runner.sandbox import host
 from replay_runner.sandbox.backend import Backend
 from replay_runner.sandbox.layout import Layout
 from replay_runner.sandbox.observer import Observer, notify
-from replay_runner.sandbox.spec import RunSpec, joined
+from replay_runner.sandbox.spec import RunSpec, Start, joined
 
 _START_TIMEOUT = 60
 _NANOSECONDS = 1_000_000_000
@@ -70,6 +70,9 @@ class Sandbox:
         """What the last run's programs read from their clocks."""
         self.observations = self.observations_of_template = b""
         """The last run's log of waits, readings and draws, and that of the run that became the template."""
+        self.inputs: list[bytes | None] = []
+        """The paths that the last run and its template asked about. None stands for notes with a gap."""
+        self._inputs_of_template: list[bytes | None] = []
         self.agent_process = 0
         self.on_skipped: Callable[[float], None] = lambda _: None
         """Hears how far a skip went, before any report of what the agent did next."""
@@ -123,6 +126,7 @@ class Sandbox:
                    int(spec.start))  # fmt: skip
         started, ended = self._expect("started"), self._expect("exit")
         self.readings = self.observations = b""
+        self.inputs = [*self._inputs_of_template] if spec.start == Start.FROM_TEMPLATE else []
         for verb, values, data in spec.preparations():
             self.send(verb, *values, data=data)
         self.send("run", *numbers, data=joined(strings))
@@ -132,7 +136,7 @@ class Sandbox:
         if int(error) == errno.ECHILD:
             raise MachineError("the process that held the agent's libraries has ended.")
         if limit == "template":
-            self.observations_of_template = self.observations
+            self.observations_of_template, self._inputs_of_template = self.observations, self.inputs
             return Ended(0, template_report=programs)
         if int(error):
             raise InputError(
@@ -285,6 +289,8 @@ class Sandbox:
             self.readings = data
         elif verb == "observations":
             self.observations = data
+        elif verb == "inputs":
+            self.inputs.append(None if int(words[0]) else data)
         elif verb in self.handlers:
             self.handlers[verb](words, data)
         elif self._observer:

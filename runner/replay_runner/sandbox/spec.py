@@ -39,6 +39,8 @@ class RunSpec:
     """Those of them whose writes are reported, each with the lowest one that has the same file."""
     collects: bool = False
     """Whether the init reports each path that is used, and waits before a first change."""
+    notes_inputs: bool = False
+    """Whether the init notes each path that is asked about. It must be so for all runs of a sandbox."""
     quiet: Sequence[str] = ()
     """Folders of programs and libraries. What is read in them is not reported."""
     store: str = ""
@@ -56,6 +58,8 @@ class RunSpec:
         for number in sorted({*self.descriptors}):
             yield "descriptor", [number, self.outputs.get(number, 0)], b""
         yield "readings", [int(self.has_other_code)], self.readings
+        if self.notes_inputs:
+            yield "note-inputs", (), b""
         yield "quiet", (), joined(self.quiet)
         yield "statuses", (), self.statuses
         yield "listings", (), self.listings

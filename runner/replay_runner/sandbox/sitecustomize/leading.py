@@ -69,6 +69,19 @@ def _only_sets_variables(statement: ast.stmt) -> bool:
     return len(targets) == 1 and ast.unparse(targets[0]).startswith("os.environ[")
 
 
+def outline(source: bytes) -> list[str]:
+    """Returns all in a module that a walk goes by. Modules with equal outlines load the same."""
+    found = []
+    for statement in ast.parse(source).body:
+        if isinstance(statement, (ast.Import, ast.ImportFrom)):
+            found.append(ast.dump(statement))
+        elif not (_only_sets_variables(statement) or _is_inert(statement)):
+            return [*found, "end"]
+        elif _may_set_variables(statement) and found[-1:] != ["variables"]:
+            found.append("variables")
+    return found
+
+
 class LeadingImports:
     def __init__(
         self, is_own: Callable[[str], bool], pass_variables: Callable[[], bool], modules: Modules

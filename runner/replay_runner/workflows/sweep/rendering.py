@@ -46,6 +46,8 @@ def _statuses(sweep: Sweep) -> Iterator[str]:
     if diverged := sweep.counts.get("diverged"):
         causes = sum(group.status == "diverged" for group in sweep.groups)
         yield f"{diverged} diverged, {count(causes, 'cause')}"
+    if skipped := sweep.counts.get("skipped"):
+        yield f"{skipped} skipped as unchanged"
     if flaky := sweep.counts.get("flaky"):
         yield f"{flaky} flaky"
 
@@ -244,7 +246,11 @@ def junit(sweep: Sweep) -> str:
     }  # fmt: skip
     root = ElementTree.Element("testsuites", totals)
     suite = ElementTree.SubElement(
-        root, "testsuite", totals, skipped="0", timestamp=for_xml(sweep.created[:19])
+        root,
+        "testsuite",
+        totals,
+        skipped=str(sweep.counts.get("skipped", 0)),
+        timestamp=for_xml(sweep.created[:19]),
     )
     for result in sweep.results:
         case = ElementTree.SubElement(
@@ -253,6 +259,8 @@ def junit(sweep: Sweep) -> str:
         )  # fmt: skip
         if result.status == "error":
             ElementTree.SubElement(case, "error", message=for_xml(result.error))
+        elif result.status == "skipped":
+            ElementTree.SubElement(case, "skipped", message="unchanged since its last pass")
         elif not result.has_passed:
             kind, cause = (
                 str(result.status),

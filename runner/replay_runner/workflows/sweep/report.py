@@ -9,7 +9,7 @@ from replay_runner.verdict.report import Report
 
 FORMAT = 1
 
-type Status = Literal["reproduced", "diverged", "flaky", "error"]
+type Status = Literal["reproduced", "diverged", "flaky", "error", "skipped"]
 
 
 class Times(Model):
@@ -58,7 +58,7 @@ class Result(Report):
     def has_passed(self) -> bool:
         if self.live:
             return self.behaviour == "same" and self.status != "error"
-        return self.status == "reproduced"
+        return self.status in ("reproduced", "skipped")
 
 
 class Cause(Model):

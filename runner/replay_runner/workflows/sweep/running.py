@@ -5,7 +5,7 @@ import os
 import shlex
 import time
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
@@ -19,6 +19,7 @@ from replay_runner.engine import foreign, sandbox_spec, snapshots
 from replay_runner.engine.callers_variables import settings_of_the_caller
 from replay_runner.engine.live.budget import Caps
 from replay_runner.engine.pool import Pool, RunnerJob
+from replay_runner.engine.runner import Runner
 from replay_runner.engine.templates import program_of
 from replay_runner.engine.tracing import runner_version
 from replay_runner.sandbox import backends
@@ -26,13 +27,14 @@ from replay_runner.sandbox.workspace.seen import Seen
 from replay_runner.trace.index import Summary
 from replay_runner.trace.store import Store
 from replay_runner.views.text import count
-from replay_runner.workflows.sweep import estimate, grouping, history, journal
+from replay_runner.workflows.sweep import estimate, grouping, history, journal, passes
 from replay_runner.workflows.sweep.cluster import ClusterPool
 from replay_runner.workflows.sweep.live_calls import LiveOptions, ledger_of
+from replay_runner.workflows.sweep.passes import Pass
 from replay_runner.workflows.sweep.report import Changes, Result, Sweep
 from replay_runner.workflows.sweep.selection import Selection, select
 from replay_runner.workflows.sweep.tally import Tally
-from replay_runner.workflows.sweep.trial import Outcome, Rules, Task, failure, try_trace
+from replay_runner.workflows.sweep.trial import Outcome, Rules, Task, failure, keys_for, try_trace
 
 type _AnyPool = Pool[Task, Outcome] | ClusterPool
 
@@ -53,6 +55,7 @@ class Options:
     scheduler: str = ""
     warm: bool = True
     restart: bool = False
+    only_changed: bool = False
     outputs: Collection[Path] = ()
 
 
@@ -86,7 +89,9 @@ def _open_pool(project: Project, store: Store, options: Options) -> _AnyPool:
         return ClusterPool(project, store, name, options.rules, options.scheduler)
     backends.choose(name, needs_image=False).stop()  # one clear error, and not one for each trace
     work = partial(try_trace, rules=options.rules)
-    job = RunnerJob(project, store, name, work, forwarding=bool(options.rules.live))
+    is_live = bool(options.rules.live)
+    notes_inputs = not (is_live or options.rules.coverage)
+    job = RunnerJob(project, store, name, work, forwarding=is_live, notes_inputs=notes_inputs)
     return Pool(job, failure, options.jobs)
 
 
@@ -105,7 +110,7 @@ def _libraries(
 
 
 def _work_off(
-    tally: Tally, pool: _AnyPool, keep: Callable[[Result], None], progress: Progress
+    tally: Tally, pool: _AnyPool, keep: Callable[[Outcome], None], progress: Progress
 ) -> list[str]:
     """Returns notes on the agents that could not be forked."""
     obstacles: dict[str, str] = {}
@@ -113,7 +118,7 @@ def _work_off(
         progress.begin(len(tasks), is_check=tasks[0].trace_id in tally.results)
         try:
             for outcome in pool.run(tasks):
-                keep(outcome.result)
+                keep(outcome)
                 tally.add(outcome.result)
                 progress.advance(outcome.result)
                 if outcome.obstacle:
@@ -185,32 +190,75 @@ def _live_fields(live: LiveOptions | None) -> dict[str, Any]:
     return {"live": kinds, "spent": ledger_of(live).spent}
 
 
-def sweep(project: Project, store: Store, options: Options, progress: Progress) -> Sweep:
-    started = time.monotonic()
-    traces, notes = select(project, store, options.selection)
-    given = project.config.agent.command
+def _unchanged(
+    project: Project, store: Store, traces: Sequence[Summary], options: Options
+) -> Iterator[Result]:
+    """Yields a result for each trace whose last pass used nothing that has changed since."""
+    name = options.backend_name or project.config.sandbox.backend
+    keys, last = keys_for(Runner(project, store, name), options.rules), passes.read(store)
+    for summary in traces:
+        used = last.get(summary.id)
+        if used and (options.warm or not used.is_warm) and keys.still_holds(summary.id, used):
+            yield Result(
+                verdict=used.verdict, trace_id=summary.id, status="skipped", attempts=0,
+                stale_answers=used.stale_answers,
+            )  # fmt: skip
+
+
+def _keep_passes(store: Store, results: Sequence[Result], used: Mapping[str, Pass | None]) -> None:
+    passed = {
+        r.trace_id: each.model_copy(
+            update={"verdict": r.verdict, "stale_answers": r.stale_answers, "is_warm": r.warm}
+        )
+        for r in results
+        if r.status == "reproduced" and (each := used.get(r.trace_id))
+    }
+    passes.update(store, [r.trace_id for r in results if r.status != "reproduced"], passed)
+
+
+def _replayed(
+    project: Project, store: Store, traces: Sequence[Summary], options: Options, progress: Progress
+) -> tuple[list[Result], list[str], dict[str, Any]]:
+    """Returns the traces' results, notes for the report, and its fields for a live sweep."""
+    given, notes, used = project.config.agent.command, [], {}
     programs = {s.id: shlex.join(program_of(s.command or given)) for s in traces}
     tally = Tally(programs, warm=options.warm)
-    with (
-        contextlib.closing(_resume(project, store, traces, options, tally)) as kept,
-        contextlib.ExitStack() as stack,
-    ):
+    with contextlib.closing(_resume(project, store, traces, options, tally)) as kept:
         options = _made_live(store, traces, options, kept.ledger, progress)
-        pool = stack.enter_context(contextlib.closing(_open_pool(project, store, options)))
         if done := len(tally.results):
             notes.append(f"resumed an interrupted sweep, with {done} of {len(traces)} done")
             progress.say(f"{notes[-1]} (--restart begins again)")
-        notes += _work_off(tally, pool, kept.add, progress)
+
+        def keep(outcome: Outcome) -> None:
+            kept.add(outcome.result)
+            used[outcome.result.trace_id] = outcome.used
+
+        with contextlib.closing(_open_pool(project, store, options)) as pool:
+            notes += _work_off(tally, pool, keep, progress)
         notes += [
             f"`{program}` was replayed cold, since {name} behaved differently in a warm sandbox"
             for program, name in tally.contradicted.items()
         ]
-        results = sorted(tally.results.values(), key=lambda result: result.trace_id)
-        report = report_of(
-            results, history.changes_in(store, results), options.rules.code, notes,
-            seconds=round(time.monotonic() - started, 3), shard=options.selection.shard,
-            git_commit=snapshots.git_commit(project.root), **_live_fields(options.rules.live),
-        )  # fmt: skip
-        history.save(store, report)
+        results, live = list(tally.results.values()), _live_fields(options.rules.live)
+        if not live:
+            _keep_passes(store, results, used)
         kept.finish(keeps_answers=any(r.behaviour in (None, "undecided") for r in results))
+    return results, notes, live
+
+
+def sweep(project: Project, store: Store, options: Options, progress: Progress) -> Sweep:
+    started = time.monotonic()
+    traces, notes = select(project, store, options.selection)
+    results = list(_unchanged(project, store, traces, options)) if options.only_changed else []
+    skipped, live = {result.trace_id for result in results}, dict[str, Any]()
+    if (due := [summary for summary in traces if summary.id not in skipped]) or not skipped:
+        found, more_notes, live = _replayed(project, store, due, options, progress)
+        results, notes = results + found, notes + more_notes
+    results.sort(key=lambda result: result.trace_id)
+    report = report_of(
+        results, history.changes_in(store, results), options.rules.code, notes,
+        seconds=round(time.monotonic() - started, 3), shard=options.selection.shard,
+        git_commit=snapshots.git_commit(project.root), **live,
+    )  # fmt: skip
+    history.save(store, report)
     return report

@@ -1,6 +1,7 @@
 """One trace's part in a sweep: a replay, and more of them if it fails."""
 
 import faulthandler
+import functools
 import time
 import traceback
 from collections.abc import Callable
@@ -23,6 +24,7 @@ from replay_runner.verdict.report import Report
 from replay_runner.workflows.sweep import variance
 from replay_runner.workflows.sweep.live_calls import LiveCalls, LiveOptions, ledger_of
 from replay_runner.workflows.sweep.live_replay import LiveReplay
+from replay_runner.workflows.sweep.passes import Keys, Pass
 from replay_runner.workflows.sweep.report import Live, Result, Times
 
 _RUNNER_ALLOWANCE = 600
@@ -55,6 +57,8 @@ class Outcome:
     result: Result
     obstacle: str = ""
     """Why the agent could not be forked."""
+    used: Pass | None = None
+    """What its replay used, if it passed."""
 
 
 class _Attempt(NamedTuple):
@@ -64,11 +68,17 @@ class _Attempt(NamedTuple):
     behaviour: Behaviour
     stale_answers: int
     live: Live | None
+    used: Pass | None
 
 
 def failure(task: Task, error: str) -> Outcome:
     fields = {"trace_id": task.trace_id, "program": task.program, "error": error}
     return Outcome(Result.model_validate(fields | {"verdict": "error", "status": "error"}))
+
+
+@functools.cache
+def keys_for(runner: Runner, rules: Rules) -> Keys:
+    return Keys(runner, rules.timeout, is_current=rules.code == "current")
 
 
 def _live_fields(recording: Trace, replayed: Trace) -> Live:
@@ -125,6 +135,7 @@ def _attempt(runner: Runner, recording: Trace, rules: Rules, run: int, *, warm: 
             replayed, refused = _replay(runner, recording, rules, variant, warm=warm), None
     findings = find(recording, replayed, replayed.run.rules)
     wording = runner.project.config.sweep.wording
+    may_keep = runner.notes_inputs and not findings.divergences
     return _Attempt(
         report_of(recording, replayed, findings),
         runner.is_used,
@@ -132,6 +143,7 @@ def _attempt(runner: Runner, recording: Trace, rules: Rules, run: int, *, warm: 
         judge(recording, replayed, findings.divergences, wording, refused),
         sum(e.borrowed and has_model_path(e.request) for e in recording.of_type(Http)),
         _live_fields(recording, replayed) if rules.live else None,
+        keys_for(runner, rules).of_replay(recording, replayed) if may_keep else None,
     )
 
 
@@ -185,7 +197,7 @@ def _try_once(runner: Runner, task: Task, rules: Rules, run: int) -> Outcome:
         live=shown.live,
     )
     obstacle = runner.templates.obstacle if warm and not shown.forked else ""
-    return Outcome(result.model_copy(update=spent), obstacle)
+    return Outcome(result.model_copy(update=spent), obstacle, shown.used)
 
 
 def _of_several_runs(runner: Runner, results: list[Result], options: LiveOptions) -> Result:

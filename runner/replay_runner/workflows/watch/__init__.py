@@ -1,0 +1,1 @@
+"""`replay-run --watch`"""
