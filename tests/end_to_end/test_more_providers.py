@@ -55,7 +55,7 @@ def forked(project, *flags):
 
 
 @pytest.mark.parametrize(("path", "answer", "source", "failure"), PROVIDERS.values(), ids=PROVIDERS)
-def test_a_call_is_shown_forked_failed_and_compared(project, server, path, answer, source, failure):
+def test_a_call_is_shown_forked_and_failed(project, server, path, answer, source, failure):
     server.routes[path] = lambda _: answer
     project.record_python(f"""
         URL, SYSTEM = {server.url!r}, "Be brief."
@@ -66,8 +66,6 @@ def test_a_call_is_shown_forked_failed_and_compared(project, server, path, answe
     assert call["llm"]["text"] == "Shipped."
     assert forked(project, "--at", call["step"], "--answer", "Lost.").startswith("Lost.\n")
     assert failure in forked(project, "--at", call["step"], "--fault", "429")
-    project.edit("agent.py", "brief", "long")
-    assert [d["cause"] for d in project.diverges()] == ["system prompt changed"]
 
 
 ON_A_SOCKET = """

@@ -83,6 +83,7 @@ def test_a_system_prompt_takes_the_place_of_the_last_and_the_history_is_found(pa
     assert [(m.role, m.text) for m in call.messages] == [("system", "Be brief."), ("user", "Hi")]
     assert call.messages[1].path.startswith(api.history_key)
     assert describe_field(call.messages[0].path, changed) == "system prompt"
+    assert describe_field(call.messages[1].path, changed) == "user input"
 
 
 def rebuilt(path, body, **changes):
