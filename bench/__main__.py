@@ -2,6 +2,7 @@ import importlib
 import sys
 
 NAMES = (
+    "start",
     "cold",
     "sweep",
     "recording",

@@ -1,4 +1,4 @@
-"""One cold replay of 147 streamed calls, beside the bare agent, vcrpy and mitmproxy's server replay."""
+"""One cold replay of 147 streamed calls, beside the bare agent, cassetter, vcrpy and mitmproxy."""
 
 import functools
 import socket
@@ -11,6 +11,7 @@ from bench import common
 from tests.support.project import BIN, Project
 
 CALLS, ROUNDS = 147, 5
+TARGETS = {"local": 1.1, "docker": 1.3}
 _AGENT = "long_chat.py", CALLS
 
 
@@ -31,35 +32,31 @@ def _through_mitmproxy(project: Project, upstream: str, *flags: object) -> None:
             proxy.terminate()
 
 
+def _with_cassette(project: Project, peer: str, mode: str) -> None:
+    common.run(
+        project, "python", "with_cassettes.py", peer, project.root.parent / peer, mode, *_AGENT
+    )
+
+
 def main() -> None:
-    with common.project_with("long_chat.py", "under_vcrpy.py") as (project, server):
-        cassette, flows = project.root.parent / "cassette.yaml", project.root.parent / "flows"
-        vcrpy = functools.partial(common.run, project, "python", "under_vcrpy.py", cassette)
+    with common.project_with("long_chat.py", "with_cassettes.py") as (project, server):
+        flows = project.root.parent / "flows"
         mitmproxy = functools.partial(_through_mitmproxy, project, server.url)
         project.record("python", *_AGENT)
-        vcrpy("all", *_AGENT)
         mitmproxy("-w", flows)
         contenders: dict[str, Callable[[], Any]] = {
             "bare agent": lambda: common.run(project, "python", *_AGENT),
-            "vcrpy": lambda: vcrpy("none", *_AGENT),
             "mitmproxy": lambda: mitmproxy("-S", flows, "--set", "server_replay_extra=kill"),
         }
+        for peer in ("cassetter", "vcrpy"):
+            _with_cassette(project, peer, "all")
+            contenders[peer] = functools.partial(_with_cassette, project, peer, "none")
         for backend in common.backends():
             contenders[backend] = functools.partial(project.cli, "run", "run", "--backend", backend)
         times = common.medians(contenders, ROUNDS)
-    ratio, more = times["local"] / times["vcrpy"], times.get("docker", 0) - times["local"]
-    verdicts = {
-        "local": f"{ratio:.2f}x vcrpy: " + common.against(ratio <= 1.1, "1.1x"),
-        "docker": f"{more:+.2f} s on local: " + common.against(more <= 0.5, "0.5 s"),
-    }
-    common.show(
-        [
-            (
-                name,
-                f"{spent:.2f} s",
-                f"{spent / times['bare agent']:.2f}x bare",
-                verdicts.get(name, ""),
-            )
-            for name, spent in times.items()
-        ]
-    )
+    rows = []
+    for name, spent in times.items():
+        ratio, most = spent / times["cassetter"], TARGETS.get(name)
+        verdict = common.against(ratio <= most, f"{most}x") if most else ""
+        rows.append((name, f"{spent:.2f} s", f"{ratio:.2f}x cassetter", verdict))
+    common.show(rows)

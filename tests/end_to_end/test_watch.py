@@ -33,4 +33,5 @@ def test_each_save_is_replayed_and_a_lost_import_is_not_hidden(project, server, 
             assert verdict()[0] == "DIVERGED"
         finally:
             process.send_signal(signal.SIGINT)
+            process.communicate()
     assert process.returncode == 130 and not server.requests

@@ -14,6 +14,7 @@ _HARMLESS = re.compile(
     r"|tool_search|tool_search_tool_(bm25|regex)(_\d{8})?"
 )
 _DECLARATIONS = {"functionDeclarations", "function_declarations", "toolSpec", "cachePoint"}
+_OF_COHERE = {"name", "description", "parameter_definitions"}
 # A stored prompt, cache or thread can hold tools, and a conversation is changed by each call.
 _FIELDS = (
     "mcp_servers", "container", "web_search_options", "search_parameters", "plugins", "data_sources",
@@ -52,7 +53,7 @@ def _in_tools(tools: Any) -> Iterator[str]:
                 yield str(kind)
         elif not fields:
             yield str(tool)
-        elif "input_schema" not in fields:
+        elif not ("input_schema" in fields or fields.keys() <= _OF_COHERE):
             yield from sorted(fields.keys() - _DECLARATIONS)
 
 
@@ -61,7 +62,7 @@ def _in_conversation(parts: Any) -> Iterator[str]:
     waiting = list(map(mapping, _each(parts)))
     while waiting:
         part = waiting.pop()
-        yield from _in_tools(part.get("tools"))
+        yield from _in_tools([*_each(part.get("tools")), *_each(part.get("added_tools"))])
         if part.get("type") == "tool_addition":
             added = mapping(part.get("tool"))
             if added.get("type") == "tool_definition":
@@ -72,7 +73,11 @@ def _in_conversation(parts: Any) -> Iterator[str]:
 
 
 def _in_body(body: Object) -> Iterator[Hosted]:
-    yield from (Hosted("field", name) for name in _FIELDS if body.get(name) not in (None, []))
+    given = (name for name in _FIELDS if body.get(name) not in (None, []))
+    # A `prompt` that is text is the prompt itself, as Ollama takes it.
+    yield from (
+        Hosted("field", n) for n in given if not (n == "prompt" and isinstance(body[n], str))
+    )
     tools = [
         *_in_tools(body.get("tools")),
         *_in_tools(mapping(body.get("toolConfig")).get("tools")),

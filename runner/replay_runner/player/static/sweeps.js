@@ -8,7 +8,7 @@ import { compareLink, runLink, sweepLink } from "./links.js";
 import { badge, empty, failure, notice, section, withCode } from "./states.js";
 import { count, date, duration, figure, sentence, spending } from "./words.js";
 
-const STATUSES = { reproduced: "good", diverged: "divergence", flaky: "warn", error: "bad" };
+const STATUSES = { reproduced: "good", skipped: "good", diverged: "divergence", flaky: "warn", error: "bad" };
 const BEHAVIOURS = { same: "good", changed: "divergence", undecided: "warn", error: "bad" };
 const NAMES = { same: "as before" };
 const OFFLINE = { same: "The same tools, writes and end, on the recorded answers", undecided: "Undecided, since the recording lacks an answer" };
@@ -22,7 +22,7 @@ function tally(sweep) {
   return Object.entries(isLive(sweep) ? BEHAVIOURS : STATUSES).map(([name, tone]) => [NAMES[name] ?? name, tone, counts[name] ?? 0]);
 }
 
-const failuresOf = (sweep) => totalOf(sweep) - tally(sweep)[0][2];
+const failuresOf = (sweep) => tally(sweep).reduce((sum, [, tone, number]) => sum + (tone === "good" ? 0 : number), 0);
 
 function bar(selector, share) {
   const element = h(selector);

@@ -73,7 +73,9 @@ def by_cause(results: Iterable[Result]) -> list[list[Result]]:
     each program, since a change to how it treats its input shows differently in every trace.
     """
     failed = [
-        (r, place_of(r), _edit_of(r)) for r in results if r.status not in ("reproduced", "skipped") or r.changes
+        (r, place_of(r), _edit_of(r))
+        for r in results
+        if r.status not in ("reproduced", "skipped") or r.changes
     ]
     times = Counter((place, edit) for _, place, edit in failed)
     groups: dict[Hashable, list[Result]] = {}

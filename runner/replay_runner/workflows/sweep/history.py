@@ -81,7 +81,9 @@ def _last_results(store: Store) -> tuple[Result, ...]:
     """Returns those results of the last sweep that have a replay which says something new."""
     if not (last := next(newest_first(store), None)):
         raise InputError("there has been no sweep. Run `replay sweep` first.")
-    return tuple(r for r in last.results if not r.has_passed or r.divergences or (r.live and r.live.answers))
+    return tuple(
+        r for r in last.results if not r.has_passed or r.divergences or (r.live and r.live.answers)
+    )
 
 
 def replay_in_last(store: Store, trace_id: str) -> str:

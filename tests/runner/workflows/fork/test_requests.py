@@ -59,6 +59,7 @@ def test_parameters_are_set_by_path_and_removed_by_null():
         {"mcp_servers": [{"url": "https://shop.test"}]},
         {"web_search_options": {}},
         {"input": [{"type": "additional_tools", "role": "developer", "tools": [{"type": "mcp"}]}]},
+        {"input": [{"type": "user_input", "added_tools": [{"type": "google_search"}]}]},
         {"models": ["plain", "other:online"]},
         {"prompt": {"id": "pmpt_1"}},
     ],
@@ -74,7 +75,9 @@ def test_tools_that_the_agent_runs_are_not():
         {"name": "refund", "input_schema": {}},
         {"type": "bash_20250124", "name": "bash"},
         {"functionDeclarations": [{"name": "refund"}]},
+        {"name": "refund", "description": "Pays back.", "parameter_definitions": {}},
     ]
+    assert not hosted_tools({"prompt": "Say hello"}, "m")
     assert not hosted_tools({"tools": tools, "toolConfig": {"tools": [{"toolSpec": {}}]}}, "m")
 
 
