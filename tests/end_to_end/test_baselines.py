@@ -71,7 +71,24 @@ def test_accept_takes_many_keeps_names_and_goes_back(project):
     assert statuses(sweep(project, status=1)) == {"run.2": "reproduced", "run-1": "diverged"}
     assert accept(project, "run-1")["id"] == "run-1.3"
     project.cli("retire", "run-0", "--undo")
-    assert statuses(sweep(project)).keys() == {"run.2", "run-0.2", "run-1.3"}
+    assert statuses(sweep(project, "run", "run-0", "run-1")).keys() == {
+        "run.2",
+        "run-0.2",
+        "run-1.3",
+    }
+
+
+def test_a_baseline_that_git_brought_back_can_be_retired_and_restored(saved):
+    saved.edit("agent.py", "kind", "warm")
+    sweep(saved, status=1)
+    saved.edit("agent.py", "warm", "curt")
+    assert "Edited since that replay: agent.py" in saved.cli("accept", "--all").stdout
+    commit(saved)
+    saved.cli("accept", "--undo")
+    git(saved, "checkout", ".")
+    saved.cli("retire", "run")
+    assert "run.2 is a baseline again" in saved.cli("retire", "--undo", "run").stdout
+    assert git(saved, "status", "--short") == ""
 
 
 def test_a_new_failure_needs_force(project):

@@ -109,6 +109,7 @@ def test_a_rewording_passes_and_is_accepted_with_the_real_answers(backend, proje
     assert [seen.headers["authorization"] for seen in model.calls] == [f"Bearer {KEY}"] * 3
     assert not model.others and not list(project.store.glob("sweeps/*.journal"))
 
+    sweep(project, status=1)  # its replay has the old answers
     project.cli("accept", "--all")
     after = sweep(project)
     assert (only(after)["trace_id"], after["stale"]) == ("run.2", 0)
@@ -129,7 +130,7 @@ def test_each_kind_of_change_is_named_and_no_write_leaves(project, model, server
     model.plan = lambda _: [LOOK_UP, REFUND, REFUND]
     report = live(project, status=1)
     assert changes(report)[0][0] == f"now attempt {refunds}" and not report["groups"][0]["accept"]
-    assert "Left run: it now attempts POST" in project.cli("accept", "--all").stdout
+    assert "If that is meant, record it again" in project.cli("accept", "--all").stdout
     assert not model.others
 
 
@@ -147,7 +148,9 @@ def test_a_run_that_needs_an_answer_we_lack_is_undecided(project, model, server)
 
 def test_only_sure_reads_leave_and_only_for_the_recordings_hosts(project, model, server):
     tries = """
-for arguments in [("/stock",), ("/search", {"q": 1}), ("/stock?_method=DELETE",), ("https://other.test/a",),
+for arguments in [("/stock",), ("/search", {"q": 1}), ("/stock?_method=DELETE",),
+                  ("/orders/7/cancel",), ("/api?action=refund",), ("/bot/sendMessage",),
+                  ("https://other.test/a",),
                   ("/stock", None, {"X-HTTP-Method-Override": "DELETE"}), ("/stock", None, key),
                   ("/stock?key=" + os.environ["OPENAI_API_KEY"],), ("/stock", None, None, 9, "DELETE")]:
     try:
@@ -167,7 +170,9 @@ def test_a_reply_that_is_passed_on_is_wording_and_other_text_only_if_declared(pr
     project.edit("agent.py", "Be kind", "Be warm")
     scripted.text = "We have sent your money back."
     assert only(live(project))["behaviour"] == "same"
-    note["reason"] = "It came in a crushed box."
+    scripted.text = "We have sent $9999 back."
+    assert only(live(project, status=1))["changes"][0]["path"] == "text"
+    scripted.text, note["reason"] = "We have sent your money back.", "It came in a crushed box."
     assert [c["path"] for c in only(live(project, status=1))["changes"]] == ["reason"]
     project.write("replay.toml", '[sweep]\nwording = ["reason", "order"]')
     assert only(live(project))["behaviour"] == "same"
@@ -175,16 +180,28 @@ def test_a_reply_that_is_passed_on_is_wording_and_other_text_only_if_declared(pr
     assert only(live(project, status=1))["changes"][0]["path"] == "order"
 
 
-def test_an_answer_that_a_program_reads_is_no_wording(project, server):
-    scripted = Model(server)
-    scripted.plan, scripted.text = lambda _: [], '{"approve": true, "why": "It was broken."}'
-    project.env["OPENAI_API_KEY"] = KEY
-    project.record_python(AGENT)
-    project.edit("agent.py", "Be kind", "Be warm")
-    scripted.text = '{"why": "The vase was in pieces.", "approve": true}'
+def test_a_rewording_hides_no_swapped_decision_printed_value_or_written_script(project, server):
+    said = {"fraud": "yes", "approve": "no", "script": "cp notes.txt notes.bak"}
+
+    @server.route("/v1/chat/completions")
+    def _(request):
+        text = said[request.seen.json()["messages"][-1]["content"]]
+        return {"choices": [{"message": {"role": "assistant", "content": text}}]}
+
+    project.record_python("""
+        answers = [chat(q)["choices"][0]["message"]["content"] for q in ("fraud", "approve", "script")]
+        open("out.sh", "w").write(answers[2])
+        print(json.dumps({"refund": 49, "paid": True}))
+    """)
+    project.edit("web.py", "careful", "warm")
     live(project)
-    scripted.text = '{"approve": false, "why": "It was broken."}'
-    assert changes(live(project, status=1))[0][0] == "now decide otherwise"
+    project.edit("agent.py", "True", "False")
+    assert changes(live(project, status=1)) == [("now print other values", "true → false")]
+    project.edit("agent.py", '49, "paid": False', '9999, "paid": True')
+    said |= {"fraud": "no", "approve": "yes", "script": "rm notes.txt notes.bak"}
+    assert [what for what, _ in changes(live(project, status=1))] == [
+        "now change out.sh", "now decide otherwise", "now print other values",
+    ]  # fmt: skip
 
 
 def test_a_rewording_hides_no_changed_write_and_stale_answers_are_counted(project, model):

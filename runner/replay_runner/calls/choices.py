@@ -15,16 +15,28 @@ _NUMBER = re.compile(r"\d+(?:[.,]\d+)*")
 _CODE = re.compile(
     r"\A\s*(?:[{\[<]|```|(?i:select|insert|update|delete|drop|alter|create|truncate)\b)| --?[a-z]|&&"
 )
-_LABEL = re.compile(r"[\w-]+")
-_FENCE = re.compile(r"\A```\w*\n(.*)```\Z", re.DOTALL)
+_SENTENCE_END = re.compile(r"\w[.!?](?:\s|\Z)|[。\uff01\uff1f]")
+_FEWEST_WORDS, _MANY_WORDS = 3, 8
+_LABEL = re.compile(r"\W*([\w-]+)\W*")
+_THINKING = re.compile(r"\A\s*<(think(?:ing)?|reasoning)>.*?</\1>", re.DOTALL)
+_LONGEST_LABEL = 60
 
 
 def numbers_in(text: str) -> list[str]:
     return sorted(set(_NUMBER.findall(text)))
 
 
+def is_sentence(value: Any) -> bool:
+    """Whether a value reads as sentences for a person, and not as code or as a label."""
+    if not isinstance(value, str) or _CODE.search(value) or not _SENTENCE_END.search(value):
+        return False
+    return len(value.split(None, _FEWEST_WORDS)) >= _FEWEST_WORDS or not value.isascii()
+
+
 def is_prose(value: Any) -> bool:
-    return isinstance(value, str) and len(value.split(None, 3)) >= 3 and not _CODE.search(value)
+    """Whether a value is sentences, or too long to be one of a few choices."""
+    is_long = isinstance(value, str) and len(value.split(None, _MANY_WORDS)) >= _MANY_WORDS
+    return is_sentence(value) or (is_long and not _CODE.search(value))
 
 
 def facts_in(value: Any, is_wording: IsWording, name: str = "") -> Any:
@@ -49,9 +61,24 @@ def tools_chosen(call: ModelCall, is_wording: IsWording) -> list[tuple[str, str]
     )
 
 
+def _json_in(text: str) -> Any:
+    """Returns the object or the list that a text holds, also in a fence or after a sentence."""
+    for opening, closing in ("{}", "[]") if text[:1] != "[" else ("[]", "{}"):
+        part = text[text.find(opening) : text.rfind(closing) + 1] if opening in text else ""
+        value = parse(part.encode(errors="replace"))
+        if isinstance(value, dict) or (
+            isinstance(value, list) and part in (*text.splitlines(), text)
+        ):
+            return value
+    return None
+
+
 def decision(call: ModelCall, is_wording: IsWording) -> str:
-    """Returns the facts in an answer that a program reads: JSON, or one bare word. Else ""."""
-    text = _FENCE.sub(r"\1", call.text.strip())
-    if isinstance(value := parse(text.encode(errors="replace")), dict | list):
+    """Returns the facts in an answer that a program reads: JSON, one word, or none at all. Else ""."""
+    text = _THINKING.sub("", call.text).strip()
+    if call.refused or not (text or call.tool_calls):
+        return "(a refusal)" if call.refused else "(nothing)"
+    if (value := _json_in(text)) is not None:
         return json.dumps(facts_in(value, is_wording), sort_keys=True, ensure_ascii=False)
-    return text.casefold() if _LABEL.fullmatch(text) else ""
+    label = _LABEL.fullmatch(text) if len(text) < _LONGEST_LABEL and not call.tool_calls else None
+    return label[1].casefold() if label else ""

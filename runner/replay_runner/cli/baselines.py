@@ -18,11 +18,12 @@ if TYPE_CHECKING:
 
 def _replay_meant(store: "Store", name: str) -> str:
     """Returns the id of the replay that a name means. A baseline stands for its last sweep's replay."""
+    from replay_runner.trace.lineage import Lineage
     from replay_runner.workflows.sweep import history
 
     trace = store.open(name, replays=True)
     if trace.run.role != "replay":
-        if replay_id := history.replay_in_last(store, trace.id):
+        if replay_id := history.replay_in_last(store, Lineage.of(store).meant_by(store, name)):
             return replay_id
         raise InputError(
             f"{trace.id} is a baseline, not a replay, and the last sweep has no replay of it that "
@@ -45,14 +46,19 @@ def _lines(done: "Accepted") -> Iterator[str]:
         yield f"Accepted: {one_line('; '.join(causes), 300)}."
     if borrowed := sum(len(each.borrowed_steps) for each in done.made):
         steps = ", ".join(map(str, done.made[0].borrowed_steps))
+        is_stale = any(each.has_stale_answers for each in done.made)
         where = "They have" if done.made[1:] else "It has"
         yield (
             f"{where} {count(borrowed, 'answer')} recorded for a different request"
             + ("" if done.made[1:] else f" (step {one_line(steps, 60)})")
-            + ". `replay sweep --live model` gets a model's real ones."
+            + "."
+            + " `replay sweep --live model` gets the model's real ones." * is_stale
         )
     if files := sum(bool(each.file) for each in done.made):
         yield f"Wrote {count(files, 'baseline')} in {SAVED_FOLDER}/ again. Commit the changes."
+    if done.edited:
+        edited = one_line(", ".join(sorted(done.edited)), 200)
+        yield f"Edited since that replay: {edited}. `replay accept --undo` takes this back."
     yield from (f"Left {name}: {one_line(why, 300)}." for name, why in done.left.items())
     if not (done.made or done.left):
         yield "The last sweep found nothing to accept."

@@ -100,6 +100,8 @@ def run(
 
         project, store = Project.find(), open_store()
         recording = store.open(trace_id)
+        if code == "current" and store.folder(f"{recording.id}.2").is_dir():
+            say(f"{recording.id} has had a successor. `replay list` shows the baselines")
         confirm_bundle(recording, trusts=trusts)
         console = Console(say)
         if show_output:

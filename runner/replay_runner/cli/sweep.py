@@ -58,6 +58,8 @@ class _Progress:
             say(label)
 
     def advance(self, result: "Result") -> None:
+        from replay_runner.verdict.behaviour import said_of
+
         self._done += 1
         self._failed += not result.has_passed
         if self._bar:
@@ -65,7 +67,8 @@ class _Progress:
             return
         cause = result.divergences[0].cause if result.divergences else result.error
         if result.live:
-            cause = result.undecided or ", ".join(change.what for change in result.changes[:1])
+            cause = result.undecided or "".join(said_of(1, c.what) for c in result.changes[:1])
+            cause = cause and ("it varies as the model did before" if result.has_passed else cause)
         detail = f": {one_line(cause, 200)}" if cause else ""
         state = result.behaviour if result.live else result.status
         say(f"[{self._done}/{self._total}] {result.trace_id} {state}{detail}")

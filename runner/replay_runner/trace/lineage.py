@@ -111,10 +111,10 @@ class Lineage:
         key, name = _key(summary), self.name_of(summary)
         if self.is_saved(summary) or summary.problem:
             return "baseline"
-        if key in self._undone:
-            return "undone"
         if key in self._retired:
             return "retired"
+        if key in self._undone:
+            return "undone"
         is_older = summary.id in self._succeeded or self._newest[name] != summary.id
         if is_older or name in self._marks.saved:
             return "superseded"
@@ -128,6 +128,12 @@ class Lineage:
         name = self.name_of(summary)
         alike = (s for s in reversed(self.summaries) if self.name_of(s) == name)
         return next((s for s in alike if self.standing(s) == standing), None)
+
+    def meant_by(self, store: Store, name: str) -> str:
+        """Returns the id of the baseline that has this name now, or else that of the trace named."""
+        summary = self.find(store.resolve(name))
+        is_a_name = name == self.name_of(summary) and self.standing(summary) == "superseded"
+        return ((is_a_name and self.latest(summary)) or summary).id
 
     def find(self, trace_id: str) -> Summary:
         return next(summary for summary in self.summaries if summary.id == trace_id)

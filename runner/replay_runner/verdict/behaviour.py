@@ -6,23 +6,23 @@ Invariants:
 """
 
 import math
+import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from fnmatch import fnmatchcase
-from functools import cached_property
 from typing import Literal, NamedTuple
 
 from replay_mocks.exchange import Model, header
 from replay_runner.calls import choices
 from replay_runner.calls.call import Calls
 from replay_runner.calls.providers.decode import decode_answer
-from replay_runner.calls.providers.shape import ModelCall
 from replay_runner.trace.events import Event, FileChange, Http
 from replay_runner.trace.git import RefChange
 from replay_runner.trace.reader import Trace
 from replay_runner.verdict import words
+from replay_runner.verdict.ending import MOST_REPORTED
 from replay_runner.verdict.report import Divergence
+from replay_runner.verdict.wording import Wording
 
 _MOST_CHANGES = 20
 _SHOWN = 120
@@ -40,6 +40,10 @@ class Change(Model):
     path: str = ""
     detail: str = ""
     replay_step: int | None = None
+    is_prose: bool = False
+    """Whether it is a text in a write that the user might declare to be wording."""
+    is_unanswered: bool = False
+    """Whether it is a new write, which got an error."""
 
 
 class Lack(NamedTuple):
@@ -60,15 +64,6 @@ def said_of(runs: int, what: str) -> str:
     return re.sub(r"\A(?:now|no longer) \w+", r"\g<0>s", what) if runs == 1 else what
 
 
-def wording_test(patterns: Sequence[str]) -> choices.IsWording:
-    return lambda name: any(fnmatchcase(name, pattern) for pattern in patterns)
-
-
-def _answers(trace: Trace) -> dict[int, ModelCall]:
-    made = (e for e in trace.of_type(Http) if not e.inbound)
-    return {e.step: call for e in made if (call := decode_answer(e)) and not call.error}
-
-
 def final_answer(trace: Trace) -> str:
     """Returns the last thing that the model said."""
     said = (decode_answer(e) for e in reversed(trace.of_type(Http)) if not e.inbound)
@@ -85,24 +80,13 @@ def _change(kind: str, what: str, found: Divergence, detail: str = "") -> Change
 
 class _Judge:
     def __init__(self, recorded: Trace, replayed: Trace, wording: Sequence[str]) -> None:
-        self._traces, self._is_wording = (recorded, replayed), wording_test(wording)
+        self._traces, self._wording = (recorded, replayed), Wording(recorded, replayed, wording)
         self._calls = Calls(recorded, replay=replayed)
         self._olds, self._news = ({e.step: e for e in trace.events} for trace in self._traces)
-        self._is_live = any(e.answered_by == "model" for e in replayed.of_type(Http))
+        self._is_live = self._wording.is_live
+        self._reported: Counter[str] = Counter()
         self.lacks: list[Lack] = []
         self.first_held: float = math.inf
-
-    @cached_property
-    def _said(self) -> list[dict[int, ModelCall]]:
-        return list(map(_answers, self._traces))
-
-    @cached_property
-    def _replies(self) -> list[list[str]]:
-        """Each run's answers that call no tool and are prose."""
-        return [
-            [c.text.strip() for c in said.values() if not c.tool_calls and choices.is_prose(c.text)]
-            for said in self._said
-        ]
 
     def of(self, found: Divergence) -> Change | None:
         if found.path == "exit":
@@ -122,15 +106,21 @@ class _Judge:
         return _change("other", f"now differ: {found.cause}", found)
 
     def _of_output(self, found: Divergence) -> Change | None:
-        """Output is wording, but for numbers that no model can have changed, and a reply's status."""
         old, new, event = found.recorded, found.replayed, self._olds.get(found.step)
         is_words = _is_stream(event) or all(map(choices.is_prose, (old, new)))
         is_text = found.path == "stdout" or (found.path.startswith("reply.body") and is_words)
-        numbers = (choices.numbers_in(words.as_text(value)) for value in (old, new))
-        if is_text and (self._is_live or not (old and new) or next(numbers) == next(numbers)):
+        texts = [words.as_text(old), words.as_text(new)]
+        if found.path == "stdout" and self._is_last_reported(found):
+            texts = [os.fsdecode(trace.stream_bytes("stdout")) for trace in self._traces]
+        if self._wording.is_declared(found) or (is_text and self._wording.is_in_output(*texts)):
             return None
-        what = "now print other numbers" if found.path == "stdout" else "now give another reply"
-        return None if self._is_declared(found) else _change("other", what, found)
+        what = "now print other values" if found.path == "stdout" else "now give another reply"
+        return _change("other", what, found)
+
+    def _is_last_reported(self, found: Divergence) -> bool:
+        """Whether the verdict stopped listing the changes of a text here, so that more may follow."""
+        self._reported[found.subject] += 1
+        return self._reported[found.subject] == MOST_REPORTED
 
     def _of_call(self, found: Divergence, event: Http) -> Change | None:
         call = self._calls.of(event)
@@ -145,7 +135,10 @@ class _Judge:
         if call.effect.may_write:
             if found.kind == "extra" and not is_answered:
                 self.first_held = min(self.first_held, event.step)
-            return self._of_write(found, event)
+            change = self._of_write(found, event)
+            return change and change.model_copy(
+                update={"is_unanswered": found.kind == "extra" and not is_answered}
+            )
         if found.path == "ending":
             return _change("other", f"now differ: {found.cause}", found)
         is_borrowed_model = call.kind == "model" and found.kind == "changed"
@@ -188,36 +181,28 @@ class _Judge:
             return _change(
                 "write", f"no longer {'write' if is_file else 'attempt'} {subject}", found
             )
-        if found.kind == "changed" and (
-            self._is_declared(found) or self._only_relays(found, is_file)
+        if found.kind == "changed" and self._wording.is_declared(found):
+            return None
+        is_relayed = self._wording.is_only_relayed(found, is_file=is_file)
+        if (
+            found.kind == "changed"
+            and is_relayed
+            and not (is_file and self._is_last_reported(found))
         ):
             return None
-        return _change("write", f"now change {subject}", found, found.detail)
-
-    def _is_declared(self, found: Divergence) -> bool:
-        are_texts = isinstance(found.recorded, str) and isinstance(found.replayed, str)
-        name = re.sub(r"\[\d+\]", "", found.path).rpartition(".")[2]
-        return self._is_wording(found.subject) or (are_texts and self._is_wording(name))
-
-    def _only_relays(self, found: Divergence, is_file: bool) -> bool:
-        """Whether a write differs only in a reply of the live model's, which it passes on whole."""
-        old, new = (value or "" for value in (found.recorded, found.replayed))
-        if not (self._is_live and isinstance(old, str) and isinstance(new, str)):
-            return False
-        rests = []
-        for text, replies in zip((old, new), self._replies, strict=True):
-            lines = {line.strip() for reply in replies for line in reply.splitlines()}
-            is_its_line = is_file and text.strip() in {"", *lines}  # files are compared by line
-            for reply in sorted(replies, key=len, reverse=True):
-                text = text.replace(reply, "\0")
-            rests.append("\0" if is_its_line else text.strip())
-        return rests[0] == rests[1] and "\0" in rests[0]
+        change = _change("write", f"now change {subject}", found, found.detail)
+        is_prose = not is_file and all(map(choices.is_prose, (found.recorded, found.replayed)))
+        return change.model_copy(update={"is_prose": is_prose})
 
     def choices_changed(self, until: float) -> Iterator[Change]:
         """Yields the tools that were chosen otherwise. A run that was cut short has dropped none."""
-        said = [self._said[0].values(), [c for step, c in self._said[1].items() if step < until]]
+        answers, is_wording = self._wording.answers, self._wording.is_declared_name
+        made = [e for e in self._traces[1].of_type(Http) if e.step in answers[1] and e.step < until]
+        # In the recorded order, as calls that overlap may come in any.
+        made.sort(key=lambda exchange: exchange.answered_from or math.inf)
+        said = [list(answers[0].values()), [answers[1][exchange.step] for exchange in made]]
         old, new = (
-            Counter(tool for call in calls for tool in choices.tools_chosen(call, self._is_wording))
+            Counter(tool for call in calls for tool in choices.tools_chosen(call, is_wording))
             for calls in said
         )
         dropped = dict((old - new).keys())
@@ -235,7 +220,7 @@ class _Judge:
             what = f"no longer call {name}" if is_gone else f"now call {name} less often"
             yield Change(kind="tool", what=what, detail=dropped[name][:_SHOWN])
         was, now = (
-            sorted(filter(None, (choices.decision(call, self._is_wording) for call in calls)))
+            list(filter(None, (choices.decision(call, is_wording) for call in calls)))
             for calls in said
         )
         if self._is_live and until == math.inf and was != now:

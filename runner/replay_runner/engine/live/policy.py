@@ -33,6 +33,13 @@ _NOT_SENT = (
 _OFTEN_FILTERED = ("authorization", "x-api-key", "api-key", "x-goog-api-key", "anthropic-version")
 # With these, many frameworks take a GET or a POST for another method.
 _OTHER_METHOD = re.compile(r"(?i)method-override|x-http-method|[?&]_{1,2}method_{0,2}=")
+# Some services act on a GET, and its address usually says so.
+_ACTION = re.compile(
+    r"(?i:[?&](?:action|op|operation|cmd|command|method|do)=)|[/_.?&=:-](?i:add|approve|book|buy|cancel|charge"
+    r"|close|confirm|create|delete|destroy|disable|enable|exec|execute|logout|pay|publish|purge|refund|reject"
+    r"|remove|reset|restart|revoke|run|send|set|start|stop|submit|transfer|trigger|(?:un)?subscribe|update"
+    r"|write)(?![a-z])"
+)
 
 type _Sent = dict[str, set[str]]
 """The names of the headers that were sent somewhere, each with the placeholders in it."""
@@ -157,6 +164,8 @@ class LiveReadPolicy:
         is_read = not effects.of_exchange(Exchange(request=request)).may_write
         if is_model_call(request) or not is_read or any(map(_OTHER_METHOD.search, texts)):
             raise Refused("it is not surely a read")
+        if action := _ACTION.search(unquote(split_url(url)[1])):
+            raise Refused(f"its address has `{action[0][1:]}`, so it is not surely a read")
         _check_host(url, self._allowed, "a server that it reads")
         _check_unsigned(request, "Record the changed agent")
         if new := header_fields(request.headers).keys() - known.keys():

@@ -1,14 +1,17 @@
 """Makes replays the new baselines, and takes that back."""
 
-from collections.abc import Sequence
+import contextlib
+import hashlib
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from replay_runner.base.errors import InputError
+from replay_runner.calls.providers.decode import has_model_path
 from replay_runner.engine import accept as engine
 from replay_runner.formats.saved.folder import SavedFolder
 from replay_runner.trace import lineage
-from replay_runner.trace.events import Http
+from replay_runner.trace.events import FileChange, Http
 from replay_runner.trace.lineage import Lineage, Marks
 from replay_runner.trace.reader import Trace
 from replay_runner.trace.store import Store
@@ -31,6 +34,8 @@ class Replacement:
     """The saved baseline that was written again."""
     causes: tuple[str, ...] = ()
     borrowed_steps: tuple[int, ...] = ()
+    has_stale_answers: bool = False
+    """Whether any of those is a model call."""
 
 
 @dataclass
@@ -38,12 +43,34 @@ class Accepted:
     made: list[Replacement] = field(default_factory=list)
     left: dict[str, str] = field(default_factory=dict)
     """For each baseline that stays, why."""
+    edited: set[str] = field(default_factory=set)
+    """The project's files that have been edited since a replay that was accepted."""
 
 
 class _Refused(InputError):
     def __init__(self, replayed: Trace, why: str, remedy: str) -> None:
         super().__init__(f"replay {replayed.id} cannot be a baseline: {why}. {remedy}.")
         self.why = why
+
+
+def _edited_since(root: Path, replayed: Trace) -> Iterator[str]:
+    """Yields the files that have another content now. Empty ones may be a sweep's own output."""
+    written = {change.path for change in replayed.of_type(FileChange)}
+    for item in replayed.snapshot if replayed.run.code == "current" else ():
+        if item.type == "file" and item.size and not (item.is_outside or item.redacted):
+            with contextlib.suppress(OSError):
+                path = root / item.path
+                is_touched = (
+                    item.path not in written and path.stat().st_mtime_ns != item.modified_ns
+                )
+                if is_touched and hashlib.sha256(path.read_bytes()).hexdigest() != item.digest:
+                    yield item.path
+
+
+def _with_edited(root: Path, store: Store, done: Accepted) -> Accepted:
+    for made in done.made[:1]:  # the replays of one sweep had the same files
+        done.edited.update(_edited_since(root, store.open(made.id)))
+    return done
 
 
 def _loaded(root: Path, store: Store, marks: Marks) -> tuple[SavedFolder, Lineage]:
@@ -76,7 +103,7 @@ class _Acceptance:
         report = compare(original, replayed)
         if why := engine.obstacle(replayed, report):
             remedy = (
-                "Sweep with `--live model,reads`, or record the changed agent with `replay record`"
+                "A live sweep can answer a read or a model call. Otherwise record the changed agent"
             )
             raise _Refused(replayed, why, remedy)
         if not self._force and (why := engine.new_failure(replayed, report)):
@@ -99,6 +126,7 @@ class _Acceptance:
             made.id, original.id, name, file,
             tuple(dict.fromkeys(divergence.cause for divergence in report.divergences)),
             tuple(exchange.step for exchange in made.of_type(Http) if exchange.borrowed),
+            any(e.borrowed and has_model_path(e.request) for e in made.of_type(Http)),
         )  # fmt: skip
 
 
@@ -117,7 +145,8 @@ def accept(
             name: acceptance.checked(store.open(name), needs_baseline=False)
             for name in dict.fromkeys(replay_ids)
         }
-        return Accepted([acceptance.accept(store.open(n), r, trace_id) for n, r in reports.items()])
+        done = Accepted([acceptance.accept(store.open(n), r, trace_id) for n, r in reports.items()])
+    return _with_edited(root, store, done)
 
 
 def accept_those_that_can_be(root: Path, store: Store, replays: dict[str, str]) -> Accepted:
@@ -133,7 +162,7 @@ def accept_those_that_can_be(root: Path, store: Store, replays: dict[str, str]) 
                 done.left[baseline] = error.why if isinstance(error, _Refused) else str(error)
             else:
                 done.made.append(acceptance.accept(replayed, report, None))
-    return done
+    return _with_edited(root, store, done)
 
 
 def undo(root: Path, store: Store, trace_ids: Sequence[str]) -> list[Replacement]:

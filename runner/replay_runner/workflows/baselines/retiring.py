@@ -49,5 +49,6 @@ def restore(root: Path, store: Store, trace_ids: Sequence[str]) -> dict[str, boo
             restored[summary.id] = key in marks.names and marks.names[key] not in marks.saved
             if restored[summary.id]:
                 folder.save(store.open(summary.id), marks.names[key])
-            marks.retired[:] = [other for other in marks.retired if other != key]
+            for keys in (marks.retired, marks.undone):
+                keys[:] = [other for other in keys if other != key]
         return restored

@@ -40,6 +40,6 @@ def caps_for(estimate: Cost, given: Caps) -> Caps:
 def in_words(estimate: Cost, caps: Caps) -> str:
     calls = "" if caps.calls == math.inf else f"{count(int(caps.calls), 'call')}, "
     return (
-        f"estimate, if every model call differs: {count(estimate.calls, 'live call')}, {estimate}. "
-        f"The budget is {calls}{caps.tokens:,} tokens and ${caps.dollars:g}"
+        f"estimate, if every recorded model call is made live: {count(estimate.calls, 'live call')}, "
+        f"{estimate}. The budget is {calls}{caps.tokens:,} tokens and ${caps.dollars:g}"
     )

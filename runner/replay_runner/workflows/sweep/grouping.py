@@ -109,7 +109,8 @@ def _detail(found: Divergence) -> str:
 
 
 def _detail_of_change(change: Change) -> str:
-    where = " ".join(filter(None, (change.subject, change.path)))
+    is_named = change.path.startswith("files") and change.subject in change.path
+    where = change.path if is_named else " ".join(filter(None, (change.subject, change.path)))
     return ": ".join(filter(None, (where, change.detail)))
 
 
@@ -118,7 +119,9 @@ def _causes_in(result: Result, size: int) -> Iterator[tuple[Hashable, Cause]]:
     if result.live and result.changes:
         for change in result.changes:
             what, is_write = said_of(size, change.what), change.kind == "write"
-            detail = _detail_of_change(change)
+            # Its words name the subject already.
+            field = "" if change.path.startswith("files") else change.path
+            detail = ": ".join(filter(None, (field, change.detail)))
             yield _key_of(change), Cause(cause=what, detail=detail, traces=1, is_write=is_write)
         return
     for change in _writes(result):
@@ -143,13 +146,13 @@ def _causes(members: Sequence[Result]) -> list[Cause]:
 
 def _accept_command(members: Sequence[Result]) -> str:
     example = members[0]
-    # A request that the recording cannot answer needs a live sweep, or a new recording.
-    lacks_answer = bool(example.undecided) or any(
-        change.cause.startswith(("request not in", "request recorded"))
-        for change in example.changes
-    )
     is_blocked = any(d.kind == "blocked" for d in example.divergences)
-    if example.status != "diverged" or not example.replay_id or is_blocked or lacks_answer:
+    if (
+        example.status != "diverged"
+        or not example.replay_id
+        or is_blocked
+        or example.lacks_an_answer
+    ):
         return ""
     if example.behaviour == "same" and len(members) > 1:
         return "replay accept --all"

@@ -7,11 +7,13 @@ from itertools import islice
 from pathlib import Path
 
 from replay_runner.base.errors import InputError
+from replay_runner.trace.snapshot import code_digest
 from replay_runner.trace.store import Store
 from replay_runner.verdict.behaviour import said_of
 from replay_runner.workflows.sweep.report import FORMAT, Changes, Result, Status, Sweep
 
 _MOST_CONSULTED = 20
+_MOST_BETWEEN = 4
 
 
 def folder_of(store: Store) -> Path:
@@ -77,12 +79,31 @@ def changes_in(store: Store, results: Sequence[Result], ignoring: Collection[str
     )
 
 
+def _code_of(store: Store, result: Result) -> str:
+    with contextlib.suppress(InputError):
+        return code_digest(store.open(result.replay_id).snapshot) if result.replay_id else ""
+    return ""
+
+
 def _last_results(store: Store) -> tuple[Result, ...]:
-    """Returns those results of the last sweep that have a replay which says something new."""
-    if not (last := next(newest_first(store), None)):
+    """Returns those results of the last sweep that have a replay which says something new.
+
+    Where a live sweep just before it ran the same code, that one's results are taken: they know more.
+    """
+    if not (sweeps := list(islice(newest_first(store), _MOST_BETWEEN))):
         raise InputError("there has been no sweep. Run `replay sweep` first.")
+    live = {r.trace_id: r for s in sweeps[:0:-1] for r in s.results if r.live and r.live.answers}
+
+    def best(result: Result) -> Result:
+        earlier = None if result.live else live.get(result.trace_id)
+        is_alike = (
+            earlier and (code := _code_of(store, result)) and code == _code_of(store, earlier)
+        )
+        return earlier if earlier and is_alike else result
+
+    results = map(best, sweeps[0].results)
     return tuple(
-        r for r in last.results if not r.has_passed or r.divergences or (r.live and r.live.answers)
+        r for r in results if not r.has_passed or r.divergences or (r.live and r.live.answers)
     )
 
 
@@ -100,7 +121,12 @@ def _why_not_accepted(result: Result) -> str:
         return "it is flaky"
     if result.behaviour == "changed":
         change = said_of(1, result.changes[0].what)
-        return f"it {change}. If that is meant, run `replay accept {result.trace_id}`"
+        remedy = (
+            "record it again"
+            if result.lacks_an_answer
+            else f"run `replay accept {result.trace_id}`"
+        )
+        return f"it {change}. If that is meant, {remedy}"
     if result.behaviour != "same":
         return result.undecided or "its behaviour was not judged. Sweep again"
     return "" if result.replay_id else "its replay stayed on a worker"

@@ -1,5 +1,6 @@
 """A sweep's report: for a terminal, as Markdown, and as JUnit XML."""
 
+import json
 import re
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,6 +11,7 @@ from click import style, unstyle
 
 from replay_runner.calls.cost import total
 from replay_runner.verdict.behaviour import said_of
+from replay_runner.verdict.wording import field_of
 from replay_runner.views.report import render
 from replay_runner.views.text import count, for_xml, one_line, safe
 from replay_runner.workflows.sweep.report import Group, Result, Sweep
@@ -19,6 +21,7 @@ _MOST_IDS = 8
 _MOST_CAUSES = 6
 _MOST_ANSWERS = 2
 _COLUMN = 46
+_AFTER_AN_ERROR = "(its held write got an error) "
 _COLOURS = {
     "diverged": "red", "flaky": "yellow", "error": "magenta",
     "changed": "red", "undecided": "yellow", "same": "green",
@@ -63,7 +66,7 @@ def _headline(sweep: Sweep) -> str:
 
 
 def _costs(results: Iterable[Result]) -> str:
-    lives = [result.live for result in results if result.live]
+    lives = [result.live for result in results if result.live and not result.lacks_an_answer]
     before, after = total(e.cost_before for e in lives), total(e.cost_after for e in lives)
     return f"{before} before; {after} after" if before.calls or after.calls else ""
 
@@ -72,7 +75,8 @@ def _summary(sweep: Sweep) -> Iterator[str]:
     """Yields the sentences on cost, and on the answers that were made for another prompt."""
     if sweep.spent and "model" in sweep.live:
         if costs := _costs(sweep.results):
-            yield f"One run of each trace: {costs}."
+            whole = " that got all its answers" * any(r.lacks_an_answer for r in sweep.results)
+            yield f"One run of each trace{whole}: {costs}."
         yield f"This sweep made {count(sweep.spent.calls, 'live model call')}: {sweep.spent}."
     fresh = [r for r in sweep.results if r.has_passed and r.live and r.live.answers]
     if sweep.stale and not (fresh and "model" in sweep.live):
@@ -133,6 +137,15 @@ def _other_causes(group: Group) -> Iterator[str]:
         yield f"{len(others) - _MOST_CAUSES} more (--json lists them)"
 
 
+def _advice_on_wording(members: Sequence[Result]) -> str:
+    """Names the fields to declare, where all that changed in the writes is prose."""
+    writes = [change for result in members for change in result.changes if change.kind == "write"]
+    if not (writes and all(change.is_prose for change in writes)):
+        return ""
+    fields = json.dumps(sorted({field_of(change.path) for change in writes}))
+    return one_line(f"if no meaning can change there, set wording = {fields} under [sweep]", 400)
+
+
 def _rows(sweep: Sweep, group: Group) -> list[tuple[str, str]]:
     members = _members(sweep, group) if sweep.live else []
     rows = [
@@ -142,6 +155,7 @@ def _rows(sweep: Sweep, group: Group) -> list[tuple[str, str]]:
         ("how often", _how_often(members)),
         ("traces", one_line(_listed(group.trace_ids), 400)),
         ("cost", _costs(members)),
+        ("hint", _advice_on_wording(members)),
         ("compare" if " diff " in group.reproduce else "reproduce", safe(group.reproduce)),
         ("accept", safe(group.accept)),
     ]
@@ -151,8 +165,15 @@ def _rows(sweep: Sweep, group: Group) -> list[tuple[str, str]]:
 def _answers(sweep: Sweep, group: Group) -> list[tuple[str, str, str]]:
     """Returns the final answers, before and after, of a few traces in which they differ."""
     members = _members(sweep, group) if sweep.live and group.behaviour != "undecided" else []
-    lives = ((result.trace_id, result.live) for result in members if result.live)
-    found = ((name, live.answer_before, live.answer_after) for name, live in lives)
+    found = (
+        (
+            r.trace_id,
+            r.live.answer_before,
+            _AFTER_AN_ERROR * r.lacks_an_answer + r.live.answer_after,
+        )
+        for r in members
+        if r.live
+    )
     return [answers for answers in found if answers[1] != answers[2]][:_MOST_ANSWERS]
 
 

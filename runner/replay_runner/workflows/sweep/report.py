@@ -55,6 +55,13 @@ class Result(Report):
     live: Live | None = None
 
     @property
+    def lacks_an_answer(self) -> bool:
+        """Whether its agent went on from an error of ours, so that the rest of its run says nothing."""
+        return bool(self.undecided) or (
+            self.behaviour == "changed" and any(change.is_unanswered for change in self.changes)
+        )
+
+    @property
     def has_passed(self) -> bool:
         if self.live:
             return self.behaviour == "same" and self.status != "error"

@@ -100,7 +100,7 @@ def select(project: Project, store: Store, selection: Selection) -> tuple[list[S
         more = f" {count(len(problems) - 1, 'more baseline')} cannot be read." * (len(problems) > 1)
         raise InputError(f"{problems[0]}{more}")
     known = Lineage.of(store)
-    if named := {store.resolve(name) for name in selection.ids}:
+    if named := {known.meant_by(store, name) for name in selection.ids}:
         found = [summary for summary in known.summaries if summary.id in named]
     else:
         found = [s for s in known.summaries if known.standing(s) in ("baseline", "no longer saved")]

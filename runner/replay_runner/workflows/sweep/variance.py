@@ -15,7 +15,7 @@ from replay_runner.engine.live.keys import Refused
 from replay_runner.engine.runner import Runner
 from replay_runner.trace.events import Http
 from replay_runner.trace.reader import Trace
-from replay_runner.verdict.behaviour import wording_test
+from replay_runner.verdict.wording import wording_test
 from replay_runner.workflows.sweep.live_calls import LiveCalls
 from replay_runner.workflows.sweep.report import Times
 
