@@ -47,7 +47,9 @@ def integer(value: Any) -> int | None:
 
 def objects(value: Any) -> list[Object]:
     """The objects of a list. A lone object counts as a list of one, as Google's APIs allow."""
-    return [item for _, item in located(value, "")]
+    if isinstance(value, list):
+        return [item for item in value if isinstance(item, dict)]
+    return [value] if isinstance(value, dict) else []
 
 
 def located(value: Any, path: str) -> list[tuple[str, Object]]:

@@ -59,8 +59,8 @@ class Agents:
         self._asked: deque[_Asked] = deque(maxlen=_CALLS_REMEMBERED)
         self._unpriced: deque[tuple[Exchange, ModelCall]] = deque()
 
-    def add(self, turn: Turn, earlier: Turn | None) -> None:
-        """`earlier` is the call whose conversation this one goes on with."""
+    def add(self, turn: Turn, earlier: Turn | None, answer: ModelCall) -> None:
+        """`earlier` is the call that this one goes on from, and `answer` this one without its prompt."""
         if earlier:
             conversation = self._of_step[earlier.step]
             if self._all[-1] is not conversation:
@@ -71,7 +71,6 @@ class Agents:
         conversation.steps.append(turn.step)
         conversation.models[turn.call.model] = None
         conversation.answer = turn.call.text.strip()
-        answer = turn.call.model_copy(update={"messages": (), "tools": ()})
         self._unpriced.append((turn.exchange, answer))
         self._asked += [_Asked(conversation, turn.step, call) for call in turn.call.tool_calls]
 

@@ -70,6 +70,8 @@ class Episode:
         """Whole once `watch` has run to its end."""
         self.agents = Agents()
         self._rows: dict[int, Document] = {}
+        self._answers: dict[int, ModelCall] = {}
+        """The watched calls without their prompts, so that their rows need no second decoding."""
         self._sources = Sources(trace)
         self._has_effects = any(link.kind in _EFFECTS for link in trace.links)
         self._calls: list[tuple[Http, ModelCall]] = []
@@ -109,26 +111,32 @@ class Episode:
     def _annotation(self, event: Event) -> Document:
         return self._annotations.of(event) if isinstance(event, Http) else {}
 
-    def _make_row(self, event: Event, annotation: Document) -> None:
-        turn = self._conversations.turn(event.step)
-        self._rows[event.step] = rows.row_of(event, turn, annotation)
-
     def row(self, step: int) -> Document:
         if step not in self._rows:
             event = self.outline.event(step)
-            self._make_row(event, self._annotation(event))
+            if isinstance(event, Http) and (answer := self._answers.pop(step, None)):
+                self._rows[step] = rows.row_of(event, Turn(event, answer), {})
+            else:
+                turn = self._conversations.turn(step)
+                self._rows[step] = rows.row_of(event, turn, self._annotation(event))
         return self._rows[step]
+
+    @cached_property
+    def _to_watch(self) -> list[int]:
+        return self.outline.possibly_flagged()
 
     def watch(self) -> Iterator[None]:
         """Finds the flags, a step at a time, so that the caller can do other work between."""
-        while self._watched < len(self._exchange_steps):
-            exchange = self.outline.exchange(self._exchange_steps[self._watched])
-            annotation = self._annotation(exchange)
-            self.flags += self._watcher.flags_at(exchange, annotation)
-            if turn := self._conversations.turn(exchange.step):
-                if exchange.step not in self._rows:
-                    self._make_row(exchange, annotation)  # now, while its call is decoded
-                self.agents.add(turn, self._conversations.continued(turn))
+        while self._watched < len(self._to_watch):
+            exchange = self.outline.exchange(self._to_watch[self._watched])
+            turn = self._conversations.turn(exchange.step)
+            self.flags += self._watcher.flags_at(
+                exchange, {} if turn else self._annotation(exchange)
+            )
+            if turn:
+                answer = turn.call.model_copy(update={"messages": (), "tools": ()})
+                self._answers[turn.step] = answer
+                self.agents.add(turn, self._conversations.continued(turn), answer)
                 if self._has_effects:
                     self._calls.append((exchange, turn.call))
             self._watched += 1

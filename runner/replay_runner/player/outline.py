@@ -7,6 +7,7 @@ from typing import NamedTuple, NotRequired, TypedDict
 
 from pydantic import TypeAdapter, ValidationError
 
+from replay_mocks import hooks
 from replay_mocks.mcp import stdio
 from replay_runner.calls.providers.decode import is_model_route
 from replay_runner.trace.chain import Link
@@ -30,6 +31,7 @@ class _Fields(TypedDict, total=False):
     at: float
     ended_at: float
     inbound: bool
+    ending: str
     request: _Request
     response: _Response | None
 
@@ -112,6 +114,19 @@ class Outline:
             if is_model_route(request["method"], request["url"])
             and not self._sketches[step].fields.get("inbound")
         ]
+
+    def possibly_flagged(self) -> list[int]:
+        """Returns the exchanges' steps, less the plain GET requests that were answered well."""
+
+        def is_quiet(step: int, request: _Request) -> bool:
+            fields, url = self._sketches[step].fields, request["url"]
+            if request["method"] != "GET" or request.get("body") or url.startswith(hooks.PREFIX):
+                return False
+            response = fields.get("response")
+            is_answered = response is not None and response["status"] < 400
+            return is_answered and fields.get("ending") != "dropped" and url.startswith("http")
+
+        return [step for step, request in self.requests.items() if not is_quiet(step, request)]
 
     def possible_sessions(self) -> list[Http]:
         """Returns exchanges that include each MCP server's launch, and each stream opened by a GET."""

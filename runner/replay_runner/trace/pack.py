@@ -33,6 +33,8 @@ _BEST_RATIO = 1 << 15
 # salt, digest, lane, base, dictionary, prefix, suffix, size, stored size; then a CRC and the bytes
 _HEAD = struct.Struct("<16s32sBIIQQQQ")
 _CRC = struct.Struct("<I")
+_OVERHEAD = _HEAD.size + _CRC.size
+_BLOCK = 8192
 
 
 class Lane(enum.IntEnum):
@@ -114,12 +116,15 @@ class Pack:
 
     def _scan(self) -> bool:
         length = os.fstat(self._file.fileno()).st_size
-        while self._end + _HEAD.size + _CRC.size <= length:
-            fields = _HEAD.unpack(os.pread(self._file.fileno(), _HEAD.size, self._end))
+        block, block_start = b"", 0
+        while self._end + _OVERHEAD <= length:
+            if self._end + _HEAD.size > block_start + len(block):
+                block, block_start = os.pread(self._file.fileno(), _BLOCK, self._end), self._end
+            fields = _HEAD.unpack_from(block, self._end - block_start)
             _, _, _, base, dictionary, prefix, suffix, size, stored_size = fields
             if (
                 max(base, dictionary) > len(self._numbered)
-                or self._end + _HEAD.size + _CRC.size + stored_size > length
+                or self._end + _OVERHEAD + stored_size > length
                 or prefix + suffix > min(size, self._numbered[base - 1].size if base else 0)
                 or (dictionary and self._numbered[dictionary - 1].dictionary)
             ):
@@ -132,7 +137,7 @@ class Pack:
         record = Record(len(self._numbered) + 1, *fields, self._end, depth)
         self._numbered.append(record)
         self.records[record.id] = self._by_digest[record.digest] = record
-        self._end += _HEAD.size + _CRC.size + record.stored_size
+        self._end += _OVERHEAD + record.stored_size
         return record
 
     def _dictionary(self, number: int) -> zstandard.ZstdCompressionDict | None:
@@ -179,10 +184,9 @@ class Pack:
         return best
 
     def _unpack(self, record: Record) -> bytes:
-        start = _HEAD.size + _CRC.size
-        raw = os.pread(self._file.fileno(), start + record.stored_size, record.offset)
-        head, stored = raw[: _HEAD.size], raw[start:]
-        if raw[_HEAD.size : start] != _CRC.pack(zlib.crc32(stored, zlib.crc32(head))):
+        raw = os.pread(self._file.fileno(), _OVERHEAD + record.stored_size, record.offset)
+        head, stored = raw[: _HEAD.size], raw[_OVERHEAD:]
+        if raw[_HEAD.size : _OVERHEAD] != _CRC.pack(zlib.crc32(stored, zlib.crc32(head))):
             raise PackError(f"blob {record.number} fails its checksum")
         if record.dictionary not in self._decompressors:
             self._decompressors[record.dictionary] = zstandard.ZstdDecompressor(
@@ -224,10 +228,21 @@ class Pack:
             if start < record.prefix:
                 todo.append((base, start, min(end, record.prefix)))
 
+    def _assemble(self, record: Record) -> bytes:
+        if not record.base:
+            return self._literal(record)
+        base = self._short.get(record.base)
+        if self._last_read and self._last_read[0].number == record.base:
+            base = self._last_read[1]
+        if base is None or record.size == record.prefix + record.suffix:
+            return b"".join(self._pieces(record))
+        ending = base[len(base) - record.suffix :]
+        return b"".join((memoryview(base)[: record.prefix], self._literal(record), ending))
+
     def read(self, record: Record) -> bytes:
         if kept := self._short.get(record.number):
             return kept
-        data = b"".join(self._pieces(record))
+        data = self._assemble(record)
         if len(data) <= _SHORT:
             if len(self._short) >= _MOST_KEPT:
                 self._short = dict(islice(self._short.items(), _MOST_KEPT // 2, None))

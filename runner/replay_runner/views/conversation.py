@@ -8,6 +8,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from itertools import islice
+from operator import is_
 
 from replay_runner.calls.providers.decode import decode, has_model_path
 from replay_runner.calls.providers.memory import Memory
@@ -66,6 +67,17 @@ class Turn:
 
     def borrow_prints(self, other: "Turn") -> None:
         """Reuses another turn's prints for the message objects that both share, since hashing is slow."""
+        count = len(other.messages)
+        if count <= len(self.messages) and all(map(is_, self.messages, other.messages)):
+            self.prints, self.dialogue = other.prints.copy(), other.dialogue.copy()
+            self.instructions = other.instructions.copy()
+            for message in self.messages[count:]:
+                self.prints.append(mark := fingerprint(message))
+                if message.role in INSTRUCTING:
+                    self.instructions.append(message.text)
+                else:
+                    self.dialogue.append(mark)
+            return
         known = dict(zip(map(id, other.messages), other.prints, strict=True))
         self.prints = [known.get(id(message)) or fingerprint(message) for message in self.messages]
 
@@ -129,10 +141,14 @@ class Conversations:
         made._steps, made._candidate = steps, lambda index: exchange_at(steps[index])
         return made
 
+    @cached_property
+    def _places(self) -> dict[int, int]:
+        return {step: index for index, step in reversed(list(enumerate(self._steps)))}
+
     def turn(self, step: int) -> Turn | None:
         """Returns a step's turn, or None for a step that is no model call."""
-        index = bisect_left(self._steps, step)
-        return self._at(index) if self._steps[index : index + 1] == [step] else None
+        index = self._places.get(step)
+        return None if index is None else self._at(index)
 
     def before(self, step: int) -> Iterator[Turn]:
         """Yields the turns before a step, the nearest first."""

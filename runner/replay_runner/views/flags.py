@@ -26,6 +26,7 @@ type Kind = Literal[
 _CALLS_REMEMBERED = 10
 _QUOTED = 120
 _READS_AS_ERROR = re.compile(r"\s*(error\b|\w*(error|exception):|traceback \()", re.IGNORECASE)
+_sorted_json = json.JSONEncoder(sort_keys=True, ensure_ascii=False).encode
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ def _quote(text: str) -> str:
 
 
 def _signature(name: str, arguments: Any) -> str:
-    return f"{name}({json.dumps(arguments or {}, sort_keys=True, ensure_ascii=False)})"
+    return f"{name}({_sorted_json(arguments or {})})"
 
 
 def is_failure(result: ToolResult) -> bool:
@@ -65,7 +66,10 @@ def _opening(turn: Turn) -> _Thread:
 
 
 def _still_holds(turn: Turn, text: str) -> bool:
-    return any(text in content_of(message) for message in turn.messages)
+    for message in turn.messages:  # noqa: SIM110 (a generator takes twice as long)
+        if text in (content_of(message) if message.tool_results else message.text):
+            return True
+    return False
 
 
 class Watcher:

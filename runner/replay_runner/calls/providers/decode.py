@@ -75,7 +75,7 @@ def model_named(request: Request) -> str:
 
 def decode(exchange: Exchange, memory: Memory | None = None) -> ModelCall | None:
     """The model call that an exchange holds, or None for any other traffic."""
-    request = recognise(exchange.request)
+    request = recognise(exchange.request, memory)
     if request is None:
         return None
     api, body = request.api, request.body
@@ -130,12 +130,13 @@ def _route(url: str) -> tuple[Api, re.Match[str]] | None:
     return next(((api, found) for api in APIS if (found := api.path.search(path))), None)
 
 
-def recognise(request: Request) -> Recognised | None:
+def recognise(request: Request, memory: Memory | None = None) -> Recognised | None:
     route = _route(request.url) if request.method == "POST" else None
     if route is None:
         return None
     api, captured = route[0], route[1].groupdict()
-    body = mapping(parse(request.body.read()))
+    data = request.body.read()
+    body = memory.parse(api, data) if memory else mapping(parse(data))
     if not api.accepts(body):
         return None
     model = captured.get("model") or string(body.get("model"))
@@ -181,8 +182,10 @@ def _http_failure(response: Response, body: Unframed, data: bytes) -> Answer:
 
 
 def _reported_error(body: Unframed) -> object:
-    errors = (payload.get("error") for payload in (body.document or {}, *body.events))
-    return next(filter(None, errors), None)
+    for payload in (body.document or {}, *body.events):
+        if error := payload.get("error"):
+            return error
+    return None
 
 
 def _excerpt(data: bytes) -> str:

@@ -19,6 +19,8 @@ from replay_runner.calls.providers.parts import Answer, Api, Content, Prompt
 from replay_runner.calls.providers.shape import Message, Tool, ToolCall, Usage
 from replay_runner.calls.providers.writing import Events, Reply
 
+_TELLING_IN_A_CHOICE = ("index", "finish_reason", "error", "content_filter_results")
+
 
 def _read_prompt(body: Object) -> Prompt:
     return Prompt(
@@ -139,6 +141,10 @@ def _read_stream(chunks: list[Object]) -> Answer:
     answer = Answer()
     drafts: list[_CallDraft] = []
     for chunk in chunks:
+        if (text := _only_text(chunk)) is not None:
+            answer.texts.append(text)
+            answer.model = answer.model or string(chunk.get("model"))
+            continue
         delta = _read_envelope(answer, chunk, "delta")
         _add_prose(answer, delta)
         for call in _calls(delta):
@@ -147,13 +153,30 @@ def _read_stream(chunks: list[Object]) -> Answer:
     return answer
 
 
+def _only_text(chunk: Object) -> str | None:
+    """Returns the text of a chunk that says nothing else, as most do."""
+    try:
+        (choice,) = chunk["choices"]
+        delta = choice["delta"]
+        text = delta["content"]
+    except (KeyError, TypeError, ValueError):
+        return None
+    says_more = (
+        len(delta) > 1 + ("role" in delta)
+        or (len(choice) > 1 and any(map(choice.get, _TELLING_IN_A_CHOICE)))
+        or chunk.get("usage")
+        or "prompt_filter_results" in chunk
+    )
+    return text if type(text) is str and not says_more else None
+
+
 def _read_envelope(answer: Answer, document: Object, key: str) -> Object:
     """Notes what an answer or a chunk says about itself, and returns its first choice's `key`."""
     answer.model = answer.model or string(document.get("model"))
     if usage := mapping(document.get("usage")):
         answer.usage = _usage(usage)
-    choices = (choice for choice in objects(document.get("choices")) if not choice.get("index"))
-    choice = next(choices, {})
+    choices = [choice for choice in objects(document.get("choices")) if not choice.get("index")]
+    choice = choices[0] if choices else {}
     if reason := string(choice.get("finish_reason")):
         answer.stop_reason, answer.closed = reason, True
         answer.hit_limit = reason in ("length", "model_length")
@@ -161,7 +184,8 @@ def _read_envelope(answer: Answer, document: Object, key: str) -> Object:
     if choice.get("error") or reason == "error":
         answer.error = parts.error_text(choice.get("error") or "the answer ended in an error")
     for checked in (choice, *objects(document.get("prompt_filter_results"))):
-        answer.filtered |= _was_blocked(checked.get("content_filter_results"))
+        if results := checked.get("content_filter_results"):
+            answer.filtered |= _was_blocked(results)
     message = mapping(choice.get(key))
     answer.refused |= bool(message.get("refusal"))
     return message

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from operator import itemgetter
 from typing import Any, Literal
 
 from replay_mocks.exchange import Response
@@ -38,6 +39,7 @@ _ROLES: dict[str, Role] = {
     "tool": "tool",
     "function": "tool",
 }
+_role_field = itemgetter("role")
 
 
 @dataclass
@@ -103,8 +105,8 @@ class Answer(Content):
     error: str = ""
 
     def is_blank(self) -> bool:
-        has_prose = any(self.texts) or any(self.reasoning)
-        return not has_prose and replace(self, texts=[], reasoning=[]) == Answer()
+        has_content = any(self.texts) or any(self.reasoning) or self.tool_calls
+        return not has_content and replace(self, texts=[], reasoning=[]) == Answer()
 
 
 @dataclass(frozen=True)
@@ -154,7 +156,11 @@ def has_turns(body: Object) -> bool:
     messages = body.get("messages")
     if not isinstance(messages, list) or not messages:
         return False
-    return all(type(m) is dict and type(m.get("role")) is str and m["role"] for m in messages)
+    try:
+        roles = set(map(_role_field, messages))
+    except (TypeError, KeyError):
+        return False
+    return all(type(role) is str and role for role in roles)
 
 
 def arguments(value: Any) -> Any:

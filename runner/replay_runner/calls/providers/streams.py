@@ -1,12 +1,18 @@
 """Takes the framing off an answer. The bytes decide which it is, since content types lie."""
 
 import base64
+import re
 from dataclasses import dataclass, field
+
+from pydantic_core import from_json
 
 from replay_mocks.codecs import eventstream, sse
 from replay_runner.base.loose_json import Object, as_text, mapping, objects, parse, string
 
 _JSON_LEAD = b"\xef\xbb\xbf \t\r\n"
+_TIDY_EVENT = re.compile(rb"(?:event: ([\w.]+)\n)?data: (\{.*)\n\n|(?s:.+)")
+"""An event as nearly every server writes it, or else all the rest of the stream."""
+_DONE = b"data: [DONE]\n\n"
 
 
 @dataclass(frozen=True)
@@ -20,6 +26,26 @@ class Unframed:
 
 
 def unframe(data: bytes) -> Unframed:
+    return unframe_tidy(data) or unframe_any(data)
+
+
+def unframe_tidy(data: bytes) -> Unframed | None:
+    """Reads server-sent events that are one line of JSON each, and no error. Else returns None."""
+    if not data.startswith((b"data: ", b"event: ")) or b"\r" in data:
+        return None
+    events = []
+    for name, text in _TIDY_EVENT.findall(data.removesuffix(_DONE)):
+        try:
+            payload = from_json(text)
+        except ValueError:
+            return None
+        if not payload or name == b"error" or payload.get("type") == "error":
+            return None
+        events.append({"type": name.decode() if name else "message", **payload})
+    return Unframed(events=events, done=data.endswith(_DONE))
+
+
+def unframe_any(data: bytes) -> Unframed:
     frames, _ = eventstream.split(data)
     if frames:
         return Unframed(events=[_frame_event(frame) for frame in frames])
