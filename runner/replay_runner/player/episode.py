@@ -28,6 +28,7 @@ from replay_runner.views.changes import changes_since
 from replay_runner.views.conversation import Conversations, Turn, content_of
 from replay_runner.views.diffs import Diffs, unified
 from replay_runner.views.documents import attempts, event_document, run_document
+from replay_runner.views.file_edits import FileEdits
 from replay_runner.views.flags import Flag, Watcher
 from replay_runner.views.tools import Annotations
 from replay_runner.views.trace import lacks_in_words
@@ -64,7 +65,6 @@ class Episode:
             outline.possible_model_calls(), outline.exchange
         )
         self._annotations = Annotations(trace, outline.possible_sessions())
-        self._watcher = Watcher(self._conversations, trace.run)
         self._watched = 0
         self.flags: list[Flag] = []
         """Whole once `watch` has run to its end."""
@@ -120,6 +120,11 @@ class Episode:
                 turn = self._conversations.turn(step)
                 self._rows[step] = rows.row_of(event, turn, self._annotation(event))
         return self._rows[step]
+
+    @cached_property
+    def _watcher(self) -> Watcher:
+        edits = FileEdits(self.outline.of_kind("command", Command), self._files)
+        return Watcher(self._conversations, self.trace.run, edits)
 
     @cached_property
     def _to_watch(self) -> list[int]:

@@ -26,6 +26,8 @@ _TELLING_LENGTH = 40
 
 
 def content_of(message: Message) -> str:
+    if not message.tool_results:
+        return message.text
     return message.text + "".join(result.content for result in message.tool_results)
 
 

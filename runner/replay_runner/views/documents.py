@@ -19,6 +19,7 @@ from replay_runner.views import Document, tools
 from replay_runner.views.causes import Causes
 from replay_runner.views.conversation import Conversations
 from replay_runner.views.diffs import Diffs, commit_document, path_document
+from replay_runner.views.file_edits import FileEdits
 from replay_runner.views.flags import Watcher
 
 # What only the user can tell us, through replay.toml or --meta.
@@ -192,7 +193,8 @@ def trace_document(trace: Trace, step: int | None = None) -> Document:
     exchanges = trace.of_type(Http)
     events, calls, retries = [], [], attempts(exchanges)
     annotations, conversations = tools.Annotations(trace), Conversations(exchanges)
-    watcher = Watcher(conversations, trace.run)
+    edits = FileEdits(trace.of_type(Command), trace.of_type(FileChange))
+    watcher = Watcher(conversations, trace.run, edits)
     flags: list[Document] = []
     for event in trace.events:
         if step is not None and event.step > step:

@@ -1,11 +1,12 @@
 """Signs of trouble in a run. They point at where to look, and are no part of the verdict."""
 
 import json
+import math
 import re
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from replay_mocks.hooks import HOST as HOOKS_HOST
 from replay_mocks.mcp.calls import has_mcp_headers
@@ -17,6 +18,7 @@ from replay_runner.trace.events import Http, Run
 from replay_runner.verdict.words import as_text
 from replay_runner.views import Document, tools
 from replay_runner.views.conversation import Conversations, Turn, content_of
+from replay_runner.views.file_edits import FileEdits, is_edit
 from replay_runner.views.text import brief
 
 type Kind = Literal[
@@ -37,12 +39,18 @@ class Flag:
     earlier_step: int | None = None
 
 
-@dataclass(frozen=True)
-class _Thread:
+class _Asked(NamedTuple):
+    signature: str
+    step: int
+    call_id: str
+    is_edit: bool
+
+
+class _Thread(NamedTuple):
     """What is remembered of a conversation, as of one call."""
 
     task: tuple[str, ...]
-    asked: tuple[tuple[str, int], ...] = ()
+    asked: tuple[_Asked, ...] = ()
     is_new: bool = True
 
 
@@ -66,16 +74,33 @@ def _opening(turn: Turn) -> _Thread:
 
 
 def _still_holds(turn: Turn, text: str) -> bool:
-    for message in turn.messages:  # noqa: SIM110 (a generator takes twice as long)
-        if text in (content_of(message) if message.tool_results else message.text):
-            return True
-    return False
+    return any(text in content_of(message) for message in turn.messages)
+
+
+def _newest_results(turn: Turn) -> Iterator[ToolResult]:
+    for message in reversed(turn.messages):
+        if message.role == "assistant":
+            break
+        yield from message.tool_results
+
+
+def _last_asked(asked: tuple[_Asked, ...], signature: str) -> int | None:
+    """Returns the step of the same call, unless an edit was asked for since."""
+    for each in reversed(asked):
+        if each.signature == signature:
+            return each.step
+        if each.is_edit:
+            break
+    return None
 
 
 class Watcher:
     """Raises the flags of a run, whose exchanges it must be given in order."""
 
-    def __init__(self, conversations: Conversations, run: Run) -> None:
+    def __init__(
+        self, conversations: Conversations, run: Run, edits: FileEdits | None = None
+    ) -> None:
+        self._edits, self._last_edit = edits or FileEdits(), 0
         self._conversations, self._rules = conversations, run.rules
         self._has_prompts = "content" not in run.lacks
         self._threads: dict[int, _Thread] = {}
@@ -106,9 +131,8 @@ class Watcher:
             thread = self._threads[earlier.step]
             yield from self._losses(earlier, turn, thread)
             task = tuple(text for text in thread.task if _still_holds(turn, text))
-            thread = _Thread(
-                task, thread.asked, thread.is_new and turn.dialogue == earlier.dialogue
-            )
+            asked = self._still_current(thread.asked, earlier, turn)
+            thread = _Thread(task, asked, thread.is_new and turn.dialogue == earlier.dialogue)
         else:
             thread = _opening(turn)
         yield from self._failed_results(earlier, turn)
@@ -121,14 +145,37 @@ class Watcher:
             message = f"the same request as at step {earlier.step}, which was answered"
             yield Flag(turn.step, "repeated_call", message, earlier.step)
         asked = thread.asked
-        for call in turn.call.tool_calls:
+        for place, call in enumerate(turn.call.tool_calls):
             signature = _signature(call.name, call.arguments)
-            if (step := dict(asked).get(signature)) and not is_resent:
+            step = None if is_resent else _last_asked(asked, signature)
+            # The calls before it in this answer run first, and may change a file.
+            if step and not (place and step < turn.step and self._leads_to_edit(turn)):
                 self._repeats_asked.add(signature)
                 message = f"{_quote(signature)} was already called at step {step}"
                 yield Flag(turn.step, "repeated_call", message, step)
-            asked = (*asked, (signature, turn.step))[-_CALLS_REMEMBERED:]
+            if edits := is_edit(call.name, call.arguments):
+                self._last_edit = turn.step
+            asked = (*asked, _Asked(signature, turn.step, call.id, edits))[-_CALLS_REMEMBERED:]
         self._threads[turn.step] = _Thread(thread.task, asked, thread.is_new)
+
+    def _leads_to_edit(self, turn: Turn) -> bool:
+        following = next(self._conversations.after(turn.step), None)
+        return self._edits.between(turn.step, following.step if following else math.inf)
+
+    def _still_current(
+        self, asked: tuple[_Asked, ...], earlier: Turn, turn: Turn
+    ) -> tuple[_Asked, ...]:
+        """Returns the calls that no changed file has outdated, now that their results are in."""
+        if self._edits.between(earlier.step, turn.step):
+            # What the last call wrote itself, such as a report, is no reason to make it again.
+            return asked[-1:] if earlier.call.tool_calls else ()
+        if self._last_edit < earlier.step:
+            return asked
+        failed = {(earlier.step, r.call_id) for r in _newest_results(turn) if is_failure(r)}
+        return tuple(
+            each._replace(is_edit=False) if (each.step, each.call_id) in failed else each
+            for each in asked
+        )
 
     def _losses(self, earlier: Turn, turn: Turn, thread: _Thread) -> Iterator[Flag]:
         if turn.has_unseen_history or not self._has_prompts:
@@ -153,10 +200,7 @@ class Watcher:
         """Flags tools that ran inside the agent, whose failure shows only in the next request."""
         fresh = list(turn.call.hosted_results)
         if earlier and self._last_tool_error <= earlier.step and turn.prints != earlier.prints:
-            for message in reversed(turn.messages):
-                if message.role == "assistant":
-                    break
-                fresh += message.tool_results
+            fresh += _newest_results(turn)
         for result in filter(is_failure, fresh):
             calls = earlier.call.tool_calls if earlier else ()
             name = result.name or next((c.name for c in calls if c.id == result.call_id), "a tool")
@@ -180,12 +224,16 @@ class Watcher:
                 message = f"{_quote(signature)} was already run at step {earlier[0]}"
                 yield Flag(step, "duplicated_write", message, earlier[0])
             self._writes[server, signature] = step, ""
-        elif (first := dict(self._tool_calls).get(signature)) and (
-            signature not in self._repeats_asked
+        elif (
+            (first := dict(self._tool_calls).get(signature))
+            and signature not in self._repeats_asked
+            and not (first < self._last_edit or self._edits.between(first + 1, step))
         ):
             message = f"{_quote(signature)} was already called at step {first}"
             yield Flag(step, "repeated_call", message, first)
         self._tool_calls.append((signature, step))
+        if not failure and is_edit(name, part.get("arguments")):
+            self._last_edit = step
 
     def _request(self, exchange: Http) -> Iterator[Flag]:
         request, response, step = exchange.request, exchange.response, exchange.step

@@ -4,6 +4,7 @@ import random
 
 from replay_mocks import hooks
 from replay_runner.player.episode import Episode
+from replay_runner.trace.events import Command
 from replay_runner.trace.store import Store
 from replay_runner.views.documents import trace_document
 from tests.support.player import chat, numbered, request, tool_call, used, user
@@ -18,6 +19,8 @@ def events(draw):
             call = tool_call("look_up", id=f"c{number}", order=draw.randrange(4))
             yield chat(history, calls=[call], finish=draw.choice(["stop", "length"]))
             history = history[draw.random() < 0.1 :] + used(call, draw.choice(["ok", "Error: no"]))
+        elif draw.random() < 0.1:
+            yield Command(arguments=("sed",), changed=("calc.py",))
         else:
             yield request(
                 draw.choice(["https://shop.test/orders", f"{hooks.PREFIX}tool"]),

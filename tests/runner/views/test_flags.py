@@ -1,7 +1,7 @@
 import pytest
 
 from replay_mocks import hooks
-from replay_runner.trace.events import Http
+from replay_runner.trace.events import Command, FileChange, Http
 from replay_runner.trace.outside import outside_run
 from replay_runner.trace.store import Store
 from replay_runner.views.documents import trace_document
@@ -107,6 +107,71 @@ def test_a_repeated_call(flags):
         (2, "repeated_call")
     ]
     assert flags(turn(0), turn(0)) == [(2, "repeated_call")]
+
+
+PYTEST = "Bash", {"command": "pytest -q"}
+SED = "Bash", {"command": "sed -i s/-/+/ calc.py"}
+EDIT = "Edit", {"file_path": "calc.py", "new_string": "+"}
+
+
+def coding(*steps, result="ok"):
+    """A list is an answer's tool calls. Anything else is an event that they led to."""
+    history = [SYSTEM, TASK]
+    for number, step in enumerate(steps):
+        if not isinstance(step, list):
+            yield step
+            continue
+        calls = [tool_call(name, f"c{number}{n}", **given) for n, (name, given) in enumerate(step)]
+        yield chat(history, calls=calls)
+        results = (used(call, result)[1] for call in calls)
+        history = [*history, {"role": "assistant", "tool_calls": calls}, *results]
+
+
+def wrote(*paths):
+    return Command(arguments=("sh",), changed=paths)
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        ([PYTEST], [EDIT], [PYTEST]),
+        ([PYTEST], [("apply_patch", {"input": "*** Begin Patch"})], [PYTEST]),
+        ([PYTEST], [("createFile", {"path": "a.py"})], [PYTEST]),
+        ([PYTEST], [EDIT, PYTEST]),
+        ([PYTEST], [SED], wrote("calc.py"), [PYTEST]),
+        ([PYTEST], [SED, PYTEST], wrote("calc.py")),
+        ([PYTEST, SED], wrote("calc.py"), [PYTEST]),
+        ([PYTEST], [("fix", {})], [PYTEST], FileChange(path="a", change="changed", after_step=2)),
+    ],
+)
+def test_a_call_after_a_changed_file_is_no_repeat(flags, steps):
+    assert flags(*coding(*steps)) == []
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        ([PYTEST], [SED], wrote(), [PYTEST]),
+        ([PYTEST], [SED], wrote("__pycache__/calc.pyc", "/tmp/log"), [PYTEST]),
+        ([PYTEST], wrote("report.xml"), [PYTEST]),
+        ([PYTEST], [("str_replace_editor", {"command": "view", "path": "a.py"})], [PYTEST]),
+        ([PYTEST], [("TodoWrite", {"todos": []})], [PYTEST]),
+        ([PYTEST], [EDIT], [PYTEST], [PYTEST]),
+        ([EDIT], [PYTEST], [EDIT]),
+    ],
+)
+def test_a_call_with_no_changed_file_before_it_is_still_a_repeat(flags, steps):
+    assert flags(*coding(*steps)) == [(len(steps), "repeated_call")]
+
+
+def test_an_edit_that_failed_changed_nothing(flags):
+    assert (3, "repeated_call") in flags(*coding([PYTEST], [EDIT], [PYTEST], result="Error: no"))
+
+
+def test_an_mcp_tool_after_a_changed_file_is_no_repeat(flags):
+    tests = mcp("tools/call", {"content": []}, name="run_tests")
+    edit = mcp("tools/call", {"content": []}, name="write_file", arguments={"path": "calc.py"})
+    assert flags(tests, edit, tests, wrote("calc.py"), tests, tests) == [(6, "repeated_call")]
 
 
 def test_a_retry_of_a_refused_model_call_is_no_repeat(flags):
