@@ -39,7 +39,7 @@ class _Fields(TypedDict, total=False):
 class _Sketch(NamedTuple):
     link: Link
     fields: _Fields
-    may_stream: bool
+    data: bytes
 
 
 @cache
@@ -56,7 +56,7 @@ def _sketches(trace: Trace) -> Iterator[_Sketch]:
                 fields = reader.validate_json(data)
             except ValidationError:  # the quick parser refuses names that are not UTF-8
                 fields = reader.validate_python(json.loads(data))
-            yield _Sketch(link, fields, b"event-stream" in data)
+            yield _Sketch(link, fields, data)
 
 
 class Outline:
@@ -76,7 +76,8 @@ class Outline:
         return step in self._sketches
 
     def event(self, step: int) -> Event:
-        entry = self._trace.entry(self._sketches[step].link)
+        link, _, data = self._sketches[step]
+        entry = self._trace.entry(link, data)
         assert not isinstance(entry, Used | Fact)
         return entry
 
@@ -134,7 +135,7 @@ class Outline:
             self.exchange(step)
             for step, request in self.requests.items()
             if (request["method"] == stdio.METHOD and request["url"].endswith(stdio.LAUNCH))
-            or (request["method"] == "GET" and self._sketches[step].may_stream)
+            or (request["method"] == "GET" and b"event-stream" in self._sketches[step].data)
         ]
 
     def possible_attempts(self) -> list[Http]:

@@ -229,6 +229,7 @@ class Pack:
                 todo.append((base, start, min(end, record.prefix)))
 
     def _assemble(self, record: Record) -> bytes:
+        """Builds a blob in one go from a base that is at hand, as it is when a run is read in order."""
         if not record.base:
             return self._literal(record)
         base = self._short.get(record.base)
@@ -237,7 +238,7 @@ class Pack:
         if base is None or record.size == record.prefix + record.suffix:
             return b"".join(self._pieces(record))
         ending = base[len(base) - record.suffix :]
-        return b"".join((memoryview(base)[: record.prefix], self._literal(record), ending))
+        return b"".join((memoryview(base)[: record.prefix], self._unpack(record), ending))
 
     def read(self, record: Record) -> bytes:
         if kept := self._short.get(record.number):

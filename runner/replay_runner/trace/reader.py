@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
@@ -25,8 +26,24 @@ from replay_runner.trace.events import (
     Stream,
     Used,
 )
-from replay_runner.trace.pack import Pack, PackError
+from replay_runner.trace.pack import Pack, PackError, Record
 from replay_runner.trace.snapshot import Content, Item, Objects, SnapshotError, parse_manifest
+
+
+@dataclass(slots=True)
+class _Stored:
+    """Loads a body. A closure would be five objects for the collector, and a run has many bodies."""
+
+    pack: Pack
+    record: Record
+    trace_id: str
+
+    def __call__(self) -> bytes:
+        try:
+            return self.pack.read(self.record)
+        except Exception:
+            with as_damage(self.trace_id):  # entering it for every read would be slow
+                raise
 
 
 class Blobs:
@@ -50,20 +67,15 @@ class Blobs:
             return Body()
         if blob_id not in self.pack.records:
             raise PackError(f"blob {blob_id[:12]} is missing from {chain.PACK_FILE}")
-        pack, record = self.pack, self.pack.records[blob_id]
-
-        def load() -> bytes:
-            with as_damage(self._trace_id):
-                return pack.read(record)
-
-        return Body.lazy(load, record.size, record.digest)
+        record = self.pack.records[blob_id]
+        return Body.lazy(_Stored(self.pack, record, self._trace_id), record.size, record.digest)
 
     def read(self, blob_id: str) -> bytes:
         record = self.pack.records.get(self.current(blob_id))
         return self.pack.read(record) if record else self.body(blob_id).read()
 
-    def entry(self, link: chain.Link) -> Entry:
-        data = self.body(link.blob).read()
+    def entry(self, link: chain.Link, data: bytes = b"") -> Entry:
+        data = data or self.body(link.blob).read()
         try:
             fields = from_json(data)
         except ValueError:  # the quick parser refuses names that are not UTF-8
@@ -137,11 +149,11 @@ class Trace:
         if header.id != self.id:
             raise DamagedTrace(self.id, f"its header says {header.id}, so its folder was renamed")
 
-    def entry(self, link: chain.Link) -> Entry:
-        """Returns a link's entry, reading no other."""
+    def entry(self, link: chain.Link, data: bytes = b"") -> Entry:
+        """Returns a link's entry, reading no other. `data` is its blob, if the caller has read that."""
         if link.clock not in self._parsed:
             with as_damage(self.id):
-                self._parsed[link.clock] = self._blobs.entry(link)
+                self._parsed[link.clock] = self._blobs.entry(link, data)
         return self._parsed[link.clock]
 
     @cached_property
