@@ -19,6 +19,7 @@ from replay_runner.player.trace_cache import TraceCache
 from replay_runner.trace.store import Store
 
 TIMES = 3
+TARGET = 0.45
 
 
 async def _seconds(store: Store) -> float:
@@ -39,6 +40,8 @@ def main() -> None:
             drop_index(store)
             first.append(asyncio.run(_seconds(store)))
             later.append(asyncio.run(_seconds(store)))
-    read, kept = statistics.median(first), statistics.median(later)
-    print(f"the first reading  {read:5.2f} s of CPU")
-    print(f"every later one    {kept:5.2f} s of CPU; {read / kept:.1f}x sooner, target 5x")
+    for name, times in (("the first reading", first), ("every later one", later)):
+        seconds = statistics.median(times)
+        print(
+            f"{name:<18} {seconds:5.2f} s of CPU; {seconds / TARGET:.2f}x the target of {TARGET} s"
+        )
