@@ -7,6 +7,7 @@ from typing import NamedTuple, NotRequired, TypedDict
 
 from pydantic import TypeAdapter, ValidationError
 
+from replay_mocks import hooks
 from replay_mocks.mcp import stdio
 from replay_runner.calls.providers.decode import is_model_route
 from replay_runner.trace.chain import Link
@@ -30,6 +31,7 @@ class _Fields(TypedDict, total=False):
     at: float
     ended_at: float
     inbound: bool
+    ending: str
     request: _Request
     response: _Response | None
 
@@ -37,7 +39,7 @@ class _Fields(TypedDict, total=False):
 class _Sketch(NamedTuple):
     link: Link
     fields: _Fields
-    may_stream: bool
+    data: bytes
 
 
 @cache
@@ -54,7 +56,7 @@ def _sketches(trace: Trace) -> Iterator[_Sketch]:
                 fields = reader.validate_json(data)
             except ValidationError:  # the quick parser refuses names that are not UTF-8
                 fields = reader.validate_python(json.loads(data))
-            yield _Sketch(link, fields, b"event-stream" in data)
+            yield _Sketch(link, fields, data)
 
 
 class Outline:
@@ -74,7 +76,8 @@ class Outline:
         return step in self._sketches
 
     def event(self, step: int) -> Event:
-        entry = self._trace.entry(self._sketches[step].link)
+        link, _, data = self._sketches[step]
+        entry = self._trace.entry(link, data)
         assert not isinstance(entry, Used | Fact)
         return entry
 
@@ -113,13 +116,26 @@ class Outline:
             and not self._sketches[step].fields.get("inbound")
         ]
 
+    def possibly_flagged(self) -> list[int]:
+        """Returns the exchanges' steps, less the plain GET requests that were answered well."""
+
+        def is_quiet(step: int, request: _Request) -> bool:
+            fields, url = self._sketches[step].fields, request["url"]
+            if request["method"] != "GET" or request.get("body") or url.startswith(hooks.PREFIX):
+                return False
+            response = fields.get("response")
+            is_answered = response is not None and response["status"] < 400
+            return is_answered and fields.get("ending") != "dropped" and url.startswith("http")
+
+        return [step for step, request in self.requests.items() if not is_quiet(step, request)]
+
     def possible_sessions(self) -> list[Http]:
         """Returns exchanges that include each MCP server's launch, and each stream opened by a GET."""
         return [
             self.exchange(step)
             for step, request in self.requests.items()
             if (request["method"] == stdio.METHOD and request["url"].endswith(stdio.LAUNCH))
-            or (request["method"] == "GET" and self._sketches[step].may_stream)
+            or (request["method"] == "GET" and b"event-stream" in self._sketches[step].data)
         ]
 
     def possible_attempts(self) -> list[Http]:
