@@ -6,6 +6,8 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
+from replay_runner.trace.events import Command, FileChange
+from replay_runner.views.file_edits import FileEdits
 from replay_runner.base.errors import InputError
 from replay_runner.trace.events import Command, Connection, Event, Exit, FileChange, Http, Stream
 from replay_runner.trace.git import RefChange
@@ -90,7 +92,8 @@ def _flags(trace: Trace) -> Iterator[Flag]:
     """Yields a trace's flags, with the steps of the original."""
     exchanges = trace.of_type(Http)
     origins = {exchange.step: exchange.answered_from for exchange in exchanges}
-    watcher, notes = Watcher(Conversations(exchanges), trace.run), tools.Annotations(trace)
+    edits = FileEdits(trace.of_type(Command), trace.of_type(FileChange))
+    watcher, notes = Watcher(Conversations(exchanges), trace.run, edits), tools.Annotations(trace)
     for exchange in exchanges:
         for flag in watcher.flags_at(exchange, notes.of(exchange)):
             earlier = origins.get(flag.earlier_step or 0)
