@@ -46,7 +46,7 @@ void note_connection(int descriptor) { is_connection[descriptor % DESCRIPTOR_SLO
 
 static void before_sending(int descriptor) {
     bool *slot = &is_connection[(unsigned)descriptor % DESCRIPTOR_SLOTS];
-    if (*slot && aside == IN_DEBUGGER) note_debuggers_request(descriptor);
+    if (*slot && aside) note_debuggers_request(descriptor);
     /* The number may have gone to a file since. */
     if (*slot && !report_source(SENDS, descriptor) && descriptor < DESCRIPTOR_SLOTS) *slot = false;
 }

@@ -109,6 +109,27 @@ def test_pdb_stops_before_output_a_command_and_a_file(refunder):
         assert terminal.wait() == 0
 
 
+def test_no_thread_or_program_from_the_prompt_takes_the_agents_answer(direct):
+    direct.record_python(
+        """
+        import concurrent.futures, subprocess
+        pool = concurrent.futures.ThreadPoolExecutor(1)
+        call("/first")
+        print("got", pool.submit(call, "/second").result())
+        subprocess.run(["echo", "own program"])
+        """
+    )
+    with debugging(direct, "--at", 1) as terminal:
+        terminal.answer(PROMPT, "up\n")
+        assert "403" in value(terminal, "str(pool.submit(call, '/second').exception())")
+        for start in ("subprocess.run(['sleep', '1'])", "os.system('curl $URL/second')"):
+            terminal.answer(PROMPT, f"{start}\n")
+            terminal.expect("PermissionError.*`replay shell")
+        terminal.answer(PROMPT, "continue\n")
+        terminal.expect(r"got [^\n]*/second.*\s+own program")
+        assert terminal.wait() == 0
+
+
 def test_breakpoint_leaves_the_agent_its_input_and_fires_no_timeout(project, server):
     project.record_python(
         """

@@ -16,6 +16,11 @@ if TYPE_CHECKING:
     from .own_code import is_own
 
 _IN_DEBUGGER = 1
+_STARTS_A_PROGRAM = ("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn")
+_NO_PROGRAMS = (
+    "a program that is started from the debugger would take the agent's recorded answers, and wait "
+    "for a clock that stands still. `replay shell ID --at STEP` runs programs at a step."
+)
 _LOOP_FILES = ("/asyncio/events.py", "/asyncio/runners.py")
 
 
@@ -26,7 +31,10 @@ def ask(*words: str) -> str:
 class Stopped:
     """While this is entered, the agent's clocks and its alarm stand still."""
 
+    entered: set[Stopped] = set()
+
     def __enter__(self) -> None:
+        self.entered.add(self)
         self._level = set_aside(_IN_DEBUGGER)
         self._alarm = _signal.setitimer(_signal.ITIMER_REAL, 0)
         ask("stopped")
@@ -36,6 +44,14 @@ class Stopped:
         if self._alarm[0]:
             _signal.setitimer(_signal.ITIMER_REAL, *self._alarm)
         set_aside(self._level)
+        self.entered.discard(self)
+
+
+def _works_for_the_user() -> bool:
+    """Whether this thread is stopped, or was started from the prompt of one that is."""
+    level = set_aside(_IN_DEBUGGER)
+    set_aside(level)
+    return bool(level and Stopped.entered)
 
 
 class Unnoticed:
@@ -125,6 +141,8 @@ class Stops:
         if event == "sys.excepthook":
             if arguments[3] and ask("crashed"):
                 self._crash(arguments[2], arguments[3])
+        elif event in _STARTS_A_PROGRAM and _works_for_the_user():
+            raise PermissionError(_NO_PROGRAMS)
         elif self._awaited in ("command", "open"):
             words = self._question_at(event, arguments)
             if words[:1] == [self._awaited] and ask(*words):

@@ -93,7 +93,8 @@ class PythonDebugging(Debugging):
                 self._count_stop(1 if question.verb == "stopped" else -1)
                 question.answer()
             case ("debugger sends",):
-                self._debuggers_connections.add(question.number)
+                if self._stops:  # a pool that was filled at the prompt goes on to serve the agent
+                    self._debuggers_connections.add(question.number)
                 question.answer()
             case ("crashed",):
                 question.answer(self._on_crash(question.process))
