@@ -331,3 +331,16 @@ def test_what_cannot_be_debugged_says_what_works(project):
     with debugging(project) as terminal:
         terminal.expect("ran no Python.*`replay shell run --at STEP`")
         assert terminal.wait() == 2
+
+
+def test_a_saved_baseline_is_debugged_as_edited_code(direct):
+    direct.record_python('call("/first")\nopen("out.txt", "w").close()')
+    written = step_of(direct, path="out.txt")
+    direct.cli("save", "run")
+    shutil.rmtree(direct.store)
+    direct.edit("agent.py", 'call("/first")', 'call("/first")\nos.system("curl -s $URL/new")')
+    with debugging(direct, "--at", written) as terminal:
+        terminal.expect("left the recording: GET .*/new fits no recorded step")
+        terminal.expect(rf'stopped at step {written} [\s\S]*-> open\("out.txt"')
+        terminal.answer(PROMPT, "quit\n")
+        assert terminal.wait() == 0

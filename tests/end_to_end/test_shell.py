@@ -76,3 +76,15 @@ def test_any_agent_can_be_stopped_and_mistakes_say_what_works(project):
     assert "give a command" in project.cli(*flags, 1, status=2).stderr
     assert "has no step 0. Try step 1" in project.cli(*flags, 0, "--", "ls", status=2).stderr
     assert "cannot start `nothing`" in project.cli(*flags, 1, "--", "nothing", status=2).stderr
+
+
+def test_a_shell_says_when_its_files_are_not_those_of_the_recording(direct):
+    direct.record_python('open("got.txt", "w").write(str(call("/refund/42", {})))')
+    command = "shell", "run", "--backend", "local"
+    said = direct.cli(*command, "--", "true").stderr
+    assert "the files are as they were when" in said
+    assert "diverged" not in said and "left the recording" not in said
+    direct.edit("agent.py", "refund/42", "refund/43")
+    said = direct.cli(*command, "--code", "current", "--", "true").stderr
+    assert "/refund/43 differs from step 1, and gets that step's answer" in said
+    assert "the replay diverged" in said and "as they were" not in said

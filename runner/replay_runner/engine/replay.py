@@ -55,6 +55,11 @@ def patience_for(recording: Trace) -> float:
     return max(_LEAST_PATIENCE, _PATIENCE_FACTOR * (recording.exit.at if recording.exit else 0))
 
 
+def code_for(recording: Trace, wanted: WhichCode) -> WhichCode:
+    """The code that a replay runs. A trace that holds none gets the working tree."""
+    return "current" if recording.run.source or "code" in recording.run.lacks else wanted
+
+
 def _unlimited_time(recording: Trace) -> float:
     """Returns the time to allow for a run that no limit stopped, however long it took."""
     ended = recording.exit
@@ -99,7 +104,7 @@ def replay_on(
     runner.prepare()
     recording = runner.runnable(recording, console, command)
     recording.verify()
-    code = "current" if recording.run.source or "code" in recording.run.lacks else code
+    code = code_for(recording, code)
     while True:
         try:
             return _Replay(runner, recording, console, code, real_time).run(

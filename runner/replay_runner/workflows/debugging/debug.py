@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from replay_runner.base.errors import InputError
 from replay_runner.engine.console import Console
-from replay_runner.engine.replay import WhichCode, replay_on
+from replay_runner.engine.replay import WhichCode, code_for, replay_on
 from replay_runner.engine.runner import Runner
 from replay_runner.trace.events import Command, Event, Exit
 from replay_runner.trace.outcome import outcome
@@ -48,7 +48,7 @@ def debug(
 ) -> bool:
     """Returns False if the replay ended without coming to the step."""
     event = None if step is None else steps.find(recording, step, steps.suits_a_debugger)
-    is_node = _is_node(recording)
+    is_node, code = _is_node(recording), code_for(recording, code)
     if is_node and (event or port_number is None):
         raise InputError(
             f"the agent is Node, and {'--at' if event else 'pdb'} is for Python. "

@@ -70,8 +70,8 @@ class _Inspector(Relay):
 
 class NodeDebugging(Debugging):
     def __init__(self, goal: Goal, console: Console, listener: socket.socket) -> None:
-        super().__init__(goal)
-        self._console, self._listener = console, listener
+        super().__init__(goal, console)
+        self._listener = listener
 
     def adapt(self, spec: RunSpec, run_folder: Path) -> RunSpec:
         script = _SCRIPT.format(

@@ -36,8 +36,8 @@ class PythonDebugging(Debugging):
     def __init__(
         self, recording: Trace, goal: Goal, console: Console, listener: socket.socket | None
     ) -> None:
-        super().__init__(goal)
-        self._recording, self._console, self._listener = recording, console, listener
+        super().__init__(goal, console)
+        self._recording, self._listener = recording, listener
         self.first_python = 0
         self.has_prompted = self.was_quit = False
         self.next_goal: Event | None = None
@@ -80,6 +80,7 @@ class PythonDebugging(Debugging):
         return refuse() if pending.key[0] in self._debuggers_connections else None
 
     def after_matching(self, pending: PendingExchange, asked: Exchange, match: Match) -> None:
+        super().after_matching(pending, asked, match)
         if match.recorded and not self._stops:
             self._step, self._is_at_step = match.recorded.step, False
         if match.recorded:

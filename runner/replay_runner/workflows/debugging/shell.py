@@ -19,7 +19,7 @@ from replay_runner.engine import streams
 from replay_runner.engine.answerer import LOOKUP_ERRORS, Answerer, PendingExchange
 from replay_runner.engine.console import Console
 from replay_runner.engine.guest import Question
-from replay_runner.engine.replay import WhichCode, patience_for, replay_on
+from replay_runner.engine.replay import WhichCode, code_for, patience_for, replay_on
 from replay_runner.engine.replaying.clock import ReplayClock
 from replay_runner.engine.replaying.variant import FutureSubstitute, Substitute
 from replay_runner.engine.runner import Runner
@@ -30,6 +30,7 @@ from replay_runner.sandbox.spec import RunSpec
 from replay_runner.trace.outcome import outcome
 from replay_runner.trace.reader import Trace
 from replay_runner.trace.streams import Streams
+from replay_runner.verdict.compare import compare
 from replay_runner.workflows.debugging import steps
 from replay_runner.workflows.debugging.goal import Goal
 from replay_runner.workflows.debugging.stopping import Stopping
@@ -62,6 +63,7 @@ class _Ending(Stopping):
         async def never() -> Substitute:
             return await asyncio.Future[Substitute]()
 
+        super().after_matching(pending, asked, match)
         step = match.recorded.step if match.recorded else 0
         return never() if self._end_if(self.goal.note_request(step, pending.key[0])) else None
 
@@ -114,8 +116,9 @@ def shell(
             "a shell needs a terminal. Without one, give a command, as in "
             f"`replay shell {recording.id}{f' --at {step}' if step else ''} -- git status`."
         )
+    code = code_for(recording, code)
     goal = Goal(recording, event, by_python=False, is_edited=code == "current")
-    ending, quiet = _Ending(goal), Console(console.say, goal.watching(lambda *_: None))
+    ending, quiet = _Ending(goal, console), Console(console.say, goal.watching(lambda *_: None))
     replayed = replay_on(
         runner,
         recording,
@@ -130,7 +133,11 @@ def shell(
             f"`replay-run {recording.id} --code {code}` shows where it went another way."
         )
     moment = f"before {steps.in_words(recording, event.step)}" if event and goal.verb else ""
-    console.say(f"the files are as they were {moment or 'when the run ended'}")
+    whose = "the current code had them" if code == "current" else "they were"
+    if not moment and compare(recording, replayed).divergences:
+        whose = "this replay had them"
+        console.say(f"the replay diverged. `replay-run {recording.id} --code {code}` shows where")
+    console.say(f"the files are as {whose} {moment or 'when the run ended'}")
     kinds = streams.describe(replace(console, input=0)) if has_terminal else Streams()
     variables = {"TERM": os.environ.get("TERM", "dumb"), "PS1": "(replay) $PWD $ "}
     spec = replace(
