@@ -40,7 +40,10 @@ enum network_request {
 };
 
 /* What a Python thread is doing. The runner knows these letters. */
-enum source_kind { CONNECTS = 'C', SENDS = 'S', PRINTS = 'P', OPENS = 'O', EXECUTES_PROGRAM = 'X', SPAWNED = 'W', RUNS_SHELL = 'H' };
+enum source_kind {
+    CONNECTS = 'C', SENDS = 'S', PRINTS = 'P', OPENS = 'O', FAILED_TO_OPEN = 'F',
+    EXECUTES_PROGRAM = 'X', SPAWNED = 'W', RUNS_SHELL = 'H'
+};
 
 /* It is sent by write() on the same descriptor. A program whose own filter forbids sendto() may still print. */
 struct source_report {

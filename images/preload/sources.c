@@ -82,8 +82,12 @@ EXPORT int open64(const char *path, int flags, ...) {
     va_start(arguments, flags);
     mode_t mode = __OPEN_NEEDS_MODE(flags) ? va_arg(arguments, mode_t) : 0;
     va_end(arguments);
-    if (flags & O_CREAT && python_version && path && strncmp(path, "/dev/", 5)) report_source(OPENS, 0);
-    return REAL(open64)(path, flags, mode);
+    bool is_reported = flags & O_CREAT && python_version && path && strncmp(path, "/dev/", 5) && strncmp(path, "/proc/", 6);
+    if (is_reported) report_source(OPENS, 0);
+    int descriptor = REAL(open64)(path, flags, mode);
+    /* Or the line would go to whatever this thread changes next. */
+    if (is_reported && descriptor < 0) report_source(FAILED_TO_OPEN, 0);
+    return descriptor;
 }
 
 EXPORT int posix_spawn(pid_t *child, const char *path, const posix_spawn_file_actions_t *actions,

@@ -105,6 +105,24 @@ def test_an_agent_that_forbids_itself_to_send_can_still_print(project):
     assert (done.stdout, project.events("stdout")[0]["where"]) == ("alive\n", "agent.py:8")
 
 
+def test_the_line_of_a_failed_open_goes_to_no_other_change(project):
+    project.write(
+        "agent.py",
+        """\
+        import errno, os
+        try:
+            open("reports/today.txt", "w")
+        except OSError as error:
+            assert error.errno == errno.ENOENT
+            os.mkdir("empty")
+        open("kept.txt", "w").close()
+        """,
+    )
+    project.record("python", "agent.py")
+    lines = {event["path"]: event["where"] for event in project.events("file")}
+    assert lines == {"empty": "", "kept.txt": "agent.py:7"}
+
+
 def test_a_task_with_no_frame_of_the_agents_has_no_line(project):
     project.write(
         "agent.py",

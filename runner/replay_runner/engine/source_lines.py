@@ -41,6 +41,8 @@ class SourceLines:
                 self._of_output = line
             case "O":
                 self._of_opens[subject] = line
+            case "F":
+                self._of_opens.pop(subject, "")
             case "X":
                 self._of_programs[subject] = line
             case "W":
