@@ -141,6 +141,7 @@ def test_a_task_with_no_frame_of_the_agents_has_no_line(project):
 @pytest.mark.parametrize("python", ["python", *OTHER_PYTHONS[:1]])
 def test_a_sweep_writes_the_lines_that_its_replays_ran(direct, python):
     direct.write("unused.py", "x = 1\n")
+    direct.write("template.py", "def {{ name }}(): ...\n")
     record(direct, python)
     direct.write(
         "second.py", "from größe.tools import look_up\nif look_up:\n    x = 1\nelse:\n    x = 2\n"

@@ -1,9 +1,11 @@
 """Finds which of the project's Python lines replays run, and writes them as coverage.py's data."""
 
+import ast
 import contextlib
 import json
 import os
 import tempfile
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -68,6 +70,18 @@ def counting(folder: str) -> Iterator[Callable[[], Variant]]:
         counter.save(folder)
 
 
+def _can_be_reported(path: str, ran: set[int]) -> bool:
+    """One listed file that is not Python, such as a template, would end `coverage report`."""
+    if ran:
+        return os.path.isfile(path)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            ast.parse(Path(path).read_bytes())
+    except (SyntaxError, OSError):
+        return False
+    return True
+
+
 @contextlib.contextmanager
 def collecting(file: Path | None, root: Path) -> Iterator[str]:
     """Yields the folder for `counting`. If all goes well, what was counted then replaces `file`."""
@@ -84,5 +98,5 @@ def collecting(file: Path | None, root: Path) -> Iterator[str]:
                 lines[str(root / path)].update(numbers)
         data = CoverageData(file)
         data.erase()
-        data.add_lines({path: ran for path, ran in lines.items() if os.path.isfile(path)})
+        data.add_lines({path: ran for path, ran in lines.items() if _can_be_reported(path, ran)})
         data.write()
