@@ -344,3 +344,25 @@ def test_a_saved_baseline_is_debugged_as_edited_code(direct):
         terminal.expect(rf'stopped at step {written} [\s\S]*-> open\("out.txt"')
         terminal.answer(PROMPT, "quit\n")
         assert terminal.wait() == 0
+
+
+def test_pdb_stops_in_the_task_that_broke_its_group(project):
+    project.write(
+        "agent.py",
+        """\
+        import asyncio
+        async def refund(order):
+            raise KeyError(order)
+        async def main():
+            async with asyncio.TaskGroup() as group:
+                group.create_task(refund(42))
+        asyncio.run(main())
+        """,
+    )
+    project.record("python", "agent.py", status=1)
+    assert project.events("exit")[0]["where"] == "agent.py:3"
+    with debugging(project) as terminal:
+        terminal.expect(r"KeyError: 42\s+> .*agent.py\(3\)refund")
+        assert value(terminal, "order") == "42"
+        terminal.answer(PROMPT, "quit\n")
+        assert terminal.wait() == 0

@@ -140,13 +140,28 @@ class Stops:
     def _on_audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event == "sys.excepthook":
             if arguments[3] and ask("crashed"):
-                self._crash(arguments[2], arguments[3])
+                self._crash(*self._innermost(arguments[2], arguments[3]))
         elif event in _STARTS_A_PROGRAM and _works_for_the_user():
             raise PermissionError(_NO_PROGRAMS)
         elif self._awaited in ("command", "open"):
             words = self._question_at(event, arguments)
             if words[:1] == [self._awaited] and ask(*words):
                 self._arrive()
+
+    def _innermost(
+        self, error: BaseException, traceback: TracebackType
+    ) -> tuple[BaseException, TracebackType]:
+        """Returns a group's last member that passed through the agent's code, or else the error."""
+        is_group = any(kind.__name__ == "BaseExceptionGroup" for kind in type(error).__mro__)
+        for member in reversed(getattr(error, "exceptions", ()) if is_group else ()):
+            if member.__traceback__:
+                found = self._innermost(member, member.__traceback__)
+                entry: TracebackType | None = found[1]
+                while entry and not self._is_own(entry.tb_frame):
+                    entry = entry.tb_next
+                if entry:
+                    return found
+        return error, traceback
 
     def _question_at(self, event: str, arguments: tuple[Any, ...]) -> list[str]:
         if event in ("subprocess.Popen", "os.exec"):
