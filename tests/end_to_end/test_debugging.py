@@ -366,3 +366,26 @@ def test_pdb_stops_in_the_task_that_broke_its_group(project):
         assert value(terminal, "order") == "42"
         terminal.answer(PROMPT, "quit\n")
         assert terminal.wait() == 0
+
+
+def test_pdb_stops_at_the_line_that_started_a_librarys_loop(direct):
+    direct.write(
+        "agent.py",
+        """\
+        import asyncio, httpx, os
+        client, order = httpx.AsyncClient(), 42
+        answer = asyncio.run(client.get(os.environ["URL"]))
+        print(answer.status_code)
+        """,
+    )
+    direct.record("python", "agent.py")
+    with debugging(direct, "--at", step_of(direct, kind="http")) as terminal:
+        terminal.expect(r"> \S*agent.py\(3\)")
+        assert value(terminal, "order") == "42"
+        terminal.answer(PROMPT, "down\n")
+        terminal.expect(r"> \S*asyncio/runners.py")
+        terminal.answer(PROMPT, "up\n")
+        terminal.answer(PROMPT, "next\n")
+        assert value(terminal, "answer.status_code") == "200"
+        terminal.answer(PROMPT, "continue\n")
+        assert terminal.wait() == 0

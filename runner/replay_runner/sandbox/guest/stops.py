@@ -109,9 +109,10 @@ class Stops:
     def __init__(
         self,
         workspace: str,
-        stop: Callable[[FrameType], None],
+        stop: Callable[[FrameType, bool], None],
         crash: Callable[[BaseException, TracebackType], None],
     ) -> None:
+        """`stop` is also told whether the frame is a library's for want of a better one."""
         self._workspace, self._stop, self._crash = workspace, stop, crash
         self._awaited = ""
 
@@ -127,7 +128,7 @@ class Stops:
         return is_own(frame.f_code.co_filename, self._workspace)
 
     def _at_breakpoint(self, *_arguments: object, **_options: object) -> None:
-        self._stop(sys._getframe(1))
+        self._stop(sys._getframe(1), False)
 
     def _arrive(self) -> None:
         self._awaited = ""
@@ -135,7 +136,8 @@ class Stops:
         running = list(_outwards(sys._getframe()))
         # A library may send from a task or a thread of its own, while the agent's waits for it.
         own = (filter(self._is_own, frames) for frames in (running, _waiting_frames()))
-        self._stop(next((frame for frames in own for frame in frames), sys._getframe(1)))
+        found = next((frame for frames in own for frame in frames), None)
+        self._stop(found or sys._getframe(1), not found)
 
     def _on_audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event == "sys.excepthook":

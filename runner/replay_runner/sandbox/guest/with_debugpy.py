@@ -41,7 +41,7 @@ def start(workspace: str, awaited: str, library: str, port: int) -> None:
     for name in os.environ.keys() - variables:
         del os.environ[name]
 
-    def stop(frame: FrameType) -> None:
+    def stop(frame: FrameType, _is_in_library: bool) -> None:
         if debugpy.is_client_connected():
             thread = threading.current_thread()
             debugger.set_suspend(thread, _AT_BREAKPOINT)

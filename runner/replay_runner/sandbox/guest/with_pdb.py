@@ -56,7 +56,7 @@ class _Debugger(pdb.Pdb):
         super().__init__(stdin=prompt, stdout=prompt, skip=[__name__], nosigint=True, readrc=False)
         if not is_loaded:
             del sys.modules["readline"]
-        self._goes_on_tracing = False
+        self._goes_on_tracing = self._is_in_library = False
 
     @classmethod
     def current(cls) -> _Debugger:
@@ -69,11 +69,11 @@ class _Debugger(pdb.Pdb):
             super().interaction(frame, traceback)
 
     def setup(self, f: FrameType | None, tb: TracebackType | None) -> None:
-        """Begins a crash's session at the agent's own frame. `down` leads into the library."""
+        """Begins at the agent's own frame after a crash, or where a library runs the event loop."""
         super().setup(f, tb)
         files = (frame.f_code.co_filename for frame, _ in self.stack)
         own = [index for index, file in enumerate(files) if is_own(file, self.workspace)]
-        if own and not f:
+        if own and (self._is_in_library or not f):
             self.curindex, self.curframe = own[-1], self.stack[own[-1]][0]
             if "curframe_locals" in vars(self):
                 vars(self)["curframe_locals"] = self.curframe.f_locals
@@ -84,15 +84,16 @@ class _Debugger(pdb.Pdb):
         if self.botframe and not self.breaks:
             self.botframe.f_trace = None  # or Python 3.9 keeps that frame's line as it is now
 
-    def stop_at(self, frame: FrameType) -> None:
+    def stop_at(self, frame: FrameType, is_in_library: bool) -> None:
         """Stops at once, in the middle of the frame's line. `set_trace` would wait for the next."""
         sys.settrace(None)
         self.reset()
         outer: FrameType | None = frame
         while outer:
             outer.f_trace, self.botframe, outer = self.trace_dispatch, outer, outer.f_back
-        self._goes_on_tracing = True
+        self._goes_on_tracing, self._is_in_library = True, is_in_library
         self.interaction(frame, None)
+        self._is_in_library = False
         if self._goes_on_tracing:
             sys.settrace(self.trace_dispatch)
 
@@ -133,6 +134,6 @@ def start(workspace: str, awaited: str) -> None:
     _Debugger.workspace = workspace
     Stops(
         workspace,
-        lambda frame: _Debugger.current().stop_at(frame),
+        lambda frame, is_in_library: _Debugger.current().stop_at(frame, is_in_library),
         lambda error, traceback: _Debugger.current().examine(error, traceback),
     ).install(awaited, pdb)
