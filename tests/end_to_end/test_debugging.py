@@ -389,3 +389,12 @@ def test_pdb_stops_at_the_line_that_started_a_librarys_loop(direct):
         assert value(terminal, "answer.status_code") == "200"
         terminal.answer(PROMPT, "continue\n")
         assert terminal.wait() == 0
+
+
+def test_an_installed_agent_is_stopped_in_its_code_and_not_in_the_debuggers(project):
+    project.record("python", "-c", "import subprocess; subprocess.run(['true'])")
+    with debugging(project, "--at", step_of(project, kind="command")) as terminal:
+        assert terminal.expect(r"\n> (\S+)\(\d+\)")[1].endswith(b"/subprocess.py")
+        assert value(terminal, "args") == "['true']"
+        terminal.answer(PROMPT, "continue\n")
+        assert terminal.wait() == 0

@@ -137,7 +137,7 @@ class Stops:
         # A library may send from a task or a thread of its own, while the agent's waits for it.
         own = (filter(self._is_own, frames) for frames in (running, _waiting_frames()))
         found = next((frame for frames in own for frame in frames), None)
-        self._stop(found or sys._getframe(1), not found)
+        self._stop(found or next(iter(running), sys._getframe(1)), not found)
 
     def _on_audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event == "sys.excepthook":
