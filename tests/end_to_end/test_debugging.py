@@ -109,6 +109,27 @@ def test_pdb_stops_before_output_a_command_and_a_file(refunder):
         assert terminal.wait() == 0
 
 
+def test_no_thread_or_program_from_the_prompt_takes_the_agents_answer(direct):
+    direct.record_python(
+        """
+        import concurrent.futures, subprocess
+        pool = concurrent.futures.ThreadPoolExecutor(1)
+        call("/first")
+        print("got", pool.submit(call, "/second").result())
+        subprocess.run(["echo", "own program"])
+        """
+    )
+    with debugging(direct, "--at", 1) as terminal:
+        terminal.answer(PROMPT, "up\n")
+        assert "403" in value(terminal, "str(pool.submit(call, '/second').exception())")
+        for start in ("subprocess.run(['sleep', '1'])", "os.system('curl $URL/second')"):
+            terminal.answer(PROMPT, f"{start}\n")
+            terminal.expect("PermissionError.*`replay shell")
+        terminal.answer(PROMPT, "continue\n")
+        terminal.expect(r"got [^\n]*/second.*\s+own program")
+        assert terminal.wait() == 0
+
+
 def test_breakpoint_leaves_the_agent_its_input_and_fires_no_timeout(project, server):
     project.record_python(
         """
@@ -310,3 +331,70 @@ def test_what_cannot_be_debugged_says_what_works(project):
     with debugging(project) as terminal:
         terminal.expect("ran no Python.*`replay shell run --at STEP`")
         assert terminal.wait() == 2
+
+
+def test_a_saved_baseline_is_debugged_as_edited_code(direct):
+    direct.record_python('call("/first")\nopen("out.txt", "w").close()')
+    written = step_of(direct, path="out.txt")
+    direct.cli("save", "run")
+    shutil.rmtree(direct.store)
+    direct.edit("agent.py", 'call("/first")', 'call("/first")\nos.system("curl -s $URL/new")')
+    with debugging(direct, "--at", written) as terminal:
+        terminal.expect("left the recording: GET .*/new fits no recorded step")
+        terminal.expect(rf'stopped at step {written} [\s\S]*-> open\("out.txt"')
+        terminal.answer(PROMPT, "quit\n")
+        assert terminal.wait() == 0
+
+
+def test_pdb_stops_in_the_task_that_broke_its_group(project):
+    project.write(
+        "agent.py",
+        """\
+        import asyncio
+        async def refund(order):
+            raise KeyError(order)
+        async def main():
+            async with asyncio.TaskGroup() as group:
+                group.create_task(refund(42))
+        asyncio.run(main())
+        """,
+    )
+    project.record("python", "agent.py", status=1)
+    assert project.events("exit")[0]["where"] == "agent.py:3"
+    with debugging(project) as terminal:
+        terminal.expect(r"KeyError: 42\s+> .*agent.py\(3\)refund")
+        assert value(terminal, "order") == "42"
+        terminal.answer(PROMPT, "quit\n")
+        assert terminal.wait() == 0
+
+
+def test_pdb_stops_at_the_line_that_started_a_librarys_loop(direct):
+    direct.write(
+        "agent.py",
+        """\
+        import asyncio, httpx, os
+        client, order = httpx.AsyncClient(), 42
+        answer = asyncio.run(client.get(os.environ["URL"]))
+        print(answer.status_code)
+        """,
+    )
+    direct.record("python", "agent.py")
+    with debugging(direct, "--at", step_of(direct, kind="http")) as terminal:
+        terminal.expect(r"> \S*agent.py\(3\)")
+        assert value(terminal, "order") == "42"
+        terminal.answer(PROMPT, "down\n")
+        terminal.expect(r"> \S*asyncio/runners.py")
+        terminal.answer(PROMPT, "up\n")
+        terminal.answer(PROMPT, "next\n")
+        assert value(terminal, "answer.status_code") == "200"
+        terminal.answer(PROMPT, "continue\n")
+        assert terminal.wait() == 0
+
+
+def test_an_installed_agent_is_stopped_in_its_code_and_not_in_the_debuggers(project):
+    project.record("python", "-c", "import subprocess; subprocess.run(['true'])")
+    with debugging(project, "--at", step_of(project, kind="command")) as terminal:
+        assert terminal.expect(r"\n> (\S+)\(\d+\)")[1].endswith(b"/subprocess.py")
+        assert value(terminal, "args") == "['true']"
+        terminal.answer(PROMPT, "continue\n")
+        assert terminal.wait() == 0

@@ -16,6 +16,11 @@ if TYPE_CHECKING:
     from .own_code import is_own
 
 _IN_DEBUGGER = 1
+_STARTS_A_PROGRAM = ("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn")
+_NO_PROGRAMS = (
+    "a program that is started from the debugger would take the agent's recorded answers, and wait "
+    "for a clock that stands still. `replay shell ID --at STEP` runs programs at a step."
+)
 _LOOP_FILES = ("/asyncio/events.py", "/asyncio/runners.py")
 
 
@@ -26,7 +31,10 @@ def ask(*words: str) -> str:
 class Stopped:
     """While this is entered, the agent's clocks and its alarm stand still."""
 
+    entered: set[Stopped] = set()
+
     def __enter__(self) -> None:
+        self.entered.add(self)
         self._level = set_aside(_IN_DEBUGGER)
         self._alarm = _signal.setitimer(_signal.ITIMER_REAL, 0)
         ask("stopped")
@@ -36,6 +44,14 @@ class Stopped:
         if self._alarm[0]:
             _signal.setitimer(_signal.ITIMER_REAL, *self._alarm)
         set_aside(self._level)
+        self.entered.discard(self)
+
+
+def _works_for_the_user() -> bool:
+    """Whether this thread is stopped, or was started from the prompt of one that is."""
+    level = set_aside(_IN_DEBUGGER)
+    set_aside(level)
+    return bool(level and Stopped.entered)
 
 
 class Unnoticed:
@@ -93,9 +109,10 @@ class Stops:
     def __init__(
         self,
         workspace: str,
-        stop: Callable[[FrameType], None],
+        stop: Callable[[FrameType, bool], None],
         crash: Callable[[BaseException, TracebackType], None],
     ) -> None:
+        """`stop` is also told whether the frame is a library's for want of a better one."""
         self._workspace, self._stop, self._crash = workspace, stop, crash
         self._awaited = ""
 
@@ -111,7 +128,7 @@ class Stops:
         return is_own(frame.f_code.co_filename, self._workspace)
 
     def _at_breakpoint(self, *_arguments: object, **_options: object) -> None:
-        self._stop(sys._getframe(1))
+        self._stop(sys._getframe(1), False)
 
     def _arrive(self) -> None:
         self._awaited = ""
@@ -119,16 +136,34 @@ class Stops:
         running = list(_outwards(sys._getframe()))
         # A library may send from a task or a thread of its own, while the agent's waits for it.
         own = (filter(self._is_own, frames) for frames in (running, _waiting_frames()))
-        self._stop(next((frame for frames in own for frame in frames), sys._getframe(1)))
+        found = next((frame for frames in own for frame in frames), None)
+        self._stop(found or next(iter(running), sys._getframe(1)), not found)
 
     def _on_audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event == "sys.excepthook":
             if arguments[3] and ask("crashed"):
-                self._crash(arguments[2], arguments[3])
+                self._crash(*self._innermost(arguments[2], arguments[3]))
+        elif event in _STARTS_A_PROGRAM and _works_for_the_user():
+            raise PermissionError(_NO_PROGRAMS)
         elif self._awaited in ("command", "open"):
             words = self._question_at(event, arguments)
             if words[:1] == [self._awaited] and ask(*words):
                 self._arrive()
+
+    def _innermost(
+        self, error: BaseException, traceback: TracebackType
+    ) -> tuple[BaseException, TracebackType]:
+        """Returns a group's last member that passed through the agent's code, or else the error."""
+        is_group = any(kind.__name__ == "BaseExceptionGroup" for kind in type(error).__mro__)
+        for member in reversed(getattr(error, "exceptions", ()) if is_group else ()):
+            if member.__traceback__:
+                found = self._innermost(member, member.__traceback__)
+                entry: TracebackType | None = found[1]
+                while entry and not self._is_own(entry.tb_frame):
+                    entry = entry.tb_next
+                if entry:
+                    return found
+        return error, traceback
 
     def _question_at(self, event: str, arguments: tuple[Any, ...]) -> list[str]:
         if event in ("subprocess.Popen", "os.exec"):
