@@ -6,8 +6,6 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
-from replay_runner.trace.events import Command, FileChange
-from replay_runner.views.file_edits import FileEdits
 from replay_runner.base.errors import InputError
 from replay_runner.trace.events import Command, Connection, Event, Exit, FileChange, Http, Stream
 from replay_runner.trace.git import RefChange
@@ -19,6 +17,7 @@ from replay_runner.verdict.findings import subject
 from replay_runner.verdict.report import Divergence
 from replay_runner.views import tools
 from replay_runner.views.conversation import Conversations
+from replay_runner.views.file_edits import FileEdits
 from replay_runner.views.flags import Flag, Watcher
 from replay_runner.workflows.narrowing.attempts import Replays
 from replay_runner.workflows.narrowing.reports import Kept
