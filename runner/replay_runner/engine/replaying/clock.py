@@ -30,6 +30,8 @@ class ReplayClock:
         self._during_skip: list[Callable[[], None]] | None = None
         self._activity = 0
         self._is_active = asyncio.Event()
+        self.no_skip_before = 0.0
+        """The real time until which word of a debugger's stop may still be on its way."""
         self._stopped_at = 0.0
         self._is_running = asyncio.Event()
 
@@ -161,7 +163,10 @@ class ReplayClock:
             if move != "wait" and debug_log.is_on():
                 debug_log.write("scheduler", f"now={self.now():.3f} {idle} {move}")
             if isinstance(move, Skip):
-                await self._skip(move, limit)
+                if time.monotonic() < self.no_skip_before:
+                    await asyncio.sleep(_RECHECK)
+                else:
+                    await self._skip(move, limit)
                 continue
             if move == "deadlock":
                 on_deadlock()

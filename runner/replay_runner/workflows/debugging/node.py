@@ -2,6 +2,7 @@
 
 import re
 import socket
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -31,6 +32,8 @@ if (require("worker_threads").isMainThread) {{
 _PAUSE_OR_END_OF_ONE = re.compile(rb'\{"method":"Debugger\.(paused|resumed)"')
 _OVERLAP = 32
 _THE_START = 0
+_LONGEST_DELAY = 0.25
+"""The inspector's socket keeps a message back until TCP has acknowledged the one before it."""
 _STARTED = "The replay begins."
 
 
@@ -52,6 +55,7 @@ class _Inspector(Relay):
         self._console.say(f"waiting for an inspector client to attach to 127.0.0.1:{self.port}")
 
     def on_data(self, connection: int, data: bytes) -> None:
+        self._clock.no_skip_before = time.monotonic() + _LONGEST_DELAY
         text = self._tails.pop(connection, b"") + data
         if data:
             self._tails[connection] = text[-_OVERLAP:]

@@ -16,7 +16,7 @@ from replay_mocks.exchange import Body
 from replay_runner.base.config import Config, Project
 from replay_runner.base.errors import InputError
 from replay_runner.engine import trust
-from replay_runner.engine.accept import accept
+from replay_runner.engine.accept import obstacle
 from replay_runner.engine.foreign import as_runnable
 from replay_runner.formats.importing.bundle import packing, unpacking
 from replay_runner.trace import arrival, seed_and_salt
@@ -73,8 +73,10 @@ def test_a_salt_that_format_1_left_unsealed_is_sealed_in_a_bundle(tmp_path, with
 def test_it_overwrites_nothing_and_can_take_another_id(tmp_path):
     data = bundle(tmp_path)
     first = imported(tmp_path, gzip.compress(data)).trace
-    with pytest.raises(InputError, match="trace run exists"):
-        imported(tmp_path, data)
+    assert imported(tmp_path, data).trace.head == first.head
+    write_trace(store_in(tmp_path), "own", created=1.7e9)
+    with pytest.raises(InputError, match="trace own exists"):
+        imported(tmp_path, data, trace_id="own")
     again = imported(tmp_path, rezipped(data, prefix="run/"), trace_id="again").trace
     again.verify()
     assert (again.id, again.events, again.complete) == ("again", first.events, True)
@@ -162,8 +164,7 @@ def test_a_capture_needs_no_trust_unless_it_brings_files(tmp_path):
 
 def test_a_bundled_replay_cannot_become_a_baseline_of_ones_own(tmp_path):
     trace = imported(tmp_path, bundle(tmp_path, role="replay", parent="run")).trace
-    with pytest.raises(InputError, match="it came in a bundle"):
-        accept(store_in(tmp_path), trace, trace, compare(trace, trace))
+    assert "it came in a bundle" in obstacle(trace, compare(trace, trace))
 
 
 def test_it_does_not_choose_what_is_mounted(tmp_path):
