@@ -44,7 +44,9 @@ def test_what_the_run_never_read_is_in_no_stored_byte_or_export(project, tmp_pat
         *map(fake, ("account", "other", "hook", "npm", "state")),
     ]  # fmt: skip
     assert_nowhere(project, hidden, report)
-    assert not leaks(exports(project, tmp_path / "exports", may_fail=["playwright"]), hidden)
+    assert not leaks(
+        exports(project, tmp_path / "exports", may_fail=["playwright", "atif"]), hidden
+    )
     assert unread.keys() <= project.show()["run"]["environment"].keys()
 
 

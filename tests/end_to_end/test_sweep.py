@@ -181,8 +181,11 @@ def interrupt_at_the_detour(project):
 def test_an_interrupted_sweep_resumes_unless_the_code_has_changed(project):
     gate = record_gated(project, "quick")
     interrupt_at_the_detour(project)
-    project.edit("agent.py", "import contextlib", "import  contextlib")
+    project.edit("agent.py", "import contextlib", "import contextlib  # for SHOP_MODE")
     interrupt_at_the_detour(project)  # `quick` was replayed again, or this would not return
+    project.env["SHOP_MODE"] = "live"
+    interrupt_at_the_detour(project)
+    project.env["WINDOW_NUMBER"] = "7"
     gate.write_text("open")
     done = project.cli("sweep", "--backend", "local", "--cold", "--json")
     assert "1 of 2 done" in done.stderr and "quick" not in done.stderr

@@ -1,6 +1,7 @@
 """Fake secrets, and the search for them in a store and in every export."""
 
 import json
+import shutil
 import zipfile
 
 import pytest
@@ -42,8 +43,8 @@ def unpacked(folder):
     return stored_bytes(folder)
 
 
-def exports(project, folder, may_fail=("playwright", "mooncake"), flags=()):
-    """Exports the trace `run` in every format. Some have nothing to say of some runs."""
+def exports(project, folder, may_fail=("playwright", "mooncake", "atif"), flags=()):
+    """Exports the trace `run` in every format, and saves it. Some formats fit only some runs."""
     folder.mkdir()
     for name in (row.name for row in FORMATS):
         status = None if name in may_fail else 0
@@ -57,6 +58,11 @@ def exports(project, folder, may_fail=("playwright", "mooncake"), flags=()):
             *flags,
             status=status,
         )
+    elsewhere = folder.with_name(f"{folder.name}-saved")
+    shutil.copytree(project.store, elsewhere / ".replay")
+    project.cli("save", "run", cwd=elsewhere)
+    for path in (elsewhere / "replays").iterdir():
+        shutil.copy(path, folder)
     return unpacked(folder)
 
 

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from replay_mocks import placeholders
@@ -24,10 +24,15 @@ _OF_THE_MACHINE = re.compile(
 )
 
 
-def settings_of_the_caller() -> list[tuple[str, str]]:
-    """Returns the caller's variables that could change a replay: all but the machine's and keys."""
-    found = sorted(os.environ.items())
-    return [(n, v) for n, v in found if not (_OF_THE_MACHINE.fullmatch(n) or names.is_certain(n))]
+def settings_of_the_caller(named: Container[bytes], packages: Iterable[str]) -> dict[str, str]:
+    """Returns the caller's variables that the code names or its libraries may read, but for keys."""
+    prefixes = prefixes_of(packages)
+    return {
+        name: value
+        for name, value in sorted(os.environ.items())
+        if (os.fsencode(name) in named or is_a_setting(name, value, prefixes))
+        and not (_OF_THE_MACHINE.fullmatch(name) or names.is_certain(name))
+    }
 
 
 def dotenvs_in(contents: Iterable[Content]) -> dict[str, dict[str, str]]:

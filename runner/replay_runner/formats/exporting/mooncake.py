@@ -100,7 +100,8 @@ def write(trace: Trace, path: Path, force_answers: forcing.Server | None = None)
     failed = estimated = stripped = as_ids = as_text = 0
     with path.open("w", encoding="utf-8") as file:
         for exchange, call in sorted(model_calls(trace.of_type(Http)), key=lambda pair: pair[0].at):
-            has_answer = not call.error or call.text or call.tool_calls
+            is_accepted = exchange.response and 200 <= exchange.response.status < 300
+            has_answer = is_accepted or not call.error or call.text or call.tool_calls
             if not has_answer or not (prompt := _prompt(exchange, call))["messages"]:
                 failed += 1
                 continue

@@ -12,6 +12,8 @@ from pathlib import Path
 from replay_runner.base.config import Project
 from replay_runner.base.errors import InputError
 from replay_runner.engine import mounts
+from replay_runner.engine.callers_variables import settings_of_the_caller
+from replay_runner.trace.redaction.project_words import is_code
 from replay_runner.trace.store import Store
 from replay_runner.workflows.sweep import history
 from replay_runner.workflows.sweep.report import Result
@@ -30,8 +32,14 @@ def _own_outputs(paths: Iterable[Path]) -> set[tuple[int, int]]:
     return found
 
 
-def name_for(project: Project, store: Store, outputs: Collection[Path], *settings: object) -> str:
-    """Returns a name that changes with the code or the settings, but not with a sweep's own outputs."""
+def name_for(
+    project: Project,
+    store: Store,
+    outputs: Collection[Path],
+    packages: Iterable[str],
+    *settings: object,
+) -> str:
+    """Returns a name that changes with the code, its variables or the settings, but not our outputs."""
     digest, ours = hashlib.sha256(repr((project.config, settings)).encode()), _own_outputs(outputs)
     tree = mounts.workspace_tree(project, store.root)
     files = [
@@ -39,8 +47,12 @@ def name_for(project: Project, store: Store, outputs: Collection[Path], *setting
         for item, status in tree.survey()
         if item.type != "folder" and (status.st_dev, status.st_ino) not in ours
     ]
+    unseen = set(os.environb)
     for item, data in tree.read(sorted(files, key=lambda pair: pair[0].path)):
         digest.update(ascii((item.path, item.mode, len(data))).encode() + data)
+        unseen -= {name for name in unseen if name in data} if is_code(item.path) else set()
+    named = os.environb.keys() - unseen
+    digest.update(ascii(settings_of_the_caller(named, packages)).encode())
     return digest.hexdigest()[:16]
 
 

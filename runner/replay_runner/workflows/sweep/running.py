@@ -16,7 +16,6 @@ from replay_runner.base.config import Project
 from replay_runner.base.errors import InputError, ReplayError
 from replay_runner.calls.cost import Cost
 from replay_runner.engine import foreign, sandbox_spec, snapshots
-from replay_runner.engine.callers_variables import settings_of_the_caller
 from replay_runner.engine.live.budget import Caps
 from replay_runner.engine.pool import Pool, RunnerJob
 from replay_runner.engine.runner import Runner
@@ -140,8 +139,8 @@ def _resume(
     if rules.live:  # with more money or more leave, the same sweep goes on
         rules = replace(rules, live=LiveOptions(rules.live.model, times=rules.live.times))
     name = journal.name_for(
-        project, store, options.outputs, options.selection, rules, options.backend_name,
-        options.warm, runner_version(), settings_of_the_caller(),
+        project, store, options.outputs, [package for s in settings for package in s.packages],
+        options.selection, rules, options.backend_name, options.warm, runner_version(),
         [(s.packages, s.sandbox_spec.image_digest) for s in settings],
     )  # fmt: skip
     kept = journal.Journal(store, name, restart=options.restart)
