@@ -181,7 +181,7 @@ def interrupt_at_the_detour(project):
 def test_an_interrupted_sweep_resumes_unless_the_code_has_changed(project):
     gate = record_gated(project, "quick")
     interrupt_at_the_detour(project)
-    project.edit("agent.py", "import contextlib", "import contextlib  # for SHOP_MODE")
+    project.edit("agent.py", "import contextlib", "NAMED = 'SHOP_MODE'; import contextlib")
     interrupt_at_the_detour(project)  # `quick` was replayed again, or this would not return
     project.env["SHOP_MODE"] = "live"
     interrupt_at_the_detour(project)
