@@ -139,7 +139,7 @@ def shell(
         console.say(f"the replay diverged. `replay-run {recording.id} --code {code}` shows where")
     console.say(f"the files are as {whose} {moment or 'when the run ended'}")
     kinds = streams.describe(replace(console, input=0)) if has_terminal else Streams()
-    variables = {"TERM": os.environ.get("TERM", "dumb"), "PS1": "(replay) $PWD $ "}
+    variables = {"TERM": os.environ.get("TERM", "dumb"), "PS1": "(replay) ${PWD##*/} $ "}
     spec = replace(
         ending.spec, command=command or _SHELL, streams=streams.numbers_for_init(kinds),
         terminal_modes=streams.modes_for_init(kinds), descriptors=(), outputs={},
