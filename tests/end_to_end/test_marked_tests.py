@@ -130,6 +130,8 @@ def test_another_clone_runs_the_tests_with_no_key_and_no_request(suite, server, 
     project.edit("tests/test_it.py", "class TestShop", added)
     suite.write("def test_plain(tmp_path): pass", "tests/test_added.py")
     suite.run("-k", "not test_new", says="5 passed")
+    activated = project.env | {"PATH": f"{suite.python.parent}:{project.env['PATH']}"}
+    assert "4 reproduced" in project.cli("sweep", "--backend", backend, env=activated).stdout
 
     project.edit("agent.py", "careful", "careless")
     output = suite.run("-k", "test_the_model", says="[-careful-]{+careless+}", status=1)
