@@ -6,6 +6,7 @@ from collections import Counter
 from typing import Any
 from urllib.parse import urlsplit
 
+from replay_runner.calls.cost import BYTES_A_TOKEN
 from replay_runner.trace.events import Command, Connection, Event, Exit, FileChange, Http, Stream
 from replay_runner.trace.git import RefChange
 from replay_runner.trace.streams import Signal
@@ -16,7 +17,6 @@ from replay_runner.views.conversation import Turn
 from replay_runner.views.text import brief
 
 _LONGEST = 160
-_BYTES_A_TOKEN = 4
 _MARKS = ("answered_by", "borrowed")
 _TROUBLE_HOOKS = ("policy_block", "parser_error")
 
@@ -32,8 +32,8 @@ def _model_call(turn: Turn) -> Document:
     context = usage.input_tokens if usage else None
     estimated = context is None
     if context is None:
-        context = turn.exchange.request.body.size // _BYTES_A_TOKEN
-    written = (usage and usage.output_tokens) or len(call.text + call.reasoning) // _BYTES_A_TOKEN
+        context = turn.exchange.request.body.size // BYTES_A_TOKEN
+    written = (usage and usage.output_tokens) or len(call.text + call.reasoning) // BYTES_A_TOKEN
     times = Counter(made.name for made in call.tool_calls)
     names = ", ".join(
         name if number == 1 else f"{name} \N{MULTIPLICATION SIGN}{number}"

@@ -15,8 +15,6 @@ class Arrival(Model):
     in_bundle: bool = True
     trusted: bool = False
     """The user has agreed to run the command and the code that came in the bundle."""
-    is_saved: bool = False
-    """It came from the project's own `replays/`."""
 
 
 def of(folder: Path) -> Arrival | None:
@@ -35,7 +33,7 @@ def note(folder: Path, *, in_bundle: bool) -> None:
 
 def note_saved(folder: Path) -> None:
     """Notes a baseline from `replays/`. Its command is trusted as the code beside it is."""
-    _write(folder, Arrival(trusted=True, is_saved=True))
+    _write(folder, Arrival(trusted=True))
 
 
 def trust(folder: Path) -> None:

@@ -23,6 +23,11 @@ class Substitute(NamedTuple):
 type FutureSubstitute = Coroutine[Any, Any, Substitute]
 
 
+async def ready(response: Response, recorded_for: Exchange | None = None) -> Substitute:
+    """Returns an answer that needs no waiting for."""
+    return Substitute(response, recorded_for)
+
+
 class Variant:
     """The hooks by which a fork alters a replay; these change nothing. One object serves one run."""
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from replay_mocks import answers
 from replay_mocks.codecs import jsonrpc
-from replay_mocks.exchange import Exchange, Request, Response
+from replay_mocks.exchange import Exchange, Request
 from replay_mocks.matching.matcher import Match, Matcher
 from replay_mocks.server.http_mock import fields_of
 from replay_mocks.server.overrides import HttpRule, McpRule, Rules
@@ -19,7 +19,7 @@ from replay_runner.engine.live.keys import Refused
 from replay_runner.engine.live.policy import LiveCallPolicy
 from replay_runner.engine.live.stored_responses import StoredResponses, in_foreground
 from replay_runner.engine.replaying.clock import ReplayClock
-from replay_runner.engine.replaying.variant import FutureSubstitute, Substitute, Variant
+from replay_runner.engine.replaying.variant import FutureSubstitute, Substitute, Variant, ready
 from replay_runner.engine.sandbox_session import SandboxSession
 from replay_runner.trace.events import Run, Variation
 from replay_runner.trace.redaction.redactor import Redactor
@@ -46,10 +46,6 @@ class Plan:
     live: tuple[LiveCallPolicy, Budget] | None = None
     refusals: list[str] = field(default_factory=list)
     used_overrides: set[int] = field(default_factory=set)
-
-
-async def _ready(response: Response, recorded: Exchange | None = None) -> Substitute:
-    return Substitute(response, recorded)
 
 
 class Fork(Variant):
@@ -109,7 +105,7 @@ class Fork(Variant):
         if not earlier.response or earlier.ending != "complete":
             return None
         pending.answered_from, pending.answered_by = earlier.step, "repeat"
-        return _ready(earlier.response, earlier)
+        return ready(earlier.response, earlier)
 
     def after_matching(
         self, pending: PendingExchange, asked: Exchange, match: Match
@@ -134,7 +130,7 @@ class Fork(Variant):
             return self._ask_model(pending, *self._plan.live)
         if fetched := self._stored.fetch(asked.request, recorded):
             pending.answered_by = "model"
-            return _ready(fetched)
+            return ready(fetched)
         # A retry may differ in more than its key: in a timestamp, for one.
         near = self._calls.exchanges.get(match.nearest.step) if match.nearest else None
         if near and self._plan.repeats_writes and self._calls.of(near).label == call.label:
@@ -182,8 +178,8 @@ class Fork(Variant):
         pending.answered_by = "override"
         self._plan.used_overrides.add(self._plan.overrides.index(rule))
         if isinstance(rule, HttpRule):
-            return _ready(rule.response())
-        return _ready(edits.rpc_reply(asked, call, rule.outcome(call.definition or {}) or {}))
+            return ready(rule.response())
+        return ready(edits.rpc_reply(asked, call, rule.outcome(call.definition or {}) or {}))
 
     async def _ask_model(
         self, pending: PendingExchange, policy: LiveCallPolicy, budget: Budget

@@ -13,6 +13,7 @@ from replay_runner.base.config import Project
 from replay_runner.base.errors import InputError
 from replay_runner.engine import mounts
 from replay_runner.engine.callers_variables import settings_of_the_caller
+from replay_runner.engine.own_output import files_but_our_output
 from replay_runner.trace.redaction.project_words import is_code
 from replay_runner.trace.store import Store
 from replay_runner.workflows.sweep import history
@@ -20,16 +21,6 @@ from replay_runner.workflows.sweep.report import Result
 
 _KEPT_FOR = 24 * 3600
 _CODE = (".py", ".pth", ".so", ".js", ".mjs", ".cjs", ".ts", ".node", ".rb", ".sh")
-
-
-def _own_outputs(paths: Iterable[Path]) -> set[tuple[int, int]]:
-    found = set()
-    places: list[int | Path] = [1, 2, *paths]
-    for place in places:
-        with contextlib.suppress(OSError):
-            status = os.stat(place)
-            found.add((status.st_dev, status.st_ino))
-    return found
 
 
 def name_for(
@@ -40,13 +31,9 @@ def name_for(
     *settings: object,
 ) -> str:
     """Returns a name that changes with the code, its variables or the settings, but not our outputs."""
-    digest, ours = hashlib.sha256(repr((project.config, settings)).encode()), _own_outputs(outputs)
+    digest = hashlib.sha256(repr((project.config, settings)).encode())
     tree = mounts.workspace_tree(project, store.root)
-    files = [
-        (item, status)
-        for item, status in tree.survey()
-        if item.type != "folder" and (status.st_dev, status.st_ino) not in ours
-    ]
+    files = files_but_our_output(tree, outputs)
     unseen = set(os.environb)
     for item, data in tree.read(sorted(files, key=lambda pair: pair[0].path)):
         digest.update(ascii((item.path, item.mode, len(data))).encode() + data)

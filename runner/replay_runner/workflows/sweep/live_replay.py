@@ -16,7 +16,7 @@ from replay_runner.engine.live.ids import Ids
 from replay_runner.engine.live.keys import Refused
 from replay_runner.engine.live.stored_responses import StoredResponses, in_foreground
 from replay_runner.engine.replaying.clock import ReplayClock
-from replay_runner.engine.replaying.variant import FutureSubstitute, Substitute, Variant
+from replay_runner.engine.replaying.variant import FutureSubstitute, Substitute, Variant, ready
 from replay_runner.engine.sandbox_session import SandboxSession
 from replay_runner.verdict.behaviour import Lack
 from replay_runner.workflows.sweep.live_calls import LiveCalls
@@ -69,7 +69,7 @@ class LiveReplay(Variant):
             return self._ask_model(pending, call, recorded) if self._has_parted else None
         if fetched := self._stored.fetch(asked.request, recorded):
             pending.answered_by = "model"
-            return _ready(Substitute(fetched))
+            return ready(fetched)
         if call.effect.may_write:
             self._read.clear()
             return None
@@ -79,7 +79,7 @@ class LiveReplay(Variant):
         earlier = None if recorded else self._read.get(call.identity.content)
         if earlier and earlier.response and earlier.ending == "complete":
             pending.answered_by = "repeat"
-            return _ready(Substitute(earlier.response, earlier))
+            return ready(earlier.response, earlier)
         if options.reads and call.kind == "http":
             return self._ask_server(pending, call)
         self._is_past_deciding |= not match.recorded and call.kind in ("http", "tool", "service")
@@ -156,7 +156,3 @@ class LiveReplay(Variant):
         for task in self._in_flight:
             if task.done() and not task.cancelled():
                 task.exception()  # nobody may have been left to take it
-
-
-async def _ready(substitute: Substitute) -> Substitute:
-    return substitute

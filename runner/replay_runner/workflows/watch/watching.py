@@ -2,7 +2,6 @@
 
 import contextlib
 import hashlib
-import os
 import time
 from collections.abc import Callable, Generator, Sequence
 
@@ -11,6 +10,7 @@ from replay_runner.base.errors import ReplayError
 from replay_runner.engine import mounts
 from replay_runner.engine.code import WorkingTree, ignored_in_use
 from replay_runner.engine.console import Console
+from replay_runner.engine.own_output import files_but_our_output
 from replay_runner.engine.replay import patience_for, replay_on
 from replay_runner.engine.runner import Runner
 from replay_runner.sandbox.sitecustomize.leading import outline
@@ -29,12 +29,9 @@ type _Files = dict[str, tuple[int, bytes]]
 
 
 def _stamps(tree: Tree) -> _Stamps:
-    """Returns each file's stamp, but for those to which our own output goes."""
-    ours = {(status.st_dev, status.st_ino) for status in map(os.fstat, (1, 2))}
     return {
         item.path: (status.st_ino, status.st_size, status.st_ctime_ns)
-        for item, status in tree.survey()
-        if item.type != "folder" and (status.st_dev, status.st_ino) not in ours
+        for item, status in files_but_our_output(tree)
     }
 
 
@@ -107,9 +104,8 @@ class Watch:
                     if self._takes_in_changes(before):
                         yield self._replay(self._console)
                         if is_first and self._runner.templates.must_load:
-                            self._replay(
-                                Console()
-                            )  # loads what the libraries import when first used
+                            # This loads what the libraries import when they are first used.
+                            self._replay(Console())
                         on_waiting()
                 except ReplayError as error:
                     if is_first:
