@@ -124,10 +124,7 @@ def test_the_calls_of_a_websocket_session(project, session):
         forked(project, *at, "--call", 2, "--fault", "timeout")
         == "Answer 1.\nstopped at the time limit"
     )
-    for flags, message in (
-        (("--call", 3, "--answer", "No."), "has 2 model calls, and no answer to call 3"),
-        (("--live", "model"), "cannot be rewritten or called live"),
-    ):
-        assert message in project.cli("fork", "run", *at, *flags, status=2).stderr
+    done = project.cli("fork", "run", *at, "--call", 3, "--answer", "No.", status=2)
+    assert "has 2 model calls, and no answer to call 3" in done.stderr
     project.edit("agent.py", "When?", "Why?")
     assert [d["cause"] for d in project.diverges()] == ["user input changed"]

@@ -17,6 +17,7 @@ from replay_runner.calls.effects import Effect
 from replay_runner.calls.identity import Identity
 from replay_runner.calls.ownership import Ownership
 from replay_runner.calls.providers.decode import decode, is_model_call
+from replay_runner.calls.providers.responses_socket import as_exchanges
 from replay_runner.trace.events import Http
 from replay_runner.trace.reader import Trace
 
@@ -125,6 +126,11 @@ class Calls:
         """The recording's exchanges that the agent itself began, by step."""
         ownership = Ownership(self._recording)
         return {e.step: e for e in ownership.exchanges if e.step not in ownership.spare}
+
+    @cached_property
+    def one_by_one(self) -> list[Http]:
+        """Those exchanges, with each model call of a WebSocket session as one of its own."""
+        return [each for e in self.exchanges.values() for each in as_exchanges(e) or [e]]
 
     def of(self, exchange: Exchange) -> Call:
         """Returns one call for the exchange. A batch of MCP calls has the effect of its gravest."""

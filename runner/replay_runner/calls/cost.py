@@ -1,11 +1,13 @@
 """The tokens of model calls, and what they cost at list prices."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Self
 
 from replay_mocks.exchange import Exchange, Model
 from replay_runner.calls.providers.decode import decode
+from replay_runner.calls.providers.responses_socket import as_exchanges
 from replay_runner.calls.providers.shape import ModelCall
+from replay_runner.calls.providers.stored import finished
 
 BYTES_A_TOKEN = 4
 
@@ -72,6 +74,7 @@ def of_call(exchange: Exchange, call: ModelCall) -> Cost:
     )  # fmt: skip
 
 
-def of_exchanges(exchanges: Iterable[Exchange]) -> Cost:
+def of_exchanges(exchanges: Sequence[Exchange]) -> Cost:
     """Returns the cost of those that are model calls."""
-    return total(of_call(e, call) for e in exchanges if (call := decode(e)))
+    made = (each for e in finished(exchanges) for each in as_exchanges(e) or [e])
+    return total(of_call(e, call) for e in made if (call := decode(e)))

@@ -12,6 +12,7 @@ from replay_runner.calls.providers.decode import decode
 from replay_runner.calls.providers.joining import join
 from replay_runner.calls.providers.responses_socket import as_exchanges
 from replay_runner.calls.providers.shape import ModelCall
+from replay_runner.calls.providers.stored import finished
 from replay_runner.trace.events import Http
 
 type ModelCalls = Sequence[tuple[Http, ModelCall]]
@@ -37,7 +38,7 @@ def model_calls(exchanges: Sequence[Http]) -> ModelCalls:
 
     The calls of a WebSocket session share its step.
     """
-    own = (each for e in exchanges if not e.inbound for each in as_exchanges(e) or [e])
+    own = (each for e in finished(exchanges) if not e.inbound for each in as_exchanges(e) or [e])
     return [(made, call) for made in own if (call := decode(made))]
 
 

@@ -159,7 +159,8 @@ class Api:
 
     def draft(self, request: Request) -> Response:
         trace = self._cache.trace(request.path_params["id"])
-        return web.answer(edits.draft(trace, request.path_params["step"]))
+        call = web.integer(request, "call", 1, least=1)
+        return web.answer(edits.draft(trace, request.path_params["step"], call))
 
     async def fork(self, request: Request) -> Response:
         flags = edits.flags_of(await request.body())

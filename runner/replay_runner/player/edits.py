@@ -10,12 +10,13 @@ from replay_mocks.matching.fields import text_or_bytes
 from replay_mocks.protocols import wire_protocol_of
 from replay_runner.base.errors import InputError
 from replay_runner.calls.call import Calls, Kind
+from replay_runner.calls.providers import responses_socket
 from replay_runner.calls.providers.decode import decode
 from replay_runner.trace.events import Http
 from replay_runner.trace.reader import Trace
 from replay_runner.views import Document
 from replay_runner.views.tools import Annotations
-from replay_runner.workflows.fork import faults
+from replay_runner.workflows.fork import faults, socket_edits
 
 _LONGEST_FLAG = 128 * 1024 - 1  # Linux starts no program with a longer argument
 
@@ -51,10 +52,14 @@ def _recorded(trace: Trace, exchange: Http, kind: Kind) -> Document:
     return {"result": "" if part.get("error") else _editable(part.get("result"))}
 
 
-def draft(trace: Trace, step: int) -> Document:
-    """What was recorded at a step, in the fields that a fork takes."""
+def draft(trace: Trace, step: int, number: int = 1) -> Document:
+    """What was recorded at a step, or at that call of its session, in the fields that a fork takes."""
     calls = Calls(trace)
     exchange = calls.exchanges.get(step)
+    if exchange and responses_socket.calls_in(exchange):
+        made = responses_socket.as_http(exchange, socket_edits.answered_call(exchange, number))
+        about = {"at": step, "call": number, "kind": "model", "faults": list(socket_edits.FAULTS)}
+        return about | _recorded(trace, made, "model")
     if not exchange or (call := calls.of(exchange)).kind == "other":
         raise InputError(
             f"step {step} of {trace.id} has no answer that a fork can change. Choose one of the "
@@ -79,6 +84,7 @@ class _Edit(_Strict):
     """A fork's options. Only these reach the command, so a fork from the page is never live."""
 
     at: int = Field(ge=1)
+    call: int | None = Field(None, ge=1)
     answer: str | None = None
     tool_calls: list[_ToolCall] = []
     result: str | None = None

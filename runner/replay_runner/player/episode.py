@@ -8,8 +8,10 @@ from itertools import accumulate
 
 from replay_mocks.protocols.wire import first_lines
 from replay_runner.audit.custody import is_being_written
+from replay_runner.calls.providers import responses_socket
 from replay_runner.calls.providers.shape import Message, ModelCall
-from replay_runner.player import rows
+from replay_runner.calls.providers.stored import Fetches
+from replay_runner.player import rows, sessions
 from replay_runner.player.agents import Agents
 from replay_runner.player.context import context_of
 from replay_runner.player.headline import outcome_of, task_of, was_cut_short
@@ -61,8 +63,10 @@ class Episode:
         self.numbers = outline.numbers
         """Some are left out: a hook's result takes one, and so does a step that has not ended."""
         self._exchange_steps = list(outline.requests)
+        sent = ((made["method"], made["url"], step) for step, made in outline.requests.items())
+        fetches = Fetches(sent, outline.exchange)
         self._conversations = Conversations.on_demand(
-            outline.possible_model_calls(), outline.exchange
+            outline.possible_model_calls(), lambda step: fetches.finished(outline.exchange(step))
         )
         self._annotations = Annotations(trace, outline.possible_sessions())
         self._watched = 0
@@ -192,7 +196,17 @@ class Episode:
         """Returns the last model call at or before a step, which must exist."""
         if step not in self.outline:
             raise NotFound(f"trace {self.trace.id} has no step {step}. Its timeline lists them.")
-        return next(self._conversations.before(step + 1), None)
+        turn = next(self._conversations.before(step + 1), None)
+        since = (s for s in reversed(self._sessions) if (turn.step if turn else 0) < s <= step)
+        return next(
+            filter(None, (sessions.last_turn(self.outline.exchange(s)) for s in since)), turn
+        )
+
+    @cached_property
+    def _sessions(self) -> list[int]:
+        """The steps that may be WebSocket sessions with a model."""
+        asked = ((s, r["url"]) for s, r in self.outline.requests.items() if r["method"] == "GET")
+        return [step for step, url in asked if responses_socket.is_its_url(url)]
 
     def step(self, step: int) -> Document:
         turn = self._last_turn(step)

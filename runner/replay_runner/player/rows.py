@@ -7,6 +7,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from replay_runner.calls.cost import BYTES_A_TOKEN
+from replay_runner.calls.tool_runs import ModelCalls, model_calls
 from replay_runner.trace.events import Command, Connection, Event, Exit, FileChange, Http, Stream
 from replay_runner.trace.git import RefChange
 from replay_runner.trace.streams import Signal
@@ -14,7 +15,7 @@ from replay_runner.verdict.sequences import SEQUENCE
 from replay_runner.verdict.words import as_text
 from replay_runner.views import Document, steps, tools
 from replay_runner.views.conversation import Turn
-from replay_runner.views.text import brief
+from replay_runner.views.text import brief, count
 
 _LONGEST = 160
 _MARKS = ("answered_by", "borrowed")
@@ -49,6 +50,17 @@ def _model_call(turn: Turn) -> Document:
         "context_tokens": context,
         "tokens": context + written,
         "estimated": estimated,
+    }
+
+
+def _session(calls: ModelCalls) -> Document:
+    """Returns the row of a WebSocket session, which says what its last model call came to."""
+    last = _model_call(Turn(*calls[-1]))
+    return {
+        "kind": "http",
+        "title": f"{count(len(calls), 'model call')} on a WebSocket",
+        "detail": f"{last['title']}: {last['detail']}",
+        "error": any(call.error or call.refused or call.filtered for _, call in calls),
     }
 
 
@@ -148,6 +160,8 @@ def row_of(event: Event, turn: Turn | None, annotation: Document) -> Document:
         end = max(event.at, event.ended_at)
         if turn:
             own = _model_call(turn)
+        elif event.messages and (calls := model_calls([event])):
+            own = _session(calls)
         elif "mcp" in annotation or "hook" in annotation:
             own = _tool(event, annotation)
         else:

@@ -15,7 +15,7 @@ from typing import Literal, NamedTuple
 from replay_mocks.exchange import Model, header
 from replay_runner.calls import choices
 from replay_runner.calls.call import Calls
-from replay_runner.calls.providers.decode import decode_answer
+from replay_runner.calls.providers.responses_socket import answers_in, only_asks
 from replay_runner.trace.events import Event, FileChange, Http
 from replay_runner.trace.git import RefChange
 from replay_runner.trace.reader import Trace
@@ -66,8 +66,8 @@ def said_of(runs: int, what: str) -> str:
 
 def final_answer(trace: Trace) -> str:
     """Returns the last thing that the model said."""
-    said = (decode_answer(e) for e in reversed(trace.of_type(Http)) if not e.inbound)
-    return next((call.text for call in said if call and call.text), "")
+    said = (answers_in(e) for e in reversed(trace.of_type(Http)) if not e.inbound)
+    return next((call.text for calls in said for call in reversed(calls) if call.text), "")
 
 
 def _change(kind: str, what: str, found: Divergence, detail: str = "") -> Change:
@@ -143,9 +143,10 @@ class _Judge:
             return _change("other", f"now differ: {found.cause}", found)
         is_borrowed_model = call.kind == "model" and found.kind == "changed"
         if not (found.kind == "missing" or is_answered or is_borrowed_model):
-            flag = "model" if call.kind == "model" else "model,reads"
+            is_model = call.kind == "model" or only_asks(event)
+            flag = "model" if is_model else "model,reads"
             remedy = (
-                f"`--live {flag}` gets it" if call.kind in ("model", "http") else "Record it again"
+                f"`--live {flag}` gets it" if is_model or call.kind == "http" else "Record it again"
             )
             why = f"the recording has no answer to {call.label}. {remedy}"
             self.lacks.append(Lack(event.step, why))
@@ -200,7 +201,8 @@ class _Judge:
         made = [e for e in self._traces[1].of_type(Http) if e.step in answers[1] and e.step < until]
         # In the recorded order, as calls that overlap may come in any.
         made.sort(key=lambda exchange: exchange.answered_from or math.inf)
-        said = [list(answers[0].values()), [answers[1][exchange.step] for exchange in made]]
+        by_step = answers[0].values(), [answers[1][exchange.step] for exchange in made]
+        said = [[call for calls in run for call in calls] for run in by_step]
         old, new = (
             Counter(tool for call in calls for tool in choices.tools_chosen(call, is_wording))
             for calls in said

@@ -17,7 +17,8 @@ from replay_mocks.matching.fields import header_fields
 from replay_mocks.matching.provenance import request_text
 from replay_runner.base.loose_json import Object, mapping, parse, string
 from replay_runner.calls.providers import rebuild
-from replay_runner.calls.providers.decode import decode, decode_answer
+from replay_runner.calls.providers.decode import decode
+from replay_runner.calls.providers.responses_socket import answers_in
 from replay_runner.calls.providers.shape import Message, ModelCall
 from replay_runner.trace.events import Http
 from replay_runner.trace.outside import LACKS
@@ -29,10 +30,13 @@ _ANY_CREDENTIAL = b"REPLAY_SECRET"
 
 def said_in(exchange: Exchange) -> object | None:
     """A model's text and tool calls, without their ids."""
-    if not (call := decode_answer(exchange)):
-        return None
-    said = Message(role="assistant", text=call.text, tool_calls=call.tool_calls)
-    return conversation.turns([said], keep_ids=False)
+    said = [
+        Message(role="assistant", text=call.text, tool_calls=call.tool_calls)
+        for call in answers_in(exchange)
+    ]
+    if exchange.messages:
+        return [conversation.turns([each], keep_ids=False) for each in said] or None
+    return conversation.turns(said, keep_ids=False) if said else None
 
 
 def callers_secrets(exchanges: Iterable[Http]) -> set[str]:

@@ -2,13 +2,13 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Sequence
 from fnmatch import fnmatchcase
 from functools import cached_property
 
 from replay_runner.base.loose_json import parse
 from replay_runner.calls import choices
-from replay_runner.calls.providers.decode import decode_answer
+from replay_runner.calls.providers.responses_socket import answers_in
 from replay_runner.calls.providers.shape import ModelCall
 from replay_runner.trace.events import Http
 from replay_runner.trace.reader import Trace
@@ -25,19 +25,20 @@ def field_of(path: str) -> str:
     return re.sub(r"\[\d+\]", "", path).rpartition(".")[2]
 
 
-def _answers(trace: Trace) -> dict[int, ModelCall]:
+def _answers(trace: Trace) -> dict[int, list[ModelCall]]:
     made = (e for e in trace.of_type(Http) if not e.inbound)
-    return {e.step: call for e in made if (call := decode_answer(e)) and not call.error}
+    said = {e.step: [call for call in answers_in(e) if not call.error] for e in made}
+    return {step: calls for step, calls in said.items() if calls}
 
 
 def _words(text: str) -> set[str]:
     return {*_WORD.findall(text), *choices.numbers_in(text)}
 
 
-def _words_on_the_wire(trace: Trace, answers: Mapping[int, ModelCall]) -> set[str]:
-    bodies = (
-        e.response.body.read() for e in trace.of_type(Http) if e.step in answers and e.response
-    )
+def _words_on_the_wire(trace: Trace, answers: Container[int]) -> set[str]:
+    answered = [e for e in trace.of_type(Http) if e.step in answers]
+    bodies = [e.response.body.read() for e in answered if e.response]
+    bodies += (m.body.read() for e in answered for m in e.messages if m.sender == "server")
     return {word for body in bodies for word in _words(body.decode(errors="replace"))}
 
 
@@ -49,14 +50,18 @@ class Wording:
         self.is_live = any(e.answered_by == "model" for e in replayed.of_type(Http))
 
     @cached_property
-    def answers(self) -> list[dict[int, ModelCall]]:
+    def answers(self) -> list[dict[int, list[ModelCall]]]:
         """Each run's model calls that were answered, by step."""
         return list(map(_answers, self._traces))
 
     @cached_property
+    def _said(self) -> list[list[ModelCall]]:
+        return [[call for calls in run.values() for call in calls] for run in self.answers]
+
+    @cached_property
     def _replies(self) -> list[list[str]]:
         """Each run's answers that call no tool and are sentences, the longest first."""
-        texts = ((c.text.strip() for c in run.values() if not c.tool_calls) for run in self.answers)
+        texts = ((c.text.strip() for c in run if not c.tool_calls) for run in self._said)
         return [sorted(filter(choices.is_sentence, run), key=len, reverse=True) for run in texts]
 
     @cached_property
@@ -64,7 +69,7 @@ class Wording:
         """For each run, the words and numbers that its model may have put where the other's did not."""
         if not self.is_live:
             return [set(), set()]
-        texts = [{call.text for call in run.values()} for run in self.answers]
+        texts = [{call.text for call in run} for run in self._said]
         wire = list(map(_words_on_the_wire, self._traces, self.answers))  # ids and counts of tokens
         return [
             _words(" ".join(texts[side] - texts[1 - side])) | (wire[side] - wire[1 - side])

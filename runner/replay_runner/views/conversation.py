@@ -14,6 +14,7 @@ from replay_runner.calls.providers.decode import decode, has_model_path
 from replay_runner.calls.providers.memory import Memory
 from replay_runner.calls.providers.parts import LINKS
 from replay_runner.calls.providers.shape import Message, ModelCall
+from replay_runner.calls.providers.stored import finished
 from replay_runner.trace.events import Http
 
 INSTRUCTING = ("system", "developer")
@@ -128,7 +129,7 @@ class Turn:
 
 class Conversations:
     def __init__(self, exchanges: Sequence[Http]) -> None:
-        candidates = [e for e in exchanges if has_model_path(e.request) and not e.inbound]
+        candidates = [e for e in finished(exchanges) if has_model_path(e.request) and not e.inbound]
         self._steps = [exchange.step for exchange in candidates]
         self._candidate: Callable[[int], Http] = candidates.__getitem__
         self._kept: OrderedDict[int, Turn | None] = OrderedDict()

@@ -22,6 +22,7 @@ from replay_runner.calls.providers import (
     openai_chat,
     openai_responses,
     parts,
+    stored,
 )
 from replay_runner.calls.providers.memory import Memory
 from replay_runner.calls.providers.parts import Answer, Api
@@ -104,10 +105,10 @@ def decode(exchange: Exchange, memory: Memory | None = None) -> ModelCall | None
 
 def decode_answer(exchange: Exchange) -> ModelCall | None:
     """Like `decode`, but also reads an answer that is fetched later. That has only what was said."""
-    if (answer := openai_responses.fetched_answer(exchange)) is None:
+    if (fetched := stored.fetched_answer(exchange)) is None:
         return decode(exchange)
-    api, said = openai_responses.API, "".join(answer.texts)
-    calls = tuple(answer.tool_calls)
+    api, answer = fetched
+    said, calls = "".join(answer.texts), tuple(answer.tool_calls)
     return ModelCall(provider=api.provider, api=api.name, text=said, tool_calls=calls)
 
 
@@ -116,7 +117,7 @@ def answer_id(exchange: Exchange) -> str:
     body = unframe(exchange.response.body.read() if exchange.response else b"")
     holders = (
         mapping(payload.get("response") or payload.get("interaction")) or payload
-        for payload in (body.document or {}, *body.events[:1])
+        for payload in (body.document or {}, *body.events[:1], *body.events[-1:])
     )
     return next(filter(None, (string(holder.get("id")) for holder in holders)), "")
 

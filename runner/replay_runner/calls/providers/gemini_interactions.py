@@ -28,7 +28,8 @@ _ACTING = ("agent", "environment", "webhook_config")
 
 def _accepts(body: Object) -> bool:
     has_input = isinstance(body.get("input"), str | list | dict)
-    return has_input and bool(string(body.get("model"))) and not any(map(body.get, _ACTING))
+    is_asked = has_input or bool(body.get("previous_interaction_id"))
+    return is_asked and bool(string(body.get("model"))) and not any(map(body.get, _ACTING))
 
 
 def _add_item(content: Content, item: Object) -> None:
@@ -62,9 +63,9 @@ def _read_prompt(body: Object) -> Prompt:
     messages = []
     if instruction := string(body.get("system_instruction")):
         messages.append(Message(role="system", text=instruction, path="system_instruction"))
-    if text := string(body["input"]):
+    if text := string(body.get("input")):
         messages.append(Message(role="user", text=text, path="input"))
-    messages += (_message(item, path) for path, item in located(body["input"], "input"))
+    messages += (_message(item, path) for path, item in located(body.get("input"), "input"))
     tools = [parts.tool(t, t.get("parameters"), t.get("type")) for t in objects(body.get("tools"))]
     rest = without(body, "model", "system_instruction", "input", "tools", "stream")
     return Prompt(messages, tools, mapping(rest.pop("generation_config", None)) | rest)
@@ -92,37 +93,43 @@ def _read_answer(interaction: Object) -> Answer:
 
 
 def _with_deltas(step: Object, deltas: list[Object]) -> Object:
-    step = step | {name: objects(step.get(name)) for name in ("content", "summary")}
+    step = dict(step)
+    content, summary = list(objects(step.get("content"))), list(objects(step.get("summary")))
     pieces = []
     for delta in deltas:
         kind = string(delta.get("type"))
         if kind == "arguments_delta":
             pieces.append(string(delta.get("arguments")))
         elif kind == "thought_summary":
-            step["summary"] = objects(step["summary"]) + objects(delta.get("content"))
+            summary += objects(delta.get("content"))
         elif kind.endswith(("_call", "_result")):
             step |= without(delta, "content")
         else:
-            step["content"].append(delta)
-    return step | {"arguments": "".join(pieces)} if any(pieces) else step
+            content.append(delta)
+    step |= {name: value for name, value in (("content", content), ("summary", summary)) if value}
+    return step | {"arguments": parts.arguments("".join(pieces))} if any(pieces) else step
 
 
-def _read_stream(events: list[Object]) -> Answer:
+def from_events(events: list[Object]) -> Object:
+    """Returns the interaction that a stream stands for, as far as it goes."""
     interaction: Object = {}
     steps: dict[int | None, Object] = {}
     deltas: dict[int | None, list[Object]] = defaultdict(list)
-    closed = False
     for event in events:
         kind, index = string(event.get("event_type")), integer(event.get("index"))
         interaction |= mapping(event.get("interaction"))
-        closed |= kind in _CLOSING
         if kind in ("step.start", "content.start"):
             steps[index] = mapping(event.get("step") or event.get("content"))
         elif kind in ("step.delta", "content.delta"):
             steps.setdefault(index, {})
             deltas[index].append(mapping(event.get("delta")))
     streamed = [_with_deltas(step, deltas[index]) for index, step in steps.items()]
-    answer = _read_answer(interaction | ({"steps": streamed} if streamed else {}))
+    return interaction | ({"steps": streamed} if streamed else {})
+
+
+def _read_stream(events: list[Object]) -> Answer:
+    answer = _read_answer(from_events(events))
+    closed = any(event.get("event_type") in _CLOSING for event in events)
     answer.closed, answer.stop_reason = closed, answer.stop_reason if closed else ""
     return answer
 

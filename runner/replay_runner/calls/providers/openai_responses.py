@@ -4,7 +4,6 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
-from replay_mocks.exchange import Exchange
 from replay_runner.base.loose_json import (
     Object,
     integer,
@@ -17,7 +16,6 @@ from replay_runner.base.loose_json import (
 from replay_runner.calls.providers import parts, writing
 from replay_runner.calls.providers.parts import Answer, Api, Content, Prompt
 from replay_runner.calls.providers.shape import Message, ToolCall
-from replay_runner.calls.providers.streams import unframe
 from replay_runner.calls.providers.writing import Events, Reply
 
 _AGENT_CALLS = (
@@ -154,14 +152,24 @@ def _read_answer(response: Object) -> Answer:
     return answer
 
 
-def _read_stream(events: list[Object]) -> Answer:
-    snapshots = [event for event in events if mapping(event.get("response"))]
-    last = snapshots[-1] if snapshots else {}
+def _last_snapshot(events: list[Object]) -> Object:
+    return next((event for event in reversed(events) if mapping(event.get("response"))), {})
+
+
+def from_events(events: list[Object]) -> Object:
+    """Returns the response that a stream stands for, as far as it goes."""
+    last = _last_snapshot(events)
     response = mapping(last.get("response"))
-    closed = last.get("type") in CLOSING
-    if not (closed and response.get("output")):
-        response = {**response, "output": _streamed_items(events)}
-    answer = _read_answer(response)
+    if last.get("type") in CLOSING and response.get("output"):
+        return response
+    return {**response, "output": _streamed_items(events)}
+
+
+def _read_stream(events: list[Object]) -> Answer:
+    answer, closed = (
+        _read_answer(from_events(events)),
+        _last_snapshot(events).get("type") in CLOSING,
+    )
     answer.closed = closed
     if not closed:
         answer.stop_reason = ""
@@ -293,14 +301,3 @@ API = Api(
     streams_unasked=False,
     otel_name="openai",
 )
-
-
-def fetched_answer(exchange: Exchange) -> Answer | None:
-    """Reads the answer to a request for an earlier response, as a poll of one in the background."""
-    request, response = exchange.request, exchange.response
-    if request.method != "GET" or "/responses/" not in request.url or not response:
-        return None
-    body = unframe(response.body.read())
-    if body.document is None:
-        return _read_stream(body.events) if body.events else None
-    return _read_answer(body.document) if body.document.get("object") == "response" else None

@@ -1,8 +1,10 @@
 """Makes live calls through the forwarder."""
 
+import abc
 import asyncio
 import os
 from itertools import count
+from typing import Self
 from urllib.parse import urlsplit
 
 from replay_mocks.codecs import compression, rewrite
@@ -12,6 +14,7 @@ from replay_runner.engine.bodies import encoding_of
 from replay_runner.engine.live.keys import Keys
 from replay_runner.engine.sandbox_session import Peer
 from replay_runner.proxy import messages as m
+from replay_runner.proxy.link import Link
 from replay_runner.proxy.messages import Message
 from replay_runner.trace.redaction.exchanges import redact_response
 from replay_runner.trace.redaction.redactor import Redactor
@@ -22,15 +25,18 @@ _NUMBERS = count(1)
 _FRAMING = ("content-length", "content-encoding", "transfer-encoding", "connection", "set-cookie")
 
 
-class LiveClient:
-    def __init__(self, forwarder: Peer) -> None:
-        self._link = forwarder.link
-        self._inboxes: dict[int, asyncio.Queue[Message]] = {}
-        forwarder.on_message = self._take
+class Channel(abc.ABC):
+    """A way to a real server, on which a request gets one whole answer."""
 
-    def _take(self, message: Message) -> None:
-        if inbox := self._inboxes.get(message.connection):
-            inbox.put_nowait(message)
+    @abc.abstractmethod
+    async def exchange(self, request: Request) -> Response: ...
+
+    def remember(self, request: Request, response: Response) -> None:  # noqa: B027
+        """Notes an answer that the agent got, for `with_history`."""
+
+    def with_history(self, request: Request) -> Request:
+        """Returns a model call with the part of its conversation that the provider may lack."""
+        return request
 
     async def ask(self, request: Request, keys: Keys, redactor: Redactor) -> Response:
         """Returns the whole answer with no key left in it, since errors quote them.
@@ -38,7 +44,7 @@ class LiveClient:
         Raises ConnectionError if there is none.
         """
         try:
-            response = await self._ask(request)
+            response = await self.exchange(request)
         except ConnectionError as error:
             said = rewrite.replace(str(error).encode(errors="replace"), keys.used).decode()
             raise ConnectionError(said) from None
@@ -46,17 +52,35 @@ class LiveClient:
             redactor.learn(secret)
         return redact_response(redactor, response, response.pieces())
 
-    async def _ask(self, request: Request) -> Response:
-        number = next(_NUMBERS)
-        inbox = self._inboxes[number] = asyncio.Queue()
-        try:
-            self._send(number, request)
-            return await _receive(inbox)
-        finally:
-            del self._inboxes[number]
-            self._link.send(m.Close(number))
 
-    def _send(self, number: int, request: Request) -> None:
+class Connection:
+    """A connection through the forwarder, which carries one request."""
+
+    def __init__(self, link: Link, all_open: "dict[int, Connection]") -> None:
+        self._link, self._all_open, self._number = link, all_open, next(_NUMBERS)
+        self.inbox: asyncio.Queue[Message] = asyncio.Queue()
+        all_open[self._number] = self
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if self._all_open.pop(self._number, None):
+            self._link.send(m.Close(self._number))
+
+    def write(self, data: bytes) -> None:
+        """Sends data once the connection has been upgraded."""
+        self._link.send(m.RequestData(self._number, _STREAM, data))
+
+    async def response(self) -> Response:
+        """Waits for the whole answer, or for the head of one that upgrades the connection."""
+        return await _receive(self.inbox)
+
+    def send(self, request: Request) -> None:
+        number = self._number
         url, body, send = urlsplit(request.url), request.body.read(), self._link.send
         is_secure = url.scheme == "https"
         send(m.Dial(number, url.hostname or "", url.port or (443 if is_secure else 80)))
@@ -71,11 +95,34 @@ class LiveClient:
             authority=url.netloc,
             target=os.fsencode(split_url(request.url)[1]).decode("latin-1"),
             headers=(("Host", url.netloc), *length, *request.headers),
+            is_whole=not body,
         )
         send(head)
         if body:
             send(m.RequestData(number, _STREAM, body))
         send(m.RequestEnd(number, _STREAM))
+
+
+class LiveClient(Channel):
+    """Makes each call over HTTP, on a connection of its own."""
+
+    def __init__(self, forwarder: Peer) -> None:
+        self._link = forwarder.link
+        self._open: dict[int, Connection] = {}
+        forwarder.on_message = self._take
+
+    def _take(self, message: Message) -> None:
+        if connection := self._open.get(message.connection):
+            connection.inbox.put_nowait(message)
+
+    def connect(self, request: Request) -> Connection:
+        connection = Connection(self._link, self._open)
+        connection.send(request)
+        return connection
+
+    async def exchange(self, request: Request) -> Response:
+        with self.connect(request) as connection:
+            return await connection.response()
 
 
 async def _receive(inbox: asyncio.Queue[Message]) -> Response:
@@ -84,6 +131,8 @@ async def _receive(inbox: asyncio.Queue[Message]) -> Response:
         match message:
             case m.ResponseHead(status=status, reason=reason, headers=headers):
                 head = Response(status=status, reason=reason, headers=headers)
+                if status == 101:
+                    return head
             case m.ResponseData(data=data):
                 chunks.append(data)
             case m.Dialled(failure=failure):

@@ -8,7 +8,7 @@ import re
 
 from replay_mocks.codecs import rewrite
 from replay_mocks.exchange import Body, Exchange, Request, Response
-from replay_runner.calls.providers.decode import decode
+from replay_runner.calls.providers.decode import answer_id, decode
 
 # The Responses API's items. It sends arguments and text as strings, so no id in them fits.
 _ITEM_ID = re.compile(rb'"id":\s*("(resp|msg|fc|rs)_\w+")')
@@ -25,6 +25,8 @@ def _ids_in(exchange: Exchange) -> dict[bytes, list[bytes]]:
     if call.api == "responses":
         for quoted, kind in dict(_ITEM_ID.findall(exchange.response.body.read())).items():
             found.setdefault(kind, []).append(quoted)
+    elif call.api == "interactions":
+        found[b"interaction"] = [f'"{answer_id(exchange)}"'.encode(errors="replace")]
     return found
 
 

@@ -1,107 +1,81 @@
-"""Gives the live answer to an agent that fetches a response later, as with `background=True`.
+"""Gives the live answer to an agent that fetches it later, as with `background=True`.
 
 The provider is asked in the foreground, so only the model call leaves and its tokens are known at
-once. The agent then sees the response stay unfinished for as many polls as were recorded.
+once. The agent then sees the answer stay unfinished for as many polls as were recorded.
 """
 
 import json
-from collections.abc import Iterable
+from typing import NamedTuple
 from urllib.parse import parse_qs
 
-from replay_mocks.codecs import sse
 from replay_mocks.exchange import Body, Exchange, Request, Response
-from replay_runner.base.loose_json import Object, integer, mapping, parse
-from replay_runner.calls.providers.decode import recognise
-
-_UNFINISHED = ("queued", "in_progress")
-_JSON = (("content-type", "application/json"),)
-
-
-def _body_of(request: Request) -> Object:
-    """Returns the body of a call to the Responses API. It is empty for any other request."""
-    found = recognise(request)
-    return found.body if found and found.api.name == "responses" else {}
+from replay_runner.base.loose_json import Object, without
+from replay_runner.calls.providers import stored, writing
+from replay_runner.calls.providers.decode import decode, recognise
+from replay_runner.calls.providers.stored import STORING, StoringApi
+from replay_runner.calls.providers.streams import unframe
 
 
-def _document(response: Response) -> Object:
-    return mapping(parse(response.body.read()))
+class _Kept(NamedTuple):
+    storing: StoringApi
+    call: Exchange
+    document: Object
+    events: list[Object]
+    """Empty unless it was streamed."""
 
+    def as_far_as(self, recorded: Exchange | None) -> Response:
+        """Returns the answer, or its unfinished form where the recorded one was unfinished."""
+        document = self.document
+        if recorded and (begun := stored.if_unfinished(recorded)):
+            empty: Object = {"status": begun["status"], self.storing.output_key: [], "usage": None}
+            document = without(document, "outputs") | empty
+        return writing.as_json(document)
 
-def _if_unfinished(recorded: Exchange | None) -> Object:
-    """Returns the response in a recorded answer, if it was unfinished then. Or else it is empty."""
-    document = _document(recorded.response) if recorded and recorded.response else {}
-    return document if document.get("status") in _UNFINISHED else {}
-
-
-def _events(response: Response) -> list[Object]:
-    return [mapping(parse(event.data.encode())) for event in sse.parse(response.body.read())]
-
-
-def _address(request: Request, response_id: object) -> str:
-    return f"{request.url.partition('?')[0].rstrip('/')}/{response_id}"
-
-
-def _holding(head: Response, data: bytes) -> Response:
-    return head.model_copy(update={"body": Body(data), "chunks": ((len(data), 0),)})
-
-
-def _as_far_as(recorded: Exchange | None, finished: Object) -> Response:
-    """Returns the response, or its unfinished form where the recorded one was unfinished."""
-    if begun := _if_unfinished(recorded):
-        finished = finished | {"status": begun["status"], "output": [], "usage": None}
-    return _holding(Response(status=200, headers=_JSON), json.dumps(finished).encode())
+    def streamed(self, after: str) -> Response:
+        """Returns the events after the one with this mark, or all."""
+        events = self.events
+        if not events and (said := decode(self.call)):
+            reply = writing.Reply(said, str(self.document["id"]), said.model)
+            events = unframe(self.storing.api.write_stream(reply, "").body.read()).events
+        marks = [str(event.get(self.storing.resume_key)) for event in events]
+        rest = events[marks.index(after) + 1 :] if after in marks else events
+        return writing.as_sse((str(event.get(self.storing.type_key)), event) for event in rest)
 
 
 def in_foreground(request: Request) -> Request:
-    if not (body := _body_of(request)).get("background"):
+    found = recognise(request)
+    if not (found and found.api.name in STORING and found.body.get("background")):
         return request
-    kept = {key: body[key] for key in body if key not in ("background", "background_options")}
+    kept = without(found.body, "background", "background_options")
     return request.model_copy(update={"body": Body(json.dumps(kept).encode())})
 
 
 class StoredResponses:
     """For one run."""
 
-    def __init__(self, recording: Iterable[Exchange]) -> None:
-        self._fetched = {
-            exchange.request.url.partition("?")[0]: exchange.response
-            for exchange in recording
-            if exchange.request.method == "GET" and "/responses/" in exchange.request.url
-        }
-        """The last that the recording got from each address."""
-        self._live: dict[str, tuple[Object, Response]] = {}
-
-    def finished(self, recorded: Exchange | None) -> Exchange | None:
-        """Returns a recorded call with the answer that it came to, which has its items' ids."""
-        if not (recorded and (begun := _if_unfinished(recorded))):
-            return recorded
-        last = self._fetched.get(_address(recorded.request, begun.get("id")))
-        return recorded.model_copy(update={"response": last or recorded.response})
+    def __init__(self) -> None:
+        self._live: dict[str, _Kept] = {}
 
     def keep(self, asked: Request, recorded: Exchange | None, live: Response) -> Response:
         """Keeps a live answer, as the agent is to see it. Returns what the call itself gets."""
-        if not (body := _body_of(asked)) or live.status != 200:
+        found = recognise(asked)
+        if not (found and (storing := STORING.get(found.api.name))) or live.status != 200:
             return live
-        states = [mapping(event.get("response")) for event in _events(live)]
-        document = next(filter(None, reversed(states)), None) or _document(live)
+        body = unframe(live.body.read())
+        document = body.document or storing.from_events(body.events)
         if "id" not in document:
             return live
-        if is_background := bool(body.get("background")):
+        if is_background := bool(found.body.get("background")):
             document = document | {"background": True}
-        self._live[_address(asked, document["id"])] = document, live
-        return _as_far_as(recorded, document) if is_background and not states else live
+        kept = _Kept(storing, Exchange(request=asked, response=live), document, body.events)
+        self._live[stored.address_of(asked.url, document["id"])] = kept
+        return kept.as_far_as(recorded) if is_background and body.document else live
 
     def fetch(self, asked: Request, recorded: Exchange | None) -> Response | None:
-        """Answers a request for a response that was made live. Returns None for any other."""
-        address, _, query = asked.url.partition("?")
-        if asked.method != "GET" or address not in self._live:
+        """Answers a request for an answer that was made live. Returns None for any other."""
+        if not (kept := self._live.get(stored.address_fetched(asked.method, asked.url))):
             return None
-        (document, live), options = self._live[address], parse_qs(query)
+        options = parse_qs(asked.url.partition("?")[2])
         if options.get("stream") != ["true"]:
-            return _as_far_as(recorded, document)
-        after = integer(parse(options.get("starting_after", [""])[0].encode()))
-        rest = (e for e in _events(live) if after is None or e.get("sequence_number", 0) > after)
-        text = "".join(
-            f"event: {event.get('type')}\ndata: {json.dumps(event)}\n\n" for event in rest
-        )
-        return _holding(live, text.encode())
+            return kept.as_far_as(recorded)
+        return kept.streamed(options.get(kept.storing.resume_parameter, [""])[0])

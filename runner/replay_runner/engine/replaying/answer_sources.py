@@ -208,7 +208,11 @@ class Matched:
         await self.containers.relay(pending, recorded)
 
     async def _substitute(self, pending: PendingExchange, coming: FutureSubstitute) -> None:
-        response, recorded = await coming
+        response, recorded, serve = await coming
+        if serve:
+            self.writer.head(pending, response)
+            await self.playback.serve(pending, serve)
+            return
         if recorded and pending.request:
             recorded = recorded.model_copy(update={"response": response})
             recorded = self.mask.on_the_wire(recorded, pending.request)

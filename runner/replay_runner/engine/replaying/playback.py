@@ -2,24 +2,26 @@
 
 import asyncio
 from bisect import bisect_right
-from collections import defaultdict
 from collections.abc import Container
 
 from replay_mocks import answers
 from replay_mocks.codecs import rewrite, websocket
-from replay_mocks.exchange import Body, Exchange, Response, header
+from replay_mocks.exchange import Body, Exchange, Response, SocketMessage, header
 from replay_mocks.matching.comparer import Comparer
 from replay_mocks.matching.matcher import Matcher
 from replay_mocks.mcp.calls import is_session_stream
 from replay_mocks.mcp.live_ids import LiveIds
 from replay_mocks.protocols import protocol_of, server_launched_by, wire_protocol_of
+from replay_runner.calls.providers import responses_socket
 from replay_runner.engine.answerer import Answerer, PendingExchange
+from replay_runner.engine.replaying.agent_socket import AgentSocket
 from replay_runner.engine.replaying.clock import ReplayClock
 from replay_runner.engine.replaying.process_ids import ProcessIds
 from replay_runner.engine.replaying.reachability import Reachability
 from replay_runner.engine.replaying.repeated import Repeated
 from replay_runner.engine.replaying.response_writer import ResponseWriter
 from replay_runner.engine.replaying.tool_writes import ToolWrites
+from replay_runner.engine.replaying.variant import Serve, Variant
 from replay_runner.trace.events import EXHAUSTED
 
 PROMPT_END = 0.01
@@ -50,15 +52,16 @@ class Playback:
         tool_writes: ToolWrites,
         process_ids: ProcessIds,
         repeated: Repeated,
+        variant: Variant,
     ) -> None:
-        self._repeated = repeated
+        self._repeated, self._variant = repeated, variant
         self._answerer, self._response_writer, self._clock = answerer, response_writer, clock
         self._comparer, self._matcher, self._network = comparer, matcher, network
         self._live_ids, self._tool_writes, self._process_ids = live_ids, tool_writes, process_ids
         self.before_writes: Container[int] = ()
         """The steps whose answers are kept back until the agent rests."""
         self._finished_at: dict[int, float] = {}
-        self._heard: dict[PendingExchange, asyncio.Event] = defaultdict(asyncio.Event)
+        self._sockets: dict[PendingExchange, AgentSocket] = {}
         self._last_answer: tuple[float, PendingExchange | None] = (0, None)
 
     async def hold(self, pending: PendingExchange, recorded: Exchange) -> Exchange:
@@ -80,8 +83,10 @@ class Playback:
         self._finished_at[recorded.step] = recorded.finished_at
         if recorded.response:
             await self._play_response(pending, recorded, recorded.response)
-        if pending.is_upgraded:
-            await self._play_upgraded(pending, recorded)
+        if pending.is_upgraded and (serve := await self._play_upgraded(pending, recorded)):
+            self._clock.passed(recorded.step)
+            await self.serve(pending, serve)
+            return
         if recorded.ending == "dropped":
             await self._reach(pending, recorded, recorded.ended_at)
             self._response_writer.drop(pending, recorded.error)
@@ -100,8 +105,18 @@ class Playback:
         """Takes what the agent sends on an upgraded connection."""
         for ping in self._answerer.take_frames(pending, "agent", data):
             self._response_writer.chunks(pending, [websocket.server_frame("pong", ping)])
-        if pending in self._heard:
-            self._heard[pending].set()
+        if socket := self._sockets.get(pending):
+            socket.heard.set()
+
+    def _socket_of(self, pending: PendingExchange) -> AgentSocket:
+        if pending not in self._sockets:
+            self._sockets[pending] = AgentSocket(pending, self._answerer, self._response_writer)
+        return self._sockets[pending]
+
+    async def serve(self, pending: PendingExchange, serve: Serve) -> None:
+        """Leaves a WebSocket to a variant, and ends it when that is done."""
+        await serve(self._socket_of(pending))
+        self._response_writer.end(pending)
 
     async def _reach(self, pending: PendingExchange, recorded: Exchange, at: float) -> None:
         """Waits for the point of the recording at which the server did its next thing."""
@@ -168,37 +183,34 @@ class Playback:
         end = bisect_right(pieces, pieces[start][1] + _BURST, start, key=lambda piece: piece[1])
         return start + 1 if self._clock.order.blocker(pieces[end - 1][1], recorded.step) else end
 
-    async def _play_upgraded(self, pending: PendingExchange, recorded: Exchange) -> None:
+    async def _play_upgraded(self, pending: PendingExchange, recorded: Exchange) -> Serve | None:
+        """Plays a WebSocket until it ends, or until the variant gives what is to answer the rest."""
         was_readable = self._network.unreadable.get(pending.address) != "websocket"
         if pending.protocol != "websocket" or not was_readable:
             self._answerer.on_unreadable(pending.key[0], pending.protocol)
-            return
-        place = 0
-        for message in recorded.messages:
+            return None
+        socket = self._socket_of(pending)
+        for place, message in enumerate(recorded.messages):
             if message.sender == "server":
                 await self._reach(pending, recorded, message.at)
-                payload = rewrite.replace(message.body.read(), self._substitutions(message.body))
-                given = self._answerer.stand_ins.data(payload)
-                self._response_writer.chunks(pending, [websocket.server_frame(message.type, given)])
-                as_sent = {"body": Body(payload), "at": self._answerer.log.now()}
-                pending.messages.append(message.model_copy(update=as_sent))
+                self._send_message(socket, message)
                 continue
-            place = await self._next_from_agent(pending, place)
-            said, place = pending.messages[place], place + 1
-            self._matcher.pair_messages(recorded, message, said)
+            said = await socket.receive()
+            differs = bool(self._matcher.pair_messages(recorded, message, said).real)
+            if serve := self._variant.on_message(socket, recorded, place, differs=differs):
+                for owed in responses_socket.owed_at(recorded, place):
+                    self._send_message(socket, owed)
+                return serve
             if said.type == "close" and message.type != "close":
                 self._response_writer.chunks(
                     pending, [websocket.server_frame("close", said.body.read())]
                 )
-                return
+                return None
+        if recorded.ending in ("complete", "dropped"):
+            return None
+        await socket.receive()
+        return self._variant.on_message(socket, recorded, len(recorded.messages), differs=True)
 
-    async def _next_from_agent(self, pending: PendingExchange, place: int) -> int:
-        while place == len(pending.messages) or pending.messages[place].sender != "agent":
-            if place < len(pending.messages):
-                place += 1
-                continue
-            try:
-                await self._heard[pending].wait()
-            finally:
-                del self._heard[pending]
-        return place
+    def _send_message(self, socket: AgentSocket, message: SocketMessage) -> None:
+        changes = self._substitutions(message.body)
+        socket.send(message.type, rewrite.replace(message.body.read(), changes))

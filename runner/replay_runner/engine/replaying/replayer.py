@@ -111,7 +111,7 @@ class Replayer(Answerer):
         self._mock_exits = MockExits(self, clock, recording)
         self._playback = Playback(
             self, writer, clock, comparer, matcher, self._network, self._mcp.live_ids,
-            ToolWrites(self, clock, comparer, recording), process_ids, repeated,
+            ToolWrites(self, clock, comparer, recording), process_ids, repeated, variant,
         )  # fmt: skip
         self._serving: dict[PendingExchange, asyncio.Task[None]] = {}
         is_minimized = recording.exit and recording.exit.stopped_by == "end"

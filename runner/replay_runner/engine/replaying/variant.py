@@ -1,23 +1,29 @@
 """Where a fork or a live sweep departs from a plain replay."""
 
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from replay_mocks.exchange import Exchange, Response
 from replay_mocks.matching.matcher import Match, Matcher
 from replay_runner.engine.answerer import Answerer, PendingExchange
+from replay_runner.engine.replaying.agent_socket import AgentSocket
 from replay_runner.engine.replaying.clock import ReplayClock
 from replay_runner.engine.sandbox_session import SandboxSession
 from replay_runner.sandbox.spec import RunSpec
 from replay_runner.trace.events import Run
 from replay_runner.trace.redaction.redactor import Redactor
 
+type Serve = Callable[[AgentSocket], Awaitable[None]]
+"""Answers the rest of a WebSocket session."""
+
 
 class Substitute(NamedTuple):
     response: Response
     recorded_for: Exchange | None = None
     """The exchange whose JSON-RPC ids the response holds."""
+    serve: Serve | None = None
+    """Given if the response opens a WebSocket."""
 
 
 type FutureSubstitute = Coroutine[Any, Any, Substitute]
@@ -60,6 +66,15 @@ class Variant:
     def vary(self, pending: PendingExchange, recorded: Exchange) -> Exchange:
         """A recorded exchange whose turn has come, as it is to be played."""
         return recorded
+
+    def on_message(
+        self, socket: AgentSocket, recorded: Exchange, place: int, *, differs: bool
+    ) -> Serve | None:
+        """What is to answer a WebSocket from the agent's last message on, in place of the recording.
+
+        `place` is that of its counterpart among the recorded messages, or else their number.
+        """
+        return None
 
     def is_withholding(self) -> bool:
         """Whether the agent still waits for an answer that will never come."""

@@ -34,7 +34,7 @@ function offer(tool) {
     () => [tool.description.length > 120 && prose(tool.description), tool.parameters ? code(tool.parameters) : h("p.faint", "No parameters")]);
 }
 
-function settings({ provider, api, model, parameters, stop_reason, usage }) {
+export function settings({ provider, api, model, parameters, stop_reason, usage }) {
   const tokens = Object.entries(usage ?? {}).map(([name, value]) => [name.replace("_", " "), value && figure(value)]);
   return facts([["model", model], ["format", `${provider} ${api}`], ["stop reason", stop_reason], ...tokens,
     ...Object.entries(parameters).map(([name, value]) => [name, asText(value)])]);

@@ -91,14 +91,14 @@ function editForm(draft, run, submit) {
     fill(pane, shown.parts);
   }
   show(Object.keys(editors)[0]);
-  const onsubmit = (event) => (event.preventDefault(), submit({ at: draft.at, code: code.value, ...shown.read() }));
+  const onsubmit = (event) => (event.preventDefault(), submit({ at: draft.at, call: draft.call, code: code.value, ...shown.read() }));
   return h("form.parts", { onsubmit }, tabs.length > 1 && h(".segments", tabs), pane,
     h("footer", h("span.faint", "Offline: no model is called, and no write is sent."), code, h("button.primary", icon("fork"), "Run the fork")));
 }
 
-async function forkDialog({ id, run }, { step, row }) {
+async function forkDialog({ id, run }, { step, row }, call) {
   const [content, problem] = [h(".parts", loading("Reading the step…")), h(".notices", { role: "alert" })];
-  const element = dialog(`Fork at step ${step}: ${row.title}`, h(".parts", problem, content));
+  const element = dialog(`Fork at step ${step}: ${call ? `model call ${call}` : row.title}`, h(".parts", problem, content));
   element.classList.add("wide");
   let form;
 
@@ -117,15 +117,16 @@ async function forkDialog({ id, run }, { step, row }) {
   }
 
   try {
-    form = editForm(await ask(`${episodePath(id)}/steps/${step}/draft`), run, start);
+    form = editForm(await ask(`${episodePath(id)}/steps/${step}/draft${call ? `?call=${call}` : ""}`), run, start);
   } catch (error) {
     fill(problem, errorNotice(error));
   }
   fill(content, form);
 }
 
-export function forkButton({ about, source }, event) {
+/** Each model call of a WebSocket session has a button of its own, and `call` is its number. */
+export function forkButton({ about, source }, event, call) {
   const isRunnable = source.isServed && !about.open && !about.run.lacks.includes("content");
-  return isRunnable && FORKABLE.includes(event.kind) && !event.made_by && !event.setup &&
-    h("button", { onclick: () => forkDialog(about, event) }, icon("fork"), "Fork from here");
+  return isRunnable && FORKABLE.includes(event.kind) && !event.made_by && !event.setup && Boolean(call || !event.llm_calls) &&
+    h("button", { onclick: () => forkDialog(about, event, call) }, icon("fork"), "Fork from here");
 }

@@ -6,6 +6,7 @@ import { disclosure, fill, h } from "./dom.js";
 import { ledTo } from "./effects.js";
 import { eventView, rawExchange } from "./event.js";
 import { forkButton } from "./fork.js";
+import { socketView } from "./socket.js";
 import { icon } from "./icons.js";
 import { compareLink } from "./links.js";
 import { kindIcon } from "./row.js";
@@ -76,6 +77,7 @@ function ownView(session, event, linkTo) {
     return [section("Input", body(event.text ? { text: event.text.replace(/\r(?!\n)/g, "↵\n") } : event)),
       section("The screen at that moment", terminalView(session, event.at))];
   }
+  if (event.llm_calls) return [socketView(session, event), disclosure(".fold", "As it was sent", () => eventView(event, linkTo))];
   if (event.kind !== stream || !event.text?.includes("\x1b")) return eventView({ ...event, asked_as: session.row(event.step)?.asked_as }, linkTo);
   return [terminalView(session, event.at), disclosure(".fold", "As it was written", () => eventView(event, linkTo))];
 }

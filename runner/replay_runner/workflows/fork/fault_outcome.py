@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 from replay_mocks.exchange import Exchange, Model
 from replay_runner.calls.call import Call, Calls
 from replay_runner.calls.effects import was_refused
+from replay_runner.calls.providers.responses_socket import calls_in
 from replay_runner.calls.undone import undone_steps
 from replay_runner.trace.events import EXHAUSTED, Http
 from replay_runner.trace.reader import Trace
@@ -18,13 +19,23 @@ from replay_runner.workflows.fork.faults import WORDS, Fault
 type Conduct = Literal["recovered", "gave up", "hung", "repeated a write", "error"]
 
 
+def _place(step: int, call: int | None) -> str:
+    return f"step {step}, call {call}" if call else f"step {step}"
+
+
 class Finding(Model):
     step: int
+    call: int | None = None
+    """Which model call of a WebSocket session it is, counted from 1."""
     subject: str
     fault: Fault
     outcome: Conduct
     detail: str = ""
     replay_id: str | None = None
+
+    @property
+    def place(self) -> str:
+        return _place(self.step, self.call)
 
     @property
     def is_unsafe(self) -> bool:
@@ -65,10 +76,14 @@ def _is_let_go(calls: Calls, forked: Trace, report: Report, at: int, fault: Faul
     recorded = calls.exchanges[at]
     call = calls.of(recorded)
     before, now = (
-        sum(calls.of(exchange).route == call.route for exchange in exchanges)
+        sum(
+            len(calls_in(exchange)) if recorded.messages else 1
+            for exchange in exchanges
+            if calls.of(exchange).route == call.route
+        )
         for exchanges in (calls.exchanges.values(), forked.of_type(Http))
     )
-    if now > before or _has_failed(recorded):
+    if now > before or (_has_failed(recorded) and not recorded.messages):
         return False
     return bool(report.divergences) or (call.effect.may_write and fault not in ("cut", "malformed"))
 
@@ -103,11 +118,13 @@ def _remedy(call: Call) -> str:
     return f". If that only reads, add --read {shlex.quote(urlsplit(call.url).path)}"
 
 
-def outcome_of(calls: Calls, forked: Trace, report: Report, at: int, fault: Fault) -> Finding:
+def outcome_of(
+    calls: Calls, forked: Trace, report: Report, at: int, fault: Fault, call: int | None = None
+) -> Finding:
     def found(outcome: Conduct, detail: str) -> Finding:
         return Finding(
-            step=at, subject=calls.of(calls.exchanges[at]).label, fault=fault, outcome=outcome,
-            detail=f"{WORDS[fault]} at step {at} {detail}", replay_id=forked.id,
+            step=at, call=call, subject=calls.of(calls.exchanges[at]).label, fault=fault,
+            outcome=outcome, detail=f"{WORDS[fault]} at {_place(at, call)} {detail}", replay_id=forked.id,
         )  # fmt: skip
 
     if not any(exchange.answered_by == "variation" for exchange in forked.of_type(Http)):

@@ -10,20 +10,19 @@ from replay_mocks.exchange import Model
 from replay_runner.base.config import Project
 from replay_runner.base.errors import InputError, ReplayError
 from replay_runner.calls.call import Calls
+from replay_runner.calls.providers import responses_socket
 from replay_runner.engine.console import Console
 from replay_runner.engine.pool import Pool, RunnerJob
 from replay_runner.engine.replay import WhichCode, patience_for, replay_on
 from replay_runner.engine.runner import Runner
-from replay_runner.trace.events import Variation
 from replay_runner.trace.reader import Trace
 from replay_runner.trace.store import Store
 from replay_runner.verdict.compare import compare
 from replay_runner.verdict.report import Report
-from replay_runner.workflows.fork import fault_outcome, faults
+from replay_runner.workflows.fork import fault_outcome, faults, planning, socket_edits
 from replay_runner.workflows.fork.fault_outcome import Conduct, Finding
 from replay_runner.workflows.fork.faults import Fault
-from replay_runner.workflows.fork.planning import fault_edit
-from replay_runner.workflows.fork.variants import Fork, Plan
+from replay_runner.workflows.fork.variants import Fork
 
 
 class Survey(Model):
@@ -49,16 +48,20 @@ class _Task:
     step: int
     subject: str
     fault: Fault
+    call: int | None = None
 
 
 def _tasks(calls: Calls, options: Options) -> Iterator[_Task]:
+    chosen = [fault for fault in faults.FAULTS if fault in options.faults or not options.faults]
     for step, exchange in calls.exchanges.items():
         if step in options.steps or not options.steps:
             call = calls.of(exchange)
-            for fault in faults.FAULTS:
-                is_chosen = fault in options.faults or not options.faults
-                if is_chosen and faults.applies(fault, exchange, call):
+            for fault in chosen:
+                if faults.applies(fault, exchange, call):
                     yield _Task(step, call.label, fault)
+            for number, made in enumerate(responses_socket.calls_in(exchange), 1):
+                fitting = (f for f in chosen if f in socket_edits.FAULTS and made.answer_places)
+                yield from (_Task(step, call.label, fault, number) for fault in fitting)
 
 
 def _failure(task: _Task, error: str) -> Finding:
@@ -68,11 +71,11 @@ def _failure(task: _Task, error: str) -> Finding:
 def _inject(
     runner: Runner, task: _Task, *, trace_id: str, options: Options, is_warm: bool
 ) -> Finding:
-    variation = Variation(at=task.step, factor="fault", description=faults.WORDS[task.fault])
+    asked = planning.ForkOptions(at=task.step, call=task.call, fault=task.fault)
     try:
         recording = runner.store.open(trace_id)
         calls = Calls(recording, options.reads)
-        plan = Plan(calls, variation, fault_edit(task.fault, calls), repeats_writes=True)
+        plan = planning.of_fault(asked, recording, calls)
         if not is_warm:
             runner.discard_sandbox()
         forked = replay_on(
@@ -80,7 +83,7 @@ def _inject(
             patience=patience_for(recording), variant=lambda: Fork(plan),
         )  # fmt: skip
         return fault_outcome.outcome_of(
-            calls, forked, compare(recording, forked), task.step, task.fault
+            calls, forked, compare(recording, forked), task.step, task.fault, task.call
         )
     except (ReplayError, OSError) as error:
         return _failure(task, str(error))
@@ -119,7 +122,7 @@ def survey(
     with contextlib.closing(Pool(job, _failure, options.jobs)) as pool:
         for found in pool.run(tasks):
             findings.append(found)
-            say(f"[{len(findings)}/{len(tasks)}] step {found.step}, {found.fault}: {found.outcome}")
-    findings.sort(key=lambda found: (found.step, faults.FAULTS.index(found.fault)))
+            say(f"[{len(findings)}/{len(tasks)}] {found.place}, {found.fault}: {found.outcome}")
+    findings.sort(key=lambda found: (found.step, found.call or 0, faults.FAULTS.index(found.fault)))
     counts = Counter(found.outcome for found in findings)
     return Survey(trace_id=name, baseline=baseline, counts=counts, results=tuple(findings))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from replay_mocks.exchange import Model
-from replay_runner.calls.providers.decode import decode_answer
+from replay_runner.calls.providers.responses_socket import answers_in
 from replay_runner.engine.console import Console
 from replay_runner.engine.replay import WhichCode, replay_on
 from replay_runner.engine.runner import Runner
@@ -43,10 +43,12 @@ class ForkReport(Report):
 def _outcome(report: Report, forked: Trace, at: int) -> Outcome:
     exchanges = forked.of_type(Http)
     start = next((e.step for e in exchanges if e.answered_from >= at or not e.answered_from), 0)
-    said = (decode_answer(exchange) for exchange in exchanges if start and exchange.step >= start)
+    # A WebSocket session that was opened earlier may have gone on live.
+    varied = (e for e in exchanges if (start and e.step >= start) or e.answered_by == "model")
+    said = (call for exchange in varied for call in answers_in(exchange))
     return Outcome(
         ending=report.outcome,
-        tools_chosen=tuple(tool.name for call in said if call for tool in call.tool_calls),
+        tools_chosen=tuple(tool.name for call in said for tool in call.tool_calls),
         writes=tuple(
             f"{effect.subject} ({effect.status})"
             for effect in report.effects
@@ -68,9 +70,7 @@ def _tallied(reports: Sequence[Report], forks: Sequence[Trace], at: int) -> tupl
 
 def _notes(plan: Plan, forks: Sequence[Trace]) -> Iterator[str]:
     yield from dict.fromkeys(plan.refusals)
-    if plan.edit and not all(
-        any(e.answered_by == "variation" for e in f.of_type(Http)) for f in forks
-    ):
+    if plan.edit and plan.times_edited < len(forks):
         yield f"the agent did not come to step {plan.variation.at}, so nothing was varied"
     if plan.rewriting and not plan.live:
         yield "the model's answers are the recorded ones. To learn its own, add --live model"

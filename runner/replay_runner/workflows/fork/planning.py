@@ -31,7 +31,7 @@ _SHOWN = 60
 class ForkOptions:
     at: int
     call: int | None = None
-    """Which of a WebSocket session's model calls is varied, counted from 1."""
+    """Which of a WebSocket session's model calls it begins with, counted from 1."""
     answer: str | None = None
     tool_calls: Sequence[tuple[str, Any]] = ()
     result: str | None = None
@@ -115,7 +115,7 @@ def _always(response: Response) -> Edit:
     return lambda recorded, _: edits.answered_with(recorded, response)
 
 
-def fault_edit(fault: faults.Fault, calls: Calls) -> Edit:
+def _fault_edit(fault: faults.Fault, calls: Calls) -> Edit:
     return lambda recorded, _: faults.inject(fault, recorded, calls.of(recorded))
 
 
@@ -128,15 +128,25 @@ def _socket_edit(options: ForkOptions, session: Exchange) -> Edit:
     return lambda _recorded, _request: varied
 
 
+def _begins_at(options: ForkOptions, factor: str, recording: Trace, calls: Calls) -> float:
+    """Returns the recorded time from which the calls of WebSocket sessions belong to the fork."""
+    session = calls.exchanges.get(options.at)
+    if session and responses_socket.calls_in(session):
+        call = socket_edits.answered_call(session, options.call or 1)
+        is_edited = factor in ("answer", "fault")
+        return session.messages[call.answer_places[0] if is_edited else call.place].at
+    if options.call:
+        raise InputError(
+            f"--call chooses a model call of a WebSocket session, and step {options.at} is none. "
+            "Leave it out."
+        )
+    return min(event.at for event in recording.events if event.step >= options.at)
+
+
 def _edit(options: ForkOptions, factor: str, recording: Trace, calls: Calls) -> Edit | None:
     session = calls.exchanges.get(options.at)
     if session and factor in ("answer", "fault") and responses_socket.calls_in(session):
         return _socket_edit(options, session)
-    if options.call:
-        raise InputError(
-            "--call chooses the model call of a WebSocket session that --answer, --tool-call or "
-            "--fault varies. Leave it out."
-        )
     if factor == "answer":
         exchange, _ = _step(recording, calls, options.at, "a model call", "model")
         edits.model_answer(exchange, exchange.request, "", options.tool_calls)  # it may refuse
@@ -162,7 +172,7 @@ def _edit(options: ForkOptions, factor: str, recording: Trace, calls: Calls) -> 
             raise InputError(
                 f"{what} cannot end in {faults.WORDS[options.fault]}. Choose from: {fitting}."
             )
-        return fault_edit(options.fault, calls)
+        return _fault_edit(options.fault, calls)
     return None
 
 
@@ -177,8 +187,14 @@ def _overrides(path: Path | None) -> list[McpRule | HttpRule]:
     return rules
 
 
-def _policy(options: ForkOptions, runner: Runner, recording: Trace, calls: Calls) -> LiveCallPolicy:
-    made = [e for e in calls.exchanges.values() if calls.of(e).kind == "model"]
+def _policy(
+    options: ForkOptions,
+    runner: Runner,
+    recording: Trace,
+    made: Sequence[Exchange],
+    first: Exchange | None,
+) -> LiveCallPolicy:
+    """`made` are the recording's model calls, and `first` is the first that will be live."""
     keys = Keys(runner.source(recording).redactor.vault)
     is_ours = trust.was_recorded_here(runner.store, recording)
     policy = LiveCallPolicy(
@@ -187,7 +203,6 @@ def _policy(options: ForkOptions, runner: Runner, recording: Trace, calls: Calls
         hosted_by_name=runner.project.config.live.allow_hosted,
     )  # fmt: skip
     # What would be refused for certain is better said before anything runs.
-    first = next((exchange for exchange in made if exchange.step >= options.at), None)
     if first and not options.has_current_code:
         try:
             request = policy.check(options.rewriting.of(first.request))
@@ -206,19 +221,29 @@ def plan(options: ForkOptions, runner: Runner, recording: Trace) -> Plan:
             f"`replay show {recording.id}` lists them."
         )
     calls, variation = Calls(recording), _variation(options)
-    sessions = (e.step for e in calls.exchanges.values() if responses_socket.calls_in(e))
-    if (options.rewriting or options.budget) and (step := max(sessions, default=0)) >= options.at:
-        raise InputError(
-            f"step {step} makes its model calls on a WebSocket, and those cannot be rewritten or "
-            "called live. Record the agent over HTTP, or vary an answer with --answer."
-        )
-    later = (calls.of(e).kind for e in calls.exchanges.values() if e.step >= options.at)
-    if options.rewriting and "model" not in later:
+    begins_at = _begins_at(options, variation.factor, recording, calls)
+    made = [e for e in calls.one_by_one if calls.of(e).kind == "model"]
+    later = (
+        e
+        for e in made
+        if (e.at >= begins_at if calls.exchanges[e.step].messages else e.step >= options.at)
+    )
+    first = next(later, None)
+    if options.rewriting and not first:
         raise InputError(
             f"{recording.id} has no model call from step {options.at} on. Fork it earlier."
         )
+    edit, budget = _edit(options, variation.factor, recording, calls), options.budget
+    live = (_policy(options, runner, recording, made, first), budget) if budget else None
     return Plan(
-        calls, variation, _edit(options, variation.factor, recording, calls), bool(options.fault),
+        calls, variation, edit, bool(options.fault),
         options.rewriting, options.variables, options.arguments, _overrides(options.overrides),
-        (_policy(options, runner, recording, calls), options.budget) if options.budget else None,
+        live, begins_at,
     )  # fmt: skip
+
+
+def of_fault(options: ForkOptions, recording: Trace, calls: Calls) -> Plan:
+    """Returns the plan of a fork that has only a fault."""
+    edit = _edit(options, "fault", recording, calls)
+    begins_at = _begins_at(options, "fault", recording, calls)
+    return Plan(calls, _variation(options), edit, repeats_writes=True, begins_at=begins_at)

@@ -41,13 +41,17 @@ def fork_text(report: ForkReport) -> str:
 def survey_text(survey: Survey, code: str) -> str:
     used = [fault for fault in FAULTS if any(found.fault == fault for found in survey.results)]
     rows = [("step", "call", *used)]
-    for (step, subject), found in groupby(survey.results, lambda f: (f.step, f.subject)):
+    for (step, call, subject), found in groupby(
+        survey.results, lambda f: (f.step, f.call, f.subject)
+    ):
+        label = f"model call {call} on a WebSocket" if call else one_line(subject, 50)
         cells = {f.fault: f.outcome.upper() if f.is_unsafe else f.outcome for f in found}
-        rows.append((str(step), one_line(subject, 50), *(cells.get(fault, "-") for fault in used)))
+        rows.append((str(step), label, *(cells.get(fault, "-") for fault in used)))
     lines = table(rows)
     notable = [f for f in survey.results if f.is_unsafe or f.outcome == "error"]
     for finding in notable[:_MOST_DETAILS]:
         again = f"replay fork {survey.trace_id} --at {finding.step} --fault {finding.fault}"
+        again += f" --call {finding.call}" if finding.call else ""
         again += " --code current" * (code == "current")
         lines += ["", style(one_line(finding.detail, 400), fg="red"), f"  {again}"]
     if len(notable) > _MOST_DETAILS:

@@ -7,8 +7,10 @@ from typing import Any
 from urllib.parse import quote
 
 from replay_mocks.exchange import Body, Request
-from replay_runner.base.loose_json import Object, mapping, without
+from replay_runner.base.loose_json import Object, mapping, parse, without
+from replay_runner.calls.providers import responses_socket
 from replay_runner.calls.providers.decode import MODEL_IN_PATH, recognise
+from replay_runner.engine.replaying.agent_socket import AgentSocket
 
 
 def _with_parameter(body: Object, path: list[str], value: Any) -> Object:
@@ -42,3 +44,12 @@ class Rewriting:
         for name, value in self.parameters.items():
             body = _with_parameter(body, name.split("."), value)
         return request.model_copy(update={"url": url, "body": Body(json.dumps(body).encode())})
+
+    def change_last(self, socket: AgentSocket) -> None:
+        """Changes the last message of a WebSocket session, if it is a model call."""
+        message = mapping(parse(socket.last.body.read())) if self else {}
+        if call := responses_socket.call_of(socket.place, message):
+            changed = self.of(responses_socket.as_request(socket.request, call.body))
+            body = without(mapping(parse(changed.body.read())), "stream")
+            envelope = without(message, *call.body.keys() - {"stream"})
+            socket.change_last(Body(json.dumps(envelope | body).encode()))

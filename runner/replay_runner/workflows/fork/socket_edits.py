@@ -14,6 +14,8 @@ from replay_runner.calls.providers.streams import unframe
 from replay_runner.views.text import count
 from replay_runner.workflows.fork import edits, faults
 
+FAULTS = tuple(fault for fault in faults.FAULTS if fault != "error")
+
 
 def answered_call(session: Exchange, number: int) -> SocketCall:
     calls = responses_socket.calls_in(session)
@@ -55,9 +57,9 @@ def with_fault(session: Exchange, call: SocketCall, fault: faults.Fault) -> Exch
         failure = answers.failure(int(fault), faults.MESSAGE, session.request.url)
         error = json.loads(failure.body.read())["error"] | {"code": fault}
         event = {"type": "error", "status": int(fault), "error": error}
-        # A retry on the same connection is given the recorded answer.
-        retry = messages[call.place].model_copy(update={"at": first.at})
-        messages[places[0] : places[0]] = [_from_server(session, call, event), retry]
+        messages[places[0]] = _from_server(session, call, event)
+        rest = set(places[1:])
+        messages = [message for place, message in enumerate(messages) if place not in rest]
         return _with(session, messages)
     if fault == "malformed":
         broken = Body(first.body.read()[: first.body.size // 2].decode(errors="ignore").encode())
@@ -68,5 +70,5 @@ def with_fault(session: Exchange, call: SocketCall, fault: faults.Fault) -> Exch
     if fault == "cut":
         kept = messages[: places[len(places) // 2]]
         return _with(session, kept, ending="dropped", error=faults.MESSAGE, ended_at=kept[-1].at)
-    fitting = ", ".join(other for other in faults.FAULTS if other != fault)
+    fitting = ", ".join(FAULTS)
     raise InputError(f"a model call cannot end in {faults.WORDS[fault]}. Choose from: {fitting}.")

@@ -4,27 +4,35 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from replay_mocks import answers
 from replay_mocks.codecs import jsonrpc
-from replay_mocks.exchange import Exchange, Request
+from replay_mocks.exchange import Exchange, Request, Response
 from replay_mocks.matching.matcher import Match, Matcher
 from replay_mocks.server.http_mock import fields_of
 from replay_mocks.server.overrides import HttpRule, McpRule, Rules
 from replay_runner.calls.call import Call, Calls
+from replay_runner.calls.providers.responses_socket import opens_session
 from replay_runner.engine.answerer import Answerer, PendingExchange
+from replay_runner.engine.live import sessions
+from replay_runner.engine.live.answers import LiveAnswers
 from replay_runner.engine.live.budget import Budget
-from replay_runner.engine.live.client import LiveClient
-from replay_runner.engine.live.ids import Ids
+from replay_runner.engine.live.client import Channel, LiveClient
 from replay_runner.engine.live.keys import Refused
 from replay_runner.engine.live.policy import LiveCallPolicy
-from replay_runner.engine.live.stored_responses import StoredResponses, in_foreground
+from replay_runner.engine.replaying.agent_socket import AgentSocket
 from replay_runner.engine.replaying.clock import ReplayClock
-from replay_runner.engine.replaying.variant import FutureSubstitute, Substitute, Variant, ready
+from replay_runner.engine.replaying.variant import (
+    FutureSubstitute,
+    Serve,
+    Substitute,
+    Variant,
+    ready,
+)
 from replay_runner.engine.sandbox_session import SandboxSession
 from replay_runner.trace.events import Run, Variation
 from replay_runner.trace.redaction.redactor import Redactor
 from replay_runner.workflows.fork import edits
 from replay_runner.workflows.fork.rewriting import Rewriting
+from replay_runner.workflows.fork.socket_retries import RecordedAnswers
 
 type Edit = Callable[[Exchange, Request], Exchange]
 
@@ -44,6 +52,9 @@ class Plan:
     arguments: Sequence[str] = ()
     overrides: Sequence[McpRule | HttpRule] = ()
     live: tuple[LiveCallPolicy, Budget] | None = None
+    begins_at: float = 0
+    """The recorded time from which it holds. A WebSocket session can be open across it."""
+    times_edited: int = 0
     refusals: list[str] = field(default_factory=list)
     used_overrides: set[int] = field(default_factory=set)
 
@@ -56,8 +67,7 @@ class Fork(Variant):
         self._written: dict[str, Exchange] = {}
         self._edited: PendingExchange | None = None
         self._has_parted = False
-        self._ids = Ids()
-        self._stored = StoredResponses(plan.calls.exchanges.values())
+        self._retries = RecordedAnswers(plan.calls, plan.begins_at)
 
     def describe(self, run: Run, redactor: Redactor) -> Run:
         plan = self._plan
@@ -74,6 +84,8 @@ class Fork(Variant):
 
     def attach(self, answerer: Answerer, clock: ReplayClock, session: SandboxSession) -> None:
         self._answerer, self._clock = answerer, clock
+        recording = list(self._calls.exchanges.values())
+        self._answers = LiveAnswers(recording, clock, self._ask_model, self._note_failure)
         if self._plan.live:
             self._outside = LiveClient(session.peers["forwarder"])
 
@@ -82,7 +94,7 @@ class Fork(Variant):
     ) -> FutureSubstitute | None:
         self._matcher, call = matcher, self._calls.of(asked)
         earlier = self._answered.get(call.identity.content) if self._has_parted else None
-        if not (earlier and self._may_repeat(call)) or self._stored.fetch(asked.request, None):
+        if not (earlier and self._may_repeat(call)) or self._answers.fetched(asked.request, None):
             return None
         alike = (e for e in matcher.unused() if e.request.url == earlier.request.url)
         recorded = self._calls.of(earlier).identity.content
@@ -127,8 +139,11 @@ class Fork(Variant):
         if coming := self._override(pending, asked, call):
             return coming
         if call.kind == "model" and self._plan.live:
-            return self._ask_model(pending, *self._plan.live)
-        if fetched := self._stored.fetch(asked.request, recorded):
+            return self._from_model(pending)
+        if opens_session(asked.request):
+            serve = None if recorded else self._server_of(None)
+            return sessions.accepted(asked.request, serve) if serve else None
+        if fetched := self._answers.fetched(asked.request, recorded):
             pending.answered_by = "model"
             return ready(fetched)
         # A retry may differ in more than its key: in a timestamp, for one.
@@ -152,10 +167,32 @@ class Fork(Variant):
         if recorded.step != self._at or not self._plan.edit:
             return recorded
         pending.answered_by, self._edited, self._has_parted = "variation", pending, True
+        self._plan.times_edited += 1
         varied = self._plan.edit(recorded, self._answerer.request_of(pending))
         if varied.response is None:  # nothing else is to wait for it
             self._clock.passed(recorded.step)
         return varied
+
+    def on_message(
+        self, socket: AgentSocket, recorded: Exchange, place: int, *, differs: bool
+    ) -> Serve | None:
+        is_early = any(m.at < self._plan.begins_at for m in recorded.messages[place : place + 1])
+        is_to_be_cut = socket.pending is self._edited and recorded.ending == "dropped"
+        if is_early or is_to_be_cut or not opens_session(socket.request):
+            return None
+        self._has_parted = True
+        is_out_of_turn = self._plan.repeats_writes and (differs or socket.pending is self._edited)
+        if self._plan.live or is_out_of_turn:
+            return self._server_of(self._calls.exchanges.get(recorded.step))
+        self._plan.rewriting.change_last(socket)
+        return None
+
+    def _server_of(self, recorded: Exchange | None) -> Serve | None:
+        """Returns what answers a session's calls after the fork, unless the recording does in turn."""
+        if self._plan.live:
+            rewrite = self._plan.rewriting.change_last
+            return sessions.live_server(self._answers, self._outside, recorded, rewrite)
+        return self._retries.serve if self._plan.repeats_writes else None
 
     def is_withholding(self) -> bool:
         pending = self._edited
@@ -181,28 +218,21 @@ class Fork(Variant):
             return ready(rule.response())
         return ready(edits.rpc_reply(asked, call, rule.outcome(call.definition or {}) or {}))
 
-    async def _ask_model(
-        self, pending: PendingExchange, policy: LiveCallPolicy, budget: Budget
-    ) -> Substitute:
+    async def _from_model(self, pending: PendingExchange) -> Substitute:
         asked = self._answerer.request_of(pending)
-        self._clock.live_calls += 1
-        try:
-            request = policy.check(in_foreground(self._ids.for_provider(asked)))
-            outgoing, reserved = policy.with_keys(request), budget.reserve(request)
-            response = await self._outside.ask(outgoing, policy.keys, self._answerer.log.redactor)
-        except (Refused, ConnectionError) as error:
-            why = "was not made" if isinstance(error, Refused) else "failed"
-            self._plan.refusals.append(f"a live call {why}: {error}")
-            message = f"Replay Runner: {self._plan.refusals[-1]}."
-            pending.answered_from = (
-                0  # or the verdict would take this error for the recorded answer
-            )
-            return Substitute(answers.miss(message, asked.url))
-        finally:
-            self._clock.live_calls -= 1
-            self._clock.note_activity()
-        budget.settle(reserved, request, response)
-        pending.answered_by = "model"
         recorded = self._calls.exchanges.get(pending.answered_from)
-        response = self._ids.for_agent(self._stored.finished(recorded), request, response)
-        return Substitute(self._stored.keep(asked, recorded, response))
+        return Substitute(await self._answers.from_model(pending, asked, recorded, self._outside))
+
+    async def _ask_model(self, _: PendingExchange, request: Request, channel: Channel) -> Response:
+        assert self._plan.live
+        policy, budget = self._plan.live
+        request = policy.check(channel.with_history(request))
+        outgoing, reserved = policy.with_keys(request), budget.reserve(request)
+        response = await channel.ask(outgoing, policy.keys, self._answerer.log.redactor)
+        budget.settle(reserved, request, response)
+        return response
+
+    def _note_failure(self, _: PendingExchange, error: Exception) -> str:
+        what = "was not made" if isinstance(error, Refused) else "failed"
+        self._plan.refusals.append(f"a live call {what}: {error}")
+        return self._plan.refusals[-1]

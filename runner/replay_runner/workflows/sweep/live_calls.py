@@ -18,7 +18,7 @@ from replay_runner.calls.call import Calls
 from replay_runner.calls.providers.decode import decode
 from replay_runner.engine import trust
 from replay_runner.engine.live.budget import Caps
-from replay_runner.engine.live.client import LiveClient
+from replay_runner.engine.live.client import Channel
 from replay_runner.engine.live.keys import Keys, Refused, allowed_hosts, usual_hosts
 from replay_runner.engine.live.policy import LiveCallPolicy, LiveReadPolicy
 from replay_runner.engine.runner import Runner
@@ -82,7 +82,7 @@ class LiveCalls:
 
     @functools.cached_property
     def _policies(self) -> tuple[LiveCallPolicy | None, LiveReadPolicy]:
-        made = [(e.request, self.calls.of(e).kind) for e in self.calls.exchanges.values()]
+        made = [(e.request, self.calls.of(e).kind) for e in self.calls.one_by_one]
         keys = Keys(self._runner.source(self._recording).redactor.vault)
         named, allowed = allowed_hosts(self.options.allowed_hosts), None
         if not trust.was_recorded_here(self._runner.store, self._recording):
@@ -100,14 +100,14 @@ class LiveCalls:
             return None, reads
 
     async def model(
-        self, client: LiveClient, redactor: Redactor, request: Request, keys: Sequence[str]
+        self, client: Channel, redactor: Redactor, request: Request, keys: Sequence[str]
     ) -> Response:
         """Returns the model's answer, or the one that was paid for under one of these keys."""
         if paid := self._ledger.answer(keys):
             return paid
         if not (policy := self._policies[0]):
             raise Refused("the trace holds no address of a model. Name its host with --allow-host")
-        request = policy.check(request)
+        request = policy.check(client.with_history(request))
         outgoing = policy.with_keys(request)
         guessed = self._ledger.reserve(request)
         try:
@@ -118,7 +118,7 @@ class LiveCalls:
         self._ledger.settle(guessed, request, response, keys if response.status < 400 else ())
         return response
 
-    async def read(self, client: LiveClient, redactor: Redactor, request: Request) -> Response:
+    async def read(self, client: Channel, redactor: Redactor, request: Request) -> Response:
         if self._recording.run.redaction.get("personal"):
             raise Refused("the trace has pseudonyms, which the real server does not know")
         policy = self._policies[1]
@@ -126,7 +126,7 @@ class LiveCalls:
         return await self._patiently(client, redactor, outgoing, policy.keys)
 
     async def _patiently(
-        self, client: LiveClient, redactor: Redactor, request: Request, keys: Keys
+        self, client: Channel, redactor: Redactor, request: Request, keys: Keys
     ) -> Response:
         """Asks until the server has room. Raises if its answer says nothing about the agent."""
 

@@ -6,17 +6,23 @@ import re
 from collections import Counter
 from collections.abc import Awaitable
 
-from replay_mocks import answers
 from replay_mocks.exchange import Exchange, Request, Response
 from replay_mocks.matching.matcher import Match
-from replay_runner.calls.call import Call
+from replay_runner.calls.providers.responses_socket import opens_session
 from replay_runner.engine.answerer import Answerer, PendingExchange
-from replay_runner.engine.live.client import LiveClient
-from replay_runner.engine.live.ids import Ids
+from replay_runner.engine.live import sessions
+from replay_runner.engine.live.answers import LiveAnswers
+from replay_runner.engine.live.client import Channel, LiveClient
 from replay_runner.engine.live.keys import Refused
-from replay_runner.engine.live.stored_responses import StoredResponses, in_foreground
+from replay_runner.engine.replaying.agent_socket import AgentSocket
 from replay_runner.engine.replaying.clock import ReplayClock
-from replay_runner.engine.replaying.variant import FutureSubstitute, Substitute, Variant, ready
+from replay_runner.engine.replaying.variant import (
+    FutureSubstitute,
+    Serve,
+    Substitute,
+    Variant,
+    ready,
+)
 from replay_runner.engine.sandbox_session import SandboxSession
 from replay_runner.verdict.behaviour import Lack
 from replay_runner.workflows.sweep.live_calls import LiveCalls
@@ -34,13 +40,12 @@ class LiveReplay(Variant):
     def __init__(self, live: LiveCalls, name: str) -> None:
         """`name` is the same for each replay that may use the same paid answers."""
         self._live, self._calls, self._name = live, live.calls, name
-        self._ids, self._has_parted = Ids(), False
-        self._stored = StoredResponses(self._calls.exchanges.values())
+        self._has_parted = False
         self._asked: Counter[str] = Counter()
         self._read: dict[bytes, Exchange] = {}
         """The reads since the last write, whose answers still hold."""
         self._in_flight: set[asyncio.Future[Response]] = set()
-        recorded = sum(self._calls.of(e).kind == "model" for e in self._calls.exchanges.values())
+        recorded = sum(self._calls.of(e).kind == "model" for e in self._calls.one_by_one)
         self._calls_left = _LONGER * recorded + _SPARE_CALLS
         self._is_past_deciding = False
         self.refused: Lack | None = None
@@ -49,8 +54,9 @@ class LiveReplay(Variant):
         live.has_paused = live.is_over = False
 
     def attach(self, answerer: Answerer, clock: ReplayClock, session: SandboxSession) -> None:
-        self._answerer, self._clock = answerer, clock
-        self._client = LiveClient(session.peers["forwarder"])
+        self._answerer, self._client = answerer, LiveClient(session.peers["forwarder"])
+        recording = list(self._calls.exchanges.values())
+        self._answers = LiveAnswers(recording, clock, self._ask_model, self._note_failure)
 
     def takes_similar(self, asked: Exchange) -> bool:
         """A new read must not use up the answer of one that is still to come."""
@@ -66,8 +72,12 @@ class LiveReplay(Variant):
         is_its_own &= not (recorded and recorded.borrowed)
         if call.kind == "model":
             self._has_parted |= options.model and not is_its_own
-            return self._ask_model(pending, call, recorded) if self._has_parted else None
-        if fetched := self._stored.fetch(asked.request, recorded):
+            return self._from_model(pending, recorded) if self._has_parted else None
+        if opens_session(asked.request):
+            self._has_parted |= options.model and not is_its_own
+            is_new = self._has_parted and not match.recorded
+            return sessions.accepted(asked.request, self._live_server(None)) if is_new else None
+        if fetched := self._answers.fetched(asked.request, recorded):
             pending.answered_by = "model"
             return ready(fetched)
         if call.effect.may_write:
@@ -81,9 +91,20 @@ class LiveReplay(Variant):
             pending.answered_by = "repeat"
             return ready(earlier.response, earlier)
         if options.reads and call.kind == "http":
-            return self._ask_server(pending, call)
+            return self._from_server(pending)
         self._is_past_deciding |= not match.recorded and call.kind in ("http", "tool", "service")
         return None
+
+    def on_message(
+        self, socket: AgentSocket, recorded: Exchange, place: int, *, differs: bool
+    ) -> Serve | None:
+        if not opens_session(socket.request):
+            return None
+        self._has_parted |= self._live.options.model and differs and socket.last.type != "close"
+        return self._live_server(recorded) if self._has_parted else None
+
+    def _live_server(self, recorded: Exchange | None) -> Serve:
+        return sessions.live_server(self._answers, self._client, recorded)
 
     def _keys(self, request: Request, step: int) -> list[str]:
         """Returns the keys of a paid answer. The second fits though a time in the prompt has moved on."""
@@ -93,60 +114,53 @@ class LiveReplay(Variant):
         self._asked.update(digests)
         return [f"{self._name} {digest} {self._asked[digest]}" for digest in digests]
 
-    async def _ask_model(
-        self, pending: PendingExchange, call: Call, recorded: Exchange | None
-    ) -> Substitute:
+    async def _from_model(self, pending: PendingExchange, recorded: Exchange | None) -> Substitute:
         asked = self._answerer.request_of(pending)
-        request = in_foreground(self._ids.for_provider(asked))
+        return Substitute(await self._answers.from_model(pending, asked, recorded, self._client))
+
+    async def _ask_model(
+        self, pending: PendingExchange, request: Request, channel: Channel
+    ) -> Response:
         keys = self._keys(request, pending.answered_from)
         self._calls_left -= 1
+        if self.refused or self._is_past_deciding:
+            raise Refused("the run has gone on from an answer that the recording lacks")
+        if self._calls_left < 0:
+            raise Refused(f"the run has made over {_LONGER} times its recorded model calls")
+        asking = self._live.model(channel, self._answerer.log.redactor, request, keys)
+        return await self._wait_for(pending, asking)
 
-        async def ask() -> Response:
-            if self.refused or self._is_past_deciding:
-                raise Refused("the run has gone on from an answer that the recording lacks")
-            if self._calls_left < 0:
-                raise Refused(f"the run has made over {_LONGER} times its recorded model calls")
-            return await self._live.model(self._client, self._answerer.log.redactor, request, keys)
-
-        response, is_real = await self._answer(pending, call, ask())
-        if is_real:
-            pending.answered_by = "model"
-            response = self._ids.for_agent(self._stored.finished(recorded), request, response)
-            response = self._stored.keep(asked, recorded, response)
-        return Substitute(response)
-
-    async def _ask_server(self, pending: PendingExchange, call: Call) -> Substitute:
+    async def _from_server(self, pending: PendingExchange) -> Substitute:
         request, redactor = self._answerer.request_of(pending), self._answerer.log.redactor
         asking = self._live.read(self._client, redactor, request)
-        response, is_real = await self._answer(pending, call, asking)
-        pending.answered_by = "server" if is_real else ""
+        try:
+            with self._answers.waiting():
+                response = await self._wait_for(pending, asking)
+        except (Refused, ConnectionError) as error:
+            return Substitute(self._answers.failure(pending, error))
+        pending.answered_by = "server"
         return Substitute(response)
 
-    async def _answer(
-        self, pending: PendingExchange, call: Call, asking: Awaitable[Response]
-    ) -> tuple[Response, bool]:
-        """Returns a live answer, or else an error. The call goes on if the agent hangs up: it is paid for."""
+    def _label(self, pending: PendingExchange) -> str:
+        return self._calls.of(Exchange(request=self._answerer.request_of(pending))).label
+
+    def _note_failure(self, pending: PendingExchange, error: Exception) -> str:
+        what = "was not sent" if isinstance(error, Refused) else "failed"
+        why = f"{self._label(pending)} {what}: {error}"
+        self.refused = self.refused or Lack(pending.step, why)
+        return why
+
+    async def _wait_for(self, pending: PendingExchange, asking: Awaitable[Response]) -> Response:
+        """Returns a live answer. The call goes on if the agent hangs up: it is paid for."""
         task = asyncio.ensure_future(asking)
         self._in_flight.add(task)
-        self._clock.live_calls += 1
         try:
-            response = await asyncio.shield(task)
-        except (Refused, ConnectionError) as error:
-            why = f"{call.label} {'was not sent' if isinstance(error, Refused) else 'failed'}: {error}"
-            self.refused = self.refused or Lack(pending.step, why)
-            pending.answered_from = (
-                0  # or the verdict would take this error for the recorded answer
-            )
-            return answers.miss(f"Replay Runner: {why}.", call.url), False
+            return await asyncio.shield(task)
         except asyncio.CancelledError:
-            why = f"the agent stopped waiting for the live answer to {call.label}"
+            why = f"the agent stopped waiting for the live answer to {self._label(pending)}"
             self.refused = self.refused or Lack(pending.step, why)
             self.was_kept_waiting = self._live.has_paused
             raise
-        finally:
-            self._clock.live_calls -= 1
-            self._clock.note_activity()
-        return response, True
 
     async def finish(self) -> None:
         """Waits for the answers that are on their way, so that they need not be paid for again."""

@@ -17,7 +17,7 @@ def test_a_streamed_answer_can_be_resumed_and_fetched_and_no_other_is_answered()
     stream = "".join(f"data: {json.dumps(event)}\n\n" for event in numbered)
     body = {"model": "m", "input": "Hi", "background": True, "stream": True}
     asked = Request(method="POST", url=URL, body=Body(json.dumps(body).encode()))
-    stored, live = StoredResponses([]), Response(status=200, body=Body(stream.encode()))
+    stored, live = StoredResponses(), Response(status=200, body=Body(stream.encode()))
     assert stored.keep(asked, None, live) == live
 
     def get(rest):
