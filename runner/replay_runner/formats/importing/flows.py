@@ -21,7 +21,11 @@ def read(data: bytes) -> Reading:
         every = list(islice(flows.read(data), limits.MOST_STEPS + 1))
     except flows.FlowError as error:
         raise limits.corrupt(str(error)) from None
+    except flows.VersionError as error:
+        raise limits.Unreadable(str(error)) from None
     limits.check_steps(len(every))
+    whole = {flow.socket_id: flow for flow in every if flow and flow.socket_id}
+    every = [flow for flow in every if not flow or whole.get(flow.socket_id, flow) is flow]
     found = [flow for flow in every if flow and flow.method != "CONNECT"]
 
     def since(time: float, start: float) -> float:

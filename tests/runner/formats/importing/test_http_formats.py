@@ -10,7 +10,7 @@ import brotli
 import pytest
 import yaml
 import zstandard
-from mitmproxy.io import FlowWriter
+from mitmproxy.io import FlowWriter, tnetstring
 from mitmproxy.test import tflow
 
 from replay_runner.base.errors import InputError
@@ -224,6 +224,26 @@ def test_flows_from_mitmproxys_own_writer(tmp_path):
         imported(tmp_path, file.getvalue()[:-9])
     writer.add(streamed)
     assert not imported(tmp_path, file.getvalue()).document()["replayable"]
+
+
+def test_a_websocket_as_an_old_mitmproxys_file_migrates(tmp_path):
+    """Migration gives its handshake twice, and leaves text messages as text."""
+    whole = tflow.twebsocketflow().get_state() | {"metadata": {"websocket": True}}
+    handshake = whole | {"websocket": None}
+    whole["websocket"]["messages"] = [(1, True, "café", 946681203.0, False, False)]
+    result = imported(tmp_path, tnetstring.dumps(handshake) + tnetstring.dumps(whole))
+    (socket,) = result.trace.of_type(Http)
+    assert [m.body.read().decode() for m in socket.messages] == ["café"] and not result.notes
+
+
+@pytest.mark.parametrize(
+    ("version", "said"),
+    [([0, 10, 1], "format 0.10, which mitmproxy no longer reads"), (99, "format 99, from a newer")],
+)
+def test_a_flow_format_that_is_unknown_is_not_called_corrupt(tmp_path, version, said):
+    with pytest.raises(InputError, match=said) as caught:
+        imported(tmp_path, tnetstring.dumps(tflow.tflow().get_state() | {"version": version}))
+    assert "corrupt" not in str(caught.value)
 
 
 @pytest.mark.parametrize(
