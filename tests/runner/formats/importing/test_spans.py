@@ -239,3 +239,10 @@ def test_calls_match_by_what_was_said_in_any_api(tmp_path, request_, paths):
     assert sorted(place.path for place in places) == paths
     is_named = any(text.endswith("does not hold: tools, user") for text in report.not_compared)
     assert is_named == (b'"user": "u"' in replayed.events[0].request.body.read())
+
+
+@pytest.mark.parametrize("given", [9, 9.0, "9.0"])
+def test_a_count_of_tokens_may_be_written_with_a_point(tmp_path, given):
+    attributes = chat_attributes() | {"gen_ai.usage.input_tokens": given}
+    (call,) = calls(imported(tmp_path, otlp(span(1, attributes))))
+    assert call.usage.input_tokens == 9

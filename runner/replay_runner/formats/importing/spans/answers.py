@@ -52,7 +52,8 @@ def _places(span: Span) -> Iterator[Any]:
 
 
 def _count(value: Any) -> int | None:
-    return int(str(value)) if re.fullmatch(r"[0-9]{1,15}", str(value)) else None
+    """A table with empty cells, as in pandas, writes whole numbers as `9.0`."""
+    return int(found[1]) if (found := re.fullmatch(r"([0-9]{1,15})(?:\.0+)?", str(value))) else None
 
 
 def _usage(span: Span) -> Usage | None:
