@@ -41,6 +41,15 @@ def check_files(listing: Path) -> None:
     subprocess.run(finding_headers, check=True, stdout=subprocess.DEVNULL)
 
 
+def check_glibc_notice() -> None:
+    """The init holds glibc, so its licence must be there, and the notice's way to relink must work."""
+    folder = SITE / "replay_runner/sandbox"
+    assert "GNU C Library, version 2." in (folder / "bin/NOTICE").read_text()
+    assert "LESSER GENERAL PUBLIC LICENSE" in (folder / "bin/LGPL-2.1").read_text()
+    subprocess.run([sys.executable, folder / "images/build_hook.py", "relinked"], check=True)
+    assert Path("relinked/init").is_file()
+
+
 def check_another_python() -> None:
     """The agent's interpreter need not be ours."""
     Path("elsewhere").mkdir()
@@ -69,6 +78,7 @@ def check_player() -> None:
 def main() -> None:
     assert os.getuid() != 0
     check_files(Path(sys.argv[1]))
+    check_glibc_notice()
     check_another_python()
     said = replay("demo")
     assert "REPRODUCED (identical)" in said and "DIVERGED" in said, said
