@@ -66,6 +66,7 @@ class Provider:
     def __init__(self):
         self.got, self.keys, self.drawn = [], [], 0
         self.text, self.lookups, self.refusals = "Shipped.", 1, []
+        self.answers_at_once = []
 
     def admit(self, connection, request):
         self.keys.append(request.headers["Authorization"])
@@ -74,7 +75,8 @@ class Provider:
         return None
 
     def output(self, asked, name, results):
-        if asked.get("tools") and results < self.lookups:
+        is_hasty = not results and self.answers_at_once and self.answers_at_once.pop(0)
+        if asked.get("tools") and results < self.lookups and not is_hasty:
             made = {
                 "id": f"fc_{name}",
                 "call_id": f"call_{name}",
@@ -105,8 +107,9 @@ class Provider:
                 usage = {"input_tokens": 400, "output_tokens": 100}
                 output = self.output(asked, name, results)
                 done = begun | {"status": "completed", "output": output, "usage": usage}
-                connection.send(json.dumps({"type": "response.created", "response": begun}))
-                connection.send(json.dumps({"type": "response.completed", "response": done}))
+                lane = {key: asked[key] for key in asked.keys() & {"stream_id"}}
+                for kind, state in (("response.created", begun), ("response.completed", done)):
+                    connection.send(json.dumps({"type": kind, "response": state} | lane))
 
 
 @contextlib.contextmanager
@@ -249,6 +252,32 @@ def test_a_sweep_that_met_its_cap_goes_on_from_the_paid_answers(recorded, provid
     assert result["behaviour"] == "same" and len(provider.got) == 2
     recorded.cli("accept", "--all")
     recorded.cli("sweep", "--backend", "local")
+
+
+def test_times_tells_the_models_own_variance(recorded, provider):
+    recorded.edit("agent.py", "Be brief.", "Be kind.")
+    provider.answers_at_once = [False, True, True, False]
+    (result,) = sweep(recorded, "--times", 2, status=0)["results"]
+    times = {"runs": 2, "changed": 1, "control_runs": 2, "control_changed": 1}
+    assert result["live"]["times"] == times
+    assert [asked["instructions"] for asked in provider.got[-2:]] == ["Be brief."] * 2
+
+
+def test_calls_that_overlap_keep_their_lanes(project, provider):
+    project.record_python("""
+        import openai
+        client = openai.OpenAI(websocket_base_url=os.environ["SOCKET_URL"])
+        with client.responses.connect() as connection:
+            for lane in "ab":
+                connection.response.create(model="m", input=f"to {lane}", stream_id=lane)
+            for event in (connection.recv() for _ in range(4)):
+                if event.type == "response.completed":
+                    print(event.stream_id, event.response.output_text)
+    """)
+    provider.got.clear()
+    report = live(project, *at(project), "--call", 2, status=0)
+    assert project.stdout_of(report["replay_id"]) == "a TO A\nb TO B\n"
+    assert [(asked["stream_id"], asked["input"]) for asked in provider.got] == [("b", "to b")]
 
 
 def test_an_agent_that_never_closes_can_make_more_calls(project, provider):

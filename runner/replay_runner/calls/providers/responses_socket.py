@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from replay_mocks.exchange import Body, Exchange, Request, Response, SocketMessage, header
 from replay_runner.base.loose_json import Object, mapping, parse, string, without
 from replay_runner.calls.providers import openai_responses, writing
-from replay_runner.calls.providers.decode import decode_answer, is_model_route
+from replay_runner.calls.providers.decode import decode_answer, has_model_path, is_model_route
 from replay_runner.calls.providers.shape import ModelCall
 
 CREATE = "response.create"
@@ -31,6 +31,11 @@ def is_its_url(url: str) -> bool:
 
 def opens_session(request: Request) -> bool:
     return header(request.headers, "upgrade").lower() == "websocket" and is_its_url(request.url)
+
+
+def may_call_a_model(request: Request) -> bool:
+    """Whether it has a model's path, over HTTP or as a session. Its body is not read."""
+    return has_model_path(request) or opens_session(request)
 
 
 def body_of(message: Object) -> Object:

@@ -11,11 +11,12 @@ import base64
 import contextlib
 import json
 import os
+from collections.abc import Iterable
 
 from wsproto.frame_protocol import FrameProtocol
 
 from replay_mocks.codecs import websocket
-from replay_mocks.exchange import Body, Request, Response
+from replay_mocks.exchange import Body, Exchange, Request, Response
 from replay_runner.base.loose_json import Object, integer, mapping, objects, parse, string, without
 from replay_runner.base.tasks import spawn
 from replay_runner.calls.providers import openai_responses, responses_socket, writing
@@ -57,7 +58,8 @@ def _as_response(events: list[Object]) -> Response:
 class ProviderSocket(Channel):
     """For one session of the agent's. It connects at the first call."""
 
-    def __init__(self, client: LiveClient) -> None:
+    def __init__(self, client: LiveClient, earlier: Iterable[Exchange]) -> None:
+        """`earlier` are the session's calls so far, as they would have been over HTTP."""
         self._client, self._frames = client, FrameProtocol(client=True, extensions=[])
         self._connection: Connection | None = None
         self._events: asyncio.Queue[Object | ConnectionError] = asyncio.Queue()
@@ -67,6 +69,9 @@ class ProviderSocket(Channel):
         self._is_asking = self._is_closed = False
         self.lane = ""
         """The `stream_id` of the next call."""
+        for made in earlier:
+            if made.response:
+                self.remember(made.request, made.response)
 
     def remember(self, request: Request, response: Response) -> None:
         body = mapping(parse(request.body.read()))

@@ -58,12 +58,10 @@ def live_server(
     from replay_runner.engine.live.provider_socket import ProviderSocket  # wsproto is slow to load
 
     async def serve(socket: AgentSocket) -> None:
-        provider, pending = ProviderSocket(client), socket.pending
+        pending = socket.pending
         so_far = Exchange(request=socket.request, messages=tuple(pending.messages))
         earlier = [c for c in responses_socket.calls_in(so_far) if c.place < socket.place]
-        for made in (responses_socket.as_http(so_far, call) for call in earlier):
-            if made.response:
-                provider.remember(made.request, made.response)
+        provider = ProviderSocket(client, (responses_socket.as_http(so_far, c) for c in earlier))
         counterparts = iter(
             responses_socket.as_exchanges(recorded)[len(earlier) :] if recorded else ()
         )

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from replay_runner.base.errors import InputError, ReplayError
 from replay_runner.calls import cost
-from replay_runner.calls.providers.decode import has_model_path
+from replay_runner.calls.providers.responses_socket import may_call_a_model
 from replay_runner.engine import line_coverage
 from replay_runner.engine.console import Console
 from replay_runner.engine.replay import WhichCode, patience_for, replay_on
@@ -141,7 +141,7 @@ def _attempt(runner: Runner, recording: Trace, rules: Rules, run: int, *, warm: 
         runner.is_used,
         replayed.run.forked,
         judge(recording, replayed, findings.divergences, wording, refused),
-        sum(e.borrowed and has_model_path(e.request) for e in recording.of_type(Http)),
+        sum(e.borrowed and may_call_a_model(e.request) for e in recording.of_type(Http)),
         _live_fields(recording, replayed) if rules.live else None,
         keys_for(runner, rules).of_replay(recording, replayed) if may_keep else None,
     )

@@ -4,13 +4,15 @@ Where some runs change and some do not, the recorded request at which they depar
 times again. That needs no earlier code, which a saved baseline lacks.
 """
 
+import contextlib
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from replay_mocks.exchange import Exchange
 from replay_runner.calls import choices
 from replay_runner.calls.providers.decode import decode
-from replay_runner.engine.live.client import LiveClient
+from replay_runner.calls.providers.responses_socket import as_exchanges
+from replay_runner.engine.live.client import Channel, LiveClient
 from replay_runner.engine.live.keys import Refused
 from replay_runner.engine.runner import Runner
 from replay_runner.trace.events import Http
@@ -29,15 +31,38 @@ def _choice(exchange: Exchange, wording: Sequence[str]) -> object:
     return choices.tools_chosen(call, is_wording), choices.decision(call, is_wording)
 
 
-def _departure(live: LiveCalls, replayed: Trace, wording: Sequence[str]) -> tuple[int, object]:
-    """Returns the first recorded step at which the model chose otherwise, and its choice; or step 0."""
+type _Place = tuple[int, int]
+"""A step, and a call's index in it, which only a WebSocket session has more than one of."""
+
+
+def _calls_in(exchange: Exchange) -> list[Exchange]:
+    return as_exchanges(exchange) or [exchange]
+
+
+def _departure(live: LiveCalls, replayed: Trace, wording: Sequence[str]) -> tuple[_Place, object]:
+    """Returns the first recorded call at which the model chose otherwise, and its choice; or no choice."""
     for exchange in (e for e in replayed.of_type(Http) if e.answered_by == "model"):
         recorded = live.calls.exchanges.get(exchange.answered_from)
         if recorded is None or recorded.borrowed:  # its request is not the one that it answers
             break
-        if (choice := _choice(exchange, wording)) != _choice(recorded, wording):
-            return recorded.step if choice else 0, choice
-    return 0, None
+        for index, (old, new) in enumerate(
+            zip(_calls_in(recorded), _calls_in(exchange), strict=False)
+        ):
+            if (choice := _choice(new, wording)) != _choice(old, wording):
+                return (recorded.step, index), choice
+    return (0, 0), None
+
+
+@contextlib.contextmanager
+def _channel(client: LiveClient, recorded: Exchange, index: int) -> Iterator[Channel]:
+    """Gives the way by which a recorded call went to the model."""
+    if not recorded.messages:
+        yield client
+        return
+    from replay_runner.engine.live.provider_socket import ProviderSocket  # wsproto is slow to load
+
+    with contextlib.closing(ProviderSocket(client, as_exchanges(recorded)[:index])) as socket:
+        yield socket
 
 
 def control(
@@ -49,30 +74,29 @@ def control(
     """
     wording = runner.project.config.sweep.wording
     departures = [_departure(live, replayed, wording) for replayed in changed]
-    steps = {step for step, _ in departures}
-    if 0 in steps:
+    places = {place for place, _ in departures}
+    if not all(choice for _, choice in departures):
         return Times(runs=runs, changed=len(changed))
     redactor = runner.source(recording).redactor
 
-    async def sample(step: int) -> list[object]:
-        client, request = (
-            LiveClient(runner.session.peers["forwarder"]),
-            live.calls.exchanges[step].request,
-        )
-        keys = (f"{recording.id} control {step} {run}" for run in range(runs))
-        answers = [await live.model(client, redactor, request, [key]) for key in keys]
+    async def sample(step: int, index: int) -> list[object]:
+        client, recorded = LiveClient(runner.session.peers["forwarder"]), live.calls.exchanges[step]
+        request = _calls_in(recorded)[index].request
+        keys = (f"{recording.id} control {step} {index} {run}" for run in range(runs))
+        with _channel(client, recorded, index) as channel:
+            answers = [await live.model(channel, redactor, request, [key]) for key in keys]
         return [_choice(Exchange(request=request, response=each), wording) for each in answers]
 
-    async def sample_all() -> dict[int, list[object]] | None:
+    async def sample_all() -> dict[_Place, list[object]] | None:
         try:
-            return {step: await sample(step) for step in steps}
+            return {place: await sample(*place) for place in places}
         except (Refused, ConnectionError):
             return None
 
     live.is_over = False
     if (samples := runner.session.complete(sample_all())) is None:
         return Times(runs=runs, changed=len(changed))
-    has_all = all(choice in samples[step] for step, choice in departures)
+    has_all = all(choice in samples[place] for place, choice in departures)
     alike = sum(any(samples[s][run] == choice for s, choice in departures) for run in range(runs))
     return Times(
         runs=runs, changed=len(changed), control_runs=runs, control_changed=alike * has_all
