@@ -78,6 +78,20 @@ def test_accept_takes_many_keeps_names_and_goes_back(project):
     }
 
 
+def test_a_name_that_was_never_saved_passes_to_its_successor(project):
+    project.record_python(AGENT)
+    project.edit("agent.py", "kind", "warm")
+    sweep(project, status=1)
+    accept(project, "run")
+    assert project.replay("--code", "current")["trace_id"] == "run.2"
+    assert "run is now run.2" in project.cli("show", "run").stderr
+    assert project.replay(id="run.1")["trace_id"] == "run"
+    assert statuses(sweep(project, "run.1", status=1)) == {"run": "diverged"}
+    assert project.cli("hold", "run", "--reason", "evidence").stdout == "holding run\n"
+    accept(project, "--undo")
+    assert project.replay()["trace_id"] == "run"
+
+
 def test_a_baseline_that_git_brought_back_can_be_retired_and_restored(saved):
     saved.edit("agent.py", "kind", "warm")
     sweep(saved, status=1)

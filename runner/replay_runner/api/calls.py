@@ -47,7 +47,7 @@ def _opened(trace: Trace | str) -> reader.Trace:
     if isinstance(trace, Trace):
         return stored(trace)
     store = _store()
-    return store.open(names.id_of(find_root(), store, trace))
+    return store.open(names.Names(find_root(), store).id_of(trace))
 
 
 def words(name: str, given: Sequence[str | os.PathLike[str]]) -> tuple[str, ...]:

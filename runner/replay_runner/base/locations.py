@@ -7,6 +7,8 @@ from replay_runner.base.errors import InputError
 
 FILE_NAME = "replay.toml"
 STORE_NAME = ".replay"
+MARKS_FILE = "baselines.json"
+"""In a store: what the user has accepted, retired and saved."""
 SAVED_FOLDER = "replays"
 SAVED_DETAILS = ".details.json"
 

@@ -1,7 +1,8 @@
 """`replay accept`, `retire` and `save`"""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
+from functools import cache
 from typing import TYPE_CHECKING
 
 import click
@@ -16,14 +17,11 @@ if TYPE_CHECKING:
     from replay_runner.workflows.baselines.accepting import Accepted
 
 
-def _replay_meant(store: "Store", name: str) -> str:
+def _replay_meant(store: "Store", name: str, swept: Callable[[], dict[str, str]]) -> str:
     """Returns the id of the replay that a name means. A baseline stands for its last sweep's replay."""
-    from replay_runner.trace.lineage import Lineage
-    from replay_runner.workflows.sweep import history
-
     trace = store.open(name, replays=True)
     if trace.run.role != "replay":
-        if replay_id := history.replay_in_last(store, Lineage.of(store).meant_by(store, name)):
+        if replay_id := swept().get(trace.id):
             return replay_id
         raise InputError(
             f"{trace.id} is a baseline, not a replay, and the last sweep has no replay of it that "
@@ -117,7 +115,8 @@ def accept(
         done = accepting.accept_those_that_can_be(root, store, same)
         done.left |= left
     else:
-        replays = [_replay_meant(store, name) for name in names]
+        swept = cache(lambda: history.replays_in_last(store))
+        replays = [_replay_meant(store, name, swept) for name in names]
         done = accepting.accept(root, store, replays, trace_id=trace_id, force=force)
     if not as_json:
         print_text(safe("\n".join(_lines(done))))

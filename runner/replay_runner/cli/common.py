@@ -154,17 +154,19 @@ def open_whole_store() -> "Store":
     return store
 
 
-def saved_id(name: str) -> str:
-    from replay_runner.base.locations import SAVED_FOLDER, find_root
+def id_named(name: str, context: click.Context) -> str:
+    """Returns the id that a name means now, and says so where that is not the trace with this id."""
+    from replay_runner.base.locations import MARKS_FILE, SAVED_FOLDER, find_root, store_path
 
-    if not ((root := find_root()) / SAVED_FOLDER).is_dir():
-        return name
-    from replay_runner.formats.saved import names
+    root = find_root()
+    if not ((root / SAVED_FOLDER).is_dir() or os.path.exists(store_path(root) / MARKS_FILE)):
+        return name  # before any import, which would delay a replay's start
+    from replay_runner.formats.saved.names import Names
 
-    store = open_store()
-    trace_id = names.id_of(root, store, name)
+    names: Names = context.meta.setdefault("names", Names(root, open_store()))
+    trace_id, store = names.id_of(name), names.store
     if trace_id != name and store.is_valid_id(name) and store.folder(name).is_dir():
-        say(f"{name} is now {trace_id}, as saved in {SAVED_FOLDER}/. Its first version is {name}.1")
+        say(f"{name} is now {trace_id}. Its first version is {name}.1")
     return trace_id
 
 

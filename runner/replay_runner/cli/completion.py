@@ -6,9 +6,9 @@ import click
 
 from replay_runner.base.errors import ReplayError
 from replay_runner.cli.common import (
+    id_named,
     open_store,
     print_text,
-    saved_id,
 )
 
 if TYPE_CHECKING:
@@ -30,10 +30,10 @@ def _trace_ids(start: str, *, replays: bool) -> list[str]:
 
 class _TraceId(click.types.StringParamType):
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        """Returns for a name in `replays/` the id of what is saved there. A TRACE_ID is never a name."""
-        if (ctx and ctx.resilient_parsing) or (param and "TRACE_ID" in str(param.metavar)):
+        """Returns for a baseline's name the id that has it now. A TRACE_ID is never a name."""
+        if not ctx or ctx.resilient_parsing or (param and "TRACE_ID" in str(param.metavar)):
             return value
-        return saved_id(value)
+        return id_named(value, ctx)
 
     def shell_complete(
         self, ctx: click.Context, param: click.Parameter, incomplete: str

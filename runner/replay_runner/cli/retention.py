@@ -118,12 +118,12 @@ def gc(dry_run: bool, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("names", metavar="[ID]...", nargs=-1)
+@click.argument("names", metavar="[TRACE_ID]...", nargs=-1)
 @click.option("--release", is_flag=True, help="End the hold.")
 @_reason_option
 @_actor_option
 def hold(names: tuple[str, ...], release: bool, reason: str, actor: str | None) -> None:
-    """Keep traces from `gc` and `erase`. With no ID, list those that are held."""
+    """Keep traces from `gc` and `erase`. With no id, list those that are held."""
     from replay_runner.audit import journal, retention
 
     store = open_store()

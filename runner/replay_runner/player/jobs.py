@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 
 from replay_runner.base.errors import InputError
 from replay_runner.base.locations import SAVED_FOLDER, find_root
+from replay_runner.formats.saved.names import Names
 from replay_runner.player.web import NotFound
 from replay_runner.trace.reader import Trace
 from replay_runner.trace.store import Store
@@ -66,8 +67,9 @@ class Jobs:
         if sum(job.report is None for job in self._jobs) >= _MOST_AT_ONCE:
             raise InputError(f"{_MOST_AT_ONCE} replays are running already. Wait for one to end.")
         earlier_ids = set(self._store.ids())
-        # To a command, a name in replays/ means what is saved there now, which may be a successor.
-        is_a_name = (find_root() / SAVED_FOLDER / f"{trace.id}.yaml").is_file()
+        # To a command, a name means the baseline that has it now, which may be a successor.
+        is_saved = (find_root() / SAVED_FOLDER / f"{trace.id}.yaml").is_file()
+        is_a_name = is_saved or Names(find_root(), self._store).successor_of(trace.id)
         name = f"{trace.id}.1" if is_a_name else trace.id
         # -P keeps the project's own modules from standing in for ours.
         process = await asyncio.create_subprocess_exec(

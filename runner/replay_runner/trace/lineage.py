@@ -14,10 +14,10 @@ from itertools import count
 from typing import Literal
 
 from replay_runner.base.errors import InputError
+from replay_runner.base.locations import MARKS_FILE
 from replay_runner.trace.index import Summary
 from replay_runner.trace.store import Store
 
-FILE = "baselines.json"
 _LONGEST_NAME = 120
 
 type Standing = Literal["baseline", "superseded", "retired", "undone", "no longer saved", "replay"]
@@ -49,7 +49,7 @@ class Marks:
 
 
 def marks_of(store: Store) -> Marks:
-    path = store.root / FILE
+    path = store.root / MARKS_FILE
     try:
         return Marks(**json.loads(path.read_bytes()))
     except (FileNotFoundError, NotADirectoryError):
@@ -64,7 +64,7 @@ def marks_of(store: Store) -> Marks:
 def changing(store: Store) -> Iterator[Marks]:
     """Gives the marks to one process at a time, and keeps what it changed, even if it then fails."""
     store.prepare()
-    with open(store.root / f"{FILE}.lock", "a") as lock:
+    with open(store.root / f"{MARKS_FILE}.lock", "a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         marks = marks_of(store)
         before = asdict(marks)
@@ -72,16 +72,25 @@ def changing(store: Store) -> Iterator[Marks]:
             yield marks
         finally:
             if asdict(marks) != before:
-                partial = store.root / f"{FILE}.new"
+                partial = store.root / f"{MARKS_FILE}.new"
                 partial.write_text(json.dumps(asdict(marks)))
-                os.replace(partial, store.root / FILE)
+                os.replace(partial, store.root / MARKS_FILE)
+
+
+def _stem(name: str) -> str:
+    return f"{name[:_LONGEST_NAME]}."
+
+
+def numbers_taken(store: Store, name: str) -> list[int]:
+    """Returns the numbers in the store's ids of the form `NAME.2`."""
+    stem = _stem(name)
+    numbers = (each.name.removeprefix(stem) for each in store.folder("").glob(f"{stem}*"))
+    return [int(n) for n in numbers if n.isdecimal() and len(n) < 7]
 
 
 def next_id(store: Store, name: str) -> str:
     """Returns the first id of the form `NAME.2` that is free, and after all that are taken."""
-    stem = f"{name[:_LONGEST_NAME]}."
-    numbers = (each.name.removeprefix(stem) for each in store.folder("").glob(f"{stem}*"))
-    start = max((int(n) for n in numbers if n.isdecimal() and len(n) < 7), default=1) + 1
+    stem, start = _stem(name), max(numbers_taken(store, name), default=1) + 1
     return next(f"{stem}{n}" for n in count(start) if not store.folder(f"{stem}{n}").exists())
 
 
@@ -129,11 +138,13 @@ class Lineage:
         alike = (s for s in reversed(self.summaries) if self.name_of(s) == name)
         return next((s for s in alike if self.standing(s) == standing), None)
 
-    def meant_by(self, store: Store, name: str) -> str:
-        """Returns the id of the baseline that has this name now, or else that of the trace named."""
-        summary = self.find(store.resolve(name))
-        is_a_name = name == self.name_of(summary) and self.standing(summary) == "superseded"
-        return ((is_a_name and self.latest(summary)) or summary).id
+    def successor_named(self, name: str) -> str:
+        """Returns the id of the baseline that has taken this name from an earlier trace, or ""."""
+        first = next((summary for summary in self.summaries if summary.id == name), None)
+        if first and (name != self.name_of(first) or self.standing(first) != "superseded"):
+            return ""
+        named = (s for s in reversed(self.summaries) if self.name_of(s) == name)
+        return next((s.id for s in named if self.standing(s) == "baseline"), "")
 
     def find(self, trace_id: str) -> Summary:
         return next(summary for summary in self.summaries if summary.id == trace_id)

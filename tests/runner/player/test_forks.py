@@ -168,3 +168,13 @@ def test_a_minimized_trace_says_what_it_is(page, player, store):
     expect(page.locator(".summary")).not_to_contain_text("Failed")
     for outcome, total in (("failed", 0), ("unknown", 1)):
         assert player.get("episodes", role="minimized", outcome=outcome)["total"] == total
+
+
+def test_a_superseded_run_is_forked_itself_and_not_its_successor(page, player, folder, steps):
+    folder.record_python(CLERK.partition("    asked =")[0] + "    print(tier())", id="first")
+    folder.edit("agent.py", "print(tier())", "print('tier', tier())")
+    folder.cli("run", "first", "--code", "current", status=1)
+    assert "first.2 is the new baseline" in folder.cli("accept", "last").stdout
+    editor = open_editor(page, player, "first", folder.events("tool", id="first")[0]["step"])
+    editor.get_by_label("Result").fill("8")
+    assert folder.stdout_of(run_fork(page)) == "8\n"

@@ -1,5 +1,6 @@
-"""Brings saved baselines into the store when a command needs them. Without any, it imports little."""
+"""Says which trace a name means, and loads saved baselines. Without any, it imports little."""
 
+from functools import cached_property
 from pathlib import Path
 
 from replay_runner.base.errors import InputError
@@ -8,17 +9,39 @@ from replay_runner.trace import lineage
 from replay_runner.trace.store import Store
 
 
-def id_of(root: Path, store: Store, name: str) -> str:
-    """Returns the id of the trace that `replays/` holds under a name or at a path, or else the name."""
-    path = Path(name)
-    is_path = path.suffix == ".yaml" and path.parent.resolve() == (root / SAVED_FOLDER).resolve()
-    stem = path.stem if is_path else name
-    if not (Store.is_valid_id(stem) and (root / SAVED_FOLDER / f"{stem}.yaml").is_file()):
-        return name
-    from replay_runner.formats.saved.folder import SavedFolder
+class Names:
+    """Resolves the names of one command."""
 
-    with lineage.changing(store) as marks:
-        return SavedFolder(root, store, marks).load(stem) or name
+    def __init__(self, root: Path, store: Store) -> None:
+        self._root, self.store = root, store
+
+    def id_of(self, name: str) -> str:
+        """Returns the id of the baseline that has this name now, or else the name.
+
+        A saved name, or its file's path, means what `replays/` holds. Any other passes to its successor.
+        """
+        return self._saved_as(name) or self.successor_of(name) or name
+
+    def _saved_as(self, name: str) -> str:
+        path, folder = Path(name), self._root / SAVED_FOLDER
+        is_path = path.suffix == ".yaml" and path.parent.resolve() == folder.resolve()
+        stem = path.stem if is_path else name
+        if not (Store.is_valid_id(stem) and (folder / f"{stem}.yaml").is_file()):
+            return ""
+        from replay_runner.formats.saved.folder import SavedFolder
+
+        with lineage.changing(self.store) as marks:
+            return SavedFolder(self._root, self.store, marks).load(stem)
+
+    @cached_property
+    def _lineage(self) -> lineage.Lineage:
+        return lineage.Lineage.of(self.store)
+
+    def successor_of(self, name: str) -> str:
+        """Returns the id of the baseline that has taken this name from an earlier trace, or ""."""
+        # Most names have none, and that shows without reading the store's index.
+        may_have_one = Store.is_valid_id(name) and lineage.numbers_taken(self.store, name)
+        return self._lineage.successor_named(name) if may_have_one else ""
 
 
 def load_all(root: Path, store: Store) -> list[InputError]:

@@ -7,17 +7,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from replay_runner.base.errors import InputError
-from replay_runner.calls.providers.decode import has_model_path
+from replay_runner.calls.providers.responses_socket import may_call_a_model
 from replay_runner.engine import accept as engine
-from replay_runner.formats.saved.folder import SavedFolder
 from replay_runner.trace import lineage
 from replay_runner.trace.events import FileChange, Http
-from replay_runner.trace.lineage import Lineage, Marks
 from replay_runner.trace.reader import Trace
 from replay_runner.trace.store import Store
 from replay_runner.verdict.compare import compare
 from replay_runner.verdict.report import Report
 from replay_runner.views.text import one_line
+from replay_runner.workflows.baselines import loading
 
 _MOST_UNDONE = 20
 
@@ -73,17 +72,12 @@ def _with_edited(root: Path, store: Store, done: Accepted) -> Accepted:
     return done
 
 
-def _loaded(root: Path, store: Store, marks: Marks) -> tuple[SavedFolder, Lineage]:
-    folder = SavedFolder(root, store, marks)
-    if problems := folder.load_all():
-        raise problems[0]
-    return folder, Lineage(store.summaries(), marks)
-
-
 class _Acceptance:
-    def __init__(self, root: Path, store: Store, marks: Marks, *, force: bool) -> None:
-        self._root, self._store, self._marks, self._force = root, store, marks, force
-        self._folder, self._lineage = _loaded(root, store, marks)
+    def __init__(
+        self, root: Path, store: Store, baselines: loading.Baselines, *, force: bool
+    ) -> None:
+        self._root, self._store, self._force = root, store, force
+        self._marks, self._folder, self._lineage = baselines
         self._summaries = {summary.id: summary for summary in self._lineage.summaries}
         self._taken: set[str] = set()
         self._keys: list[str] = []
@@ -126,7 +120,7 @@ class _Acceptance:
             made.id, original.id, name, file,
             tuple(dict.fromkeys(divergence.cause for divergence in report.divergences)),
             tuple(exchange.step for exchange in made.of_type(Http) if exchange.borrowed),
-            any(e.borrowed and has_model_path(e.request) for e in made.of_type(Http)),
+            any(e.borrowed and may_call_a_model(e.request) for e in made.of_type(Http)),
         )  # fmt: skip
 
 
@@ -139,8 +133,8 @@ def accept(
     force: bool = False,
 ) -> Accepted:
     """Accepts these replays, or raises before it has accepted any."""
-    with lineage.changing(store) as marks:
-        acceptance = _Acceptance(root, store, marks, force=force)
+    with loading.changing(root, store, needs_all=True) as baselines:
+        acceptance = _Acceptance(root, store, baselines, force=force)
         reports = {
             name: acceptance.checked(store.open(name), needs_baseline=False)
             for name in dict.fromkeys(replay_ids)
@@ -152,8 +146,8 @@ def accept(
 def accept_those_that_can_be(root: Path, store: Store, replays: dict[str, str]) -> Accepted:
     """Accepts the replay that is given for each baseline, and leaves those that cannot be."""
     done = Accepted()
-    with lineage.changing(store) as marks:
-        acceptance = _Acceptance(root, store, marks, force=False)
+    with loading.changing(root, store, needs_all=True) as baselines:
+        acceptance = _Acceptance(root, store, baselines, force=False)
         for baseline, replay_id in replays.items():
             try:
                 replayed = store.open(replay_id)
@@ -167,8 +161,7 @@ def accept_those_that_can_be(root: Path, store: Store, replays: dict[str, str]) 
 
 def undo(root: Path, store: Store, trace_ids: Sequence[str]) -> list[Replacement]:
     """Goes back to the predecessors of these baselines, or of all that the last `accept` made."""
-    with lineage.changing(store) as marks:
-        folder, known = _loaded(root, store, marks)
+    with loading.changing(root, store, needs_all=True) as (marks, folder, known):
         chosen = [known.latest(known.find(n)) or known.find(n) for n in trace_ids]
         standing = {lineage.key_of(s.id, s.created): s for s in known.baselines()}
         for keys in () if trace_ids else reversed(marks.accepted):

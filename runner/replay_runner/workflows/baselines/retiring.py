@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from replay_runner.base.errors import InputError
-from replay_runner.formats.saved.folder import SavedFolder
 from replay_runner.trace import lineage
 from replay_runner.trace.index import Summary
 from replay_runner.trace.lineage import Lineage, Standing
 from replay_runner.trace.store import Store
+from replay_runner.workflows.baselines import loading
 
 
 def _standing_as(known: Lineage, trace_ids: Sequence[str], standing: Standing) -> list[Summary]:
@@ -26,10 +26,8 @@ def _standing_as(known: Lineage, trace_ids: Sequence[str], standing: Standing) -
 
 def retire(root: Path, store: Store, trace_ids: Sequence[str]) -> dict[str, bool]:
     """Returns each retired baseline's id, and whether it had files, which are removed."""
-    with lineage.changing(store) as marks:
-        folder, retired = SavedFolder(root, store, marks), {}
-        folder.load_all()
-        known = Lineage(store.summaries(), marks)
+    retired = {}
+    with loading.changing(root, store) as (marks, folder, known):
         for summary in _standing_as(known, trace_ids, "baseline"):
             retired[summary.id] = known.is_saved(summary)
             marks.retired.append(lineage.key_of(summary.id, summary.created))
@@ -40,10 +38,8 @@ def retire(root: Path, store: Store, trace_ids: Sequence[str]) -> dict[str, bool
 
 def restore(root: Path, store: Store, trace_ids: Sequence[str]) -> dict[str, bool]:
     """Returns each restored baseline's id, and whether it had files, which are written again."""
-    with lineage.changing(store) as marks:
-        folder, restored = SavedFolder(root, store, marks), {}
-        folder.load_all()
-        known = Lineage(store.summaries(), marks)
+    restored = {}
+    with loading.changing(root, store) as (marks, folder, known):
         for summary in _standing_as(known, trace_ids, "retired"):
             key = lineage.key_of(summary.id, summary.created)
             restored[summary.id] = key in marks.names and marks.names[key] not in marks.saved

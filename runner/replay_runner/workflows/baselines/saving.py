@@ -16,6 +16,7 @@ from replay_runner.trace.lineage import Lineage
 from replay_runner.trace.reader import Trace
 from replay_runner.trace.redaction.dotenv import is_dotenv
 from replay_runner.trace.store import Store
+from replay_runner.workflows.baselines import loading
 
 
 @dataclass
@@ -59,10 +60,8 @@ def save(
             f"{name!r} cannot be a name. Use up to 128 letters, digits, dots, dashes and underscores."
         )
     done = Saved()
-    with lineage.changing(store) as marks:
-        folder = SavedFolder(root, store, marks)
-        folder.load_all()  # a file that cannot be read is mended by saving over it
-        known = Lineage(store.summaries(), marks)
+    # A file that cannot be read is mended by saving over it.
+    with loading.changing(root, store) as (_, folder, known):
         chosen = [_meant(known, known.find(store.resolve(n))) for n in names] or known.baselines()
         if not chosen:
             raise InputError(f"no baseline is in {store.root}. Record one with `replay record`.")

@@ -107,11 +107,11 @@ def _last_results(store: Store) -> tuple[Result, ...]:
     )
 
 
-def replay_in_last(store: Store, trace_id: str) -> str:
-    """Returns the id of a baseline's replay in the last sweep, or "" if that has none to accept."""
+def replays_in_last(store: Store) -> dict[str, str]:
+    """Returns by baseline the last sweep's replays that have something to accept."""
     with contextlib.suppress(InputError):
-        return next((r.replay_id or "" for r in _last_results(store) if r.trace_id == trace_id), "")
-    return ""
+        return {r.trace_id: r.replay_id for r in _last_results(store) if r.replay_id}
+    return {}
 
 
 def _why_not_accepted(result: Result) -> str:

@@ -99,8 +99,10 @@ def select(project: Project, store: Store, selection: Selection) -> tuple[list[S
     if not selection.ids and (problems := saved.load_all(project.root, store)):
         more = f" {count(len(problems) - 1, 'more baseline')} cannot be read." * (len(problems) > 1)
         raise InputError(f"{problems[0]}{more}")
+    names = saved.Names(project.root, store)
+    named = {store.resolve(names.id_of(name)) for name in selection.ids}
     known = Lineage.of(store)
-    if named := {known.meant_by(store, name) for name in selection.ids}:
+    if named:
         found = [summary for summary in known.summaries if summary.id in named]
     else:
         found = [s for s in known.summaries if known.standing(s) in ("baseline", "no longer saved")]
