@@ -74,7 +74,9 @@ def prepare(
     pieces = response.pieces() or ([(b"", response.at)] if response.encoding else [])
     if is_shared:
         pieces = jsonrpc.whole_messages(pieces)
-    elif ids := jsonrpc.changed_ids(recorded.request.body.read(), request.body.read()):
+    elif recorded.request.body != request.body and (
+        ids := jsonrpc.changed_ids(recorded.request.body.read(), request.body.read())
+    ):
         pieces = [(jsonrpc.echo_ids(data, ids), at) for data, at in jsonrpc.whole_messages(pieces)]
     chunks = [data for data, _ in pieces]
     if has_whole_lines:

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable, Iterable
+from operator import itemgetter
 from typing import Any, Literal, Protocol
 
 from pydantic import BaseModel, ConfigDict
 from pydantic_core import core_schema
 
 type Headers = tuple[tuple[str, str], ...]
+
+_GAP = itemgetter(1)
 
 
 class Body:
@@ -180,4 +183,4 @@ class Exchange(Model):
             return self.messages[-1].at
         if self.response is None or self.ending != "complete":
             return self.ended_at
-        return self.response.at + sum(gap for _, gap in self.response.chunks) / 1e6
+        return self.response.at + sum(map(_GAP, self.response.chunks)) / 1e6

@@ -109,7 +109,7 @@ def _edit(
 ) -> list[bytes]:
     data = b"".join(chunks)
     found = _occurrences(data, replacements, spared)
-    if stream:
+    if stream and any(present(text, replacements) for text in joined_deltas(data)):
         found += _across_deltas(data, replacements, spared)
     if not found:
         return list(chunks)
@@ -165,7 +165,10 @@ def replace(data: bytes, replacements: Replacements, spared: _Spared = None) -> 
 
 
 def joined_deltas(data: bytes) -> list[bytes]:
-    return [b"".join(data[start:end] for start, end in spans) for spans in _deltas(data)]
+    texts = defaultdict(list)
+    for name, text in _STRING_FIELD.findall(data):
+        texts[name].append(text)
+    return [b"".join(group) for group in texts.values() if len(group) > 1]
 
 
 def reassembled(data: bytes) -> list[bytes]:

@@ -87,7 +87,7 @@ def _masked_files(trace: Trace, mask: Mask) -> Iterator[snapshot.Content]:
         path = os.fsdecode(mask.data(os.fsencode(item.path)))
         content = mask.data(data)
         is_redacted = item.redacted or content != data
-        yield item.model_copy(update={"path": path, "redacted": is_redacted}), content
+        yield item._replace(path=path, redacted=is_redacted), content
 
 
 def _masked_seen(data: bytes, mask: Mask) -> bytes:

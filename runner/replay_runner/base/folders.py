@@ -21,7 +21,8 @@ def listen_at(path: Path, kind: socket.SocketKind) -> socket.socket:
 
 def remove(folder: Path) -> None:
     """Removes a folder, also where the agent took its own permissions away."""
-    for parent, names, _ in os.walk(folder):
+    shutil.rmtree(folder, ignore_errors=True)
+    for parent, names, _ in os.walk(folder):  # of what is left
         for path in (os.path.join(parent, name) for name in names):
             if not os.path.islink(path):
                 with contextlib.suppress(OSError):

@@ -36,7 +36,12 @@ from replay_runner.proxy.messages import Message
 from replay_runner.sandbox.observer import UNIX, Attempt, Spawn, address_of, plain_host
 from replay_runner.sandbox.sandbox import Sandbox
 from replay_runner.trace.events import Connection, Http, Outcome
-from replay_runner.trace.redaction.exchanges import redact_lines, redact_request, redact_response
+from replay_runner.trace.redaction.exchanges import (
+    redact_lines,
+    redact_request,
+    redact_response,
+    repeat_response,
+)
 from replay_runner.trace.redaction.stand_ins import StandIns
 from replay_runner.trace.redaction.vault import Vault
 
@@ -132,6 +137,8 @@ class Answerer(abc.ABC):
         self._blocked: set[str] = set()
         self.redacted_bodies: Container[bytes] = ()
         """The digests of request bodies that a trace holds already."""
+        self.redacted_answers: Container[bytes] = ()
+        """Those of its answers, if it was redacted by the same settings."""
         self.stand_ins = StandIns(Vault(b"", {}), {})
         """A real run has none."""
         self.is_over = False
@@ -407,11 +414,10 @@ class Answerer(abc.ABC):
         if self._latest.get(pending.key[0]) is pending:
             del self._latest[pending.key[0]]
         ended_at, request, response = self.log.now(), self.request_of(pending), pending.response
-        if response and pending.is_call:
-            response = redact_lines(self.log.redactor, response, pending.pieces)
-        elif response:
-            response = redact_response(self.log.redactor, *self.body_of(response, pending.pieces))
-            if ending in ("cancelled", "open") and has_ended(response, pending.messages):
+        if response:
+            response = self._redacted(response, pending)
+            is_cut = ending in ("cancelled", "open") and not pending.is_call
+            if is_cut and has_ended(response, pending.messages):
                 ending = "complete"
         # The answer may have revealed a secret that the request holds too.
         request = request.model_copy(update={"body": self._cleaned(request.body)})
@@ -425,6 +431,15 @@ class Answerer(abc.ABC):
                 where=pending.where,
             )
         )  # fmt: skip
+
+    def _redacted(self, head: Response, pending: PendingExchange) -> Response:
+        redactor, pieces = self.log.redactor, pending.pieces
+        is_stored = bool(self.redacted_answers) and head.body.digest in self.redacted_answers
+        if is_stored and (response := repeat_response(redactor, head, pieces)):
+            return response
+        if pending.is_call:
+            return redact_lines(redactor, head, pieces)
+        return redact_response(redactor, *self.body_of(head, pieces))
 
     def _cleaned(self, body: Body) -> Body:
         data = body.read()

@@ -88,7 +88,7 @@ def contents(wanted: Sources) -> Iterator[Content]:
             status = os.lstat(source)
             if stat.S_ISREG(status.st_mode) and status.st_size <= limits.HELD_FILE_BYTES:
                 item = item_of(path, stat.S_IFREG, status.st_mode, status.st_mtime_ns)
-                yield item.model_copy(update={"on_use": True}), read_content(source, "file")
+                yield item._replace(on_use=True), read_content(source, "file")
 
 
 def changed_inputs(recording: Trace, taken: Container[str]) -> tuple[str, ...]:

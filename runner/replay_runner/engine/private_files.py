@@ -29,6 +29,7 @@ class PrivateFiles:
     ) -> None:
         self._root, self._workspace, self._copies = root, workspace, dict(copies)
         self._folders = [mount.source for mount in private]
+        self._held = tuple(f"{folder.rstrip('/')}/" for folder in self._folders)
         self._always_there = [f for f in ("/tmp", "/var/tmp", layout.home) if self.holds(f)]
         others = {
             m.target: m.source for m in layout.all_mounts() if not is_within(m.source, str(root))
@@ -45,7 +46,7 @@ class PrivateFiles:
         )  # fmt: skip
 
     def holds(self, path: str) -> bool:
-        return any(is_within(path, folder) for folder in self._folders)
+        return f"{path}/".startswith(self._held)
 
     def on_host(self, path: str) -> Path:
         return Path(f"{self._root}{path}")
@@ -84,11 +85,7 @@ class PrivateFiles:
                     data = read_content(sources[path], item.type)
                 yield item, made.get(path, unredact(data) if item.redacted else data)
 
-        inside = (
-            item.model_copy(update={"path": path[1:]})
-            for path, item in wanted.items()
-            if self.holds(path)
-        )
+        inside = (item._replace(path=path[1:]) for path, item in wanted.items() if self.holds(path))
         self._tree.fill(list(inside), read, cwd[1:], (f[1:] for f in self._always_there))
 
     def changes(self, touched: Collection[str]) -> Iterator[Change]:
@@ -102,4 +99,4 @@ class PrivateFiles:
             ):
                 continue
             path = as_stored(f"/{place}", self._workspace)
-            yield replace(change, item=change.item.model_copy(update={"path": path}))
+            yield replace(change, item=change.item._replace(path=path))

@@ -59,6 +59,7 @@ def for_replay(recording: Trace, today: RedactSettings | None = None) -> Redacto
     salt, notes, store = salt_for(recording), _notes(recording), _store_of(recording)
     if recording.format == 1:
         notes = _keeping_what_is_stored(Redactor(salt, settings, notes), recording)
+    is_as_recorded = not (recording.format == 1 or recording.run.source)
     if today:  # the working tree may hold secrets that were declared since
         added = {
             "patterns": (*settings.patterns, *today.patterns),
@@ -66,9 +67,11 @@ def for_replay(recording: Trace, today: RedactSettings | None = None) -> Redacto
         }
         if trust.is_from_bundle(recording):  # it has no say over what is kept of this machine's
             added["keep"] = today.keep
+        is_as_recorded &= all({*now} == {*getattr(settings, name)} for name, now in added.items())
         settings = settings.model_copy(update=added)
     known = KnownSecrets(store.root, seed_and_salt.salt_of_store(store))
     redactor, run = Redactor(salt, settings, notes, known), recording.run
+    redactor.is_as_recorded = is_as_recorded
     # A baseline that was accepted from one in format 1 is not watched either.
     redactor.follows_format_1 = recording.format == 1 or not (run.watched or run.source)
     return redactor

@@ -65,7 +65,7 @@ def cleaned(contents: list[Content], redactor: Redactor) -> Iterator[Content]:
         path = os.fsdecode(redactor.clean(os.fsencode(item.path)))
         is_withheld = item.type == "file" and cannot_be_redacted(item.path, data)
         clean = b"" if is_withheld else redactor.clean_file(data)
-        yield item.model_copy(update={"path": path, "redacted": clean != data}), clean
+        yield item._replace(path=path, redacted=clean != data), clean
 
 
 def git_commit(root: Path) -> str:

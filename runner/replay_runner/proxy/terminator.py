@@ -87,6 +87,8 @@ class AgentConnection(asyncio.Protocol):
         """The streams whose clients wait to be asked for the body."""
         self._dropped: set[int] = set()
         """HTTP/2 streams to reset, once the agent has taken what came before the failure."""
+        self._chunked_stream: int | None = None
+        """The latest stream of HTTP/1.1 whose answer has chunks."""
         self._outgoing: list[bytes] = []
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -297,9 +299,8 @@ class AgentConnection(asyncio.Protocol):
             case m.ResponseHead():
                 self._send_head(part)
             case m.ResponseData(data=data):
-                for start, end in pairwise([0, *accumulate(part.sizes or [len(data)])]):
-                    if end > start:
-                        self._feed_http(http_events.ResponseData(stream, data[start:end]))
+                cuts = pairwise([0, *accumulate(part.sizes or [len(data)])])
+                self._send_body(stream, [data[start:end] for start, end in cuts if end > start])
             case _ if self._is_upgraded:
                 self._close()
             case m.Drop() if isinstance(self._http, Http1Server):
@@ -317,6 +318,16 @@ class AgentConnection(asyncio.Protocol):
                 if stream in self._unsent and isinstance(self._http, Http1Server):
                     self._close(politely=True)  # its next bytes could be the body, or a request
                 self._unsent.discard(stream)
+
+    def _send_body(self, stream: int, chunks: list[bytes]) -> None:
+        if (
+            stream == self._chunked_stream
+        ):  # the layer takes 30 µs for each of a stream's many chunks
+            for chunk in chunks:
+                self._write(b"%x\r\n%b\r\n" % (len(chunk), chunk))
+        else:
+            for chunk in chunks:
+                self._feed_http(http_events.ResponseData(stream, chunk))
 
     def _send_continue(self, stream: int) -> None:
         self._unsent.discard(stream)
@@ -363,6 +374,7 @@ class AgentConnection(asyncio.Protocol):
             headers.pop("transfer-encoding", None)
         if has_body and "content-length" not in headers and request.is_http11:
             headers["Transfer-Encoding"] = "chunked"
+            self._chunked_stream = stream
         elif status in _NO_BODY:
             headers.pop("transfer-encoding", None)
         response = http.Response(

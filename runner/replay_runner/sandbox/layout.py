@@ -70,11 +70,9 @@ class Layout:
     @property
     def scratch(self) -> tuple[str, ...]:
         """The folders that are empty and in memory, since no private copy stands for them."""
-        private = [mount.target for mount in self.mounts if mount.writable and mount.source]
+        private = tuple(f"{m.target.rstrip('/')}/" for m in self.mounts if m.writable and m.source)
         wanted = "/tmp", "/var/tmp", SHARED_MEMORY, self.home
-        return tuple(
-            f for f in wanted if f != "/" and not any(map(Path(f).is_relative_to, private))
-        )
+        return tuple(f for f in wanted if f != "/" and not f"{f}/".startswith(private))
 
     def all_mounts(self, programs: str = "") -> list[Mount]:
         """Parents before their children. `programs` is a folder to take the init from."""

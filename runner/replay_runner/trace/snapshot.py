@@ -5,6 +5,7 @@ link to the objects it uses, so traces share them, and a trace's folder is still
 """
 
 import contextlib
+import functools
 import hashlib
 import json
 import os
@@ -14,13 +15,12 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal, NamedTuple
 
 import zstandard
 from pydantic import ConfigDict, TypeAdapter
 
 from replay_mocks.codecs import compression
-from replay_mocks.exchange import Model
 from replay_runner.base import limits
 
 FOLDER = "files"
@@ -34,7 +34,9 @@ class SnapshotError(Exception):
     pass
 
 
-class Item(Model):
+class Item(NamedTuple):
+    """A path of a snapshot. It is no pydantic model, since a project can have a million of them."""
+
     path: str
     type: Literal["file", "folder", "link"]
     mode: int = 0o644
@@ -51,20 +53,44 @@ class Item(Model):
     def is_outside(self) -> bool:
         return self.path.startswith("/")
 
+    def as_json(self) -> dict[str, Any]:
+        """Returns the fields that differ from their defaults."""
+        return {
+            name: value
+            for name, value, default in zip(self._fields, self, _DEFAULTS, strict=True)
+            if value != default
+        }
+
 
 type Content = tuple[Item, bytes]
 
 
-_MANIFEST = TypeAdapter(list[Item], config=ConfigDict(defer_build=True))
+_DEFAULTS = tuple(map(Item._field_defaults.get, Item._fields))
+_NAMES = frozenset(Item._fields)
+_ITEMS = TypeAdapter(list[Item], config=ConfigDict(defer_build=True))
+
+
+def items_from_json(listed: Any) -> list[Item]:
+    """Checks and returns the items, passing over the fields of later versions."""
+    if not (isinstance(listed, list) and all(isinstance(each, dict) for each in listed)):
+        raise ValueError("expected a list of objects")
+    return _ITEMS.validate_python(
+        [e if e.keys() <= _NAMES else {name: e[name] for name in e.keys() & _NAMES} for e in listed]
+    )
+
+
+@functools.lru_cache(2)  # a replay's trace has the manifest of its recording
+def _parsed(manifest: bytes) -> tuple[Item, ...]:
+    return tuple(items_from_json(json.loads(manifest)))
 
 
 def parse_manifest(data: bytes) -> list[Item]:
-    return _MANIFEST.validate_python(json.loads(data)) if data else []
+    return list(_parsed(data)) if data else []
 
 
 def manifest_of(items: Iterable[Item]) -> bytes:
     in_order = sorted(items, key=lambda item: item.path)
-    return json.dumps([item.model_dump(exclude_defaults=True) for item in in_order]).encode()
+    return json.dumps([item.as_json() for item in in_order]).encode()
 
 
 def is_bundle(data: bytes) -> bool:
@@ -120,13 +146,14 @@ class Objects:
             name, offset = self._put(b"".join(data for _, data in members)), 0
             for item, data in members:
                 digest = hashlib.sha256(data).hexdigest()
-                place = {"size": len(data), "digest": digest, "object": name, "offset": offset}
-                items.append(item.model_copy(update=place))
+                items.append(
+                    item._replace(size=len(data), digest=digest, object=name, offset=offset)
+                )
                 offset += len(data)
 
         for item, data in contents:
             if not data:
-                items.append(item.model_copy(update={"size": 0, "digest": "", "object": ""}))
+                items.append(item._replace(size=0, digest="", object=""))
             elif len(data) >= _LARGE_FILE:
                 bundle([(item, data)])
             else:

@@ -113,7 +113,7 @@ class TraceWriter:
             path = os.fsdecode(clean(os.fsencode(item.path)))
             content = clean_file(item.path, data)
             is_redacted = item.redacted or content != data
-            return item.model_copy(update={"path": path, "redacted": is_redacted}), content
+            return item._replace(path=path, redacted=is_redacted), content
 
         items = self.snapshot()
         if all(cleaned(*content) == content for content in self.objects.contents(items)):

@@ -106,4 +106,4 @@ def test_a_snapshot_cannot_unpack_past_the_limit_or_name_an_outside_file(tmp_pat
     with pytest.raises(SnapshotError, match="unpacks to more"):
         list(objects.contents([item]))
     with pytest.raises(SnapshotError, match="outside"):
-        objects.share(objects, [item.model_copy(update={"object": "../../../secret"})])
+        objects.share(objects, [item._replace(object="../../../secret")])

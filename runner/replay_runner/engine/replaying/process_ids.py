@@ -12,8 +12,24 @@ _PHRASE = re.compile(
     rb"(?:[ ,=]{1,4}[\w%-]{1,24}){0,32}(?<=\d)(?!\w)"
     rb"|(?:/proc/|--pid[ =])\d{1,7}(?!\w)"
 )
+_PARTS_OF_NAMES = (
+    b"kill",
+    b"pgrep",
+    b"ps",
+    b"lsof",
+    b"pwdx",
+    b"pmap",
+    b"renice",
+    b"/proc/",
+    b"--pid",
+)
 _NUMBER = re.compile(rb"(?<!\w)(-[sn] |-)?(\d{1,7})(?!\w)")
 _LAST_SIGNAL = 64
+
+
+def _may_have_a_phrase(text: bytes) -> bool:
+    """Whether a text has a part of one of the commands' names. This is far quicker than `_PHRASE`."""
+    return any(part in text for part in _PARTS_OF_NAMES)
 
 
 class ProcessIds:
@@ -26,7 +42,7 @@ class ProcessIds:
         if not self._replayed:
             return {}
         texts = (answer := body.read()), *rewrite.reassembled(answer)
-        phrases = {phrase for text in texts for phrase in _PHRASE.findall(text)}
+        phrases = {p for text in texts if _may_have_a_phrase(text) for p in _PHRASE.findall(text)}
         return {old: new for old in phrases if (new := _NUMBER.sub(self._own_id, old)) != old}
 
     def _own_id(self, number: re.Match[bytes]) -> bytes:

@@ -79,6 +79,10 @@ class Replayer(Answerer):
         mask, self._base_urls = SourceMask(recording), BaseUrls(recording, log)
         ownership, is_skipped = Ownership(recording), comparer.rules.reason_to_skip
         self.redacted_bodies = {exchange.request.body.digest for exchange in ownership.exchanges}
+        if log.redactor.is_as_recorded:
+            self.redacted_answers = {
+                e.response.body.digest for e in ownership.exchanges if e.response
+            }
         uncounted: list[Exchange] = [e for e in ownership.exchanges if is_skipped(e.request)]
         counted = [mask.of(e) for e in ownership.exchanges if not is_skipped(e.request)]
         repeated = Repeated(() if recording.run.source else counted)

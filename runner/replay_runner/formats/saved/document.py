@@ -17,12 +17,11 @@ from replay_runner.formats.without_code import without_code
 from replay_runner.trace import sealing, seed_and_salt
 from replay_runner.trace.events import Entry, Event, Fact, Http, Run
 from replay_runner.trace.reader import Trace
-from replay_runner.trace.snapshot import Content, Item
+from replay_runner.trace.snapshot import Content, items_from_json
 from replay_runner.views.text import one_line
 
 _HEADING = "# Written by `replay save`. To change it, run `replay sweep` and `replay accept`.\n"
 _OF_THIS_STORE = {"parent", "accepted_from", "name", "snapshot", "variation"}
-_PLACE_IN_STORE = {"size", "digest", "object", "offset"}
 # These seldom change when a replay is accepted, so each has a line of its own.
 _STEADY = ("environment", "packages", "seen", "repositories")
 
@@ -92,7 +91,7 @@ def write(trace: Trace, path: Path, seed: bytes) -> tuple[str, str]:
         "steps": hidden,
         **{name: fields.pop(name) for name in _STEADY if name in fields},
         "files": [
-            [item.model_dump(exclude_defaults=True, exclude=_PLACE_IN_STORE), Body(data)]
+            [item._replace(size=0, digest="", object="", offset=0).as_json(), Body(data)]
             for item, data in files
         ],
         **({"open seed": seed.hex()} if seed else {}),
@@ -137,7 +136,7 @@ def _baseline(shown: dict[str, Any], details: dict[str, Any], digest: str) -> Ba
     history, pairs = Unfolding(), zip(shown["steps"] or (), details["steps"], strict=True)
     return Baseline(
         Run.model_validate(fields),
-        [(Item.model_validate(item), body.read()) for item, body in details["files"]],
+        [(items_from_json([item])[0], body.read()) for item, body in details["files"]],
         [*map(Fact.model_validate, fields["facts"]), *(steps.joined(*p, history) for p in pairs)],
         bytes.fromhex(details.get("open seed", "")),
         digest,

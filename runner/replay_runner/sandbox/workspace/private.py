@@ -26,6 +26,7 @@ class PrivateWorkspace:
         self.tree = Tree(root, exclude, set(mount_points), workspace=workspace)
         self._mounted = mounted
         self._mount_points = mount_points
+        self._covered = tuple(f"{path}/" for path in mount_points)
         self._lead_to_mounts = {parent for path in mount_points for parent in parents(path)}
         self._lead_to_mounts |= {place for path in mounted for place in (path, *parents(path))}
         self._inodes: dict[str, int] = {}
@@ -43,7 +44,7 @@ class PrivateWorkspace:
 
     def _fixed_inodes(self) -> dict[str, int]:
         fixed = (*self._lead_to_mounts, *self._mount_points)
-        return {path: os.lstat(self.tree.root / path).st_ino for path in fixed}
+        return {path: os.lstat(self.tree.place_of(path)).st_ino for path in fixed}
 
     def fill(
         self,
@@ -80,14 +81,14 @@ class PrivateWorkspace:
     def _is_covered(self, item: Item) -> bool:
         if item.path in self._lead_to_mounts:
             return item.type != "folder"
-        return any(place in self._mount_points for place in (item.path, *parents(item.path)))
+        return f"{item.path}/".startswith(self._covered)
 
     def _remove_all_but(self, wanted: Mapping[str, Item]) -> set[str]:
         """Returns the files and links that are still as wanted."""
         kept, folders = set(), [""]
         while folders:
             folder = folders.pop()
-            for entry in list(os.scandir(self.tree.root / folder)):
+            for entry in list(os.scandir(self.tree.place_of(folder))):
                 path, status = folder + entry.name, entry.stat(follow_symlinks=False)
                 item = wanted.get(path)
                 if path in self._mount_points:

@@ -45,7 +45,7 @@ def _state(item: Item, data: bytes) -> tuple[str, int, bytes]:
     return item.type, 0 if item.type == "link" else item.mode, hashlib.sha256(data).digest()
 
 
-def _entries(folder: Path) -> Iterator[tuple[os.DirEntry[str], os.stat_result]]:
+def _entries(folder: str) -> Iterator[tuple[os.DirEntry[str], os.stat_result]]:
     """Yields a folder's readable entries. The agent, this user with no capabilities, can read no more."""
     with contextlib.suppress(PermissionError, FileNotFoundError):
         for entry in list(os.scandir(folder)):
@@ -92,6 +92,10 @@ class Tree:
     _before: dict[str, tuple[Item, tuple[str, int, bytes], tuple[int, ...]]] = field(
         default_factory=dict
     )
+
+    def place_of(self, path: str) -> str:
+        """Returns where a path is on this machine. Making a `Path` takes longer than writing a small file."""
+        return f"{self.root}/{path}"
 
     @cached_property
     def _excluded(self) -> "GitIgnoreSpec":
@@ -140,7 +144,7 @@ class Tree:
         folders, count = [""], 0
         while folders:
             folder = folders.pop()
-            for entry, status in _entries(self.root / folder):
+            for entry, status in _entries(self.place_of(folder)):
                 path, kind = folder + entry.name, stat.S_IFMT(status.st_mode)
                 if self._is_excluded(path, is_folder=kind == stat.S_IFDIR) or (
                     kind != stat.S_IFDIR and path in self.opaque
@@ -172,7 +176,7 @@ class Tree:
                 kind = stat.S_IFMT(status.st_mode)
                 if is_plain and kind in _TYPES and not self.leaves_out(path):
                     item = item_of(path, kind, status.st_mode, status.st_mtime_ns)
-                    yield item.model_copy(update={"on_use": True}), status
+                    yield item._replace(on_use=True), status
 
     def survey(self) -> list[tuple[Item, os.stat_result]]:
         self.runtime.clear()
@@ -190,14 +194,14 @@ class Tree:
     def read(self, found: Iterable[tuple[Item, os.stat_result]]) -> Iterator[Content]:
         """Yields the items' contents, and keeps them as the state against which `changes` looks."""
         for item, status in found:
-            data = read_content(self.root / item.path, item.type)
+            data = read_content(self.place_of(item.path), item.type)
             self._before[item.path] = item, _state(item, data), _stamp(status)
             yield item, data
 
-    def remember(self, item: Item, data: bytes) -> None:
-        status = os.lstat(self.root / item.path)
+    def remember(self, item: Item, data: bytes, status: os.stat_result | None = None) -> None:
+        status = status or os.lstat(self.place_of(item.path))
         if item.type == "folder":
-            item = item.model_copy(update={"mode": status.st_mode & 0o777})
+            item = item._replace(mode=status.st_mode & 0o777)
         self._before[item.path] = item, _state(item, data), _stamp(status)
 
     @property
@@ -233,7 +237,7 @@ class Tree:
                 continue  # filling the copy for another replay may have changed its mode
             shown = item.path.removeprefix(f"{self.workspace}/")
             check_written(shown, status.st_size, written := written + status.st_size)
-            data = read_content(self.root / item.path, item.type)
+            data = read_content(self.place_of(item.path), item.type)
             if (not before or before[1] != _state(item, data)) and not self.ignores_changes_to(
                 item.path
             ):
@@ -264,7 +268,7 @@ def is_bookkeeping(path: str) -> bool:
 
 
 def item_of(path: str, kind: int, mode: int, modified_ns: int) -> Item:
-    return Item(path=path, type=_TYPES[kind], mode=mode & 0o777, modified_ns=modified_ns)
+    return Item(path, _TYPES[kind], mode & 0o777, modified_ns)
 
 
 def read_content(path: Path | str, kind: str) -> bytes:
@@ -273,7 +277,8 @@ def read_content(path: Path | str, kind: str) -> bytes:
         if kind != "file":
             return os.readlink(os.fsencode(path)) if kind == "link" else b""
         # It may have become a link or a pipe since it was looked at.
-        with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+        flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+        with open(os.open(path, flags), "rb", buffering=0) as file:
             return file.read() or b""
     except (PermissionError, FileNotFoundError):
         return b""

@@ -272,7 +272,7 @@ class UsedFiles:
             is_needed = path not in self._in_snapshot and not is_provided(path)
             if is_needed and path in self._contents and path not in self._withheld:
                 item = _item(as_stored(path, self._workspace), status)
-                yield item.model_copy(update={"on_use": True}), self._contents[path]
+                yield item._replace(on_use=True), self._contents[path]
 
     def seen(self) -> Seen:
         statuses = dict(self._existing())

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from pydantic import BaseModel
@@ -17,6 +17,8 @@ STRUCTURAL = {"kind", "role", "code", "ending", "type", "sender", "change", "out
                "stopped_by", "encoding", "method", "backend", "accepted_from", "chunks", "name",
                "image_digest", "runner_version", "answered_by", "factor", "kinds", "digest",
                "stamp"}  # fmt: skip
+_WITHOUT_TEXT = int, float, Body, type(None)
+"""Most fields are of these types, which are quicker to tell than a model."""
 _FACTS_WITH_TEXT = (
     "hung up", "reachable", "given", "unwatched", "gap", "failure", "base url", "not held", "address",
     "certificate", "lock refused", "as recorded", "made and removed", "time set",
@@ -36,20 +38,22 @@ def _map_texts(value: Any, change: Callable[[str], str]) -> Any:
     return value
 
 
-def _collect(value: Any, texts: list[str]) -> list[str]:
+def _collect(values: Iterable[Any], texts: list[str]) -> list[str]:
     """What `_map_texts` would visit, without the cost of copying."""
-    if isinstance(value, str):
-        texts.append(value)
-    elif isinstance(value, tuple | dict):
-        for item in value.items() if isinstance(value, dict) else value:
-            _collect(item, texts)
-    elif isinstance(value, BaseModel):
-        _collect(tuple(item for key, item in vars(value).items() if key not in STRUCTURAL), texts)
+    for value in values:
+        if isinstance(value, str):
+            texts.append(value)
+        elif isinstance(value, tuple):
+            _collect(value, texts)
+        elif isinstance(value, dict):
+            _collect(value.items(), texts)
+        elif not isinstance(value, _WITHOUT_TEXT) and isinstance(value, BaseModel):
+            _collect([item for key, item in vars(value).items() if key not in STRUCTURAL], texts)
     return texts
 
 
 def _all_texts(entry: Entry) -> bytes:
-    joined = "\0".join(_collect(entry, []))
+    joined = "\0".join(_collect([entry], []))
     return os.fsencode(joined) + (b"" if joined.isascii() else joined.encode("latin-1", "replace"))
 
 
@@ -61,9 +65,13 @@ def _has_text(fact: Fact) -> bool:
 
 def clean_entry(redactor: Redactor, entry: Entry, since: int = 0) -> Entry:
     """Replaces the secrets that are known so far."""
+    return _cleaned(redactor, entry, _all_texts(entry), since)
+
+
+def _cleaned(redactor: Redactor, entry: Entry, texts: bytes, since: int = 0) -> Entry:
     if isinstance(entry, Fact) and not _has_text(entry):
         return entry
-    if redactor.clean(texts := _all_texts(entry), since) == texts:
+    if redactor.clean(texts, since) == texts:
         return entry
 
     def change(text: str) -> str:
@@ -78,7 +86,8 @@ def clean_entry(redactor: Redactor, entry: Entry, since: int = 0) -> Entry:
 
 def redact_entry(redactor: Redactor, entry: Entry) -> Entry:
     """Redacts an entry's texts. Each body must have been through the redactor by itself."""
-    redactor.scan_fields(_all_texts(entry).split(b"\0"))
+    texts = _all_texts(entry)
+    redactor.scan_fields(texts.split(b"\0"))
     if isinstance(entry, Http) and entry.messages:
         messages = list(entry.messages)
         for sender in ("agent", "server"):
@@ -87,4 +96,4 @@ def redact_entry(redactor: Redactor, entry: Entry) -> Entry:
             for n, data in zip(places, bodies, strict=True):
                 messages[n] = messages[n].model_copy(update={"body": Body(data)})
         entry = entry.model_copy(update={"messages": tuple(messages)})
-    return clean_entry(redactor, entry)
+    return _cleaned(redactor, entry, texts)

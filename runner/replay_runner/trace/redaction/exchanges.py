@@ -136,3 +136,19 @@ def redact_response(
     return head.model_copy(
         update={"headers": headers, "trailers": trailers, "body": body, "chunks": table}
     )
+
+
+def repeat_response(
+    redactor: Redactor, head: Response, pieces: list[tuple[bytes, float]]
+) -> Response | None:
+    """Returns a response whose body is redacted already, or None if `pieces` are not that body."""
+    body = Body(b"".join(data for data, _ in pieces))
+    if body != head.body:
+        return None
+    headers, trailers = _headers(redactor, head.headers), _headers(redactor, head.trailers)
+    redactor.repeat_answer(body.read())
+    table = chunk_table(head.at, (piece for piece in pieces if piece[0]))
+    pieces.clear()  # they may be huge
+    return head.model_copy(
+        update={"headers": headers, "trailers": trailers, "body": body, "chunks": table}
+    )

@@ -68,6 +68,8 @@ class Redactor(Learner):
         """Whether to redact a secret that only the store's other runs recognised."""
         self.follows_format_1 = False
         """Format 1 has a placeholder in `user:password@` and keeps pushed packs, so its replays must."""
+        self.is_as_recorded = False
+        """Whether it is a replay's, and looks for no more than the recording's did."""
         self.on_text: Callable[[bytes], None] | None = None
         """It is shown all that is scanned."""
         self.own_key = b""
@@ -89,7 +91,7 @@ class Redactor(Learner):
     def scan_fields(self, fields: Sequence[bytes], text: labelled.Text = "unknown") -> None:
         """Scans separate texts, such as headers or arguments. They are no rows of one table."""
         self._scan_lines(b"\n".join(fields), text)
-        for field in filter(columns.has_rows, fields):
+        for field in filter(columns.has_rows, fields if columns.has_rows(b"".join(fields)) else ()):
             self._learn_named(columns.find(field, text))
 
     def _scan_streamed(self, texts: Sequence[bytes], text: labelled.Text = "unknown") -> None:
@@ -343,6 +345,10 @@ class Redactor(Learner):
         chunks = rewrite.replace_in_chunks(chunks, self._archives_without_secrets(data))
         spared = self.vault.placeholder_pattern()
         return rewrite.replace_in_chunks(chunks, self.vault.replacements, spared)
+
+    def repeat_answer(self, data: bytes) -> None:
+        """Takes in an answer that was stored in just this form, and so needs no search for secrets."""
+        self._scan_archives(data, may_be_public=True)
 
     def messages(self, messages: Sequence[bytes]) -> list[bytes]:
         """Redacts one side of a WebSocket, whose messages may be the deltas of a text."""

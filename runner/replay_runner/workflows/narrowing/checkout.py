@@ -69,10 +69,10 @@ class Checkouts:
         """Returns a path's item with today's time and permissions, which git mostly does not keep."""
         fresh = Item(path=path, type="folder", mode=0o755, modified_ns=self._now)
         if git_mode == _LINK:
-            fresh = fresh.model_copy(update={"type": "link", "mode": 0o777})
+            fresh = fresh._replace(type="link", mode=0o777)
         elif git_mode != _SUBMODULE:
             mode = 0o755 if git_mode == _EXECUTABLE else 0o644
-            fresh = fresh.model_copy(update={"type": "file", "mode": mode})
+            fresh = fresh._replace(type="file", mode=mode)
         today = self._today.get(path, fresh)
         fits = (today.type, today.mode & 0o100) == (fresh.type, fresh.mode & 0o100)
         return today if fits else fresh
