@@ -8,16 +8,15 @@
 
 /* As fork(), but the child's parent is the init, and the interpreter's own fork handlers do not run. */
 EXPORT pid_t replay_fork(void) {
-    int ends[2];
-    pid_t agent = -1;
-    if (pipe(ends) < 0) return -1;
+    volatile pid_t agent = -1;
     prctl(PR_SET_DUMPABLE, 0); /* keeps one agent out of the memory that the next will get */
-    pid_t middle = REAL(fork)();
-    if (!middle && (agent = REAL(fork)())) _exit(write(ends[1], &agent, sizeof agent) < 0);
-    close(ends[1]);
-    if (middle > 0 && (waitpid(middle, NULL, 0) < 0 || read(ends[0], &agent, sizeof agent) <= 0))
-        agent = -1;
-    close(ends[0]);
+    /* The process between the two shares our memory, since copying its map takes milliseconds. */
+    pid_t middle = vfork();
+    if (!middle) {
+        pid_t child = REAL(fork)();
+        agent = child;
+        if (child) _exit(0);
+    } else if (middle > 0) waitpid(middle, NULL, 0);
     if (agent) return agent;
     while (getppid() != 1) sched_yield();
     prctl(PR_SET_DUMPABLE, 1);

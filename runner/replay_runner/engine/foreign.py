@@ -12,7 +12,7 @@ from replay_runner.base.config import Project
 from replay_runner.base.errors import InputError
 from replay_runner.engine import clone, environment, mounts, redactors, trust
 from replay_runner.engine.configured import configured_command
-from replay_runner.engine.record import ENTROPY_SCHEME, check_command, limits_of
+from replay_runner.engine.launch import ENTROPY_SCHEME, check_command, limits_of
 from replay_runner.sandbox import backends, runtime
 from replay_runner.sandbox.workspace.seen import is_plain_path
 from replay_runner.trace.events import Http, Limits, Run

@@ -68,12 +68,20 @@ class HelperProcesses:
             self._cleanup.stop()
 
 
+def _do_without_pydantics_plugins() -> None:
+    """Spares pydantic its search of every installed package. Its variable for that would reach the agent."""
+    from pydantic.plugin import _loader
+
+    _loader._plugins = {}
+
+
 @contextlib.contextmanager
 def started_ahead(*, forwarding: bool) -> Iterator[None]:
     """Starts the next session's helpers, to load while a command imports the rest of the runner."""
     _ahead[forwarding] = HelperProcesses(forwarding=forwarding, is_ahead=True)
     gc.set_threshold(100_000)
     gc.disable()  # imports make many objects and no garbage
+    _do_without_pydantics_plugins()
     try:
         yield
     finally:

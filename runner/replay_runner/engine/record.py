@@ -1,7 +1,6 @@
 """A real run, recorded."""
 
 import os
-import shutil
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -11,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from replay_mocks.exchange import Body
 from replay_runner.base.config import Project, SandboxSettings
-from replay_runner.base.errors import InputError, MachineError, PastLimit
+from replay_runner.base.errors import MachineError, PastLimit
 from replay_runner.engine import (
     descriptors,
     environment,
@@ -24,6 +23,7 @@ from replay_runner.engine import (
 from replay_runner.engine.appends import Appends
 from replay_runner.engine.commands import CommandLog
 from replay_runner.engine.console import Console
+from replay_runner.engine.launch import ENTROPY_SCHEME, check_command, limits_of
 from replay_runner.engine.log import RunLog
 from replay_runner.engine.other_writes import OtherWrites
 from replay_runner.engine.recording import client_certificates
@@ -49,26 +49,9 @@ from replay_runner.trace.store import Store
 if TYPE_CHECKING:
     from replay_runner.engine.private_files import PrivateFiles
 
-ENTROPY_SCHEME = 2
 _FOLDER_VARIABLES = ("HOME", "PWD", "TMPDIR", "TMP", "TEMP", "XDG_RUNTIME_DIR")
 _MOST_PROCESSES = 8192
 _MOST_NAMED = 5
-
-
-def check_command(command: Sequence[str]) -> None:
-    if shutil.which(command[0]):
-        return
-    if os.path.isfile(command[0]):
-        problem, remedy = "is not executable", "Put its interpreter before it, or use chmod +x"
-    elif " " in command[0]:
-        problem, remedy = "was not found", "Give the command as separate words, without quotes"
-    else:
-        problem, remedy = "was not found", "Check its spelling, and that it is on PATH"
-    raise InputError(f"the command `{command[0]}` {problem}. {remedy}.")
-
-
-def limits_of(settings: SandboxSettings) -> Limits:
-    return Limits(**{name: getattr(settings, name) for name in Limits.model_fields})
 
 
 def _umask() -> int:

@@ -27,6 +27,7 @@ from replay_runner.engine.replaying.inbound_driver import InboundDriver
 from replay_runner.engine.replaying.input import give_input
 from replay_runner.engine.replaying.process_ids import ProcessIds
 from replay_runner.engine.replaying.replayer import Replayer
+from replay_runner.engine.replaying.unused_folders import UnusedFolders, used_by
 from replay_runner.engine.replaying.variant import Variant
 from replay_runner.engine.runner import Runner, Snapshot, WarmStartUnsafe
 from replay_runner.engine.sandbox_spec import Found
@@ -38,7 +39,7 @@ from replay_runner.sandbox.workspace.tree import Tree
 from replay_runner.trace import seed_and_salt
 from replay_runner.trace.events import Exit, Inputs, Run, Used
 from replay_runner.trace.reader import Trace
-from replay_runner.trace.snapshot import Item, manifest_of
+from replay_runner.trace.snapshot import Item
 from replay_runner.trace.store import Store
 from replay_runner.trace.streams import Signal
 from replay_runner.trace.writer import TraceWriter
@@ -48,6 +49,10 @@ type WhichCode = Literal["recorded", "current"]
 
 _LEAST_PATIENCE = 120
 _PATIENCE_FACTOR = 3
+
+
+class _FilesWereLeftOut(Exception):
+    """The agent asked about a folder whose content it was not given."""
 
 
 def patience_for(recording: Trace) -> float:
@@ -112,6 +117,9 @@ def replay_on(
             )
         except WarmStartUnsafe:  # each makes the runner more careful, until it no longer forks
             runner.discard_sandbox()
+        except _FilesWereLeftOut:
+            runner.needs_every_file = True
+            runner.discard_sandbox()
         except BaseException:
             runner.discard_sandbox()
             raise
@@ -139,7 +147,8 @@ class _Replay:
             run = variant.describe(self._describe(found, snapshot, current), redactor)
             stand_ins = redactors.stand_ins_for(recording, redactor)
             log.shapes = stand_ins.shapes
-            start = starting_files(recording, seen, snapshot.items)
+            unused = self._unused_folders(seen, snapshot, variant)
+            start = starting_files(recording, seen, unused.items)
             fill = partial(runner.fill_files, start, snapshot.objects, run, stand_ins)
             remarks = [*fill(), *_remarks(recording, run)]
             spec = specs.for_replay(
@@ -147,8 +156,9 @@ class _Replay:
             )
             spec = replace(
                 spec,
-                has_other_code=_files(snapshot.items) != _files(recording.snapshot),
-                notes_inputs=runner.notes_inputs,
+                has_other_code=bool(current)
+                and _files(snapshot.items) != _files(recording.snapshot),
+                notes_inputs=runner.notes_inputs or bool(unused),
             )
             spec = variant.adapt(spec, runner.session.run_folder)
             # A template has neither a terminal nor spare descriptors to hand on.
@@ -194,6 +204,10 @@ class _Replay:
             ended = runner.session.complete(
                 self._play(spec, run, patience, replayer, caller, commands)
             )
+            is_cut_short = ended.stopped_by == "interrupt"
+            if not is_cut_short and unused.were_needed(runner.session.sandbox.inputs, log.touched):
+                runner.session.has_started = False  # so that its trace is not kept
+                raise _FilesWereLeftOut
             in_caches = self._other_writes.finish(runner.files.on_host)
             effects.log_changes(log, run, runner.files, runner.project.root, in_caches)
             effects.log_given_values(log, run, runner.project, comparer.tolerated_values)
@@ -204,13 +218,22 @@ class _Replay:
                 # An accepted replay needs the readings that fit its own output.
                 used = {name: getattr(run, name) for name in Used.model_fields}
                 log.scrub()  # first, since a late secret replaces the snapshot's items
-                used |= {"readings": readings, "snapshot": Body(manifest_of(writer.snapshot()))}
+                used |= {"readings": readings, "snapshot": writer.manifest()}
                 software = (*run.packages, *commands.programs)
                 log.append(Inputs(**used, variables=variables.used(software) if variables else {}))
             log.exit(ended)
         if ended.stopped_by == "interrupt":
             raise KeyboardInterrupt
         return Trace(writer.folder)
+
+    def _unused_folders(self, seen: Seen, snapshot: Snapshot, variant: Variant) -> UnusedFolders:
+        """Returns those to leave out, which is none unless the replay can be made again unnoticed."""
+        runner = self._runner
+        can_repeat = type(variant) is Variant and not self._console.shows_output
+        is_seen = not (self._config.tools.containers or runner.needs_every_file)
+        may_leave_out = self._code == "recorded" and can_repeat and is_seen and not self._real_time
+        used = used_by(self._recording, seen) if may_leave_out else None
+        return UnusedFolders(self._recording.run.workspace, snapshot.items, used)
 
     def _begin(
         self, log: RunLog, run: Run, snapshot: Snapshot, is_forked: bool

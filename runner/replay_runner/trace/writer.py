@@ -94,10 +94,12 @@ class TraceWriter:
         self._manifests = list(map(self._blobs.current, self._manifests))
         self.objects.keep_only(self.snapshot())
 
+    def manifest(self) -> Body:
+        """Returns the list of the files that the trace holds so far."""
+        return Body(self._blobs.body(self._manifests[-1] if self._manifests else "").read())
+
     def snapshot(self) -> list[Item]:
-        """Returns the files that the trace holds so far."""
-        newest = self._manifests[-1] if self._manifests else ""
-        return parse_manifest(self._blobs.body(newest).read())
+        return parse_manifest(self.manifest().read())
 
     def _cleaned_bodies(self, clean: Cleaner) -> Iterator[tuple[str, str]]:
         pack = self._blobs.pack

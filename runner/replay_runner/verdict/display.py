@@ -21,7 +21,6 @@ _QUESTION = re.compile(
     r"\x1b\[(?:[>=]?0?c|\??\d+n|>0?q|\?u|\??\d+\$p|1[468]t)|\x1b\].*;\?(?:\x07|\x1b\\)"
 )
 _NUMBERS = re.compile(r"\d{0,5}(?:;\d{0,5})*")
-_WORD = re.compile(r"-?\d+(?:[.,:]\d+)*|[^\W\d]+")
 _ALTERNATE_SCREEN = {"47", "1047", "1049"}
 _IGNORED = "mnc"  # colours, and questions to the terminal
 _LARGEST = 1000
@@ -30,12 +29,6 @@ _CSI = {
     for final, name in (pyte.Stream.csi | {"s": "save_cursor", "u": "restore_cursor"}).items()
     if final not in _IGNORED
 }
-
-type Words = tuple[str, ...]
-
-
-def words_of(text: str) -> Words:
-    return tuple(_WORD.findall(text))
 
 
 @dataclass

@@ -36,6 +36,8 @@ def _runs_the_project(trace: Trace, command: Command, files: set[str]) -> bool:
 
 def _of_the_project(trace: Trace) -> Iterator[str]:
     """Yields the names of the leftover processes that ran the project's code and no MCP server."""
+    if not (trace.exit and trace.exit.left_running):
+        return
     files = {item.path for item in trace.snapshot if item.type == "file"}
     end, commands = trace.exit, trace.of_type(Command)
     servers = launched_servers(trace.of_type(Http))

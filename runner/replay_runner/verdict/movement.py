@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from replay_runner.verdict.display import Words, words_of
+from replay_runner.verdict.screen_words import Words, words_of
 
 type Redraws = Iterable[tuple[str, str]]
 """Each text of a row, with the one that took its place."""

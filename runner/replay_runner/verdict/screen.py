@@ -16,9 +16,9 @@ from replay_mocks.matching.comparer import Comparison
 from replay_mocks.matching.differences import ABSENT, Difference
 from replay_runner.trace.reader import Trace
 from replay_runner.trace.streams import Cue, Streams, offsets_in
-from replay_runner.verdict.display import Display, Words, words_of
 from replay_runner.verdict.movement import Movement, Outline, Spinners, outlines_of
 from replay_runner.verdict.own_state import own_state
+from replay_runner.verdict.screen_words import Words, words_of
 from replay_runner.verdict.sequences import PASSWORD_PROMPT
 
 PATH = ("stdout",)
@@ -82,6 +82,8 @@ def read_screen(data: bytes, streams: Streams, cues: Iterable[Cue]) -> Screen:
     if not _MOVES.search(plain):  # nothing was drawn over, and this is many times quicker
         lines = [line.rstrip().expandtabs() for line in plain.rstrip().split("\n")]
         return Screen(list(map(_without_mask, lines)), {}, {}, {})
+    from replay_runner.verdict.display import Display  # pyte is slow to import
+
     display, offset, done = Display(streams.rows, streams.columns), offsets_in(data), 0
     for cue in cues:
         end = max(done, offset(cue.output))

@@ -39,12 +39,13 @@ def starting_files(recording: Trace, seen: Seen, snapshot: Sequence[Item]) -> St
     """Returns a replay's starting files. `snapshot` is the recording's own, or the current code's."""
     workspace = recording.run.workspace
     held = {os.path.join(workspace, item.path): item for item in snapshot}
-    recorded = {os.path.join(workspace, item.path): item for item in recording.snapshot}
+    recorded = {item.path: item for item in recording.snapshot}
     stubs = dict(_stubs(seen, held))
     statuses: list[str] = []
     as_recorded = {}
     for path, status in seen.statuses.items():
-        item, old = held.get(path), recorded.get(path)
+        item = held.get(path)
+        old = recorded.get(item.path) if item else None
         if item and not (old and (old.type, old.digest) == (item.type, item.digest)):
             continue
         content = _AS_IT_WAS

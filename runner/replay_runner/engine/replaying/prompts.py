@@ -6,7 +6,6 @@ from collections.abc import Iterable
 
 from replay_runner.trace.reader import Trace
 from replay_runner.trace.streams import Cue, Position, advanced, offsets_in
-from replay_runner.verdict.display import Display
 
 _WORD = re.compile(r"[^\W\d]+|\d+|\.")
 
@@ -18,6 +17,8 @@ def _words(lines: Iterable[str]) -> Counter[str]:
 
 class _ShownWords:
     def __init__(self, rows: int, columns: int) -> None:
+        from replay_runner.verdict.display import Display  # pyte is slow to import
+
         self.display = Display(rows, columns)
         self._scrolled: Counter[str] = Counter()
 

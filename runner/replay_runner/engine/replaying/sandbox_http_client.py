@@ -6,14 +6,11 @@ import os
 from collections.abc import AsyncGenerator, Callable
 from itertools import count
 
-import h11
-
 from replay_mocks.codecs import compression
 from replay_mocks.exchange import Headers, Request, Response, header, without_headers
 from replay_mocks.matching.fields import split_url
 from replay_runner.engine.answerer import Answerer
 from replay_runner.engine.bodies import encoding_of
-from replay_runner.engine.reply_parser import reply_parser, response_of
 from replay_runner.proxy import messages as m
 from replay_runner.proxy.link import to_bytes, to_text
 from replay_runner.proxy.messages import Message
@@ -67,6 +64,10 @@ class SandboxConnection:
 
     async def ask(self, request: Request, version: str = "1.1") -> AsyncGenerator[Response | bytes]:
         """The answer's head, then its body in chunks. Raises ConnectionError if it fails."""
+        import h11  # slow to import, and few replays call into the sandbox
+
+        from replay_runner.engine.reply_parser import reply_parser, response_of
+
         self._is_between_requests = False
         try:
             parser = reply_parser(request.method)
