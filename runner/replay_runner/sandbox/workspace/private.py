@@ -55,8 +55,12 @@ class PrivateWorkspace:
     ) -> None:
         """Makes the workspace hold the items. `cwd` and `folders` are made if no item makes them."""
         wanted = {item.path: item for item in items if not self._is_covered(item)}
-        kept = self._remove_all_but(wanted)
-        self.tree.forget_all_but({*kept, *self._lead_to_mounts, *self._mount_points})
+        nearest = {path.rpartition("/")[0] for path in wanted}
+        above = {
+            place for folder in nearest for place in (folder, *parents(folder))
+        } - wanted.keys()
+        kept = self._remove_all_but(wanted, above | self._lead_to_mounts)
+        self.tree.forget_all_but({*kept, *above, *self._lead_to_mounts, *self._mount_points})
         for path, is_folder in (
             dict.fromkeys(self._mounted, True) | dict(self._mount_points)
         ).items():
@@ -83,8 +87,8 @@ class PrivateWorkspace:
             return item.type != "folder"
         return f"{item.path}/".startswith(self._covered)
 
-    def _remove_all_but(self, wanted: Mapping[str, Item]) -> set[str]:
-        """Returns the files and links that are still as wanted."""
+    def _remove_all_but(self, wanted: Mapping[str, Item], above: Collection[str]) -> set[str]:
+        """Returns the files and links that are still as wanted. `above` are folders with no item."""
         kept, folders = set(), [""]
         while folders:
             folder = folders.pop()
@@ -95,7 +99,7 @@ class PrivateWorkspace:
                     continue
                 if stat.S_ISDIR(status.st_mode):
                     os.chmod(entry.path, self._mode)
-                    if path in self._lead_to_mounts or (item and item.type == "folder"):
+                    if path in above or (item and item.type == "folder"):
                         folders.append(f"{path}/")
                     else:
                         remove(Path(entry.path))
