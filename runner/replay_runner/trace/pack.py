@@ -99,6 +99,7 @@ class Pack:
         self._recent: dict[int, deque[tuple[Record, bytes]]] = defaultdict(
             lambda: deque(maxlen=_CANDIDATES)
         )
+        self._recent[Lane.ENTRY] = deque(maxlen=2)  # entries are short, and all much alike
         self._dictionaries: dict[int, int] = {}
         self._compressors: dict[int, zstandard.ZstdCompressor] = {}
         self._decompressors: dict[int, zstandard.ZstdDecompressor] = {}

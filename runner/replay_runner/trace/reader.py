@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from pydantic_core import from_json
 
@@ -103,6 +104,7 @@ class Trace:
         self.folder = folder
         self.objects = Objects(folder)
         self._parsed: dict[int, Entry] = {}
+        self._by_type: dict[type, list[Any]] = {}
         with as_damage(self.id):
             header = (folder / chain.HEADER_FILE).read_bytes()
             self._check_header(parsed := Header.model_validate_json(header))
@@ -170,7 +172,9 @@ class Trace:
         return sorted(steps, key=lambda event: event.step)
 
     def of_type[T](self, kind: type[T]) -> list[T]:
-        return [event for event in self.events if isinstance(event, kind)]
+        if kind not in self._by_type:
+            self._by_type[kind] = [event for event in self.events if isinstance(event, kind)]
+        return list(self._by_type[kind])
 
     def facts(self, *names: str) -> list[Fact]:
         return [fact for fact in self._facts if not names or fact.name in names]

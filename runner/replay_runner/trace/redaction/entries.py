@@ -86,8 +86,7 @@ def _cleaned(redactor: Redactor, entry: Entry, texts: bytes, since: int = 0) -> 
 
 def redact_entry(redactor: Redactor, entry: Entry) -> Entry:
     """Redacts an entry's texts. Each body must have been through the redactor by itself."""
-    texts = _all_texts(entry)
-    redactor.scan_fields(texts.split(b"\0"))
+    redactor.scan_entry(texts := _all_texts(entry))
     if isinstance(entry, Http) and entry.messages:
         messages = list(entry.messages)
         for sender in ("agent", "server"):

@@ -38,7 +38,7 @@ from replay_runner.trace.redaction.stand_ins import shape_of_number
 from replay_runner.trace.redaction.text_files import as_utf8, edit_as_utf8
 from replay_runner.trace.snapshot import is_bundle
 
-_SHORT_TEXT = 256
+_SHORT_TEXT, _SHORT_ENTRY = 256, 2048
 _MOST_REMEMBERED = 1024
 _LONG_BODY = 16384
 _LONGEST_SHAPE = 8192
@@ -79,14 +79,24 @@ class Redactor(Learner):
 
     def scan(self, data: bytes, text: labelled.Text = "unknown") -> None:
         """Learns the secrets that can be told by their shape or their label."""
-        if len(data) <= _SHORT_TEXT:
-            # Headers repeat, and a second look finds more only once more secrets are known.
-            if self._looked_at.get(data) == len(self.vault.replacements):
-                return
-            if len(self._looked_at) > _MOST_REMEMBERED:
-                self._looked_at.clear()
-            self._looked_at[data] = len(self.vault.replacements)
-        self._scan_for_shapes(self._begin_scan(data), text)
+        if not self._was_looked_at(data, _SHORT_TEXT):
+            self._scan_for_shapes(self._begin_scan(data), text)
+
+    def _was_looked_at(self, data: bytes, longest: int) -> bool:
+        """Notes a short text. Headers repeat, and a second look finds more only once more is known."""
+        if len(data) > longest:
+            return False
+        if self._looked_at.get(data) == len(self.vault.replacements):
+            return True
+        if len(self._looked_at) > _MOST_REMEMBERED:
+            self._looked_at.clear()
+        self._looked_at[data] = len(self.vault.replacements)
+        return False
+
+    def scan_entry(self, texts: bytes) -> None:
+        """Scans the texts of a trace's entry, which NULs separate. Many entries have the same."""
+        if not self._was_looked_at(b"\0entry\0" + texts, _SHORT_ENTRY):
+            self.scan_fields(texts.split(b"\0"))
 
     def scan_fields(self, fields: Sequence[bytes], text: labelled.Text = "unknown") -> None:
         """Scans separate texts, such as headers or arguments. They are no rows of one table."""

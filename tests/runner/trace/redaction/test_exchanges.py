@@ -4,7 +4,7 @@ import pytest
 
 from replay_mocks.exchange import Body, Request, Response
 from replay_runner.base.config import RedactSettings
-from replay_runner.trace.redaction.exchanges import redact_request, redact_response
+from replay_runner.trace.redaction.exchanges import redact_request, redact_response, repeat_response
 from replay_runner.trace.redaction.redactor import Redactor
 
 KEY = "q7Lm2Xv9Rt4Kp8Zs1Wd6"
@@ -114,3 +114,17 @@ def test_an_answer_keeps_its_cookie_attributes_and_its_chunks():
     hidden = made.text(KEY)
     assert answer.headers[0][1] == f"id={hidden}; Domain=shop1.example"
     assert answer.pieces() == [(f"a {hidden}".encode(), 1), (b" b", 2)]
+
+
+def test_an_answer_that_goes_out_as_it_is_stored_is_kept_as_a_search_would_keep_it():
+    head = Response(status=200, headers=(("x-api-key", KEY),), body=Body(b"one two"), at=1)
+    pieces = [(b"one ", 1.5), (b"", 1.75), (b"two", 2.0)]
+    searched = redact_response(redactor(), head, pieces)
+    assert repeat_response(redactor(), head, pieces) == searched
+    assert KEY not in repr(searched.headers)
+
+
+def test_an_answer_that_was_fitted_to_the_agent_does_not_count_as_stored():
+    head, pieces = Response(status=200, body=Body(b"REPLAY_SECRET_KEY")), [(KEY.encode(), 0.0)]
+    assert repeat_response(redactor(), head, pieces) is None
+    assert pieces == [(KEY.encode(), 0.0)]
