@@ -38,7 +38,7 @@ from replay_runner.trace.redaction.stand_ins import shape_of_number
 from replay_runner.trace.redaction.text_files import as_utf8, edit_as_utf8
 from replay_runner.trace.snapshot import is_bundle
 
-_SHORT_TEXT = 256
+_SHORT_TEXT, _SHORT_ENTRY = 256, 2048
 _MOST_REMEMBERED = 1024
 _LONG_BODY = 16384
 _LONGEST_SHAPE = 8192
@@ -68,6 +68,8 @@ class Redactor(Learner):
         """Whether to redact a secret that only the store's other runs recognised."""
         self.follows_format_1 = False
         """Format 1 has a placeholder in `user:password@` and keeps pushed packs, so its replays must."""
+        self.is_as_recorded = False
+        """Whether it is a replay's, and looks for no more than the recording's did."""
         self.on_text: Callable[[bytes], None] | None = None
         """It is shown all that is scanned."""
         self.own_key = b""
@@ -77,19 +79,29 @@ class Redactor(Learner):
 
     def scan(self, data: bytes, text: labelled.Text = "unknown") -> None:
         """Learns the secrets that can be told by their shape or their label."""
-        if len(data) <= _SHORT_TEXT:
-            # Headers repeat, and a second look finds more only once more secrets are known.
-            if self._looked_at.get(data) == len(self.vault.replacements):
-                return
-            if len(self._looked_at) > _MOST_REMEMBERED:
-                self._looked_at.clear()
-            self._looked_at[data] = len(self.vault.replacements)
-        self._scan_for_shapes(self._begin_scan(data), text)
+        if not self._was_looked_at(data, _SHORT_TEXT):
+            self._scan_for_shapes(self._begin_scan(data), text)
+
+    def _was_looked_at(self, data: bytes, longest: int) -> bool:
+        """Notes a short text. Headers repeat, and a second look finds more only once more is known."""
+        if len(data) > longest:
+            return False
+        if self._looked_at.get(data) == len(self.vault.replacements):
+            return True
+        if len(self._looked_at) > _MOST_REMEMBERED:
+            self._looked_at.clear()
+        self._looked_at[data] = len(self.vault.replacements)
+        return False
+
+    def scan_entry(self, texts: bytes) -> None:
+        """Scans the texts of a trace's entry, which NULs separate. Many entries have the same."""
+        if not self._was_looked_at(b"\0entry\0" + texts, _SHORT_ENTRY):
+            self.scan_fields(texts.split(b"\0"))
 
     def scan_fields(self, fields: Sequence[bytes], text: labelled.Text = "unknown") -> None:
         """Scans separate texts, such as headers or arguments. They are no rows of one table."""
         self._scan_lines(b"\n".join(fields), text)
-        for field in filter(columns.has_rows, fields):
+        for field in filter(columns.has_rows, fields if columns.has_rows(b"".join(fields)) else ()):
             self._learn_named(columns.find(field, text))
 
     def _scan_streamed(self, texts: Sequence[bytes], text: labelled.Text = "unknown") -> None:
@@ -343,6 +355,10 @@ class Redactor(Learner):
         chunks = rewrite.replace_in_chunks(chunks, self._archives_without_secrets(data))
         spared = self.vault.placeholder_pattern()
         return rewrite.replace_in_chunks(chunks, self.vault.replacements, spared)
+
+    def repeat_answer(self, data: bytes) -> None:
+        """Takes in an answer that was stored in just this form, and so needs no search for secrets."""
+        self._scan_archives(data, may_be_public=True)
 
     def messages(self, messages: Sequence[bytes]) -> list[bytes]:
         """Redacts one side of a WebSocket, whose messages may be the deltas of a text."""
