@@ -297,3 +297,21 @@ def test_each_call_fails_in_each_way(project, provider):
     expected |= {"timeout": "hung", "malformed": "gave up"}
     assert found == {(call, fault): how for call in (1, 2) for fault, how in expected.items()}
     assert len(provider.got) == 2
+
+
+def test_a_call_that_is_not_tried_again_leaves_the_next_its_own_answer(project, provider):
+    giving_up = (
+        '"error":\n                return event.response.output_text\n            return "none"'
+    )
+    project.record_python(
+        RETRYING.replace('"error":\n                return event.response.output_text', giving_up)
+    )
+    assert forked(project, *at(project), "--fault", "500") == "none SECOND?\nexit status 0"
+    said = project.cli("faults", "run", "--backend", "local", "--jobs", 1, "--fault", "500").stdout
+    assert "model call 2 on a WebSocket" in said and "2 faults: 2 gave up" in said
+
+
+def test_a_plain_sweep_names_the_way_to_judge_a_changed_session(recorded):
+    recorded.edit("agent.py", "Be brief.", "Be kind.")
+    done = recorded.cli("sweep", "--backend", "local", "--json", status=1)
+    assert "`--live model` gets it" in json.loads(done.stdout)["results"][0]["undecided"]
