@@ -16,12 +16,13 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from playwright.sync_api import Browser, Page, sync_playwright
 
 from replay_mocks.exchange import Body, Request, Response
 from replay_runner.audit.custody import drop_index
+from replay_runner.player import read_ahead
 from replay_runner.trace.events import Http, Limits, Run
 from replay_runner.trace.store import Store
 from tests.support.player import CHROMIUM, CHROMIUM_FLAGS
@@ -57,13 +58,38 @@ _STEP = """async (times) => {
 }"""
 
 
-def _events() -> Iterator[Http]:
-    draw = random.Random(1)
-    vocabulary = ["".join(draw.choices("aeioubdgklmnprst", k=6)) for _ in range(5000)]
-    messages: list[dict[str, Any]] = []
+class Answer(NamedTuple):
+    said: str
+    call: dict[str, Any]
+    chunks: list[bytes]
 
-    def words(number: int) -> str:
-        return " ".join(draw.choices(vocabulary, k=number))
+
+class Script:
+    """What the run's model and its tool say."""
+
+    def __init__(self) -> None:
+        self._draw = draw = random.Random(1)
+        self._vocabulary = ["".join(draw.choices("aeioubdgklmnprst", k=6)) for _ in range(5000)]
+
+    def words(self, number: int) -> str:
+        return " ".join(self._draw.choices(self._vocabulary, k=number))
+
+    def answer(self, turn: int) -> Answer:
+        function = {"name": "look_up", "arguments": json.dumps({"order": turn})}
+        call, said = (
+            {"id": f"call_{turn}", "type": "function", "function": function},
+            self.words(10),
+        )
+        choices: list[object] = [{"delta": {"content": f"{word} "}} for word in said.split()]
+        calls = [call] if (turn + 1) % CALLS_A_CONVERSATION else []
+        choices.append({"delta": {"tool_calls": calls}, "finish_reason": "stop"})
+        chunks = [f"data: {json.dumps({'choices': [each]})}\n\n".encode() for each in choices]
+        return Answer(said, call, chunks)
+
+
+def _events() -> Iterator[Http]:
+    script = Script()
+    messages: list[dict[str, Any]] = []
 
     def exchange(step: int, url: str, sent: bytes, chunks: list[bytes]) -> Http:
         request = Request(
@@ -78,17 +104,12 @@ def _events() -> Iterator[Http]:
         if turn % CALLS_A_CONVERSATION == 0:
             messages = [
                 {"role": "system", "content": "Help."},
-                {"role": "user", "content": words(30)},
+                {"role": "user", "content": script.words(30)},
             ]
-        function = {"name": "look_up", "arguments": json.dumps({"order": turn})}
-        call, said = {"id": f"call_{turn}", "type": "function", "function": function}, words(10)
-        choices: list[object] = [{"delta": {"content": f"{word} "}} for word in said.split()]
-        calls = [call] if (turn + 1) % CALLS_A_CONVERSATION else []
-        choices.append({"delta": {"tool_calls": calls}, "finish_reason": "stop"})
-        chunks = [f"data: {json.dumps({'choices': [each]})}\n\n".encode() for each in choices]
+        said, call, chunks = script.answer(turn)
         sent = json.dumps({"model": "m", "stream": True, "messages": messages}).encode()
         yield exchange(2 * turn + 1, "https://models.test/v1/chat/completions", sent, chunks)
-        result = json.dumps({"notes": words(40)})
+        result = json.dumps({"notes": script.words(40)})
         yield exchange(2 * turn + 2, f"https://shop.test/orders/{turn}", b"", [result.encode()])
         messages.append({"role": "assistant", "content": said, "tool_calls": [call]})
         messages.append({"role": "tool", "tool_call_id": call["id"], "content": result})
@@ -106,8 +127,12 @@ def write_run(store: Store) -> None:
 
 
 @contextmanager
-def _opened(browser: Browser, store: Store, step: int) -> Iterator[Page]:
+def _opened(browser: Browser, store: Store, step: int, *, is_recorded: bool) -> Iterator[Page]:
     drop_index(store)  # or the flags would be known from the opening before
+    if is_recorded and (
+        reader := read_ahead.start(store, "long", STEPS)
+    ):  # as `replay record` does
+        reader.wait()
     command = [sys.executable, "-m", "replay_runner", "ui"]
     with subprocess.Popen(
         command, env={"REPLAY_STORE": str(store.root)}, text=True,
@@ -136,9 +161,11 @@ def main() -> None:
         store = Store(Path(folder) / "store")
         write_run(store)
         browser = playwright.chromium.launch(executable_path=CHROMIUM, args=CHROMIUM_FLAGS)
-        opened, laned, loaded, early, late = [], [], [], [], []
+        opened, laned, loaded, early, late, recorded = [], [], [], [], [], []
         for step in OPENED_AT:
-            with _opened(browser, store, step) as page:
+            with _opened(browser, store, step, is_recorded=True) as page:
+                recorded.append(page.evaluate("flagged"))
+            with _opened(browser, store, step, is_recorded=False) as page:
                 opened.append(page.evaluate("opened"))
                 with page.expect_response(lambda answer: "integrity" in answer.url, timeout=0):
                     early += page.evaluate(_STEP, 30)
@@ -156,5 +183,6 @@ def main() -> None:
     _print("step, while the rest is being read", early, 50)
     _print("step, afterwards", late, 50)
     _print("lanes of the whole run", laned)
-    _print("flags of the whole run", loaded)
+    _print("flags, as a recording leaves them", recorded, 1080)
+    _print("flags, with nothing kept", loaded, 1080)
     print(f"`replay show` takes {shown / statistics.median(opened):.1f}x as long as opening")

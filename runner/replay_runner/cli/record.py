@@ -55,6 +55,7 @@ def record(
     from replay_runner.engine import record as session
     from replay_runner.engine.configured import configured_command
     from replay_runner.engine.console import Console
+    from replay_runner.player import read_ahead
     from replay_runner.trace.outcome import outcome
 
     project = find_project()
@@ -65,8 +66,9 @@ def record(
             "or set `command` under [agent] in replay.toml."
         )
     console = Console(say, pass_through, sys.stdin.fileno() if sys.stdin else None)
+    store = open_store()
     trace, ended, gap = session.record(
-        project, open_store(), command, console,
+        project, store, command, console,
         trace_id=trace_id, tags=tags, meta=_meta_pairs(meta), backend_name=backend,
     )  # fmt: skip
     if setting := _LIMITS.get(ended.stopped_by):
@@ -78,6 +80,7 @@ def record(
         if not any(link.kind == "http" for link in trace.links):
             say("the agent sent no request")
         say(f"recorded {trace.id}: {summary}. Replay it with: replay-run {trace.id}")
+        read_ahead.start(store, trace.id, trace.step_count)
     if ended.signal == signal.SIGINT:
         end_by_interrupt()
     end_at_once(ended.status)

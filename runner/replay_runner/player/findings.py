@@ -20,13 +20,16 @@ def keep_flags(kept: Kept, episode: Episode) -> Document:
     return found
 
 
-def _reading(store: Store, trace_id: str) -> Document:
+def reading(store: Store, trace_id: str) -> Document:
+    """Returns a run's `flags` counted by kind and its `usage`, and keeps them and the flags themselves."""
     kept, flags = Kept(store, "reading", trace_id), Kept(store, "flags", trace_id)
     if not (found := kept.read()):
         episode = Episode(store.open(trace_id))
-        for _ in episode.read_all():
+        for _ in episode.watch():
             pass
         keep_flags(flags, episode)
+        for _ in episode.read_all():
+            pass
         kinds = Counter(flag.kind for flag in episode.flags)
         kept.write(found := {"flags": kinds, "usage": episode.agents.usage()})
     return found
@@ -53,7 +56,7 @@ def _verdict(store: Store, summary: Summary) -> Document:
 def findings(store: Store, summary: Summary) -> Document:
     """Returns a run's fields for the list: `flags` counted by kind, `usage`, `verdict` and `cause`."""
     try:
-        reading = _reading(store, summary.id)
+        found = reading(store, summary.id)
     except InputError as error:
         return {"outcome": "unreadable", "problem": str(error)}
-    return reading | _verdict(store, summary)
+    return found | _verdict(store, summary)
