@@ -239,6 +239,27 @@ def test_pdb_stops_at_a_refused_connection(project):
         assert terminal.wait() == 0
 
 
+THREAD_FAILS = """\
+import json, sys, threading
+def work(order):
+    json.loads(order)
+for target in (sys.exit, work):
+    thread = threading.Thread(target=target, args=["no JSON"]); thread.start(); thread.join()
+print("went on")
+"""
+
+
+def test_pdb_stops_at_an_exception_that_ends_a_thread(project):
+    project.write("agent.py", THREAD_FAILS)
+    project.record("python", "agent.py")
+    with debugging(project) as terminal:
+        terminal.expect(r"ends a thread\s+JSONDecodeError: .*\s+> .*agent.py\(3\)work")
+        assert value(terminal, "order") == "'no JSON'"
+        terminal.answer(PROMPT, "continue\n")
+        terminal.expect("went on")
+        assert terminal.wait() == 0
+
+
 def test_a_dap_client_attaches_over_loopback(refunder, backend):
     flags = "--at", step_of(refunder, url="/refund/42"), "--port", 0, "--backend", backend
     with refunder.start("debug", "run", *flags) as process:

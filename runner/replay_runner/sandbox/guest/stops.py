@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]
+import _thread
 import os
 import sys
 
@@ -123,6 +124,20 @@ class Stops:
         globals()["arrive"] = self._arrive  # the preload library calls it
         sys.breakpointhook = vars(pdb)["set_trace"] = self._at_breakpoint
         sys.addaudithook(self._on_audit)
+
+    def watch_threads(self) -> None:
+        """Also calls `crash` at an exception that ends a thread, for which there is no audit event."""
+        show = vars(_thread)["_excepthook"]
+
+        def stop_and_show(failure: Any) -> None:
+            error, traceback = failure.exc_value, failure.exc_traceback
+            if traceback and not isinstance(error, SystemExit) and ask("thread crashed"):
+                self._crash(*self._innermost(error, traceback))
+            show(failure)
+
+        vars(_thread)["_excepthook"] = stop_and_show
+        threading = vars(sys.modules.get("threading", Unnoticed()))
+        threading.update({name: stop_and_show for name in threading if threading[name] is show})
 
     def _is_own(self, frame: FrameType) -> bool:
         return is_own(frame.f_code.co_filename, self._workspace)

@@ -132,8 +132,10 @@ class _Debugger(pdb.Pdb):
 
 def start(workspace: str, awaited: str) -> None:
     _Debugger.workspace = workspace
-    Stops(
+    stops = Stops(
         workspace,
         lambda frame, is_in_library: _Debugger.current().stop_at(frame, is_in_library),
         lambda error, traceback: _Debugger.current().examine(error, traceback),
-    ).install(awaited, pdb)
+    )
+    stops.install(awaited, pdb)
+    stops.watch_threads()

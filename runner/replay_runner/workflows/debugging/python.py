@@ -99,6 +99,8 @@ class PythonDebugging(Debugging):
                 question.answer()
             case ("crashed",):
                 question.answer(self._on_crash(question.process))
+            case ("thread crashed",):
+                question.answer(self._on_crash_of_thread(question.process))
             case ("show", text):
                 self._console.output(1, os.fsencode(text))
                 question.answer()
@@ -146,9 +148,18 @@ class PythonDebugging(Debugging):
         self._console.say(f"stopped at {steps.in_words(self._recording, self._step)}")
         return _YES
 
-    def _on_crash(self, process: int) -> bytes:
+    def _is_the_agent(self, process: int) -> bool:
         """A script that the agent runs may well fail, and is not what the user came for."""
-        if process not in (self.first_python, self.session.sandbox.agent_process):
+        return process in (self.first_python, self.session.sandbox.agent_process)
+
+    def _on_crash_of_thread(self, process: int) -> bytes:
+        if not self._is_the_agent(process):
+            return b""
+        self._console.say("stopped at an exception that ends a thread")
+        return _YES
+
+    def _on_crash(self, process: int) -> bytes:
+        if not self._is_the_agent(process):
             return b""
         ended = self._recording.exit
         if ended and ended.exception and self._step >= self._last_request():
