@@ -20,6 +20,8 @@ class Entry:
     variables: dict = field(default_factory=dict)
     sends: bytes = b""
     """Something that the library makes up, which a recording must hold to be worth replaying."""
+    calls_from_own_tasks: bool = False
+    """Its model calls must then have the agent's line that waits for them."""
     screenshots: tuple = ()
     ignores_proxies: bool = False
     """It is recorded in a network of its own, in which its hosts lead to the scripted server."""
@@ -50,12 +52,14 @@ _ENTRIES = [
         "openai-agents",
         "openai-agents",
         sends=b'"prompt_cache_key"',
+        calls_from_own_tasks=True,
     ),
     Entry(
         Client("pydantic-ai", "on_pydantic_ai.py"),
         "pydantic-ai",
         "pydantic-ai-slim",
         sends=b"pyd_ai_",
+        calls_from_own_tasks=True,
     ),
     Entry(
         Client("crewai", "on_crewai.py", "instructions"),

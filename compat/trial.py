@@ -31,6 +31,11 @@ def _record(entry, project, server):
     calls = [event for event in trace["events"] if event["kind"] == "llm"]
     if 429 not in [call["status"] for call in calls]:
         raise Miss("no model call was turned away and retried")
+    if entry.calls_from_own_tasks:
+        name = entry.client.command[-1]
+        wanted = f"{name}:{len((project.root / name).read_text().splitlines())}"
+        if (lines := {call["where"] for call in calls}) != {wanted}:
+            raise Miss(f"the model calls have the lines {sorted(lines)}, and not {wanted}")
     last = calls[-1]["llm"]
     if (last["provider"], last["text"]) != (entry.client.provider, entry.client.output.strip()):
         raise Miss(f"the last model call was decoded as {last}")

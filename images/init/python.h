@@ -6,8 +6,10 @@
 #include "network_requests.h"
 
 /* frames.c */
-/* The innermost line of the agent's own code on the caller's stack, or 0. */
+/* The innermost line of the agent's own code on the caller's stack, or else in a task that waits for it; or 0. */
 int own_line(pid_t caller, const struct source_report *report, char file[PATH_MAX]);
+/* False once the main module has ended, as when Python prints the exception that ended it. True in another thread. */
+bool is_program_running(pid_t caller, const struct source_report *report);
 
 /* sources.c */
 /* Copies in the data of a preload library's request. False unless it is made by the system call of this number. */

@@ -21,6 +21,11 @@ static bool on_call(const struct seccomp_notif *call) {
     struct source_report report;
     char file[PATH_MAX];
     if (!read_request(call, SYS_write, &report, sizeof report) || !isupper(report.kind & 0xff)) return false;
+    if (report.kind == PRINTS_TRACEBACK) {
+        if (stream_of(call->pid, report.number))
+            tell(file, 0, "source %c %u %d", report.kind, call->pid, is_program_running(call->pid, &report));
+        return answer_value(call->id, 1), true;
+    }
     unsigned subject = report.kind == SENDS     ? connection_of(call->pid, report.number)
                        : report.kind == PRINTS  ? (unsigned)stream_of(call->pid, report.number)
                        : report.kind == SPAWNED ? (unsigned)report.number

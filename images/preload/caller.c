@@ -10,6 +10,13 @@
 
 #include "python.h"
 
+/* From 3.14 the tasks are linked to each other, and the init needs no set. */
+static void find_all_tasks(void *modules) {
+    void *tasks = all_tasks || python_version >= 14 ? NULL : PyDict_GetItemString(modules, "asyncio.tasks");
+    void *weak = tasks ? PyObject_GetAttrString(tasks, python_version >= 12 ? "_scheduled_tasks" : "_all_tasks") : NULL;
+    if (weak) all_tasks = PyObject_GetAttrString(weak, "data"), Py_DecRef(weak);
+}
+
 /* The N of "Task-N", which counts tasks in the order in which they were made; or 0. */
 static uint32_t current_task(void) {
     if (!PyUnicode_AsUTF8AndSize || !Py_IsInitialized() || !PyGILState_GetThisThreadState()) return 0;
@@ -22,6 +29,7 @@ static uint32_t current_task(void) {
         void *name = task ? PyObject_CallMethod(task, "get_name", NULL) : NULL;
         const char *text = name ? PyUnicode_AsUTF8AndSize(name, NULL) : NULL;
         if (text && !strncmp(text, "Task-", 5)) number = atoi(text + 5);
+        if (text) find_all_tasks(modules);
         PyErr_Clear();
         Py_DecRef(name), Py_DecRef(task);
     }

@@ -16,6 +16,7 @@ PYTHON void *PySys_GetObject(const char *);
 PYTHON int PySys_AddAuditHook(int (*)(const char *, void *, void *), void *);
 PYTHON void *PyDict_GetItemString(void *, const char *);
 PYTHON int PyDict_SetItemString(void *, const char *, void *);
+PYTHON void *PyObject_GetAttrString(void *, const char *);
 PYTHON void *PyObject_CallMethod(void *, const char *, const char *, ...);
 PYTHON void *PyObject_CallFunction(void *, const char *, ...);
 PYTHON void *PyCFunction_NewEx(const void *, void *, void *);
@@ -33,6 +34,8 @@ PYTHON void PyErr_Print(void);
 /* sources.c */
 /* Python 3's minor version, or 0 in any other process. */
 extern int python_version;
+/* See `tasks` in a `source_report`. */
+extern void *all_tasks;
 void prepare_sources(void);
 /* Has the init note the line at which this thread is. False if `number` leads to no step. */
 bool report_source(enum source_kind kind, int number);

@@ -11,10 +11,12 @@
 #include "python.h"
 
 #define DESCRIPTOR_SLOTS 4096
+#define TRACEBACK "Traceback (most recent call last)"
 /* Lines that follow each other so closely belong to one step, whose source is that of the first. */
 #define LEAST_PRINT_INTERVAL (20 * MILLISECOND)
 
 int python_version;
+void *all_tasks;
 static bool is_connection[DESCRIPTOR_SLOTS];
 static int64_t next_print;
 
@@ -32,8 +34,8 @@ bool report_source(enum source_kind kind, int number) {
     if (!state) return true;
     int64_t now = kind == PRINTS ? real_time(CLOCK_MONOTONIC) + shared()->skipped : 0;
     if (kind == PRINTS && now < next_print) return true;
-    next_print = kind == PRINTS ? now + LEAST_PRINT_INTERVAL : 0;
-    struct source_report report = {(uintptr_t)state, (uintptr_t)PyCode_Type, python_version, kind, number};
+    if (kind != PRINTS_TRACEBACK) next_print = kind == PRINTS ? now + LEAST_PRINT_INTERVAL : 0;
+    struct source_report report = {(uintptr_t)state, (uintptr_t)PyCode_Type, (uintptr_t)all_tasks, python_version, kind, number};
     int saved = errno;
     long answer;
     do answer = raw_syscall(SYS_write, REQUEST_DESCRIPTOR, (long)&report, sizeof report, 0, 0, 0);
@@ -60,6 +62,7 @@ static ssize_t after_sending(int descriptor, ssize_t sent) {
 EXPORT ssize_t write(int descriptor, const void *data, size_t size) {
     if (!python_version) return real_write()(descriptor, data, size);
     if (descriptor == 1 || descriptor == 2) {
+        if (descriptor == 2 && memmem(data, size, TRACEBACK, strlen(TRACEBACK))) report_source(PRINTS_TRACEBACK, 2);
         if (size) offer_stop(PRINTS, descriptor), report_source(PRINTS, descriptor);
         return real_write()(descriptor, data, size);
     }

@@ -9,6 +9,12 @@ from pathlib import Path
 import pytest
 from coverage import CoverageData
 
+from replay_mocks.exchange import Body
+from replay_runner.trace.events import Exit, Stream
+from replay_runner.trace.store import Store
+from replay_runner.verdict.compare import compare
+from tests.support.stored import write_trace
+
 OTHER_PYTHONS = [
     str(path)
     for minor in range(9, 15)
@@ -123,19 +129,154 @@ def test_the_line_of_a_failed_open_goes_to_no_other_change(project):
     assert lines == {"empty": "", "kept.txt": "agent.py:7"}
 
 
-def test_a_task_with_no_frame_of_the_agents_has_no_line(project):
+LIBRARY = """\
+import asyncio, os, socket
+
+async def get(name):
+    with socket.socket() as server:
+        loop = asyncio.get_running_loop()
+        server.setblocking(False)
+        await loop.sock_connect(server, ("127.0.0.1", int(os.environ["URL"].rpartition(":")[2])))
+        await loop.sock_sendall(server, f"GET /{name} HTTP/1.1\\r\\nHost: h\\r\\n\\r\\n".encode())
+        answer = b""
+        while not answer.endswith(b"}"):
+            answer += await loop.sock_recv(server, 1000)
+
+async def in_a_task(name):
+    await asyncio.create_task(get(name))
+
+async def streamed(name):
+    yield await asyncio.shield(in_a_task(name))
+
+class Run:
+    def __init__(self, name):
+        self.name, self.results = name, asyncio.Queue()
+
+    async def _run_tracked_task(self):
+        self.results.put_nowait(await in_a_task(self.name))
+
+    async def iter_graph(self):
+        self.task = asyncio.create_task((lambda: self)()._run_tracked_task())
+        yield await self.results.get()
+"""
+WAITER = """\
+import asyncio, sys
+sys.path.append("site-packages")
+from library import *
+async def first():
+    async for _ in Run("5").iter_graph(): pass
+async def second():
+    async for _ in Run("7").iter_graph(): pass
+async def wait_for(task):
+    await task
+async def main():
+    await in_a_task("11")
+    await asyncio.gather(get("12"), in_a_task("12"))
+    await asyncio.wait([asyncio.create_task(get("13"))])
+    async for _ in streamed("14"): pass
+    await asyncio.gather(first(), second(), first())
+    background = asyncio.create_task(in_a_task("none"))
+    background.add_done_callback(asyncio.create_task(wait_for(asyncio.Future())).cancel)
+    while not background.done():
+        await in_a_task("19")
+    shared = asyncio.create_task(get("none"))
+    await asyncio.gather(asyncio.shield(shared), shared)
+    unread = Run("none")
+    background = asyncio.create_task(unread._run_tracked_task())
+    while not background.done():
+        await second()
+asyncio.run(main())
+asyncio.run(in_a_task("27"))
+"""
+
+
+@pytest.mark.parametrize("python", ["python", *(p for p in OTHER_PYTHONS if p[-2:] != ".9")])
+def test_a_librarys_task_has_the_line_that_waits_for_it_and_no_other(direct, python):
+    direct.write("site-packages/library.py", LIBRARY)
+    direct.write("agent.py", WAITER)
+    direct.record(python, "agent.py")
+    found = {(event["url"].rpartition("/")[2], event["where"]) for event in direct.events("http")}
+    lines = 5, 7, 11, 12, 13, 14, 19, 27
+    assert found == {("none", ""), *((str(line), f"agent.py:{line}") for line in lines)}
+
+
+def test_a_project_that_is_reached_by_a_link_has_its_lines(direct, backend):
+    (link := direct.root.with_name("link")).symlink_to(direct.root)
+    direct.write("größe/tools.py", TOOLS)
+    direct.write("agent.py", AGENT)
+    direct.record("python", link / "agent.py", status=1, cwd=link)
+    assert [event["where"] for event in direct.events("http", "exit")] == [
+        "größe/tools.py:6", "agent.py:5", "agent.py:6", "agent.py:315", "agent.py:316"
+    ]  # fmt: skip
+    direct.edit("agent.py", '"body"', '"other"')
+    assert [found["where"] for found in direct.diverges()] == ["agent.py:6"]
+    direct.edit("agent.py", '"other"', '"body"')
+    direct.cli("sweep", "--backend", backend, "-j", 1, "--coverage", ".coverage")
+    data = CoverageData(direct.root / ".coverage")
+    data.read()
+    assert 316 in data.lines(str(direct.root / "agent.py"))
+
+
+def test_a_git_step_has_the_line_that_ran_git(project, backend):
     project.write(
         "agent.py",
         """\
-        import asyncio, httpx, os
-        async def main():
-            async with httpx.AsyncClient() as client:
-                await asyncio.create_task(client.get(os.environ["URL"]))
-        asyncio.run(main())
+        import shutil, subprocess
+        subprocess.run(["git", "branch", "plain"])
+        subprocess.run("true && git branch script && true", shell=True)
+        subprocess.run([shutil.which("git"), "branch", "spawned"], close_fds=False)
+        shell = subprocess.Popen(["sh"], stdin=subprocess.PIPE)
+        shell.communicate(b"git branch typed")
         """,
     )
+    for words in ("init", "-c user.name=A -c user.email=a@a.test commit --allow-empty -m Start"):
+        subprocess.run(["git", *words.split(), "-q"], cwd=project.root, env=project.env, check=True)
     project.record("python", "agent.py")
-    assert [event["where"] for event in project.events("http")] == [""]
+    lines = {event["ref"].rpartition("/")[2]: event["where"] for event in project.events("git")}
+    assert lines == {
+        "plain": "agent.py:2", "script": "agent.py:3", "spawned": "agent.py:4", "typed": ""
+    }  # fmt: skip
+    project.edit("agent.py", 'subprocess.run(["git", "branch", "plain"])', "pass")
+    project.edit("agent.py", "import", "\n\nimport")
+    [missing] = (found for found in project.diverges() if "refs/heads" in json.dumps(found))
+    assert missing["where"] == "agent.py:2"
+
+
+def test_a_stored_trace_that_names_a_handled_exception_still_passes(tmp_path):
+    def ended(name, exception, said=b"Traceback\nKeyError: 1\nno order\n"):
+        events = (
+            Stream(kind="stderr", step=1, body=Body(said)),
+            Exit(step=2, status=1, exception=exception),
+        )
+        write_trace(store, name, events)
+        return store.open(name)
+
+    store = Store(tmp_path)
+    stored = ended("stored", "KeyError")
+    assert not compare(stored, ended("same", "")).divergences
+    assert compare(stored, ended("other", "", b"no order\n")).divergences[0].path == "exit"
+
+
+HANDLED = "try:\n    {}[1]\nexcept KeyError:\n    %s\n"
+ENDINGS = {
+    HANDLED % "traceback.print_exc(); sys.exit('no order')": ("", ""),
+    HANDLED % "logging.exception('failed'); sys.exit('Error: no order')": ("", ""),
+    "t = threading.Thread(target=lambda: {}[1]); t.start(); t.join(); sys.exit('no')": ("", ""),
+    HANDLED % "traceback.print_exc(); sys.exit(1)": ("KeyError", "agent.py:3"),
+    HANDLED % "traceback.print_exc()" + "raise OSError('two\\nlines')": ("OSError", "agent.py:6"),
+    "atexit.register(print, 'bye', file=sys.stderr); {}[1]": ("KeyError", "agent.py:2"),
+}
+
+
+@pytest.mark.parametrize("python", ["python", *OTHER_PYTHONS])
+def test_a_traceback_that_the_agent_outlived_is_not_its_crash(project, python):
+    for number, (source, crash) in enumerate(ENDINGS.items()):
+        project.write("agent.py", f"import atexit, logging, sys, threading, traceback\n{source}")
+        command = ["agent.py"] if number % 2 == 0 else ["-m", "agent"]
+        project.record(python, *command, status=1, id=f"r{number}")
+        ended = project.show(f"r{number}")["events"][-1]
+        assert (ended["exception"], ended["where"]) == crash, source
+    assert project.replay(id="r0")["verdict"] == "identical"
 
 
 @pytest.mark.parametrize("python", ["python", *OTHER_PYTHONS[:1]])

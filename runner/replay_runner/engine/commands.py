@@ -126,6 +126,8 @@ class CommandLog:
             folder=folder, process=int(process), parent_step=parent.command.step if parent else 0,
             owner=int(tap), where=self._log.source_lines.of_program(int(process), arguments),
         )  # fmt: skip
+        above = parent.command if parent else None
+        self._log.source_lines.note_command(int(process), command.where, above)
         running = self._by_number[number] = _Running(command, parent, replaces == "1")
         self._all.append(running)
         if parent and running.replaces_parent:

@@ -92,6 +92,8 @@ class RunLog:
         """Set where the run's files are on this machine."""
         self._written_at: dict[str, float] = {}
         self._written_from: dict[str, str] = {}
+        self.git_lines: dict[str, str] = {}
+        """For each path, the agent's line that started the git which last wrote it."""
         self._facts: set[tuple[str, str]] = set()
         self._scrubbed = 0
         self._next_scrub = 0.0
@@ -252,6 +254,7 @@ class RunLog:
 
     def touch(self, path: str, process: int, program: str) -> None:
         self._touches[path] = self._step, process, program
+        self.git_lines[path] = self.source_lines.of_process(process) if program == "git" else ""
 
     def step_of_touch(self, path: str) -> int:
         return self._touches[path][0]
@@ -294,7 +297,8 @@ class RunLog:
 
     def exit(self, event: Exit) -> None:
         self._flush_streams(everything=True)
-        exception = _exception_type(os.fsdecode(self.stderr_tail)) if event.status else ""
+        stderr, went_on = os.fsdecode(self.stderr_tail), self.source_lines.outlived_traceback
+        exception = _exception_type(stderr, went_on=went_on) if event.status else ""
         errors = SEQUENCE.sub("", os.fsdecode(self.stderr_tail)) if exception else ""
         found = {"exception": exception, "where": self.source_lines.of_crash(errors)}
         self.append(event.model_copy(update={"step": self.next_step(), **found}))
@@ -315,8 +319,11 @@ class RunLog:
                 self.redactor.remember_secrets()
 
 
-def _exception_type(stderr: str) -> str:
-    """Returns the exception type of Python's last traceback, or else of Node's first stack."""
+def _exception_type(stderr: str, *, went_on: bool) -> str:
+    """Returns the exception type of Python's last traceback, or else of Node's first stack.
+
+    If the program `went_on` after that traceback, it counts only as the last thing that was said.
+    """
     name, in_traceback = "", False
     for line in SEQUENCE.sub("", stderr).replace("\r\n", "\n").split("\n"):
         if _TRACEBACK.match(line):
@@ -324,6 +331,6 @@ def _exception_type(stderr: str) -> str:
         elif in_traceback and (found := _PYTHON_ERROR.match(line)):
             name, in_traceback = found[1], False
         elif line[:1] not in ("", " "):
-            in_traceback = False
+            name, in_traceback = "" if went_on else name, False
     node = _NODE_ERROR.search(stderr.rpartition("\n    at ")[0])
     return name or (node[1] if node else "")

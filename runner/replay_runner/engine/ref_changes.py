@@ -43,4 +43,5 @@ def log_all(
                 continue
             after_step = max(written.values()) if step is None else step
             place_in_run = {"step": log.next_step(), "at": log.now(), "after_step": after_step}
-            log.append(change.model_copy(update=place_in_run))
+            where = log.git_lines.get(as_stored(f"{common}/{change.ref}", workspace), "")
+            log.append(change.model_copy(update={**place_in_run, "where": where}))

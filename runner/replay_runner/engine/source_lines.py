@@ -9,9 +9,16 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
-from replay_runner.sandbox.guest.own_code import is_own
+from replay_runner.sandbox.guest.own_code import own_path
+from replay_runner.trace.events import Command
 
 _FRAME = re.compile(r'^[ |]*File "(.+)", line (\d+)', re.MULTILINE)
+_SHELLS = "sh", "bash", "dash", "zsh"
+
+
+def _is_a_script(arguments: Sequence[str]) -> bool:
+    has_script = "-c" in arguments[1:2] or "-lc" in arguments[1:2]
+    return has_script and os.path.basename(arguments[0]) in _SHELLS
 
 
 class SourceLines:
@@ -21,11 +28,14 @@ class SourceLines:
         self.workspace = ""
         self.on_send: Callable[[int, str], bool] = lambda _connection, _line: False
         """Returns whether a request that has begun already took the line."""
+        self.outlived_traceback = False
+        """Whether Python went on with the program after the last traceback that it printed."""
         self._of_output = self._of_shell = ""
         self._of_connects: dict[int, str] = {}
         self._of_opens: dict[int, str] = {}
         self._of_programs: dict[int, str] = {}
         self._of_children: dict[int, str] = {}
+        self._of_commands: dict[int, str] = {}
         self._of_sends: dict[int, dict[str, None]] = defaultdict(dict)
 
     def hear(self, words: list[str], file: bytes) -> None:
@@ -49,10 +59,12 @@ class SourceLines:
                 self._of_children[subject] = line
             case "H":
                 self._of_shell = line
+            case "T":
+                self.outlived_traceback = words[2] == "1"
 
     def _named(self, file: str, number: str) -> str:
-        is_inside = self.workspace and is_own(file and os.path.normpath(file), self.workspace)
-        return f"{os.path.relpath(file, self.workspace)}:{number}" if is_inside else ""
+        path = self.workspace and own_path(file and os.path.normpath(file), self.workspace)
+        return f"{os.path.relpath(path, self.workspace)}:{number}" if path else ""
 
     def of_connect(self, thread: int) -> str:
         return self._of_connects.pop(thread, "")
@@ -77,7 +89,16 @@ class SourceLines:
 
     def of_child(self, process: int) -> str:
         """Returns the line that called posix_spawn(), which is reported after the command."""
-        return self._of_children.pop(process, "")
+        return self._of_children.get(process, "")
+
+    def note_command(self, process: int, line: str, parent: Command | None) -> None:
+        """A shell's script has the line that started it. A shell that reads its commands gives none."""
+        if parent and not line and _is_a_script(parent.arguments):
+            line = self.of_process(parent.process)
+        self._of_commands[process] = line
+
+    def of_process(self, process: int) -> str:
+        return self._of_commands.get(process) or self.of_child(process)
 
     def of_crash(self, stderr: str) -> str:
         """Returns the innermost of the agent's own lines in the last traceback."""

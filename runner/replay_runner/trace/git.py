@@ -98,6 +98,8 @@ class RefChange(Model):
     at: float = 0
     after_step: int = 0
     """The last step that had begun when the ref was last written."""
+    where: str = ""
+    """As a `Step` has it: the line that started the git which last wrote the ref."""
     git_folder: str
     ref: str
     """The path in the common folder: `refs/heads/main`, `HEAD`, `index`, `hooks/pre-commit`."""

@@ -119,8 +119,16 @@ class ResultComparer:
         # A recording that hung until its time limit is reproduced by one that hangs too.
         hung = {event.stopped_by if event else "" for event in (old, new)} <= {"time", "deadlock"}
         are_whole = self._recorded.complete and self._replayed.complete
-        if not (are_whole and (hung or outcome(old) == outcome(new))):
+        if not (are_whole and (hung or outcome(old) == outcome(new) or self._ended_alike())):
             self._exit_differs()
+
+    def _ended_alike(self) -> bool:
+        """Whether only the reading of equal stderr differs: stored traces may name a handled exception."""
+        old, new = self._recorded.exit, self._replayed.exit
+        if not (old and outcome(old.model_copy(update={"exception": ""})) == outcome(new)):
+            return False
+        said = self._recorded.stream_bytes("stderr")
+        return bool(said) and said == self._replayed.stream_bytes("stderr")
 
     def _exit_differs(self) -> None:
         old, new = self._recorded.exit, self._replayed.exit

@@ -11,13 +11,19 @@ if TYPE_CHECKING:
     from typing import Any
 
     from .natives import tell_runner
-    from .own_code import is_own
+    from .own_code import own_path
 
 _UNCLAIMED_TOOL = 4
 
 
 def start(workspace: str) -> None:
     seen: set[tuple[str, int]] = set()
+    paths: dict[str, str] = {}
+
+    def path_of(code: CodeType) -> str:
+        if code.co_filename not in paths:
+            paths[code.co_filename] = own_path(code.co_filename, workspace)
+        return paths[code.co_filename]
 
     # At once, since a replay ends a server by killing it.
     def note(file: str, line: int) -> None:
@@ -26,18 +32,18 @@ def start(workspace: str) -> None:
             tell_runner(os.fsencode(f"line\0{file}\0{line}"))
 
     def on_line(code: CodeType, line: int) -> object:
-        note(code.co_filename, line)
+        note(path_of(code), line)
         return sys.monitoring.DISABLE
 
     def on_start(code: CodeType, _offset: int) -> object:
-        if is_own(code.co_filename, workspace):
+        if path_of(code):
             sys.monitoring.set_local_events(_UNCLAIMED_TOOL, code, sys.monitoring.events.LINE)
         return sys.monitoring.DISABLE
 
     def trace(frame: FrameType, event: str, _argument: object) -> Any:
         if event == "line":
-            note(frame.f_code.co_filename, frame.f_lineno)
-        return trace if event != "call" or is_own(frame.f_code.co_filename, workspace) else None
+            note(path_of(frame.f_code), frame.f_lineno)
+        return trace if event != "call" or path_of(frame.f_code) else None
 
     if hasattr(sys, "monitoring"):
         events = sys.monitoring.events
