@@ -76,9 +76,10 @@ def test_a_model_call_shows_its_edit_and_the_run_all_its_changes(player, page, f
     expect(step.locator(".patch del, .patch ins")).to_have_text(["-", "+"])
     page.get_by_role("button", name="Changes").click()
     changes = page.get_by_role("dialog")
-    expect(changes.locator(".changed-file > header .mono")).to_have_text(
-        ["calc.py", "/home/ann/invoice.txt", "calc.py"]
-    )
+    files = changes.locator(".changed-file > header .mono")
+    expect(files).to_have_text(["calc.py", "/home/ann/invoice.txt"])
+    changes.get_by_text("1 file by").click()
+    expect(files).to_have_text(["calc.py", "/home/ann/invoice.txt", "calc.py"])
     changes.get_by_role("link", name='committed "Fix"').click()
     expect(changes).to_have_count(0)
     expect(step).to_have_attribute("data-step", "16")

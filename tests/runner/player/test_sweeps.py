@@ -81,6 +81,7 @@ def test_a_change_is_shown_with_its_answers_and_cost_and_can_be_accepted(
     changed.get_by_role("button", name="Accept 1").click()
     confirmation = page.get_by_role("dialog")
     expect(confirmation).to_contain_text("99")
+    expect(confirmation).to_contain_text("This also accepts: ")
     assert baselines(store) == ["broken", "late"]
     confirmation.get_by_role("button", name="Accept").click()
     expect(confirmation.get_by_role("link")).to_have_text(["broken.2"])

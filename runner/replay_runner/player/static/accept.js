@@ -38,10 +38,14 @@ function confirm(sweep, group, traces, onAccepted) {
   }
 
   const writes = group.causes.filter((cause) => cause.is_write);
+  const shown = writes.length ? writes : [group];
+  const others = new Set(group.causes.filter((each) => !shown.some(({ cause, detail }) => cause === each.cause && detail === each.detail))
+    .map(({ cause }) => cause));
   fill(content,
-    h("p", "Each takes the place of its baseline, so later sweeps expect what it did. The old baselines stay in the store."),
-    (writes.length ? writes : [group]).map(({ cause, detail }) =>
+    h("p", `${traces.length > 1 ? "Each" : "It"} takes the place of its baseline, so later sweeps expect what it did. The old baseline stays in the store.`),
+    shown.map(({ cause, detail }) =>
       notice(group.behaviour === "same" ? "plain" : "warn", h("b", sentence(cause)), detail && h(".mono", detail))),
+    others.size > 0 && h("p", `This also accepts: ${[...others].join(", ")}.`),
     h(".actions", h("button", { onclick: () => element.close() }, "Cancel"), button));
 }
 

@@ -26,7 +26,7 @@ function agentRow([agent, depth], session, linkTo) {
     h(".line", h("a.cover", { href: linkTo(agent.step), title: agent.task }, agent.task || `Step ${agent.step}`), depth > 0 && badge("subagent", "accent")),
     h(".detail", [...agent.models, `from step ${agent.step}`].join(" · "),
       asked && [" · ", h("a.over", { href: linkTo(asked.step) }, `started by ${asked.name} at step ${asked.step}`)]),
-    agent.answer && h(".detail", { title: agent.answer }, `→ ${agent.answer}`));
+    agent.answer && h(".detail", { title: agent.answer }, `Last said: ${agent.answer}`));
   name.style.marginLeft = `${Math.max(0, Math.min(depth, 8) * 22 - 16)}px`;
   return h("tr", { "aria-current": agent.steps.includes(session.step) && "true" }, h("td.name", name), figures(agent.usage));
 }
@@ -35,7 +35,7 @@ function show(session, linkTo) {
   const { agents, usage } = session.overview;
   const tree = [...inTreeOrder(Map.groupBy(agents, (agent) => agent.parent))];
   const heads = ["Calls", "Tokens in", "Tokens out", "Cost"];
-  dialog("Agents, tokens and cost", h(".parts",
+  dialog(tree.length > 1 ? "Agents, tokens and cost" : "Tokens and cost", h(".parts",
     h("table.list.agents", h("thead", h("tr", h("th", "Conversation"), heads.map((name) => h("th.figure", name)))),
       h("tbody", tree.slice(0, MOST_SHOWN).map((entry) => agentRow(entry, session, linkTo))),
       tree.length > 1 && h("tfoot", h("tr", h("td", "The whole run"), figures(usage)))),

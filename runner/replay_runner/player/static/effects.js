@@ -2,10 +2,10 @@
 
 import { fileCard } from "./diff.js";
 import { dialog, disclosure, fill, h } from "./dom.js";
-import { commit, output } from "./event.js";
+import { committedFiles, output } from "./event.js";
 import { icon } from "./icons.js";
 import { badge, errorNotice, section } from "./states.js";
-import { duration, figure } from "./words.js";
+import { count, duration, figure } from "./words.js";
 
 const AT_ONCE = 20;
 
@@ -16,11 +16,21 @@ function commandCard(event, row, href) {
     event.size > 0 && disclosure(".fold", "Output", () => output(event)));
 }
 
+/** A commit's diffs are folded, since the changed files above it mostly show the same. */
+function gitCard({ commits }, row, href) {
+  const ids = commits.length === 1 ? commits[0].id.slice(0, 12) : count(commits.length, "commit");
+  return h(".card.ran",
+    h("header", h("a", { href }, row.title), commits.length > 0 && h("span.size.faint", ids)),
+    commits.map(({ message, author, paths }) => disclosure(".fold",
+      [commits.length > 1 && `${message.split("\n")[0]} · `, `${count(paths.length, "file")} by ${author}`],
+      () => h(".cards", committedFiles(paths)))));
+}
+
 function card(event, row, linkTo) {
   const href = linkTo(event.step);
   if (event.kind === "command") return commandCard(event, row, href);
   if (event.kind === "file") return fileCard(event, href);
-  return h(".parts", h("a.mono", { href }, row.title), event.commits.map(commit));
+  return gitCard(event, row, href);
 }
 
 /** Each step is fetched by itself, so a long list comes a few at a time. */
@@ -51,6 +61,6 @@ export function changesButton(session, linkTo) {
   const [files, commits] = ["file", "git"].map((kind) => rows.filter((row) => row.kind === kind));
   const show = () => dialog("What this run changed", h(".parts",
     files.length > 0 && section("Files", cards(session, files, linkTo)),
-    commits.length > 0 && section("Git", cards(session, commits, linkTo)))).classList.add("wide");
+    commits.length > 0 && section("Git", cards(session, commits, linkTo)))).classList.add("wide", "wider");
   return rows.length > 0 && h("button", { onclick: show }, icon("file"), "Changes", h("span.faint", figure(rows.length)));
 }

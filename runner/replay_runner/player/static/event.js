@@ -124,12 +124,16 @@ function command(event, linkTo) {
   ];
 }
 
-export function commit({ id, author, parents, message, paths }) {
+export const committedFiles = (paths) => [
+  paths.slice(0, MOST_PATHS).map((each) => fileCard(each)),
+  paths.length > MOST_PATHS && h("p.faint", `and ${paths.length - MOST_PATHS} more`),
+];
+
+function commit({ id, author, parents, message, paths }) {
   return section(`Commit ${id.slice(0, 12)}`,
     prose(message),
     facts([["author", author], ["parents", parents.map((parent) => parent.slice(0, 12)).join(", ")]]),
-    paths.slice(0, MOST_PATHS).map((each) => fileCard(each)),
-    paths.length > MOST_PATHS && h("p.faint", `and ${paths.length - MOST_PATHS} more`));
+    committedFiles(paths));
 }
 
 function git(event, linkTo) {

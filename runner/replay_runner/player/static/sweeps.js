@@ -48,7 +48,7 @@ function otherCauses(group) {
   const others = group.causes.filter(({ cause, detail }) => cause !== group.cause || detail !== group.detail);
   return others.length > 0 && h("ul.plain", others.map(({ cause, detail, traces, is_write: isWrite }) =>
     h("li", isWrite && [badge("write", "bad"), " "], sentence(cause), traces < group.trace_ids.length && ` (in ${figure(traces)})`,
-      detail && h("span.faint", ` ${detail}`))));
+      detail && h("span.faint", `: ${detail}`))));
 }
 
 function groupCard(group, sweep, sweeps, redraw) {
