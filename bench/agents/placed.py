@@ -1,11 +1,16 @@
-"""Times the sends of calls through the openai SDK. Every other call uses writev(), which gets no line."""
+"""Times the sends of calls through the openai SDK. Every other call uses writev(), which gets no line.
 
+With `task`, each call is made in a task that has no frame of this file.
+"""
+
+import asyncio
 import os
 import socket
 import statistics
+import sys
 import time
 
-from openai import OpenAI
+from openai import AsyncOpenAI, OpenAI
 
 plain_send, spent = socket.socket.send, []
 
@@ -19,12 +24,23 @@ def timed_send(connection, data):
     return size
 
 
+async def in_a_task(client):
+    async for _ in await asyncio.create_task(client.chat.completions.create(**ASKED)):
+        pass
+
+
+# As the agent's own frame, it would end the search before any of the SDK's was read.
+timed_send.__code__ = timed_send.__code__.replace(co_filename="<timer>")
 socket.socket.send = timed_send
-client, whole = OpenAI(), []
+ASKED = {"model": "m", "messages": [{"role": "user", "content": "word " * 400}], "stream": True}
+loop = asyncio.new_event_loop() if sys.argv[1] == "task" else None
+client, whole = AsyncOpenAI() if loop else OpenAI(), []
 for _ in range(400):
     spent.append(0)
     started = time.perf_counter()
-    messages = [{"role": "user", "content": "word " * 400}]
-    list(client.chat.completions.create(model="m", messages=messages, stream=True))
+    if loop:
+        loop.run_until_complete(in_a_task(client))
+    else:
+        list(client.chat.completions.create(**ASKED))
     whole.append(time.perf_counter() - started)
 print(statistics.median(spent[::2]) - statistics.median(spent[1::2]), statistics.median(whole))

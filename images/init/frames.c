@@ -20,6 +20,8 @@
 #define TYPE_NAME 24
 #define HELD 16 /* by a cell, by the awaitable of an asynchronous generator, and in 3.10 by a coroutine */
 #define SUSPENDED -1
+#define IS_FUNCTION 1 /* CO_OPTIMIZED */
+#define KNOWN_CODE_SLOTS 1021
 
 /* Offsets in the structures of CPython's default build, by minor version. */
 static const struct layout {
@@ -43,7 +45,7 @@ static const struct layout {
 static pid_t thread;
 static const struct layout *layout;
 static int version;
-static uint64_t code_type, library_file;
+static uint64_t code_type;
 
 /* Each read of the agent's memory is a system call, and a stack's frames lie side by side. */
 static struct block {
@@ -226,24 +228,39 @@ static bool is_own(char file[PATH_MAX]) {
 
 enum place { IN_LIBRARY, IN_OWN_CODE, IN_HANDLE, IN_RUNNER };
 
+/* Every request passes through the same functions of a library, and reading them is most of the cost. */
+static struct known_code {
+    pid_t thread;
+    uint64_t address;
+} library_code[KNOWN_CODE_SLOTS];
+
+void forget_library_code(void) { memset(library_code, 0, sizeof library_code); }
+
+/* Only a library's functions are sure to stay. A module's or a class's code is freed once it has run. */
+static bool stays(uint64_t code, const char *file) {
+    return int_at(code + (version >= 11 ? 48 : 36)) & IS_FUNCTION && is_installed(file);
+}
+
 /* The last two are where asyncio calls a task's step, and where it runs the loop. */
-static enum place place_of(uint64_t code, char file[PATH_MAX]) {
-    uint64_t name = code ? pointer_at(code + layout->file) : 0;
-    if (name == library_file || !fetch_text(name, file)) return IN_LIBRARY;
+static enum place place_of(uint64_t frame, char file[PATH_MAX]) {
+    uint64_t code = reference_at(frame + layout->code);
+    struct known_code *known = &library_code[code % KNOWN_CODE_SLOTS];
+    if (known->address == code && known->thread == thread) return IN_LIBRARY;
+    if (!code_of(frame) || !fetch_text(pointer_at(code + layout->file), file)) return IN_LIBRARY;
     if (is_own(file)) return IN_OWN_CODE;
     if (ends_with(file, "/asyncio/events.py")) return IN_HANDLE;
     if (ends_with(file, "/asyncio/runners.py")) return IN_RUNNER;
-    return library_file = name, IN_LIBRARY;
+    if (stays(code, file)) *known = (struct known_code){thread, code};
+    return IN_LIBRARY;
 }
 
 int own_line_of(uint64_t frame, char file[PATH_MAX]) {
-    uint64_t code = code_of(frame);
-    return place_of(code, file) == IN_OWN_CODE ? line_of(frame, code) : 0;
+    return place_of(frame, file) == IN_OWN_CODE ? line_of(frame, code_of(frame)) : 0;
 }
 
 int line_that_runs_loop(uint64_t frame, char file[PATH_MAX]) {
     for (int depth = 0; depth < MOST_FRAMES && (frame = caller_of(frame)); depth++) {
-        enum place place = place_of(code_of(frame), file);
+        enum place place = place_of(frame, file);
         if (place == IN_OWN_CODE || place == IN_HANDLE) return own_line_of(frame, file);
     }
     return 0;
@@ -253,7 +270,7 @@ int line_that_runs_loop(uint64_t frame, char file[PATH_MAX]) {
 static uint64_t innermost_frame(pid_t caller, const struct source_report *report) {
     if ((unsigned)report->version >= sizeof LAYOUTS / sizeof *LAYOUTS || !LAYOUTS[report->version].top) return 0;
     thread = caller, version = report->version, layout = &LAYOUTS[version];
-    code_type = report->code_type, library_file = 0;
+    code_type = report->code_type;
     for (int slot = 0; slot < BLOCK_SLOTS; slot++) blocks[slot].address = 0;
     uint64_t address = pointer_at(report->thread_state + layout->top);
     return layout->in_cframe == NO_CFRAME ? address : pointer_at(address + layout->in_cframe);
@@ -262,7 +279,7 @@ static uint64_t innermost_frame(pid_t caller, const struct source_report *report
 int own_line(pid_t caller, const struct source_report *report, char file[PATH_MAX]) {
     struct stack running = {0};
     for (uint64_t frame = innermost_frame(caller, report); frame && running.depth < MOST_FRAMES; frame = caller_of(frame)) {
-        enum place place = place_of(code_of(frame), file);
+        enum place place = place_of(frame, file);
         if (place == IN_OWN_CODE) return own_line_of(frame, file);
         /* Beyond a task's first frame there is only the line that started the event loop. */
         if (place != IN_LIBRARY) return place == IN_HANDLE ? waiting_line(report, &running, frame, file) : 0;

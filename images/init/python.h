@@ -8,6 +8,8 @@
 /* frames.c */
 /* The innermost line of the agent's own code on the caller's stack, or else in a task that waits for it; or 0. */
 int own_line(pid_t caller, const struct source_report *report, char file[PATH_MAX]);
+/* To be called when a thread's id may come to mean another program. */
+void forget_library_code(void);
 /* False once the main module has ended, as when Python prints the exception that ended it. True in another thread. */
 bool is_program_running(pid_t caller, const struct source_report *report);
 

@@ -35,9 +35,10 @@ static bool on_call(const struct seccomp_notif *call) {
         if (report.kind == PRINTS) drain_output(); /* earlier lines are not this one's */
         tell(file, line > 0 ? strlen(file) : 0, "source %c %u %d", report.kind, subject, line);
     }
+    if (report.kind == EXECUTES_PROGRAM) forget_library_code();
     return answer_value(call->id, subject != 0), true;
 }
 
 static void add_rules(void) { watch_call_if(SYS_write, 0, EQUALS, REQUEST_DESCRIPTOR); }
 
-const struct part sources_part = {.add_rules = add_rules, .on_call = on_call};
+const struct part sources_part = {.add_rules = add_rules, .on_call = on_call, .end_run = forget_library_code};
