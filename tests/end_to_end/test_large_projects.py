@@ -46,6 +46,23 @@ def test_an_agent_that_goes_further_than_it_did_finds_every_file(large, source, 
     assert len(list((large.store / "traces").iterdir())) == 2
 
 
+@pytest.mark.parametrize(
+    "path",
+    ["to_to_file", "to_data/1/deep/700.txt", "absolute/../deep/700.txt", "data/0/deep/../../used"],
+)
+def test_a_file_behind_a_link_or_two_dots_is_found(large, path):
+    root = large.write("agent.py", "").parent
+    (root / "to_file").symlink_to("data/1/deep/700.txt")
+    (root / "to_to_file").symlink_to("to_file")
+    (root / "to_data").symlink_to("data")
+    (root / "absolute").symlink_to(root / "data/1/deep")
+    asks = f"if os.getppid() == 1 and os.path.exists({path!r}): print('found')"
+    large.write("agent.py", f"import os\nopen('data/used/one.txt')\n{asks}")
+    large.record("python", "agent.py")
+    times, replay = replays(large, status=1)
+    assert (times, large.stdout_of(replay)) == (2, "found\n")
+
+
 def test_a_folder_that_the_recording_moved_comes_whole(large):
     large.record_python("import os; os.rename('data', 'old')")
     assert replays(large)[0] == 1

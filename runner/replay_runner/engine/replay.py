@@ -205,7 +205,8 @@ class _Replay:
                 self._play(spec, run, patience, replayer, caller, commands)
             )
             is_cut_short = ended.stopped_by == "interrupt"
-            if not is_cut_short and unused.were_needed(runner.session.sandbox.inputs, log.touched):
+            notes, read = runner.session.sandbox.inputs, snapshot.objects.contents
+            if not is_cut_short and unused.were_needed(notes, log.touched, read):
                 runner.session.has_started = False  # so that its trace is not kept
                 raise _FilesWereLeftOut
             in_caches = self._other_writes.finish(runner.files.on_host)

@@ -6,15 +6,17 @@ Invariants:
 """
 
 import os
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 
 from replay_mocks.placeholders import PREFIX
 from replay_runner.sandbox.workspace.seen import Seen, as_stored, parents
 from replay_runner.trace.events import FileChange
 from replay_runner.trace.reader import Trace
-from replay_runner.trace.snapshot import Item
+from replay_runner.trace.snapshot import Content, Item
 
 _FEWEST_TO_LEAVE_OUT = 1000
+_MOST_LINKS = 40
+"""How many Linux follows in one path."""
 
 
 class UnusedFolders:
@@ -34,21 +36,46 @@ class UnusedFolders:
     def __bool__(self) -> bool:
         return bool(self._folders)
 
-    def were_needed(self, notes: Sequence[bytes | None], touched: Iterable[str]) -> bool:
+    def were_needed(
+        self,
+        notes: Sequence[bytes | None],
+        touched: Iterable[str],
+        read: Callable[[list[Item]], Iterable[Content]],
+    ) -> bool:
         """Whether a run asked about any, or moved a folder above one. `notes` are the init's."""
         if not self._folders:
             return False
         if not notes or None in notes:
             return True
         above = {parent for folder in self._folders for parent in parents(folder)}
-        asked = (
-            as_stored(os.path.normpath(note[1:]), self._workspace)
+        if not above.isdisjoint(touched):
+            return True
+        # The init says where links led only if they led to something, which here they may not.
+        links = {
+            os.path.join(self._workspace, item.path): os.fsdecode(target)
+            for item, target in read([item for item in self.items if item.type == "link"])
+        }
+        folders = {os.path.join(self._workspace, folder) for folder in self._folders}
+        return any(
+            not folders.isdisjoint(_places_on_the_way(note[1:], links))
             for each in notes
             for note in os.fsdecode(each or b"").split("\0")[:-1]
         )
-        return not above.isdisjoint(touched) or any(
-            not self._folders.isdisjoint((path, *parents(path))) for path in asked
-        )
+
+
+def _places_on_the_way(path: str, links: Mapping[str, str]) -> Iterator[str]:
+    """Yields each place that the kernel passes as it looks for an absolute path."""
+    place, names, followed = "", path.split("/")[::-1], 0
+    while names and followed <= _MOST_LINKS:
+        name = names.pop()
+        if name == "..":
+            place = place.rpartition("/")[0]
+        elif target := links.get(f"{place}/{name}"):
+            place = "" if target.startswith("/") else place
+            names += reversed(target.split("/"))
+            followed += 1
+        elif name not in ("", "."):
+            yield (place := f"{place}/{name}")
 
 
 def used_by(recording: Trace, seen: Seen) -> set[str] | None:
