@@ -21,7 +21,7 @@ class Cost(Model):
     unpriced: int = 0
     """How many calls went to a model of unknown price."""
     guessed: int = 0
-    """How many answers gave no usage, so that their tokens are guessed from their sizes."""
+    """How many answers lack a count, so that their tokens are guessed from their sizes."""
 
     @property
     def tokens(self) -> int:
@@ -65,12 +65,13 @@ def of_call(exchange: Exchange, call: ModelCall) -> Cost:
     usage, said = call.usage, (call.text, call.reasoning, *map(repr, call.tool_calls))
     given = (usage and usage.input_tokens) or exchange.request.body.size // BYTES_A_TOKEN
     made = usage.output_tokens if usage else None
+    is_guessed = not (usage and usage.input_tokens) or (made is None and any(said))
     made = sum(map(len, said)) // BYTES_A_TOKEN if made is None else made
     cached = (usage and usage.cached_tokens) or 0
     dollars = _dollars(call.model, exchange.request.url, given, cached, made)
     return Cost(
         calls=1, input_tokens=given, output_tokens=made, dollars=dollars or 0,
-        unpriced=dollars is None, guessed=not (usage and usage.input_tokens),
+        unpriced=dollars is None, guessed=is_guessed,
     )  # fmt: skip
 
 

@@ -26,7 +26,7 @@ from replay_runner.calls.providers import (
 )
 from replay_runner.calls.providers.memory import Memory
 from replay_runner.calls.providers.parts import Answer, Api
-from replay_runner.calls.providers.shape import ModelCall
+from replay_runner.calls.providers.shape import ModelCall, Usage
 from replay_runner.calls.providers.streams import Unframed, unframe
 
 APIS = (
@@ -94,13 +94,23 @@ def decode(exchange: Exchange, memory: Memory | None = None) -> ModelCall | None
         reasoning="".join(answer.reasoning),
         tool_calls=tuple(answer.tool_calls),
         hosted_results=tuple(answer.tool_results),
-        usage=answer.usage,
+        usage=_known_usage(answer),
         stop_reason=answer.stop_reason,
         refused=answer.refused,
         filtered=answer.filtered,
         cut_off=answer.hit_limit or not answer.closed,
         error=answer.error,
     )
+
+
+def _known_usage(answer: Answer) -> Usage | None:
+    """Returns the usage without a zero that cannot be true. Clients need a number for a missing count."""
+    usage = answer.usage
+    if usage and usage.input_tokens == 0:
+        usage = usage.model_copy(update={"input_tokens": None})
+    if usage and usage.output_tokens == 0 and (any(answer.texts) or answer.tool_calls):
+        usage = usage.model_copy(update={"output_tokens": None})
+    return usage
 
 
 def decode_answer(exchange: Exchange) -> ModelCall | None:

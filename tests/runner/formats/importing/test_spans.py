@@ -246,3 +246,11 @@ def test_a_count_of_tokens_may_be_written_with_a_point(tmp_path, given):
     attributes = chat_attributes() | {"gen_ai.usage.input_tokens": given}
     (call,) = calls(imported(tmp_path, otlp(span(1, attributes))))
     assert call.usage.input_tokens == 9
+
+
+@pytest.mark.parametrize(("given", "counts"), [("input", (9, None)), ("output", (None, 9))])
+def test_a_count_of_tokens_that_the_file_lacks_is_not_zero(tmp_path, given, counts):
+    attributes = {k: v for k, v in chat_attributes().items() if "usage" not in k}
+    attributes[f"gen_ai.usage.{given}_tokens"] = 9
+    (call,) = calls(imported(tmp_path, otlp(span(1, attributes))))
+    assert (call.usage.input_tokens, call.usage.output_tokens) == counts
