@@ -9,6 +9,8 @@ import pytest
 import websockets.sync.server
 from websockets.exceptions import ConnectionClosed
 
+from replay_runner.player.catalogue import Catalogue, Filter
+from replay_runner.trace.store import Store
 from tests.end_to_end.test_fork_live import KEY, live
 from tests.end_to_end.test_more_providers import forked
 
@@ -315,3 +317,16 @@ def test_a_plain_sweep_names_the_way_to_judge_a_changed_session(recorded):
     recorded.edit("agent.py", "Be brief.", "Be kind.")
     done = recorded.cli("sweep", "--backend", "local", "--json", status=1)
     assert "`--live model` gets it" in json.loads(done.stdout)["results"][0]["undecided"]
+
+
+@pytest.mark.parametrize("flags", [(), ("--call", 2)])
+def test_a_fork_at_another_step_is_told_the_sessions(recorded, flags):
+    done = recorded.cli("fork", "run", *at(recorded, 1), "--answer", "No.", *flags, status=2)
+    assert f"Give --at one that is: {at(recorded)[1]}." in done.stderr
+
+
+def test_an_import_counts_a_sessions_calls_and_the_list_has_their_model(recorded):
+    recorded.cli("export", "run", "--format", "har", "-o", "run.har")
+    assert "2 model calls" in recorded.cli("import", "run.har").stdout
+    listed = Catalogue(Store(recorded.store)).search(Filter(), 0, 10, patience=60)
+    assert [run["models"] for run in listed["episodes"]] == [["m"], ["m"]]

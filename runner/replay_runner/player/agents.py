@@ -5,13 +5,15 @@ one's tool call, or if its last answer comes back as that call's result.
 """
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import Any, NamedTuple
 
 from replay_mocks.exchange import Exchange
 from replay_runner.calls import cost
 from replay_runner.calls.providers.shape import ModelCall, ToolCall
+from replay_runner.calls.tool_runs import ModelCalls
 from replay_runner.player.headline import question_in
 from replay_runner.views import Document
 from replay_runner.views.conversation import Turn
@@ -57,7 +59,7 @@ class Agents:
         self._all: list[_Conversation] = []
         self._of_step: dict[int, _Conversation] = {}
         self._asked: deque[_Asked] = deque(maxlen=_CALLS_REMEMBERED)
-        self._unpriced: deque[tuple[Exchange, ModelCall]] = deque()
+        self._unpriced: deque[Sequence[tuple[Exchange, ModelCall]]] = deque()
 
     def add(self, turn: Turn, earlier: Turn | None, answer: ModelCall) -> None:
         """`earlier` is the call that this one goes on from, and `answer` this one without its prompt."""
@@ -71,8 +73,18 @@ class Agents:
         conversation.steps.append(turn.step)
         conversation.models[turn.call.model] = None
         conversation.answer = turn.call.text.strip()
-        self._unpriced.append((turn.exchange, answer))
+        self._unpriced.append([(turn.exchange, answer)])
         self._asked += [_Asked(conversation, turn.step, call) for call in turn.call.tool_calls]
+
+    def add_session(self, calls: ModelCalls) -> None:
+        """Counts the calls of a WebSocket session, which share a step, as one conversation."""
+        step = calls[0][0].step
+        self._all.append(conversation := self._opened_by(Turn(*calls[0])))
+        self._of_step[step] = conversation
+        conversation.steps.append(step)
+        conversation.models = dict.fromkeys(call.model for _, call in calls)
+        conversation.answer = calls[-1][1].text.strip()
+        self._unpriced.append(calls)
 
     def _opened_by(self, turn: Turn) -> _Conversation:
         said = [m.text.strip() for m in turn.messages if m.role == "user" and m.text]
@@ -107,10 +119,11 @@ class Agents:
                     child.started_by = child.started_by or asked
 
     def price(self) -> Iterator[None]:
-        """Prices the calls one at a time. This is a pass of its own, so that flags need not wait."""
+        """Prices the calls a step at a time. This is a pass of its own, so that flags need not wait."""
         while self._unpriced:
-            exchange, call = self._unpriced.popleft()
-            self._of_step[exchange.step].costs.append(cost.of_call(exchange, call))
+            calls = self._unpriced.popleft()
+            spent = reduce(cost.Cost.plus, (cost.of_call(*each) for each in calls))
+            self._of_step[calls[0][0].step].costs.append(spent)
             yield
 
     def usage(self) -> Document:

@@ -8,6 +8,7 @@ from itertools import islice
 
 from replay_runner.base.errors import InputError
 from replay_runner.calls.providers.decode import model_named
+from replay_runner.calls.providers.responses_socket import as_exchanges
 from replay_runner.player.findings import findings
 from replay_runner.player.folding import folded
 from replay_runner.player.headline import kind_of, summary_outcome, task_of, was_cut_short
@@ -67,9 +68,10 @@ class Catalogue:
         try:
             trace = self._store.open(summary.id)
             exchanges = trace.of_type(Http)
+            requests = (made.request for e in exchanges for made in as_exchanges(e) or [e])
             return ({"outcome": "unknown"} if was_cut_short(trace) else {}) | {
                 "task": task_of(exchanges, Conversations(exchanges)),
-                "models": sorted({model_named(exchange.request) for exchange in exchanges} - {""}),
+                "models": sorted(set(map(model_named, requests)) - {""}),
                 "source": trace.run.source,
             }
         except InputError as error:

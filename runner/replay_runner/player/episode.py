@@ -11,6 +11,7 @@ from replay_runner.audit.custody import is_being_written
 from replay_runner.calls.providers import responses_socket
 from replay_runner.calls.providers.shape import Message, ModelCall
 from replay_runner.calls.providers.stored import Fetches
+from replay_runner.calls.tool_runs import model_calls
 from replay_runner.player import rows, sessions
 from replay_runner.player.agents import Agents
 from replay_runner.player.context import context_of
@@ -148,6 +149,10 @@ class Episode:
                 self.agents.add(turn, self._conversations.continued(turn), answer)
                 if self._has_effects:
                     self._calls.append((exchange, turn.call))
+            elif exchange.messages and (calls := model_calls([exchange])):
+                self.agents.add_session(calls)
+                if self._has_effects:
+                    self._calls += calls
             self._watched += 1
             yield
 

@@ -4,6 +4,7 @@ import re
 
 from replay_mocks.protocols import protocol_of
 from replay_mocks.protocols.wire import is_setup
+from replay_runner.calls.tool_runs import model_calls
 from replay_runner.trace.events import Http
 from replay_runner.trace.index import Summary
 from replay_runner.trace.reader import Trace
@@ -51,7 +52,8 @@ def question_in(turn: Turn) -> str:
 
 def task_of(exchanges: list[Http], conversations: Conversations) -> str:
     """What the user asked, or else the first request, so that a run can be told from the next."""
-    first = next(conversations.after(0), None)
+    of_sessions = (Turn(*made) for e in exchanges if e.messages for made in model_calls([e]))
+    first = next(conversations.after(0), None) or next(of_sessions, None)
     if first and (question := question_in(first)):
         return question
     asked = next((exchange for exchange in exchanges if not is_setup(exchange)), None)

@@ -124,7 +124,7 @@ class Outline:
             if request["method"] != "GET" or request.get("body") or url.startswith(hooks.PREFIX):
                 return False
             response = fields.get("response")
-            is_answered = response is not None and response["status"] < 400
+            is_answered = response is not None and 200 <= response["status"] < 400
             return is_answered and fields.get("ending") != "dropped" and url.startswith("http")
 
         return [step for step, request in self.requests.items() if not is_quiet(step, request)]

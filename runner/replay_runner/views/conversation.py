@@ -144,6 +144,11 @@ class Conversations:
         made._steps, made._candidate = steps, lambda index: exchange_at(steps[index])
         return made
 
+    def append(self, step: int) -> None:
+        """Adds a later step to conversations that read on demand."""
+        self._places[step] = len(self._steps)
+        self._steps.append(step)
+
     @cached_property
     def _places(self) -> dict[int, int]:
         return {step: index for index, step in reversed(list(enumerate(self._steps)))}

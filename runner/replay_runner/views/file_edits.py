@@ -1,8 +1,9 @@
 """Says when a run changed its project's files, after which the same call may get another result."""
 
+import math
 import re
 from bisect import bisect_left
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -42,10 +43,25 @@ class FileEdits:
     """The steps at which the run was seen to change a file in its workspace, caches apart."""
 
     def __init__(self, commands: Iterable[Command] = (), files: Iterable[FileChange] = ()) -> None:
-        steps = [each.step for each in commands if any(map(_is_the_projects, each.changed))]
+        editing = [each for each in commands if any(map(_is_the_projects, each.changed))]
+        self._times = sorted(each.at for each in editing)
+        steps = [each.step for each in editing]
         steps += (f.after_step for f in files if f.type != "folder" and _is_the_projects(f.path))
         self._steps = sorted(steps)
 
     def between(self, first: int, end: float) -> bool:
         """Whether there is one from step `first` on, and before `end`."""
         return bisect_left(self._steps, first) < bisect_left(self._steps, end)
+
+    def by_time(self, starts: Mapping[int, float]) -> "FileEdits":
+        """Returns the commands' edits for calls that are no steps. `starts` has each call's time."""
+        return _TimedEdits(self._times, starts)
+
+
+class _TimedEdits(FileEdits):
+    def __init__(self, times: list[float], starts: Mapping[int, float]) -> None:
+        self._times, self._starts = times, starts
+
+    def between(self, first: int, end: float) -> bool:
+        until = math.inf if end == math.inf else self._starts[int(end)]
+        return bisect_left(self._times, self._starts[first]) < bisect_left(self._times, until)

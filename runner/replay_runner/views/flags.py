@@ -4,8 +4,9 @@ import json
 import math
 import re
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 from replay_mocks.hooks import HOST as HOOKS_HOST
@@ -19,6 +20,7 @@ from replay_runner.verdict.words import as_text
 from replay_runner.views import Document, tools
 from replay_runner.views.conversation import Conversations, Turn, content_of
 from replay_runner.views.file_edits import FileEdits, is_edit
+from replay_runner.views.session_calls import SessionCalls
 from replay_runner.views.text import brief
 
 type Kind = Literal[
@@ -98,8 +100,13 @@ class Watcher:
     """Raises the flags of a run, whose exchanges it must be given in order."""
 
     def __init__(
-        self, conversations: Conversations, run: Run, edits: FileEdits | None = None
+        self,
+        conversations: Conversations,
+        run: Run,
+        edits: FileEdits | None = None,
+        name: Callable[[int], str] = "step {}".format,
     ) -> None:
+        self._run, self._name = run, name
         self._edits, self._last_edit = edits or FileEdits(), 0
         self._conversations, self._rules = conversations, run.rules
         self._has_prompts = "content" not in run.lacks
@@ -115,11 +122,29 @@ class Watcher:
             return []
         if turn := self._conversations.turn(exchange.step):
             return list(self._model_call(turn))
+        if exchange.messages and (flags := list(self._session(exchange))):
+            return flags
         if "mcp" in annotation or "hook" in annotation:
             return list(self._tool(exchange.step, annotation))
         if "subject" in annotation:
             return list(self._service(exchange, annotation))
         return list(self._request(exchange))
+
+    @cached_property
+    def _of_sessions(self) -> tuple[SessionCalls, "Watcher"]:
+        calls = SessionCalls(self._edits)
+        watcher = Watcher(calls.conversations, self._run, calls.edits, calls.name)
+        watcher._repeats_asked = self._repeats_asked
+        return calls, watcher
+
+    def _session(self, session: Http) -> Iterator[Flag]:
+        """Flags the model calls of a WebSocket session, all at the step that they share."""
+        calls, watcher = self._of_sessions
+        for turn in calls.add(session):
+            for flag in watcher._model_call(turn):
+                message = f"call {calls.places[turn.step][1]}: {flag.message}"
+                earlier = calls.places[flag.earlier_step][0] if flag.earlier_step else None
+                yield Flag(session.step, flag.kind, message, earlier)
 
     def _tool_error(self, step: int, message: str) -> Flag:
         self._last_tool_error = step
@@ -142,7 +167,7 @@ class Watcher:
         is_resent = earlier and earlier.exchange.request.body == turn.exchange.request.body
         is_resent = is_resent and self._has_prompts
         if earlier and is_resent and not (earlier.call.error or earlier.call.cut_off):
-            message = f"the same request as at step {earlier.step}, which was answered"
+            message = f"the same request as at {self._name(earlier.step)}, which was answered"
             yield Flag(turn.step, "repeated_call", message, earlier.step)
         asked = thread.asked
         for place, call in enumerate(turn.call.tool_calls):
@@ -151,7 +176,7 @@ class Watcher:
             # The calls before it in this answer run first, and may change a file.
             if step and not (place and step < turn.step and self._leads_to_edit(turn)):
                 self._repeats_asked.add(signature)
-                message = f"{_quote(signature)} was already called at step {step}"
+                message = f"{_quote(signature)} was already called at {self._name(step)}"
                 yield Flag(turn.step, "repeated_call", message, step)
             if edits := is_edit(call.name, call.arguments):
                 self._last_edit = turn.step

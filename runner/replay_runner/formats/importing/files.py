@@ -14,6 +14,7 @@ from replay_mocks.matching.rules import Rules
 from replay_runner.base.config import Project
 from replay_runner.base.errors import InputError
 from replay_runner.calls.providers.decode import is_model_call
+from replay_runner.calls.providers.responses_socket import calls_in
 from replay_runner.engine import redactors, trust
 from replay_runner.engine.foreign import why_only_viewed
 from replay_runner.engine.log import RunLog
@@ -89,7 +90,9 @@ class Imported:
             "id": trace.id,
             "format": self.format,
             "steps": trace.step_count,
-            "model_calls": sum(is_model_call(e.request) for e in trace.of_type(Http)),
+            "model_calls": sum(
+                is_model_call(e.request) + len(calls_in(e)) for e in trace.of_type(Http)
+            ),
             "replayable": not why_only_viewed(trace),
             "lacks": {name: LACKS.get(name, name) for name in trace.run.lacks},
             "notes": self.notes,

@@ -97,6 +97,11 @@ def _variation(options: ForkOptions) -> Variation:
     )
 
 
+def _sessions(calls: Calls) -> list[int]:
+    """Returns the steps of the WebSocket sessions that hold model calls."""
+    return [step for step, e in calls.exchanges.items() if responses_socket.calls_in(e)]
+
+
 def _step(
     recording: Trace, calls: Calls, at: int, wanted: str, *kinds: Kind
 ) -> tuple[Exchange, Call]:
@@ -104,6 +109,8 @@ def _step(
     if exchange and (call := calls.of(exchange)).kind in kinds:
         return exchange, call
     fitting = [step for step, e in calls.exchanges.items() if calls.of(e).kind in kinds]
+    if "model" in kinds:
+        fitting += _sessions(calls)
     nearest = sorted(sorted(fitting, key=lambda step: abs(step - at))[:5])
     remedy = f"Give --at one that is: {', '.join(map(str, nearest))}"
     if not fitting:
@@ -136,9 +143,11 @@ def _begins_at(options: ForkOptions, factor: str, recording: Trace, calls: Calls
         is_edited = factor in ("answer", "fault")
         return session.messages[call.answer_places[0] if is_edited else call.place].at
     if options.call:
+        steps = ", ".join(map(str, _sessions(calls)[:5]))
+        remedy = f"Give --at one that is: {steps}" if steps else "Leave it out"
         raise InputError(
-            f"--call chooses a model call of a WebSocket session, and step {options.at} is none. "
-            "Leave it out."
+            f"--call chooses a model call of a WebSocket session, and step {options.at} is not a session. "
+            f"{remedy}."
         )
     return min(event.at for event in recording.events if event.step >= options.at)
 
