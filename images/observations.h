@@ -11,6 +11,12 @@
 #define NODES_UUID_BATCH (128 * UUID_SIZE)
 #define PORT_MARK (1u << 24)
 #define KERNELS_UUID_MARK (1u << 25)
+#define LEAST_LONG_WAIT (90 * MILLISECOND)
+#define MOST_SHORT_WAITS (MOST_OBSERVED / 2) /* they must leave room for the long ones */
+/* Marks beside a wait's process id. */
+#define SLEEP_MARK (1 << 28)      /* nothing but time could end it */
+#define CONSTANT_MARK (1 << 29)   /* a sleep of whole milliseconds, which was hardly worked out from the clock */
+#define AFTER_POLL_MARK (1 << 30) /* its thread had just found that a child was still running */
 
 #define APPEND(count, list, ...)                                              \
     do {                                                                      \
@@ -23,6 +29,8 @@ static inline int32_t since_start(const struct observations *seen, int64_t wall_
 }
 
 static inline void observe_wait(struct observations *seen, int64_t wall_time, int64_t duration, int32_t process) {
+    if (duration < LEAST_LONG_WAIT && __atomic_fetch_add(&seen->head.short_wait_count, 1, __ATOMIC_RELAXED) >= MOST_SHORT_WAITS)
+        return;
     APPEND(seen->head.wait_count, seen->waits, (struct wait){since_start(seen, wall_time), duration / MILLISECOND, process});
 }
 

@@ -72,17 +72,31 @@ struct known_process {
     uint32_t origin;
 };
 
+/* That a thread let another run. `at` is on the real monotonic clock, and `context` tells its tasks apart. */
+struct release {
+    int64_t at;
+    uint64_t context;
+    int32_t thread;
+};
+
+struct known_thread {
+    uint64_t context_at; /* if it runs asyncio tasks, the address at which Python holds the running one's context */
+    struct releases {
+        struct release last, before; /* `before` had let the thread of `last` run */
+    } releases;
+};
+
 /* Times are in milliseconds, and count from `start` on the run's wall clock. Traces store the head and
  * the used part of each list as they are. */
 struct observations {
     struct observations_head {
         int64_t start;
-        uint32_t wait_count, reading_count, draw_count, unused; /* they go on counting when a list is full */
+        uint32_t wait_count, reading_count, draw_count, short_wait_count; /* they go on counting when a list is full */
     } head;
     int32_t last_reading;
     struct wait {
         int32_t ended, length;
-        int32_t process; /* negative unless it was the main thread that waited */
+        int32_t process; /* with the marks of observations.h; negative unless it was the main thread that waited */
     } waits[MOST_OBSERVED];
     int32_t readings[MOST_OBSERVED];
     uint32_t draws[MOST_OBSERVED];
@@ -109,6 +123,7 @@ struct shared_page {
     uint32_t thread_numbers[THREAD_SLOTS]; /* by thread id: its turn among its process's threads */
     uint32_t tasks[THREAD_SLOTS];    /* by thread id: the asyncio task that last connected */
     int64_t deadlines[THREAD_SLOTS]; /* by thread id; 0 outside a timed wait */
+    struct known_thread threads[THREAD_SLOTS];    /* by thread id */
     struct known_process processes[THREAD_SLOTS]; /* by process id */
     uint32_t first_chunks[SERIES_SLOTS];    /* a hash table of the recorded series */
     struct run_log recorded, own;

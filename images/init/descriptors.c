@@ -1,13 +1,13 @@
 /* The descriptors from 3 to 9 that the agent inherits, and what it writes to them.
  *
  * A recorded agent keeps the caller's own, and each write is read from its memory. A replay has a
- * file in memory for each one that was an output, and the null device for the others. */
+ * socket or a file in memory for each one that was an output, and the null device for the others. */
 #include <fcntl.h>
 #include <linux/kcmp.h>
 #include <stdio.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
-#include <sys/uio.h>
 #include <unistd.h>
 
 #include "files.h"
@@ -19,9 +19,11 @@ static struct spare {
     bool is_open, was_reopened;
     int output; /* the lowest descriptor that writes to the same file, or 0 if it is no output */
     int file;   /* ours, if this is that lowest one */
+    int peer;   /* the other end, if that is a socket which a replay has made; or 0 */
     struct stat status;
 } spares[LAST_SPARE_DESCRIPTOR + 1];
-static bool has_outputs;
+static bool has_outputs, sees_every_write;
+static long long sockets; /* a bit for each descriptor that was one in the recording */
 
 void enter_spare_descriptors(void) {
     EACH_SPARE(number) {
@@ -62,35 +64,46 @@ static bool is_inherited(pid_t thread, int descriptor, int output) {
     return false;
 }
 
-static void report_piece(pid_t thread, int output, struct iovec piece) {
-    static char data[CHUNK];
-    for (size_t done = 0, left; (left = piece.iov_len - done);) {
-        ssize_t got = read_memory(thread, (uint64_t)piece.iov_base + done, data, left < CHUNK ? left : CHUNK);
-        if (got <= 0) return;
-        tell(data, got, "descriptor-output %d", output);
-        done += got;
-    }
+static bool is_seen_in_older_traces(const struct seccomp_notif *call) {
+    return (call->data.nr == SYS_write || call->data.nr == SYS_writev) && call->data.args[0] <= LAST_SPARE_DESCRIPTOR;
 }
 
 static bool on_call(const struct seccomp_notif *call) {
     char path[64];
-    int descriptor = call->data.args[0];
-    if (!has_outputs || is_passing || (call->data.nr != SYS_write && call->data.nr != SYS_writev)) return false;
+    int descriptor = has_outputs && !is_passing ? written_descriptor(call) : -1;
+    if (descriptor < 0 || !(sees_every_write || is_seen_in_older_traces(call))) return false;
     snprintf(path, sizeof path, "/proc/%d/fd/%d", call->pid, descriptor);
     int output = output_at(path);
-    if (!output || !is_inherited(call->pid, descriptor, output)) return false;
-    struct iovec piece = {(void *)call->data.args[1], call->data.args[2]};
-    if (call->data.nr == SYS_write) return report_piece(call->pid, output, piece), false;
-    for (uint64_t index = 0; index < call->data.args[2] && index < IOV_MAX; index++)
-        if (read_memory(call->pid, call->data.args[1] + index * sizeof piece, &piece, sizeof piece) == sizeof piece)
-            report_piece(call->pid, output, piece);
+    if (output && is_inherited(call->pid, descriptor, output))
+        report_written(call, output, spares[output].file, spares[output].status.st_mode);
     return false;
 }
 
-/* Writes to 1 and 2 are watched anyway, and a shell's `>&3` makes one of those. */
+/* A copy of a descriptor may have any number, so a run that has an output stops at each write. */
 static void add_rules(void) {
-    EACH_SPARE(number)
-        if (has_outputs) watch_call_if(SYS_write, 0, EQUALS, number), watch_call_if(SYS_writev, 0, EQUALS, number);
+    static const int CALLS[] = {SYS_write,  SYS_writev,   SYS_pwrite64,        SYS_pwritev,
+                                SYS_splice, SYS_pwritev2, SYS_copy_file_range, SYS_sendfile, -1};
+    for (const int *call = CALLS; has_outputs && *call >= 0; call++) watch_call(*call);
+    bool has_socket = false;
+    EACH_SPARE(number) has_socket |= spares[number].output && S_ISSOCK(spares[number].status.st_mode);
+    if (!has_socket) return;
+    /* The agent's process hands us its filter with these flags, before we can answer any call. */
+    ignore_call_if(SYS_sendmsg, 2, HANDS_OVER_FILTER);
+    watch_call(SYS_sendmsg), watch_call(SYS_sendto);
+}
+
+static int moved_up(int descriptor) {
+    int moved = fcntl(descriptor, F_DUPFD_CLOEXEC, LAST_SPARE_DESCRIPTOR + 1);
+    close(descriptor);
+    return moved;
+}
+
+/* A read of it finds the end at once, and what is sent on it is thrown away. */
+static void make_socket(struct spare *spare) {
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends)) die("making an inherited socket");
+    shutdown(ends[1], SHUT_WR);
+    spare->file = moved_up(ends[0]), spare->peer = moved_up(ends[1]);
 }
 
 static void add_spare(long long number, long long output) {
@@ -99,25 +112,42 @@ static void add_spare(long long number, long long output) {
     bool is_output = output == number || (output >= 3 && output < number && spares[output].output == output);
     *spare = (struct spare){.is_open = true, .output = is_output ? output : 0, .file = number};
     if (spare->output != number) return;
-    if (!is_watching) {
-        int file = memfd_create("descriptor", MFD_CLOEXEC);
-        spare->file = fcntl(file, F_DUPFD_CLOEXEC, LAST_SPARE_DESCRIPTOR + 1);
-        close(file);
-    }
+    if (!is_watching && sockets >> number & 1) make_socket(spare);
+    else if (!is_watching) spare->file = moved_up(memfd_create("descriptor", MFD_CLOEXEC));
     if (fstat(spare->file, &spare->status)) die("making an inherited descriptor");
     has_outputs = true;
 }
 
+static int add_sources(struct pollfd *sources) {
+    int count = 0;
+    EACH_SPARE(number)
+        if (spares[number].peer) sources[count++] = (struct pollfd){spares[number].peer, POLLIN, 0};
+    return count;
+}
+
+static void on_sources(const struct pollfd *sources) {
+    static char data[CHUNK];
+    (void)sources;
+    EACH_SPARE(number) {
+        struct spare *spare = &spares[number];
+        if (spare->peer && !recv(spare->peer, data, sizeof data, MSG_DONTWAIT)) close(spare->peer), spare->peer = 0;
+    }
+}
+
 static bool obey(const struct command *command) {
-    if (!IS("descriptor")) return false;
-    add_spare(command->first, command->second);
+    if (IS("descriptors")) sees_every_write = command->first, sockets = command->second;
+    else if (IS("descriptor")) add_spare(command->first, command->second);
+    else return false;
     return true;
 }
 
 static void end_run(void) {
-    EACH_SPARE(number)
+    EACH_SPARE(number) {
         if (!is_watching && spares[number].output == number) close(spares[number].file);
+        if (spares[number].peer) close(spares[number].peer);
+    }
     memset(spares, 0, sizeof spares), has_outputs = false;
+    forget_copies();
 }
 
-const struct part descriptors_part = {.add_rules = add_rules, .on_call = on_call, .obey = obey, .end_run = end_run};
+const struct part descriptors_part = {add_rules, on_call, obey, NULL, end_run, add_sources, on_sources};

@@ -202,7 +202,7 @@ static void begin_run(void) { start_file_times(), publish_quiet_folders(); }
 
 static void end_run(void) {
     report_inputs();
-    forget_uses(), forget_statuses(), forget_listings(), forget_quiet_folders();
+    forget_uses(), forget_history(), forget_statuses(), forget_listings(), forget_quiet_folders();
     free(store), store = NULL, was_unreadable = false;
 }
 

@@ -63,6 +63,7 @@ void report_inputs(void);
 /* history.c. The reports are of `changed_path`. */
 void report_if_made(void);
 void report_if_removed(void);
+void forget_history(void);
 void report_move(const char *from);
 /* `address` is that of the times which the call sets. */
 void report_time(const struct seccomp_notif *call, uint64_t address);
@@ -71,6 +72,17 @@ void note_read(const struct target *target);
 /* descriptors.c */
 /* Whether this is a name such as /dev/fd/3, and leads to an output that the agent inherited. */
 bool reopens_output(const struct target *target);
+
+/* written.c */
+/* The descriptor to which a call writes, or -1. */
+int written_descriptor(const struct seccomp_notif *call);
+/* `file` is our descriptor of that output, and `type` is its mode. */
+void report_written(const struct seccomp_notif *call, int output, int file, mode_t type);
+void forget_copies(void);
+
+/* threads.c */
+/* Says who makes the change that is reported next. */
+void report_writer(pid_t thread, pid_t process);
 
 /* statuses.c */
 void load_statuses(const char *data, size_t size);

@@ -2,25 +2,47 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <sys/syscall.h>
+#include <unistd.h>
 
 #include "files.h"
 
 #define READER_SLOTS 16
+#define LARGEST_CONTENT (1 << 20)
+#define MOST_CONTENT (32 << 20) /* of one run, which may remove a whole tree that it has built */
 
 static struct target last_read[READER_SLOTS];
+static struct set made;
+static size_t content_told;
 
 /* The status of the path that `note_change` has just reported. False if it is absent, or none was. */
 static bool status_of_changed(struct stat *status) { return changed_path[0] && !lstat(changed_path, status); }
 
 void report_if_made(void) {
     struct stat status;
-    if (changed_path[0] && !status_of_changed(&status)) tell(changed_path, strlen(changed_path), "made");
+    if (!changed_path[0] || status_of_changed(&status)) return;
+    set_add(&made, hash_text(0, changed_path));
+    tell(changed_path, strlen(changed_path), "made");
+}
+
+static void report_last_content(off_t size) {
+    static char data[FULL_PATH_SIZE + LARGEST_CONTENT];
+    size_t start = strlen(strcpy(data, changed_path)) + 1;
+    int file = open(changed_path, O_RDONLY | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC);
+    bool is_text = read(file, data + start, size) == size && !memchr(data + start, 0, size);
+    close(file);
+    content_told += size;
+    if (is_text) tell(data, start + size, "last-content");
 }
 
 void report_if_removed(void) {
     struct stat status;
-    if (status_of_changed(&status)) tell(changed_path, strlen(changed_path), "removed");
+    if (!status_of_changed(&status)) return;
+    tell(changed_path, strlen(changed_path), "removed");
+    bool fits = status.st_size <= LARGEST_CONTENT && content_told < MOST_CONTENT;
+    if (S_ISREG(status.st_mode) && fits && set_has(&made, hash_text(0, changed_path))) report_last_content(status.st_size);
 }
+
+void forget_history(void) { set_clear(&made), content_told = 0; }
 
 void report_move(const char *from) {
     char data[2 * FULL_PATH_SIZE];

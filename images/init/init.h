@@ -20,7 +20,7 @@
 #define NAME_SIZE 256
 #define PROGRAM_SIZE 32
 #define MAX_COMMAND (4 << 20)
-#define MAX_SOURCES 32
+#define MAX_SOURCES 40
 
 struct command {
     const char *verb, *words;
@@ -47,7 +47,7 @@ struct part {
 
 extern const struct part *const PARTS[];
 extern const struct part clock_part, streams_part, inbound_part, network_part, files_part, commands_part,
-    locks_part, sources_part, pauses_part;
+    locks_part, sources_part, pauses_part, threads_part;
 
 /* watch.c */
 #define WATCHER_NAME "replay-watcher"
@@ -77,6 +77,8 @@ bool read_string(pid_t thread, uint64_t address, char *buffer, size_t size);
 void forget_string(void);
 /* Also tells the runner which tapped child, if any, the process descends from. */
 pid_t process_of(pid_t thread, char program[PROGRAM_SIZE]);
+/* The flags with which these two send. The second means nothing on a Unix socket, and sets them apart. */
+#define HANDS_OVER_FILTER (MSG_NOSIGNAL | MSG_CONFIRM)
 void send_descriptor(int channel, int descriptor, const void *data, size_t size);
 void send_descriptors(int channel, const int *descriptors, int count, const void *data, size_t size);
 ssize_t receive_descriptors(int channel, int *descriptors, int count, void *data, size_t size);

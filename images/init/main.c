@@ -18,9 +18,9 @@
 enum { CONTROL, CHILDREN, CALLS, TEMPLATE, OWN_SOURCES };
 
 /* Streams come before the parts that make steps, so that output is reported before the request that followed it. */
-const struct part *const PARTS[] = {&pauses_part,  &sources_part, &clock_part,       &streams_part,
-                                    &inbound_part, &network_part, &nesting_part,     &files_part,
-                                    &commands_part, &locks_part,  &descriptors_part, NULL};
+const struct part *const PARTS[] = {&pauses_part,  &threads_part,  &sources_part, &clock_part,
+                                    &streams_part, &descriptors_part, &inbound_part, &network_part,
+                                    &nesting_part, &files_part,    &commands_part, &locks_part, NULL};
 
 static int child_signals;
 static int64_t next_survey = NEVER, survey_interval, next_usage_check;

@@ -129,7 +129,7 @@ void send_descriptors(int channel, const int *descriptors, int count, const void
                                     .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
     memcpy(CMSG_DATA(&space.header), descriptors, count * sizeof(int));
     /* Only a sandbox's proxy must be there; a shim may have been killed. */
-    if (sendmsg(channel, &message, MSG_NOSIGNAL) < 0 && channel == proxy_socket && !is_watching)
+    if (sendmsg(channel, &message, HANDS_OVER_FILTER) < 0 && channel == proxy_socket && !is_watching)
         die("passing a descriptor to the proxy");
 }
 

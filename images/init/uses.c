@@ -69,6 +69,7 @@ static bool report_change(pid_t thread, char *path, enum use use) {
     char program[PROGRAM_SIZE], data[PROGRAM_SIZE + FULL_PATH_SIZE];
     pid_t process = process_of(thread, program);
     const char *shown = is_inside ? path + length + 1 : path;
+    report_writer(thread, process);
     tell(data, snprintf(data, sizeof data, "%s%c%s", program, 0, shown), "touch %d %d", process, thread);
     unsigned command = command_of(process);
     if (command) tell(shown, strlen(shown), "command-changed %u", command);

@@ -22,6 +22,7 @@ static uint32_t current_task(void) {
         void *name = task ? PyObject_CallMethod(task, "get_name", NULL) : NULL;
         const char *text = name ? PyUnicode_AsUTF8AndSize(name, NULL) : NULL;
         if (text && !strncmp(text, "Task-", 5)) number = atoi(text + 5);
+        if (text) publish_tasks();
         PyErr_Clear();
         Py_DecRef(name), Py_DecRef(task);
     }

@@ -7,7 +7,8 @@
 
 #define FOREVER_SECONDS 8000000000LL
 #define CLOCKS (CLOCK_BOOTTIME + 1)
-#define LEAST_OBSERVED_WAIT (90 * MILLISECOND)
+/* Python sleeps until a time, and so much may pass between its reading of the clock and ours. */
+#define TIME_TO_ASK (MILLISECOND / 10)
 #define LEAST_SHARED_WAIT (200 * MILLISECOND)
 
 extern int Py_IsInitialized(void) __attribute__((weak, visibility("default")));
@@ -76,12 +77,20 @@ int64_t duration_until(clockid_t clock, const struct timespec *time) {
     return nanoseconds(time) - (has_read ? cursors[clock].last : own_time(clock));
 }
 
+static void note_wait(int64_t duration, bool is_a_sleep) {
+    bool is_constant = is_a_sleep && duration < LEAST_LONG_WAIT && (duration + TIME_TO_ASK) % MILLISECOND <= TIME_TO_ASK;
+    int64_t length = is_constant ? duration + TIME_TO_ASK : duration;
+    if (length < MILLISECOND || !is_in_a_run()) return;
+    int32_t process = getpid() | is_a_sleep * SLEEP_MARK | is_constant * CONSTANT_MARK | has_polled * AFTER_POLL_MARK;
+    has_polled = false;
+    observe_wait(&shared()->observations, real_time(CLOCK_REALTIME) + clock_offset(CLOCK_REALTIME), length,
+                 descent.is_main ? process : -process);
+}
+
 void count_wait(int64_t duration, bool is_a_sleep) {
     if (duration <= 0 || aside) return;
     own_waits += duration;
-    if (duration >= LEAST_OBSERVED_WAIT && is_in_a_run())
-        observe_wait(&shared()->observations, real_time(CLOCK_REALTIME) + clock_offset(CLOCK_REALTIME), duration,
-                     descent.is_main ? getpid() : -getpid());
+    note_wait(duration, is_a_sleep);
     /* Polls, other threads' timers and the agent's event loop tick for as long as anything takes. */
     if (duration >= LEAST_SHARED_WAIT && descent.is_main && (is_a_sleep || is_logged(shared(), own_identity)))
         __atomic_add_fetch(&shared()->all_waits, duration / MILLISECOND, __ATOMIC_SEQ_CST);

@@ -88,6 +88,7 @@ struct thread_start {
     struct key key;
     uint64_t lineage;
     uint32_t number;
+    struct releases releases;
 };
 
 static uint32_t threads_made;
@@ -97,6 +98,7 @@ static void *start_thread(void *allocated) {
     adopt_key(start.key);
     descent.lineage = start.lineage;
     shared()->thread_numbers[raw_syscall(SYS_gettid, 0, 0, 0, 0, 0, 0) % THREAD_SLOTS] = start.number;
+    begin_thread(start.releases);
     free(allocated);
     return start.run(start.argument);
 }
@@ -118,7 +120,7 @@ EXPORT int pthread_create(pthread_t *thread, const pthread_attr_t *attributes, v
     if (aside) *start = (struct thread_start){.run = run, .argument = argument};
     else
         *start = (struct thread_start){run, argument, next_key(THREAD), next_lineage(THREAD, &descent.threads),
-                                       __atomic_add_fetch(&threads_made, 1, __ATOMIC_SEQ_CST)};
+                                       __atomic_add_fetch(&threads_made, 1, __ATOMIC_SEQ_CST), release_by_this_thread()};
     int error = REAL(pthread_create)(thread, attributes, aside ? start_debuggers_thread : start_thread, start);
     if (error) free(start);
     return error;

@@ -46,6 +46,9 @@ int64_t deadline_at(clockid_t clock, const struct timespec *time);
 int64_t duration_until(clockid_t clock, const struct timespec *time);
 /* Notes a timed wait that has run out. */
 void count_wait(int64_t duration, bool is_a_sleep);
+/* Whether the thread has found a child still running since its last such wait. */
+extern __thread bool has_polled;
+void prepare_waits(void);
 /* The thread is about to read this clock at a point where it did not in the recording. */
 void leave_recorded_readings(clockid_t clock);
 void forget_readings(void);
@@ -60,6 +63,13 @@ extern struct identity own_identity;
 extern bool is_named;
 void name_process(int count, char **arguments);
 void take_identity(void);
+
+/* threads.c */
+void prepare_threads(void);
+void begin_thread(struct releases releases);
+struct releases release_by_this_thread(void);
+/* Lets the init see which asyncio task this thread runs. The caller holds the interpreter's lock. */
+void publish_tasks(void);
 
 /* From scheme 2, also what programs make of the time, process ids and addresses. */
 bool pins_all_entropy(void);

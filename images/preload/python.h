@@ -1,4 +1,4 @@
-/* The part of Python's stable ABI that we use. Each is NULL in a process that is not Python. */
+/* The part of Python's public interface that we use. Each is NULL in a process that is not Python. */
 #pragma once
 #include "network.h"
 
@@ -26,6 +26,9 @@ PYTHON int PyBytes_AsStringAndSize(void *, char **, long *);
 PYTHON void *PyLong_FromLong(long);
 PYTHON long PyLong_AsLong(void *);
 PYTHON const char *PyUnicode_AsUTF8AndSize(void *, long *);
+PYTHON void *PyContext_New(void);
+PYTHON int PyContext_Enter(void *);
+PYTHON int PyContext_Exit(void *);
 PYTHON void *PyErr_Occurred(void);
 PYTHON void PyErr_Clear(void);
 PYTHON void PyErr_Print(void);

@@ -10,6 +10,7 @@
 #include <sys/epoll.h>
 #include <sys/select.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "preload.h"
@@ -21,6 +22,8 @@
 #pragma weak pthread_testcancel
 
 static __thread int64_t slice, slice_deadline;
+
+__thread bool has_polled;
 
 static bool pinned(void) { return shared()->clock_pinned; }
 
@@ -220,6 +223,17 @@ EXPORT int pthread_cond_timedwait(pthread_cond_t *condition, pthread_mutex_t *mu
     clockid_t clock = time->tv_sec > YEAR_2001 ? CLOCK_REALTIME : CLOCK_MONOTONIC;
     int64_t due = deadline_at(clock, time);
     return woken_unless_due(IN_SLICES(due, real(condition, mutex, SPAN_END(clock)), false), clock, due);
+}
+
+static __typeof__(&waitpid) real_waitpid(void) { return REAL(waitpid); }
+
+/* Looking it up takes a lock, and its first caller may be a signal handler. */
+void prepare_waits(void) { real_waitpid(); }
+
+EXPORT pid_t waitpid(pid_t child, int *status, int options) {
+    pid_t ended = real_waitpid()(child, status, options);
+    has_polled = !ended;
+    return ended;
 }
 
 long wait_on_futex(long address, long operation, long value, const struct timespec *time, long mask) {

@@ -1,11 +1,13 @@
 """Writes that the final content of the agent's ordinary files does not show."""
 
 import os
+import sys
 import tempfile
 from pathlib import Path
 
 import pytest
 
+from replay_runner.trace.store import Store
 from tests.support.edits import causes_after, passes_after
 
 
@@ -148,3 +150,100 @@ def test_a_file_that_is_made_and_removed_counts_unless_its_name_is_made_up(proje
     passes_after(project, "with tempfile", "tempfile.NamedTemporaryFile().close()\nwith tempfile")
     atomic = 'open("out.new", "w").write("done"), os.rename("out.new", "out.txt")'
     passes_after(project, 'open("out.txt", "w").write("done")', atomic)
+
+
+def test_every_way_of_writing_to_an_inherited_file_counts(project, tmp_path):
+    project.env["STATUS"] = str(status := tmp_path / "status")
+    project.write("a.txt", "sent 30\n"), project.write("b.txt", "sent 31\n")
+    project.write("c.txt", "kept 60\n"), project.write("d.txt", "kept 61\n")
+    project.record_python(
+        """
+        import subprocess
+        os.write(os.dup2(3, 77), b"paid 10\\n")
+        os.sendfile(3, os.open("a.txt", os.O_RDONLY), None, 999)
+        subprocess.run(["cat"], stdin=open("c.txt"), stdout=3, check=True)
+        os.pwrite(3, b"left 20\\n", 24)
+        os.pwritev(77, [b"owed ", b"50\\n"], 32)
+        """,
+        wrapper=with_descriptors('3> "$STATUS"'),
+    )
+    edits = (
+        ("10", "9"),
+        ("a.txt", "b.txt"),
+        ("c.txt", "d.txt"),
+        ("20", "9"),
+        ("24", "0"),
+        ("50", "9"),
+    )
+    for old, new in edits:
+        assert set(causes_after(project, old, new)) == {("file changed", "files./dev/fd/3")}
+    assert passes_after(project, "77", "88")["verdict"] == "identical"
+    assert status.read_text() == "paid 10\nsent 30\nkept 60\nleft 20\nowed 50\n"
+
+
+def test_every_way_of_sending_on_an_inherited_socket_counts(project):
+    project.write("big.txt", "".join(f"line {number}\n" for number in range(100_000)))
+    project.write(
+        "parent.py",
+        "import os, socket, subprocess, sys\n"
+        "theirs, ours = socket.socketpair()\n"
+        "child = subprocess.Popen(sys.argv[1:], pass_fds=[theirs.fileno()])\n"
+        "theirs.close()\n"
+        "open(os.environ['GOT'], 'wb').write(ours.makefile('rb').read())\n"
+        "sys.exit(child.wait())",
+    )
+    project.env["GOT"] = str(got := project.root.parent / "got")
+    project.record_python(
+        """
+        import socket
+        parent = socket.socket(fileno=3)
+        parent.sendmsg([b"paid ", b"10\\n"])
+        parent.sendmsg([b"owed 20\\n"], [], socket.MSG_NOSIGNAL)
+        parent.send(b"left 30\\n")
+        parent.settimeout(60)
+        parent.sendfile(open("big.txt", "rb"), 7)
+        """,
+        wrapper=(sys.executable, "parent.py"),
+    )
+    for number in "10", "20", "30", "7":
+        assert set(causes_after(project, number, "14")) == {("file changed", "files./dev/fd/3")}
+    assert passes_after(project, "parent", "caller")["verdict"] == "identical"
+    assert got.read_text().startswith("paid 10\nowed 20\nleft 30\nline 1\n")
+
+
+def test_the_content_of_a_removed_file_counts_where_others_could_find_it(project):
+    project.record_python("""
+        import replay_hooks, tempfile, time, uuid
+        @replay_hooks.tool
+        def upload(path):
+            return "sent"
+        for amount in (10, 20):
+            with open("order.json", "w") as order:
+                json.dump({"amount": amount, "id": str(uuid.uuid4()), "at": time.time()}, order)
+            os.remove("order.json")
+        open("agent.pid", "w").write(f"{os.getpid()}\\n"), os.remove("agent.pid")
+        with tempfile.NamedTemporaryFile("w") as report:
+            print("total 30", file=report, flush=True)
+            upload(report.name)
+        with tempfile.TemporaryDirectory() as folder:
+            open(folder + "/sum.txt", "w").write("sum 40")
+            upload(folder + "/sum.txt")
+        with tempfile.NamedTemporaryFile("w") as scratch:
+            print("draft 50", file=scratch, flush=True)
+    """)
+    for number in "10", "20", "30", "40":
+        assert [c for c, _ in causes_after(project, number, "9999")] == ["removed file changed"]
+    project.edit(
+        "agent.py", "import replay_hooks", "__import__('uuid').uuid4()\nimport replay_hooks"
+    )
+    passes_after(project, "draft 50", "draft 51")
+
+
+def test_a_removed_files_secret_is_not_stored(project):
+    project.record_python("""
+        open("login.ini", "w").write("password = " + "qT7vZ2xK9mWp4"[::-1] + "\\n")
+        os.remove("login.ini")
+    """)
+    facts = Store(project.store).open("run").facts("last content")
+    assert ["password = REPLAY_SECRET_" in fact.value for fact in facts] == [True]
+    assert passes_after(project, '"w"', '"x"')["verdict"] == "identical"

@@ -20,6 +20,7 @@ class Doubt(StrEnum):
     REPEATS = "an unchanged agent repeated it more or less often, as it does until a deadline"
     REFUSED_WRITE = "an unchanged agent tried to write among its programs, which a replay refuses"
     REMOVED_FILE = "a file that an unchanged agent made and removed in one run only"
+    REMOVED_CONTENT = "another content in a file that an unchanged agent made and removed"
     RATE = "a speed that an unchanged agent measured"
     SHARED_POOL = (
         "threads that share a pool or a lock may come in another order, and no input has changed"

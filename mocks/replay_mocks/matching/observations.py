@@ -16,6 +16,8 @@ _HEAD, _WAIT = struct.Struct("<q4I"), struct.Struct("<3i")
 _MOST = 32768
 _LARGEST = _HEAD.size + (_WAIT.size + 8) * _MOST
 _PORT_MARK, _KERNELS_UUID_MARK = 1 << 24, 1 << 25
+_SLEEP_MARK, _CONSTANT_MARK, _AFTER_POLL_MARK = 1 << 28, 1 << 29, 1 << 30
+_LEAST_LONG_WAIT = 90
 
 
 class Wait(NamedTuple):
@@ -25,6 +27,19 @@ class Wait(NamedTuple):
     end: float
     process: int
     is_main_thread: bool
+    is_a_sleep: bool = False
+    is_constant: bool = False
+    """It is a short sleep of whole milliseconds, which was hardly worked out from the clock."""
+    is_after_a_poll: bool = False
+    """Its thread had just found that a child was still running."""
+
+
+def _wait(end: int, length: int, marked_process: int) -> Wait:
+    marks = abs(marked_process)
+    return Wait(
+        (end - length) / 1000, end / 1000, marks % _SLEEP_MARK, marked_process > 0,
+        bool(marks & _SLEEP_MARK), bool(marks & _CONSTANT_MARK), bool(marks & _AFTER_POLL_MARK),
+    )  # fmt: skip
 
 
 def packed(log: bytes) -> str:
@@ -45,26 +60,31 @@ class Observations:
     readings: list[int] | None = None
     """Sorted Unix times in milliseconds. None if they are not all known."""
     draws: frozenset[int] | None = None
+    short_waits: tuple[Wait, ...] | None = None
+    """Those under 90 ms, which `waits` lacks. None if they are not all known."""
 
     @classmethod
     def unpacked(cls, text: str) -> Self:
         """Reads what `packed` wrote. A run that has no log, or an erased one, has no observations."""
         try:
             log = zlib.decompressobj().decompress(base64.b64decode(text), _LARGEST)
-            start, wait_count, reading_count, draw_count, _ = _HEAD.unpack_from(log)
+            start, wait_count, reading_count, draw_count, short_count = _HEAD.unpack_from(log)
             end = _HEAD.size + _WAIT.size * min(wait_count, _MOST)
             waits = list(_WAIT.iter_unpack(log[_HEAD.size : end]))
             count = min(reading_count, _MOST)
             numbers = struct.unpack_from(f"<{count + min(draw_count, _MOST)}i", log, end)
         except (binascii.Error, zlib.error, struct.error):
             return cls()
+        long, short = list[Wait](), list[Wait]()
+        for at, length, process in waits:
+            (short if length < _LEAST_LONG_WAIT else long).append(
+                _wait(start + at, length, process)
+            )
         return cls(
-            tuple(
-                Wait((start + at - length) / 1000, (start + at) / 1000, abs(process), process > 0)
-                for at, length, process in waits
-            ),
+            tuple(long),
             sorted({start + at for at in numbers[:count]}) if count == reading_count else None,
             frozenset(numbers[count:]) if draw_count <= _MOST else None,
+            tuple(short) if wait_count <= _MOST and short_count <= _MOST // 2 else None,
         )
 
     def with_draws_of(self, other: Self) -> Self:

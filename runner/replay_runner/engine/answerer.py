@@ -338,6 +338,7 @@ class Answerer(abc.ABC):
         step = 0 if is_no_step else self.log.next_step()
         if self.log.appends and step and head.method not in ("GET", "HEAD"):
             self.log.appends.look(step)
+        self.log.threads.request_began(step, number, is_multiplexed=head.is_http2)
         where = self.log.source_lines.of_request(number, is_multiplexed=head.is_http2)
         pending = PendingExchange(
             head.key, step, self.log.now(), attempt.address, origin, head, where=where

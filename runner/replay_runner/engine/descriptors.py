@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import os
+import stat
 from collections.abc import Iterator, Sequence
 
 
@@ -11,6 +12,10 @@ def inherited() -> Iterator[int]:
         with contextlib.suppress(OSError):
             if os.get_inheritable(number):
                 yield number
+
+
+def sockets_among(numbers: Sequence[int]) -> tuple[int, ...]:
+    return tuple(number for number in numbers if stat.S_ISSOCK(os.fstat(number).st_mode))
 
 
 def outputs_among(numbers: Sequence[int]) -> dict[int, int]:

@@ -16,9 +16,11 @@ from replay_mocks.exchange import Body
 from replay_runner.base import limits
 from replay_runner.base.errors import PastLimit, ReplayError
 from replay_runner.engine.appends import Appends
+from replay_runner.engine.removed_contents import RemovedContents
 from replay_runner.engine.source_lines import SourceLines
+from replay_runner.engine.threads import ThreadLog
 from replay_runner.sandbox.workspace.tree import Change
-from replay_runner.trace.events import Entry, Exit, Fact, FactName, FileChange, Run, Stream
+from replay_runner.trace.events import Entry, Exit, Fact, FactName, FileChange, Http, Run, Stream
 from replay_runner.trace.redaction import dotenv
 from replay_runner.trace.redaction.credential_files import cannot_be_redacted
 from replay_runner.trace.redaction.entries import clean_entry, redact_entry
@@ -82,7 +84,8 @@ class RunLog:
         """Paths that a tool has changed. They are the agent's too only if it touched them."""
         self.shapes: dict[bytes, str] = {}
         """In a replay, those of the stand-ins, which an accepted replay needs too."""
-        self.source_lines = SourceLines()
+        self.source_lines, self.threads = SourceLines(), ThreadLog()
+        self.removed = RemovedContents()
         self._step = 0
         self._pending: dict[StreamName, _Pending] = {}
         self._streamed: Counter[StreamName] = Counter()
@@ -145,6 +148,8 @@ class RunLog:
             return
         if isinstance(entry, Run):
             self.source_lines.workspace = entry.workspace
+        elif isinstance(entry, Http):
+            self.removed.note_request(entry.request)
         with self.sparing_the_run():
             self._writer.append(redact_entry(self.redactor, entry))
             if time.monotonic() >= self._next_scrub:
@@ -242,6 +247,7 @@ class RunLog:
         at = self.now() if is_main_thread or program == "node" else 0
         if self.appends and is_main_thread:
             self.appends.watch(path)
+        self.threads.note_write(path)
         # SQLite makes this journal for each transaction, and writes to a file that it holds open.
         self._written_at |= dict.fromkeys((path, path.removesuffix("-journal")), at)
 
@@ -288,6 +294,7 @@ class RunLog:
                 after_step=after_step, process=process, program=program, written_by=written_by,
                 growth=self.appends.of(item.path) if self.appends and not written_by else None,
                 written_at=0 if written_by else self._written_at.get(item.path, 0),
+                writer=None if written_by else self.threads.writer_of(item.path),
                 where="" if written_by else self._written_from.get(item.path, ""),
             )
         )  # fmt: skip

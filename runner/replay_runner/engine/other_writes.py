@@ -20,6 +20,8 @@ from replay_runner.sandbox.sandbox import Sandbox
 from replay_runner.sandbox.workspace.seen import as_stored, parents
 from replay_runner.sandbox.workspace.tree import Change, Tree, check_written, item_of, read_content
 from replay_runner.trace.events import Run
+from replay_runner.trace.redaction import dotenv
+from replay_runner.trace.redaction.credential_files import cannot_be_redacted
 from replay_runner.trace.set_times import SetTime
 from replay_runner.trace.snapshot import Item
 
@@ -40,6 +42,16 @@ class OtherWrites:
     def attach(self, sandbox: Sandbox) -> None:
         for verb in "made", "removed", "moved", "time-set", "descriptor-output":
             sandbox.handlers[verb] = partial(self._hear, verb)
+        sandbox.handlers["last-content"] = self._hear_content
+        sandbox.handlers["sender"] = self._log.threads.hear_sender
+        sandbox.handlers["writer"] = self._log.threads.hear_writer
+
+    def _hear_content(self, _words: list[str], data: bytes) -> None:
+        path, _, content = data.partition(b"\0")
+        if self._run.evidence and not self._log.gap:
+            with self._log.sparing_the_run():
+                stored = as_stored(os.fsdecode(path), self._run.workspace)
+                self._log.removed.add(stored, content)
 
     def _hear(self, verb: str, words: list[str], data: bytes) -> None:
         if self._log.gap or not self._run.sees_other_writes:
@@ -86,6 +98,9 @@ class OtherWrites:
         for path in sorted(self._removed & touched):
             if self._removed.isdisjoint(parents(path)) and self._counts(path):
                 log.fact("made and removed", path)
+        self._log_contents(touched)
+        if self._run.evidence and touched and (senders := log.threads.senders()):
+            log.fact("senders", senders)
         for path, time in sorted(self._times.items()):
             is_agents = not touched.isdisjoint([path, *parents(path)])
             with contextlib.suppress(OSError):
@@ -99,6 +114,17 @@ class OtherWrites:
             log.file_changed(change)
             in_caches.add(change.item.path)
         return in_caches
+
+    def _log_contents(self, touched: set[str]) -> None:
+        redactor = self._log.redactor
+        for path, contents in self._log.removed.that_others_could_find(self._removed):
+            for content in contents if path in touched and self._counts(path) else ():
+                if dotenv.is_dotenv(path):
+                    redactor.learn_dotenv(content)
+                redactor.scan_file(path, content, is_written=True)
+                if not cannot_be_redacted(path, content):
+                    text = os.fsdecode(redactor.clean_file(content))
+                    self._log.fact("last content", f"{path}//{text}")
 
     def _files_in_caches(self, place: Callable[[str], str]) -> Iterator[Change]:
         lineages, total = self._commands.lineages(self._run.command), 0

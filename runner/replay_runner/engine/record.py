@@ -41,7 +41,7 @@ from replay_runner.sandbox.backend import Backend
 from replay_runner.sandbox.host import HostBackend
 from replay_runner.sandbox.layout import Layout, Mount
 from replay_runner.trace import sealing, seed_and_salt
-from replay_runner.trace.events import Exit, Limits, Run
+from replay_runner.trace.events import EVIDENCE, Exit, Limits, Run
 from replay_runner.trace.reader import Trace
 from replay_runner.trace.snapshot import Content, Objects
 from replay_runner.trace.store import Store
@@ -243,6 +243,7 @@ class _Recording:
             hostname="" if image else os.uname().nodename,
             streams=streams.describe(self._console, in_image=bool(image)),
             descriptors=spare, outputs=tuple(descriptors.outputs_among(spare).items()),
+            sockets=descriptors.sockets_among(spare), evidence=EVIDENCE,
             watched=True, sees_other_writes=True,
             packages=runtime.packages(sites, project.root),
             limits=limits_of(settings) if image else _limits_for_replays(settings),

@@ -29,6 +29,8 @@ def _common(run: Run, seed: bytes, variables: Mapping[str, str]) -> RunSpec:
         umask=run.umask,
         descriptors=run.descriptors,
         outputs=dict(run.outputs),
+        sockets=run.sockets,
+        sees_every_write=bool(run.evidence),
         streams=streams.numbers_for_init(run.streams),
         terminal_modes=streams.modes_for_init(run.streams),
     )

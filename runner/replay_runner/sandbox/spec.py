@@ -37,6 +37,10 @@ class RunSpec:
     """Those from 3 to 9 that are open. In a sandbox they lead nowhere."""
     outputs: Mapping[int, int] = field(default_factory=dict)
     """Those of them whose writes are reported, each with the lowest one that has the same file."""
+    sockets: Sequence[int] = ()
+    """Those outputs that are sockets."""
+    sees_every_write: bool = False
+    """Whether calls other than write() count on an output, and its copies above 9."""
     collects: bool = False
     """Whether the init reports each path that is used, and waits before a first change."""
     notes_inputs: bool = False
@@ -55,6 +59,9 @@ class RunSpec:
         """Yields the commands that the init must have before it starts the agent."""
         yield "entropy", [self.entropy_scheme], b""
         yield "streams", self.streams, self.terminal_modes
+        if self.descriptors:
+            sockets = sum(1 << number for number in range(3, 10) if number in self.sockets)
+            yield "descriptors", [int(self.sees_every_write), sockets], b""
         for number in sorted({*self.descriptors}):
             yield "descriptor", [number, self.outputs.get(number, 0)], b""
         yield "readings", [int(self.has_other_code)], self.readings

@@ -8,6 +8,8 @@ from replay_runner.trace.git import RefChange, Repository
 from replay_runner.trace.streams import Signal, Streams
 
 FORMAT = 2
+EVIDENCE = 1
+"""What a new recording's `evidence` is."""
 EXHAUSTED = "the agent waited for more than the recording holds"
 """The `error` of an exchange that a replay had to end by itself."""
 INBOUND = "inbound"
@@ -111,6 +113,11 @@ class Run(Used):
     """The other descriptors, up to 9, that the agent inherited."""
     outputs: tuple[tuple[int, int], ...] = ()
     """Those of them that it could write to, each with the lowest one that has the same file."""
+    sockets: tuple[int, ...] = ()
+    """Those of them that were sockets."""
+    evidence: int = 0
+    """From 1, it also holds short waits, who sent and wrote, the content of removed files and every
+    kind of write to those descriptors, and a row's unnamed passwords are redacted."""
     sees_other_writes: bool = False
     """It holds writes to those, to shared memory and to caches, set times, and removed files."""
     watched: bool = False
@@ -164,6 +171,18 @@ class Stream(Step):
     body: Body
 
 
+class Writer(Model):
+    """The worker thread or asyncio task that wrote a path last. Each is named as in `senders`."""
+
+    name: str
+    after_step: int = 0
+    """The last request that had begun by then."""
+    is_only: bool = False
+    """No other wrote that path."""
+    released_by: tuple[tuple[str, int], ...] = ()
+    """Who had started it or ended its wait, and who that one's, each with the last request by then."""
+
+
 class FileChange(Step):
     """A path's state after the run, where that is not its state before."""
 
@@ -179,6 +198,7 @@ class FileChange(Step):
     """The last step that had begun when the path was last written."""
     written_at: float = 0
     """When that was, if a main thread did it."""
+    writer: Writer | None = None
     growth: tuple[tuple[int, int], ...] | None = None
     """If it was watched: each request that may write before which it had grown, and by how many bytes."""
     process: int = 0
@@ -280,7 +300,8 @@ type FactName = Literal[
     "own port", "reachable", "stdin closed", "secret", "container", "given", "unwatched", "gap",
     "failure", "base url", "not held", "own sandbox", "process", "address", "certificate", "cue",
     "output closed", "lock refused", "shape", "as recorded", "no key", "observations", "rotated",
-    "hung up", "chosen port", "made and removed", "time set", "server exit",
+    "hung up", "chosen port", "made and removed", "time set", "server exit", "senders",
+    "last content",
 ]  # fmt: skip
 
 

@@ -17,6 +17,7 @@ from replay_runner.verdict.findings import Findings, place_of, subject
 from replay_runner.verdict.own_state import own_state
 from replay_runner.verdict.report import Divergence, Place, Tolerated
 from replay_runner.verdict.sessions import compare_sessions
+from replay_runner.verdict.worker_order import early_writes_of_workers
 
 _SLOW_ENOUGH_TO_OVERLAP = 0.05
 
@@ -67,7 +68,10 @@ class OrderComparer:
         self._compare_with_input()
         if not own_state(*(trace.run for trace in self._traces)):  # or else that order is its own
             files = FileOrder(self._traces, self._by_finish, self._concurrency, self._may_write)
-            for place, followed in files.early_writes():
+            early = files.early_writes() or early_writes_of_workers(
+                self._traces, self._pairs, self._may_write
+            )
+            for place, followed in early:
                 self._report_early(place, f"after {followed}")
 
     def _report_early(self, place: Place, recorded: str, replayed: str = "before it") -> None:

@@ -23,9 +23,11 @@ from replay_runner.trace.reader import Trace
 from replay_runner.verdict.concurrency import caller_of, is_of_a_worker, unanswered_together
 from replay_runner.verdict.facts import observations_of
 from replay_runner.verdict.findings import Findings, place_of
+from replay_runner.verdict.short_waits import compare_short_waits
 from replay_runner.verdict.timers import CLOCK_SLACK, is_clearly_longer
 
 _TIME_TO_SEND = 0.2
+_TIME_TO_NOTICE = 0.25
 
 type _Pair = tuple[Exchange, Exchange]
 
@@ -51,9 +53,10 @@ class _Waits:
         self._by_thread: dict[tuple[int, bool], list[Wait]] = defaultdict(list)
         self._with_ticks: dict[tuple[int, bool], list[Wait]] = defaultdict(list)
         self.commands_ended = sorted(end for _, end in commands)
+        self.commands = sorted(trace.of_type(Command), key=lambda command: command.ended_at)
         for wait in sorted(waits, key=lambda wait: wait.end):
             self._with_ticks[wait.process, wait.is_main_thread].append(wait)
-            if _kind(wait) not in ticks:
+            if _kind(wait) not in ticks and not wait.is_after_a_poll:
                 self._by_thread[wait.process, wait.is_main_thread].append(wait)
 
     def _is_beside_work(self, wait: Wait) -> bool:
@@ -76,12 +79,19 @@ class _Waits:
 
     def between(self, first: Exchange, second: Exchange) -> list[Wait]:
         """Returns the waits that a caller may have made between two of its requests."""
-        waits = self._with_ticks[second.origin.process, not second.origin.thread]
+        return self.since(first.finished_at, second)
+
+    def since(self, begin: float, exchange: Exchange) -> list[Wait]:
+        """Returns the waits that a caller may have made between a time and its request."""
+        waits = self._with_ticks[exchange.origin.process, not exchange.origin.thread]
         start, end = (
             bisect_right(waits, at + CLOCK_SLACK, key=lambda wait: wait.end)
-            for at in (first.finished_at, second.at)
+            for at in (begin, exchange.at)
         )
-        return [wait for wait in waits[start:end] if wait.start > first.finished_at - CLOCK_SLACK]
+        return [wait for wait in waits[start:end] if wait.start > begin - CLOCK_SLACK]
+
+    def commands_ending(self, start: float, end: float) -> list[Command]:
+        return self.commands[slice(*(bisect_right(self.commands_ended, at) for at in (start, end)))]
 
     def longest_between(self, first: Exchange, second: Exchange) -> float:
         """Returns the longest of those. One that may be another worker's must end as the request begins."""
@@ -157,6 +167,28 @@ class _BesideWork:
         return first < last and self._answers[side][last - 1][1] <= pair[1 - side].at
 
 
+def _past_a_command(
+    waits: tuple[_Waits, _Waits], starts: list[float], pair: _Pair, side: int
+) -> float:
+    """Returns the longest wait of one run that outlasted a command, and cannot have been a poll for it."""
+    own, others = (waits[n].since(starts[n], pair[n]) for n in (side, 1 - side))
+    if not own or pair[side].origin.thread:
+        return 0
+    ended = waits[1 - side].commands_ending(starts[1 - side], pair[1 - side].at)
+    lasted = {command.arguments: command.ended_at - command.at for command in ended}
+    longest = 0.0
+    for wait in own:
+        outlasted = waits[side].commands_ending(wait.start, wait.end - _TIME_TO_NOTICE)
+        # A poll would have made this wait in the other run too, if its commands ran as long there.
+        was_due = (
+            wait.start - c.at + _TIME_TO_NOTICE < lasted.get(c.arguments, 0) for c in outlasted
+        )
+        is_blind = wait.is_a_sleep and not wait.is_after_a_poll and len(own) == 1 and not others
+        if outlasted and (is_blind or all(was_due)):
+            longest = max(longest, wait.end - wait.start)
+    return longest
+
+
 def _changed(least: Sequence[float], gaps: Sequence[float]) -> Difference | None:
     is_longer = [is_clearly_longer(least[n], gaps[1 - n]) for n in (0, 1)]
     if not any(is_longer) or min(gaps) < 0:
@@ -175,7 +207,7 @@ def compare_waits(
     by_finish = sorted(pairs, key=lambda pair: pair[0].finished_at)
     tools = [hook.exchange for hook in hooks.hooks_in([old for old, _ in pairs])]
     begun, ended = sorted(e.at for e in tools), sorted(e.finished_at for e in tools)
-    beside_work = _BesideWork(waits, pairs, ended)
+    beside_work, has_changed = _BesideWork(waits, pairs, ended), False
     for pair in pairs:
         if bisect_left(begun, pair[0].at) > bisect_right(ended, pair[0].at):
             continue  # it may wait for a hooked function, which does not run in a replay
@@ -183,8 +215,14 @@ def compare_waits(
             continue  # its threads wait on timers of their own
         count = bisect_right(by_finish, pair[0].at, key=lambda each: each[0].finished_at)
         last = by_finish[count - 1] if count else None
-        gaps = [pair[n].at - (last[n].finished_at if last else 0) for n in (0, 1)]
-        least = [waits[n].before(pair[n]) for n in (0, 1)]
+        starts = [last[n].finished_at if last else 0 for n in (0, 1)]
+        gaps = [pair[n].at - starts[n] for n in (0, 1)]
+        least = [
+            max(waits[n].before(pair[n]), _past_a_command(waits, starts, pair, n)) for n in (0, 1)
+        ]
         if difference := _changed(least, gaps) or beside_work.changed(pair):
             cause = "the wait before this request changed"
             findings.doubt(place_of(*pair), difference, Doubt.WAIT, cause)
+            has_changed = True
+    if not has_changed:
+        compare_short_waits((recorded, replayed), pairs, findings)

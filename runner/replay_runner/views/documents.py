@@ -122,7 +122,7 @@ def event_document(event: Event, call: ModelCall | None, *, whole: bool) -> Docu
         return (
             head | _ref_change(event) | (_content(event.body) if whole and event.body.size else {})
         )
-    fields = head | event.model_dump(exclude={"body", "written_at", "growth"})
+    fields = head | event.model_dump(exclude={"body", "written_at", "writer", "growth"})
     if isinstance(event, Stream) or (isinstance(event, FileChange) and whole):
         return fields | _content(event.body)
     return fields | ({"size": event.body.size} if isinstance(event, FileChange) else {})

@@ -19,7 +19,7 @@ STRUCTURAL = {"kind", "role", "code", "ending", "type", "sender", "change", "out
                "stamp"}  # fmt: skip
 _FACTS_WITH_TEXT = (
     "hung up", "reachable", "given", "unwatched", "gap", "failure", "base url", "not held", "address",
-    "certificate", "lock refused", "as recorded", "made and removed", "time set",
+    "certificate", "lock refused", "as recorded", "made and removed", "last content", "time set",
 )  # fmt: skip
 
 

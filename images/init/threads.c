@@ -1,0 +1,50 @@
+/* Tells the runner which thread or asyncio task of a Python agent sends on a connection or writes a file.
+ *
+ * Nothing is told of an agent that does all on its main thread, outside any task. */
+#include <sys/syscall.h>
+
+#include "files.h"
+#include "python.h"
+
+#define CONNECTION_SLOTS 1024
+
+static struct sender {
+    unsigned connection;
+    pid_t thread;
+    uint64_t context;
+} senders[CONNECTION_SLOTS];
+static bool has_worker_sent;
+
+static const struct known_thread *known(pid_t thread) { return &page->threads[thread % THREAD_SLOTS]; }
+
+static uint64_t context_of(pid_t thread) {
+    uint64_t context = 0, address = known(thread)->context_at;
+    return address && read_memory(thread, address, &context, sizeof context) == sizeof context ? context : 0;
+}
+
+void report_writer(pid_t thread, pid_t process) {
+    if (thread == process && !known(thread)->context_at) return;
+    struct release last = known(thread)->releases.last, before = known(thread)->releases.before;
+    tell(NULL, 0, "writer %lld %d %llu %lld %d %llu %lld %d %llu", (long long)real_now(), thread,
+         (unsigned long long)context_of(thread), (long long)last.at, last.thread, (unsigned long long)last.context,
+         (long long)before.at, before.thread, (unsigned long long)before.context);
+}
+
+static bool on_call(const struct seccomp_notif *call) {
+    struct source_report report;
+    if (call->data.nr != SYS_write || (int)call->data.args[0] != REQUEST_DESCRIPTOR) return false;
+    bool is_worker = page->thread_numbers[call->pid % THREAD_SLOTS];
+    if (!is_worker && !has_worker_sent && !known(call->pid)->context_at) return false;
+    if (!read_request(call, SYS_write, &report, sizeof report) || report.kind != SENDS) return false;
+    struct sender now = {connection_of(call->pid, report.number), call->pid, context_of(call->pid)};
+    struct sender *last = &senders[now.connection % CONNECTION_SLOTS];
+    if (!now.connection || (last->connection == now.connection && last->thread == now.thread && last->context == now.context))
+        return false;
+    *last = now, has_worker_sent |= is_worker;
+    tell(NULL, 0, "sender %lld %d %llu %u", (long long)real_now(), now.thread, (unsigned long long)now.context, now.connection);
+    return false;
+}
+
+static void end_run(void) { memset(senders, 0, sizeof senders), has_worker_sent = false; }
+
+const struct part threads_part = {.on_call = on_call, .end_run = end_run};

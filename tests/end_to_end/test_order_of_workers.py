@@ -1,0 +1,104 @@
+"""The order of a request and a file that a worker thread or an asyncio task wrote."""
+
+import pytest
+
+from tests.support.edits import causes_after, passes_after
+
+EARLY = [("a write began too early", "order")]
+BACK_UP = 'open("backup.csv", "w").write("1042")'
+
+THREADS = f"""
+    import requests, threading
+    from concurrent.futures import ThreadPoolExecutor
+    session, pool = requests.Session(), ThreadPoolExecutor(1)
+    session.get(URL + "/orders")
+    pool.submit(int).result()
+    def in_thread(work):
+        (thread := threading.Thread(target=work)).start()
+        thread.join()
+    def back_up():
+        {BACK_UP}
+    def delete():
+        session.delete(URL + "/orders")
+"""
+IN_THREADS = {
+    "a joined thread": ("", "in_thread(back_up)", "delete()", ""),
+    "a pool": ("", "pool.submit(back_up).result()", "delete()", ""),
+    "one worker": ("in_thread(lambda: (", "back_up()", "delete()", "))"),
+    "two jobs": ("", "in_thread(back_up)", "in_thread(delete)", ""),
+}
+
+
+@pytest.mark.parametrize("is_reversed", [False, True])
+@pytest.mark.parametrize("name", IN_THREADS)
+def test_a_threads_file_and_a_write_may_not_change_places(project, name, is_reversed):
+    head, *steps, tail = IN_THREADS[name]
+    steps = steps[::-1] if is_reversed else steps
+    project.record_python(f"{THREADS}    {head}{', '.join(steps)}{tail}")
+    assert causes_after(project, ", ".join(steps), ", ".join(steps[::-1])) == EARLY
+    assert passes_after(project, "back_up", "save")["verdict"] == "identical"
+
+
+@pytest.mark.parametrize("backup", [BACK_UP, f"await asyncio.to_thread(lambda: {BACK_UP})"])
+@pytest.mark.parametrize("client", ["httpx.AsyncClient()", "aiohttp.ClientSession()"])
+def test_a_tasks_file_and_a_write_may_not_change_places_beside_an_open_request(
+    project, server, client, backup
+):
+    server.routes["/slow"] = lambda _: server.stopping.wait(1) or {}
+    delete = 'await client.delete(URL + "/orders")'
+    project.record_python(f"""
+        import asyncio, {client.partition(".")[0]}
+        async def clean_up(client):
+            await client.get(URL + "/orders")
+            {backup}; {delete}
+        async def main():
+            async with {client} as client:
+                await asyncio.gather(client.get(URL + "/slow"), clean_up(client))
+        asyncio.run(main())
+    """)
+    assert causes_after(project, f"{backup}; {delete}", f"{delete}; {backup}") == EARLY
+    passes_after(project, "clean_up", "tidy")
+
+
+RACES = {
+    "a thread": """
+        import threading
+        def work():
+            sum(range(WORK))
+            open("notes.txt", "w").write("done")
+        (thread := threading.Thread(target=work)).start()
+        sum(range(3_000_000))
+        call("/orders", method="DELETE"), thread.join()
+    """,
+    "a shared client": """
+        import requests, threading
+        session = requests.Session()
+        session.get(URL + "/orders")
+        def delete():
+            sum(range(3_000_000))
+            session.delete(URL + "/orders")
+        (thread := threading.Thread(target=delete)).start()
+        for _ in range(WORK): pass
+        threading.Thread(target=open, args=["notes.txt", "w"]).start()
+    """,
+    "a task": """
+        import asyncio, httpx
+        async def note():
+            await asyncio.to_thread(lambda: [None for _ in range(WORK) if False])
+            open("notes.txt", "w").write("done")
+        async def delete(client):
+            await asyncio.sleep(0.05)
+            await client.delete(URL + "/orders")
+        async def main():
+            async with httpx.AsyncClient() as client:
+                await asyncio.gather(client.get(URL + "/slow"), note(), delete(client))
+        asyncio.run(main())
+    """,
+}
+
+
+@pytest.mark.parametrize("name", RACES)
+def test_a_file_and_a_write_that_race_may_change_places(project, server, name):
+    server.routes["/slow"] = lambda _: server.stopping.wait(1) or {}
+    project.record_python("    " * 2 + "WORK = 1" + RACES[name])
+    passes_after(project, "WORK = 1", "WORK = 40_000_000")
