@@ -213,6 +213,30 @@ for binary in (False, True):
     assert "Zoë Quist".encode() not in stored_bytes(project)
 
 
+def test_a_password_in_a_row_with_no_list_of_columns_is_not_stored(project, postgres):
+    postgres.run("create table logins (name text, password text, since text)")
+    postgres.run("create table shops (code text, word text)")
+    recording = project.record_python(f"""{CONNECT}
+db.execute("insert into logins values (%s, %s, '2031-05-06')", ["ann@shop.test", "yrettab-esroh"[::-1]])
+db.execute("insert into logins values ('Bob', '" + "22retnuh"[::-1] + "', 'premium_plan')")
+with db.cursor().copy("copy logins from stdin") as copy:
+    copy.write_row(["Eve", "!1302remmus"[::-1], ""])
+db.execute("insert into shops values ('ORD-2031-00017', %s)", ["3&r0d4bu0rT"[::-1]])
+db.execute("create table doors (id numeric(4, 0), primary key (id), password text, room text)")
+db.execute("insert into doors values (1, %s, 'Hall-9b-West'), (2, %s, '')",
+           ["emases"[::-1], "hsifdrows"[::-1]])
+""")
+    reproduces(project, recording, postgres)
+    stored = stored_bytes(project)
+    secrets = b"horse-battery", b"hunter22", b"summer2031!", b"Tr0ub4d0r&3", b"sesame", b"swordfish"
+    assert [secret for secret in secrets if secret in stored] == []
+    shown = project.cli("show", "run", "--json").stdout + stored.decode("latin-1")
+    for kept in "ann@shop.test", "2031-05-06", "premium_plan", "ORD-2031-00017", "Hall-9b-West":
+        assert kept in shown
+    project.edit("agent.py", "22retnuh", "33retnuh")
+    assert project.diverges()[0]["cause"] == "statement changed"
+
+
 def test_a_fork_changes_a_result(project, postgres):
     project.record_python(REFUND)
     step = next(e["step"] for e in project.events("sql") if e["subject"].startswith("select"))

@@ -71,6 +71,7 @@ def for_replay(recording: Trace, today: RedactSettings | None = None) -> Redacto
     redactor, run = Redactor(salt, settings, notes, known), recording.run
     # A baseline that was accepted from one in format 1 is not watched either.
     redactor.follows_format_1 = recording.format == 1 or not (run.watched or run.source)
+    redactor.tables = {} if run.evidence else None
     return redactor
 
 

@@ -35,6 +35,8 @@ CONTROLS = _words("begin set reset discard deallocate")
 """They change only the session."""
 _BEFORE_TABLE = _words("into update from table truncate copy listen unlisten notify")
 _NO_TABLE = _words("if not exists only table")
+_AFTER_TABLE = _words("( values select")
+_CONSTRAINTS = _words("constraint primary unique check foreign exclude")
 _ENDS_A_VALUE = _words("and or where from returning on ; set")
 # Any other name before a parenthesis is a function that may write.
 _HARMLESS_CALLS = _words("""
@@ -184,6 +186,39 @@ class Statement:
         columns, mark = self._inserted_columns(), "," if "CSV" in self.words else "\t"
         for row in rows if columns else ():
             yield from zip(columns, row.split(mark), strict=False)
+
+    def unnamed_values(self) -> Iterator[tuple[int, str]]:
+        """Yields each literal and `$n` of an INSERT that lists no columns, with its place in its row."""
+        words = self.words
+        if self.verb != "INSERT" or "INTO" not in words:
+            return
+        ends = (at for at in range(words.index("INTO"), len(words)) if words[at] in _AFTER_TABLE)
+        if (start := next(ends, 0)) and words[start] != "(":
+            level, depth, place = int(words[start] == "VALUES"), 0, 0
+            for token in self.tokens[start:]:
+                depth += (token in ("(", "[")) - (token in (")", "]"))
+                place = 0 if depth < level else place + (token == "," and depth == level)
+                yield from [(place, token)] if _VALUE.match(token) else ()
+
+    def unnamed_copied(self, rows: Sequence[str]) -> Iterator[tuple[int, str]]:
+        """Yields each value of a COPY that lists no columns, with its place in its row."""
+        is_unnamed = self.verb == "COPY" and "FROM" in self.words
+        if is_unnamed and "(" not in self.words[: self.words.index("FROM")]:
+            for row in rows:
+                yield from enumerate(row.split("," if "CSV" in self.words else "\t"))
+
+    def created_columns(self) -> list[str]:
+        """Returns the columns of a CREATE TABLE, if it names them all."""
+        words, depth, columns = self.words, 0, []
+        if self.verb != "CREATE" or "TABLE" not in words[:4] or {"INHERITS", "OF"} & set(words):
+            return []
+        for before, word, token in zip(("", *words), words, self.tokens, strict=False):
+            if depth == 1 and before in ("(", ",") and word not in _CONSTRAINTS:
+                columns.append(name_in(token))
+            depth += (word in ("(", "[")) - (word in (")", "]"))
+            if not depth and word in (")", "AS"):
+                break
+        return [] if "like" in columns else columns
 
 
 def name_in(token: str) -> str:

@@ -12,6 +12,7 @@ from replay_mocks.protocols import wire
 from replay_mocks.protocols.conversation import Unreadable, WireCall
 from replay_runner.engine.answerer import Answerer, PendingExchange
 from replay_runner.engine.conversations import secrets
+from replay_runner.engine.conversations.unnamed_columns import learn_unnamed
 from replay_runner.proxy import messages as m
 from replay_runner.proxy.messages import Message
 from replay_runner.sandbox.observer import UNIX
@@ -86,6 +87,7 @@ class ConversationHost:
         )
         follows = call.follows.position + 1 if call.follows else 0
         with self._answerer.stand_ins.hearing_the_agent():
+            learn_unnamed(self._answerer.log.redactor, call.fields)
             secrets.learn_packed(self._answerer.log.redactor, body := wire.as_json(call.fields))
         pending = self._answerer.begin_call(head, body, follows)
         # A long transaction must not keep all its calls in memory.

@@ -68,6 +68,9 @@ class Redactor(Learner):
         """Whether to redact a secret that only the store's other runs recognised."""
         self.follows_format_1 = False
         """Format 1 has a placeholder in `user:password@` and keeps pushed packs, so its replays must."""
+        self.tables: dict[str, list[str]] | None = {}
+        """The columns of the SQL tables that the run has created. None where the recording did not
+        look at rows with no names, since its replays could not match it otherwise."""
         self.on_text: Callable[[bytes], None] | None = None
         """It is shown all that is scanned."""
         self.own_key = b""
