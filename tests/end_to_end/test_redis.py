@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.support import services
+from tests.support.edits import causes_after, passes_after
 from tests.support.services import reproduces, stored_bytes
 
 SYNC = """
@@ -127,3 +128,17 @@ def test_a_malformed_message_passes_and_the_trace_never_does(direct):
         """)
     assert recording.stdout == "True\n" and "is unreadable" in recording.stderr
     assert direct.replay(status=1)["divergences"][0]["kind"] == "blocked"
+
+
+def test_celerys_messages_reproduce_and_a_changed_one_diverges(direct):
+    with start(direct) as redis:
+        recording = direct.record_python("""
+            from celery import Celery
+            app = Celery(broker=os.environ["REDIS_URL"], backend=os.environ["REDIS_URL"])
+            app.send_task("refund", [10], countdown=5)
+            (app.signature("pack", [20]) | app.signature("ship", [30])).delay()
+        """)
+        reproduces(direct, recording, redis)
+    for old, new in ("10", "99"), ("30", "99"), ("ship", "drop"), ("=5", "=50"):
+        assert ("argument 2 changed", "arguments[1]") in causes_after(direct, old, new)
+    passes_after(direct, "from celery", "__import__('uuid').uuid4()\nfrom celery")

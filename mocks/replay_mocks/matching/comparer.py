@@ -6,12 +6,12 @@ Invariants:
 """
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
 from replay_mocks.exchange import Exchange
-from replay_mocks.matching import checkpoints, derived, made_up, own_names
+from replay_mocks.matching import celery, checkpoints, derived, made_up, own_names
 from replay_mocks.matching.bindings import Bindings, Comparison
 from replay_mocks.matching.differences import Difference, descriptor_place, leaves
 from replay_mocks.matching.doubts import Doubt
@@ -135,6 +135,9 @@ class Comparer:
             )
         if not isinstance(value, str | Number):
             return hash(value)
+        if isinstance(value, str) and (message := celery.without_origin(value)):
+            scanner = self._scanner_for(list(rules), url, path, celery.PATTERNS)
+            return hash(made_up.split(scanner, message)[0])
         fixed, tokens = made_up.split(self._scanner_for(list(rules), url, path), str(value))
         is_nan = isinstance(value, Number) and value.value.is_nan()  # each has a hash of its own
         if self._process_ids and isinstance(value, str):
@@ -155,10 +158,14 @@ class Comparer:
         self._bindings.accept(comparison, recorded)
 
     def _scanner_for(
-        self, rule_names: list[str], url: str = "", path: Path = ()
+        self,
+        rule_names: list[str],
+        url: str = "",
+        path: Path = (),
+        more: Iterable[tuple[str, str]] = (),
     ) -> re.Pattern[str]:
         ruled = ((name, self._rules[name].pattern) for name in rule_names)
-        return made_up.scanner((*ruled, *self._own, *checkpoints.patterns_at(url, path)))
+        return made_up.scanner((*ruled, *self._own, *checkpoints.patterns_at(url, path), *more))
 
     def _compare_leaf(self, leaf: Difference, url: str, comparison: Comparison) -> None:
         old, new = leaf.recorded, leaf.replayed
@@ -176,7 +183,15 @@ class Comparer:
         if not is_text:
             comparison.real.append(leaf)
             return
-        self._compare_text(leaf, self._scanner_for(list(rules), url, leaf.path), comparison)
+        if old != new and (messages := celery.decoded(str(old), str(new))):
+            origin = celery.with_recorded_origin(*messages, self._variations.are_one_process)
+            leaf = replace(
+                leaf, recorded=messages[0], replayed=_note(origin, leaf.path, comparison)
+            )
+            scanner = self._scanner_for(list(rules), url, leaf.path, celery.PATTERNS)
+        else:
+            scanner = self._scanner_for(list(rules), url, leaf.path)
+        self._compare_text(leaf, scanner, comparison)
 
     def _compare_text(
         self, leaf: Difference, scanner: re.Pattern[str], comparison: Comparison

@@ -38,6 +38,7 @@ REASONS = {
     "uuid": "a random uuid",
     "task": "an id that LangGraph works out from that of a checkpoint",
     "version": "the random end of the version of one of LangGraph's channels",
+    "reply_to": "an id that Celery works out from its process id",
     "temporary": "a temporary path",
     "port": "a temporary port",
     "chunk": "the random id of a piece of a command's output",

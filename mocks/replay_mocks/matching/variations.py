@@ -22,7 +22,7 @@ from replay_mocks.matching.timestamps import Moment
 _NUMBER = re.compile(r"(?<![\d.])(\d{1,18}(?:\.\d{1,24})?)(?!\.?\d)")
 _MOST_OUT_OF_STEP = 20
 _DURATION = "a duration that each run measured"
-_PROCESS = "the id of the same process"
+SAME_PROCESS = "the id of the same process"
 _ORDER = "the order of the lines of a command that ran in parallel"
 _METER = "the speeds and times in curl's progress meter"
 _BAR = "the speeds and the earlier frames of a progress bar"
@@ -194,8 +194,8 @@ class Variations:
                 continue
             before = place.key + old_line[max(0, start - 200) : start]
             words = before, old_line[end : end + 20]
-            if self._are_one_process(old, new):
-                explained.differences.append((old, new, _PROCESS))
+            if self.are_one_process(old, new):
+                explained.differences.append((old, new, SAME_PROCESS))
             elif reason := self._why_measured(old, new, words, (old_line, new_line), place) or (
                 place.is_output
                 and self._why_in_a_column(
@@ -209,7 +209,7 @@ class Variations:
             news[index] = old
         return "".join(news)
 
-    def _are_one_process(self, old: str, new: str) -> bool:
+    def are_one_process(self, old: str, new: str) -> bool:
         key = self._recorded.processes.get(old)
         is_same = key is not None and key == self._replayed.processes.get(new)
         return is_same and not all(map(self._provenance.was_edited, (old, new)))
