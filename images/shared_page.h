@@ -79,8 +79,14 @@ struct release {
     int32_t thread;
 };
 
+/* A request to the init: the caller has waited since then for that thread, which changed a file meanwhile. */
+struct awaited_write {
+    int64_t since, thread;
+};
+
 struct known_thread {
     uint64_t context_at; /* if it runs asyncio tasks, the address at which Python holds the running one's context */
+    int64_t wrote_at;    /* when it last changed a file */
     struct releases {
         struct release last, before; /* `before` had let the thread of `last` run */
     } releases;

@@ -15,7 +15,7 @@ static struct sender {
 } senders[CONNECTION_SLOTS];
 static bool has_worker_sent;
 
-static const struct known_thread *known(pid_t thread) { return &page->threads[thread % THREAD_SLOTS]; }
+static struct known_thread *known(pid_t thread) { return &page->threads[thread % THREAD_SLOTS]; }
 
 static uint64_t context_of(pid_t thread) {
     uint64_t context = 0, address = known(thread)->context_at;
@@ -24,15 +24,25 @@ static uint64_t context_of(pid_t thread) {
 
 void report_writer(pid_t thread, pid_t process) {
     if (thread == process && !known(thread)->context_at) return;
+    known(thread)->wrote_at = real_now();
     struct release last = known(thread)->releases.last, before = known(thread)->releases.before;
-    tell(NULL, 0, "writer %lld %d %llu %lld %d %llu %lld %d %llu", (long long)real_now(), thread,
+    tell(NULL, 0, "writer %lld %d %llu %lld %d %llu %lld %d %llu", (long long)known(thread)->wrote_at, thread,
          (unsigned long long)context_of(thread), (long long)last.at, last.thread, (unsigned long long)last.context,
          (long long)before.at, before.thread, (unsigned long long)before.context);
+}
+
+static bool on_awaited_write(const struct seccomp_notif *call) {
+    struct awaited_write write;
+    if (!read_request(call, SYS_write, &write, sizeof write)) return false;
+    tell(NULL, 0, "awaited %lld %d %llu %lld %lld", (long long)real_now(), call->pid,
+         (unsigned long long)context_of(call->pid), (long long)write.since, (long long)write.thread);
+    return answer_value(call->id, 0), true;
 }
 
 static bool on_call(const struct seccomp_notif *call) {
     struct source_report report;
     if (call->data.nr != SYS_write || (int)call->data.args[0] != REQUEST_DESCRIPTOR) return false;
+    if (on_awaited_write(call)) return true;
     bool is_worker = page->thread_numbers[call->pid % THREAD_SLOTS];
     if (!is_worker && !has_worker_sent && !known(call->pid)->context_at) return false;
     if (!read_request(call, SYS_write, &report, sizeof report) || report.kind != SENDS) return false;

@@ -63,14 +63,25 @@ EXPORT int sem_post(sem_t *semaphore) {
     return real_post()(semaphore);
 }
 
+/* A lock that the other thread took only after its write does not count. */
+static void report_if_it_wrote(pid_t thread, int64_t since) {
+    if (known(thread)->wrote_at < since) return;
+    int saved = errno;
+    raw_syscall(SYS_write, REQUEST_DESCRIPTOR, (long)&(struct awaited_write){since, thread}, sizeof(struct awaited_write), 0, 0, 0);
+    errno = saved;
+}
+
 EXPORT int sem_wait(sem_t *semaphore) {
     if (!python_version || aside) return REAL(sem_wait)(semaphore);
     struct awaited *slot = slot_of(semaphore);
     if (slot->waiters && slot->semaphore != semaphore) return REAL(sem_wait)(semaphore);
     if (!__atomic_fetch_add(&slot->waiters, 1, __ATOMIC_SEQ_CST)) slot->releases.last.at = 0, slot->semaphore = semaphore;
+    int64_t since = real_time(CLOCK_MONOTONIC);
     int result = REAL(sem_wait)(semaphore);
-    if (!result && slot->semaphore == semaphore && slot->releases.last.at)
-        known(own_thread())->releases = slot->releases, slot->releases.last.at = 0;
+    struct releases releases = slot->releases;
+    bool is_released = !result && slot->semaphore == semaphore && releases.last.at;
+    if (is_released) known(own_thread())->releases = releases, slot->releases.last.at = 0;
     __atomic_fetch_sub(&slot->waiters, 1, __ATOMIC_SEQ_CST);
+    if (is_released) report_if_it_wrote(releases.last.thread, since);
     return result;
 }

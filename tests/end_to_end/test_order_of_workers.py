@@ -39,6 +39,17 @@ def test_a_threads_file_and_a_write_may_not_change_places(project, name, is_reve
     assert passes_after(project, "back_up", "save")["verdict"] == "identical"
 
 
+@pytest.mark.parametrize(
+    "awaited", ["back_up()", "in_thread(back_up)", "pool.submit(back_up).result()"]
+)
+def test_a_write_must_still_wait_for_a_backup_that_has_gone_to_the_background(project, awaited):
+    slow = THREADS.replace(BACK_UP, f"threading.Event().wait(0.05), {BACK_UP}")
+    project.record_python(f"{slow}    {awaited}, delete()")
+    background = "threading.Timer(3, back_up).start(), delete()"
+    assert causes_after(project, f"{awaited}, delete()", background) == EARLY
+    assert passes_after(project, "back_up", "save")["verdict"] == "identical"
+
+
 @pytest.mark.parametrize("backup", [BACK_UP, f"await asyncio.to_thread(lambda: {BACK_UP})"])
 @pytest.mark.parametrize("client", ["httpx.AsyncClient()", "aiohttp.ClientSession()"])
 def test_a_tasks_file_and_a_write_may_not_change_places_beside_an_open_request(
@@ -80,6 +91,16 @@ RACES = {
         (thread := threading.Thread(target=delete)).start()
         for _ in range(WORK): pass
         threading.Thread(target=open, args=["notes.txt", "w"]).start()
+    """,
+    "the first of two to finish": """
+        from concurrent.futures import ThreadPoolExecutor, as_completed
+        import time
+        def work(name, seconds):
+            time.sleep(seconds), open(name, "w").close()
+        pool = ThreadPoolExecutor(2)
+        jobs = pool.submit(work, "a.txt", 0.3 + 0.04 * (WORK > 1)), pool.submit(work, "b.txt", 0.32)
+        next(as_completed(jobs))
+        call("/progress", {"done": 1})
     """,
     "a task": """
         import asyncio, httpx

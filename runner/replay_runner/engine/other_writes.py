@@ -44,6 +44,7 @@ class OtherWrites:
             sandbox.handlers[verb] = partial(self._hear, verb)
         sandbox.handlers["last-content"] = self._hear_content
         sandbox.handlers["sender"] = self._log.threads.hear_sender
+        sandbox.handlers["awaited"] = self._log.threads.hear_awaited
         sandbox.handlers["writer"] = self._log.threads.hear_writer
 
     def _hear_content(self, _words: list[str], data: bytes) -> None:

@@ -31,6 +31,8 @@ class ThreadLog:
         self._next_write: list[_Act] = []
         self._writes: dict[str, list[_Act]] = {}
         self._has_several_writers: set[str] = set()
+        self._waits: dict[str, list[tuple[_Act, int]]] = defaultdict(list)
+        """For each thread, the ends of others' waits for it, and when they began."""
         self._shares_clock = True
 
     def request_began(self, step: int, connection: int, *, is_multiplexed: bool) -> None:
@@ -53,6 +55,16 @@ class ThreadLog:
         self._check_clock(words)
         self._next_write = [self._act(*words[n : n + 3]) for n in (0, 3, 6) if words[n] != "0"]
 
+    def hear_awaited(self, words: list[str], _data: bytes) -> None:
+        self._waits[words[4]].append((self._act(*words[:3]), int(words[3])))
+
+    def _awaited_by(self, write: _Act) -> tuple[str, int] | None:
+        waits = self._waits.get(write.by.partition(".")[0], [])
+        later = bisect_left(waits, write.at, key=lambda wait: wait[0].at)
+        if later == len(waits) or waits[later][1] > write.at:
+            return None
+        return waits[later][0].by, self._step_before(waits[later][0].at)
+
     def note_write(self, path: str) -> None:
         acts, self._next_write = self._next_write, []
         # SQLite makes this journal for each transaction, and writes to a file that it holds open.
@@ -74,6 +86,7 @@ class ThreadLog:
             name=write.by,
             after_step=self._step_before(write.at),
             is_only=path not in self._has_several_writers,
+            awaited_by=self._awaited_by(write),
             released_by=tuple((act.by, self._step_before(act.at)) for act in releases),
         )
 

@@ -179,6 +179,8 @@ class Writer(Model):
     """The last request that had begun by then."""
     is_only: bool = False
     """No other wrote that path."""
+    awaited_by: tuple[str, int] | None = None
+    """Who waited for it throughout the write, with the last request by the end of that wait."""
     released_by: tuple[tuple[str, int], ...] = ()
     """Who had started it or ended its wait, and who that one's, each with the last request by then."""
 
