@@ -84,8 +84,15 @@ struct awaited_write {
     int64_t since, thread;
 };
 
+/* The start of Python's context object. */
+struct python_context {
+    uint64_t head[2], outer, variables, weak_references;
+    int32_t is_entered;
+};
+
 struct known_thread {
     uint64_t context_at; /* if it runs asyncio tasks, the address at which Python holds the running one's context */
+    uint64_t loop_context; /* the one from which its event loop enters them */
     int64_t wrote_at;    /* when it last changed a file */
     struct releases {
         struct release last, before; /* `before` had let the thread of `last` run */

@@ -17,9 +17,15 @@ static bool has_worker_sent;
 
 static struct known_thread *known(pid_t thread) { return &page->threads[thread % THREAD_SLOTS]; }
 
+#define READ(address, value) ((address) && read_memory(thread, address, &(value), sizeof(value)) == sizeof(value))
+
+/* A task that starts eagerly, as aiohttp's writer of a body does, takes its first step as part of its parent. */
 static uint64_t context_of(pid_t thread) {
-    uint64_t context = 0, address = known(thread)->context_at;
-    return address && read_memory(thread, address, &context, sizeof context) == sizeof context ? context : 0;
+    uint64_t address;
+    struct python_context own, outer;
+    if (!READ(known(thread)->context_at, address)) return 0;
+    bool is_nested = READ(address, own) && own.outer != known(thread)->loop_context && READ(own.outer, outer) && outer.is_entered;
+    return is_nested ? own.outer : address;
 }
 
 void report_writer(pid_t thread, pid_t process) {

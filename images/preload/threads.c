@@ -38,7 +38,10 @@ static int find_context_word(void **state) {
 void publish_tasks(void) {
     void **state = PyGILState_GetThisThreadState();
     if (!context_word) context_word = find_context_word(state);
-    if (context_word > 0) known(own_thread())->context_at = (uintptr_t)(state + context_word);
+    if (context_word < 0 || !state[context_word]) return;
+    struct known_thread *own = known(own_thread());
+    own->context_at = (uintptr_t)(state + context_word);
+    own->loop_context = ((struct python_context *)state[context_word])->outer;
 }
 
 struct releases release_by_this_thread(void) {

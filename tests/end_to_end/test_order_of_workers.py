@@ -56,7 +56,7 @@ def test_a_tasks_file_and_a_write_may_not_change_places_beside_an_open_request(
     project, server, client, backup
 ):
     server.routes["/slow"] = lambda _: server.stopping.wait(1) or {}
-    delete = 'await client.delete(URL + "/orders")'
+    delete = 'await client.post(URL + "/orders/delete", json={"id": 1042})'
     project.record_python(f"""
         import asyncio, {client.partition(".")[0]}
         async def clean_up(client):
@@ -123,3 +123,22 @@ def test_a_file_and_a_write_that_race_may_change_places(project, server, name):
     server.routes["/slow"] = lambda _: server.stopping.wait(1) or {}
     project.record_python("    " * 2 + "WORK = 1" + RACES[name])
     passes_after(project, "WORK = 1", "WORK = 40_000_000")
+
+
+def test_a_busy_pool_that_shares_a_client_is_no_false_alarm(project, server):
+    server.routes["/slow"] = lambda _: server.stopping.wait(0.06) or {}
+    project.record_python("""
+        import requests, time, logging
+        from concurrent.futures import ThreadPoolExecutor
+        logging.basicConfig(filename="/dev/null", level="INFO")
+        s = requests.Session()
+        def work(number):
+            logging.info("a"); open(f"in{number}", "w").write("x"); logging.info("b")
+            s.post(URL + "/slow", json={"n": number}); time.sleep(0.01)
+            open(f"out{number}", "w").write("x"); open("log", "a").write("done\\n")
+        with ThreadPoolExecutor(4) as pool:
+            for number in range(24):
+                pool.submit(work, number)
+                number % 6 or s.post(URL + "/queued", json={"n": number})
+    """)
+    passes_after(project, "number", "order")

@@ -132,3 +132,17 @@ def test_a_poll_that_finds_its_command_ended_at_once_is_no_changed_wait(project)
         call("/jobs/2")
     """)
     passes_after(project, "range(1)", "range(30_000_000)")
+
+
+def test_a_hooked_tools_short_waits_do_not_count_and_the_agents_beside_them_do(project):
+    project.record_python("""
+        import replay_hooks, time
+        @replay_hooks.tool
+        def look_up(number):
+            time.sleep(0.01)
+        for number in range(30):
+            look_up(number)
+            time.sleep(0.05)
+    """)
+    assert causes_after(project, "time.sleep(0.05)", "") == PACED
+    passes_after(project, "import replay_hooks", "import os, replay_hooks")
