@@ -1,6 +1,7 @@
 """Writes that the final content of the agent's ordinary files does not show."""
 
 import os
+import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -247,3 +248,18 @@ def test_a_removed_files_secret_is_not_stored(project):
     facts = Store(project.store).open("run").facts("last content")
     assert ["password = REPLAY_SECRET_" in fact.value for fact in facts] == [True]
     assert passes_after(project, '"w"', '"x"')["verdict"] == "identical"
+
+
+def test_a_saved_baseline_keeps_the_evidence_of_removed_files_and_of_workers(project):
+    steps = "worker.start(), worker.join()", "call('/orders', method='DELETE')"
+    project.record_python(f"""
+        import threading
+        open("order.txt", "w").write("pay\\n10\\n"), os.remove("order.txt")
+        worker = threading.Thread(target=open, args=["backup.csv", "w"])
+        {", ".join(steps)}
+    """)
+    project.cli("save", "run")
+    shutil.rmtree(project.store / "traces")
+    assert causes_after(project, "10", "99") == [("removed file changed", 'files["order.txt"]')]
+    swapped = causes_after(project, ", ".join(steps), ", ".join(steps[::-1]))
+    assert swapped == [("a write began too early", "order")]
