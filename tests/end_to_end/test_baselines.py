@@ -87,6 +87,9 @@ def test_a_name_that_was_never_saved_passes_to_its_successor(project):
     assert "run is now run.2" in project.cli("show", "run").stderr
     assert project.replay(id="run.1")["trace_id"] == "run"
     assert statuses(sweep(project, "run.1", status=1)) == {"run": "diverged"}
+    compared = json.loads(project.cli("diff", "run", "run.2", "--json", status=1).stdout)
+    assert (compared["trace_id"], compared["replay_id"]) == ("run", "run.2")
+    assert "run.2" not in project.cli("verify", "run").stdout
     assert project.cli("hold", "run", "--reason", "evidence").stdout == "holding run\n"
     accept(project, "--undo")
     assert project.replay()["trace_id"] == "run"

@@ -47,7 +47,7 @@ def _opened(trace: Trace | str) -> reader.Trace:
     if isinstance(trace, Trace):
         return stored(trace)
     store = _store()
-    return store.open(names.Names(find_root(), store).id_of(trace))
+    return store.open(names.Names(find_root(), store).saved_as(trace) or trace)
 
 
 def words(name: str, given: Sequence[str | os.PathLike[str]]) -> tuple[str, ...]:

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 _PROGRAMS = {"replay": "_REPLAY_COMPLETE", "replay-run": "_REPLAY_RUN_COMPLETE"}
 _TRACE_METAVARS = ("ID", "REPLAY_ID", "TRACE_ID", "A", "B")
+_ABOUT_EVIDENCE = ("diff", "sign", "verify")
+"""These would pass for a trace that they never read, if its id could mean its successor."""
 
 
 def _trace_ids(start: str, *, replays: bool) -> list[str]:
@@ -32,6 +34,8 @@ class _TraceId(click.types.StringParamType):
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         """Returns for a baseline's name the id that has it now. A TRACE_ID is never a name."""
         if not ctx or ctx.resilient_parsing or (param and "TRACE_ID" in str(param.metavar)):
+            return value
+        if ctx.command.name in _ABOUT_EVIDENCE and value in open_store().ids():
             return value
         return id_named(value, ctx)
 

@@ -20,9 +20,10 @@ class Names:
 
         A saved name, or its file's path, means what `replays/` holds. Any other passes to its successor.
         """
-        return self._saved_as(name) or self.successor_of(name) or name
+        return self.saved_as(name) or self.successor_of(name) or name
 
-    def _saved_as(self, name: str) -> str:
+    def saved_as(self, name: str) -> str:
+        """Returns the id of what `replays/` holds under this name or at this path, or ""."""
         path, folder = Path(name), self._root / SAVED_FOLDER
         is_path = path.suffix == ".yaml" and path.parent.resolve() == folder.resolve()
         stem = path.stem if is_path else name
