@@ -79,6 +79,10 @@ class Replayer(Answerer):
         mask, self._base_urls = SourceMask(recording), BaseUrls(recording, log)
         ownership, is_skipped = Ownership(recording), comparer.rules.reason_to_skip
         self.redacted_bodies = {exchange.request.body.digest for exchange in ownership.exchanges}
+        if log.redactor.is_as_recorded:
+            self.redacted_answers = {
+                e.response.body.digest for e in ownership.exchanges if e.response
+            }
         uncounted: list[Exchange] = [e for e in ownership.exchanges if is_skipped(e.request)]
         counted = [mask.of(e) for e in ownership.exchanges if not is_skipped(e.request)]
         repeated = Repeated(() if recording.run.source else counted)
@@ -111,7 +115,7 @@ class Replayer(Answerer):
         self._mock_exits = MockExits(self, clock, recording)
         self._playback = Playback(
             self, writer, clock, comparer, matcher, self._network, self._mcp.live_ids,
-            ToolWrites(self, clock, comparer, recording), process_ids, repeated,
+            ToolWrites(self, clock, comparer, recording), process_ids, repeated, variant,
         )  # fmt: skip
         self._serving: dict[PendingExchange, asyncio.Task[None]] = {}
         is_minimized = recording.exit and recording.exit.stopped_by == "end"
