@@ -8,6 +8,8 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import Self
 
+from replay_mocks.codecs import lazy
+
 _UNITS = {
     1e-9: "ns|nanos|nanoseconds?",
     1e-6: "us|µs|μs|micros|microseconds?",
@@ -15,12 +17,12 @@ _UNITS = {
     1: "s|secs?|seconds?",
 }
 _ANY_UNIT = "|".join(_UNITS.values())
-_UNIT_AFTER = re.compile(rf" ?({_ANY_UNIT})\b")
+_UNIT_AFTER = lazy.compile(rf" ?({_ANY_UNIT})\b")
 _GAP = r"[\s\\\"':=(>~]{0,8}\Z"
-_UNIT_BEFORE = re.compile(rf"(?:_|\(|(?<=[a-z])(?=[A-Z]))(?i:({_ANY_UNIT}))\)?{_GAP}")
+_UNIT_BEFORE = lazy.compile(rf"(?:_|\(|(?<=[a-z])(?=[A-Z]))(?i:({_ANY_UNIT}))\)?{_GAP}")
 _NAMED_UNIT = rf"(?:[_ (]{{0,2}}(?:{_ANY_UNIT})\)?)?"
 # Words that say that the time has passed, and words that may also name a setting or a length.
-_PASSED = re.compile(
+_PASSED = lazy.compile(
     r"(?:(?<![a-z])(?:wall[ _]?(?:clock[ _]?)?time|elapsed(?:[ _]?time)?|took|time[ _]?taken|"
     r"(?:execution|response)[ _]?time|latency|duration_api)"
     rf"{_NAMED_UNIT}|\b(?:passed|failed|errors?|skipped|deselected|warnings?|ran|collected|done|"
@@ -28,16 +30,16 @@ _PASSED = re.compile(
     rf"exited)\b[^.;:\n]{{0,50}} in|\A(?:real|user|sys)\s+0m){_GAP}",
     re.IGNORECASE,
 )
-_MAY_HAVE_PASSED = re.compile(
+_MAY_HAVE_PASSED = lazy.compile(
     rf"(?:duration|(?<![a-z])(?:run)?time){_NAMED_UNIT}{_GAP}", re.IGNORECASE
 )
-_SETTING = re.compile(
+_SETTING = lazy.compile(
     r"(?:time-?out|timed out|limit|max|deadline|budget|retry|retries|expire|ttl|target|allowed|within|"
     r"will|must|should|estimated?|expected)[\w -]{0,30}" + _GAP,
     re.IGNORECASE,
 )
-_DURATION_IN_MS = re.compile(rf"(?:duration|ttft|time_to)\w*_ms{_GAP}")
-_USAGE_REPORT = re.compile(r"duration_api_ms|<usage>")
+_DURATION_IN_MS = lazy.compile(rf"(?:duration|ttft|time_to)\w*_ms{_GAP}")
+_USAGE_REPORT = lazy.compile(r"duration_api_ms|<usage>")
 _CONTEXT = 80
 _CLOCK_SLACK = 0.01
 _MOST_SLOWDOWN, _STALL = 10, 3

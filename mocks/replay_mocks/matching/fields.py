@@ -1,14 +1,13 @@
 """A request or a body as a tree of values, so that two can be compared by content."""
 
 import json
-import re
 from collections import OrderedDict
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
-from replay_mocks.codecs import jsonrpc, multipart, protobuf
+from replay_mocks.codecs import jsonrpc, lazy, multipart, protobuf
 from replay_mocks.exchange import Exchange, Headers, header
 
 type Path = tuple[str | int, ...]
@@ -29,7 +28,7 @@ NOISE_HEADERS = {
                 "grpc-encoding", "grpc-accept-encoding"),
     "the time left to a deadline": ("grpc-timeout",),
 }  # fmt: skip
-_NOISE = re.compile("|".join(n.replace("*", ".*") for ns in NOISE_HEADERS.values() for n in ns))
+_NOISE = lazy.compile("|".join(n.replace("*", ".*") for ns in NOISE_HEADERS.values() for n in ns))
 _NOISE_META = {"traceparent", "tracestate", "baggage", "io.modelcontextprotocol/clientInfo"}
 _NOISE_PARAMETERS = {
     "X-Amz-Date",
@@ -38,12 +37,12 @@ _NOISE_PARAMETERS = {
     "oauth_nonce",
     "oauth_timestamp",
 }
-_OAUTH_NOISE = re.compile(r'(?<=oauth_nonce=")[^"]*|(?<=oauth_timestamp=")\d*')
-_SIGV4_NOISE = re.compile(
+_OAUTH_NOISE = lazy.compile(r'(?<=oauth_nonce=")[^"]*|(?<=oauth_timestamp=")\d*')
+_SIGV4_NOISE = lazy.compile(
     r"/\d{8}(?=/[^/]*/[^/]*/aws4_request)|,\s*(?:SignedHeaders|Signature)=[^,]*"
 )
-_STREAM_PRIORITY = re.compile(r"(u=\d)?,? ?i?")
-_PLAIN_KEY = re.compile(r"[^\s.\[\]\"]+")
+_STREAM_PRIORITY = lazy.compile(r"(u=\d)?,? ?i?")
+_PLAIN_KEY = lazy.compile(r"[^\s.\[\]\"]+")
 _MAX_JSON_DEPTH = 200
 
 

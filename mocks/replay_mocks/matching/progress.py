@@ -3,15 +3,19 @@
 import re
 from collections.abc import Callable
 
+from replay_mocks.codecs import lazy
+
 _HEAD = "Dload  Upload   Total   Spent    Left"
 _AMOUNT = r" {0,6}\d[\d.]{0,6}[kMGTP]?"
 _TIME = r" {1,3}[\d:-]{7,8}"
-_UPDATE = re.compile(rf"[\r\n]((?:{_AMOUNT}\b){{6}})(?:{_AMOUNT}\b){{2}}(?:{_TIME}){{3}}{_AMOUNT}")
-_METER = re.compile(rf"(?:{_UPDATE.pattern})+")
+_UPDATE = lazy.compile(
+    rf"[\r\n]((?:{_AMOUNT}\b){{6}})(?:{_AMOUNT}\b){{2}}(?:{_TIME}){{3}}{_AMOUNT}"
+)
+_METER = lazy.compile(rf"(?:{_UPDATE.pattern})+")
 # A line that is drawn over and over, each time with a share of the whole or tqdm's count.
 _FRAME = r"\r(?=[^\r\n]{0,400}?(?:\d%|\d/\d|\d\w{0,12} \[\d\d:\d\d))[^\r\n]{1,400}+"
-_BAR = re.compile(rf"(?:{_FRAME}(?:\r {{0,400}}+(?=\r))?){{2,}}+")
-_SPEED = re.compile(
+_BAR = lazy.compile(rf"(?:{_FRAME}(?:\r {{0,400}}+(?=\r))?){{2,}}+")
+_SPEED = lazy.compile(
     r"(?<=\[)[\d:]{5,8}(?:<[\d:?]{1,8})?, {1,6}[\d.?]{1,12} ?\w{0,12}/\w{1,12}"  # tqdm's
 )
 

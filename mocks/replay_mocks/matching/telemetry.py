@@ -3,10 +3,10 @@
 Invariant: a path alone is never enough, since a shop may well have `POST /v1/logs`.
 """
 
-import re
 from fnmatch import fnmatchcase
 from functools import lru_cache
 
+from replay_mocks.codecs import lazy
 from replay_mocks.exchange import Body, Request, Response, header
 from replay_mocks.matching.fields import host_and_path
 
@@ -21,23 +21,23 @@ _VENDORS = (
     ("api.segment.io", "/v1/batch"), ("www.google-analytics.com", "*"),
     ("http-intake.logs.datadoghq.*", "*"), ("statsig.anthropic.com", "*"),
 )  # fmt: skip
-_BY_URL = re.compile(
+_BY_URL = lazy.compile(
     r"https?://[^/]+:4318/v1/(traces|metrics|logs)"
     # Chromium asks who is signed in whenever it believes that it is online, and no flag stops that.
     r"|https://accounts\.google\.com/ListAccounts\?gpsia=1&source=ChromiumBrowser.*"
 )
-_GRPC_EXPORT = re.compile(
+_GRPC_EXPORT = lazy.compile(
     r"/opentelemetry\.proto\.collector\.(?:trace\.v1\.Trace|metrics\.v1\.Metrics|logs\.v1\.Logs)"
     r"Service/Export"
 )
-_PATH = re.compile(
+_PATH = lazy.compile(
     r"(?P<otlp>/v1/(?:traces|metrics|logs))\Z|(?P<langfuse>/api/public/ingestion)\Z"
     r"|(?P<sentry>/api/\d+/(?:envelope|store)/)\Z|(?P<langsmith>/runs/(?:multipart|batch))\Z"
 )
-_OTLP_JSON = re.compile(rb'\s*\{\s*"resource_?(?:[Ss]pans|[Mm]etrics|[Ll]ogs)"\s*:')
-_OTLP_RESOURCE = re.compile(rb"\n\x0cservice\.name\x12|\n\x12telemetry\.sdk\.name\x12")
-_LANGFUSE_BATCH = re.compile(rb'\s*\{\s*"batch"\s*:')
-_LANGFUSE_EVENT = re.compile(
+_OTLP_JSON = lazy.compile(rb'\s*\{\s*"resource_?(?:[Ss]pans|[Mm]etrics|[Ll]ogs)"\s*:')
+_OTLP_RESOURCE = lazy.compile(rb"\n\x0cservice\.name\x12|\n\x12telemetry\.sdk\.name\x12")
+_LANGFUSE_BATCH = lazy.compile(rb'\s*\{\s*"batch"\s*:')
+_LANGFUSE_EVENT = lazy.compile(
     rb'"type"\s*:\s*"(?:trace|span|generation|event|score)-(?:cre|upd)ate"'
 )
 

@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 from urllib.parse import urlsplit
 
 from replay_mocks import answers
+from replay_mocks.codecs import lazy
 from replay_mocks.exchange import Exchange, Request
 from replay_runner.base.loose_json import Object, mapping, objects, parse, string
 from replay_runner.calls.providers import responses_socket
@@ -35,15 +36,15 @@ HOSTED_TOOL = Effect("unknown", "the model's provider ran it on a server of its 
 PROTOCOL_MESSAGE = Effect("read", "it calls no tool")
 
 _SAFE_METHODS = ("GET", "HEAD", "OPTIONS", "TRACE")
-_SEARCHING_PATH = re.compile(
+_SEARCHING_PATH = lazy.compile(
     r"(?i)[/:.]_?(?:m?search|query|embed\w*|rerank|moderations|token|tokenize|lookup)/?$"
 )
 _GRAPHQL_KEYS = {"query", "variables", "operationName", "extensions"}
-_GRAPHQL_QUERY = re.compile(
+_GRAPHQL_QUERY = lazy.compile(
     r"(?:\s|#.*+)*+(?:(?:query|fragment)\b[^{]*+)?\{\s*+(?:\.\.\.|\w++\s*+[\w({}:,@#])"
 )
-_GRAPHQL_MUTATION = re.compile(r"(?:^|\})[ \t]*+mutation\b\s*+\w*+\s*+[({@]", re.MULTILINE)
-_WRITING_SQL = re.compile(
+_GRAPHQL_MUTATION = lazy.compile(r"(?:^|\})[ \t]*+mutation\b\s*+\w*+\s*+[({@]", re.MULTILINE)
+_WRITING_SQL = lazy.compile(
     r"(?im)(?:^|[;(])[ \t]*+(insert|update|delete|merge|replace|upsert|create|alter|drop|truncate|grant"
     r"|revoke)\s++(?:into|from|table|database|schema|index|view|user|or|all|\S++\s++set)\b"
 )

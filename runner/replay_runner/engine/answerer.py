@@ -9,8 +9,8 @@ import errno
 import os
 from collections import Counter
 from collections.abc import Callable, Container
-from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from dataclasses import replace
+from typing import Any
 from urllib.parse import urlsplit
 
 from replay_mocks import hooks
@@ -22,14 +22,12 @@ from replay_mocks.exchange import (
     Request,
     Response,
     SocketMessage,
-    header,
     without_headers,
 )
-from replay_mocks.matching.telemetry import is_grpc_export
-from replay_mocks.protocols.grpc.conversation import is_grpc
 from replay_runner.base import limits
 from replay_runner.engine.bodies import Pieces, decompressed, encoding_of, has_ended
 from replay_runner.engine.log import RunLog
+from replay_runner.engine.pending_exchange import PendingExchange, Sender
 from replay_runner.proxy import messages as m
 from replay_runner.proxy.link import Link
 from replay_runner.proxy.messages import Message
@@ -54,54 +52,6 @@ LOOKUP_ERRORS = {"name not found": 3, "lookup failed": 2}
 AT_SEVERAL = "at several addresses"
 """In a failed connection's detail: the client tried more than one address of the name."""
 _DEFAULT_PORTS = {"http": ":80", "https": ":443"}
-
-type Sender = Literal["agent", "server"]
-
-
-@dataclass(eq=False)
-class PendingExchange:
-    """An exchange that has not ended yet."""
-
-    key: tuple[int, int]
-    step: int
-    at: float
-    address: str
-    origin: Origin
-    head: m.RequestHead
-    request_data: list[bytes] = field(default_factory=list)
-    request: Request | None = None
-    """Redacted, once it is whole."""
-    response: Response | None = None
-    """Its head only."""
-    pieces: Pieces = field(default_factory=list)
-    messages: list[SocketMessage] = field(default_factory=list)
-    readers: dict[Sender, websocket.Reader] = field(default_factory=dict)
-    continued: bool = False
-    """Whether its client has been sent `100 Continue`."""
-    answered_from: int = 0
-    sent: Counter[Sender] = field(default_factory=Counter)
-    """Bytes, by who sent them."""
-    answered_by: Literal["", "variation", "override", "repeat", "model", "server"] = ""
-    where: str = ""
-
-    @property
-    def is_call(self) -> bool:
-        """Whether it was read from a conversation, and so has no stream of HTTP."""
-        return self.key[1] < 0
-
-    @property
-    def is_upgraded(self) -> bool:
-        return self.response is not None and self.response.status == 101
-
-    @property
-    def protocol(self) -> str:
-        """What the connection was upgraded to."""
-        return (header(self.response.headers, "upgrade").lower() if self.response else "") or "tcp"
-
-
-def carries_grpc(head: m.RequestHead) -> bool:
-    """Whether a request is a call of gRPC. An export of telemetry is left to count as HTTP."""
-    return head.is_http2 and is_grpc(head.headers) and not is_grpc_export(head.target)
 
 
 def _host_in(head: m.RequestHead) -> tuple[str, int]:

@@ -1,19 +1,19 @@
 """Tells the files that an agent puts into a toolchain's cache from those that the toolchain keeps there."""
 
 import os
-import re
 from collections.abc import Iterable, Sequence
 
+from replay_mocks.codecs import lazy
 from replay_runner.sandbox.workspace.tree import is_bookkeeping
 
-_TOOLCHAIN = re.compile(
+_TOOLCHAIN = lazy.compile(
     r"(?i)(?:pip|pipx|uv|uvx|poetry|pdm|pre.commit|npm|npx|yarn|pnpm|pnpx|corepack|node-gyp|go|s?ccache"
     r"|playwright|ruff|tox|nox)[\d.]*(?:-cli)?(?:\.[cm]?js)?|.*(?:chrom|headless|firefox|webkit).*"
 )
 _RUNS_ANOTHER = frozenset(["run", "exec", "tool"])
-_INTERPRETER = re.compile(r"python[\d.]*|node|sh|bash|env")
+_INTERPRETER = lazy.compile(r"python[\d.]*|node|sh|bash|env")
 # Libraries and runtimes write these from within the agent's own process.
-_OF_A_LIBRARY = re.compile(
+_OF_A_LIBRARY = lazy.compile(
     r"(?:^|/)(?:\.git|\.replay|\.hypothesis|\.mypy_cache|\.tox|\.nox"
     r"|\.cache/(?:fontconfig|mesa_shader_cache\w*|deno|\.bun|node|ms-playwright|chromium|google-chrome)"
     r"|\.pytest_cache/(?:[vd]|README\.md|CACHEDIR\.TAG|\.gitignore))(?:/|$)"

@@ -6,6 +6,7 @@ from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from replay_mocks import placeholders
+from replay_mocks.codecs import lazy
 from replay_runner.engine.recording.variables import is_a_setting, prefixes_of
 from replay_runner.trace.reader import Trace
 from replay_runner.trace.redaction import dotenv, names
@@ -14,7 +15,7 @@ from replay_runner.trace.snapshot import Content
 from replay_runner.verdict.secret_notes import only_named
 
 # They say where programs and files are, and which shell, terminal or CI job started the command.
-_OF_THE_MACHINE = re.compile(
+_OF_THE_MACHINE = lazy.compile(
     r"\w*PATH|\w*HOME|\w*PWD|USER|LOGNAME|SHELL\w*|SHLVL|_|MAIL|LANG|LANGUAGE|TZ|TMP|TEMP|TMPDIR|HOSTNAME"
     r"|TERM|TERMINFO\w*|COLORTERM|COLORFGBG|(?:NO|FORCE)_COLOR|LS_?COLORS|COLUMNS|LINES|\w*PAGER|EDITOR|VISUAL"
     r"|\w*DISPLAY|WINDOWID|STY|PS1|CI|JOURNAL_STREAM|INVOCATION_ID|(?i:no_proxy)|\w*CA_?(?:BUNDLE|CERTS|INFO)"

@@ -7,6 +7,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from replay_mocks.codecs import lazy
 from replay_runner.base.errors import MachineError
 
 INIT = "/.sandbox/init"
@@ -31,7 +32,7 @@ _SYSTEM_SETTINGS = (
     "chromium/master_preferences", "chromium/policies/*/*",
 )  # fmt: skip
 _IN_ETC = (*_SYSTEM_SETTINGS, "hosts", "hostname", "resolv.conf", "nsswitch.conf", "ld.so.preload")
-_PROVIDED = re.compile(
+_PROVIDED = lazy.compile(
     f"(?!{SHARED_MEMORY}(?:/|$))" + "(?:{})(?:/|$)".format(
         "|".join(
             re.escape(path).replace(r"\*", "[^/]*")

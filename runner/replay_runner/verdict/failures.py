@@ -1,30 +1,32 @@
 """Finds the exceptions and the logged errors in what an agent wrote to standard error."""
 
-import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from replay_mocks.codecs import lazy
 from replay_runner.verdict.sequences import SEQUENCE
 
-_TRACEBACK = re.compile(r"(?:Exception Group )?Traceback \(most recent call last\):")
-_GROUP_MARGIN = re.compile(r" ++[|+] ?")
-_FRAME = re.compile(r' {2}File "(.*)", line (\d+)(?:, in (.*))?')
-_NODE_FRAME = re.compile(r" {4}at (?:async )?(?:(.*) \()?(?:file://)?([^()]*):(\d+):\d+\)?(?: \{)?")
-_NODE_ERROR = re.compile(r"(?:Uncaught )?\[?\w*(?:Error|Exception)(?::| \[|$)")
+_TRACEBACK = lazy.compile(r"(?:Exception Group )?Traceback \(most recent call last\):")
+_GROUP_MARGIN = lazy.compile(r" ++[|+] ?")
+_FRAME = lazy.compile(r' {2}File "(.*)", line (\d+)(?:, in (.*))?')
+_NODE_FRAME = lazy.compile(
+    r" {4}at (?:async )?(?:(.*) \()?(?:file://)?([^()]*):(\d+):\d+\)?(?: \{)?"
+)
+_NODE_ERROR = lazy.compile(r"(?:Uncaught )?\[?\w*(?:Error|Exception)(?::| \[|$)")
 _CHAINED = ("During handling of the above exception", "The above exception was the direct cause")
-_LOGGED_ERROR = re.compile(
+_LOGGED_ERROR = lazy.compile(
     r"\b(?:ERROR|CRITICAL|FATAL|PANIC)\b|^(?:[\w./-]++: )?(?i:error|fatal|panic)(?:\[\w++\])?:"
     r"|(?i:\b(?:level|levelname|severity)\W{1,4}|\[)(?i:error|critical|fatal|panic)\b"
     r'|"level": ?[56]0\b'  # pino's and bunyan's numbers
 )
 # Unconfigured logging, console.error() and shells print no level.
-_SOUNDS_LIKE_AN_ERROR = re.compile(
+_SOUNDS_LIKE_AN_ERROR = lazy.compile(
     r"(?i)\b(?:failed|failure|error|exception|denied|refused|not found|no such|cannot|could not|unable to)\b"
 )
-_LOWER_LEVEL = re.compile(
+_LOWER_LEVEL = lazy.compile(
     r"(?i)\b(?:debug|info|notice|\w*warn(?:ing)?|trace)\b|^\s|^Exception in thread Thread-"
 )
-_PROGRESS = re.compile(r"\r(?:.*?\[\d\d:\d\d[^]]*+\])?")
+_PROGRESS = lazy.compile(r"\r(?:.*?\[\d\d:\d\d[^]]*+\])?")
 _LONGEST_LINE = 4096
 
 

@@ -2,12 +2,14 @@
 
 import re
 
-SEQUENCE = re.compile(
+from replay_mocks.codecs import lazy
+
+SEQUENCE = lazy.compile(
     r"\x1b\[(?P<parameters>[0-?]*+[ -/]*+)(?P<final>[@-~])"
     r"|\x1b[]PX^_][^\x07\x1b]{0,8192}+(?:\x07|\x1b\\)"
     r"|\x1b(?P<escape>[ -/]*+[0-~])"
 )
-PASSWORD_PROMPT = re.compile(
+PASSWORD_PROMPT = lazy.compile(
     r"(?i)\b(?:pass(?:word|phrase|code)|secret|token|api[ _-]?key|pin)\b[^\n]{0,80}?[:?>\u203a]"
 )
 

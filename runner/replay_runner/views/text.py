@@ -5,8 +5,10 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from replay_mocks.codecs import lazy
+
 # Control characters could move the cursor or forge a line; these marks could reorder one.
-_UNSAFE = re.compile(
+_UNSAFE = lazy.compile(
     "[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
 )
 

@@ -10,9 +10,10 @@ from typing import Any
 from replay_mocks.exchange import Response
 from replay_mocks.protocols import wire
 from replay_mocks.protocols.conversation import Unreadable, WireCall
-from replay_runner.engine.answerer import Answerer, PendingExchange
+from replay_runner.engine.answerer import Answerer
 from replay_runner.engine.conversations import secrets
 from replay_runner.engine.conversations.unnamed_columns import learn_unnamed
+from replay_runner.engine.pending_exchange import PendingExchange
 from replay_runner.proxy import messages as m
 from replay_runner.proxy.messages import Message
 from replay_runner.sandbox.observer import UNIX

@@ -11,8 +11,9 @@ from replay_mocks.exchange import Ending
 from replay_mocks.protocols import GRPC, socket_protocol, wire
 from replay_mocks.protocols.conversation import Listener
 from replay_mocks.protocols.grpc.conversation import GrpcListener
-from replay_runner.engine.answerer import Answerer, PendingExchange, carries_grpc
+from replay_runner.engine.answerer import Answerer
 from replay_runner.engine.conversations.host import ConversationHost, problem_in
+from replay_runner.engine.pending_exchange import PendingExchange, carries_grpc
 from replay_runner.proxy import messages as m
 from replay_runner.proxy.messages import Message
 

@@ -16,8 +16,9 @@ from replay_mocks.protocols.conversation import (
     WireCall,
 )
 from replay_mocks.protocols.grpc.conversation import GrpcServer
-from replay_runner.engine.answerer import Answerer, PendingExchange, carries_grpc
+from replay_runner.engine.answerer import Answerer
 from replay_runner.engine.conversations.host import MALFORMED, SECURED, ConversationHost, problem_in
+from replay_runner.engine.pending_exchange import PendingExchange, carries_grpc
 from replay_runner.proxy import messages as m
 from replay_runner.proxy.messages import Message
 

@@ -6,11 +6,11 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from replay_mocks import answers
 from replay_mocks.exchange import Exchange, Request, Response
 from replay_runner.calls.providers.stored import Fetches
-from replay_runner.engine.answerer import PendingExchange
 from replay_runner.engine.live.client import Channel
 from replay_runner.engine.live.ids import Ids
 from replay_runner.engine.live.keys import Refused
 from replay_runner.engine.live.stored_responses import StoredResponses, in_foreground
+from replay_runner.engine.pending_exchange import PendingExchange
 from replay_runner.engine.replaying.clock import ReplayClock
 
 type Ask = Callable[[PendingExchange, Request, Channel], Awaitable[Response]]

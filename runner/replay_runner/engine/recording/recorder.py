@@ -7,10 +7,11 @@ from dataclasses import replace
 
 from replay_mocks import hooks
 from replay_mocks.exchange import Ending, Response, header
-from replay_runner.engine.answerer import CONNECT_ERRORS, LOOKUP_ERRORS, Answerer, PendingExchange
+from replay_runner.engine.answerer import CONNECT_ERRORS, LOOKUP_ERRORS, Answerer
 from replay_runner.engine.bodies import Pieces, decoded
 from replay_runner.engine.conversations.listening import Listening
 from replay_runner.engine.log import RunLog
+from replay_runner.engine.pending_exchange import PendingExchange
 from replay_runner.engine.recording.failed_dials import FailedDials
 from replay_runner.engine.recording.handshakes import Handshakes
 from replay_runner.engine.recording.names import Names, is_ip_address

@@ -10,10 +10,10 @@ from replay_mocks.exchange import Ending, Response
 from replay_runner.base import limits
 from replay_runner.base.config import ServerSettings
 from replay_runner.base.tasks import spawn
-from replay_runner.engine.answerer import PendingExchange, Sender
 from replay_runner.engine.children import Children
 from replay_runner.engine.commands import CommandLog
 from replay_runner.engine.log import RunLog
+from replay_runner.engine.pending_exchange import PendingExchange, Sender
 from replay_runner.engine.recording.recorder import Recorder
 from replay_runner.engine.recording.tool_files import ToolFiles
 from replay_runner.engine.recording.tool_work import ToolWork

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from replay_mocks import hooks
 from replay_mocks.exchange import header
-from replay_runner.engine.answerer import PendingExchange
+from replay_runner.engine.pending_exchange import PendingExchange
 from replay_runner.proxy import messages as m
 from replay_runner.sandbox.observer import Attempt
 

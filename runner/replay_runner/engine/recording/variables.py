@@ -6,18 +6,19 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from replay_mocks import placeholders
+from replay_mocks.codecs import lazy
 from replay_runner.trace.redaction import linear, values
 from replay_runner.trace.redaction.redactor import Redactor
 from replay_runner.trace.redaction.vault import placeholder_of_name
 
 # The system, shells, terminals and toolchains read these, and no run shows that they did.
-_OF_THE_MACHINE = re.compile(
+_OF_THE_MACHINE = lazy.compile(
     r"PATH|HOME|USER|LOGNAME|SHELL|SHELLOPTS|PWD|OLDPWD|_|LANG|LANGUAGE|TZ|TMP|TEMP|TMPDIR|HOSTNAME"
     r"|TERM\w*|COLOR\w+|LS_?COLORS|GREP_COLORS?|TIME_STYLE|LESS\w*|\w*PAGER|EDITOR|VISUAL|DISPLAY"
     r"|(?i:no_proxy)|\w+FLAGS|CC|CXX|GO[A-Z0-9]+|PYTHON\w*|VIRTUAL_ENV\w*|BASH_FUNC_.*"
     r"|(?:LC|XDG|LD|GLIBC|MALLOC|PYTEST|PYENV|UV|CONDA|NODE|CARGO|RUST|RUSTUP|JAVA|GIT|DBUS)_\w+"
 )
-_SWITCH_OR_NUMBER = re.compile(
+_SWITCH_OR_NUMBER = lazy.compile(
     r"[a-z]{0,12}|[A-Z]{1,12}|True|False|-?\d{1,7}(?:\.\d{1,6})?[a-zA-Z]{0,3}"
 )
 _PACKAGE_OF_PREFIX = {

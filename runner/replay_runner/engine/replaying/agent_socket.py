@@ -4,7 +4,8 @@ import asyncio
 
 from replay_mocks.codecs import websocket
 from replay_mocks.exchange import Body, SocketMessage
-from replay_runner.engine.answerer import Answerer, PendingExchange
+from replay_runner.engine.answerer import Answerer
+from replay_runner.engine.pending_exchange import PendingExchange
 from replay_runner.engine.replaying.response_writer import ResponseWriter
 
 

@@ -14,7 +14,8 @@ from replay_mocks.matching.setups import Setups
 from replay_mocks.protocols import protocol_of, server_launched_by, wire_protocol_of
 from replay_mocks.protocols.wire import is_setup
 from replay_runner.base.tasks import spawn
-from replay_runner.engine.answerer import Answerer, PendingExchange
+from replay_runner.engine.answerer import Answerer
+from replay_runner.engine.pending_exchange import PendingExchange
 from replay_runner.engine.replaying.clock import ReplayClock
 from replay_runner.engine.replaying.container_relay import ContainerRelay
 from replay_runner.engine.replaying.mcp_mocks import McpMocks

@@ -5,8 +5,8 @@ from urllib.parse import urlsplit
 
 from replay_mocks.exchange import Headers
 from replay_mocks.matching.fields import split_url
-from replay_runner.engine.answerer import PendingExchange
 from replay_runner.engine.log import RunLog
+from replay_runner.engine.pending_exchange import PendingExchange
 from replay_runner.proxy.base_urls import Target, redirected
 from replay_runner.sandbox.observer import is_loopback
 from replay_runner.trace.events import Http

@@ -7,8 +7,9 @@ from collections.abc import Callable
 
 from replay_mocks.protocols import wire_protocol_of
 from replay_runner.base.tasks import spawn
-from replay_runner.engine.answerer import Answerer, PendingExchange
+from replay_runner.engine.answerer import Answerer
 from replay_runner.engine.conversations.listening import Listening
+from replay_runner.engine.pending_exchange import PendingExchange
 from replay_runner.engine.sent.connections import OpaqueConnections
 from replay_runner.proxy import messages as m
 from replay_runner.proxy.messages import Message

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 from replay_mocks.exchange import Exchange, Request, Response, header
 from replay_runner.base.config import ContainerSettings
-from replay_runner.engine.answerer import Answerer, PendingExchange
+from replay_runner.engine.answerer import Answerer
+from replay_runner.engine.pending_exchange import PendingExchange
 from replay_runner.engine.replaying.response_writer import ResponseWriter
 from replay_runner.engine.replaying.sandbox_http_client import SandboxHttpClient
 

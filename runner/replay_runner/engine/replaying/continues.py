@@ -6,7 +6,7 @@ from typing import Literal
 
 from replay_mocks.exchange import Exchange, header
 from replay_mocks.matching.fields import host_and_path
-from replay_runner.engine.answerer import PendingExchange
+from replay_runner.engine.pending_exchange import PendingExchange
 
 
 class Continues:

@@ -2,9 +2,9 @@
 
 from replay_mocks.protocols import wire
 from replay_runner.base.tasks import spawn
-from replay_runner.engine.answerer import PendingExchange
 from replay_runner.engine.conversations.serving import Serving
 from replay_runner.engine.log import RunLog
+from replay_runner.engine.pending_exchange import PendingExchange
 from replay_runner.engine.replaying.clock import ReplayClock
 from replay_runner.trace.reader import Trace
 

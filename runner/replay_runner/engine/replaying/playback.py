@@ -13,7 +13,8 @@ from replay_mocks.mcp.calls import is_session_stream
 from replay_mocks.mcp.live_ids import LiveIds
 from replay_mocks.protocols import protocol_of, server_launched_by, wire_protocol_of
 from replay_runner.calls.providers import responses_socket
-from replay_runner.engine.answerer import Answerer, PendingExchange
+from replay_runner.engine.answerer import Answerer
+from replay_runner.engine.pending_exchange import PendingExchange
 from replay_runner.engine.replaying.agent_socket import AgentSocket
 from replay_runner.engine.replaying.clock import ReplayClock
 from replay_runner.engine.replaying.process_ids import ProcessIds

@@ -18,10 +18,11 @@ from replay_mocks.protocols.wire import is_setup
 from replay_runner.base.config import ToolSettings
 from replay_runner.calls.call import Calls
 from replay_runner.calls.ownership import Ownership
-from replay_runner.engine.answerer import CONNECT_ERRORS, LOOKUP_ERRORS, Answerer, PendingExchange
+from replay_runner.engine.answerer import CONNECT_ERRORS, LOOKUP_ERRORS, Answerer
 from replay_runner.engine.children import Children
 from replay_runner.engine.conversations.serving import Serving
 from replay_runner.engine.log import RunLog
+from replay_runner.engine.pending_exchange import PendingExchange
 from replay_runner.engine.replaying import answer_sources as sources
 from replay_runner.engine.replaying.addresses import Addresses
 from replay_runner.engine.replaying.base_urls import BaseUrls

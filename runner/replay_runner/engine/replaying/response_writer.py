@@ -6,8 +6,9 @@ from replay_mocks import answers
 from replay_mocks.exchange import Exchange, Headers, Response
 from replay_mocks.matching.comparer import Comparer
 from replay_mocks.matching.telemetry import trailers_for
-from replay_runner.engine.answerer import Answerer, PendingExchange
+from replay_runner.engine.answerer import Answerer
 from replay_runner.engine.conversations.serving import Serving
+from replay_runner.engine.pending_exchange import PendingExchange
 from replay_runner.engine.replaying.base_urls import BaseUrls
 from replay_runner.engine.replaying.clock import ReplayClock
 from replay_runner.proxy import messages as m

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 from replay_mocks.exchange import Exchange, Response
 from replay_mocks.matching.matcher import Match, Matcher
-from replay_runner.engine.answerer import Answerer, PendingExchange
+from replay_runner.engine.answerer import Answerer
+from replay_runner.engine.pending_exchange import PendingExchange
 from replay_runner.engine.replaying.agent_socket import AgentSocket
 from replay_runner.engine.replaying.clock import ReplayClock
 from replay_runner.engine.sandbox_session import SandboxSession

@@ -9,6 +9,7 @@ Invariants:
 import hashlib
 import re
 
+from replay_mocks.codecs import lazy
 from replay_runner.engine.sent import mysql
 from replay_runner.engine.sent.reading import ClientMessage, Encrypted, Incoming, Unknown, Waiting
 from replay_runner.trace.events import Sent
@@ -17,9 +18,9 @@ from replay_runner.trace.redaction.redactor import Redactor
 _MOST_KEPT = 8 << 20
 """Of one connection. What follows is kept as one fingerprint."""
 _LONGEST_START = 32
-_CLIENT_HELLO = re.compile(rb"\x16\x03[\0-\x04]..\x01\0..\x03", re.DOTALL)
-_UNPRINTABLE = re.compile("[\0-\x08\x0b-\x1f\x7f\udc80-\udcff]")
-_TIME = re.compile(
+_CLIENT_HELLO = lazy.compile(rb"\x16\x03[\0-\x04]..\x01\0..\x03", re.DOTALL)
+_UNPRINTABLE = lazy.compile("[\0-\x08\x0b-\x1f\x7f\udc80-\udcff]")
+_TIME = lazy.compile(
     rb"(?<![\w.])(?:1[6-9]\d{8}(?:\.\d+|\d{3})|20\d\d-\d\d-\d\d[T ]\d\d:\d\d:\d\d[\d.:+Z-]*+)(?!\w)"
 )
 

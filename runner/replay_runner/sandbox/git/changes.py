@@ -12,6 +12,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Literal
 
+from replay_mocks.codecs import lazy
 from replay_mocks.exchange import Body
 from replay_runner.sandbox.git import commits, copies, folder, objects, own_files, program, refs
 from replay_runner.sandbox.git.folder import Clean, OnHost
@@ -24,13 +25,13 @@ from replay_runner.trace.sealing import SealError
 type _Files = dict[str, GitFile]
 
 # What git keeps for itself, full of ids and dates. Its meaning is in the refs and the index.
-_BOOKKEEPING = re.compile(
+_BOOKKEEPING = lazy.compile(
     r"(logs|refs|reftable|rebase-merge|rebase-apply|sequencer|rr-cache|fsmonitor--daemon)(/.*)?"
     r"|\w*HEAD|(COMMIT|TAG|NOTES)_EDITMSG|(MERGE|SQUASH|BISECT|NOTES_MERGE)_\w+|AUTO_MERGE"
     r"|index|sharedindex\.\w+|packed-refs|shallow|info/refs|gc\.(log|pid)|.*\.lock"
     rf"|hooks/[\w-]+\.sample|{own_files.SETTINGS}|{own_files.REPLACED}"
 )
-_NOT_OBJECTS = re.compile(
+_NOT_OBJECTS = lazy.compile(
     r"(?!([0-9a-f]{2}(/[0-9a-f]+)?|pack(/[\w-]+\.(pack|idx))?)\Z).*", re.DOTALL
 )
 

@@ -10,17 +10,18 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import Literal
 
+from replay_mocks.codecs import lazy
 from replay_runner.trace.redaction import labelled, linear, names, values
 
 _LONGEST_LINE = 4096
 _MOST_ODD_ROWS = 3
 _SPACES = "  "
 _DRAWN = str.maketrans("│┃║", "|||", "\ufeff\r\n")
-_RULE = re.compile(r"[ |:+=\u2500-\u257f-]*+")
-_REMARK = re.compile(r"\[.{0,30}\]|\(.{0,30}\)|[*`#]|\A.*: ")
-_NAME = re.compile(r"\w[\w.-]*+(?: [\w.-]++){0,2}")
-_CODE = re.compile(r"[={}]|\A[^(]*\)|\([^)]*\Z")
-_HTML_CELL = re.compile(r"<t[dh]\b[^<>]*+>((?:[^<]++|<(?!/?t[dhr]\b)[^<>]*+>)*+)")
+_RULE = lazy.compile(r"[ |:+=\u2500-\u257f-]*+")
+_REMARK = lazy.compile(r"\[.{0,30}\]|\(.{0,30}\)|[*`#]|\A.*: ")
+_NAME = lazy.compile(r"\w[\w.-]*+(?: [\w.-]++){0,2}")
+_CODE = lazy.compile(r"[={}]|\A[^(]*\)|\([^)]*\Z")
+_HTML_CELL = lazy.compile(r"<t[dh]\b[^<>]*+>((?:[^<]++|<(?!/?t[dhr]\b)[^<>]*+>)*+)")
 # A telling name, a remark, and the end of its cell. The group is the break that ends its line.
 _HEADING = (
     rb"""(?i:pass(?:w(?:or)?d|phrase)|pwd|secret|token|key)(?:[ *`]|\\*"|\[\w+\]|\(\w+\))*"""

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable, Iterator
 
+from replay_mocks.codecs import lazy
 from replay_runner.trace.redaction import dotenv, fields, labelled, names, values
 from replay_runner.trace.redaction.fields import Field, password_at
 from replay_runner.trace.redaction.project_words import is_code
@@ -15,7 +16,7 @@ _COPY = r"(?:[.~_-](?:bak|backup|local|old|orig|save|tmp|lock|new|\d)[^/]*|[~-])
 
 def _paths(*endings: str) -> re.Pattern[str]:
     """Returns a pattern for these path endings, and for editors' and atomic writes' copies of them."""
-    return re.compile(rf"(?i)(?:^|/)(?:{'|'.join(endings)}){_COPY}\Z")
+    return lazy.compile(rf"(?i)(?:^|/)(?:{'|'.join(endings)}){_COPY}\Z")
 
 
 _NETRC = _paths(r"[._]?netrc", r"\.authinfo")
@@ -49,19 +50,19 @@ _ONE_VALUE = _paths(
     r"run/secrets/[^/]+",
 )
 # Libraries, git's refs and messages, vocabularies and these system files use the same names for other things.
-_NOT_SETTINGS = re.compile(
+_NOT_SETTINGS = lazy.compile(
     r"/(?:node_modules|site-packages|dist-packages)/|^/usr/(?:share|lib|include)/"
     r"|\.git/(?!(?:modules/.*/|worktrees/.*/)?config(?:\.worktree)?\Z)"
     r"|/(?:vocab|tokenizer|encoder)\.json\Z|^/etc/(?:nsswitch\.conf|passwd|group|ssl/openssl\.cnf)\Z"
 )
-_SETTINGS_SUFFIX = re.compile(
+_SETTINGS_SUFFIX = lazy.compile(
     r"(?i)\.(json[c5]?|ya?ml|toml|ini|cfg|conf|config|cnf|properties|xml|hcl|tfvars|tfstate|env)"
     rf"{_COPY}\Z"
 )
-_TRANSLATIONS = re.compile(
+_TRANSLATIONS = lazy.compile(
     r"(?i)(?:^|/)(?:locales?|i18n|l10n|langs?|translations?)/|\.(?:po|arb|xlf)\Z"
 )
-_PROSE_SUFFIX = re.compile(r"(?i)\.(?:mdx?|rst|adoc|html?|vue|svelte)\Z")
+_PROSE_SUFFIX = lazy.compile(r"(?i)\.(?:mdx?|rst|adoc|html?|vue|svelte)\Z")
 _BINARY_STORES = _paths(
     r"[^/]*\.(?:p12|pfx|jks|keystore|kdbx?|keyring|keychain(?:-db)?|kwl|keytab)", r"krb5cc_[^/]+",
     r"keyrings/[^/]+", r"private-keys-v1\.d/[^/]+", r"secring\.gpg", r"\.password-store/.+\.gpg",
@@ -72,19 +73,21 @@ _BINARY_STORES = _paths(
     r"objects/[0-9a-f]{2}/[0-9a-f]{38,62}", r"objects/pack/pack-[0-9a-f]+\.pack",
 )  # fmt: skip
 _TEXT_STORES = _paths(r"private-keys-v1\.d/[^/]+", r"keyrings/[^/]+\.keyring", r"logins\.json")
-_DER_PRIVATE_KEY = re.compile(rb"\x30(?:\x82..|\x81.|[\0-\x7f])\x02\x01[\0\1][\x02\x04\x30]", re.S)
+_DER_PRIVATE_KEY = lazy.compile(
+    rb"\x30(?:\x82..|\x81.|[\0-\x7f])\x02\x01[\0\1][\x02\x04\x30]", re.S
+)
 
-_NOT_A_VALUE = re.compile(
+_NOT_A_VALUE = lazy.compile(
     rb"(?s)(?i:true|false|null|none|yes|no|on|off)|~|\$\{.*\}|\{\{.*\}\}|\{env:.*|%s.*"
 )
-_VARIABLE_NAME = re.compile(rb"[A-Z]++(?:_[A-Z0-9]++)++")
-_URL_USER = re.compile(rb"://([^\s/:\"'<>]*+)(?::([^\s/\"'<>]*))?@(?=[\w\[])")
-_TOKEN_AS_USER = re.compile(rb"://([^\s/:@\"'<>]{16,}+)(?::(?:x-oauth-basic)?)?@")
-_PGPASS_LINE = re.compile(rb"(?<![^\r\n])(?:(?:[^:\\\r\n]++|\\.)*+:){4}([^\r\n]++)")
-_SHADOW_LINE = re.compile(rb"(?<![^\r\n])[^:\r\n]++:!*+([^:\r\n]{4,}+)")
-_LOGIN_AT_END = re.compile(rb"""(?m)\w:(?!//|\d++\b)([^\s:"']{4,}+)["']?[ \t\r]*+$""")
-_ONE_WORD = re.compile(rb"(?:\xef\xbb\xbf)?\s*+(\S[^\r\n]*+)\s*+")
-_OTHER_KEYS = re.compile(
+_VARIABLE_NAME = lazy.compile(rb"[A-Z]++(?:_[A-Z0-9]++)++")
+_URL_USER = lazy.compile(rb"://([^\s/:\"'<>]*+)(?::([^\s/\"'<>]*))?@(?=[\w\[])")
+_TOKEN_AS_USER = lazy.compile(rb"://([^\s/:@\"'<>]{16,}+)(?::(?:x-oauth-basic)?)?@")
+_PGPASS_LINE = lazy.compile(rb"(?<![^\r\n])(?:(?:[^:\\\r\n]++|\\.)*+:){4}([^\r\n]++)")
+_SHADOW_LINE = lazy.compile(rb"(?<![^\r\n])[^:\r\n]++:!*+([^:\r\n]{4,}+)")
+_LOGIN_AT_END = lazy.compile(rb"""(?m)\w:(?!//|\d++\b)([^\s:"']{4,}+)["']?[ \t\r]*+$""")
+_ONE_WORD = lazy.compile(rb"(?:\xef\xbb\xbf)?\s*+(\S[^\r\n]*+)\s*+")
+_OTHER_KEYS = lazy.compile(
     rb"(?:Private-Lines: \d++\s++((?:[A-Za-z0-9+/=]++\r?\n)++)|AGE-SECRET-KEY-(\w++))"
 )
 

@@ -11,6 +11,8 @@ import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from replay_mocks.codecs import lazy
+
 
 class Field(NamedTuple):
     name: str
@@ -26,36 +28,38 @@ class Field(NamedTuple):
 
 
 _DOUBLE_QUOTED = rb'"(?P<double>(?:[^"\\\r\n]++|\\.)*+)'
-_JSON_TOKEN = re.compile(_DOUBLE_QUOTED + rb'"?(?P<colon>\s*+:)?|(?P<number>-?\d[\w.+-]*+)|[][{}]')
-_NAME = re.compile(
+_JSON_TOKEN = lazy.compile(
+    _DOUBLE_QUOTED + rb'"?(?P<colon>\s*+:)?|(?P<number>-?\d[\w.+-]*+)|[][{}]'
+)
+_NAME = lazy.compile(
     rb"""(?P<comment>(?<![^\s])[#;])|(?P<newline>[\r\n])|(?<![\w.-])(?P<name>[\w.-]++)"""
     rb"""["']?(?:[ \t]|\xc2\xa0)*+(?P<sign>[=:])(?:[ \t]|\xc2\xa0)*+"""
 )
-_QUOTED = re.compile(
+_QUOTED = lazy.compile(
     rb'"""\r?\n?(?P<long>(?:[^"]++|"(?!""))*+)"""|\'\'\'\r?\n?(?P<raw>(?:[^\']++|\'(?!\'\'))*+)\'\'\'|'
     + _DOUBLE_QUOTED
     + rb""""|'(?P<single>(?:[^'\r\n]++|'')*+)'"""
 )
-_REST_OF_LINE = re.compile(rb"[^\r\n]*+")
-_REST_OF_ITEM = re.compile(rb"[^\r\n,\]}]*+")
-_REST_OF_TEXT = {quote: re.compile(rb"[^\r\n%b]*+" % quote) for quote in (b'"', b"'")}
-_BEFORE_COMMENT = re.compile(rb"(?:[^ \t]++|[ \t]++(?![#;]))*+")
-_YAML_TAGS = re.compile(rb"(?:[&!]\S*+[ \t]++)*+")
-_YAML_BLOCK = re.compile(rb"[|>][\d+-]{0,2}[ \t]*+(?:#[^\r\n]*+)?(?![^\r\n])")
-_NEXT_LINE = re.compile(rb"[ \t]*+(?:#[^\r\n]*+)?[\r\n]++(?P<indent>[ \t]*+)(?P<dash>- ++)?")
-_MAPPING = re.compile(rb"""(?:"[^"\r\n]*+"|[^\s:]++)[ \t]*+:(?!\S)|[\w.-]++[ \t]++=[ \t]""")
-_LIST_GAP = re.compile(rb"(?:[\s,]++|#[^\r\n]*+)*+")
-_SHELL_NAME = re.compile(
+_REST_OF_LINE = lazy.compile(rb"[^\r\n]*+")
+_REST_OF_ITEM = lazy.compile(rb"[^\r\n,\]}]*+")
+_REST_OF_TEXT = {quote: lazy.compile(rb"[^\r\n%b]*+" % quote) for quote in (b'"', b"'")}
+_BEFORE_COMMENT = lazy.compile(rb"(?:[^ \t]++|[ \t]++(?![#;]))*+")
+_YAML_TAGS = lazy.compile(rb"(?:[&!]\S*+[ \t]++)*+")
+_YAML_BLOCK = lazy.compile(rb"[|>][\d+-]{0,2}[ \t]*+(?:#[^\r\n]*+)?(?![^\r\n])")
+_NEXT_LINE = lazy.compile(rb"[ \t]*+(?:#[^\r\n]*+)?[\r\n]++(?P<indent>[ \t]*+)(?P<dash>- ++)?")
+_MAPPING = lazy.compile(rb"""(?:"[^"\r\n]*+"|[^\s:]++)[ \t]*+:(?!\S)|[\w.-]++[ \t]++=[ \t]""")
+_LIST_GAP = lazy.compile(rb"(?:[\s,]++|#[^\r\n]*+)*+")
+_SHELL_NAME = lazy.compile(
     rb"(?<![\w$-])(?:(?:setenv|set(?:[ \t]++-[\w-]++){1,4}+|SETUVAR(?: --export)?)[ \t]++"
     rb"(?P<spaced>[A-Z_][A-Z0-9_]*+)[ \t:]++|(?P<export>export[ \t]++)?(?P<name>[A-Za-z_]\w*+)=)"
 )
-_SHELL_WORD = re.compile(
+_SHELL_WORD = lazy.compile(
     _DOUBLE_QUOTED + rb""""(?![\w"'])|\$?'(?P<single>[^'\r\n]*+)'(?![\w"'\\])"""
     rb"""|(?P<bare>(?:[^\s;&|()<>\\'"]++|\\.|'[^'\r\n]*+'|"[^"\r\n]*+")++)"""
 )
-_SHELL_QUOTING = re.compile(rb"""\\(.)|'([^']*+)'|"([^"]*+)\"""")
-_WORD = re.compile(rb"(?:\xef\xbb\xbf)?(?:" + _DOUBLE_QUOTED + rb'"(?!\S)|(?P<bare>\S++))')
-_XML = re.compile(
+_SHELL_QUOTING = lazy.compile(rb"""\\(.)|'([^']*+)'|"([^"]*+)\"""")
+_WORD = lazy.compile(rb"(?:\xef\xbb\xbf)?(?:" + _DOUBLE_QUOTED + rb'"(?!\S)|(?P<bare>\S++))')
+_XML = lazy.compile(
     rb"<(?P<name>[\w.-]++)>\s*+(?P<value>[^<\r\n]++)|"
     rb'key="(?P<key>[\w.-]++)"\s++value="(?P<setting>[^"]++)"'
 )
@@ -68,7 +72,7 @@ _PASSWORD_OPTIONS = {
     rb"curl": rb"""(?:-[uU]|--(?:proxy-)?user) ?\\?["']?[^\s:]{0,100}+:""",
 }
 # The first such option counts, since `sshpass -p x ssh -p 22` has another.
-_WITH_PASSWORD = re.compile(
+_WITH_PASSWORD = lazy.compile(
     rb"(?<![\w-])(?:%s)" % b"|".join(
         rb"(?:%s)(?: ++[^\s;|&]{1,200}+){0,24}? ++%s" % pair for pair in _PASSWORD_OPTIONS.items()
     )

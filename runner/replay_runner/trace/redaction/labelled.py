@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 from urllib.parse import unquote_to_bytes
 
+from replay_mocks.codecs import lazy
 from replay_runner.trace.redaction import linear, names, values
 
 type Text = Literal["unknown", "code", "settings", "unlabelled"]
@@ -40,35 +41,41 @@ _AFTER_NAME = (
     rb"""|("\r\n\r\n))"""
 )
 _LONGEST_NAME = 64
-_NOT_IN_A_NAME = re.compile(rb"\\[nrt]|\\u00\w\w|%[0-9A-F]{2}|[^\w.-]")
-_OF_AN_ACTION = re.compile(r"(?:TEST|CHANGE|RESET|FORGOT|GENERATE|ENTER|SHOW|HIDE|INVALID|WRONG)_")
-_NO_PASSWORD = re.compile(
+_NOT_IN_A_NAME = lazy.compile(rb"\\[nrt]|\\u00\w\w|%[0-9A-F]{2}|[^\w.-]")
+_OF_AN_ACTION = lazy.compile(
+    r"(?:TEST|CHANGE|RESET|FORGOT|GENERATE|ENTER|SHOW|HIDE|INVALID|WRONG)_"
+)
+_NO_PASSWORD = lazy.compile(
     rb"[\^~]?\d++\.\d++\.\d++|\d{4}-\d\d-\d\d|0x[0-9a-fA-F]{40}|#[a-z-]*password"
 )
-_IN_BRACES = re.compile(rb"\{((?:[^}\r\n]|\}\}){1,200}+)\}")
-_GAP = re.compile(rb"[ \t]{0,20}+")
-_OPENING = re.compile(rb"""[bru]?(\\{0,7}+["'])""")
-_IN_ELEMENT = re.compile(rb"\s{0,40}+(?:<!\[CDATA\[(.{1,512}?)\]\]>|([^<]{1,8192}+))\s{0,40}+<\\?/")
-_IN_PART = re.compile(rb"[^\r\n]{1,8192}+(?=\r\n--)")
-_BARE = re.compile(rb"""(?:[^\s"'`\\&;<>]|\\+/|\\u003[dD]){1,8192}+""")
-_REST_OF_LINE = re.compile(rb"""(?:[^\s"\\]|\\+/|\\u00[23][0-9a-fA-F]){1,8192}+""")
-_LINE_START = re.compile(rb"""(?:\A|[\r\n"]|\\[nrt]|\t|\xe2\x86\x92|\d:|export |- )\Z""")
-_LINE_END = re.compile(rb"""[ \t]{0,20}+(?:\Z|[\r\n#]|\\+[nr]|\\*+["'])""")
-_SCHEME = re.compile(rb"(?i)(?:bearer|basic|token) ++(?=\S)")
-_EXPRESSION = re.compile(
+_IN_BRACES = lazy.compile(rb"\{((?:[^}\r\n]|\}\}){1,200}+)\}")
+_GAP = lazy.compile(rb"[ \t]{0,20}+")
+_OPENING = lazy.compile(rb"""[bru]?(\\{0,7}+["'])""")
+_IN_ELEMENT = lazy.compile(
+    rb"\s{0,40}+(?:<!\[CDATA\[(.{1,512}?)\]\]>|([^<]{1,8192}+))\s{0,40}+<\\?/"
+)
+_IN_PART = lazy.compile(rb"[^\r\n]{1,8192}+(?=\r\n--)")
+_BARE = lazy.compile(rb"""(?:[^\s"'`\\&;<>]|\\+/|\\u003[dD]){1,8192}+""")
+_REST_OF_LINE = lazy.compile(rb"""(?:[^\s"\\]|\\+/|\\u00[23][0-9a-fA-F]){1,8192}+""")
+_LINE_START = lazy.compile(rb"""(?:\A|[\r\n"]|\\[nrt]|\t|\xe2\x86\x92|\d:|export |- )\Z""")
+_LINE_END = lazy.compile(rb"""[ \t]{0,20}+(?:\Z|[\r\n#]|\\+[nr]|\\*+["'])""")
+_SCHEME = lazy.compile(rb"(?i)(?:bearer|basic|token) ++(?=\S)")
+_EXPRESSION = lazy.compile(
     rb"[A-Za-z_][\w.]*+[(\[].*|[A-Za-z_]\w{0,23}+(?:\.\w{1,40}+)++|.*,[\w.]++[=:].*|[${(\[*&%@!|-].{0,3}|[${(\[].*|[*&][a-z_]++"
 )
-_IDENTIFIER = re.compile(rb"[A-Za-z_]\w{0,40}+")
-_VARIABLE = re.compile(rb"_?[A-Z]++(?:_[A-Z0-9]++)++|os\.environ/\w++")
-_BLANK = re.compile(rb"(?i)\byour[_-]|\.\.\.|\*\*\*|x{5}|<\w++>|\n|\Astring\?")
-_PLACE = re.compile(values.PLACE.pattern + rb"|arn:.*")
-_ABOUT_SECRETS = re.compile(rb"(?i)passw|passph|secret|token|key|auth|bearer|credential")
-_PROSE = re.compile(rb"[^ ]++(?: [^ ]++)++")
-_CODE = re.compile(
+_IDENTIFIER = lazy.compile(rb"[A-Za-z_]\w{0,40}+")
+_VARIABLE = lazy.compile(rb"_?[A-Z]++(?:_[A-Z0-9]++)++|os\.environ/\w++")
+_BLANK = lazy.compile(rb"(?i)\byour[_-]|\.\.\.|\*\*\*|x{5}|<\w++>|\n|\Astring\?")
+_PLACE = lazy.compile(values.PLACE.pattern + rb"|arn:.*")
+_ABOUT_SECRETS = lazy.compile(rb"(?i)passw|passph|secret|token|key|auth|bearer|credential")
+_PROSE = lazy.compile(rb"[^ ]++(?: [^ ]++)++")
+_CODE = lazy.compile(
     rb"(?:\b|\\[nt])(?:def \w++\(|class \w++[:( ]|assert[ E(]|import \w|return [\w{(\[]|const \w"
     rb"|function[ (]|await \w|self\.\w|=> ?[{(])"
 )
-_LABEL = re.compile(rb"(?=[A-Z])[A-Za-z ]*?\b(?i:password|passphrase|key|token)\b[A-Za-z ]*+[*?]?")
+_LABEL = lazy.compile(
+    rb"(?=[A-Z])[A-Za-z ]*?\b(?i:password|passphrase|key|token)\b[A-Za-z ]*+[*?]?"
+)
 _AROUND = 240
 
 

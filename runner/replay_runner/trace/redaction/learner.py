@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from urllib.parse import unquote_to_bytes
 
 from replay_mocks import placeholders
+from replay_mocks.codecs import lazy
 from replay_runner.base.config import RedactSettings
 from replay_runner.trace.redaction import (
     credential_files,
@@ -26,12 +27,12 @@ from replay_runner.trace.redaction.vault import Vault
 
 _SHORTEST_NAMED = 4
 _SHORTEST_WORD = 6
-_PARAMETER = re.compile(rb"(?:^|(?<=[?&]))([\w.%-]++)=([^&#\s]*+)")
-_PAIR = re.compile(rb"(?:^|(?<=[\s,;]))([\w.-]++)=([\w+/=-]{20,}+)")
-_PLACE = re.compile(rb"\w++://|(?:~|\.\.?)/|[\w./-]+\.(?:json|pem|key|p12|txt|ya?ml|toml)\Z")
-_HAS_PARTS = re.compile(rb'\A\s*+\{\s*+"|PRIVATE KEY|://|\A[\w ]++=[^;]*+;[\w ]++=')
-_JSON_OR_PEM_IN_BASE64 = re.compile(rb"(?:eyJ|eyA|ewo|ew0|LS0tLS)[A-Za-z0-9+/]{40,}+=*+")
-_LOGIN = re.compile(
+_PARAMETER = lazy.compile(rb"(?:^|(?<=[?&]))([\w.%-]++)=([^&#\s]*+)")
+_PAIR = lazy.compile(rb"(?:^|(?<=[\s,;]))([\w.-]++)=([\w+/=-]{20,}+)")
+_PLACE = lazy.compile(rb"\w++://|(?:~|\.\.?)/|[\w./-]+\.(?:json|pem|key|p12|txt|ya?ml|toml)\Z")
+_HAS_PARTS = lazy.compile(rb'\A\s*+\{\s*+"|PRIVATE KEY|://|\A[\w ]++=[^;]*+;[\w ]++=')
+_JSON_OR_PEM_IN_BASE64 = lazy.compile(rb"(?:eyJ|eyA|ewo|ew0|LS0tLS)[A-Za-z0-9+/]{40,}+=*+")
+_LOGIN = lazy.compile(
     rb"[\w+]++://[^\s:/@]*+:(?!\d++/)(\S{1,200})@[\w.-]++(?:[:/?]\S*+)?"  # a password that is not quoted
     rb"|[\w.-]++:(?!//)(\S{1,200})@(?:tcp|unix)\(.*"  # Go's MySQL driver
     rb"|(?:jdbc:oracle:thin:)?\w++/(\S{1,200})@(?://)?[\w.-]++[:/]\S++"  # Oracle

@@ -14,19 +14,20 @@ import re
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 
+from replay_mocks.codecs import lazy
 from replay_runner.trace.redaction.spellings import cased_like, readings
 from replay_runner.trace.redaction.vault import Vault
 
-_DOMAIN = re.compile(rb"@(?:(?:[A-Za-z0-9-]|[\xc3-\xc5][\x80-\xbf]){1,63}+\.){1,8}[A-Za-z]{2,}+")
+_DOMAIN = lazy.compile(rb"@(?:(?:[A-Za-z0-9-]|[\xc3-\xc5][\x80-\xbf]){1,63}+\.){1,8}[A-Za-z]{2,}+")
 # Read backwards from the @, so the bytes of an accented letter are swapped too.
-_LOCAL_PART = re.compile(rb"(?:[\w+.-]|'(?=\w\w?(?![\w']))|[\x80-\xbf][\xc3-\xc5])++")
-_USER_IN_URL = re.compile(rb"://[^\s/@\"'<>?#]*+\Z")
+_LOCAL_PART = lazy.compile(rb"(?:[\w+.-]|'(?=\w\w?(?![\w']))|[\x80-\xbf][\xc3-\xc5])++")
+_USER_IN_URL = lazy.compile(rb"://[^\s/@\"'<>?#]*+\Z")
 _LONGEST_LOCAL_PART = 128
 _PRIVATE_DOMAINS = {"test", "example", "invalid", "local", "localhost", "internal", "corp", "lan"}
 _OUR_DOMAINS = b"@anon.zz", b"@x.zz"  # ISO 3166 leaves ZZ to users, so it is no top-level domain
 _SHORTEST_NAME = 6
 
-_PHONE = re.compile(
+_PHONE = lazy.compile(
     rb"(?=[+(2-9])(?:"
     rb"(?<![A-Za-z0-9+/])\+(?:1(?:[ .-]?\(?\d\)?){10}|[2-9]\d{7,14}"
     rb"|[2-9](?:[ .-]?\(?\d\)?){7,12})"
@@ -34,15 +35,15 @@ _PHONE = re.compile(
     rb"|(?<=\b1-)[2-9]\d\d-[2-9]\d\d-\d{4}"
     rb")(?![\w/]|[.:-]\d)"
 )
-_NOT_A_PHONE = re.compile(rb"\+\d++\.\d++|.*\d{4}-\d\d-\d\d")
+_NOT_A_PHONE = lazy.compile(rb"\+\d++\.\d++|.*\d{4}-\d\d-\d\d")
 _HIDDEN_DIGITS = 7
 
-_CARD = re.compile(
+_CARD = lazy.compile(
     rb"[2-6](?<![\w-].)(?<!\d\..)\d{3}"
     rb"(?:\d{9,15}+|([ -])\d{4}\1\d{4}\1\d{4}|([ -])\d{6}\2\d{4,5}+)(?!\w|[.-]\d)"
 )
 # Visa, Mastercard, American Express, Diners Club, JCB, Discover and UnionPay.
-_ISSUED = re.compile(
+_ISSUED = lazy.compile(
     rb"4(?:\d{12}|\d{15})|(?:5[1-5]|2[2-7])\d{14}|3[47]\d{13}|3[0689]\d{12}"
     rb"|(?:35|6[0245])\d{14}"
 )

@@ -8,12 +8,14 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-_BODY = re.compile(
+from replay_mocks.codecs import lazy
+
+_BODY = lazy.compile(
     rb"PRIVATE KEY(?: BLOCK)?-----(?:\\++[rn]|\s)*+"
     rb"(?:(?:Proc-Type|DEK-Info|Version|Comment): [^\n\\]{0,200}+(?:\\++[rn]|\s)++){0,4}+"
     rb"((?:(?:\\++[rn]|\s)*+(?:[A-Za-z0-9+/=]++|\\++/))++)(?:\\++[rn]|\s)*+-----END"
 )
-SHAPE = re.compile(r"key (pkcs8|traditional|openssh) (\w+) (\w+)(?: (\w+))?")
+SHAPE = lazy.compile(r"key (pkcs8|traditional|openssh) (\w+) (\w+)(?: (\w+))?")
 """Its format, algorithm, size or curve, and the placeholder of its passphrase."""
 _SHORTEST = 40
 _SHORTEST_LINE = 16

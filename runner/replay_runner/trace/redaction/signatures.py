@@ -11,27 +11,28 @@ import os
 import re
 from collections.abc import Iterator
 
+from replay_mocks.codecs import lazy
 from replay_mocks.exchange import Request
 from replay_mocks.matching.fields import split_url
 from replay_runner.trace.redaction import values
 from replay_runner.trace.redaction.learner import Learner
 from replay_runner.trace.redaction.vault import UNCHECKED
 
-_IN_AUTHORIZATION = re.compile(
+_IN_AUTHORIZATION = lazy.compile(
     rb"""(?ix)
     (\A(?:SharedKey(?:Lite)?|AWS|OSS)\ [^:\s]++:)(\S++)
     | (\Atype%3D\w++%26ver%3D[\d.]++%26sig%3D)(\S++)
     | ((?<![a-z])(?:sig|signature|response|cnonce|mac)="?)([^\s",&]++)
     """
 )
-_WITH_PARAMETERS = re.compile(
+_WITH_PARAMETERS = lazy.compile(
     rb"(?i)(?:OAuth|Digest|Hawk|Signature|SharedAccessSignature|[\w-]*HMAC[\w-]*) ++[\w-]++=[^=]"
     rb"|(?:SharedKey(?:Lite)?|AWS|OSS) [^:\s]++:|type%3D"
 )
-_SIGNATURE_HEADER = re.compile(r"(?:.*-)?(?:signature|sign|hmac)(?:-sha)?-?\d*")
-_SIGNATURE = re.compile(rb"[\w+/-]{20,}+=*+")
-_RECIPE = re.compile(r"<(sha1|sha256|sha512) (hex|base64) by (\S++)( hex| base64)? ([\w.:, ]++)>")
-_TIME = re.compile(r"\b\d{10}(?:\d{3})?(?:\.\d++)?\b")
+_SIGNATURE_HEADER = lazy.compile(r"(?:.*-)?(?:signature|sign|hmac)(?:-sha)?-?\d*")
+_SIGNATURE = lazy.compile(rb"[\w+/-]{20,}+=*+")
+_RECIPE = lazy.compile(r"<(sha1|sha256|sha512) (hex|base64) by (\S++)( hex| base64)? ([\w.:, ]++)>")
+_TIME = lazy.compile(r"\b\d{10}(?:\d{3})?(?:\.\d++)?\b")
 _HASHES = {40: "sha1", 28: "sha1", 64: "sha256", 44: "sha256", 128: "sha512", 88: "sha512"}
 """By the length of the signature, in hexadecimal or in base64."""
 

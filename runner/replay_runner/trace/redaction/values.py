@@ -2,6 +2,8 @@
 
 import re
 
+from replay_mocks.codecs import lazy
+
 SHORTEST_SECRET = 8
 
 # Replacing one of these everywhere would break the code around it, and protect nothing.
@@ -14,23 +16,23 @@ _STOCK = {
     b"function", b"content", b"message", b"object", b"system", b"assistant", b"success",
     b"passed", b"failed", b"skipped", b"current-password", b"new-password", b"passwd",
 }  # fmt: skip
-_NO_VALUE = re.compile(
+_NO_VALUE = lazy.compile(
     rb"(?i:true|false|null|none|nil|yes|no|on|off|str|string|bytes|text|redacted|hidden|masked"
     rb"|x++|n/a|bearer\W*+|\*++[a-z]++\*++)"
     rb"|[^A-Za-z0-9\x80-\xff]++|<[\w -]++>|\[[\w -]++\]|\{+[\w .:|-]*+\}++"
 )
-_WORDS = re.compile(rb"(?:(?:[A-Z]?[a-z]{2,}+|[A-Z]{2,}+(?![a-z]))[_./-]?+)++")
-_REFERENCE = re.compile(rb"\$[A-Z_][A-Z0-9_]*+|\$\{[^}]*+\}|\$\(.*\)|%\w++%|%(?:\(\w++\))?s")
-_ONE_WORD = re.compile(rb"[A-Z]?[a-z]{1,15}+|[A-Z]{1,15}+|\d{1,11}+")
+_WORDS = lazy.compile(rb"(?:(?:[A-Z]?[a-z]{2,}+|[A-Z]{2,}+(?![a-z]))[_./-]?+)++")
+_REFERENCE = lazy.compile(rb"\$[A-Z_][A-Z0-9_]*+|\$\{[^}]*+\}|\$\(.*\)|%\w++%|%(?:\(\w++\))?s")
+_ONE_WORD = lazy.compile(rb"[A-Z]?[a-z]{1,15}+|[A-Z]{1,15}+|\d{1,11}+")
 # Under a vague name such as S3_KEY or EOS_TOKEN: a number, a marker, or a file's path.
-SETTING = re.compile(
+SETTING = lazy.compile(
     rb"\d{1,11}+|\d*+\.[\de-]++|[<\[].*[>\]]|(?:[\w.=-]++/)++[\w=-]*+(?:\.\w{1,7}+)++"
 )
-PLACE = re.compile(rb"(?:~|\.\.?)?(?:/[a-z._][\w.-]*+){2,}+|\w++://.*")
+PLACE = lazy.compile(rb"(?:~|\.\.?)?(?:/[a-z._][\w.-]*+){2,}+|\w++://.*")
 """A path or a URL."""
-_UUID = re.compile(rb"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
+_UUID = lazy.compile(rb"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
 
-_NOT_MADE_UP = re.compile(
+_NOT_MADE_UP = lazy.compile(
     rb"[0-9a-f]{40}|[0-9a-f]{8,19}|0x\w++|\w++://.*|[\w.-]++=.*[^=]|[\d.:T+Z-]++|v?\d++\.\d.*"
     rb"|[\w./-]+\.[a-z]{1,5}+(?::\d++)*+:?|[A-Z\d]++(?:_[A-Z\d]++)++|[a-z\d]{1,12}+(?:[_./-][a-z\d]{1,12}+)++"
     rb"|[a-z][a-z_-]*+:\d{2,5}+"

@@ -24,9 +24,10 @@ from replay_mocks.protocols import protocol_of, wire_protocol_of
 from replay_mocks.protocols.wire import is_setup
 from replay_runner.calls import effects
 from replay_runner.calls.call import plain_call
-from replay_runner.engine.answerer import CONNECT_ERRORS, LOOKUP_ERRORS, Answerer, PendingExchange
+from replay_runner.engine.answerer import CONNECT_ERRORS, LOOKUP_ERRORS, Answerer
 from replay_runner.engine.conversations.serving import Serving
 from replay_runner.engine.log import RunLog
+from replay_runner.engine.pending_exchange import PendingExchange
 from replay_runner.engine.recording import server_writes
 from replay_runner.proxy import messages as m
 from replay_runner.proxy.messages import Message

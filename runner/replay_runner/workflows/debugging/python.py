@@ -12,8 +12,9 @@ from replay_mocks.matching.matcher import Match, Matcher
 from replay_runner.base.errors import InputError, MachineError
 from replay_runner.base.tasks import spawn
 from replay_runner.engine import guest
-from replay_runner.engine.answerer import Answerer, PendingExchange
+from replay_runner.engine.answerer import Answerer
 from replay_runner.engine.console import Console
+from replay_runner.engine.pending_exchange import PendingExchange
 from replay_runner.engine.replaying.clock import ReplayClock
 from replay_runner.engine.replaying.variant import FutureSubstitute, Substitute
 from replay_runner.engine.sandbox_session import SandboxSession

@@ -16,9 +16,10 @@ from replay_mocks.exchange import Exchange
 from replay_mocks.matching.matcher import Match
 from replay_runner.base.errors import InputError
 from replay_runner.engine import streams
-from replay_runner.engine.answerer import LOOKUP_ERRORS, Answerer, PendingExchange
+from replay_runner.engine.answerer import LOOKUP_ERRORS, Answerer
 from replay_runner.engine.console import Console
 from replay_runner.engine.guest import Question
+from replay_runner.engine.pending_exchange import PendingExchange
 from replay_runner.engine.replay import WhichCode, code_for, patience_for, replay_on
 from replay_runner.engine.replaying.clock import ReplayClock
 from replay_runner.engine.replaying.variant import FutureSubstitute, Substitute

@@ -7,9 +7,10 @@ from replay_mocks.exchange import Exchange
 from replay_mocks.matching.matcher import Match
 from replay_runner.base.config import Project
 from replay_runner.base.tasks import spawn
-from replay_runner.engine.answerer import Answerer, PendingExchange
+from replay_runner.engine.answerer import Answerer
 from replay_runner.engine.console import Console
 from replay_runner.engine.guest import Question
+from replay_runner.engine.pending_exchange import PendingExchange
 from replay_runner.engine.replaying.clock import ReplayClock
 from replay_runner.engine.replaying.variant import FutureSubstitute, Variant
 from replay_runner.engine.runner import Runner

@@ -11,13 +11,14 @@ from replay_mocks.server.http_mock import fields_of
 from replay_mocks.server.overrides import HttpRule, McpRule, Rules
 from replay_runner.calls.call import Call, Calls
 from replay_runner.calls.providers.responses_socket import opens_session
-from replay_runner.engine.answerer import Answerer, PendingExchange
+from replay_runner.engine.answerer import Answerer
 from replay_runner.engine.live import sessions
 from replay_runner.engine.live.answers import LiveAnswers
 from replay_runner.engine.live.budget import Budget
 from replay_runner.engine.live.client import Channel, LiveClient
 from replay_runner.engine.live.keys import Refused
 from replay_runner.engine.live.policy import LiveCallPolicy
+from replay_runner.engine.pending_exchange import PendingExchange
 from replay_runner.engine.replaying.agent_socket import AgentSocket
 from replay_runner.engine.replaying.clock import ReplayClock
 from replay_runner.engine.replaying.variant import (

@@ -9,11 +9,12 @@ from collections.abc import Awaitable
 from replay_mocks.exchange import Exchange, Request, Response
 from replay_mocks.matching.matcher import Match
 from replay_runner.calls.providers.responses_socket import opens_session
-from replay_runner.engine.answerer import Answerer, PendingExchange
+from replay_runner.engine.answerer import Answerer
 from replay_runner.engine.live import sessions
 from replay_runner.engine.live.answers import LiveAnswers
 from replay_runner.engine.live.client import Channel, LiveClient
 from replay_runner.engine.live.keys import Refused
+from replay_runner.engine.pending_exchange import PendingExchange
 from replay_runner.engine.replaying.agent_socket import AgentSocket
 from replay_runner.engine.replaying.clock import ReplayClock
 from replay_runner.engine.replaying.variant import (
