@@ -18,7 +18,8 @@ def test_each_call_is_shown_and_can_be_forked(page, player, folder, tmp_path):
         folder.record_python(AGENT)
     page.goto(f"{player.url}#/runs/run/{folder.events('http')[0]['step']}")
     expect(page.get_by_role("heading", name="2 model calls on a WebSocket")).to_be_visible()
-    question = page.get_by_text("Where is order 7?", exact=True)
+    context = page.get_by_role("region", name="Context")
+    question = context.get_by_text("Where is order 7?", exact=True)
     expect(question).to_be_visible()  # in what the model saw
     expect(page.locator(".card.call", has_text="Arguments").first).to_contain_text("on its way")
     expect(page.locator(".said")).to_have_text("Shipped.")
