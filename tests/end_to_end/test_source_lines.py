@@ -96,6 +96,13 @@ def test_reports_name_the_line_of_the_code_that_ran(direct, backend):
     assert shown.startswith("hello\n") and "where    agent.py:8" in shown
 
 
+@pytest.mark.parametrize("end", ["", "\n"])
+def test_the_verdict_begins_a_line_after_shown_output(project, end):
+    project.record_python(f"print('hello', end={end!r})")
+    shown = project.cli("run", "run", "--backend", project.backend, "--show-output").stdout
+    assert shown.startswith("hello\nREPRODUCED")
+
+
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="the filter has x86-64's numbers")
 def test_an_agent_that_forbids_itself_to_send_can_still_print(project):
     done = project.record_python(

@@ -103,11 +103,14 @@ def run(
         if code == "current" and store.folder(f"{recording.id}.2").is_dir():
             say(f"{recording.id} has had a successor. `replay list` shows the baselines")
         confirm_bundle(recording, trusts=trusts)
-        console = Console(say)
-        if show_output:
-            console = Console(
-                say, lambda stream, data: pass_through(2 if as_json else stream, data)
-            )
+        last_bytes: dict[int, bytes] = {}
+
+        def show(stream: int, data: bytes) -> None:
+            stream = 2 if as_json else stream
+            pass_through(stream, data)
+            last_bytes[stream] = data[-1:] or last_bytes.get(stream, b"\n")
+
+        console = Console(say, show) if show_output else Console(say)
         if watch:
             from replay_runner.workflows.watch.watching import Watch
 
@@ -118,6 +121,9 @@ def run(
             )
             runner.session.wind_down()
             report = compare(recording, replayed)
+        for stream, last in last_bytes.items():
+            if last != b"\n":  # the verdict begins a line
+                pass_through(stream, b"\n")
     finish_with(report, as_json)
 
 
