@@ -32,7 +32,10 @@ static const struct file_call {
     {SYS_mkdirat, MAKE, 0, 1, NONE, NONE, NONE},    {SYS_symlinkat, MAKE, 1, 2, NONE, NONE, NONE},
     {SYS_unlinkat, REMOVE, 0, 1, NONE, NONE, NONE}, {SYS_linkat, MOVE, 0, 1, NONE, 2, 3},
     {SYS_renameat, MOVE, 0, 1, NONE, 2, 3},         {SYS_renameat2, MOVE, 0, 1, NONE, 2, 3},
-    {SYS_utimensat, SET_TIME, 0, 1, 3, NONE, NONE},
+    {SYS_utimensat, SET_TIME, 0, 1, 3, NONE, NONE}, {SYS_inotify_add_watch, LOOK, NONE, 1, NONE, NONE, NONE},
+    {SYS_statfs, LOOK, NONE, 0, NONE, NONE, NONE},  {SYS_listxattr, LOOK, NONE, 0, NONE, NONE, NONE},
+    {SYS_llistxattr, LOOK, NONE, 0, NONE, NONE, NONE}, {SYS_getxattr, LOOK, NONE, 0, NONE, NONE, NONE},
+    {SYS_lgetxattr, LOOK, NONE, 0, NONE, NONE, NONE},
 #ifdef SYS_open
     {SYS_open, OPEN, NONE, 0, 1, NONE, NONE},       {SYS_stat, STATUS, NONE, 0, NONE, NONE, NONE},
     {SYS_lstat, STATUS, NONE, 0, NONE, NONE, NONE}, {SYS_access, LOOK, NONE, 0, NONE, NONE, NONE},

@@ -63,6 +63,22 @@ def test_a_file_behind_a_link_or_two_dots_is_found(large, path):
     assert (times, large.stdout_of(replay)) == (2, "found\n")
 
 
+def test_a_replay_that_diverges_is_made_again_with_every_file(large):
+    # No path that is given to bind() is noted.
+    large.record_python(
+        "import socket; socket.socket(socket.AF_UNIX).bind('data/0/deep/s'); print('bound')"
+    )
+    times, replay = replays(large)
+    assert (times, large.stdout_of(replay)) == (2, "bound\n")
+    assert len(list((large.store / "traces").iterdir())) == 2
+
+
+@pytest.mark.parametrize("call", ["statvfs", "listxattr"])
+def test_a_folder_that_was_only_asked_about_is_there(large, call):
+    large.record_python(f"import os; os.{call}('data/0/deep')")
+    assert replays(large)[0] == 1
+
+
 def test_a_folder_that_the_recording_moved_comes_whole(large):
     large.record_python("import os; os.rename('data', 'old')")
     assert replays(large)[0] == 1

@@ -43,6 +43,7 @@ from replay_runner.trace.snapshot import Item
 from replay_runner.trace.store import Store
 from replay_runner.trace.streams import Signal
 from replay_runner.trace.writer import TraceWriter
+from replay_runner.verdict.compare import find
 from replay_runner.verdict.facts import facts_of, may_bind_secrets
 
 type WhichCode = Literal["recorded", "current"]
@@ -52,7 +53,7 @@ _PATIENCE_FACTOR = 3
 
 
 class _FilesWereLeftOut(Exception):
-    """The agent asked about a folder whose content it was not given."""
+    """The agent may have needed a folder whose content it was not given."""
 
 
 def patience_for(recording: Trace) -> float:
@@ -225,7 +226,12 @@ class _Replay:
             log.exit(ended)
         if ended.stopped_by == "interrupt":
             raise KeyboardInterrupt
-        return Trace(writer.folder)
+        trace = Trace(writer.folder)
+        # The init cannot note every way to ask about a folder, so none may be blamed unproved.
+        if unused and find(recording, trace, run.rules).divergences:
+            runner.store.discard(writer)
+            raise _FilesWereLeftOut
+        return trace
 
     def _unused_folders(self, seen: Seen, snapshot: Snapshot, variant: Variant) -> UnusedFolders:
         """Returns those to leave out, which is none unless the replay can be made again unnoticed."""

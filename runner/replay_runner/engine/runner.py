@@ -69,7 +69,7 @@ class Runner:
         self._sandbox_spec: SandboxSpec | None = None
         self._resets = 0
         self.needs_every_file = False
-        """Whether an agent has asked about a folder that its recording never came near."""
+        """Whether an agent may have needed a folder that its recording never came near."""
 
     def __enter__(self) -> "Runner":
         return self

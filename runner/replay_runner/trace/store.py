@@ -137,7 +137,7 @@ class Store:
                 raise
 
     def discard(self, writer: "TraceWriter") -> None:
-        """Removes a trace whose agent never started."""
+        """Removes a trace whose agent never started, or whose run is made again."""
         writer.objects.keep_only([])
         shutil.rmtree(writer.folder, ignore_errors=True)
 

@@ -2,7 +2,7 @@
 
 Invariants:
 - Only a replay of the recorded code does without them, and each such folder is still there, empty.
-- A replay that asks about one of them all the same is made again with every file.
+- A replay that asks about one of them all the same, or that diverges, is made again with every file.
 """
 
 import os
