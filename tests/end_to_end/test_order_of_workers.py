@@ -2,6 +2,8 @@
 
 import pytest
 
+from replay_runner.trace.events import Http
+from replay_runner.trace.reader import Trace
 from tests.support.edits import causes_after, passes_after
 
 EARLY = [("a write began too early", "order")]
@@ -142,3 +144,20 @@ def test_a_busy_pool_that_shares_a_client_is_no_false_alarm(project, server):
                 number % 6 or s.post(URL + "/queued", json={"n": number})
     """)
     passes_after(project, "number", "order")
+
+
+def test_a_handshake_is_noted_only_if_it_ran_beside_another_request(project):
+    project.record_python("""
+        import socket, ssl
+        address = "localhost", int(os.environ["TLS_URL"].rpartition(":")[2])
+        call(os.environ["TLS_URL"] + "/alone")
+        early = socket.create_connection(address)
+        call("/meanwhile")
+        with ssl.create_default_context().wrap_socket(early, server_hostname="localhost") as late:
+            late.sendall(b"GET /late HTTP/1.1\\r\\nHost: localhost\\r\\n\\r\\n"), late.recv(1000)
+    """)
+    trace = Trace(project.store / "traces/run")
+    (fact,), (_, meanwhile, late) = trace.facts("handshake"), trace.of_type(Http)
+    connection, dialled_at = fact.value.split()
+    assert int(connection) == late.origin.connection
+    assert float(dialled_at) < meanwhile.at < fact.at <= late.at

@@ -116,6 +116,10 @@ class WireProtocol(Protocol):
         """Whether a call may leave something on its connection that later calls do not show."""
         return False
 
+    def is_awaited(self, exchange: Exchange) -> bool:
+        """Whether clients wait for this call's answer before they go on."""
+        return True
+
     def undone(self, exchanges: Sequence[Exchange]) -> Iterator[int]:
         """Yields the steps of one connection's calls that were rolled back, or never committed."""
         return iter(())

@@ -6,6 +6,7 @@ and `Replayer` asks a trace.
 
 import abc
 import errno
+import math
 import os
 from collections import Counter
 from collections.abc import Callable, Container
@@ -83,6 +84,9 @@ class Answerer(abc.ABC):
         self.on_noted: Callable[[str], object] = lambda _address: None
         """Hears of each connection or lookup that becomes a step, before the agent learns its end."""
         self._latest: dict[int, PendingExchange] = {}
+        self._dialled_at: dict[int, float] = {}
+        self._last_end = -math.inf
+        """When an exchange last ended."""
         self._named: set[int] = set()
         self._blocked: set[str] = set()
         self.redacted_bodies: Container[bytes] = ()
@@ -138,7 +142,7 @@ class Answerer(abc.ABC):
 
     def on_connect(self, attempt: Attempt) -> None:
         attempt = replace(attempt, where=self.log.source_lines.of_connect(attempt.thread))
-        self.attempts[attempt.id] = attempt
+        self.attempts[attempt.id], self._dialled_at[attempt.id] = attempt, self.log.now()
         self.dial(attempt)
 
     def on_abandoned(self, attempt_id: int) -> None:
@@ -206,6 +210,9 @@ class Answerer(abc.ABC):
                 self.on_hello(number)
             case m.Secured():
                 self.secured.add(number)
+                dialled_at = self._dialled_at.pop(number, math.inf)
+                if dialled_at <= (self.log.now() if self.pending_exchanges else self._last_end):
+                    self.log.fact("handshake", f"{number} {dialled_at}")
             case m.Tunnel(host=host, port=port):
                 self.pass_proxy(number, plain_host(host), port)
                 self.on_tunnel(number, host)
@@ -365,6 +372,7 @@ class Answerer(abc.ABC):
         if self._latest.get(pending.key[0]) is pending:
             del self._latest[pending.key[0]]
         ended_at, request, response = self.log.now(), self.request_of(pending), pending.response
+        self._last_end = ended_at
         if response:
             response = self._redacted(response, pending)
             is_cut = ending in ("cancelled", "open") and not pending.is_call

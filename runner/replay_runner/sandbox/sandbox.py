@@ -239,6 +239,13 @@ class Sandbox:
         """Returns once the observer has been told all that has happened so far."""
         await self.get_file("")
 
+    def read_waiting(self) -> None:
+        """Takes in, at once, the reports that the init has sent already."""
+        data = b""
+        with contextlib.suppress(OSError):  # there is none, or the loop is about to see the end
+            data = self._control.recv(1 << 18) if self._control else b""
+        self._stream.data_received(data)
+
     async def idle(self) -> Idle:
         timer, unknown, signature = map(int, (await self._ask("watch", "idle", 0))[0])
         return Idle(None if timer == -1 else timer / _NANOSECONDS, bool(unknown), signature)

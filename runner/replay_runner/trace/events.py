@@ -303,7 +303,7 @@ type FactName = Literal[
     "failure", "base url", "not held", "own sandbox", "process", "address", "certificate", "cue",
     "output closed", "lock refused", "shape", "as recorded", "no key", "observations", "rotated",
     "hung up", "chosen port", "made and removed", "time set", "server exit", "senders",
-    "last content",
+    "last content", "handshake",
 ]  # fmt: skip
 
 

@@ -1,5 +1,6 @@
 """What a recording shows of the work that ran side by side, and so had its order by chance."""
 
+import math
 from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -11,6 +12,7 @@ from replay_runner.trace.events import Command, Http
 from replay_runner.trace.reader import Trace
 
 _NEAR = 16
+_AT_ONCE = 0.05
 
 
 def caller_of(exchange: Exchange) -> tuple[int, int, int]:
@@ -73,6 +75,9 @@ class Concurrency:
         for exchange in sorted(exchanges, key=lambda exchange: exchange.at):
             first, _ = self._active.get(caller_of(exchange), (exchange.at, 0))
             self._active[caller_of(exchange)] = first, exchange.at
+        facts = ((f.value.partition(" "), f.at) for f in recorded.facts("handshake"))
+        self._handshakes = {int(words[0]): (float(words[2]), end) for words, end in facts}
+        """When each connection was dialled and secured, if other requests were open meanwhile."""
         self.racing_processes = set(self._racing_processes(recorded))
         """The agent's forks, and its children that ran beside a sibling or another's request."""
 
@@ -95,9 +100,18 @@ class Concurrency:
         moments = (self.busy_servers.get(exchange.address, []) for exchange in (first, second))
         return any(bisect_left(each, begin) < bisect_right(each, end) for each in moments)
 
+    def _was_connecting(self, first: Exchange, second: Exchange) -> bool:
+        """Whether `second` was held up only by a TLS handshake, which went on while `first` was open."""
+        start, end = self._handshakes.get(second.origin.connection, (math.inf, 0))
+        is_held_up = not second.origin.position and second.at - end < _AT_ONCE
+        return is_held_up and start < answered_at(first) and end > first.at
+
     def are_independent(self, first: Exchange, second: Exchange) -> bool:
         """Whether `second` is shown not to have waited for `first`, although it came after."""
-        if self._are_among_several(first, second):
+        protocol = wire_protocol_of(first)
+        if protocol and not protocol.is_awaited(first):
+            return True
+        if self._are_among_several(first, second) or self._was_connecting(first, second):
             return True
         if caller_of(first) == caller_of(second):
             # A pooled connection is known by the caller that opened it, and only Python's tasks show.

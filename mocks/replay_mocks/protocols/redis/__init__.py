@@ -39,6 +39,9 @@ class Redis(wire.SocketProtocol):
     def name(self, exchange: Exchange) -> str:
         return " ".join(" ".join([*_words(exchange.request)[:2], "-"]).split()[:2])
 
+    def is_awaited(self, exchange: Exchange) -> bool:
+        return _words(exchange.request)[0].upper() not in commands.UNSUBSCRIBE
+
     def effect(self, fields: dict[str, Any], exchange: Exchange) -> Operation:
         name = str(fields.get("command"))
         evidence = f"it is the Redis command {name}"

@@ -250,6 +250,8 @@ class Replayer(Answerer):
         super().on_abandoned(attempt_id)
 
     def on_proxy(self, message: Message) -> None:
+        if isinstance(message, m.RequestHead | m.Raw):
+            self.sandbox.read_waiting()  # or its answer could overtake the report of its source line
         self.clock.note_activity()
         self.clock.when_known(partial(self._take, message))
 
