@@ -4,6 +4,7 @@ A report is sent just before the call that it is about. Where it is unclear whic
 to, the step gets no line.
 """
 
+import functools
 import os
 import re
 from collections import defaultdict
@@ -21,6 +22,11 @@ def _is_a_script(arguments: Sequence[str]) -> bool:
     return has_script and os.path.basename(arguments[0]) in _SHELLS
 
 
+def _in_project(file: str, workspace: str) -> str:
+    path = own_path(file and os.path.normpath(file), workspace)
+    return path and os.path.relpath(path, workspace)
+
+
 class SourceLines:
     """Holds each reported line until its step takes it. A line is `agent.py:42`, or empty."""
 
@@ -30,6 +36,9 @@ class SourceLines:
         """Returns whether a request that has begun already took the line."""
         self.outlived_traceback = False
         """Whether Python went on with the program after the last traceback that it printed."""
+        self._in_project = functools.lru_cache(1024)(
+            _in_project
+        )  # a request waits behind each report
         self._of_output = self._of_shell = ""
         self._of_connects: dict[int, str] = {}
         self._of_opens: dict[int, str] = {}
@@ -63,8 +72,8 @@ class SourceLines:
                 self.outlived_traceback = words[2] == "1"
 
     def _named(self, file: str, number: str) -> str:
-        path = self.workspace and own_path(file and os.path.normpath(file), self.workspace)
-        return f"{os.path.relpath(path, self.workspace)}:{number}" if path else ""
+        path = self.workspace and self._in_project(file, self.workspace)
+        return f"{path}:{number}" if path else ""
 
     def of_connect(self, thread: int) -> str:
         return self._of_connects.pop(thread, "")
