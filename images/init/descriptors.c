@@ -84,8 +84,13 @@ static void add_rules(void) {
     static const int CALLS[] = {SYS_write,  SYS_writev,   SYS_pwrite64,        SYS_pwritev,
                                 SYS_splice, SYS_pwritev2, SYS_copy_file_range, SYS_sendfile, -1};
     for (const int *call = CALLS; has_outputs && *call >= 0; call++) watch_call(*call);
-    bool has_socket = false;
-    EACH_SPARE(number) has_socket |= spares[number].output && S_ISSOCK(spares[number].status.st_mode);
+    bool has_socket = false, has_file = false;
+    EACH_SPARE(number) {
+        has_socket |= spares[number].output && S_ISSOCK(spares[number].status.st_mode);
+        has_file |= spares[number].output && S_ISREG(spares[number].status.st_mode);
+    }
+    if (has_file) watch_call(SYS_lseek), watch_call(SYS_ftruncate), watch_call(SYS_fallocate);
+    if (has_file) watch_call_if(SYS_mmap, 3, HAS_BITS, MAP_SHARED);
     if (!has_socket) return;
     /* The agent's process hands us its filter with these flags, before we can answer any call. */
     ignore_call_if(SYS_sendmsg, 2, HANDS_OVER_FILTER);

@@ -126,6 +126,20 @@ static bool only_links(const struct file_call *known) {
     return known->number == SYS_linkat;
 }
 
+static bool makes_link(const struct file_call *known) {
+#ifdef SYS_symlink
+    if (known->number == SYS_symlink) return true;
+#endif
+    return known->number == SYS_symlinkat;
+}
+
+static bool may_overwrite(const struct file_call *known, int flags) {
+#ifdef SYS_creat
+    if (known->number == SYS_creat) return true;
+#endif
+    return known->number == SYS_truncate || (known->kind == OPEN && flags & (O_TRUNC | O_RDWR) && !(flags & (O_APPEND | O_EXCL)));
+}
+
 static bool on_change(const struct seccomp_notif *call, const struct file_call *known,
                       struct target *target, int flags) {
     enum kind kind = known->kind;
@@ -141,13 +155,16 @@ static bool on_change(const struct seccomp_notif *call, const struct file_call *
     bool follows_links = kind == OPEN || kind == EDIT || (kind == SET_TIME && !(flags & AT_SYMLINK_NOFOLLOW));
     bool must_wait = note_change(target, use, follows_links);
     if (kind == MAKE || (kind == OPEN && flags & O_CREAT)) report_if_made();
+    if (may_overwrite(known, flags)) report_if_overwritten();
+    else if (kind == OPEN) note_written();
     if (kind == REMOVE) report_if_removed();
+    if (kind == MOVE || makes_link(known)) note_links_may_have_changed();
     if (kind == SET_TIME) report_time(call, call->data.args[known->path + 1]);
     if (kind == MOVE && read_target(call, known->second_folder, known->second_path, target)) {
         strcpy(path, changed_path);
         must_wait |= note_change(target, MOVES, false);
         report_if_made();
-        if (!only_links(known)) report_move(path);
+        if (!only_links(known)) report_if_overwritten(), report_move(path);
     }
     if (must_wait) hold_until_saved(call->id);
     return must_wait;

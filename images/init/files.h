@@ -58,11 +58,15 @@ void forget_uses(void);
 /* inputs.c */
 extern bool notes_inputs;
 void note_input(const struct target *target, enum use use);
+void note_links_may_have_changed(void);
 void report_inputs(void);
 
 /* history.c. The reports are of `changed_path`. */
 void report_if_made(void);
 void report_if_removed(void);
+/* The call is about to replace what the file holds; or only to add to it. */
+void report_if_overwritten(void);
+void note_written(void);
 void forget_history(void);
 void report_move(const char *from);
 /* `address` is that of the times which the call sets. */

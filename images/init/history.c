@@ -1,4 +1,4 @@
-/* Reports what a path's final content does not show: that it was made, removed or moved, or given a time. */
+/* Reports what a path's final content does not show: that it was made, overwritten, removed or moved, or given a time. */
 #include <fcntl.h>
 #include <stdio.h>
 #include <sys/syscall.h>
@@ -8,11 +8,11 @@
 
 #define READER_SLOTS 16
 #define LARGEST_CONTENT (1 << 20)
-#define MOST_CONTENT (32 << 20) /* of one run, which may remove a whole tree that it has built */
+#define MOST_CONTENT (32 << 20) /* of each kind in one run, which may remove a whole tree that it has built */
 
 static struct target last_read[READER_SLOTS];
-static struct set made;
-static size_t content_told;
+static struct set made, written;
+static size_t told_of_removed, told_of_overwritten;
 
 /* The status of the path that `note_change` has just reported. False if it is absent, or none was. */
 static bool status_of_changed(struct stat *status) { return changed_path[0] && !lstat(changed_path, status); }
@@ -24,25 +24,47 @@ void report_if_made(void) {
     tell(changed_path, strlen(changed_path), "made");
 }
 
-static void report_last_content(off_t size) {
+static uint64_t digest_of(int file) {
+    static uint64_t words[8192];
+    uint64_t digest = 0;
+    for (ssize_t got; (got = read(file, words, sizeof words)) > 0;) {
+        memset((char *)words + got, 0, (8 - got % 8) % 8);
+        for (ssize_t index = 0; index * 8 < got; index++)
+            digest = (digest ^ words[index]) * 0x9e3779b97f4a7c15, digest ^= digest >> 29;
+    }
+    return digest;
+}
+
+/* Reports what the file holds, or a digest of that once it is too much. `told` counts what was reported. */
+static void report_content(const char *kind, off_t size, size_t *told) {
     static char data[FULL_PATH_SIZE + LARGEST_CONTENT];
     size_t start = strlen(strcpy(data, changed_path)) + 1;
     int file = open(changed_path, O_RDONLY | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC);
-    bool is_text = read(file, data + start, size) == size && !memchr(data + start, 0, size);
+    if (file < 0) return;
+    ssize_t got = size <= LARGEST_CONTENT && *told < MOST_CONTENT ? read(file, data + start, size) : -1;
+    if (got >= 0) *told += got, tell(data, start + got, "content %s", kind);
+    else tell(data, start, "content %s %lld %016llx", kind, (long long)size, (unsigned long long)digest_of(file));
     close(file);
-    content_told += size;
-    if (is_text) tell(data, start + size, "last-content");
 }
+
+void report_if_overwritten(void) {
+    struct stat status;
+    bool is_again = changed_path[0] && !set_add(&written, hash_text(0, changed_path));
+    if (is_again && status_of_changed(&status) && S_ISREG(status.st_mode) && status.st_size)
+        report_content("overwritten", status.st_size, &told_of_overwritten);
+}
+
+void note_written(void) { set_add(&written, hash_text(0, changed_path)); }
 
 void report_if_removed(void) {
     struct stat status;
     if (!status_of_changed(&status)) return;
     tell(changed_path, strlen(changed_path), "removed");
-    bool fits = status.st_size <= LARGEST_CONTENT && content_told < MOST_CONTENT;
-    if (S_ISREG(status.st_mode) && fits && set_has(&made, hash_text(0, changed_path))) report_last_content(status.st_size);
+    if (!set_has(&made, hash_text(0, changed_path))) report_if_overwritten();
+    else if (S_ISREG(status.st_mode)) report_content("removed", status.st_size, &told_of_removed);
 }
 
-void forget_history(void) { set_clear(&made), content_told = 0; }
+void forget_history(void) { set_clear(&made), set_clear(&written), told_of_removed = told_of_overwritten = 0; }
 
 void report_move(const char *from) {
     char data[2 * FULL_PATH_SIZE];

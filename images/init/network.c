@@ -52,7 +52,8 @@ static bool on_call(const struct seccomp_notif *call) {
     if (is_passing) return answer_own_resolver_or_tls(call);
     if (number == SYS_connect) on_connect(call);
     else if (number == SYS_sendto && (int)call->data.args[0] == REQUEST_DESCRIPTOR) on_request(call);
-    else if (number == SYS_sendto || number == SYS_sendmsg || number == SYS_sendmmsg) on_send(call);
+    else if (number == SYS_write || number == SYS_writev) return on_send(call); /* as after a shell's `>/dev/udp/…` */
+    else if (number == SYS_sendto || number == SYS_sendmsg || number == SYS_sendmmsg) return on_send(call);
     else if (number == SYS_listen) note_listener(call), let_through(call->id);
     else return answer_own_resolver_or_tls(call);
     return true;

@@ -40,7 +40,8 @@ void note_unseen_accept(const struct seccomp_notif *call);
 bool had_unseen_callers(unsigned port);
 
 /* datagrams.c */
-void on_send(const struct seccomp_notif *call);
+/* True if it has answered the call. */
+bool on_send(const struct seccomp_notif *call);
 void on_datagram_connect(const struct seccomp_notif *call, int family, const struct destination *to);
 void forget_datagrams(void);
 

@@ -1,7 +1,9 @@
 /* Reads what a call is about to write to an inherited descriptor, and tells the runner. */
 #include <fcntl.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
@@ -43,10 +45,39 @@ static void report_messages(pid_t thread, int output, uint64_t address, uint64_t
             report_pieces(thread, output, (uint64_t)message.msg_iov, message.msg_iovlen);
 }
 
+__attribute__((format(printf, 2, 3))) static void report_mark(int output, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    tell(data, vsnprintf(data, sizeof data, format, arguments), "descriptor-output %d", output);
+    va_end(arguments);
+}
+
 /* False if the call will fail, as it does on anything but a file. */
 static bool report_offset(int output, mode_t type, int64_t offset) {
     if (!S_ISREG(type) || offset < 0) return false;
-    return tell(data, snprintf(data, sizeof data, "[at byte %lld] ", (long long)offset), "descriptor-output %d", output), true;
+    return report_mark(output, "[at byte %lld] ", (long long)offset), true;
+}
+
+static void report_unseen(int output, const char *way) { tell(way, strlen(way), "unseen-output %d", output); }
+
+/* Libraries ask where they are and go to the end as they open a file, and that changes no write. */
+static void report_seek(int output, long long offset, int origin) {
+    if (origin == SEEK_SET) report_mark(output, "[from byte %lld] ", offset);
+    else if (offset) report_mark(output, "[from %+lld bytes after %s] ", offset, origin == SEEK_END ? "the end" : "here");
+}
+
+/* Returns false if it is no call that works on files alone. */
+static bool report_file_call(const struct seccomp_notif *call, int output, mode_t type) {
+    const __u64 *arguments = call->data.args;
+    long long first = arguments[1], second = arguments[2], third = arguments[3];
+    int number = call->data.nr;
+    if (number != SYS_lseek && number != SYS_ftruncate && number != SYS_fallocate && number != SYS_mmap) return false;
+    if (!S_ISREG(type)) return true;
+    if (number == SYS_lseek) report_seek(output, first, (int)second);
+    else if (number == SYS_ftruncate) report_mark(output, "[cut to %lld bytes] ", first);
+    else if (number == SYS_fallocate) report_mark(output, "[allocation %d of %lld bytes at %lld] ", (int)first, third, second);
+    else if (second & PROT_WRITE) report_unseen(output, "through mmap");
+    return true;
 }
 
 static off_t offset_of(pid_t thread, int descriptor, uint64_t address) {
@@ -74,6 +105,7 @@ static void report_copy(const struct seccomp_notif *call, int output, int file, 
     bool is_sendfile = call->data.nr == SYS_sendfile;
     struct stat status;
     int descriptor = arguments[is_sendfile], source = open_source(call->pid, descriptor, &status);
+    if (source < 0 && call->data.nr == SYS_splice) report_unseen(output, "by a splice");
     if (source < 0) return;
     off_t start = offset_of(call->pid, descriptor, arguments[1 + is_sendfile]), next = start;
     uint64_t size = arguments[is_sendfile ? 3 : 4];
@@ -97,7 +129,9 @@ int written_descriptor(const struct seccomp_notif *call) {
     switch (call->data.nr) {
     case SYS_write: case SYS_writev: case SYS_pwrite64: case SYS_pwritev: case SYS_pwritev2:
     case SYS_sendto: case SYS_sendmsg: case SYS_sendmmsg: case SYS_sendfile:
+    case SYS_lseek: case SYS_ftruncate: case SYS_fallocate:
         return call->data.args[0];
+    case SYS_mmap: return call->data.args[4];
     case SYS_copy_file_range: case SYS_splice: return call->data.args[2];
     default: return -1;
     }
@@ -106,6 +140,7 @@ int written_descriptor(const struct seccomp_notif *call) {
 void report_written(const struct seccomp_notif *call, int output, int file, mode_t type) {
     const __u64 *arguments = call->data.args;
     int number = call->data.nr;
+    if (report_file_call(call, output, type)) return;
     bool has_offset = number == SYS_pwrite64 || number == SYS_pwritev || (number == SYS_pwritev2 && (int64_t)arguments[3] != -1);
     bool is_sent = number == SYS_sendto || number == SYS_sendmsg || number == SYS_sendmmsg;
     if ((has_offset && !report_offset(output, type, arguments[3])) || (is_sent && !S_ISSOCK(type))) return;

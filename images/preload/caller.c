@@ -79,6 +79,7 @@ EXPORT int connect(int descriptor, __CONST_SOCKADDR_ARG address, socklen_t size)
         for (size_t index = 0; index < OPTION_COUNT; index++)
             setsockopt(descriptor, SOL_SOCKET, KEPT_OPTIONS[index], options[index].value, options[index].size);
     }
+    if (!result && *task_slot() != IN_LOOKUP) note_if_datagrams(descriptor);
     if (result && saved != EINPROGRESS && *task_slot() != IN_LOOKUP) offer_stop(SENDS, -1);
     errno = saved;
     return result;

@@ -89,3 +89,9 @@ void resume_draws(void);
 void draw_entropy(void *buffer, size_t size);
 uint64_t draw_name(uint32_t kind);
 long wait_on_futex(long address, long operation, long value, const struct timespec *timeout, long mask);
+
+/* datagrams.c */
+void note_if_datagrams(int descriptor);
+/* Whether this process has connected that descriptor over UDP. */
+bool takes_datagrams(int descriptor);
+ssize_t send_datagram(int descriptor, const void *data, size_t size, int flags);

@@ -60,6 +60,7 @@ static ssize_t after_sending(int descriptor, ssize_t sent) {
 }
 
 EXPORT ssize_t write(int descriptor, const void *data, size_t size) {
+    if (takes_datagrams(descriptor)) return send_datagram(descriptor, data, size, 0);
     if (!python_version) return real_write()(descriptor, data, size);
     if (descriptor == 1 || descriptor == 2) {
         if (descriptor == 2 && memmem(data, size, TRACEBACK, strlen(TRACEBACK))) report_source(PRINTS_TRACEBACK, 2);
@@ -71,6 +72,7 @@ EXPORT ssize_t write(int descriptor, const void *data, size_t size) {
 }
 
 EXPORT ssize_t send(int descriptor, const void *data, size_t size, int flags) {
+    if (takes_datagrams(descriptor)) return send_datagram(descriptor, data, size, flags);
     before_sending(descriptor);
     return after_sending(descriptor, REAL(send)(descriptor, data, size, flags));
 }

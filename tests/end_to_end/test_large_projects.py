@@ -63,6 +63,18 @@ def test_a_file_behind_a_link_or_two_dots_is_found(large, path):
     assert (times, large.stdout_of(replay)) == (2, "found\n")
 
 
+def test_a_file_behind_a_link_that_only_the_replay_makes_and_removes_is_found(large):
+    large.record_python("""
+        if os.getppid() == 1:
+            os.symlink(os.path.abspath("data/1"), link := "/tmp/tmpabcdefgh")
+            if os.path.exists(f"{link}/deep/700.txt"):
+                print("found")
+            os.remove(link)
+    """)
+    times, replay = replays(large, status=1)
+    assert (times, large.stdout_of(replay)) == (2, "found\n")
+
+
 def test_a_replay_that_diverges_is_made_again_with_every_file(large):
     # No path that is given to bind() is noted.
     large.record_python(

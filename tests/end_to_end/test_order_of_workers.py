@@ -148,16 +148,24 @@ def test_a_busy_pool_that_shares_a_client_is_no_false_alarm(project, server):
 
 def test_a_handshake_is_noted_only_if_it_ran_beside_another_request(project):
     project.record_python("""
-        import socket, ssl
+        import contextlib, socket, ssl, time
         address = "localhost", int(os.environ["TLS_URL"].rpartition(":")[2])
-        call(os.environ["TLS_URL"] + "/alone")
-        early = socket.create_connection(address)
-        call("/meanwhile")
-        with ssl.create_default_context().wrap_socket(early, server_hostname="localhost") as late:
+        dialled_early = socket.create_connection(address)
+        call("/before")
+        with ssl.create_default_context().wrap_socket(dialled_early, server_hostname="localhost") as late:
             late.sendall(b"GET /late HTTP/1.1\\r\\nHost: localhost\\r\\n\\r\\n"), late.recv(1000)
+        with socket.create_connection(address) as raw:
+            into, out = ssl.MemoryBIO(), ssl.MemoryBIO()
+            slow = ssl.create_default_context().wrap_bio(into, out, server_hostname="localhost")
+            with contextlib.suppress(ssl.SSLWantReadError):
+                slow.do_handshake()
+            raw.sendall(out.read()), into.write(raw.recv(1 << 16))
+            call("/meanwhile")
+            slow.do_handshake(), slow.write(b"GET /slow HTTP/1.1\\r\\nHost: localhost\\r\\n\\r\\n")
+            raw.sendall(out.read()), time.sleep(0.3)
     """)
     trace = Trace(project.store / "traces/run")
-    (fact,), (_, meanwhile, late) = trace.facts("handshake"), trace.of_type(Http)
-    connection, dialled_at = fact.value.split()
-    assert int(connection) == late.origin.connection
-    assert float(dialled_at) < meanwhile.at < fact.at <= late.at
+    (fact,), (*_, meanwhile, slow) = trace.facts("handshake"), trace.of_type(Http)
+    connection, began_at = fact.value.split()
+    assert int(connection) == slow.origin.connection
+    assert float(began_at) < meanwhile.at < fact.at <= slow.at

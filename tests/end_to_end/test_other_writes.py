@@ -245,8 +245,8 @@ def test_a_removed_files_secret_is_not_stored(project):
         open("login.ini", "w").write("password = " + "qT7vZ2xK9mWp4"[::-1] + "\\n")
         os.remove("login.ini")
     """)
-    facts = Store(project.store).open("run").facts("last content")
-    assert ["password = REPLAY_SECRET_" in fact.value for fact in facts] == [True]
+    facts = Store(project.store).open("run").facts("removed content")
+    assert [b"password = REPLAY_SECRET_" in fact.body.read() for fact in facts] == [True]
     assert passes_after(project, '"w"', '"x"')["verdict"] == "identical"
 
 
@@ -263,3 +263,90 @@ def test_a_saved_baseline_keeps_the_evidence_of_removed_files_and_of_workers(pro
     assert causes_after(project, "10", "99") == [("removed file changed", 'files["order.txt"]')]
     swapped = causes_after(project, ", ".join(steps), ", ".join(steps[::-1]))
     assert swapped == [("a write began too early", "order")]
+
+
+def test_seeks_and_cuts_of_an_inherited_file_count(project, tmp_path):
+    project.env["STATUS"] = str(status := tmp_path / "status")
+    project.record_python(
+        """
+        os.write(3, b"paid nothing yet")
+        os.lseek(3, 5, os.SEEK_SET), os.write(3, b"ten")
+        os.lseek(3, -2, os.SEEK_END), os.write(3, b"!")
+        os.ftruncate(3, 8)
+        """,
+        wrapper=with_descriptors('3> "$STATUS"'),
+    )
+    for old, new in ("3, 5", "3, 0"), ("-2", "-9"), ("3, 8", "3, 0"):
+        assert set(causes_after(project, old, new)) == {("file changed", "files./dev/fd/3")}
+    buffered = 'open(3, "ab", 0, closefd=False).write(b"paid'
+    assert passes_after(project, 'os.write(3, b"paid', buffered)["verdict"] == "identical"
+    assert status.read_text() == "paid ten"
+
+
+@pytest.mark.parametrize(
+    "writing",
+    [
+        "import mmap; os.ftruncate(3, 7); mmap.mmap(3, 7)[:] = b'paid 10'",
+        "out, into = os.pipe(); os.write(into, b'paid 10'); os.splice(out, 3, 7)",
+    ],
+    ids=["mmap", "splice"],
+)
+def test_a_write_that_cannot_be_seen_passes_only_with_unchanged_code(project, tmp_path, writing):
+    project.env["STATUS"] = str(status := tmp_path / "status")
+    project.record_python(writing, wrapper=with_descriptors('3<> "$STATUS"'))
+    assert project.replay()["verdict"] == "equivalent"
+    assert causes_after(project, "10", "99") == [("write that cannot be compared", "unseen")]
+    assert status.read_text() == "paid 10"
+
+
+def test_a_removed_file_counts_also_if_it_is_binary_or_large(project):
+    project.record_python("""
+        import zipfile
+        open("order.bin", "wb").write(b"\\0\\xff pay 10"), os.remove("order.bin")
+        open("orders.csv", "w").write("a,b\\n" * 999_999 + "pay,20"), os.remove("orders.csv")
+        with zipfile.ZipFile("order.zip", "w") as archive:
+            archive.writestr("order", "pay 30")
+        os.remove("order.zip")
+    """)
+    for number in "10", "20", "30":
+        assert [c for c, _ in causes_after(project, number, "77")] == ["removed file changed"]
+    passes_after(project, "archive", "bundle")
+
+
+def test_a_content_counts_if_a_file_held_it_during_a_request_or_a_command(project):
+    project.write("old.txt", "old")
+    project.record_python("""
+        import subprocess, time, uuid
+        def save(state):
+            with open("state.json", "w") as file:
+                json.dump({"state": state, "id": str(uuid.uuid4()), "at": time.time()}, file)
+        def replace(text):
+            open("next.txt", "w").write(text), os.replace("next.txt", "plan.txt")
+        save("draft"), save("pay 10"), replace("pay 20"), open("old.txt", "w").write("pay 30")
+        open("row.txt", "w").write("pay 40")
+        call("/orders")
+        save("pay 50"), replace("done"), os.remove("old.txt"), open("row.txt", "r+").write("all done")
+        subprocess.run(["true"])
+        save("done")
+    """)
+    for number in "10", "20", "30", "40", "50":
+        assert [c for c, _ in causes_after(project, number, "77")] == ["overwritten file changed"]
+    assert [c for c, _ in causes_after(project, 'save("pay 50"), ', "")] == [
+        "overwritten file changed"
+    ]
+    passes_after(project, "draft", "sketch")
+
+
+def test_a_file_that_a_timer_overwrites_is_no_false_alarm(project):
+    project.record_python("""
+        import threading, time
+        def beat():
+            while not ended.wait(0.01):
+                open("alive.txt", "w").write(f"alive at {time.strftime('%Y-%m-%dT%H:%M:%S')}")
+        ended, heart = threading.Event(), threading.Thread(target=beat)
+        heart.start()
+        for _ in range(5):
+            call("/orders"), time.sleep(0.3)
+        ended.set(), heart.join(), open("alive.txt", "w").write("ended")
+    """)
+    passes_after(project, "heart", "pulse")

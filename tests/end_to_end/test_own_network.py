@@ -6,6 +6,8 @@ import socket
 
 import pytest
 
+from replay_runner.trace.store import Store
+from tests.support.edits import causes_after, passes_after
 from tests.support.own_network import bare_then_recorded, connections, python_both_ways
 from tests.support.wire import addresses, answer, exchanges, read_head, reproduce, tcp_server
 
@@ -48,8 +50,10 @@ def test_only_the_agents_own_server_is_left_alone(project, server):
         "sendto(b'refunds:1', to)",
         "sendmsg([b'refunds', b':1'], [], 0, to)",
         "connect(to) or out.send(b'refunds:1')",
+        "connect(to) or out.sendmsg([b'refunds', b':1'])",
+        "connect(to) or os.write(out.fileno(), b'refunds:1')",
     ],
-    ids=["sendto", "sendmsg", "connected"],
+    ids=["sendto", "sendmsg", "connected", "connected message", "written"],
 )
 def test_a_datagram_arrives_and_goes_nowhere_in_a_replay(project, server, sending, backend):
     with socket.socket(type=socket.SOCK_DGRAM) as collector:
@@ -63,12 +67,57 @@ def test_a_datagram_arrives_and_goes_nowhere_in_a_replay(project, server, sendin
         assert [collector.recv(99) for _ in range(2)] == [b"refunds:1"] * 2
         assert connections(project) == [(f"127.0.0.1:{port}", "udp", "opaque")]
         report = reproduce(project, server, recording, token="9")
-        assert any(str(port) in text for text in report["not_compared"])
+        assert report["not_compared"] == []
+        assert causes_after(project, ":1'", ":9'") == [("datagram changed", "datagrams[0]")]
         collector.setblocking(False)
         with pytest.raises(BlockingIOError):
             collector.recv(99)
     project.edit("agent.py", str(port), str(port - 1))
     assert project.diverges()
+
+
+def test_made_up_values_metrics_and_the_order_of_datagrams_do_not_count(project):
+    project.record_python("""
+        import logging.handlers, socket, time, uuid
+        out = socket.socket(type=socket.SOCK_DGRAM)
+        log = logging.getLogger()
+        log.addHandler(logging.handlers.SysLogHandler(("127.0.0.1", 5514)))
+        log.warning("refund %s of 10 at %s", uuid.uuid4(), time.time())
+        out.sendto(b"refund.took:20|ms|#shop:main\\nrefunds:1|c", ("127.0.0.1", 8125))
+        for word in b"one", b"two":
+            out.sendto(word, ("127.0.0.1", 5515))
+    """)
+    assert causes_after(project, "of 10", "of 99") == [("datagram changed", "datagrams[0]")]
+    assert causes_after(project, 'b"two"', 'b"two", b"two"') == [
+        ("datagram changed", "datagrams[2]")
+    ]
+    project.edit("agent.py", "took:20", "took:35")
+    project.edit("agent.py", "log = ", "uuid.uuid4()\nlog = ")
+    passes_after(project, 'b"one", b"two"', 'b"two", b"one"')
+
+
+def test_a_shells_datagram_is_compared_and_its_secret_is_not_stored(project):
+    project.env["SHOP_TOKEN"] = token = "qT7vZ2xK9mWp4LbN8cRd"
+    project.write("agent.sh", 'echo "pay 10 with $SHOP_TOKEN" > /dev/udp/127.0.0.1/5516')
+    project.record("bash", "agent.sh")
+    [fact] = Store(project.store).open("run").facts("datagrams")
+    assert fact.body.read().startswith(b"pay 10 with REPLAY_SECRET_")
+    assert token.encode() not in fact.body.read()
+    assert project.replay()["verdict"] == "identical"
+    assert causes_after(project, "10", "99", "agent.sh") == [("datagram changed", "datagrams[0]")]
+
+
+def test_a_datagram_that_cannot_be_seen_passes_only_with_unchanged_code(project):
+    project.record_python("""
+        import socket
+        out = socket.socket(type=socket.SOCK_DGRAM)
+        out.connect(("127.0.0.1", 5517))
+        os.writev(out.fileno(), [b"pay 10"])
+    """)
+    assert project.replay()["verdict"] == "equivalent"
+    assert causes_after(project, "pay 10", "pay 99") == [
+        ("write that cannot be compared", "unseen")
+    ]
 
 
 def test_a_datagram_to_a_named_host_is_reproduced(direct, server):

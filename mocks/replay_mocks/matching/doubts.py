@@ -20,7 +20,9 @@ class Doubt(StrEnum):
     REPEATS = "an unchanged agent repeated it more or less often, as it does until a deadline"
     REFUSED_WRITE = "an unchanged agent tried to write among its programs, which a replay refuses"
     REMOVED_FILE = "a file that an unchanged agent made and removed in one run only"
-    REMOVED_CONTENT = "another content in a file that an unchanged agent made and removed"
+    LOST_CONTENT = "another content in a file that an unchanged agent then removed or overwrote"
+    DATAGRAM = "another content in the datagrams of an unchanged agent"
+    UNSEEN_WRITE = "a write whose content cannot be seen, by an agent that is unchanged"
     RATE = "a speed that an unchanged agent measured"
     SHARED_POOL = (
         "threads that share a pool or a lock may come in another order, and no input has changed"

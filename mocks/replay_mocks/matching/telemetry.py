@@ -40,6 +40,12 @@ _LANGFUSE_BATCH = lazy.compile(rb'\s*\{\s*"batch"\s*:')
 _LANGFUSE_EVENT = lazy.compile(
     rb'"type"\s*:\s*"(?:trace|span|generation|event|score)-(?:cre|upd)ate"'
 )
+_METRIC = rb"[^\s:|]++:[^|\n]++\|(?:c|g|ms|h|s|d)(?:\|[^\n]*+)?"
+_DATAGRAM = lazy.compile(
+    rb"%s(?:\n%s)*+\n?\Z" % (_METRIC, _METRIC)  # StatsD
+    + rb'|\{"format": ?"json", ?"version": ?1\}\n'  # the X-Ray daemon
+    + rb"|(?s:.{3,12})emitBatch"  # Jaeger's agent
+)
 
 GRPC_ANSWER = Response(
     status=200, headers=(("content-type", "application/grpc"),), body=Body(bytes(5))
@@ -58,6 +64,15 @@ def is_exported_by_grpc(request: Request) -> bool:
 def trailers_for(request: Request) -> tuple[tuple[str, str], ...]:
     """Returns the trailers that end a successful answer. A trace holds none."""
     return (("grpc-status", "0"),) if is_exported_by_grpc(request) else ()
+
+
+def is_datagram(data: bytes) -> bool:
+    """Whether a UDP datagram holds only metrics or spans."""
+    return bool(_DATAGRAM.match(data))
+
+
+def is_statsd_port(port: int) -> bool:
+    return port == 8125
 
 
 def is_vendor(host: str) -> bool:

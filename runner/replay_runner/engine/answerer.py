@@ -25,8 +25,10 @@ from replay_mocks.exchange import (
     SocketMessage,
     without_headers,
 )
+from replay_mocks.matching import telemetry
 from replay_runner.base import limits
 from replay_runner.engine.bodies import Pieces, decompressed, encoding_of, has_ended
+from replay_runner.engine.datagrams import DatagramLog
 from replay_runner.engine.log import RunLog
 from replay_runner.engine.pending_exchange import PendingExchange, Sender
 from replay_runner.proxy import messages as m
@@ -43,6 +45,7 @@ from replay_runner.trace.redaction.exchanges import (
 )
 from replay_runner.trace.redaction.stand_ins import StandIns
 from replay_runner.trace.redaction.vault import Vault
+from replay_runner.verdict.datagrams import UNSEEN
 
 CONNECT_ERRORS = {
     "refused": errno.ECONNREFUSED,
@@ -84,7 +87,8 @@ class Answerer(abc.ABC):
         self.on_noted: Callable[[str], object] = lambda _address: None
         """Hears of each connection or lookup that becomes a step, before the agent learns its end."""
         self._latest: dict[int, PendingExchange] = {}
-        self._dialled_at: dict[int, float] = {}
+        self._hello_at: dict[int, float] = {}
+        self._datagrams = DatagramLog(log)
         self._last_end = -math.inf
         """When an exchange last ended."""
         self._named: set[int] = set()
@@ -100,6 +104,8 @@ class Answerer(abc.ABC):
     def attach(self, sandbox: Sandbox, proxy: Link) -> None:
         self.sandbox, self.proxy = sandbox, proxy
         sandbox.handlers["passed"] = self._on_passed
+        sandbox.handlers["datagram"] = self._on_datagram
+        sandbox.handlers["unseen-datagrams"] = self._on_unseen_datagrams
         sandbox.handlers["source"] = self.log.source_lines.hear
         self.log.source_lines.on_send = self._place_request
 
@@ -142,7 +148,7 @@ class Answerer(abc.ABC):
 
     def on_connect(self, attempt: Attempt) -> None:
         attempt = replace(attempt, where=self.log.source_lines.of_connect(attempt.thread))
-        self.attempts[attempt.id], self._dialled_at[attempt.id] = attempt, self.log.now()
+        self.attempts[attempt.id] = attempt
         self.dial(attempt)
 
     def on_abandoned(self, attempt_id: int) -> None:
@@ -167,6 +173,25 @@ class Answerer(abc.ABC):
             self._blocked.add(address)
             self.note(address, "opaque", protocol=protocol, process=process, program=program)
             self.on_passed(address, protocol)
+
+    def _on_datagram(self, words: list[str], data: bytes) -> None:
+        host, _, content = data.partition(b"\0")
+        process, thread, port = map(int, words[:3])
+        # A browser's datagrams are QUIC and WebRTC, whose bytes are random.
+        if words[3] != "browser" and self.runs_in_a_replay(process, thread):
+            address = address_of(self.host_at(host.decode(), process), port)
+            self._datagrams.add(address, process, content)
+
+    def _on_unseen_datagrams(self, words: list[str], host: bytes) -> None:
+        process, port = map(int, words)
+        if not telemetry.is_statsd_port(port) and self.runs_in_a_replay(process, process):
+            self.log.fact(
+                "unseen write", UNSEEN + address_of(self.host_at(host.decode(), process), port)
+            )
+
+    def runs_in_a_replay(self, process: int, thread: int = 0) -> bool:
+        """Whether a process is no MCP server's, and that thread works for no hooked function now."""
+        return True
 
     def on_passed(self, address: str, protocol: str) -> None:  # noqa: B027
         """Called once for each address of such traffic."""
@@ -206,13 +231,14 @@ class Answerer(abc.ABC):
                 self.on_roots(message)
                 return
             case m.Hello(sni=sni):
+                self._hello_at[number] = self.log.now()
                 self._name(number, plain_host(sni or ""))
                 self.on_hello(number)
             case m.Secured():
                 self.secured.add(number)
-                dialled_at = self._dialled_at.pop(number, math.inf)
-                if dialled_at <= (self.log.now() if self.pending_exchanges else self._last_end):
-                    self.log.fact("handshake", f"{number} {dialled_at}")
+                hello_at = self._hello_at.pop(number, math.inf)
+                if hello_at <= (self.log.now() if self.pending_exchanges else self._last_end):
+                    self.log.fact("handshake", f"{number} {hello_at}")
             case m.Tunnel(host=host, port=port):
                 self.pass_proxy(number, plain_host(host), port)
                 self.on_tunnel(number, host)
@@ -411,5 +437,6 @@ class Answerer(abc.ABC):
 
     def finish_all(self) -> None:
         self.is_over = True
+        self._datagrams.finish(self.runs_in_a_replay)
         for pending in list(self.pending_exchanges.values()):
             self.finish_exchange(pending, "open")

@@ -16,7 +16,7 @@ from replay_mocks.exchange import Body
 from replay_runner.base import limits
 from replay_runner.base.errors import PastLimit, ReplayError
 from replay_runner.engine.appends import Appends
-from replay_runner.engine.removed_contents import RemovedContents
+from replay_runner.engine.lost_contents import LostContents
 from replay_runner.engine.source_lines import SourceLines
 from replay_runner.engine.threads import ThreadLog
 from replay_runner.sandbox.workspace.tree import Change
@@ -85,7 +85,7 @@ class RunLog:
         self.shapes: dict[bytes, str] = {}
         """In a replay, those of the stand-ins, which an accepted replay needs too."""
         self.source_lines, self.threads = SourceLines(), ThreadLog()
-        self.removed = RemovedContents()
+        self.lost_contents = LostContents()
         self._step = 0
         self._pending: dict[StreamName, _Pending] = {}
         self._streamed: Counter[StreamName] = Counter()
@@ -134,6 +134,7 @@ class RunLog:
     def next_step(self) -> int:
         self._flush_streams()
         self._check_steps()
+        self.lost_contents.note_step()
         self._step += 1
         return self._step
 
@@ -151,7 +152,7 @@ class RunLog:
         if isinstance(entry, Run):
             self.source_lines.workspace = entry.workspace
         elif isinstance(entry, Http):
-            self.removed.note_request(entry.request)
+            self.lost_contents.note_request(entry.request)
         with self.sparing_the_run():
             self._writer.append(redact_entry(self.redactor, entry))
             if time.monotonic() >= self._next_scrub:
@@ -250,6 +251,7 @@ class RunLog:
         if self.appends and is_main_thread:
             self.appends.watch(path)
         self.threads.note_write(path)
+        self.lost_contents.note_write(path)
         # SQLite makes this journal for each transaction, and writes to a file that it holds open.
         self._written_at |= dict.fromkeys((path, path.removesuffix("-journal")), at)
 

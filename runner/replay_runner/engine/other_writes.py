@@ -1,7 +1,7 @@
 """Logs the writes that a search of the changed files does not find, alike in a recording and a replay.
 
-They are the times that were set on files, the files that were made and removed, the agent's own
-files in a toolchain's cache, and what went to an inherited descriptor.
+They are the times that were set on files, the files that were made and removed or overwritten,
+the agent's own files in a toolchain's cache, and what went to an inherited descriptor.
 """
 
 import contextlib
@@ -11,15 +11,17 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
 
+from replay_mocks.exchange import Body
 from replay_runner.base import limits
 from replay_runner.base.errors import PastLimit
 from replay_runner.engine import cache_writes
 from replay_runner.engine.commands import CommandLog
 from replay_runner.engine.log import RunLog
+from replay_runner.engine.lost_contents import Lost
 from replay_runner.sandbox.sandbox import Sandbox
 from replay_runner.sandbox.workspace.seen import as_stored, parents
 from replay_runner.sandbox.workspace.tree import Change, Tree, check_written, item_of, read_content
-from replay_runner.trace.events import Run
+from replay_runner.trace.events import Fact, FactName, Run
 from replay_runner.trace.redaction import dotenv
 from replay_runner.trace.redaction.credential_files import cannot_be_redacted
 from replay_runner.trace.set_times import SetTime
@@ -42,17 +44,22 @@ class OtherWrites:
     def attach(self, sandbox: Sandbox) -> None:
         for verb in "made", "removed", "moved", "time-set", "descriptor-output":
             sandbox.handlers[verb] = partial(self._hear, verb)
-        sandbox.handlers["last-content"] = self._hear_content
+        sandbox.handlers["content"] = self._hear_content
+        sandbox.handlers["unseen-output"] = self._hear_unseen
         sandbox.handlers["sender"] = self._log.threads.hear_sender
         sandbox.handlers["awaited"] = self._log.threads.hear_awaited
         sandbox.handlers["writer"] = self._log.threads.hear_writer
 
-    def _hear_content(self, _words: list[str], data: bytes) -> None:
+    def _hear_content(self, words: list[str], data: bytes) -> None:
         path, _, content = data.partition(b"\0")
         if self._run.evidence and not self._log.gap:
             with self._log.sparing_the_run():
                 stored = as_stored(os.fsdecode(path), self._run.workspace)
-                self._log.removed.add(stored, content)
+                lost = Lost(content, " ".join(words[1:]), words[0] == "removed")
+                self._log.lost_contents.add(stored, lost)
+
+    def _hear_unseen(self, words: list[str], way: bytes) -> None:
+        self._log.fact("unseen write", f"to descriptor {words[0]} {way.decode()}")
 
     def _hear(self, verb: str, words: list[str], data: bytes) -> None:
         if self._log.gap or not self._run.sees_other_writes:
@@ -117,15 +124,27 @@ class OtherWrites:
         return in_caches
 
     def _log_contents(self, touched: set[str]) -> None:
+        log = self._log
+        for path, contents in log.lost_contents.that_others_could_find(self._removed):
+            for lost, has_stood in (
+                contents.items() if path in touched and self._counts(path) else ()
+            ):
+                name: FactName = "removed content" if lost.was_removed else "overwritten content"
+                if not cannot_be_redacted(path, lost.data):
+                    form, data = self._redacted(path, lost)
+                    value = f"{form} {'stood' if has_stood else 'passed'} {path}"
+                    log.append(Fact(name=name, value=value, at=log.now(), body=Body(data)))
+
+    def _redacted(self, path: str, lost: Lost) -> tuple[str, bytes]:
         redactor = self._log.redactor
-        for path, contents in self._log.removed.that_others_could_find(self._removed):
-            for content in contents if path in touched and self._counts(path) else ():
-                if dotenv.is_dotenv(path):
-                    redactor.learn_dotenv(content)
-                redactor.scan_file(path, content, is_written=True)
-                if not cannot_be_redacted(path, content):
-                    text = os.fsdecode(redactor.clean_file(content))
-                    self._log.fact("last content", f"{path}//{text}")
+        if lost.size_and_digest:
+            # With no salt, a digest would confirm a guess at a secret in the file.
+            digest = redactor.vault.fingerprint(lost.size_and_digest.encode())
+            return "digest", f"{lost.size_and_digest.split()[0]} bytes, digest {digest}".encode()
+        if dotenv.is_dotenv(path):
+            redactor.learn_dotenv(lost.data)
+        redactor.scan_file(path, lost.data, is_written=True)
+        return "whole", redactor.clean_file(lost.data)
 
     def _files_in_caches(self, place: Callable[[str], str]) -> Iterator[Change]:
         lineages, total = self._commands.lineages(self._run.command), 0

@@ -116,8 +116,8 @@ class Run(Used):
     sockets: tuple[int, ...] = ()
     """Those of them that were sockets."""
     evidence: int = 0
-    """From 1, it also holds short waits, who sent and wrote, the content of removed files and every
-    kind of write to those descriptors, and a row's unnamed passwords are redacted."""
+    """From 1, it also holds short waits, who sent and wrote, the contents that files lost, datagrams
+    and every kind of write to those descriptors, and a row's unnamed passwords are redacted."""
     sees_other_writes: bool = False
     """It holds writes to those, to shared memory and to caches, set times, and removed files."""
     watched: bool = False
@@ -303,7 +303,7 @@ type FactName = Literal[
     "failure", "base url", "not held", "own sandbox", "process", "address", "certificate", "cue",
     "output closed", "lock refused", "shape", "as recorded", "no key", "observations", "rotated",
     "hung up", "chosen port", "made and removed", "time set", "server exit", "senders",
-    "last content", "handshake",
+    "removed content", "overwritten content", "handshake", "datagrams", "unseen write",
 ]  # fmt: skip
 
 
@@ -314,6 +314,7 @@ class Fact(Model):
     name: FactName
     value: str = ""
     at: float = 0
+    body: Body = Body()
 
 
 class Erasure(Model):

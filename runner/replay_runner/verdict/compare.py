@@ -15,6 +15,7 @@ from replay_runner.verdict import base_urls, coverage, leftovers, secret_notes, 
 from replay_runner.verdict.commands import CommandComparer
 from replay_runner.verdict.connections import compare_connections
 from replay_runner.verdict.contrasts import allowed_doubts, contrasts
+from replay_runner.verdict.datagrams import compare_datagrams, report_unseen_writes
 from replay_runner.verdict.ending import Ending
 from replay_runner.verdict.exchanges import ExchangeComparer
 from replay_runner.verdict.facts import facts_of
@@ -133,6 +134,9 @@ def _find(recorded: Trace, replayed: Trace, rules: Rules, allowed: Collection[Do
         files.compare()
         files.report_refused_writes()
         compare_git(recorded, replayed, ending, findings)
+    if recorded.run.evidence and replayed.run.evidence:
+        compare_datagrams(recorded, replayed, ending, findings)
+        report_unseen_writes(recorded, replayed, ending, findings)
     if "stdout" not in lacks:
         results.compare_output()
     before_exit = len(findings.divergences)

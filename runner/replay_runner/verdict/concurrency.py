@@ -77,7 +77,7 @@ class Concurrency:
             self._active[caller_of(exchange)] = first, exchange.at
         facts = ((f.value.partition(" "), f.at) for f in recorded.facts("handshake"))
         self._handshakes = {int(words[0]): (float(words[2]), end) for words, end in facts}
-        """When each connection was dialled and secured, if other requests were open meanwhile."""
+        """When each connection's TLS began and was ready, if other requests were open meanwhile."""
         self.racing_processes = set(self._racing_processes(recorded))
         """The agent's forks, and its children that ran beside a sibling or another's request."""
 

@@ -88,6 +88,7 @@ def compare_connections(
     olds, news = _by_address(recorded), _by_address(replayed)
     last_step = max((event.step for event in recorded.trace.events), default=1)
     in_containers = {fact.value for fact in replayed.trace.facts("container")}
+    with_datagrams = {fact.value for fact in recorded.trace.facts("datagrams")}
     for address in olds | news:
         was_opaque = any(old.outcome == "opaque" for old in olds.get(address, ()))
         ignored = comparer.rules.reason_to_skip_connection(address)
@@ -96,7 +97,7 @@ def compare_connections(
             and not ignored
             and _compare_sent(recorded, replayed, address, comparer, findings)
         )
-        if was_opaque and not is_read:
+        if was_opaque and not is_read and address not in with_datagrams:
             findings.not_compared.append(f"the traffic to {address}, which is not plain HTTP")
         if address in in_containers:  # how many connections a pool opens is a matter of timing
             olds[address], news[address] = olds[address][:1], news[address][:1]

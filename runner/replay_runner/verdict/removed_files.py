@@ -4,17 +4,14 @@ Scratch files are made and removed too, under names that differ in each run. A n
 counts only if the agent was given each word of it, in its code, its input or an answer.
 """
 
-import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
-from itertools import permutations, zip_longest
+from collections.abc import Callable
 
 from replay_mocks.matching.differences import ABSENT, Difference
 from replay_mocks.matching.doubts import Doubt
 from replay_runner.trace.events import FileChange
 from replay_runner.trace.reader import Trace
-from replay_runner.verdict.contents import ContentComparer
 from replay_runner.verdict.ending import MOST_REPORTED, Ending
 from replay_runner.verdict.findings import Findings
 from replay_runner.verdict.report import Place
@@ -25,7 +22,6 @@ SCRATCH = re.compile(
 _WORD, _NUMBER = re.compile(r"[^\W_]+"), re.compile(r"\d+")
 _ADDED_BY_LIBRARIES = frozenset(["tmp", "var", "run", "dev", "shm", "lock", "lck", "pid"])
 _STATE = "made and removed"
-_NAME = ("file_name",)
 
 
 def compare_removed_files(
@@ -48,51 +44,6 @@ def compare_removed_files(
             if reported < MOST_REPORTED and all(_is_given(word, ending) for word in words):
                 reported += 1
                 _report(path, ending, findings, is_new=path in news)
-
-
-def compare_last_contents(
-    traces: tuple[Trace, Trace], counts: Callable[[str], bool], ending: Ending, findings: Findings
-) -> None:
-    """Compares what a file held when both runs removed it."""
-    olds, news = map(_last_contents, traces)
-    contents, reported = ContentComparer(ending), 0
-    for path, new_path in _paired(olds, news, ending):
-        if not counts(path) or reported >= MOST_REPORTED:
-            continue
-        # Threads may take their turns at one path in any order.
-        gone, added = (
-            [text for text in own if text not in other]
-            for own, other in permutations((olds[path], news[new_path]))
-        )
-        place = Place(step=ending.last_step, subject=path)
-        for old, new in zip_longest(gone, added, fillvalue=b""):
-            for comparison in contents.compare(old, new, ("files", path)):
-                findings.tolerate(place, comparison.tolerated)
-                for difference in comparison.real[:1]:
-                    reported += 1
-                    findings.doubt(place, difference, Doubt.REMOVED_CONTENT, "removed file changed")
-
-
-def _last_contents(trace: Trace) -> dict[str, list[bytes]]:
-    contents = defaultdict(list)
-    for fact in trace.facts("last content"):
-        path, _, text = fact.value.partition("//")
-        contents[path].append(os.fsencode(text))
-    return contents
-
-
-def _paired(
-    olds: Collection[str], news: Collection[str], ending: Ending
-) -> Iterator[tuple[str, str]]:
-    """Yields the paths that both runs have, also where each made up a part of its own."""
-    unpaired = defaultdict(list)
-    for new in (path for path in news if path not in olds):
-        unpaired[ending.comparer.outline(new, path=_NAME)].append(new)
-    for old in olds:
-        alike = [old] if old in news else unpaired[ending.comparer.outline(old, path=_NAME)]
-        if new := next((new for new in alike if not ending.compare(old, new, _NAME).real), ""):
-            alike.remove(new)
-            yield old, new
 
 
 def _is_given(word: str, ending: Ending) -> bool:

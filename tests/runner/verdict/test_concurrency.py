@@ -15,24 +15,24 @@ def are_independent(trace, *facts):
 
 
 @pytest.mark.parametrize(
-    ("dialled", "secured", "position", "expected"),
+    ("began", "secured", "position", "expected"),
     [
         (0.99, 1.115, 0, True),
-        (1.11, 1.115, 0, False),  # dialled once the answer had come
+        (1.11, 1.115, 0, False),  # begun once the answer had come
         (0.5, 0.99, 0, False),  # ready before the first request
         (0.99, 1.01, 0, False),  # opened ahead, and used later
         (0.99, 1.115, 1, False),
     ],
 )
 def test_a_request_whose_handshake_ran_beside_another_did_not_wait_for_it(
-    dialled, secured, position, expected
+    began, secured, position, expected
 ):
     trace = MadeTrace(
         http({}, at=1, took=0.1, origin=Origin(connection=1)),
         http({}, at=1.12, origin=Origin(connection=2, position=position)),
     )
     assert (
-        are_independent(trace, Fact(name="handshake", value=f"2 {dialled}", at=secured)) is expected
+        are_independent(trace, Fact(name="handshake", value=f"2 {began}", at=secured)) is expected
     )
 
 

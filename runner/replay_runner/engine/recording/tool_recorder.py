@@ -77,6 +77,10 @@ class ToolRecorder(Recorder):
         else:
             self._files.touched_by_agent(path, process, program)
 
+    def runs_in_a_replay(self, process: int, thread: int = 0) -> bool:
+        is_servers = self.children.owner_of(process) in self.children.servers
+        return not (is_servers or (thread and self._work.call_of_thread(process, thread)))
+
     def note(self, address: str, outcome: Outcome, **more: Any) -> None:
         super().note(address, outcome, **more, owner=self.children.owner_of(more.get("process", 0)))
 

@@ -21,7 +21,8 @@ _WITHOUT_TEXT = int, float, Body, type(None)
 """Most fields are of these types, which are quicker to tell than a model."""
 _FACTS_WITH_TEXT = (
     "hung up", "reachable", "given", "unwatched", "gap", "failure", "base url", "not held", "address",
-    "certificate", "lock refused", "as recorded", "made and removed", "last content", "time set",
+    "certificate", "lock refused", "as recorded", "made and removed", "removed content", "time set",
+    "overwritten content", "datagrams", "unseen write",
 )  # fmt: skip
 
 

@@ -66,11 +66,11 @@ class Vault:
         self.keeps_everything = False
         """While it is set, whatever is taken for a secret is noted as one to keep."""
 
-    def _fingerprint(self, secret: bytes) -> str:
+    def fingerprint(self, secret: bytes) -> str:
         return hmac.digest(self._salt, secret, "sha256").hex()[:12]
 
     def unnamed_placeholder(self, secret: bytes) -> bytes:
-        return PREFIX + self._fingerprint(secret).encode()
+        return PREFIX + self.fingerprint(secret).encode()
 
     def placeholder_pattern(self) -> re.Pattern[bytes]:
         if self._pattern is None:
@@ -79,7 +79,7 @@ class Vault:
         return self._pattern
 
     def keep(self, value: bytes) -> None:
-        self.notes[self._fingerprint(value)] = _KEPT
+        self.notes[self.fingerprint(value)] = _KEPT
 
     def pin(self, unnamed: Iterable[str]) -> None:
         """Has each of these placeholders stay with its secret, also where a variable holds the secret."""
@@ -91,10 +91,10 @@ class Vault:
     def is_kept(self, value: bytes) -> bool:
         if self.keeps_everything and PREFIX not in value:
             self.keep(value)
-        return self.notes.get(self._fingerprint(value)) == _KEPT
+        return self.notes.get(self.fingerprint(value)) == _KEPT
 
     def was_named_earlier(self, value: bytes) -> bool:
-        return self._earlier.get(self._fingerprint(value), _KEPT) != _KEPT
+        return self._earlier.get(self.fingerprint(value), _KEPT) != _KEPT
 
     def rotated(self) -> set[str]:
         """Returns the named placeholders that an earlier run had for other values than were met now."""
@@ -199,7 +199,7 @@ class Vault:
         self.in_base64 |= dict.fromkeys(traces, placeholder)
 
     def _choose(self, secret: bytes, name: str, signer: str | None) -> bytes:
-        fingerprint, unnamed = self._fingerprint(secret), self.unnamed_placeholder(secret)
+        fingerprint, unnamed = self.fingerprint(secret), self.unnamed_placeholder(secret)
         self._met.add(fingerprint)
         usual = unnamed
         if signer == UNCHECKED:
@@ -229,7 +229,7 @@ class Vault:
             replacement = self.replacements[spelled]
             is_alone = spelled not in self.not_in_code and re.fullmatch(rb"[\w+/=]+", replacement)
             if is_alone and len(spelled) <= _LONGEST_RECALLED:
-                self.notes[self._fingerprint(spelled)] = f"{replacement.decode()} {len(spelled)}"
+                self.notes[self.fingerprint(spelled)] = f"{replacement.decode()} {len(spelled)}"
 
     def recall(self, files: Iterable[bytes]) -> None:
         """Finds, by their fingerprints, the secrets that the recording had in its files."""
@@ -242,7 +242,7 @@ class Vault:
         patterns = [re.compile(word % length) for length in set(wanted.values())]
         for data in files if patterns else ():
             for candidate in {found for pattern in patterns for found in pattern.findall(data)}:
-                if (key := self._fingerprint(candidate)) not in wanted:
+                if (key := self.fingerprint(candidate)) not in wanted:
                     continue
                 replacement = self.notes[key].partition(" ")[0].encode()
                 if not replacement.startswith(PREFIX):
