@@ -7,7 +7,7 @@ import stat
 import subprocess
 import time
 import zipfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bench.mutation.subjects import Subject
@@ -23,6 +23,8 @@ class Request:
     arrived: float
     changed_files: list[str]
     """The paths that the run had changed by then, each with its mode."""
+    contents: dict[str, bytes]
+    """What those of them held that are files."""
 
 
 @dataclass(frozen=True)
@@ -47,15 +49,16 @@ class _Arrivals(list[Request]):
 
     def append(self, seen: Seen) -> None:
         arrived, stamps = time.monotonic(), _stamps(self._world)
-        changed = [
-            f"{path} {stamps[path][0] if path in stamps else 'deleted'}"
-            for path in sorted(stamps.keys() | self._at_start.keys())
-            if stamps.get(path) != self._at_start.get(path)
-        ]
+        paths = sorted(p for p in stamps | self._at_start if stamps.get(p) != self._at_start.get(p))
+        changed = [f"{path} {stamps[path][0] if path in stamps else 'deleted'}" for path in paths]
+        contents = {}
+        for path in paths:
+            with contextlib.suppress(OSError):
+                contents[path] = (self._world.folder / path).read_bytes()
         # The length follows from the body, and varies with the made-up values in it.
         headers = [f"{n}: {v}" for n, v in sorted(seen.headers.items()) if n != "content-length"]
         text = "\n".join([f"{seen.method} {seen.path}", *headers, _text(seen.body)])
-        super().append(Request(seen.method, seen.path, text, arrived, changed))
+        super().append(Request(seen.method, seen.path, text, arrived, changed, contents))
 
 
 def _text(data: bytes) -> str:
@@ -107,6 +110,15 @@ def _files(world: World) -> dict[str, str]:
     return {name: state(path) for name, path in _paths(world).items()}
 
 
+def _with_lost_contents(request: Request, final: dict[str, str]) -> Request:
+    """Adds to a request's changed files each text that the run then overwrote or removed."""
+    texts = {path: _text(data) for path, data in request.contents.items() if b"\0" not in data}
+    lost = [
+        f"{path} held {text}" for path, text in texts.items() if text not in final.get(path, "")
+    ]
+    return replace(request, changed_files=[*request.changed_files, *lost])
+
+
 def run_bare(subject: Subject, world: World, server: Server, seconds: float) -> Run:
     """Raises `subprocess.TimeoutExpired` if the agent has not ended after `seconds`."""
     subject.serve(server)
@@ -125,7 +137,7 @@ def run_bare(subject: Subject, world: World, server: Server, seconds: float) -> 
         if before.get(path) != after.get(path)
     }
     return Run(
-        sorted(arrivals, key=lambda request: request.arrived),
+        [_with_lost_contents(r, after) for r in sorted(arrivals, key=lambda r: r.arrived)],
         _text(done.stdout),
         _text(done.stderr),
         done.returncode,

@@ -81,6 +81,7 @@ _SUBJECTS = [
         made_up=(r"[a-z0-9_]{8}(?=\.part)",),
     ),
     _own("restock", concurrent=("/stock/",), share=8),
+    _own("shipping", share=6),
     _own("triage", status=1, made_up=(r'(?<="duration_ms": )\d+\.\d+',)),
     _own(
         "prices",

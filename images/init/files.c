@@ -133,11 +133,11 @@ static bool makes_link(const struct file_call *known) {
     return known->number == SYS_symlinkat;
 }
 
-static bool may_overwrite(const struct file_call *known, int flags) {
+static bool truncates(const struct file_call *known, int flags) {
 #ifdef SYS_creat
     if (known->number == SYS_creat) return true;
 #endif
-    return known->number == SYS_truncate || (known->kind == OPEN && flags & (O_TRUNC | O_RDWR) && !(flags & (O_APPEND | O_EXCL)));
+    return known->number == SYS_truncate || (known->kind == OPEN && flags & O_TRUNC);
 }
 
 static bool on_change(const struct seccomp_notif *call, const struct file_call *known,
@@ -155,7 +155,8 @@ static bool on_change(const struct seccomp_notif *call, const struct file_call *
     bool follows_links = kind == OPEN || kind == EDIT || (kind == SET_TIME && !(flags & AT_SYMLINK_NOFOLLOW));
     bool must_wait = note_change(target, use, follows_links);
     if (kind == MAKE || (kind == OPEN && flags & O_CREAT)) report_if_made();
-    if (may_overwrite(known, flags)) report_if_overwritten();
+    if (truncates(known, flags)) report_if_overwritten();
+    else if (kind == OPEN && !(flags & (O_APPEND | O_EXCL))) report_if_edited_in_place();
     else if (kind == OPEN) note_written();
     if (kind == REMOVE) report_if_removed();
     if (kind == MOVE || makes_link(known)) note_links_may_have_changed();

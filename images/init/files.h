@@ -64,8 +64,9 @@ void report_inputs(void);
 /* history.c. The reports are of `changed_path`. */
 void report_if_made(void);
 void report_if_removed(void);
-/* The call is about to replace what the file holds; or only to add to it. */
+/* The call is about to replace what the file holds, to open it for edits, or only to add to it. */
 void report_if_overwritten(void);
+void report_if_edited_in_place(void);
 void note_written(void);
 void forget_history(void);
 void report_move(const char *from);

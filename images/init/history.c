@@ -7,6 +7,7 @@
 #include "files.h"
 
 #define READER_SLOTS 16
+#define SQLITE_MARK "SQLite format 3"
 #define LARGEST_CONTENT (1 << 20)
 #define MOST_CONTENT (32 << 20) /* of each kind in one run, which may remove a whole tree that it has built */
 
@@ -52,6 +53,19 @@ void report_if_overwritten(void) {
     bool is_again = changed_path[0] && !set_add(&written, hash_text(0, changed_path));
     if (is_again && status_of_changed(&status) && S_ISREG(status.st_mode) && status.st_size)
         report_content("overwritten", status.st_size, &told_of_overwritten);
+}
+
+static bool is_database(void) {
+    char start[sizeof SQLITE_MARK];
+    return read_file(start, sizeof start, "%s", changed_path) > 0 && !strcmp(start, SQLITE_MARK);
+}
+
+/* A file may be opened so at each use, however large it is, and a database is for a query too. */
+void report_if_edited_in_place(void) {
+    struct stat status;
+    bool is_small = status_of_changed(&status) && S_ISREG(status.st_mode) && status.st_size <= LARGEST_CONTENT;
+    if (is_small && told_of_overwritten < MOST_CONTENT / 2 && !is_database()) report_if_overwritten();
+    else note_written();
 }
 
 void note_written(void) { set_add(&written, hash_text(0, changed_path)); }

@@ -350,3 +350,16 @@ def test_a_file_that_a_timer_overwrites_is_no_false_alarm(project):
         ended.set(), heart.join(), open("alive.txt", "w").write("ended")
     """)
     passes_after(project, "heart", "pulse")
+
+
+def test_a_database_that_is_opened_again_and_again_is_not_stored_each_time(project):
+    project.record_python("""
+        import sqlite3
+        for number in range(5):
+            with sqlite3.connect("shop.db") as database:
+                database.execute(f"CREATE TABLE t{number} (a)")
+            with open("large.bin", "r+b" if number else "wb") as large:
+                large.write(bytes([number]) * (2 << 20))
+            call("/orders")
+    """)
+    assert Store(project.store).open("run").facts("overwritten content") == []

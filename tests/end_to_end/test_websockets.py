@@ -68,7 +68,8 @@ def test_a_changed_extra_or_missing_websocket_message_diverges(project, server):
     extra = first_divergence('== "in pieces"', '== "in pieces"; socket.send("refund")')
     assert extra["path"].startswith("websocket[7]")
     missing = first_divergence('socket.send(["in ", "pieces"])', "raise SystemExit")
-    assert missing["path"].startswith("websocket[5]")
+    assert missing["path"] == "websocket[5]"
+    assert [d["path"] for d in project.diverges() if "websocket" in d["path"]] == ["websocket[5]"]
 
 
 def accept_socket(connection):

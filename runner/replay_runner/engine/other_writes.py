@@ -107,7 +107,7 @@ class OtherWrites:
             if self._removed.isdisjoint(parents(path)) and self._counts(path):
                 log.fact("made and removed", path)
         self._log_contents(touched)
-        if self._run.evidence and touched and (senders := log.threads.senders()):
+        if self._run.evidence and (senders := log.threads.senders()):
             log.fact("senders", senders)
         for path, time in sorted(self._times.items()):
             is_agents = not touched.isdisjoint([path, *parents(path)])

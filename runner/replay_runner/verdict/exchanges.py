@@ -164,10 +164,11 @@ class ExchangeComparer:
         for sender in ("agent",) if self._is_its_replay else ("agent", "server"):
             sides = ([m for m in e.messages if m.sender == sender] for e in (recorded, replayed))
             for index, (old, new) in enumerate(zip_longest(*sides)):
-                if old and new:
+                texts = [m if m and m.type != "close" else None for m in (old, new)]
+                if old and new and bool(texts[0]) == bool(texts[1]):
                     comparisons.append(self._matcher.pair_messages(recorded, old, new))
-                elif (old or new).type != "close":  # who closes first is a race
-                    said, says = (body_fields(m.body.read()) if m else ABSENT for m in (old, new))
+                elif any(texts):  # who closes first is a race
+                    said, says = (body_fields(m.body.read()) if m else ABSENT for m in texts)
                     position = (
                         recorded.messages.index(old) if old else len(recorded.messages) + index
                     )

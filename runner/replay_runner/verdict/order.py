@@ -2,6 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from itertools import accumulate
 from statistics import median
 
@@ -16,6 +17,7 @@ from replay_runner.verdict.file_order import FileOrder, Pair
 from replay_runner.verdict.findings import Findings, place_of, subject
 from replay_runner.verdict.own_state import own_state
 from replay_runner.verdict.report import Divergence, Place, Tolerated
+from replay_runner.verdict.senders import Senders
 from replay_runner.verdict.sessions import compare_sessions
 from replay_runner.verdict.worker_order import early_writes_of_workers
 
@@ -57,6 +59,10 @@ class OrderComparer:
         self._in_containers = {fact.value for fact in traces[1].facts("container")}
         self._by_finish = sorted(pairs, key=lambda pair: pair[0].finished_at)
         self._concurrency = Concurrency(traces[0], everything)
+
+    @cached_property
+    def _senders(self) -> Senders:
+        return Senders(self._traces, self._pairs)
 
     def compare(self) -> None:
         self._compare_requests()
@@ -118,7 +124,10 @@ class OrderComparer:
             self._by_finish[start:end] if start < end and self._may_write(pair[1]) else ()
         ):
             is_early = answered_at(new) > pair[1].at and not _is_queued_behind(pair[1], new)
-            if is_early and not self._concurrency.are_independent(old, pair[0]):
+            if is_early and (
+                not self._concurrency.are_independent(old, pair[0])
+                or self._senders.prove_awaited(old, pair)
+            ):
                 return old.step
         return 0
 

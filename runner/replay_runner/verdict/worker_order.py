@@ -10,41 +10,22 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 from replay_mocks.exchange import Exchange
-from replay_mocks.protocols import server_launched_by
 from replay_runner.trace.events import FileChange, Http, Writer
 from replay_runner.trace.reader import Trace
-from replay_runner.verdict.concurrency import answered_at, unanswered_together
+from replay_runner.verdict.concurrency import answered_at
 from replay_runner.verdict.file_order import Early, Pair
 from replay_runner.verdict.findings import place_of
 from replay_runner.verdict.report import Place
+from replay_runner.verdict.senders import senders_in
 
 _MOST_TRIED = 64
-
-
-def _senders(trace: Trace) -> dict[int, str]:
-    """Returns, by step, who sent each request of which that is known."""
-    words = (word for fact in trace.facts("senders") for word in fact.value.split())
-    named = dict(word.partition("=")[::2] for word in words)
-    by_sender = defaultdict(list)
-    for exchange in trace.of_type(Http):
-        origin = exchange.origin
-        is_plain = origin.program.startswith("python") and not (origin.thread or origin.task)
-        main = f"{origin.process}.0" if is_plain and not server_launched_by(exchange) else "?"
-        by_sender[named.get(str(exchange.step), main)].append(exchange)
-    # A thread with two requests at once runs an event loop whose tasks we cannot tell apart.
-    return {
-        exchange.step: sender
-        for sender, exchanges in by_sender.items()
-        if sender != "?" and not unanswered_together(exchanges)
-        for exchange in exchanges
-    }
 
 
 class _Run:
     """One of the two runs. `side` is its place in each pair."""
 
     def __init__(self, trace: Trace, pairs: Sequence[Pair], side: int) -> None:
-        self.side, self.senders = side, _senders(trace)
+        self.side, self.senders = side, senders_in(trace)
         workers = {c.writer.name for c in trace.of_type(FileChange) if c.writer}
         self.has_one_worker = len(workers) == 1
         self._answers = sorted((answered_at(e), e.step) for e in trace.of_type(Http))
