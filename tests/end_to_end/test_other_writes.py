@@ -363,3 +363,29 @@ def test_a_database_that_is_opened_again_and_again_is_not_stored_each_time(proje
             call("/orders")
     """)
     assert Store(project.store).open("run").facts("overwritten content") == []
+
+
+@pytest.mark.parametrize(
+    "start", ["main()", "import threading; threading.Thread(target=main).start()"]
+)
+def test_a_file_must_hold_the_same_during_each_request_of_its_writer(project, start):
+    project.record_python(f"""
+        def save(state):
+            open("state.txt", "w").write(state)
+        def main():
+            for _ in range(2):
+                save("idle"), save("paying"), call("/pay", method="DELETE"), save("paid")
+                open("pay.lock", "w").close(), call("/book", method="DELETE"), os.remove("pay.lock")
+            save("done")
+        {start}
+    """)
+    cause = "file held something else during a request"
+    for first, second, path in (
+        ('save("paying")', 'call("/pay", method="DELETE")', 'files["state.txt"]'),
+        ('call("/pay", method="DELETE")', 'save("paid")', 'files["state.txt"]'),
+        ('open("pay.lock", "w").close()', 'call("/book", method="DELETE")', 'files["pay.lock"]'),
+        ('call("/book", method="DELETE")', 'os.remove("pay.lock")', 'files["pay.lock"]'),
+    ):
+        swapped = causes_after(project, f"{first}, {second}", f"{second}, {first}")
+        assert (cause, path) in swapped
+    passes_after(project, 'save("idle"), ', "")

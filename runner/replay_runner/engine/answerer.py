@@ -201,7 +201,7 @@ class Answerer(abc.ABC):
         return plain_host(host)
 
     def on_touch(self, path: str, process: int, program: str, thread: int) -> None:
-        self.log.time_write(path, program, is_main_thread=thread == process)
+        self.log.time_write(path, process, program, thread)
         self.log.place_write(path, thread)
         self.log.touch(path, process, program)
 

@@ -18,7 +18,7 @@ from replay_runner.base.errors import PastLimit, ReplayError
 from replay_runner.engine.appends import Appends
 from replay_runner.engine.lost_contents import LostContents
 from replay_runner.engine.source_lines import SourceLines
-from replay_runner.engine.threads import ThreadLog
+from replay_runner.engine.threads import UNKNOWN, ThreadLog
 from replay_runner.sandbox.workspace.tree import Change
 from replay_runner.trace.events import Entry, Exit, Fact, FactName, FileChange, Http, Run, Stream
 from replay_runner.trace.redaction import dotenv
@@ -245,13 +245,15 @@ class RunLog:
                     end = data.rfind(b"\n", 0, end - newline.end()) + 1
         return end
 
-    def time_write(self, path: str, program: str, *, is_main_thread: bool) -> None:
+    def time_write(self, path: str, process: int, program: str, thread: int) -> None:
         """Notes when a path was written. Node's main thread hands its writes to a pool."""
+        is_main_thread = thread == process
         at = self.now() if is_main_thread or program == "node" else 0
         if self.appends and is_main_thread:
             self.appends.watch(path)
         self.threads.note_write(path)
-        self.lost_contents.note_write(path)
+        worker, plain = self.threads.writer_of(path), f"{process}.0" if is_main_thread else UNKNOWN
+        self.lost_contents.note_write(path, self.now(), worker.name if worker else plain)
         # SQLite makes this journal for each transaction, and writes to a file that it holds open.
         self._written_at |= dict.fromkeys((path, path.removesuffix("-journal")), at)
 

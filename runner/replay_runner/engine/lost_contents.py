@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from replay_mocks import hooks
 from replay_mocks.exchange import Request
+from replay_runner.engine.threads import UNKNOWN
 from replay_runner.sandbox.workspace.seen import parents
 from replay_runner.verdict.removed_files import SCRATCH
 
@@ -23,43 +24,59 @@ class Lost(NamedTuple):
     was_removed: bool
 
 
+class Change(NamedTuple):
+    at: float = 0
+    writer: str = UNKNOWN
+    steps: int = 0
+    """How many had begun by then."""
+
+
+class Held(NamedTuple):
+    """A content, between the change that made it and the one that ended it."""
+
+    content: Lost
+    start: Change
+    end: Change
+
+    @property
+    def has_stood(self) -> bool:
+        return self.content.was_removed or self.start.steps < self.end.steps
+
+
 class LostContents:
     def __init__(self) -> None:
-        self._contents: dict[str, dict[Lost, bool]] = defaultdict(dict)
-        """For each path, its contents, and whether a step began while the file held one."""
+        self._held: dict[str, list[Held]] = defaultdict(list)
         self._given_to_tools: set[bytes] = set()
         """The words of the requests that went to a tool on this machine."""
         self._steps = 0
-        self._last_writes: dict[str, tuple[int, int]] = {}
-        """How many steps had begun at a path's last two changes."""
-        self._in_passing: dict[str, tuple[int, Lost]] = {}
+        self._last_changes: dict[str, tuple[Change, Change]] = {}
 
     def note_step(self) -> None:
         self._steps += 1
 
-    def note_write(self, path: str) -> None:
-        self._last_writes[path] = self._last_writes.get(path, (0, self._steps))[1], self._steps
+    def note_write(self, path: str, at: float, writer: str) -> None:
+        _, before = self._last_changes.get(path, (None, Change(steps=self._steps)))
+        self._last_changes[path] = before, Change(at, writer, self._steps)
 
     def add(self, path: str, lost: Lost) -> None:
         """Adds the content that a path had before its last change."""
-        before, now = self._last_writes.get(path, (0, 0))
-        contents, has_stood = self._contents[path], lost.was_removed or before < now
-        if not has_stood and lost not in contents:
-            # Of those that follow each other with no step between, the last is enough.
-            steps, earlier = self._in_passing.get(path, (-1, lost))
-            if steps == now and not contents.get(earlier, True):
-                del contents[earlier]
-            self._in_passing[path] = now, lost
-        contents[lost] = has_stood or contents.get(lost, False)
+        earlier = self._held[path]
+        held = Held(lost, *self._last_changes.get(path, (Change(), Change())))
+        # Of those that follow each other with no step between, the last is enough.
+        if earlier and earlier[-1].start.steps == held.end.steps:
+            is_repeated = earlier[-1].content == lost
+            if is_repeated or not (earlier[-1].has_stood or held.has_stood):
+                earlier.pop()
+        earlier.append(held)
 
     def note_request(self, request: Request) -> None:
         is_local = request.body.size < _LARGEST_REQUEST and _LOCAL_TOOL.match(request.url)
         if is_local and b"tmp" in (body := request.body.read()):
             self._given_to_tools.update(_NAME.findall(body))
 
-    def that_others_could_find(self, removed: set[str]) -> Iterator[tuple[str, dict[Lost, bool]]]:
+    def that_others_could_find(self, removed: set[str]) -> Iterator[tuple[str, list[Held]]]:
         """Yields each file with its contents, but for scratch files of which no tool was told."""
-        for path, contents in self._contents.items():
+        for path, contents in self._held.items():
             if scratch := [place for place in (path, *parents(path)) if SCRATCH.search(place)]:
                 name = os.path.basename(min(scratch, key=len))
                 is_found = os.fsencode(name) in self._given_to_tools

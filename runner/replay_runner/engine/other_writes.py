@@ -124,16 +124,15 @@ class OtherWrites:
         return in_caches
 
     def _log_contents(self, touched: set[str]) -> None:
-        log = self._log
-        for path, contents in log.lost_contents.that_others_could_find(self._removed):
-            for lost, has_stood in (
-                contents.items() if path in touched and self._counts(path) else ()
-            ):
+        for path, contents in self._log.lost_contents.that_others_could_find(self._removed):
+            for held in contents if path in touched and self._counts(path) else ():
+                lost, start = held.content, held.start
                 name: FactName = "removed content" if lost.was_removed else "overwritten content"
                 if not cannot_be_redacted(path, lost.data):
                     form, data = self._redacted(path, lost)
-                    value = f"{form} {'stood' if has_stood else 'passed'} {path}"
-                    log.append(Fact(name=name, value=value, at=log.now(), body=Body(data)))
+                    stay = "stood" if held.has_stood else "passed"
+                    value = f"{form} {stay} {start.at} {start.writer} {path}"
+                    self._log.append(Fact(name=name, value=value, at=held.end.at, body=Body(data)))
 
     def _redacted(self, path: str, lost: Lost) -> tuple[str, bytes]:
         redactor = self._log.redactor

@@ -131,7 +131,7 @@ def _find(recorded: Trace, replayed: Trace, rules: Rules, allowed: Collection[Do
     if "files" in lacks:
         files.list_only()
     else:
-        files.compare()
+        files.compare(exchanges.pairs)
         files.report_refused_writes()
         compare_git(recorded, replayed, ending, findings)
     if recorded.run.evidence and replayed.run.evidence:

@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from functools import cached_property
 from itertools import chain
 
@@ -18,6 +18,7 @@ from replay_runner.trace.snapshot import Item
 from replay_runner.verdict import effects, sqlite_files
 from replay_runner.verdict.contents import ContentComparer
 from replay_runner.verdict.ending import MOST_REPORTED, Ending
+from replay_runner.verdict.file_order import Pair
 from replay_runner.verdict.file_times import compare_file_times
 from replay_runner.verdict.findings import SPARED_DOWNLOAD, Findings
 from replay_runner.verdict.lost_contents import compare_lost_contents
@@ -76,7 +77,7 @@ class FileComparer:
             return False
         return not change.written_by and (are_watched or not change.path.startswith("/"))
 
-    def compare(self) -> None:
+    def compare(self, requests: Sequence[Pair]) -> None:
         olds, news = (
             {
                 change.path: change
@@ -112,7 +113,9 @@ class FileComparer:
                 traces, self._old_names, self._is_no_own_state, self._ending, self._findings
             )
             compare_removed_files(traces, self._is_no_own_state, self._ending, self._findings)
-            compare_lost_contents(traces, self._is_no_own_state, self._ending, self._findings)
+            compare_lost_contents(
+                traces, requests, self._is_no_own_state, self._ending, self._findings
+            )
 
     def _is_no_own_state(self, path: str) -> bool:
         return not (self._own_state and self._own_state.match(path))

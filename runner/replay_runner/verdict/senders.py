@@ -1,5 +1,6 @@
 """Which thread or asyncio task sent each request, and what that proves about their order."""
 
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -30,6 +31,29 @@ def senders_in(trace: Trace) -> dict[int, str]:
         if sender != "?" and not unanswered_together(exchanges)
         for exchange in exchanges
     }
+
+
+class SentRequests:
+    """The paired requests of each sender. A side is 0 for the recording, and 1 for the replay."""
+
+    def __init__(self, traces: tuple[Trace, Trace], pairs: Sequence[Pair]) -> None:
+        self._senders = [senders_in(trace) for trace in traces]
+        self._sent: dict[tuple[int, str], list[Pair]] = defaultdict(list)
+        for side in (0, 1):
+            for pair in sorted(pairs, key=lambda pair: answered_at(pair[side])):
+                self._sent[side, self.sender_of(side, pair)].append(pair)
+
+    def sender_of(self, side: int, pair: Pair) -> str:
+        """Returns "" if it is not known."""
+        return self._senders[side].get(pair[side].step, "")
+
+    def between(self, side: int, sender: str, start: float, end: float) -> list[Pair]:
+        """Returns those of a sender that were answered in this time."""
+        pairs = self._sent.get((side, sender), [])
+        first, last = (
+            bisect_right(pairs, at, key=lambda p: answered_at(p[side])) for at in (start, end)
+        )
+        return pairs[first:last]
 
 
 class Senders:

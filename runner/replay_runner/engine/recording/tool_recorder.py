@@ -67,7 +67,7 @@ class ToolRecorder(Recorder):
         self.children.nearest_tap[process] = tap
 
     def on_touch(self, path: str, process: int, program: str, thread: int) -> None:
-        self.log.time_write(path, program, is_main_thread=thread == process)
+        self.log.time_write(path, process, program, thread)
         self.log.place_write(path, thread)
         owner = self.children.owner_of(process)
         if owner not in self.children.servers:
