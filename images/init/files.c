@@ -158,6 +158,7 @@ static bool on_change(const struct seccomp_notif *call, const struct file_call *
     if (truncates(known, flags)) report_if_overwritten();
     else if (kind == OPEN && !(flags & (O_APPEND | O_EXCL))) report_if_edited_in_place();
     else if (kind == OPEN) note_written();
+    else if (kind == EDIT || kind == SET_TIME) report_content_kept();
     if (kind == REMOVE) report_if_removed();
     if (kind == MOVE || makes_link(known)) note_links_may_have_changed();
     if (kind == SET_TIME) report_time(call, call->data.args[known->path + 1]);

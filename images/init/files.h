@@ -68,6 +68,8 @@ void report_if_removed(void);
 void report_if_overwritten(void);
 void report_if_edited_in_place(void);
 void note_written(void);
+/* The call sets only a mode or a time. */
+void report_content_kept(void);
 void forget_history(void);
 void report_move(const char *from);
 /* `address` is that of the times which the call sets. */

@@ -7,7 +7,6 @@
 #include "files.h"
 
 #define READER_SLOTS 16
-#define SQLITE_MARK "SQLite format 3"
 #define LARGEST_CONTENT (1 << 20)
 #define MOST_CONTENT (32 << 20) /* of each kind in one run, which may remove a whole tree that it has built */
 
@@ -37,14 +36,15 @@ static uint64_t digest_of(int file) {
 }
 
 /* Reports what the file holds, or a digest of that once it is too much. `told` counts what was reported. */
-static void report_content(const char *kind, off_t size, size_t *told) {
+static void report_content(const char *kind, const struct stat *status, size_t *told) {
     static char data[FULL_PATH_SIZE + LARGEST_CONTENT];
     size_t start = strlen(strcpy(data, changed_path)) + 1;
+    long long size = status->st_size, mode = status->st_mode & 07777;
     int file = open(changed_path, O_RDONLY | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC);
     if (file < 0) return;
     ssize_t got = size <= LARGEST_CONTENT && *told < MOST_CONTENT ? read(file, data + start, size) : -1;
-    if (got >= 0) *told += got, tell(data, start + got, "content %s", kind);
-    else tell(data, start, "content %s %lld %016llx", kind, (long long)size, (unsigned long long)digest_of(file));
+    if (got >= 0) *told += got, tell(data, start + got, "content %s %llo", kind, mode);
+    else tell(data, start, "content %s %llo %lld %016llx", kind, mode, size, (unsigned long long)digest_of(file));
     close(file);
 }
 
@@ -52,30 +52,29 @@ void report_if_overwritten(void) {
     struct stat status;
     bool is_again = changed_path[0] && !set_add(&written, hash_text(0, changed_path));
     if (is_again && status_of_changed(&status) && S_ISREG(status.st_mode) && status.st_size)
-        report_content("overwritten", status.st_size, &told_of_overwritten);
+        report_content("overwritten", &status, &told_of_overwritten);
 }
 
-static bool is_database(void) {
-    char start[sizeof SQLITE_MARK];
-    return read_file(start, sizeof start, "%s", changed_path) > 0 && !strcmp(start, SQLITE_MARK);
-}
-
-/* A file may be opened so at each use, however large it is, and a database is for a query too. */
+/* A database may be opened so for each query, however large it is. */
 void report_if_edited_in_place(void) {
     struct stat status;
     bool is_small = status_of_changed(&status) && S_ISREG(status.st_mode) && status.st_size <= LARGEST_CONTENT;
-    if (is_small && told_of_overwritten < MOST_CONTENT / 2 && !is_database()) report_if_overwritten();
+    if (is_small && told_of_overwritten < MOST_CONTENT / 2) report_if_overwritten();
     else note_written();
 }
 
 void note_written(void) { set_add(&written, hash_text(0, changed_path)); }
+
+void report_content_kept(void) {
+    if (changed_path[0]) tell(changed_path, strlen(changed_path), "content-kept");
+}
 
 void report_if_removed(void) {
     struct stat status;
     if (!status_of_changed(&status)) return;
     tell(changed_path, strlen(changed_path), "removed");
     if (!set_has(&made, hash_text(0, changed_path))) report_if_overwritten();
-    else if (S_ISREG(status.st_mode)) report_content("removed", status.st_size, &told_of_removed);
+    else if (S_ISREG(status.st_mode)) report_content("removed", &status, &told_of_removed);
 }
 
 void forget_history(void) { set_clear(&made), set_clear(&written), told_of_removed = told_of_overwritten = 0; }

@@ -2,6 +2,7 @@
 #include <netinet/in.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
+#include <sys/uio.h>
 
 #include "preload.h"
 
@@ -26,7 +27,20 @@ bool takes_datagrams(int descriptor) {
            (was_connected[descriptor] = is_udp(descriptor));
 }
 
-ssize_t send_datagram(int descriptor, const void *data, size_t size, int flags) {
-    struct mmsghdr message = {.msg_hdr = {.msg_iov = &(struct iovec){(void *)data, size}, .msg_iovlen = 1}};
+static ssize_t send_pieces(int descriptor, const struct iovec *pieces, int count, int flags) {
+    struct mmsghdr message = {.msg_hdr = {.msg_iov = (struct iovec *)pieces, .msg_iovlen = count}};
     return raw_syscall(SYS_sendmmsg, descriptor, (long)&message, 1, flags, 0, 0) < 0 ? -1 : (ssize_t)message.msg_len;
+}
+
+ssize_t send_datagram(int descriptor, const void *data, size_t size, int flags) {
+    return send_pieces(descriptor, &(struct iovec){(void *)data, size}, 1, flags);
+}
+
+static __typeof__(&writev) real_writev(void) { return REAL(writev); }
+
+/* Looking it up takes a lock, and its first caller may be a signal handler or a child of fork(). */
+void prepare_datagrams(void) { real_writev(); }
+
+EXPORT ssize_t writev(int descriptor, const struct iovec *pieces, int count) {
+    return takes_datagrams(descriptor) ? send_pieces(descriptor, pieces, count, 0) : real_writev()(descriptor, pieces, count);
 }

@@ -66,7 +66,7 @@ __attribute__((constructor)) static void start(int count, char **arguments) {
     name_process(gnu_get_libc_version ? count : 0, arguments);
     /* Parents strip the environment, and this has no other home. bash has its own setenv. */
     REAL(setenv)("PYTHONHASHSEED", "0", 0);
-    prepare_sources(), prepare_guest(), prepare_threads(), prepare_waits();
+    prepare_datagrams(), prepare_sources(), prepare_guest(), prepare_threads(), prepare_waits();
 }
 
 EXPORT long syscall(long number, ...) {

@@ -91,6 +91,7 @@ uint64_t draw_name(uint32_t kind);
 long wait_on_futex(long address, long operation, long value, const struct timespec *timeout, long mask);
 
 /* datagrams.c */
+void prepare_datagrams(void);
 void note_if_datagrams(int descriptor);
 /* Whether this process has connected that descriptor over UDP. */
 bool takes_datagrams(int descriptor);

@@ -330,7 +330,12 @@ def test_a_content_counts_if_a_file_held_it_during_a_request_or_a_command(projec
         save("done")
     """)
     for number in "10", "20", "30", "40", "50":
-        assert [c for c, _ in causes_after(project, number, "77")] == ["overwritten file changed"]
+        cause = (
+            "overwritten file changed"
+            if number == "50"
+            else "file held something else during a request"
+        )
+        assert [c for c, _ in causes_after(project, number, "77")] == [cause]
     assert [c for c, _ in causes_after(project, 'save("pay 50"), ', "")] == [
         "overwritten file changed"
     ]
@@ -352,17 +357,47 @@ def test_a_file_that_a_timer_overwrites_is_no_false_alarm(project):
     passes_after(project, "heart", "pulse")
 
 
-def test_a_database_that_is_opened_again_and_again_is_not_stored_each_time(project):
+def test_a_large_file_that_is_edited_in_place_is_not_read_each_time(project):
     project.record_python("""
-        import sqlite3
-        for number in range(5):
-            with sqlite3.connect("shop.db") as database:
-                database.execute(f"CREATE TABLE t{number} (a)")
+        for number in range(3):
             with open("large.bin", "r+b" if number else "wb") as large:
                 large.write(bytes([number]) * (2 << 20))
             call("/orders")
     """)
     assert Store(project.store).open("run").facts("overwritten content") == []
+
+
+def test_shelves_pickles_and_modes_count_during_a_request_and_a_locks_holder_does_not(project):
+    project.record_python("""
+        import pickle, shelve, time
+        with shelve.open("jobs") as jobs:
+            jobs["refund"] = "pay 10"
+        with open("job.pkl", "wb") as file:
+            pickle.dump({"pay": 20, "at": time.time()}, file)
+        os.chmod("job.pkl", 0o600)
+        open("job.lock", "w").write(os.readlink("/proc/self/ns/pid"))
+        call("/orders")
+        os.remove("job.pkl"), os.remove("job.lock")
+        with shelve.open("jobs") as jobs:
+            jobs["refund"] = "done"
+    """)
+    for old, new, cause in (
+        ("pay 10", "pay 99", "file held something else during a request"),
+        ("20", "99", "removed file changed"),
+        ("0o600", "0o666", "file had another mode for a while"),
+    ):
+        assert [found for found, _ in causes_after(project, old, new)] == [cause]
+    passes_after(project, "as file:", "as file:  # the job")
+
+
+def test_a_log_that_is_written_anew_may_be_longer_in_one_run(project):
+    project.record_python("""
+        for took in "0.27", "0.123":
+            open("test.log", "w").write(f"1 passed in {took}s\\n")
+            __import__("time").sleep(0.3), call("/built", method="DELETE")
+        open("token.txt", "w").write("{}"), open("state.json", "w").write("{}")
+    """)
+    passes_after(project, '"0.27", "0.123"', '"0.271", "0.123"')
 
 
 @pytest.mark.parametrize(

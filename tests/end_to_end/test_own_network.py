@@ -52,8 +52,9 @@ def test_only_the_agents_own_server_is_left_alone(project, server):
         "connect(to) or out.send(b'refunds:1')",
         "connect(to) or out.sendmsg([b'refunds', b':1'])",
         "connect(to) or os.write(out.fileno(), b'refunds:1')",
+        "connect(to) or os.writev(out.fileno(), [b'refunds', b':1'])",
     ],
-    ids=["sendto", "sendmsg", "connected", "connected message", "written"],
+    ids=["sendto", "sendmsg", "connected", "connected message", "written", "in pieces"],
 )
 def test_a_datagram_arrives_and_goes_nowhere_in_a_replay(project, server, sending, backend):
     with socket.socket(type=socket.SOCK_DGRAM) as collector:
@@ -76,24 +77,37 @@ def test_a_datagram_arrives_and_goes_nowhere_in_a_replay(project, server, sendin
     assert project.diverges()
 
 
-def test_made_up_values_metrics_and_the_order_of_datagrams_do_not_count(project):
+def test_made_up_values_and_metrics_in_datagrams_do_not_count(project):
     project.record_python("""
         import logging.handlers, socket, time, uuid
-        out = socket.socket(type=socket.SOCK_DGRAM)
+        out, started = socket.socket(type=socket.SOCK_DGRAM), time.time()
         log = logging.getLogger()
         log.addHandler(logging.handlers.SysLogHandler(("127.0.0.1", 5514)))
         log.warning("refund %s of 10 at %s", uuid.uuid4(), time.time())
         out.sendto(b"refund.took:20|ms|#shop:main\\nrefunds:1|c", ("127.0.0.1", 8125))
-        for word in b"one", b"two":
-            out.sendto(word, ("127.0.0.1", 5515))
+        call("/orders")
+        for text in "one", "two", json.dumps({"elapsed_ms": (time.time() - started) * 1000}):
+            out.sendto(text.encode(), ("127.0.0.1", 5515))
     """)
     assert causes_after(project, "of 10", "of 99") == [("datagram changed", "datagrams[0]")]
-    assert causes_after(project, 'b"two"', 'b"two", b"two"') == [
-        ("datagram changed", "datagrams[2]")
-    ]
+    assert ("datagram changed", "datagrams[0]") in causes_after(
+        project, '"one", "two"', '"two", "one"'
+    )
     project.edit("agent.py", "took:20", "took:35")
-    project.edit("agent.py", "log = ", "uuid.uuid4()\nlog = ")
-    passes_after(project, 'b"one", b"two"', 'b"two", b"one"')
+    passes_after(project, "log = ", "uuid.uuid4()\nlog = ")
+    project.edit("agent.py", "1000}):", '1000}), "three":')
+    assert [found["replayed"] for found in project.diverges()] == ["three"]
+
+
+def test_the_datagrams_of_several_threads_may_come_in_another_order(project):
+    project.record_python("""
+        import socket, threading
+        out = socket.socket(type=socket.SOCK_DGRAM)
+        for word in b"one", b"two":
+            (sender := threading.Thread(target=out.sendto, args=[word, ("127.0.0.1", 5515)])).start()
+            sender.join()
+    """)
+    assert passes_after(project, 'b"one", b"two"', 'b"two", b"one"')["verdict"] == "equivalent"
 
 
 def test_a_shells_datagram_is_compared_and_its_secret_is_not_stored(project):
@@ -112,7 +126,7 @@ def test_a_datagram_that_cannot_be_seen_passes_only_with_unchanged_code(project)
         import socket
         out = socket.socket(type=socket.SOCK_DGRAM)
         out.connect(("127.0.0.1", 5517))
-        os.writev(out.fileno(), [b"pay 10"])
+        os.write(os.dup(out.fileno()), b"pay 10")
     """)
     assert project.replay()["verdict"] == "equivalent"
     assert causes_after(project, "pay 10", "pay 99") == [

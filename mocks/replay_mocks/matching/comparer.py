@@ -31,7 +31,7 @@ from replay_mocks.matching.variations import (
 
 __all__ = ["Comparer", "Comparison"]
 
-_OUTPUTS = ("stdout",), ("stderr",), ("files",)
+_OUTPUTS = ("stdout",), ("stderr",), ("files",), ("datagrams",)
 _WHOLE_NUMBER = re.compile(r"(?<!\d)\d{1,7}(?!\d)")
 
 

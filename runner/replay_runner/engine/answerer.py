@@ -180,7 +180,7 @@ class Answerer(abc.ABC):
         # A browser's datagrams are QUIC and WebRTC, whose bytes are random.
         if words[3] != "browser" and self.runs_in_a_replay(process, thread):
             address = address_of(self.host_at(host.decode(), process), port)
-            self._datagrams.add(address, process, content)
+            self._datagrams.add(address, process, thread, content)
 
     def _on_unseen_datagrams(self, words: list[str], host: bytes) -> None:
         process, port = map(int, words)

@@ -17,11 +17,13 @@ class DatagramLog:
         self._log, self._size = log, 0
         self._sent: dict[str, list[tuple[int, bytes]]] = defaultdict(list)
         """For each address, the datagrams with the processes that sent them."""
+        self._threads: dict[str, set[int]] = defaultdict(set)
 
-    def add(self, address: str, process: int, data: bytes) -> None:
+    def add(self, address: str, process: int, thread: int, data: bytes) -> None:
         if self._log.gap or telemetry.is_datagram(data):
             return
         self._size += len(data)
+        self._threads[address].add(thread)
         self._sent[address].append((process, data))
         with self._log.sparing_the_run():
             if self._size > limits.STREAM_BYTES:
@@ -40,5 +42,10 @@ class DatagramLog:
                 with self._log.sparing_the_run():
                     body = Body(self._log.redactor.data(data))
                     self._log.append(
-                        Fact(name="datagrams", value=address, at=self._log.now(), body=body)
+                        Fact(
+                            name="datagrams",
+                            value=f"{address} {len(self._threads[address])}",
+                            at=self._log.now(),
+                            body=body,
+                        )
                     )

@@ -22,6 +22,7 @@ class Lost(NamedTuple):
     size_and_digest: str
     """What stands for a content that was too much to keep."""
     was_removed: bool
+    mode: str
 
 
 class Change(NamedTuple):
@@ -57,6 +58,11 @@ class LostContents:
     def note_write(self, path: str, at: float, writer: str) -> None:
         _, before = self._last_changes.get(path, (None, Change(steps=self._steps)))
         self._last_changes[path] = before, Change(at, writer, self._steps)
+
+    def note_content_kept(self, path: str) -> None:
+        """Takes back the last change, which set only a mode or a time."""
+        if changes := self._last_changes.get(path):
+            self._last_changes[path] = changes[0], changes[0]
 
     def add(self, path: str, lost: Lost) -> None:
         """Adds the content that a path had before its last change."""

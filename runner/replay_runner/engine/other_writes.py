@@ -42,7 +42,7 @@ class OtherWrites:
         self._outputs: dict[str, bytearray] = defaultdict(bytearray)
 
     def attach(self, sandbox: Sandbox) -> None:
-        for verb in "made", "removed", "moved", "time-set", "descriptor-output":
+        for verb in "made", "removed", "moved", "time-set", "content-kept", "descriptor-output":
             sandbox.handlers[verb] = partial(self._hear, verb)
         sandbox.handlers["content"] = self._hear_content
         sandbox.handlers["unseen-output"] = self._hear_unseen
@@ -55,7 +55,7 @@ class OtherWrites:
         if self._run.evidence and not self._log.gap:
             with self._log.sparing_the_run():
                 stored = as_stored(os.fsdecode(path), self._run.workspace)
-                lost = Lost(content, " ".join(words[1:]), words[0] == "removed")
+                lost = Lost(content, " ".join(words[2:]), words[0] == "removed", words[1])
                 self._log.lost_contents.add(stored, lost)
 
     def _hear_unseen(self, words: list[str], way: bytes) -> None:
@@ -82,6 +82,8 @@ class OtherWrites:
     def _add_history(self, verb: str, words: list[str], path: str, target: str = "") -> None:
         if verb == "made":
             self._made.add(path)
+        elif verb == "content-kept":
+            self._log.lost_contents.note_content_kept(path)
         elif verb == "removed" and path in self._made:
             self._removed.add(path)
         elif verb == "time-set" and self._counts(path):
@@ -131,7 +133,7 @@ class OtherWrites:
                 if not cannot_be_redacted(path, lost.data):
                     form, data = self._redacted(path, lost)
                     stay = "stood" if held.has_stood else "passed"
-                    value = f"{form} {stay} {start.at} {start.writer} {path}"
+                    value = f"{form} {stay} {lost.mode} {start.at} {start.writer} {path}"
                     self._log.append(Fact(name=name, value=value, at=held.end.at, body=Body(data)))
 
     def _redacted(self, path: str, lost: Lost) -> tuple[str, bytes]:

@@ -99,10 +99,10 @@ class _Judge:
             return None if self._is_live else _change("other", "now wait otherwise", found)
         event = self._news.get(found.replay_step or 0)
         event = event or (self._olds.get(found.step) if found.kind == "missing" else None)
+        if isinstance(event, FileChange | RefChange) or found.path.startswith("files"):
+            return self._of_write(found, None if isinstance(event, Http) else event)
         if isinstance(event, Http) and not event.inbound:
             return self._of_call(found, event)
-        if isinstance(event, FileChange | RefChange) or found.path.startswith("files"):
-            return self._of_write(found, event)
         return _change("other", f"now differ: {found.cause}", found)
 
     def _of_output(self, found: Divergence) -> Change | None:

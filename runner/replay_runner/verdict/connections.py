@@ -88,7 +88,7 @@ def compare_connections(
     olds, news = _by_address(recorded), _by_address(replayed)
     last_step = max((event.step for event in recorded.trace.events), default=1)
     in_containers = {fact.value for fact in replayed.trace.facts("container")}
-    with_datagrams = {fact.value for fact in recorded.trace.facts("datagrams")}
+    with_datagrams = {fact.value.split()[0] for fact in recorded.trace.facts("datagrams")}
     for address in olds | news:
         was_opaque = any(old.outcome == "opaque" for old in olds.get(address, ()))
         ignored = comparer.rules.reason_to_skip_connection(address)

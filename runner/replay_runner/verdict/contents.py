@@ -13,7 +13,7 @@ from replay_mocks.matching.comparer import Comparison
 from replay_mocks.matching.differences import ABSENT, Difference
 from replay_mocks.matching.fields import Path, text_or_bytes
 from replay_runner.base import limits
-from replay_runner.verdict import archives, json_files, sqlite_files
+from replay_runner.verdict import archives, json_files, pickles, sqlite_files
 from replay_runner.verdict.archives import Described
 from replay_runner.verdict.ending import MOST_REPORTED, TextComparer
 from replay_runner.verdict.sqlite_files import is_numbered_in_turn
@@ -136,6 +136,8 @@ class ContentComparer:
                 yield from unpacked
                 return
         was, now = text_or_bytes(old), text_or_bytes(new)
+        if old != new and (first := pickles.as_text(old)) and (second := pickles.as_text(new)):
+            was, now = first, second
         if isinstance(was, bytes) or isinstance(now, bytes):
             yield self._texts.compare(old, new, path)
         else:

@@ -1,8 +1,10 @@
 """Compares the UDP datagrams that two runs sent, and reports the writes that neither could see."""
 
+from dataclasses import replace
+
 from replay_mocks.matching.differences import Difference
 from replay_mocks.matching.doubts import Doubt
-from replay_mocks.matching.fields import Path
+from replay_mocks.matching.fields import Path, text_or_bytes
 from replay_runner.trace.events import Connection
 from replay_runner.trace.reader import Trace
 from replay_runner.verdict.contents import ContentComparer
@@ -13,18 +15,26 @@ from replay_runner.verdict.report import Place, Tolerated
 SEPARATOR = b"\n\0\n"
 """What follows each datagram in a trace."""
 UNSEEN = "over UDP to "
-_UNORDERED = "the same datagrams in another order, which UDP does not keep"
+_UNSEEN_REMEDY = (
+    "no trace holds what is written in this way, so with changed code it may be anything. "
+    "Have the agent use write() or send() on a descriptor that it opened or inherited"
+)
+_UNORDERED = "the same datagrams in another order, from threads or processes that race"
 
 
 def compare_datagrams(recorded: Trace, replayed: Trace, ending: Ending, findings: Findings) -> None:
     olds, news = (
-        {fact.value: fact.body.read().split(SEPARATOR)[:-1] for fact in trace.facts("datagrams")}
+        {
+            fact.value.split()[0]: fact.body.read().split(SEPARATOR)[:-1]
+            for fact in trace.facts("datagrams")
+        }
         for trace in (recorded, replayed)
     )
     old_steps, new_steps = (
         {c.address: c.step for c in trace.of_type(Connection) if c.protocol == "udp"}
         for trace in (recorded, replayed)
     )
+    racing = {f.value.split()[0] for f in recorded.facts("datagrams") if not f.value.endswith(" 1")}
     contents = ContentComparer(ending)
     # An address that only one run has is reported as a connection.
     for address in sorted((olds.keys() | news) & old_steps.keys() & new_steps.keys()):
@@ -32,13 +42,20 @@ def compare_datagrams(recorded: Trace, replayed: Trace, ending: Ending, findings
             continue
         old, new = olds.get(address, []), news.get(address, [])
         place = Place(step=old_steps[address], replay_step=new_steps[address], subject=address)
-        if old != new and sorted(old) == sorted(new):
+        if address in racing and old != new and sorted(old) == sorted(new):
             findings.tolerated.append(Tolerated(**dict(place), reason=_UNORDERED))
             continue
         for comparison in contents.compare(old, new, ("datagrams",)):
             findings.tolerate(place, comparison.tolerated)
             for difference in comparison.real:
-                findings.doubt(place, difference, Doubt.DATAGRAM, "datagram changed")
+                findings.doubt(place, _readable(difference), Doubt.DATAGRAM, "datagram changed")
+
+
+def _readable(difference: Difference) -> Difference:
+    """Returns a difference with the text of a datagram that only one run sent."""
+    values = difference.recorded, difference.replayed
+    old, new = (text_or_bytes(value) if isinstance(value, bytes) else value for value in values)
+    return replace(difference, recorded=old, replayed=new)
 
 
 def report_unseen_writes(
@@ -49,6 +66,5 @@ def report_unseen_writes(
         address = way.removeprefix(UNSEEN)
         if address == way or not ending.comparer.rules.reason_to_skip_connection(address):
             place = Place(step=ending.last_step, subject=f"a write {way}")
-            reason = "no trace holds what was written in this way, so a change cannot be ruled out"
-            difference = Difference(path, f"a write {way}", "perhaps another", reason)
+            difference = Difference(path, f"a write {way}", f"a write {way}", _UNSEEN_REMEDY)
             findings.doubt(place, difference, Doubt.UNSEEN_WRITE, "write that cannot be compared")

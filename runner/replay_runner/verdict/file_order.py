@@ -170,7 +170,12 @@ class FileOrder:
         if has_threads or self._has_tasks or len(self._alone) < len(self._pairs):
             return
         by_step = {pair[0].step: pair for pair in self._pairs}
+        facts = (fact for trace in self._traces for fact in trace.facts("overwritten content"))
+        rewritten = {fact.value.split(" ", 5)[5] for fact in facts}
         for old, new in self._changes:
+            # A file that is written anew grows or not by chance.
+            if old.path in rewritten:
+                continue
             if not old.growth or new.growth is None or _lines(old) != _lines(new):
                 continue
             grew_before = {step for step, _ in new.growth}

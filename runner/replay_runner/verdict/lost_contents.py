@@ -5,10 +5,12 @@ thread or task made both the content and a request, the file must hold it at tha
 """
 
 import os
+import re
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
-from itertools import permutations, zip_longest
+from dataclasses import replace
+from itertools import chain, permutations, zip_longest
 from typing import NamedTuple
 
 from replay_mocks.matching.doubts import Doubt
@@ -21,7 +23,12 @@ from replay_runner.verdict.file_order import Pair
 from replay_runner.verdict.findings import Findings
 from replay_runner.verdict.report import Place
 from replay_runner.verdict.senders import SentRequests
+from replay_runner.verdict.sqlite_files import is_database
 
+_LOCK = re.compile(r"[./_-](?:lock|lck)\Z")
+_HOLDER = "what a lock file says of the process that holds it"
+_OTHER_MODE = "file had another mode for a while"
+_LARGEST_LOCK = 256
 _NAME = ("file_name",)
 _NOT_WRITTEN = b"(not written yet, or removed)"
 
@@ -33,6 +40,7 @@ class _Content(NamedTuple):
     start: float = 0
     end: float = 0
     writer: str = ""
+    mode: str = ""
 
 
 class _File(NamedTuple):
@@ -58,6 +66,15 @@ class _File(NamedTuple):
         )
 
 
+class _Both(NamedTuple):
+    """What a file held in the recording and in the replay."""
+
+    path: str
+    old: bytes
+    new: bytes
+    request: Pair | None = None
+
+
 type _Contents = dict[str, list[_Content]]
 type _Sides = tuple[_File, _File]
 
@@ -79,23 +96,33 @@ def compare_lost_contents(
     files = list(_files(traces, overwritten, removed, ending))
     contents, changed, reported = ContentComparer(ending), set[str](), 0
     sent = SentRequests(traces, requests)
-    unchanged = (sides for sides in files if sides[0].path not in changed)
-    for cause, pairs in (
-        ("removed file changed", _of_removed(removed[0], removed[1], ending)),
-        (
-            "overwritten file changed",
-            (pair for sides in files for pair in _of_overwritten(sides, ending)),
+    found = {
+        "removed file changed": _of_removed(removed[0], removed[1], ending),
+        "file held something else during a request": (
+            both
+            for sides in files
+            if sides[0].path not in changed
+            for both in _at_requests(sides, sent)
         ),
-        (
-            "file held something else during a request",
-            (pair for sides in unchanged for pair in _at_requests(sides, sent)),
+        "overwritten file changed": (
+            both
+            for sides in files
+            if sides[0].path not in changed
+            for both in _of_overwritten(sides, ending)
         ),
-    ):
-        for path, old, new in (pair for pair in pairs if counts(pair[0])):
+        _OTHER_MODE: chain.from_iterable(map(_modes, files)),
+    }
+    for cause, pairs in found.items():
+        for path, old, new, request in (both for both in pairs if counts(both.path)):
             place = Place(step=ending.last_step, subject=path)
+            if request:
+                place = Place(step=request[0].step, replay_step=request[1].step, subject=path)
             for comparison in contents.compare(old, new, ("files", path)):
                 findings.tolerate(place, comparison.tolerated)
                 for difference in comparison.real[:1]:
+                    if _names_a_holder(path, old, new) and cause != _OTHER_MODE:
+                        findings.tolerate(place, [replace(difference, reason=_HOLDER)])
+                        continue
                     changed.add(path)
                     reported += 1
                     findings.doubt(place, difference, Doubt.LOST_CONTENT, cause)
@@ -103,20 +130,31 @@ def compare_lost_contents(
                 return
 
 
+def _names_a_holder(path: str, *contents: bytes) -> bool:
+    """Whether these are the contents of a lock file. Those of package managers are far larger."""
+    are_short = all(data != _NOT_WRITTEN and len(data) <= _LARGEST_LOCK for data in contents)
+    return are_short and bool(_LOCK.search(path))
+
+
+def _modes(sides: _Sides) -> Iterator[_Both]:
+    olds, news = ({each.mode for each in side.lost if each.has_stood} for side in sides)
+    if olds and news and olds != news:
+        old, new = (f"mode {', '.join(sorted(modes))}".encode() for modes in (olds, news))
+        yield _Both(sides[0].path, old, new)
+
+
 def _contents(trace: Trace, name: str, *, has_one_salt: bool) -> _Contents:
     contents = defaultdict(list)
     for fact in trace.facts(name):
-        form, stay, start, writer, path = fact.value.split(" ", 4)
+        form, stay, mode, start, writer, path = fact.value.split(" ", 5)
         data = fact.body.read()
         if form == "digest" and not has_one_salt:
             data = data.partition(b",")[0]
-        contents[path].append(_Content(data, stay == "stood", float(start), fact.at, writer))
+        contents[path].append(_Content(data, stay == "stood", float(start), fact.at, writer, mode))
     return contents
 
 
-def _of_removed(
-    olds: _Contents, news: _Contents, ending: Ending
-) -> Iterator[tuple[str, bytes, bytes]]:
+def _of_removed(olds: _Contents, news: _Contents, ending: Ending) -> Iterator[_Both]:
     """Yields the contents to compare of the files that both runs removed."""
     for path, new_path in _paired(olds, news, ending):
         # Threads may take their turns at one path in any order.
@@ -125,7 +163,7 @@ def _of_removed(
             [data for data in own if data not in other] for own, other in permutations(sides)
         )
         for old, new in zip_longest(gone, added, fillvalue=b""):
-            yield path, old, new
+            yield _Both(path, old, new)
 
 
 def _files(
@@ -150,9 +188,12 @@ def _files(
             yield sides
 
 
-def _of_overwritten(sides: _Sides, ending: Ending) -> Iterator[tuple[str, bytes, bytes]]:
+def _of_overwritten(sides: _Sides, ending: Ending) -> Iterator[_Both]:
     """Yields the contents that stood in one run and that the other never had, each with its counterpart."""
     old, new = sides
+    # Any thread may open a database at any time, also for a query.
+    if any(is_database(each.data) for each in (*old.overwritten, *new.overwritten)):
+        return
     gone, added = (
         list({each.data: each for each in sorted(own.overwritten) if each.data not in had}.values())
         for own, had in ((old, new.had()), (new, old.had()))
@@ -165,10 +206,10 @@ def _of_overwritten(sides: _Sides, ending: Ending) -> Iterator[tuple[str, bytes,
         )
     for was, now in zip_longest(gone, added, fillvalue=_Content(b"", has_stood=False)):
         if was.has_stood or now.has_stood:
-            yield old.path, was.data, now.data
+            yield _Both(old.path, was.data, now.data)
 
 
-def _at_requests(sides: _Sides, sent: SentRequests) -> Iterator[tuple[str, bytes, bytes]]:
+def _at_requests(sides: _Sides, sent: SentRequests) -> Iterator[_Both]:
     """Yields what a file held in each run, at the first and last request that its writer made meanwhile."""
     steps = set()
     for number, own in enumerate(sides):
@@ -182,7 +223,7 @@ def _at_requests(sides: _Sides, sent: SentRequests) -> Iterator[tuple[str, bytes
                     held = (
                         side.held_at(answered_at(e)) for side, e in zip(sides, pair, strict=True)
                     )
-                    yield sides[0].path, next(held), next(held)
+                    yield _Both(sides[0].path, next(held), next(held), pair)
 
 
 def _unlike(own: list[_Content], others: set[bytes], path: str, ending: Ending) -> list[_Content]:

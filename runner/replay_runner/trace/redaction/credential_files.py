@@ -80,6 +80,7 @@ _DER_PRIVATE_KEY = lazy.compile(
 _NOT_A_VALUE = lazy.compile(
     rb"(?s)(?i:true|false|null|none|yes|no|on|off)|~|\$\{.*\}|\{\{.*\}\}|\{env:.*|%s.*"
 )
+_EMPTIED = b"{}", b"[]", b"null", b'""'
 _VARIABLE_NAME = lazy.compile(rb"[A-Z]++(?:_[A-Z0-9]++)++")
 _URL_USER = lazy.compile(rb"://([^\s/:\"'<>]*+)(?::([^\s/\"'<>]*))?@(?=[\w\[])")
 _TOKEN_AS_USER = lazy.compile(rb"://([^\s/:@\"'<>]{16,}+)(?::(?:x-oauth-basic)?)?@")
@@ -222,7 +223,7 @@ def _by_place(path: str, data: bytes) -> Iterator[Field]:
         yield from (password_at(found, 1) for found in _SHADOW_LINE.finditer(data))
     elif _ONE_VALUE.search(path) and (word := _ONE_WORD.fullmatch(data)):
         value = word[1].rstrip()
-        if not value.startswith((b'{"', b"ssh-", b"ecdsa-")):
+        if not value.startswith((b'{"', b"ssh-", b"ecdsa-")) and value not in _EMPTIED:
             yield Field("password", value, word.start(1), word.start(1), word.start(1) + len(value))
     if b"Private-Lines: " in data or b"AGE-SECRET-KEY-" in data:
         for found in _OTHER_KEYS.finditer(data):
