@@ -27,9 +27,13 @@ bool takes_datagrams(int descriptor) {
            (was_connected[descriptor] = is_udp(descriptor));
 }
 
+ssize_t send_message(int descriptor, const struct msghdr *message, int flags) {
+    struct mmsghdr batch = {.msg_hdr = *message};
+    return raw_syscall(SYS_sendmmsg, descriptor, (long)&batch, 1, flags, 0, 0) < 0 ? -1 : (ssize_t)batch.msg_len;
+}
+
 static ssize_t send_pieces(int descriptor, const struct iovec *pieces, int count, int flags) {
-    struct mmsghdr message = {.msg_hdr = {.msg_iov = (struct iovec *)pieces, .msg_iovlen = count}};
-    return raw_syscall(SYS_sendmmsg, descriptor, (long)&message, 1, flags, 0, 0) < 0 ? -1 : (ssize_t)message.msg_len;
+    return send_message(descriptor, &(struct msghdr){.msg_iov = (struct iovec *)pieces, .msg_iovlen = count}, flags);
 }
 
 ssize_t send_datagram(int descriptor, const void *data, size_t size, int flags) {

@@ -95,4 +95,6 @@ void prepare_datagrams(void);
 void note_if_datagrams(int descriptor);
 /* Whether this process has connected that descriptor over UDP. */
 bool takes_datagrams(int descriptor);
+struct msghdr;
+ssize_t send_message(int descriptor, const struct msghdr *message, int flags);
 ssize_t send_datagram(int descriptor, const void *data, size_t size, int flags);

@@ -78,6 +78,7 @@ EXPORT ssize_t send(int descriptor, const void *data, size_t size, int flags) {
 }
 
 EXPORT ssize_t sendmsg(int descriptor, const struct msghdr *message, int flags) {
+    if (takes_datagrams(descriptor) && message) return send_message(descriptor, message, flags);
     before_sending(descriptor);
     return after_sending(descriptor, REAL(sendmsg)(descriptor, message, flags));
 }

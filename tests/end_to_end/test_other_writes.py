@@ -392,12 +392,12 @@ def test_shelves_pickles_and_modes_count_during_a_request_and_a_locks_holder_doe
 
 def test_a_log_that_is_written_anew_may_be_longer_in_one_run(project):
     project.record_python("""
-        for took in "0.27", "0.123":
-            open("test.log", "w").write(f"1 passed in {took}s\\n")
+        for digits in 2, 3:
+            open("test.log", "w").write(f"1 passed in {19 / 70:.{digits}f}s\\n")
             __import__("time").sleep(0.3), call("/built", method="DELETE")
         open("token.txt", "w").write("{}"), open("state.json", "w").write("{}")
     """)
-    passes_after(project, '"0.27", "0.123"', '"0.271", "0.123"')
+    passes_after(project, "2, 3", "3, 3")
 
 
 @pytest.mark.parametrize(

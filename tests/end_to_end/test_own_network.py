@@ -50,7 +50,7 @@ def test_only_the_agents_own_server_is_left_alone(project, server):
         "sendto(b'refunds:1', to)",
         "sendmsg([b'refunds', b':1'], [], 0, to)",
         "connect(to) or out.send(b'refunds:1')",
-        "connect(to) or out.sendmsg([b'refunds', b':1'])",
+        "connect(to) or out.sendmsg([b'refunds', b':1'], [], socket.MSG_NOSIGNAL)",
         "connect(to) or os.write(out.fileno(), b'refunds:1')",
         "connect(to) or os.writev(out.fileno(), [b'refunds', b':1'])",
     ],

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from replay_mocks.matching.differences import Difference
+from replay_mocks.matching.differences import ABSENT, Difference
 from replay_mocks.matching.doubts import Doubt
 from replay_mocks.matching.fields import Path, text_or_bytes
 from replay_runner.trace.events import Connection
@@ -66,5 +66,5 @@ def report_unseen_writes(
         address = way.removeprefix(UNSEEN)
         if address == way or not ending.comparer.rules.reason_to_skip_connection(address):
             place = Place(step=ending.last_step, subject=f"a write {way}")
-            difference = Difference(path, f"a write {way}", f"a write {way}", _UNSEEN_REMEDY)
+            difference = Difference(path, ABSENT, ABSENT, _UNSEEN_REMEDY)
             findings.doubt(place, difference, Doubt.UNSEEN_WRITE, "write that cannot be compared")
