@@ -29,6 +29,8 @@ _LOCK = re.compile(r"[./_-](?:lock|lck)\Z")
 _HOLDER = "what a lock file says of the process that holds it"
 _OTHER_MODE = "file had another mode for a while"
 _LARGEST_LOCK = 256
+_NEAR = 4
+"""How many places apart two runs may have a content, as when their threads take turns differently."""
 _NAME = ("file_name",)
 _NOT_WRITTEN = b"(not written yet, or removed)"
 
@@ -189,24 +191,41 @@ def _files(
 
 
 def _of_overwritten(sides: _Sides, ending: Ending) -> Iterator[_Both]:
-    """Yields the contents that stood in one run and that the other never had, each with its counterpart."""
+    """Yields the contents that only one run had, each with its counterpart."""
     old, new = sides
     # Any thread may open a database at any time, also for a query.
     if any(is_database(each.data) for each in (*old.overwritten, *new.overwritten)):
         return
-    gone, added = (
-        list({each.data: each for each in sorted(own.overwritten) if each.data not in had}.values())
-        for own, had in ((old, new.had()), (new, old.had()))
+    pairs = dict.fromkeys(_with_counterparts(old, new, ending, is_recorded=True))
+    pairs |= dict.fromkeys(_with_counterparts(new, old, ending, is_recorded=False))
+    yield from (_Both(old.path, *pair) for pair in pairs)
+
+
+def _with_counterparts(
+    own: _File, other: _File, ending: Ending, *, is_recorded: bool
+) -> Iterator[tuple[bytes, bytes]]:
+    """Yields each content that stood and that the other run never had, with its nearest there."""
+    path, had = ("files", own.path), other.had()
+    mine, theirs = (
+        [each.data for each in side.overwritten if each.has_stood] for side in (own, other)
     )
-    gone, added = (sorted(side, key=lambda each: each.end) for side in (gone, added))
-    if len(gone) != len(added):  # as when a timer has a file written
-        gone, added = (
-            _unlike(own, other.had(), old.path, ending)
-            for own, other in ((gone, new), (added, old))
-        )
-    for was, now in zip_longest(gone, added, fillvalue=_Content(b"", has_stood=False)):
-        if was.has_stood or now.has_stood:
-            yield _Both(old.path, was.data, now.data)
+
+    def outline(data: bytes) -> int:
+        return ending.comparer.outline(os.fsdecode(data), path=path)
+
+    def in_order(data: bytes, counterpart: bytes) -> tuple[bytes, bytes]:
+        return (data, counterpart) if is_recorded else (counterpart, data)
+
+    def fits(pair: tuple[bytes, bytes]) -> bool:
+        return not ending.compare(os.fsdecode(pair[0]), os.fsdecode(pair[1]), path).real
+
+    # A timer may have a file written more often in one run, and then with other times in it.
+    outlines = set(map(outline, had)) if len(mine) != len(theirs) else set()
+    for place, data in enumerate(mine):
+        if data not in had and not (outlines and outline(data) in outlines):
+            at_place = in_order(data, theirs[place] if place < len(theirs) else b"")
+            near = (in_order(data, each) for each in theirs[max(place - _NEAR, 0) : place + _NEAR])
+            yield next(filter(fits, (at_place, *near)), at_place)
 
 
 def _at_requests(sides: _Sides, sent: SentRequests) -> Iterator[_Both]:
@@ -224,16 +243,6 @@ def _at_requests(sides: _Sides, sent: SentRequests) -> Iterator[_Both]:
                         side.held_at(answered_at(e)) for side, e in zip(sides, pair, strict=True)
                     )
                     yield _Both(sides[0].path, next(held), next(held), pair)
-
-
-def _unlike(own: list[_Content], others: set[bytes], path: str, ending: Ending) -> list[_Content]:
-    """Returns the contents that have stood, and differ from all the others in more than made-up values."""
-
-    def outline(data: bytes) -> int:
-        return ending.comparer.outline(os.fsdecode(data), path=("files", path))
-
-    outlines = set(map(outline, others))
-    return [each for each in own if each.has_stood and outline(each.data) not in outlines]
 
 
 def _paired(
