@@ -57,20 +57,19 @@ def _all_texts(entry: Entry) -> bytes:
     return os.fsencode(joined) + (b"" if joined.isascii() else joined.encode("latin-1", "replace"))
 
 
-def _has_text(fact: Fact) -> bool:
-    return fact.name in _FACTS_WITH_TEXT or (
-        fact.name == "cue" and bool(Cue.parse(fact.value).typed)
-    )
+def _has_text(entry: Entry) -> bool:
+    """Whether an entry can hold the user's text. Most facts cannot."""
+    if not isinstance(entry, Fact) or entry.name in _FACTS_WITH_TEXT:
+        return True
+    return entry.name == "cue" and bool(Cue.parse(entry.value).typed)
 
 
 def clean_entry(redactor: Redactor, entry: Entry, since: int = 0) -> Entry:
     """Replaces the secrets that are known so far."""
-    return _cleaned(redactor, entry, _all_texts(entry), since)
+    return _cleaned(redactor, entry, _all_texts(entry), since) if _has_text(entry) else entry
 
 
 def _cleaned(redactor: Redactor, entry: Entry, texts: bytes, since: int = 0) -> Entry:
-    if isinstance(entry, Fact) and not _has_text(entry):
-        return entry
     if redactor.clean(texts, since) == texts:
         return entry
 
@@ -95,4 +94,4 @@ def redact_entry(redactor: Redactor, entry: Entry) -> Entry:
             for n, data in zip(places, bodies, strict=True):
                 messages[n] = messages[n].model_copy(update={"body": Body(data)})
         entry = entry.model_copy(update={"messages": tuple(messages)})
-    return _cleaned(redactor, entry, texts)
+    return _cleaned(redactor, entry, texts) if _has_text(entry) else entry
