@@ -26,7 +26,7 @@ from replay_runner.sandbox.workspace.seen import Seen, is_within
 from replay_runner.trace.events import Run
 from replay_runner.trace.reader import Trace
 from replay_runner.trace.redaction.stand_ins import StandIns
-from replay_runner.trace.snapshot import Content, Item, Objects, SnapshotError, parse_manifest
+from replay_runner.trace.snapshot import Content, Item, Objects, SnapshotError
 from replay_runner.trace.store import Store
 
 
@@ -150,7 +150,7 @@ class Runner:
                 return Snapshot(self._saved[2].manifest, self._saved[2].items, objects)
         earlier = recording.objects.contents(put_back)
         manifest = objects.save(restore.as_before_the_run(code.contents, earlier, changed))
-        self._saved = code.contents, key, Snapshot(manifest, parse_manifest(manifest), objects)
+        self._saved = code.contents, key, Snapshot(manifest, objects.items_of(manifest), objects)
         return self._saved[2]
 
     def fill_files(

@@ -14,6 +14,8 @@ import struct
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from json.encoder import encode_basestring_ascii as _quoted
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -26,6 +28,7 @@ from replay_runner.base import limits
 FOLDER = "files"
 _LARGE_FILE = 256 * 1024
 _BUCKETS = 16
+_USUAL_MODE = 0o644
 # A skippable zstd frame with a CRC of the frame before it, in which some bits carry no content.
 _TRAILER = struct.Struct("<III")
 
@@ -39,7 +42,7 @@ class Item(NamedTuple):
 
     path: str
     type: Literal["file", "folder", "link"]
-    mode: int = 0o644
+    mode: int = _USUAL_MODE
     modified_ns: int = 0
     size: int = 0
     digest: str = ""
@@ -88,9 +91,24 @@ def parse_manifest(data: bytes) -> list[Item]:
     return list(_parsed(data)) if data else []
 
 
+def _as_text(item: Item) -> str:
+    """Returns `item.as_json()` as JSON. Most items are stored files, which are written much faster so."""
+    path, kind, mode, modified_ns, size, digest, name, offset, is_redacted, is_on_use = item
+    if is_redacted or is_on_use or not (modified_ns and size and digest and name and offset):
+        return json.dumps(item.as_json())
+    shown_mode = "" if mode == _USUAL_MODE else f'"mode": {mode}, '
+    return (
+        f'{{"path": {_quoted(path)}, "type": "{kind}", {shown_mode}"modified_ns": {modified_ns}, '
+        f'"size": {size}, "digest": {_quoted(digest)}, "object": {_quoted(name)}, "offset": {offset}}}'
+    )
+
+
+def _in_order(items: Iterable[Item]) -> list[Item]:
+    return sorted(items, key=attrgetter("path"))
+
+
 def manifest_of(items: Iterable[Item]) -> bytes:
-    in_order = sorted(items, key=lambda item: item.path)
-    return json.dumps([item.as_json() for item in in_order]).encode()
+    return f"[{', '.join(map(_as_text, _in_order(items)))}]".encode()
 
 
 def is_bundle(data: bytes) -> bool:
@@ -110,6 +128,7 @@ class Objects:
     def __init__(self, trace_folder: Path) -> None:
         self._own = trace_folder / FOLDER
         self._pool = trace_folder.parent.parent / FOLDER
+        self._saved: tuple[bytes, list[Item]] = b"", []
 
     def _path(self, name: str) -> Path:
         if not re.fullmatch("[0-9a-f]{64}", name):
@@ -135,7 +154,13 @@ class Objects:
 
     def save(self, contents: Iterable[Content]) -> bytes:
         """Returns the manifest."""
-        return manifest_of(self.put(contents))
+        items = _in_order(self.put(contents))
+        self._saved = manifest_of(items), items
+        return self._saved[0]
+
+    def items_of(self, manifest: bytes) -> list[Item]:
+        """Returns a manifest's items. The one that was saved last needs no parsing."""
+        return list(self._saved[1]) if manifest == self._saved[0] else parse_manifest(manifest)
 
     def put(self, contents: Iterable[Content]) -> list[Item]:
         """Stores the contents, and returns their items with their places."""
@@ -144,12 +169,12 @@ class Objects:
 
         def bundle(members: list[Content]) -> None:
             name, offset = self._put(b"".join(data for _, data in members)), 0
-            for item, data in members:
-                digest = hashlib.sha256(data).hexdigest()
-                items.append(
-                    item._replace(size=len(data), digest=digest, object=name, offset=offset)
+            for (path, kind, mode, time, _, _, _, _, is_redacted, is_on_use), data in members:
+                size, digest = len(data), hashlib.sha256(data).hexdigest()
+                items.append(  # `_replace` takes three times as long
+                    Item(path, kind, mode, time, size, digest, name, offset, is_redacted, is_on_use)
                 )
-                offset += len(data)
+                offset += size
 
         for item, data in contents:
             if not data:

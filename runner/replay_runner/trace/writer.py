@@ -13,7 +13,7 @@ from replay_runner.trace import chain
 from replay_runner.trace.events import ENTRY_MODELS, Entry, Erasure, Header, Http, Run, Used
 from replay_runner.trace.pack import Lane, Pack, append_whole
 from replay_runner.trace.reader import Blobs
-from replay_runner.trace.snapshot import Content, Item, Objects, parse_manifest
+from replay_runner.trace.snapshot import Content, Item, Objects
 
 type Cleaner = Callable[[bytes], bytes]
 type FileCleaner = Callable[[str, bytes], bytes]
@@ -99,7 +99,7 @@ class TraceWriter:
         return Body(self._blobs.body(self._manifests[-1] if self._manifests else "").read())
 
     def snapshot(self) -> list[Item]:
-        return parse_manifest(self.manifest().read())
+        return self.objects.items_of(self.manifest().read())
 
     def _cleaned_bodies(self, clean: Cleaner) -> Iterator[tuple[str, str]]:
         pack = self._blobs.pack

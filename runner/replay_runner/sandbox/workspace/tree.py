@@ -27,6 +27,7 @@ _TOOLS_CACHE = re.compile(
     r"(?:^|/)\.cache/(?:uv|pip|pypoetry|pdm|pipx|pre-commit|node|node-gyp|yarn|pnpm|deno|\.bun|go-build"
     r"|ccache|sccache|fontconfig|mesa_shader_cache\w*|chromium|google-chrome|ms-playwright)(?:/|$)"
 )
+_SMALL_FILE = 1 << 20
 _LEAVE_OUT = "List what need not be compared in `exclude` under [sandbox] in replay.toml."
 
 
@@ -45,12 +46,20 @@ def _state(item: Item, data: bytes) -> tuple[str, int, bytes]:
     return item.type, 0 if item.type == "link" else item.mode, hashlib.sha256(data).digest()
 
 
-def _entries(folder: str) -> Iterator[tuple[os.DirEntry[str], os.stat_result]]:
-    """Yields a folder's readable entries. The agent, this user with no capabilities, can read no more."""
+def _entries(folder: str) -> list[tuple[str, os.stat_result]]:
+    """Returns a folder's readable entries. The agent, this user with no capabilities, can read no more."""
+    found = []
     with contextlib.suppress(PermissionError, FileNotFoundError):
-        for entry in list(os.scandir(folder)):
-            with contextlib.suppress(FileNotFoundError):  # an editor's temporary file, say
-                yield entry, entry.stat(follow_symlinks=False)
+        descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)  # spares each look the long path
+        try:
+            for name in os.listdir(descriptor):
+                try:
+                    found.append((name, os.lstat(name, dir_fd=descriptor)))
+                except FileNotFoundError:  # an editor's temporary file, say
+                    continue
+        finally:
+            os.close(descriptor)
+    return found
 
 
 def check_place(path: str, count: int) -> None:
@@ -95,7 +104,11 @@ class Tree:
 
     def place_of(self, path: str) -> str:
         """Returns where a path is on this machine. Making a `Path` takes longer than writing a small file."""
-        return f"{self.root}/{path}"
+        return self._prefix + path
+
+    @cached_property
+    def _prefix(self) -> str:
+        return f"{self.root}/"
 
     @cached_property
     def _excluded(self) -> "GitIgnoreSpec":
@@ -129,8 +142,10 @@ class Tree:
         return is_left_out and not is_within(self.workspace, path)
 
     def _is_ignored(self, path: str, status: os.stat_result) -> bool:
-        is_large = stat.S_ISREG(status.st_mode) and status.st_size > limits.HELD_FILE_BYTES
-        return self.ignored is not None and (path in self.ignored or is_large)
+        return self.ignored is not None and (
+            path in self.ignored
+            or (status.st_size > limits.HELD_FILE_BYTES and stat.S_ISREG(status.st_mode))
+        )
 
     def leaves_out(self, path: str) -> bool:
         """Whether a walk would miss a file at this path. Call `survey` first."""
@@ -139,32 +154,35 @@ class Tree:
         is_covered = any(place in self.opaque or place in self.runtime for place in places)
         return is_covered or not _LEFT_OUT.isdisjoint(names[:-1]) or self.excludes(path)
 
-    def _walk(self, *, find_runtime: bool) -> Iterator[tuple[Item, os.stat_result]]:
-        """Yields the items, following no link. A folder that is left out still appears, empty."""
-        folders, count = [""], 0
+    def _walk(self, *, find_runtime: bool) -> Iterator[tuple[str, os.stat_result]]:
+        """Yields the paths, following no link. A folder that is left out still appears, empty."""
+        folders, count, above = [""], 0, f"{self.workspace}/"
         while folders:
             folder = folders.pop()
-            for entry, status in _entries(self.place_of(folder)):
-                path, kind = folder + entry.name, stat.S_IFMT(status.st_mode)
-                if self._is_excluded(path, is_folder=kind == stat.S_IFDIR) or (
-                    kind != stat.S_IFDIR and path in self.opaque
+            for name, status in _entries(self.place_of(folder)):
+                path, kind = folder + name, stat.S_IFMT(status.st_mode)
+                is_folder = kind == stat.S_IFDIR
+                if (self.exclude and self._is_excluded(path, is_folder=is_folder)) or (
+                    not is_folder and path in self.opaque
                 ):
                     continue
                 if self._is_ignored(path, status):
-                    if find_runtime and entry.is_dir() and is_runtime_folder(entry.path):
+                    place = self.place_of(path)
+                    if find_runtime and os.path.isdir(place) and is_runtime_folder(place):
                         self.runtime.append(path)
                     continue
-                check_place(path.removeprefix(f"{self.workspace}/"), count := count + 1)
-                is_open = not self._is_skipped(entry.name, path) and path not in self.opaque
-                if kind == stat.S_IFDIR and is_open:
-                    if find_runtime and is_runtime_folder(entry.path):
+                check_place(path.removeprefix(above), count := count + 1)
+                if is_folder and not self._is_skipped(name, path) and path not in self.opaque:
+                    if find_runtime and is_runtime_folder(self.place_of(path)):
                         self.runtime.append(path)
                     elif path not in self.runtime:
                         folders.append(f"{path}/")
-                elif kind == stat.S_IFLNK and find_runtime and is_runtime_folder(entry.path):
+                elif (
+                    kind == stat.S_IFLNK and find_runtime and is_runtime_folder(self.place_of(path))
+                ):
                     self.runtime.append(path)
                 if kind in _TYPES:
-                    yield item_of(path, kind, status.st_mode, status.st_mtime_ns), status
+                    yield path, status
 
     def _wanted(self, found: Collection[str]) -> Iterator[tuple[Item, os.stat_result]]:
         """Yields the ignored files that a recording opened, where no link leads to them."""
@@ -175,12 +193,11 @@ class Tree:
                 status = place.lstat()
                 kind = stat.S_IFMT(status.st_mode)
                 if is_plain and kind in _TYPES and not self.leaves_out(path):
-                    item = item_of(path, kind, status.st_mode, status.st_mtime_ns)
-                    yield item._replace(on_use=True), status
+                    yield _item(path, status)._replace(on_use=True), status
 
     def survey(self) -> list[tuple[Item, os.stat_result]]:
         self.runtime.clear()
-        found = list(self._walk(find_runtime=True))
+        found = [(_item(path, status), status) for path, status in self._walk(find_runtime=True)]
         found += self._wanted({item.path for item, _ in found})
         if (total := sum(status.st_size for _, status in found)) > limits.SNAPSHOT_BYTES:
             largest = max(found, key=lambda pair: pair[1].st_size)[0].path
@@ -194,7 +211,7 @@ class Tree:
     def read(self, found: Iterable[tuple[Item, os.stat_result]]) -> Iterator[Content]:
         """Yields the items' contents, and keeps them as the state against which `changes` looks."""
         for item, status in found:
-            data = read_content(self.place_of(item.path), item.type)
+            data = read_content(self.place_of(item.path), item.type, status.st_size)
             self._before[item.path] = item, _state(item, data), _stamp(status)
             yield item, data
 
@@ -228,11 +245,12 @@ class Tree:
         self._before = {path: state for path, state in self._before.items() if path in paths}
 
     def changes(self, touched: Collection[str]) -> Iterator[Change]:
-        remaining, written = dict(self._before), 0
-        for item, status in sorted(self._walk(find_runtime=False), key=lambda pair: pair[0].path):
-            before = remaining.pop(item.path, None)
-            if before and before[2] == _stamp(status) and item.path not in touched:
-                continue
+        remaining, written, suspects = dict(self._before), 0, []
+        for path, status in self._walk(find_runtime=False):
+            before = remaining.pop(path, None)
+            if not before or before[2] != _stamp(status) or path in touched:
+                suspects.append((_item(path, status), status, before))
+        for item, status, before in sorted(suspects, key=lambda suspect: suspect[0].path):
             if before and item.type == before[0].type == "folder" and item.path not in touched:
                 continue  # filling the copy for another replay may have changed its mode
             shown = item.path.removeprefix(f"{self.workspace}/")
@@ -267,18 +285,32 @@ def is_bookkeeping(path: str) -> bool:
     return bool(is_only_a_cache) or not (_LEFT_OUT - {".cache"}).isdisjoint(path.split("/"))
 
 
+def _item(path: str, status: os.stat_result) -> Item:
+    mode = status.st_mode
+    return Item(path, _TYPES[stat.S_IFMT(mode)], mode & 0o777, status.st_mtime_ns)
+
+
 def item_of(path: str, kind: int, mode: int, modified_ns: int) -> Item:
     return Item(path, _TYPES[kind], mode & 0o777, modified_ns)
 
 
-def read_content(path: Path | str, kind: str) -> bytes:
-    """Returns a file's bytes or a link's target, and nothing for one that cannot be read."""
+def read_content(path: Path | str, kind: str, size: int = 0) -> bytes:
+    """Returns a file's bytes or a link's target, and nothing for one that cannot be read.
+
+    A small file is read with fewer calls if its likely `size` is given.
+    """
     try:
         if kind != "file":
             return os.readlink(os.fsencode(path)) if kind == "link" else b""
         # It may have become a link or a pipe since it was looked at.
-        flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
-        with open(os.open(path, flags), "rb", buffering=0) as file:
-            return file.read() or b""
-    except (PermissionError, FileNotFoundError):
+        descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        try:
+            start = os.read(descriptor, size + 1) if 0 < size <= _SMALL_FILE else b""
+            if start and len(start) == size:
+                return start
+            with open(descriptor, "rb", buffering=0, closefd=False) as file:
+                return start + (file.read() or b"")
+        finally:
+            os.close(descriptor)
+    except (PermissionError, FileNotFoundError, BlockingIOError):
         return b""

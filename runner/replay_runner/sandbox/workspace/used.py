@@ -64,7 +64,7 @@ class UsedFiles:
         """`in_snapshot` are paths of `tree`, and `hidden` our own folders. `on_content` is shown
         each file that is read, and says whether it may be stored."""
         self._tree, self._workspace, self._in_image = tree, str(tree.root), in_image
-        self._in_snapshot = {os.path.join(tree.root, path) for path in in_snapshot}
+        self._in_snapshot = set(map(tree.place_of, in_snapshot))
         self._in_snapshot.add(self._workspace)
         self._hidden, self._on_content, self._is_gits = hidden, on_content, is_gits
         self._before: dict[str, Status | None] = {}
