@@ -16,7 +16,7 @@ from pathlib import Path
 
 from replay_runner.trace import chain, trials
 from replay_runner.trace.snapshot import FOLDER as POOL
-from replay_runner.trace.store import Store
+from replay_runner.trace.store import ORDINARY_FILES, Store
 
 _SCRATCH = ".replay-scratch"
 _SET_ASIDE = "~old"  # no trace id holds a tilde
@@ -106,6 +106,6 @@ def drop_unused_objects(store: Store) -> None:
                 pooled.unlink()
 
 
-def drop_index(store: Store) -> None:
-    for index in store.root.glob("index.sqlite*"):
-        index.unlink(missing_ok=True)
+def drop_caches(store: Store) -> None:
+    for cache in (*store.root.glob("index.sqlite*"), store.root / ORDINARY_FILES):
+        cache.unlink(missing_ok=True)

@@ -195,7 +195,7 @@ def erase(store: Store, request: Request) -> Outcome:
         finally:
             if not request.dry_run:
                 custody.drop_unused_objects(store)
-                custody.drop_index(store)
+                custody.drop_caches(store)
                 remove(
                     store.root / "sweeps/passes"
                 )  # a cache, which names the paths that runs tried

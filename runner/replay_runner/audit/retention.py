@@ -161,7 +161,7 @@ def collect(store: Store, policy: RetentionSettings, now: float, *, dry_run: boo
         finally:  # logged afterwards, because the disk may have been full
             custody.drop_unused_objects(store)
             if gone or reports:
-                custody.drop_index(store)
+                custody.drop_caches(store)
                 journal.note(store, "gc", journal.user(), "retention", traces=gone, sweeps=outcome.sweeps,
                              policy=policy.model_dump(exclude_defaults=True))  # fmt: skip
     return outcome

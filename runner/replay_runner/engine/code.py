@@ -95,7 +95,7 @@ class WorkingTree:
             tree = mounts.workspace_tree(project, self._store.root, ignored_in_use(recording))
             outside = outside_code.sources(recording, project.root)
             read = [*snapshots.read(tree), *outside_code.contents(outside)]
-            redact = partial(snapshots.redacted_tree, read, tree)
+            redact = partial(snapshots.redacted_tree, read, tree, store=self._store)
             commit = snapshots.git_commit(project.root)
             self._last = key, code_of(read, redact, redactor, project.root, commit)
         code = self._last[1]

@@ -146,7 +146,7 @@ class _Recording:
         self._variables = RecordedVariables(run.environment, redactor, of_image)
         for text in (*command, *run.tags, *run.meta.values()):
             redactor.scan(os.fsencode(text))
-        contents = snapshots.redacted_tree(read, self._tree, redactor)
+        contents = snapshots.redacted_tree(read, self._tree, redactor, store)
         in_image = bool(self._image)
         visible = mounts.needed(project, self._tree, command, run.environment, in_image=in_image)
         layout = self._layout_in_image(run, visible) if in_image else self._layout_on_host(run)

@@ -18,10 +18,11 @@ if TYPE_CHECKING:
     from replay_runner.trace.reader import Trace
     from replay_runner.trace.writer import TraceWriter
 
+ORDINARY_FILES = "ordinary-files"
 _VALID_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}")
 _OWN_NAMES = (
     "traces", "files", "sweeps", "salt", "salt.[0-9]*", "index.sqlite*", "audit.jsonl", ".trials",
-    ".replay-scratch", "known-secrets", "baselines.json*",
+    ".replay-scratch", "known-secrets", ORDINARY_FILES, "baselines.json*",
 )  # fmt: skip
 
 

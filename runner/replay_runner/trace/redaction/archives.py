@@ -177,9 +177,15 @@ def _retarred(data: bytes, change: Change) -> bytes | None:
     return None
 
 
+def may_be_in(data: bytes) -> bool:
+    """Whether the data has the opening of an archive anywhere. `edits` finds nothing in other data."""
+    is_tar = data.startswith(b"ustar", 257)
+    return is_tar or (not data.isascii() and bool(linear.cached(_ANY_OPENING).search(data)))
+
+
 def edits(data: bytes, change: Change) -> dict[bytes, bytes]:
     """Returns each outermost archive that `change` alters, with its new form. Raises TooLarge."""
-    if data.isascii() and not data.startswith(b"ustar", 257):
+    if not may_be_in(data):
         return {}
     depth = 0
 

@@ -49,11 +49,14 @@ def _decoded(value: bytes) -> bytes:
 
 
 class Learner:
+    _vault_type = Vault
+
     def __init__(
         self, salt: bytes, settings: RedactSettings, earlier: Mapping[str, str] | None = None
     ) -> None:
         """`earlier` is given in a replay: the notes that the recording's vault left."""
-        self.vault = Vault(salt, earlier or {})
+        self.settings = settings
+        self.vault = self._vault_type(salt, earlier or {})
         self.words = ProjectWords()
         """Set it before anything is learned."""
         self._is_replay = earlier is not None

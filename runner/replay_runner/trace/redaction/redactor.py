@@ -130,8 +130,6 @@ class Redactor(Learner):
                 self.learn_under(name, value)
 
     def _scan_lines(self, data: bytes, text: labelled.Text) -> None:
-        if self.on_text:
-            self.on_text(data)
         self._pseudonyms.scan(data)
         self._files.scan_for_plain(data)
         for key in key_shapes.find(data):
@@ -140,7 +138,7 @@ class Redactor(Learner):
             self.learn_signature(token)
         for body in private_keys.bodies_in(data):
             self._learn_private_key(body)
-        for token_text in tokens.FERNET.findall(data) if self.vault.fernet_keys else ():
+        for token_text in tokens.FERNET.findall(data):
             self._learn_fernet_token(token_text)
         for before, spelled in urls.PASSWORD.findall(data):
             self._learn_url_password(before, spelled)
@@ -151,9 +149,20 @@ class Redactor(Learner):
         self.learn_stored(secret_stores.find(data))
         for password in urls.passwords_for_go(data):
             self.learn_under("password", password)
+        self.scan_for_known(data)
+        self._learn_base64(data)
+
+    def scan_for_known(self, data: bytes) -> None:
+        """Looks for what counts only once it is seen: variables, our key, and earlier runs' secrets."""
+        if self.on_text:
+            self.on_text(data)
         if self.own_key and self.own_key in data:
             self.vault.add(self.own_key)
         self._recall(data)
+
+    def scan_for_other_forms(self, data: bytes) -> None:
+        """Looks for the secrets that are known so far inside base64, and under other labels."""
+        self._files.scan_for_plain(data)
         self._learn_base64(data)
 
     def learn_stored(self, found: Iterable[bytes]) -> None:
@@ -247,6 +256,8 @@ class Redactor(Learner):
 
     def _scan_for_patterns(self, text: str) -> None:
         """Learns what the user's own patterns match: short values too, but not inside a placeholder."""
+        if not any(pattern.search(text) for pattern in self._patterns):
+            return
         placeholders = re.finditer(self.vault.placeholder_pattern().pattern.decode(), text)
         spans = [found.span() for found in placeholders]
         for pattern in self._patterns:
@@ -302,6 +313,13 @@ class Redactor(Learner):
             return _BUNDLE_LEFT_OUT
         data = rewrite.replace(data, self._archives_without_secrets(data))
         return edit_as_utf8(data, lambda text: self._clean_text(text, since))
+
+    def note_ordinary_file(self, path: str, data: bytes) -> None:
+        """Takes the place of `scan_file` for a file in which that would find nothing new."""
+        self._files.note_if_code(path, data)
+
+    def is_copy_of_credential_file(self, data: bytes) -> bool:
+        return self._files.edited(data) is not data
 
     def clean_file_again(self, path: str, data: bytes, since: int) -> bytes:
         self._files.note_if_code(path, data)
