@@ -217,6 +217,25 @@ def test_a_copy_of_a_credential_file_loses_its_plain_password_too(world):
     assert [b"1234\n" in data for data in world.stored().values()] == [False, False]
 
 
+def test_ordinary_code_keeps_a_word_that_is_a_password_elsewhere(world):
+    (world.root / "token.txt").write_text("requests")
+    (world.root / "agent.py").write_text(code := "import requests\nsecret = requests\n")
+    (world.root / "notes.txt").write_text("pass requests")
+    (world.root / "client.py").write_text("# pass requests")
+    stored = world.stored()
+    assert (stored["agent.py"], stored["client.py"]) == (code.encode(), b"# pass requests")
+    assert stored["notes.txt"].startswith(b"pass REPLAY_SECRET_")
+
+
+def test_a_file_is_withheld_once_its_folder_is_that_of_our_key(world, monkeypatch):
+    monkeypatch.setenv("REPLAY_KEY", "a key that stays, of 32 characters")
+    (folder := world.root / "in/settings/replay-runner").mkdir(parents=True)
+    (folder / "notes").write_text("some text")
+    assert world.stored()["in/settings/replay-runner/notes"] == b"some text"
+    monkeypatch.setenv("XDG_CONFIG_HOME", "/settings")
+    assert world.stored()["in/settings/replay-runner/notes"] == b""
+
+
 @pytest.mark.parametrize("order", [1, -1])
 @pytest.mark.parametrize("beside", ["", SHAPED])
 def test_a_secret_is_found_in_base64_whichever_file_comes_first(world, order, beside):

@@ -8,6 +8,7 @@ import stat
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -38,8 +39,7 @@ class Change:
     data: bytes = b""
 
 
-def _stamp(status: os.stat_result) -> tuple[int, ...]:
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+_stamp = attrgetter("st_ino", "st_size", "st_mtime_ns", "st_ctime_ns")
 
 
 def _state(item: Item, data: bytes) -> tuple[str, int, bytes]:
