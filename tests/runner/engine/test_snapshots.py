@@ -238,11 +238,13 @@ def test_a_file_is_withheld_once_its_folder_is_that_of_our_key(world, monkeypatc
 
 @pytest.mark.parametrize("order", [1, -1])
 @pytest.mark.parametrize("beside", ["", SHAPED])
-def test_a_secret_is_found_in_base64_whichever_file_comes_first(world, order, beside):
-    encoded = base64.b64encode(f"see {VALUES[0]} here".encode())
+@pytest.mark.parametrize("known", ["", VALUES[1]])
+def test_a_secret_is_found_in_base64_whichever_file_comes_first(world, order, beside, known):
+    encoded = base64.b64encode(f"see {VALUES[0]} and {known}".encode())
     files = {"a.txt": encoded + f" {beside}".encode(), "b.yaml": f"password: {VALUES[0]}".encode()}
     contents = [(Item(path, "file"), data) for path, data in files.items()][::order]
     redactor = redactors.for_new_trace(world.store, world.settings)[0]
+    redactor.learn_variables([("SHOP_TOKEN", known)])
     stored = {i.path: data for i, data in snapshots.redacted(contents, world.root, redactor)}
     assert base64.b64decode(stored["a.txt"].split()[0]).startswith(b"see REPLAY_SECRET_")
 

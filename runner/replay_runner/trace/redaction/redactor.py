@@ -62,6 +62,7 @@ class Redactor(Learner):
         self._looked_at: dict[bytes, int] = {}
         self._pseudonyms = Pseudonyms(self.vault, salt, settings.personal)
         self._packages: set[int] = set()
+        self._base64_texts: set[bytes] = set()
         self._files = FileSecrets(self)
         self._known, self._compared_with_known = known, 0
         self.may_recall: Callable[[bytes], bool] = bool
@@ -229,7 +230,10 @@ class Redactor(Learner):
     def _learn_base64(self, data: bytes) -> None:
         places = rewrite.places(data, self.vault.in_base64)
         for old, new in encoded.replacements(data, places, self.vault.clean).items():
-            self.vault.replacements.setdefault(old, new)
+            # What an earlier look made of this text may still hold a secret that is known only now.
+            if old in self._base64_texts or old not in self.vault.replacements:
+                self._base64_texts.add(old)
+                self.vault.replacements[old] = new
 
     def _recall(self, data: bytes) -> None:
         if not self._known:

@@ -2,7 +2,8 @@
 
 Invariants:
 - A placeholder is unchanged by URL, JSON and shell quoting, so it stands for every such spelling.
-- A spelling keeps the first placeholder that it gets, and `replacements` only grows.
+- A spelling keeps the first placeholder that it gets, and `replacements` only grows. A base64 text
+  with several secrets gains a placeholder as each becomes known.
 - Two different secrets that an agent can see never share a placeholder.
 """
 
