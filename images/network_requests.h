@@ -42,13 +42,13 @@ enum network_request {
 /* What a Python thread is doing. The runner knows these letters. */
 enum source_kind {
     CONNECTS = 'C', SENDS = 'S', PRINTS = 'P', OPENS = 'O', FAILED_TO_OPEN = 'F',
-    EXECUTES_PROGRAM = 'X', SPAWNED = 'W', RUNS_SHELL = 'H', PRINTS_TRACEBACK = 'T'
+    EXECUTES_PROGRAM = 'X', SPAWNED = 'W', RUNS_SHELL = 'H', PRINTS_TRACEBACK = 'T', WRITES_MCP = 'M', CALLS_GRPC = 'G'
 };
 
 /* It is sent by write() on the same descriptor. A program whose own filter forbids sendto() may still print. */
 struct source_report {
     uint64_t thread_state, code_type;
-    uint64_t tasks; /* the set of weak references to asyncio's tasks, or 0 */
+    uint64_t data, size; /* of a message of MCP */
     int32_t version, kind;
     int32_t number; /* a descriptor, or the child that was spawned */
 };

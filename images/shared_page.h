@@ -1,5 +1,7 @@
 /* Memory that the init shares with every process that loads the preload library. */
 #pragma once
+#include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 #define SANDBOX_DIR "/.sandbox"
@@ -93,6 +95,7 @@ struct python_context {
 struct known_thread {
     uint64_t context_at; /* if it runs asyncio tasks, the address at which Python holds the running one's context */
     uint64_t loop_context; /* the one from which its event loop enters them */
+    uint32_t connection;   /* the number of the last one that it was given */
     int64_t wrote_at;    /* when it last changed a file */
     struct releases {
         struct release last, before; /* `before` had let the thread of `last` run */
@@ -113,6 +116,30 @@ struct observations {
     } waits[MOST_OBSERVED];
     int32_t readings[MOST_OBSERVED];
     uint32_t draws[MOST_OBSERVED];
+};
+
+#define SEND_SLOTS 256
+#define SENDER_SLOTS 1024
+#define FILE_SLOTS 4096
+
+enum send_state { FREE_SLOT, BEING_WRITTEN, WRITTEN };
+
+/* The lines that are about to connect or send, as the preload library notes them. engine/send_log.py reads up to `sends`. */
+struct send_log {
+    uint64_t is_read; /* the runner sets it */
+    uint8_t states[SEND_SLOTS];
+    struct send {
+        int64_t at;
+        uint64_t context;
+        uint32_t thread, connection /* 0 as the thread connects */, line, is_new_sender;
+        char file[480];
+    } sends[SEND_SLOTS];
+    uint64_t files[FILE_SLOTS]; /* hashes of those that the init has judged; the lowest bit is set for the agent's own */
+    struct sender {
+        uint32_t connection, thread;
+        uint64_t context;
+    } senders[SENDER_SLOTS]; /* by connection: the last of which the runner was told */
+    bool has_worker_sent;
 };
 
 /* All deadlines are on the agent's monotonic clock, in nanoseconds. */
@@ -141,4 +168,5 @@ struct shared_page {
     uint32_t first_chunks[SERIES_SLOTS];    /* a hash table of the recorded series */
     struct run_log recorded, own;
     struct observations observations;
+    struct send_log sends;
 };

@@ -178,7 +178,7 @@ static int dial_listener(struct attempt *attempt, int flags) {
 static void give_to_agent(struct attempt *attempt, int end, int error) {
     struct stat status;
     fstat(end, &status);
-    swapped_for[swap_count % REMEMBERED_SOCKETS] = attempt->id;
+    page->threads[attempt->thread % THREAD_SLOTS].connection = swapped_for[swap_count % REMEMBERED_SOCKETS] = attempt->id;
     attempt->inode = swapped[swap_count++ % REMEMBERED_SOCKETS] = status.st_ino;
     fcntl(end, F_SETFL, attempt->flags & O_NONBLOCK);
     struct seccomp_notif_addfd swap = {attempt->call, SECCOMP_ADDFD_FLAG_SETFD, end,

@@ -6,27 +6,15 @@
 #include "files.h"
 #include "python.h"
 
-#define CONNECTION_SLOTS 1024
-
-static struct sender {
-    unsigned connection;
-    pid_t thread;
-    uint64_t context;
-} senders[CONNECTION_SLOTS];
-static bool has_worker_sent;
-
 static struct known_thread *known(pid_t thread) { return &page->threads[thread % THREAD_SLOTS]; }
 
-#define READ(address, value) ((address) && read_memory(thread, address, &(value), sizeof(value)) == sizeof(value))
+static pid_t read_thread;
 
-/* A task that starts eagerly, as aiohttp's writer of a body does, takes its first step as part of its parent. */
-static uint64_t context_of(pid_t thread) {
-    uint64_t address;
-    struct python_context own, outer;
-    if (!READ(known(thread)->context_at, address)) return 0;
-    bool is_nested = READ(address, own) && own.outer != known(thread)->loop_context && READ(own.outer, outer) && outer.is_entered;
-    return is_nested ? own.outer : address;
+static bool read_there(uint64_t address, void *buffer, size_t size) {
+    return read_memory(read_thread, address, buffer, size) == (ssize_t)size;
 }
+
+static uint64_t context_of(pid_t thread) { return read_thread = thread, running_context(known(thread), read_there); }
 
 void report_writer(pid_t thread, pid_t process) {
     if (thread == process && !known(thread)->context_at) return;
@@ -49,18 +37,12 @@ static bool on_call(const struct seccomp_notif *call) {
     struct source_report report;
     if (call->data.nr != SYS_write || (int)call->data.args[0] != REQUEST_DESCRIPTOR) return false;
     if (on_awaited_write(call)) return true;
-    bool is_worker = page->thread_numbers[call->pid % THREAD_SLOTS];
-    if (!is_worker && !has_worker_sent && !known(call->pid)->context_at) return false;
+    if (!is_sender_wanted(page, call->pid)) return false;
     if (!read_request(call, SYS_write, &report, sizeof report) || report.kind != SENDS) return false;
     struct sender now = {connection_of(call->pid, report.number), call->pid, context_of(call->pid)};
-    struct sender *last = &senders[now.connection % CONNECTION_SLOTS];
-    if (!now.connection || (last->connection == now.connection && last->thread == now.thread && last->context == now.context))
-        return false;
-    *last = now, has_worker_sent |= is_worker;
+    if (!now.connection || !change_sender(page, now)) return false;
     tell(NULL, 0, "sender %lld %d %llu %u", (long long)real_now(), now.thread, (unsigned long long)now.context, now.connection);
     return false;
 }
 
-static void end_run(void) { memset(senders, 0, sizeof senders), has_worker_sent = false; }
-
-const struct part threads_part = {.on_call = on_call, .end_run = end_run};
+const struct part threads_part = {.on_call = on_call};

@@ -7,15 +7,9 @@
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/un.h>
+#include <unistd.h>
 
 #include "python.h"
-
-/* From 3.14 the tasks are linked to each other, and the init needs no set. */
-static void find_all_tasks(void *modules) {
-    void *tasks = all_tasks || python_version >= 14 ? NULL : PyDict_GetItemString(modules, "asyncio.tasks");
-    void *weak = tasks ? PyObject_GetAttrString(tasks, python_version >= 12 ? "_scheduled_tasks" : "_all_tasks") : NULL;
-    if (weak) all_tasks = PyObject_GetAttrString(weak, "data"), Py_DecRef(weak);
-}
 
 /* The N of "Task-N", which counts tasks in the order in which they were made; or 0. */
 static uint32_t current_task(void) {
@@ -29,7 +23,7 @@ static uint32_t current_task(void) {
         void *name = task ? PyObject_CallMethod(task, "get_name", NULL) : NULL;
         const char *text = name ? PyUnicode_AsUTF8AndSize(name, NULL) : NULL;
         if (text && !strncmp(text, "Task-", 5)) number = atoi(text + 5);
-        if (text) publish_tasks(), find_all_tasks(modules);
+        if (text) publish_tasks();
         PyErr_Clear();
         Py_DecRef(name), Py_DecRef(task);
     }
@@ -44,6 +38,7 @@ static const int KEPT_OPTIONS[] = {SO_RCVTIMEO, SO_SNDTIMEO, SO_KEEPALIVE, SO_LI
 
 static struct peer {
     uint64_t cookie;
+    uint32_t connection;
     socklen_t size;
     struct sockaddr_un address;
 } peers[PEER_SLOTS];
@@ -53,6 +48,11 @@ static uint64_t cookie_of(int descriptor) {
     uint64_t cookie = 0;
     getsockopt(descriptor, SOL_SOCKET, SO_COOKIE, &cookie, &(socklen_t){sizeof cookie});
     return cookie;
+}
+
+uint32_t connection_at(int descriptor) {
+    const struct peer *peer = &peers[(unsigned)descriptor % PEER_SLOTS];
+    return peer->cookie && peer->cookie == cookie_of(descriptor) ? peer->connection : 0;
 }
 
 EXPORT int connect(int descriptor, __CONST_SOCKADDR_ARG address, socklen_t size) {
@@ -66,7 +66,11 @@ EXPORT int connect(int descriptor, __CONST_SOCKADDR_ARG address, socklen_t size)
         getsockopt(descriptor, SOL_SOCKET, KEPT_OPTIONS[index], options[index].value, &options[index].size);
     }
     uint64_t before = cookie_of(descriptor);
-    if (*task_slot() != IN_LOOKUP) report_source(CONNECTS, 0);
+    uint32_t *connection = &shared()->threads[raw_syscall(SYS_gettid, 0, 0, 0, 0, 0, 0) % THREAD_SLOTS].connection;
+    *connection = 0;
+    /* In a PID namespace of the agent's own, the runner knows the thread by another id. */
+    static pid_t known_to_init;
+    if (*task_slot() != IN_LOOKUP && !(known_to_init == getpid() && log_connect())) report_source(CONNECTS, 0);
     errno = saved;
     int result = REAL(connect)(descriptor, address, size);
     saved = errno;
@@ -74,7 +78,8 @@ EXPORT int connect(int descriptor, __CONST_SOCKADDR_ARG address, socklen_t size)
     if (after != before && size <= sizeof peers->address) {
         struct peer *peer = &peers[descriptor % PEER_SLOTS];
         note_connection(descriptor);
-        peer->cookie = after, peer->size = size;
+        if (*connection) known_to_init = getpid();
+        peer->connection = *connection, peer->cookie = after, peer->size = size;
         memcpy(&peer->address, address.__sockaddr__, size);
         for (size_t index = 0; index < OPTION_COUNT; index++)
             setsockopt(descriptor, SOL_SOCKET, KEPT_OPTIONS[index], options[index].value, options[index].size);

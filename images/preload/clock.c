@@ -116,6 +116,7 @@ static int64_t reading_at(clockid_t clock, int64_t time) {
 }
 
 EXPORT int clock_gettime(clockid_t clock, struct timespec *time) {
+    if (has_grpc) look_for_grpc_call(clock);
     int result = read_real(clock, time);
     if (result || !is_in_a_run()) return result;
     int64_t now = nanoseconds(time) + clock_offset(clock);

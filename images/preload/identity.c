@@ -57,6 +57,7 @@ EXPORT pid_t fork(void) {
     uint64_t lineage = next_lineage(FORK, &descent.forks);
     pid_t child = REAL(fork)();
     if (child) return child;
+    forget_other_readers();
     adopt_key(key);
     descent = (struct descent){.lineage = lineage, .is_main = true};
     forget_readings();

@@ -64,6 +64,11 @@ extern bool is_named;
 void name_process(int count, char **arguments);
 void take_identity(void);
 
+/* grpc.c */
+/* Python has opened a file of grpcio. */
+extern bool has_grpc;
+void look_for_grpc_call(clockid_t clock);
+
 /* threads.c */
 void prepare_threads(void);
 void begin_thread(struct releases releases);

@@ -37,12 +37,27 @@ PYTHON void PyErr_Print(void);
 /* sources.c */
 /* Python 3's minor version, or 0 in any other process. */
 extern int python_version;
-/* See `tasks` in a `source_report`. */
-extern void *all_tasks;
 void prepare_sources(void);
 /* Has the init note the line at which this thread is. False if `number` leads to no step. */
 bool report_source(enum source_kind kind, int number);
 void note_connection(int descriptor);
+
+/* caller.c */
+/* The runner's number for the connection that this descriptor is, or 0. */
+uint32_t connection_at(int descriptor);
+
+/* own_memory.c */
+void prepare_own_memory(void);
+/* Returns this thread's innermost frame. Unless that is 0, `fetch` may be called until the reading is ended. */
+uint64_t begin_own_reading(void);
+void end_own_reading(void);
+/* In the child of a fork. */
+void forget_other_readers(void);
+
+/* send_log.c */
+/* These return false if the line must come from the init. */
+bool log_connect(void);
+bool log_send(int descriptor);
 
 /* guest.c */
 void prepare_guest(void);

@@ -2,8 +2,10 @@
 
 import json
 import platform
+import socket
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -81,6 +83,96 @@ def test_each_step_has_the_agents_own_line(direct, python):
         ("file", "agent.py:12"),
         ("exit", "agent.py:316"),
     ]
+
+
+REPEATER = """\
+import http.client, os, socket, threading
+def work(name):
+    kept = http.client.HTTPConnection(os.environ["URL"][7:])
+    for _ in range(40):
+        kept.request("POST", "/5", "body"); kept.getresponse().read()
+        kept.request("GET", "/6"); kept.getresponse().read()
+    kept.request("POST", "/7", iter([b"x"] * 2000)); kept.getresponse().read()
+    kept.request("GET", "/8"); kept.getresponse().read()
+threads = [threading.Thread(target=work, args=[n]) for n in range(3)]
+[thread.start() for thread in threads], work(3), [thread.join() for thread in threads]
+with socket.socket() as client: client.connect_ex(("127.0.0.1", int(os.environ["CLOSED"])))
+"""
+
+
+@pytest.mark.parametrize("python", ["python", *OTHER_PYTHONS])
+def test_lines_stay_right_when_threads_take_turns_on_kept_connections(direct, python):
+    direct.write("agent.py", REPEATER)
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        direct.env["CLOSED"] = str(closed.getsockname()[1])
+        direct.record(python, "agent.py")
+    found = Counter((e["url"].rpartition("/")[2], e["where"]) for e in direct.events("http"))
+    counts = {5: 160, 6: 160, 7: 4, 8: 4}
+    assert found == {(str(line), f"agent.py:{line}"): count for line, count in counts.items()}
+    assert [event["where"] for event in direct.events("connection")] == ["agent.py:11"]
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the filter has x86-64's numbers")
+def test_a_recorded_request_gets_its_line_without_asking_the_init(direct):
+    direct.write(
+        "agent.py",
+        """\
+        import ctypes, http.client, os, struct
+        def ask():
+            server = http.client.HTTPConnection(os.environ["URL"][7:])
+            server.request("POST", "/", "body"); server.getresponse().read()
+        ask()
+        # From here, a write() to the init's descriptor kills the process.
+        rules = [(0x20, 0, 0, 0), (0x15, 0, 3, 1), (0x20, 0, 0, 16), (0x15, 0, 1, 2**32 - 0x5252)]
+        rules += [(6, 0, 0, 0x80000000), (6, 0, 0, 0x7FFF0000)]
+        code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *rule) for rule in rules))
+        prctl = ctypes.CDLL(None).prctl
+        assert prctl(38, 1, 0, 0, 0) == prctl(22, 2, struct.pack("HP", 6, ctypes.addressof(code))) == 0
+        for _ in range(200): ask()
+        """,
+    )
+    direct.record("python", "agent.py")
+    assert [event["where"] for event in direct.events("http")] == ["agent.py:4"] * 201
+
+
+BROKEN_FRAMES = """\
+import ctypes, mmap, os, socket, sys
+
+libc = ctypes.CDLL(None)
+page = mmap.mmap(-1, 4096)
+forbidden = ctypes.addressof(ctypes.c_char.from_buffer(page))
+libc.mprotect(ctypes.c_void_p(forbidden), 4096, 0)
+BAD_ADDRESSES = 8, forbidden, 1 << 46, (1 << 64) - 8
+
+def ask(address):
+    "Sends while this frame's link to its caller holds that address."
+    with socket.create_connection(("127.0.0.1", int(os.environ["URL"].rpartition(":")[2]))) as server:
+        frame = ctypes.c_uint64.from_address(id(sys._getframe()) + 24).value
+        link = ctypes.c_uint64.from_address(frame + 8)
+        request, number = b"GET / HTTP/1.0\\r\\n\\r\\n", server.fileno()
+        caller = link.value
+        link.value = address or caller
+        os.write(number, request)
+        link.value = caller
+        while server.recv(1000): pass
+"""
+
+
+def test_frames_that_point_nowhere_do_not_crash_the_agent(direct):
+    direct.write("site-packages/library.py", BROKEN_FRAMES)
+    direct.write(
+        "agent.py",
+        """\
+        import sys
+        sys.path.append("site-packages")
+        from library import *
+        for address in None, None, *BAD_ADDRESSES: ask(address)
+        print("alive")
+        """,
+    )
+    assert direct.record("python", "agent.py").stdout == "alive\n"
+    assert [event["where"] for event in direct.events("http")] == ["agent.py:4"] * 2 + [""] * 4
 
 
 def test_reports_name_the_line_of_the_code_that_ran(direct, backend):

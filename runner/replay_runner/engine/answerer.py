@@ -25,10 +25,12 @@ from replay_mocks.exchange import (
     SocketMessage,
     without_headers,
 )
+from replay_mocks.mcp import stdio
 from replay_runner.base import limits
 from replay_runner.engine.bodies import Pieces, decompressed, encoding_of, has_ended
 from replay_runner.engine.log import RunLog
 from replay_runner.engine.pending_exchange import PendingExchange, Sender
+from replay_runner.engine.request_lines import RequestLines
 from replay_runner.proxy import messages as m
 from replay_runner.proxy.link import Link
 from replay_runner.proxy.messages import Message
@@ -83,7 +85,7 @@ class Answerer(abc.ABC):
         """The connections whose TLS has begun."""
         self.on_noted: Callable[[str], object] = lambda _address: None
         """Hears of each connection or lookup that becomes a step, before the agent learns its end."""
-        self._latest: dict[int, PendingExchange] = {}
+        self.request_lines = RequestLines(log)
         self._dialled_at: dict[int, float] = {}
         self._last_end = -math.inf
         """When an exchange last ended."""
@@ -100,18 +102,7 @@ class Answerer(abc.ABC):
     def attach(self, sandbox: Sandbox, proxy: Link) -> None:
         self.sandbox, self.proxy = sandbox, proxy
         sandbox.handlers["passed"] = self._on_passed
-        sandbox.handlers["source"] = self.log.source_lines.hear
-        self.log.source_lines.on_send = self._place_request
-
-    def _place_request(self, number: int, where: str) -> bool:
-        """Gives a line to the request that is being sent, whose head can overtake the line's report."""
-        pending = self._latest.get(number)
-        if not pending or pending.response or pending.head.is_http2:
-            return False
-        if pending.is_call and pending.where:  # the client sends the next without waiting
-            return False
-        pending.where = pending.where or where
-        return True
+        self.request_lines.attach(sandbox)
 
     @abc.abstractmethod
     def on_lookup(self, lookup: int, name: str) -> None: ...
@@ -141,6 +132,7 @@ class Answerer(abc.ABC):
         self.log.stream("stdout" if stream == 1 else "stderr", data)
 
     def on_connect(self, attempt: Attempt) -> None:
+        self.request_lines.catch_up()
         attempt = replace(attempt, where=self.log.source_lines.of_connect(attempt.thread))
         self.attempts[attempt.id], self._dialled_at[attempt.id] = attempt, self.log.now()
         self.dial(attempt)
@@ -223,6 +215,8 @@ class Answerer(abc.ABC):
             case m.RequestData(data=data) if pending and not pending.is_upgraded:
                 self.check_size(pending, "agent", data)
                 pending.request_data.append(data)
+                if pending.head.scheme == stdio.SCHEME:
+                    self.request_lines.place_mcp_message(pending, data)
             case m.RequestEnd(trailers=trailers) if pending and trailers:
                 # As headers they are redacted and compared like any others.
                 pending.head = replace(pending.head, headers=(*pending.head.headers, *trailers))
@@ -303,11 +297,8 @@ class Answerer(abc.ABC):
         if self.log.appends and step and head.method not in ("GET", "HEAD"):
             self.log.appends.look(step)
         self.log.threads.request_began(step, number, is_multiplexed=head.is_http2)
-        where = self.log.source_lines.of_request(number, is_multiplexed=head.is_http2)
-        pending = PendingExchange(
-            head.key, step, self.log.now(), attempt.address, origin, head, where=where
-        )
-        self._latest[number] = pending
+        pending = PendingExchange(head.key, step, self.log.now(), attempt.address, origin, head)
+        self.request_lines.begin(pending)
         return pending
 
     def is_fresh(self, number: int) -> bool:
@@ -369,8 +360,7 @@ class Answerer(abc.ABC):
     def finish_exchange(self, pending: PendingExchange, ending: Ending, error: str = "") -> None:
         if self.pending_exchanges.pop(pending.key, None) is None:
             return
-        if self._latest.get(pending.key[0]) is pending:
-            del self._latest[pending.key[0]]
+        self.request_lines.end(pending)
         ended_at, request, response = self.log.now(), self.request_of(pending), pending.response
         self._last_end = ended_at
         if response:
@@ -411,5 +401,6 @@ class Answerer(abc.ABC):
 
     def finish_all(self) -> None:
         self.is_over = True
+        self.request_lines.close()
         for pending in list(self.pending_exchanges.values()):
             self.finish_exchange(pending, "open")

@@ -127,7 +127,7 @@ class CommandLog:
             owner=int(tap), where=self._log.source_lines.of_program(int(process), arguments),
         )  # fmt: skip
         above = parent.command if parent else None
-        self._log.source_lines.note_command(int(process), command.where, above)
+        self._log.source_lines.note_command(command, above)
         running = self._by_number[number] = _Running(command, parent, replaces == "1")
         self._all.append(running)
         if parent and running.replaces_parent:

@@ -7,14 +7,18 @@ to, the step gets no line.
 import functools
 import os
 import re
+import zlib
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
+from replay_runner.engine.send_log import Send
 from replay_runner.sandbox.guest.own_code import own_path
 from replay_runner.trace.events import Command
 
 _FRAME = re.compile(r'^[ |]*File "(.+)", line (\d+)', re.MULTILINE)
 _SHELLS = "sh", "bash", "dash", "zsh"
+_MOST_ANNOUNCED = 4096
 
 
 def _is_a_script(arguments: Sequence[str]) -> bool:
@@ -25,6 +29,17 @@ def _is_a_script(arguments: Sequence[str]) -> bool:
 def _in_project(file: str, workspace: str) -> str:
     path = own_path(file and os.path.normpath(file), workspace)
     return path and os.path.relpath(path, workspace)
+
+
+@dataclass
+class _Announced:
+    """The calls of one name whose lines have been reported, and that have yet to come."""
+
+    line: str
+    """Empty once two have differed, since they can come in any order."""
+    count: int = 0
+    blocked_thread: str = ""
+    """If it is a single call that blocks, the thread that made it."""
 
 
 class SourceLines:
@@ -46,6 +61,9 @@ class SourceLines:
         self._of_children: dict[int, str] = {}
         self._of_commands: dict[int, str] = {}
         self._of_sends: dict[int, dict[str, None]] = defaultdict(dict)
+        self._processes_of_taps: dict[int, int] = {}
+        self._announced: dict[tuple[int, str], _Announced] = {}
+        """By process, and a gRPC method or the checksum of an MCP message."""
 
     def hear(self, words: list[str], file: bytes) -> None:
         """Takes a report. Its letters are those of `source_kind` in images/network_requests.h."""
@@ -53,9 +71,12 @@ class SourceLines:
         match words[0]:
             case "C":
                 self._of_connects[subject] = line
-            case "S" if line and not self.on_send(subject, line):
-                self._of_sends[subject].pop(line, None)
-                self._of_sends[subject][line] = None
+            case "S":
+                self._note_send(subject, line)
+            case "M":
+                self._announce((subject, words[3]), line)
+            case "G":
+                self._announce_grpc((subject, words[3]), line, words[4], blocks=words[5] == "1")
             case "P":
                 self._of_output = line
             case "O":
@@ -70,6 +91,50 @@ class SourceLines:
                 self._of_shell = line
             case "T":
                 self.outlived_traceback = words[2] == "1"
+
+    def hear_logged(self, send: Send) -> None:
+        """Takes an entry of the shared page."""
+        line = self._named(os.fsdecode(send.file), str(send.line))
+        if send.connection:
+            self._note_send(send.connection, line)
+        else:
+            self._of_connects[send.thread] = line
+
+    def _note_send(self, connection: int, line: str) -> None:
+        if line and not self.on_send(connection, line):
+            self._of_sends[connection].pop(line, None)
+            self._of_sends[connection][line] = None
+
+    def _announce(self, key: tuple[int, str], line: str) -> _Announced:
+        if len(self._announced) >= _MOST_ANNOUNCED:  # JSON-RPC that goes to no MCP server
+            del self._announced[next(iter(self._announced))]
+        calls = self._announced.setdefault(key, _Announced(line))
+        calls.line, calls.count = line if line == calls.line else "", calls.count + 1
+        return calls
+
+    def _announce_grpc(self, key: tuple[int, str], line: str, thread: str, *, blocks: bool) -> None:
+        # If the thread's last call has returned and still has not come, it failed before it was sent.
+        self._announced = {k: c for k, c in self._announced.items() if c.blocked_thread != thread}
+        calls = self._announce(key, line)
+        calls.blocked_thread = thread if blocks and calls.count == 1 else ""
+
+    def _take(self, key: tuple[int, str]) -> str:
+        if not (calls := self._announced.get(key)):
+            return ""
+        calls.count -= 1
+        if not calls.count:
+            del self._announced[key]
+        return calls.line
+
+    def of_grpc_call(self, process: int, method: str) -> str:
+        return self._take((process, method))
+
+    def of_mcp_message(self, process: int, message: bytes) -> str:
+        return self._take((process, str(zlib.adler32(message))))
+
+    def of_launch(self, tap: int) -> str:
+        """Returns the line that started an MCP server."""
+        return self.of_process(self._processes_of_taps.get(tap, 0))
 
     def _named(self, file: str, number: str) -> str:
         path = self.workspace and self._in_project(file, self.workspace)
@@ -100,11 +165,13 @@ class SourceLines:
         """Returns the line that called posix_spawn(), which is reported after the command."""
         return self._of_children.get(process, "")
 
-    def note_command(self, process: int, line: str, parent: Command | None) -> None:
+    def note_command(self, command: Command, parent: Command | None) -> None:
         """A shell's script has the line that started it. A shell that reads its commands gives none."""
+        line = command.where
+        self._processes_of_taps.setdefault(command.owner, command.process)
         if parent and not line and _is_a_script(parent.arguments):
             line = self.of_process(parent.process)
-        self._of_commands[process] = line
+        self._of_commands[command.process] = line
 
     def of_process(self, process: int) -> str:
         return self._of_commands.get(process) or self.of_child(process)

@@ -5,7 +5,7 @@ placed by the real monotonic clock, which the init shares with us unless it runs
 """
 
 import time
-from bisect import bisect_left
+from bisect import bisect_left, insort
 from collections import defaultdict
 from typing import NamedTuple
 
@@ -48,7 +48,11 @@ class ThreadLog:
 
     def hear_sender(self, words: list[str], _data: bytes) -> None:
         self._check_clock(words)
-        self._senders[int(words[3])].append(self._act(*words[:3]))
+        insort(self._senders[int(words[3])], self._act(*words[:3]))
+
+    def note_sender(self, connection: int, at: int, thread: int, context: int) -> None:
+        """Takes a sender from the shared page. It can overtake one that the init reports."""
+        insort(self._senders[connection], self._act(str(at), str(thread), str(context)))
 
     def hear_writer(self, words: list[str], _data: bytes) -> None:
         """Takes the writer of the path that is reported next, and those who had let it run."""

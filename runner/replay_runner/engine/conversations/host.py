@@ -8,7 +8,7 @@ from itertools import count
 from typing import Any
 
 from replay_mocks.exchange import Response
-from replay_mocks.protocols import wire
+from replay_mocks.protocols import GRPC, wire
 from replay_mocks.protocols.conversation import Unreadable, WireCall
 from replay_runner.engine.answerer import Answerer
 from replay_runner.engine.conversations import secrets
@@ -52,6 +52,7 @@ class ConversationHost:
         authority = "localhost" if address.startswith(UNIX) else address
         self.head = m.RequestHead(*key, method="", scheme="", authority=authority, target="")
         """What the heads of its calls have in common."""
+        self._grpc_line: str | None = None
         self.calls: dict[tuple[int, int], WireCall] = {}
         """Those that have not ended, by the key of their exchange."""
         self.last_step = 0
@@ -91,11 +92,20 @@ class ConversationHost:
             learn_unnamed(self._answerer.log.redactor, call.fields)
             secrets.learn_packed(self._answerer.log.redactor, body := wire.as_json(call.fields))
         pending = self._answerer.begin_call(head, body, follows)
+        if self._protocol is GRPC:
+            pending.where = self._line_of_stream(pending.origin.process)
         # A long transaction must not keep all its calls in memory.
         call.position, call.follows = pending.origin.position, None
         self.calls[pending.key], self._pending[call] = call, pending
         self.last_step = pending.step
         self._on_call(pending)
+
+    def _line_of_stream(self, process: int) -> str:
+        """All the messages of a gRPC call have the line that began it."""
+        if self._grpc_line is None:
+            lines = self._answerer.log.source_lines
+            self._grpc_line = lines.of_grpc_call(process, self.head.target)
+        return self._grpc_line
 
     def note(self, call: WireCall, kind: str, value: Any) -> None:
         if not self._lines or self._lines[0] is not call:

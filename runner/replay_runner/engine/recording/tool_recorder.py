@@ -17,6 +17,7 @@ from replay_runner.engine.pending_exchange import PendingExchange, Sender
 from replay_runner.engine.recording.recorder import Recorder
 from replay_runner.engine.recording.tool_files import ToolFiles
 from replay_runner.engine.recording.tool_work import ToolWork
+from replay_runner.engine.request_lines import is_known_by_content
 from replay_runner.engine.sent.connections import OpaqueConnections
 from replay_runner.proxy import messages as m
 from replay_runner.proxy.messages import Message
@@ -102,6 +103,12 @@ class ToolRecorder(Recorder):
             self.sandbox.decide(attempt.id)
         else:
             super().dial(attempt)
+
+    def on_proxy(self, message: Message) -> None:
+        self.request_lines.catch_up()
+        if is_known_by_content(message):
+            self.sandbox.read_waiting()  # the report of its line was sent first
+        super().on_proxy(message)
 
     def respond(self, message: Message, pending: PendingExchange | None) -> None:
         number = message.connection

@@ -12,7 +12,7 @@ def _is_installed(file: str) -> bool:
 def own_path(file: str, workspace: str) -> str:
     """Returns the path in the project of a code object's file, or "" if it is not the agent's own.
 
-    images/init/frames.c has the same rule.
+    images/init/python_memory.c has the same rule.
     """
     if file.startswith("/") and not (file.startswith(workspace + "/") or _is_installed(file)):
         file = os.path.realpath(file)
