@@ -1,5 +1,8 @@
 """Times the sends of calls through the openai SDK. Every other call uses writev(), which gets no line.
 
+Real bytes wake the proxy, which may take the core for longer than all that is measured. So each send is
+timed with no bytes, which finds its line all the same, and the bytes follow by writev().
+
 With `task`, each call is made in a task that has no frame of this file.
 """
 
@@ -17,11 +20,9 @@ plain_send, spent = socket.socket.send, []
 
 def timed_send(connection, data):
     started = time.perf_counter()
-    size = (
-        plain_send(connection, data) if len(spent) % 2 else os.writev(connection.fileno(), [data])
-    )
+    plain_send(connection, b"") if len(spent) % 2 else os.writev(connection.fileno(), [b""])
     spent[-1] += time.perf_counter() - started
-    return size
+    return os.writev(connection.fileno(), [data])
 
 
 async def in_a_task(client):
