@@ -152,6 +152,8 @@ uint64_t code_of(uint64_t frame) {
 
 uint64_t outer_frame(uint64_t frame) { return pointer_at(frame + layout->previous); }
 
+uint64_t globals_of(uint64_t frame) { return pointer_at(frame + (minor_version <= 10 ? 48 : minor_version == 11 ? 8 : 24)); }
+
 int instruction_of(uint64_t frame) { return int_at(frame + layout->instruction); }
 
 /* Python 3.10 moves an argument that an inner function uses to a cell behind the locals. */
@@ -230,7 +232,7 @@ enum place { IN_LIBRARY, IN_OWN_CODE, IN_HANDLE, IN_RUNNER, IN_POOL };
 /* Every request passes through the same functions of a library, and reading them is most of the cost. */
 static struct known_code {
     pid_t thread;
-    uint64_t address, file; /* the second shows if other code has come to lie at the address */
+    uint64_t address, globals; /* the second shows if other code has come to lie at the address */
 } library_code[KNOWN_CODE_SLOTS];
 
 void forget_library_code(void) { memset(library_code, 0, sizeof library_code); }
@@ -242,15 +244,15 @@ static bool stays(uint64_t code, const char *file) {
 
 /* The last three are where asyncio calls a task's step, where it runs the loop, and where a pool's thread takes work. */
 static enum place place_of(uint64_t frame, char file[PATH_MAX]) {
-    uint64_t code = reference_at(frame + layout->code), name = code ? pointer_at(code + layout->file) : 0;
+    uint64_t code = reference_at(frame + layout->code), globals = globals_of(frame);
     struct known_code *known = &library_code[code % KNOWN_CODE_SLOTS];
-    if (known->address == code && known->file == name && known->thread == thread) return IN_LIBRARY;
-    if (!code_of(frame) || !fetch_text(name, file)) return IN_LIBRARY;
+    if (known->address == code && known->globals == globals && known->thread == thread) return IN_LIBRARY;
+    if (!code_of(frame) || !fetch_text(pointer_at(code + layout->file), file)) return IN_LIBRARY;
     if (is_own(file)) return IN_OWN_CODE;
     if (ends_with(file, "/asyncio/events.py")) return IN_HANDLE;
     if (ends_with(file, "/asyncio/runners.py")) return IN_RUNNER;
     if (ends_with(file, POOL_FILE) && has_name(code, "run") && has_type(first_argument(frame), "_WorkItem")) return IN_POOL;
-    if (stays(code, file)) *known = (struct known_code){thread, code, name};
+    if (stays(code, file)) *known = (struct known_code){thread, code, globals};
     return IN_LIBRARY;
 }
 

@@ -49,6 +49,7 @@ bool is_installed(const char *file);
 uint64_t innermost_frame(uint64_t thread_state);
 uint64_t outer_frame(uint64_t frame);
 uint64_t code_of(uint64_t frame);
+uint64_t globals_of(uint64_t frame);
 bool runs(uint64_t frame, const char *end_of_path, const char *function);
 /* A number that stays the same for as long as the frame is at one instruction. */
 int instruction_of(uint64_t frame);

@@ -18,8 +18,8 @@ void forget_memory(void);
 /* python_objects.c */
 /* The value of a plain object's attribute, by the order in which its class sets them. */
 uint64_t attribute_at(uint64_t object, int index);
-/* The first frame of any thread that suits, or 0. */
-uint64_t find_frame(bool (*suits)(uint64_t frame, uint64_t subject), uint64_t subject);
+/* The first frame that suits among the `depth` innermost of each thread, or 0. */
+uint64_t find_frame(bool (*suits)(uint64_t frame, uint64_t subject), uint64_t subject, int depth);
 /* Gives none where there are so many that reading them would slow the agent. It may leave out `any_task`. */
 int list_tasks(uint64_t any_task, uint64_t tasks[MOST_TASKS]);
 void forget_tasks(void);

@@ -38,19 +38,18 @@ static uint64_t global_named(uint64_t dict, const char *name) {
     return 0;
 }
 
-static uint64_t frame_in_thread(uint64_t state, bool (*suits)(uint64_t, uint64_t), uint64_t subject) {
-    uint64_t frame = innermost_frame(state);
-    for (int depth = 0; frame && depth < MOST_FRAMES; depth++, frame = outer_frame(frame))
+static uint64_t frame_in_thread(uint64_t state, bool (*suits)(uint64_t, uint64_t), uint64_t subject, int depth) {
+    for (uint64_t frame = innermost_frame(state); frame && depth--; frame = outer_frame(frame))
         if (suits(frame, subject)) return frame;
     return 0;
 }
 
-uint64_t find_frame(bool (*suits)(uint64_t frame, uint64_t subject), uint64_t subject) {
-    uint64_t frame = frame_in_thread(callers_state, suits, subject);
+uint64_t find_frame(bool (*suits)(uint64_t frame, uint64_t subject), uint64_t subject, int depth) {
+    uint64_t frame = frame_in_thread(callers_state, suits, subject, depth);
     for (int link = EARLIER_STATE; link <= LATER_STATE; link += LATER_STATE) {
         uint64_t state = callers_state;
         for (int count = 0; !frame && count < MOST_THREADS && (state = pointer_at(state + link)); count++)
-            frame = frame_in_thread(state, suits, subject);
+            frame = frame_in_thread(state, suits, subject, depth);
     }
     return frame;
 }
@@ -66,8 +65,8 @@ void forget_tasks(void) { known_set = (struct known_set){0}; }
 /* asyncio's set of weak references to its tasks, up to 3.13. */
 static uint64_t set_of_tasks(void) {
     if (known_set.state == callers_state && has_type(known_set.address, "set")) return known_set.address;
-    uint64_t frame = find_frame(runs_a_loop, 0);
-    uint64_t globals = frame ? pointer_at(frame + (minor_version == 10 ? 48 : minor_version == 11 ? 8 : 24)) : 0;
+    uint64_t frame = find_frame(runs_a_loop, 0, MOST_FRAMES);
+    uint64_t globals = frame ? globals_of(frame) : 0;
     uint64_t module = has_type(globals, "dict") ? global_named(globals, "tasks") : 0;
     if (!has_type(module, "module")) return 0;
     uint64_t weak = global_named(pointer_at(module + MODULE_DICT), minor_version >= 12 ? "_scheduled_tasks" : "_all_tasks");

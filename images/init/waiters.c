@@ -5,6 +5,7 @@
 
 #define REMEMBERED_RUNS 251
 #define FUTURE_ATTRIBUTES 6
+#define HANDOVER_DEPTH 12
 #define READINGS_OF_A_RUNNING_THREAD 3
 
 /* These frameworks pass a task's result through a queue. Both functions take the object of one run first. */
@@ -92,7 +93,7 @@ static bool completes(uint64_t frame, uint64_t future) {
     return runs(frame, LOOP_FILE, "run_until_complete") && local_named(frame, "future") == future;
 }
 
-uint64_t frame_that_completes(uint64_t future) { return find_frame(completes, future); }
+uint64_t frame_that_completes(uint64_t future) { return find_frame(completes, future, MOST_FRAMES); }
 
 static bool hands_over(uint64_t frame, uint64_t item) {
     if (runs(frame, "/asyncio/threads.py", "to_thread")) return local_named(frame, "func_call") == attribute_at(item, 1);
@@ -122,7 +123,9 @@ int line_for_work(uint64_t item, char file[PATH_MAX]) {
     for (int reading = 0; !line && reading < READINGS_OF_A_RUNNING_THREAD; reading++) {
         forget_memory(), begin_search(file);
         uint64_t future = future_chained_to(attribute_at(item, 0));
-        line = (future ? line_for_future(future, 0) : 0) ?: line_from(find_frame(hands_over, item), file);
+        /* Then the work is not asyncio's, and a pool of many threads is slow to read. */
+        if (reading && !future && !has_type(attribute_at(item, 1), "functools.partial")) break;
+        line = (future ? line_for_future(future, 0) : 0) ?: line_from(find_frame(hands_over, item, HANDOVER_DEPTH), file);
     }
     is_searching = false;
     return line;

@@ -14,6 +14,7 @@
 #define TRACEBACK "Traceback (most recent call last)"
 #define MCP_KEY "\"jsonrpc\""
 #define MCP_KEY_REACH 256
+#define SHORTEST_MCP 24
 /* Lines that follow each other so closely belong to one step, whose source is that of the first. */
 #define LEAST_PRINT_INTERVAL (20 * MILLISECOND)
 
@@ -64,10 +65,10 @@ static ssize_t after_sending(int descriptor, ssize_t sent) {
     return sent;
 }
 
-/* Writers put that key among a message's first or last. */
+/* Writers put that key among a message's first or last. A short write may be a library's test of a bad address. */
 static bool looks_like_mcp(const char *data, size_t size) {
     size_t end = size < MCP_KEY_REACH ? size : MCP_KEY_REACH;
-    return size && data && data[0] == '{' &&
+    return size >= SHORTEST_MCP && data && data[0] == '{' &&
            (memmem(data, end, MCP_KEY, strlen(MCP_KEY)) || memmem(data + size - end, end, MCP_KEY, strlen(MCP_KEY)));
 }
 

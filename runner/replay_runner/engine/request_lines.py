@@ -1,5 +1,7 @@
 """Gives each request the agent's line that made it, from the init's reports and the shared page."""
 
+import contextlib
+
 from replay_mocks.mcp import stdio
 from replay_mocks.protocols import GRPC
 from replay_runner.engine.log import RunLog
@@ -29,7 +31,8 @@ class RequestLines:
         self._lines.on_send = self._place_request
 
     def _open_send_log(self, words: list[str], _data: bytes) -> None:
-        self._send_log = SendLog(*map(int, words))
+        with contextlib.suppress(OSError):  # until the log is read, the agent asks the init
+            self._send_log = SendLog(*map(int, words))
 
     def _hear(self, words: list[str], file: bytes) -> None:
         self.catch_up()
