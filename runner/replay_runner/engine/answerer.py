@@ -25,12 +25,13 @@ from replay_mocks.exchange import (
     SocketMessage,
     without_headers,
 )
-from replay_mocks.matching import telemetry
+from replay_mocks.mcp import stdio
 from replay_runner.base import limits
 from replay_runner.engine.bodies import Pieces, decompressed, encoding_of, has_ended
 from replay_runner.engine.datagrams import DatagramLog
 from replay_runner.engine.log import RunLog
 from replay_runner.engine.pending_exchange import PendingExchange, Sender
+from replay_runner.engine.request_lines import RequestLines
 from replay_runner.proxy import messages as m
 from replay_runner.proxy.link import Link
 from replay_runner.proxy.messages import Message
@@ -45,7 +46,6 @@ from replay_runner.trace.redaction.exchanges import (
 )
 from replay_runner.trace.redaction.stand_ins import StandIns
 from replay_runner.trace.redaction.vault import Vault
-from replay_runner.verdict.datagrams import UNSEEN
 
 CONNECT_ERRORS = {
     "refused": errno.ECONNREFUSED,
@@ -86,9 +86,9 @@ class Answerer(abc.ABC):
         """The connections whose TLS has begun."""
         self.on_noted: Callable[[str], object] = lambda _address: None
         """Hears of each connection or lookup that becomes a step, before the agent learns its end."""
-        self._latest: dict[int, PendingExchange] = {}
+        self.request_lines = RequestLines(log)
         self._hello_at: dict[int, float] = {}
-        self._datagrams = DatagramLog(log)
+        self._datagrams = DatagramLog(log, self.host_at, self.runs_in_a_replay)
         self._last_end = -math.inf
         """When an exchange last ended."""
         self._named: set[int] = set()
@@ -104,20 +104,8 @@ class Answerer(abc.ABC):
     def attach(self, sandbox: Sandbox, proxy: Link) -> None:
         self.sandbox, self.proxy = sandbox, proxy
         sandbox.handlers["passed"] = self._on_passed
-        sandbox.handlers["datagram"] = self._on_datagram
-        sandbox.handlers["unseen-datagrams"] = self._on_unseen_datagrams
-        sandbox.handlers["source"] = self.log.source_lines.hear
-        self.log.source_lines.on_send = self._place_request
-
-    def _place_request(self, number: int, where: str) -> bool:
-        """Gives a line to the request that is being sent, whose head can overtake the line's report."""
-        pending = self._latest.get(number)
-        if not pending or pending.response or pending.head.is_http2:
-            return False
-        if pending.is_call and pending.where:  # the client sends the next without waiting
-            return False
-        pending.where = pending.where or where
-        return True
+        self._datagrams.attach(sandbox)
+        self.request_lines.attach(sandbox)
 
     @abc.abstractmethod
     def on_lookup(self, lookup: int, name: str) -> None: ...
@@ -147,6 +135,7 @@ class Answerer(abc.ABC):
         self.log.stream("stdout" if stream == 1 else "stderr", data)
 
     def on_connect(self, attempt: Attempt) -> None:
+        self.request_lines.catch_up()
         attempt = replace(attempt, where=self.log.source_lines.of_connect(attempt.thread))
         self.attempts[attempt.id] = attempt
         self.dial(attempt)
@@ -174,23 +163,8 @@ class Answerer(abc.ABC):
             self.note(address, "opaque", protocol=protocol, process=process, program=program)
             self.on_passed(address, protocol)
 
-    def _on_datagram(self, words: list[str], data: bytes) -> None:
-        host, _, content = data.partition(b"\0")
-        process, thread, port = map(int, words[:3])
-        # A browser's datagrams are QUIC and WebRTC, whose bytes are random.
-        if words[3] != "browser" and self.runs_in_a_replay(process, thread):
-            address = address_of(self.host_at(host.decode(), process), port)
-            self._datagrams.add(address, process, thread, content)
-
-    def _on_unseen_datagrams(self, words: list[str], host: bytes) -> None:
-        process, port = map(int, words)
-        if not telemetry.is_statsd_port(port) and self.runs_in_a_replay(process, process):
-            self.log.fact(
-                "unseen write", UNSEEN + address_of(self.host_at(host.decode(), process), port)
-            )
-
-    def runs_in_a_replay(self, process: int, thread: int = 0) -> bool:
-        """Whether a process is no MCP server's, and that thread works for no hooked function now."""
+    def runs_in_a_replay(self, process: int, thread: int) -> bool:
+        """Whether a process is no MCP server's, and its thread, unless 0, works for no hooked function."""
         return True
 
     def on_passed(self, address: str, protocol: str) -> None:  # noqa: B027
@@ -249,6 +223,8 @@ class Answerer(abc.ABC):
             case m.RequestData(data=data) if pending and not pending.is_upgraded:
                 self.check_size(pending, "agent", data)
                 pending.request_data.append(data)
+                if pending.head.scheme == stdio.SCHEME:
+                    self.request_lines.place_mcp_message(pending, data)
             case m.RequestEnd(trailers=trailers) if pending and trailers:
                 # As headers they are redacted and compared like any others.
                 pending.head = replace(pending.head, headers=(*pending.head.headers, *trailers))
@@ -329,11 +305,8 @@ class Answerer(abc.ABC):
         if self.log.appends and step and head.method not in ("GET", "HEAD"):
             self.log.appends.look(step)
         self.log.threads.request_began(step, number, is_multiplexed=head.is_http2)
-        where = self.log.source_lines.of_request(number, is_multiplexed=head.is_http2)
-        pending = PendingExchange(
-            head.key, step, self.log.now(), attempt.address, origin, head, where=where
-        )
-        self._latest[number] = pending
+        pending = PendingExchange(head.key, step, self.log.now(), attempt.address, origin, head)
+        self.request_lines.begin(pending)
         return pending
 
     def is_fresh(self, number: int) -> bool:
@@ -395,8 +368,7 @@ class Answerer(abc.ABC):
     def finish_exchange(self, pending: PendingExchange, ending: Ending, error: str = "") -> None:
         if self.pending_exchanges.pop(pending.key, None) is None:
             return
-        if self._latest.get(pending.key[0]) is pending:
-            del self._latest[pending.key[0]]
+        self.request_lines.end(pending)
         ended_at, request, response = self.log.now(), self.request_of(pending), pending.response
         self._last_end = ended_at
         if response:
@@ -437,6 +409,7 @@ class Answerer(abc.ABC):
 
     def finish_all(self) -> None:
         self.is_over = True
-        self._datagrams.finish(self.runs_in_a_replay)
+        self._datagrams.finish()
+        self.request_lines.close()
         for pending in list(self.pending_exchanges.values()):
             self.finish_exchange(pending, "open")
