@@ -29,7 +29,7 @@ _BARE_NUMBER_REACH = 400 * DAY
 _ZONE_STEP = 900
 _FINEST = 0.001
 _LATEST_SPANS, _SAMPLED_SPANS, _MOST_READINGS = 8, 32, 200
-_LAST_READINGS = 2
+_FIRST_READINGS, _LAST_READINGS = 64, 2
 _SAME_POINT, _SAME_POINT_OF_FINE_TIMES = 100, 500
 """By how many milliseconds a reading may part from where its run's clock is expected."""
 
@@ -182,6 +182,27 @@ def _last_readings(seen: Observations, before: float) -> list[int]:
     return (seen.readings or [])[max(count - _LAST_READINGS, 0) : count][::-1]
 
 
+def _shows(value: _Reading, reading: int, zone: float) -> bool:
+    """Whether a value is a reading itself, in UTC or in the run's zone."""
+    ahead = [reading + shift - round(value.seconds * 1000) for shift in (0, zone)]
+    if value.form == "face":
+        ahead = [each % (DAY * 1000) for each in ahead]
+    return any(0 <= each < value.resolution * 1000 for each in ahead)
+
+
+def _are_one_early_reading(
+    old: _Reading, new: _Reading, seen: tuple[Observations, Observations], zone: float
+) -> bool:
+    """Whether each reading that may be the recorded value is, in its turn of the replay, the replayed one.
+
+    A busy machine may slow a start before that reading in one run, and after it in the other.
+    """
+    olds, news = ((each.readings or [])[: _FIRST_READINGS + 1] for each in seen)
+    turns = [turn for turn, reading in enumerate(olds) if _shows(old, reading, zone)]
+    is_early = bool(turns) and turns[-1] < min(_FIRST_READINGS, len(news))
+    return is_early and all(_shows(new, news[turn], zone) for turn in turns)
+
+
 def come_from_readings(
     texts: tuple[str, str],
     seen: tuple[Observations, Observations],
@@ -205,6 +226,8 @@ def come_from_readings(
     if any(
         (b + zone) // unit - (a + zone) // unit == lead / unit for a, b in zip(*lasts, strict=False)
     ):
+        return True
+    if _are_one_early_reading(old, new, seen, zone):
         return True
     for reading in _readings_to_try(old, seen[0], now, passed, utc_offset, is_at_end=is_at_end):
         index = bisect_right(passed, reading / 1000, key=lambda moment: moment.recorded)

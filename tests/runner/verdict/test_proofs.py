@@ -22,3 +22,11 @@ def test_an_expiry_follows_its_time_of_issue(lifetime, is_same):
     replayed = {"iat": str(START), "exp": str(START + lifetime)}
     comparison = comparer.compare(recorded, replayed, comparer.moment(2.6, 2.5))
     assert [found.path for found in comparison.real] == ([] if is_same else [("exp",)])
+
+
+@pytest.mark.parametrize(("shown", "is_same"), [("08:00:01", True), ("08:00:00", False)])
+def test_a_reading_binds_when_each_run_started_slowly_at_another_point(shown, is_same):
+    comparer = Comparer(Rules(), run(0.1, 2.2, 2.9, 3.1, 3.2), run(0.1, 1.1, 1.4, 3.1, 3.2))
+    moment = comparer.moment(3.3, 3.3)
+    comparison = comparer.compare("It is 08:00:02.", f"It is {shown}.", moment)
+    assert bool(comparison.real) != is_same
