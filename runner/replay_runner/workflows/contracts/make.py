@@ -3,8 +3,9 @@
 import json
 from bisect import bisect_left, bisect_right
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
 from replay_mocks import hooks, placeholders
@@ -238,11 +239,19 @@ def _calls(
         previous_step = exchange.step
 
 
+def _ran_git(starts: Sequence[float], answers: Sequence[float], began: float, ended: float) -> bool:
+    """Whether git started for a call. Word of that can overtake the call, but not the answer before it."""
+    earlier = bisect_right(answers, began)
+    return bisect_left(starts, answers[earlier - 1] if earlier else began) < bisect_right(
+        starts, ended
+    )
+
+
 def _with_values(
     calls: Iterable[Call],
     uses: Sequence[_Use],
     written: Sequence[FileChange] | None,
-    git_starts: Sequence[float],
+    ran_git: Callable[[float, float], bool],
     start: float,
 ) -> Iterator[Call]:
     """Adds each call's times, result and files. Of calls that overlap, the last has the files of all."""
@@ -259,7 +268,7 @@ def _with_values(
         has_result = call.result_shape is not None
         yield call.model_copy(update={
             "at": round(began - start, 3), "ended_at": round(ended - start, 3), "files_after": files,
-            "ran_git": bisect_left(git_starts, began) < bisect_right(git_starts, ended),
+            "ran_git": ran_git(began, ended),
             "result": results.values_of(jsonrpc.result(use.reply)) if has_result else None,
         })  # fmt: skip
 
@@ -293,6 +302,7 @@ def _session(trace: Trace, calls: Sequence[mcp.Call], uses: Sequence[_Use]) -> S
     written = [c for c in by_server if c.after_step in steps] if launches else None
     commands = (command for command in trace.of_type(Command) if command.owner in owners)
     git_starts = sorted(command.at for command in commands if command.path.endswith("/git"))
+    answers = sorted(call.exchange.finished_at for call in calls)
     version, capabilities = _protocol(calls, first)
     reached = {place for e in own for place in (e.address, e.address.rpartition(":")[0])}
     made = _calls(trace, uses, changes, Listings(calls))
@@ -303,7 +313,7 @@ def _session(trace: Trace, calls: Sequence[mcp.Call], uses: Sequence[_Use]) -> S
         ended=round(run.clock_start + max(event.at for event in trace.events), 3),
         utc_offset=run.utc_offset, git_commit=run.git_commit, variables=_variables(trace, own),
         files_before=_files_before(trace, changed, File),
-        calls=tuple(_with_values(made, uses, written, git_starts, start)),
+        calls=tuple(_with_values(made, uses, written, partial(_ran_git, git_starts, answers), start)),
         home=run.environment.get("HOME", ""),
         files_elsewhere=None if written is None else _files_elsewhere(trace, written),
         unwatched=tuple(fact.value for fact in trace.facts("unwatched")),
