@@ -424,3 +424,20 @@ def test_a_file_must_hold_the_same_during_each_request_of_its_writer(project, st
         swapped = causes_after(project, f"{first}, {second}", f"{second}, {first}")
         assert (cause, path) in swapped
     passes_after(project, 'save("idle"), ', "")
+
+
+@pytest.mark.parametrize("indent", [None, 1])
+def test_a_change_at_the_end_of_one_version_of_a_long_history_is_found(project, indent):
+    project.record_python(f"""
+        import time
+        history = []
+        for number in range(6):
+            history.append({{"at": time.time(), "text": "word, " * 500, "state": "done"}})
+            last = {{"state": "paying" if number == 4 else "asking"}}
+            open("history.json", "w").write(json.dumps([*history, last], indent={indent}))
+            call("/orders")
+    """)
+    assert causes_after(project, "paying", "failing") == [
+        ("file held something else during a request", 'files["history.json"][5].state')
+    ]
+    passes_after(project, "number", "turn")

@@ -17,15 +17,15 @@ from replay_mocks.matching.doubts import Doubt
 from replay_runner.trace.events import FileChange
 from replay_runner.trace.reader import Trace
 from replay_runner.verdict.concurrency import answered_at
-from replay_runner.verdict.contents import ContentComparer
 from replay_runner.verdict.ending import MOST_REPORTED, Ending
 from replay_runner.verdict.file_order import Pair
 from replay_runner.verdict.findings import Findings
 from replay_runner.verdict.report import Place
 from replay_runner.verdict.senders import SentRequests
 from replay_runner.verdict.sqlite_files import is_database
+from replay_runner.verdict.versions import VersionComparer
 
-_LOCK = re.compile(r"[./_-](?:lock|lck)\Z")
+_LOCK = re.compile(r"[./](?:lock|lck)\Z")
 _HOLDER = "what a lock file says of the process that holds it"
 _OTHER_MODE = "file had another mode for a while"
 _LARGEST_LOCK = 256
@@ -96,7 +96,7 @@ def compare_lost_contents(
     if not any((*removed, *overwritten)):
         return
     files = list(_files(traces, overwritten, removed, ending))
-    contents, changed, reported = ContentComparer(ending), set[str](), 0
+    contents, changed, reported = VersionComparer(ending), set[str](), 0
     sent = SentRequests(traces, requests)
     found = {
         "removed file changed": _of_removed(removed[0], removed[1], ending),
@@ -110,7 +110,7 @@ def compare_lost_contents(
             both
             for sides in files
             if sides[0].path not in changed
-            for both in _of_overwritten(sides, ending)
+            for both in _of_overwritten(sides, ending, contents)
         ),
         _OTHER_MODE: chain.from_iterable(map(_modes, files)),
     }
@@ -119,7 +119,7 @@ def compare_lost_contents(
             place = Place(step=ending.last_step, subject=path)
             if request:
                 place = Place(step=request[0].step, replay_step=request[1].step, subject=path)
-            for comparison in contents.compare(old, new, ("files", path)):
+            for comparison in contents.compare(path, old, new):
                 findings.tolerate(place, comparison.tolerated)
                 for difference in comparison.real[:1]:
                     if _names_a_holder(path, old, new) and cause != _OTHER_MODE:
@@ -190,19 +190,19 @@ def _files(
             yield sides
 
 
-def _of_overwritten(sides: _Sides, ending: Ending) -> Iterator[_Both]:
+def _of_overwritten(sides: _Sides, ending: Ending, versions: VersionComparer) -> Iterator[_Both]:
     """Yields the contents that only one run had, each with its counterpart."""
     old, new = sides
     # Any thread may open a database at any time, also for a query.
     if any(is_database(each.data) for each in (*old.overwritten, *new.overwritten)):
         return
-    pairs = dict.fromkeys(_with_counterparts(old, new, ending, is_recorded=True))
-    pairs |= dict.fromkeys(_with_counterparts(new, old, ending, is_recorded=False))
+    pairs = dict.fromkeys(_with_counterparts(old, new, ending, versions, is_recorded=True))
+    pairs |= dict.fromkeys(_with_counterparts(new, old, ending, versions, is_recorded=False))
     yield from (_Both(old.path, *pair) for pair in pairs)
 
 
 def _with_counterparts(
-    own: _File, other: _File, ending: Ending, *, is_recorded: bool
+    own: _File, other: _File, ending: Ending, versions: VersionComparer, *, is_recorded: bool
 ) -> Iterator[tuple[bytes, bytes]]:
     """Yields each content that stood and that the other run never had, with its nearest there."""
     path, had = ("files", own.path), other.had()
@@ -217,7 +217,7 @@ def _with_counterparts(
         return (data, counterpart) if is_recorded else (counterpart, data)
 
     def fits(pair: tuple[bytes, bytes]) -> bool:
-        return not ending.compare(os.fsdecode(pair[0]), os.fsdecode(pair[1]), path).real
+        return versions.are_alike(own.path, *pair)
 
     # A timer may have a file written more often in one run, and then with other times in it.
     outlines = set(map(outline, had)) if len(mine) != len(theirs) else set()
