@@ -130,8 +130,8 @@ class OtherWrites:
             for held in contents if path in touched and self._counts(path) else ():
                 lost, start = held.content, held.start
                 name: FactName = "removed content" if lost.was_removed else "overwritten content"
+                form, data = self._redacted(path, lost)  # a withheld file's secrets are learned too
                 if not cannot_be_redacted(path, lost.data):
-                    form, data = self._redacted(path, lost)
                     stay = "stood" if held.has_stood else "passed"
                     value = f"{form} {stay} {lost.mode} {start.at} {start.writer} {path}"
                     self._log.append(Fact(name=name, value=value, at=held.end.at, body=Body(data)))
