@@ -68,7 +68,7 @@ static _Noreturn void become_agent(char **command, char **environment, const cha
     umask(file_mask);
     int listener = install_filter();
     send_descriptor(report, listener, "", 1);
-    report = fcntl(report, F_DUPFD_CLOEXEC, LAST_SPARE_DESCRIPTOR + 1);
+    report = fcntl(report, F_DUPFD_CLOEXEC, highest_spare + 1);
     enter_spare_descriptors();
     if (channel >= 0) dup2(channel, TEMPLATE_DESCRIPTOR);
     environ = environment;

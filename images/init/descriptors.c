@@ -1,4 +1,4 @@
-/* The descriptors from 3 to 9 that the agent inherits, and what it writes to them.
+/* The descriptors beside the standard streams that the agent inherits, and what it writes to them.
  *
  * A recorded agent keeps the caller's own, and each write is read from its memory. A replay has a
  * socket or a file in memory for each one that was an output, and the null device for the others. */
@@ -13,8 +13,10 @@
 #include "files.h"
 
 #define CHUNK 65536
-#define EACH_SPARE(number) for (int number = 3; number <= LAST_SPARE_DESCRIPTOR; number++)
+#define LAST_LOW_DESCRIPTOR 9
+#define EACH_SPARE(number) for (int number = 3; number <= highest_spare; number++)
 
+int highest_spare = LAST_LOW_DESCRIPTOR;
 static struct spare {
     bool is_open, was_reopened;
     int output; /* the lowest descriptor that writes to the same file, or 0 if it is no output */
@@ -23,7 +25,6 @@ static struct spare {
     struct stat status;
 } spares[LAST_SPARE_DESCRIPTOR + 1];
 static bool has_outputs, sees_every_write;
-static long long sockets; /* a bit for each descriptor that was one in the recording */
 
 void enter_spare_descriptors(void) {
     EACH_SPARE(number) {
@@ -65,7 +66,7 @@ static bool is_inherited(pid_t thread, int descriptor, int output) {
 }
 
 static bool is_seen_in_older_traces(const struct seccomp_notif *call) {
-    return (call->data.nr == SYS_write || call->data.nr == SYS_writev) && call->data.args[0] <= LAST_SPARE_DESCRIPTOR;
+    return (call->data.nr == SYS_write || call->data.nr == SYS_writev) && call->data.args[0] <= LAST_LOW_DESCRIPTOR;
 }
 
 static bool on_call(const struct seccomp_notif *call) {
@@ -98,7 +99,7 @@ static void add_rules(void) {
 }
 
 static int moved_up(int descriptor) {
-    int moved = fcntl(descriptor, F_DUPFD_CLOEXEC, LAST_SPARE_DESCRIPTOR + 1);
+    int moved = fcntl(descriptor, F_DUPFD_CLOEXEC, highest_spare + 1);
     close(descriptor);
     return moved;
 }
@@ -111,13 +112,13 @@ static void make_socket(struct spare *spare) {
     spare->file = moved_up(ends[0]), spare->peer = moved_up(ends[1]);
 }
 
-static void add_spare(long long number, long long output) {
-    if (number < 3 || number > LAST_SPARE_DESCRIPTOR) return;
+static void add_spare(long long number, long long output, bool is_socket) {
+    if (number < 3 || number > highest_spare) return;
     struct spare *spare = &spares[number];
     bool is_output = output == number || (output >= 3 && output < number && spares[output].output == output);
     *spare = (struct spare){.is_open = true, .output = is_output ? output : 0, .file = number};
     if (spare->output != number) return;
-    if (!is_watching && sockets >> number & 1) make_socket(spare);
+    if (!is_watching && is_socket) make_socket(spare);
     else if (!is_watching) spare->file = moved_up(memfd_create("descriptor", MFD_CLOEXEC));
     if (fstat(spare->file, &spare->status)) die("making an inherited descriptor");
     has_outputs = true;
@@ -140,9 +141,11 @@ static void on_sources(const struct pollfd *sources) {
 }
 
 static bool obey(const struct command *command) {
-    if (IS("descriptors")) sees_every_write = command->first, sockets = command->second;
-    else if (IS("descriptor")) add_spare(command->first, command->second);
-    else return false;
+    if (IS("descriptor") || IS("socket-descriptor"))
+        return add_spare(command->first, command->second, IS("socket-descriptor")), true;
+    if (!IS("descriptors")) return false;
+    sees_every_write = command->first;
+    if (command->second > highest_spare && command->second <= LAST_SPARE_DESCRIPTOR) highest_spare = command->second;
     return true;
 }
 
@@ -151,7 +154,7 @@ static void end_run(void) {
         if (!is_watching && spares[number].output == number) close(spares[number].file);
         if (spares[number].peer) close(spares[number].peer);
     }
-    memset(spares, 0, sizeof spares), has_outputs = false;
+    memset(spares, 0, sizeof spares), has_outputs = false, highest_spare = LAST_LOW_DESCRIPTOR;
     forget_copies();
 }
 

@@ -132,7 +132,8 @@ void open_streams(int streams[3]);
 void enter_streams(const int streams[3]);
 
 /* descriptors.c */
-#define LAST_SPARE_DESCRIPTOR 9
+#define LAST_SPARE_DESCRIPTOR 511
+extern int highest_spare; /* in this run */
 extern const struct part descriptors_part;
 /* In the agent's process. */
 void enter_spare_descriptors(void);

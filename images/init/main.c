@@ -27,7 +27,7 @@ static int64_t next_survey = NEVER, survey_interval, next_usage_check;
 static struct activity reported;
 
 struct sources {
-    struct pollfd all[MAX_SOURCES];
+    struct pollfd all[MAX_SOURCES + LAST_SPARE_DESCRIPTOR];
     int count, first_of_part[sizeof PARTS / sizeof *PARTS];
 };
 

@@ -1,14 +1,26 @@
-"""Finds the descriptors from 3 to 9 that a recorded agent inherits."""
+"""Finds the descriptors beside the standard streams that a recorded agent inherits."""
 
 import contextlib
 import fcntl
 import os
+import re
 import stat
 from collections.abc import Iterator, Sequence
 
+_LAST = 511
+"""`LAST_SPARE_DESCRIPTOR` in images/init/init.h."""
+_NUMBER = re.compile(r"(?<![\w.])[1-9][0-9]{1,2}(?![\w.])")
+_NAMES_ONE = re.compile(r"(?:\S*fd[/:]+)?[0-9]+")
 
-def inherited() -> Iterator[int]:
-    for number in range(3, 10):
+
+def inherited(command: Sequence[str]) -> Iterator[int]:
+    """Yields those from 3 to 9, and the higher ones whose number the agent is told.
+
+    Editors and CI runners leak high descriptors. Following one would stop every write of the run.
+    """
+    values = filter(_NAMES_ONE.fullmatch, os.environ.values())
+    told = {int(number) for text in (*command, *values) for number in _NUMBER.findall(text)}
+    for number in (*range(3, 10), *sorted(n for n in told if n <= _LAST)):
         with contextlib.suppress(OSError):
             if os.get_inheritable(number):
                 yield number

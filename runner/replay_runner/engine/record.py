@@ -216,7 +216,7 @@ class _Recording:
         seed = self._seed = os.urandom(seed_and_salt.SIZE) if settings.pin_entropy else b""
         sites = [] if image else runtime.python_sites(command, variables)
         inherits = not image and self._console.input is not None
-        spare = tuple(descriptors.inherited()) if inherits else ()
+        spare = tuple(descriptors.inherited(command)) if inherits else ()
         return Run(
             created=0, clock_start=0, utc_offset=time.localtime().tm_gmtoff,
             runner_version=runner_version(), command=tuple(command), workspace=str(project.root),

@@ -34,7 +34,7 @@ class RunSpec:
     """The kind of each standard stream, then the terminal's rows and columns."""
     terminal_modes: bytes = b""
     descriptors: Sequence[int] = ()
-    """Those from 3 to 9 that are open. In a sandbox they lead nowhere."""
+    """Those from 3 on that are open. In a sandbox they lead nowhere."""
     outputs: Mapping[int, int] = field(default_factory=dict)
     """Those of them whose writes are reported, each with the lowest one that has the same file."""
     sockets: Sequence[int] = ()
@@ -60,10 +60,10 @@ class RunSpec:
         yield "entropy", [self.entropy_scheme], b""
         yield "streams", self.streams, self.terminal_modes
         if self.descriptors:
-            sockets = sum(1 << number for number in range(3, 10) if number in self.sockets)
-            yield "descriptors", [int(self.sees_every_write), sockets], b""
+            yield "descriptors", [int(self.sees_every_write), max(self.descriptors)], b""
         for number in sorted({*self.descriptors}):
-            yield "descriptor", [number, self.outputs.get(number, 0)], b""
+            verb = "socket-descriptor" if number in self.sockets else "descriptor"
+            yield verb, [number, self.outputs.get(number, 0)], b""
         yield "readings", [int(self.has_other_code)], self.readings
         if self.notes_inputs:
             yield "note-inputs", (), b""

@@ -110,7 +110,7 @@ class Run(Used):
     hostname: str = ""
     streams: Streams = Streams()
     descriptors: tuple[int, ...] = ()
-    """The other descriptors, up to 9, that the agent inherited."""
+    """The other descriptors that the agent inherited: those up to 9, and any whose number it was told."""
     outputs: tuple[tuple[int, int], ...] = ()
     """Those of them that it could write to, each with the lowest one that has the same file."""
     sockets: tuple[int, ...] = ()

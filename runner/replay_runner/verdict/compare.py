@@ -173,6 +173,12 @@ def _blind_spots(recorded: Trace, replayed: Trace) -> Iterator[str]:
     if replayed.exit and (left := replayed.exit.left_running):
         yield f"what {', '.join(left)} would have done after the agent's exit"
     run = replayed.run
+    for number in sorted({*run.descriptors} - dict(run.outputs).keys()):
+        if any(word.endswith(f"/fd/{number}") for word in run.command):
+            yield (
+                f"what the agent read from /dev/fd/{number}, which is empty in a replay: "
+                "give it that input as a file or on stdin, and record again"
+            )
     script = os.path.normpath(os.path.join(run.cwd, *run.command[1:2]))
     if run.role == "replay" and script in run.runtime:
         yield f"{script}, which is outside the workspace and ran as it is now"
