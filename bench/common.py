@@ -33,7 +33,11 @@ def streamed_answer(request: Handler) -> None:
 
 @contextlib.contextmanager
 def project_with(*agents: str) -> Iterator[tuple[Project, Server]]:
-    with tempfile.TemporaryDirectory() as folder, Server(Path(folder)) as server:
+    # A long recording is still being read in the background, which writes into the store.
+    with (
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,
+        Server(Path(folder)) as server,
+    ):
         server.default = streamed_answer
         variables = {
             "OPENAI_BASE_URL": f"{server.url}/v1",

@@ -3,6 +3,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "../programs.h"
 #include "clocks.h"
 #include "files.h"
 #include "network.h"
@@ -96,7 +97,7 @@ static void report_datagram(pid_t thread, const struct datagram *datagram) {
     char program[PROGRAM_SIZE];
     pid_t process = process_of(thread, program);
     tell(datagram->data, strlen(datagram->data) + 1 + datagram->size, "datagram %d %d %u %s", process, thread,
-         datagram->to.port, strstr(program, "chrom") || strstr(program, "headless") ? "browser" : "-");
+         datagram->to.port, is_a_browser(program) ? "browser" : "-");
 }
 
 bool on_send(const struct seccomp_notif *call) {

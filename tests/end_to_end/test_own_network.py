@@ -333,3 +333,13 @@ def test_a_child_with_no_network_stays_cut_off(project, server):
     assert [seen.path for seen in server.requests] == ["/parent"] * 2
     assert (len(exchanges(project)), connections(project)) == (1, [])
     reproduce(project, server, recording, token='{"path": "/parent"} 7')
+
+
+def test_the_datagram_of_a_program_whose_name_only_resembles_a_browsers_is_compared(project):
+    project.write("chroma-sync", '#!/bin/bash\necho "pay 10" > /dev/udp/127.0.0.1/5516').chmod(
+        0o755
+    )
+    project.record("./chroma-sync")
+    assert causes_after(project, "10", "99", "chroma-sync") == [
+        ("datagram changed", "datagrams[0]")
+    ]

@@ -9,7 +9,7 @@ import errno
 import math
 import os
 from collections import Counter
-from collections.abc import Callable, Container
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 from urllib.parse import urlsplit
@@ -27,8 +27,8 @@ from replay_mocks.exchange import (
 )
 from replay_mocks.mcp import stdio
 from replay_runner.base import limits
-from replay_runner.engine.bodies import Pieces, decompressed, encoding_of, has_ended
 from replay_runner.engine.datagrams import DatagramLog
+from replay_runner.engine.exchange_log import ExchangeLog
 from replay_runner.engine.log import RunLog
 from replay_runner.engine.pending_exchange import PendingExchange, Sender
 from replay_runner.engine.request_lines import RequestLines
@@ -37,13 +37,7 @@ from replay_runner.proxy.link import Link
 from replay_runner.proxy.messages import Message
 from replay_runner.sandbox.observer import UNIX, Attempt, Spawn, address_of, plain_host
 from replay_runner.sandbox.sandbox import Sandbox
-from replay_runner.trace.events import Connection, Http, Outcome
-from replay_runner.trace.redaction.exchanges import (
-    redact_lines,
-    redact_request,
-    redact_response,
-    repeat_response,
-)
+from replay_runner.trace.events import Connection, Outcome
 from replay_runner.trace.redaction.stand_ins import StandIns
 from replay_runner.trace.redaction.vault import Vault
 
@@ -55,7 +49,6 @@ CONNECT_ERRORS = {
 LOOKUP_ERRORS = {"name not found": 3, "lookup failed": 2}
 AT_SEVERAL = "at several addresses"
 """In a failed connection's detail: the client tried more than one address of the name."""
-_DEFAULT_PORTS = {"http": ":80", "https": ":443"}
 
 
 def _host_in(head: m.RequestHead) -> tuple[str, int]:
@@ -93,10 +86,7 @@ class Answerer(abc.ABC):
         """When an exchange last ended."""
         self._named: set[int] = set()
         self._blocked: set[str] = set()
-        self.redacted_bodies: Container[bytes] = ()
-        """The digests of request bodies that a trace holds already."""
-        self.redacted_answers: Container[bytes] = ()
-        """Those of its answers, if it was redacted by the same settings."""
+        self.exchanges = ExchangeLog(log)
         self.stand_ins = StandIns(Vault(b"", {}), {})
         """A real run has none."""
         self.is_over = False
@@ -324,17 +314,8 @@ class Answerer(abc.ABC):
 
     def request_of(self, pending: PendingExchange) -> Request:
         if pending.request is None:
-            head, chunks = pending.head, pending.request_data
-            headers = head.headers
-            chunks = decompressed(encoding_of(headers), chunks, whole=True) or chunks
-            authority = head.authority.lower().removesuffix(_DEFAULT_PORTS.get(head.scheme, ""))
-            url = f"{head.scheme}://{authority}{os.fsdecode(head.target.encode('latin-1'))}"
-            plain = Request(
-                method=head.method, url=url, headers=headers, body=Body(b"".join(chunks))
-            )
-            is_known = bool(self.redacted_bodies) and plain.body.digest in self.redacted_bodies
             with self.stand_ins.hearing_the_agent():
-                pending.request = redact_request(self.log.redactor, plain, spare_body=is_known)
+                pending.request = self.exchanges.redacted_request(pending)
             pending.request_data = []
         return pending.request
 
@@ -369,43 +350,8 @@ class Answerer(abc.ABC):
         if self.pending_exchanges.pop(pending.key, None) is None:
             return
         self.request_lines.end(pending)
-        ended_at, request, response = self.log.now(), self.request_of(pending), pending.response
-        self._last_end = ended_at
-        if response:
-            response = self._redacted(response, pending)
-            is_cut = ending in ("cancelled", "open") and not pending.is_call
-            if is_cut and has_ended(response, pending.messages):
-                ending = "complete"
-        # The answer may have revealed a secret that the request holds too.
-        request = request.model_copy(update={"body": self._cleaned(request.body)})
-        self.log.append(
-            Http(
-                step=pending.step, request=request, response=response, ending=ending, error=error,
-                messages=tuple(m.model_copy(update={"body": self._cleaned(m.body)})
-                               for m in pending.messages),
-                address=pending.address, origin=pending.origin, at=pending.at, ended_at=ended_at,
-                answered_from=pending.answered_from, answered_by=pending.answered_by,
-                where=pending.where,
-            )
-        )  # fmt: skip
-
-    def _redacted(self, head: Response, pending: PendingExchange) -> Response:
-        redactor, pieces = self.log.redactor, pending.pieces
-        is_stored = bool(self.redacted_answers) and head.body.digest in self.redacted_answers
-        if is_stored and (response := repeat_response(redactor, head, pieces)):
-            return response
-        if pending.is_call:
-            return redact_lines(redactor, head, pieces)
-        return redact_response(redactor, *self.body_of(head, pieces))
-
-    def _cleaned(self, body: Body) -> Body:
-        data = body.read()
-        cleaned = self.log.redactor.clean(data)
-        return body if cleaned == data else Body(cleaned)
-
-    def body_of(self, head: Response, pieces: Pieces) -> tuple[Response, Pieces]:
-        """Returns a response's head and body as they are to be stored."""
-        return head, pieces
+        self._last_end = self.log.now()
+        self.exchanges.append(pending, self.request_of(pending), ending, error, self._last_end)
 
     def finish_all(self) -> None:
         self.is_over = True

@@ -22,6 +22,7 @@ from replay_runner.sandbox.sandbox import Sandbox
 from replay_runner.sandbox.workspace.seen import as_stored, parents
 from replay_runner.sandbox.workspace.tree import Change, Tree, check_written, item_of, read_content
 from replay_runner.trace.events import Fact, FactName, Run
+from replay_runner.trace.held_contents import HeldContent
 from replay_runner.trace.redaction import dotenv
 from replay_runner.trace.redaction.credential_files import cannot_be_redacted
 from replay_runner.trace.set_times import SetTime
@@ -132,8 +133,8 @@ class OtherWrites:
                 name: FactName = "removed content" if lost.was_removed else "overwritten content"
                 form, data = self._redacted(path, lost)  # a withheld file's secrets are learned too
                 if not cannot_be_redacted(path, lost.data):
-                    stay = "stood" if held.has_stood else "passed"
-                    value = f"{form} {stay} {lost.mode} {start.at} {start.writer} {path}"
+                    how = HeldContent(form, held.has_stood, lost.mode, start.at, start.writer, path)
+                    value = how.as_fact()
                     self._log.append(Fact(name=name, value=value, at=held.end.at, body=Body(data)))
 
     def _redacted(self, path: str, lost: Lost) -> tuple[str, bytes]:

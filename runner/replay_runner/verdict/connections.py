@@ -9,6 +9,7 @@ from replay_mocks.matching.differences import Difference
 from replay_runner.calls.ownership import Ownership
 from replay_runner.trace.events import INBOUND, Connection
 from replay_runner.verdict import effects
+from replay_runner.verdict.datagrams import datagrams_in
 from replay_runner.verdict.findings import Findings
 from replay_runner.verdict.report import Divergence, Effect, Place, Tolerated
 from replay_runner.verdict.sent import SentComparer
@@ -88,7 +89,7 @@ def compare_connections(
     olds, news = _by_address(recorded), _by_address(replayed)
     last_step = max((event.step for event in recorded.trace.events), default=1)
     in_containers = {fact.value for fact in replayed.trace.facts("container")}
-    with_datagrams = {fact.value.split()[0] for fact in recorded.trace.facts("datagrams")}
+    with_datagrams = datagrams_in(recorded.trace)
     for address in olds | news:
         was_opaque = any(old.outcome == "opaque" for old in olds.get(address, ()))
         ignored = comparer.rules.reason_to_skip_connection(address)

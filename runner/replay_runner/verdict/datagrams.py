@@ -1,6 +1,7 @@
 """Compares the UDP datagrams that two runs sent, and reports the writes that neither could see."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 from replay_mocks.matching.differences import ABSENT, Difference
 from replay_mocks.matching.doubts import Doubt
@@ -22,27 +23,35 @@ _UNSEEN_REMEDY = (
 _UNORDERED = "the same datagrams in another order, from threads or processes that race"
 
 
+class Sent(NamedTuple):
+    """What a run sent to one address."""
+
+    datagrams: list[bytes]
+    is_of_one_thread: bool
+
+
+def datagrams_in(trace: Trace) -> dict[str, Sent]:
+    sent = {}
+    for fact in trace.facts("datagrams"):
+        address, _, threads = fact.value.partition(" ")
+        sent[address] = Sent(fact.body.read().split(SEPARATOR)[:-1], threads == "1")
+    return sent
+
+
 def compare_datagrams(recorded: Trace, replayed: Trace, ending: Ending, findings: Findings) -> None:
-    olds, news = (
-        {
-            fact.value.split()[0]: fact.body.read().split(SEPARATOR)[:-1]
-            for fact in trace.facts("datagrams")
-        }
-        for trace in (recorded, replayed)
-    )
+    olds, news = datagrams_in(recorded), datagrams_in(replayed)
     old_steps, new_steps = (
         {c.address: c.step for c in trace.of_type(Connection) if c.protocol == "udp"}
         for trace in (recorded, replayed)
     )
-    racing = {f.value.split()[0] for f in recorded.facts("datagrams") if not f.value.endswith(" 1")}
     contents = ContentComparer(ending)
     # An address that only one run has is reported as a connection.
     for address in sorted((olds.keys() | news) & old_steps.keys() & new_steps.keys()):
         if ending.comparer.rules.reason_to_skip_connection(address):
             continue
-        old, new = olds.get(address, []), news.get(address, [])
+        (old, is_in_order), (new, _) = (side.get(address, Sent([], True)) for side in (olds, news))
         place = Place(step=old_steps[address], replay_step=new_steps[address], subject=address)
-        if address in racing and old != new and sorted(old) == sorted(new):
+        if not is_in_order and old != new and sorted(old) == sorted(new):
             findings.tolerated.append(Tolerated(**dict(place), reason=_UNORDERED))
             continue
         for comparison in contents.compare(old, new, ("datagrams",)):

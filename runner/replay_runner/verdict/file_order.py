@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from replay_mocks.exchange import Exchange
 from replay_runner.trace.events import Command, FileChange, Http
+from replay_runner.trace.held_contents import HeldContent
 from replay_runner.trace.reader import Trace
 from replay_runner.verdict.concurrency import (
     Concurrency,
@@ -171,7 +172,7 @@ class FileOrder:
             return
         by_step = {pair[0].step: pair for pair in self._pairs}
         facts = (fact for trace in self._traces for fact in trace.facts("overwritten content"))
-        rewritten = {fact.value.split(" ", 5)[5] for fact in facts}
+        rewritten = {HeldContent.of_fact(fact.value).path for fact in facts}
         for old, new in self._changes:
             # A file that is written anew grows or not by chance.
             if old.path in rewritten:

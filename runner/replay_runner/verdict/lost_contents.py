@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from replay_mocks.matching.doubts import Doubt
 from replay_runner.trace.events import FileChange
+from replay_runner.trace.held_contents import HeldContent
 from replay_runner.trace.reader import Trace
 from replay_runner.verdict.concurrency import answered_at
 from replay_runner.verdict.ending import MOST_REPORTED, Ending
@@ -148,11 +149,11 @@ def _modes(sides: _Sides) -> Iterator[_Both]:
 def _contents(trace: Trace, name: str, *, has_one_salt: bool) -> _Contents:
     contents = defaultdict(list)
     for fact in trace.facts(name):
-        form, stay, mode, start, writer, path = fact.value.split(" ", 5)
+        form, has_stood, mode, start, writer, path = HeldContent.of_fact(fact.value)
         data = fact.body.read()
         if form == "digest" and not has_one_salt:
             data = data.partition(b",")[0]
-        contents[path].append(_Content(data, stay == "stood", float(start), fact.at, writer, mode))
+        contents[path].append(_Content(data, has_stood, start, fact.at, writer, mode))
     return contents
 
 

@@ -8,7 +8,6 @@ from dataclasses import replace
 from replay_mocks import hooks
 from replay_mocks.exchange import Ending, Response, header
 from replay_runner.engine.answerer import CONNECT_ERRORS, LOOKUP_ERRORS, Answerer
-from replay_runner.engine.bodies import Pieces, decoded
 from replay_runner.engine.conversations.listening import Listening
 from replay_runner.engine.log import RunLog
 from replay_runner.engine.pending_exchange import PendingExchange
@@ -40,6 +39,7 @@ class Recorder(Answerer):
         self, log: RunLog, on_output: Callable[[int, bytes], None], warn: Callable[[str], None]
     ) -> None:
         super().__init__(log, on_output)
+        self.exchanges.decodes_answers = True
         self._warn = warn
         self._warned: set[str] = set()
         self._undecided: set[int] = set()
@@ -345,6 +345,3 @@ class Recorder(Answerer):
                 self.finish_exchange(pending, "complete")
             case m.Drop(error=error):
                 self.finish_exchange(pending, "dropped", error)
-
-    def body_of(self, head: Response, pieces: Pieces) -> tuple[Response, Pieces]:
-        return decoded(head, pieces)

@@ -79,9 +79,9 @@ class Replayer(Answerer):
         self._recording, self.variant = recording, variant
         mask, self._base_urls = SourceMask(recording), BaseUrls(recording, log)
         ownership, is_skipped = Ownership(recording), comparer.rules.reason_to_skip
-        self.redacted_bodies = {exchange.request.body.digest for exchange in ownership.exchanges}
+        self.exchanges.known_requests = {e.request.body.digest for e in ownership.exchanges}
         if log.redactor.is_as_recorded:
-            self.redacted_answers = {
+            self.exchanges.known_answers = {
                 e.response.body.digest for e in ownership.exchanges if e.response
             }
         uncounted: list[Exchange] = [e for e in ownership.exchanges if is_skipped(e.request)]
