@@ -161,7 +161,8 @@ class _Recording:
             found = {"snapshot": Body(manifest), "runtime": tuple(map(str, visible))}
             run = run.model_copy(update=found)
             log.assume_scrubbed()
-            log.appends = None if in_image else Appends(partial(os.path.join, run.workspace))
+            if not in_image:
+                log.appends = Appends(partial(os.path.join, run.workspace), is_recording=True)
             hidden = str(store.root), str(session.run_folder.parent)
             used = UseRecorder(log, self._tree, hidden, console.say, in_image=in_image)
             try:

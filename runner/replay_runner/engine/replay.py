@@ -169,7 +169,9 @@ class _Replay:
             log.assume_scrubbed()
             if not runner.backend.bridge:
                 on_host = runner.files.on_host
-                log.appends = Appends(lambda path: on_host(os.path.join(run.workspace, path)))
+                log.appends = Appends(
+                    lambda path: on_host(os.path.join(run.workspace, path)), is_recording=False
+                )
             variables = self._begin(log, run, snapshot, spec.start == Start.FROM_TEMPLATE)
             for fact in recording.facts("lock refused", "own sandbox"):
                 log.fact(fact.name, fact.value)  # an accepted replay needs them too

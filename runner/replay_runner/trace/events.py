@@ -202,7 +202,8 @@ class FileChange(Step):
     """When that was, if a main thread did it."""
     writer: Writer | None = None
     growth: tuple[tuple[int, int], ...] | None = None
-    """If it was watched: each request that may write before which it had grown, and by how many bytes."""
+    """If it was watched: each request that may write before which it had grown, and by how many bytes.
+    A SQLite database has 1 for any commits."""
     process: int = 0
     program: str = ""
     written_by: str = ""

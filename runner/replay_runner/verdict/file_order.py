@@ -16,6 +16,7 @@ from replay_runner.verdict.concurrency import (
 from replay_runner.verdict.facts import observations_of
 from replay_runner.verdict.findings import place_of
 from replay_runner.verdict.report import Place
+from replay_runner.verdict.sqlite_files import is_database
 from replay_runner.verdict.timers import CLOCK_SLACK
 
 _BUFFER_SIZE = 4096
@@ -166,7 +167,8 @@ class FileOrder:
                 latest = max(latest, (new.written_at, old.path))
 
     def _by_growth(self) -> Iterator[Early]:
-        """Yields each write that no longer follows a line in an open file. Any thread may add to one."""
+        """Yields each write that no longer follows a commit, or a line in an open file."""
+        # Any thread may write to those, so the agent must have only one.
         has_threads = any(not w.is_main_thread for w in observations_of(self._recorded).waits)
         if has_threads or self._has_tasks or len(self._alone) < len(self._pairs):
             return
@@ -174,10 +176,11 @@ class FileOrder:
         facts = (fact for trace in self._traces for fact in trace.facts("overwritten content"))
         rewritten = {HeldContent.of_fact(fact.value).path for fact in facts}
         for old, new in self._changes:
-            # A file that is written anew grows or not by chance.
-            if old.path in rewritten:
+            if not old.growth or new.growth is None:
                 continue
-            if not old.growth or new.growth is None or _lines(old) != _lines(new):
+            # A file that is written anew grows or not by chance.
+            is_unsteady = old.path in rewritten or _lines(old) != _lines(new)
+            if is_unsteady and not is_database(old.body.read()):
                 continue
             grew_before = {step for step, _ in new.growth}
             pairs = (by_step.get(step) for step, size in old.growth if size < _BUFFER_SIZE)
