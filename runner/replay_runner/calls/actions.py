@@ -13,13 +13,12 @@ from replay_mocks.protocols import is_http, wire_protocol_of
 from replay_runner.calls.call import http_call, plain_call
 from replay_runner.calls.effects import was_refused
 from replay_runner.calls.ownership import Ownership
-from replay_runner.calls.tool_runs import ToolRun, model_calls, tool_runs
+from replay_runner.calls.tool_runs import NEAREST_SOURCE_FIRST, ToolRun, model_calls, tool_runs
 from replay_runner.calls.undone import undone_steps
 from replay_runner.trace.events import Http
 from replay_runner.trace.reader import Trace
 
 _REQUEST_NAME = re.compile(r"([A-Z][A-Z._]*) (\S+)")
-_NEAREST_SOURCE_FIRST = ("hook", "mcp", "model")
 
 
 @dataclass(frozen=True)
@@ -85,7 +84,7 @@ class Actions:
     def source_of(self, name: str) -> str:
         """Returns the source in which the trace saw this tool most directly, or ""."""
         seen = {run.source for run in self._tools if run.name == name}
-        return next((source for source in _NEAREST_SOURCE_FIRST if source in seen), "")
+        return next((source for source in NEAREST_SOURCE_FIRST if source in seen), "")
 
     def named(self, name: str, usual_source: str = "") -> list[Action]:
         """Returns a name's actions. A hook or MCP as `usual_source` leaves out a model's mere requests."""

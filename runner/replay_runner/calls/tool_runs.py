@@ -15,6 +15,8 @@ from replay_runner.calls.providers.shape import ModelCall
 from replay_runner.calls.providers.stored import finished
 from replay_runner.trace.events import Http
 
+NEAREST_SOURCE_FIRST = "hook", "mcp", "model"
+
 type ModelCalls = Sequence[tuple[Http, ModelCall]]
 
 

@@ -1,12 +1,14 @@
-"""Keeps one span of each model call, which a framework and the SDK beneath it may both report."""
+"""Keeps one span of each call, which a framework and the SDK beneath it may both report."""
 
 import json
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from replay_runner.base.loose_json import Object
 from replay_runner.calls.providers.shape import ModelCall
+from replay_runner.calls.tool_runs import NEAREST_SOURCE_FIRST
 from replay_runner.formats.importing import limits
 from replay_runner.formats.importing.spans.span import Span
 from replay_runner.trace.events import Http
@@ -82,3 +84,28 @@ def _without_twins(reports: list[Report]) -> list[Report]:
 def one_of_each(reports: list[Report], spans: _Spans) -> list[Report]:
     """`reports` are in the order in which they began."""
     return _without_twins(_innermost(reports, spans))
+
+
+class ToolUse(NamedTuple):
+    span: Span
+    name: str
+    arguments: Any
+
+
+def one_of_each_use(uses: list[ToolUse]) -> list[ToolUse]:
+    """Drops a span whose child reports the same call. Of our own export, it keeps a tool's nearest source."""
+    by_id = {(use.span.trace_id, use.span.id): use for use in uses}
+    outer = {
+        parent.span
+        for use in uses
+        if (parent := by_id.get((use.span.trace_id, use.span.parent)))
+        and parent is not use
+        and (parent.name, parent.arguments) == (use.name, use.arguments)
+    }
+
+    def distance(use: ToolUse) -> int:
+        source = use.span.first("replay.source")
+        return NEAREST_SOURCE_FIRST.index(source) if source in NEAREST_SOURCE_FIRST else 0
+
+    nearest = {use.name: distance(use) for use in sorted(uses, key=distance, reverse=True)}
+    return [use for use in uses if use.span not in outer and distance(use) == nearest[use.name]]

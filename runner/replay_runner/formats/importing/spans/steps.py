@@ -17,7 +17,12 @@ from replay_runner.formats.importing.spans.answers import (
     failure_status,
 )
 from replay_runner.formats.importing.spans.prompts import Asked, asked_in
-from replay_runner.formats.importing.spans.repeats import Report, one_of_each
+from replay_runner.formats.importing.spans.repeats import (
+    Report,
+    ToolUse,
+    one_of_each,
+    one_of_each_use,
+)
 from replay_runner.formats.importing.spans.span import NotUnderstood, Span, unwrapped
 from replay_runner.trace.events import Http
 from replay_runner.verdict import conversation
@@ -105,10 +110,14 @@ def _model_call(span: Span, start: float) -> Report:
     return Report(span, exchange, said, last_turn, is_whole, asked.has_every_parameter, obscure)
 
 
-def _tool_call(span: Span, start: float) -> Http:
-    """Returns a tool's span as the exchange that the hooks would have reported."""
+def _tool_use(span: Span) -> ToolUse:
     name = string(span.first("gen_ai.tool.name", "tool.name", "ai.toolCall.name")) or span.name
-    call = {"name": name, "arguments": unwrapped(span.first(*_TOOL_INPUTS)), "guarded": False}
+    return ToolUse(span, name, unwrapped(span.first(*_TOOL_INPUTS)))
+
+
+def _tool_call(use: ToolUse, start: float) -> Http:
+    """Returns a tool's span as the exchange that the hooks would have reported."""
+    span, call = use.span, {"name": use.name, "arguments": use.arguments, "guarded": False}
     outcome: Object = {"result": unwrapped(span.first(*_TOOL_OUTPUTS))}
     if span.error:
         outcome = {"error": {"type": "Exception", "message": span.error, "args": [span.error]}}
@@ -151,7 +160,8 @@ def read(source: str, found: Iterable[Span], only: str = "") -> Reading:
         source, started=start or None, lacks={"headers", "traffic", "wire"}, meta=dict(_meta(spans))
     )
     calls = one_of_each([_model_call(span, start) for span in spans if span.kind == "model"], by_id)
-    tools = [_tool_call(span, start) for span in spans if span.kind == "tool"]
+    uses = one_of_each_use([_tool_use(span) for span in spans if span.kind == "tool"])
+    tools = [_tool_call(use, start) for use in uses]
     reading.exchanges = [*(call.exchange for call in calls), *tools]
     if not all(call.has_every_parameter for call in calls):
         reading.lacks.add("parameters")
