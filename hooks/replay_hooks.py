@@ -795,6 +795,8 @@ def _post(path: str, document: dict[str, Any], call: int = 0) -> dict[str, Any]:
         _local.is_posting = was_posting
     if response.status != 200:
         raise NotRecorded(answer.get("message", response.reason))
+    if path in ("tool", "approval") and "run" not in answer:
+        raise NotRecorded(f"a rule under [match] ignores {_HOST}, so this {path} has no answer")
     return answer
 
 

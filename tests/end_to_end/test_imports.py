@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -91,6 +92,69 @@ def test_a_hooked_tool_is_answered_from_its_span_and_each_of_its_calls_counts(pr
     report = project.replay("--", "python", "agent.py", status=1)
     assert [(d["step"], d["kind"]) for d in report["divergences"]] == [(2, "missing")]
     assert project.stdout_of(report["replay_id"]) == "Shipped.\n"
+
+
+REFUNDING = """
+import json, replay_hooks, web
+@replay_hooks.tool
+def refund(order):
+    return {"refunded": order}
+messages = [{"role": "user", "content": "Refund order 42."}]
+chat = lambda: web.call("/v1/chat/completions", {"model": "m", "messages": messages})["choices"][0]["message"]
+messages.append(chat())
+result = refund(42)
+messages.append({"role": "tool", "tool_call_id": "c1", "content": json.dumps(result)})
+print(chat()["content"])
+"""
+
+
+@pytest.fixture
+def exported_refund(project, server):
+    call = {
+        "id": "c1",
+        "type": "function",
+        "function": {"name": "refund", "arguments": '{"order": 42}'},
+    }
+    said = [{"content": None, "tool_calls": [call]}, {"content": "Done."}]
+    server.routes["/v1/chat/completions"] = lambda _: {
+        "model": "m", "choices": [{"index": 0, "message": {"role": "assistant", **said.pop(0)}}],
+    }  # fmt: skip
+    project.add_agent("web.py")
+    project.write("agent.py", REFUNDING)
+    project.record("python", "agent.py", id="real")
+    project.cli("export", "real", "--format", "otlp", "-o", "../run.json")
+    project.cli("import", "../run.json", "--id", "run")
+
+
+def test_a_tool_call_that_was_exported_from_two_sides_comes_back_once(project, exported_refund):
+    assert project.replay("--", "python", "agent.py")["divergences"] == []
+    project.edit("agent.py", "result = ", "refund(42)\nresult = ")
+    report = project.replay("--", "python", "agent.py", status=1)
+    assert report["divergences"][0]["cause"] == "request recorded 1 time, asked 2"
+
+
+def test_an_approval_that_the_source_lacks_gets_advice_that_works(project, exported_refund):
+    project.edit(
+        "agent.py", "result = ", "replay_hooks.approval('refund', lambda: True)\nresult = "
+    )
+    said = json.dumps(project.replay("--", "python", "agent.py", status=1))
+    assert "did not see approvals" in said and "match.ignore" not in said
+    project.write(
+        "replay.toml", "[[match.ignore]]\nhost = 'hooks.replay.invalid'\npath = '/v1/approval'"
+    )
+    report = project.replay("--", "python", "agent.py", status=1)
+    assert "NotRecorded" in report["outcome"]
+
+
+def test_a_tool_call_that_a_span_and_its_child_report_counts_once(project):
+    def lookup(number, order, parent=0):
+        attributes = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": "lookup"}
+        return span(number, attributes | {"gen_ai.tool.call.arguments": order}, parent=parent)
+
+    spans = lookup(1, "a"), lookup(2, "a", parent=1), lookup(3, "b", parent=2), lookup(4, "a")
+    project.write("spans.json", json.dumps(otlp(*spans, span(5, chat_attributes()))))
+    project.cli("import", "spans.json", "--id", "run")
+    assert re.findall(r"lookup (\w)", project.cli("show", "run").stdout) == ["a", "b", "a"]
 
 
 def test_a_cassette_from_vcrpy_is_replayed_and_its_order_counts(project, server):

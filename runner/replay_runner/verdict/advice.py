@@ -4,6 +4,7 @@ import glob
 import json
 from functools import cached_property
 
+from replay_mocks import hooks
 from replay_mocks.exchange import Exchange
 from replay_mocks.matching.fields import host_and_path
 from replay_mocks.matching.rules import Rule, port_of
@@ -48,4 +49,5 @@ class Advice:
 
     def for_request(self, replayed: Exchange) -> str:
         place = _place(replayed)
-        return _suggestion(*place) if all(place) and place not in self._to_keep else ""
+        is_kept = place in self._to_keep or place[0] == hooks.HOST  # a hook needs its own answer
+        return _suggestion(*place) if all(place) and not is_kept else ""

@@ -2,6 +2,7 @@
 
 from itertools import zip_longest
 
+from replay_mocks import hooks
 from replay_mocks.exchange import Exchange, header
 from replay_mocks.matching.comparer import Comparer, Comparison
 from replay_mocks.matching.differences import ABSENT, Difference, leaves
@@ -27,6 +28,10 @@ _TIME_TO_CONNECT = 2
 _UNSEEN_TRAFFIC = (
     "the source did not see all requests, so it may have missed this one. Hook the tool that makes "
     "it, or declare a tool container"
+)
+_UNSEEN_APPROVAL = (
+    "the source did not see approvals, and a replay gives none by itself. "
+    "Record the run with `replay record` or `replay gateway`"
 )
 
 
@@ -238,6 +243,10 @@ class ExchangeComparer:
             remedy := base_urls.remedy(self._matcher.unused(), replayed)
         ):
             detail = remedy
+        elif (
+            "hooks" in self.source_mask.lacks and replayed.request.url == f"{hooks.PREFIX}approval"
+        ):
+            detail = _UNSEEN_APPROVAL
         elif "traffic" in self.source_mask.lacks and replayed.request.url != conversation.URL:
             rule = self._advice.for_request(replayed)
             detail = _UNSEEN_TRAFFIC + (rule and f", or {rule}")
