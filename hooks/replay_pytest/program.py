@@ -41,7 +41,8 @@ def _find(environment: Mapping[str, str], folder: str) -> list[str]:
         return [os.path.abspath(found)]
     raise Failure(
         "the `replay` program is not on PATH. Install replay-runner in an environment of its own, "
-        f"as `uv tool install PATH_TO_CLONE` does, or set {_VARIABLE} to the program's path."
+        f"as `uv tool install --python 3.13 PATH_TO_CLONE` does, "
+        f"or set {_VARIABLE} to the program's path."
     )
 
 

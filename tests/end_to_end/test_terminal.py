@@ -74,7 +74,8 @@ def test_the_user_says_no(project, backend, server):
     assert report["verdict"] == "identical"
     assert project.stdout_of(report["replay_id"]) == "Refund 50? no\r\nfinished\r\n"
     project.edit("agent.py", "Refund 50", "Refund 500")
-    assert "Refund 500" in project.diverges()[0]["replayed"]
+    report = project.replay("--code", "current", status=1)
+    assert "Refund 500" in report["divergences"][0]["replayed"] and report["tolerated"] == []
 
 
 def test_an_answer_waits_for_a_question_that_comes_later(project):

@@ -20,7 +20,7 @@ from replay_runner.player import edits, page, sweeps, texts, web
 from replay_runner.player.catalogue import Catalogue, Filter, fork_tree, made_up_earlier
 from replay_runner.player.comparison import comparison
 from replay_runner.player.episode import Episode
-from replay_runner.player.headline import OUTCOMES
+from replay_runner.player.headline import KINDS, OUTCOMES
 from replay_runner.player.jobs import Jobs
 from replay_runner.player.terminal import session
 from replay_runner.player.trace_cache import TraceCache
@@ -76,7 +76,7 @@ class Api:
         wanted = Filter(
             text=given.get("q", ""), tag=given.get("tag", ""), model=given.get("model", ""),
             outcome=web.choice(request, "outcome", OUTCOMES),
-            role=given.get("role", ""), parent=given.get("parent", ""),
+            role=web.choice(request, "role", KINDS), parent=given.get("parent", ""),
             folds=bool(given.get("folded")), under=given.get("under", ""),
             since=web.moment(request, "since", is_end=False),
             until=web.moment(request, "until", is_end=True),

@@ -11,6 +11,7 @@ from replay_runner.trace.reader import Trace
 from replay_runner.views.conversation import Conversations, Turn
 from replay_runner.views.text import brief
 
+KINDS = ("recording", "replay", "fork", "accepted", "minimized")
 OUTCOMES = ("ok", "failed", "incomplete", "unknown", "unreadable")
 _LONGEST_TASK = 160
 _TAGGED = re.compile(r"\s*<([\w-]+)>.*?</\1>", re.DOTALL)

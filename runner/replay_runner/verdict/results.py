@@ -72,7 +72,7 @@ class ResultComparer:
 
     def _compare_screens(self) -> None:
         old, new = screen.screens_of(self._recorded, self._replayed)
-        place = Place(step=self._ending.last_step)
+        place, before = Place(step=self._ending.last_step), len(self._findings.divergences)
         for comparison in screen.compare_passing_rows(
             old, new, lambda one, other: self._ending.compare(one, other, screen.PATH)
         ):
@@ -80,7 +80,8 @@ class ResultComparer:
                 self._findings.changed(place, difference, "output changed", screen.PASSING)
             self._findings.tolerate(place, comparison.tolerated)
         self._compare_lines(*self._without_timers(old.text, new.text))
-        self._findings.tolerate(place, [screen.DRAWN_DIFFERENTLY])
+        if len(self._findings.divergences) == before:
+            self._findings.tolerate(place, [screen.DRAWN_DIFFERENTLY])
 
     def _compare_lines(self, old: bytes, new: bytes) -> None:
         old_step, new_step = steps_of_lines(self._recorded), steps_of_lines(self._replayed)

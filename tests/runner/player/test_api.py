@@ -207,6 +207,7 @@ def test_what_is_erased_leaves_a_player_that_is_running(player, store, folder):
         ("episodes/menu/context", {"at": "nan"}, 400, "at must be a number"),
         ("episodes/menu/timeline", {"limit": 0}, 400, "limit must be a number from 1"),
         ("episodes", {"since": "yesterday"}, 400, "a date such as"),
+        ("episodes", {"role": "baseline"}, 400, "one of recording, replay"),
         ("episodes", {"outcome": "good"}, 400, "one of ok, failed"),
         ("sweeps/none", {}, 404, "`replay sweep`"),
         ("elsewhere", {}, 404, "docs/player.md"),

@@ -38,6 +38,10 @@ def allowed_hosts(entries: Iterable[str]) -> dict[str, set[str]]:
                 "as in --allow-host api.mistral.ai=MISTRAL_API_KEY."
             )
         host = found[1].lower()
+        if host.count(":") == 1:
+            raise InputError(
+                f"--allow-host takes a host's name with no port: {host.partition(':')[0]}."
+            )
         usual = (names for known, names in _USUAL_VARIABLES.items() if re.fullmatch(known, host))
         allowed.setdefault(host, set()).update([found[2]] if found[2] else next(usual, ()))
     return allowed

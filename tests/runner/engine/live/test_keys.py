@@ -69,7 +69,9 @@ def test_nor_in_the_clear():
         outgoing("http://api.openai.com", ["api.openai.com"], header="OPENAI_API_KEY")
 
 
-@pytest.mark.parametrize("entry", ["https://other.test", "other.test=", "other.test=sk-a-key", ""])
+@pytest.mark.parametrize(
+    "entry", ["https://other.test", "other.test=", "other.test=sk-a-key", "", "other.test:8080"]
+)
 def test_what_is_no_host_and_variable_is_refused_and_not_quoted(entry):
     with pytest.raises(InputError, match="takes a host's name") as caught:
         allowed_hosts([entry])
