@@ -11,7 +11,9 @@ longest single wait, since a poll for that work repeats a short one for as long 
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from itertools import starmap
 from operator import itemgetter
+from typing import NamedTuple
 
 from replay_mocks import hooks
 from replay_mocks.exchange import Exchange
@@ -23,6 +25,7 @@ from replay_runner.trace.reader import Trace
 from replay_runner.verdict.concurrency import caller_of, is_of_a_worker, unanswered_together
 from replay_runner.verdict.facts import observations_of
 from replay_runner.verdict.findings import Findings, place_of
+from replay_runner.verdict.older_timers import WALL_CLOCK_LEAD, OlderTimers
 from replay_runner.verdict.short_waits import compare_short_waits
 from replay_runner.verdict.timers import CLOCK_SLACK, is_clearly_longer
 
@@ -30,6 +33,13 @@ _TIME_TO_SEND = 0.2
 _TIME_TO_NOTICE = 0.25
 
 type _Pair = tuple[Exchange, Exchange]
+
+
+class _Pause(NamedTuple):
+    """The least and the most that each run waited before a request."""
+
+    least: Sequence[float]
+    gaps: Sequence[float]
 
 
 def _kind(wait: Wait) -> tuple[int, bool, str]:
@@ -141,7 +151,7 @@ class _BesideWork:
             sorted((pair[n].finished_at, pair[1 - n].finished_at) for pair in pairs) for n in (0, 1)
         ]
 
-    def changed(self, pair: _Pair) -> Difference | None:
+    def pause_before(self, pair: _Pair) -> _Pause | None:
         if not (earlier := self._earlier.get(pair[0].step)):
             return None
         overlaps = {earlier[n].step in self._waits[n].overlapping for n in (0, 1)}
@@ -150,7 +160,7 @@ class _BesideWork:
         gaps = [pair[n].at - earlier[n].finished_at for n in (0, 1)]
         least = [self._waits[n].longest_between(earlier[n], pair[n]) for n in (0, 1)]
         longer = int(gaps[1] > gaps[0])
-        return None if self._may_be_a_poll(earlier, pair, longer) else _changed(least, gaps)
+        return None if self._may_be_a_poll(earlier, pair, longer) else _Pause(least, gaps)
 
     def _may_be_a_poll(self, earlier: _Pair, pair: _Pair, side: int) -> bool:
         """Whether one run waited more often, and for work that the other did not have to wait for."""
@@ -208,6 +218,7 @@ def compare_waits(
     tools = [hook.exchange for hook in hooks.hooks_in([old for old, _ in pairs])]
     begun, ended = sorted(e.at for e in tools), sorted(e.finished_at for e in tools)
     beside_work, has_changed = _BesideWork(waits, pairs, ended), False
+    older = OlderTimers(recorded, by_finish)
     for pair in pairs:
         if bisect_left(begun, pair[0].at) > bisect_right(ended, pair[0].at):
             continue  # it may wait for a hooked function, which does not run in a replay
@@ -220,7 +231,16 @@ def compare_waits(
         least = [
             max(waits[n].before(pair[n]), _past_a_command(waits, starts, pair, n)) for n in (0, 1)
         ]
-        if difference := _changed(least, gaps) or beside_work.changed(pair):
+        pauses = _Pause(least, gaps), beside_work.pause_before(pair)
+        changed = [pause for pause in pauses if pause and _changed(*pause)]
+        if changed and older.follows_another_task(pair, count):
+            lead = WALL_CLOCK_LEAD * (pair[0].step in waits[0].overlapping)
+            changed = [
+                _Pause((least[0], least[1] - lead), gaps)
+                for least, gaps in changed
+                if not older.keeps_its_time(pair, count, max(least) - min(gaps))
+            ]
+        if difference := next(filter(None, starmap(_changed, changed)), None):
             cause = "the wait before this request changed"
             findings.doubt(place_of(*pair), difference, Doubt.WAIT, cause)
             has_changed = True
