@@ -10,6 +10,7 @@ import socket
 import struct
 import subprocess
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import parse_qs, urlsplit
 
@@ -20,6 +21,7 @@ from replay_runner.trace.events import Http
 from replay_runner.trace.store import Store
 from tests.support.gateway import eventually, stored_bytes
 from tests.support.project import lowered
+from tests.support.sweeps import statuses, sweep
 from tests.support.wire import read_head
 
 KEY = "desk-4fT9xQ2mLp7Zr8Vb1Nc6Hd3K"
@@ -438,3 +440,40 @@ def test_a_static_server_is_recorded_or_else_never_passes(direct, waits_in):
         assert direct.replay()["verdict"] == "identical"
     else:
         assert "could not be followed" in direct.replay(status=1)["divergences"][0]["detail"]
+
+
+def test_requests_that_came_together_may_be_read_in_the_order_of_their_connections(
+    project, backend
+):
+    project.write(
+        "agent.py",
+        """
+        import socket
+        listener = socket.create_server(("127.0.0.1", 0))
+        print(listener.getsockname()[1], flush=True)
+        callers = [listener.accept()[0] for _ in range(2)]
+        for number, caller in enumerate(callers):
+            reply = f"ticket {number} is {caller.recv(999).split()[1].decode()}".encode()
+            caller.sendall(b"HTTP/1.1 200 OK\\r\\nContent-Length: %d\\r\\n\\r\\n%b" % (len(reply), reply))
+        """,
+    )
+    with recording(project, "python", "agent.py") as process:
+        address = "127.0.0.1", int(process.stdout.readline())
+        with (
+            socket.create_connection(address) as first,
+            socket.create_connection(address) as second,
+        ):
+            second.sendall(b"GET /b HTTP/1.1\r\nHost: desk\r\n\r\n")
+            time.sleep(0.5)
+            first.sendall(b"GET /a HTTP/1.1\r\nHost: desk\r\n\r\n")
+            assert first.makefile("rb").read().endswith(b"ticket 0 is /a")
+            assert second.makefile("rb").read().endswith(b"ticket 1 is /b")
+    assert min(inbound(project), key=lambda request: request.at).request.url.endswith("/b")
+    report = project.replay()
+    assert report["divergences"] == []
+    assert set(Store(project.store).ids()) == {"run", report["replay_id"]}
+    project.edit("agent.py", "ticket", "Ticket")
+    assert {found["cause"] for found in project.diverges()} == {"reply changed"}
+    assert len(sweep(project, "--retries", 0, status=1)["groups"]) == 1
+    project.edit("agent.py", "Ticket", "ticket")
+    assert statuses(sweep(project, "--retries", 0)) == {"run": "reproduced"}

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from replay_mocks.exchange import Body
 from replay_mocks.matching.comparer import Comparer
@@ -21,7 +21,7 @@ from replay_runner.engine.console import Console
 from replay_runner.engine.log import RunLog
 from replay_runner.engine.other_writes import OtherWrites
 from replay_runner.engine.recording.variables import RecordedVariables
-from replay_runner.engine.replaying import effects, tool_containers
+from replay_runner.engine.replaying import caller_order, effects, tool_containers
 from replay_runner.engine.replaying.files import starting_files
 from replay_runner.engine.replaying.inbound_driver import InboundDriver
 from replay_runner.engine.replaying.input import give_input
@@ -43,6 +43,7 @@ from replay_runner.trace.snapshot import Item
 from replay_runner.trace.store import Store
 from replay_runner.trace.streams import Signal
 from replay_runner.trace.writer import TraceWriter
+from replay_runner.verdict import replies
 from replay_runner.verdict.compare import find
 from replay_runner.verdict.facts import facts_of, may_bind_secrets
 
@@ -111,31 +112,60 @@ def replay_on(
     recording = runner.runnable(recording, console, command)
     recording.verify()
     code = code_for(recording, code)
-    while True:
-        try:
-            return _Replay(runner, recording, console, code, real_time).run(
-                may_fork, patience, variant()
-            )
-        except WarmStartUnsafe:  # each makes the runner more careful, until it no longer forks
-            runner.discard_sandbox()
-        except _FilesWereLeftOut:
-            runner.needs_every_file = True
-            runner.discard_sandbox()
-        except BaseException:
-            runner.discard_sandbox()
-            raise
+
+    def attempt(*, as_accepted: bool) -> _Attempt:
+        while True:
+            try:
+                one = _Replay(runner, recording, console, code, real_time, as_accepted=as_accepted)
+                return one.run(may_fork, patience, variant())
+            except WarmStartUnsafe:  # each makes the runner more careful, until it no longer forks
+                runner.discard_sandbox()
+            except _FilesWereLeftOut:
+                runner.needs_every_file = True
+                runner.discard_sandbox()
+            except BaseException:
+                runner.discard_sandbox()
+                raise
+
+    def divergences(made: _Attempt) -> int:
+        return len(find(recording, made.trace, made.trace.run.rules).divergences)
+
+    first = attempt(as_accepted=False)
+    may_differ = first.is_plain and caller_order.has_another_order(replies.inbound(recording))
+    if not (may_differ and divergences(first)):
+        return first.trace
+    console.say("callers' requests came together, so the agent may have read them in another order")
+    runner.discard_sandbox()
+    kept, other = sorted((first, attempt(as_accepted=True)), key=divergences)
+    runner.store.discard(other.writer)
+    return kept.trace
+
+
+class _Attempt(NamedTuple):
+    trace: Trace
+    writer: TraceWriter
+    is_plain: bool
+    """It had no variant, so making it again calls nothing live and stops no debugger."""
 
 
 class _Replay:
     def __init__(
-        self, runner: Runner, recording: Trace, console: Console, code: WhichCode, real_time: bool
+        self,
+        runner: Runner,
+        recording: Trace,
+        console: Console,
+        code: WhichCode,
+        real_time: bool,
+        *,
+        as_accepted: bool,
     ) -> None:
+        self._as_accepted = as_accepted
         self._runner, self._recording, self._console = runner, recording, console
         self._code, self._real_time = code, real_time
         self._config = runner.project.config
         self._seed, self._salt = seed_and_salt.seed_of(recording), seed_and_salt.salt_of(recording)
 
-    def run(self, may_fork: bool, patience: float, variant: Variant) -> Trace:
+    def run(self, may_fork: bool, patience: float, variant: Variant) -> _Attempt:
         runner, recording = self._runner, self._recording
         seen = Seen.load(recording.run.seen.read())
         found = runner.set_up(recording, seen, is_current=self._code == "current")
@@ -199,7 +229,7 @@ class _Replay:
             )  # fmt: skip
             if spec.has_other_code:
                 replayer.watch_for_early_writes()
-            caller = InboundDriver(recording, replayer, comparer)
+            caller = InboundDriver(recording, replayer, comparer, as_accepted=self._as_accepted)
             if run.watched and spec.start == Start.FROM_TEMPLATE:
                 commands.add_earlier(*runner.templates.commands)
             project = Tree(runner.project.root, self._config.sandbox.exclude)
@@ -233,7 +263,7 @@ class _Replay:
         if unused and find(recording, trace, run.rules).divergences:
             runner.store.discard(writer)
             raise _FilesWereLeftOut
-        return trace
+        return _Attempt(trace, writer, type(variant) is Variant)
 
     def _unused_folders(self, seen: Seen, snapshot: Snapshot, variant: Variant) -> UnusedFolders:
         """Returns those to leave out, which is none unless the replay can be made again unnoticed."""

@@ -12,6 +12,7 @@ from replay_mocks.placeholders import PREFIX
 from replay_runner.base import limits
 from replay_runner.base.tasks import spawn
 from replay_runner.engine.bodies import decoded
+from replay_runner.engine.replaying import caller_order
 from replay_runner.engine.replaying.agent_ports import AgentPorts
 from replay_runner.engine.replaying.caller_connections import CallerConnections
 from replay_runner.engine.replaying.replayer import Replayer
@@ -33,11 +34,16 @@ _TIME_TO_HEAR_THE_END = 5
 class InboundDriver:
     """Sends the requests in their recorded order among each other, the agent's own, and its input."""
 
-    def __init__(self, recording: Trace, replayer: Replayer, comparer: Comparer) -> None:
+    def __init__(
+        self, recording: Trace, replayer: Replayer, comparer: Comparer, *, as_accepted: bool
+    ) -> None:
+        """With `as_accepted`, requests that came together are sent in the order of their connections."""
         self._replayer, self._comparer = replayer, comparer
         self._log, self._clock = replayer.log, replayer.clock
         self._requests = replies.inbound(recording)
         self._to_send = list(filter(replies.can_be_sent, self._requests))
+        if as_accepted:
+            self._to_send = caller_order.as_accepted(self._to_send)
         for request in self._to_send:
             self._clock.order.include(request)
         self._chosen_ports = [fact.value for fact in recording.facts("chosen port")]
@@ -174,7 +180,9 @@ class InboundDriver:
                 caller=recorded.caller, version=recorded.version,
             )  # fmt: skip
             log.append(replayed)
-        if recorded is not self._requests[-1]:  # a later request may name an id from this reply
+        if (
+            recorded.step != self._to_send[-1].step
+        ):  # a later request may name an id from this reply
             self._comparer.accept(replies.compare(self._comparer, recorded, replayed))
             self._tokens |= replies.issued_tokens(recorded, replayed)
 
