@@ -14,7 +14,7 @@ import time
 
 from bench import common
 from bench.player import Script
-from replay_runner.audit.custody import drop_index
+from replay_runner.audit.custody import drop_caches
 from replay_runner.player.kept import Kept
 from replay_runner.player.trace_cache import TraceCache
 from replay_runner.trace.store import Store
@@ -63,7 +63,7 @@ def main() -> None:
         recorded = [asyncio.run(_seconds(store)) for _ in range(TIMES)]
         unread = []
         for _ in range(TIMES):
-            drop_index(store)
+            drop_caches(store)
             unread.append(asyncio.run(_seconds(store)))
         steps = store.open("run").step_count
     print(f"{steps} steps were recorded in {recording:.0f} s, and read {delay:.1f} s after that")

@@ -21,7 +21,7 @@ from typing import Any, NamedTuple
 from playwright.sync_api import Browser, Page, sync_playwright
 
 from replay_mocks.exchange import Body, Request, Response
-from replay_runner.audit.custody import drop_index
+from replay_runner.audit.custody import drop_caches
 from replay_runner.player import read_ahead
 from replay_runner.trace.events import Http, Limits, Run
 from replay_runner.trace.store import Store
@@ -128,7 +128,7 @@ def write_run(store: Store) -> None:
 
 @contextmanager
 def _opened(browser: Browser, store: Store, step: int, *, is_recorded: bool) -> Iterator[Page]:
-    drop_index(store)  # or the flags would be known from the opening before
+    drop_caches(store)  # or the flags would be known from the opening before
     if is_recorded and (
         reader := read_ahead.start(store, "long", STEPS)
     ):  # as `replay record` does

@@ -5,7 +5,7 @@ Invariant: a call matches only one that came after the same calls in its own tra
 
 from collections.abc import Callable, Container, Hashable, Iterator, Sequence
 
-from replay_mocks.exchange import Exchange
+from replay_mocks.exchange import Exchange, Origin
 from replay_mocks.matching.differences import Difference
 from replay_mocks.protocols import protocol_of, wire_protocol_of
 
@@ -41,13 +41,15 @@ class Transactions:
             is_spare = exchange.step in spare
             self._histories[place] = before if is_spare else hash((before, identity(exchange)))
         self._paired: dict[_Place, Exchange] = {}
-        self._askers: dict[int, Exchange] = {}
+        self._askers: dict[int, Origin] = {}
+        """Not the replayed exchanges, whose bodies would all stay in memory."""
 
     def pair(self, recorded: Exchange, replayed: Exchange) -> None:
-        self._paired[_place(replayed)], self._askers[recorded.step] = recorded, replayed
+        self._paired[_place(replayed)], self._askers[recorded.step] = recorded, replayed.origin
 
     def asker_of(self, recorded: Exchange) -> Exchange:
-        return self._askers[recorded.step]
+        """Returns a paired call at the place where the replayed agent made it."""
+        return recorded.model_copy(update={"origin": self._askers[recorded.step]})
 
     def rest_for(self, replayed: Exchange) -> Iterator[Exchange]:
         """Yields what the recording has left of the transaction in which a replayed call is."""
