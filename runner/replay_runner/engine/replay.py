@@ -132,11 +132,12 @@ def replay_on(
 
     first = attempt(as_accepted=False)
     may_differ = first.is_plain and caller_order.has_another_order(replies.inbound(recording))
-    if not (may_differ and divergences(first)):
+    if not (may_differ and (found := divergences(first))):
         return first.trace
     console.say("callers' requests came together, so the agent may have read them in another order")
     runner.discard_sandbox()
-    kept, other = sorted((first, attempt(as_accepted=True)), key=divergences)
+    second = attempt(as_accepted=True)
+    kept, other = (second, first) if divergences(second) < found else (first, second)
     runner.store.discard(other.writer)
     return kept.trace
 

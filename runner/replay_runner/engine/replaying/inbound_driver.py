@@ -180,9 +180,8 @@ class InboundDriver:
                 caller=recorded.caller, version=recorded.version,
             )  # fmt: skip
             log.append(replayed)
-        if (
-            recorded.step != self._to_send[-1].step
-        ):  # a later request may name an id from this reply
+        # A later request may name an id from this reply.
+        if recorded.step != self._to_send[-1].step:
             self._comparer.accept(replies.compare(self._comparer, recorded, replayed))
             self._tokens |= replies.issued_tokens(recorded, replayed)
 
