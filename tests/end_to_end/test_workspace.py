@@ -137,6 +137,7 @@ for path in ".git/config", os.path.expanduser("~/.bashrc"):
 
 
 def test_what_outlives_the_agent_is_named(project):
-    script = "sleep 3 >/dev/null 2>&1 & until grep -q sleep /proc/$!/comm; do :; done"
+    # The wait uses only builtins: a command in it would be a step, run a varying number of times.
+    script = 'sleep 9 >/dev/null 2>&1 & until [ "$is" = sleep ]; do read is </proc/$!/comm; done'
     assert "still running, and not recorded: sleep" in project.record("sh", "-c", script).stderr
     assert project.replay()["not_compared"] == ["what sleep would have done after the agent's exit"]
