@@ -7,15 +7,14 @@ Invariants:
 - Each search takes linear time.
 """
 
-import contextlib
 import functools
 import hashlib
 import re
-import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 
 from replay_mocks.codecs import lazy
 from replay_runner.trace.redaction.spellings import cased_like, readings
+from replay_runner.trace.redaction.sqlite_cells import texts_in
 from replay_runner.trace.redaction.vault import Vault
 
 _DOMAIN = lazy.compile(rb"@(?:(?:[A-Za-z0-9-]|[\xc3-\xc5][\x80-\xbf]){1,63}+\.){1,8}[A-Za-z]{2,}+")
@@ -103,23 +102,6 @@ def _cards(data: bytes) -> Iterator[bytes]:
             yield found[0]
 
 
-def _cells(data: bytes) -> bytes:
-    """A SQLite file's texts. Its pages run them together, which hides where a value starts."""
-    if not data.startswith(b"SQLite format 3\0"):
-        return b""
-    with (
-        contextlib.suppress(sqlite3.Error),
-        contextlib.closing(sqlite3.connect(":memory:")) as file,
-    ):
-        file.deserialize(data[:18] + b"\1\1" + data[20:])  # memory has no write-ahead log
-        file.text_factory = bytes
-        tables = file.execute("SELECT name FROM sqlite_master WHERE type = 'table' AND rootpage")
-        names = [name.decode(errors="replace").replace('"', '""') for (name,) in tables]
-        rows = (row for name in names for row in file.execute(f'SELECT * FROM "{name}"'))
-        return b"\n".join(cell for row in rows for cell in row if isinstance(cell, bytes))
-    return b""
-
-
 class Pseudonyms:
     def __init__(self, vault: Vault, salt: bytes, kinds: Sequence[str]) -> None:
         self._vault, self._salt = vault, salt
@@ -133,7 +115,7 @@ class Pseudonyms:
 
     def scan(self, data: bytes) -> None:
         """Adds what it finds to the vault's replacements."""
-        for reading in sorted(readings(_cells(data) or data)) if self._handlers else ():
+        for reading in sorted(readings(texts_in(data) or data)) if self._handlers else ():
             for find, hide in self._handlers:
                 for value in find(reading):
                     if value not in self._vault.replacements:

@@ -26,6 +26,7 @@ from replay_runner.trace.redaction import (
     private_keys,
     secret_stores,
     spreadsheets,
+    sqlite_cells,
     tokens,
     urls,
     values,
@@ -133,14 +134,7 @@ class Redactor(Learner):
     def _scan_lines(self, data: bytes, text: labelled.Text) -> None:
         self._pseudonyms.scan(data)
         self._files.scan_for_plain(data)
-        for key in key_shapes.find(data):
-            self.learn_under("", key)
-        for token in tokens.jwts_in(data):
-            self.learn_signature(token)
-        for body in private_keys.bodies_in(data):
-            self._learn_private_key(body)
-        for token_text in tokens.FERNET.findall(data):
-            self._learn_fernet_token(token_text)
+        self._scan_for_keys(data)
         for before, spelled in urls.PASSWORD.findall(data):
             self._learn_url_password(before, spelled)
         for field in labelled.Finder(data, self._names, text):
@@ -152,6 +146,16 @@ class Redactor(Learner):
             self.learn_under("password", password)
         self.scan_for_known(data)
         self._learn_base64(data)
+
+    def _scan_for_keys(self, data: bytes) -> None:
+        for key in key_shapes.find(data):
+            self.learn_under("", key)
+        for token in tokens.jwts_in(data):
+            self.learn_signature(token)
+        for body in private_keys.bodies_in(data):
+            self._learn_private_key(body)
+        for token_text in tokens.FERNET.findall(data):
+            self._learn_fernet_token(token_text)
 
     def scan_for_known(self, data: bytes) -> None:
         """Looks for what counts only once it is seen: variables, our key, and earlier runs' secrets."""
@@ -303,6 +307,8 @@ class Redactor(Learner):
         if is_bundle(data):
             return
         self._scan_archives(data, may_be_public=path.startswith("/") and not is_written)
+        if texts := sqlite_cells.texts_in(data):
+            self._scan_for_keys(texts)
         self._scan_text(path, as_utf8(data), is_written=is_written)
 
     def _scan_text(self, path: str, data: bytes, *, is_written: bool) -> None:
