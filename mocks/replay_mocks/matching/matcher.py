@@ -2,7 +2,8 @@
 
 Invariants:
 - Each recorded exchange answers at most once.
-- A request that matches an unused exchange is never given a merely similar one.
+- A request that matches an unused exchange is never given a merely similar one, until many
+  on its route have matched nothing. The search is then short, or each would go through all the rest.
 """
 
 from bisect import bisect_left
@@ -30,6 +31,7 @@ from replay_mocks.protocols import protocol_of
 
 _LOOKAHEAD = 8
 _MOST_AT_ONCE = 256
+_MOST_CHANGED = 32
 _LARGE_BODY = 16384
 _SIZE_SLACK = 64
 
@@ -105,6 +107,8 @@ class Matcher:
         self._transactions = Transactions(recorded, _identity, spare)
         self._connections: dict[int, int] = {}
         self._surplus: Counter[int] = Counter()
+        self._changed: Counter[tuple[str, str]] = Counter()
+        """For each route, how many requests were paired with a counterpart that really differs."""
         by_step = self._unused_index.recorded
         self._fields = lru_cache(4 * _LOOKAHEAD)(lambda step: request_fields(by_step[step]))
         self._called = cache(lambda step: _called(by_step[step]))
@@ -141,7 +145,9 @@ class Matcher:
                 return self.pair(self._due_instead(best, replayed), replayed)
         miss = self._repeat_of(replayed, fields)
         if similar and not miss and (counterpart := self._counterpart(replayed, fields)):
-            return self.pair(counterpart, replayed)
+            changed = self.pair(counterpart, replayed)
+            self._changed[_route(replayed)] += bool(changed.comparison.real)
+            return changed
         return miss or Match(None, nearest=self._nearest(replayed, fields))
 
     def _next_in_transaction(self, replayed: Exchange) -> Exchange | None:
@@ -233,7 +239,8 @@ class Matcher:
             if not _is_near(index, exchange, until):
                 outline = route, self._comparer.outline(fields, url=replayed.request.url)
                 alike = self._unused_index.unused(self._outline, outline, spare=spare)
-                yield from (later for later in alike if later.step >= exchange.step)
+                most = _LOOKAHEAD if self._changed[route] >= _MOST_CHANGED else None
+                yield from islice((later for later in alike if later.step >= exchange.step), most)
                 return
             yield exchange
 
