@@ -17,6 +17,7 @@ from replay_runner.base import limits
 from replay_runner.base.errors import PastLimit, ReplayError
 from replay_runner.engine.appends import Appends
 from replay_runner.engine.lost_contents import LostContents
+from replay_runner.engine.open_contents import OpenContents
 from replay_runner.engine.source_lines import SourceLines
 from replay_runner.engine.threads import UNKNOWN, ThreadLog
 from replay_runner.sandbox.workspace.tree import Change
@@ -92,7 +93,8 @@ class RunLog:
         self._timer: asyncio.TimerHandle | None = None
         self._touches: dict[str, tuple[int, int, str]] = {}
         self.appends: Appends | None = None
-        """Set where the run's files are on this machine."""
+        self.open_contents: OpenContents | None = None
+        """Both are set where the run's files are on this machine."""
         self._written_at: dict[str, float] = {}
         self._written_from: dict[str, str] = {}
         self.git_lines: dict[str, str] = {}
@@ -245,12 +247,21 @@ class RunLog:
                     end = data.rfind(b"\n", 0, end - newline.end()) + 1
         return end
 
+    def follow_open_files(
+        self, on_host: Callable[[str], os.PathLike[str] | str], *, is_recording: bool
+    ) -> None:
+        """`on_host` says where this process finds a path, as a trace names it."""
+        self.appends = Appends(on_host, is_recording=is_recording)
+        self.open_contents = OpenContents(on_host, is_recording=is_recording)
+
     def time_write(self, path: str, process: int, program: str, thread: int) -> None:
         """Notes when a path was written. Node's main thread hands its writes to a pool."""
         is_main_thread = thread == process
         at = self.now() if is_main_thread or program == "node" else 0
         if self.appends and is_main_thread:
             self.appends.watch(path)
+        if self.open_contents:
+            self.open_contents.watch(path, process, is_main_thread=is_main_thread)
         self.threads.note_write(path)
         worker, plain = self.threads.writer_of(path), f"{process}.0" if is_main_thread else UNKNOWN
         self.lost_contents.note_write(path, self.now(), worker.name if worker else plain)

@@ -22,7 +22,7 @@ from replay_runner.sandbox.sandbox import Sandbox
 from replay_runner.sandbox.workspace.seen import as_stored, parents
 from replay_runner.sandbox.workspace.tree import Change, Tree, check_written, item_of, read_content
 from replay_runner.trace.events import Fact, FactName, Run
-from replay_runner.trace.held_contents import HeldContent
+from replay_runner.trace.held_contents import HeldContent, OpenContent
 from replay_runner.trace.redaction import dotenv
 from replay_runner.trace.redaction.credential_files import cannot_be_redacted
 from replay_runner.trace.set_times import SetTime
@@ -110,6 +110,7 @@ class OtherWrites:
             if self._removed.isdisjoint(parents(path)) and self._counts(path):
                 log.fact("made and removed", path)
         self._log_contents(touched)
+        self._log_open_contents(touched)
         if self._run.evidence and (senders := log.threads.senders()):
             log.fact("senders", senders)
         for path, time in sorted(self._times.items()):
@@ -137,16 +138,29 @@ class OtherWrites:
                     value = how.as_fact()
                     self._log.append(Fact(name=name, value=value, at=held.end.at, body=Body(data)))
 
+    def _log_open_contents(self, touched: set[str]) -> None:
+        for path, versions in self._log.open_contents.finish() if self._log.open_contents else ():
+            is_found = self._removed.isdisjoint(parents(path))
+            for each in versions if is_found and path in touched and self._counts(path) else ():
+                data = self._redacted_whole(path, each.data)
+                if not cannot_be_redacted(path, each.data):
+                    value = OpenContent(each.first, each.last, path).as_fact()
+                    self._log.append(Fact(name="open content", value=value, body=Body(data)))
+
     def _redacted(self, path: str, lost: Lost) -> tuple[str, bytes]:
         redactor = self._log.redactor
         if lost.size_and_digest:
             # With no salt, a digest would confirm a guess at a secret in the file.
             digest = redactor.vault.fingerprint(lost.size_and_digest.encode())
             return "digest", f"{lost.size_and_digest.split()[0]} bytes, digest {digest}".encode()
+        return "whole", self._redacted_whole(path, lost.data)
+
+    def _redacted_whole(self, path: str, data: bytes) -> bytes:
+        redactor = self._log.redactor
         if dotenv.is_dotenv(path):
-            redactor.learn_dotenv(lost.data)
-        redactor.scan_file(path, lost.data, is_written=True)
-        return "whole", redactor.clean_file(lost.data)
+            redactor.learn_dotenv(data)
+        redactor.scan_file(path, data, is_written=True)
+        return redactor.clean_file(data)
 
     def _files_in_caches(self, place: Callable[[str], str]) -> Iterator[Change]:
         lineages, total = self._commands.lineages(self._run.command), 0

@@ -20,7 +20,6 @@ from replay_runner.engine import (
     specs,
     streams,
 )
-from replay_runner.engine.appends import Appends
 from replay_runner.engine.commands import CommandLog
 from replay_runner.engine.console import Console
 from replay_runner.engine.launch import ENTROPY_SCHEME, check_command, limits_of
@@ -162,7 +161,7 @@ class _Recording:
             run = run.model_copy(update=found)
             log.assume_scrubbed()
             if not in_image:
-                log.appends = Appends(partial(os.path.join, run.workspace), is_recording=True)
+                log.follow_open_files(partial(os.path.join, run.workspace), is_recording=True)
             hidden = str(store.root), str(session.run_folder.parent)
             used = UseRecorder(log, self._tree, hidden, console.say, in_image=in_image)
             try:

@@ -14,7 +14,6 @@ from replay_mocks.matching.comparer import Comparer
 from replay_mocks.matching.doubts import Doubt
 from replay_runner.base.config import Project
 from replay_runner.engine import redactors, specs
-from replay_runner.engine.appends import Appends
 from replay_runner.engine.code import Code
 from replay_runner.engine.commands import CommandLog
 from replay_runner.engine.console import Console
@@ -200,7 +199,7 @@ class _Replay:
             log.assume_scrubbed()
             if not runner.backend.bridge:
                 on_host = runner.files.on_host
-                log.appends = Appends(
+                log.follow_open_files(
                     lambda path: on_host(os.path.join(run.workspace, path)), is_recording=False
                 )
             variables = self._begin(log, run, snapshot, spec.start == Start.FROM_TEMPLATE)

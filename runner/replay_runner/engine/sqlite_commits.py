@@ -1,32 +1,55 @@
-"""Tells whether a SQLite database has had a commit, with no lock that could hold up the agent."""
+"""Reads the commits of a SQLite database, with no lock that could hold up the agent."""
 
 import os
 import stat
+import struct
+import sys
 import zlib
 
 from replay_runner.verdict.sqlite_files import is_database
 
 _HEADER, _WRITE_VERSION, _WITH_A_LOG, _CHANGE_COUNTER = 100, 18, b"\2", slice(24, 28)
 _LOG_INDEX, _LAST_FRAME = 48, slice(16, 20)
-_LARGEST_READ = 1 << 20
+_LOG_HEADER, _PAGE_SIZE, _FRAME_HEADER = 32, slice(8, 12), 24
+_LARGEST_READ, _LARGEST_LOG = 1 << 20, 8 << 20
 
 
 def commit_mark(path: os.PathLike[str] | str) -> bytes | None:
     """Returns bytes that each commit changes, or None if the file is no database."""
-    header = _start_of(path, _HEADER)
+    header = start_of(path, _HEADER)
     if not is_database(header):
         return None
     if not header.startswith(_WITH_A_LOG, _WRITE_VERSION):
         return header[_CHANGE_COUNTER]
-    index = _start_of(f"{path}-shm", _LOG_INDEX)
+    index = start_of(f"{path}-shm", _LOG_INDEX)
     if any(index[_LAST_FRAME]):
         return index[_LAST_FRAME.start :]
     # The last connection to close moves the log into the file, and leaves the counter as it is.
-    whole = _start_of(path, _LARGEST_READ)
+    whole = start_of(path, _LARGEST_READ)
     return zlib.crc32(whole).to_bytes(4) if len(whole) < _LARGEST_READ else b"large"
 
 
-def _start_of(path: os.PathLike[str] | str, size: int) -> bytes:
+def committed(path: str) -> bytes | None:
+    """Returns a database with the commits in its write-ahead log, or None if it is too large."""
+    data = bytearray(start_of(path, _LARGEST_READ))
+    frames = int.from_bytes(start_of(f"{path}-shm", _LOG_INDEX)[_LAST_FRAME], sys.byteorder)
+    page_size = int.from_bytes(start_of(f"{path}-wal", _LOG_HEADER)[_PAGE_SIZE])
+    end = _LOG_HEADER + frames * (_FRAME_HEADER + page_size)
+    if len(data) == _LARGEST_READ or end > _LARGEST_LOG:
+        return None
+    log = memoryview(start_of(f"{path}-wal", end))
+    for at in range(_LOG_HEADER + _FRAME_HEADER, len(log), _FRAME_HEADER + page_size):
+        number, pages_after_commit = struct.unpack_from(">II", log, at - _FRAME_HEADER)
+        if max(number, pages_after_commit) * page_size >= _LARGEST_READ:
+            return None
+        data.extend(bytes(max(number * page_size - len(data), 0)))
+        data[(number - 1) * page_size : number * page_size] = log[at : at + page_size]
+        if pages_after_commit:
+            del data[pages_after_commit * page_size :]
+    return bytes(data)
+
+
+def start_of(path: os.PathLike[str] | str, size: int) -> bytes:
     """Reads only an ordinary file, since to open a pipe would wake its writer."""
     try:
         if not stat.S_ISREG(os.lstat(path).st_mode):

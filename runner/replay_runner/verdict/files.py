@@ -22,6 +22,7 @@ from replay_runner.verdict.file_order import Pair
 from replay_runner.verdict.file_times import compare_file_times
 from replay_runner.verdict.findings import SPARED_DOWNLOAD, Findings
 from replay_runner.verdict.lost_contents import compare_lost_contents
+from replay_runner.verdict.open_contents import compare_open_contents
 from replay_runner.verdict.own_state import changed_through_shells, first_step_of_program, own_state
 from replay_runner.verdict.removed_files import compare_removed_files
 from replay_runner.verdict.report import Effect, Place, Tolerated
@@ -113,9 +114,8 @@ class FileComparer:
                 traces, self._old_names, self._is_no_own_state, self._ending, self._findings
             )
             compare_removed_files(traces, self._is_no_own_state, self._ending, self._findings)
-            compare_lost_contents(
-                traces, requests, self._is_no_own_state, self._ending, self._findings
-            )
+            for compare in compare_lost_contents, compare_open_contents:
+                compare(traces, requests, self._is_no_own_state, self._ending, self._findings)
 
     def _is_no_own_state(self, path: str) -> bool:
         return not (self._own_state and self._own_state.match(path))

@@ -26,6 +26,7 @@ from replay_runner.verdict.senders import SentRequests
 from replay_runner.verdict.sqlite_files import is_database
 from replay_runner.verdict.versions import VersionComparer
 
+HELD_AT_A_REQUEST = "file held something else during a request"
 _LOCK = re.compile(r"[./](?:lock|lck)\Z")
 _HOLDER = "what a lock file says of the process that holds it"
 _OTHER_MODE = "file had another mode for a while"
@@ -101,7 +102,7 @@ def compare_lost_contents(
     sent = SentRequests(traces, requests)
     found = {
         "removed file changed": _of_removed(removed[0], removed[1], ending),
-        "file held something else during a request": (
+        HELD_AT_A_REQUEST: (
             both
             for sides in files
             if sides[0].path not in changed
@@ -123,7 +124,7 @@ def compare_lost_contents(
             for comparison in contents.compare(path, old, new):
                 findings.tolerate(place, comparison.tolerated)
                 for difference in comparison.real[:1]:
-                    if _names_a_holder(path, old, new) and cause != _OTHER_MODE:
+                    if names_a_holder(path, old, new) and cause != _OTHER_MODE:
                         findings.tolerate(place, [replace(difference, reason=_HOLDER)])
                         continue
                     changed.add(path)
@@ -133,7 +134,7 @@ def compare_lost_contents(
                 return
 
 
-def _names_a_holder(path: str, *contents: bytes) -> bool:
+def names_a_holder(path: str, *contents: bytes) -> bool:
     """Whether these are the contents of a lock file. Those of package managers are far larger."""
     are_short = all(data != _NOT_WRITTEN and len(data) <= _LARGEST_LOCK for data in contents)
     return are_short and bool(_LOCK.search(path))
