@@ -86,14 +86,37 @@ def test_a_thread_that_writes_beside_the_requests_is_no_divergence(project):
     assert project.replay()["divergences"] == []
 
 
-def test_a_secret_that_a_row_held_is_redacted(project):
-    secret = "'sk-ant-api03-' + __import__('hashlib').sha512().hexdigest()[:80]"
-    project.record_python(
-        OUTBOX.format(journal="wal", connection="kept").replace("10 * order", secret)
-    )
+@pytest.mark.parametrize("table", ["table t(a, b, c)", "virtual table t using fts5(a, b, c)"])
+def test_a_row_with_a_secret_is_redacted_and_still_compared(project, table):
+    project.env["SHOP_API_KEY"] = "sk-proj-Fk3aZ9qL2mX7vB4nT8cR1yW6uE5hJ0dS"
+    project.record_python(f"""
+        import os, sqlite3, time
+        db = sqlite3.connect("shop.db", isolation_level=None); db.execute("create {table}")
+        db.execute("insert into t values (?, 40, ?)", (os.environ["SHOP_API_KEY"], time.time()))
+        call("/refunds", {{"id": 1}})
+        db.executescript("drop table t; vacuum")
+    """)
     held = [fact.body.read() for fact in Store(project.store).open("run").facts("open content")]
-    assert any(b"REPLAY_SECRET" in data for data in held)
-    assert not any(b"cf83e1357eefb8bd" in data for data in held)
+    assert b"REPLAY_SECRET" in held[0] and b"x7vb4nt8cr1y" not in b"".join(held).lower()
+    [(cause, path)] = causes_after(project, "?, 40", "?, 41")
+    assert cause == HELD and path.endswith((".b", ".c1"))
+    assert passes_after(project, "?, 40", "?, 4 * 10")["divergences"] == []
+
+
+def test_a_database_that_is_locked_for_one_process(project):
+    agent = OUTBOX.format(journal="wal", connection="kept")
+    project.record_python(
+        agent.replace('kept.execute("', 'kept.executescript("pragma locking_mode=exclusive; ')
+    )
+    assert [cause for cause, _ in causes_after(project, "10 * order", "99 * order")] == [HELD]
+
+
+def test_a_duration_so_short_that_it_has_an_exponent(project):
+    project.record_python(
+        STATUS.replace("paying=10", "elapsed=-time.monotonic() + time.monotonic(), rate=2.5e-05")
+    )
+    assert [cause for cause, _ in causes_after(project, "2.5e-05", "2.6e-05")] == [HELD]
+    assert passes_after(project, "import time", "import time  # edited")["divergences"] == []
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -10,6 +10,7 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from decimal import Decimal
 from functools import cached_property
 
 from replay_mocks.matching import durations, progress, tables
@@ -19,7 +20,8 @@ from replay_mocks.matching.fields import Path
 from replay_mocks.matching.provenance import CommandFacts, Provenance, is_subsequence
 from replay_mocks.matching.timestamps import Moment
 
-_NUMBER = re.compile(r"(?<![\d.])(\d{1,18}(?:\.\d{1,24})?)(?!\.?\d)")
+# Python writes a float under 0.0001 with an exponent.
+_NUMBER = re.compile(r"(?<![\d.])(\d\.\d{1,24}e-0[5-9]\b|\d{1,18}(?:\.\d{1,24})?)(?!\.?\d)")
 _MOST_OUT_OF_STEP = 20
 _DURATION = "a duration that each run measured"
 SAME_PROCESS = "the id of the same process"
@@ -192,6 +194,7 @@ class Variations:
             end = start + len(old)
             if old == new:
                 continue
+            old, new = (f"{Decimal(text):f}" if "e" in text else text for text in (old, new))
             before = place.key + old_line[max(0, start - 200) : start]
             words = before, old_line[end : end + 20]
             if self.are_one_process(old, new):
@@ -206,7 +209,7 @@ class Variations:
                 explained.durations.add((old, new, reason))
             else:
                 continue
-            news[index] = old
+            news[index] = olds[index]
         return "".join(news)
 
     def are_one_process(self, old: str, new: str) -> bool:

@@ -23,7 +23,7 @@ from replay_runner.sandbox.workspace.seen import as_stored, parents
 from replay_runner.sandbox.workspace.tree import Change, Tree, check_written, item_of, read_content
 from replay_runner.trace.events import Fact, FactName, Run
 from replay_runner.trace.held_contents import HeldContent, OpenContent
-from replay_runner.trace.redaction import dotenv
+from replay_runner.trace.redaction import dotenv, sqlite_cells
 from replay_runner.trace.redaction.credential_files import cannot_be_redacted
 from replay_runner.trace.set_times import SetTime
 from replay_runner.trace.snapshot import Item
@@ -139,11 +139,13 @@ class OtherWrites:
                     self._log.append(Fact(name=name, value=value, at=held.end.at, body=Body(data)))
 
     def _log_open_contents(self, touched: set[str]) -> None:
+        clean = self._log.redactor.clean_file
         for path, versions in self._log.open_contents.finish() if self._log.open_contents else ():
             is_found = self._removed.isdisjoint(parents(path))
             for each in versions if is_found and path in touched and self._counts(path) else ():
-                data = self._redacted_whole(path, each.data)
+                self._learn_from(path, each.data)
                 if not cannot_be_redacted(path, each.data):
+                    data = clean(sqlite_cells.with_clean_rows(each.data, clean))
                     value = OpenContent(each.first, each.last, path).as_fact()
                     self._log.append(Fact(name="open content", value=value, body=Body(data)))
 
@@ -153,14 +155,14 @@ class OtherWrites:
             # With no salt, a digest would confirm a guess at a secret in the file.
             digest = redactor.vault.fingerprint(lost.size_and_digest.encode())
             return "digest", f"{lost.size_and_digest.split()[0]} bytes, digest {digest}".encode()
-        return "whole", self._redacted_whole(path, lost.data)
+        self._learn_from(path, lost.data)
+        return "whole", redactor.clean_file(lost.data)
 
-    def _redacted_whole(self, path: str, data: bytes) -> bytes:
+    def _learn_from(self, path: str, data: bytes) -> None:
         redactor = self._log.redactor
         if dotenv.is_dotenv(path):
             redactor.learn_dotenv(data)
         redactor.scan_file(path, data, is_written=True)
-        return redactor.clean_file(data)
 
     def _files_in_caches(self, place: Callable[[str], str]) -> Iterator[Change]:
         lineages, total = self._commands.lineages(self._run.command), 0

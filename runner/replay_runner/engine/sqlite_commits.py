@@ -3,14 +3,13 @@
 import os
 import stat
 import struct
-import sys
 import zlib
 
 from replay_runner.verdict.sqlite_files import is_database
 
 _HEADER, _WRITE_VERSION, _WITH_A_LOG, _CHANGE_COUNTER = 100, 18, b"\2", slice(24, 28)
 _LOG_INDEX, _LAST_FRAME = 48, slice(16, 20)
-_LOG_HEADER, _PAGE_SIZE, _FRAME_HEADER = 32, slice(8, 12), 24
+_LOG_HEADER, _PAGE_SIZE, _SALT, _FRAME = 32, slice(8, 12), slice(16, 24), struct.Struct(">II8s8x")
 _LARGEST_READ, _LARGEST_LOG = 1 << 20, 8 << 20
 
 
@@ -31,21 +30,23 @@ def commit_mark(path: os.PathLike[str] | str) -> bytes | None:
 
 def committed(path: str) -> bytes | None:
     """Returns a database with the commits in its write-ahead log, or None if it is too large."""
-    data = bytearray(start_of(path, _LARGEST_READ))
-    frames = int.from_bytes(start_of(f"{path}-shm", _LOG_INDEX)[_LAST_FRAME], sys.byteorder)
-    page_size = int.from_bytes(start_of(f"{path}-wal", _LOG_HEADER)[_PAGE_SIZE])
-    end = _LOG_HEADER + frames * (_FRAME_HEADER + page_size)
-    if len(data) == _LARGEST_READ or end > _LARGEST_LOG:
+    data, log = bytearray(start_of(path, _LARGEST_READ)), start_of(f"{path}-wal", _LARGEST_LOG)
+    if len(data) == _LARGEST_READ or len(log) == _LARGEST_LOG:
         return None
-    log = memoryview(start_of(f"{path}-wal", end))
-    for at in range(_LOG_HEADER + _FRAME_HEADER, len(log), _FRAME_HEADER + page_size):
-        number, pages_after_commit = struct.unpack_from(">II", log, at - _FRAME_HEADER)
-        if max(number, pages_after_commit) * page_size >= _LARGEST_READ:
-            return None
-        data.extend(bytes(max(number * page_size - len(data), 0)))
-        data[(number - 1) * page_size : number * page_size] = log[at : at + page_size]
-        if pages_after_commit:
-            del data[pages_after_commit * page_size :]
+    page_size, uncommitted = int.from_bytes(log[_PAGE_SIZE]), dict[int, int]()
+    for at in range(_LOG_HEADER + _FRAME.size, len(log), _FRAME.size + page_size):
+        number, pages_after_commit, salt = _FRAME.unpack_from(log, at - _FRAME.size)
+        if salt != log[_SALT]:  # the rest is from before the log began again
+            break
+        uncommitted[number] = at
+        if size := pages_after_commit * page_size:
+            if size >= _LARGEST_READ:
+                return None
+            data.extend(bytes(max(size - len(data), 0)))
+            for page, start in uncommitted.items():
+                data[(page - 1) * page_size : page * page_size] = log[start : start + page_size]
+            del data[size:]
+            uncommitted.clear()
     return bytes(data)
 
 

@@ -45,6 +45,8 @@ class _Versions:
     def changed_later(self, tables: _Tables) -> Iterator[tuple[str, str]]:
         """Yields the table and the name of each of these rows that did not stay as it is."""
         for table, rows in tables.items():
+            if table.startswith("sqlite_"):  # a version that held a secret has none of these
+                continue
             last = self._last_tables.get(table, {})
             yield from ((table, name) for name, row in rows.items() if last.get(name) != row)
 
@@ -105,7 +107,7 @@ def _lost(
 
 
 def _tables(data: bytes) -> _Tables | None:
-    """Returns None for a text, and for a database that redaction has made unreadable."""
+    """Returns None for a text, and for a damaged database."""
     if not sqlite_files.is_database(data):
         return None if data else {}
     return sqlite_files.contents(data)

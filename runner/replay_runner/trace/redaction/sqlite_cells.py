@@ -1,21 +1,71 @@
-"""Reads the texts in a SQLite file. Its pages run them together, which hides where a value starts."""
+"""Reads and redacts a SQLite file by its cells. Its pages run them together, or cut one in two."""
 
 import contextlib
 import sqlite3
+from collections.abc import Callable, Iterator
+
+_MAGIC = b"SQLite format 3\0"
+
+
+@contextlib.contextmanager
+def _opened(data: bytes) -> Iterator[sqlite3.Connection]:
+    with contextlib.closing(sqlite3.connect(":memory:")) as file:
+        file.deserialize(data[:18] + b"\1\1" + data[20:])  # memory has no write-ahead log
+        file.execute("PRAGMA trusted_schema = OFF")
+        yield file
+
+
+def _quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
 
 
 def texts_in(data: bytes) -> bytes:
     """Returns each text on a line of its own, or nothing if this is no readable database."""
-    if not data.startswith(b"SQLite format 3\0"):
+    if not data.startswith(_MAGIC):
         return b""
-    with (
-        contextlib.suppress(sqlite3.Error),
-        contextlib.closing(sqlite3.connect(":memory:")) as file,
-    ):
-        file.deserialize(data[:18] + b"\1\1" + data[20:])  # memory has no write-ahead log
+    with contextlib.suppress(sqlite3.Error), _opened(data) as file:
         file.text_factory = bytes
         tables = file.execute("SELECT name FROM sqlite_master WHERE type = 'table' AND rootpage")
-        names = [name.decode(errors="replace").replace('"', '""') for (name,) in tables]
-        rows = (row for name in names for row in file.execute(f'SELECT * FROM "{name}"'))
+        names = [_quoted(name.decode(errors="replace")) for (name,) in tables]
+        rows = (row for name in names for row in file.execute(f"SELECT * FROM {name}"))
         return b"\n".join(cell for row in rows for cell in row if isinstance(cell, bytes))
     return b""
+
+
+def with_clean_rows(data: bytes, clean: Callable[[bytes], bytes]) -> bytes:
+    """Returns a database of the rows alone, each cell cleaned, if this one holds what it should not.
+
+    A placeholder of another length would make the file unreadable. A full-text index is left out,
+    since it holds each word in lower case, also a secret.
+    """
+    if not data.startswith(_MAGIC):
+        return data
+    texts = texts_in(data)
+    if b"CREATE VIRTUAL TABLE" not in data and clean(data) == data and clean(texts) == texts:
+        return data
+
+    def cleaned(cell: object) -> object:
+        if isinstance(cell, str):
+            return clean(cell.encode()).decode(errors="replace")
+        return clean(cell) if isinstance(cell, bytes) else cell
+
+    with (
+        contextlib.suppress(sqlite3.Error),
+        _opened(data) as file,
+        contextlib.closing(sqlite3.connect(":memory:")) as copy,
+    ):
+        copy.execute("PRAGMA user_version = 0")  # a database with no page cannot be saved
+        for name, has_no_ids in file.execute(
+            "SELECT name, wr FROM pragma_table_list WHERE name NOT GLOB 'sqlite_*' "
+            "AND (type = 'table' OR type = 'shadow' AND name GLOB '*_content')"
+        ):
+            number, table = "NULL" if has_no_ids else "_rowid_", _quoted(name)
+            rows = file.execute(f"SELECT {number}, * FROM {table} NOT INDEXED")
+            columns = ", ".join(_quoted(column[0]) for column in rows.description[1:])
+            places = ", ".join("?" * len(rows.description))
+            copy.execute(f"CREATE TABLE {table} ({columns})")
+            insert = f"INSERT INTO {table} (_rowid_, {columns}) VALUES ({places})"
+            copy.executemany(insert, (list(map(cleaned, row)) for row in rows))
+        copy.commit()
+        return copy.serialize()
+    return data
