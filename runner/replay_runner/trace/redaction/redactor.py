@@ -309,6 +309,8 @@ class Redactor(Learner):
         self._scan_archives(data, may_be_public=path.startswith("/") and not is_written)
         if texts := sqlite_cells.texts_in(data):
             self._scan_for_keys(texts)
+            for part in sqlite_cells.indexed_parts(data, list(self.vault.replacements)):
+                self.learn_under("", part)
         self._scan_text(path, as_utf8(data), is_written=is_written)
 
     def _scan_text(self, path: str, data: bytes, *, is_written: bool) -> None:

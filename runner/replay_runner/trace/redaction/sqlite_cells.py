@@ -1,10 +1,13 @@
 """Reads and redacts a SQLite file by its cells. Its pages run them together, or cut one in two."""
 
 import contextlib
+import re
 import sqlite3
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
-_MAGIC = b"SQLite format 3\0"
+_MAGIC, _FULL_TEXT = b"SQLite format 3\0", b"CREATE VIRTUAL TABLE"
+_LONG_WORD = re.compile(rb"[A-Za-z0-9]{4}([A-Za-z0-9]{12,})")
+"""An index leaves out the start that a word shares with the one before it."""
 
 
 @contextlib.contextmanager
@@ -32,6 +35,14 @@ def texts_in(data: bytes) -> bytes:
     return b""
 
 
+def indexed_parts(data: bytes, secrets: Iterable[bytes]) -> Iterator[bytes]:
+    """Yields the parts of these secrets that a full-text index holds as words, in lower case."""
+    for secret in secrets if _FULL_TEXT in data else ():
+        for word in _LONG_WORD.findall(secret.lower()):
+            if word in data and word in data.replace(secret, b""):
+                yield word
+
+
 def with_clean_rows(data: bytes, clean: Callable[[bytes], bytes]) -> bytes:
     """Returns a database of the rows alone, each cell cleaned, if this one holds what it should not.
 
@@ -41,7 +52,7 @@ def with_clean_rows(data: bytes, clean: Callable[[bytes], bytes]) -> bytes:
     if not data.startswith(_MAGIC):
         return data
     texts = texts_in(data)
-    if b"CREATE VIRTUAL TABLE" not in data and clean(data) == data and clean(texts) == texts:
+    if _FULL_TEXT not in data and clean(data) == data and clean(texts) == texts:
         return data
 
     def cleaned(cell: object) -> object:
