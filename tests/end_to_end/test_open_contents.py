@@ -72,6 +72,13 @@ def test_a_content_that_no_request_met_may_change(project):
     assert passes_after(project, "step=1", "step=2")["divergences"] == []
 
 
+def test_a_text_that_is_overwritten_may_grow_by_chance(project):
+    # The digits of a time vary in number.
+    agent = STATUS.replace('{"at": time.time()}', '{"at": round(time.time(), digits.pop())}')
+    project.record_python(agent.replace("import time", "import time; digits = [6, 3]"))
+    assert passes_after(project, "[6, 3]", "[3, 6]")["divergences"] == []
+
+
 def test_a_thread_that_writes_beside_the_requests_is_no_divergence(project):
     project.record_python("""
         import itertools, os, threading

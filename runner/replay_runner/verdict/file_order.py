@@ -1,11 +1,12 @@
 """Finds the writes to files that have changed places with requests, or with each other."""
 
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
 from replay_mocks.exchange import Exchange
 from replay_runner.trace.events import Command, FileChange, Http
-from replay_runner.trace.held_contents import HeldContent
+from replay_runner.trace.held_contents import HeldContent, OpenContent
 from replay_runner.trace.reader import Trace
 from replay_runner.verdict.concurrency import (
     Concurrency,
@@ -173,8 +174,7 @@ class FileOrder:
         if has_threads or self._has_tasks or len(self._alone) < len(self._pairs):
             return
         by_step = {pair[0].step: pair for pair in self._pairs}
-        facts = (fact for trace in self._traces for fact in trace.facts("overwritten content"))
-        rewritten = {HeldContent.of_fact(fact.value).path for fact in facts}
+        rewritten = {path for trace in self._traces for path in _rewritten(trace)}
         for old, new in self._changes:
             if not old.growth or new.growth is None:
                 continue
@@ -187,6 +187,14 @@ class FileOrder:
             moved = (pair for pair in pairs if pair and pair[1].step not in grew_before)
             if write := next((pair for pair in moved if self._may_write(pair[1])), None):
                 yield place_of(*write), f"the write to {old.path}"
+
+
+def _rewritten(trace: Trace) -> Iterator[str]:
+    """Yields the paths whose content was overwritten, by opening them again or in place."""
+    yield from (HeldContent.of_fact(f.value).path for f in trace.facts("overwritten content"))
+    texts = (fact for fact in trace.facts("open content") if fact.body.size)
+    versions = Counter(OpenContent.of_fact(fact.value).path for fact in texts)
+    yield from (path for path, count in versions.items() if count > 1)
 
 
 def _lines(change: FileChange) -> int:
