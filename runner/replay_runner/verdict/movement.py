@@ -17,6 +17,7 @@ _TIME = re.compile(
     r"\b(?:\d+(?:\.\d+)? ?(?:ms|s|m|h)\b(?: \d+[ms]\b)*|\d\d?(?::\d\d){1,2}\b(?: [AP]M\b)?)"
 )
 _LABEL = re.compile(r"\A[^\W\d][\w'-]*(?=\u2026|\.\.\.| for <time>)")
+_LABEL_ALONE = words_of("<word>")
 
 
 def outlines_of(words: Words) -> Iterator[Outline]:
@@ -39,6 +40,8 @@ class Spinners:
                 signs.setdefault(key, set()).update(old[2], new[2])
         turning = {key: seen for key, seen in signs.items() if len(seen) >= _LEAST_FRAMES}
         self._rows = set(turning)
+        if picks_words and any(key[:1] == _LABEL_ALONE for key in turning):
+            self._rows.add(_LABEL_ALONE)  # it may be drawn only once before its counters join it
         # A dash or a star may as well begin an item of a list.
         self._signs = {sign for seen in turning.values() for sign in seen if not sign.isascii()}
         self._all_signs = set().union(*turning.values())

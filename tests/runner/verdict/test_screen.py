@@ -98,6 +98,15 @@ def test_only_an_unchanged_installed_program_may_pick_a_spinners_word():
     assert differ(old, new, is_one_program=True)
 
 
+def test_a_spinners_word_may_be_drawn_once_before_its_counters():
+    def drawn(first):
+        return first + spun("Cooking\u2026 (2s, 12 tokens)", "done")
+
+    old, new = drawn("\u273b Brewing\u2026"), drawn("* Marinating\u2026")
+    assert not differ(old, new, is_one_program=True)
+    assert differ(old, new)
+
+
 def test_a_caption_may_lag_behind_but_not_say_anything_new():
     def asked(caption):
         return f"$ pay 50 now\n{caption}\u2026{INPUT}{WIPE}Running 1 tool\n"
