@@ -72,3 +72,21 @@ def test_a_pipe_and_a_text_have_no_mark(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     (tmp_path / "text").write_text("SQLite format 3")
     assert [commit_mark(tmp_path / name) for name in ("pipe", "text", "absent")] == [None] * 3
+
+
+@pytest.mark.parametrize("statement", ["select 10", "insert into refunds values (10)"])
+def test_a_database_that_another_program_had_open(project, statement):
+    with closing(sqlite3.connect(project.root / "shop.db")) as db:
+        db.executescript("pragma journal_mode=wal; create table refunds(amount)")
+        project.record_python(f"""
+            import sqlite3
+            db = sqlite3.connect("shop.db", isolation_level=None)
+            db.execute("select * from refunds").fetchall()
+            db.execute("{statement}")
+            db.close()
+        """)
+    assert project.replay()["divergences"] == []
+    with closing(sqlite3.connect(project.root / "shop.db")) as db:
+        db.executescript("delete from refunds")
+    ((_, path),) = causes_after(project, statement, "insert into refunds values (99)")
+    assert path.startswith('files["shop.db"].refunds["row 1"]')

@@ -2,7 +2,8 @@
 
 Invariants:
 - A stand-in has its value's length, punctuation and letter case. So offsets in binary files and
-  chunk tables hold, and an agent that parses it can still be replayed. Only an archive changes size.
+  chunk tables hold, and an agent that parses it can still be replayed. Only an archive or a
+  database changes size.
 - It is drawn at random, so no guess at the value can be tested against it.
 - Values that differed still differ, so that erasing does not turn a divergence into a pass.
 """
@@ -19,6 +20,8 @@ from typing import Any
 
 from replay_mocks.codecs import eventstream, rewrite
 from replay_runner.audit import base64_runs
+from replay_runner.trace import sqlite_pages
+from replay_runner.trace.redaction import sqlite_cells
 from replay_runner.trace.redaction.archives import Archives
 from replay_runner.trace.redaction.spellings import cased_like, spellings
 
@@ -172,7 +175,16 @@ class Mask:
         return self._plain([self.data(message) for message in messages], are_messages=True)
 
     def data(self, data: bytes) -> bytes:
-        return self.chunks([data])[0]
+        if sqlite_pages.is_full_log(data):
+            masked = self.data(database := sqlite_pages.unpacked(data))
+            return data if masked == database else sqlite_pages.full_log_of(masked)
+        masked = self.chunks([data])[0]
+        if sqlite_pages.is_database(data) and self._shows(sqlite_cells.texts_in(masked)):
+            # The end of a page has cut the value in two.
+            if (edited := sqlite_cells.edited(masked, self._inside)) is None:
+                self.doubts.add(Doubt.UNREADABLE)
+            return edited or masked
+        return masked
 
     def text(self, text: str) -> str:
         if text in self._harmless:

@@ -9,7 +9,7 @@ import traceback
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import Literal, Protocol
 
 from replay_mocks.exchange import Body
@@ -20,13 +20,14 @@ from replay_runner.engine.lost_contents import LostContents
 from replay_runner.engine.open_contents import OpenContents
 from replay_runner.engine.source_lines import SourceLines
 from replay_runner.engine.threads import UNKNOWN, ThreadLog
-from replay_runner.sandbox.workspace.tree import Change
+from replay_runner.sandbox.workspace.tree import Change, read_content
 from replay_runner.trace.events import Entry, Exit, Fact, FactName, FileChange, Http, Run, Stream
 from replay_runner.trace.redaction import dotenv
 from replay_runner.trace.redaction.credential_files import cannot_be_redacted
 from replay_runner.trace.redaction.entries import clean_entry, redact_entry
 from replay_runner.trace.redaction.redactor import Redactor
 from replay_runner.trace.redaction.stand_ins import shapes_in
+from replay_runner.trace.sqlite_pages import LOG_SUFFIX, is_log
 from replay_runner.trace.writer import Cleaner, FileCleaner
 from replay_runner.verdict.sequences import SEQUENCE
 
@@ -95,6 +96,8 @@ class RunLog:
         self.appends: Appends | None = None
         self.open_contents: OpenContents | None = None
         """Both are set where the run's files are on this machine."""
+        self.on_host: Callable[[str], Path] | None = None
+        """Where a path, as a trace names it, can be read once the agent has ended."""
         self._written_at: dict[str, float] = {}
         self._written_from: dict[str, str] = {}
         self.git_lines: dict[str, str] = {}
@@ -300,6 +303,9 @@ class RunLog:
             return
         if dotenv.is_dotenv(item.path):
             self.redactor.learn_dotenv(change.data)
+        if is_log(change.data) and item.path.endswith(LOG_SUFFIX) and self.on_host:
+            database = read_content(self.on_host(item.path.removesuffix(LOG_SUFFIX)), "file")
+            self.redactor.scan_sqlite_log(change.data, database)
         self.redactor.scan_file(item.path, change.data, is_written=True)
         is_withheld = cannot_be_redacted(item.path, change.data)
         self._flush_streams(everything=True)

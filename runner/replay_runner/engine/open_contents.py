@@ -15,8 +15,8 @@ from replay_mocks.exchange import Origin
 from replay_runner.engine import sqlite_commits
 from replay_runner.sandbox.workspace.seen import parents
 from replay_runner.trace.held_contents import AT_THE_END
+from replay_runner.trace.sqlite_pages import INDEX_SUFFIX, LOG_SUFFIX, is_database
 from replay_runner.verdict.removed_files import SCRATCH
-from replay_runner.verdict.sqlite_files import INDEX_SUFFIX, LOG_SUFFIX, is_database
 
 _MOST_FILES, _LARGEST_TEXT, _MOST_BYTES = 16, 1 << 16, 16 << 20
 _CLOCK_TICK = 50_000_000

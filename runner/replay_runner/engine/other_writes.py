@@ -23,7 +23,7 @@ from replay_runner.sandbox.workspace.seen import as_stored, parents
 from replay_runner.sandbox.workspace.tree import Change, Tree, check_written, item_of, read_content
 from replay_runner.trace.events import Fact, FactName, Run
 from replay_runner.trace.held_contents import HeldContent, OpenContent
-from replay_runner.trace.redaction import dotenv, sqlite_cells
+from replay_runner.trace.redaction import dotenv
 from replay_runner.trace.redaction.credential_files import cannot_be_redacted
 from replay_runner.trace.set_times import SetTime
 from replay_runner.trace.snapshot import Item
@@ -139,13 +139,12 @@ class OtherWrites:
                     self._log.append(Fact(name=name, value=value, at=held.end.at, body=Body(data)))
 
     def _log_open_contents(self, touched: set[str]) -> None:
-        clean = self._log.redactor.clean_file
         for path, versions in self._log.open_contents.finish() if self._log.open_contents else ():
             is_found = self._removed.isdisjoint(parents(path))
             for each in versions if is_found and path in touched and self._counts(path) else ():
                 self._learn_from(path, each.data)
                 if not cannot_be_redacted(path, each.data):
-                    data = clean(sqlite_cells.with_clean_rows(each.data, clean))
+                    data = self._log.redactor.clean_file(each.data)
                     value = OpenContent(each.first, each.last, path).as_fact()
                     self._log.append(Fact(name="open content", value=value, body=Body(data)))
 

@@ -162,6 +162,7 @@ class _Recording:
             log.assume_scrubbed()
             if not in_image:
                 log.follow_open_files(partial(os.path.join, run.workspace), is_recording=True)
+            log.on_host = lambda path: self._on_host(os.path.join(run.workspace, path))
             hidden = str(store.root), str(session.run_folder.parent)
             used = UseRecorder(log, self._tree, hidden, console.say, in_image=in_image)
             try:

@@ -197,11 +197,9 @@ class _Replay:
             may_fork = may_fork and is_plain and not recording.of_type(Signal)
             spec = runner.forked(spec, snapshot.items, fill) if may_fork else runner.afresh(spec)
             log.assume_scrubbed()
+            log.on_host = lambda path: runner.files.on_host(os.path.join(run.workspace, path))
             if not runner.backend.bridge:
-                on_host = runner.files.on_host
-                log.follow_open_files(
-                    lambda path: on_host(os.path.join(run.workspace, path)), is_recording=False
-                )
+                log.follow_open_files(log.on_host, is_recording=False)
             variables = self._begin(log, run, snapshot, spec.start == Start.FROM_TEMPLATE)
             for fact in recording.facts("lock refused", "own sandbox"):
                 log.fact(fact.name, fact.value)  # an accepted replay needs them too

@@ -16,6 +16,7 @@ from replay_runner.trace.redaction.project_words import ProjectWords, is_code
 from replay_runner.trace.redaction.redactor import Redactor
 from replay_runner.trace.redaction.text_files import as_utf8
 from replay_runner.trace.snapshot import Content
+from replay_runner.trace.sqlite_pages import LOG_SUFFIX, is_database, is_log
 from replay_runner.trace.store import Store
 
 _LARGEST_SOURCE = 1 << 20
@@ -120,12 +121,20 @@ def _cleaned_groups(groups: list[list[Content]], redactor: Redactor) -> Iterator
 
 def cleaned(contents: list[Content], redactor: Redactor) -> Iterator[Content]:
     """Takes the secrets that are known out of each file and its path. It empties `contents`."""
+    for log, database in _sqlite_logs(contents):
+        redactor.scan_sqlite_log(log, database)
     while contents:
         item, data = contents.pop()
         path = os.fsdecode(redactor.clean(os.fsencode(item.path)))
         is_withheld = item.type == "file" and cannot_be_redacted(item.path, data)
         clean = b"" if is_withheld else redactor.clean_file(data)
         yield item._replace(path=path, redacted=clean != data), clean
+
+
+def _sqlite_logs(contents: list[Content]) -> list[tuple[bytes, bytes]]:
+    """Returns each write-ahead log with its database."""
+    files = {item.path + LOG_SUFFIX: data for item, data in contents if is_database(data)}
+    return [(log, files[item.path]) for item, log in contents if item.path in files and is_log(log)]
 
 
 def git_commit(root: Path) -> str:

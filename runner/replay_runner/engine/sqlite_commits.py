@@ -2,14 +2,12 @@
 
 import os
 import stat
-import struct
 import zlib
 
-from replay_runner.verdict.sqlite_files import is_database
+from replay_runner.trace.sqlite_pages import is_database, with_commits
 
 _HEADER, _WRITE_VERSION, _WITH_A_LOG, _CHANGE_COUNTER = 100, 18, b"\2", slice(24, 28)
 _LOG_INDEX, _LAST_FRAME = 48, slice(16, 20)
-_LOG_HEADER, _PAGE_SIZE, _SALT, _FRAME = 32, slice(8, 12), slice(16, 24), struct.Struct(">II8s8x")
 _LARGEST_READ, _LARGEST_LOG = 1 << 20, 8 << 20
 
 
@@ -30,24 +28,10 @@ def commit_mark(path: os.PathLike[str] | str) -> bytes | None:
 
 def committed(path: str) -> bytes | None:
     """Returns a database with the commits in its write-ahead log, or None if it is too large."""
-    data, log = bytearray(start_of(path, _LARGEST_READ)), start_of(f"{path}-wal", _LARGEST_LOG)
+    data, log = start_of(path, _LARGEST_READ), start_of(f"{path}-wal", _LARGEST_LOG)
     if len(data) == _LARGEST_READ or len(log) == _LARGEST_LOG:
         return None
-    page_size, uncommitted = int.from_bytes(log[_PAGE_SIZE]), dict[int, int]()
-    for at in range(_LOG_HEADER + _FRAME.size, len(log), _FRAME.size + page_size):
-        number, pages_after_commit, salt = _FRAME.unpack_from(log, at - _FRAME.size)
-        if salt != log[_SALT]:  # the rest is from before the log began again
-            break
-        uncommitted[number] = at
-        if size := pages_after_commit * page_size:
-            if size >= _LARGEST_READ:
-                return None
-            data.extend(bytes(max(size - len(data), 0)))
-            for page, start in uncommitted.items():
-                data[(page - 1) * page_size : page * page_size] = log[start : start + page_size]
-            del data[size:]
-            uncommitted.clear()
-    return bytes(data)
+    return whole if len(whole := with_commits(data, log)) < _LARGEST_READ else None
 
 
 def start_of(path: os.PathLike[str] | str, size: int) -> bytes:

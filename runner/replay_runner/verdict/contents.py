@@ -13,6 +13,7 @@ from replay_mocks.matching.comparer import Comparison
 from replay_mocks.matching.differences import ABSENT, Difference
 from replay_mocks.matching.fields import Path, text_or_bytes
 from replay_runner.base import limits
+from replay_runner.trace import sqlite_pages
 from replay_runner.verdict import archives, json_files, pickles, sqlite_files
 from replay_runner.verdict.archives import Described
 from replay_runner.verdict.ending import MOST_REPORTED, TextComparer
@@ -147,8 +148,9 @@ class ContentComparer:
         """Compares two archives or two databases. None if they are not both of such a kind."""
         if self._depth == _DEEPEST_ARCHIVE:
             return None
+        old, new = sqlite_pages.unpacked(old), sqlite_pages.unpacked(new)
         readers: list[Callable[[bytes], object]] = [each.unpack for each in self._unpackers]
-        if is_database := sqlite_files.is_database(old) and sqlite_files.is_database(new):
+        if is_database := sqlite_pages.is_database(old) and sqlite_pages.is_database(new):
             readers = [sqlite_files.contents] * 2
         if not ((was := readers[0](old)) and (now := readers[1](new))):
             return None
@@ -196,7 +198,7 @@ def parts(data: bytes, path: Path) -> Iterator[tuple[Path, Any]]:
 
     def read(data: bytes) -> object:
         with contextlib.suppress(archives.TooLarge):
-            is_database = sqlite_files.is_database(data)
+            is_database = sqlite_pages.is_database(data)
             return sqlite_files.contents(data) if is_database else unpacker.unpack(data)
         return None
 

@@ -8,6 +8,7 @@ from replay_mocks.exchange import Exchange
 from replay_runner.trace.events import Command, FileChange, Http
 from replay_runner.trace.held_contents import HeldContent, OpenContent
 from replay_runner.trace.reader import Trace
+from replay_runner.trace.sqlite_pages import is_database
 from replay_runner.verdict.concurrency import (
     Concurrency,
     answered_at,
@@ -17,7 +18,6 @@ from replay_runner.verdict.concurrency import (
 from replay_runner.verdict.facts import observations_of
 from replay_runner.verdict.findings import place_of
 from replay_runner.verdict.report import Place
-from replay_runner.verdict.sqlite_files import is_database
 from replay_runner.verdict.timers import CLOCK_SLACK
 
 _BUFFER_SIZE = 4096

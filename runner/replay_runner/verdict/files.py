@@ -15,7 +15,7 @@ from replay_runner.sandbox.workspace.tree import is_bookkeeping
 from replay_runner.trace.events import FileChange
 from replay_runner.trace.reader import Trace
 from replay_runner.trace.snapshot import Item
-from replay_runner.verdict import effects, sqlite_files
+from replay_runner.verdict import databases, effects
 from replay_runner.verdict.contents import ContentComparer
 from replay_runner.verdict.ending import MOST_REPORTED, Ending
 from replay_runner.verdict.file_order import Pair
@@ -98,7 +98,8 @@ class FileComparer:
             olds = {
                 path: old for path, old in olds.items() if path in news or ".cache/" not in path
             }
-        self._read_databases(olds, news)
+        traces = self._recorded, self._replayed
+        self._rows |= databases.take_rows(traces, olds, news)
         unpaired = defaultdict(list)
         for new in (new for path, new in news.items() if path not in olds):
             unpaired[self._comparer.outline(new.path, path=_FILE_NAME)].append(new)
@@ -108,7 +109,6 @@ class FileComparer:
         for new in sorted(chain(*unpaired.values()), key=lambda change: change.step):
             self._compare_file(None, new)
         self._list_own_state()
-        traces = self._recorded, self._replayed
         if all(trace.run.sees_other_writes for trace in traces):
             compare_file_times(
                 traces, self._old_names, self._is_no_own_state, self._ending, self._findings
@@ -119,25 +119,6 @@ class FileComparer:
 
     def _is_no_own_state(self, path: str) -> bool:
         return not (self._own_state and self._own_state.match(path))
-
-    def _read_databases(self, olds: dict[str, FileChange], news: dict[str, FileChange]) -> None:
-        """Keeps the rows of each that both runs changed, and takes away the logs that went into them."""
-        for path in sorted(olds.keys() & news.keys()):
-            # A log may have been taken away by now, with its database.
-            if not (path in olds and sqlite_files.is_database(olds[path].body.read())):
-                continue
-            log, index = path + sqlite_files.LOG_SUFFIX, path + sqlite_files.INDEX_SUFFIX
-            old, new = (
-                sqlite_files.contents(
-                    side[path].body.read(), side[log].body.read() if log in side else b""
-                )
-                for side in (olds, news)
-            )
-            if old and new:
-                self._rows[path] = old, new
-                for side in olds, news:
-                    side.pop(log, None)
-                    side.pop(index, None)
 
     def _list_own_state(self) -> None:
         olds, news = (

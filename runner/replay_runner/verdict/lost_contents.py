@@ -17,13 +17,13 @@ from replay_mocks.matching.doubts import Doubt
 from replay_runner.trace.events import FileChange
 from replay_runner.trace.held_contents import HeldContent
 from replay_runner.trace.reader import Trace
+from replay_runner.trace.sqlite_pages import is_database
 from replay_runner.verdict.concurrency import answered_at
 from replay_runner.verdict.ending import MOST_REPORTED, Ending
 from replay_runner.verdict.file_order import Pair
 from replay_runner.verdict.findings import Findings
 from replay_runner.verdict.report import Place
 from replay_runner.verdict.senders import SentRequests
-from replay_runner.verdict.sqlite_files import is_database
 from replay_runner.verdict.versions import VersionComparer
 
 HELD_AT_A_REQUEST = "file held something else during a request"

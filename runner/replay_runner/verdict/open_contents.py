@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import Any
 
 from replay_mocks.matching.doubts import Doubt
+from replay_runner.trace import sqlite_pages
 from replay_runner.trace.events import FileChange
 from replay_runner.trace.held_contents import OpenContent
 from replay_runner.trace.reader import Trace
@@ -108,7 +109,7 @@ def _lost(
 
 def _tables(data: bytes) -> _Tables | None:
     """Returns None for a text, and for a damaged database."""
-    if not sqlite_files.is_database(data):
+    if not sqlite_pages.is_database(data):
         return None if data else {}
     return sqlite_files.contents(data)
 

@@ -1,22 +1,21 @@
 """Reads a SQLite file as its rows, since the same rows can be laid out in many ways."""
 
 import contextlib
+import re
 import sqlite3
 import tempfile
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
+from replay_mocks.placeholders import PREFIX
+from replay_runner.trace.sqlite_pages import is_full_log, is_intact, is_log, with_commits
 from replay_runner.verdict.json_files import SpelledNumber
 
-LOG_SUFFIX, INDEX_SUFFIX = "-wal", "-shm"
-_MAGIC = b"SQLite format 3\0"
 _SETTINGS = "user_version", "application_id"
 _COMPUTED_ON_READING = 2
-
-
-def is_database(data: bytes) -> bool:
-    return data.startswith(_MAGIC)
+_FULL_TEXT = re.compile(r"(?is)\ACREATE VIRTUAL TABLE .*\bUSING\s+fts[345]\b(?!.*\bcontent\s*=)")
+_PARTS_OF_AN_INDEX = "data", "idx", "docsize", "segments", "segdir", "stat"
 
 
 def row_name(index: int) -> str:
@@ -48,6 +47,13 @@ def _rows(database: sqlite3.Connection, table: str, has_ids: bool) -> dict[str, 
     }
 
 
+def _only_indexes_texts(table: str, schema: dict[str, Any]) -> bool:
+    """Whether SQLite works a table out from the texts that a full-text table keeps beside it."""
+    owner, _, part = table.rpartition("_")
+    is_full_text = bool(_FULL_TEXT.search(schema.get(f"table {owner}", "")))
+    return is_full_text and part in _PARTS_OF_AN_INDEX
+
+
 def _read(database: sqlite3.Connection) -> dict[str, Any] | None:
     # The agent made this file, so none of its views, triggers or virtual tables may run here.
     database.execute("PRAGMA trusted_schema = OFF")
@@ -59,16 +65,20 @@ def _read(database: sqlite3.Connection) -> dict[str, Any] | None:
     tables = database.execute(
         "SELECT name, wr FROM pragma_table_list "
         "WHERE schema = 'main' AND type IN ('table', 'shadow') AND name != 'sqlite_schema'"
-    )
+    ).fetchall()
+    tables = [table for table in tables if not _only_indexes_texts(table[0], schema)]
     rows = {name: _rows(database, name, not keyed) for name, keyed in sorted(tables)}
     return {"sqlite_schema": schema} | rows
 
 
 def contents(data: bytes, log: bytes = b"") -> dict[str, Any] | None:
     """Returns each table's rows, or None for a damaged file. `log` is its write-ahead log."""
+    # Redaction has shifted such a log's pages, or has rewritten the file to which they belong.
+    if not is_intact(data) or (log and not is_full_log(log) and PREFIX in data + log):
+        return None
     with tempfile.TemporaryDirectory(prefix="replay-sqlite-") as folder:
-        Path(folder, "copy").write_bytes(data)
-        Path(folder, f"copy{LOG_SUFFIX}").write_bytes(log)
+        # SQLite itself would pass over a log in which a value was erased, for its checksums.
+        Path(folder, "copy").write_bytes(with_commits(data, log) if is_log(log) else data)
         try:
             with contextlib.closing(sqlite3.connect(Path(folder, "copy"))) as database:
                 return _read(database)

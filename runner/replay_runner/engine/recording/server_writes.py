@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from replay_runner.sandbox.workspace.tree import is_in_left_out_folder
-from replay_runner.verdict.sqlite_files import LOG_SUFFIX
+from replay_runner.trace.sqlite_pages import LOG_SUFFIX
 
 LARGEST_FILE = 1 << 22
 MOST_WATCHED = 256

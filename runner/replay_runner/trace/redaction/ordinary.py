@@ -11,6 +11,7 @@ from typing import NoReturn
 
 from replay_mocks.codecs import eventstream, rewrite
 from replay_runner.base.config import RedactSettings
+from replay_runner.trace import sqlite_pages
 from replay_runner.trace.redaction import archives
 from replay_runner.trace.redaction.credential_files import cannot_be_redacted
 from replay_runner.trace.redaction.redactor import Redactor
@@ -34,7 +35,7 @@ def _is_encoded(data: bytes) -> bool:
     """Whether a secret could stand in the data in pieces, packed, or in another encoding."""
     is_packed = archives.may_be_in(data) or data.startswith(b"PK")  # as `spreadsheets` has it
     is_a_stream = bool(rewrite.reassembled(data) or eventstream.split(data)[0])
-    return is_packed or is_a_stream or as_utf8(data) is not data
+    return is_packed or is_a_stream or sqlite_pages.has_pages(data) or as_utf8(data) is not data
 
 
 class Probe(Redactor):

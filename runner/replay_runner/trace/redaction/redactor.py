@@ -14,6 +14,7 @@ from urllib.parse import unquote_to_bytes
 from replay_mocks import placeholders
 from replay_mocks.codecs import rewrite
 from replay_runner.base.config import RedactSettings
+from replay_runner.trace import sqlite_pages
 from replay_runner.trace.redaction import (
     archives,
     columns,
@@ -31,6 +32,7 @@ from replay_runner.trace.redaction import (
     urls,
     values,
 )
+from replay_runner.trace.redaction.databases import Databases
 from replay_runner.trace.redaction.file_secrets import FileSecrets
 from replay_runner.trace.redaction.known import KnownSecrets
 from replay_runner.trace.redaction.learner import Learner
@@ -65,11 +67,13 @@ class Redactor(Learner):
         self._packages: set[int] = set()
         self._base64_texts: set[bytes] = set()
         self._files = FileSecrets(self)
+        self._databases = Databases(self.vault)
         self._known, self._compared_with_known = known, 0
         self.may_recall: Callable[[bytes], bool] = bool
         """Whether to redact a secret that only the store's other runs recognised."""
         self.follows_format_1 = False
-        """Format 1 has a placeholder in `user:password@` and keeps pushed packs, so its replays must."""
+        """Format 1 has a placeholder in `user:password@`, keeps pushed packs and redacts a database
+        as bytes, so its replays must."""
         self.tables: dict[str, list[str]] | None = {}
         """The columns of the SQL tables that the run has created. None where the recording did not
         look at rows with no names, since its replays could not match it otherwise."""
@@ -297,6 +301,8 @@ class Redactor(Learner):
 
     def clean_again(self, data: bytes, since: int) -> bytes:
         """Redacts stored data that was scanned before the latest secrets were known."""
+        if sqlite_pages.has_pages(data):
+            return self.clean_file(data, since)
         self._learn_base64(data)
         data = rewrite.replace(data, self._archives_without_secrets(data))
         return self.vault.replace(data, self._files.fit_for(data, self._learned_after(since)))
@@ -307,11 +313,18 @@ class Redactor(Learner):
         if is_bundle(data):
             return
         self._scan_archives(data, may_be_public=path.startswith("/") and not is_written)
-        if texts := sqlite_cells.texts_in(data):
-            self._scan_for_keys(texts)
-            for part in sqlite_cells.indexed_parts(data, list(self.vault.replacements)):
-                self.learn_under("", part)
+        self._scan_cells(sqlite_pages.unpacked(data))
         self._scan_text(path, as_utf8(data), is_written=is_written)
+
+    def scan_sqlite_log(self, log: bytes, database: bytes) -> None:
+        """Learns the secrets in a write-ahead log's rows. Call it before either file is cleaned."""
+        self._scan_cells(self._databases.pair(log, database))
+
+    def _scan_cells(self, database: bytes) -> None:
+        if texts := sqlite_cells.texts_in(database):
+            (self._scan_for_keys if self.follows_format_1 else self.scan)(texts)
+            for part in sqlite_cells.indexed_parts(database, list(self.vault.replacements)):
+                self.learn_under("", part)
 
     def _scan_text(self, path: str, data: bytes, *, is_written: bool) -> None:
         text = credential_files.kind_of_text(path)
@@ -323,8 +336,16 @@ class Redactor(Learner):
     def clean_file(self, data: bytes, since: int = 0) -> bytes:
         if is_bundle(data):
             return _BUNDLE_LEFT_OUT
-        data = rewrite.replace(data, self._archives_without_secrets(data))
-        return edit_as_utf8(data, lambda text: self._clean_text(text, since))
+
+        def clean(data: bytes) -> bytes:
+            data = rewrite.replace(data, self._archives_without_secrets(data))
+            return edit_as_utf8(data, lambda text: self._clean_text(text, since))
+
+        return self._by_cells(data, clean)
+
+    def _by_cells(self, data: bytes, clean: Callable[[bytes], bytes]) -> bytes:
+        is_needless = self.follows_format_1 or not self.vault.replacements
+        return clean(data) if is_needless else self._databases.cleaned(data, clean)
 
     def note_ordinary_file(self, path: str, data: bytes) -> None:
         """Takes the place of `scan_file` for a file in which that would find nothing new."""
@@ -357,6 +378,8 @@ class Redactor(Learner):
             self._packages.add(hash(data))
         is_package, before = hash(data) in self._packages, len(self.vault.secrets)
         for name, content in (*found, *(("", sheet) for sheet in spreadsheets.sheets(data))):
+            if not is_package:
+                self._scan_cells(content)
             is_wanted = not is_package or credential_files.is_known(name) or dotenv.is_dotenv(name)
             if is_wanted and b"\0" not in (text := as_utf8(content)):
                 self._scan_text(name, text, is_written=False)
@@ -370,8 +393,11 @@ class Redactor(Learner):
         def in_package(_name: str, content: bytes) -> bytes:
             return vault.replace(content, credentials)
 
-        def in_other(_name: str, content: bytes) -> bytes:
+        def clean(content: bytes) -> bytes:
             return edit_as_utf8(content, lambda text: self._clean_text(text, 0))
+
+        def in_other(_name: str, content: bytes) -> bytes:
+            return self._by_cells(content, clean)
 
         is_package = bool(self._packages) and hash(data) in self._packages
         credentials = vault.replacements_in_use() if is_package else {}

@@ -1,37 +1,59 @@
-"""Reads and redacts a SQLite file by its cells. Its pages run them together, or cut one in two."""
+"""Reads and edits a SQLite file by its cells. Its pages run them together, or cut one in two."""
 
 import contextlib
 import re
 import sqlite3
-from collections.abc import Callable, Iterable, Iterator
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import batched
+from pathlib import Path
 
-_MAGIC, _FULL_TEXT = b"SQLite format 3\0", b"CREATE VIRTUAL TABLE"
+from replay_runner.trace import sqlite_pages
+
+type Edit = Callable[[bytes], bytes]
+
+_FULL_TEXT = b"CREATE VIRTUAL TABLE"
 _LONG_WORD = re.compile(rb"[A-Za-z0-9]{4}([A-Za-z0-9]{12,})")
 """An index leaves out the start that a word shares with the one before it."""
+_BETWEEN, _CELLS_AT_ONCE = b"\n\0\n", 64
+_KEPT_OF_THE_HEADER = slice(18, 20), slice(24, 28), slice(40, 44), slice(92, 96)
+"""The journal mode, and the counters by which a second rewriting would differ from the first."""
 
 
 @contextlib.contextmanager
 def _opened(data: bytes) -> Iterator[sqlite3.Connection]:
-    with contextlib.closing(sqlite3.connect(":memory:")) as file:
+    with contextlib.closing(sqlite3.connect(":memory:", isolation_level=None)) as file:
         file.deserialize(data[:18] + b"\1\1" + data[20:])  # memory has no write-ahead log
         file.execute("PRAGMA trusted_schema = OFF")
+        file.text_factory = bytes
         yield file
 
 
-def _quoted(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
+def _quoted(name: bytes) -> str:
+    return '"' + name.decode(errors="replace").replace('"', '""') + '"'
+
+
+def _columns(file: sqlite3.Connection) -> list[tuple[str, str]]:
+    """Returns each column that can be written, after its table."""
+    found = file.execute(
+        "SELECT t.name, c.name FROM sqlite_master t, pragma_table_info(t.name) c "
+        "WHERE t.type = 'table' AND t.rootpage"
+    )
+    return [(_quoted(table), _quoted(column)) for table, column in found]
+
+
+def _cells(file: sqlite3.Connection) -> Iterator[bytes]:
+    for table, column in _columns(file):
+        has_text = f"typeof({column}) IN ('text', 'blob')"
+        for (cell,) in file.execute(f"SELECT {column} FROM {table} NOT INDEXED WHERE {has_text}"):
+            yield cell
 
 
 def texts_in(data: bytes) -> bytes:
-    """Returns each text on a line of its own, or nothing if this is no readable database."""
-    if not data.startswith(_MAGIC):
-        return b""
-    with contextlib.suppress(sqlite3.Error), _opened(data) as file:
-        file.text_factory = bytes
-        tables = file.execute("SELECT name FROM sqlite_master WHERE type = 'table' AND rootpage")
-        names = [_quoted(name.decode(errors="replace")) for (name,) in tables]
-        rows = (row for name in names for row in file.execute(f"SELECT * FROM {name}"))
-        return b"\n".join(cell for row in rows for cell in row if isinstance(cell, bytes))
+    """Returns the texts and blobs, each apart, or nothing if this is no readable database."""
+    if sqlite_pages.is_database(data):
+        with contextlib.suppress(sqlite3.Error), _opened(data) as file:
+            return _BETWEEN.join(_cells(file))
     return b""
 
 
@@ -43,40 +65,62 @@ def indexed_parts(data: bytes, secrets: Iterable[bytes]) -> Iterator[bytes]:
                 yield word
 
 
-def with_clean_rows(data: bytes, clean: Callable[[bytes], bytes]) -> bytes:
-    """Returns a database of the rows alone, each cell cleaned, if this one holds what it should not.
+def edited(data: bytes, edit: Edit, *, has_leftovers: bool = False) -> bytes | None:
+    """Returns a database with each cell edited, or None if this is none that can be rewritten.
 
-    A placeholder of another length would make the file unreadable. A full-text index is left out,
-    since it holds each word in lower case, also a secret.
+    It is rewritten if a cell changes, or if it `has_leftovers`: bytes outside the cells that must go.
     """
-    if not data.startswith(_MAGIC):
-        return data
-    texts = texts_in(data)
-    if _FULL_TEXT not in data and clean(data) == data and clean(texts) == texts:
-        return data
+    if not sqlite_pages.is_intact(data):
+        return None
+    with contextlib.suppress(sqlite3.Error), _opened(data) as file:
+        changes = {
+            cell: new
+            for cells in batched(_cells(file), _CELLS_AT_ONCE, strict=False)
+            if edit(joined := _BETWEEN.join(cells)) != joined
+            for cell in cells
+            if (new := edit(cell)) != cell
+        }
+        if not (changes or has_leftovers):
+            return data
+        _update(file, changes)
+        return _compacted(file, data)
+    return None
 
-    def cleaned(cell: object) -> object:
+
+def _update(file: sqlite3.Connection, changes: Mapping[bytes, bytes]) -> None:
+    def changed(cell: object) -> str | bytes | None:
         if isinstance(cell, str):
-            return clean(cell.encode()).decode(errors="replace")
-        return clean(cell) if isinstance(cell, bytes) else cell
+            new = changes.get(cell.encode())
+            return None if new is None else new.decode(errors="replace")
+        return changes.get(cell) if isinstance(cell, bytes) else None
 
-    with (
-        contextlib.suppress(sqlite3.Error),
-        _opened(data) as file,
-        contextlib.closing(sqlite3.connect(":memory:")) as copy,
-    ):
-        copy.execute("PRAGMA user_version = 0")  # a database with no page cannot be saved
-        for name, has_no_ids in file.execute(
-            "SELECT name, wr FROM pragma_table_list WHERE name NOT GLOB 'sqlite_*' "
-            "AND (type = 'table' OR type = 'shadow' AND name GLOB '*_content')"
-        ):
-            number, table = "NULL" if has_no_ids else "_rowid_", _quoted(name)
-            rows = file.execute(f"SELECT {number}, * FROM {table} NOT INDEXED")
-            columns = ", ".join(_quoted(column[0]) for column in rows.description[1:])
-            places = ", ".join("?" * len(rows.description))
-            copy.execute(f"CREATE TABLE {table} ({columns})")
-            insert = f"INSERT INTO {table} (_rowid_, {columns}) VALUES ({places})"
-            copy.executemany(insert, (list(map(cleaned, row)) for row in rows))
-        copy.commit()
-        return copy.serialize()
-    return data
+    file.setconfig(sqlite3.SQLITE_DBCONFIG_ENABLE_TRIGGER, False)
+    file.execute("PRAGMA ignore_check_constraints = ON")
+    file.create_function("changed", 1, changed)
+    for table, column in _columns(file) if changes else ():
+        new = f"changed({column})"
+        file.execute(f"UPDATE {table} SET {column} = {new} WHERE {new} IS NOT NULL")
+    indexes = "SELECT name FROM sqlite_master WHERE sql LIKE 'CREATE VIRTUAL TABLE%USING fts%'"
+    for name in [_quoted(name) for (name,) in file.execute(indexes)]:
+        # One with no texts of its own, or with a tokenizer of the agent's, stays as it was edited.
+        with contextlib.suppress(sqlite3.Error):
+            file.execute(f"INSERT INTO {name} ({name}) VALUES ('rebuild')")
+
+
+def _compacted(file: sqlite3.Connection, original: bytes) -> bytes:
+    """Returns the database with no free space. A plain VACUUM would number rows anew."""
+    with tempfile.TemporaryDirectory(prefix="replay-sqlite-") as folder:
+        file.execute("PRAGMA synchronous = OFF")
+        file.execute("VACUUM INTO ?", [f"{folder}/copy"])
+        data = bytearray(Path(folder, "copy").read_bytes())
+    for field in _KEPT_OF_THE_HEADER:
+        data[field] = original[field]
+    return bytes(data)
+
+
+def edit_file(data: bytes, edit: Edit) -> bytes:
+    """Edits a database or a full log by its cells, and any other file as a whole."""
+    database = sqlite_pages.unpacked(data)
+    if (new := edited(database, edit)) is None:
+        return edit(data)
+    return new if database is data else sqlite_pages.full_log_of(new)

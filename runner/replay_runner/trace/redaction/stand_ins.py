@@ -16,6 +16,7 @@ from replay_mocks import placeholders
 from replay_mocks.codecs import rewrite
 from replay_mocks.exchange import Body, Request, Response
 from replay_runner.trace.redaction import archives, encoded, private_keys, shapes, tokens
+from replay_runner.trace.redaction.sqlite_cells import edit_file
 from replay_runner.trace.redaction.text_files import as_utf8, edit_as_utf8
 from replay_runner.trace.redaction.vault import Vault
 
@@ -153,13 +154,16 @@ class StandIns:
 
     def _in_archives(self, data: bytes) -> dict[bytes, bytes]:
         def in_member(_name: str, content: bytes) -> bytes:
-            return edit_as_utf8(content, self.data)
+            return edit_file(content, lambda part: edit_as_utf8(part, self.data))
 
         with contextlib.suppress(archives.TooLarge):  # then the recording put no placeholder there
             return archives.edits(data, in_member) if self._given else {}
         return {}
 
     def file(self, data: bytes) -> bytes:
+        return edit_file(data, self._whole_file) if self._given else data
+
+    def _whole_file(self, data: bytes) -> bytes:
         given = edit_as_utf8(rewrite.replace(data, self._in_archives(data)), self.data)
         # Claude Code remembers which keys the user approved by their last 20 characters.
         if b'"customApiKeyResponses"' in given:

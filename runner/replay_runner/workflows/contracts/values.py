@@ -15,6 +15,7 @@ from replay_mocks.matching.differences import ABSENT, Difference
 from replay_mocks.matching.fields import Path, path_text
 from replay_runner.base.loose_json import mapping
 from replay_runner.engine.recording.server_writes import is_elsewhere
+from replay_runner.trace import sqlite_pages
 from replay_runner.trace.redaction.redactor import Redactor
 from replay_runner.verdict import json_files, sqlite_files
 from replay_runner.verdict.contents import OTHER_ORDER, ContentComparer
@@ -30,7 +31,7 @@ _LAUNCH_TIME = 0.5
 """The server's clock starts when it is launched, which is up to this much after ours."""
 _LEAST_DIFFERING = 5
 _FILE_NAME = ("file_name",)
-_BESIDE_A_DATABASE = sqlite_files.LOG_SUFFIX, sqlite_files.INDEX_SUFFIX, "-journal"
+_BESIDE_A_DATABASE = sqlite_pages.LOG_SUFFIX, sqlite_pages.INDEX_SUFFIX, "-journal"
 
 
 def _tree(result: Json) -> Any:
@@ -131,7 +132,7 @@ class Values:
     def with_companions(self, paths: Iterable[str]) -> list[str]:
         """Returns the files to read for these: a database goes with its write-ahead log."""
         stems = {self._database_of(path) or path for path in paths}
-        logs = {stem + sqlite_files.LOG_SUFFIX for stem in filter(self._is_database, stems)}
+        logs = {stem + sqlite_pages.LOG_SUFFIX for stem in filter(self._is_database, stems)}
         return sorted(stems | logs)
 
     def _recorded(self, path: str) -> bytes:
@@ -141,7 +142,7 @@ class Values:
         return os.fsencode(results.substituted(os.fsdecode(data), self._renamed))
 
     def _is_database(self, path: str) -> bool:
-        return path in self._expected and sqlite_files.is_database(self._recorded(path))
+        return path in self._expected and sqlite_pages.is_database(self._recorded(path))
 
     def _database_of(self, path: str) -> str:
         stem = next((path.removesuffix(s) for s in _BESIDE_A_DATABASE if path.endswith(s)), "")
@@ -168,7 +169,7 @@ class Values:
 
     def _held(self, path: str, live: Mapping[str, AnyFile]) -> tuple[Any, Any]:
         old, new = self._recorded(path), live[path].content.read()
-        if (log := path + sqlite_files.LOG_SUFFIX) in live and sqlite_files.is_database(old):
+        if (log := path + sqlite_pages.LOG_SUFFIX) in live and sqlite_pages.is_database(old):
             was = sqlite_files.contents(old, self._recorded(log))
             if was and (now := sqlite_files.contents(new, live[log].content.read())):
                 return was, now
