@@ -179,12 +179,20 @@ class Mask:
             masked = self.data(database := sqlite_pages.unpacked(data))
             return data if masked == database else sqlite_pages.full_log_of(masked)
         masked = self.chunks([data])[0]
-        if sqlite_pages.is_database(data) and self._shows(sqlite_cells.texts_in(masked)):
-            # The end of a page has cut the value in two.
-            if (edited := sqlite_cells.edited(masked, self._inside)) is None:
-                self.doubts.add(Doubt.UNREADABLE)
-            return edited or masked
-        return masked
+        if masked != data and sqlite_pages.is_log(data):
+            return sqlite_pages.with_checksums(masked)
+        return self._by_cells(data, masked) if sqlite_pages.is_database(data) else masked
+
+    def _by_cells(self, database: bytes, masked: bytes) -> bytes:
+        """Masks a database again if its pages may have cut a value in two, or its index into words."""
+        is_indexed = masked != database and sqlite_cells.may_have_an_index_of_words(database)
+        if not (is_indexed or self._shows(sqlite_cells.texts_in(masked))):
+            return masked
+        if (
+            edited := sqlite_cells.edited(database, self._inside, has_leftovers=is_indexed)
+        ) is None:
+            self.doubts.add(Doubt.UNREADABLE)
+        return masked if edited is None else self.chunks([edited])[0]
 
     def text(self, text: str) -> str:
         if text in self._harmless:

@@ -12,6 +12,8 @@ from replay_runner.trace.reader import Trace
 from replay_runner.trace.sqlite_pages import INDEX_SUFFIX, LOG_SUFFIX, is_database
 from replay_runner.verdict import sqlite_files
 
+_JOURNAL_SUFFIX, _JOURNAL_MAGIC = "-journal", 8
+
 type Changes = dict[str, FileChange]
 type Rows = dict[str, Any]
 
@@ -28,6 +30,9 @@ def take_rows(
             continue
         for trace, changes in zip(traces, (olds, news), strict=True):
             beside = [changes.pop(path + s, None) for s in (LOG_SUFFIX, INDEX_SUFFIX)]
+            journal = changes.get(path + _JOURNAL_SUFFIX)
+            if journal and not any(journal.body.read()[:_JOURNAL_MAGIC]):  # its commit has ended
+                del changes[journal.path]
             if path not in changes and (first := next(filter(None, beside), None)):
                 mode = next(item.mode for item in trace.snapshot if item.path == path)
                 same = {"path": path, "change": "changed", "type": "file", "mode": mode}

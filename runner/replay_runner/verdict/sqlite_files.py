@@ -8,8 +8,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from replay_mocks.placeholders import PREFIX
-from replay_runner.trace.sqlite_pages import is_full_log, is_intact, is_log, with_commits
+from replay_runner.trace.sqlite_pages import fits, is_intact, is_log, with_commits
 from replay_runner.verdict.json_files import SpelledNumber
 
 _SETTINGS = "user_version", "application_id"
@@ -55,8 +54,9 @@ def _only_indexes_texts(table: str, schema: dict[str, Any]) -> bool:
 
 
 def _read(database: sqlite3.Connection) -> dict[str, Any] | None:
-    # The agent made this file, so none of its views, triggers or virtual tables may run here.
-    database.execute("PRAGMA trusted_schema = OFF")
+    # Only plain tables are read, so none of the agent's views or triggers runs here. The schema is
+    # trusted, since SQLite before 3.41 would otherwise refuse its own JSON functions there.
+    database.text_factory = lambda text: text.decode(errors="backslashreplace")
     database.execute("PRAGMA ignore_check_constraints = ON")
     if database.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
         return None
@@ -73,11 +73,9 @@ def _read(database: sqlite3.Connection) -> dict[str, Any] | None:
 
 def contents(data: bytes, log: bytes = b"") -> dict[str, Any] | None:
     """Returns each table's rows, or None for a damaged file. `log` is its write-ahead log."""
-    # Redaction has shifted such a log's pages, or has rewritten the file to which they belong.
-    if not is_intact(data) or (log and not is_full_log(log) and PREFIX in data + log):
+    if not (is_intact(data) and fits(data, log)):
         return None
     with tempfile.TemporaryDirectory(prefix="replay-sqlite-") as folder:
-        # SQLite itself would pass over a log in which a value was erased, for its checksums.
         Path(folder, "copy").write_bytes(with_commits(data, log) if is_log(log) else data)
         try:
             with contextlib.closing(sqlite3.connect(Path(folder, "copy"))) as database:

@@ -31,7 +31,7 @@ class Databases:
 
     def _cleaned_database(self, data: bytes, clean: Edit, *, must: bool = False) -> bytes | None:
         new = sqlite_cells.edited(data, clean, has_leftovers=must or self._shows(data, clean))
-        # The schema is in no cell.
+        # Two cells may spell a secret together.
         return new if new is None or new is data else clean(new)
 
     def _cleaned_log(self, log: bytes, clean: Edit) -> bytes | None:
@@ -46,7 +46,8 @@ class Databases:
         return sqlite_pages.full_log_of(new) if must or new != database else log
 
     def _shows(self, data: bytes, clean: Edit) -> bool:
-        return self._without_pieces(clean(data)) != data
+        # No search finds a secret that free space holds in UTF-16.
+        return sqlite_pages.is_in_utf16(data) or self._without_pieces(clean(data)) != data
 
     def _without_pieces(self, data: bytes) -> bytes:
         """Replaces what is left of each secret that the end of a page, or a later row, has cut."""

@@ -323,6 +323,7 @@ class Redactor(Learner):
     def _scan_cells(self, database: bytes) -> None:
         if texts := sqlite_cells.texts_in(database):
             (self._scan_for_keys if self.follows_format_1 else self.scan)(texts)
+        if sqlite_pages.has_pages(database):
             for part in sqlite_cells.indexed_parts(database, list(self.vault.replacements)):
                 self.learn_under("", part)
 

@@ -24,7 +24,6 @@ _KEPT_OF_THE_HEADER = slice(18, 20), slice(24, 28), slice(40, 44), slice(92, 96)
 def _opened(data: bytes) -> Iterator[sqlite3.Connection]:
     with contextlib.closing(sqlite3.connect(":memory:", isolation_level=None)) as file:
         file.deserialize(data[:18] + b"\1\1" + data[20:])  # memory has no write-ahead log
-        file.execute("PRAGMA trusted_schema = OFF")
         file.text_factory = bytes
         yield file
 
@@ -34,12 +33,15 @@ def _quoted(name: bytes) -> str:
 
 
 def _columns(file: sqlite3.Connection) -> list[tuple[str, str]]:
-    """Returns each column that can be written, after its table."""
+    """Returns each column that can be written, after its table. The schema comes last."""
     found = file.execute(
         "SELECT t.name, c.name FROM sqlite_master t, pragma_table_info(t.name) c "
         "WHERE t.type = 'table' AND t.rootpage"
     )
-    return [(_quoted(table), _quoted(column)) for table, column in found]
+    return [
+        *((_quoted(table), _quoted(column)) for table, column in found),
+        ("sqlite_master", "sql"),
+    ]
 
 
 def _cells(file: sqlite3.Connection) -> Iterator[bytes]:
@@ -57,9 +59,13 @@ def texts_in(data: bytes) -> bytes:
     return b""
 
 
+def may_have_an_index_of_words(data: bytes) -> bool:
+    return _FULL_TEXT in data
+
+
 def indexed_parts(data: bytes, secrets: Iterable[bytes]) -> Iterator[bytes]:
     """Yields the parts of these secrets that a full-text index holds as words, in lower case."""
-    for secret in secrets if _FULL_TEXT in data else ():
+    for secret in secrets if may_have_an_index_of_words(data) else ():
         for word in _LONG_WORD.findall(secret.lower()):
             if word in data and word in data.replace(secret, b""):
                 yield word
@@ -88,23 +94,40 @@ def edited(data: bytes, edit: Edit, *, has_leftovers: bool = False) -> bytes | N
 
 
 def _update(file: sqlite3.Connection, changes: Mapping[bytes, bytes]) -> None:
-    def changed(cell: object) -> str | bytes | None:
-        if isinstance(cell, str):
-            new = changes.get(cell.encode())
-            return None if new is None else new.decode(errors="replace")
-        return changes.get(cell) if isinstance(cell, bytes) else None
+    encoding = file.execute("PRAGMA encoding").fetchone()[0].decode()
 
+    def changed(cell: bytes | None, kind: str) -> str | bytes | None:
+        if cell is None or kind != "text":
+            return changes.get(cell) if cell and kind == "blob" else None
+        new = changes.get(
+            cell if encoding == "UTF-8" else cell.decode(encoding, "replace").encode()
+        )
+        return None if new is None else new.decode(errors="replace")
+
+    indexes = list(_indexes_that_are_up_to_date(file))
     file.setconfig(sqlite3.SQLITE_DBCONFIG_ENABLE_TRIGGER, False)
-    file.execute("PRAGMA ignore_check_constraints = ON")
-    file.create_function("changed", 1, changed)
+    file.executescript("PRAGMA ignore_check_constraints = ON; PRAGMA writable_schema = ON")
+    file.create_function("replay_changed", 2, changed)
     for table, column in _columns(file) if changes else ():
-        new = f"changed({column})"
+        new = f"replay_changed(CAST({column} AS BLOB), typeof({column}))"
         file.execute(f"UPDATE {table} SET {column} = {new} WHERE {new} IS NOT NULL")
-    indexes = "SELECT name FROM sqlite_master WHERE sql LIKE 'CREATE VIRTUAL TABLE%USING fts%'"
-    for name in [_quoted(name) for (name,) in file.execute(indexes)]:
-        # One with no texts of its own, or with a tokenizer of the agent's, stays as it was edited.
-        with contextlib.suppress(sqlite3.Error):
+    file.execute("PRAGMA writable_schema = RESET")
+    for name in indexes:
+        with contextlib.suppress(sqlite3.Error):  # it keeps no texts
             file.execute(f"INSERT INTO {name} ({name}) VALUES ('rebuild')")
+
+
+def _indexes_that_are_up_to_date(file: sqlite3.Connection) -> Iterator[str]:
+    """Yields the full-text tables that agree with their texts. To rebuild another would hide its fault."""
+    found = file.execute(
+        "SELECT name, sql LIKE '%USING fts5%' FROM sqlite_master "
+        "WHERE sql LIKE 'CREATE VIRTUAL TABLE%USING fts%'"
+    )
+    for name, is_fts5 in [(_quoted(name), is_fts5) for name, is_fts5 in found]:
+        column, value = (", rank", ", 1") if is_fts5 else ("", "")
+        with contextlib.suppress(sqlite3.Error):
+            file.execute(f"INSERT INTO {name} ({name}{column}) VALUES ('integrity-check'{value})")
+            yield name
 
 
 def _compacted(file: sqlite3.Connection, original: bytes) -> bytes:
@@ -115,12 +138,13 @@ def _compacted(file: sqlite3.Connection, original: bytes) -> bytes:
         data = bytearray(Path(folder, "copy").read_bytes())
     for field in _KEPT_OF_THE_HEADER:
         data[field] = original[field]
-    return bytes(data)
+    return sqlite_pages.marked(bytes(data), is_rewritten=True)
 
 
 def edit_file(data: bytes, edit: Edit) -> bytes:
-    """Edits a database or a full log by its cells, and any other file as a whole."""
+    """Edits a file for an agent: a database or a full log by its cells, and any other as a whole."""
     database = sqlite_pages.unpacked(data)
     if (new := edited(database, edit)) is None:
         return edit(data)
+    new = sqlite_pages.marked(new, is_rewritten=False)
     return new if database is data else sqlite_pages.full_log_of(new)
