@@ -22,14 +22,18 @@ def pieces_left(project):
     return leaks(stored_bytes(project.store), pieces)
 
 
-@pytest.mark.parametrize("ending", ["db.close()", "os._exit(0)"])
-def test_a_key_that_two_pages_share_is_not_stored(project, ending):
+@pytest.mark.parametrize(
+    ("journal", "ending"),
+    [("wal", "db.close()"), ("wal", "os._exit(0)"), ("persist", "db.close()")],
+)
+def test_a_key_that_two_pages_share_is_not_stored(project, journal, ending):
     project.env["ANTHROPIC_API_KEY"] = KEY
     project.record_python(f"""
 import sqlite3
 KEY, db = os.environ["ANTHROPIC_API_KEY"], sqlite3.connect("memory.db")
-db.executescript("pragma journal_mode=wal; create table notes(text)")
+db.executescript("pragma journal_mode={journal}; create table notes(text)")
 {LONG_NOTES}
+db.executescript("delete from notes where rowid % 2")
 {ending}
 """)
     assert pieces_left(project) == []

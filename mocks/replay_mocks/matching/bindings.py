@@ -207,6 +207,8 @@ class Bindings:
                 kind == "uuid" and self._differ_in_their_time(old, new, comparison)
             ):
                 return ""
+            if kind == "ulid" and not self._are_ulids_of_their_runs(old, new, comparison):
+                return ""
             if kind == "session_argument":  # it binds only with the session that it names
                 return ""
             if kind == "thread" and (int(old) % 64 or int(new) % 64):
@@ -222,6 +224,11 @@ class Bindings:
             was, now = (start + value.rpartition(" ")[2] for value in (old, new))
             comparison.ids[was], comparison.reverse_ids[now] = now, was
         return None
+
+    def _are_ulids_of_their_runs(self, old: str, new: str, comparison: Comparison) -> bool:
+        start, now = self.moments[0], comparison.moment or self.moments[-1]
+        is_cased_alike = old.islower() == new.islower()
+        return is_cased_alike and timestamps.were_made_in_their_runs(old, new, start, now)
 
     def _differ_in_their_time(self, old: str, new: str, comparison: Comparison) -> bool:
         """Whether two uuids differ in time, each within its run. With pinned entropy, the rest may not."""

@@ -19,6 +19,7 @@ _MADE_UP = {
     "signature": _SIGNATURE,
     "uuid": rf"(?<!{_HEX})(?:{_HEX}{{8}}-{_HEX}{{4}}-[1467]{_HEX}{{3}}-[89abAB]{_HEX}{{3}}-{_HEX}{{12}}"
     rf"|{_HEX}{{12}}[14]{_HEX}{{3}}[89abAB]{_HEX}{{15}})(?!{_HEX})",
+    "ulid": r"(?<![0-9A-Za-z])01(?:[0-9A-HJKMNP-TV-Z]{24}|[0-9a-hjkmnp-tv-z]{24})(?![0-9A-Za-z])",
     "temporary": r"(?<=/tmp/)(?:tmp[a-z0-9_]{8}|tmp\.[A-Za-z0-9]{10}"
     r"|[\w.-]*-(?=[A-Za-z0-9]{0,5}[A-Z])[A-Za-z0-9]{6})(?![\w-])"
     r"|(?<=/)\.tmp[A-Za-z0-9]{6}(?![\w-])",  # Rust's, which it makes from the monotonic clock
@@ -36,6 +37,7 @@ REASONS = {
     "signature": "a signature that the agent made, in the replay with a stand-in for its key",
     "secret": "a secret that cannot be compared without the key that sealed the recording",
     "uuid": "a random uuid",
+    "ulid": "a ULID that holds a time within its run",
     "task": "an id that LangGraph works out from that of a checkpoint",
     "version": "the random end of the version of one of LangGraph's channels",
     "reply_to": "an id that Celery works out from its process id",

@@ -23,6 +23,7 @@ PATTERN = (
 )
 _CLOCK_FACE = re.compile(r"(\d\d?):(\d\d)(?::(\d\d(?:\.\d+)?))?\s?([ap]m)?", re.IGNORECASE)
 
+_ULID_LENGTH, _FROM_CROCKFORD = 26, str.maketrans("jkmnpqrstvwxyz", "ijklmnopqrstuv")
 _SLACK = 0.05
 _JITTER = 2
 _BARE_NUMBER_REACH = 400 * DAY
@@ -244,6 +245,8 @@ def come_from_readings(
 
 
 def _time_in(uuid: str) -> float:
+    if len(uuid) == _ULID_LENGTH:
+        return int(uuid[:10].lower().translate(_FROM_CROCKFORD), 32) / 1000
     digits = uuid.replace("-", "")
     if digits[12] == "1":  # it counts from the calendar reform, in tenths of a microsecond
         return int(digits[13:16] + digits[8:12] + digits[:8], 16) / 1e7 - 12219292800
@@ -253,7 +256,7 @@ def _time_in(uuid: str) -> float:
 
 
 def were_made_in_their_runs(recorded: str, replayed: str, start: Moment, now: Moment) -> bool:
-    """Whether both are uuids that hold a time, each between its run's start and now."""
+    """Whether both are uuids or ULIDs that hold a time, each between its run's start and now."""
     spans = (start.recorded, now.recorded), (start.replayed, now.replayed)
     return all(
         first - _SLACK <= _time_in(uuid) <= last + _JITTER

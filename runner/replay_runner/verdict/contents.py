@@ -9,6 +9,8 @@ from dataclasses import replace
 from itertools import zip_longest
 from typing import Any
 
+from replay_mocks.codecs import byte_text
+from replay_mocks.matching import checkpoints
 from replay_mocks.matching.comparer import Comparison
 from replay_mocks.matching.differences import ABSENT, Difference
 from replay_mocks.matching.fields import Path, text_or_bytes
@@ -140,9 +142,17 @@ class ContentComparer:
         if old != new and (first := pickles.as_text(old)) and (second := pickles.as_text(new)):
             was, now = first, second
         if isinstance(was, bytes) or isinstance(now, bytes):
-            yield self._texts.compare(old, new, path)
+            yield self._binary(old, new, path)
         else:
             yield from self._text(was, now, path)
+
+    def _binary(self, old: bytes, new: bytes, path: Path) -> Comparison:
+        """Compares bytes. LangGraph's are MessagePack, whose texts hold times and ids that bind."""
+        if old != new and checkpoints.is_in_sqlite(path):
+            as_text = self._texts.compare(byte_text.to_text(old), byte_text.to_text(new), path)
+            if not as_text.real:
+                return self._texts.accept(as_text)
+        return self._texts.compare(old, new, path)
 
     def _unpacked(self, old: bytes, new: bytes, path: Path) -> list[Comparison] | None:
         """Compares two archives or two databases. None if they are not both of such a kind."""

@@ -8,6 +8,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
+from replay_mocks.matching import checkpoints
 from replay_runner.trace.sqlite_pages import fits, is_intact, is_log, with_commits
 from replay_runner.verdict.json_files import SpelledNumber
 
@@ -35,12 +36,16 @@ def _value(value: object) -> object:
     return SpelledNumber(Decimal(repr(value)), repr(value)) if is_number else value
 
 
-def _rows(database: sqlite3.Connection, table: str, has_ids: bool) -> dict[str, Any]:
-    described = database.execute("SELECT name, hidden FROM pragma_table_xinfo(?)", (table,))
-    columns = [name for name, hidden in described if hidden != _COMPUTED_ON_READING]
+def _table(database: sqlite3.Connection, name: str, has_ids: bool) -> tuple[str, dict[str, Any]]:
+    """Returns a table's name and its rows."""
+    described = database.execute("SELECT name, hidden FROM pragma_table_xinfo(?)", (name,))
+    columns = [column for column, hidden in described if hidden != _COMPUTED_ON_READING]
     number = "_rowid_" if has_ids and "_rowid_" not in columns else "row_number() OVER ()"
-    query = f"SELECT {number}, {', '.join(map(_quoted, columns))} FROM {_quoted(table)} NOT INDEXED"
-    return {
+    if order := checkpoints.order_of_rows(name, columns):
+        name = checkpoints.SqliteTable(name)
+        number = f"row_number() OVER (ORDER BY {', '.join(order)})"
+    query = f"SELECT {number}, {', '.join(map(_quoted, columns))} FROM {_quoted(name)} NOT INDEXED"
+    return name, {
         row_name(row - 1): dict(zip(columns, map(_value, values), strict=True))
         for row, *values in database.execute(query)
     }
@@ -66,8 +71,11 @@ def _read(database: sqlite3.Connection) -> dict[str, Any] | None:
         "SELECT name, wr FROM pragma_table_list "
         "WHERE schema = 'main' AND type IN ('table', 'shadow') AND name != 'sqlite_schema'"
     ).fetchall()
-    tables = [table for table in tables if not _only_indexes_texts(table[0], schema)]
-    rows = {name: _rows(database, name, not keyed) for name, keyed in sorted(tables)}
+    rows = dict(
+        _table(database, name, not keyed)
+        for name, keyed in sorted(tables)
+        if not _only_indexes_texts(name, schema)
+    )
     return {"sqlite_schema": schema} | rows
 
 

@@ -28,5 +28,17 @@ def test_the_rows_of_a_log_still_count_once_a_name_in_it_is_erased(tmp_path):
         db.executescript("create table refunds(name, amount); pragma journal_mode=wal")
         db.execute("insert into refunds values (?, 10)", [NAME])
         files = [Mask([NAME]).data((tmp_path / name).read_bytes()) for name in ("db", "db-wal")]
-    (row,) = sqlite_files.contents(*files)["refunds"].values()
-    assert row["name"] != NAME and row["amount"].text == "10"
+    for name, data in zip(("copy", "copy-wal"), files, strict=True):
+        (tmp_path / name).write_bytes(data)
+    with closing(sqlite3.connect(tmp_path / "copy")) as db:
+        ((name, amount),) = db.execute("select * from refunds")
+    assert name != NAME and amount == 10
+
+
+def test_the_words_of_a_name_leave_a_full_text_index():
+    with closing(sqlite3.connect(":memory:", isolation_level=None)) as db:
+        db.execute("create virtual table chats using fts5(text)")
+        db.execute("insert into chats values (?)", [f"refund for {NAME}"])
+        db.deserialize(masked := Mask([NAME]).data(db.serialize()))
+        assert db.execute("select rowid from chats('refund')").fetchall() == [(1,)]
+    assert b"vandersloot" not in masked.lower() and b"johanna" not in masked.lower()

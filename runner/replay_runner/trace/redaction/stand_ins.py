@@ -161,7 +161,7 @@ class StandIns:
         return {}
 
     def file(self, data: bytes) -> bytes:
-        return edit_file(data, self._whole_file) if self._given else data
+        return edit_file(data, self._whole_file)
 
     def _whole_file(self, data: bytes) -> bytes:
         given = edit_as_utf8(rewrite.replace(data, self._in_archives(data)), self.data)

@@ -49,12 +49,18 @@ SCHEMA = """
     create trigger count_edits after update on notes begin insert into edits values (1); end;
     create view lengths as select length(body) from notes;
     create virtual table words using fts5(body);
+    create table settings(key default '%s', json check (json_valid(json)));
+    insert into settings(json) values ('{}');
+    create virtual table behind using fts5(owner, content=owners);
+    create table owners(owner);
+    insert into owners values ('anna'), (cast(x'ff41' as text));
     pragma user_version = 7;
-"""
+""".replace("%s", KEY)
 QUERIES = (
     "pragma integrity_check", "pragma user_version", "pragma journal_mode",
     "select rowid, * from notes", "select * from keys", "select * from edits",
     "select name, sql from sqlite_master order by 1", "select rowid from words('refund')",
+    "select * from settings", "select rowid from behind('anna')",
 )  # fmt: skip
 
 
@@ -62,6 +68,7 @@ def random_files(folder, chance):
     """Returns a database, and its log, that hold the key in rows, indexes and free space."""
     with closing(sqlite3.connect(folder / "made", isolation_level=None)) as db:
         db.execute(f"pragma page_size = {chance.choice([512, 1024, 4096])}")
+        db.execute(f"pragma encoding = '{chance.choice(['utf-8', 'utf-8', 'utf-16le'])}'")
         db.executescript(f"pragma secure_delete = off; pragma journal_mode = wal; {SCHEMA}")
         for number in range(chance.randrange(1, 30)):
             held = chance.choice([KEY, "none"])
@@ -95,7 +102,9 @@ def test_redaction_changes_nothing_in_a_database_but_the_key(tmp_path, seed):
     redactor.scan_sqlite_log(log, database)
     stored = [redactor.clean_file(data) for data in (database, log)]
     pieces = [RANDOM[at : at + 12].lower().encode() for at in range(len(RANDOM) - 11)]
-    assert [piece for piece in pieces if piece in b"".join(stored).lower()] == []
+    assert [
+        piece for piece in pieces if piece in b"".join(stored).replace(b"\0", b"").lower()
+    ] == []
     assert [redactor.clean_file(data) for data in stored] == stored
 
     stand_ins = StandIns(Vault(b"salt", {}), shapes_in(redactor.vault))
