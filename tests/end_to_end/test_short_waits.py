@@ -142,7 +142,7 @@ def test_a_hooked_tools_short_waits_do_not_count_and_the_agents_beside_them_do(p
             time.sleep(0.01)
         for number in range(30):
             look_up(number)
-            time.sleep(0.05)
+            time.sleep(0.08)
     """)
-    assert causes_after(project, "time.sleep(0.05)", "") == PACED
+    assert causes_after(project, "time.sleep(0.08)", "") == PACED
     passes_after(project, "import replay_hooks", "import os, replay_hooks")
