@@ -11,6 +11,8 @@ from replay_runner.sandbox.sandbox import Idle, Sandbox
 
 _LEAST_ADVANCE = 0.002
 _RECHECK = 0.02
+_STOPS_AND_LOOKS = ((0, 0.5), (0.3, 0.1), (0.7, 0.1), (1, 0.1), (2, 0.2))
+"""Seconds for which a busy agent's clock stands, and then runs. Only a running one can be idle."""
 
 
 class ReplayClock:
@@ -33,6 +35,8 @@ class ReplayClock:
         self.no_skip_before = 0.0
         """The real time until which word of a debugger's stop may still be on its way."""
         self._stopped_at = 0.0
+        self._is_in_a_debugger = False
+        self._answers_kept_back = 0
         self._is_running = asyncio.Event()
 
     def start(self, sandbox: Sandbox) -> None:
@@ -53,10 +57,19 @@ class ReplayClock:
             action()
 
     def now(self) -> float:
-        return (self._stopped_at or time.monotonic()) - self._start + self._offset
+        return self._time_run() + self._offset
+
+    def _time_run(self) -> float:
+        """Returns the real seconds since the start, without those for which the clock was stopped."""
+        return (self._stopped_at or time.monotonic()) - self._start
 
     def set_stopped(self, is_stopped: bool) -> None:
         """Stops the agent's clock for a debugger, or lets it go on from where it stood."""
+        self._is_in_a_debugger = is_stopped
+        self._stop_or_run()
+
+    def _stop_or_run(self) -> None:
+        is_stopped = self._is_in_a_debugger or self._answers_kept_back > 0
         if is_stopped == bool(self._stopped_at):
             return
         self._sandbox.send("stop-clock", int(is_stopped))
@@ -115,6 +128,24 @@ class ReplayClock:
         if self._can_settle:
             self._can_settle = await self._sit_out(self._scheduler.await_rest())
 
+    async def settle_before_answer(self) -> None:
+        """Waits as `settle` does. An agent that stays busy has its clock stopped, so no timeout fires."""
+        for stop, look in _STOPS_AND_LOOKS if self._can_settle else ():
+            if stop:
+                await self._stand_still(stop)
+            if await self._sit_out(self._scheduler.await_rest(look)):
+                return
+        self._can_settle = False
+
+    async def _stand_still(self, seconds: float) -> None:
+        self._answers_kept_back += 1
+        self._stop_or_run()
+        try:
+            await asyncio.sleep(seconds)
+        finally:
+            self._answers_kept_back -= 1
+            self._stop_or_run()
+
     def _advance_wall_clock(self, due: float) -> None:
         """Moves the wall clock to `due`. Timeouts run on the monotonic one, which stays."""
         if (gap := due - self.now()) > 0:
@@ -127,14 +158,16 @@ class ReplayClock:
     async def _sit_out(self, wait: Wait) -> bool:
         """Returns whether what was awaited came."""
         self.note_activity()
+        left, end = wait.timeout, self._time_run() + wait.timeout
         try:
             while True:
-                ended, start = asyncio.Future[bool](), self._start
-                self._waiting[wait] = ended
+                ended = self._waiting[wait] = asyncio.Future[bool]()
                 with contextlib.suppress(TimeoutError):
-                    return await asyncio.wait_for(ended, wait.timeout)
-                if not self._stopped_at and start == self._start:  # or a debugger used up the time
+                    return await asyncio.wait_for(ended, left)
+                left = end - self._time_run()  # there is some only after a stop
+                if left < _RECHECK and not self._stopped_at:
                     return False
+                left = max(left, _RECHECK)
         finally:
             self.note_activity()
             del self._waiting[self._scheduler.end(wait)]

@@ -136,7 +136,7 @@ class Playback:
         """Waits until the agent has dealt with other answers. Threads that get two at once would race."""
         answered_at, other = self._last_answer
         while other is not pending and answered_at > pending.at:
-            await self._clock.settle()
+            await self._clock.settle_before_answer()
             if self._last_answer[1] is other:
                 break
             answered_at, other = self._last_answer
@@ -150,8 +150,8 @@ class Playback:
         self, pending: PendingExchange, recorded: Exchange, response: Response
     ) -> None:
         await self._reach(pending, recorded, response.at)
-        if recorded.step in self.before_writes:
-            await self._clock.settle()  # so that a write which does not wait for this answer shows
+        if recorded.step in self.before_writes:  # so that a write which does not wait for it shows
+            await self._clock.settle_before_answer()
         request = self._answerer.request_of(pending)
         changes = self._answerer.stand_ins.in_answer(response, self._substitutions(response.body))
         answer = answers.prepare(

@@ -98,9 +98,9 @@ class Scheduler:
             return None
         return self._begin(Wait("time", due, left, margin=min(max(0.05, left / 5), 0.5)))
 
-    def await_rest(self) -> Wait:
+    def await_rest(self, timeout: float = _BUSY_SETTLE) -> Wait:
         """Begins to wait until the agent has dealt with what it was last given."""
-        return self._begin(Wait("settle", 0, _BUSY_SETTLE))
+        return self._begin(Wait("settle", 0, timeout))
 
     def _begin(self, wait: Wait) -> Wait:
         self._waits.append(wait)
