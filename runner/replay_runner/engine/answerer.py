@@ -294,10 +294,10 @@ class Answerer(abc.ABC):
         step = 0 if is_no_step else self.log.next_step()
         if self.log.appends and step and head.method not in ("GET", "HEAD"):
             self.log.appends.look(step)
-        if self.log.open_contents and attempt.host == hooks.HOST:
-            self.log.open_contents.give_up()  # a hooked function writes only in a recording
-        elif self.log.open_contents:
-            self.log.open_contents.look(step, origin)
+        is_a_hook = attempt.host == hooks.HOST
+        is_a_call = not is_a_hook or head.target.removeprefix("/v1/") in hooks.WITH_RESULT
+        if self.log.open_contents and is_a_call:
+            self.log.open_contents.look(step, origin, is_a_hook=is_a_hook)
         self.log.threads.request_began(step, number, is_multiplexed=head.is_http2)
         pending = PendingExchange(head.key, step, self.log.now(), attempt.address, origin, head)
         self.request_lines.begin(pending)

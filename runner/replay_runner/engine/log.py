@@ -263,10 +263,11 @@ class RunLog:
         at = self.now() if is_main_thread or program == "node" else 0
         if self.appends and is_main_thread:
             self.appends.watch(path)
-        if self.open_contents:
-            self.open_contents.watch(path, process, is_main_thread=is_main_thread)
         self.threads.note_write(path)
         worker, plain = self.threads.writer_of(path), f"{process}.0" if is_main_thread else UNKNOWN
+        if self.open_contents:
+            task = worker.name if worker and worker.name != plain else ""
+            self.open_contents.watch(path, process, task, is_main_thread=is_main_thread)
         self.lost_contents.note_write(path, self.now(), worker.name if worker else plain)
         # SQLite makes this journal for each transaction, and writes to a file that it holds open.
         self._written_at |= dict.fromkeys((path, path.removesuffix("-journal")), at)

@@ -2,12 +2,14 @@
 
 The init hears of a content only when its file is opened again, replaced or removed. That misses
 what is overwritten through an open descriptor, and so every row of a SQLite database. What a file
-holds at a request is no matter of chance only if the request's sender is its one writer.
+holds at a request is no matter of chance only if nobody writes it beside the request's sender.
+A recording judges that, and keeps nothing of the other files.
 """
 
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -38,6 +40,9 @@ class _File:
     versions: list[Version] = field(default_factory=list)
     stamp: tuple[int, ...] | None = None
     """What tells, without reading the file, that it has not changed."""
+    tasks: set[str] = field(default_factory=set)
+    """The asyncio tasks that opened it before the latest request."""
+    later_tasks: set[str] = field(default_factory=set)
 
 
 class OpenContents:
@@ -51,14 +56,22 @@ class OpenContents:
         self._shared: set[str] = set()
         self._bytes_left = _MOST_BYTES
         self._has_one_sender = True
+        self._unanswered: dict[int, set[int]] = defaultdict(set)
+        """For each process, the connections on which a recorded request waits."""
+        self._alone: dict[int, int | None] = {}
+        """For each process, the connection of a request that has been its only one so far."""
+        self._running_hooks = 0
 
-    def watch(self, path: str, process: int, *, is_main_thread: bool) -> None:
+    def watch(self, path: str, process: int, task: str, *, is_main_thread: bool) -> None:
+        """`task` names the asyncio task that opened the file, if one is known."""
         for suffix in "-journal", LOG_SUFFIX, INDEX_SUFFIX:
             path = path.removesuffix(suffix)
         if not self._has_one_sender or SCRATCH.search(path):
             return
         file = self._files.setdefault(path, _File(process))
         self._recent.pop(path, None)
+        if task and self._is_recording:
+            file.later_tasks.add(task)
         if file.writer != process or not is_main_thread:
             self._shared.add(path)
         if path not in self._shared:
@@ -66,27 +79,66 @@ class OpenContents:
         if len(self._recent) > _MOST_FILES:
             del self._recent[next(iter(self._recent))]
 
-    def give_up(self) -> None:
+    def _give_up(self) -> None:
         self._has_one_sender = False
         self._files.clear()
         self._recent.clear()
 
-    def look(self, step: int, sender: Origin) -> None:
+    def look(self, step: int, sender: Origin, *, is_a_hook: bool) -> None:
         """Call it as a request begins. A plain thread then writes no more until it has the answer."""
-        if sender.thread or sender.task or sender.program == "node":
-            self.give_up()
-        own = [path for path, file in self._recent.items() if file.writer == sender.process]
+        if self._running_hooks:
+            return
+        # An async hook reports from a thread of its own, for which its task waits.
+        if (sender.thread and not is_a_hook) or sender.program == "node":
+            self._give_up()
+        if self._is_recording and not is_a_hook:
+            waiting = self._unanswered[sender.process]
+            self._alone[sender.process] = None if waiting else sender.connection
+            waiting.add(sender.connection)
+        own = {path: file for path, file in self._recent.items() if file.writer == sender.process}
+        for file in own.values():
+            file.tasks |= file.later_tasks
+            file.later_tasks.clear()
         has_changed = [self._read(path, step) for path in own]
         # Only in a recording is the agent's process id also ours.
         if any(has_changed) and self._is_recording and _has_a_writing_thread(sender.process):
-            self.give_up()
+            self._give_up()
 
-    def finish(self) -> Iterator[tuple[str, list[Version]]]:
-        """Yields each file's versions. The last is what it holds in the end, if that can be read."""
+    def before_answer(self, process: int, connection: int) -> None:
+        """Call it before a recorded agent gets an answer. What has changed, another has written."""
+        self._unanswered[process].discard(connection)
+        if self._alone.get(process) == connection:
+            del self._alone[process]
+            recent = self._recent.items()
+            self._leave_out_changed([p for p, f in recent if f.versions and f.writer == process])
+
+    def hook_begins(self) -> None:
+        """Call it as a hooked function starts, which it does only in a recording."""
+        self._running_hooks += 1
+
+    def hook_ends(self) -> None:
+        self._running_hooks -= 1
+        self._leave_out_changed(list(self._recent))
+
+    def finish(self, senders: Container[str]) -> Iterator[tuple[str, list[Version]]]:
+        """Yields each file's versions. The last is what it holds in the end, if that can be read.
+
+        `senders` are the tasks that made a request. Any other works at times of its own.
+        """
         for path, file in self._files.items():
-            if file.versions and path not in self._shared:
+            is_senders = path not in self._shared and all(task in senders for task in file.tasks)
+            if file.versions and is_senders:
                 self._read(path, AT_THE_END)
                 yield path, file.versions
+
+    def _leave_out_changed(self, paths: list[str]) -> None:
+        for path in paths:
+            file, place = self._files[path], os.fspath(self._on_host(path))
+            if file.stamp and file.stamp == _stamp(place):
+                continue
+            if self._content(path, place) != (file.versions[-1].data if file.versions else b""):
+                self._shared.add(path)
+                del self._recent[path]
 
     def _read(self, path: str, step: int) -> bool:
         """Brings a file's versions up to this step, and returns whether it had changed."""

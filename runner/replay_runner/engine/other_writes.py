@@ -139,7 +139,9 @@ class OtherWrites:
                     self._log.append(Fact(name=name, value=value, at=held.end.at, body=Body(data)))
 
     def _log_open_contents(self, touched: set[str]) -> None:
-        for path, versions in self._log.open_contents.finish() if self._log.open_contents else ():
+        if not self._log.open_contents:
+            return
+        for path, versions in self._log.open_contents.finish(self._log.threads.all_who_sent()):
             is_found = self._removed.isdisjoint(parents(path))
             for each in versions if is_found and path in touched and self._counts(path) else ():
                 self._learn_from(path, each.data)

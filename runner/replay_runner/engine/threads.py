@@ -94,6 +94,10 @@ class ThreadLog:
             released_by=tuple((act.by, self._step_before(act.at)) for act in releases),
         )
 
+    def all_who_sent(self) -> set[str]:
+        """Returns the threads and tasks that are known to have sent, as `Writer.name` has them."""
+        return {act.by for acts in self._senders.values() for act in acts}
+
     def senders(self) -> str:
         """Returns `STEP=THREAD.TASK` for each request that a main thread may not have sent by itself."""
         found = []

@@ -15,6 +15,7 @@ from replay_runner.trace.events import FileChange
 from replay_runner.trace.held_contents import OpenContent
 from replay_runner.trace.reader import Trace
 from replay_runner.verdict import sqlite_files
+from replay_runner.verdict.concurrency import unanswered_together
 from replay_runner.verdict.contents import ContentComparer
 from replay_runner.verdict.ending import Ending
 from replay_runner.verdict.file_order import Pair
@@ -63,9 +64,9 @@ def compare_open_contents(
     by_tools = {change.path for change in traces[0].of_type(FileChange) if change.written_by}
     reported = {divergence.subject for divergence in findings.divergences}
     paths = filter(counts, sorted((olds.keys() & news.keys()) - by_tools - reported))
-    contents, in_order = ContentComparer(ending), sorted(requests, key=lambda pair: pair[0].step)
+    contents, alone = ContentComparer(ending), _made_alone(requests)
     for path in paths:
-        for (old, new), was, now in _lost(path, olds[path], news[path], in_order):
+        for (old, new), was, now in _lost(path, olds[path], news[path], alone):
             place = Place(step=old.step, replay_step=new.step, subject=path)
             comparisons = contents.compare(was, now, ("files", path))
             for comparison in comparisons:
@@ -73,6 +74,19 @@ def compare_open_contents(
             if difference := next((d for each in comparisons for d in each.real), None):
                 findings.doubt(place, difference, Doubt.LOST_CONTENT, HELD_AT_A_REQUEST)
                 break
+
+
+def _made_alone(requests: Sequence[Pair]) -> list[Pair]:
+    """Returns the recorded requests that were their process's only unanswered one, in order.
+
+    At any other, what the files hold depends on which task was faster.
+    """
+    by_process = defaultdict(list)
+    for old, _ in requests:
+        by_process[old.origin.process].append(old)
+    together = {step for sent in by_process.values() for step in unanswered_together(sent)}
+    alone = (pair for pair in requests if pair[0].step not in together)
+    return sorted(alone, key=lambda pair: pair[0].step)
 
 
 def _versions_in(trace: Trace) -> dict[str, _Versions]:

@@ -148,7 +148,13 @@ class Recorder(Answerer):
 
     def finish_exchange(self, pending: PendingExchange, ending: Ending, error: str = "") -> None:
         self._early_answers.pop(pending.key, None)
+        self._before_answer(pending.key[0])
         super().finish_exchange(pending, ending, error)
+
+    def _before_answer(self, connection: int) -> None:
+        if self.log.open_contents and (attempt := self.attempts.get(connection)):
+            with self.log.sparing_the_run():
+                self.log.open_contents.before_answer(attempt.process, connection)
 
     def on_roots(self, message: Message) -> None:
         self._handshakes.reach.files_heard += 1
@@ -226,6 +232,8 @@ class Recorder(Answerer):
 
     def on_forwarder(self, message: Message) -> None:
         number = message.connection
+        if isinstance(message, m.ResponseHead | m.Raw):
+            self._before_answer(number)
         match message:
             case m.LookedUp():
                 self._looked_up(number, message.name, message.failure)
