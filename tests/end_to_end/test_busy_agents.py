@@ -50,5 +50,5 @@ def test_a_write_that_begins_too_early_after_long_work_still_shows(project):
 
 def test_an_agent_that_ends_while_its_clock_stands(project, backend):
     project.record_python(BUSY_THREAD)
-    project.edit("agent.py", "pass", "time.process_time() > 1.2 and os._exit(7)")
+    project.edit("agent.py", "pass", "time.process_time() > 0.9 and os._exit(7)")
     assert "exit status 7" in [each["replayed"] for each in project.diverges()]
