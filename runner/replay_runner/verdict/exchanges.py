@@ -11,7 +11,7 @@ from replay_mocks.matching.fields import body_fields, path_text, request_fields
 from replay_mocks.matching.matcher import Match, Matcher
 from replay_mocks.matching.rules import download_remedy
 from replay_mocks.protocols import GRPC, is_http, protocol_of, server_launched_by
-from replay_mocks.protocols.grpc import deadline_of
+from replay_mocks.protocols.grpc import deadline_of, ran_out_of_time
 from replay_runner.calls import repeats
 from replay_runner.calls.ownership import Ownership
 from replay_runner.trace.events import EXHAUSTED, Http
@@ -198,6 +198,7 @@ class ExchangeComparer:
                 recorded.messages
                 or server_launched_by(recorded)
                 or recorded.finished_at - reached < _CLEARLY_LONGER
+                or (ran_out_of_time(recorded) and ran_out_of_time(replayed))
             ):
                 return
             cause = "the agent gave up before the answer had ended"

@@ -13,7 +13,8 @@ from replay_mocks.protocols.conversation import Line
 from replay_mocks.protocols.grpc.conversation import as_headers
 
 _UNITS = {"H": 3600, "M": 60, "S": 1, "m": 1e-3, "u": 1e-6, "n": 1e-9}
-_FAILED_PRECONDITION = "9"
+_DEADLINE_EXCEEDED, _FAILED_PRECONDITION = "4", "9"
+_TIME_ON_THE_WAY = 0.25
 _KNOWN_READS = ("/grpc.health.", "/grpc.reflection.")
 _LOOKS_LIKE_A_READ = re.compile(
     r"/(?:Batch)?(?:Get|List|Search|Query|Read|Count|Scroll|Watch)\w*\Z"
@@ -24,6 +25,15 @@ def deadline_of(exchange: Exchange) -> float:
     """Returns the seconds that the client said it would wait."""
     given = re.fullmatch(r"(\d{1,9})([HMSmun])", header(exchange.request.headers, "grpc-timeout"))
     return int(given[1]) * _UNITS[given[2]] if given else math.inf
+
+
+def ran_out_of_time(exchange: Exchange) -> bool:
+    """Whether a call ended at its deadline. The client and the server race to notice that."""
+    has_lasted = exchange.ended_at - exchange.at > deadline_of(exchange) - _TIME_ON_THE_WAY
+    return has_lasted and (
+        exchange.ending == "cancelled"
+        or Grpc().outcome(exchange).startswith(f"status {_DEADLINE_EXCEEDED}:")
+    )
 
 
 def _method(exchange: Exchange) -> str:
