@@ -100,8 +100,6 @@ class RunLog:
         """Where a path, as a trace names it, can be read once the agent has ended."""
         self._written_at: dict[str, float] = {}
         self._written_from: dict[str, str] = {}
-        self.git_lines: dict[str, str] = {}
-        """For each path, the agent's line that started the git which last wrote it."""
         self._facts: set[tuple[str, str]] = set()
         self._scrubbed = 0
         self._next_scrub = 0.0
@@ -279,7 +277,11 @@ class RunLog:
 
     def touch(self, path: str, process: int, program: str) -> None:
         self._touches[path] = self._step, process, program
-        self.git_lines[path] = self.source_lines.of_process(process) if program == "git" else ""
+
+    def line_of_git(self, path: str) -> str:
+        """Returns the agent's line that started the git which last wrote a path."""
+        _, process, program = self._touches.get(path, (0, 0, ""))
+        return self.source_lines.of_process(process) if program == "git" else ""
 
     def step_of_touch(self, path: str) -> int:
         return self._touches[path][0]

@@ -43,5 +43,5 @@ def log_all(
                 continue
             after_step = max(written.values()) if step is None else step
             place_in_run = {"step": log.next_step(), "at": log.now(), "after_step": after_step}
-            where = log.git_lines.get(as_stored(f"{common}/{change.ref}", workspace), "")
+            where = log.line_of_git(as_stored(f"{common}/{change.ref}", workspace))
             log.append(change.model_copy(update={**place_in_run, "where": where}))

@@ -60,6 +60,8 @@ class SourceLines:
         self._of_programs: dict[int, str] = {}
         self._of_children: dict[int, str] = {}
         self._of_commands: dict[int, str] = {}
+        self._scripts: dict[int, int] = {}
+        """For a command that a script ran, the shell's process."""
         self._of_sends: dict[int, dict[str, None]] = defaultdict(dict)
         self._processes_of_taps: dict[int, int] = {}
         self._announced: dict[tuple[int, str], _Announced] = {}
@@ -171,10 +173,15 @@ class SourceLines:
         self._processes_of_taps.setdefault(command.owner, command.process)
         if parent and not line and _is_a_script(parent.arguments):
             line = self.of_process(parent.process)
+            self._scripts[command.process] = self._scripts.get(parent.process, parent.process)
+        else:
+            self._scripts.pop(command.process, None)
         self._of_commands[command.process] = line
 
     def of_process(self, process: int) -> str:
-        return self._of_commands.get(process) or self.of_child(process)
+        # A script may run its commands before the line that spawned its shell is reported.
+        shell = self._scripts.get(process, process)
+        return self._of_commands.get(process) or self.of_child(process) or self.of_child(shell)
 
     def of_crash(self, stderr: str) -> str:
         """Returns the innermost of the agent's own lines in the last traceback."""
