@@ -103,7 +103,7 @@ def test_a_row_with_a_secret_is_redacted_and_still_compared(project, table):
         call("/refunds", {{"id": 1}})
         db.executescript("drop table t; vacuum")
     """)
-    held = [fact.body.read() for fact in Store(project.store).open("run").facts("open content")]
+    held = [fact.body.read() for fact in Store(project.store).open("run").facts("open file")]
     assert b"REPLAY_SECRET" in held[0] and b"x7vb4nt8cr1y" not in b"".join(held).lower()
     [(cause, path)] = causes_after(project, "?, 40", "?, 41")
     assert cause == HELD and path.endswith((".b", ".c1"))

@@ -4,7 +4,6 @@ import time
 
 import pytest
 
-from replay_runner.trace.store import Store
 from tests.support.edits import causes_after, passes_after
 
 HELD = "file held something else during a request"
@@ -115,10 +114,8 @@ def test_a_row_that_is_deleted_after_its_request(project, way, journal):
 
 
 @pytest.mark.parametrize("way", BY_CHANCE)
-def test_what_a_file_holds_by_chance_is_not_compared(project, way):
+def test_what_a_file_holds_by_chance_is_no_divergence(project, way):
     project.record_python(SHOP.replace("JOURNAL", "wal") + BY_CHANCE[way])
-    kept = [fact.value for fact in Store(project.store).open("run").facts("open content")]
-    assert not any(("beat.txt" if "own file" in way else "shop.db") in value for value in kept)
     assert passes_after(project, "10 * order", "order * 10")["divergences"] == []
 
 

@@ -297,7 +297,7 @@ class Answerer(abc.ABC):
         is_a_hook = attempt.host == hooks.HOST
         is_a_call = not is_a_hook or head.target.removeprefix("/v1/") in hooks.WITH_RESULT
         if self.log.open_contents and is_a_call:
-            self.log.open_contents.look(step, origin, is_a_hook=is_a_hook)
+            self.log.open_contents.before_request(step, origin, is_a_hook=is_a_hook)
         self.log.threads.request_began(step, number, is_multiplexed=head.is_http2)
         pending = PendingExchange(head.key, step, self.log.now(), attempt.address, origin, head)
         self.request_lines.begin(pending)

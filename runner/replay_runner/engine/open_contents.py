@@ -1,9 +1,7 @@
-"""Notes what the files that an agent has opened for writing hold as each request begins.
+"""Looks at the files that an agent has opened for writing, as each request begins and is answered.
 
 The init hears of a content only when its file is opened again, replaced or removed. That misses
-what is overwritten through an open descriptor, and so every row of a SQLite database. What a file
-holds at a request is no matter of chance only if nobody writes it beside the request's sender.
-A recording judges that, and keeps nothing of the other files.
+what is overwritten through an open descriptor, and so every row of a SQLite database.
 """
 
 import os
@@ -15,19 +13,21 @@ from pathlib import Path
 
 from replay_mocks.exchange import Origin
 from replay_runner.engine import sqlite_commits
+from replay_runner.engine.sqlite_history import SqliteHistory
 from replay_runner.sandbox.workspace.seen import parents
-from replay_runner.trace.held_contents import AT_THE_END
+from replay_runner.trace.held_contents import AT_THE_END, Look, OpenFile
 from replay_runner.trace.sqlite_pages import INDEX_SUFFIX, LOG_SUFFIX, is_database
 from replay_runner.verdict.removed_files import SCRATCH
 
-_MOST_FILES, _LARGEST_TEXT, _MOST_BYTES = 16, 1 << 16, 16 << 20
+_FILES_OF_A_KIND, _SMALL_TEXT, _LARGEST_TEXT = 16, 1 << 16, 1 << 20
+_MOST_TEXT, _MOST_PAGES = 16 << 20, 128 << 20
 _CLOCK_TICK = 50_000_000
 """Nanoseconds within which two writes may give a file the same time."""
 
 
 @dataclass
 class Version:
-    """A content, and the first and last request at which a file held it or a start of it."""
+    """A text, and the first and last look at which a file held it or a start of it."""
 
     data: bytes
     first: int
@@ -37,7 +37,15 @@ class Version:
 @dataclass
 class _File:
     writer: int
+    """The process whose main thread alone has opened it, or 0."""
     versions: list[Version] = field(default_factory=list)
+    rows: SqliteHistory | None = None
+    first: int = 0
+    last: int = 0
+    """The looks that have read it."""
+    is_past_a_limit: bool = False
+    was_opened: bool = True
+    """Since the last look."""
     stamp: tuple[int, ...] | None = None
     """What tells, without reading the file, that it has not changed."""
     tasks: set[str] = field(default_factory=set)
@@ -51,126 +59,150 @@ class OpenContents:
     ) -> None:
         """`on_host` says where this process finds a path, as a trace names it."""
         self._on_host, self._is_recording = on_host, is_recording
+        self.looks: list[Look] = []
         self._files: dict[str, _File] = {}
         self._recent: dict[str, _File] = {}
-        self._shared: set[str] = set()
-        self._bytes_left = _MOST_BYTES
-        self._has_one_sender = True
-        self._unanswered: dict[int, set[int]] = defaultdict(set)
-        """For each process, the connections on which a recorded request waits."""
-        self._alone: dict[int, int | None] = {}
-        """For each process, the connection of a request that has been its only one so far."""
-        self._running_hooks = 0
+        self._lasting: dict[str, _File] = {}
+        """The first files, databases, and texts that were overwritten in place. No other ousts them."""
+        self._text_left, self._pages_left = _MOST_TEXT, _MOST_PAGES
+        self._with_threads: set[int] = set()
+        self._unanswered: dict[int, list[int]] = defaultdict(list)
+        """For each connection, the steps that wait on it."""
 
     def watch(self, path: str, process: int, task: str, *, is_main_thread: bool) -> None:
         """`task` names the asyncio task that opened the file, if one is known."""
         for suffix in "-journal", LOG_SUFFIX, INDEX_SUFFIX:
             path = path.removesuffix(suffix)
-        if not self._has_one_sender or SCRATCH.search(path):
+        if SCRATCH.search(path):
             return
         file = self._files.setdefault(path, _File(process))
-        self._recent.pop(path, None)
+        file.was_opened = True
         if task and self._is_recording:
             file.later_tasks.add(task)
         if file.writer != process or not is_main_thread:
-            self._shared.add(path)
-        if path not in self._shared:
-            self._recent[path] = file
-        if len(self._recent) > _MOST_FILES:
+            file.writer = 0
+        if file.is_past_a_limit or path in self._lasting:
+            return
+        self._recent.pop(path, None)
+        (self._lasting if len(self._files) <= _FILES_OF_A_KIND else self._recent)[path] = file
+        if len(self._recent) > _FILES_OF_A_KIND:
             del self._recent[next(iter(self._recent))]
 
-    def _give_up(self) -> None:
-        self._has_one_sender = False
-        self._files.clear()
-        self._recent.clear()
-
-    def look(self, step: int, sender: Origin, *, is_a_hook: bool) -> None:
-        """Call it as a request begins. A plain thread then writes no more until it has the answer."""
-        if self._running_hooks:
-            return
+    def before_request(self, step: int, sender: Origin, *, is_a_hook: bool) -> None:
+        """A plain thread writes no more from here until it has the answer."""
         # An async hook reports from a thread of its own, for which its task waits.
         if (sender.thread and not is_a_hook) or sender.program == "node":
-            self._give_up()
+            self._with_threads.add(sender.process)
+        if not (self._lasting or self._recent):
+            return
         if self._is_recording and not is_a_hook:
-            waiting = self._unanswered[sender.process]
-            self._alone[sender.process] = None if waiting else sender.connection
-            waiting.add(sender.connection)
-        own = {path: file for path, file in self._recent.items() if file.writer == sender.process}
-        for file in own.values():
+            self._unanswered[sender.connection].append(step)
+        for file in (self._lasting | self._recent).values():
             file.tasks |= file.later_tasks
             file.later_tasks.clear()
-        has_changed = [self._read(path, step) for path in own]
+        has_changed = self._look(Look(step, is_answer=False))
         # Only in a recording is the agent's process id also ours.
-        if any(has_changed) and self._is_recording and _has_a_writing_thread(sender.process):
-            self._give_up()
+        is_in_doubt = self._is_recording and sender.process not in self._with_threads
+        if has_changed and is_in_doubt and _has_a_writing_thread(sender.process):
+            self._with_threads.add(sender.process)
 
-    def before_answer(self, process: int, connection: int) -> None:
-        """Call it before a recorded agent gets an answer. What has changed, another has written."""
-        self._unanswered[process].discard(connection)
-        if self._alone.get(process) == connection:
-            del self._alone[process]
-            recent = self._recent.items()
-            self._leave_out_changed([p for p, f in recent if f.versions and f.writer == process])
+    def before_answer(self, connection: int) -> None:
+        """Call it in a recording. What has changed since the request began, another has written."""
+        for step in self._unanswered.pop(connection, ()):
+            self._look(Look(step, is_answer=True))
 
-    def hook_begins(self) -> None:
-        """Call it as a hooked function starts, which it does only in a recording."""
-        self._running_hooks += 1
+    def after_hooked_function(self, step: int) -> None:
+        if self.looks:
+            self._look(Look(step, is_answer=True))
 
-    def hook_ends(self) -> None:
-        self._running_hooks -= 1
-        self._leave_out_changed(list(self._recent))
-
-    def finish(self, senders: Container[str]) -> Iterator[tuple[str, list[Version]]]:
-        """Yields each file's versions. The last is what it holds in the end, if that can be read.
+    def finish(self, senders: Container[str]) -> Iterator[tuple[OpenFile, list[Version], bytes]]:
+        """Yields each file with its texts, or with the rows that it has lost.
 
         `senders` are the tasks that made a request. Any other works at times of its own.
         """
         for path, file in self._files.items():
-            is_senders = path not in self._shared and all(task in senders for task in file.tasks)
-            if file.versions and is_senders:
-                self._read(path, AT_THE_END)
-                yield path, file.versions
-
-    def _leave_out_changed(self, paths: list[str]) -> None:
-        for path in paths:
-            file, place = self._files[path], os.fspath(self._on_host(path))
-            if file.stamp and file.stamp == _stamp(place):
+            if not (file.first or file.is_past_a_limit):
                 continue
-            if self._content(path, place) != (file.versions[-1].data if file.versions else b""):
-                self._shared.add(path)
-                del self._recent[path]
+            last = file.last
+            if not file.is_past_a_limit:
+                self._read(path, file, AT_THE_END)
+            is_sole = file.writer not in self._with_threads and all(
+                task in senders for task in file.tasks
+            )
+            rows = file.rows.lost_rows() if file.rows else b""
+            is_whole = not file.is_past_a_limit and (not file.rows or file.rows.is_whole)
+            first = file.rows.first_look if file.rows else file.first
+            about = OpenFile(first, last, file.writer if is_sole else 0, is_whole, path)
+            yield about, [] if file.rows else file.versions, rows
 
-    def _read(self, path: str, step: int) -> bool:
-        """Brings a file's versions up to this step, and returns whether it had changed."""
-        file, place = self._files[path], os.fspath(self._on_host(path))
-        stamp = _stamp(place)
-        if stamp and stamp == file.stamp:
-            file.versions[-1].last = step
-            return False
-        data = self._content(path, place)
-        if data is None:
-            file.stamp = None
-            self._recent.pop(path, None)
-            return False
-        file.stamp, last = stamp, file.versions[-1] if file.versions else None
+    def _look(self, look: Look) -> bool:
+        self.looks.append(look)
+        files = self._lasting | self._recent
+        return sum(self._read(path, file, len(self.looks)) for path, file in files.items()) > 0
+
+    def _read(self, path: str, file: _File, look: int) -> bool:
+        """Brings a file's history up to this look, and returns whether it had changed."""
+        place = os.fspath(self._on_host(path))
+        stamp, has_changed = _stamp(place), False
+        if not stamp or stamp != file.stamp:
+            data = self._content(path, place, file)
+            if data is None:
+                self._forget(path)
+                file.stamp = None
+                return False
+            file.stamp, file.first = stamp, file.first or look
+            add = self._add_pages if file.rows or is_database(data) else self._add_text
+            has_changed = add(path, file, data, look)
+        file.last, file.was_opened = look, False
+        if file.versions and not file.rows:
+            file.versions[-1].last = look
+        return has_changed
+
+    def _add_pages(self, path: str, file: _File, data: bytes, look: int) -> bool:
+        file.rows = file.rows or SqliteHistory(file.first)
+        self._keep_watching(path)
+        cost = file.rows.add(data if is_database(data) else b"", look)
+        self._pages_left -= cost or 0
+        return cost is not None
+
+    def _add_text(self, path: str, file: _File, data: bytes, look: int) -> bool:
+        last = file.versions[-1] if file.versions else None
         if last and (data == last.data or (last.data and data.startswith(last.data))):
-            added, last.data, last.last = len(data) - len(last.data), data, step
-        else:
-            added = len(data)
-            file.versions.append(Version(data, step, step))
-        self._bytes_left -= added
-        return bool(added)
+            added, last.data = len(data) - len(last.data), data
+            self._text_left -= added
+            return bool(added)
+        file.versions.append(Version(data, look, look))
+        self._text_left -= len(data)
+        if not file.was_opened:
+            self._keep_watching(path)
+        return True
 
-    def _content(self, path: str, place: str) -> bytes | None:
-        """Returns a small text or database, or None for anything else."""
+    def _keep_watching(self, path: str) -> None:
+        if path in self._recent and len(self._lasting) < 2 * _FILES_OF_A_KIND:
+            self._lasting[path] = self._recent.pop(path)
+
+    def _forget(self, path: str) -> None:
+        self._recent.pop(path, None)
+        self._lasting.pop(path, None)
+
+    def _content(self, path: str, place: str, file: _File) -> bytes | None:
+        """Returns a text or a database, or None for anything else."""
         # A link that has taken a folder's place could lead out of a replay's private files.
-        has_a_link = any(os.path.islink(self._on_host(folder)) for folder in parents(path))
-        if self._bytes_left <= 0 or (has_a_link and not self._is_recording):
+        if not self._is_recording and any(os.path.islink(self._on_host(f)) for f in parents(path)):
             return None
-        data = sqlite_commits.start_of(place, _LARGEST_TEXT)
+        data = sqlite_commits.start_of(place, _SMALL_TEXT)
         if is_database(data):
-            return sqlite_commits.committed(place)
-        return None if len(data) == _LARGEST_TEXT or b"\0" in data else data
+            whole = sqlite_commits.committed(place) if self._pages_left > 0 else None
+            file.is_past_a_limit = whole is None
+            return whole
+        if len(data) == _SMALL_TEXT and b"\0" not in data:
+            # The init has the contents of a long history that is saved anew at each step.
+            if file.was_opened and len(file.versions) > 1:
+                return None
+            data = sqlite_commits.start_of(place, _LARGEST_TEXT)
+        is_too_much = len(data) == _LARGEST_TEXT or self._text_left <= 0
+        file.is_past_a_limit = is_too_much and len(file.versions) > 1 and not file.was_opened
+        return None if is_too_much or b"\0" in data else data
 
 
 def _stamp(place: str) -> tuple[int, ...] | None:

@@ -139,16 +139,23 @@ class OtherWrites:
                     self._log.append(Fact(name=name, value=value, at=held.end.at, body=Body(data)))
 
     def _log_open_contents(self, touched: set[str]) -> None:
-        if not self._log.open_contents:
+        log = self._log
+        if not log.open_contents or not log.open_contents.looks:
             return
-        for path, versions in self._log.open_contents.finish(self._log.threads.all_who_sent()):
-            is_found = self._removed.isdisjoint(parents(path))
-            for each in versions if is_found and path in touched and self._counts(path) else ():
-                self._learn_from(path, each.data)
-                if not cannot_be_redacted(path, each.data):
-                    data = self._log.redactor.clean_file(each.data)
-                    value = OpenContent(each.first, each.last, path).as_fact()
-                    self._log.append(Fact(name="open content", value=value, body=Body(data)))
+        log.fact("looks", " ".join(look.as_word() for look in log.open_contents.looks))
+        for file, versions, rows in log.open_contents.finish(log.threads.all_who_sent()):
+            path = file.path
+            if not (self._removed.isdisjoint(parents(path)) and path in touched):
+                continue
+            facts: list[tuple[FactName, str, bytes]] = [("open file", file.as_fact(), rows)]
+            for each in versions:
+                value = OpenContent(each.first, each.last, path).as_fact()
+                facts.append(("open content", value, each.data))
+            for name, value, data in facts if self._counts(path) else ():
+                self._learn_from(path, data)
+                if not cannot_be_redacted(path, data):
+                    body = Body(log.redactor.clean_file(data))
+                    log.append(Fact(name=name, value=value, body=body))
 
     def _redacted(self, path: str, lost: Lost) -> tuple[str, bytes]:
         redactor = self._log.redactor

@@ -8,7 +8,7 @@ from replay_runner.trace.sqlite_pages import is_database, with_commits
 
 _HEADER, _WRITE_VERSION, _WITH_A_LOG, _CHANGE_COUNTER = 100, 18, b"\2", slice(24, 28)
 _LOG_INDEX, _LAST_FRAME = 48, slice(16, 20)
-_LARGEST_READ, _LARGEST_LOG = 1 << 20, 8 << 20
+_LARGEST_READ, _LARGEST_DATABASE = 1 << 20, 64 << 20
 
 
 def commit_mark(path: os.PathLike[str] | str) -> bytes | None:
@@ -28,19 +28,29 @@ def commit_mark(path: os.PathLike[str] | str) -> bytes | None:
 
 def committed(path: str) -> bytes | None:
     """Returns a database with the commits in its write-ahead log, or None if it is too large."""
-    data, log = start_of(path, _LARGEST_READ), start_of(f"{path}-wal", _LARGEST_LOG)
-    if len(data) == _LARGEST_READ or len(log) == _LARGEST_LOG:
+    files = path, f"{path}-wal"
+    if any(_size(file) >= _LARGEST_DATABASE for file in files):
         return None
-    return whole if len(whole := with_commits(data, log)) < _LARGEST_READ else None
+    # The log comes first: a checkpoint in between then only repeats what it holds.
+    log, data = (start_of(file, _LARGEST_DATABASE) for file in reversed(files))
+    return with_commits(data, log) if log else data
+
+
+def _size(path: str) -> int:
+    try:
+        return os.lstat(path).st_size
+    except OSError:
+        return 0
 
 
 def start_of(path: os.PathLike[str] | str, size: int) -> bytes:
     """Reads only an ordinary file, since to open a pipe would wake its writer."""
     try:
-        if not stat.S_ISREG(os.lstat(path).st_mode):
+        status = os.lstat(path)
+        if not stat.S_ISREG(status.st_mode):
             return b""
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
         with open(descriptor, "rb", buffering=0) as file:
-            return file.read(size) or b""
+            return file.read(min(size, status.st_size)) or b""
     except OSError:
         return b""

@@ -305,7 +305,7 @@ type FactName = Literal[
     "output closed", "lock refused", "shape", "as recorded", "no key", "observations", "rotated",
     "hung up", "chosen port", "made and removed", "time set", "server exit", "senders",
     "removed content", "overwritten content", "handshake", "datagrams", "unseen write",
-    "open content",
+    "open content", "open file", "looks",
 ]  # fmt: skip
 
 

@@ -35,18 +35,22 @@ def has_pages(data: bytes) -> bool:
     return data.startswith((_MAGIC, *_LOG_MAGIC, *_JOURNAL_STARTS))
 
 
-def _page_size(database: bytes) -> int:
+def page_size(database: bytes) -> int:
     size = int.from_bytes(database[16:18])
     return 1 << 16 if size <= 1 else size
 
 
 def is_intact(data: bytes) -> bool:
     """Whether this is a database of whole pages. SQLite reads shifted ones with no complaint."""
-    return is_database(data) and len(data) % _page_size(data) == 0
+    return is_database(data) and len(data) % page_size(data) == 0
+
+
+def encoding(database: bytes) -> str:
+    return {2: "UTF-16le", 3: "UTF-16be"}.get(int.from_bytes(database[_ENCODING]), "UTF-8")
 
 
 def is_in_utf16(data: bytes) -> bool:
-    return is_database(data) and int.from_bytes(data[_ENCODING]) > 1
+    return is_database(data) and encoding(data) != "UTF-8"
 
 
 def marked(database: bytes, *, is_rewritten: bool) -> bytes:
@@ -63,11 +67,11 @@ def fits(database: bytes, log: bytes) -> bool:
 
 def with_commits(database: bytes, log: bytes) -> bytes:
     """Returns the database as it is after the commits in its log."""
-    page_size, uncommitted = int.from_bytes(log[_LOG_PAGE_SIZE]), dict[int, int]()
+    of_a_page, uncommitted = int.from_bytes(log[_LOG_PAGE_SIZE]), dict[int, int]()
     data = bytearray(database)
     for at in _pages_of(log):
         number, pages_after_commit, salt = _FRAME.unpack_from(log, at - _FRAME.size)
-        size = pages_after_commit * page_size
+        size = pages_after_commit * of_a_page
         # Another salt is from before the log began again.
         if salt != log[_SALT] or not number or size > len(database) + len(log):
             break
@@ -75,7 +79,7 @@ def with_commits(database: bytes, log: bytes) -> bytes:
         if size:
             data.extend(bytes(max(size - len(data), 0)))
             for page, start in uncommitted.items():
-                data[(page - 1) * page_size : page * page_size] = log[start : start + page_size]
+                data[(page - 1) * of_a_page : page * of_a_page] = log[start : start + of_a_page]
             del data[size:]
             uncommitted.clear()
     return bytes(data)
@@ -87,7 +91,7 @@ def unpacked(data: bytes) -> bytes:
 
 
 def full_log_of(database: bytes) -> bytes:
-    size = _page_size(database)
+    size = page_size(database)
     log = [struct.pack(">4sIII8s8x", _LOG_MAGIC[0], _LOG_VERSION, size, 0, _SALT_OF_A_FULL_LOG)]
     for number in range(1, (pages := len(database) // size) + 1):
         log.append(_FRAME.pack(number, pages if number == pages else 0, _SALT_OF_A_FULL_LOG))

@@ -27,7 +27,7 @@ def is_numbered_in_turn(rows: dict[str, Any]) -> bool:
     return all(name == row_name(index) for index, name in enumerate(rows))
 
 
-def _quoted(name: str) -> str:
+def quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
@@ -44,14 +44,14 @@ def _table(database: sqlite3.Connection, name: str, has_ids: bool) -> tuple[str,
     if order := checkpoints.order_of_rows(name, columns):
         name = checkpoints.SqliteTable(name)
         number = f"row_number() OVER (ORDER BY {', '.join(order)})"
-    query = f"SELECT {number}, {', '.join(map(_quoted, columns))} FROM {_quoted(name)} NOT INDEXED"
+    query = f"SELECT {number}, {', '.join(map(quoted, columns))} FROM {quoted(name)} NOT INDEXED"
     return name, {
         row_name(row - 1): dict(zip(columns, map(_value, values), strict=True))
         for row, *values in database.execute(query)
     }
 
 
-def _only_indexes_texts(table: str, schema: dict[str, Any]) -> bool:
+def only_indexes_texts(table: str, schema: dict[str, Any]) -> bool:
     """Whether SQLite works a table out from the texts that a full-text table keeps beside it."""
     owner, _, part = table.rpartition("_")
     is_full_text = bool(_FULL_TEXT.search(schema.get(f"table {owner}", "")))
@@ -74,7 +74,7 @@ def _read(database: sqlite3.Connection) -> dict[str, Any] | None:
     rows = dict(
         _table(database, name, not keyed)
         for name, keyed in sorted(tables)
-        if not _only_indexes_texts(name, schema)
+        if not only_indexes_texts(name, schema)
     )
     return {"sqlite_schema": schema} | rows
 

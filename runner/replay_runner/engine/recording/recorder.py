@@ -152,9 +152,9 @@ class Recorder(Answerer):
         super().finish_exchange(pending, ending, error)
 
     def _before_answer(self, connection: int) -> None:
-        if self.log.open_contents and (attempt := self.attempts.get(connection)):
+        if self.log.open_contents:
             with self.log.sparing_the_run():
-                self.log.open_contents.before_answer(attempt.process, connection)
+                self.log.open_contents.before_answer(connection)
 
     def on_roots(self, message: Message) -> None:
         self._handshakes.reach.files_heard += 1

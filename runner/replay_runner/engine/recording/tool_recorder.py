@@ -198,8 +198,6 @@ class ToolRecorder(Recorder):
         if kind in hooks.WITH_RESULT and isinstance(document.get("name"), str):
             # The step stays open: a replay answers this request with the result that follows.
             self._running[pending.step] = self.pending_exchanges.pop(pending.key)
-            if self.log.open_contents:
-                self.log.open_contents.hook_begins()
             go_on = {"run": True, "id": pending.step, "watched": True}
             self.reply(pending, answers.made_up(200, go_on))
         elif kind in ("version", "working"):
@@ -227,7 +225,7 @@ class ToolRecorder(Recorder):
         call = self._running[document.pop("id")]
         await self.sandbox.catch_up()
         if self.log.open_contents:
-            self.log.open_contents.hook_ends()
+            self.log.open_contents.after_hooked_function(call.step)
         beside = document.get("beside")
         if isinstance(beside, dict) and isinstance(started := beside.get("processes"), list):
             family = self._commands.family_of(each for each in started if isinstance(each, int))

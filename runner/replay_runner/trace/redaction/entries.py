@@ -22,7 +22,7 @@ _WITHOUT_TEXT = int, float, Body, type(None)
 _FACTS_WITH_TEXT = (
     "hung up", "reachable", "given", "unwatched", "gap", "failure", "base url", "not held", "address",
     "certificate", "lock refused", "as recorded", "made and removed", "removed content", "time set",
-    "overwritten content", "open content", "datagrams", "unseen write",
+    "overwritten content", "open content", "open file", "datagrams", "unseen write",
 )  # fmt: skip
 
 
