@@ -6,6 +6,7 @@ from contextlib import closing
 
 import pytest
 
+from tests.support import machine
 from tests.support.edits import causes_after, passes_after
 
 HELD = "file held something else during a request"
@@ -157,3 +158,20 @@ def test_a_long_text_that_was_opened_before_many_others(project):
         say(done=True)
     """)
     assert causes_after(project, *WRONG) == [(HELD, 'files["status.json"].paying')]
+
+
+def test_a_text_that_is_overwritten_in_an_image(project, docker_engine, tmp_path):
+    project.backend = "docker"
+    project.write(
+        "agent.sh",
+        """
+        exec 3>status 4<>status
+        echo paying 10 >&3; wget -qO- --post-data id=1 "$URL/refunds"; echo paid in full >&4
+        """,
+    )
+    with machine.busybox_image(tmp_path.name) as (name, _):
+        project.write("replay.toml", f'[sandbox]\nimage = "{name}"')
+        project.record("sh", "agent.sh")
+        assert HELD in dict(causes_after(project, "paying 10", "paying 99", "agent.sh"))
+        project.edit("agent.sh", "paying 10", "paying  10")
+        assert project.replay("--code", "current")["divergences"] == []

@@ -249,11 +249,17 @@ class RunLog:
         return end
 
     def follow_open_files(
-        self, on_host: Callable[[str], os.PathLike[str] | str], *, is_recording: bool
+        self,
+        on_host: Callable[[str], os.PathLike[str] | str],
+        *,
+        is_recording: bool,
+        is_confined: bool,
     ) -> None:
         """`on_host` says where this process finds a path, as a trace names it."""
         self.appends = Appends(on_host, is_recording=is_recording)
-        self.open_contents = OpenContents(on_host, is_recording=is_recording)
+        self.open_contents = OpenContents(
+            on_host, is_recording=is_recording, is_confined=is_confined
+        )
 
     def time_write(self, path: str, process: int, program: str, thread: int) -> None:
         """Notes when a path was written. Node's main thread hands its writes to a pool."""

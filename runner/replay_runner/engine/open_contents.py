@@ -55,10 +55,15 @@ class _File:
 
 class OpenContents:
     def __init__(
-        self, on_host: Callable[[str], os.PathLike[str] | str], *, is_recording: bool
+        self,
+        on_host: Callable[[str], os.PathLike[str] | str],
+        *,
+        is_recording: bool,
+        is_confined: bool,
     ) -> None:
         """`on_host` says where this process finds a path, as a trace names it."""
         self._on_host, self._is_recording = on_host, is_recording
+        self._is_confined = is_confined
         self.looks: list[Look] = []
         self._files: dict[str, _File] = {}
         self._recent: dict[str, _File] = {}
@@ -90,8 +95,9 @@ class OpenContents:
 
     def before_request(self, step: int, sender: Origin, *, is_a_hook: bool) -> None:
         """A plain thread writes no more from here until it has the answer."""
-        # An async hook reports from a thread of its own, for which its task waits.
-        if (sender.thread and not is_a_hook) or sender.program == "node":
+        # An async hook reports from a thread of its own, for which its task waits. A sandbox's
+        # process ids are not ours, so its threads cannot be checked.
+        if (sender.thread and not is_a_hook) or sender.program == "node" or self._is_confined:
             self._with_threads.add(sender.process)
         if not (self._lasting or self._recent):
             return
@@ -101,8 +107,7 @@ class OpenContents:
             file.tasks |= file.later_tasks
             file.later_tasks.clear()
         has_changed = self._look(Look(step, is_answer=False))
-        # Only in a recording is the agent's process id also ours.
-        is_in_doubt = self._is_recording and sender.process not in self._with_threads
+        is_in_doubt = sender.process not in self._with_threads
         if has_changed and is_in_doubt and _has_a_writing_thread(sender.process):
             self._with_threads.add(sender.process)
 
@@ -187,8 +192,8 @@ class OpenContents:
 
     def _content(self, path: str, place: str, file: _File) -> bytes | None:
         """Returns a text or a database, or None for anything else."""
-        # A link that has taken a folder's place could lead out of a replay's private files.
-        if not self._is_recording and any(os.path.islink(self._on_host(f)) for f in parents(path)):
+        # A link that has taken a folder's place could lead out of a sandbox's files.
+        if self._is_confined and any(os.path.islink(self._on_host(f)) for f in parents(path)):
             return None
         data = sqlite_commits.start_of(place, _SMALL_TEXT)
         if is_database(data):

@@ -160,9 +160,10 @@ class _Recording:
             found = {"snapshot": Body(manifest), "runtime": tuple(map(str, visible))}
             run = run.model_copy(update=found)
             log.assume_scrubbed()
-            if not in_image:
-                log.follow_open_files(partial(os.path.join, run.workspace), is_recording=True)
             log.on_host = lambda path: self._on_host(os.path.join(run.workspace, path))
+            if not self._backend.bridge:
+                in_place = log.on_host if in_image else partial(os.path.join, run.workspace)
+                log.follow_open_files(in_place, is_recording=True, is_confined=in_image)
             hidden = str(store.root), str(session.run_folder.parent)
             used = UseRecorder(log, self._tree, hidden, console.say, in_image=in_image)
             try:

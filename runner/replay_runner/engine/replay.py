@@ -199,7 +199,7 @@ class _Replay:
             log.assume_scrubbed()
             log.on_host = lambda path: runner.files.on_host(os.path.join(run.workspace, path))
             if not runner.backend.bridge:
-                log.follow_open_files(log.on_host, is_recording=False)
+                log.follow_open_files(log.on_host, is_recording=False, is_confined=True)
             variables = self._begin(log, run, snapshot, spec.start == Start.FROM_TEMPLATE)
             for fact in recording.facts("lock refused", "own sandbox"):
                 log.fact(fact.name, fact.value)  # an accepted replay needs them too
