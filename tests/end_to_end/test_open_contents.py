@@ -152,3 +152,14 @@ for _ in sys.stdin: print(m.committed({str(path)!r}).hex(), flush=True)"""
             rows = contents(bytes.fromhex(reader.stdout.readline()))["t"]
             db.rollback()
             assert [(row["a"],) for row in rows.values()] == expected
+
+
+def test_a_duration_in_a_pickled_row(project):
+    project.record_python("""
+        import pickle, sqlite3, time
+        began = time.monotonic(); call("/refunds", {"id": 1})
+        value = pickle.dumps({"elapsed": time.monotonic() - began, "rate": 0.125})
+        with sqlite3.connect("cache.db") as db: db.execute("create table t as select ? as a", [value])
+    """)
+    assert causes_after(project, "0.125", "0.126")
+    assert passes_after(project, "import pickle", "import os, pickle")["divergences"] == []

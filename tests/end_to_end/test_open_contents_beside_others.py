@@ -101,6 +101,58 @@ def test_a_row_that_only_the_replay_of_a_worker_has(project):
     assert HELD in dict(causes_after(project, '("insert', 'run("insert'))
 
 
+def test_a_row_that_one_of_several_threads_no_longer_saves(project):
+    project.record_python(SHOP.replace("JOURNAL", "wal") + SIDE_BY_SIDE["threads"])
+    assert HELD in dict(
+        causes_after(project, "intend(order); call", "order == 5 or intend(order); call")
+    )
+
+
+def test_rows_whose_ids_go_by_which_thread_was_faster(project):
+    project.record_python(f"""{SHOP.replace("JOURNAL", "wal")}
+    run("create table leases(id integer primary key, job, amount)")
+    def look_up(order, pause):
+        time.sleep(pause); run("insert into leases(job, amount) values (?, ?)", order, 10 * order)
+        call(f"/slow?id={{order}}"); run("delete from leases where job = ?", order)
+    with ThreadPoolExecutor(3) as pool: list(pool.map(look_up, (2, 3, 1), (0.0, 0.04, 0.08)))
+    """)
+    assert HELD in dict(causes_after(project, *WRONG))
+    assert passes_after(project, "0.0, 0.04, 0.08", "0.08, 0.0, 0.04")["divergences"] == []
+
+
+def test_a_heartbeat_hides_no_other_column(project):
+    project.record_python(f"""{SHOP.replace("JOURNAL", "wal")}
+    def beat():
+        while not is_paid.wait(0.01): run("update outbox set at = ?", time.time())
+    for order in (1, 2, 3):
+        is_paid, thread = threading.Event(), threading.Thread(target=beat)
+        intend(order); thread.start(); call("/slow", {{"id": order}})
+        is_paid.set(); thread.join(); settle(order)
+    """)
+    assert is_the_amount(causes_after(project, *WRONG))
+    assert passes_after(project, "10 * order", "order * 10")["divergences"] == []
+
+
+def test_a_json_text_that_tasks_share(project):
+    project.record_python("""
+        import asyncio, httpx
+        file, jobs = open("jobs.json", "w"), {}
+        def save(order, **fields):
+            jobs[order] = fields
+            file.seek(0); json.dump({"jobs": jobs}, file, sort_keys=True); file.truncate(); file.flush()
+        async def pay(client, order):
+            await asyncio.sleep(order / 50); save(order, paying=10 * order)
+            await client.post("/slow", json={"id": order}); save(order, done=True)
+        async def main():
+            async with httpx.AsyncClient(base_url=URL) as client:
+                await asyncio.gather(*(pay(client, order) for order in range(1, 6)))
+        asyncio.run(main())
+    """)
+    [(cause, path)] = causes_after(project, *WRONG)
+    assert cause == HELD and path.endswith("paying")
+    assert passes_after(project, "10 * order", "order * 10")["divergences"] == []
+
+
 def test_a_total_that_depends_on_which_thread_was_faster(project):
     project.record_python(f"""{SHOP.replace("JOURNAL", "wal")}
     run("create table spent as select 0 as total")

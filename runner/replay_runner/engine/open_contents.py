@@ -23,6 +23,8 @@ _FILES_OF_A_KIND, _SMALL_TEXT, _LARGEST_TEXT = 16, 1 << 16, 1 << 20
 _MOST_TEXT, _MOST_PAGES = 16 << 20, 128 << 20
 _CLOCK_TICK = 50_000_000
 """Nanoseconds within which two writes may give a file the same time."""
+_READ_IN_A_TICK = 16 << 20
+"""A larger file has a new time at any write that comes after it was read."""
 
 
 @dataclass
@@ -216,7 +218,8 @@ def _stamp(place: str) -> tuple[int, ...] | None:
         found = [os.lstat(name) for name in (place, place + LOG_SUFFIX) if os.path.lexists(name)]
     except OSError:
         return None
-    if any(time.time_ns() - status.st_ctime_ns < _CLOCK_TICK for status in found):
+    is_fresh = any(time.time_ns() - status.st_ctime_ns < _CLOCK_TICK for status in found)
+    if is_fresh and sum(status.st_size for status in found) < _READ_IN_A_TICK:
         return None
     return tuple(number for status in found for number in (status.st_ino, status.st_ctime_ns))
 

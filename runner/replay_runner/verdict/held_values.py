@@ -1,5 +1,6 @@
 """Reads from a trace which texts and SQLite rows its open files held, and at which requests."""
 
+import os
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
@@ -7,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from replay_mocks.matching.fields import Path
 from replay_runner.trace.events import Fact
 from replay_runner.trace.held_contents import AT_THE_END, ROW_COLUMNS, Look, OpenContent, OpenFile
 from replay_runner.trace.reader import Trace
@@ -24,21 +26,37 @@ class Held:
     first: int
     last: int
     value: Any
+    member: Path = ()
+    """Where in a JSON text it stands, if it is only a part of one."""
 
     @property
     def is_lost(self) -> bool:
         return self.last != AT_THE_END and bool(self.value)
 
     @property
-    def place(self) -> tuple[str, int]:
-        return self.table, self.row
+    def place(self) -> Hashable:
+        return self.table, self.row, self.member
 
     @cached_property
     def exactly(self) -> Hashable:
-        return self.table, frozenset(self.value.items()) if self.table else self.value
+        if self.table:
+            return self.table, frozenset(self.value.items())
+        # An item's place in a list goes by who was faster.
+        return tuple(name for name in self.member if isinstance(name, str)), self.value
 
     def spans(self, look: int) -> bool:
         return self.first <= look <= self.last
+
+    def path_in(self, file: str) -> Path:
+        name = sqlite_files.row_name(self.row - 1) if self.row >= 0 else "a row"
+        return ("files", file, self.table, name) if self.table else ("files", file, *self.member)
+
+    def as_texts(self) -> Any:
+        """Returns the value with its bytes as texts, in which times and ids are found."""
+        if not self.table:
+            return os.fsdecode(self.value)
+        cells = self.value.items()
+        return {name: os.fsdecode(v) if isinstance(v, bytes) else v for name, v in cells}
 
 
 class Index:
