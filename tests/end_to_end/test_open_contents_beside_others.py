@@ -120,6 +120,20 @@ def test_rows_whose_ids_go_by_which_thread_was_faster(project):
     assert passes_after(project, "0.0, 0.04, 0.08", "0.08, 0.0, 0.04")["divergences"] == []
 
 
+def test_a_passing_state_that_another_jobs_request_met(project):
+    project.record_python(f"""{SHOP.replace("JOURNAL", "wal")}
+    run("create table jobs as select 0 as id, 'new' as state, 0 as amount union values (2, 'new', 0)")
+    def note(order, *cells): run("update jobs set state = ?, amount = ? where id = ?", *cells, order)
+    def look_up(order): note(order, "paying", 10); call(f"/slow?id={{order}}"); note(order, "paid", 0)
+    with ThreadPoolExecutor(1) as pool:
+        note(2, "claimed", 0); pool.submit(look_up, 0).result(); look_up(2)
+        beside = pool.submit(call, "/slow?a"); call("/slow?b")
+    """)
+    edit = 'note(2, "claimed", 0); pool.submit(look_up, 0).result()'
+    late = 'pool.submit(look_up, 0).result(); note(2, "claimed", 0)'
+    assert passes_after(project, edit, late)["divergences"] == []
+
+
 def test_a_heartbeat_hides_no_other_column(project):
     project.record_python(f"""{SHOP.replace("JOURNAL", "wal")}
     def beat():

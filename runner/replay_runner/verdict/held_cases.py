@@ -153,7 +153,11 @@ class FileComparer:
         look = request.looks[REPLAYED]
         if likes.was_held(RECORDED, held, look) or likes.is_only_touched(RECORDED, held):
             return
-        owner = self._owner_of(held)
+        beside = likes.near(REPLAYED, held, held.first)
+        owner = self._owner_of(held, beside)
+        states = (each for each in beside if each.place == held.place and each.is_lost)
+        if not owner and any(self._owner_of(state, beside) for state in states):
+            return  # a job's state on its way to its own request, which another's request met
         request = owner or request
         near = [e for e in likes.near(RECORDED, held, request.looks[REPLAYED]) if e.is_lost]
         # What the first look found, the replay may have changed before its own first look.
@@ -163,6 +167,7 @@ class FileComparer:
             for each in near
             if each.spans(request.looks[REPLAYED])
             and (each.place == held.place or (is_sure and each.place not in by_chance))
+            and (owner or likes.has_a_new_cell(each))
             and not likes.was_held(REPLAYED, each, request.looks[RECORDED])
         ]
         if news:
@@ -170,10 +175,10 @@ class FileComparer:
         elif (owner or not near) and not self._is_written_by_hooks:
             yield Case(request.pair, held, None)
 
-    def _owner_of(self, held: Held) -> _Request | None:
+    def _owner_of(self, held: Held, beside: list[Held]) -> _Request | None:
         """Returns a request that alone shares a word with a value, such as the id of an order."""
-        cells = held.value.values() if held.table else (*held.member, held.value)
-        words = {word for cell in cells for word in _WORD.findall(_as_text(cell))}
+        shared = (_words_by_column(other) for other in beside if other.place != held.place)
+        words = {word for _, word in _words_by_column(held).difference(*shared)}
         for number, _ in zip(self._requests_within(held), range(_NEIGHBOURS), strict=False):
             around = range(
                 max(number - _NEIGHBOURS, 0), min(number + _NEIGHBOURS, len(self._requests))
@@ -195,6 +200,11 @@ class FileComparer:
         """A replay does not run a hooked function, and so lacks what that wrote."""
         calls = (r for r in self._requests if r.pair[0].request.url.startswith(hooks.PREFIX))
         return any(map(self._met_a_change, calls))
+
+
+def _words_by_column(held: Held) -> set[tuple[str, str]]:
+    cells = held.value if held.table else {"member": held.member, "text": held.value}
+    return {(name, word) for name, cell in cells.items() for word in _WORD.findall(_as_text(cell))}
 
 
 def _as_text(cell: object) -> str:

@@ -62,6 +62,19 @@ class Likes:
         later = (e for e in self._in_place[side].like(held, held.last + 1) if e is not held)
         return any(not e.is_lost and self._outline(e) == self._outline(held) for e in later)
 
+    def has_a_new_cell(self, replayed: Held) -> bool:
+        """Whether a row is more than a mix of what its columns held in the recording."""
+        return not (replayed.table and self._recorded_cells.issuperset(self._cells(replayed)))
+
+    @cached_property
+    def _recorded_cells(self) -> set[Hashable]:
+        return {cell for row in self.values[RECORDED] for cell in self._cells(row)}
+
+    def _cells(self, row: Held) -> Iterator[Hashable]:
+        outline, path = self._ending.comparer.outline, row.path_in(self._path)
+        for name, cell in row.as_texts().items():
+            yield row.table, name, outline(cell, path=(*path, name))
+
     def _candidates(self, side: int, held: Held, look: int) -> Iterator[Held]:
         same = self._same[1 - side].like(held, look)
         yield from (e for e in self._in_place[1 - side].like(held, look) if e in same)
