@@ -1,5 +1,7 @@
 """The order of a request and a file that a worker thread or an asyncio task wrote."""
 
+import threading
+
 import pytest
 
 from replay_runner.trace.events import Http
@@ -128,7 +130,10 @@ def test_a_file_and_a_write_that_race_may_change_places(project, server, name):
 
 
 def test_a_busy_pool_that_shares_a_client_is_no_false_alarm(project, server):
-    server.routes["/slow"] = lambda _: server.stopping.wait(0.06) or {}
+    # If the main thread had an answer before any worker sent, that would look like an order.
+    is_busy = threading.Event()
+    server.routes["/slow"] = lambda _: is_busy.set() or server.stopping.wait(0.06) or {}
+    server.routes["/queued"] = lambda _: {"busy": is_busy.wait(30)}
     project.record_python("""
         import requests, time, logging
         from concurrent.futures import ThreadPoolExecutor
