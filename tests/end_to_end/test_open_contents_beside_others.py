@@ -95,9 +95,10 @@ def test_a_row_that_is_deleted_after_its_request(project, way):
     assert passes_after(project, "10 * order", "order * 10")["divergences"] == []
 
 
-def test_a_row_that_only_the_replay_of_a_worker_has(project):
+@pytest.mark.parametrize("way", ["a worker thread", *SIDE_BY_SIDE])
+def test_a_row_that_only_the_replay_has(project, way):
     agent = SHOP.replace("JOURNAL", "wal").replace('run("insert', '("insert')
-    project.record_python(agent + IN_TURN["a worker thread"])
+    project.record_python(agent + (IN_TURN | SIDE_BY_SIDE)[way])
     assert HELD in dict(causes_after(project, '("insert', 'run("insert'))
 
 

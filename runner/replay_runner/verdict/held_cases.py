@@ -6,7 +6,7 @@ The more can write beside a request's sender, the more a look finds by chance, a
 - Requests come one at a time, and nothing changes while they wait: it must hold it at some request.
 - Otherwise only a value counts that the recording held through a whole request, in a place where
   each value did so. The replay must have held it, if it is plainly that request's own or if the
-  replay has a new value instead.
+  replay has a new value instead. The recording must have held a row that is plainly a request's own.
 """
 
 import os
@@ -145,6 +145,27 @@ class FileComparer:
         for held in likes.values[RECORDED]:
             if held not in asked and held.place not in by_chance and self._counts(held):
                 yield from self._if_never_held(likes, held, by_chance)
+        if likes is self._likes and not self._is_written_by_hooks:
+            yield from self._only_in_the_replay(asked, by_chance)
+
+    def _only_in_the_replay(
+        self, asked: Container[Held], by_chance: Container[Hashable]
+    ) -> Iterator[Case]:
+        """Yields the new rows that were there as their own request began."""
+        likes = self._likes
+        begun = sorted((each.looks[REPLAYED], number) for number, each in enumerate(self._requests))
+        for row in likes.values[REPLAYED]:
+            if not (row.table and row.is_lost) or row in asked or row.place in by_chance:
+                continue
+            if likes.has_an_equal(REPLAYED, row):
+                continue
+            first = bisect_left(begun, (row.first, 0))
+            during = (n for look, n in begun[first : first + _NEIGHBOURS] if look <= row.last)
+            owner = self._owner_of(row, likes.near(RECORDED, row, row.first), during)
+            if not owner or likes.was_held(REPLAYED, row, owner.looks[RECORDED]):
+                continue
+            if likes.has_a_new_cell(row) and not likes.is_only_touched(REPLAYED, row):
+                yield Case(owner.pair, None, row)
 
     def _if_never_held(
         self, likes: Likes, held: Held, by_chance: Container[Hashable]
@@ -154,9 +175,9 @@ class FileComparer:
         if likes.was_held(RECORDED, held, look) or likes.is_only_touched(RECORDED, held):
             return
         beside = likes.near(REPLAYED, held, held.first)
-        owner = self._owner_of(held, beside)
+        owner = self._owner_of(held, beside, self._requests_within(held))
         states = (each for each in beside if each.place == held.place and each.is_lost)
-        if not owner and any(self._owner_of(state, beside) for state in states):
+        if not owner and any(self._owner_of(e, beside, self._requests_within(e)) for e in states):
             return  # a job's state on its way to its own request, which another's request met
         request = owner or request
         near = [e for e in likes.near(RECORDED, held, request.looks[REPLAYED]) if e.is_lost]
@@ -175,11 +196,11 @@ class FileComparer:
         elif (owner or not near) and not self._is_written_by_hooks:
             yield Case(request.pair, held, None)
 
-    def _owner_of(self, held: Held, beside: list[Held]) -> _Request | None:
+    def _owner_of(self, held: Held, beside: list[Held], among: Iterator[int]) -> _Request | None:
         """Returns a request that alone shares a word with a value, such as the id of an order."""
         shared = (_words_by_column(other) for other in beside if other.place != held.place)
         words = {word for _, word in _words_by_column(held).difference(*shared)}
-        for number, _ in zip(self._requests_within(held), range(_NEIGHBOURS), strict=False):
+        for number, _ in zip(among, range(_NEIGHBOURS), strict=False):
             around = range(
                 max(number - _NEIGHBOURS, 0), min(number + _NEIGHBOURS, len(self._requests))
             )
