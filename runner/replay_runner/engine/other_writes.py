@@ -145,13 +145,15 @@ class OtherWrites:
         log.fact("looks", " ".join(look.as_word() for look in log.open_contents.looks))
         for file, versions, rows in log.open_contents.finish(log.threads.all_who_sent()):
             path = file.path
-            if not (self._removed.isdisjoint(parents(path)) and path in touched):
+            if not (
+                self._removed.isdisjoint(parents(path)) and path in touched and self._counts(path)
+            ):
                 continue
             facts: list[tuple[FactName, str, bytes]] = [("open file", file.as_fact(), rows)]
             for each in versions:
                 value = OpenContent(each.first, each.last, path).as_fact()
                 facts.append(("open content", value, each.data))
-            for name, value, data in facts if self._counts(path) else ():
+            for name, value, data in facts:
                 self._learn_from(path, data)
                 if not cannot_be_redacted(path, data):
                     body = Body(log.redactor.clean_file(data))

@@ -77,9 +77,16 @@ class FileComparer:
                 for number in sorted({first, end - 1}) if first < end else ():
                     asked.add(held)
                     yield from self._when_alone(side, held, alone[number])
-        yield from self._beside_others(self._likes, asked)
-        if steady_parts := self._steady_parts():
-            yield from self._beside_others(Likes(self._file.path, steady_parts, self._ending), ())
+        passing = self._passing(self._likes.values[RECORDED])
+        by_chance = {held.place for held in passing}
+        yield from self._beside_others(self._likes, asked, by_chance)
+        if not self._is_written_by_hooks:
+            yield from self._only_in_the_replay(asked, by_chance)
+        if parts := self._steady_parts(passing):
+            by_chance = {held.place for held in self._passing(parts[RECORDED])}
+            yield from self._beside_others(
+                Likes(self._file.path, parts, self._ending), (), by_chance
+            )
 
     def _made_alone(self, pairs: Sequence[Pair]) -> list[_Request]:
         """Returns the requests at which nothing that a look finds is known to be there by chance."""
@@ -127,9 +134,9 @@ class FileComparer:
     def _passing(self, values: list[Held]) -> set[Held]:
         return {e for e in values if e.is_lost and next(self._requests_within(e), None) is None}
 
-    def _steady_parts(self) -> tuple[list[Held], list[Held]] | None:
+    def _steady_parts(self, passing: set[Held]) -> tuple[list[Held], list[Held]] | None:
         old, new = self._likes.values
-        if not (passing := self._passing(old)) or len(self._alone) == len(self._requests):
+        if not passing or len(self._alone) == len(self._requests):
             return None
         if not old[0].table:
             return held_parts.members_of(old), held_parts.members_of(new)
@@ -140,13 +147,12 @@ class FileComparer:
             else None
         )
 
-    def _beside_others(self, likes: Likes, asked: Container[Held]) -> Iterator[Case]:
-        by_chance = {held.place for held in self._passing(likes.values[RECORDED])}
+    def _beside_others(
+        self, likes: Likes, asked: Container[Held], by_chance: Container[Hashable]
+    ) -> Iterator[Case]:
         for held in likes.values[RECORDED]:
             if held not in asked and held.place not in by_chance and self._counts(held):
                 yield from self._if_never_held(likes, held, by_chance)
-        if likes is self._likes and not self._is_written_by_hooks:
-            yield from self._only_in_the_replay(asked, by_chance)
 
     def _only_in_the_replay(
         self, asked: Container[Held], by_chance: Container[Hashable]
